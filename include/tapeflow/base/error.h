@@ -1,0 +1,37 @@
+#ifndef TAPEFLOW_BASE_ERROR_H_
+#define TAPEFLOW_BASE_ERROR_H_
+
+#include <stdexcept>
+#include <string>
+
+namespace tapeflow {
+
+// The kind of an error. The numbers are those of absl::StatusCode.
+enum class ErrorCode {
+  kInvalidArgument = 3,     // A wrong shape, dtype, axis or option.
+  kNotFound = 5,            // No such op, attribute or file.
+  kAlreadyExists = 6,       // A name that is taken.
+  kResourceExhausted = 8,   // Out of memory, or past a documented limit.
+  kFailedPrecondition = 9,  // A tape, trace or handle used at the wrong time.
+  kOutOfRange = 11,         // An index past its axis.
+  kUnimplemented = 12,      // An op with no gradient or kernel.
+  kInternal = 13,           // A fault in tapeflow.
+  kDataLoss = 15,           // A damaged file.
+};
+
+// What tapeflow throws. The message names the op, what it got and what it
+// accepts. The library stays usable after any Error.
+class Error : public std::runtime_error {
+ public:
+  Error(ErrorCode code, const std::string& message)
+      : std::runtime_error(message), code_(code) {}
+
+  ErrorCode code() const { return code_; }
+
+ private:
+  ErrorCode code_;
+};
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_BASE_ERROR_H_

@@ -1,0 +1,113 @@
+// The terms in which an elementwise op is defined.
+//
+// An op is a struct with a `kSignature` and, if it has a derivative, a function
+// `Partial<I>(point)` for its slope in operand I. Partial is generic code. It
+// runs on tensors (every mode and order), on SIMD vectors (the fused backward
+// kernels) and on active scalars, so each derivative is written once.
+//
+// A formula may use + - * / and comparisons, with numbers on either side;
+// && || ! on the results of comparisons; the lower-case math functions, found
+// by argument-dependent lookup; and the helpers below.
+
+#ifndef TAPEFLOW_BASE_FORMULA_H_
+#define TAPEFLOW_BASE_FORMULA_H_
+
+#include <cstdint>
+#include <type_traits>
+
+namespace tapeflow::internal::formula {
+
+// The dtypes that an op accepts.
+enum class Domain : uint8_t { kFloating, kNumeric, kBool, kAny };
+
+// The values that a partial derivative reads; a tape keeps no others.
+inline constexpr uint8_t kA = 1;
+inline constexpr uint8_t kB = 2;
+inline constexpr uint8_t kC = 4;
+inline constexpr uint8_t kY = 8;
+
+struct Signature {
+  const char* name = "";
+  int arity = 1;
+  Domain domain = Domain::kFloating;
+  uint8_t reads[3] = {};      // For the partial in each operand.
+  bool is_predicate = false;  // The result is bool.
+};
+
+// Where a derivative is taken: y = op(a, b, c). Only the members that the
+// signature names in `reads` hold values.
+template <class T>
+struct Point {
+  const T& a;
+  const T& b;
+  const T& c;
+  const T& y;
+};
+
+// A slope of exactly 1 or -1, which costs no multiplication.
+template <int kValue>
+struct UnitSlope {};
+
+// Each engine specialises this with static Like, Select and ChainMul.
+template <class T>
+struct Algebra;
+
+// `value` in the precision of `x`.
+template <class T>
+T Like(const T& x, double value) {
+  return Algebra<T>::Like(x, value);
+}
+
+template <class Mask, class T>
+T Select(const Mask& mask, const T& if_true, const T& if_false) {
+  return Algebra<T>::Select(mask, if_true, if_false);
+}
+
+// 1 where `mask` holds and 0 elsewhere, in the precision of `x`.
+template <class Mask, class T>
+T Indicator(const Mask& mask, const T& x) {
+  return Select(mask, Like(x, 1), Like(x, 0));
+}
+
+// a * b, except that an exact zero on either side gives zero even against an
+// infinity or a NaN.
+template <class T>
+T ChainProduct(const T& a, const T& b) {
+  return Algebra<T>::ChainMul(a, b);
+}
+
+// The base of an op whose derivative is zero, and which so has no Partial.
+struct PiecewiseConstant {};
+
+template <class Op>
+concept HasPartials = !std::is_base_of_v<PiecewiseConstant, Op>;
+
+// Whether the slope of Op in operand I is the constant kValue.
+template <class Op, int I, int kValue>
+concept HasUnitSlope =
+    Op::kSignature.reads[I] == 0 && requires(Point<double> p) {
+      requires std::is_same_v<decltype(Op::template Partial<I>(p)),
+                              UnitSlope<kValue>>;
+    };
+
+template <class... Ops>
+struct OpList {
+  static constexpr int kSize = sizeof...(Ops);
+
+  template <class Op>
+  static constexpr int IndexOf() {
+    int index = 0;
+    (void)((!std::is_same_v<Op, Ops> && (++index, true)) && ...);
+    return index;
+  }
+
+  // Calls `visit(Op{})` for each op in order.
+  template <class Visitor>
+  static constexpr void ForEach(Visitor&& visit) {
+    (visit(Ops{}), ...);
+  }
+};
+
+}  // namespace tapeflow::internal::formula
+
+#endif  // TAPEFLOW_BASE_FORMULA_H_

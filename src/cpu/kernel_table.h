@@ -1,0 +1,23 @@
+// The boundary between the CPU device and the loops in simd/, which are built
+// once for each instruction set. The loops see plain memory, run on the calling
+// thread and never throw; the device validates, allocates and splits the work.
+
+#ifndef TAPEFLOW_SRC_CPU_KERNEL_TABLE_H_
+#define TAPEFLOW_SRC_CPU_KERNEL_TABLE_H_
+
+#include <cstdint>
+
+#include "src/cpu/gemm_kernels.h"
+#include "src/cpu/vector_kernels.h"
+
+namespace tapeflow::internal::cpu {
+
+struct KernelTable {
+  const char* isa = "";
+  GemmKernels gemm;
+  VectorKernels vector;
+};
+
+}  // namespace tapeflow::internal::cpu
+
+#endif  // TAPEFLOW_SRC_CPU_KERNEL_TABLE_H_
