@@ -1,0 +1,116 @@
+project(
+  'tapeflow',
+  'cpp',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>=1.0.0',
+  default_options: [
+    'cpp_std=c++20',
+    'buildtype=release',
+    'b_ndebug=if-release',
+    'warning_level=3',
+    # A program linked to the static library runs from any prefix, with no
+    # search path to set.
+    'default_library=static',
+  ],
+)
+
+cpp = meson.get_compiler('cpp')
+
+public_include_dirs = include_directories('include')
+# Private headers are named from the root, as in "src/cpu/kernel_table.h".
+include_dirs = [public_include_dirs, include_directories('.')]
+
+# Dependencies are system headers, so that their warnings are not ours.
+absl_deps = []
+foreach part : [
+  'flat_hash_map',
+  'flat_hash_set',
+  'function_ref',
+  'hash',
+  'inlined_vector',
+  'span',
+  'status',
+  'statusor',
+  'strings',
+]
+  absl_deps += dependency('absl_' + part, include_type: 'system')
+endforeach
+threads_dep = dependency('threads')
+public_deps = [absl_deps, threads_dep]
+
+# Header-only and private: a user of the installed library needs neither.
+xsimd_dep = dependency('xsimd', include_type: 'system').partial_dependency(
+  compile_args: true,
+  includes: true,
+)
+eigen_dep = dependency('eigen3', include_type: 'system').partial_dependency(
+  compile_args: true,
+  includes: true,
+)
+
+# Every op reads thread-local state and calls across the library. In
+# position-independent code both cost an indirect call without these flags.
+library_args = cpp.get_supported_arguments(
+  '-ftls-model=initial-exec',
+  '-fno-semantic-interposition',
+)
+
+subdir('src')
+subdir('gradients')
+
+tapeflow_lib = library(
+  'tapeflow',
+  library_sources,
+  gradient_sources,
+  simd_objects,
+  cpp_args: library_args,
+  include_directories: include_dirs,
+  dependencies: [public_deps, xsimd_dep, eigen_dep],
+  version: meson.project_version(),
+  install: true,
+)
+
+tapeflow_dep = declare_dependency(
+  link_with: tapeflow_lib,
+  include_directories: public_include_dirs,
+  dependencies: public_deps,
+)
+meson.override_dependency('tapeflow', tapeflow_dep)
+
+install_subdir('include/tapeflow', install_dir: get_option('includedir'))
+import('pkgconfig').generate(
+  tapeflow_lib,
+  description: 'Automatic differentiation for C++',
+  libraries: public_deps,
+)
+
+# Left on auto, a part is built if this is the main project and the packages
+# that the part needs are there.
+as_subproject = meson.is_subproject()
+examples_option = get_option('examples').disable_auto_if(as_subproject)
+benchmarks_option = get_option('benchmarks').disable_auto_if(as_subproject)
+tests_option = get_option('tests').disable_auto_if(as_subproject)
+
+zlib_dep = dependency('zlib', required: examples_option, include_type: 'system')
+catch2_dep = dependency('catch2', required: tests_option, include_type: 'system')
+
+if zlib_dep.found()
+  subdir('examples')
+endif
+if benchmarks_option.allowed()
+  subdir('bench')
+endif
+if catch2_dep.found()
+  subdir('tests')
+endif
+
+summary(
+  {
+    'library': get_option('default_library'),
+    'examples': zlib_dep.found(),
+    'benchmarks': benchmarks_option.allowed(),
+    'tests': catch2_dep.found(),
+  },
+  bool_yn: true,
+)

@@ -1,0 +1,33 @@
+test_sources = files(
+)
+
+if zlib_dep.found()
+  test_sources += files()
+endif
+
+catch_args = ['-DTAPEFLOW_CATCH_VERSION=' + catch2_dep.version().split('.')[0]]
+
+# The tests spend their time in the library, so optimising them would only
+# lengthen the build.
+unoptimised = ['optimization=0']
+
+catch_main = static_library(
+  'catch_main',
+  'catch_main.cc',
+  cpp_args: catch_args,
+  include_directories: include_dirs,
+  dependencies: catch2_dep,
+  override_options: unoptimised,
+)
+
+tapeflow_tests = executable(
+  'tapeflow-tests',
+  test_sources,
+  cpp_args: catch_args,
+  include_directories: include_dirs,
+  link_whole: catch_main,
+  dependencies: [tapeflow_dep, catch2_dep],
+  override_options: unoptimised,
+)
+
+test('tapeflow', tapeflow_tests, timeout: 1200, verbose: true)
