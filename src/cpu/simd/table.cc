@@ -1,0 +1,15 @@
+// The one entry point of an instruction set's object.
+
+#include "src/cpu/kernel_table.h"
+
+namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE {
+
+void FillGemmKernels(GemmKernels& kernels);
+void FillVectorKernels(VectorKernels& kernels);
+
+void FillKernelTable(KernelTable& table) {
+  FillGemmKernels(table.gemm);
+  FillVectorKernels(table.vector);
+}
+
+}  // namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE
