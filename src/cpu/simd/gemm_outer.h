@@ -1,0 +1,223 @@
+// The product as a sum of outer products. A tile of c stays in registers, and
+// each step along k adds a column of a, broadcast, times a row of b. So a is
+// read in place at any strides, while b needs contiguous rows.
+
+#ifndef TAPEFLOW_SRC_CPU_SIMD_GEMM_OUTER_H_
+#define TAPEFLOW_SRC_CPU_SIMD_GEMM_OUTER_H_
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <utility>
+
+#include "src/cpu/gemm_kernels.h"
+#include "src/cpu/simd/gemm_pack.h"
+#include "src/cpu/simd/gemm_registers.h"
+
+namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE::gemm {
+
+// A tile needs a register for each sum, for each vector of b and for a. Taller
+// than eight rows, it would run out of registers for the addresses.
+inline constexpr int kMaxTileVectors = kRegisters / 8;
+inline constexpr int kMaxTileRows = 8;
+constexpr int TileRows(int64_t vectors) {
+  return vectors == kMaxTileVectors ? 6 : kMaxTileRows;
+}
+
+// A panel is a slice of b, one tile wide and at most kMaxDepth deep, that fits
+// in the first-level cache. A block of panels fits in the second.
+inline constexpr int64_t kMaxDepth = 256;
+inline constexpr int64_t kPanelBlockBytes = 512 << 10;
+inline constexpr int64_t kRowBlock = 48;
+inline constexpr int64_t kCopyRows = 12;
+
+// The work of one panel. Tiles move `a` and `c` down as they finish.
+template <class T>
+struct PanelProduct {
+  MatrixView<T> a;
+  const T* b;  // Its rows hold whole vectors.
+  int64_t b_stride;
+  T* packed_b;  // Where a packing tile leaves its copy of b.
+  T* c;
+  int64_t c_stride;
+  int64_t depth;
+  int64_t columns;
+  bool accumulate;
+};
+
+// Every sum leaves the registers here, which is the place for an epilogue.
+template <class T, int Rows, int Vectors>
+[[gnu::always_inline]] inline void StoreTile(
+    const Vector<T> (&sums)[Rows][Vectors], T* c, int64_t c_stride,
+    int64_t columns, bool accumulate) {
+  constexpr int kLast = Vectors - 1;
+  const bool ragged = columns != Vectors * kLanes<T>;
+  const FirstLanes<T> last_lanes(columns - kLast * kLanes<T>);
+  TAPEFLOW_UNROLL
+  for (int i = 0; i < Rows; ++i) {
+    TAPEFLOW_UNROLL
+    for (int j = 0; j < Vectors; ++j) {
+      T* to = c + i * c_stride + j * kLanes<T>;
+      Vector<T> sum = sums[i][j];
+      if (j == kLast && ragged) {
+        if (accumulate) sum += last_lanes.Load(to);
+        last_lanes.Store(sum, to);
+      } else {
+        if (accumulate) sum += Vector<T>::load_unaligned(to);
+        sum.store_unaligned(to);
+      }
+    }
+  }
+}
+
+// Computes `count` tiles down a panel. With `PacksB` it also stores the rows of
+// b as it loads them, which hides the cost of packing behind the arithmetic.
+template <class T, int Rows, int Vectors, bool PacksB>
+void MultiplyTiles(PanelProduct<T>& panel, int64_t count) {
+  const int64_t a_row_stride = panel.a.row_stride;
+  const int64_t a_step = panel.a.column_stride;
+  const int64_t b_step = panel.b_stride;
+  for (; count > 0; --count) {
+    Vector<T> sums[Rows][Vectors];
+    TAPEFLOW_UNROLL
+    for (int i = 0; i < Rows; ++i) {
+      TAPEFLOW_UNROLL
+      for (int j = 0; j < Vectors; ++j) sums[i][j] = Vector<T>(T{0});
+    }
+    const T* a = panel.a.data;
+    const T* b = panel.b;
+    T* packed_b = panel.packed_b;
+    int64_t steps = panel.depth;
+    do {
+      Vector<T> b_row[Vectors];
+      TAPEFLOW_UNROLL
+      for (int j = 0; j < Vectors; ++j) {
+        b_row[j] = Vector<T>::load_unaligned(b + j * kLanes<T>);
+        if constexpr (PacksB) {
+          b_row[j].store_aligned(packed_b);
+          packed_b += kLanes<T>;
+        }
+      }
+      TAPEFLOW_UNROLL
+      for (int i = 0; i < Rows; ++i) {
+        const Vector<T> a_element(a[i * a_row_stride]);
+        TAPEFLOW_UNROLL
+        for (int j = 0; j < Vectors; ++j) {
+          sums[i][j] = xsimd::fma(a_element, b_row[j], sums[i][j]);
+        }
+      }
+      a += a_step;
+      b += b_step;
+    } while (--steps > 0);
+    StoreTile(sums, panel.c, panel.c_stride, panel.columns, panel.accumulate);
+    panel.a.data += Rows * a_row_stride;
+    panel.c += Rows * panel.c_stride;
+  }
+}
+
+// Computes one tile of any height up to `Rows`.
+template <class T, int Vectors, int Rows = TileRows(Vectors)>
+[[gnu::always_inline]] inline void MultiplyShortTile(PanelProduct<T>& panel,
+                                                     int64_t rows) {
+  if (rows == Rows) {
+    MultiplyTiles<T, Rows, Vectors, false>(panel, 1);
+  } else if constexpr (Rows > 1) {
+    MultiplyShortTile<T, Vectors, Rows - 1>(panel, rows);
+  }
+}
+
+// Computes `rows` rows of a panel. With `packs_b` there are at least
+// kMaxTileRows, and the first tile packs b for the others.
+template <class T, int Vectors = kMaxTileVectors>
+void MultiplyPanel(PanelProduct<T>& panel, int64_t rows, bool packs_b) {
+  if constexpr (Vectors > 1) {
+    if (panel.columns <= (Vectors - 1) * kLanes<T>) {
+      MultiplyPanel<T, Vectors - 1>(panel, rows, packs_b);
+      return;
+    }
+  }
+  constexpr int kRows = TileRows(Vectors);
+  if (packs_b) {
+    MultiplyTiles<T, kRows, Vectors, true>(panel, 1);
+    panel.b = panel.packed_b;
+    panel.b_stride = Vectors * kLanes<T>;
+    rows -= kRows;
+  }
+  // A very short tile cannot hide the latency of its additions, so the last
+  // two tiles share what is left over.
+  const int64_t whole = rows / kRows - (rows > kRows && rows % kRows != 0);
+  MultiplyTiles<T, kRows, Vectors, false>(panel, whole);
+  rows -= whole * kRows;
+  if (rows > kRows) {
+    MultiplyShortTile<T, Vectors>(panel, rows / 2);
+    rows -= rows / 2;
+  }
+  if (rows > 0) MultiplyShortTile<T, Vectors>(panel, rows);
+}
+
+// The product for a b that is one block of panels. The first block of rows
+// packs each panel, if that pays, and later blocks find it in `scratch`.
+template <class T>
+void MultiplyPanelBlock(const GemmProblem<T>& p, T* scratch) {
+  constexpr int64_t kWidth = kMaxTileVectors * kLanes<T>;
+  for (int64_t row = 0; row < p.m;) {
+    const int64_t rows = p.m - row < 2 * kRowBlock ? p.m - row : kRowBlock;
+    for (int64_t column = 0; column < p.n; column += kWidth) {
+      const int64_t columns = std::min(kWidth, p.n - column);
+      const int64_t padded = CeilDivide(columns, kLanes<T>) * kLanes<T>;
+      // Panels that are used only once all take the same, cached, place.
+      T* packed = rows == p.m ? scratch : scratch + column * p.k;
+      PanelProduct<T> panel{.a = From(p.a, row, 0),
+                            .b = packed,
+                            .b_stride = padded,
+                            .packed_b = packed,
+                            .c = p.c + row * p.c_row_stride + column,
+                            .c_stride = p.c_row_stride,
+                            .depth = p.k,
+                            .columns = columns,
+                            .accumulate = p.options.accumulate};
+      bool packs_b = false;
+      if (row == 0) {
+        const MatrixView<T> b = From(p.b, 0, column);
+        if (b.column_stride == 1 && columns == padded) {
+          panel.b = b.data;
+          panel.b_stride = b.row_stride;
+          packs_b = p.m > kCopyRows;
+        } else {
+          Pack(b, p.k, columns, packed, padded);
+        }
+      }
+      MultiplyPanel(panel, rows, packs_b);
+    }
+    row += rows;
+  }
+}
+
+// Uses kPanelBlockBytes of `scratch`. The order of each sum depends only on k.
+template <class T>
+void MultiplyByOuterProducts(const GemmProblem<T>& p, T* scratch) {
+  constexpr int64_t kWidth = kMaxTileVectors * kLanes<T>;
+  const int64_t capacity = kPanelBlockBytes / sizeof(T);
+  if (p.k <= kMaxDepth && (p.n + kWidth) * p.k <= capacity) {
+    MultiplyPanelBlock(p, scratch);
+    return;
+  }
+  const int64_t depth = CeilDivide(p.k, CeilDivide(p.k, kMaxDepth));
+  const int64_t width = capacity / depth / kWidth * kWidth;
+  for (int64_t column = 0; column < p.n; column += width) {
+    for (int64_t step = 0; step < p.k; step += depth) {
+      GemmProblem<T> part = p;
+      part.n = std::min(width, p.n - column);
+      part.k = std::min(depth, p.k - step);
+      part.a = From(p.a, 0, step);
+      part.b = From(p.b, step, column);
+      part.c += column;
+      part.options.accumulate |= step > 0;
+      MultiplyPanelBlock(part, scratch);
+    }
+  }
+}
+
+}  // namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE::gemm
+
+#endif  // TAPEFLOW_SRC_CPU_SIMD_GEMM_OUTER_H_
