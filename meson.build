@@ -40,14 +40,8 @@ threads_dep = dependency('threads')
 public_deps = [absl_deps, threads_dep]
 
 # Header-only and private: a user of the installed library needs neither.
-xsimd_dep = dependency('xsimd', include_type: 'system').partial_dependency(
-  compile_args: true,
-  includes: true,
-)
-eigen_dep = dependency('eigen3', include_type: 'system').partial_dependency(
-  compile_args: true,
-  includes: true,
-)
+xsimd_dep = dependency('xsimd', include_type: 'system')
+eigen_dep = dependency('eigen3', include_type: 'system')
 
 # Every op reads thread-local state and calls across the library. In
 # position-independent code both cost an indirect call without these flags.
@@ -79,10 +73,11 @@ tapeflow_dep = declare_dependency(
 meson.override_dependency('tapeflow', tapeflow_dep)
 
 install_subdir('include/tapeflow', install_dir: get_option('includedir'))
+# Given the library's target, Meson would also require xsimd and Eigen.
 import('pkgconfig').generate(
-  tapeflow_lib,
+  name: 'tapeflow',
   description: 'Automatic differentiation for C++',
-  libraries: public_deps,
+  libraries: ['-L${libdir}', '-ltapeflow', public_deps],
 )
 
 # Left on auto, a part is built if this is the main project and the packages

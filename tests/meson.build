@@ -1,8 +1,12 @@
 test_sources = files(
+  'gemm_test.cc',
+  'thread_pool_test.cc',
 )
+test_deps = [tapeflow_dep, catch2_dep]
 
 if zlib_dep.found()
-  test_sources += files()
+  test_sources += files('fashion_mnist_test.cc')
+  test_deps += fashion_mnist_dep
 endif
 
 catch_args = ['-DTAPEFLOW_CATCH_VERSION=' + catch2_dep.version().split('.')[0]]
@@ -23,10 +27,11 @@ catch_main = static_library(
 tapeflow_tests = executable(
   'tapeflow-tests',
   test_sources,
+  cpp_pch: 'pch/tests_pch.h',
   cpp_args: catch_args,
   include_directories: include_dirs,
   link_whole: catch_main,
-  dependencies: [tapeflow_dep, catch2_dep],
+  dependencies: test_deps,
   override_options: unoptimised,
 )
 

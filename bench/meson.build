@@ -1,0 +1,15 @@
+executable(
+  'tapeflow-bench',
+  'main.cc',
+  'workloads/chain.cc',
+  'workloads/mlp.cc',
+  include_directories: include_dirs,
+  dependencies: tapeflow_dep,
+)
+
+executable(
+  'tapeflow-gemm-bench',
+  'gemm_bench.cc',
+  include_directories: include_dirs,
+  dependencies: [tapeflow_dep, dependency('dl')],
+)

@@ -1,0 +1,85 @@
+"""What the Python peers share: the workloads' sizes, and answering compare.py.
+
+A peer stays alive through a comparison, so that it compiles each step once. It
+reads a request and writes a reply, each a line of JSON.
+"""
+
+import functools
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+
+Step = Callable[[], object]
+# Builders of steps, by the name of the variant.
+Variants = Mapping[str, Callable[[], Step]]
+
+CHAIN_WIDTH = 8
+CHAIN_LENGTH = 250
+CHAIN_SCALE = 0.05
+SGD_RATE = 0.01
+ADAM_RATE = 1e-3
+ADAM_BETAS = (0.9, 0.999)
+ADAM_EPSILON = 1e-8
+
+
+@dataclass(frozen=True)
+class Mlp:
+    """A classifier has ReLU, cross-entropy and Adam; else tanh, MSE and SGD."""
+
+    widths: tuple[int, ...]
+    batch: int
+    is_classifier: bool
+
+    @property
+    def layers(self) -> list[tuple[int, int]]:
+        return list(pairwise(self.widths))
+
+
+SMALL_MLP = Mlp((16, 64, 64, 1), batch=32, is_classifier=False)
+MLP = Mlp((784, 256, 128, 10), batch=128, is_classifier=True)
+
+
+def num_threads() -> int:
+    return int(os.environ["OMP_NUM_THREADS"])
+
+
+def time_call(step: Step) -> float:
+    start = time.perf_counter()
+    step()
+    return time.perf_counter() - start
+
+
+def median_over(step: Step, budget: float) -> float:
+    times: list[float] = []
+    while budget > 0 or len(times) < 3:
+        times.append(time_call(step))
+        budget -= times[-1]
+    return statistics.median(times)
+
+
+def serve(version: str, workloads: Mapping[str, Variants]) -> None:
+    """Lists the variants, then times them on request until its input ends."""
+    # A framework may print; only replies go to the real standard output.
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+
+    @functools.cache
+    def prepare(workload: str, variant: str) -> tuple[Step, float]:
+        step = workloads[workload][variant]()
+        return step, time_call(step)
+
+    variants = {name: list(builders) for name, builders in workloads.items()}
+    greeting = {"version": version, "variants": variants}
+    print(json.dumps(greeting), file=replies, flush=True)
+    for line in sys.stdin:
+        request = json.loads(line)
+        step, first_call_s = prepare(request["workload"], request["variant"])
+        median_over(step, request["seconds"] / 5)
+        median_us = 1e6 * median_over(step, request["seconds"])
+        reply = {"median_us": median_us, "first_call_s": first_call_s}
+        print(json.dumps(reply), file=replies, flush=True)

@@ -1,0 +1,60 @@
+// Times one step of a workload. It needs only the standard library, so that a
+// peer written in C++ is timed by the same code.
+
+#ifndef TAPEFLOW_BENCH_STEP_TIMER_H_
+#define TAPEFLOW_BENCH_STEP_TIMER_H_
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace tapeflow::bench {
+
+using Step = std::function<void()>;
+
+struct StepTimes {
+  double median_us;
+  double first_call_s;
+};
+
+// Times the first call, warms up for a fifth of `seconds`, and then times calls
+// for `seconds`.
+inline StepTimes TimeStep(const Step& step, double seconds) {
+  const auto time_call = [&] {
+    using Clock = std::chrono::steady_clock;
+    const Clock::time_point start = Clock::now();
+    step();
+    return std::chrono::duration<double>(Clock::now() - start).count();
+  };
+  const auto median_over = [&](double budget) {
+    constexpr size_t kMinCalls = 3;
+    std::vector<double> times;
+    while (budget > 0 || times.size() < kMinCalls) {
+      times.push_back(time_call());
+      budget -= times.back();
+    }
+    std::ranges::sort(times);
+    return times[times.size() / 2];
+  };
+  const double first_call_s = time_call();
+  median_over(seconds / 5);
+  return {.median_us = 1e6 * median_over(seconds),
+          .first_call_s = first_call_s};
+}
+
+inline void PrintJsonLine(const std::string& workload, const std::string& mode,
+                          int threads, const StepTimes& times) {
+  std::printf(R"({"workload": "%s", "mode": "%s", "threads": %d, )"
+              R"("median_us": %.3f, "first_call_s": %.6f})"
+              "\n",
+              workload.c_str(), mode.c_str(), threads, times.median_us,
+              times.first_call_s);
+  std::fflush(stdout);
+}
+
+}  // namespace tapeflow::bench
+
+#endif  // TAPEFLOW_BENCH_STEP_TIMER_H_

@@ -1,0 +1,35 @@
+#include "examples/fashion_mnist/progress_bar.h"
+
+#include <iomanip>
+#include <sstream>
+#include <string>
+
+namespace fashion_mnist {
+
+void ProgressBar::Advance(double loss) {
+  ++steps_;
+  loss_since_drawn_ += loss;
+  const int64_t draws = is_terminal_ ? 100 : 10;
+  if (steps_ * draws / total_steps_ >
+      steps_when_drawn_ * draws / total_steps_) {
+    Draw();
+    steps_when_drawn_ = steps_;
+    loss_since_drawn_ = 0;
+  }
+}
+
+void ProgressBar::Draw() {
+  constexpr int64_t kWidth = 30;
+  std::string bar(steps_ * kWidth / total_steps_, '#');
+  bar.resize(kWidth, '.');
+
+  std::ostringstream line;
+  if (is_terminal_) line << '\r';
+  line << '[' << bar << "] " << std::setw(3) << steps_ * 100 / total_steps_
+       << "%  loss " << std::fixed << std::setprecision(3) << std::setw(6)
+       << loss_since_drawn_ / static_cast<double>(steps_ - steps_when_drawn_);
+  if (!is_terminal_ || steps_ == total_steps_) line << '\n';
+  out_ << line.str() << std::flush;
+}
+
+}  // namespace fashion_mnist

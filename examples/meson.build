@@ -1,0 +1,21 @@
+executable('fit-line', 'fit_line.cc', dependencies: tapeflow_dep)
+
+# The parts of the demo that the tests link too.
+fashion_mnist_dep = declare_dependency(
+  link_with: static_library(
+    'fashion_mnist',
+    'fashion_mnist/dataset.cc',
+    'fashion_mnist/idx.cc',
+    'fashion_mnist/progress_bar.cc',
+    include_directories: include_dirs,
+    dependencies: zlib_dep,
+  ),
+  include_directories: include_dirs,
+  dependencies: zlib_dep,
+)
+
+executable(
+  'fashion-mnist',
+  'fashion_mnist/main.cc',
+  dependencies: [tapeflow_dep, fashion_mnist_dep],
+)
