@@ -2,8 +2,11 @@
 # which belong among the library's sources. ../isa.cc lists the same sets.
 
 simd_sources = files(
+  'cast.cc',
+  'elementwise.cc',
   'gemm.cc',
   'table.cc',
+  'vector_table.cc',
 )
 
 simd_compiler = meson.get_compiler('cpp')

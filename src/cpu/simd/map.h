@@ -1,0 +1,94 @@
+// The two MapLoops: one over vectors and one over single elements.
+
+#ifndef TAPEFLOW_SRC_CPU_SIMD_MAP_H_
+#define TAPEFLOW_SRC_CPU_SIMD_MAP_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "src/cpu/vector_kernels.h"
+
+namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE {
+
+// Walks along the rows of an input a vector at a time. V is a Vec or a Mask.
+template <class V>
+class RowReader {
+ public:
+  using Element = typename V::Element;
+
+  explicit RowReader(const MapInput& input)
+      : row_(static_cast<const Element*>(input.data)),
+        row_stride_(input.row_stride),
+        repeats_(input.step == 0) {}
+
+  V Read(int64_t column) const {
+    return repeats_ ? V::Splat(*row_) : V::Load(row_ + column);
+  }
+  V Read(int64_t column, int count) const {
+    return repeats_ ? V::Splat(*row_) : V::Load(row_ + column, count);
+  }
+  void NextRow() { row_ += row_stride_; }
+
+ private:
+  const Element* row_;
+  int64_t row_stride_;
+  bool repeats_;
+};
+
+template <auto kFunction, class Signature = decltype(kFunction)>
+struct VectorMap;
+
+// Applies kFunction, from vectors to a vector. The end of a row is a partial
+// vector, so that every element goes through the same arithmetic.
+template <auto kFunction, class Out, class... In>
+struct VectorMap<kFunction, Out (*)(In...)> {
+  using Element = typename Out::Element;
+
+  [[gnu::flatten]] static void Loop(int64_t rows, int64_t columns,
+                                    const MapInput* inputs, void* out) {
+    [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
+      Run(rows, columns, static_cast<Element*>(out),
+          RowReader<In>(inputs[kIndex])...);
+    }(std::index_sequence_for<In...>());
+  }
+
+  static void Run(int64_t rows, int64_t columns, Element* out,
+                  RowReader<In>... in) {
+    const int rest = static_cast<int>(columns & (Out::kLanes - 1));
+    const int64_t whole = columns - rest;
+    for (int64_t r = 0; r < rows; ++r, out += columns) {
+      if (r > 0) (in.NextRow(), ...);
+      for (int64_t c = 0; c < whole; c += Out::kLanes) {
+        kFunction(in.Read(c)...).Store(out + c);
+      }
+      if (rest > 0) kFunction(in.Read(whole, rest)...).Store(out + whole, rest);
+    }
+  }
+};
+
+template <auto kFunction, class Signature = decltype(kFunction)>
+struct ScalarMap;
+
+// Applies kFunction, from numbers to a number.
+template <auto kFunction, class Out, class... In>
+struct ScalarMap<kFunction, Out (*)(In...)> {
+  [[gnu::flatten]] static void Loop(int64_t rows, int64_t columns,
+                                    const MapInput* inputs, void* out) {
+    [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
+      const MapInput in[] = {inputs[kIndex]...};
+      for (int64_t r = 0; r < rows; ++r) {
+        for (int64_t c = 0; c < columns; ++c) {
+          static_cast<Out*>(out)[r * columns + c] =
+              kFunction(static_cast<const In*>(
+                  in[kIndex].data)[r * in[kIndex].row_stride +
+                                   (c & -in[kIndex].step)]...);
+        }
+      }
+    }(std::index_sequence_for<In...>());
+  }
+};
+
+}  // namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE
+
+#endif  // TAPEFLOW_SRC_CPU_SIMD_MAP_H_
