@@ -1,6 +1,10 @@
 test_sources = files(
   'gemm_test.cc',
   'thread_pool_test.cc',
+  'vector_kernels_test.cc',
+  'vector_math_test.cc',
+  'vector_random_test.cc',
+  'vector_reductions_test.cc',
 )
 test_deps = [tapeflow_dep, catch2_dep]
 

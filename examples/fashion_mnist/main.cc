@@ -142,7 +142,7 @@ Outcome Train(Mode mode, const Examples& train, const Examples& test,
   std::iota(order.begin(), order.end(), 0);
   std::mt19937_64 shuffler(options.seed);
 
-  std::cout << (mode == Mode::kTraced ? "\ntraced" : "\neager") << std::endl;
+  std::cout << (mode == Mode::kTraced ? "\ntraced\n" : "\neager\n");
   ProgressBar bar(std::cout, isatty(STDOUT_FILENO) != 0, steps);
   Outcome outcome;
   std::vector<double> step_seconds;
