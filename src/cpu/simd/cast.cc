@@ -1,10 +1,10 @@
-// Conversions between dtypes, as loops that the compiler can vectorise.
+// Conversions between dtypes.
 
 #include <cstdint>
-#include <cstring>
 #include <limits>
 #include <type_traits>
 
+#include "src/cpu/simd/map.h"
 #include "src/cpu/simd/vector_table.h"
 #include "src/cpu/vector_kernels.h"
 
@@ -30,38 +30,14 @@ To Convert(From x) {
   }
 }
 
-// A block of fixed length that is read before it is written vectorises with no
-// test for overlap. The scalar loop has a stride, which keeps it small.
-template <class From, class To>
-void Cast(int64_t rows, int64_t columns, const MapInput* inputs, void* out) {
-  constexpr int kBlock = 32;
-  const MapInput input = inputs[0];
-  for (int64_t r = 0; r < rows; ++r) {
-    const From* from =
-        static_cast<const From*>(input.data) + r * input.row_stride;
-    To* to = static_cast<To*>(out) + r * columns;
-    int64_t c = 0;
-    if constexpr (!kSaturates<From, To>) {
-      for (; input.step == 1 && c + kBlock <= columns; c += kBlock) {
-        To block[kBlock];
-        for (int i = 0; i < kBlock; ++i) {
-          block[i] = Convert<From, To>(from[c + i]);
-        }
-        std::memcpy(to + c, block, sizeof(block));
-      }
-    }
-    for (; c < columns; ++c) to[c] = Convert<From, To>(from[c & -input.step]);
-  }
-}
-
 template <class From>
 void FillCastsFrom(MapLoop (&loops)[kNumDTypes]) {
-  loops[kSlot<bool>] = Cast<From, bool>;
-  loops[kSlot<uint8_t>] = Cast<From, uint8_t>;
-  loops[kSlot<int32_t>] = Cast<From, int32_t>;
-  loops[kSlot<int64_t>] = Cast<From, int64_t>;
-  loops[kSlot<float>] = Cast<From, float>;
-  loops[kSlot<double>] = Cast<From, double>;
+  loops[kSlot<bool>] = ScalarMap<&Convert<From, bool>>::Loop;
+  loops[kSlot<uint8_t>] = ScalarMap<&Convert<From, uint8_t>>::Loop;
+  loops[kSlot<int32_t>] = ScalarMap<&Convert<From, int32_t>>::Loop;
+  loops[kSlot<int64_t>] = ScalarMap<&Convert<From, int64_t>>::Loop;
+  loops[kSlot<float>] = ScalarMap<&Convert<From, float>>::Loop;
+  loops[kSlot<double>] = ScalarMap<&Convert<From, double>>::Loop;
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
 #include "src/cpu/vector_kernels.h"
@@ -53,8 +54,8 @@ struct VectorMap<kFunction, Out (*)(In...)> {
     }(std::index_sequence_for<In...>());
   }
 
-  static void Run(int64_t rows, int64_t columns, Element* out,
-                  RowReader<In>... in) {
+  [[gnu::always_inline]] static void Run(int64_t rows, int64_t columns,
+                                         Element* out, RowReader<In>... in) {
     const int rest = static_cast<int>(columns & (Out::kLanes - 1));
     const int64_t whole = columns - rest;
     for (int64_t r = 0; r < rows; ++r, out += columns) {
@@ -73,19 +74,39 @@ struct ScalarMap;
 // Applies kFunction, from numbers to a number.
 template <auto kFunction, class Out, class... In>
 struct ScalarMap<kFunction, Out (*)(In...)> {
+  // Casts and logic get a second loop, for dense rows, which the compiler
+  // vectorises. Integer arithmetic is too rare to repay the time to compile it.
+  static constexpr bool kHasDenseLoop =
+      (sizeof...(In) == 1 && !(std::is_same_v<In, Out> && ...)) ||
+      (std::is_same_v<Out, bool> && ((sizeof(In) == 1) && ...));
+
   [[gnu::flatten]] static void Loop(int64_t rows, int64_t columns,
                                     const MapInput* inputs, void* out) {
     [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
       const MapInput in[] = {inputs[kIndex]...};
+      const bool is_dense = kHasDenseLoop && ((in[kIndex].step == 1) && ...);
       for (int64_t r = 0; r < rows; ++r) {
+        Out* const to = static_cast<Out*>(out) + r * columns;
+        if (is_dense) {
+          DenseRow(columns, to, Start<In>(in[kIndex], r)...);
+          continue;
+        }
+        // With a product in place of the mask, the compiler would copy the
+        // loop for each step that might be 1.
         for (int64_t c = 0; c < columns; ++c) {
-          static_cast<Out*>(out)[r * columns + c] =
-              kFunction(static_cast<const In*>(
-                  in[kIndex].data)[r * in[kIndex].row_stride +
-                                   (c & -in[kIndex].step)]...);
+          to[c] = kFunction(Start<In>(in[kIndex], r)[c & -in[kIndex].step]...);
         }
       }
     }(std::index_sequence_for<In...>());
+  }
+
+  template <class T>
+  static const T* Start(const MapInput& input, int64_t row) {
+    return static_cast<const T*>(input.data) + row * input.row_stride;
+  }
+
+  static void DenseRow(int64_t n, Out* out, const In*... in) {
+    for (int64_t i = 0; i < n; ++i) out[i] = kFunction(in[i]...);
   }
 };
 

@@ -44,24 +44,39 @@ class Reduction {
 
   [[gnu::noinline]] static void ReduceRows(int64_t rows, int64_t n, const T* in,
                                            T* out) {
-    if (n <= kLanes) {
-      for (int64_t r = 0; r < rows; ++r) {
-        out[r] = AcrossLanes(LoadPadded(in + r * n, static_cast<int>(n)));
-      }
+    const auto row = [&](int64_t r) {
+      return n <= kLanes ? LoadPadded(in + r * n, static_cast<int>(n))
+                         : ReduceToVector(n, in + r * n);
+    };
+    int64_t r = 0;
+    for (; r + kLanes <= rows; r += kLanes) {
+      V parts[kLanes];
+      for (int i = 0; i < kLanes; ++i) parts[i] = row(r + i);
+      AcrossLanesOfEach(parts).Store(out + r);
+    }
+    for (; r < rows; ++r) out[r] = AcrossLanes(row(r));
+  }
+
+  template <size_t kDistance = 1>
+  [[gnu::always_inline]] static T AcrossLanes(Vec<T> x) {
+    if constexpr (kDistance == kLanes) {
+      return x.front();
     } else {
-      for (int64_t r = 0; r < rows; ++r) {
-        out[r] = AcrossLanes(ReduceToVector(n, in + r * n));
-      }
+      return AcrossLanes<2 * kDistance>(
+          Combine(x, V::template Shuffle<Partner<kDistance>>(x, x)));
     }
   }
 
-  template <size_t kDistance = Vec<T>::kLanes / 2>
-  [[gnu::always_inline]] static T AcrossLanes(Vec<T> x) {
-    if constexpr (kDistance == 0) {
-      return x.front();
+  // Lane i is AcrossLanes(x[i]), by the same tree but with no lane left idle.
+  template <int kCount = Vec<T>::kLanes>
+  [[gnu::always_inline]] static Vec<T> AcrossLanesOfEach(const Vec<T>* x) {
+    if constexpr (kCount == 1) {
+      return *x;
     } else {
-      return AcrossLanes<kDistance / 2>(
-          Combine(x, V::template Shuffle<Partner<kDistance>>(x, x)));
+      const V a = AcrossLanesOfEach<kCount / 2>(x);
+      const V b = AcrossLanesOfEach<kCount / 2>(x + kCount / 2);
+      return Combine(V::template Shuffle<EveryOther<0>>(a, b),
+                     V::template Shuffle<EveryOther<1>>(a, b));
     }
   }
 
@@ -82,6 +97,11 @@ class Reduction {
   template <size_t kDistance>
   static constexpr size_t Partner(size_t lane) {
     return lane ^ kDistance;
+  }
+
+  template <size_t kFirst>
+  static constexpr size_t EveryOther(size_t lane) {
+    return kFirst + 2 * lane;
   }
 
   static V Combine(V a, V b) { return Evaluate(Op{}, a, b); }

@@ -58,6 +58,7 @@ class SoftmaxRows {
 
  private:
   using V = Vec<T>;
+  using Sum = Reduction<formula::Add, T>;
   static constexpr int kLanes = V::kLanes;
 
   // Short rows go through each pass together, which overlaps their latencies
@@ -71,12 +72,17 @@ class SoftmaxRows {
         : rows(rows_left < BlockRows(n) ? static_cast<int>(rows_left)
                                         : BlockRows(n)) {
       Reduction<formula::Maximum, T>::ReduceRows(rows, n, in, peaks);
+      V parts[kLanes];
       for (int r = 0; r < rows; ++r) {
         T* to = weights == nullptr ? nullptr : weights + r * n;
-        sums[r] = Reduction<formula::Add, T>::AcrossLanes(
-            n <= kLanes
-                ? WeighFirst(static_cast<int>(n), in + r * n, peaks[r], to)
-                : Weigh(n, in + r * n, peaks[r], to));
+        parts[r] = n <= kLanes ? WeighFirst(static_cast<int>(n), in + r * n,
+                                            peaks[r], to)
+                               : Weigh(n, in + r * n, peaks[r], to);
+      }
+      if (rows == kLanes) {
+        Sum::AcrossLanesOfEach(parts).Store(sums);
+      } else {
+        for (int r = 0; r < rows; ++r) sums[r] = Sum::AcrossLanes(parts[r]);
       }
     }
 
