@@ -62,7 +62,9 @@ class Matrix {
     mapping_ = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE,
                     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     char* guard = static_cast<char*>(mapping_) + bytes_ - page;
-    REQUIRE(mprotect(guard, page, PROT_NONE) == 0);
+    // qemu 7 faults on the lanes that an AVX2 masked load leaves out.
+    const bool emulated = std::getenv("TAPEFLOW_TEST_EMULATED") != nullptr;
+    REQUIRE(mprotect(guard, page, emulated ? PROT_READ : PROT_NONE) == 0);
     storage_ = reinterpret_cast<T*>(guard) - size_;
     origin_ = storage_ - std::min<int64_t>(last, 0);
 
@@ -180,9 +182,16 @@ TEMPLATE_TEST_CASE("Gemm matches a naive product at any strides", "[gemm]",
   }
 }
 
+TEST_CASE("Gemm reuses packed panels across blocks of rows", "[gemm]") {
+  const SavedSettings saved;
+  SetNumThreads(1);
+  CheckProduct<double>({97, 225, 290}, Layout::kRows, Layout::kRows);
+  CheckProduct<float>({97, 130, 260}, Layout::kColumns, Layout::kColumns);
+}
+
 TEMPLATE_TEST_CASE("Gemm handles every size of tile", "[gemm]", float, double) {
   const SavedSettings saved;
-  for (int64_t m = 1; m <= 20; ++m) {
+  for (int64_t m = 1; m <= 57; ++m) {
     for (const int64_t n : {2, 4, 7, 8, 16, 24, 31, 32, 41, 48, 64, 65}) {
       CheckProduct<TestType>({m, n, 3}, Layout::kRows, Layout::kRows);
     }

@@ -131,11 +131,18 @@ void Gemm(int64_t m, int64_t n, int64_t k, MatrixView<T> a, MatrixView<T> b,
     return;
   }
   // The stride of an axis of size 1 is never used, so call it contiguous.
-  if (m == 1) a.row_stride = c_row_stride = 1;
-  if (n == 1) b.column_stride = 1;
-  if (k == 1) a.column_stride = b.row_stride = 1;
-
-  const GemmProblem<T> problem{m, n, k, a, b, c, c_row_stride, options};
+  const auto stride = [](int64_t size, int64_t given) {
+    return size == 1 ? 1 : given;
+  };
+  const GemmProblem<T> problem{
+      .m = m,
+      .n = n,
+      .k = k,
+      .a = {a.data, stride(m, a.row_stride), stride(k, a.column_stride)},
+      .b = {b.data, stride(k, b.row_stride), stride(n, b.column_stride)},
+      .c = c,
+      .c_row_stride = stride(m, c_row_stride),
+      .options = options};
   const GemmLoop<T> loop = ActiveLoop<T>();
   const int64_t threads = ThreadsWorthUsing(problem);
   if (threads == 1) {

@@ -7,6 +7,7 @@
 #include "src/cpu/simd/gemm_dot.h"
 #include "src/cpu/simd/gemm_outer.h"
 #include "src/cpu/simd/gemm_registers.h"
+#include "src/cpu/simd/gemm_views.h"
 
 namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE {
 namespace gemm {
@@ -23,6 +24,10 @@ bool IsContiguousColumn(const GemmProblem<T>& p) {
 // Estimates each method's time, in units of one vector multiply-add.
 template <class T>
 Method ChooseMethod(const GemmProblem<T>& p) {
+  // With no lane idle and nothing to transpose there is nothing to improve.
+  if (p.b.column_stride == 1 && p.n % kLanes<T> == 0)
+    return Method::kOuterProducts;
+
   constexpr double kScalarCopy = 3;  // These three are for each element.
   constexpr double kTranspose = 5.0 / kLanes<T>;
   constexpr double kSumOfLanes = 3;
@@ -41,9 +46,11 @@ Method ChooseMethod(const GemmProblem<T>& p) {
   const auto k = static_cast<double>(p.k);
 
   const double outer = vectors(p.n) * k * (m + kLanes<T> * packing(p.b));
-  const double transposed = kHandicap * vectors(p.m) * k *
-                                (n + kLanes<T> * packing(Transposed(p.a))) +
-                            (IsContiguousColumn(p) ? 0 : kScalarCopy * m * n);
+  const double transposed =
+      kHandicap * vectors(p.m) * k *
+          (n + kLanes<T> * packing(Transposed(p.a))) +
+      (IsContiguousColumn(p) ? 0
+                             : 2 * kTranspose * kLanes<T> * m * vectors(p.n));
   if (p.a.column_stride == 1) {
     const double dots =
         kHandicap * m * n * (vectors(p.k) + kSumOfLanes) +
@@ -52,6 +59,33 @@ Method ChooseMethod(const GemmProblem<T>& p) {
   }
   return transposed < outer ? Method::kTransposedOuterProducts
                             : Method::kOuterProducts;
+}
+
+// Copies or adds to c a matrix whose columns are `stride` apart in `from`, and
+// may be read on to the end of a vector.
+template <class T>
+void StoreTransposed(const T* from, int64_t stride, int64_t rows,
+                     int64_t columns, T* c, int64_t c_stride, bool accumulate) {
+  constexpr int kSide = kLanes<T>;
+  for (int64_t column = 0; column < columns; column += kSide) {
+    const int64_t width = std::min<int64_t>(kSide, columns - column);
+    const FirstLanes<T> lanes(width);
+    for (int64_t row = 0; row < rows; row += kSide) {
+      Vector<T> square[kSide];
+      const T* source = from + column * stride + row;
+      TAPEFLOW_UNROLL
+      for (int j = 0; j < kSide; ++j) {
+        square[j] = Vector<T>::load_aligned(source);
+        if (j + 1 < width) source += stride;
+      }
+      TransposeSquare(square);
+      const int64_t height = std::min<int64_t>(kSide, rows - row);
+      for (int64_t i = 0; i < height; ++i) {
+        T* to = c + (row + i) * c_stride + column;
+        lanes.Store(accumulate ? square[i] + lanes.Load(to) : square[i], to);
+      }
+    }
+  }
 }
 
 // cᵀ = bᵀ aᵀ, which lays the vectors along the columns of c.
@@ -75,11 +109,9 @@ void MultiplyTransposed(const GemmProblem<T>& p, T* scratch) {
           {columns, rows, p.k, Transposed(From(p.b, 0, column)),
            Transposed(From(p.a, row, 0)), square, kSide, GemmOptions()},
           scratch);
-      for (int64_t j = 0; j < columns; ++j) {
-        StoreDots(square + j * kSide, 1, rows, 1,
-                  p.c + row * p.c_row_stride + column + j, p.c_row_stride,
-                  p.options.accumulate);
-      }
+      StoreTransposed(square, kSide, rows, columns,
+                      p.c + row * p.c_row_stride + column, p.c_row_stride,
+                      p.options.accumulate);
     }
   }
 }

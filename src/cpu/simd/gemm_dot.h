@@ -11,12 +11,15 @@
 #include "src/cpu/gemm_kernels.h"
 #include "src/cpu/simd/gemm_pack.h"
 #include "src/cpu/simd/gemm_registers.h"
+#include "src/cpu/simd/gemm_views.h"
 
 namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE::gemm {
 
 // The slice of b that is kept in cache while the rows of a go by.
 inline constexpr int64_t kDotDepth = 2048;
 inline constexpr int64_t kDotColumns = 16;
+// Rows this long are read faster four at a time than eight.
+inline constexpr int64_t kLongRow = 256;
 
 // Sets dots[i * Columns + j] to the dot product of a[i] and b[j].
 template <class T, int Rows, int Columns>
@@ -43,8 +46,10 @@ template <class T, int Rows, int Columns>
   };
   int64_t step = 0;
   for (; step + kLanes<T> <= depth; step += kLanes<T>) {
-    add_products(
-        [step](const T* x) { return Vector<T>::load_unaligned(x + step); });
+    add_products([step](const T* x) {
+      if constexpr (Rows > 1 && Columns > 1) return LoadOnce(x + step);
+      return Vector<T>::load_unaligned(x + step);
+    });
   }
   if (step < depth) {
     const FirstLanes<T> lanes(depth - step);
@@ -76,15 +81,17 @@ template <class T>
 // For a b with contiguous columns. A tile that overhangs c repeats its last row
 // or column, and drops those results.
 template <class T, int Rows, int Columns>
-void MultiplyDotTiles(const GemmProblem<T> p) {
+void MultiplyDotTiles(const GemmProblem<T>& p) {
   constexpr int kCount = Rows * Columns;
   const bool accumulate = p.options.accumulate;
+  const T* a[Rows];
+  TAPEFLOW_UNROLL
+  for (int i = 0; i < Rows; ++i) a[i] = p.a.data + i * p.a.row_stride;
   for (int64_t row = 0; row < p.m; row += Rows) {
     const int64_t rows = std::min<int64_t>(Rows, p.m - row);
-    const T* a[Rows] = {From(p.a, row, 0).data};
-    TAPEFLOW_UNROLL
-    for (int i = 1; i < Rows; ++i) {
-      a[i] = a[i - 1] + (i < rows ? p.a.row_stride : 0);
+    if (rows < Rows) [[unlikely]] {
+      TAPEFLOW_UNROLL
+      for (int i = 1; i < Rows; ++i) a[i] = i < rows ? a[i] : a[i - 1];
     }
     for (int64_t column = 0; column < p.n; column += Columns) {
       const int64_t columns = std::min<int64_t>(Columns, p.n - column);
@@ -105,6 +112,8 @@ void MultiplyDotTiles(const GemmProblem<T> p) {
         StoreDots(dots, Columns, Rows, Columns, c, p.c_row_stride, accumulate);
       }
     }
+    TAPEFLOW_UNROLL
+    for (const T*& start : a) start += Rows * p.a.row_stride;
   }
 }
 
@@ -141,13 +150,7 @@ void MultiplyByDots(const GemmProblem<T>& p, bool lone, T* scratch) {
   static_assert(kDotDepth * kDotColumns * sizeof(T) <= kGemmScratchBytes);
   for (int64_t column = 0; column < p.n; column += kDotColumns) {
     for (int64_t step = 0; step < p.k; step += kDotDepth) {
-      GemmProblem<T> part = p;
-      part.n = std::min(kDotColumns, p.n - column);
-      part.k = std::min(kDotDepth, p.k - step);
-      part.a = From(p.a, 0, step);
-      part.b = From(p.b, step, column);
-      part.c += column;
-      part.options.accumulate |= step > 0;
+      GemmProblem<T> part = Slab(p, column, kDotColumns, step, kDotDepth);
       if (p.b.row_stride != 1) {
         const int64_t padded = CeilDivide(part.k, kLanes<T>) * kLanes<T>;
         Pack(Transposed(part.b), part.n, part.k, scratch, padded);
@@ -156,6 +159,8 @@ void MultiplyByDots(const GemmProblem<T>& p, bool lone, T* scratch) {
       if (lone) {
         const T dot = LoneDot(part.a.data, part.b.data, part.k);
         StoreDots(&dot, 0, 1, 1, part.c, 0, part.options.accumulate);
+      } else if (part.n == 1 && part.k >= kLongRow) {
+        MultiplyDotTiles<T, 4, 1>(part);
       } else if (part.n == 1) {
         MultiplyDotTiles<T, 8, 1>(part);
       } else if (part.m == 1) {

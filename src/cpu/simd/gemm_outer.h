@@ -6,13 +6,12 @@
 #define TAPEFLOW_SRC_CPU_SIMD_GEMM_OUTER_H_
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
-#include <utility>
 
 #include "src/cpu/gemm_kernels.h"
 #include "src/cpu/simd/gemm_pack.h"
 #include "src/cpu/simd/gemm_registers.h"
+#include "src/cpu/simd/gemm_views.h"
 
 namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE::gemm {
 
@@ -24,12 +23,11 @@ constexpr int TileRows(int64_t vectors) {
   return vectors == kMaxTileVectors ? 6 : kMaxTileRows;
 }
 
-// A panel is a slice of b, one tile wide and at most kMaxDepth deep, that fits
-// in the first-level cache. A block of panels fits in the second.
-inline constexpr int64_t kMaxDepth = 256;
+// A panel is a slice of b, one tile wide and at most kMaxDepth deep. A block of
+// panels stays in the second-level cache while blocks of rows of a go by.
+inline constexpr int64_t kMaxDepth = 512;
 inline constexpr int64_t kPanelBlockBytes = 512 << 10;
 inline constexpr int64_t kRowBlock = 48;
-inline constexpr int64_t kCopyRows = 12;
 
 // The work of one panel. Tiles move `a` and `c` down as they finish.
 template <class T>
@@ -57,7 +55,7 @@ template <class T, int Rows, int Vectors>
   for (int i = 0; i < Rows; ++i) {
     TAPEFLOW_UNROLL
     for (int j = 0; j < Vectors; ++j) {
-      T* to = c + i * c_stride + j * kLanes<T>;
+      T* to = c + j * kLanes<T>;
       Vector<T> sum = sums[i][j];
       if (j == kLast && ragged) {
         if (accumulate) sum += last_lanes.Load(to);
@@ -67,13 +65,16 @@ template <class T, int Rows, int Vectors>
         sum.store_unaligned(to);
       }
     }
+    c += c_stride;
+    // Otherwise GCC works out every address beforehand, and spills them.
+    asm("" : "+r"(c));
   }
 }
 
 // Computes `count` tiles down a panel. With `PacksB` it also stores the rows of
 // b as it loads them, which hides the cost of packing behind the arithmetic.
 template <class T, int Rows, int Vectors, bool PacksB>
-void MultiplyTiles(PanelProduct<T>& panel, int64_t count) {
+[[gnu::noinline]] void MultiplyTiles(PanelProduct<T>& panel, int64_t count) {
   const int64_t a_row_stride = panel.a.row_stride;
   const int64_t a_step = panel.a.column_stride;
   const int64_t b_step = panel.b_stride;
@@ -92,7 +93,7 @@ void MultiplyTiles(PanelProduct<T>& panel, int64_t count) {
       Vector<T> b_row[Vectors];
       TAPEFLOW_UNROLL
       for (int j = 0; j < Vectors; ++j) {
-        b_row[j] = Vector<T>::load_unaligned(b + j * kLanes<T>);
+        b_row[j] = LoadOnce(b + j * kLanes<T>);
         if constexpr (PacksB) {
           b_row[j].store_aligned(packed_b);
           packed_b += kLanes<T>;
@@ -146,7 +147,7 @@ void MultiplyPanel(PanelProduct<T>& panel, int64_t rows, bool packs_b) {
   // A very short tile cannot hide the latency of its additions, so the last
   // two tiles share what is left over.
   const int64_t whole = rows / kRows - (rows > kRows && rows % kRows != 0);
-  MultiplyTiles<T, kRows, Vectors, false>(panel, whole);
+  if (whole > 0) MultiplyTiles<T, kRows, Vectors, false>(panel, whole);
   rows -= whole * kRows;
   if (rows > kRows) {
     MultiplyShortTile<T, Vectors>(panel, rows / 2);
@@ -182,7 +183,7 @@ void MultiplyPanelBlock(const GemmProblem<T>& p, T* scratch) {
         if (b.column_stride == 1 && columns == padded) {
           panel.b = b.data;
           panel.b_stride = b.row_stride;
-          packs_b = p.m > kCopyRows;
+          packs_b = p.m > kRowBlock;  // Fewer rows do not repay the stores.
         } else {
           Pack(b, p.k, columns, packed, padded);
         }
@@ -193,27 +194,23 @@ void MultiplyPanelBlock(const GemmProblem<T>& p, T* scratch) {
   }
 }
 
-// Uses kPanelBlockBytes of `scratch`. The order of each sum depends only on k.
+// Uses kPanelBlockBytes of `scratch`. The order of each sum does not depend on
+// m or n.
 template <class T>
 void MultiplyByOuterProducts(const GemmProblem<T>& p, T* scratch) {
   constexpr int64_t kWidth = kMaxTileVectors * kLanes<T>;
-  const int64_t capacity = kPanelBlockBytes / sizeof(T);
-  if (p.k <= kMaxDepth && (p.n + kWidth) * p.k <= capacity) {
+  constexpr int64_t kCapacity = kPanelBlockBytes / sizeof(T);
+  // Down a column of a transposed a, each step takes a cache line of its own.
+  const int64_t max_depth = p.a.column_stride == 1 ? kMaxDepth : kMaxDepth / 2;
+  if (p.k <= max_depth && (p.n + kWidth) * p.k <= kCapacity) {
     MultiplyPanelBlock(p, scratch);
     return;
   }
-  const int64_t depth = CeilDivide(p.k, CeilDivide(p.k, kMaxDepth));
-  const int64_t width = capacity / depth / kWidth * kWidth;
+  const int64_t depth = CeilDivide(p.k, CeilDivide(p.k, max_depth));
+  const int64_t width = kCapacity / depth / kWidth * kWidth;
   for (int64_t column = 0; column < p.n; column += width) {
     for (int64_t step = 0; step < p.k; step += depth) {
-      GemmProblem<T> part = p;
-      part.n = std::min(width, p.n - column);
-      part.k = std::min(depth, p.k - step);
-      part.a = From(p.a, 0, step);
-      part.b = From(p.b, step, column);
-      part.c += column;
-      part.options.accumulate |= step > 0;
-      MultiplyPanelBlock(part, scratch);
+      MultiplyPanelBlock(Slab(p, column, width, step, depth), scratch);
     }
   }
 }

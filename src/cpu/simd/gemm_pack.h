@@ -8,6 +8,7 @@
 
 #include "src/cpu/gemm_kernels.h"
 #include "src/cpu/simd/gemm_registers.h"
+#include "src/cpu/simd/gemm_views.h"
 
 namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE::gemm {
 

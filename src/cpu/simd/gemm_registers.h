@@ -5,11 +5,8 @@
 #define TAPEFLOW_SRC_CPU_SIMD_GEMM_REGISTERS_H_
 
 #include <cstdint>
-#include <type_traits>
 #include <utility>
 #include <xsimd/xsimd.hpp>
-
-#include "src/cpu/gemm_kernels.h"
 
 // An array of vectors stays in registers only if every loop over it unrolls.
 #define TAPEFLOW_UNROLL _Pragma("GCC unroll 32")
@@ -32,18 +29,14 @@ inline constexpr int kRegisters = 32;
 inline constexpr int kRegisters = 16;
 #endif
 
-constexpr int64_t CeilDivide(int64_t x, int64_t y) { return (x + y - 1) / y; }
-
-// The part of `view` that begins at (row, column).
+// A load that the compiler cannot repeat in each instruction that uses it.
 template <class T>
-MatrixView<T> From(const MatrixView<T>& view, int64_t row, int64_t column) {
-  return {view.data + row * view.row_stride + column * view.column_stride,
-          view.row_stride, view.column_stride};
-}
-
-template <class T>
-MatrixView<T> Transposed(const MatrixView<T>& view) {
-  return {view.data, view.column_stride, view.row_stride};
+[[gnu::always_inline]] inline Vector<T> LoadOnce(const T* from) {
+  auto x = Vector<T>::load_unaligned(from).data;
+#if defined(__x86_64__)
+  asm("" : "+v"(x));
+#endif
+  return x;
 }
 
 // Loads and stores the first `count` lanes, and touches no memory beyond them.
