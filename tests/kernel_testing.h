@@ -38,11 +38,12 @@ inline const VectorKernels& KernelsOf(const std::string& isa) {
   return kernels;
 }
 
-// Runs the rest of a test case once for each supported set, as `kernels`.
-#define TAPEFLOW_FOR_EACH_ISA(kernels)                           \
+// Runs the rest of a test case once for each supported set, whose loops are
+// `k`.
+#define TAPEFLOW_FOR_EACH_ISA()                                  \
   const std::string isa = GENERATE(from_range(SupportedIsas())); \
   CAPTURE(isa);                                                  \
-  const VectorKernels& kernels = KernelsOf(isa)
+  const VectorKernels& k = KernelsOf(isa)
 
 // Runs a loop on one row of dense inputs.
 template <class Out, class First, class... Rest>

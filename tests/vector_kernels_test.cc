@@ -19,10 +19,10 @@ namespace {
 using Bytes = std::vector<uint8_t>;
 
 template <class Op, class T, class Reference>
-void CheckExact(const VectorKernels& kernels, const SpecialPairs<T>& pairs,
+void CheckExact(const VectorKernels& k, const SpecialPairs<T>& pairs,
                 Reference reference) {
   INFO(Op::kSignature.name);
-  const auto got = Values<Op>(kernels, pairs.a, pairs.b);
+  const auto got = Values<Op>(k, pairs.a, pairs.b);
   auto want = got;
   for (size_t i = 0; i < want.size(); ++i) {
     want[i] = reference(pairs.a[i], pairs.b[i]);
@@ -33,7 +33,7 @@ void CheckExact(const VectorKernels& kernels, const SpecialPairs<T>& pairs,
 TEMPLATE_TEST_CASE("Arithmetic and comparisons are exact", "[kernels]", float,
                    double) {
   using T = TestType;
-  TAPEFLOW_FOR_EACH_ISA(k);
+  TAPEFLOW_FOR_EACH_ISA();
   const SpecialPairs<T> p;
   CheckExact<formula::Add>(k, p, std::plus());
   CheckExact<formula::Sub>(k, p, std::minus());
@@ -70,7 +70,7 @@ TEMPLATE_TEST_CASE("Arithmetic and comparisons are exact", "[kernels]", float,
 
 TEMPLATE_TEST_CASE("Integer arithmetic wraps", "[kernels]", int32_t, int64_t) {
   using V = std::vector<TestType>;
-  TAPEFLOW_FOR_EACH_ISA(k);
+  TAPEFLOW_FOR_EACH_ISA();
   constexpr TestType kMin = std::numeric_limits<TestType>::min();
   constexpr TestType kMax = std::numeric_limits<TestType>::max();
   const V a = {kMax, kMin, -3, 0};
@@ -88,7 +88,7 @@ TEMPLATE_TEST_CASE("Integer arithmetic wraps", "[kernels]", int32_t, int64_t) {
 }
 
 TEST_CASE("Bytes wrap and bools follow logic", "[kernels]") {
-  TAPEFLOW_FOR_EACH_ISA(k);
+  TAPEFLOW_FOR_EACH_ISA();
   CHECK(Values<formula::Square>(k, Bytes{16, 255}) == Bytes{0, 1});
   CHECK(Values<formula::Sign>(k, Bytes{0, 255}) == Bytes{0, 1});
   const auto logic = [&](int op) {
@@ -140,7 +140,7 @@ int CountLayoutFaults(MapLoop loop, int arity, size_t out_size) {
 TEMPLATE_TEST_CASE("An element does not depend on its position or the layout",
                    "[kernels]", uint8_t, int64_t, float, double) {
   using T = TestType;
-  TAPEFLOW_FOR_EACH_ISA(k);
+  TAPEFLOW_FOR_EACH_ISA();
   std::vector<formula::Signature> signatures;
   formula::ElementwiseOps::ForEach(
       [&]<class Op>(Op) { signatures.push_back(Op::kSignature); });
@@ -169,7 +169,7 @@ TEMPLATE_TEST_CASE("Partials get what they read and obey the zero rule",
                    "[kernels]", float, double) {
   using T = TestType;
   using V = std::vector<T>;
-  TAPEFLOW_FOR_EACH_ISA(k);
+  TAPEFLOW_FOR_EACH_ISA();
   const auto partial = [&](int op, int i) {
     return k.scale_by_partial[op][i][kSlot<T>];
   };
@@ -189,7 +189,7 @@ TEMPLATE_TEST_CASE("Partials get what they read and obey the zero rule",
 TEMPLATE_TEST_CASE("Where picks a branch", "[kernels]", int32_t, float,
                    double) {
   using T = TestType;
-  TAPEFLOW_FOR_EACH_ISA(k);
+  TAPEFLOW_FOR_EACH_ISA();
   for (int n = 1; n < 40; ++n) {
     const Bytes condition = Uniform<uint8_t>(n, 0, 2, n);
     const std::vector<T> a = Uniform<T>(n, 1, 99);
@@ -207,7 +207,7 @@ TEMPLATE_TEST_CASE("Where picks a branch", "[kernels]", int32_t, float,
 TEMPLATE_TEST_CASE("Casts from floating dtypes truncate and saturate",
                    "[kernels]", float, double) {
   using T = TestType;
-  TAPEFLOW_FOR_EACH_ISA(k);
+  TAPEFLOW_FOR_EACH_ISA();
   const auto& to = k.cast[kSlot<T>];
   const std::vector<T> x = {kNan<T>, -0.0,   -1.75,   2.75,
                             0x1p31,  0x1p63, -kInf<T>};
@@ -221,7 +221,7 @@ TEMPLATE_TEST_CASE("Casts from floating dtypes truncate and saturate",
 
 TEMPLATE_TEST_CASE("Casts from integers follow C++", "[kernels]", uint8_t,
                    int32_t, float, double) {
-  TAPEFLOW_FOR_EACH_ISA(k);
+  TAPEFLOW_FOR_EACH_ISA();
   const auto x = Uniform<int64_t>(77, -1e12, 1e12);
   const MapLoop cast = k.cast[kSlot<int64_t>][kSlot<TestType>];
   CHECK(Map<TestType>(cast, x) == std::vector<TestType>(x.begin(), x.end()));
@@ -237,7 +237,7 @@ TEMPLATE_TEST_CASE("Casts from integers follow C++", "[kernels]", uint8_t,
 TEMPLATE_TEST_CASE("Transpose honours both strides", "[kernels]", uint8_t,
                    int32_t, float, double) {
   using T = TestType;
-  TAPEFLOW_FOR_EACH_ISA(k);
+  TAPEFLOW_FOR_EACH_ISA();
   for (const int rows : {1, 7, 16, 83}) {
     for (const int columns : {3, 21, 70}) {
       CAPTURE(rows, columns);
@@ -258,7 +258,7 @@ TEMPLATE_TEST_CASE("Transpose honours both strides", "[kernels]", uint8_t,
 
 TEMPLATE_TEST_CASE("Adam follows its formula", "[kernels]", float, double) {
   using T = TestType;
-  TAPEFLOW_FOR_EACH_ISA(k);
+  TAPEFLOW_FOR_EACH_ISA();
   constexpr int kSize = 37;
   const auto g = Uniform<T>(kSize, 1, 2, 1);
   const auto w0 = Uniform<T>(kSize, 1, 2, 2);

@@ -65,25 +65,25 @@ void CheckUlps(const std::vector<T>& x, const std::vector<T>& y, Exact exact) {
 }
 
 template <class Op, class T>
-void CheckFunction(const VectorKernels& kernels, const std::vector<T>& x,
+void CheckFunction(const VectorKernels& k, const std::vector<T>& x,
                    long double (*exact)(long double)) {
   INFO(Op::kSignature.name);
-  CheckUlps(x, Values<Op>(kernels, x), [&](size_t i) { return exact(x[i]); });
+  CheckUlps(x, Values<Op>(k, x), [&](size_t i) { return exact(x[i]); });
 }
 
 TEMPLATE_TEST_CASE("Elementary functions are within 4 ulps", "[kernels]", float,
                    double) {
-  TAPEFLOW_FOR_EACH_ISA(kernels);
+  TAPEFLOW_FOR_EACH_ISA();
   const std::vector<TestType> x = Arguments<TestType>();
-  CheckFunction<formula::Exp>(kernels, x, std::exp);
-  CheckFunction<formula::Log>(kernels, x, std::log);
-  CheckFunction<formula::Log1p>(kernels, x, std::log1p);
-  CheckFunction<formula::Sin>(kernels, x, std::sin);
-  CheckFunction<formula::Cos>(kernels, x, std::cos);
-  CheckFunction<formula::Tanh>(kernels, x, std::tanh);
+  CheckFunction<formula::Exp>(k, x, std::exp);
+  CheckFunction<formula::Log>(k, x, std::log);
+  CheckFunction<formula::Log1p>(k, x, std::log1p);
+  CheckFunction<formula::Sin>(k, x, std::sin);
+  CheckFunction<formula::Cos>(k, x, std::cos);
+  CheckFunction<formula::Tanh>(k, x, std::tanh);
   CheckFunction<formula::Sigmoid>(
-      kernels, x, [](long double a) { return 1 / (1 + std::exp(-a)); });
-  CheckFunction<formula::Softplus>(kernels, x, [](long double a) {
+      k, x, [](long double a) { return 1 / (1 + std::exp(-a)); });
+  CheckFunction<formula::Softplus>(k, x, [](long double a) {
     return a > 100 ? a : std::log1p(std::exp(a));
   });
 }
@@ -91,7 +91,7 @@ TEMPLATE_TEST_CASE("Elementary functions are within 4 ulps", "[kernels]", float,
 TEMPLATE_TEST_CASE("Pow is within 4 ulps and has C's special cases",
                    "[kernels]", float, double) {
   using T = TestType;
-  TAPEFLOW_FOR_EACH_ISA(kernels);
+  TAPEFLOW_FOR_EACH_ISA();
   SpecialPairs<T> pairs;
   std::vector<T>& a = pairs.a;
   std::vector<T>& b = pairs.b;
@@ -109,15 +109,15 @@ TEMPLATE_TEST_CASE("Pow is within 4 ulps and has C's special cases",
     Append(a, Uniform<T>(kSamples, -9, 9));
     b.resize(a.size(), exponent);
   }
-  CheckUlps(a, Values<formula::Pow>(kernels, a, b), [&](size_t i) {
+  CheckUlps(a, Values<formula::Pow>(k, a, b), [&](size_t i) {
     return std::pow(static_cast<long double>(a[i]), b[i]);
   });
 }
 
 TEMPLATE_TEST_CASE("Tanh saturates at exactly 1", "[kernels]", float, double) {
-  TAPEFLOW_FOR_EACH_ISA(kernels);
+  TAPEFLOW_FOR_EACH_ISA();
   const auto x = Uniform<TestType>(kSamples, 5, 30);
-  const auto y = Values<formula::Tanh>(kernels, x);
+  const auto y = Values<formula::Tanh>(k, x);
   int wrong = 0;
   for (size_t i = 0; i < x.size(); ++i) {
     wrong += x[i] >= 20 ? y[i] != 1 : y[i] > 1;

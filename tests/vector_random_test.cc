@@ -41,7 +41,7 @@ double MeanProduct(const std::vector<T>& a, const std::vector<T>& b) {
 }
 
 TEST_CASE("The generator is Philox4x32-10", "[kernels]") {
-  TAPEFLOW_FOR_EACH_ISA(k);
+  TAPEFLOW_FOR_EACH_ISA();
   // The published output for a key and a counter of zero.
   const auto u = Draw<float>(k.uniform[kSlot<float>], 0, 0, 0, 32);
   CHECK(u[0] == (0x6627e8d5U >> 9) * 0x1p-23F);
@@ -53,7 +53,7 @@ TEST_CASE("The generator is Philox4x32-10", "[kernels]") {
 TEMPLATE_TEST_CASE("A draw depends only on its key and position", "[kernels]",
                    float, double) {
   using T = TestType;
-  TAPEFLOW_FOR_EACH_ISA(k);
+  TAPEFLOW_FOR_EACH_ISA();
   constexpr int64_t kFar = (int64_t{1} << 34) - 64;
   const VectorKernels& baseline = KernelsOf(SupportedIsas().front());
   CHECK(Draw<T>(k.uniform[kSlot<T>], -5, 7, kFar, 200) ==
@@ -72,7 +72,7 @@ TEMPLATE_TEST_CASE("A draw depends only on its key and position", "[kernels]",
 TEMPLATE_TEST_CASE("Draws have the moments of their distributions", "[kernels]",
                    float, double) {
   using T = TestType;
-  TAPEFLOW_FOR_EACH_ISA(k);
+  TAPEFLOW_FOR_EACH_ISA();
   const auto u = Draw<T>(k.uniform[kSlot<T>], 1, 2);
   CHECK(std::ranges::all_of(u, [](T x) { return x >= 0 && x < 1; }));
   CHECK_THAT(Moment(u, 1), WithinAbs(1.0 / 2, 0.3 * kTolerance));

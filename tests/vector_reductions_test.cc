@@ -51,7 +51,7 @@ std::vector<Extents> AwkwardExtents() {
 TEMPLATE_TEST_CASE("Reductions take each element once", "[kernels]", int64_t,
                    float, double) {
   using T = TestType;
-  TAPEFLOW_FOR_EACH_ISA(k);
+  TAPEFLOW_FOR_EACH_ISA();
   for (const Extents e : AwkwardExtents()) {
     CAPTURE(e.outer, e.n, e.inner);
     const auto whole = Uniform<int>(e.outer * e.n * e.inner, 1, 3000);
@@ -72,7 +72,7 @@ TEMPLATE_TEST_CASE("Reductions take each element once", "[kernels]", int64_t,
 TEMPLATE_TEST_CASE("A NaN is found wherever it is", "[kernels]", float,
                    double) {
   using T = TestType;
-  TAPEFLOW_FOR_EACH_ISA(k);
+  TAPEFLOW_FOR_EACH_ISA();
   for (const int n : {5, 91}) {
     CHECK_FALSE(k.has_nan[kSlot<T>](n, std::vector<T>(n, kInf<T>).data()));
     for (int at = 0; at < n; ++at) {
@@ -90,7 +90,7 @@ TEMPLATE_TEST_CASE("A NaN is found wherever it is", "[kernels]", float,
 }
 
 TEST_CASE("Long sums stay accurate along every axis", "[kernels]") {
-  TAPEFLOW_FOR_EACH_ISA(k);
+  TAPEFLOW_FOR_EACH_ISA();
   constexpr int kSize = 8'000'000;
   const std::vector<float> tenths(kSize, 0.1F);
   for (const int inner : {1, 2, 10, 100}) {
@@ -120,7 +120,7 @@ struct SoftmaxFamily {
 TEMPLATE_TEST_CASE("The softmax family follows its definitions", "[kernels]",
                    float, double) {
   using T = TestType;
-  TAPEFLOW_FOR_EACH_ISA(k);
+  TAPEFLOW_FOR_EACH_ISA();
   constexpr int kRows = 19;
   for (const int n : {1, 2, 3, 4, 7, 8, 10, 16, 17, 50, 701}) {
     CAPTURE(n);
@@ -147,7 +147,7 @@ TEMPLATE_TEST_CASE("The softmax family handles extreme logits", "[kernels]",
                    float, double) {
   using T = TestType;
   using V = std::vector<T>;
-  TAPEFLOW_FOR_EACH_ISA(k);
+  TAPEFLOW_FOR_EACH_ISA();
   constexpr T kI = kInf<T>;
   constexpr T kN = kNan<T>;
   constexpr T kLow = std::numeric_limits<T>::lowest();

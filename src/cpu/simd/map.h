@@ -46,12 +46,27 @@ template <auto kFunction, class Out, class... In>
 struct VectorMap<kFunction, Out (*)(In...)> {
   using Element = typename Out::Element;
 
+  // Less than one vector skips the set-up of the loops, which costs more than
+  // the arithmetic.
   [[gnu::flatten]] static void Loop(int64_t rows, int64_t columns,
                                     const MapInput* inputs, void* out) {
     [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
-      Run(rows, columns, static_cast<Element*>(out),
-          RowReader<In>(inputs[kIndex])...);
+      if (rows == 1 && columns > 0 && columns < Out::kLanes) {
+        const int count = static_cast<int>(columns);
+        kFunction(RowReader<In>(inputs[kIndex]).Read(0, count)...)
+            .Store(static_cast<Element*>(out), count);
+      } else {
+        Rows<kIndex...>(rows, columns, inputs, static_cast<Element*>(out));
+      }
     }(std::index_sequence_for<In...>());
+  }
+
+  template <size_t... kIndex>
+  [[gnu::flatten, gnu::noinline]] static void Rows(int64_t rows,
+                                                   int64_t columns,
+                                                   const MapInput* inputs,
+                                                   Element* out) {
+    Run(rows, columns, out, RowReader<In>(inputs[kIndex])...);
   }
 
   [[gnu::always_inline]] static void Run(int64_t rows, int64_t columns,
@@ -60,6 +75,7 @@ struct VectorMap<kFunction, Out (*)(In...)> {
     const int64_t whole = columns - rest;
     for (int64_t r = 0; r < rows; ++r, out += columns) {
       if (r > 0) (in.NextRow(), ...);
+#pragma GCC unroll 1
       for (int64_t c = 0; c < whole; c += Out::kLanes) {
         kFunction(in.Read(c)...).Store(out + c);
       }

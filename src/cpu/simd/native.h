@@ -79,6 +79,12 @@ Batch<T> MulAdd(Batch<T> a, Batch<T> b, Batch<T> c) {
 #define TAPEFLOW_X86_ALL(name, ...) TAPEFLOW_X86(name)(__VA_ARGS__)
 #endif
 
+// On NEON, xsimd 8 only estimates the quotient and the root of floats.
+template <class T>
+Batch<T> Divide(Batch<T> a, Batch<T> b) {
+  return a.data / b.data;
+}
+
 template <class T>
 Batch<T> Sqrt(Batch<T> x) {
 #if defined(TAPEFLOW_X86)
@@ -88,7 +94,11 @@ Batch<T> Sqrt(Batch<T> x) {
     return TAPEFLOW_X86_ALL(sqrt_pd, x);
   }
 #else
-  return xsimd::sqrt(x);
+  if constexpr (kIsSingle<T>) {
+    return vsqrtq_f32(x);
+  } else {
+    return vsqrtq_f64(x);
+  }
 #endif
 }
 

@@ -94,7 +94,9 @@ struct Vec {
   friend Vec operator+(Vec a, Vec b) { return a.batch + b.batch; }
   friend Vec operator-(Vec a, Vec b) { return a.batch - b.batch; }
   friend Vec operator*(Vec a, Vec b) { return a.batch * b.batch; }
-  friend Vec operator/(Vec a, Vec b) { return a.batch / b.batch; }
+  friend Vec operator/(Vec a, Vec b) {
+    return native::Divide(a.batch, b.batch);
+  }
   friend Vec operator-(Vec a) { return FromBits(a.bits() ^ kSignBit); }
 
   friend Mask<T> operator==(Vec a, Vec b) { return {a.batch == b.batch}; }
