@@ -189,6 +189,13 @@ TEST_CASE("Gemm reuses packed panels across blocks of rows", "[gemm]") {
   CheckProduct<float>({97, 130, 260}, Layout::kColumns, Layout::kColumns);
 }
 
+TEST_CASE("Gemm packs a transposed a with distant columns", "[gemm]") {
+  const SavedSettings saved;
+  SetNumThreads(1);
+  CheckProduct<float>({515, 512, 3}, Layout::kColumns, Layout::kRows);
+  CheckProduct<double>({259, 256, 3}, Layout::kColumns, Layout::kRows);
+}
+
 TEMPLATE_TEST_CASE("Gemm handles every size of tile", "[gemm]", float, double) {
   const SavedSettings saved;
   for (int64_t m = 1; m <= 57; ++m) {

@@ -44,7 +44,7 @@ struct GemmBlock {
 };
 
 // The working memory that a GemmLoop may overwrite.
-inline constexpr size_t kGemmScratchBytes = size_t{640} << 10;
+inline constexpr size_t kGemmScratchBytes = size_t{832} << 10;
 inline constexpr size_t kGemmScratchAlignment = 64;
 
 // Computes one block of c. The order of each sum depends on the whole problem

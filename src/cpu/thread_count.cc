@@ -9,7 +9,6 @@
 #include <cstdlib>
 #include <fstream>
 #include <string>
-#include <string_view>
 #include <system_error>
 #include <thread>
 
@@ -81,7 +80,7 @@ int CgroupCoreLimit(const std::string& root) {
 
 int DefaultNumThreads() {
   const char* variable = std::getenv("TAPEFLOW_NUM_THREADS");
-  const std::string_view text = variable != nullptr ? variable : "";
+  const std::string text = variable != nullptr ? variable : "";
   if (text.empty()) {
     return std::clamp(CoresInAffinityMask(), 1, CgroupCoreLimit(""));
   }
@@ -89,7 +88,7 @@ int DefaultNumThreads() {
   const char* end = text.data() + text.size();
   const auto [stop, error] = std::from_chars(text.data(), end, count);
   if (error != std::errc() || stop != end || !IsValidCount(count)) {
-    throw InvalidCount("TAPEFLOW_NUM_THREADS", '"' + std::string(text) + '"');
+    throw InvalidCount("TAPEFLOW_NUM_THREADS", '"' + text + '"');
   }
   return count;
 }

@@ -98,9 +98,9 @@ void MultiplyTransposed(const GemmProblem<T>& p, T* scratch) {
     return;
   }
   constexpr int64_t kSide = 128;
-  static_assert(kPanelBlockBytes + kSide * kSide * sizeof(T) <=
+  static_assert(kOuterScratchBytes + kSide * kSide * sizeof(T) <=
                 kGemmScratchBytes);
-  T* square = scratch + kPanelBlockBytes / sizeof(T);
+  T* square = scratch + kOuterScratchBytes / sizeof(T);
   for (int64_t row = 0; row < p.m; row += kSide) {
     const int64_t rows = std::min(kSide, p.m - row);
     for (int64_t column = 0; column < p.n; column += kSide) {

@@ -1,6 +1,6 @@
 // The product as a sum of outer products. A tile of c stays in registers, and
-// each step along k adds a column of a, broadcast, times a row of b. So a is
-// read in place at any strides, while b needs contiguous rows.
+// each step along k adds a column of a, broadcast, times a row of b. So a can
+// be read in place at any strides, while b needs contiguous rows.
 
 #ifndef TAPEFLOW_SRC_CPU_SIMD_GEMM_OUTER_H_
 #define TAPEFLOW_SRC_CPU_SIMD_GEMM_OUTER_H_
@@ -28,6 +28,12 @@ constexpr int TileRows(int64_t vectors) {
 inline constexpr int64_t kMaxDepth = 512;
 inline constexpr int64_t kPanelBlockBytes = 512 << 10;
 inline constexpr int64_t kRowBlock = 48;
+// Down a column of a transposed a, each step takes a cache line of its own.
+inline constexpr int64_t kMaxTransposedDepth = 256;
+
+// The scratch holds a block of panels, and then a block of rows of a.
+inline constexpr int64_t kOuterScratchBytes =
+    kPanelBlockBytes + 2 * kRowBlock * kMaxTransposedDepth * sizeof(double);
 
 // The work of one panel. Tiles move `a` and `c` down as they finish.
 template <class T>
@@ -156,6 +162,22 @@ void MultiplyPanel(PanelProduct<T>& panel, int64_t rows, bool packs_b) {
   if (rows > 0) MultiplyShortTile<T, Vectors>(panel, rows);
 }
 
+// Columns of a that lie far apart compete for a few sets of the cache. Copying
+// them together pays if many panels will read them.
+template <class T>
+MatrixView<T> BlockOfRows(const GemmProblem<T>& p, int64_t row, int64_t rows,
+                          T* scratch) {
+  constexpr int64_t kFar = 2048 / sizeof(T);
+  constexpr int64_t kManyPanels = 32;
+  const MatrixView<T> a = From(p.a, row, 0);
+  if (a.column_stride < kFar || p.n < kManyPanels * kMaxTileVectors * kLanes<T>)
+    return a;
+  T* packed = scratch + kPanelBlockBytes / sizeof(T);
+  const int64_t padded = CeilDivide(rows, kLanes<T>) * kLanes<T>;
+  Pack(Transposed(a), p.k, rows, packed, padded);
+  return {packed, 1, padded};
+}
+
 // The product for a b that is one block of panels. The first block of rows
 // packs each panel, if that pays, and later blocks find it in `scratch`.
 template <class T>
@@ -163,12 +185,13 @@ void MultiplyPanelBlock(const GemmProblem<T>& p, T* scratch) {
   constexpr int64_t kWidth = kMaxTileVectors * kLanes<T>;
   for (int64_t row = 0; row < p.m;) {
     const int64_t rows = p.m - row < 2 * kRowBlock ? p.m - row : kRowBlock;
+    const MatrixView<T> a = BlockOfRows(p, row, rows, scratch);
     for (int64_t column = 0; column < p.n; column += kWidth) {
       const int64_t columns = std::min(kWidth, p.n - column);
       const int64_t padded = CeilDivide(columns, kLanes<T>) * kLanes<T>;
       // Panels that are used only once all take the same, cached, place.
       T* packed = rows == p.m ? scratch : scratch + column * p.k;
-      PanelProduct<T> panel{.a = From(p.a, row, 0),
+      PanelProduct<T> panel{.a = From(a, 0, 0),
                             .b = packed,
                             .b_stride = padded,
                             .packed_b = packed,
@@ -194,14 +217,14 @@ void MultiplyPanelBlock(const GemmProblem<T>& p, T* scratch) {
   }
 }
 
-// Uses kPanelBlockBytes of `scratch`. The order of each sum does not depend on
-// m or n.
+// Uses kOuterScratchBytes of `scratch`. The order of each sum does not depend
+// on m or n.
 template <class T>
 void MultiplyByOuterProducts(const GemmProblem<T>& p, T* scratch) {
   constexpr int64_t kWidth = kMaxTileVectors * kLanes<T>;
   constexpr int64_t kCapacity = kPanelBlockBytes / sizeof(T);
-  // Down a column of a transposed a, each step takes a cache line of its own.
-  const int64_t max_depth = p.a.column_stride == 1 ? kMaxDepth : kMaxDepth / 2;
+  const int64_t max_depth =
+      p.a.column_stride == 1 ? kMaxDepth : kMaxTransposedDepth;
   if (p.k <= max_depth && (p.n + kWidth) * p.k <= kCapacity) {
     MultiplyPanelBlock(p, scratch);
     return;
