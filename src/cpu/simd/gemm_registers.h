@@ -9,7 +9,12 @@
 #include <xsimd/xsimd.hpp>
 
 // An array of vectors stays in registers only if every loop over it unrolls.
+// With sanitizers that gains nothing, and takes GCC minutes to compile.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define TAPEFLOW_UNROLL _Pragma("GCC unroll 1")
+#else
 #define TAPEFLOW_UNROLL _Pragma("GCC unroll 32")
+#endif
 
 namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE::gemm {
 
