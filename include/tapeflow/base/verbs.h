@@ -1,0 +1,142 @@
+// The derivative transforms. Each chooses an engine by the leaves of the tree
+// that it differentiates by, and they nest in any order.
+
+#ifndef TAPEFLOW_BASE_VERBS_H_
+#define TAPEFLOW_BASE_VERBS_H_
+
+#include <cstddef>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+#include "tapeflow/base/tree.h"
+
+namespace tapeflow {
+
+class GradientRegistry;
+class Tensor;
+
+struct GradOptions {
+  // Makes it an error, and not zeros, if the output ignores an input.
+  bool strict = false;
+  // Null for the default registry.
+  const GradientRegistry* registry = nullptr;
+};
+
+namespace internal {
+
+// Specialised for each type of leaf, with static ValueAndGrad, Vjp and Jvp.
+template <class Leaf>
+struct Engine {
+  static_assert(!std::is_same_v<Leaf, Leaf>,
+                "tapeflow: the argument to differentiate by must be a Tensor "
+                "or a tree of them. A struct needs TAPEFLOW_FIELDS.");
+};
+
+template <class Tree>
+using EngineFor =
+    Engine<std::conditional_t<Holds<Tensor, Tree>(), Tensor, double>>;
+
+// The position of `index` among kChosen, or their number if it is not there.
+template <size_t... kChosen>
+constexpr size_t PositionAmong(size_t index) {
+  size_t position = 0;
+  (void)((kChosen != index && (++position, true)) && ...);
+  return position;
+}
+
+// Calls `f` on `arguments`, with those at kChosen taken from `chosen`.
+template <size_t... kChosen, class F, class Chosen, class... Args>
+auto CallReplacing(F& f, Chosen& chosen, Args&... arguments) {
+  const auto all = std::tie(arguments...);
+  const auto pick = [&]<size_t I>(std::integral_constant<size_t, I>) -> auto& {
+    constexpr size_t kPosition = PositionAmong<kChosen...>(I);
+    if constexpr (kPosition < sizeof...(kChosen)) {
+      return std::get<kPosition>(chosen);
+    } else {
+      return std::get<I>(all);
+    }
+  };
+  return [&]<size_t... I>(std::index_sequence<I...>) {
+    return f(pick(std::integral_constant<size_t, I>{})...);
+  }(std::index_sequence_for<Args...>{});
+}
+
+template <class F, bool kWithValue, size_t... kChosen>
+struct GradFunction {
+  template <class First, class... Rest>
+  auto operator()(const First& first, Rest&&... rest) const {
+    auto result = Differentiate(first, rest...);
+    if constexpr (kWithValue) {
+      return result;
+    } else {
+      return std::move(result.second);
+    }
+  }
+
+  template <class First, class... Rest>
+  auto Differentiate(const First& first, Rest&... rest) const {
+    if constexpr (sizeof...(kChosen) == 0) {
+      return EngineFor<First>::ValueAndGrad(
+          [&](auto& x) { return f(x, rest...); }, OwningCopy(first), options);
+    } else {
+      static_assert(
+          ((kChosen <= sizeof...(Rest)) && ...),
+          "tapeflow: Grad names an argument that the call does not have.");
+      const auto all = std::tie(first, rest...);
+      auto chosen = std::make_tuple(OwningCopy(std::get<kChosen>(all))...);
+      auto result = EngineFor<decltype(chosen)>::ValueAndGrad(
+          [&](auto& x) {
+            return CallReplacing<kChosen...>(f, x, first, rest...);
+          },
+          std::move(chosen), options);
+      if constexpr (sizeof...(kChosen) == 1) {
+        return std::pair(std::move(result.first),
+                         std::get<0>(std::move(result.second)));
+      } else {
+        return result;
+      }
+    }
+  }
+
+  mutable F f;
+  GradOptions options;
+};
+
+}  // namespace internal
+
+// The function that gives the gradient of `f` by its first argument, as a tree
+// like that argument. `f` returns one number, or a pair or tuple that starts
+// with one; the rest of that is auxiliary and is not differentiated.
+//
+// Grad<1>(f) is by the second argument, and Grad<0, 2>(f) gives a tuple.
+template <size_t... kArguments, class F>
+auto Grad(F f, GradOptions options = {}) {
+  return internal::GradFunction<F, false, kArguments...>{std::move(f), options};
+}
+
+// The same, giving a pair of what `f` returns and the gradient.
+template <size_t... kArguments, class F>
+auto ValueAndGrad(F f, GradOptions options = {}) {
+  return internal::GradFunction<F, true, kArguments...>{std::move(f), options};
+}
+
+// Reverse mode: the pair of f(x) and its pullback. That takes a tree dy like
+// the output, gives the tree dyᵀJ like `x`, and may be called any number of
+// times.
+template <class F, class Tree>
+auto Vjp(F&& f, const Tree& x, GradOptions options = {}) {
+  return internal::EngineFor<Tree>::Vjp(f, internal::OwningCopy(x), options);
+}
+
+// Forward mode: the pair of f(x) and its derivative J direction.
+template <class F, class Tree>
+auto Jvp(F&& f, const Tree& x, const std::type_identity_t<Tree>& direction,
+         GradOptions options = {}) {
+  return internal::EngineFor<Tree>::Jvp(f, internal::OwningCopy(x), direction,
+                                        options);
+}
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_BASE_VERBS_H_

@@ -1,0 +1,29 @@
+#ifndef TAPEFLOW_CORE_ATTRIBUTE_H_
+#define TAPEFLOW_CORE_ATTRIBUTE_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <variant>
+
+#include "tapeflow/core/dtype.h"
+#include "tapeflow/core/shape.h"
+
+namespace tapeflow {
+namespace internal {
+
+// The body of an op that holds a function. It compares by address.
+class Function {
+ public:
+  virtual ~Function() = default;
+};
+
+}  // namespace internal
+
+// A setting of an op that is not a tensor, such as an axis.
+using Attribute = std::variant<int64_t, bool, double, DType, Dims, std::string,
+                               std::shared_ptr<const internal::Function>>;
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_CORE_ATTRIBUTE_H_

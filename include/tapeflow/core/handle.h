@@ -1,0 +1,71 @@
+#ifndef TAPEFLOW_CORE_HANDLE_H_
+#define TAPEFLOW_CORE_HANDLE_H_
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "tapeflow/core/shape.h"
+
+namespace tapeflow::internal {
+
+enum class HandleKind : uint8_t {
+  // Concrete: these are on a device, at level 0.
+  kBuffer,    // Dense host memory that the handle owns.
+  kView,      // Host memory that something else owns, with any strides.
+  kVariable,  // A place that holds a concrete tensor.
+  // These belong to the level of a transform.
+  kTaped,
+  kForward,
+  kBatched,
+  kTraced,
+};
+
+// What a Tensor points at. Handles are counted, and never change, with two
+// exceptions: a variable is assigned, and a buffer may be reused by its last
+// owner.
+class AbstractTensorHandle {
+ public:
+  AbstractTensorHandle(const AbstractTensorHandle&) = delete;
+  AbstractTensorHandle& operator=(const AbstractTensorHandle&) = delete;
+
+  HandleKind kind() const { return kind_; }
+  const TensorType& type() const { return type_; }
+  // The serial number of the transform that owns this handle, or 0.
+  uint64_t level() const { return level_; }
+  // Whether this is a variable, or stands for one.
+  bool assignable() const { return assignable_; }
+
+  bool unique() const { return count_.load(std::memory_order_acquire) == 1; }
+  void Retain() const { count_.fetch_add(1, std::memory_order_relaxed); }
+  void Release() const {
+    // A sole owner races with nobody, and saves the atomic write.
+    if (unique() || count_.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+      Destroy();
+    }
+  }
+
+  // Handles come from the pool.
+  static void* operator new(size_t bytes);
+  static void operator delete(void* block, size_t bytes);
+
+ protected:
+  AbstractTensorHandle(HandleKind kind, const TensorType& type,
+                       uint64_t level = 0, bool assignable = false)
+      : kind_(kind), assignable_(assignable), level_(level), type_(type) {}
+  virtual ~AbstractTensorHandle() = default;
+
+ private:
+  virtual void Destroy() const noexcept { delete this; }
+
+  mutable std::atomic<int32_t> count_{1};
+  HandleKind kind_;
+  bool assignable_;
+  uint64_t level_;
+  TensorType type_;
+};
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_CORE_HANDLE_H_

@@ -1,0 +1,100 @@
+#ifndef TAPEFLOW_CORE_TENSOR_H_
+#define TAPEFLOW_CORE_TENSOR_H_
+
+#include <cstdint>
+#include <iosfwd>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "tapeflow/base/error.h"
+#include "tapeflow/core/dtype.h"
+#include "tapeflow/core/handle.h"
+#include "tapeflow/core/shape.h"
+
+namespace tapeflow {
+
+// An array of any rank. It is a pointer in size: a copy shares the elements,
+// which no op changes, so threads may share a tensor freely.
+class Tensor {
+ public:
+  // Holds nothing. Using it in an op is an error; a tree skips it.
+  Tensor() = default;
+  // Takes over one count of `handle`. Not for use outside the library.
+  explicit Tensor(const internal::AbstractTensorHandle* handle)
+      : handle_(handle) {}
+
+  Tensor(const Tensor& other) : handle_(other.handle_) {
+    if (handle_ != nullptr) handle_->Retain();
+  }
+  Tensor(Tensor&& other) noexcept
+      : handle_(std::exchange(other.handle_, nullptr)) {}
+  Tensor& operator=(Tensor other) noexcept {
+    std::swap(handle_, other.handle_);
+    return *this;
+  }
+  ~Tensor() {
+    if (handle_ != nullptr) handle_->Release();
+  }
+
+  bool defined() const { return handle_ != nullptr; }
+
+  const TensorType& type() const { return handle().type(); }
+  DType dtype() const { return type().dtype; }
+  const Shape& shape() const { return type().shape; }
+  int64_t rank() const { return static_cast<int64_t>(shape().size()); }
+  // The number of elements.
+  int64_t size() const { return shape().num_elements(); }
+
+  // The only element. T must match the dtype; nothing is converted.
+  template <internal::Element T>
+  T item() const {
+    T value{};
+    CheckReadable("item", internal::kDTypeOf<T>, /*single=*/true);
+    CopyTo("item", &value);
+    return value;
+  }
+
+  // The elements in row-major order. T must match the dtype.
+  template <internal::Element T>
+  std::vector<T> ToVector() const {
+    CheckReadable("ToVector", internal::kDTypeOf<T>, /*single=*/false);
+    std::vector<std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>> values;
+    try {
+      values.resize(static_cast<size_t>(size()));
+    } catch (const std::bad_alloc&) {
+      ThrowTooLargeToRead();
+    }
+    CopyTo("ToVector", values.data());
+    if constexpr (std::is_same_v<T, bool>) {
+      return {values.begin(), values.end()};
+    } else {
+      return values;
+    }
+  }
+
+  // The only element of a bool tensor, so that `if (x > 0)` works eagerly.
+  explicit operator bool() const { return item<bool>(); }
+
+  // Not for use outside the library.
+  const internal::AbstractTensorHandle& handle() const {
+    if (handle_ == nullptr) ThrowUndefined();
+    return *handle_;
+  }
+
+ private:
+  void CheckReadable(const char* reader, DType requested, bool single) const;
+  void CopyTo(const char* reader, void* destination) const;
+  [[noreturn]] void ThrowTooLargeToRead() const;
+  [[noreturn]] static void ThrowUndefined();
+
+  const internal::AbstractTensorHandle* handle_ = nullptr;
+};
+
+// Prints the values as nested lists, then the shape and dtype. A large tensor
+// shows only its corners, and a traced or batched one only its type.
+std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_CORE_TENSOR_H_

@@ -1,0 +1,110 @@
+// Working on all the tensors of a tree. base/tree.h says what a tree is.
+
+#ifndef TAPEFLOW_CORE_TENSOR_TREE_H_
+#define TAPEFLOW_CORE_TENSOR_TREE_H_
+
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "tapeflow/base/tree.h"
+#include "tapeflow/core/tensor.h"
+
+namespace tapeflow {
+namespace internal {
+
+template <class T>
+concept TensorTree = Holds<Tensor, T>();
+
+// Calls `visit(path, tensor, other_tensors...)` for each defined tensor.
+template <class Visit, class Tree, class... Others>
+void VisitTensors(const char* who, Visit&& visit, Tree& tree,
+                  Others&... others) {
+  VisitLeaves<Tensor>(
+      who,
+      [&](const TreePath* path, auto& leaf, auto&... other_leaves) {
+        if (((other_leaves.defined() != leaf.defined()) || ...)) {
+          ThrowTreesDiffer(who, path, "only one of the tensors is defined");
+        }
+        if (leaf.defined()) visit(path, leaf, other_leaves...);
+      },
+      tree, others...);
+}
+
+template <class Tree>
+std::vector<Tensor> Flatten(const Tree& tree) {
+  std::vector<Tensor> leaves;
+  VisitTensors(
+      "", [&](const TreePath*, const Tensor& leaf) { leaves.push_back(leaf); },
+      tree);
+  return leaves;
+}
+
+// The leaves of `tree`, which must have the structure of `like`.
+template <class Like, class Tree>
+std::vector<Tensor> FlattenLike(const char* who, const Like& like,
+                                const Tree& tree) {
+  std::vector<Tensor> leaves;
+  VisitTensors(
+      who,
+      [&](const TreePath*, const Tensor&, const Tensor& leaf) {
+        leaves.push_back(leaf);
+      },
+      like, tree);
+  return leaves;
+}
+
+// Replaces the leaves of `tree` with those at `next`, in order.
+template <class Tree, class Iterator>
+void Refill(Tree& tree, Iterator next) {
+  VisitTensors(
+      "", [&](const TreePath*, Tensor& leaf) { leaf = *next++; }, tree);
+}
+
+template <class Tree>
+Tree Unflatten(Tree like, absl::Span<const Tensor> leaves) {
+  Refill(like, leaves.begin());
+  return like;
+}
+
+// A small tensor that marks where a leaf goes.
+const Tensor& Placeholder();
+
+// The structure of `tree`, without keeping its tensors alive.
+template <class Tree>
+Tree Skeleton(Tree tree) {
+  VisitTensors(
+      "", [](const TreePath*, Tensor& leaf) { leaf = Placeholder(); }, tree);
+  return tree;
+}
+
+}  // namespace internal
+
+// Calls `f(tensor, other_tensors...)` for each tensor of `tree`, with those at
+// the same place in `others`. Throws if the structures differ.
+template <class F, class Tree, class... Others>
+void ForEachLeaf(F&& f, Tree&& tree, Others&&... others) {
+  internal::VisitTensors(
+      "ForEachLeaf",
+      [&](const internal::TreePath*, auto&... leaves) { f(leaves...); }, tree,
+      others...);
+}
+
+// A tree like `tree` whose tensors are `f(tensor, other_tensors...)`.
+template <class F, class Tree, class... Others>
+auto MapTree(F&& f, const Tree& tree, const Others&... others) {
+  auto result = internal::OwningCopy(tree);
+  internal::VisitTensors(
+      "MapTree",
+      [&](const internal::TreePath*, Tensor& leaf,
+          const auto&... other_leaves) {
+        leaf = f(std::as_const(leaf), other_leaves...);
+      },
+      result, others...);
+  return result;
+}
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_CORE_TENSOR_TREE_H_

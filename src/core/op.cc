@@ -1,0 +1,78 @@
+#include "src/core/op.h"
+
+#include <algorithm>
+
+#include "src/core/device.h"
+#include "src/core/fail.h"
+#include "src/core/level.h"
+#include "src/core/variable_handle.h"
+
+namespace tapeflow::internal {
+namespace {
+
+[[gnu::noinline]] void ApplyToSnapshots(const OpCall& call) {
+  absl::InlinedVector<Tensor, 5> snapshots(call.inputs.size());
+  InputList inputs(call.inputs.begin(), call.inputs.end());
+  for (size_t i = call.op.num_variables; i < inputs.size(); ++i) {
+    if (inputs[i]->handle().assignable()) {
+      snapshots[i] = Snapshot(*inputs[i]);
+      inputs[i] = &snapshots[i];
+    }
+  }
+  Apply(call.With(inputs, call.donated));
+}
+
+[[gnu::noinline]] void ApplyWithoutClosedLevels(const OpCall& call) {
+  InputList inputs;
+  for (const Tensor* input : call.inputs) {
+    inputs.push_back(&StripClosed(*input, call.op.name));
+  }
+  Apply(call.With(inputs));
+}
+
+}  // namespace
+
+void OpCall::ThrowWrongAttribute(size_t i) const {
+  Fail(op.name, "attribute '", op.attribute_names[i], "' has the wrong type");
+}
+
+void Apply(const OpCall& call) {
+  const OpDef& op = call.op;
+  const AbstractTensorHandle* top = nullptr;
+  uint64_t serial = 0;
+  int last_variable = -1;
+  for (int i = 0; i < static_cast<int>(call.inputs.size()); ++i) {
+    if (!call.input(i).defined()) {
+      Fail(op.name, "input ", i,
+           " is an undefined tensor: it was default-constructed or moved from");
+    }
+    const AbstractTensorHandle& handle = call.input(i).handle();
+    if (handle.assignable()) last_variable = i;
+    if (handle.level() > serial) {
+      serial = handle.level();
+      top = &handle;
+    }
+  }
+  if (last_variable >= op.num_variables) return ApplyToSnapshots(call);
+
+  Level* level =
+      op.num_variables > 0 ? thread_state.ambient : thread_state.tracer;
+  if (level != nullptr && level->serial() >= serial) return level->Apply(call);
+
+  if (top == nullptr) return DeviceOf(call).Execute(call);
+  level = static_cast<const LevelHandle*>(top)->LiveLevel(op.name);
+  if (level == nullptr) return ApplyWithoutClosedLevels(call);
+  if (op.expand != nullptr) return op.expand(call);
+  level->Apply(call);
+}
+
+absl::InlinedVector<TensorType, 1> InferTypes(const OpCall& call) {
+  absl::InlinedVector<TensorType, 1> types;
+  if (call.outputs.empty()) call.op.infer(call, 0);
+  for (size_t i = 0; i < call.outputs.size(); ++i) {
+    types.push_back(call.op.infer(call, static_cast<int>(i)));
+  }
+  return types;
+}
+
+}  // namespace tapeflow::internal

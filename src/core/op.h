@@ -1,0 +1,116 @@
+// What an op is, and the one way to run it.
+
+#ifndef TAPEFLOW_SRC_CORE_OP_H_
+#define TAPEFLOW_SRC_CORE_OP_H_
+
+#include <cstdint>
+#include <initializer_list>
+#include <variant>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/types/span.h"
+#include "tapeflow/core/attribute.h"
+#include "tapeflow/core/tensor.h"
+
+namespace tapeflow::internal {
+
+struct BatchedCall;
+struct OpCall;
+
+// Inputs are borrowed, so passing them on touches no count.
+using Inputs = absl::Span<const Tensor* const>;
+using InputList = absl::InlinedVector<const Tensor*, 5>;
+using Attributes = absl::Span<const Attribute>;
+using TensorList = absl::InlinedVector<Tensor, 3>;
+
+inline constexpr int kVariadic = -1;
+inline constexpr int kMaxOps = 4096;
+
+// How an op depends on its floating inputs.
+enum class Linearity : uint8_t {
+  kNone,
+  kLinear,    // In all of them together.
+  kInFirst,   // In the first, while the others are fixed.
+  kBilinear,  // In each of two, while the other is fixed.
+  kUnknown,   // The op is a user's.
+};
+
+struct OpDef {
+  const char* name = "";
+  int num_inputs = 1;
+  int num_outputs = 1;
+  absl::Span<const char* const> attribute_names = {};
+
+  // Checks a call and gives the type of one output. It reads no values, and
+  // accepts kUnknownDim. The tracer and the device run it; Apply does not.
+  TensorType (*infer)(const OpCall& call, int output) = nullptr;
+  // Runs the op over a leading batch axis. Without it, Vmap loops.
+  void (*batch)(const BatchedCall& call) = nullptr;
+  // The op on concrete inputs, for a device that has no kernel of its own.
+  void (*run)(const OpCall& call) = nullptr;
+  // Makes this a composite: the same result from other ops. Transforms see
+  // only the expansion, so a fused kernel needs no rules.
+  void (*expand)(const OpCall& call) = nullptr;
+
+  Linearity linearity = Linearity::kNone;
+  // Inputs broadcast against each other, and each output element depends on
+  // one element of each.
+  bool elementwise = false;
+  // How many leading inputs are variables, passed by reference. An op that has
+  // any is an effect: it is never folded, merged or reordered.
+  int num_variables = 0;
+  // An effect that Vmap batches even though no input is batched.
+  bool differs_by_example = false;
+
+  // The op's place in the tables of kernels and rules, set on registration.
+  mutable int index = -1;
+};
+
+struct OpCall {
+  const OpDef& op;
+  Inputs inputs;
+  Attributes attributes;
+  absl::Span<Tensor> outputs;
+  // Bit i: the caller is done with input i, and the op may move from it.
+  uint32_t donated = 0;
+
+  const Tensor& input(size_t i) const { return *inputs[i]; }
+
+  template <class T>
+  const T& attribute(size_t i) const {
+    const T* value = std::get_if<T>(&attributes[i]);
+    if (value == nullptr) ThrowWrongAttribute(i);
+    return *value;
+  }
+
+  // The same call on other inputs.
+  OpCall With(Inputs others, uint32_t others_donated = 0) const {
+    return {op, others, attributes, outputs, others_donated};
+  }
+
+  [[noreturn]] void ThrowWrongAttribute(size_t i) const;
+};
+
+// Hands the call to the newest level among its inputs, or to their device.
+void Apply(const OpCall& call);
+
+// The same for an op with one output.
+inline Tensor Apply(const OpDef& op, Inputs inputs,
+                    Attributes attributes = {}) {
+  Tensor output;
+  Apply({op, inputs, attributes, {&output, 1}});
+  return output;
+}
+
+// Runs the shape rule of every output, or just its checks if there is none.
+absl::InlinedVector<TensorType, 1> InferTypes(const OpCall& call);
+
+inline InputList Borrow(absl::Span<const Tensor> tensors) {
+  InputList inputs;
+  for (const Tensor& tensor : tensors) inputs.push_back(&tensor);
+  return inputs;
+}
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_CORE_OP_H_

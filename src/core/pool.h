@@ -1,0 +1,31 @@
+// The memory behind every handle and buffer. Sizes are rounded up to classes.
+// A small block is recycled by the thread that frees it, without a lock; large
+// ones are shared by all threads.
+
+#ifndef TAPEFLOW_SRC_CORE_POOL_H_
+#define TAPEFLOW_SRC_CORE_POOL_H_
+
+#include <cstddef>
+#include <cstdint>
+
+namespace tapeflow::internal::pool {
+
+inline constexpr size_t kAlignment = 64;
+
+// Null if the system has no more memory.
+void* Allocate(size_t bytes) noexcept;
+// `bytes` is what Allocate was given.
+void Free(void* block, size_t bytes) noexcept;
+
+struct Usage {
+  int64_t reserved = 0;    // Bytes taken from the system, in use or cached.
+  int64_t large = 0;       // Bytes in use in blocks of more than 32 KiB.
+  int64_t large_peak = 0;  // The most of those since ResetPeak.
+};
+
+Usage CurrentUsage();
+void ResetPeak();
+
+}  // namespace tapeflow::internal::pool
+
+#endif  // TAPEFLOW_SRC_CORE_POOL_H_

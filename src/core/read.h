@@ -1,0 +1,17 @@
+#ifndef TAPEFLOW_SRC_CORE_READ_H_
+#define TAPEFLOW_SRC_CORE_READ_H_
+
+#include "tapeflow/core/tensor.h"
+
+namespace tapeflow::internal {
+
+// Whether `tensor` has values now, which a traced or batched one has not.
+bool HasValues(const Tensor& tensor);
+
+// The concrete tensor that holds the values of `tensor`. If it has none, the
+// error says what `who` should do instead.
+Tensor ConcreteValue(const Tensor& tensor, const char* who);
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_CORE_READ_H_

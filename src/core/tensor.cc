@@ -1,0 +1,80 @@
+#include "tapeflow/core/tensor.h"
+
+#include "src/core/device.h"
+#include "src/core/fail.h"
+#include "src/core/level.h"
+#include "src/core/pool.h"
+#include "src/core/read.h"
+#include "src/core/variable_handle.h"
+
+namespace tapeflow {
+namespace internal {
+
+void* AbstractTensorHandle::operator new(size_t bytes) {
+  void* block = pool::Allocate(bytes);
+  if (block == nullptr)
+    FailWith(ErrorCode::kResourceExhausted, "Tensor", "out of memory");
+  return block;
+}
+
+void AbstractTensorHandle::operator delete(void* block, size_t bytes) {
+  pool::Free(block, bytes);
+}
+
+bool HasValues(const Tensor& tensor) {
+  const AbstractTensorHandle& root = StripTransparent(tensor).handle();
+  return root.level() == 0 &&
+         !(root.assignable() && thread_state.tracer != nullptr);
+}
+
+Tensor ConcreteValue(const Tensor& tensor, const char* who) {
+  const Tensor snapshot = Snapshot(StripTransparent(tensor));
+  const Tensor& root = StripTransparent(snapshot);
+  if (root.handle().level() == 0) return root;
+  As<LevelHandle>(root).LiveLevel(who);
+  if (root.handle().kind() == HandleKind::kTraced) {
+    FailWith(ErrorCode::kFailedPrecondition, who, "a traced ", tensor.type(),
+             " tensor has no value while its function is being traced. Return "
+             "it from the function and read it after the call, choose between "
+             "values with Where, or run the function eagerly");
+  }
+  FailWith(ErrorCode::kFailedPrecondition, who, "inside Vmap, a batched ",
+           tensor.type(),
+           " tensor stands for a value for each example. Return it from the "
+           "function and read it after the call, or choose between values with "
+           "Where");
+}
+
+}  // namespace internal
+
+void Tensor::CheckReadable(const char* reader, DType requested,
+                           bool single) const {
+  if (!internal::HasValues(*this)) internal::ConcreteValue(*this, reader);
+  if (single && size() != 1) {
+    internal::Fail(reader, "needs a tensor of one element, got shape ",
+                   shape());
+  }
+  if (requested != dtype()) {
+    internal::Fail(reader, "asked for ", requested, " but the tensor is ",
+                   dtype(), "; ask for that type, or Cast it first");
+  }
+}
+
+void Tensor::CopyTo(const char* reader, void* destination) const {
+  const Tensor value = internal::ConcreteValue(*this, reader);
+  internal::As<internal::ConcreteHandle>(value).device().CopyToHost(
+      value, destination);
+}
+
+void Tensor::ThrowTooLargeToRead() const {
+  internal::FailWith(ErrorCode::kResourceExhausted, "ToVector",
+                     "out of memory for a copy of ", type());
+}
+
+void Tensor::ThrowUndefined() {
+  internal::Fail(
+      "Tensor",
+      "used an undefined tensor: it was default-constructed or moved from");
+}
+
+}  // namespace tapeflow

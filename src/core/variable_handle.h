@@ -1,0 +1,52 @@
+#ifndef TAPEFLOW_SRC_CORE_VARIABLE_HANDLE_H_
+#define TAPEFLOW_SRC_CORE_VARIABLE_HANDLE_H_
+
+#include <mutex>
+#include <utility>
+
+#include "src/core/device.h"
+#include "src/core/level.h"
+#include "src/core/op.h"
+
+namespace tapeflow::internal {
+
+// A place that holds a concrete tensor of a fixed type. A read shares that
+// tensor and an assignment replaces it, so a snapshot costs no copy.
+class VariableHandle final : public ConcreteHandle {
+ public:
+  explicit VariableHandle(Tensor value)
+      : ConcreteHandle(HandleKind::kVariable, value.type(),
+                       As<ConcreteHandle>(value).device()),
+        value_(std::move(value)) {}
+
+  Tensor Read() const {
+    const std::lock_guard lock(mutex_);
+    return value_;
+  }
+
+  // Calls `update(Tensor&)` while no other thread can read or assign.
+  template <class Update>
+  void Modify(Update&& update) const {
+    const std::lock_guard lock(mutex_);
+    update(value_);
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  mutable Tensor value_;
+};
+
+extern const OpDef kReadVariable;
+
+// The present value of a variable, or any other tensor as it is.
+inline Tensor Snapshot(const Tensor& tensor) {
+  return tensor.handle().assignable() ? Apply(kReadVariable, {&tensor})
+                                      : tensor;
+}
+
+// Throws unless input `i` is a variable.
+void CheckVariable(const OpCall& call, size_t i);
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_CORE_VARIABLE_HANDLE_H_
