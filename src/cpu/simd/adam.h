@@ -4,11 +4,20 @@
 #define TAPEFLOW_SRC_CPU_SIMD_ADAM_H_
 
 #include <cstdint>
+#include <limits>
 
 #include "src/cpu/simd/vec.h"
 #include "src/cpu/vector_kernels.h"
 
 namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE {
+
+// The moments of a weight whose gradient has stopped decay into subnormal
+// numbers, and rounding keeps them there. Arithmetic on those is slow.
+template <class T>
+Vec<T> Flush(Vec<T> moment) {
+  return formula::Select(abs(moment) < std::numeric_limits<T>::min(),
+                         formula::Like(moment, 0), moment);
+}
 
 template <class T>
 [[gnu::flatten]] void Adam(int64_t n, const AdamCoefficients& coefficients,
@@ -24,8 +33,10 @@ template <class T>
     T* const v_at = static_cast<T*>(mean_squares) + i;
     const V g = V::Load(static_cast<const T*>(gradients) + i, count...);
     const V w = V::Load(w_at, count...);
-    const V m = MulAdd(k.beta1, V::Load(m_at, count...), (1 - k.beta1) * g);
-    const V v = MulAdd(k.beta2, V::Load(v_at, count...), (1 - k.beta2) * g * g);
+    const V m =
+        Flush(MulAdd(k.beta1, V::Load(m_at, count...), (1 - k.beta1) * g));
+    const V v =
+        Flush(MulAdd(k.beta2, V::Load(v_at, count...), (1 - k.beta2) * g * g));
     const V step = -k.step_size * m / MulAdd(sqrt(v), k.v_scale, k.epsilon);
     m.Store(m_at, count...);
     v.Store(v_at, count...);

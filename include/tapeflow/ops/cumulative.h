@@ -1,0 +1,23 @@
+#ifndef TAPEFLOW_OPS_CUMULATIVE_H_
+#define TAPEFLOW_OPS_CUMULATIVE_H_
+
+#include <cstdint>
+
+#include "tapeflow/core/tensor.h"
+
+namespace tapeflow {
+
+struct CumulativeOptions {
+  // Accumulates from the end of the axis.
+  bool reverse = false;
+};
+
+// Running sums and products. Bool and narrow integers give int64.
+Tensor CumSum(const Tensor& x, int64_t axis = -1,
+              CumulativeOptions options = {});
+Tensor CumProd(const Tensor& x, int64_t axis = -1,
+               CumulativeOptions options = {});
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_OPS_CUMULATIVE_H_

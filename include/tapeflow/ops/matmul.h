@@ -1,0 +1,27 @@
+#ifndef TAPEFLOW_OPS_MATMUL_H_
+#define TAPEFLOW_OPS_MATMUL_H_
+
+#include "tapeflow/core/tensor.h"
+
+namespace tapeflow {
+
+// Each swaps the last two axes of its operand, at no cost.
+struct MatMulOptions {
+  bool transpose_a = false;
+  bool transpose_b = false;
+};
+
+// NumPy's matmul: the product of the last two axes, with the others broadcast.
+// A vector is a row on the left and a column on the right.
+Tensor MatMul(const Tensor& a, const Tensor& b, MatMulOptions options = {});
+
+// MatMul whose terms are ChainMul products, for gradient functions.
+Tensor ChainMatMul(const Tensor& a, const Tensor& b,
+                   MatMulOptions options = {});
+
+// The sum of the diagonal of the last two axes.
+Tensor MatrixTrace(const Tensor& x);
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_OPS_MATMUL_H_

@@ -1,0 +1,53 @@
+// Ops that combine the elements along some axes. `{}` means no axes.
+
+#ifndef TAPEFLOW_OPS_REDUCTION_H_
+#define TAPEFLOW_OPS_REDUCTION_H_
+
+#include <cstdint>
+#include <limits>
+
+#include "absl/types/span.h"
+#include "tapeflow/core/tensor.h"
+
+namespace tapeflow {
+namespace internal {
+inline constexpr int64_t kAllAxesMarker[] = {
+    std::numeric_limits<int64_t>::min()};
+}  // namespace internal
+
+inline constexpr absl::Span<const int64_t> kAllAxes = internal::kAllAxesMarker;
+
+struct ReduceOptions {
+  // Keeps each reduced axis with size 1.
+  bool keep_dims = false;
+};
+
+// Summed in blocks, so float32 stays accurate along any axis. As in NumPy, bool
+// and narrow integers give int64.
+Tensor Sum(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
+           ReduceOptions options = {});
+// Its derivatives never divide, so they are right at zeros.
+Tensor Prod(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
+            ReduceOptions options = {});
+// For floating dtypes. The mean of nothing is NaN.
+Tensor Mean(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
+            ReduceOptions options = {});
+
+// Tied entries share the gradient equally, NaN is passed on, and an empty axis
+// is an error.
+Tensor Max(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
+           ReduceOptions options = {});
+Tensor Min(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
+           ReduceOptions options = {});
+
+// The int64 index of the first extreme entry, or the first NaN, along `axis`.
+Tensor ArgMax(const Tensor& x, int64_t axis = -1, ReduceOptions options = {});
+Tensor ArgMin(const Tensor& x, int64_t axis = -1, ReduceOptions options = {});
+
+// log Σ eˣ without overflow. If all entries are -∞ it is -∞, with gradient 0.
+Tensor LogSumExp(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
+                 ReduceOptions options = {});
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_OPS_REDUCTION_H_

@@ -1,0 +1,18 @@
+// Logits to probabilities. A logit of -∞ has weight zero, and a row of nothing
+// else has softmax 0, log-softmax -∞ and gradient 0.
+
+#ifndef TAPEFLOW_OPS_SOFTMAX_H_
+#define TAPEFLOW_OPS_SOFTMAX_H_
+
+#include <cstdint>
+
+#include "tapeflow/core/tensor.h"
+
+namespace tapeflow {
+
+Tensor Softmax(const Tensor& logits, int64_t axis = -1);
+Tensor LogSoftmax(const Tensor& logits, int64_t axis = -1);
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_OPS_SOFTMAX_H_

@@ -1,0 +1,135 @@
+#include "src/cpu/host_tensor.h"
+
+#include <cstring>
+#include <new>
+
+#include "src/core/fail.h"
+#include "src/core/pool.h"
+#include "src/cpu/copy.h"
+
+namespace tapeflow::internal::cpu {
+namespace {
+
+// One block of the pool holds the handle and then the elements.
+class BufferHandle final : public HostHandle {
+ public:
+  static constexpr size_t kHeaderBytes = 2 * pool::kAlignment;
+
+  BufferHandle(const TensorType& type, Device& device, size_t block_bytes)
+      : HostHandle(HandleKind::kBuffer, type, device,
+                   reinterpret_cast<char*>(this) + kHeaderBytes),
+        block_bytes_(block_bytes) {}
+
+ private:
+  void Destroy() const noexcept override {
+    void* block = const_cast<BufferHandle*>(this);
+    const size_t bytes = block_bytes_;
+    this->~BufferHandle();
+    pool::Free(block, bytes);
+  }
+
+  size_t block_bytes_;
+};
+static_assert(sizeof(BufferHandle) <= BufferHandle::kHeaderBytes);
+
+bool AreDense(const Shape& shape, const int64_t* strides) {
+  if (strides == nullptr || shape.num_elements() == 0) return true;
+  int64_t expected = 1;
+  for (int64_t axis = std::ssize(shape) - 1; axis >= 0; --axis) {
+    if (shape[axis] != 1 && strides[axis] != expected) return false;
+    expected *= shape[axis];
+  }
+  return true;
+}
+
+class ViewHandle final : public HostHandle {
+ public:
+  ViewHandle(const Tensor& owner, const TensorType& type, char* data,
+             const int64_t* strides)
+      : HostHandle(HandleKind::kView, type, Host(owner).device(), data),
+        owner_(owner) {
+    if (AreDense(type.shape, strides)) return;
+    stride_storage_.assign(strides, strides + type.shape.size());
+    set_strides(stride_storage_.data());
+  }
+
+  // Never a view itself, so that freeing a chain of views does not recurse.
+  const Tensor& owner() const { return owner_; }
+
+ private:
+  Tensor owner_;
+  Dims stride_storage_;
+};
+
+const Tensor& OwnerOf(const Tensor& tensor) {
+  return tensor.handle().kind() == HandleKind::kView
+             ? As<ViewHandle>(tensor).owner()
+             : tensor;
+}
+
+}  // namespace
+
+Tensor Allocate(const char* who, const TensorType& type, Device& device) {
+  const int64_t count = type.shape.num_elements();
+  if (count < 0)
+    Fail(who, "cannot make a ", type, " tensor, whose size is unknown");
+  const size_t bytes = BufferHandle::kHeaderBytes + count * SizeOf(type.dtype);
+  void* block = pool::Allocate(bytes);
+  if (block == nullptr) {
+    FailWith(ErrorCode::kResourceExhausted, who, "out of memory: a ", type,
+             " tensor needs ", count * SizeOf(type.dtype), " bytes");
+  }
+  return Tensor(::new (block) BufferHandle(type, device, bytes));
+}
+
+Tensor Allocate(const OpCall& call, const TensorType& type) {
+  return Allocate(call.op.name, type, DeviceOf(call));
+}
+
+const Tensor& AllocateOutput(const OpCall& call) {
+  return call.outputs[0] = Allocate(call, call.op.infer(call, 0));
+}
+
+void FillWithZeros(const Tensor& dense) {
+  std::memset(Host(dense).data(), 0, dense.size() * SizeOf(dense.dtype()));
+}
+
+Tensor View(const Tensor& base, const TensorType& type, int64_t offset,
+            const int64_t* strides) {
+  if (type.shape.num_elements() < 0)
+    Fail("View", "cannot make a ", type, " tensor, whose size is unknown");
+  if (type.shape.num_elements() == 0) offset = 0;
+  return Tensor(new ViewHandle(OwnerOf(base), type,
+                               Host(base).data() + offset * SizeOf(type.dtype),
+                               strides));
+}
+
+Dims DenseStrides(const Shape& shape) {
+  Dims strides(shape.size());
+  int64_t stride = 1;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    strides[axis] = stride;
+    stride *= shape.data()[axis];
+  }
+  return strides;
+}
+
+Dims StridesOf(const Tensor& tensor) {
+  const int64_t* strides = Host(tensor).strides();
+  return strides == nullptr ? DenseStrides(tensor.shape())
+                            : Dims(strides, strides + tensor.rank());
+}
+
+bool IsExclusive(const Tensor& tensor) {
+  const Tensor& owner = OwnerOf(tensor);
+  return Host(tensor).dense() && tensor.handle().unique() &&
+         owner.handle().unique() && owner.size() == tensor.size();
+}
+
+Tensor Clone(const char* who, const Tensor& tensor) {
+  Tensor copy = Allocate(who, tensor.type(), Host(tensor).device());
+  CopyElements(tensor, Host(copy).data(), nullptr);
+  return copy;
+}
+
+}  // namespace tapeflow::internal::cpu

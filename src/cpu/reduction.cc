@@ -1,0 +1,112 @@
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+#include "src/cpu/host_tensor.h"
+#include "src/cpu/isa.h"
+#include "src/cpu/kernels.h"
+#include "src/cpu/thread_pool.h"
+
+namespace tapeflow::internal::cpu {
+namespace {
+
+// Reduces the middle axis of the dense `x` into `out`. How a sum is cut depends
+// only on the shape, so any thread count gives the same bits.
+void ReduceMiddle(const OpCall& call, ReduceLoop loop, AxisSplit split,
+                  const Tensor& x, const Tensor& out) {
+  constexpr int64_t kMinRowsInPiece = 64;
+  const int64_t row_bytes = split.inner * SizeOf(x.dtype());
+  const char* in = Host(x).data();
+  if (split.outer == 1 && x.size() > 2 * kGrain &&
+      split.size >= 2 * kMinRowsInPiece) {
+    const int64_t rows = std::max(kMinRowsInPiece, kGrain / split.inner);
+    const int64_t pieces = (split.size + rows - 1) / rows;
+    const Tensor partial = Allocate(call, {x.dtype(), {pieces, split.inner}});
+    ParallelFor(pieces, 1, [&](int64_t piece, int64_t end) {
+      for (; piece < end; ++piece) {
+        loop(1, std::min(rows, split.size - piece * rows), split.inner,
+             in + piece * rows * row_bytes,
+             Host(partial).data() + piece * row_bytes);
+      }
+    });
+    return loop(1, pieces, split.inner, Host(partial).data(), Host(out).data());
+  }
+  ParallelFor(split.outer, kGrain / (split.size * split.inner) + 1,
+              [&](int64_t begin, int64_t end) {
+                loop(end - begin, split.size, split.inner,
+                     in + begin * split.size * row_bytes,
+                     Host(out).data() + begin * row_bytes);
+              });
+}
+
+// Takes each run of adjacent axes in one pass, the last run first.
+template <auto kLoops, int kIdentity>
+void ReduceKernel(const OpCall& call) {
+  const Tensor& out = AllocateOutput(call);
+  if (call.input(0).size() == 0) {
+    return VisitDType(out.dtype(), [&]<class T>(T) {
+      std::fill_n(Data<T>(out), out.size(), static_cast<T>(kIdentity));
+    });
+  }
+  const ReduceLoop loop = (Kernels().vector.*kLoops)[IndexOf(out.dtype())];
+  absl::Span<const int64_t> axes = call.attribute<Dims>(0);
+  Tensor x = Dense(call.op.name, call.input(0));
+  if (axes.empty()) call.outputs[0] = x;
+  while (!axes.empty()) {
+    const int64_t end_axis = axes.back() + 1;
+    int64_t first_axis = end_axis;
+    for (; !axes.empty() && axes.back() == first_axis - 1;
+         axes.remove_suffix(1))
+      --first_axis;
+    const AxisSplit split(x.shape(), first_axis, end_axis);
+    if (axes.empty()) return ReduceMiddle(call, loop, split, x, out);
+    Dims dims(x.shape().begin(), x.shape().end());
+    dims.erase(dims.begin() + first_axis, dims.begin() + end_axis);
+    Tensor partial = Allocate(call, {x.dtype(), Shape(dims)});
+    ReduceMiddle(call, loop, split, x, partial);
+    x = std::move(partial);
+  }
+}
+
+template <class Better, class T>
+int64_t FirstExtreme(const T* values, int64_t size, int64_t stride) {
+  int64_t best = 0;
+  for (int64_t i = 0; i < size; ++i) {
+    if (std::isnan(values[i * stride])) return i;
+    if (Better()(values[i * stride], values[best * stride])) best = i;
+  }
+  return best;
+}
+
+template <class Better>
+void PositionKernel(const OpCall& call) {
+  const Tensor& out = AllocateOutput(call);
+  const Tensor x = Dense(call.op.name, call.input(0));
+  const AxisSplit split(x.shape(), call.attribute<Dims>(0)[0]);
+  VisitDType(x.dtype(), [&]<class T>(T) {
+    ParallelFor(
+        out.size(), kGrain / split.size + 1, [&](int64_t i, int64_t end) {
+          for (; i < end; ++i) {
+            const T* first = Data<T>(x) +
+                             i / split.inner * split.size * split.inner +
+                             i % split.inner;
+            Data<int64_t>(out)[i] =
+                FirstExtreme<Better>(first, split.size, split.inner);
+          }
+        });
+  });
+}
+
+}  // namespace
+
+void AddReductionKernels(KernelRegistry& kernels) {
+  kernels.Add("Sum", ReduceKernel<&VectorKernels::sum, 0>);
+  kernels.Add("Prod", ReduceKernel<&VectorKernels::product, 1>);
+  // The shape rule refuses an empty axis, so these need no identity.
+  kernels.Add("Max", ReduceKernel<&VectorKernels::max, 0>);
+  kernels.Add("Min", ReduceKernel<&VectorKernels::min, 0>);
+  kernels.Add("ArgMax", PositionKernel<std::greater<>>);
+  kernels.Add("ArgMin", PositionKernel<std::less<>>);
+}
+
+}  // namespace tapeflow::internal::cpu

@@ -1,0 +1,24 @@
+// Arithmetic on single elements, for the kernels that are plain loops.
+
+#ifndef TAPEFLOW_SRC_CPU_SCALAR_MATH_H_
+#define TAPEFLOW_SRC_CPU_SCALAR_MATH_H_
+
+#include <type_traits>
+
+namespace tapeflow::internal::cpu {
+
+// The type to compute in: unsigned for an integer, so that overflow wraps.
+template <class T>
+using Wrapping =
+    typename std::conditional_t<std::is_integral_v<T> && std::is_signed_v<T>,
+                                std::make_unsigned<T>,
+                                std::type_identity<T>>::type;
+
+template <class T>
+T ChainProduct(T a, T b) {
+  return a == 0 || b == 0 ? 0 : a * b;
+}
+
+}  // namespace tapeflow::internal::cpu
+
+#endif  // TAPEFLOW_SRC_CPU_SCALAR_MATH_H_

@@ -1,0 +1,114 @@
+#include "src/ops/checks.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "tapeflow/ops/reduction.h"
+
+namespace tapeflow::internal {
+
+bool MayEqual(absl::Span<const int64_t> a, absl::Span<const int64_t> b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(),
+                    [](int64_t x, int64_t y) { return MayEqual(x, y); });
+}
+
+Shape RequestedShape(const char* op, absl::Span<const int64_t> dims) {
+  for (const int64_t dim : dims) {
+    if (dim < 0) Fail(op, "shape ", Listed{dims}, " has a negative size");
+  }
+  return Shape(dims, op);
+}
+
+int64_t NormalizeAxis(const char* op, int64_t axis, const Shape& shape) {
+  const auto rank = static_cast<int64_t>(shape.size());
+  if (rank == 0) Fail(op, "got axis ", axis, ", but shape [] has no axes");
+  if (axis < -rank || axis >= rank) {
+    Fail(op, "axis ", axis, " is out of range for shape ", shape,
+         "; it must be from ", -rank, " to ", rank - 1);
+  }
+  return axis < 0 ? axis + rank : axis;
+}
+
+Dims NormalizeAxes(const char* op, absl::Span<const int64_t> axes,
+                   const Shape& shape) {
+  Dims result;
+  if (axes == kAllAxes) {
+    result.resize(shape.size());
+    std::iota(result.begin(), result.end(), 0);
+    return result;
+  }
+  for (const int64_t axis : axes)
+    result.push_back(NormalizeAxis(op, axis, shape));
+  std::sort(result.begin(), result.end());
+  if (std::adjacent_find(result.begin(), result.end()) != result.end()) {
+    Fail(op, "axes ", Listed{axes}, " name an axis of shape ", shape, " twice");
+  }
+  return result;
+}
+
+int64_t CheckedAxis(const OpCall& call) {
+  const int64_t axis = call.attribute<int64_t>(0);
+  if (NormalizeAxis(call.op.name, axis, call.input(0).shape()) != axis) {
+    Fail(call.op.name, "attribute 'axis' must count from the front, got ",
+         axis);
+  }
+  return axis;
+}
+
+void CheckFloating(const char* op, const Tensor& x) {
+  if (!IsFloating(x.dtype())) {
+    Fail(op, "needs float32 or float64, got ", x.type(), "; Cast it first");
+  }
+}
+
+void CheckSameDType(const char* op, const Tensor& a, const Tensor& b) {
+  if (a.dtype() != b.dtype()) {
+    Fail(op, "needs operands of one dtype, got ", a.type(), " and ", b.type(),
+         "; Cast one of them");
+  }
+}
+
+void CheckIndices(const char* op, const Tensor& indices) {
+  if (indices.dtype() != DType::kInt32 && indices.dtype() != DType::kInt64) {
+    Fail(op, "indices must be int32 or int64, got ", indices.type());
+  }
+}
+
+Shape BroadcastShapes(const char* op, const Shape& a, const Shape& b) {
+  if (b.empty() || a == b) return a;
+  if (a.empty()) return b;
+  const Shape& longer = a.size() >= b.size() ? a : b;
+  const Shape& shorter = a.size() >= b.size() ? b : a;
+  int64_t dims[kMaxRank];
+  std::copy(longer.begin(), longer.end(), dims);
+  int64_t* dim = dims + (longer.size() - shorter.size());
+  bool widened = false;
+  for (const int64_t other : shorter) {
+    if (other != 1 && other != *dim) {
+      if (*dim == 1 || *dim == kUnknownDim) {
+        *dim = other;
+        widened = true;
+      } else if (other != kUnknownDim) {
+        Fail(op, "shapes ", a, " and ", b,
+             " do not broadcast; from the last axis on, sizes must be equal or "
+             "1");
+      }
+    }
+    ++dim;
+  }
+  return widened ? Shape({dims, longer.size()}, op) : longer;
+}
+
+Shape BroadcastInputs(const OpCall& call) {
+  Shape shape = call.input(0).shape();
+  for (size_t i = 1; i < call.inputs.size(); ++i) {
+    shape = BroadcastShapes(call.op.name, shape, call.input(i).shape());
+  }
+  return shape;
+}
+
+TensorType LikeFirstInput(const OpCall& call, int /*output*/) {
+  return call.input(0).type();
+}
+
+}  // namespace tapeflow::internal

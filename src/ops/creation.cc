@@ -1,0 +1,171 @@
+#include "tapeflow/ops/creation.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "src/core/device.h"
+#include "src/ops/checks.h"
+#include "src/ops/primitives.h"
+#include "src/ops/registry.h"
+#include "tapeflow/core/tensor_tree.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/shape.h"
+
+namespace tapeflow {
+namespace internal {
+namespace {
+
+constexpr const char* kIotaAttributes[] = {"size"};
+
+// 0, 1, ..., size - 1.
+constinit const OpDef kIota = {
+    .name = "Iota",
+    .num_inputs = 0,
+    .attribute_names = kIotaAttributes,
+    .infer =
+        [](const OpCall& call, int) {
+          return TensorType{
+              DType::kInt64,
+              RequestedShape("Arange", {call.attribute<int64_t>(0)})};
+        },
+};
+
+constexpr const char* kFullAttributes[] = {"shape"};
+
+// A dense tensor of copies of its input, which has rank 0.
+constinit const OpDef kFull = {
+    .name = "Full",
+    .attribute_names = kFullAttributes,
+    .infer =
+        [](const OpCall& call, int) {
+          if (call.input(0).rank() != 0) {
+            Fail("Full", "needs a value of rank 0, got ", call.input(0).type());
+          }
+          return TensorType{call.input(0).dtype(),
+                            RequestedShape("Full", call.attribute<Dims>(0))};
+        },
+};
+
+Tensor FullOf(const char* op, absl::Span<const int64_t> shape, Number value,
+              DType dtype) {
+  RequestedShape(op, shape);
+  const Tensor scalar = ScalarOf(op, value, dtype);
+  return Apply(kFull, {&scalar}, {DimsOf(shape)});
+}
+
+// How many of start, start + step, ... come before `stop`.
+int64_t RangeLength(const Number& start, const Number& stop, const Number& step,
+                    bool floating) {
+  if (step.real == 0) Fail("Arange", "the step must not be 0");
+  constexpr int64_t kHuge = int64_t{1} << 62;
+  if (floating) {
+    const double length = std::ceil((stop.real - start.real) / step.real);
+    if (std::isnan(length))
+      Fail("Arange", "the bounds and the step must be finite");
+    return static_cast<int64_t>(
+        std::clamp(length, 0.0, static_cast<double>(kHuge)));
+  }
+  const bool rising = step.integer > 0;
+  if (rising ? stop.integer <= start.integer : stop.integer >= start.integer)
+    return 0;
+  // Unsigned arithmetic holds any difference of two int64 values.
+  const uint64_t sign = rising ? 1 : std::numeric_limits<uint64_t>::max();
+  const uint64_t distance = sign * (static_cast<uint64_t>(stop.integer) -
+                                    static_cast<uint64_t>(start.integer));
+  const uint64_t stride = sign * static_cast<uint64_t>(step.integer);
+  return static_cast<int64_t>(
+      std::min<uint64_t>((distance - 1) / stride + 1, kHuge));
+}
+
+}  // namespace
+
+OpDefs CreationOps() { return {&kIota, &kFull}; }
+
+Tensor CopyOf(DType dtype, const void* values, size_t count,
+              absl::Span<const int64_t> shape) {
+  const TensorType type = {dtype, RequestedShape("Constant", shape)};
+  if (static_cast<size_t>(type.shape.num_elements()) != count) {
+    Fail("Constant", "shape ", type.shape, " needs ", type.shape.num_elements(),
+         " values, got ", count);
+  }
+  return Context::Default().default_device().CopyFromHost("Constant", type,
+                                                          values);
+}
+
+Tensor ScalarOf(const char* op, Number number, DType dtype) {
+  if (static_cast<int>(dtype) >= kNumDTypes) Fail(op, "got an invalid dtype");
+  return VisitDType(dtype, [&]<class T>(T value) {
+    if constexpr (std::is_floating_point_v<T>) {
+      value = static_cast<T>(number.real);
+    } else {
+      if (IsFloating(number.dtype)) {
+        Fail(op, "got the floating number ", number.real, " with dtype ", dtype,
+             "; use an integer, or Cast the tensor to a floating dtype");
+      }
+      value = static_cast<T>(number.integer);
+      if (static_cast<int64_t>(value) != number.integer) {
+        Fail(op, "the number ", number.integer, " does not fit in ", dtype);
+      }
+    }
+    return Context::Default().default_device().CopyFromHost(op, {dtype, {}},
+                                                            &value);
+  });
+}
+
+Tensor Filled(const TensorType& type, int value) {
+  return BroadcastTo(ScalarOf("Full", value, type.dtype), type.shape);
+}
+
+const Tensor& Placeholder() {
+  static const auto* const placeholder = new Tensor(Scalar(false));
+  return *placeholder;
+}
+
+}  // namespace internal
+
+using internal::FullOf;
+using internal::Number;
+
+Tensor Full(absl::Span<const int64_t> shape, Number value) {
+  return FullOf("Full", shape, value, value.dtype);
+}
+
+Tensor Full(absl::Span<const int64_t> shape, Number value, DType dtype) {
+  return FullOf("Full", shape, value, dtype);
+}
+
+Tensor Zeros(absl::Span<const int64_t> shape, DType dtype) {
+  return FullOf("Zeros", shape, 0, dtype);
+}
+
+Tensor Ones(absl::Span<const int64_t> shape, DType dtype) {
+  return FullOf("Ones", shape, 1, dtype);
+}
+
+Tensor ZerosLike(const Tensor& x) { return Zeros(x.shape(), x.dtype()); }
+
+Tensor OnesLike(const Tensor& x) { return Ones(x.shape(), x.dtype()); }
+
+Tensor Arange(Number stop) { return Arange(0, stop); }
+
+Tensor Arange(Number start, Number stop, Number step) {
+  const DType dtype =
+      std::max({DType::kInt64, start.dtype, stop.dtype, step.dtype});
+  const bool floating = internal::IsFloating(dtype);
+  Tensor counts =
+      internal::Apply(internal::kIota, {},
+                      {internal::RangeLength(start, stop, step, floating)});
+  if (floating)
+    return Cast(Cast(counts, DType::kFloat64) * step.real + start.real, dtype);
+  return std::move(counts) * step.integer + start.integer;
+}
+
+Tensor Eye(int64_t n, DType dtype) {
+  internal::RequestedShape("Eye", {n, n});
+  // The diagonal of a flattened n x n matrix is every (n + 1)th element.
+  return Reshape(internal::Unslice(Ones({n}, dtype), 0, 0, n + 1, n * n),
+                 {n, n});
+}
+
+}  // namespace tapeflow

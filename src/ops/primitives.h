@@ -1,0 +1,52 @@
+// Ops and compositions that gradient functions need and users do not. Axes
+// count from the front.
+
+#ifndef TAPEFLOW_SRC_OPS_PRIMITIVES_H_
+#define TAPEFLOW_SRC_OPS_PRIMITIVES_H_
+
+#include <cstdint>
+
+#include "absl/types/span.h"
+#include "tapeflow/core/tensor.h"
+
+namespace tapeflow::internal {
+
+// A view that repeats one number, and so takes no memory.
+Tensor Filled(const TensorType& type, int value);
+
+// Elements start, start + step, ... of `axis`, `count` in all.
+Tensor SliceCount(const Tensor& x, int64_t axis, int64_t start, int64_t step,
+                  int64_t count);
+// Its transpose: zeros, `size` along `axis`, with `x` at those places.
+Tensor Unslice(const Tensor& x, int64_t axis, int64_t start, int64_t step,
+               int64_t size);
+
+// The transpose of BroadcastTo.
+Tensor SumTo(const Tensor& x, const Shape& shape);
+
+// `shape` with size 1 on `axes`.
+Dims KeptDims(const Shape& shape, absl::Span<const int64_t> axes);
+
+// `x` with the sorted `axes` merged into one last axis, and the inverse, which
+// is given the original shape.
+Tensor MergeAxes(const Tensor& x, absl::Span<const int64_t> axes);
+Tensor UnmergeAxes(const Tensor& merged, absl::Span<const int64_t> axes,
+                   const Shape& shape);
+
+// Casts bool and narrow integers to int64, in which NumPy accumulates them.
+Tensor WidenIntegers(const Tensor& x);
+
+// Gather in which `x` and `indices` share their first `batch_axes` axes.
+Tensor BatchGather(const Tensor& x, const Tensor& indices, int64_t axis,
+                   int64_t batch_axes);
+// Its transpose: adds `updates` into zeros that have `size` along `axis`.
+Tensor BatchScatterAdd(const Tensor& updates, const Tensor& indices,
+                       int64_t axis, int64_t batch_axes, int64_t size);
+
+// y[i] = b[i] + ChainMul(a[i], y[i - 1]) along `axis`; with `reverse`, i + 1.
+Tensor LinearRecurrence(const Tensor& b, const Tensor& a, int64_t axis,
+                        bool reverse);
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_OPS_PRIMITIVES_H_

@@ -1,0 +1,83 @@
+#include "src/ops/registry.h"
+
+#include <map>
+#include <mutex>
+
+#include "src/core/fail.h"
+
+namespace tapeflow::internal {
+namespace {
+
+class Registry {
+ public:
+  Registry() {
+    for (const auto family : {
+             CreationOps,
+             CumulativeOps,
+             CustomRuleOps,
+             ElementwiseOps,
+             IndexingOps,
+             MatMulOps,
+             OptimizerOps,
+             PartialOps,
+             RandomOps,
+             ReductionOps,
+             ShapeOps,
+             SoftmaxOps,
+             VariableOps,
+         }) {
+      for (const OpDef* op : family()) {
+        Add(*op);
+        built_in_.push_back(op);
+      }
+    }
+  }
+
+  const OpDefs& built_in() const { return built_in_; }
+
+  void Add(const OpDef& op) {
+    const std::lock_guard lock(mutex_);
+    if (by_name_.size() == kMaxOps) {
+      FailWith(ErrorCode::kResourceExhausted, "RegisterOp",
+               "a program can have at most ", kMaxOps, " ops");
+    }
+    if (!by_name_.emplace(op.name, &op).second) {
+      FailWith(ErrorCode::kAlreadyExists, "RegisterOp",
+               "there is already an op named '", op.name, "'");
+    }
+    op.index = static_cast<int>(by_name_.size()) - 1;
+  }
+
+  const OpDef& Find(std::string_view name, const char* who) {
+    const std::lock_guard lock(mutex_);
+    const auto found = by_name_.find(name);
+    if (found == by_name_.end()) {
+      FailWith(ErrorCode::kNotFound, who, "there is no op named '", name,
+               "'. Register it with RegisterOp first; a function composed of "
+               "other ops, such as Mean, is not an op");
+    }
+    return *found->second;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string_view, const OpDef*> by_name_;
+  OpDefs built_in_;
+};
+
+Registry& GlobalRegistry() {
+  static auto* const registry = new Registry;
+  return *registry;
+}
+
+}  // namespace
+
+const OpDefs& BuiltInOps() { return GlobalRegistry().built_in(); }
+
+const OpDef& FindOp(std::string_view name, const char* who) {
+  return GlobalRegistry().Find(name, who);
+}
+
+void AddUserOp(const OpDef& op) { GlobalRegistry().Add(op); }
+
+}  // namespace tapeflow::internal
