@@ -1,0 +1,44 @@
+#include "gradients/families.h"
+
+namespace tapeflow::internal {
+
+Rule MakeRule(Reads reads, FirstGradient gradient) {
+  return {
+      .backward = [gradient](
+                      const ForwardOperation& op, absl::Span<Tensor> dy,
+                      absl::Span<Tensor> dx) { dx[0] = gradient(op, dy[0]); },
+      .reads = {reads}};
+}
+
+Rule MakeRule(std::array<Reads, 3> reads, EachGradient gradient) {
+  return {.backward =
+              [gradient](const ForwardOperation& op, absl::Span<Tensor> dy,
+                         absl::Span<Tensor> dx) {
+                for (int i = 0; i < op.num_inputs(); ++i) {
+                  if (op.wants(i)) dx[i] = gradient(op, dy[0], i);
+                }
+              },
+          .reads = reads};
+}
+
+void AddBuiltInRules(RuleTable& rules) {
+  AddCumulativeRules(rules);
+  AddCustomRules(rules);
+  AddElementwiseRules(rules);
+  AddIndexingRules(rules);
+  AddMatMulRules(rules);
+  AddReductionRules(rules);
+  AddShapeRules(rules);
+  AddSoftmaxRules(rules);
+
+  // A read is the identity, and a variable stores no derivative.
+  rules.Add(
+      "ReadVariable",
+      {.backward = [](const ForwardOperation&, absl::Span<Tensor> dy,
+                      absl::Span<Tensor> dx) { dx[0] = std::move(dy[0]); },
+       .forward = [](const ForwardOperation&, absl::Span<const Tensor> dx,
+                     absl::Span<Tensor> dy) { dy[0] = dx[0]; }});
+  rules.Add("StopGradient", {});
+}
+
+}  // namespace tapeflow::internal

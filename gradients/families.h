@@ -1,0 +1,36 @@
+// The gradient functions of each family of ops, and short ways to add them.
+
+#ifndef TAPEFLOW_GRADIENTS_FAMILIES_H_
+#define TAPEFLOW_GRADIENTS_FAMILIES_H_
+
+#include <array>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <variant>
+
+#include "src/tape/rule.h"
+
+namespace tapeflow::internal {
+
+void AddCumulativeRules(RuleTable& rules);
+void AddCustomRules(RuleTable& rules);
+void AddElementwiseRules(RuleTable& rules);
+void AddIndexingRules(RuleTable& rules);
+void AddMatMulRules(RuleTable& rules);
+void AddReductionRules(RuleTable& rules);
+void AddShapeRules(RuleTable& rules);
+void AddSoftmaxRules(RuleTable& rules);
+
+// For an op with one output and a gradient for its first input alone.
+using FirstGradient = Tensor (*)(const ForwardOperation& op, const Tensor& g);
+// For an op with one output: the gradient of input i.
+using EachGradient = Tensor (*)(const ForwardOperation& op, const Tensor& g,
+                                int i);
+
+Rule MakeRule(Reads reads, FirstGradient gradient);
+Rule MakeRule(std::array<Reads, 3> reads, EachGradient gradient);
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_GRADIENTS_FAMILIES_H_

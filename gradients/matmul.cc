@@ -1,0 +1,50 @@
+#include "tapeflow/ops/matmul.h"
+
+#include "gradients/families.h"
+#include "src/ops/primitives.h"
+#include "tapeflow/ops/elementwise.h"
+
+namespace tapeflow::internal {
+namespace {
+
+MatMulOptions OptionsOf(const ForwardOperation& op) {
+  return {op.attribute<bool>("transpose_a"), op.attribute<bool>("transpose_b")};
+}
+
+// For C = A B, dA = G Bᵀ and dB = Aᵀ G. An operand that was stored transposed
+// gets the transpose of that: B Gᵀ, or Gᵀ A.
+Tensor ProductGradient(const ForwardOperation& op, const Tensor& g, int i) {
+  const auto [transpose_a, transpose_b] = OptionsOf(op);
+  const Tensor& other = op.input(1 - i);
+  Tensor gradient;
+  if (i == 0) {
+    gradient = transpose_a ? ChainMatMul(other, g, {transpose_b, true})
+                           : ChainMatMul(g, other, {false, !transpose_b});
+  } else {
+    gradient = transpose_b ? ChainMatMul(g, other, {true, transpose_a})
+                           : ChainMatMul(other, g, {!transpose_a, false});
+  }
+  const Shape& shape = op.input_type(i).shape;
+  return gradient.shape() == shape ? std::move(gradient)
+                                   : SumTo(gradient, shape);
+}
+
+// dC = dA B + A dB.
+void ProductTangent(const ForwardOperation& op, absl::Span<const Tensor> dx,
+                    absl::Span<Tensor> dy) {
+  if (dx[0].defined()) dy[0] = ChainMatMul(dx[0], op.input(1), OptionsOf(op));
+  if (!dx[1].defined()) return;
+  Tensor term = ChainMatMul(op.input(0), dx[1], OptionsOf(op));
+  dy[0] = dy[0].defined() ? std::move(term) + dy[0] : std::move(term);
+}
+
+}  // namespace
+
+void AddMatMulRules(RuleTable& rules) {
+  Rule rule = MakeRule({ReadsInput(1), ReadsInput(0)}, ProductGradient);
+  rule.forward = ProductTangent;
+  rules.Add("MatMul", rule);
+  rules.Add("ChainMatMul", rule);
+}
+
+}  // namespace tapeflow::internal

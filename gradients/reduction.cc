@@ -1,0 +1,54 @@
+#include "tapeflow/ops/reduction.h"
+
+#include "gradients/families.h"
+#include "gradients/shift.h"
+#include "tapeflow/ops/cumulative.h"
+#include "tapeflow/ops/elementwise.h"
+
+namespace tapeflow::internal {
+namespace {
+
+// `reduced`, which has the output's shape, ready to broadcast against the
+// input.
+Tensor Unreduce(const ForwardOperation& op, const Tensor& reduced) {
+  if (reduced.rank() == 0) return reduced;
+  return Reshape(reduced,
+                 KeptDims(op.input_type(0).shape, op.attribute<Dims>("axes")));
+}
+
+Tensor SumGradient(const ForwardOperation& op, const Tensor& g) {
+  return BroadcastTo(Unreduce(op, g), op.input_type(0).shape);
+}
+
+// The partial in an entry is the product of those before it and those after it.
+Tensor ProdGradient(const ForwardOperation& op, const Tensor& g) {
+  const auto& axes = op.attribute<Dims>("axes");
+  const Tensor rows = MergeAxes(op.input(0), axes);
+  const auto product_beside = [&](bool after) {
+    return Shift(CumProd(rows, -1, {.reverse = after}), rows.rank() - 1, after,
+                 1);
+  };
+  return ChainMul(Unreduce(op, g), UnmergeAxes(ChainMul(product_beside(false),
+                                                        product_beside(true)),
+                                               axes, op.input_type(0).shape));
+}
+
+// The entries that attain the extremum share the gradient. A NaN attains it.
+Tensor ExtremumGradient(const ForwardOperation& op, const Tensor& g) {
+  const Tensor& x = op.input(0);
+  const Tensor attains = x == Unreduce(op, op.output()) || IsNan(x);
+  const Tensor ties = Sum(Cast(attains, x.dtype()), op.attribute<Dims>("axes"),
+                          {.keep_dims = true});
+  return Where(attains, Unreduce(op, g) / ties, 0);
+}
+
+}  // namespace
+
+void AddReductionRules(RuleTable& rules) {
+  rules.Add("Sum", MakeRule(kReadsNothing, SumGradient));
+  rules.Add("Prod", MakeRule(ReadsInput(0), ProdGradient));
+  rules.Add("Max", MakeRule(ReadsInput(0) | kReadsOutputs, ExtremumGradient));
+  rules.Add("Min", MakeRule(ReadsInput(0) | kReadsOutputs, ExtremumGradient));
+}
+
+}  // namespace tapeflow::internal

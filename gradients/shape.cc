@@ -1,0 +1,58 @@
+// These ops are linear, so each gradient is the op's transpose.
+
+#include "tapeflow/ops/shape.h"
+
+#include "gradients/families.h"
+#include "src/ops/primitives.h"
+
+namespace tapeflow::internal {
+namespace {
+
+Tensor ReshapeGradient(const ForwardOperation& op, const Tensor& g) {
+  return Reshape(g, op.input_type(0).shape);
+}
+
+Tensor BroadcastToGradient(const ForwardOperation& op, const Tensor& g) {
+  return SumTo(g, op.input_type(0).shape);
+}
+
+Tensor TransposeGradient(const ForwardOperation& op, const Tensor& g) {
+  const auto& permutation = op.attribute<Dims>("permutation");
+  Dims inverse(permutation.size());
+  for (int64_t axis = 0; axis < std::ssize(inverse); ++axis)
+    inverse[permutation[axis]] = axis;
+  return Transpose(g, inverse);
+}
+
+// Slice and Unslice are each other's transposes.
+template <auto kTranspose>
+Tensor StridedGradient(const ForwardOperation& op, const Tensor& g) {
+  const int64_t axis = op.attribute<int64_t>("axis");
+  return kTranspose(g, axis, op.attribute<int64_t>("start"),
+                    op.attribute<int64_t>("step"),
+                    op.input_type(0).shape[axis]);
+}
+
+void ConcatGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
+                    absl::Span<Tensor> dx) {
+  const int64_t axis = op.attribute<int64_t>("axis");
+  int64_t start = 0;
+  for (int i = 0; i < op.num_inputs(); ++i) {
+    const int64_t count = op.input_type(i).shape[axis];
+    if (op.wants(i)) dx[i] = SliceCount(dy[0], axis, start, 1, count);
+    start += count;
+  }
+}
+
+}  // namespace
+
+void AddShapeRules(RuleTable& rules) {
+  rules.Add("Reshape", MakeRule(kReadsNothing, ReshapeGradient));
+  rules.Add("BroadcastTo", MakeRule(kReadsNothing, BroadcastToGradient));
+  rules.Add("Transpose", MakeRule(kReadsNothing, TransposeGradient));
+  rules.Add("Slice", MakeRule(kReadsNothing, StridedGradient<Unslice>));
+  rules.Add("Unslice", MakeRule(kReadsNothing, StridedGradient<SliceCount>));
+  rules.Add("Concat", {.backward = ConcatGradient});
+}
+
+}  // namespace tapeflow::internal

@@ -1,0 +1,42 @@
+#include "tapeflow/ops/softmax.h"
+
+#include "gradients/families.h"
+#include "src/ops/primitives.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/reduction.h"
+#include "tapeflow/ops/shape.h"
+
+namespace tapeflow::internal {
+namespace {
+
+Tensor RowSum(const Tensor& x) { return Sum(x, {-1}, {.keep_dims = true}); }
+
+// The Jacobian is diag(p) - p pᵀ.
+Tensor SoftmaxGradient(const ForwardOperation& op, const Tensor& g) {
+  const Tensor& p = op.output();
+  return ChainMul(p, g - RowSum(ChainMul(p, g)));
+}
+
+// The Jacobian is I - 1 pᵀ. A fully masked row, in which p is all 0, is
+// constant.
+Tensor LogSoftmaxGradient(const ForwardOperation& op, const Tensor& g) {
+  Tensor p = Exp(op.output());
+  const Tensor masked = RowSum(p) == 0;
+  return Where(masked, 0, g - ChainMul(std::move(p), RowSum(g)));
+}
+
+// Softmax anew: exp(x - y) would lose the log of the sum when x is large.
+Tensor LogSumExpGradient(const ForwardOperation& op, const Tensor& g) {
+  return ChainMul(Reshape(g, KeptDims(op.input_type(0).shape, {g.rank()})),
+                  Softmax(op.input(0)));
+}
+
+}  // namespace
+
+void AddSoftmaxRules(RuleTable& rules) {
+  rules.Add("Softmax", MakeRule(kReadsOutputs, SoftmaxGradient));
+  rules.Add("LogSoftmax", MakeRule(kReadsOutputs, LogSoftmaxGradient));
+  rules.Add("LogSumExp", MakeRule(ReadsInput(0), LogSumExpGradient));
+}
+
+}  // namespace tapeflow::internal

@@ -1,0 +1,79 @@
+// How an op is differentiated.
+
+#ifndef TAPEFLOW_SRC_TAPE_RULE_H_
+#define TAPEFLOW_SRC_TAPE_RULE_H_
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <string_view>
+
+#include "src/core/op.h"
+#include "tapeflow/tape/gradient_registry.h"
+
+namespace tapeflow::internal {
+
+// A set of an op's values: bit i is input i, and later inputs share bit 30.
+using Reads = uint32_t;
+inline constexpr Reads kReadsNothing = 0;
+inline constexpr Reads kReadsOutputs = Reads{1} << 31;
+inline constexpr Reads kReadsInputs = ~kReadsOutputs;
+constexpr Reads ReadsInput(size_t i) { return Reads{1} << (i < 30 ? i : 30); }
+
+// In both directions an undefined tensor is a zero.
+struct Rule {
+  // Sets dx[i] for each wanted input, and may move from `dy`. Null means that
+  // the op is not differentiable.
+  std::function<void(const ForwardOperation&, absl::Span<Tensor> dy,
+                     absl::Span<Tensor> dx)>
+      backward = nullptr;
+  // What `backward` reads for each input's gradient. Later inputs share the
+  // last entry.
+  std::array<Reads, 3> reads = {};
+  // The outputs' tangents. Null means that they are derived from `backward`.
+  std::function<void(const ForwardOperation&, absl::Span<const Tensor> dx,
+                     absl::Span<Tensor> dy)>
+      forward = nullptr;
+  // A user's rule need not be the op's true derivative, nor even linear.
+  bool by_user = false;
+};
+
+// Safe to read while another thread adds to it.
+class RuleTable {
+ public:
+  explicit RuleTable(const RuleTable* fallback) : fallback_(fallback) {}
+
+  // Null if the op has no entry.
+  const Rule* Find(const OpDef& op) const {
+    const Rule* rule = by_index_[op.index].load(std::memory_order_acquire);
+    return rule != nullptr || fallback_ == nullptr ? rule : fallback_->Find(op);
+  }
+
+  // Only a table with a fallback lets an entry be replaced.
+  void Add(std::string_view op, Rule rule);
+
+ private:
+  const RuleTable* fallback_;
+  std::array<std::atomic<const Rule*>, kMaxOps> by_index_ = {};
+  std::mutex mutex_;
+  std::deque<Rule> rules_;  // Replaced ones too, which a tape may point at.
+};
+
+// The rules of `registry`, or the default ones if it is null.
+const RuleTable& RulesOf(const GradientRegistry* registry);
+
+// Defined in gradients/.
+void AddBuiltInRules(RuleTable& rules);
+
+[[noreturn]] void ThrowNoGradient(const OpDef& op);
+
+// Calls the rule, undoes broadcasting, and checks the type of each gradient.
+void CallBackward(const Rule& rule, const ForwardOperation& op,
+                  absl::Span<Tensor> dy, absl::Span<Tensor> dx);
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_TAPE_RULE_H_

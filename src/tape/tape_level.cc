@@ -1,0 +1,160 @@
+#include "src/tape/tape_level.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "src/core/fail.h"
+#include "src/ops/primitives.h"
+#include "tapeflow/ops/elementwise.h"
+
+namespace tapeflow::internal {
+
+class TapeLevel::Space {
+ public:
+  explicit Space(TapeLevel& level) : level_(level) {}
+
+  static bool IsZero(const Tensor& gradient) { return !gradient.defined(); }
+  static Tensor Zeros(const TensorType* type) { return Filled(*type, 0); }
+  static Tensor Ones(const TensorType* type) { return Filled(*type, 1); }
+  static Tensor Add(Tensor&& a, Tensor&& b) {
+    return tapeflow::Add(std::move(a), std::move(b));
+  }
+
+  void CallBackward(const Backward& backward, absl::Span<Tensor> dy,
+                    absl::Span<const bool> wanted,
+                    absl::Span<Tensor> dx) const {
+    if (backward.rule == nullptr) ThrowNoGradient(*backward.op);
+    const SavedValue* inputs = level_.values_.data() + backward.first_value;
+    const ForwardOperation op(
+        *backward.op,
+        {level_.attributes_.data() + backward.first_attribute,
+         backward.num_attributes},
+        {inputs, dx.size()}, {inputs + dx.size(), dy.size()}, wanted);
+    internal::CallBackward(*backward.rule, op, dy, dx);
+  }
+
+  // A sweep runs backward, so this op's data is the last that is left.
+  void Release(const Backward& backward) {
+    while (level_.values_.size() > backward.first_value)
+      level_.values_.pop_back();
+    while (level_.attributes_.size() > backward.first_attribute)
+      level_.attributes_.pop_back();
+  }
+
+ private:
+  TapeLevel& level_;
+};
+
+TapeLevel::TapeLevel(const RuleTable& rules) : rules_(rules) {
+  constexpr size_t kRoomAtFirst = 60;
+  values_.reserve(kRoomAtFirst);
+}
+
+const TensorType* TapeLevel::Intern(const TensorType& type,
+                                    const TensorType* likely) {
+  if (likely != nullptr && *likely == type) return likely;
+  if (types_.empty() || types_.back() != type) types_.push_back(type);
+  return &types_.back();
+}
+
+Tensor TapeLevel::Watch(const Tensor& value) {
+  AddSource(value);
+  const TensorId id = tape_.Watch(Intern(value.type(), nullptr));
+  return Tensor(new TapedHandle(*this, Tensor(value), id));
+}
+
+void TapeLevel::Apply(const OpCall& call) {
+  if (sweeping_) {
+    FailWith(ErrorCode::kFailedPrecondition, call.op.name,
+             "a gradient function captured a tensor of the tape that is "
+             "calling it; pass that tensor as an input");
+  }
+  const Rule* rule = rules_.Find(call.op);
+  const size_t count = call.inputs.size();
+  InputList inputs(count);
+  absl::InlinedVector<TensorId, 5> ids(count);
+  bool tracked = false;
+  Reads reads = kReadsNothing;
+  uint32_t donated = 0;
+  for (size_t i = 0; i < count; ++i) {
+    const Tensor& input = call.input(i);
+    inputs[i] = &Unwrap(input);
+    ids[i] = IdOf(input);
+    // A plain input is not passed on, because recording needs its type.
+    if (i < 32 && (call.donated >> i & 1) != 0 && Owns(input) &&
+        input.handle().unique())
+      donated |= 1U << i;
+    if (ids[i] == kUntracked) continue;
+    tracked = true;
+    if (rule != nullptr) reads |= rule->reads[std::min<size_t>(i, 2)];
+  }
+  internal::Apply(call.With(inputs, (reads & kReadsInputs) == 0 ? donated : 0));
+
+  const auto is_floating = [](const Tensor& output) {
+    return IsFloating(output.dtype());
+  };
+  const bool records =
+      tracked && (rule == nullptr || rule->backward) &&
+      std::any_of(call.outputs.begin(), call.outputs.end(), is_floating);
+  TensorId id = records ? Record(call, inputs, ids, rule, reads) : 0;
+  for (Tensor& output : call.outputs) {
+    const TensorId output_id = records && is_floating(output) ? id : kUntracked;
+    output = Tensor(new TapedHandle(*this, std::move(output), output_id));
+    ++id;
+  }
+}
+
+TensorId TapeLevel::Record(const OpCall& call, Inputs inputs,
+                           absl::Span<const TensorId> ids, const Rule* rule,
+                           Reads reads) {
+  const Backward backward = {&call.op, rule, values_.size(), attributes_.size(),
+                             static_cast<uint32_t>(call.attributes.size())};
+  const TensorType* type = nullptr;
+  const TensorType* first_type = nullptr;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    type = ids[i] != kUntracked ? tape_.tensor(ids[i])
+                                : Intern(call.input(i).type(), type);
+    if (i == 0) first_type = type;
+    values_.push_back(
+        {(reads & ReadsInput(i)) != 0 ? *inputs[i] : Tensor(), type});
+  }
+  absl::InlinedVector<const TensorType*, 2> output_types;
+  for (const Tensor& output : call.outputs) {
+    output_types.push_back(Intern(output.type(), first_type));
+    values_.push_back({(reads & kReadsOutputs) != 0 ? output : Tensor(),
+                       output_types.back()});
+  }
+  for (const Attribute& attribute : call.attributes)
+    attributes_.push_back(attribute);
+  return tape_.RecordOperation(ids, output_types, backward);
+}
+
+std::vector<Tensor> TapeLevel::Sweep(absl::Span<const TensorId> targets,
+                                     absl::Span<const TensorId> sources,
+                                     absl::Span<const Tensor> output_gradients,
+                                     bool persistent) {
+  if (!persistent) Close();
+  // A closed tape records nothing, and so may be swept by many threads at once.
+  const bool guards = open();
+  if (guards) sweeping_ = true;
+  const absl::Cleanup done = [&] {
+    if (guards) sweeping_ = false;
+  };
+  Space space(*this);
+  return tape_.ComputeGradient(
+      space, targets, sources, output_gradients,
+      {.persistent = persistent, .symbolic_zeros = true});
+}
+
+Tensor ShowToTapesOf(const Tensor& source, Tensor gradient) {
+  if (source.handle().level() <= gradient.handle().level()) return gradient;
+  const auto& handle = As<LevelHandle>(source);
+  if (!handle.transparent()) return gradient;
+  gradient = ShowToTapesOf(handle.beneath(), std::move(gradient));
+  const Level* level = handle.LiveLevel("Gradient");
+  if (level == nullptr || !level->RebindsSources()) return gradient;
+  return Tensor(new TapedHandle(*level, std::move(gradient), kUntracked));
+}
+
+}  // namespace tapeflow::internal
