@@ -1,0 +1,40 @@
+// Everything on tensors.
+
+#ifndef TAPEFLOW_TAPEFLOW_H_
+#define TAPEFLOW_TAPEFLOW_H_
+
+// IWYU pragma: begin_exports
+#include <map>
+#include <ostream>
+
+#include "tapeflow/base/error.h"
+#include "tapeflow/base/tree.h"
+#include "tapeflow/base/verbs.h"
+#include "tapeflow/core/tensor.h"
+#include "tapeflow/core/tensor_tree.h"
+#include "tapeflow/core/threads.h"
+#include "tapeflow/ops/creation.h"
+#include "tapeflow/ops/cumulative.h"
+#include "tapeflow/ops/custom_op.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/indexing.h"
+#include "tapeflow/ops/loss.h"
+#include "tapeflow/ops/matmul.h"
+#include "tapeflow/ops/random.h"
+#include "tapeflow/ops/reduction.h"
+#include "tapeflow/ops/shape.h"
+#include "tapeflow/ops/softmax.h"
+#include "tapeflow/ops/variable.h"
+#include "tapeflow/optim/first_order.h"
+#include "tapeflow/tape/gradient_registry.h"
+#include "tapeflow/tape/gradient_tape.h"
+#include "tapeflow/tape/tape.h"
+#include "tapeflow/transforms/check_gradients.h"
+#include "tapeflow/transforms/custom_gradient.h"
+#include "tapeflow/transforms/run_model.h"
+#include "tapeflow/transforms/tensor_engine.h"
+#include "tapeflow/transforms/trace.h"
+#include "tapeflow/transforms/vmap.h"
+// IWYU pragma: end_exports
+
+#endif  // TAPEFLOW_TAPEFLOW_H_

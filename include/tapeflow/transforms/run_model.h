@@ -1,0 +1,31 @@
+#ifndef TAPEFLOW_TRANSFORMS_RUN_MODEL_H_
+#define TAPEFLOW_TRANSFORMS_RUN_MODEL_H_
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "tapeflow/core/tensor.h"
+
+namespace tapeflow {
+
+// To use a Tape on an input, a model copies it and watches the copy.
+using Model =
+    std::function<std::vector<Tensor>(std::span<const Tensor> inputs)>;
+
+enum class Mode {
+  kEager,   // Each op runs as it is called.
+  kTraced,  // The model is traced, at every call, and the graph is run.
+};
+
+// Runs `model` in either mode, which give the same results. Whatever the model
+// throws comes back as a status. To keep a graph between calls, use Trace.
+absl::StatusOr<std::vector<Tensor>> RunModel(const Model& model,
+                                             absl::Span<const Tensor> inputs,
+                                             Mode mode = Mode::kEager);
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_TRANSFORMS_RUN_MODEL_H_

@@ -1,0 +1,141 @@
+// Grad, Vjp and Jvp on trees of tensors. The templates only walk the trees.
+
+#ifndef TAPEFLOW_TRANSFORMS_TENSOR_ENGINE_H_
+#define TAPEFLOW_TRANSFORMS_TENSOR_ENGINE_H_
+
+#include <memory>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "tapeflow/base/verbs.h"
+#include "tapeflow/core/tensor.h"
+#include "tapeflow/core/tensor_tree.h"
+
+namespace tapeflow::internal {
+
+// One run of a function on a tape of its own. `who` is named in errors.
+class ReversePass {
+ public:
+  ReversePass(const char* who, const GradOptions& options);
+  ~ReversePass();
+
+  template <class Tree>
+  void WatchAll(Tree& tree) {
+    VisitTensors(
+        "", [this](const TreePath* path, Tensor& leaf) { Watch(path, leaf); },
+        tree);
+  }
+  // Takes the function's result off the tape, and stops recording.
+  template <class Tree>
+  void Finish(Tree& result) {
+    VisitTensors(
+        "", [this](const TreePath*, Tensor& leaf) { TakeOutput(leaf); },
+        result);
+    Close();
+  }
+
+  // The gradient of the first output, which frees the tape.
+  std::vector<Tensor> Gradient();
+  // With a cotangent for each output. Several threads may call it at once.
+  std::vector<Tensor> Pull(absl::Span<const Tensor> cotangents) const;
+
+ private:
+  struct State;
+
+  void Watch(const TreePath* path, Tensor& leaf);
+  void TakeOutput(Tensor& output);
+  void Close();
+
+  std::unique_ptr<State> state_;
+};
+
+class ForwardLevel;
+
+// One run of a function on values that carry tangents.
+class ForwardPass {
+ public:
+  explicit ForwardPass(const GradOptions& options);
+  ~ForwardPass();
+
+  void Seed(const TreePath* path, Tensor& leaf, const Tensor& tangent);
+  // Leaves the value in `output`, and gives its tangent.
+  Tensor Split(Tensor& output);
+
+ private:
+  std::unique_ptr<ForwardLevel> level_;
+  bool strict_;
+};
+
+template <class Result>
+constexpr bool StartsWithTensor() {
+  if constexpr (TupleNode<Result>) {
+    return std::is_same_v<std::tuple_element_t<0, Result>, Tensor>;
+  } else {
+    return std::is_same_v<Result, Tensor>;
+  }
+}
+
+template <>
+struct Engine<Tensor> {
+  template <class F, class Tree>
+  static auto ValueAndGrad(F&& f, Tree x, const GradOptions& options) {
+    ReversePass pass("Grad", options);
+    pass.WatchAll(x);
+    auto y = CallOnConst(f, x);
+    static_assert(
+        StartsWithTensor<decltype(y)>(),
+        "tapeflow: Grad needs a function that returns a Tensor, or a pair or "
+        "tuple that starts with one. For other results use Vjp.");
+    pass.Finish(y);
+    std::vector<Tensor> gradients = pass.Gradient();
+    Refill(x, std::make_move_iterator(gradients.begin()));
+    return std::pair(std::move(y), std::move(x));
+  }
+
+  template <class F, class Tree>
+  static auto Vjp(F&& f, Tree x, const GradOptions& options) {
+    auto pass = std::make_shared<ReversePass>("Vjp", options);
+    pass->WatchAll(x);
+    auto y = CallOnConst(f, x);
+    pass->Finish(y);
+    auto pullback = [pass, like_x = Skeleton(std::move(x)),
+                     like_y = Skeleton(y)](const decltype(y)& dy) {
+      return Unflatten(like_x, pass->Pull(FlattenLike("Vjp", like_y, dy)));
+    };
+    return std::pair(std::move(y), std::move(pullback));
+  }
+
+  template <class F, class Tree, class Direction>
+  static auto Jvp(F&& f, Tree x, const Direction& direction,
+                  const GradOptions& options) {
+    ForwardPass pass(options);
+    VisitTensors(
+        "Jvp",
+        [&](const TreePath* path, Tensor& leaf, const Tensor& tangent) {
+          pass.Seed(path, leaf, tangent);
+        },
+        x, direction);
+    auto y = CallOnConst(f, x);
+    auto dy = y;
+    VisitTensors(
+        "Jvp",
+        [&](const TreePath*, Tensor& value, Tensor& tangent) {
+          tangent = pass.Split(value);
+        },
+        y, dy);
+    return std::pair(std::move(y), std::move(dy));
+  }
+
+ private:
+  // `f` cannot change the structure of `x`, which the gradient is to have.
+  template <class F, class Tree>
+  static auto CallOnConst(F& f, const Tree& x) {
+    return OwningCopy(f(x));
+  }
+};
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_TRANSFORMS_TENSOR_ENGINE_H_

@@ -1,0 +1,198 @@
+#ifndef TAPEFLOW_TRANSFORMS_TRACE_H_
+#define TAPEFLOW_TRANSFORMS_TRACE_H_
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/functional/function_ref.h"
+#include "absl/types/span.h"
+#include "tapeflow/core/tensor.h"
+#include "tapeflow/core/tensor_tree.h"
+
+namespace tapeflow {
+
+struct TraceOptions {
+  // How many graphs are kept. The one used least recently goes first.
+  int cache_size = 32;
+  // Told once if the function keeps retracing. By default it prints to stderr.
+  std::function<void(const std::string& warning)> on_warning = nullptr;
+};
+
+namespace internal {
+
+// All that a graph assumed of its arguments.
+class TraceKey {
+ public:
+  // `signature` is an address that stands for the arguments' C++ types.
+  explicit TraceKey(const void* signature) : signature_(signature) {}
+
+  void AddTensor(const Tensor& tensor);
+
+  template <class T>
+  void AddValue(const T& value) {
+    if constexpr (std::is_convertible_v<const T&, std::string_view> &&
+                  !std::is_null_pointer_v<T>) {
+      AddText(value);
+    } else if constexpr (std::is_scalar_v<T> && sizeof(T) <= sizeof(int64_t)) {
+      // By its bits, which tell 0 from -0 and find a NaN equal to itself.
+      std::memcpy(&values_.emplace_back(), &value, sizeof(T));
+    } else if constexpr (!std::is_empty_v<T>) {
+      static_assert(
+          std::equality_comparable<T> && std::is_copy_constructible_v<T>,
+          "tapeflow: an argument of a traced function must be a tree or a "
+          "value with ==. A struct needs TAPEFLOW_FIELDS; anything else can be "
+          "captured.");
+      others_.push_back({std::make_shared<const T>(value),
+                         [](const void* a, const void* b) -> bool {
+                           return *static_cast<const T*>(a) ==
+                                  *static_cast<const T*>(b);
+                         }});
+    }
+  }
+
+  bool operator==(const TraceKey&) const = default;
+  bool HasTypesOf(const TraceKey& other) const {
+    return types_ == other.types_;
+  }
+
+ private:
+  struct Other {
+    std::shared_ptr<const void> value;
+    bool (*equal)(const void*, const void*);
+
+    bool operator==(const Other& other) const {
+      return equal(value.get(), other.value.get());
+    }
+  };
+
+  void AddText(std::string_view text);
+  void AddText(const char* text);
+
+  // Compared in this order, so `others_` are compared only with their like.
+  const void* signature_;
+  absl::InlinedVector<int64_t, 96> types_;
+  absl::InlinedVector<int64_t, 16> values_;
+  std::vector<Other> others_;
+};
+
+// One call of a traced function. It is the visitor of the arguments' trees.
+struct TraceCall {
+  void OnLeaf(const TreePath* /*path*/, const Tensor& leaf) {
+    key.AddTensor(leaf);
+    if (leaf.defined()) inputs.push_back(&leaf);
+  }
+  template <class T>
+  void OnOther(const T& value) {
+    key.AddValue(value);
+  }
+
+  static constexpr const char* who = "Trace";
+  TraceKey key;
+  absl::InlinedVector<const Tensor*, 32> inputs = {};
+  absl::InlinedVector<Tensor, 16> outputs = {};
+};
+
+// What tracing gave: the tensors of the result, and its structure.
+struct TracedResult {
+  std::vector<Tensor> leaves;
+  std::shared_ptr<const void> skeleton;
+};
+
+class TraceCache {
+ public:
+  using Body = absl::FunctionRef<TracedResult(absl::Span<const Tensor>)>;
+
+  explicit TraceCache(TraceOptions options);
+  ~TraceCache();
+
+  // Sets the call's outputs, tracing `body` if need be, and gives the skeleton.
+  std::shared_ptr<const void> Run(TraceCall& call, Body body);
+  int64_t num_traces() const;
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+template <class... Args>
+inline constinit char signature_tag = 0;
+
+}  // namespace internal
+
+// What Trace gives. Copies share their graphs, and threads may share it.
+template <class F>
+class Traced {
+ public:
+  Traced(F f, TraceOptions options)
+      : f_(std::move(f)),
+        cache_(std::make_shared<internal::TraceCache>(std::move(options))) {}
+
+  template <class... Args>
+  auto operator()(const Args&... args) const {
+    using internal::OwningCopy;
+    internal::TraceCall call = {
+        internal::TraceKey(&internal::signature_tag<Args...>)};
+    [[maybe_unused]] internal::TreeWalker<Tensor, internal::TraceCall> walker(
+        call);
+    (walker.Walk(nullptr, args), ...);
+
+    const auto evaluate = [&](absl::Span<const Tensor> inputs) {
+      const auto arguments =
+          internal::Unflatten(std::make_tuple(OwningCopy(args)...), inputs);
+      if constexpr (std::is_void_v<decltype(std::apply(f_, arguments))>) {
+        std::apply(f_, arguments);
+        return Nothing{};
+      } else {
+        return OwningCopy(std::apply(f_, arguments));
+      }
+    };
+    using Result = decltype(evaluate({}));
+    const auto skeleton =
+        cache_->Run(call, [&](absl::Span<const Tensor> inputs) {
+          const Result result = evaluate(inputs);
+          return internal::TracedResult{
+              internal::Flatten(result),
+              std::make_shared<const Result>(internal::Skeleton(result))};
+        });
+    if constexpr (!std::is_same_v<Result, Nothing>) {
+      Result result = *static_cast<const Result*>(skeleton.get());
+      internal::Refill(result, std::make_move_iterator(call.outputs.begin()));
+      return result;
+    }
+  }
+
+  // How many times the function has been traced.
+  int64_t num_traces() const { return cache_->num_traces(); }
+
+ private:
+  struct Nothing {};
+
+  mutable F f_;
+  std::shared_ptr<internal::TraceCache> cache_;
+};
+
+// Runs `f` once for each set of shapes, dtypes and non-tensor values in its
+// arguments, and after that replays the ops that it called.
+//
+// Variables are read and assigned, and random tensors drawn, at every call. Any
+// other tensor or value that `f` captures is fixed when it is traced, and so is
+// each C++ branch and loop. Inside `f`, tensors have no values to read.
+template <class F>
+Traced<F> Trace(F f, TraceOptions options = {}) {
+  return {std::move(f), std::move(options)};
+}
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_TRANSFORMS_TRACE_H_

@@ -1,0 +1,63 @@
+// A traced function: ops in the order they were called, over typed values.
+
+#ifndef TAPEFLOW_SRC_GRAPH_GRAPH_H_
+#define TAPEFLOW_SRC_GRAPH_GRAPH_H_
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "src/core/op.h"
+
+namespace tapeflow::internal {
+
+using ValueId = int32_t;
+
+inline bool HandleOrder(const Tensor& a, const Tensor& b) {
+  return std::less<>()(&a.handle(), &b.handle());
+}
+
+struct Graph {
+  struct Value {
+    TensorType type;
+    // Stands for a variable itself. Only effects take such a value.
+    bool is_variable = false;
+  };
+
+  // A value from outside the function: a constant, a variable, or a handle of
+  // an enclosing transform.
+  struct Capture {
+    ValueId value;
+    Tensor tensor;
+  };
+
+  struct Node {
+    const OpDef* op;
+    absl::InlinedVector<ValueId, 4> inputs;
+    std::vector<Attribute> attributes;
+    absl::InlinedVector<ValueId, 2> outputs;
+  };
+
+  // Whether a capture is a handle of an enclosing transform. The graph is then
+  // good only for as long as that transform runs.
+  bool HasHiddenInputs() const {
+    for (const Capture& capture : captures) {
+      if (capture.tensor.handle().level() != 0) return true;
+    }
+    return false;
+  }
+
+  std::vector<Value> values;
+  std::vector<ValueId> inputs;
+  std::vector<Capture> captures;
+  std::vector<Node> nodes;
+  std::vector<ValueId> outputs;
+  // The concrete tensors that the function used and that something else still
+  // holds, with those that went only into constants. In HandleOrder.
+  std::vector<Tensor> used_tensors;
+};
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_GRAPH_GRAPH_H_

@@ -1,0 +1,122 @@
+#include "src/graph/tracer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "src/core/device.h"
+#include "src/core/boundary.h"
+#include "src/core/level.h"
+
+namespace tapeflow::internal {
+namespace {
+
+class TracedHandle final : public LevelHandle {
+ public:
+  TracedHandle(const Level& level, const Graph::Value& value, ValueId id)
+      : LevelHandle(HandleKind::kTraced, level, value.type, value.is_variable,
+                    Tensor()),
+        id_(id) {}
+
+  ValueId id() const { return id_; }
+
+ private:
+  ValueId id_;
+};
+
+class Tracer final : public AmbientLevel {
+ public:
+  Tensor AddInput(const Graph::Value& value) {
+    graph_.inputs.push_back(AddValue(value));
+    return HandleFor(graph_.inputs.back());
+  }
+
+  void Apply(const OpCall& call) override {
+    InputList inputs;
+    bool constant = call.op.num_variables == 0;
+    for (const Tensor* input : call.inputs) {
+      inputs.push_back(&StripClosed(*input, call.op.name));
+      constant &= inputs.back()->handle().level() == 0;
+    }
+    const OpCall live = call.With(inputs);
+    if (constant) {
+      for (const Tensor* input : inputs) NoteUse(*input);
+      return DeviceOf(live).Execute(live);
+    }
+    Graph::Node node = {
+        .op = &call.op,
+        .inputs = {},
+        .attributes = {call.attributes.begin(), call.attributes.end()},
+        .outputs = {}};
+    for (const TensorType& type : InferTypes(live))
+      node.outputs.push_back(AddValue({type}));
+    for (const Tensor* input : inputs) node.inputs.push_back(Lift(*input));
+    for (size_t i = 0; i < node.outputs.size(); ++i)
+      call.outputs[i] = HandleFor(node.outputs[i]);
+    graph_.nodes.push_back(std::move(node));
+  }
+
+  void NoteUse(const Tensor& tensor) {
+    used_.try_emplace(&tensor.handle(), tensor);
+  }
+
+  void AddOutput(const Tensor& output) { graph_.outputs.push_back(Lift(ResultWithin(*this, output, "Trace")));
+  }
+
+  Graph Finish() {
+    for (auto& [handle, tensor] : used_) {
+      // Nothing can come to watch a tensor that nothing else holds.
+      if (!handle->unique()) graph_.used_tensors.push_back(std::move(tensor));
+    }
+    std::sort(graph_.used_tensors.begin(), graph_.used_tensors.end(),
+              HandleOrder);
+    return std::move(graph_);
+  }
+
+ private:
+  ValueId AddValue(const Graph::Value& value) {
+    graph_.values.push_back(value);
+    return static_cast<ValueId>(graph_.values.size()) - 1;
+  }
+
+  Tensor HandleFor(ValueId id) const {
+    return Tensor(new TracedHandle(*this, graph_.values[id], id));
+  }
+
+  ValueId Lift(const Tensor& tensor) {
+    if (Owns(tensor)) return As<TracedHandle>(tensor).id();
+    const auto [entry, is_new] = captured_.try_emplace(&tensor.handle());
+    if (is_new) {
+      entry->second = AddValue(ValueLike(tensor));
+      graph_.captures.push_back({entry->second, tensor});
+      if (tensor.handle().level() == 0) NoteUse(tensor);
+    }
+    return entry->second;
+  }
+
+  ScopedLevel tracing_{thread_state.tracer, this};
+  Graph graph_;
+  absl::flat_hash_map<const AbstractTensorHandle*, ValueId> captured_;
+  absl::flat_hash_map<const AbstractTensorHandle*, Tensor> used_;
+};
+
+}  // namespace
+
+Graph TraceGraph(
+    absl::Span<const Graph::Value> inputs,
+    absl::FunctionRef<std::vector<Tensor>(absl::Span<const Tensor>)> body) {
+  Tracer tracer;
+  std::vector<Tensor> arguments;
+  for (const Graph::Value& input : inputs)
+    arguments.push_back(tracer.AddInput(input));
+  for (const Tensor& output : body(arguments)) tracer.AddOutput(output);
+  return tracer.Finish();
+}
+
+void InheritUsedTensors(const Graph& graph) {
+  if (thread_state.tracer == nullptr) return;
+  for (const Tensor& tensor : graph.used_tensors)
+    static_cast<Tracer*>(thread_state.tracer)->NoteUse(tensor);
+}
+
+}  // namespace tapeflow::internal

@@ -1,0 +1,98 @@
+#include "tapeflow/transforms/vmap.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "src/ops/batching.h"
+#include "src/ops/checks.h"
+#include "src/core/boundary.h"
+#include "tapeflow/ops/shape.h"
+
+namespace tapeflow::internal {
+namespace {
+
+// Has the type of one example. The tensor beneath has the batch axis first.
+class BatchedHandle final : public LevelHandle {
+ public:
+  BatchedHandle(const Level& level, Tensor&& batch)
+      : LevelHandle(HandleKind::kBatched, level,
+                    {batch.dtype(),
+                     Shape(absl::MakeConstSpan(batch.shape()).subspan(1))},
+                    /*assignable=*/false, std::move(batch)) {}
+};
+
+}  // namespace
+
+class BatchLevel final : public AmbientLevel {
+ public:
+  Tensor Wrap(Tensor batch) const {
+    return Tensor(new BatchedHandle(*this, std::move(batch)));
+  }
+  using Level::AddSource;
+
+  void Apply(const OpCall& call) override {
+    InputList values(call.inputs.begin(), call.inputs.end());
+    absl::InlinedVector<bool, 5> batched;
+    for (const Tensor*& value : values) {
+      batched.push_back(Owns(*value));
+      if (batched.back()) value = &As<LevelHandle>(*value).beneath();
+    }
+    if (call.op.num_variables > 0 && !call.op.differs_by_example &&
+        std::count(batched.begin(), batched.end(), true) == 0) {
+      return ApplyBeneath(call);
+    }
+    // On the examples' types, so that errors show the shapes the user wrote.
+    InferTypes(call);
+    {
+      const ScopedLevel hidden = Hide();
+      (call.op.batch != nullptr ? call.op.batch
+                                : BatchByLoop)({call, values, batched, *size});
+    }
+    for (Tensor& output : call.outputs) output = Wrap(std::move(output));
+  }
+
+  std::optional<int64_t> size;
+};
+
+BatchPass::BatchPass(const VmapOptions& options, size_t num_arguments)
+    : options_(options) {
+  if (!options.in_axes.empty() && options.in_axes.size() != num_arguments) {
+    Fail("Vmap", "in_axes has ", options.in_axes.size(), " entries for ",
+         num_arguments, " arguments");
+  }
+  level_ = std::make_unique<BatchLevel>();
+}
+
+BatchPass::~BatchPass() = default;
+
+void BatchPass::Map(size_t argument, Tensor& leaf) {
+  const std::optional<int64_t> axis =
+      options_.in_axes.empty() ? 0 : options_.in_axes[argument];
+  if (!axis) return;
+  const int64_t size = leaf.shape()[NormalizeAxis("Vmap", *axis, leaf.shape())];
+  if (level_->size.value_or(size) != size) {
+    Fail("Vmap", "argument ", argument, " has size ", size, " on axis ", *axis,
+         " of shape ", leaf.shape(), ", but an earlier tensor has ",
+         *level_->size,
+         "; list an argument that is shared as kUnmapped in in_axes");
+  }
+  level_->size = size;
+  level_->AddSource(leaf);
+  leaf = level_->Wrap(MoveAxis(StripClosed(leaf, "Vmap"), *axis, 0));
+}
+
+void BatchPass::Start() const {
+  if (!level_->size) Fail("Vmap", "needs at least one tensor to map over");
+}
+
+void BatchPass::Stack(Tensor& output) const {
+  const Tensor result = ResultWithin(*level_, output, "Vmap");
+  const Tensor batch =
+      level_->Owns(result)
+          ? As<LevelHandle>(result).beneath()
+          : BroadcastTo(result, Prepend(*level_->size, result.shape()));
+  output = MoveAxis(batch, 0,
+                    NormalizeAxis("Vmap", options_.out_axis, batch.shape()));
+}
+
+}  // namespace tapeflow::internal
