@@ -1,5 +1,6 @@
 test_sources = files(
   'gemm_test.cc',
+  'tensor_testing.cc',
   'thread_pool_test.cc',
   'vector_kernels_test.cc',
   'vector_math_test.cc',
