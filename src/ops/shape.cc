@@ -181,11 +181,12 @@ Dims AllAxes(int64_t rank) {
 
 // The other axes in order, and then `axes`.
 Dims PermutationToEnd(int64_t rank, absl::Span<const int64_t> axes) {
-  Dims permutation = AllAxes(rank);
-  std::stable_partition(
-      permutation.begin(), permutation.end(), [&](int64_t axis) {
-        return !std::binary_search(axes.begin(), axes.end(), axis);
-      });
+  Dims permutation;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    if (!std::binary_search(axes.begin(), axes.end(), axis))
+      permutation.push_back(axis);
+  }
+  permutation.insert(permutation.end(), axes.begin(), axes.end());
   return permutation;
 }
 
