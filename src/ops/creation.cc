@@ -60,9 +60,12 @@ int64_t RangeLength(const Number& start, const Number& stop, const Number& step,
   if (step.real == 0) Fail("Arange", "the step must not be 0");
   constexpr int64_t kHuge = int64_t{1} << 62;
   if (floating) {
+    if (!std::isfinite(start.real) || !std::isfinite(stop.real) ||
+        !std::isfinite(step.real)) {
+      Fail("Arange", "the bounds and the step must be finite, got ", start.real,
+           ", ", stop.real, " and ", step.real);
+    }
     const double length = std::ceil((stop.real - start.real) / step.real);
-    if (std::isnan(length))
-      Fail("Arange", "the bounds and the step must be finite");
     return static_cast<int64_t>(
         std::clamp(length, 0.0, static_cast<double>(kHuge)));
   }

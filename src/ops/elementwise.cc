@@ -52,6 +52,22 @@ constinit const OpDef kStopGradient = {
     .elementwise = true,
 };
 
+// Formula(b, a), with errors in the name and the order that the caller used.
+template <class Formula>
+Tensor MapMirrored(const char* op, const Operand& a, const Operand& b) {
+  const Tensor* left = a.tensor();
+  const Tensor* right = b.tensor();
+  if (left != nullptr && right != nullptr) {
+    CheckSameDType(op, *left, *right);
+    BroadcastShapes(op, left->shape(), right->shape());
+  } else if (left != nullptr) {
+    return Map<Formula>(ScalarOf(op, b.number(), left->dtype()), a);
+  } else if (right != nullptr) {
+    return Map<Formula>(b, ScalarOf(op, a.number(), right->dtype()));
+  }
+  return Map<Formula>(b, a);
+}
+
 }  // namespace
 
 OpDefs ElementwiseOps() {
@@ -127,9 +143,11 @@ Tensor Less(const Operand& a, const Operand& b) {
 Tensor LessEqual(const Operand& a, const Operand& b) {
   return Map<formula::LessEqual>(a, b);
 }
-Tensor Greater(const Operand& a, const Operand& b) { return Less(b, a); }
+Tensor Greater(const Operand& a, const Operand& b) {
+  return internal::MapMirrored<formula::Less>("Greater", a, b);
+}
 Tensor GreaterEqual(const Operand& a, const Operand& b) {
-  return LessEqual(b, a);
+  return internal::MapMirrored<formula::LessEqual>("GreaterEqual", a, b);
 }
 Tensor IsNan(const Tensor& x) { return Map<formula::IsNan>(x); }
 Tensor LogicalAnd(const Operand& a, const Operand& b) {

@@ -15,7 +15,8 @@ Tensor SoftmaxCrossEntropy(const Tensor& logits, const Tensor& targets) {
   const bool weighted = internal::IsFloating(targets.dtype());
   const absl::Span<const int64_t> expected(logits.shape().data(),
                                            weighted ? axis + 1 : axis);
-  if (!internal::MayEqual(targets.shape(), expected)) {
+  if (targets.dtype() == DType::kBool ||
+      !internal::MayEqual(targets.shape(), expected)) {
     internal::Fail(kName, "logits of shape ", logits.shape(), " need ",
                    weighted ? "floating weights" : "integer labels",
                    " of shape ", internal::Listed{expected}, ", got ",
