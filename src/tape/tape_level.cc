@@ -65,12 +65,15 @@ Tensor TapeLevel::Watch(const Tensor& value) {
 }
 
 void TapeLevel::Apply(const OpCall& call) {
+  ApplyWithRule(call, rules_.Find(call.op));
+}
+
+void TapeLevel::ApplyWithRule(const OpCall& call, const Rule* rule) {
   if (sweeping_) {
     FailWith(ErrorCode::kFailedPrecondition, call.op.name,
              "a gradient function captured a tensor of the tape that is "
              "calling it; pass that tensor as an input");
   }
-  const Rule* rule = rules_.Find(call.op);
   const size_t count = call.inputs.size();
   InputList inputs(count);
   absl::InlinedVector<TensorId, 5> ids(count);

@@ -51,6 +51,9 @@ class TapeLevel : public Level {
                             bool persistent);
 
  protected:
+  // Apply, with the given rule in place of the registry's.
+  void ApplyWithRule(const OpCall& call, const Rule* rule);
+
   // Puts a call whose outputs are set on the tape, and gives the first's id.
   // `inputs` are the call's, unwrapped.
   TensorId Record(const OpCall& call, Inputs inputs,

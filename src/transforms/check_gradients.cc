@@ -66,6 +66,7 @@ class Checker {
     std::vector<Probe> probes;
     for (size_t i = 0; i < x_.size(); ++i)
       AddProbes(i, Wide(gradient[i]), probes);
+    if (!options_.absolute_tolerance) FitToSmallGradient(probes);
     const auto record = [&](const Probe& probe, bool agrees, const char* method,
                             double other) {
       ++report.num_compared;
@@ -196,11 +197,45 @@ class Checker {
             4 * epsilon_ * (moved > 0 ? std::sqrt(moved) : largest / 8) / step};
   }
 
-  // ∛ε balances truncation against rounding. A kink close by, a tiny input or a
+  // ∛ε balances truncation against rounding.
+  double StepFor(const Probe& probe) const {
+    return std::cbrt(epsilon_) * std::max(ScaleOf(probe), 1.0);
+  }
+  static double ScaleOf(const Probe& probe) {
+    return std::isfinite(probe.magnitude) ? probe.magnitude : 1;
+  }
+
+  // The default absolute tolerance would pass any gradient that is small
+  // throughout. It is lowered if the steepest slope is small, and is no noise:
+  // noise changes with the step.
+  void FitToSmallGradient(absl::Span<const Probe> probes) {
+    const Probe* steepest = nullptr;
+    double slope = 0;
+    for (const Probe& probe : probes) {
+      if (relative_ * std::abs(probe.reverse) >= absolute_) return;
+    }
+    for (const Probe& probe : probes) {
+      const double other = Difference(probe, StepFor(probe)).first;
+      if (std::abs(other) > std::abs(slope)) {
+        steepest = &probe;
+        slope = other;
+      }
+    }
+    if (steepest == nullptr) return;
+    const double tolerance = relative_ * std::abs(slope);
+    for (const double factor : {0.37, 2.3, 5.9}) {
+      const double other =
+          Difference(*steepest, factor * StepFor(*steepest)).first;
+      if (std::isnan(other) || std::abs(other - slope) > tolerance) return;
+    }
+    absolute_ = std::min(absolute_, tolerance);
+  }
+
+  // A kink close by, a tiny input or a
   // noisy function needs another step, and one that agrees is enough.
   std::pair<bool, double> CompareWithDifferences(const Probe& probe) const {
-    const double scale = std::isfinite(probe.magnitude) ? probe.magnitude : 1;
-    const double step = std::cbrt(epsilon_) * std::max(scale, 1.0);
+    const double scale = ScaleOf(probe);
+    const double step = StepFor(probe);
     const auto [slope, bound] = Difference(probe, step);
     const double rounding = std::isfinite(bound) ? bound : 0;
     if (Agree(probe.reverse, slope, rounding)) return {true, slope};
@@ -247,7 +282,7 @@ CheckReport CheckFlatGradients(const FlatFunction& f,
 
   Tensors effects;
   {
-    const EffectRecorder recorder;
+    EffectRecorder recorder;
     f(all);
     effects = recorder.outputs();
   }
@@ -257,7 +292,7 @@ CheckReport CheckFlatGradients(const FlatFunction& f,
     for (Tensor& argument : arguments) {
       if (IsFloating(argument.dtype())) argument = *next++;
     }
-    const EffectReplayer replayer(kName, effects);
+    EffectReplayer replayer(kName, effects);
     Tensors y = f(arguments);
     std::erase_if(
         y, [](const Tensor& output) { return !IsFloating(output.dtype()); });

@@ -64,11 +64,9 @@ constinit const OpDef kCustomGradient = {
 
 std::vector<Tensor> Pull(const std::function<FlatPullback(Leaves)>& linearize,
                          const CustomRule::Values& values) {
-  FlatPullback pullback;
-  {
-    const EffectReplayer replayer(kName, values.effects);
-    pullback = linearize(values.x);
-  }
+  EffectReplayer replayer(kName, values.effects);
+  const FlatPullback pullback = linearize(values.x);
+  replayer.Finish();
   std::vector<Tensor> dx = pullback(values.dy, values.y);
   // An undefined gradient is a zero, unless it matches an undefined argument.
   if (dx.size() > values.x.size())
@@ -99,7 +97,7 @@ std::vector<Tensor> ApplyCustomGradient(
   }
   std::vector<Tensor> y;
   {
-    const EffectRecorder recorder;
+    EffectRecorder recorder;
     y = body(detached);
     inputs.insert(inputs.end(), y.begin(), y.end());
     inputs.insert(inputs.end(), recorder.outputs().begin(),

@@ -4,11 +4,13 @@
 #ifndef TAPEFLOW_SRC_TRANSFORMS_EFFECT_JOURNAL_H_
 #define TAPEFLOW_SRC_TRANSFORMS_EFFECT_JOURNAL_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <vector>
 
 #include "src/core/fail.h"
 #include "src/core/level.h"
+#include "src/core/variable_handle.h"
 
 namespace tapeflow::internal {
 
@@ -32,7 +34,12 @@ class EffectReplayer final : public AmbientLevel {
   EffectReplayer(const char* who, absl::Span<const Tensor> outputs)
       : who_(who), left_(outputs) {}
 
+  // From now on effects happen again, except that a variable that was read
+  // keeps the value that it was last seen with until it is assigned.
+  void Finish() { finished_ = true; }
+
   void Apply(const OpCall& call) override {
+    if (finished_) return ApplyAfterReplay(call);
     const auto types = InferTypes(call);
     for (size_t i = 0; i < types.size(); ++i) {
       if (left_.empty() || left_.front().type() != types[i]) {
@@ -43,11 +50,44 @@ class EffectReplayer final : public AmbientLevel {
       call.outputs[i] = left_.front();
       left_.remove_prefix(1);
     }
+    if (&call.op == &kReadVariable) {
+      std::erase_if(reads_, IsOf(call.input(0)));
+      reads_.push_back({StripTransparent(call.input(0)), call.outputs[0]});
+    }
   }
 
  private:
+  struct Read {
+    Tensor variable, value;
+  };
+
+  struct IsOf {
+    explicit IsOf(const Tensor& variable)
+        : handle(&StripTransparent(variable).handle()) {}
+    bool operator()(const Read& read) const {
+      return &read.variable.handle() == handle;
+    }
+
+    const AbstractTensorHandle* handle;
+  };
+
+  void ApplyAfterReplay(const OpCall& call) {
+    if (&call.op == &kReadVariable) {
+      const auto read =
+          std::find_if(reads_.begin(), reads_.end(), IsOf(call.input(0)));
+      if (read == reads_.end()) return ApplyBeneath(call);
+      call.outputs[0] = read->value;
+      return;
+    }
+    for (int i = 0; i < call.op.num_variables; ++i)
+      std::erase_if(reads_, IsOf(call.input(i)));
+    ApplyBeneath(call);
+  }
+
   const char* who_;
   absl::Span<const Tensor> left_;
+  std::vector<Read> reads_;
+  bool finished_ = false;
 };
 
 }  // namespace tapeflow::internal

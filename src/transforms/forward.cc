@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "src/core/boundary.h"
 #include "src/ops/primitives.h"
 #include "src/tape/tape_level.h"
-#include "src/core/boundary.h"
 #include "src/transforms/transpose_rule.h"
 #include "tapeflow/transforms/tensor_engine.h"
 
@@ -17,10 +17,19 @@ class ForwardHandle final : public LevelHandle {
       : LevelHandle(HandleKind::kForward, level, std::move(value)),
         tangent_(std::move(tangent)) {}
 
+  // A value that came through an op with no gradient. As on a tape, that is an
+  // error only if its tangent reaches an output.
+  ForwardHandle(const Level& level, Tensor&& value, const OpDef& obstacle)
+      : LevelHandle(HandleKind::kForward, level, std::move(value)),
+        obstacle_(&obstacle) {}
+
   const Tensor& tangent() const { return tangent_; }
+  // Null if the tangent is known.
+  const OpDef* obstacle() const { return obstacle_; }
 
  private:
   Tensor tangent_;
+  const OpDef* obstacle_ = nullptr;
 };
 
 // A linear op is its own derivative.
@@ -49,11 +58,13 @@ class ForwardLevel final : public Level {
   void Apply(const OpCall& call) override {
     InputList values(call.inputs.begin(), call.inputs.end());
     TensorList dx(values.size());
+    const OpDef* obstacle = nullptr;
     for (size_t i = 0; i < values.size(); ++i) {
       if (!Owns(*values[i])) continue;
       const auto& handle = As<ForwardHandle>(*values[i]);
       values[i] = &handle.beneath();
       dx[i] = handle.tangent();
+      if (obstacle == nullptr) obstacle = handle.obstacle();
     }
     const OpCall primal = call.With(values);
     internal::Apply(primal);
@@ -62,8 +73,9 @@ class ForwardLevel final : public Level {
       return;
 
     const Rule* rule = rules_.Find(call.op);
-    if (rule == nullptr) ThrowNoGradient(call.op);
+    if (rule == nullptr) return Obstruct(call.outputs, call.op);
     if (!rule->backward && !rule->forward) return;
+    if (obstacle != nullptr) return Obstruct(call.outputs, *obstacle);
     TensorList dy(call.outputs.size());
     PushTangents(*rule, primal, absl::MakeSpan(dx), absl::MakeSpan(dy));
     for (size_t i = 0; i < dy.size(); ++i) {
@@ -73,6 +85,13 @@ class ForwardLevel final : public Level {
   }
 
  private:
+  void Obstruct(absl::Span<Tensor> outputs, const OpDef& obstacle) const {
+    for (Tensor& output : outputs) {
+      if (!IsFloating(output.dtype())) continue;
+      output = Tensor(new ForwardHandle(*this, std::move(output), obstacle));
+    }
+  }
+
   void PushTangents(const Rule& rule, const OpCall& call, absl::Span<Tensor> dx,
                     absl::Span<Tensor> dy) const {
     if (!rule.forward && !rule.by_user &&
@@ -124,8 +143,10 @@ Tensor ForwardPass::Split(Tensor& output) {
     output = result;
     return ShowToTapesOf(output, Filled(result.type(), 0));
   }
-  output = As<ForwardHandle>(result).beneath();
-  return ShowToTapesOf(output, As<ForwardHandle>(result).tangent());
+  const auto& handle = As<ForwardHandle>(result);
+  if (handle.obstacle() != nullptr) ThrowNoGradient(*handle.obstacle());
+  output = handle.beneath();
+  return ShowToTapesOf(output, handle.tangent());
 }
 
 }  // namespace tapeflow::internal

@@ -10,6 +10,7 @@
 #include "src/core/level.h"
 #include "src/graph/interpreter.h"
 #include "src/graph/tracer.h"
+#include "src/tape/tape_level.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -174,6 +175,11 @@ std::shared_ptr<const void> TraceCache::Run(TraceCall& call, Body body) {
   }
   call.outputs.resize(entry->interpreter.graph().outputs.size());
   entry->interpreter.Run(call.inputs, absl::MakeSpan(call.outputs));
+  for (const Tensor* input : call.inputs) {
+    if (input->handle().level() == 0) continue;
+    for (Tensor& output : call.outputs)
+      output = ShowToTapesOf(*input, std::move(output));
+  }
   return entry->skeleton;
 }
 

@@ -39,7 +39,12 @@ class LinearTape final : public TapeLevel {
         (count == 1 &&
          (linearity == Linearity::kBilinear ||
           (linearity == Linearity::kInFirst && tracked(call.inputs[0]))));
-    if (linear) TapeLevel::Apply(call);
+    if (linearity == Linearity::kUnknown) {
+      TapeLevel::Apply(call);
+    } else if (linear) {
+      // A replaced gradient need not be the op's transpose.
+      ApplyWithRule(call, RulesOf(nullptr).Find(call.op));
+    }
     if (!linear || (count > 0 && !IsFloating(call.outputs[0].dtype()))) {
       ThrowNotLinear(transposed_, Text("passes it through ", call.op.name));
     }

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "src/core/boundary.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
-#include "src/core/boundary.h"
+#include "src/tape/tape_level.h"
 #include "tapeflow/ops/shape.h"
 
 namespace tapeflow::internal {
@@ -52,6 +53,7 @@ class BatchLevel final : public AmbientLevel {
   }
 
   std::optional<int64_t> size;
+  TensorList transformed_inputs;
 };
 
 BatchPass::BatchPass(const VmapOptions& options, size_t num_arguments)
@@ -78,6 +80,7 @@ void BatchPass::Map(size_t argument, Tensor& leaf) {
   }
   level_->size = size;
   level_->AddSource(leaf);
+  if (leaf.handle().level() != 0) level_->transformed_inputs.push_back(leaf);
   leaf = level_->Wrap(MoveAxis(StripClosed(leaf, "Vmap"), *axis, 0));
 }
 
@@ -93,6 +96,8 @@ void BatchPass::Stack(Tensor& output) const {
           : BroadcastTo(result, Prepend(*level_->size, result.shape()));
   output = MoveAxis(batch, 0,
                     NormalizeAxis("Vmap", options_.out_axis, batch.shape()));
+  for (const Tensor& input : level_->transformed_inputs)
+    output = ShowToTapesOf(input, std::move(output));
 }
 
 }  // namespace tapeflow::internal

@@ -78,7 +78,13 @@ class Tape {
                                absl::Span<const Tensor> output_gradients = {});
   Tensor Gradient(absl::Span<const Tensor> targets, const Tensor& source,
                   absl::Span<const Tensor> output_gradients = {});
-  // So that braces around one target are not taken for a Tensor.
+  // So that braces around one target or source are not taken for a Tensor.
+  std::vector<Tensor> Gradient(absl::Span<const Tensor> targets,
+                               std::initializer_list<Tensor> sources,
+                               absl::Span<const Tensor> output_gradients = {}) {
+    return Gradient(targets, absl::Span<const Tensor>(sources),
+                    output_gradients);
+  }
   std::vector<Tensor> Gradient(
       std::initializer_list<Tensor> targets,
       std::initializer_list<Tensor> sources,

@@ -24,7 +24,8 @@ struct CheckOptions {
   int64_t max_elements = 64;
   // Two values agree within absolute + relative * the larger, plus the rounding
   // error of the difference. By default 1e-6 and 1e-9 in float64, and 1e-2 and
-  // 1e-4 if any tensor is float32.
+  // 1e-4 if any tensor is float32; the absolute one shrinks to suit a gradient
+  // that is small throughout.
   std::optional<double> relative_tolerance = {};
   std::optional<double> absolute_tolerance = {};
   // Also compares forward mode with reverse.

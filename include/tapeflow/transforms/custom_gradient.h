@@ -87,17 +87,17 @@ struct CustomGradientFunction {
 // or for several arguments a tuple of them:
 //
 //   auto cube = CustomGradient([](const Tensor& x) {
-//     return std::pair(x * x * x, [x](const Tensor& dy) { return 3 * x * x *
-//     dy; });
+//     auto pullback = [x](const Tensor& dy) { return 3 * x * x * dy; };
+//     return std::pair(x * x * x, pullback);
 //   });
 //
 // Forward mode and higher orders follow if the pullback is linear in dy and is
 // written in differentiable ops. A pullback that needs the result of a body
 // that is not should take it as a second parameter, (dy, y).
 //
-// `f` is called again for each gradient, with the same random draws, so what it
-// captures must still be alive then. Anything differentiated must be an
-// argument.
+// `f` is called again for each gradient, with the same random draws and values
+// of variables, so what it captures must still be alive then. Anything
+// differentiated must be an argument.
 template <class F>
 auto CustomGradient(F f) {
   return internal::CustomGradientFunction<F>{std::make_shared<F>(std::move(f))};
