@@ -1,0 +1,148 @@
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+
+#include "src/core/op.h"
+#include "src/ops/optimizer.h"
+#include "src/ops/primitives.h"
+#include "src/ops/random_key.h"
+#include "tapeflow/tapeflow.h"
+#include "tests/ops/op_case.h"
+#include "tests/ops/reference.h"
+
+namespace tapeflow::testing {
+namespace {
+
+constexpr double kRate = 0.1;
+constexpr double kBeta1 = 0.9;
+constexpr double kBeta2 = 0.99;
+constexpr double kEpsilon = 1e-3;
+constexpr double kDecay = 0.2;
+constexpr int64_t kStep = 3;
+
+Tensors AdamStep(Tensors& x) {
+  const Tensor rate = Scalar(kRate);
+  const Tensor step = Scalar(kStep);
+  internal::Apply({internal::kAdamUpdate,
+                   {&x.front(), &x[1], &x[2], &x[3], &rate, &step},
+                   {kBeta1, kBeta2, kEpsilon, kDecay},
+                   {}});
+  return {x[0] + 0, x[1] + 0, x[2] + 0};
+}
+
+Arrays AdamReference(const Arrays& x) {
+  Arrays y = {x[0], x[1], x[2]};
+  for (size_t i = 0; i < x[0].values.size(); ++i) {
+    const double g = x[3].values[i];
+    const double m = kBeta1 * x[1].values[i] + (1 - kBeta1) * g;
+    const double v = kBeta2 * x[2].values[i] + (1 - kBeta2) * g * g;
+    y[0].values[i] -=
+        kRate * (kDecay * x[0].values[i] +
+                 m / (1 - std::pow(kBeta1, kStep)) /
+                     (std::sqrt(v / (1 - std::pow(kBeta2, kStep))) + kEpsilon));
+    y[1].values[i] = m;
+    y[2].values[i] = v;
+  }
+  return y;
+}
+
+// A row whose inputs are a generator's state and a number of the row's dtype.
+OpCase GeneratorRow(const char* name, Tensor (*op)(RandomOptions),
+                    const Array& expected) {
+  Input state = Fixed({7, 2});
+  state.variable = true;
+  return {name,
+          [op, prototype = Generator(0)](Tensors& x) {
+            Generator generator = prototype;
+            generator.state = x[0];
+            const Tensor result = op({x[1].dtype(), &generator});
+            return Tensors{result, x[0] + 0};
+          },
+          [expected](const Arrays&) {
+            return Arrays{expected, {DType::kInt64, {2}, {7, 3}}};
+          },
+          {{{2}, {}}},
+          DTypes::kFloating,
+          {state, {}}};
+}
+
+// Whether the first two moments are within about five standard errors.
+Tensor HasMoments(const Tensor& draws, double first, double second,
+                  double error) {
+  return Abs(Mean(draws) - first) < error &&
+         Abs(Mean(Square(draws)) - second) < error;
+}
+
+OpCases Rows() {
+  using X = const Arrays&;
+  const Input variable = {.variable = true};
+  const Array yes = {DType::kBool, {}, {1}};
+  return {
+      {"Assign",
+       [](Tensors& x) {
+         const Tensor before = StopGradient(x[0]);
+         Assign(x[0], x[1]);
+         return Tensors{before, StopGradient(x[0])};
+       },
+       [](X x) { return x; },
+       {{{}, {}}, {{3, 5}, {3, 5}}, {{0}, {0}}},
+       DTypes::kAll,
+       {variable, {}}},
+      {"AdamUpdate",
+       AdamStep,
+       AdamReference,
+       {Shapes(4, Sizes{3, 19}), Shapes(4, Sizes{0}),
+        Shapes(4, Sizes{257, 259})},
+       DTypes::kFloating,
+       {variable, variable, {.low = 0.1, .variable = true}, {}}},
+      GeneratorRow("NextKey",
+                   [](RandomOptions options) {
+                     return internal::NextKey(options.generator);
+                   },
+                   {DType::kInt64, {2}, {7, 2}}),
+      GeneratorRow(
+          "RandomUniform",
+          [](RandomOptions options) {
+            return HasMoments(RandomUniform({10001}, options), 0.5, 1.0 / 3,
+                              0.015);
+          },
+          yes),
+      GeneratorRow(
+          "RandomNormal",
+          [](RandomOptions options) {
+            return HasMoments(RandomNormal({10001}, options), 0, 1, 0.07);
+          },
+          yes),
+      {.name = "ZerosLike, OnesLike and Filled",
+       .op =
+           [](Tensors& x) {
+             return Tensors{ZerosLike(x[0]), OnesLike(x[0]),
+                            internal::Filled(x[0].type(), 1)};
+           },
+       .reference =
+           [](X x) {
+             const Array ones = Expanded({x[0].dtype, {}, {1}}, x[0].shape);
+             return Arrays{Expanded({x[0].dtype, {}, {0}}, x[0].shape), ones,
+                           ones};
+           },
+       .shapes = {{{}}, {{3, 5}}, {{0}}, {{257, 259}}},
+       .dtypes = DTypes::kAll,
+       .untraced_ops = {"Full"}},
+      {.name = "Arange",
+       .op = [](Tensors& x) { return Arange(x[0].size()); },
+       .reference =
+           [](X x) {
+             Array y = WithDType(x[0], DType::kInt64);
+             std::iota(y.values.begin(), y.values.end(), 0);
+             return y;
+           },
+       .shapes = {{{19}}, {{0}}, {{70001}}},
+       .untraced_ops = {"Iota"}},
+  };
+}
+
+const OpFamily kFamily(Rows);
+
+}  // namespace
+}  // namespace tapeflow::testing
