@@ -243,6 +243,7 @@ void CheckVmap(const Sample& sample, const std::vector<Tensors>& examples,
     return stacked;
   };
   std::vector<Tensors> looped;
+  looped.reserve(examples.size());
   for (const Tensors& example : examples) looped.push_back(mixed(example));
   CheckClose(Vmap(mixed)(stack_each(examples)), stack_each(looped),
              sample.row.tolerance * kDerivativeSlack);
@@ -251,10 +252,10 @@ void CheckVmap(const Sample& sample, const std::vector<Tensors>& examples,
 TEST_CASE("Vmap of ops and their derivatives matches a loop", "[ops]") {
   ForEachSample(Size::kSmall, [](const Sample& sample) {
     if (sample.has_effects()) return;
-    std::vector<Tensors> examples;
-    for (uint64_t seed = 0; seed < 3; ++seed) {
-      examples.push_back(
-          Sample(sample.row, sample.dtype, sample.shapes(), seed).MakeInputs());
+    std::vector<Tensors> examples(3);
+    for (uint64_t seed = 0; seed < examples.size(); ++seed) {
+      examples[seed] =
+          Sample(sample.row, sample.dtype, sample.shapes(), seed).MakeInputs();
     }
     for (unsigned mapped = 1; mapped < 1U << sample.arrays.size(); ++mapped) {
       CAPTURE(mapped);

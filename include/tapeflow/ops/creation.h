@@ -49,7 +49,8 @@ Tensor Constant(std::initializer_list<T> values,
 template <class T = void, class Range>
   requires internal::Element<internal::ElementOf<T, Range>>
 Tensor Constant(const Range& values) {
-  return Constant<T>(values, {static_cast<int64_t>(std::size(values))});
+  return Constant<internal::ElementOf<T, Range>>(
+      values, {static_cast<int64_t>(std::size(values))});
 }
 
 template <internal::Element T>
