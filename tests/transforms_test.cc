@@ -159,7 +159,7 @@ TEST_CASE("A result never aliases a variable", "[transforms]") {
       BroadcastTo(w, {2}),   Cast(w, DType::kFloat64),
       StopGradient(w),       Sum(w, {}),
       Concat({w}),           Slice(w, 0, 0, 2),
-      MoveAxis(w, 0, 0)};
+      MoveAxis(w, 0, 0),     +w};
   Assign(w, 9);
   for (size_t i = 0; i < results.size(); ++i) {
     CAPTURE(i);

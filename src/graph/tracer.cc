@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "src/core/device.h"
 #include "src/core/boundary.h"
+#include "src/core/device.h"
 #include "src/core/level.h"
 
 namespace tapeflow::internal {
@@ -60,7 +60,8 @@ class Tracer final : public AmbientLevel {
     used_.try_emplace(&tensor.handle(), tensor);
   }
 
-  void AddOutput(const Tensor& output) { graph_.outputs.push_back(Lift(ResultWithin(*this, output, "Trace")));
+  void AddOutput(const Tensor& output) {
+    graph_.outputs.push_back(Lift(ResultWithin(*this, output, "Trace")));
   }
 
   Graph Finish() {

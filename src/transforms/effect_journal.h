@@ -40,14 +40,14 @@ class EffectReplayer final : public AmbientLevel {
 
   void Apply(const OpCall& call) override {
     if (finished_) return ApplyAfterReplay(call);
-    const auto types = InferTypes(call);
-    for (size_t i = 0; i < types.size(); ++i) {
-      if (left_.empty() || left_.front().type() != types[i]) {
+    Tensor* output = call.outputs.data();
+    for (const TensorType& type : InferTypes(call)) {
+      if (left_.empty() || left_.front().type() != type) {
         FailWith(ErrorCode::kFailedPrecondition, who_,
                  "called again for its gradient, the function read other "
                  "variables or drew other random tensors than before");
       }
-      call.outputs[i] = left_.front();
+      *output++ = left_.front();
       left_.remove_prefix(1);
     }
     if (&call.op == &kReadVariable) {

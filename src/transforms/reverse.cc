@@ -1,8 +1,8 @@
 #include <utility>
 
+#include "src/core/boundary.h"
 #include "src/ops/primitives.h"
 #include "src/tape/tape_level.h"
-#include "src/core/boundary.h"
 #include "tapeflow/transforms/tensor_engine.h"
 
 namespace tapeflow::internal {

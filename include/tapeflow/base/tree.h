@@ -59,10 +59,8 @@ concept OptionalNode = requires(T& node) {
 template <class Leaf, class Tree, class... Outer>
 constexpr bool Holds() {
   using T = std::remove_cvref_t<Tree>;
-  if constexpr (std::is_same_v<T, Leaf>) {
-    return true;
-  } else if constexpr ((std::is_same_v<T, Outer> || ...)) {
-    return false;
+  if constexpr ((std::is_same_v<T, Leaf> || ... || std::is_same_v<T, Outer>)) {
+    return std::is_same_v<T, Leaf>;
   } else if constexpr (FieldsNode<T>) {
     return Holds<Leaf, decltype(std::declval<T&>().tapeflow_fields()), T,
                  Outer...>();

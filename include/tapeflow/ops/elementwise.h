@@ -74,7 +74,7 @@ Tensor Cast(const Tensor& x, DType dtype);
 Tensor StopGradient(const Tensor& x);
 
 inline Tensor operator-(const Tensor& x) { return Neg(x); }
-inline Tensor operator+(const Tensor& x) { return x; }
+inline Tensor operator+(const Tensor& x) { return Cast(x, x.dtype()); }
 inline Tensor operator+(const Operand& a, const Operand& b) {
   return Add(a, b);
 }
