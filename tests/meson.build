@@ -16,6 +16,7 @@ test_sources = files(
   'ops/matmul_rows.cc',
   'ops/op_case.cc',
   'ops/op_table_test.cc',
+  'ops/rearrange_rows.cc',
   'ops/reduction_rows.cc',
   'ops/reference.cc',
   'ops/shape_rows.cc',
