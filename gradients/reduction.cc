@@ -42,11 +42,23 @@ Tensor ExtremumGradient(const ForwardOperation& op, const Tensor& g) {
   return Where(attains, Unreduce(op, g) / ties, 0);
 }
 
+// g x / ‖x‖ along the last axis. At 0 that is 0 times ∞, which the zero rule
+// makes 0. The ∞ is kept, for it is what makes higher derivatives singular.
+Tensor NormGradient(const ForwardOperation& op, const Tensor& g) {
+  const Tensor& x = op.input(0);
+  const Dims column = KeptDims(x.shape(), {g.rank()});
+  const Tensor norm = Reshape(op.output(), column);
+  const Tensor regular = norm != 0;
+  return ChainMul(ChainMul(Reshape(g, column), 1 / Cast(regular, x.dtype())),
+                  x / Where(regular, norm, 1));
+}
+
 }  // namespace
 
 void AddReductionRules(RuleTable& rules) {
   rules.Add("Sum", MakeRule(kReadsNothing, SumGradient));
   rules.Add("Prod", MakeRule(ReadsInput(0), ProdGradient));
+  rules.Add("Norm", MakeRule(ReadsInput(0) | kReadsOutputs, NormGradient));
   rules.Add("Max", MakeRule(ReadsInput(0) | kReadsOutputs, ExtremumGradient));
   rules.Add("Min", MakeRule(ReadsInput(0) | kReadsOutputs, ExtremumGradient));
 }

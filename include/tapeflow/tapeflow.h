@@ -26,6 +26,8 @@
 #include "tapeflow/ops/reduction.h"
 #include "tapeflow/ops/shape.h"
 #include "tapeflow/ops/softmax.h"
+#include "tapeflow/ops/sort.h"
+#include "tapeflow/ops/statistics.h"
 #include "tapeflow/ops/variable.h"
 #include "tapeflow/optim/first_order.h"
 #include "tapeflow/tape/gradient_registry.h"

@@ -21,6 +21,8 @@ KernelRegistry::KernelRegistry() : kernels_(BuiltInOps().size()) {
   AddReductionKernels(*this);
   AddShapeKernels(*this);
   AddSoftmaxKernels(*this);
+  AddSortKernels(*this);
+  AddStatisticsKernels(*this);
 }
 
 void KernelRegistry::Add(std::string_view op, Kernel kernel) {

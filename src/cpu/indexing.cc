@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <numeric>
+#include <string>
 
 #include "src/core/fail.h"
 #include "src/cpu/host_tensor.h"
@@ -9,17 +11,16 @@
 namespace tapeflow::internal::cpu {
 namespace {
 
-// The call's indices as dense int64 from 0 to size - 1.
-Tensor CheckedIndices(const OpCall& call, int64_t size) {
-  const Tensor given = Dense(call.op.name, call.input(1));
-  Tensor checked = Allocate(call, {DType::kInt64, given.shape()});
+// Fills the dense int64 `checked` with `indices`, as from 0 to size - 1.
+void NormalizeInto(const Tensor& checked, const char* op, const Tensor& indices,
+                   int64_t size) {
+  const Tensor given = Dense(op, indices);
   const auto convert = [&, out = Data<int64_t>(checked)](const auto* in) {
     for (int64_t i = 0, count = given.size(); i < count; ++i) {
       const int64_t index = in[i];
       if (index < -size || index >= size) {
         FailWith(
-            ErrorCode::kOutOfRange, call.op.name, "index ", index, " (element ",
-            i,
+            ErrorCode::kOutOfRange, op, "index ", index, " (element ", i,
             " of the indices or labels) is out of range for an axis of size ",
             size, "; it must be from ", -size, " to ", size - 1);
       }
@@ -28,6 +29,13 @@ Tensor CheckedIndices(const OpCall& call, int64_t size) {
   };
   given.dtype() == DType::kInt32 ? convert(Data<int32_t>(given))
                                  : convert(Data<int64_t>(given));
+}
+
+// The call's last input, normalized.
+Tensor CheckedIndices(const OpCall& call, int64_t size) {
+  const Tensor& given = *call.inputs.back();
+  Tensor checked = Allocate(call, {DType::kInt64, given.shape()});
+  NormalizeInto(checked, call.op.name, given, size);
   return checked;
 }
 
@@ -85,11 +93,31 @@ void ScatterAddKernel(const OpCall& call) {
   });
 }
 
+void NormalizeIndicesKernel(const OpCall& call) {
+  NormalizeInto(AllocateOutput(call), call.attribute<std::string>(1).c_str(),
+                call.input(0), call.attribute<int64_t>(0));
+}
+
+void ScatterSourcesKernel(const OpCall& call) {
+  const Tensor& out = AllocateOutput(call);
+  const int64_t size = out.shape()[-1];
+  const Tensor indices = CheckedIndices(call, size);
+  const int64_t count = indices.shape()[-1];
+  const int64_t* index = Data<int64_t>(indices);
+  for (int64_t first = 0; first < out.size(); first += size) {
+    int64_t* sources = Data<int64_t>(out) + first;
+    std::iota(sources, sources + size, int64_t{0});
+    for (int64_t i = 0; i < count; ++i) sources[*index++] = size + i;
+  }
+}
+
 }  // namespace
 
 void AddIndexingKernels(KernelRegistry& kernels) {
   kernels.Add("Gather", GatherKernel);
   kernels.Add("ScatterAdd", ScatterAddKernel);
+  kernels.Add("NormalizeIndices", NormalizeIndicesKernel);
+  kernels.Add("ScatterSources", ScatterSourcesKernel);
 }
 
 }  // namespace tapeflow::internal::cpu

@@ -43,6 +43,8 @@ void AddRandomKernels(KernelRegistry& kernels);
 void AddReductionKernels(KernelRegistry& kernels);
 void AddShapeKernels(KernelRegistry& kernels);
 void AddSoftmaxKernels(KernelRegistry& kernels);
+void AddSortKernels(KernelRegistry& kernels);
+void AddStatisticsKernels(KernelRegistry& kernels);
 
 }  // namespace tapeflow::internal::cpu
 

@@ -78,11 +78,34 @@ int64_t FirstExtreme(const T* values, int64_t size, int64_t stride) {
   return best;
 }
 
-template <class Better>
+// The same for a dense row. A vector loop finds the first block that holds the
+// extreme, and only that block is searched an element at a time.
+template <class Better, class T>
+int64_t FirstExtremeByBlocks(ReduceLoop extreme_of, const T* values,
+                             int64_t size) {
+  const int64_t block = size < 4096 ? 128 : 1024;
+  int64_t best_start = 0;
+  T best = values[0];
+  for (int64_t start = 0; start < size && !std::isnan(best); start += block) {
+    T extreme;
+    extreme_of(1, std::min(block, size - start), 1, values + start, &extreme);
+    if (std::isnan(extreme) || Better()(extreme, best)) {
+      best = extreme;
+      best_start = start;
+    }
+  }
+  return std::find_if(values + best_start, values + size,
+                      [best](T x) { return x == best || std::isnan(x); }) -
+         values;
+}
+
+template <class Better, auto kLoops>
 void PositionKernel(const OpCall& call) {
   const Tensor& out = AllocateOutput(call);
   const Tensor x = Dense(call.op.name, call.input(0));
   const AxisSplit split(x.shape(), call.attribute<Dims>(0)[0]);
+  const bool long_rows = split.inner == 1 && split.size >= 64;
+  const ReduceLoop loop = (Kernels().vector.*kLoops)[IndexOf(x.dtype())];
   VisitDType(x.dtype(), [&]<class T>(T) {
     ParallelFor(
         out.size(), kGrain / split.size + 1, [&](int64_t i, int64_t end) {
@@ -91,7 +114,9 @@ void PositionKernel(const OpCall& call) {
                              i / split.inner * split.size * split.inner +
                              i % split.inner;
             Data<int64_t>(out)[i] =
-                FirstExtreme<Better>(first, split.size, split.inner);
+                long_rows
+                    ? FirstExtremeByBlocks<Better>(loop, first, split.size)
+                    : FirstExtreme<Better>(first, split.size, split.inner);
           }
         });
   });
@@ -105,8 +130,8 @@ void AddReductionKernels(KernelRegistry& kernels) {
   // The shape rule refuses an empty axis, so these need no identity.
   kernels.Add("Max", ReduceKernel<&VectorKernels::max, 0>);
   kernels.Add("Min", ReduceKernel<&VectorKernels::min, 0>);
-  kernels.Add("ArgMax", PositionKernel<std::greater<>>);
-  kernels.Add("ArgMin", PositionKernel<std::less<>>);
+  kernels.Add("ArgMax", PositionKernel<std::greater<>, &VectorKernels::max>);
+  kernels.Add("ArgMin", PositionKernel<std::less<>, &VectorKernels::min>);
 }
 
 }  // namespace tapeflow::internal::cpu

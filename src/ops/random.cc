@@ -6,6 +6,12 @@
 #include "src/ops/random_key.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/creation.h"
+#include "tapeflow/ops/cumulative.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/reduction.h"
+#include "tapeflow/ops/shape.h"
+#include "tapeflow/ops/softmax.h"
+#include "tapeflow/ops/sort.h"
 #include "tapeflow/ops/variable.h"
 
 namespace tapeflow {
@@ -34,23 +40,37 @@ TensorType InferNextKey(const OpCall& call, int /*output*/) {
 }
 
 // Keys of shape [S..., 2] give draws of shape [S..., shape...].
-TensorType InferDraw(const OpCall& call, int /*output*/) {
+Shape DrawnShape(const OpCall& call) {
   const Tensor& key = call.input(0);
   if (key.dtype() != DType::kInt64 || key.rank() == 0 || key.shape()[-1] != 2) {
     Fail(call.op.name, "keys must be pairs of int64, got ", key.type());
   }
+  Dims dims = call.attribute<Dims>(0);
+  RequestedShape(call.op.name, dims);
+  dims.insert(dims.begin(), key.shape().begin(), key.shape().end() - 1);
+  return Shape(dims, call.op.name);
+}
+
+TensorType InferDraw(const OpCall& call, int /*output*/) {
   const DType dtype = call.attribute<DType>(1);
   if (dtype != DType::kFloat32 && dtype != DType::kFloat64) {
     Fail(call.op.name, "draws float32 or float64, not ", dtype);
   }
-  Dims dims = call.attribute<Dims>(0);
-  RequestedShape(call.op.name, dims);
-  dims.insert(dims.begin(), key.shape().begin(), key.shape().end() - 1);
-  return {dtype, Shape(dims, call.op.name)};
+  return {dtype, DrawnShape(call)};
+}
+
+TensorType InferInteger(const OpCall& call, int /*output*/) {
+  const int64_t low = call.attribute<int64_t>(1);
+  const int64_t high = call.attribute<int64_t>(2);
+  if (low >= high) {
+    Fail(call.op.name, "low must be less than high, got ", low, " and ", high);
+  }
+  return {DType::kInt64, DrawnShape(call)};
 }
 
 constexpr const char* kKeyAttributes[] = {"shape"};
 constexpr const char* kDrawAttributes[] = {"shape", "dtype"};
+constexpr const char* kIntegerAttributes[] = {"shape", "low", "high"};
 
 constexpr OpDef DrawOp(const char* name) {
   return {.name = name,
@@ -61,14 +81,22 @@ constexpr OpDef DrawOp(const char* name) {
 
 constinit const OpDef kRandomUniform = DrawOp("RandomUniform");
 constinit const OpDef kRandomNormal = DrawOp("RandomNormal");
+constinit const OpDef kRandomInteger = {.name = "RandomInteger",
+                                        .attribute_names = kIntegerAttributes,
+                                        .infer = InferInteger,
+                                        .batch = BatchLeadingAxes};
 
-Tensor Draw(const OpDef& op, absl::Span<const int64_t> shape,
-            RandomOptions options) {
-  const Attribute attributes[] = {DimsOf(shape), options.dtype};
+Tensor Draw(const OpDef& op, Attributes attributes,
+            const Generator* generator) {
   // The state has the type of a key. A refused call must not use one up.
-  InferDraw({op, {&DefaultState()}, attributes, {}}, 0);
-  const Tensor key = NextKey(options.generator);
+  op.infer({op, {&DefaultState()}, attributes, {}}, 0);
+  const Tensor key = NextKey(generator);
   return Apply(op, {&key}, attributes);
+}
+
+// Draws in float32 would make no event rarer than 2⁻²³.
+Tensor FineUniform(absl::Span<const int64_t> shape, DiscreteOptions options) {
+  return RandomUniform(shape, {DType::kFloat64, options.generator});
 }
 
 }  // namespace
@@ -88,7 +116,9 @@ constinit const OpDef kNextKey = {
     .differs_by_example = true,
 };
 
-OpDefs RandomOps() { return {&kNextKey, &kRandomUniform, &kRandomNormal}; }
+OpDefs RandomOps() {
+  return {&kNextKey, &kRandomUniform, &kRandomNormal, &kRandomInteger};
+}
 
 Tensor NextKey(const Generator* generator) {
   const Attribute one_key(std::in_place_type<Dims>);
@@ -107,11 +137,48 @@ void SetSeed(uint64_t seed) {
 }
 
 Tensor RandomUniform(absl::Span<const int64_t> shape, RandomOptions options) {
-  return internal::Draw(internal::kRandomUniform, shape, options);
+  return internal::Draw(internal::kRandomUniform,
+                        {internal::DimsOf(shape), options.dtype},
+                        options.generator);
 }
 
 Tensor RandomNormal(absl::Span<const int64_t> shape, RandomOptions options) {
-  return internal::Draw(internal::kRandomNormal, shape, options);
+  return internal::Draw(internal::kRandomNormal,
+                        {internal::DimsOf(shape), options.dtype},
+                        options.generator);
+}
+
+Tensor RandomInteger(int64_t low, int64_t high, absl::Span<const int64_t> shape,
+                     DiscreteOptions options) {
+  return internal::Draw(internal::kRandomInteger,
+                        {internal::DimsOf(shape), low, high},
+                        options.generator);
+}
+
+Tensor RandomBernoulli(const Tensor& p, DiscreteOptions options) {
+  internal::CheckFloating("RandomBernoulli", p);
+  return internal::FineUniform(p.shape(), options) <
+         Cast(StopGradient(p), DType::kFloat64);
+}
+
+// Inverts the distribution function. A class of weight 0 adds no step to it.
+Tensor RandomCategorical(const Tensor& logits, DiscreteOptions options) {
+  internal::CheckFloating("RandomCategorical", logits);
+  if (logits.rank() == 0 || logits.shape()[-1] == 0) {
+    internal::Fail("RandomCategorical",
+                   "needs a last axis of one class or more, got ",
+                   logits.type());
+  }
+  const Tensor cumulative =
+      CumSum(Softmax(Cast(StopGradient(logits), DType::kFloat64)));
+  const Tensor total = Slice(cumulative, -1, -1, logits.shape()[-1]);
+  const Tensor point = total * internal::FineUniform(total.shape(), options);
+  return Sum(!(point < cumulative), {-1});
+}
+
+Tensor RandomPermutation(int64_t n, DiscreteOptions options) {
+  return ArgSort(internal::FineUniform(
+      internal::RequestedShape("RandomPermutation", {n}), options));
 }
 
 }  // namespace tapeflow

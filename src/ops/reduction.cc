@@ -87,6 +87,17 @@ Tensor Reduce(const OpDef& op, const Tensor& x, absl::Span<const int64_t> axes,
   return Apply(op, {&x}, attributes);
 }
 
+// Max or Min of truth values, which unlike numbers have an identity.
+Tensor ReduceTruth(const char* name, const OpDef& op, bool identity,
+                   const Tensor& x, absl::Span<const int64_t> axes,
+                   ReduceOptions options) {
+  const Dims sorted = NormalizeAxes(name, axes, x.shape());
+  const Tensor truth = Cast(x, DType::kBool);
+  if (x.size() != 0) return Reduce(op, truth, sorted, options);
+  return Filled({DType::kBool, Sum(truth, sorted, options).shape()},
+                identity ? 1 : 0);
+}
+
 }  // namespace
 
 OpDefs ReductionOps() {
@@ -145,6 +156,16 @@ Tensor Max(const Tensor& x, absl::Span<const int64_t> axes,
 Tensor Min(const Tensor& x, absl::Span<const int64_t> axes,
            ReduceOptions options) {
   return Reduce(internal::kMin, x, axes, options);
+}
+
+Tensor Any(const Tensor& x, absl::Span<const int64_t> axes,
+           ReduceOptions options) {
+  return internal::ReduceTruth("Any", internal::kMax, false, x, axes, options);
+}
+
+Tensor All(const Tensor& x, absl::Span<const int64_t> axes,
+           ReduceOptions options) {
+  return internal::ReduceTruth("All", internal::kMin, true, x, axes, options);
 }
 
 Tensor ArgMax(const Tensor& x, int64_t axis, ReduceOptions options) {

@@ -22,8 +22,11 @@ class Registry {
              PartialOps,
              RandomOps,
              ReductionOps,
+             ScatterOps,
              ShapeOps,
              SoftmaxOps,
+             SortOps,
+             StatisticsOps,
              VariableOps,
          }) {
       for (const OpDef* op : family()) {

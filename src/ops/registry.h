@@ -33,8 +33,11 @@ OpDefs OptimizerOps();
 OpDefs PartialOps();
 OpDefs RandomOps();
 OpDefs ReductionOps();
+OpDefs ScatterOps();
 OpDefs ShapeOps();
 OpDefs SoftmaxOps();
+OpDefs SortOps();
+OpDefs StatisticsOps();
 OpDefs VariableOps();
 
 }  // namespace tapeflow::internal

@@ -113,15 +113,6 @@ Tensors RunWithDerivatives(const Sample& sample, const Tensors& x) {
   return all;
 }
 
-Tensor Stack(Tensors parts) {
-  for (Tensor& part : parts) {
-    Sizes shape(part.shape().begin(), part.shape().end());
-    shape.insert(shape.begin(), 1);
-    part = Reshape(part, shape);
-  }
-  return Concat(parts);
-}
-
 Tensor DenseCopy(const Tensor& x) {
   return ToTensor(
       {x.dtype(), Sizes(x.shape().begin(), x.shape().end()), Values(x)});

@@ -114,6 +114,14 @@ OpCases Rows() {
             return HasMoments(RandomNormal({10001}, options), 0, 1, 0.07);
           },
           yes),
+      GeneratorRow(
+          "RandomInteger",
+          [](RandomOptions options) {
+            const Tensor draws =
+                RandomInteger(-1, 2, {10001}, {options.generator});
+            return HasMoments(Cast(draws, options.dtype), 0, 2.0 / 3, 0.04);
+          },
+          yes),
       {.name = "ZerosLike, OnesLike and Filled",
        .op =
            [](Tensors& x) {

@@ -12,6 +12,14 @@ namespace tapeflow {
 // shape and dtype of `logits`. A weight of 0 adds nothing, even against -∞.
 Tensor SoftmaxCrossEntropy(const Tensor& logits, const Tensor& targets);
 
+// -t log σ(x) - (1 - t) log(1 - σ(x)) for each logit x and target t, which
+// broadcast. It is smooth at 0 and accurate in both tails.
+Tensor SigmoidCrossEntropy(const Tensor& logits, const Tensor& targets);
+
+// For each difference d: d² / 2 while |d| <= delta, and beyond that
+// delta (|d| - delta / 2). The operands broadcast.
+Tensor Huber(const Tensor& prediction, const Tensor& target, double delta = 1);
+
 }  // namespace tapeflow
 
 #endif  // TAPEFLOW_OPS_LOSS_H_

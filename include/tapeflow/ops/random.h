@@ -37,6 +37,22 @@ Tensor RandomUniform(absl::Span<const int64_t> shape,
 Tensor RandomNormal(absl::Span<const int64_t> shape,
                     RandomOptions options = {});
 
+struct DiscreteOptions {
+  const Generator* generator = nullptr;  // Null for the default one.
+};
+
+// int64, uniform from `low` up to but not including `high`.
+Tensor RandomInteger(int64_t low, int64_t high, absl::Span<const int64_t> shape,
+                     DiscreteOptions options = {});
+// A bool for each element of the floating `p`, true with that probability.
+Tensor RandomBernoulli(const Tensor& p, DiscreteOptions options = {});
+// An int64 class for each row of `logits`, drawn from its softmax, so never one
+// at -∞. A row with no other class, or with a NaN, gives the number of classes,
+// which every index op refuses.
+Tensor RandomCategorical(const Tensor& logits, DiscreteOptions options = {});
+// 0, ..., n - 1 as int64, with every order equally likely.
+Tensor RandomPermutation(int64_t n, DiscreteOptions options = {});
+
 }  // namespace tapeflow
 
 #endif  // TAPEFLOW_OPS_RANDOM_H_

@@ -44,6 +44,12 @@ Tensor Min(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
 Tensor ArgMax(const Tensor& x, int64_t axis = -1, ReduceOptions options = {});
 Tensor ArgMin(const Tensor& x, int64_t axis = -1, ReduceOptions options = {});
 
+// Whether any element is not zero, or all are not, as bool. NaN is not zero.
+Tensor Any(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
+           ReduceOptions options = {});
+Tensor All(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
+           ReduceOptions options = {});
+
 // log Σ eˣ without overflow. If all entries are -∞ it is -∞, with gradient 0.
 Tensor LogSumExp(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
                  ReduceOptions options = {});

@@ -1,0 +1,35 @@
+// Ordering along an axis, for any dtype. Equal elements keep their order, and
+// each element's gradient follows it to its place.
+
+#ifndef TAPEFLOW_OPS_SORT_H_
+#define TAPEFLOW_OPS_SORT_H_
+
+#include <cstdint>
+
+#include "tapeflow/base/tree.h"
+#include "tapeflow/core/tensor.h"
+
+namespace tapeflow {
+
+struct SortOptions {
+  bool descending = false;
+};
+
+// NaN goes last in either direction.
+Tensor Sort(const Tensor& x, int64_t axis = -1, SortOptions options = {});
+// The int64 indices from which Sort takes its elements.
+Tensor ArgSort(const Tensor& x, int64_t axis = -1, SortOptions options = {});
+
+struct TopKResult {
+  Tensor values;
+  Tensor indices;
+  TAPEFLOW_FIELDS(values, indices);
+};
+
+// The `k` largest elements, the largest first. As for Max, NaN is not dropped:
+// it ranks above ∞.
+TopKResult TopK(const Tensor& x, int64_t k, int64_t axis = -1);
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_OPS_SORT_H_

@@ -1,0 +1,43 @@
+// Measures of size and spread, for floating dtypes. Axes are as for Sum.
+
+#ifndef TAPEFLOW_OPS_STATISTICS_H_
+#define TAPEFLOW_OPS_STATISTICS_H_
+
+#include <cstdint>
+
+#include "absl/types/span.h"
+#include "tapeflow/core/tensor.h"
+#include "tapeflow/ops/reduction.h"
+
+namespace tapeflow {
+
+struct VarianceOptions {
+  bool keep_dims = false;
+  // The divisor is the number of elements less this, and at least 0.
+  int64_t ddof = 0;
+};
+
+// The mean is subtracted first, so a large one costs no accuracy.
+Tensor Variance(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
+                VarianceOptions options = {});
+// Its gradient is 0 where all the elements are equal.
+Tensor StdDev(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
+              VarianceOptions options = {});
+
+struct NormOptions {
+  bool keep_dims = false;
+  // 0 counts the elements that are not zero, and ±∞ take the extreme magnitude.
+  double order = 2;
+};
+
+// (Σ |x|ᵖ)^(1/p) of the elements along `axes`, taken as one vector. It
+// overflows or underflows only if the result does, and has gradient 0 at 0.
+Tensor Norm(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
+            NormOptions options = {});
+// Σ x². Unlike the square of Norm, it has the right Hessian at 0.
+Tensor SquaredNorm(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
+                   ReduceOptions options = {});
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_OPS_STATISTICS_H_

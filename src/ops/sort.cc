@@ -1,0 +1,79 @@
+// The one primitive gives indices. Values are then gathered by them, and so
+// need no rule of their own.
+
+#include "tapeflow/ops/sort.h"
+
+#include "src/ops/batching.h"
+#include "src/ops/checks.h"
+#include "src/ops/primitives.h"
+#include "src/ops/registry.h"
+#include "tapeflow/ops/shape.h"
+
+namespace tapeflow {
+namespace internal {
+namespace {
+
+TensorType InferArgSort(const OpCall& call, int /*output*/) {
+  const Shape& shape = call.input(0).shape();
+  const int64_t size = shape[NormalizeAxis(call.op.name, -1, shape)];
+  const int64_t count = call.attribute<int64_t>(0);
+  if (size != kUnknownDim && (count < 0 || count > size)) {
+    Fail(call.op.name, "cannot take ", count, " from rows of shape ", shape);
+  }
+  Dims dims = DimsOf(shape);
+  dims.back() = count;
+  return {DType::kInt64, Shape(dims, call.op.name)};
+}
+
+constexpr const char* kAttributes[] = {"count", "descending", "nan_first"};
+
+// The first `count` indices of the order along the last axis.
+constinit const OpDef kArgSort = {.name = "ArgSort",
+                                  .attribute_names = kAttributes,
+                                  .infer = InferArgSort,
+                                  .batch = BatchLeadingAxes};
+
+Tensor RowsAlong(const char* op, const Tensor& x, int64_t axis) {
+  return MoveAxis(x, NormalizeAxis(op, axis, x.shape()), -1);
+}
+
+Tensor OrderOfRows(const Tensor& rows, SortOptions options) {
+  return Apply(kArgSort, {&rows},
+               {rows.shape()[-1], options.descending, false});
+}
+
+Tensor TakeFromRows(const Tensor& rows, const Tensor& indices) {
+  return BatchGather(rows, indices, rows.rank() - 1, rows.rank() - 1);
+}
+
+}  // namespace
+
+OpDefs SortOps() { return {&kArgSort}; }
+
+}  // namespace internal
+
+Tensor Sort(const Tensor& x, int64_t axis, SortOptions options) {
+  const Tensor rows = internal::RowsAlong("Sort", x, axis);
+  return MoveAxis(
+      internal::TakeFromRows(rows, internal::OrderOfRows(rows, options)), -1,
+      axis);
+}
+
+Tensor ArgSort(const Tensor& x, int64_t axis, SortOptions options) {
+  const Tensor rows = internal::RowsAlong("ArgSort", x, axis);
+  return MoveAxis(internal::OrderOfRows(rows, options), -1, axis);
+}
+
+TopKResult TopK(const Tensor& x, int64_t k, int64_t axis) {
+  const Tensor rows = internal::RowsAlong("TopK", x, axis);
+  if (k < 0 || k > rows.shape()[-1]) {
+    internal::Fail("TopK", "got k = ", k, " for axis ", axis, " of shape ",
+                   x.shape(), "; it must be from 0 to ", rows.shape()[-1]);
+  }
+  const Tensor indices =
+      internal::Apply(internal::kArgSort, {&rows}, {k, true, true});
+  return {MoveAxis(internal::TakeFromRows(rows, indices), -1, axis),
+          MoveAxis(indices, -1, axis)};
+}
+
+}  // namespace tapeflow

@@ -1,0 +1,139 @@
+#include "tapeflow/ops/statistics.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "src/core/variable_handle.h"
+#include "src/ops/batching.h"
+#include "src/ops/checks.h"
+#include "src/ops/primitives.h"
+#include "src/ops/registry.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/shape.h"
+
+namespace tapeflow {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr ReduceOptions kKeepDims = {.keep_dims = true};
+
+TensorType InferNorm(const internal::OpCall& call, int /*output*/) {
+  const Tensor& x = call.input(0);
+  internal::CheckFloating(call.op.name, x);
+  const size_t last = internal::NormalizeAxis(call.op.name, -1, x.shape());
+  return {x.dtype(), Shape({x.shape().data(), last}, call.op.name)};
+}
+
+// The Euclidean norm along the last axis. Composed of other ops, its second
+// derivatives would leave the range long before its value does.
+constinit const internal::OpDef kNorm = {
+    .name = "Norm", .infer = InferNorm, .batch = internal::BatchLeadingAxes};
+
+Tensor EuclideanNorm(const Tensor& x, const Dims& axes, bool keep_dims) {
+  const Tensor rows = internal::MergeAxes(x, axes);
+  const Tensor norm = internal::Apply(kNorm, {&rows});
+  return keep_dims ? Reshape(norm, internal::KeptDims(x.shape(), axes)) : norm;
+}
+
+Dims CheckedAxes(const char* op, const Tensor& x,
+                 absl::Span<const int64_t> axes) {
+  internal::CheckFloating(op, x);
+  return internal::NormalizeAxes(op, axes, x.shape());
+}
+
+// The second pass removes the rounding error of the first mean, so that equal
+// elements give exact zeros. A shift does not change the result, and so the
+// first mean needs no derivative.
+Tensor Centered(const Tensor& x, const Dims& axes) {
+  const Tensor rough = x - Mean(StopGradient(x), axes, kKeepDims);
+  return rough - Mean(rough, axes, kKeepDims);
+}
+
+double DegreesOfFreedom(const Tensor& x, const Dims& axes, int64_t ddof) {
+  double count = 1;
+  for (const int64_t axis : axes) count *= static_cast<double>(x.shape()[axis]);
+  return std::max(count - static_cast<double>(ddof), 0.0);
+}
+
+// The magnitude that has the largest power, or its limit for no elements.
+Tensor DominantMagnitude(const Tensor& x, const Dims& axes, double order,
+                         ReduceOptions options) {
+  if (x.size() == 0) return Sum(x, axes, options) + (order > 0 ? 0 : kInfinity);
+  return (order > 0 ? Max : Min)(Abs(x), axes, options);
+}
+
+// A divisor s that keeps Σ |x / s|ᵖ and its gradient in range. It is exactly
+// 1 for ordinary values, and otherwise no further from 1 than it must be. As
+// ‖x‖ = s ‖x / s‖ for every s, it needs no derivative.
+Tensor SafeScale(const Tensor& x, const Dims& axes, double order) {
+  const bool narrow = x.dtype() == DType::kFloat32;
+  const double largest = narrow ? std::numeric_limits<float>::max()
+                                : std::numeric_limits<double>::max();
+  const double exponent = (narrow ? 64 : 800) / std::max(std::abs(order), 2.0);
+  const double bound = std::ldexp(1.0, static_cast<int>(exponent));
+  const Tensor dominant =
+      DominantMagnitude(StopGradient(x), axes, order, kKeepDims);
+  return Where(dominant == 0, 1,
+               Minimum(dominant, largest) / Clamp(dominant, 1 / bound, bound));
+}
+
+Tensor UnscaledNorm(const Tensor& x, const Dims& axes, double order,
+                    ReduceOptions options) {
+  return Pow(Sum(Pow(Abs(x), order), axes, options), 1 / order);
+}
+
+Tensor ScaledNorm(const Tensor& x, const Dims& axes, double order,
+                  ReduceOptions options) {
+  const Tensor scale = SafeScale(x, axes, order);
+  const Tensor norm = UnscaledNorm(x / scale, axes, order, options);
+  return norm * Reshape(scale, norm.shape());
+}
+
+}  // namespace
+
+internal::OpDefs internal::StatisticsOps() { return {&kNorm}; }
+
+Tensor Variance(const Tensor& x, absl::Span<const int64_t> axes,
+                VarianceOptions options) {
+  const Dims sorted = CheckedAxes("Variance", x, axes);
+  return SquaredNorm(Centered(internal::Snapshot(x), sorted), sorted,
+                     {options.keep_dims}) /
+         DegreesOfFreedom(x, sorted, options.ddof);
+}
+
+Tensor StdDev(const Tensor& x, absl::Span<const int64_t> axes,
+              VarianceOptions options) {
+  const Dims sorted = CheckedAxes("StdDev", x, axes);
+  const Tensor centered = Centered(internal::Snapshot(x), sorted);
+  const double divisor = std::sqrt(DegreesOfFreedom(x, sorted, options.ddof));
+  if (divisor == 0)
+    return EuclideanNorm(centered, sorted, options.keep_dims) / divisor;
+  // Dividing first, since the norm may overflow when the result does not.
+  return EuclideanNorm(centered / divisor, sorted, options.keep_dims);
+}
+
+Tensor Norm(const Tensor& x, absl::Span<const int64_t> axes,
+            NormOptions options) {
+  const Dims sorted = CheckedAxes("Norm", x, axes);
+  const double order = options.order;
+  const ReduceOptions reduce = {options.keep_dims};
+  if (std::isnan(order)) {
+    internal::Fail("Norm", "the order must be a number or infinite, got NaN");
+  }
+  if (order == 2) return EuclideanNorm(x, sorted, options.keep_dims);
+  if (order == 0) return Sum(Cast(x != 0, x.dtype()), sorted, reduce);
+  if (order == 1) return Sum(Abs(x), sorted, reduce);
+  if (std::isinf(order)) return DominantMagnitude(x, sorted, order, reduce);
+  // Such a power is nearer to 1 than its base, and so is in range.
+  if (std::abs(order) < 1) return UnscaledNorm(x, sorted, order, reduce);
+  return ScaledNorm(internal::Snapshot(x), sorted, order, reduce);
+}
+
+Tensor SquaredNorm(const Tensor& x, absl::Span<const int64_t> axes,
+                   ReduceOptions options) {
+  const Dims sorted = CheckedAxes("SquaredNorm", x, axes);
+  return Sum(Square(x), sorted, options);
+}
+
+}  // namespace tapeflow
