@@ -38,6 +38,7 @@ library_sources = files(
   'ops/elementwise_def.cc',
   'ops/indexing.cc',
   'ops/loss.cc',
+  'ops/math_functions.cc',
   'ops/matmul.cc',
   'ops/optimizer.cc',
   'ops/partial.cc',

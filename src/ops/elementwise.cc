@@ -156,6 +156,9 @@ Tensor LogicalAnd(const Operand& a, const Operand& b) {
 Tensor LogicalOr(const Operand& a, const Operand& b) {
   return Map<formula::LogicalOr>(a, b);
 }
+Tensor LogicalXor(const Operand& a, const Operand& b) {
+  return Map<formula::LogicalXor>(a, b);
+}
 Tensor LogicalNot(const Tensor& x) { return Map<formula::LogicalNot>(x); }
 
 Tensor Where(const Tensor& condition, const Operand& if_true,

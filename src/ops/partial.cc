@@ -25,6 +25,10 @@ struct formula::Algebra<Tensor> {
   static Tensor ChainMul(const Tensor& a, const Tensor& b) {
     return tapeflow::ChainMul(a, b);
   }
+  template <class Op, class... Operands>
+  static Tensor ValueOf(const Operands&... operands) {
+    return Map<Op>(operands...);
+  }
 };
 
 namespace {

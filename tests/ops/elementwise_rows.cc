@@ -5,71 +5,14 @@
 
 #include "src/ops/elementwise_def.h"
 #include "tapeflow/tapeflow.h"
+#include "tests/ops/elementwise_case.h"
 #include "tests/ops/op_case.h"
 #include "tests/ops/reference.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::elementwise {
 namespace {
 
 using enum DTypes;
-
-const Input kPositive = {.low = 0.3};
-
-// The large shapes are just past the size at which a second thread joins.
-std::vector<Shapes> UnaryShapes() {
-  return {{{}}, {{67}}, {{3, 5}}, {{2, 0}}, {{257, 259}}};
-}
-
-std::vector<Shapes> BinaryShapes() {
-  return {{{}, {}},           {{67}, {67}},        {{3, 5}, {5}},
-          {{}, {19}},         {{2, 1, 3}, {4, 1}}, {{2, 0}, {2, 1}},
-          {{257, 259}, {259}}};
-}
-
-std::vector<Shapes> TernaryShapes() {
-  return {{{67}, {67}, {67}},
-          {{3, 1}, {5}, {}},
-          {{0}, {2, 1}, {}},
-          {{257, 259}, {259}, {}}};
-}
-
-OpCase Unary(const char* name, Tensor (*op)(const Tensor&), double (*f)(double),
-             DTypes dtypes = kFloating, const Input& input = {}) {
-  return {name,
-          [op](Tensors& x) { return op(x[0]); },
-          [f](const Arrays& x) {
-            return MapElements(x, [f](const double* p) { return f(p[0]); });
-          },
-          UnaryShapes(),
-          dtypes,
-          {input}};
-}
-
-OpCase Binary(const char* name, Tensor (*op)(const Operand&, const Operand&),
-              double (*f)(double, double), DTypes dtypes = kFloating,
-              std::vector<Input> inputs = {Input{}}) {
-  return {name,
-          [op](Tensors& x) { return op(std::move(x[0]), std::move(x[1])); },
-          [f](const Arrays& x) {
-            return MapElements(x,
-                               [f](const double* p) { return f(p[0], p[1]); });
-          },
-          BinaryShapes(),
-          dtypes,
-          std::move(inputs)};
-}
-
-OpCase Giving(DType dtype, OpCase row) {
-  row.reference = [dtype, reference = row.reference](const Arrays& x) {
-    return WithDType(reference(x).all[0], dtype);
-  };
-  return row;
-}
-
-OpCase Predicate(const char* name, Tensor (*op)(const Operand&, const Operand&),
-                 double (*f)(double, double), DTypes dtypes = kAll) {
-  return Giving(DType::kBool, Binary(name, op, f, dtypes));
-}
 
 OpCase NotByDifferences(OpCase row) {
   row.matches_differences = false;
@@ -77,7 +20,6 @@ OpCase NotByDifferences(OpCase row) {
 }
 
 double Identity(double x) { return x; }
-double Truth(bool holds) { return holds ? 1 : 0; }
 
 OpCases Rows() {
   using T = const Tensor&;
@@ -135,6 +77,9 @@ OpCases Rows() {
       Predicate("GreaterEqual", GreaterEqual,
                 [](double a, double b) { return Truth(a >= b); }),
       Predicate("LogicalAnd", LogicalAnd, std::fmin, kBool),
+      Predicate(
+          "LogicalXor", LogicalXor,
+          [](double a, double b) { return Truth(a != b); }, kBool),
       Predicate("LogicalOr", LogicalOr, std::fmax, kBool),
 
       Unary(
@@ -223,4 +168,4 @@ OpCases Rows() {
 const OpFamily kFamily(Rows);
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::elementwise

@@ -48,7 +48,7 @@ struct Point {
 template <int kValue>
 struct UnitSlope {};
 
-// Each engine specialises this with static Like, Select and ChainMul.
+// Each engine specialises this with static Like, Select, ChainMul and ValueOf.
 template <class T>
 struct Algebra;
 
@@ -74,6 +74,18 @@ T Indicator(const Mask& mask, const T& x) {
 template <class T>
 T ChainProduct(const T& a, const T& b) {
   return Algebra<T>::ChainMul(a, b);
+}
+
+// Another op's value, through which a partial is differentiated in its turn.
+template <class Op, class T, class... Rest>
+T ValueOf(const T& a, const Rest&... rest) {
+  return Algebra<T>::template ValueOf<Op>(a, rest...);
+}
+
+// The slope in an operand `x` on which the value depends only by jumps.
+template <class T>
+T ZeroSlope(const T& x) {
+  return Select(isnan(x), Like(x, 0), Like(x, 0));
 }
 
 // The base of an op whose derivative is zero, and which so has no Partial.
@@ -105,6 +117,11 @@ struct OpList {
   template <class Visitor>
   static constexpr void ForEach(Visitor&& visit) {
     (visit(Ops{}), ...);
+  }
+
+  template <class... More>
+  constexpr OpList<Ops..., More...> operator+(OpList<More...> /*more*/) const {
+    return {};
   }
 };
 

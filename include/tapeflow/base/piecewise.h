@@ -127,6 +127,13 @@ struct LogicalOr : PiecewiseConstant {
                                            .is_predicate = true};
 };
 
+struct LogicalXor : PiecewiseConstant {
+  static constexpr Signature kSignature = {.name = "LogicalXor",
+                                           .arity = 2,
+                                           .domain = Domain::kBool,
+                                           .is_predicate = true};
+};
+
 struct LogicalNot : PiecewiseConstant {
   static constexpr Signature kSignature = {
       .name = "LogicalNot", .domain = Domain::kBool, .is_predicate = true};

@@ -63,6 +63,21 @@ struct Sigmoid {
   }
 };
 
+template <class T>
+struct Logistic {
+  T value;
+  T slope;
+};
+
+// σ(x) and σ′(x). Both come from the lower tail, where 1 - σ does not cancel.
+template <class T>
+Logistic<T> LogisticAt(const T& x) {
+  const auto is_negative = x < 0;
+  const T small = sigmoid(Select(is_negative, x, -x));
+  const T large = 1 - small;
+  return {Select(is_negative, small, large), small * large};
+}
+
 struct Softplus {
   static constexpr Signature kSignature = {.name = "Softplus", .reads = {kA}};
   template <int I, class T>

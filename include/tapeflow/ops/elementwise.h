@@ -59,6 +59,7 @@ Tensor GreaterEqual(const Operand& a, const Operand& b);
 Tensor IsNan(const Tensor& x);
 Tensor LogicalAnd(const Operand& a, const Operand& b);
 Tensor LogicalOr(const Operand& a, const Operand& b);
+Tensor LogicalXor(const Operand& a, const Operand& b);
 Tensor LogicalNot(const Tensor& x);
 
 // Chooses by a bool tensor. An ∞ or NaN in the branch that is not chosen
@@ -131,6 +132,7 @@ inline Tensor& operator/=(Tensor& x, const Operand& y) {
 inline Tensor abs(const Tensor& x) { return Abs(x); }
 inline Tensor cos(const Tensor& x) { return Cos(x); }
 inline Tensor exp(const Tensor& x) { return Exp(x); }
+inline Tensor fabs(const Tensor& x) { return Abs(x); }
 inline Tensor isnan(const Tensor& x) { return IsNan(x); }
 inline Tensor log(const Tensor& x) { return Log(x); }
 inline Tensor log1p(const Tensor& x) { return Log1p(x); }

@@ -35,6 +35,24 @@ template <class T, class... Rest>
   }
 }
 
+// Applies a function of numbers to each lane, where there is no vector form.
+template <class T, class Function, class... Rest>
+Vec<T> LaneByLane(Function function, Vec<T> first, Rest... rest) {
+  T results[Vec<T>::kLanes];
+#pragma GCC unroll 1
+  for (int i = 0; i < Vec<T>::kLanes; ++i) {
+    results[i] =
+        static_cast<T>(function(first.batch.data[i], rest.batch.data[i]...));
+  }
+  return Vec<T>::Load(results);
+}
+
+// Whether the sign bit is set, as it is in -0.
+template <class T>
+Mask<T> HasSignBit(Vec<T> x) {
+  return FlipSign(1, x) < 0;
+}
+
 // The unevaluated sum high + low, which has twice the precision of T.
 template <class T>
 struct DoubleWord {

@@ -1,8 +1,9 @@
-// The value of each elementwise op. V is a Vec for a floating dtype and a
+// The value of each basic op. V is a Vec for a floating dtype and a
 // Wrapping for any other; a predicate returns what comparing two V gives.
 //
-// An op in formula::ElementwiseOps needs one overload here and nothing else:
-// its loops, and those of its derivatives, are generated from its signature.
+// An op in formula::ElementwiseOps needs one overload, here or in another
+// evaluate_*.h, and nothing else: its loops, and those of its derivatives, are
+// generated from its signature.
 
 #ifndef TAPEFLOW_SRC_CPU_SIMD_EVALUATE_H_
 #define TAPEFLOW_SRC_CPU_SIMD_EVALUATE_H_
@@ -124,6 +125,11 @@ auto Evaluate(formula::LogicalAnd /*op*/, V a, V b) {
 template <class V>
 auto Evaluate(formula::LogicalOr /*op*/, V a, V b) {
   return maximum(a, b) != 0;
+}
+
+template <class V>
+auto Evaluate(formula::LogicalXor /*op*/, V a, V b) {
+  return a != b;
 }
 
 template <class V>

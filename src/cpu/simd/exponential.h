@@ -45,11 +45,11 @@ template <class T>
   }
 }
 
-// x = n ln 2 + remainder, with n whole, after x is clamped to ±kExpLimit.
+// x = n ln 2 + remainder, with n whole, after x is clamped to ±limit.
 template <class T>
 struct ExpArgument {
-  explicit ExpArgument(Vec<T> x) {
-    x = AtMost(AtLeast(x, -kExpLimit<T>), kExpLimit<T>);
+  explicit ExpArgument(Vec<T> x, T limit = kExpLimit<T>) {
+    x = AtMost(AtLeast(x, -limit), limit);
     n = MulAdd(x, std::numbers::log2e, kRounder<T>) - kRounder<T>;
     remainder = MulAdd(n, -kLn2Low<T>, MulAdd(n, -kLn2High<T>, x));
   }
@@ -57,6 +57,12 @@ struct ExpArgument {
   [[gnu::always_inline]] Vec<T> Exp() const {
     return native::ScaleByPowerOfTwo((1 + Expm1NearZero(remainder)).batch,
                                      n.batch);
+  }
+
+  // factor eˣ, which overflows or underflows only if the product does.
+  [[gnu::always_inline]] Vec<T> ExpTimes(Vec<T> factor) const {
+    return native::ScaleByPowerOfTwo(
+        MulAdd(factor, Expm1NearZero(remainder), factor).batch, n.batch);
   }
 
   Vec<T> n;

@@ -1,4 +1,4 @@
-// The two MapLoops: one over vectors and one over single elements.
+// The MapLoops: two over vectors and one over single elements.
 
 #ifndef TAPEFLOW_SRC_CPU_SIMD_MAP_H_
 #define TAPEFLOW_SRC_CPU_SIMD_MAP_H_
@@ -81,6 +81,52 @@ struct VectorMap<kFunction, Out (*)(In...)> {
       }
       if (rest > 0) kFunction(in.Read(whole, rest)...).Store(out + whole, rest);
     }
+  }
+};
+
+// VectorMap's loop with a call for each vector, which all functions of one
+// signature share.
+template <class Out, class... In>
+struct CallingLoop {
+  using Element = typename Out::Element;
+
+  template <size_t... kIndex>
+  [[gnu::flatten, gnu::noinline]] static void Rows(
+      Out (*function)(In...), int64_t rows, int64_t columns,
+      const MapInput* inputs, Element* out,
+      std::index_sequence<kIndex...> /*indices*/) {
+    const int rest = static_cast<int>(columns & (Out::kLanes - 1));
+    const int64_t whole = columns - rest;
+    [&](RowReader<In>... in) {
+      for (int64_t r = 0; r < rows; ++r, out += columns) {
+        if (r > 0) (in.NextRow(), ...);
+        for (int64_t c = 0; c < whole; c += Out::kLanes) {
+          function(in.Read(c)...).Store(out + c);
+        }
+        if (rest > 0) {
+          function(in.Read(whole, rest)...).Store(out + whole, rest);
+        }
+      }
+    }(RowReader<In>(inputs[kIndex])...);
+  }
+};
+
+template <auto kFunction, class Signature = decltype(kFunction)>
+struct CompactMap;
+
+// Does what VectorMap does with one copy of kFunction instead of three, and so
+// compiles much faster.
+template <auto kFunction, class Out, class... In>
+struct CompactMap<kFunction, Out (*)(In...)> {
+  [[gnu::flatten]] static Out Call(In... in) { return kFunction(in...); }
+
+  static void Loop(int64_t rows, int64_t columns, const MapInput* inputs,
+                   void* out) {
+    // Volatile keeps the compiler from copying the loop for each function.
+    Out (*const volatile function)(In...) = Call;
+    CallingLoop<Out, In...>::Rows(function, rows, columns, inputs,
+                                  static_cast<typename Out::Element*>(out),
+                                  std::index_sequence_for<In...>());
   }
 };
 

@@ -5,6 +5,7 @@ simd_sources = files(
   'cast.cc',
   'elementwise.cc',
   'gemm.cc',
+  'math_functions.cc',
   'table.cc',
   'vector_table.cc',
 )

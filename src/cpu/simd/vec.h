@@ -153,6 +153,10 @@ struct tapeflow::internal::formula::Algebra<
   static Vec ChainMul(Vec a, Vec b) {
     return Select(a == 0 || b == 0, 0, a * b);
   }
+  template <class Op, class... Operands>
+  static Vec ValueOf(Operands... operands) {
+    return Evaluate(Op{}, operands...);
+  }
 };
 
 #endif  // TAPEFLOW_SRC_CPU_SIMD_VEC_H_

@@ -45,6 +45,7 @@ void FillInteger(VectorKernels& kernels, int slot) {
 
 void FillVectorKernels(VectorKernels& kernels) {
   FillElementwiseKernels(kernels);
+  FillMathKernels(kernels);
   FillCastKernels(kernels);
   FillFloating<float>(kernels);
   FillFloating<double>(kernels);

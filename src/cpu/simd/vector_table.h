@@ -11,6 +11,7 @@ void FillVectorKernels(VectorKernels& kernels);
 
 // The parts of that which are compiled apart.
 void FillElementwiseKernels(VectorKernels& kernels);
+void FillMathKernels(VectorKernels& kernels);
 void FillCastKernels(VectorKernels& kernels);
 
 // The position of an element type in the table.

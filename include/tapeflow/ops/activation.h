@@ -1,0 +1,32 @@
+// Activation functions, on floating dtypes. Relu, Sigmoid, Softplus and Tanh
+// are in elementwise.h.
+
+#ifndef TAPEFLOW_OPS_ACTIVATION_H_
+#define TAPEFLOW_OPS_ACTIVATION_H_
+
+#include "tapeflow/core/tensor.h"
+#include "tapeflow/ops/operand.h"
+
+namespace tapeflow {
+
+// x where that is positive, and otherwise slope * x. The derivative at 0 is
+// `slope`, which may be a tensor to be learned.
+Tensor LeakyRelu(const Tensor& x, const Operand& slope = 0.01);
+
+struct GeluOptions {
+  // Replaces Φ(x) by (1 + tanh(√(2/π) (x + 0.044715 x³))) / 2.
+  bool approximate = false;
+};
+
+// x Φ(x), with Φ the standard normal distribution function.
+Tensor Gelu(const Tensor& x, GeluOptions options = {});
+
+// x Sigmoid(x).
+Tensor Silu(const Tensor& x);
+
+// Log(Sigmoid(x)), without underflow.
+Tensor LogSigmoid(const Tensor& x);
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_OPS_ACTIVATION_H_

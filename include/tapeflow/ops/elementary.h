@@ -1,0 +1,62 @@
+// The elementary functions beyond those of elementwise.h, on floating dtypes.
+
+#ifndef TAPEFLOW_OPS_ELEMENTARY_H_
+#define TAPEFLOW_OPS_ELEMENTARY_H_
+
+#include "tapeflow/core/tensor.h"
+#include "tapeflow/ops/operand.h"
+
+namespace tapeflow {
+
+Tensor Exp2(const Tensor& x);
+// eˣ - 1, accurate near 0.
+Tensor Expm1(const Tensor& x);
+Tensor Log2(const Tensor& x);
+Tensor Log10(const Tensor& x);
+// log(eᵃ + eᵇ), without overflow. An operand of -∞ gets no gradient.
+Tensor LogAddExp(const Operand& a, const Operand& b);
+
+Tensor Reciprocal(const Tensor& x);
+// 1 / √x.
+Tensor Rsqrt(const Tensor& x);
+Tensor Cbrt(const Tensor& x);
+// √(a² + b²), without overflow. Its gradient at the origin is 0.
+Tensor Hypot(const Operand& a, const Operand& b);
+
+Tensor Tan(const Tensor& x);
+Tensor Asin(const Tensor& x);
+Tensor Acos(const Tensor& x);
+Tensor Atan(const Tensor& x);
+// The angle of the point (x, y), in [-π, π]. Its gradient at the origin is 0.
+Tensor Atan2(const Operand& y, const Operand& x);
+
+Tensor Sinh(const Tensor& x);
+Tensor Cosh(const Tensor& x);
+Tensor Asinh(const Tensor& x);
+Tensor Acosh(const Tensor& x);
+Tensor Atanh(const Tensor& x);
+
+inline Tensor acos(const Tensor& x) { return Acos(x); }
+inline Tensor acosh(const Tensor& x) { return Acosh(x); }
+inline Tensor asin(const Tensor& x) { return Asin(x); }
+inline Tensor asinh(const Tensor& x) { return Asinh(x); }
+inline Tensor atan(const Tensor& x) { return Atan(x); }
+inline Tensor atanh(const Tensor& x) { return Atanh(x); }
+inline Tensor cbrt(const Tensor& x) { return Cbrt(x); }
+inline Tensor cosh(const Tensor& x) { return Cosh(x); }
+inline Tensor exp2(const Tensor& x) { return Exp2(x); }
+inline Tensor expm1(const Tensor& x) { return Expm1(x); }
+inline Tensor log10(const Tensor& x) { return Log10(x); }
+inline Tensor log2(const Tensor& x) { return Log2(x); }
+inline Tensor sinh(const Tensor& x) { return Sinh(x); }
+inline Tensor tan(const Tensor& x) { return Tan(x); }
+inline Tensor atan2(const Operand& y, const Operand& x) { return Atan2(y, x); }
+inline Tensor hypot(const Operand& a, const Operand& b) { return Hypot(a, b); }
+inline Tensor hypot(const Operand& a, const Operand& b, const Operand& c) {
+  // Two numbers alone would make a tensor of their own dtype.
+  return c.tensor() != nullptr ? Hypot(a, Hypot(b, c)) : Hypot(Hypot(a, b), c);
+}
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_OPS_ELEMENTARY_H_
