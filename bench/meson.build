@@ -13,3 +13,10 @@ executable(
   include_directories: include_dirs,
   dependencies: [tapeflow_dep, dependency('dl')],
 )
+
+executable(
+  'tapeflow-transforms-bench',
+  'transforms_bench.cc',
+  include_directories: include_dirs,
+  dependencies: tapeflow_dep,
+)

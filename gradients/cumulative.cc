@@ -1,7 +1,7 @@
 #include "tapeflow/ops/cumulative.h"
 
 #include "gradients/families.h"
-#include "gradients/shift.h"
+#include "src/ops/shift.h"
 #include "tapeflow/ops/elementwise.h"
 
 namespace tapeflow::internal {

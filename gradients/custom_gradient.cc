@@ -4,7 +4,6 @@
 
 #include "gradients/families.h"
 #include "src/core/fail.h"
-#include "src/ops/primitives.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -26,7 +25,7 @@ void CallUsersPullback(const ForwardOperation& op, absl::Span<Tensor> dy,
   std::vector<Tensor> y;
   for (int i = 0; i < op.num_outputs(); ++i) {
     y.push_back(op.output(i));
-    if (!dy[i].defined()) dy[i] = Filled(op.output_type(i), 0);
+    dy[i] = OrZeros(dy[i], op.output_type(i));
   }
   const Leaves all = inputs;
   const std::vector<Tensor> gradients =

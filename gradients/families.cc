@@ -22,6 +22,7 @@ Rule MakeRule(std::array<Reads, 3> reads, EachGradient gradient) {
 }
 
 void AddBuiltInRules(RuleTable& rules) {
+  AddControlFlowRules(rules);
   AddCumulativeRules(rules);
   AddCustomRules(rules);
   AddElementwiseRules(rules);

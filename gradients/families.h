@@ -13,6 +13,7 @@
 
 namespace tapeflow::internal {
 
+void AddControlFlowRules(RuleTable& rules);
 void AddCumulativeRules(RuleTable& rules);
 void AddCustomRules(RuleTable& rules);
 void AddElementwiseRules(RuleTable& rules);

@@ -1,4 +1,5 @@
 gradient_sources = files(
+  'control_flow.cc',
   'cumulative.cc',
   'custom_gradient.cc',
   'elementwise.cc',

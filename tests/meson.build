@@ -2,6 +2,10 @@ test_sources = files(
   'array_errors_test.cc',
   'check_gradients_test.cc',
   'custom_gradient_test.cc',
+  'control_flow_test.cc',
+  'custom_jvp_test.cc',
+  'jacobian_test.cc',
+  'ops/control_flow_rows.cc',
   'custom_op_test.cc',
   'discrete_random_test.cc',
   'edge_cases/edge_case.cc',
@@ -71,13 +75,23 @@ catch_main = static_library(
   override_options: unoptimised,
 )
 
+# CheckNumerics finds source lines in debug information.
+tests_with_lines = static_library(
+  'tests_with_lines',
+  'check_numerics_test.cc',
+  cpp_args: catch_args + '-g1',
+  include_directories: include_dirs,
+  dependencies: test_deps,
+  override_options: unoptimised,
+)
+
 tapeflow_tests = executable(
   'tapeflow-tests',
   test_sources,
   cpp_pch: 'pch/tests_pch.h',
   cpp_args: catch_args,
   include_directories: include_dirs,
-  link_whole: catch_main,
+  link_whole: [catch_main, tests_with_lines],
   dependencies: test_deps,
   override_options: unoptimised,
 )

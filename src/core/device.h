@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "src/core/op.h"
+#include "src/core/origin.h"
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow::internal {
@@ -63,6 +64,14 @@ class Context {
 inline Device& DeviceOf(const OpCall& call) {
   if (call.inputs.empty()) return Context::Default().default_device();
   return static_cast<const ConcreteHandle&>(call.input(0).handle()).device();
+}
+
+// Defined with CheckNumerics.
+void ExecuteChecked(const OpCall& call);
+
+inline void Execute(const OpCall& call) {
+  if (CheckingNumerics()) return ExecuteChecked(call);
+  DeviceOf(call).Execute(call);
 }
 
 // Defined with the CPU's kernels.

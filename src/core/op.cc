@@ -59,7 +59,7 @@ void Apply(const OpCall& call) {
       op.num_variables > 0 ? thread_state.ambient : thread_state.tracer;
   if (level != nullptr && level->serial() >= serial) return level->Apply(call);
 
-  if (top == nullptr) return DeviceOf(call).Execute(call);
+  if (top == nullptr) return Execute(call);
   level = static_cast<const LevelHandle*>(top)->LiveLevel(op.name);
   if (level == nullptr) return ApplyWithoutClosedLevels(call);
   if (op.expand != nullptr) return op.expand(call);

@@ -49,7 +49,8 @@ struct OpDef {
   // The op on concrete inputs, for a device that has no kernel of its own.
   void (*run)(const OpCall& call) = nullptr;
   // Makes this a composite: the same result from other ops. Transforms see
-  // only the expansion, so a fused kernel needs no rules.
+  // only the expansion, so a fused kernel needs no rules. An effect expands to
+  // reads and assignments.
   void (*expand)(const OpCall& call) = nullptr;
 
   Linearity linearity = Linearity::kNone;

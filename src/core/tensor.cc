@@ -36,7 +36,7 @@ Tensor ConcreteValue(const Tensor& tensor, const char* who) {
     FailWith(ErrorCode::kFailedPrecondition, who, "a traced ", tensor.type(),
              " tensor has no value while its function is being traced. Return "
              "it from the function and read it after the call, choose between "
-             "values with Where, or run the function eagerly");
+             "values with Where or Cond, or run the function eagerly");
   }
   FailWith(ErrorCode::kFailedPrecondition, who, "inside Vmap, a batched ",
            tensor.type(),

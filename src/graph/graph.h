@@ -9,6 +9,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "src/core/op.h"
+#include "src/core/origin.h"
 
 namespace tapeflow::internal {
 
@@ -37,6 +38,7 @@ struct Graph {
     absl::InlinedVector<ValueId, 4> inputs;
     std::vector<Attribute> attributes;
     absl::InlinedVector<ValueId, 2> outputs;
+    SharedOrigin origin = nullptr;
   };
 
   // Whether a capture is a handle of an enclosing transform. The graph is then

@@ -36,6 +36,7 @@ void Interpreter::Run(Inputs inputs, absl::Span<Tensor> outputs) const {
       if (node.op->elementwise && i < 32 && last_use_[node.inputs[i]] == n)
         donated |= 1U << i;
     }
+    const ScopedOrigin origin(node.origin);
     Apply({*node.op, operands, node.attributes, absl::MakeSpan(results),
            donated});
     for (const ValueId id : node.inputs) {

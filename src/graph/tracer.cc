@@ -41,7 +41,7 @@ class Tracer final : public AmbientLevel {
     const OpCall live = call.With(inputs);
     if (constant) {
       for (const Tensor* input : inputs) NoteUse(*input);
-      return DeviceOf(live).Execute(live);
+      return Execute(live);
     }
     Graph::Node node = {
         .op = &call.op,
@@ -53,6 +53,7 @@ class Tracer final : public AmbientLevel {
     for (const Tensor* input : inputs) node.inputs.push_back(Lift(*input));
     for (size_t i = 0; i < node.outputs.size(); ++i)
       call.outputs[i] = HandleFor(node.outputs[i]);
+    if (CheckingNumerics()) node.origin = CurrentOrigin();
     graph_.nodes.push_back(std::move(node));
   }
 

@@ -4,6 +4,8 @@
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/registry.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/variable.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -27,6 +29,27 @@ TensorType InferAdamUpdate(const OpCall& call, int /*output*/) {
   return gradient.type();
 }
 
+void ExpandAdamUpdate(const OpCall& call) {
+  InferAdamUpdate(call, 0);
+  const Tensor& gradient = call.input(3);
+  const Tensor& rate = call.input(4);
+  const Tensor step = Cast(call.input(5), DType::kFloat64);
+  const double beta1 = call.attribute<double>(0);
+  const double beta2 = call.attribute<double>(1);
+  const auto narrow = [&](const Tensor& x) {
+    return Cast(x, gradient.dtype());
+  };
+  const Tensor m = beta1 * call.input(1) + (1 - beta1) * gradient;
+  const Tensor v = beta2 * call.input(2) + (1 - beta2) * gradient * gradient;
+  const Tensor size = Sqrt(v) * narrow(1 / Sqrt(1 - Pow(beta2, step))) +
+                      call.attribute<double>(2);
+  Assign(call.input(0),
+         narrow(1 - rate * call.attribute<double>(3)) * call.input(0) -
+             narrow(rate / (1 - Pow(beta1, step))) * m / size);
+  Assign(call.input(1), m);
+  Assign(call.input(2), v);
+}
+
 constexpr const char* kAttributes[] = {"beta1", "beta2", "epsilon",
                                        "weight_decay"};
 
@@ -39,6 +62,7 @@ constinit const OpDef kAdamUpdate = {
     .attribute_names = kAttributes,
     .infer = InferAdamUpdate,
     .batch = RefuseBatchedUpdate,
+    .expand = ExpandAdamUpdate,
     .num_variables = 3,
 };
 

@@ -107,11 +107,12 @@ constinit const OpDef kNextKey = {
     .infer = InferNextKey,
     .batch =
         [](const BatchedCall& batch) {
-          Apply({kNextKey,
+          Apply({batch.call.op,
                  batch.values,
                  {Prepend(batch.size, batch.call.attribute<Dims>(0))},
                  batch.call.outputs});
         },
+    .expand = ExpandNextKey,
     .num_variables = 1,
     .differs_by_example = true,
 };

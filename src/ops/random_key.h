@@ -11,6 +11,14 @@ namespace tapeflow::internal {
 // int64[S..., 2]. Vmap prepends the batch to S.
 extern const OpDef kNextKey;
 
+// The same as a read, arithmetic and an assignment.
+void ExpandNextKey(const OpCall& call);
+
+// Takes a generator's state for a loop or a branch to draw from, and puts it
+// back.
+Tensor BeginDraws(const Tensor& state);
+void EndDraws(const Tensor& state, const Tensor& value);
+
 // One key, from the default generator if `generator` is null.
 Tensor NextKey(const Generator* generator);
 

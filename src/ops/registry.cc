@@ -13,6 +13,11 @@ class Registry {
   Registry() {
     for (const auto family : {
              CreationOps,
+             CheckpointOps,
+             CondOps,
+             DrawStreamOps,
+             ScanOps,
+             WhileOps,
              CumulativeOps,
              CustomRuleOps,
              ElementwiseOps,

@@ -24,6 +24,11 @@ void AddUserOp(const OpDef& op);
 // The ops of each family. A static library would drop a family that registered
 // itself, so the registry asks for them.
 OpDefs CreationOps();
+OpDefs CheckpointOps();
+OpDefs CondOps();
+OpDefs DrawStreamOps();
+OpDefs ScanOps();
+OpDefs WhileOps();
 OpDefs CumulativeOps();
 OpDefs CustomRuleOps();
 OpDefs ElementwiseOps();

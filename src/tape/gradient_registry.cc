@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "src/core/fail.h"
-#include "src/core/variable_handle.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "src/tape/rule.h"
+#include "src/tape/user_rule.h"
 
 namespace tapeflow {
 namespace internal {
@@ -28,15 +28,29 @@ namespace {
 }  // namespace
 
 void RuleTable::Add(std::string_view op, Rule rule) {
-  std::atomic<const Rule*>& entry =
-      by_index_[FindOp(op, "RegisterGradient").index];
+  const bool has_entry = Find(FindOp(op, "RegisterGradient")) != nullptr;
+  Edit(op, [&](Rule& entry) {
+    entry = std::move(rule);
+    return has_entry;
+  });
+}
+
+void RuleTable::Edit(std::string_view op, absl::FunctionRef<bool(Rule&)> edit) {
+  const OpDef& def = FindOp(op, "RegisterGradient");
   const std::lock_guard lock(mutex_);
-  if (fallback_ == nullptr && entry != nullptr) {
+  const Rule* entry = Find(def);
+  Rule rule = entry != nullptr ? *entry : Rule();
+  const bool is_sealed = entry != nullptr && !entry->by_user;
+  if ((edit(rule) || is_sealed) && fallback_ == nullptr) {
     FailWith(ErrorCode::kAlreadyExists, "RegisterGradient", "'", op,
              "' already has an entry in the default registry; replace it in a "
              "GradientRegistry of your own");
   }
-  entry = &rules_.emplace_back(std::move(rule));
+  by_index_[def.index] = &rules_.emplace_back(std::move(rule));
+}
+
+Tensor OrZeros(const Tensor& derivative, const TensorType& type) {
+  return derivative.defined() ? derivative : Filled(type, 0);
 }
 
 const RuleTable& RulesOf(const GradientRegistry* registry) {
@@ -71,20 +85,17 @@ void ForwardOperation::ThrowNotKept() const {
                      "GradientReads said it would not");
 }
 
-GradientRegistry::GradientRegistry()
-    : rules_(std::make_unique<internal::RuleTable>(&Default().rules())) {}
+GradientRegistry::GradientRegistry() : GradientRegistry(&Default().rules()) {}
 
-GradientRegistry::GradientRegistry(std::unique_ptr<internal::RuleTable> rules)
-    : rules_(std::move(rules)) {}
+GradientRegistry::GradientRegistry(const internal::RuleTable* fallback)
+    : rules_(std::make_unique<internal::RuleTable>(*this, fallback)) {
+  if (fallback == nullptr) AddBuiltInRules(*rules_);
+}
 
 GradientRegistry::~GradientRegistry() = default;
 
 GradientRegistry& GradientRegistry::Default() {
-  static GradientRegistry* const registry = [] {
-    auto rules = std::make_unique<internal::RuleTable>(nullptr);
-    AddBuiltInRules(*rules);
-    return new GradientRegistry(std::move(rules));
-  }();
+  static auto* const registry = new GradientRegistry(nullptr);
   return *registry;
 }
 
@@ -92,25 +103,30 @@ void GradientRegistry::Register(std::string_view op, GradientFunction function,
                                 GradientReads reads) {
   if (!function)
     Fail("RegisterGradient", "got an empty function for '", op, "'");
-  internal::Rule rule = {.by_user = true};
-  rule.reads.fill((reads.inputs ? internal::kReadsInputs : 0) |
-                  (reads.outputs ? internal::kReadsOutputs : 0));
-  rule.backward = [function = std::move(function)](const ForwardOperation& call,
-                                                   absl::Span<Tensor> dy,
-                                                   absl::Span<Tensor> dx) {
-    for (int i = 0; i < call.num_outputs(); ++i) {
-      if (!dy[i].defined()) dy[i] = internal::Filled(call.output_type(i), 0);
-    }
-    const std::vector<Tensor> gradients = function(call, dy);
-    if (gradients.size() != dx.size()) {
-      Fail(call.name(), "its gradient function returned ", gradients.size(),
-           " gradients for ", dx.size(), " inputs");
-    }
-    for (size_t i = 0; i < dx.size(); ++i) {
-      if (gradients[i].defined()) dx[i] = internal::Snapshot(gradients[i]);
-    }
-  };
-  rules_->Add(op, std::move(rule));
+  const internal::Rule* inherited =
+      this == &Default()
+          ? nullptr
+          : Default().rules().Find(internal::FindOp(op, "RegisterGradient"));
+  const bool is_inherited =
+      inherited != nullptr && inherited == rules_->Find(internal::FindOp(op));
+  rules_->Edit(op, [&](internal::Rule& rule) {
+    const bool replaces = rule.backward && !rule.backward_is_derived;
+    // Forward mode must follow the new gradient, and not the one it replaces.
+    if (is_inherited) rule = {};
+    SetBackward(rule, std::move(function), reads);
+    return replaces;
+  });
+}
+
+void GradientRegistry::RegisterTangent(std::string_view op,
+                                       TangentFunction function) {
+  if (!function)
+    Fail("RegisterTangent", "got an empty function for '", op, "'");
+  rules_->Edit(op, [&](internal::Rule& rule) {
+    const bool replaces = rule.forward != nullptr;
+    SetForward(rule, std::move(function));
+    return replaces;
+  });
 }
 
 void GradientRegistry::MarkNotDifferentiable(std::string_view op) {
@@ -120,6 +136,10 @@ void GradientRegistry::MarkNotDifferentiable(std::string_view op) {
 void RegisterGradient(std::string_view op, GradientFunction function,
                       GradientReads reads) {
   GradientRegistry::Default().Register(op, std::move(function), reads);
+}
+
+void RegisterTangent(std::string_view op, TangentFunction function) {
+  GradientRegistry::Default().RegisterTangent(op, std::move(function));
 }
 
 void MarkNotDifferentiable(std::string_view op) {

@@ -11,6 +11,7 @@
 #include <mutex>
 #include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "src/core/op.h"
 #include "tapeflow/tape/gradient_registry.h"
 
@@ -39,12 +40,17 @@ struct Rule {
       forward = nullptr;
   // A user's rule need not be the op's true derivative, nor even linear.
   bool by_user = false;
+  // `backward` is only the transpose of `forward`.
+  bool backward_is_derived = false;
 };
 
 // Safe to read while another thread adds to it.
 class RuleTable {
  public:
-  explicit RuleTable(const RuleTable* fallback) : fallback_(fallback) {}
+  RuleTable(const GradientRegistry& registry, const RuleTable* fallback)
+      : registry_(registry), fallback_(fallback) {}
+
+  const GradientRegistry& registry() const { return registry_; }
 
   // Null if the op has no entry.
   const Rule* Find(const OpDef& op) const {
@@ -54,8 +60,12 @@ class RuleTable {
 
   // Only a table with a fallback lets an entry be replaced.
   void Add(std::string_view op, Rule rule);
+  // Edits a copy of the op's entry, or of an empty rule. `edit` says whether it
+  // replaced anything.
+  void Edit(std::string_view op, absl::FunctionRef<bool(Rule&)> edit);
 
  private:
+  const GradientRegistry& registry_;
   const RuleTable* fallback_;
   std::array<std::atomic<const Rule*>, kMaxOps> by_index_ = {};
   std::mutex mutex_;
@@ -69,6 +79,9 @@ const RuleTable& RulesOf(const GradientRegistry* registry);
 void AddBuiltInRules(RuleTable& rules);
 
 [[noreturn]] void ThrowNoGradient(const OpDef& op);
+
+// `derivative`, or zeros of `type` if it is undefined.
+Tensor OrZeros(const Tensor& derivative, const TensorType& type);
 
 // Calls the rule, undoes broadcasting, and checks the type of each gradient.
 void CallBackward(const Rule& rule, const ForwardOperation& op,

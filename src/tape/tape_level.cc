@@ -27,10 +27,13 @@ class TapeLevel::Space {
     if (backward.rule == nullptr) ThrowNoGradient(*backward.op);
     const SavedValue* inputs = level_.values_.data() + backward.first_value;
     const ForwardOperation op(
-        *backward.op,
+        level_.rules_, *backward.op,
         {level_.attributes_.data() + backward.first_attribute,
          backward.num_attributes},
         {inputs, dx.size()}, {inputs + dx.size(), dy.size()}, wanted);
+    if (backward.origin == 0)
+      return internal::CallBackward(*backward.rule, op, dy, dx);
+    const ScopedOrigin origin(level_.origins_[backward.origin - 1]);
     internal::CallBackward(*backward.rule, op, dy, dx);
   }
 
@@ -111,8 +114,12 @@ void TapeLevel::ApplyWithRule(const OpCall& call, const Rule* rule) {
 TensorId TapeLevel::Record(const OpCall& call, Inputs inputs,
                            absl::Span<const TensorId> ids, const Rule* rule,
                            Reads reads) {
-  const Backward backward = {&call.op, rule, values_.size(), attributes_.size(),
-                             static_cast<uint32_t>(call.attributes.size())};
+  Backward backward = {&call.op, rule, values_.size(), attributes_.size(),
+                       static_cast<uint32_t>(call.attributes.size())};
+  if (CheckingNumerics()) {
+    origins_.push_back(DerivativeOrigin(call.op.name));
+    backward.origin = static_cast<uint32_t>(origins_.size());
+  }
   const TensorType* type = nullptr;
   const TensorType* first_type = nullptr;
   for (size_t i = 0; i < inputs.size(); ++i) {

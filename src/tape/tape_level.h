@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "src/core/level.h"
+#include "src/core/origin.h"
 #include "src/tape/rule.h"
 #include "tapeflow/tape/gradient_tape.h"
 
@@ -71,6 +72,7 @@ class TapeLevel : public Level {
     size_t first_attribute;
 
     uint32_t num_attributes;
+    uint32_t origin = 0;  // One more than its place in origins_, if it has one.
   };
   class Space;
 
@@ -82,6 +84,7 @@ class TapeLevel : public Level {
   std::vector<SavedValue> values_;
   std::vector<Attribute> attributes_;
   std::deque<TensorType> types_;
+  std::vector<SharedOrigin> origins_;
   bool sweeping_ = false;
 };
 

@@ -4,7 +4,7 @@
 #include "src/core/boundary.h"
 #include "src/ops/primitives.h"
 #include "src/tape/tape_level.h"
-#include "src/transforms/transpose_rule.h"
+#include "src/tape/transpose.h"
 #include "tapeflow/transforms/tensor_engine.h"
 
 namespace tapeflow::internal {
@@ -76,6 +76,9 @@ class ForwardLevel final : public Level {
     if (rule == nullptr) return Obstruct(call.outputs, call.op);
     if (!rule->backward && !rule->forward) return;
     if (obstacle != nullptr) return Obstruct(call.outputs, *obstacle);
+    const SharedOrigin derivative =
+        CheckingNumerics() ? DerivativeOrigin(call.op.name) : nullptr;
+    const ScopedOrigin origin(derivative);
     TensorList dy(call.outputs.size());
     PushTangents(*rule, primal, absl::MakeSpan(dx), absl::MakeSpan(dy));
     for (size_t i = 0; i < dy.size(); ++i) {
@@ -106,10 +109,11 @@ class ForwardLevel final : public Level {
       saved.push_back({output, &output.type()});
     for (const Tensor& tangent : dx) wanted.push_back(tangent.defined());
     const absl::Span<const SavedValue> all = saved;
-    const ForwardOperation op(call.op, call.attributes, all.first(dx.size()),
-                              all.last(dy.size()), wanted);
+    const ForwardOperation op(rules_, call.op, call.attributes,
+                              all.first(dx.size()), all.last(dy.size()),
+                              wanted);
     if (rule.forward) return rule.forward(op, dx, dy);
-    TransposeRule(rules_, rule, op, dx, dy);
+    TransposeBackward(rule, op, dx, dy);
   }
 
   const RuleTable& rules_;

@@ -23,9 +23,22 @@ struct GradOptions {
   const GradientRegistry* registry = nullptr;
 };
 
+enum class JacobianMode {
+  kAuto,  // Forward if the input has fewer elements than the output.
+  kForward,
+  kReverse,
+};
+
+struct JacobianOptions {
+  JacobianMode mode = JacobianMode::kAuto;
+  // Null for the default registry.
+  const GradientRegistry* registry = nullptr;
+};
+
 namespace internal {
 
-// Specialised for each type of leaf, with static ValueAndGrad, Vjp and Jvp.
+// Specialised for each type of leaf, with static ValueAndGrad, Vjp, Jvp and
+// Jacobian.
 template <class Leaf>
 struct Engine {
   static_assert(!std::is_same_v<Leaf, Leaf>,
@@ -103,6 +116,18 @@ struct GradFunction {
   GradOptions options;
 };
 
+template <class F>
+struct JacobianFunction {
+  template <class First, class... Rest>
+  auto operator()(const First& first, Rest&&... rest) const {
+    return EngineFor<First>::Jacobian([&](auto& x) { return f(x, rest...); },
+                                      OwningCopy(first), options);
+  }
+
+  mutable F f;
+  JacobianOptions options;
+};
+
 }  // namespace internal
 
 // The function that gives the gradient of `f` by its first argument, as a tree
@@ -135,6 +160,31 @@ auto Jvp(F&& f, const Tree& x, const std::type_identity_t<Tree>& direction,
          GradOptions options = {}) {
   return internal::EngineFor<Tree>::Jvp(f, internal::OwningCopy(x), direction,
                                         options);
+}
+
+// The function that gives the derivative of each output of `f` by each element
+// of its first argument, in a shape that is the output's followed by the
+// input's. If one of the two is a tree, so is the result. If both are, it is a
+// vector, with a tree like the argument for each tensor of the output.
+template <class F>
+auto Jacobian(F f, JacobianOptions options = {}) {
+  return internal::JacobianFunction<F>{std::move(f), options};
+}
+
+// The Jacobian of the gradient.
+template <class F>
+auto Hessian(F f, JacobianOptions options = {}) {
+  return Jacobian(Grad(std::move(f), {.registry = options.registry}), options);
+}
+
+// The Hessian of `f` at `x` times `direction`, for the cost of a few gradients.
+template <class F, class Tree>
+auto Hvp(F&& f, const Tree& x, const std::type_identity_t<Tree>& direction,
+         GradOptions options = {}) {
+  const auto borrowed = [&](const auto& at) { return f(at); };
+  return Jvp(Grad(borrowed, options), x, direction,
+             {.registry = options.registry})
+      .second;
 }
 
 }  // namespace tapeflow

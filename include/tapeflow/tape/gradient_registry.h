@@ -30,12 +30,13 @@ struct SavedValue {
 // `attribute<T>(name)`.
 class ForwardOperation : public internal::AttributeReader {
  public:
-  ForwardOperation(const internal::OpDef& op,
+  ForwardOperation(const internal::RuleTable& rules, const internal::OpDef& op,
                    absl::Span<const Attribute> attributes,
                    absl::Span<const internal::SavedValue> inputs,
                    absl::Span<const internal::SavedValue> outputs,
                    absl::Span<const bool> wanted)
       : AttributeReader(op, attributes),
+        rules_(rules),
         inputs_(inputs),
         outputs_(outputs),
         wanted_(wanted) {}
@@ -67,6 +68,7 @@ class ForwardOperation : public internal::AttributeReader {
   // Not for use outside the library.
   using AttributeReader::attributes;
   using AttributeReader::op;
+  const internal::RuleTable& rules() const { return rules_; }
 
  private:
   const Tensor& Kept(const internal::SavedValue& saved) const {
@@ -75,6 +77,7 @@ class ForwardOperation : public internal::AttributeReader {
   }
   [[noreturn]] void ThrowNotKept() const;
 
+  const internal::RuleTable& rules_;
   absl::Span<const internal::SavedValue> inputs_;
   absl::Span<const internal::SavedValue> outputs_;
   absl::Span<const bool> wanted_;
@@ -85,6 +88,11 @@ class ForwardOperation : public internal::AttributeReader {
 // have the output's shape, and is then summed over the broadcast axes.
 using GradientFunction = std::function<std::vector<Tensor>(
     const ForwardOperation& op, absl::Span<const Tensor> dy)>;
+
+// Given a tangent for each input, gives one for each output, with that output's
+// shape and dtype. It must be linear in the tangents.
+using TangentFunction = std::function<std::vector<Tensor>(
+    const ForwardOperation& op, absl::Span<const Tensor> dx)>;
 
 // What a gradient function reads. A tape keeps nothing else alive.
 struct GradientReads {
@@ -106,6 +114,8 @@ class GradientRegistry {
 
   void Register(std::string_view op, GradientFunction function,
                 GradientReads reads = {});
+  // Either mode follows from the other's function. Give both if that is faster.
+  void RegisterTangent(std::string_view op, TangentFunction function);
   // Makes the op's outputs constants. An op with no entry at all is an error to
   // differentiate.
   void MarkNotDifferentiable(std::string_view op);
@@ -114,7 +124,7 @@ class GradientRegistry {
   const internal::RuleTable& rules() const { return *rules_; }
 
  private:
-  explicit GradientRegistry(std::unique_ptr<internal::RuleTable> rules);
+  explicit GradientRegistry(const internal::RuleTable* fallback);
 
   std::unique_ptr<internal::RuleTable> rules_;
 };
@@ -122,6 +132,7 @@ class GradientRegistry {
 // The same, on the default registry.
 void RegisterGradient(std::string_view op, GradientFunction function,
                       GradientReads reads = {});
+void RegisterTangent(std::string_view op, TangentFunction function);
 void MarkNotDifferentiable(std::string_view op);
 
 }  // namespace tapeflow

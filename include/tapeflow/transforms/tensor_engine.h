@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
 #include "tapeflow/base/verbs.h"
 #include "tapeflow/core/tensor.h"
@@ -68,6 +69,11 @@ class ForwardPass {
   bool strict_;
 };
 
+// For each output, a block for each input.
+std::vector<std::vector<Tensor>> FlatJacobian(
+    absl::FunctionRef<std::vector<Tensor>(absl::Span<const Tensor>)> f,
+    absl::Span<const Tensor> arguments, const JacobianOptions& options);
+
 template <class Result>
 constexpr bool StartsWithTensor() {
   if constexpr (TupleNode<Result>) {
@@ -126,6 +132,28 @@ struct Engine<Tensor> {
         },
         y, dy);
     return std::pair(std::move(y), std::move(dy));
+  }
+
+  template <class F, class Tree>
+  static auto Jacobian(F&& f, const Tree& x, const JacobianOptions& options) {
+    std::vector<decltype(CallOnConst(f, x))> results;
+    const auto flat = [&](absl::Span<const Tensor> leaves) {
+      return Flatten(
+          results.emplace_back(CallOnConst(f, Unflatten(x, leaves))));
+    };
+    const auto blocks = FlatJacobian(flat, Flatten(x), options);
+    std::vector<Tree> by_output;
+    by_output.reserve(blocks.size());
+    for (const auto& row : blocks) by_output.push_back(Unflatten(x, row));
+    if constexpr (std::is_same_v<decltype(CallOnConst(f, x)), Tensor>) {
+      results[0]
+          .type();  // Throws if the function returned an undefined tensor.
+      return by_output[0];
+    } else if constexpr (std::is_same_v<Tree, Tensor>) {
+      return Unflatten(results[0], by_output);
+    } else {
+      return by_output;
+    }
   }
 
  private:

@@ -1,5 +1,5 @@
-#ifndef TAPEFLOW_GRADIENTS_SHIFT_H_
-#define TAPEFLOW_GRADIENTS_SHIFT_H_
+#ifndef TAPEFLOW_SRC_OPS_SHIFT_H_
+#define TAPEFLOW_SRC_OPS_SHIFT_H_
 
 #include <cstdint>
 
@@ -21,4 +21,4 @@ inline Tensor Shift(const Tensor& x, int64_t axis, bool reverse, int fill) {
 
 }  // namespace tapeflow::internal
 
-#endif  // TAPEFLOW_GRADIENTS_SHIFT_H_
+#endif  // TAPEFLOW_SRC_OPS_SHIFT_H_

@@ -1,0 +1,41 @@
+#ifndef TAPEFLOW_SRC_GRAPH_SUBGRAPH_H_
+#define TAPEFLOW_SRC_GRAPH_SUBGRAPH_H_
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "src/graph/interpreter.h"
+
+namespace tapeflow::internal {
+
+// The body of an op such as Scan. It has no effects, and captures nothing but
+// constants of rank 0.
+class Subgraph final : public Function {
+ public:
+  explicit Subgraph(Graph graph) : interpreter_(std::move(graph)) {}
+
+  const Graph& graph() const { return interpreter_.graph(); }
+  size_t num_outputs() const { return graph().outputs.size(); }
+  const TensorType& output_type(size_t i) const {
+    return graph().values[graph().outputs[i]].type;
+  }
+
+  std::vector<Tensor> operator()(absl::Span<const Tensor> inputs) const {
+    std::vector<Tensor> outputs(num_outputs());
+    interpreter_.Run(Borrow(inputs), absl::MakeSpan(outputs));
+    return outputs;
+  }
+
+ private:
+  Interpreter interpreter_;
+};
+
+inline const Subgraph& SubgraphOf(const Attribute& attribute) {
+  return static_cast<const Subgraph&>(
+      *std::get<std::shared_ptr<const Function>>(attribute));
+}
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_GRAPH_SUBGRAPH_H_

@@ -1,0 +1,36 @@
+// Either mode from the other. A derivative rule is a linear map, so its own
+// gradient, taken anywhere, is its transpose.
+
+#ifndef TAPEFLOW_SRC_TAPE_TRANSPOSE_H_
+#define TAPEFLOW_SRC_TAPE_TRANSPOSE_H_
+
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/types/span.h"
+#include "src/tape/rule.h"
+
+namespace tapeflow::internal {
+
+struct LinearMap {
+  const char* op;    // Named if the map is seen not to be linear,
+  const char* what;  // along with "a gradient function that is linear in dy".
+  // The type of each argument, or null for one that is left undefined.
+  absl::Span<const TensorType* const> domain;
+  absl::FunctionRef<TensorList(absl::Span<Tensor>)> apply;
+  // Also checks, if the values can be read, that it takes 0 to 0.
+  bool by_user;
+};
+
+// A tensor for each of the map's arguments, from one for each of its results.
+// Undefined tensors are zeros.
+TensorList ApplyTranspose(const RuleTable& rules, const LinearMap& map,
+                          absl::Span<const Tensor> seeds);
+
+// Forward mode from `rule.backward`.
+void TransposeBackward(const Rule& rule, const ForwardOperation& op,
+                       absl::Span<const Tensor> dx, absl::Span<Tensor> dy);
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_TAPE_TRANSPOSE_H_

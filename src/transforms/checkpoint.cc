@@ -1,0 +1,64 @@
+// Checkpoint(inputs...) runs its body. Being one op, it leaves only its inputs
+// on a tape.
+
+#include "tapeflow/transforms/checkpoint.h"
+
+#include "src/core/level.h"
+#include "src/graph/closure.h"
+#include "src/ops/batching.h"
+#include "src/ops/registry.h"
+#include "src/transforms/flat.h"
+
+namespace tapeflow::internal {
+namespace {
+
+constexpr const char* kAttributes[] = {"body"};
+
+constinit const OpDef kCheckpoint = {
+    .name = "Checkpoint",
+    .num_inputs = kVariadic,
+    .num_outputs = kVariadic,
+    .attribute_names = kAttributes,
+    .infer =
+        [](const OpCall& call, int output) {
+          return SubgraphOf(call.attributes[0]).output_type(output);
+        },
+    .batch =
+        [](const BatchedCall& batch) {
+          const auto mapped = [&](Leaves x) {
+            return MapOver(SubgraphOf(batch.call.attributes[0]), x,
+                           batch.batched);
+          };
+          SetOutputs(batch.call, FlatCheckpoint(mapped, Copy(batch.values)));
+        },
+    .run =
+        [](const OpCall& call) {
+          SetOutputs(call, SubgraphOf(call.attributes[0])(Copy(call.inputs)));
+        },
+    .linearity = Linearity::kUnknown,
+};
+
+}  // namespace
+
+OpDefs CheckpointOps() { return {&kCheckpoint}; }
+
+Tensors FlatCheckpoint(FlatBody body, Leaves x) {
+  if (thread_state.open_levels == 0) return Snapshots(body(x));
+  // A variable stays itself, as if captured, so that the body can assign it.
+  Tensors values = Copy(x);
+  std::erase_if(values,
+                [](const Tensor& leaf) { return leaf.handle().assignable(); });
+  const auto with_variables = [&](Leaves traced) {
+    Tensors arguments = Copy(x);
+    const Tensor* next = traced.data();
+    for (Tensor& argument : arguments) {
+      if (!argument.handle().assignable()) argument = *next++;
+    }
+    return body(arguments);
+  };
+  const Closure closure({with_variables}, TypesOf(values));
+  return closure.Call(kCheckpoint, {}, values, {closure.body(0)},
+                      closure.body(0)->num_outputs());
+}
+
+}  // namespace tapeflow::internal

@@ -1,0 +1,126 @@
+#include "src/transforms/flat.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "src/core/fail.h"
+#include "src/core/variable_handle.h"
+#include "src/tape/rule.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/shape.h"
+#include "tapeflow/transforms/tensor_engine.h"
+#include "tapeflow/transforms/vmap.h"
+
+namespace tapeflow::internal {
+namespace {
+
+// `values` where `mask` is defined, and undefined elsewhere.
+Tensors Masked(Leaves values, Leaves mask) {
+  Tensors masked(values.size());
+  for (size_t i = 0; i < masked.size(); ++i) {
+    if (mask[i].defined()) masked[i] = values[i];
+  }
+  return masked;
+}
+
+// `chosen` with its gaps filled from `all`.
+Tensors Filling(Tensors chosen, Leaves all) {
+  for (size_t i = 0; i < chosen.size(); ++i) {
+    if (!chosen[i].defined()) chosen[i] = all[i];
+  }
+  return chosen;
+}
+
+}  // namespace
+
+Tensors Join(std::initializer_list<Leaves> parts) {
+  Tensors all;
+  for (const Leaves part : parts)
+    all.insert(all.end(), part.begin(), part.end());
+  return all;
+}
+
+Tensors Copy(Inputs inputs) {
+  Tensors all;
+  for (const Tensor* input : inputs) all.push_back(*input);
+  return all;
+}
+
+Tensors Snapshots(Leaves leaves) { return MapTree(Snapshot, leaves); }
+
+std::vector<TensorType> TypesOf(Leaves leaves) {
+  std::vector<TensorType> types;
+  for (const Tensor& leaf : leaves) types.push_back(leaf.type());
+  return types;
+}
+
+void SetOutputs(const OpCall& call, Tensors outputs) {
+  std::move(outputs.begin(), outputs.end(), call.outputs.begin());
+}
+
+Tensors FillFloating(Leaves derivatives, Leaves values) {
+  Tensors filled(values.size());
+  for (size_t i = 0; i < filled.size(); ++i) {
+    if (IsFloating(values[i].dtype()))
+      filled[i] = OrZeros(derivatives[i], values[i].type());
+  }
+  return filled;
+}
+
+Tensors PullBack(FlatBody f, Leaves x, Leaves wanted, Leaves dy,
+                 const GradOptions& options) {
+  const auto seeded = [&](const Tensors& chosen) {
+    return Masked(f(Filling(chosen, x)), dy);
+  };
+  return tapeflow::Vjp(seeded, Masked(x, wanted), options).second(Copy(dy));
+}
+
+std::pair<Tensors, Tensors> PushForward(FlatBody f, Leaves x, Leaves dx,
+                                        const GradOptions& options) {
+  auto [y, dy] = tapeflow::Jvp(
+      [&](const Tensors& chosen) { return f(Filling(chosen, x)); },
+      Masked(x, dx), Copy(dx), options);
+  Tensors floating = FillFloating(dy, y);
+  return {std::move(y), std::move(floating)};
+}
+
+Tensors MapOver(FlatBody f, Leaves x, absl::Span<const bool> batched) {
+  Tensors mapped(x.size());
+  for (size_t i = 0; i < x.size(); ++i) {
+    if (batched[i]) mapped[i] = x[i];
+  }
+  return Vmap([&](const Tensors& chosen) { return f(Filling(chosen, x)); })(
+      mapped);
+}
+
+Tensors SelectExamples(const Tensor& predicates, Leaves if_true,
+                       Leaves if_false) {
+  Tensors selected;
+  for (size_t i = 0; i < if_true.size(); ++i) {
+    Dims dims(if_true[i].shape().size(), 1);
+    dims[0] = predicates.size();
+    selected.push_back(
+        Where(Reshape(predicates, dims), if_true[i], if_false[i]));
+  }
+  return selected;
+}
+
+Tensor CheckedPredicate(const char* op, const Tensor& predicate) {
+  if (predicate.dtype() != DType::kBool || predicate.size() != 1) {
+    Fail(op, "the condition must be one bool, got ", predicate.type(),
+         "; reduce it with Any or All, or choose by element with Where");
+  }
+  return Reshape(predicate, {});
+}
+
+void CheckCarry(const char* op, Leaves carry, Leaves next) {
+  for (size_t i = 0; i < carry.size(); ++i) {
+    if (next[i].type() != carry[i].type()) {
+      Fail(op, "tensor ", i, " of the carry goes in as ", carry[i].type(),
+           " and comes out as ", next[i].type(),
+           "; it must keep its shape and dtype");
+    }
+  }
+}
+
+}  // namespace tapeflow::internal

@@ -1,0 +1,92 @@
+// A Jacobian is the Vmap of a Jvp or of a pullback over the rows of an
+// identity.
+
+#include <utility>
+
+#include "src/core/variable_handle.h"
+#include "src/ops/batching.h"
+#include "src/ops/checks.h"
+#include "src/transforms/effect_journal.h"
+#include "src/transforms/flat.h"
+#include "tapeflow/ops/creation.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/shape.h"
+#include "tapeflow/transforms/tensor_engine.h"
+#include "tapeflow/transforms/vmap.h"
+
+namespace tapeflow::internal {
+namespace {
+
+// Where the elements of each tensor start among those of all, and then their
+// number.
+std::vector<int64_t> OffsetsOf(Leaves leaves) {
+  std::vector<int64_t> offsets = {0};
+  for (const Tensor& leaf : leaves)
+    offsets.push_back(offsets.back() + leaf.size());
+  return offsets;
+}
+
+// Each of the unit vectors of the space of `leaves`, along a new first axis.
+Tensors Basis(Leaves leaves) {
+  const std::vector<int64_t> offsets = OffsetsOf(leaves);
+  const Tensor rows = Reshape(Arange(offsets.back()), {offsets.back(), 1});
+  Tensors basis;
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    const Tensor columns =
+        Cast(rows == Arange(offsets[i], offsets[i + 1]), leaves[i].dtype());
+    basis.push_back(
+        Reshape(columns, Prepend(offsets.back(), leaves[i].shape())));
+  }
+  return basis;
+}
+
+}  // namespace
+
+std::vector<Tensors> FlatJacobian(FlatBody f, Leaves arguments,
+                                  const JacobianOptions& options) {
+  const Tensors x = Snapshots(arguments);
+  const GradOptions derivative = {.registry = options.registry};
+  Tensors effects;
+  auto [y, pullback] = [&] {
+    EffectRecorder recorder;
+    auto result =
+        tapeflow::Vjp([&](const Tensors& at) { return f(at); }, x, derivative);
+    effects = recorder.outputs();
+    return result;
+  }();
+  for (const Tensor& output : y) CheckFloating("Jacobian", output);
+
+  const std::vector<int64_t> columns = OffsetsOf(x);
+  const std::vector<int64_t> rows = OffsetsOf(y);
+  const bool forward = options.mode == JacobianMode::kAuto
+                           ? columns.back() < rows.back()
+                           : options.mode == JacobianMode::kForward;
+  std::vector<Tensors> blocks(y.size());
+  if (x.empty() || y.empty()) return blocks;
+  // Every direction must see the same draws, and assign nothing again.
+  const auto again = [&](const Tensors& at) {
+    EffectReplayer replayer("Jacobian", effects);
+    return f(at);
+  };
+  const Tensors stacked =
+      forward
+          ? Vmap(
+                [&](const Tensors& direction) {
+                  return tapeflow::Jvp(again, x, direction, derivative).second;
+                },
+                {.out_axis = -1})(Basis(x))
+          : Vmap(pullback)(Basis(y));
+  for (size_t i = 0; i < y.size(); ++i) {
+    for (size_t j = 0; j < x.size(); ++j) {
+      const Tensor block =
+          forward ? Slice(stacked[i], -1, columns[j], columns[j + 1])
+                  : Slice(stacked[j], 0, rows[i], rows[i + 1]);
+      Dims dims = DimsOf(y[i].shape());
+      dims.insert(dims.end(), x[j].shape().begin(), x[j].shape().end());
+      blocks[i].push_back(Cast(Reshape(block, dims), x[j].dtype()));
+    }
+  }
+  return blocks;
+}
+
+}  // namespace tapeflow::internal

@@ -1,0 +1,150 @@
+#include <algorithm>
+#include <utility>
+
+#include "src/core/fail.h"
+#include "src/core/level.h"
+#include "src/graph/closure.h"
+#include "src/ops/batching.h"
+#include "src/ops/registry.h"
+#include "src/transforms/loop_ops.h"
+#include "tapeflow/ops/shape.h"
+
+namespace tapeflow::internal {
+namespace {
+
+TensorType RowType(const Tensor& x) {
+  return {x.dtype(), Shape(absl::MakeConstSpan(x.shape()).subspan(1))};
+}
+
+// By halves. The gradient of a slice is as large as what it was cut from, so
+// cutting every row from the whole would take quadratic time.
+void AppendRows(const Tensor& x, Tensors& rows) {
+  const int64_t count = x.shape()[0];
+  if (count == 1) return rows.push_back(Reshape(x, RowType(x).shape));
+  AppendRows(Slice(x, 0, 0, count / 2), rows);
+  AppendRows(Slice(x, 0, count / 2, count), rows);
+}
+
+// For one step or more.
+Tensors RunSteps(FlatBody body, Tensors carry, Leaves xs, bool reverse) {
+  const int64_t length = xs[0].shape()[0];
+  std::vector<Tensors> x_rows(xs.size());
+  for (size_t i = 0; i < xs.size(); ++i) AppendRows(xs[i], x_rows[i]);
+  std::vector<Tensors> y_rows;
+  for (int64_t step = 0; step < length; ++step) {
+    const int64_t row = reverse ? length - 1 - step : step;
+    Tensors inputs = carry;
+    for (Tensors& rows : x_rows) inputs.push_back(std::move(rows[row]));
+    const Tensors outputs = Snapshots(body(inputs));
+    CheckCarry("Scan", carry, outputs);
+    std::copy_n(outputs.begin(), carry.size(), carry.begin());
+    if (step == 0)
+      y_rows.resize(outputs.size() - carry.size(), Tensors(length));
+    for (size_t i = 0; i < y_rows.size(); ++i) {
+      const Tensor& y = outputs[carry.size() + i];
+      y_rows[i][row] = Reshape(y, Prepend(1, y.shape()));
+    }
+  }
+  for (const Tensors& rows : y_rows) carry.push_back(Concat(rows, 0));
+  return carry;
+}
+
+int64_t LengthOf(const OpCall& call) { return call.inputs.back()->shape()[0]; }
+
+TensorType InferScan(const OpCall& call, int output) {
+  const ScanParts parts(call.attributes);
+  const TensorType& type = parts.body.output_type(output);
+  if (static_cast<size_t>(output) < parts.num_carried) return type;
+  return {type.dtype, Shape(Prepend(LengthOf(call), type.shape), "Scan")};
+}
+
+void RunScan(const OpCall& call) {
+  const ScanParts parts(call.attributes);
+  const Tensors inputs = Copy(call.inputs);
+  Tensors carry = Copy(parts.Carry(inputs));
+  if (LengthOf(call) > 0) {
+    const auto step = [&](Leaves rest) {
+      return parts.body(Join({parts.Captures(inputs), rest}));
+    };
+    return SetOutputs(call, RunSteps(step, std::move(carry), parts.Xs(inputs),
+                                     parts.reverse));
+  }
+  while (carry.size() < call.outputs.size()) {
+    const TensorType type = InferScan(call, static_cast<int>(carry.size()));
+    carry.push_back(Zeros(type.shape, type.dtype));
+  }
+  SetOutputs(call, std::move(carry));
+}
+
+// A scan of the batched body, in which the whole carry is batched.
+void BatchScan(const BatchedCall& batch) {
+  const ScanParts parts(batch.call.attributes);
+  Tensors inputs = Copy(batch.values);
+  absl::InlinedVector<bool, 8> batched(batch.batched.begin(),
+                                       batch.batched.end());
+  for (size_t i = parts.num_captures; i < inputs.size(); ++i) {
+    if (i < parts.num_captures + parts.num_carried) {
+      inputs[i] = batch.Leading(i);
+      batched[i] = true;
+    } else if (batched[i]) {
+      inputs[i] = MoveAxis(inputs[i], 0, 1);
+    }
+  }
+  const auto step = [&](Leaves rest) {
+    return MapOver(parts.body, Join({parts.Captures(inputs), rest}), batched);
+  };
+  Tensors outputs =
+      FlatScan(step, parts.Carry(inputs), parts.Xs(inputs), {parts.reverse});
+  for (size_t i = parts.num_carried; i < outputs.size(); ++i)
+    outputs[i] = MoveAxis(outputs[i], 1, 0);
+  SetOutputs(batch.call, std::move(outputs));
+}
+
+constexpr const char* kAttributes[] = {"body", "num_captures", "num_carried",
+                                       "reverse"};
+
+constinit const OpDef kScan = {
+    .name = "Scan",
+    .num_inputs = kVariadic,
+    .num_outputs = kVariadic,
+    .attribute_names = kAttributes,
+    .infer = InferScan,
+    .batch = BatchScan,
+    .run = RunScan,
+    .linearity = Linearity::kUnknown,
+};
+
+}  // namespace
+
+OpDefs ScanOps() { return {&kScan}; }
+
+Tensors FlatScan(FlatBody body, Leaves carry, Leaves xs, ScanOptions options) {
+  if (xs.empty()) Fail("Scan", "needs a tensor to scan over, or a length");
+  for (const Tensor& x : xs) {
+    if (x.rank() == 0 || x.shape()[0] != xs[0].shape()[0]) {
+      Fail("Scan",
+           "the tensors to scan over must share a first axis, got shapes ",
+           xs[0].shape(), " and ", x.shape());
+    }
+  }
+  // With no step to run, only a trace can tell the types of the outputs.
+  if (thread_state.tracer == nullptr && xs[0].shape()[0] > 0) {
+    return RunSteps(body, Snapshots(carry), Snapshots(xs), options.reverse);
+  }
+  std::vector<TensorType> types = TypesOf(carry);
+  for (const Tensor& x : xs) types.push_back(RowType(x));
+  const auto checked = [&](Leaves inputs) {
+    Tensors outputs = body(inputs);
+    CheckCarry("Scan", carry, outputs);
+    return outputs;
+  };
+  const Closure closure({checked}, types);
+  const Attribute attributes[] = {
+      closure.body(0), static_cast<int64_t>(closure.num_captures()),
+      static_cast<int64_t>(closure.num_states() + carry.size()),
+      options.reverse};
+  return closure.Call(kScan, {}, Join({carry, xs}), attributes,
+                      closure.body(0)->num_outputs());
+}
+
+}  // namespace tapeflow::internal
