@@ -7,13 +7,13 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "gradients/shift.h"
 #include "src/core/device.h"
 #include "src/core/fail.h"
 #include "src/core/level.h"
 #include "src/core/origin.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
+#include "src/ops/shift.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/reduction.h"
