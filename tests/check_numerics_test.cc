@@ -1,5 +1,6 @@
 // Built with debug information, so that reports have lines.
 
+#include <algorithm>
 #include <cmath>
 #include <functional>
 #include <limits>
@@ -86,6 +87,15 @@ TEST_CASE("E89: a zero that hides an infinity is reported", "[numerics]") {
   REQUIRE(reports.size() == 1);
   CHECK(reports[0].op == "MatMul");
   CHECK(reports[0].kind == Kind::kHiddenByZero);
+}
+
+TEST_CASE("E90: the Hessian of a squared norm at 0 is reported", "[numerics]") {
+  const auto reports = ReportsOf(
+      [] { Hessian([](T x) { return Square(Norm(x)); })(Vec({0, 0})); });
+  REQUIRE_FALSE(reports.empty());
+  CHECK(reports[0].op == "Norm");
+  CHECK(std::ranges::count(reports, Kind::kHiddenByZero,
+                           &NumericsReport::kind) > 0);
 }
 
 TEST_CASE("Given infinities are not blamed on an op", "[numerics]") {

@@ -43,7 +43,7 @@ Tensor Map(const Operand& a, const Operand& b) {
 // ChainMul(g, the partial of `op` in `operand`) as one op, which may reuse the
 // memory of `g`. `point` is a, b, c and y; only those that the partial reads
 // need be set.
-Tensor ScaleByPartial(const ElementwiseDef& op, int operand, Tensor g,
+Tensor ScaleByPartial(const ElementwiseDef& op, int operand, Tensor&& g,
                       const std::array<const Tensor*, 4>& point);
 
 }  // namespace tapeflow::internal

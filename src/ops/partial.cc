@@ -104,7 +104,7 @@ constinit const OpDef kScaleByPartial = {
 
 OpDefs PartialOps() { return {&kScaleByPartial}; }
 
-Tensor ScaleByPartial(const ElementwiseDef& op, int operand, Tensor g,
+Tensor ScaleByPartial(const ElementwiseDef& op, int operand, Tensor&& g,
                       const std::array<const Tensor*, 4>& point) {
   const Tensor* inputs[5] = {&g};
   size_t count = 1;
