@@ -27,6 +27,7 @@ void AddBuiltInRules(RuleTable& rules) {
   AddCustomRules(rules);
   AddElementwiseRules(rules);
   AddIndexingRules(rules);
+  AddLinalgRules(rules);
   AddMatMulRules(rules);
   AddReductionRules(rules);
   AddShapeRules(rules);

@@ -18,6 +18,7 @@ void AddCumulativeRules(RuleTable& rules);
 void AddCustomRules(RuleTable& rules);
 void AddElementwiseRules(RuleTable& rules);
 void AddIndexingRules(RuleTable& rules);
+void AddLinalgRules(RuleTable& rules);
 void AddMatMulRules(RuleTable& rules);
 void AddReductionRules(RuleTable& rules);
 void AddShapeRules(RuleTable& rules);

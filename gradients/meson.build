@@ -5,6 +5,7 @@ gradient_sources = files(
   'elementwise.cc',
   'families.cc',
   'indexing.cc',
+  'linalg.cc',
   'matmul.cc',
   'reduction.cc',
   'shape.cc',

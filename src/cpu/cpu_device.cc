@@ -12,17 +12,21 @@ namespace tapeflow::internal {
 namespace cpu {
 
 KernelRegistry::KernelRegistry() : kernels_(BuiltInOps().size()) {
+  AddCofactorKernels(*this);
   AddCumulativeKernels(*this);
   AddElementwiseKernels(*this);
   AddIndexingKernels(*this);
   AddMatMulKernels(*this);
+  AddMatrixExpKernels(*this);
   AddOptimizerKernels(*this);
+  AddOrthogonalKernels(*this);
   AddRandomKernels(*this);
   AddReductionKernels(*this);
   AddShapeKernels(*this);
   AddSoftmaxKernels(*this);
   AddSortKernels(*this);
   AddStatisticsKernels(*this);
+  AddSolveKernels(*this);
 }
 
 void KernelRegistry::Add(std::string_view op, Kernel kernel) {

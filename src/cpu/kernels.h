@@ -34,17 +34,21 @@ class KernelRegistry {
   std::vector<Kernel> kernels_;
 };
 
+void AddCofactorKernels(KernelRegistry& kernels);
 void AddCumulativeKernels(KernelRegistry& kernels);
 void AddElementwiseKernels(KernelRegistry& kernels);
 void AddIndexingKernels(KernelRegistry& kernels);
 void AddMatMulKernels(KernelRegistry& kernels);
+void AddMatrixExpKernels(KernelRegistry& kernels);
 void AddOptimizerKernels(KernelRegistry& kernels);
+void AddOrthogonalKernels(KernelRegistry& kernels);
 void AddRandomKernels(KernelRegistry& kernels);
 void AddReductionKernels(KernelRegistry& kernels);
 void AddShapeKernels(KernelRegistry& kernels);
 void AddSoftmaxKernels(KernelRegistry& kernels);
 void AddSortKernels(KernelRegistry& kernels);
 void AddStatisticsKernels(KernelRegistry& kernels);
+void AddSolveKernels(KernelRegistry& kernels);
 
 }  // namespace tapeflow::internal::cpu
 

@@ -22,6 +22,7 @@ class Registry {
              CustomRuleOps,
              ElementwiseOps,
              IndexingOps,
+             LinalgOps,
              MatMulOps,
              OptimizerOps,
              PartialOps,

@@ -33,6 +33,7 @@ OpDefs CumulativeOps();
 OpDefs CustomRuleOps();
 OpDefs ElementwiseOps();
 OpDefs IndexingOps();
+OpDefs LinalgOps();
 OpDefs MatMulOps();
 OpDefs OptimizerOps();
 OpDefs PartialOps();

@@ -1,0 +1,77 @@
+// Linear algebra on the last two axes, for floating dtypes. Leading axes are a
+// batch, and broadcast. A factorisation that fails is an error that names the
+// batch element, while a matrix that holds ∞ or NaN gives NaN.
+
+#ifndef TAPEFLOW_OPS_LINALG_H_
+#define TAPEFLOW_OPS_LINALG_H_
+
+#include "tapeflow/base/tree.h"
+#include "tapeflow/core/tensor.h"
+
+namespace tapeflow {
+
+// The x for which a x = b. A `b` of rank 1 is a vector, and any other is a
+// matrix. An exactly singular `a` is an error.
+Tensor Solve(const Tensor& a, const Tensor& b);
+
+struct TriangularOptions {
+  // Which triangle of `a` is read.
+  bool lower = true;
+  // Solves aᵀ x = b.
+  bool transpose = false;
+  // Takes the diagonal to be 1, and does not read it.
+  bool unit_diagonal = false;
+};
+Tensor TriangularSolve(const Tensor& a, const Tensor& b,
+                       TriangularOptions options = {});
+
+// The x that minimises |a x - b|, or for a wide `a` the shortest x that solves
+// a x = b. `b` is as in Solve. An `a` without full rank is an error.
+Tensor LeastSquares(const Tensor& a, const Tensor& b);
+
+Tensor Inverse(const Tensor& a);
+
+// Its derivatives of every order are right at singular matrices too.
+Tensor Det(const Tensor& a);
+
+// det a = sign · exp(log_abs). A singular matrix gives 0 and -∞.
+struct LogDetResult {
+  Tensor sign, log_abs;
+  TAPEFLOW_FIELDS(sign, log_abs);
+};
+LogDetResult LogDet(const Tensor& a);
+
+// The lower triangular l with a positive diagonal for which l lᵀ is
+// (a + aᵀ) / 2, which must be positive definite.
+Tensor Cholesky(const Tensor& a);
+
+// a = q r. For an m x n matrix and k = min(m, n), q is m x k with orthonormal
+// columns, and r is k x n, upper triangular, and not negative on its diagonal.
+struct QrResult {
+  Tensor q, r;
+  TAPEFLOW_FIELDS(q, r);
+};
+QrResult Qr(const Tensor& a);
+
+// The eigenvalues of (a + aᵀ) / 2 in ascending order, and its unit eigenvectors
+// as columns. The first entry of largest magnitude in each is positive.
+struct EighResult {
+  Tensor values, vectors;
+  TAPEFLOW_FIELDS(values, vectors);
+};
+EighResult Eigh(const Tensor& a);
+
+// a = u diag(s) vt, with min(m, n) singular values in descending order. The
+// columns of u are signed as Eigh's are.
+struct SvdResult {
+  Tensor u, s, vt;
+  TAPEFLOW_FIELDS(u, s, vt);
+};
+SvdResult Svd(const Tensor& a);
+
+// I + a + a²/2! + ...
+Tensor MatrixExp(const Tensor& a);
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_OPS_LINALG_H_
