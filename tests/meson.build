@@ -38,6 +38,8 @@ test_sources = files(
   'ops/state_rows.cc',
   'ops/statistics_rows.cc',
   'optim_test.cc',
+  'pytorch/cases.cc',
+  'pytorch/pytorch_test.cc',
   'random_programs/agreement_test.cc',
   'random_programs/array_patterns.cc',
   'random_programs/builder.cc',
@@ -63,6 +65,13 @@ if zlib_dep.found()
   test_sources += files('fashion_mnist_test.cc')
   test_deps += fashion_mnist_dep
 endif
+
+fixture = configuration_data()
+fixture.set_quoted(
+  'TAPEFLOW_PYTORCH_FIXTURE',
+  meson.current_source_dir() / 'pytorch' / 'fixture.txt',
+)
+configure_file(output: 'pytorch_fixture_path.h', configuration: fixture)
 
 catch_args = ['-DTAPEFLOW_CATCH_VERSION=' + catch2_dep.version().split('.')[0]]
 
