@@ -58,10 +58,11 @@ class FixedStructure {
   std::vector<Tensor> Flatten(const Tree& tree) {
     Tree skeleton = Skeleton(tree);
     TraceCall call = {TraceKey(nullptr)};
-    TreeWalker<Tensor, TraceCall>(call).Walk(nullptr, skeleton);
-    if (!first_) {
-      first_.emplace(std::move(skeleton), std::move(call.key));
-    } else if (call.key != first_->second) {
+    TreeWalker<Tensor, TraceCall>(skeleton_ ? call : first_)
+        .Walk(nullptr, skeleton);
+    if (!skeleton_) {
+      skeleton_.emplace(std::move(skeleton));
+    } else if (call.key != first_.key) {
       throw Error(ErrorCode::kInvalidArgument,
                   std::string(what_) +
                       " must have one structure, and differ only in tensors");
@@ -70,12 +71,13 @@ class FixedStructure {
   }
 
   Tree Unflatten(absl::Span<const Tensor> leaves) const {
-    return internal::Unflatten(first_->first, leaves);
+    return internal::Unflatten(*skeleton_, leaves);
   }
 
  private:
   const char* what_;
-  std::optional<std::pair<Tree, TraceKey>> first_;
+  std::optional<Tree> skeleton_;
+  TraceCall first_ = {TraceKey(nullptr)};
 };
 
 }  // namespace internal
