@@ -27,17 +27,38 @@ MatrixView<T> MatrixOf(const Tensor& x, bool transposed) {
   return matrix;
 }
 
-// Where the matrix of `x` starts that broadcasts to matrix `index` of `out`.
-int64_t OffsetInBatch(const Tensor& x, const Shape& out, int64_t index) {
-  if (index == 0) return 0;
-  const Dims strides = StridesOf(x);
-  int64_t offset = 0;
-  for (int64_t axis = -3; axis >= -x.rank(); --axis) {
-    if (x.shape()[axis] != 1)
-      offset += index % out[axis] * strides[x.rank() + axis];
-    index /= out[axis];
+// Where each matrix of an operand starts, as it broadcasts to the output's.
+class BatchOffsets {
+ public:
+  BatchOffsets(const Tensor& x, const Shape& out) : out_(out) {
+    if (x.rank() == 2) return;
+    const Dims strides = StridesOf(x);
+    for (int64_t axis = x.rank() - 3; axis >= 0; --axis)
+      strides_.push_back(x.shape()[axis] != 1 ? strides[axis] : 0);
   }
-  return offset;
+
+  int64_t operator[](int64_t index) const {
+    int64_t offset = 0;
+    int64_t axis = -3;
+    for (const int64_t stride : strides_) {
+      offset += index % out_[axis] * stride;
+      index /= out_[axis--];
+    }
+    return offset;
+  }
+
+ private:
+  const Shape& out_;
+  Dims strides_;  // Of the batch axes, the last first.
+};
+
+// A finite sum has finite terms. False may mean only that it overflowed.
+template <class T>
+bool IsSeenToBeFinite(const Tensor& x) {
+  if (!Host(x).dense()) return false;
+  T sum = 0;
+  Kernels().vector.sum[IndexOf(x.dtype())](1, x.size(), 1, Data<T>(x), &sum);
+  return std::isfinite(sum);
 }
 
 template <class T, class Term>
@@ -92,14 +113,23 @@ void MatMulKernel(const OpCall& call) {
   const int64_t m = out.shape()[-2];
   const int64_t n = out.shape()[-1];
   const int64_t k = a.shape()[transpose_a ? -2 : -1];
+  const BatchOffsets a_offsets(a, out.shape());
+  const BatchOffsets b_offsets(b, out.shape());
   VisitDType(out.dtype(), [&]<class T>(T) {
+    // Finite operands need no zero rule, and may be quicker to scan than the
+    // output.
+    bool zero_rule = kZeroRule;
+    if constexpr (kZeroRule && std::is_floating_point_v<T>) {
+      zero_rule = a.size() + b.size() > out.size() / 2 ||
+                  !IsSeenToBeFinite<T>(a) || !IsSeenToBeFinite<T>(b);
+    }
     const auto multiply = [&](int64_t index, int64_t end) {
       for (; index < end; ++index) {
         MatrixView<T> left = MatrixOf<T>(a, transpose_a);
         MatrixView<T> right = MatrixOf<T>(b, call.attribute<bool>(1));
-        left.data += OffsetInBatch(a, out.shape(), index);
-        right.data += OffsetInBatch(b, out.shape(), index);
-        Multiply(m, n, k, left, right, Data<T>(out) + index * m * n, kZeroRule);
+        left.data += a_offsets[index];
+        right.data += b_offsets[index];
+        Multiply(m, n, k, left, right, Data<T>(out) + index * m * n, zero_rule);
       }
     };
     if (out.rank() == 2) return multiply(0, 1);

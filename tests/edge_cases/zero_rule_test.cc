@@ -64,5 +64,12 @@ TEST_CASE("Products with zeros have their polynomial derivatives", "[edge]") {
   ExpectGradient("E39", product, Vec({1e-200, 1e-200, 5}), {5e-200, 5e-200, 0});
 }
 
+TEST_CASE("The zero rule holds in an outer product", "[edge]") {
+  const Tensor column = Constant<double>({0, 1, 1, 1, 1}, {5, 1});
+  const Tensor row = Constant<double>({kInf, 1, 1, 1, 1}, {1, 5});
+  ExpectValue("outer", [&](X x) { return Slice(ChainMatMul(x, row), 1, 0, 1); },
+              column, {0, kInf, kInf, kInf, kInf});
+}
+
 }  // namespace
 }  // namespace tapeflow::testing
