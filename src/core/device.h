@@ -9,6 +9,7 @@
 
 #include "src/core/op.h"
 #include "src/core/origin.h"
+#include "src/core/profile.h"
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow::internal {
@@ -71,6 +72,8 @@ void ExecuteChecked(const OpCall& call);
 
 inline void Execute(const OpCall& call) {
   if (CheckingNumerics()) return ExecuteChecked(call);
+  if (Profiling())
+    return RunProfiled(call, [&] { DeviceOf(call).Execute(call); });
   DeviceOf(call).Execute(call);
 }
 

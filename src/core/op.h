@@ -74,6 +74,9 @@ struct OpCall {
   absl::Span<Tensor> outputs;
   // Bit i: the caller is done with input i, and the op may move from it.
   uint32_t donated = 0;
+  // The outputs are dense tensors of the right types already, for a kernel to
+  // fill.
+  bool planned = false;
 
   const Tensor& input(size_t i) const { return *inputs[i]; }
 
@@ -86,7 +89,7 @@ struct OpCall {
 
   // The same call on other inputs.
   OpCall With(Inputs others, uint32_t others_donated = 0) const {
-    return {op, others, attributes, outputs, others_donated};
+    return {op, others, attributes, outputs, others_donated, planned};
   }
 
   [[noreturn]] void ThrowWrongAttribute(size_t i) const;

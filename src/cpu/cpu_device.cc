@@ -33,6 +33,11 @@ void KernelRegistry::Add(std::string_view op, Kernel kernel) {
   kernels_[FindOp(op).index] = kernel;
 }
 
+const KernelRegistry& BuiltInKernels() {
+  static const auto* const kernels = new KernelRegistry;
+  return *kernels;
+}
+
 namespace {
 
 class CpuDevice final : public Device {
@@ -67,7 +72,7 @@ class CpuDevice final : public Device {
   }
 
  private:
-  KernelRegistry kernels_;
+  const KernelRegistry& kernels_ = BuiltInKernels();
 };
 
 }  // namespace

@@ -16,6 +16,7 @@ constexpr int64_t kMinColumnsInPlace = 16;
 // A donated input that can hold the result, or else a new tensor. The caller
 // must not look at the call's inputs afterwards.
 Tensor ReuseOrAllocate(const OpCall& call, const TensorType& type) {
+  if (call.planned) return std::move(call.outputs[0]);
   for (size_t i = 0; call.donated >> i != 0; ++i) {
     const Tensor& input = call.input(i);
     if ((call.donated >> i & 1) != 0 && input.handle().unique() &&
@@ -58,7 +59,8 @@ Tensor ReuseOrAllocate(const OpCall& call, const TensorType& type) {
   // store.
   const bool narrow = blocks.columns() < kMinColumnsInPlace &&
                       blocks.columns() < type.shape.num_elements();
-  call.outputs[0] = narrow ? Allocate(call, type) : ReuseOrAllocate(call, type);
+  call.outputs[0] = narrow && !call.planned ? Allocate(call, type)
+                                            : ReuseOrAllocate(call, type);
   char* out = Host(call.outputs[0]).data();
   blocks.ForEachBlock(
       kGrain, [&](const int64_t* at, int64_t rows, int64_t columns) {

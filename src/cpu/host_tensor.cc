@@ -87,7 +87,8 @@ Tensor Allocate(const OpCall& call, const TensorType& type) {
 }
 
 const Tensor& AllocateOutput(const OpCall& call) {
-  return call.outputs[0] = Allocate(call, call.op.infer(call, 0));
+  if (!call.planned) call.outputs[0] = Allocate(call, call.op.infer(call, 0));
+  return call.outputs[0];
 }
 
 void FillWithZeros(const Tensor& dense) {
@@ -118,6 +119,10 @@ Dims StridesOf(const Tensor& tensor) {
   const int64_t* strides = Host(tensor).strides();
   return strides == nullptr ? DenseStrides(tensor.shape())
                             : Dims(strides, strides + tensor.rank());
+}
+
+bool ShareMemory(const Tensor& a, const Tensor& b) {
+  return &OwnerOf(a).handle() == &OwnerOf(b).handle();
 }
 
 bool IsExclusive(const Tensor& tensor) {

@@ -44,13 +44,16 @@ T* Data(const Tensor& tensor) {
 Tensor Allocate(const char* who, const TensorType& type, Device& device);
 // The same for the device that runs `call`.
 Tensor Allocate(const OpCall& call, const TensorType& type);
-// Runs the shape rule, and allocates the only output.
+// Runs the shape rule and allocates the only output, unless that is planned.
 const Tensor& AllocateOutput(const OpCall& call);
 void FillWithZeros(const Tensor& dense);
 
 // The elements of `base` from `offset` on, by `strides`; null means dense.
 Tensor View(const Tensor& base, const TensorType& type, int64_t offset,
             const int64_t* strides);
+
+// Whether both are views of one buffer.
+bool ShareMemory(const Tensor& a, const Tensor& b);
 
 Dims DenseStrides(const Shape& shape);
 Dims StridesOf(const Tensor& tensor);

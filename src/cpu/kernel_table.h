@@ -12,10 +12,13 @@
 
 namespace tapeflow::internal::cpu {
 
+struct TileKernels;
+
 struct KernelTable {
   const char* isa = "";
   GemmKernels gemm;
   VectorKernels vector;
+  const TileKernels* tile = nullptr;
 };
 
 }  // namespace tapeflow::internal::cpu

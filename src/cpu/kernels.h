@@ -34,6 +34,9 @@ class KernelRegistry {
   std::vector<Kernel> kernels_;
 };
 
+// Those of the built-in ops.
+const KernelRegistry& BuiltInKernels();
+
 void AddCofactorKernels(KernelRegistry& kernels);
 void AddCumulativeKernels(KernelRegistry& kernels);
 void AddElementwiseKernels(KernelRegistry& kernels);

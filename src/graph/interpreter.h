@@ -4,20 +4,19 @@
 #include <cstdint>
 #include <vector>
 
-#include "src/graph/graph.h"
+#include "src/graph/executable.h"
 
 namespace tapeflow::internal {
 
 // Replays a graph op by op through Apply, so that any transform around the call
 // sees the ops. A value is freed, or its memory reused, at its last use.
-class Interpreter {
+class Interpreter final : public Executable {
  public:
   explicit Interpreter(Graph graph);
 
-  const Graph& graph() const { return graph_; }
+  const Graph& graph() const override { return graph_; }
 
-  // Several threads may run one interpreter at once.
-  void Run(Inputs inputs, absl::Span<Tensor> outputs) const;
+  void Run(Inputs inputs, absl::Span<Tensor> outputs) const override;
 
  private:
   Graph graph_;

@@ -11,7 +11,7 @@ namespace tapeflow::internal {
 
 // The body of an op such as Scan. It has no effects, and captures nothing but
 // constants of rank 0.
-class Subgraph final : public Function {
+class Subgraph : public Function {
  public:
   explicit Subgraph(Graph graph) : interpreter_(std::move(graph)) {}
 
