@@ -32,7 +32,11 @@ TARGETS = {
     "chain": Target(25, 2),
     "small_mlp": Target(4, 2.5),
     "mlp": Target(1.1, 1.15),
+    "lstm": Target(2, 2),
+    "monte_carlo": Target(1.5, 3),
+    "pinn": Target(1.3, 1.3),
 }
+EAGER_RIVALS = ("torch", "libtorch")
 MODES = ("eager", "traced")
 # A variant this much slower than its contender's best is not timed again.
 HOPELESS_RATIO = 1.5
@@ -94,7 +98,7 @@ def print_report(workload: str, entries: Sequence[Entry], threads: int) -> None:
     print_times(entries)
     # With more threads, the only target is that traced stays ahead.
     eager, traced = TARGETS[workload] if threads == 1 else (None, 1)
-    print_ratio(entries, "eager", ("torch", "libtorch"), eager)
+    print_ratio(entries, "eager", EAGER_RIVALS, eager)
     print_ratio(entries, "traced", PEERS, traced)
     sys.stdout.flush()
 

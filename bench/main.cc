@@ -20,12 +20,13 @@ struct Options {
   std::string mode = "eager";
   int threads = 1;
   double seconds = 1;
+  Scale scale;
 };
 
 std::string Usage() {
   std::string usage =
       "usage: tapeflow-bench [WORKLOAD...] [--mode eager|traced] [--threads N] "
-      "[--seconds S]\nworkloads:";
+      "[--seconds S] [--size PERCENT]\nworkloads:";
   for (const Workload& workload : kWorkloads) {
     usage.append(" ").append(workload.name);
   }
@@ -54,6 +55,9 @@ void SetOption(const std::string& flag, const std::string& value,
   } else if (flag == "--seconds") {
     is_valid = absl::SimpleAtod(value, &options.seconds) &&
                std::isfinite(options.seconds) && options.seconds > 0;
+  } else if (flag == "--size") {
+    is_valid = absl::SimpleAtoi(value, &options.scale.percent) &&
+               options.scale.percent > 0;
   } else {
     Refuse("unknown option '" + flag + "'");
   }
@@ -81,8 +85,9 @@ void Run(const Options& options) {
   const Mode mode = options.mode == "traced" ? Mode::kTraced : Mode::kEager;
   for (const Workload& workload : options.workloads) {
     SetSeed(0);
-    PrintJsonLine(workload.name, options.mode, options.threads,
-                  TimeStep(workload.make_step(mode), options.seconds));
+    PrintJsonLine(
+        workload.name, options.mode, options.threads,
+        TimeStep(workload.make_step(mode, options.scale), options.seconds));
   }
 }
 

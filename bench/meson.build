@@ -2,7 +2,10 @@ executable(
   'tapeflow-bench',
   'main.cc',
   'workloads/chain.cc',
+  'workloads/lstm.cc',
   'workloads/mlp.cc',
+  'workloads/monte_carlo.cc',
+  'workloads/pinn.cc',
   include_directories: include_dirs,
   dependencies: tapeflow_dep,
 )

@@ -1,5 +1,6 @@
 """The workloads in JAX, each step as one jitted function."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -29,11 +30,23 @@ def chain_step(unroll: int) -> Step:
     return lambda: gradient(a, b, x)[0].block_until_ready()
 
 
-def mlp_loss(mlp: Mlp, parameters: list[Array], x: Array, y: Array) -> Array:
+def mlp_parameters(mlp: Mlp) -> list[Array]:
+    parameters = []
+    for seed, (inputs, outputs) in enumerate(mlp.layers):
+        parameters += [normal(seed, inputs, outputs) / inputs**0.5, jnp.zeros(outputs)]
+    return parameters
+
+
+def mlp_forward(mlp: Mlp, parameters: list[Array], x: Array) -> Array:
     for i in range(0, len(parameters), 2):
         x = x @ parameters[i] + parameters[i + 1]
         if i + 2 < len(parameters):
             x = jax.nn.relu(x) if mlp.is_classifier else jnp.tanh(x)
+    return x
+
+
+def mlp_loss(mlp: Mlp, parameters: list[Array], x: Array, y: Array) -> Array:
+    x = mlp_forward(mlp, parameters, x)
     if mlp.is_classifier:
         return -jnp.take_along_axis(jax.nn.log_softmax(x), y[:, None], 1).mean()
     return jnp.square(x - y).mean()
@@ -66,9 +79,7 @@ def adam(
 
 
 def mlp_step(mlp: Mlp, donate: bool) -> Step:
-    parameters = []
-    for seed, (inputs, outputs) in enumerate(mlp.layers):
-        parameters += [normal(seed, inputs, outputs) / inputs**0.5, jnp.zeros(outputs)]
+    parameters = mlp_parameters(mlp)
     x = normal(10, mlp.batch, mlp.widths[0])
     y = normal(11, mlp.batch, mlp.widths[-1])
     state: Any = (parameters,)
@@ -98,6 +109,95 @@ def mlp_variants(mlp: Mlp) -> Variants:
     }
 
 
+def gradient_step(loss: Callable[..., Array], parameters: Any, *data: Array) -> Step:
+    gradient = jax.jit(jax.grad(loss))
+    return lambda: gradient(parameters, *data)[0].block_until_ready()
+
+
+def lstm_step(unroll: int, hoist: bool) -> Step:
+    """With `hoist`, the inputs of all steps are multiplied before the loop."""
+    features, hidden = worker.LSTM_FEATURES, worker.LSTM_HIDDEN
+
+    def loss(parameters: list[Array], inputs: Array) -> Array:
+        weights, bias = parameters
+        if hoist:
+            inputs = inputs @ weights[:features] + bias
+            weights = weights[features:]
+
+        def cell(state: tuple[Array, Array], x: Array) -> Any:
+            h, c = state
+            if hoist:
+                gates = x + h @ weights
+            else:
+                gates = jnp.concatenate([x, h], 1) @ weights + bias
+            i, f, g, o = jnp.split(gates, 4, 1)
+            c = jax.nn.sigmoid(f) * c + jax.nn.sigmoid(i) * jnp.tanh(g)
+            h = jax.nn.sigmoid(o) * jnp.tanh(c)
+            return (h, c), h
+
+        zeros = jnp.zeros((worker.LSTM_BATCH, hidden))
+        _, states = jax.lax.scan(cell, (zeros, zeros), inputs, unroll=unroll)
+        return jnp.square(states).mean()
+
+    weights = normal(0, features + hidden, 4 * hidden) / (features + hidden) ** 0.5
+    inputs = normal(1, worker.LSTM_STEPS, worker.LSTM_BATCH, features)
+    return gradient_step(loss, [weights, jnp.zeros(4 * hidden)], inputs)
+
+
+def monte_carlo_step(unroll: int | None) -> Step:
+    """Without `unroll`, a cumulative sum stands for the loop."""
+
+    def price(option: list[Array], normals: Array) -> Array:
+        spot, rate, volatility, strike, maturity = option
+        dt = maturity / worker.PATH_STEPS
+        drift, diffusion = (rate - 0.5 * volatility**2) * dt, volatility * jnp.sqrt(dt)
+
+        def advance(state: tuple[Array, Array], z: Array) -> Any:
+            level = state[0] * jnp.exp(drift + diffusion * z)
+            return (level, state[1] + level), None
+
+        if unroll:
+            zeros = jnp.zeros_like(normals[0])
+            start = (spot + zeros, zeros)
+            (_, total), _ = jax.lax.scan(advance, start, normals, unroll=unroll)
+        else:
+            total = spot * jnp.exp(jnp.cumsum(drift + diffusion * normals, 0)).sum(0)
+        payoff = jax.nn.relu(total / worker.PATH_STEPS - strike)
+        return jnp.exp(-rate * maturity) * payoff.mean()
+
+    # The other workloads stay in float32.
+    with jax.enable_x64(True):
+        option = [jnp.float64(value) for value in worker.OPTION]
+        step = gradient_step(price, option, normal(0, worker.PATH_STEPS, worker.PATHS))
+
+    def step_in_float64() -> None:
+        with jax.enable_x64(True):
+            step()
+
+    return step_in_float64
+
+
+def pinn_step(forward: bool) -> Step:
+    def loss(parameters: list[Array], x: Array, t: Array) -> Array:
+        ones = jnp.ones_like(x)
+
+        def solution(x: Array, t: Array) -> Array:
+            return mlp_forward(worker.PINN, parameters, jnp.concatenate([x, t], 1))
+
+        def first_order(x: Array) -> Any:
+            if forward:
+                u, u_x = jax.jvp(lambda x: solution(x, t), (x,), (ones,))
+                return u, u_x, jax.jvp(partial(solution, x), (t,), (ones,))[1]
+            u, pullback = jax.vjp(solution, x, t)
+            return u, *pullback(ones)
+
+        (u, u_x, u_t), (_, u_xx, _) = jax.jvp(first_order, (x,), (ones,))
+        return jnp.square(u_t + u * u_x - worker.VISCOSITY * u_xx).mean()
+
+    x, t = jax.random.uniform(jax.random.key(10), (2, worker.PINN.batch, 1))
+    return gradient_step(loss, mlp_parameters(worker.PINN), 2 * x - 1, t)
+
+
 if __name__ == "__main__":
     # Handing each call to another thread only adds latency on shared cores.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
@@ -111,5 +211,19 @@ if __name__ == "__main__":
             },
             "small_mlp": mlp_variants(worker.SMALL_MLP),
             "mlp": mlp_variants(worker.MLP),
+            "lstm": {
+                "scan": partial(lstm_step, unroll=1, hoist=False),
+                "scan, hoisted": partial(lstm_step, unroll=1, hoist=True),
+                "unrolled": partial(lstm_step, unroll=worker.LSTM_STEPS, hoist=False),
+            },
+            "monte_carlo": {
+                "scan": partial(monte_carlo_step, unroll=1),
+                "unrolled": partial(monte_carlo_step, unroll=worker.PATH_STEPS),
+                "cumsum": partial(monte_carlo_step, unroll=None),
+            },
+            "pinn": {
+                "forward": partial(pinn_step, forward=True),
+                "forward over reverse": partial(pinn_step, forward=False),
+            },
         },
     )

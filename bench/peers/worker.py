@@ -21,6 +21,11 @@ Variants = Mapping[str, Callable[[], Step]]
 CHAIN_WIDTH = 8
 CHAIN_LENGTH = 250
 CHAIN_SCALE = 0.05
+LSTM_STEPS, LSTM_BATCH, LSTM_FEATURES, LSTM_HIDDEN = 64, 16, 32, 128
+PATH_STEPS, PATHS = 16, 100_000
+# Spot, rate, volatility, strike and maturity.
+OPTION = (100.0, 0.05, 0.2, 100.0, 1.0)
+VISCOSITY = 0.01
 SGD_RATE = 0.01
 ADAM_RATE = 1e-3
 ADAM_BETAS = (0.9, 0.999)
@@ -42,6 +47,7 @@ class Mlp:
 
 SMALL_MLP = Mlp((16, 64, 64, 1), batch=32, is_classifier=False)
 MLP = Mlp((784, 256, 128, 10), batch=128, is_classifier=True)
+PINN = Mlp((2, 64, 64, 64, 1), batch=1024, is_classifier=False)
 
 
 def num_threads() -> int:

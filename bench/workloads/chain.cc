@@ -13,18 +13,19 @@ struct Coefficients {
 
 }  // namespace
 
-Step ChainStep(Mode mode) {
-  const auto chain = [](const Coefficients& coefficients, const Tensor& start) {
+Step ChainStep(Mode mode, Scale scale) {
+  const auto chain = [length = scale(250)](const Coefficients& coefficients,
+                                           const Tensor& start) {
     Tensor x = start;
-    for (int i = 0; i < 250; ++i) {
+    for (int64_t i = 0; i < length; ++i) {
       x = Tanh(x * coefficients.a + coefficients.b) + x;
     }
     return Sum(x);
   };
   // Small coefficients keep the gradient clear of subnormal numbers.
-  const Coefficients coefficients = {.a = 0.05 * RandomNormal({8}),
-                                     .b = 0.05 * RandomNormal({8})};
-  return MakeStep(mode, Grad(chain), coefficients, RandomNormal({8}));
+  const Coefficients coefficients = {.a = 0.05 * RandomNormal({scale(8)}),
+                                     .b = 0.05 * RandomNormal({scale(8)})};
+  return MakeStep(mode, Grad(chain), coefficients, RandomNormal({scale(8)}));
 }
 
 }  // namespace tapeflow::bench

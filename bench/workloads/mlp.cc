@@ -15,23 +15,26 @@ Tensor CrossEntropy(const Network& network, const Tensor& x,
 
 }  // namespace
 
-Step SmallMlpStep(Mode mode) {
-  const Network network = Variable(RandomNetwork({16, 64, 64, 1}));
+Step SmallMlpStep(Mode mode, Scale scale) {
+  const Network network =
+      Variable(RandomNetwork({scale(16), scale(64), scale(64), 1}));
   const optim::Sgd sgd(network, {.learning_rate = 0.01});
   const auto train = [=](const Tensor& x, const Tensor& y) {
     sgd.Step(Grad(SquaredError)(network, x, y));
   };
-  return MakeStep(mode, train, RandomNormal({32, 16}), RandomNormal({32, 1}));
+  return MakeStep(mode, train, RandomNormal({scale(32), scale(16)}),
+                  RandomNormal({scale(32), 1}));
 }
 
-Step MlpStep(Mode mode) {
-  const Network network = Variable(RandomNetwork({784, 256, 128, 10}));
+Step MlpStep(Mode mode, Scale scale) {
+  const Network network =
+      Variable(RandomNetwork({scale(784), scale(256), scale(128), 10}));
   const optim::Adam adam(network, {.learning_rate = 1e-3});
   const auto train = [=](const Tensor& x, const Tensor& labels) {
     adam.Step(Grad(CrossEntropy)(network, x, labels));
   };
-  return MakeStep(mode, train, RandomNormal({128, 784}),
-                  ArgMax(RandomUniform({128, 10})));
+  return MakeStep(mode, train, RandomNormal({scale(128), scale(784)}),
+                  ArgMax(RandomUniform({scale(128), 10})));
 }
 
 }  // namespace tapeflow::bench

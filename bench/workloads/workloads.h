@@ -6,23 +6,37 @@
 
 #include <tapeflow/tapeflow.h>
 
+#include <algorithm>
+#include <cstdint>
+
 #include "bench/step_timer.h"
 
 namespace tapeflow::bench {
 
-Step ChainStep(Mode mode);
-Step SmallMlpStep(Mode mode);
-Step MlpStep(Mode mode);
+// Scales a workload's main sizes.
+struct Scale {
+  int percent = 100;
+
+  int64_t operator()(int64_t size) const {
+    return std::max<int64_t>(1, size * percent / 100);
+  }
+};
+
+Step ChainStep(Mode mode, Scale scale);
+Step SmallMlpStep(Mode mode, Scale scale);
+Step MlpStep(Mode mode, Scale scale);
+Step LstmStep(Mode mode, Scale scale);
+Step MonteCarloStep(Mode mode, Scale scale);
+Step PinnStep(Mode mode, Scale scale);
 
 struct Workload {
   const char* name;
-  Step (*make_step)(Mode);
+  Step (*make_step)(Mode, Scale);
 };
 
 inline constexpr Workload kWorkloads[] = {
-    {"chain", ChainStep},
-    {"small_mlp", SmallMlpStep},
-    {"mlp", MlpStep},
+    {"chain", ChainStep}, {"small_mlp", SmallMlpStep},     {"mlp", MlpStep},
+    {"lstm", LstmStep},   {"monte_carlo", MonteCarloStep}, {"pinn", PinnStep},
 };
 
 // Calls `function(arguments...)`, eagerly or traced. Data must come as
