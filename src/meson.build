@@ -77,6 +77,8 @@ library_sources = files(
   'transforms/cond.cc',
   'transforms/custom_gradient.cc',
   'transforms/custom_jvp.cc',
+  'transforms/eager_comparison.cc',
+  'transforms/engine.cc',
   'transforms/flat.cc',
   'transforms/forward.cc',
   'transforms/jacobian.cc',
@@ -85,6 +87,7 @@ library_sources = files(
   'transforms/run_model.cc',
   'transforms/scan.cc',
   'transforms/trace.cc',
+  'transforms/traced_graph.cc',
   'transforms/vmap.cc',
   'transforms/while.cc',
 )

@@ -13,6 +13,7 @@
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/core/tensor_tree.h"
 #include "tapeflow/core/threads.h"
+#include "tapeflow/graph/traced_graph.h"
 #include "tapeflow/ops/activation.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/cumulative.h"

@@ -1,6 +1,7 @@
 #include "tapeflow/transforms/trace.h"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstdio>
 #include <mutex>
@@ -10,7 +11,8 @@
 #include "src/core/level.h"
 #include "src/graph/interpreter.h"
 #include "src/graph/tracer.h"
-#include "src/tape/tape_level.h"
+#include "src/transforms/eager_comparison.h"
+#include "src/transforms/engine.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -18,35 +20,53 @@ namespace {
 // The warning comes once this many of the last 16 calls have traced.
 constexpr int kTooManyTraces = 8;
 
-struct Entry {
-  TraceKey key;
-  Interpreter interpreter;
-  std::shared_ptr<const void> skeleton;
+class Entry {
+ public:
+  Entry(const TraceKey& key, Graph graph, std::shared_ptr<const void> skeleton,
+        bool may_cache)
+      : key_(key),
+        as_traced_(std::make_shared<const Interpreter>(std::move(graph))),
+        graph_(as_traced_->graph()),
+        skeleton_(std::move(skeleton)),
+        cached_(may_cache && !graph_.HasHiddenInputs()) {}
+
+  const TraceKey& key() const { return key_; }
+  const SharedExecutable& as_traced() const { return as_traced_; }
+  const Graph& graph() const { return graph_; }
+  const void* skeleton() const { return skeleton_.get(); }
+  // If not, the graph runs once, and is not worth compiling.
+  bool cached() const { return cached_; }
+
+  // Makes the executable at the first call. If that throws, the next one tries
+  // again.
+  const Executable& Prepared(const Engine& engine,
+                             const TraceOptions& options) const {
+    if (!ready_.load(std::memory_order_acquire)) {
+      const std::lock_guard lock(preparing_);
+      if (executable_ == nullptr) {
+        executable_ =
+            engine(as_traced_, {options.fuse, options.min_cluster_size});
+        ready_.store(true, std::memory_order_release);
+      }
+    }
+    return *executable_;
+  }
+
+ private:
+  TraceKey key_;
+  SharedExecutable as_traced_;
+  const Graph& graph_;
+  std::shared_ptr<const void> skeleton_;
+  bool cached_;
+  mutable std::mutex preparing_;
+  mutable std::atomic<bool> ready_ = false;
+  mutable SharedExecutable executable_;
 };
 
-// A cached graph holds its captures as they were, so a transform that has since
-// begun on one of them would silently see a constant. A tape has rebound the
-// caller's tensor, which is an error. Any other transform has a copy that the
-// function may or may not reach, and only a new trace can tell.
-bool CapturesAreCurrent(const Graph& graph) {
-  if (graph.used_tensors.empty()) return true;
-  bool current = true;
-  Level::ForEachOpen([&](const Level& level) {
-    for (const Tensor& source : level.sources()) {
-      if (!std::binary_search(graph.used_tensors.begin(),
-                              graph.used_tensors.end(), source, HandleOrder))
-        continue;
-      if (level.RebindsSources()) {
-        FailWith(ErrorCode::kFailedPrecondition, "Trace", "a tape watches a ",
-                 source.type(),
-                 " tensor that this function captured when it was traced, so "
-                 "its gradient would be lost. Pass that tensor as an argument");
-      }
-      current = false;
-    }
-  });
-  return current;
-}
+using SharedEntry = std::shared_ptr<const Entry>;
+
+// Tracing that was asked for is no sign of trouble.
+enum class Purpose : uint8_t { kCall, kAheadOfCall };
 
 }  // namespace
 
@@ -60,7 +80,10 @@ void TraceKey::AddTensor(const Tensor& tensor) {
 
 void TraceKey::AddText(std::string_view text) {
   values_.push_back(std::ssize(text));
-  values_.insert(values_.end(), text.begin(), text.end());
+  for (size_t at = 0; at < text.size(); at += sizeof(int64_t)) {
+    std::memcpy(&values_.emplace_back(), &text[at],
+                std::min(sizeof(int64_t), text.size() - at));
+  }
 }
 
 void TraceKey::AddText(const char* text) {
@@ -70,23 +93,54 @@ void TraceKey::AddText(const char* text) {
 
 class TraceCache::State {
  public:
-  explicit State(TraceOptions options) : options_(std::move(options)) {
+  explicit State(TraceOptions options)
+      : options_(std::move(options)),
+        engine_(FindEngine("Trace", options_.engine,
+                           {options_.fuse, options_.min_cluster_size})) {
     if (options_.cache_size < 1)
       Fail("Trace", "cache_size must be at least 1, got ", options_.cache_size);
   }
 
-  std::shared_ptr<const Entry> Find(const TraceKey& key) {
+  SharedEntry EntryFor(const TraceCall& call, Body body, Purpose purpose) {
+    SharedEntry entry = Find(call.key, purpose);
+    if (entry == nullptr ||
+        (thread_state.open_levels != 0 && !CapturesAreCurrent(entry->graph())))
+      entry = Trace(call, body, /*may_cache=*/entry == nullptr, purpose);
+    return entry;
+  }
+
+  const Executable& Prepared(const Entry& entry) const {
+    return entry.Prepared(engine_, options_);
+  }
+
+  bool compares_with_eager() const { return options_.compare_with_eager; }
+
+  int64_t num_traces() {
     const std::lock_guard lock(mutex_);
-    recent_traces_ <<= 1;
+    return num_traces_;
+  }
+
+ private:
+  using Entries = std::vector<SharedEntry>;
+
+  Entries::iterator Position(const TraceKey& key) {
+    return std::find_if(entries_.begin(), entries_.end(),
+                        [&](const auto& entry) { return entry->key() == key; });
+  }
+
+  SharedEntry Find(const TraceKey& key, Purpose purpose) {
+    const std::lock_guard lock(mutex_);
+    if (purpose == Purpose::kCall) recent_traces_ <<= 1;
     const auto found = Position(key);
     if (found == entries_.end()) return nullptr;
-    std::rotate(entries_.begin(), found, found + 1);
+    if (found != entries_.begin())
+      std::rotate(entries_.begin(), found, found + 1);
     return entries_.front();
   }
 
   // Runs without the lock, since `body` may call this function again.
-  std::shared_ptr<const Entry> Trace(const TraceCall& call, Body body,
-                                     bool may_cache) {
+  SharedEntry Trace(const TraceCall& call, Body body, bool may_cache,
+                    Purpose purpose) {
     std::vector<Graph::Value> inputs;
     for (const Tensor* input : call.inputs) inputs.push_back(ValueLike(*input));
     std::shared_ptr<const void> skeleton;
@@ -95,48 +149,38 @@ class TraceCache::State {
       skeleton = std::move(result.skeleton);
       return std::move(result.leaves);
     });
-    may_cache &= !graph.HasHiddenInputs();
-    auto entry = std::make_shared<const Entry>(
-        Entry{call.key, Interpreter(std::move(graph)), std::move(skeleton)});
-    if (const char* cause = Admit(entry, may_cache)) Warn(cause);
+    auto entry = std::make_shared<const Entry>(call.key, std::move(graph),
+                                               std::move(skeleton), may_cache);
+    if (const char* cause = Admit(entry, purpose)) Warn(cause);
     return entry;
   }
 
-  int64_t num_traces() {
-    const std::lock_guard lock(mutex_);
-    return num_traces_;
-  }
-
- private:
-  using Entries = std::vector<std::shared_ptr<const Entry>>;
-
-  Entries::iterator Position(const TraceKey& key) {
-    return std::find_if(entries_.begin(), entries_.end(),
-                        [&](const auto& entry) { return entry->key == key; });
-  }
-
-  // Gives the cause of the retracing if it is time to warn.
-  const char* Admit(const std::shared_ptr<const Entry>& entry, bool may_cache) {
+  // Gives the cause of the retracing if it is time to warn. Threads that raced
+  // to trace one key count as one, and all get the winner's entry.
+  const char* Admit(SharedEntry& entry, Purpose purpose) {
     const std::lock_guard lock(mutex_);
     const char* cause =
         "its arguments keep changing shape or dtype. Pad them to a few sizes";
-    if (!may_cache) {
+    if (!entry->cached()) {
       cause =
           "it captures a tensor that a tape or transform is working on. Pass "
           "that tensor as an argument";
     } else if (!entries_.empty() &&
-               entries_.front()->key.HasTypesOf(entry->key)) {
+               entries_.front()->key().HasTypesOf(entry->key())) {
       cause =
           "an argument that is not a tensor keeps changing. Pass it as a "
           "tensor, made with Scalar";
     }
     ++num_traces_;
-    // Threads that raced to trace one key count as one.
-    if (may_cache && Position(entry->key) != entries_.end()) return nullptr;
-    if (may_cache) {
+    if (entry->cached()) {
+      if (const auto found = Position(entry->key()); found != entries_.end()) {
+        entry = *found;
+        return nullptr;
+      }
       entries_.insert(entries_.begin(), entry);
       if (std::ssize(entries_) > options_.cache_size) entries_.pop_back();
     }
+    if (purpose != Purpose::kCall) return nullptr;
     recent_traces_ |= 1;
     return std::popcount(recent_traces_) >= kTooManyTraces &&
                    !std::exchange(warned_, true)
@@ -154,6 +198,7 @@ class TraceCache::State {
   }
 
   const TraceOptions options_;
+  const Engine engine_;
   std::mutex mutex_;
   Entries entries_;  // The most recently used first.
   int64_t num_traces_ = 0;
@@ -169,18 +214,39 @@ TraceCache::~TraceCache() = default;
 int64_t TraceCache::num_traces() const { return state_->num_traces(); }
 
 std::shared_ptr<const void> TraceCache::Run(TraceCall& call, Body body) {
-  std::shared_ptr<const Entry> entry = state_->Find(call.key);
-  if (entry == nullptr || !CapturesAreCurrent(entry->interpreter.graph())) {
-    entry = state_->Trace(call, body, /*may_cache=*/entry == nullptr);
+  SharedEntry entry = state_->EntryFor(call, body, Purpose::kCall);
+  const bool use_engine =
+      PrepareForEngine(absl::MakeSpan(call.inputs)) && entry->cached();
+  call.outputs.resize(entry->graph().outputs.size());
+  const auto run = [&] {
+    const absl::Span<Tensor> outputs = absl::MakeSpan(call.outputs);
+    if (use_engine) return state_->Prepared(*entry).Run(call.inputs, outputs);
+    Replay(*entry->as_traced(), call.inputs, outputs);
+  };
+  if (state_->compares_with_eager()) {
+    RunBesideEager(
+        entry->graph(), call.inputs, call.outputs, run,
+        [&](absl::Span<const Tensor> inputs) { return body(inputs).leaves; });
+  } else {
+    run();
   }
-  call.outputs.resize(entry->interpreter.graph().outputs.size());
-  entry->interpreter.Run(call.inputs, absl::MakeSpan(call.outputs));
-  for (const Tensor* input : call.inputs) {
-    if (input->handle().level() == 0) continue;
-    for (Tensor& output : call.outputs)
-      output = ShowToTapesOf(*input, std::move(output));
+  const void* skeleton = entry->skeleton();
+  return {std::move(entry), skeleton};
+}
+
+void TraceCache::Compile(const TraceCall& call, Body body) {
+  const SharedEntry entry = state_->EntryFor(call, body, Purpose::kAheadOfCall);
+  if (entry->cached() && PrepareForEngine({})) state_->Prepared(*entry);
+}
+
+TracedGraph TraceCache::GraphFor(const TraceCall& call, Body body) {
+  const SharedEntry entry = state_->EntryFor(call, body, Purpose::kAheadOfCall);
+  if (entry->graph().HasHiddenInputs()) {
+    FailWith(ErrorCode::kFailedPrecondition, "GraphFor",
+             "the function captures a tensor that a tape or transform is "
+             "working on. Pass that tensor as an argument");
   }
-  return entry->skeleton;
+  return {entry->as_traced(), nullptr};
 }
 
 }  // namespace tapeflow::internal

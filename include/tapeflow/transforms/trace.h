@@ -19,15 +19,35 @@
 #include "absl/types/span.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/core/tensor_tree.h"
+#include "tapeflow/graph/traced_graph.h"
 
 namespace tapeflow {
 
 struct TraceOptions {
+  // What runs the graphs: "compiler", "reference" (op by op), or a name given
+  // to RegisterEngine.
+  std::string engine = "compiler";
+  // Whether the compiler fuses ops, and the fewest that it takes as a cluster.
+  bool fuse = true;
+  int min_cluster_size = 2;
+  // Runs the function eagerly beside each call, and throws if an output or a
+  // variable differs. This finds a captured value that has changed.
+  bool compare_with_eager = false;
   // How many graphs are kept. The one used least recently goes first.
   int cache_size = 32;
   // Told once if the function keeps retracing. By default it prints to stderr.
   std::function<void(const std::string& warning)> on_warning = nullptr;
 };
+
+// Runs one graph, from its inputs to its outputs. Several threads may call it
+// at once if they share the traced function.
+using EngineFunction =
+    std::function<std::vector<Tensor>(absl::Span<const Tensor> inputs)>;
+using EngineFactory = std::function<EngineFunction(const TracedGraph& graph)>;
+
+// Adds a value for TraceOptions::engine. `factory` is called once for each
+// graph. Calls under a transform do not go to the engine.
+void RegisterEngine(const std::string& name, EngineFactory factory);
 
 namespace internal {
 
@@ -80,14 +100,26 @@ class TraceKey {
   void AddText(const char* text);
 
   // Compared in this order, so `others_` are compared only with their like.
+  // The keys of some 64 named tensors fit without the heap.
   const void* signature_;
-  absl::InlinedVector<int64_t, 96> types_;
-  absl::InlinedVector<int64_t, 16> values_;
+  absl::InlinedVector<int64_t, 320> types_;
+  absl::InlinedVector<int64_t, 256> values_;
   std::vector<Other> others_;
 };
 
+template <class... Args>
+inline constinit char signature_tag = 0;
+
 // One call of a traced function. It is the visitor of the arguments' trees.
 struct TraceCall {
+  template <class... Args>
+  static TraceCall Of(const Args&... args) {
+    TraceCall call = {TraceKey(&signature_tag<Args...>)};
+    [[maybe_unused]] TreeWalker<Tensor, TraceCall> walker(call);
+    (walker.Walk(nullptr, args), ...);
+    return call;
+  }
+
   void OnLeaf(const TreePath* /*path*/, const Tensor& leaf) {
     key.AddTensor(leaf);
     if (leaf.defined()) inputs.push_back(&leaf);
@@ -99,7 +131,7 @@ struct TraceCall {
 
   static constexpr const char* who = "Trace";
   TraceKey key;
-  absl::InlinedVector<const Tensor*, 32> inputs = {};
+  absl::InlinedVector<const Tensor*, 64> inputs = {};
   absl::InlinedVector<Tensor, 16> outputs = {};
 };
 
@@ -118,15 +150,14 @@ class TraceCache {
 
   // Sets the call's outputs, tracing `body` if need be, and gives the skeleton.
   std::shared_ptr<const void> Run(TraceCall& call, Body body);
+  void Compile(const TraceCall& call, Body body);
+  TracedGraph GraphFor(const TraceCall& call, Body body);
   int64_t num_traces() const;
 
  private:
   class State;
   std::unique_ptr<State> state_;
 };
-
-template <class... Args>
-inline constinit char signature_tag = 0;
 
 }  // namespace internal
 
@@ -140,36 +171,29 @@ class Traced {
 
   template <class... Args>
   auto operator()(const Args&... args) const {
-    using internal::OwningCopy;
-    internal::TraceCall call = {
-        internal::TraceKey(&internal::signature_tag<Args...>)};
-    [[maybe_unused]] internal::TreeWalker<Tensor, internal::TraceCall> walker(
-        call);
-    (walker.Walk(nullptr, args), ...);
-
-    const auto evaluate = [&](absl::Span<const Tensor> inputs) {
-      const auto arguments =
-          internal::Unflatten(std::make_tuple(OwningCopy(args)...), inputs);
-      if constexpr (std::is_void_v<decltype(std::apply(f_, arguments))>) {
-        std::apply(f_, arguments);
-        return Nothing{};
-      } else {
-        return OwningCopy(std::apply(f_, arguments));
-      }
-    };
-    using Result = decltype(evaluate({}));
-    const auto skeleton =
-        cache_->Run(call, [&](absl::Span<const Tensor> inputs) {
-          const Result result = evaluate(inputs);
-          return internal::TracedResult{
-              internal::Flatten(result),
-              std::make_shared<const Result>(internal::Skeleton(result))};
-        });
-    if constexpr (!std::is_same_v<Result, Nothing>) {
+    using Result = decltype(Evaluate({}, args...));
+    auto call = internal::TraceCall::Of(args...);
+    const auto skeleton = cache_->Run(call, BodyFor(args...));
+    if constexpr (std::is_same_v<Result, Tensor>) {
+      return call.outputs.empty() ? Tensor() : std::move(call.outputs[0]);
+    } else if constexpr (!std::is_same_v<Result, Nothing>) {
       Result result = *static_cast<const Result*>(skeleton.get());
       internal::Refill(result, std::make_move_iterator(call.outputs.begin()));
       return result;
     }
+  }
+
+  // Traces and compiles for arguments like these, so that the first call need
+  // not. It runs nothing: no variable is assigned and nothing is drawn.
+  template <class... Args>
+  void Compile(const Args&... args) const {
+    cache_->Compile(internal::TraceCall::Of(args...), BodyFor(args...));
+  }
+
+  // The graph for arguments like these, as traced. It runs nothing.
+  template <class... Args>
+  TracedGraph GraphFor(const Args&... args) const {
+    return cache_->GraphFor(internal::TraceCall::Of(args...), BodyFor(args...));
   }
 
   // How many times the function has been traced.
@@ -177,6 +201,31 @@ class Traced {
 
  private:
   struct Nothing {};
+
+  // Calls the function on `args`, with `inputs` in place of their tensors.
+  template <class... Args>
+  auto Evaluate(absl::Span<const Tensor> inputs, const Args&... args) const {
+    using internal::OwningCopy;
+    const auto arguments =
+        internal::Unflatten(std::make_tuple(OwningCopy(args)...), inputs);
+    if constexpr (std::is_void_v<decltype(std::apply(f_, arguments))>) {
+      std::apply(f_, arguments);
+      return Nothing{};
+    } else {
+      return OwningCopy(std::apply(f_, arguments));
+    }
+  }
+
+  template <class... Args>
+  auto BodyFor(const Args&... args) const {
+    using Result = decltype(Evaluate({}, args...));
+    return [this, &args...](absl::Span<const Tensor> inputs) {
+      const Result result = this->Evaluate(inputs, args...);
+      return internal::TracedResult{
+          internal::Flatten(result),
+          std::make_shared<const Result>(internal::Skeleton(result))};
+    };
+  }
 
   mutable F f_;
   std::shared_ptr<internal::TraceCache> cache_;

@@ -1,0 +1,165 @@
+#include "src/transforms/eager_comparison.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <iterator>
+#include <string>
+#include <utility>
+
+#include "src/core/fail.h"
+#include "src/core/read.h"
+#include "src/core/variable_handle.h"
+#include "tapeflow/ops/elementwise.h"
+
+namespace tapeflow::internal {
+namespace {
+
+// A variable, and the copy that the eager run works on.
+struct Twin {
+  Tensor variable, copy;
+  std::string name;
+};
+
+Tensor CopyOf(std::vector<Twin>& twins, const Tensor& tensor,
+              const std::string& name) {
+  const Tensor& variable = StripTransparent(tensor);
+  for (const Twin& twin : twins) {
+    if (&twin.variable.handle() == &variable.handle()) return twin.copy;
+  }
+  twins.push_back(
+      {variable,
+       Tensor(new VariableHandle(As<VariableHandle>(variable).Read())), name});
+  return twins.back().copy;
+}
+
+// Turns every effect to the copy of its variable while it lives. A generator's
+// state is a variable, so the two runs draw alike.
+class Sandbox final : public AmbientLevel {
+ public:
+  explicit Sandbox(std::vector<Twin>& twins) : twins_(twins) {}
+
+  void Apply(const OpCall& call) override {
+    InputList inputs(call.inputs.begin(), call.inputs.end());
+    std::vector<Tensor> copies(call.op.num_variables);
+    for (size_t i = 0; i < copies.size(); ++i) {
+      if (StripTransparent(call.input(i)).handle().kind() !=
+          HandleKind::kVariable)
+        continue;  // The op refuses it.
+      copies[i] =
+          CopyOf(twins_, call.input(i), "a variable that the graph lacks");
+      inputs[i] = &copies[i];
+    }
+    ApplyBeneath(call.With(inputs));
+  }
+
+ private:
+  std::vector<Twin>& twins_;
+};
+
+template <class... Parts>
+[[noreturn]] void FailToMatch(const Parts&... parts) {
+  FailWith(ErrorCode::kFailedPrecondition, "Trace",
+           "compare_with_eager: ", parts...,
+           ". If the function captures a value that has changed since it was "
+           "traced, pass that as an argument or make it a variable");
+}
+
+// The shortest text that tells `value` from every other.
+template <class T>
+std::string Exactly(T value) {
+  char text[32];
+  return {text, std::to_chars(text, std::end(text), value).ptr};
+}
+
+template <class T, class Agree>
+void CompareElements(const std::string& name, const TensorType& type,
+                     const std::vector<T>& traced, const std::vector<T>& eager,
+                     Agree agree) {
+  const auto [a, b] =
+      std::mismatch(traced.begin(), traced.end(), eager.begin(), agree);
+  if (a == traced.end()) return;
+  Dims index(type.shape.size());
+  int64_t rest = a - traced.begin();
+  for (int64_t axis = std::ssize(index) - 1; axis >= 0; --axis) {
+    index[axis] = rest % type.shape[axis];
+    rest /= type.shape[axis];
+  }
+  FailToMatch(name, " (", type, ") differs at element ", Listed{index},
+              ": traced ", Exactly(*a), ", eager ", Exactly(*b));
+}
+
+// A sum in another order errs in proportion to its terms, which may cancel. So
+// `absolute` is scaled by the largest element, or by 1 if that is more.
+template <class T>
+void CompareFloats(const std::string& name, const Tensor& traced,
+                   const Tensor& eager, T relative, T absolute) {
+  const std::vector<T> expected = eager.ToVector<T>();
+  T scale = 1;
+  for (const T value : expected) {
+    if (std::isfinite(value)) scale = std::max(scale, std::abs(value));
+  }
+  CompareElements(
+      name, traced.type(), traced.ToVector<T>(), expected, [&](T a, T b) {
+        if (!std::isfinite(b))
+          return a == b || (std::isnan(a) && std::isnan(b));
+        return std::abs(a - b) <= relative * std::abs(b) + absolute * scale;
+      });
+}
+
+void Compare(const std::string& name, const Tensor& traced,
+             const Tensor& eager) {
+  if (traced.type() != eager.type())
+    FailToMatch(name, " is ", traced.type(), " traced, ", eager.type(),
+                " eager");
+  if (traced.dtype() == DType::kFloat32)
+    return CompareFloats(name, traced, eager, 1e-4F, 1e-5F);
+  if (traced.dtype() == DType::kFloat64)
+    return CompareFloats(name, traced, eager, 1e-10, 1e-12);
+  CompareElements(
+      name, traced.type(), Cast(traced, DType::kInt64).ToVector<int64_t>(),
+      Cast(eager, DType::kInt64).ToVector<int64_t>(), std::equal_to<>());
+}
+
+}  // namespace
+
+void RunBesideEager(
+    const Graph& graph, Inputs inputs, absl::Span<const Tensor> outputs,
+    absl::FunctionRef<void()> run,
+    absl::FunctionRef<std::vector<Tensor>(absl::Span<const Tensor>)> eager) {
+  // A graph with hidden inputs was traced for this very call.
+  if (thread_state.ambient != nullptr || graph.HasHiddenInputs()) return run();
+  std::vector<Tensor> arguments;
+  std::vector<Twin> twins;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    arguments.push_back(StripTransparent(*inputs[i]));
+    if (arguments[i].handle().level() != 0) return run();
+    if (arguments[i].handle().assignable())
+      CopyOf(twins, arguments[i], Text("the variable that is input ", i));
+  }
+  for (const Graph::Capture& capture : graph.captures) {
+    if (capture.tensor.handle().assignable())
+      CopyOf(twins, capture.tensor, Text("captured variable %", capture.value));
+  }
+
+  std::vector<Tensor> expected;
+  {
+    const Sandbox sandbox(twins);
+    for (const Tensor& output : eager(arguments))
+      expected.push_back(Snapshot(output));
+  }
+  run();
+
+  if (expected.size() != outputs.size()) {
+    FailToMatch("the result has ", outputs.size(), " tensors traced, ",
+                expected.size(), " eager");
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Compare(Text("output ", i), ConcreteValue(outputs[i], "Trace"),
+            ConcreteValue(expected[i], "Trace"));
+  }
+  for (const Twin& twin : twins)
+    Compare(twin.name, Snapshot(twin.variable), Snapshot(twin.copy));
+}
+
+}  // namespace tapeflow::internal

@@ -1,0 +1,153 @@
+#include "src/transforms/engine.h"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "src/compiler/compiler.h"
+#include "src/core/fail.h"
+#include "src/core/variable_handle.h"
+#include "src/tape/tape_level.h"
+#include "tapeflow/transforms/trace.h"
+
+namespace tapeflow {
+namespace internal {
+namespace {
+
+// Holds what a user's engine gives to the types of the graph.
+class UserExecutable final : public Executable {
+ public:
+  UserExecutable(std::string name, const EngineFactory& factory,
+                 const SharedExecutable& as_traced)
+      : name_(std::move(name)),
+        graph_(as_traced, nullptr),
+        run_(factory(graph_)) {
+    if (!run_) Fail("Trace", "engine '", name_, "' gave an empty function");
+  }
+
+  const Graph& graph() const override { return graph_.graph(); }
+
+  void Run(Inputs inputs, absl::Span<Tensor> outputs) const override {
+    std::vector<Tensor> arguments;
+    for (const Tensor* input : inputs) arguments.push_back(*input);
+    const std::vector<Tensor> results = run_(arguments);
+    if (results.size() != outputs.size()) {
+      Fail("Trace", "engine '", name_, "' gave ", results.size(),
+           " outputs where the graph has ", outputs.size());
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const TensorType& type = graph().values[graph().outputs[i]].type;
+      if (!results[i].defined() || results[i].type() != type) {
+        Fail("Trace", "engine '", name_, "' gave ",
+             results[i].defined() ? Text(results[i].type()) : "nothing",
+             " for output ", i, ", which is ", type);
+      }
+      outputs[i] = Snapshot(results[i]);
+    }
+  }
+
+ private:
+  std::string name_;
+  TracedGraph graph_;
+  EngineFunction run_;
+};
+
+SharedExecutable CompilerEngine(const SharedExecutable& as_traced,
+                                const OptimizeOptions& options) {
+  // The passes fold constants, which no enclosing trace should see.
+  const ScopedLevel no_ambient(thread_state.ambient, nullptr);
+  const ScopedLevel no_tracer(thread_state.tracer, nullptr);
+  return Compile(
+      as_traced->graph(),
+      {.fuse = options.fuse, .min_cluster_size = options.min_cluster_size});
+}
+
+SharedExecutable ReferenceEngine(const SharedExecutable& as_traced,
+                                 const OptimizeOptions& /*options*/) {
+  return as_traced;
+}
+
+struct Engines {
+  std::mutex mutex;
+  std::map<std::string, Engine> by_name = {{"compiler", CompilerEngine},
+                                           {"reference", ReferenceEngine}};
+};
+
+Engines& GlobalEngines() {
+  static auto* const engines = new Engines;
+  return *engines;
+}
+
+}  // namespace
+
+Engine FindEngine(const char* who, const std::string& name,
+                  const OptimizeOptions& options) {
+  if (options.min_cluster_size < 1) {
+    Fail(who, "min_cluster_size must be at least 1, got ",
+         options.min_cluster_size);
+  }
+  Engines& engines = GlobalEngines();
+  const std::lock_guard lock(engines.mutex);
+  const auto found = engines.by_name.find(name);
+  if (found != engines.by_name.end()) return found->second;
+  std::string known;
+  for (const auto& [other, engine] : engines.by_name)
+    known += Text(known.empty() ? "'" : ", '", other, "'");
+  FailWith(ErrorCode::kNotFound, who, "there is no engine '", name,
+           "'; the engines are ", known);
+}
+
+void Replay(const Executable& as_traced, Inputs inputs,
+            absl::Span<Tensor> outputs) {
+  as_traced.Run(inputs, outputs);
+  for (const Tensor* input : inputs) {
+    if (input->handle().level() == 0) continue;
+    for (Tensor& output : outputs)
+      output = ShowToTapesOf(*input, std::move(output));
+  }
+}
+
+bool CapturesAreCurrent(const Graph& graph) {
+  if (graph.used_tensors.empty()) return true;
+  bool current = true;
+  Level::ForEachOpen([&](const Level& level) {
+    for (const Tensor& source : level.sources()) {
+      if (!std::binary_search(graph.used_tensors.begin(),
+                              graph.used_tensors.end(), source, HandleOrder))
+        continue;
+      if (level.RebindsSources()) {
+        FailWith(ErrorCode::kFailedPrecondition, "Trace", "a tape watches a ",
+                 source.type(),
+                 " tensor that this function captured when it was traced, so "
+                 "its gradient would be lost. Pass that tensor as an argument");
+      }
+      current = false;
+    }
+  });
+  return current;
+}
+
+}  // namespace internal
+
+void RegisterEngine(const std::string& name, EngineFactory factory) {
+  if (name.empty()) internal::Fail("RegisterEngine", "the name is empty");
+  if (!factory)
+    internal::Fail("RegisterEngine", "the factory of '", name, "' is empty");
+  // Shared, so that every traced function sees the one factory's state.
+  internal::Engine engine =
+      [name, shared = std::make_shared<EngineFactory>(std::move(factory))](
+          const internal::SharedExecutable& as_traced, const OptimizeOptions&) {
+        return std::make_shared<internal::UserExecutable>(name, *shared,
+                                                          as_traced);
+      };
+  internal::Engines& engines = internal::GlobalEngines();
+  const std::lock_guard lock(engines.mutex);
+  if (!engines.by_name.emplace(name, std::move(engine)).second) {
+    internal::FailWith(ErrorCode::kAlreadyExists, "RegisterEngine",
+                       "there is already an engine '", name, "'");
+  }
+}
+
+}  // namespace tapeflow

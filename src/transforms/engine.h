@@ -1,0 +1,51 @@
+// The ways to run a traced graph, and the choice among them.
+
+#ifndef TAPEFLOW_SRC_TRANSFORMS_ENGINE_H_
+#define TAPEFLOW_SRC_TRANSFORMS_ENGINE_H_
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "src/core/level.h"
+#include "src/graph/executable.h"
+#include "tapeflow/graph/traced_graph.h"
+
+namespace tapeflow::internal {
+
+using SharedExecutable = std::shared_ptr<const Executable>;
+
+// Takes the Interpreter of a graph that has no hidden inputs.
+using Engine = std::function<SharedExecutable(const SharedExecutable& as_traced,
+                                              const OptimizeOptions& options)>;
+
+// Throws in the name of `who` if there is no such engine or an option is bad.
+Engine FindEngine(const char* who, const std::string& name,
+                  const OptimizeOptions& options);
+
+// Takes the handles of closed levels off `inputs`. Tells whether an engine may
+// run on them: no transform and no check needs to see the ops.
+inline bool PrepareForEngine(absl::Span<const Tensor*> inputs) {
+  bool concrete = true;
+  for (const Tensor*& input : inputs) {
+    if (input->handle().level() == 0) continue;
+    input = &StripClosed(*input, "Trace");
+    concrete &= input->handle().level() == 0;
+  }
+  return concrete && thread_state.ambient == nullptr &&
+         thread_state.tracer == nullptr && !CheckingNumerics();
+}
+
+// Runs an Interpreter. A tape that watches an input then knows every output.
+void Replay(const Executable& as_traced, Inputs inputs,
+            absl::Span<Tensor> outputs);
+
+// A graph holds its captures as they were, so a transform that has since begun
+// on one of them would silently see a constant. A tape has rebound the caller's
+// tensor, which is an error. Any other transform has a copy that the function
+// may or may not reach, and only a new trace can tell.
+bool CapturesAreCurrent(const Graph& graph);
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_TRANSFORMS_ENGINE_H_
