@@ -47,6 +47,8 @@ test_sources = files(
   'random_programs/elementwise_patterns.cc',
   'random_programs/generator.cc',
   'random_programs/program.cc',
+  'saving/file_test.cc',
+  'saving/round_trip_test.cc',
   'stress_test.cc',
   'tape_test.cc',
   'tensor_test.cc',
@@ -72,6 +74,10 @@ fixture.set_quoted(
   meson.current_source_dir() / 'pytorch' / 'fixture.txt',
 )
 configure_file(output: 'pytorch_fixture_path.h', configuration: fixture)
+
+saved = configuration_data()
+saved.set_quoted('TAPEFLOW_SAVED_FIXTURES', meson.current_source_dir() / 'saving')
+configure_file(output: 'saved_fixtures_path.h', configuration: saved)
 
 catch_args = ['-DTAPEFLOW_CATCH_VERSION=' + catch2_dep.version().split('.')[0]]
 

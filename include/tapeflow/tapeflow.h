@@ -14,6 +14,7 @@
 #include "tapeflow/core/tensor_tree.h"
 #include "tapeflow/core/threads.h"
 #include "tapeflow/graph/traced_graph.h"
+#include "tapeflow/io/saved_function.h"
 #include "tapeflow/ops/activation.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/cumulative.h"

@@ -1,0 +1,92 @@
+#include "src/io/function_file.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "src/io/bytes.h"
+#include "src/io/local_file.h"
+
+namespace tapeflow::internal {
+namespace {
+
+// A transfer that drops the high bit or rewrites line ends spoils it.
+constexpr std::string_view kMagic = "\x89TFLOW\r\n";
+constexpr uint64_t kHeaderBytes = 20;
+constexpr uint64_t kChecksumBytes = 4;
+
+// Entry [k][b] is the remainder of byte b followed by k zero bytes.
+constexpr auto kRemainders = [] {
+  std::array<std::array<uint32_t, 256>, 8> table = {};
+  for (uint32_t byte = 0; byte < 256; ++byte) {
+    uint32_t remainder = byte;
+    for (auto& row : table) {
+      for (int bit = 0; bit < 8; ++bit)
+        remainder = remainder >> 1 ^ (remainder & 1) * 0xEDB88320U;
+      row[byte] = remainder;
+    }
+  }
+  return table;
+}();
+
+}  // namespace
+
+uint32_t Crc32(std::string_view bytes, uint32_t before) {
+  uint32_t crc = ~before;
+  for (; bytes.size() >= 8; bytes.remove_prefix(8)) {
+    uint64_t word = 0;
+    std::memcpy(&word, bytes.data(), 8);
+    word ^= crc;
+    crc = 0;
+    for (int i = 0; i < 8; ++i) crc ^= kRemainders[7 - i][word >> 8 * i & 0xFF];
+  }
+  for (const char byte : bytes)
+    crc = crc >> 8 ^ kRemainders[0][(crc ^ static_cast<uint8_t>(byte)) & 0xFF];
+  return ~crc;
+}
+
+void WriteFunctionFile(const std::string& path, std::string_view payload) {
+  ByteWriter header;
+  header.Append(kMagic);
+  header.Number(kFunctionFileVersion);
+  header.Number<uint64_t>(payload.size());
+  ByteWriter checksum;
+  checksum.Number(Crc32(payload, Crc32(header.bytes())));
+  WriteAtomically(path, {header.bytes(), payload, checksum.bytes()});
+}
+
+std::string ReadFunctionFile(const std::string& path) {
+  InputFile file(path);
+  const std::string header = file.Read(std::min(file.size(), kHeaderBytes));
+  if (!kMagic.starts_with(header.substr(0, kMagic.size())))
+    FailMalformed("it is not a saved function, or its start is corrupt");
+  if (file.size() < kHeaderBytes + kChecksumBytes)
+    FailMalformed("it is truncated: it has only ", file.size(), " bytes");
+
+  ByteReader fields(header);
+  fields.Take(kMagic.size());
+  const auto version = fields.Number<uint32_t>();
+  const auto length = fields.Number<uint64_t>();
+  const uint64_t present = file.size() - kHeaderBytes - kChecksumBytes;
+  if (length != present) {
+    FailMalformed("it is ", length > present ? "truncated or " : "",
+                  "corrupt: its header promises ", length,
+                  " bytes of content, and it has ", present);
+  }
+  std::string payload = file.Read(length);
+  const std::string checksum = file.Read(kChecksumBytes);
+  if (ByteReader(checksum).Number<uint32_t>() != Crc32(payload, Crc32(header)))
+    FailMalformed("it is corrupt: its checksum does not match");
+
+  // Only now is a higher version known not to be damage.
+  if (version > kFunctionFileVersion) {
+    throw Error(ErrorCode::kUnimplemented,
+                Text("it has format version ", version,
+                     ", from a newer tapeflow; this one reads up to version ",
+                     kFunctionFileVersion));
+  }
+  if (version == 0) FailMalformed("it is corrupt: there is no version 0");
+  return payload;
+}
+
+}  // namespace tapeflow::internal
