@@ -47,6 +47,8 @@
 #include "tapeflow/transforms/control_flow.h"
 #include "tapeflow/transforms/custom_gradient.h"
 #include "tapeflow/transforms/custom_jvp.h"
+#include "tapeflow/transforms/infer_types.h"
+#include "tapeflow/transforms/profiler.h"
 #include "tapeflow/transforms/run_model.h"
 #include "tapeflow/transforms/tensor_engine.h"
 #include "tapeflow/transforms/trace.h"

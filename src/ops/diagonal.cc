@@ -14,10 +14,17 @@
 namespace tapeflow {
 namespace {
 
+// Places in a flattened matrix cannot be counted without its sizes.
+int64_t KnownSize(const char* op, const Tensor& x, int64_t axis) {
+  if (x.shape()[axis] == kUnknownDim)
+    internal::Fail(op, "needs the size of axis ", axis, " of ", x.type());
+  return x.shape()[axis];
+}
+
 // All diagonals that miss the matrices are alike, so the nearest will do.
 int64_t NearestOffset(const char* op, const Tensor& x, int64_t offset) {
   if (x.rank() < 2) internal::Fail(op, "needs rank 2 or more, got ", x.type());
-  return std::clamp(offset, -x.shape()[-2], x.shape()[-1]);
+  return std::clamp(offset, -KnownSize(op, x, -2), KnownSize(op, x, -1));
 }
 
 int64_t DiagonalStart(int64_t offset, int64_t columns) {
@@ -54,7 +61,7 @@ Tensor Diag(const Tensor& v, int64_t offset) {
     internal::FailWith(ErrorCode::kResourceExhausted, "Diag", "offset ", offset,
                        " needs too large a matrix; the limit is 2^30");
   }
-  const int64_t n = v.shape()[-1] + std::abs(offset);
+  const int64_t n = KnownSize("Diag", v, -1) + std::abs(offset);
   Dims dims = internal::DimsOf(v.shape());
   dims.back() = n;
   dims.push_back(n);

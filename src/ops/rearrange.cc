@@ -116,7 +116,9 @@ Tensor Squeeze(const Tensor& x, absl::Span<const int64_t> axes) {
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     const int64_t size = x.shape()[axis];
     const bool named = std::binary_search(dropped.begin(), dropped.end(), axis);
-    if (named && size == 1) continue;
+    if (size == kUnknownDim && axes == kAllAxes)
+      Fail("Squeeze", "needs axes, as shape ", x.shape(), " is not all known");
+    if (named && internal::MayEqual(size, 1)) continue;
     if (named && axes != kAllAxes) {
       Fail("Squeeze", "axis ", axis, " of shape ", x.shape(),
            " must have size 1");

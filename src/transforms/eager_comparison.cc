@@ -1,15 +1,15 @@
 #include "src/transforms/eager_comparison.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
-#include <iterator>
+#include <functional>
 #include <string>
 #include <utility>
 
 #include "src/core/fail.h"
 #include "src/core/read.h"
 #include "src/core/variable_handle.h"
+#include "src/graph/number_text.h"
 #include "tapeflow/ops/elementwise.h"
 
 namespace tapeflow::internal {
@@ -65,13 +65,6 @@ template <class... Parts>
            "traced, pass that as an argument or make it a variable");
 }
 
-// The shortest text that tells `value` from every other.
-template <class T>
-std::string Exactly(T value) {
-  char text[32];
-  return {text, std::to_chars(text, std::end(text), value).ptr};
-}
-
 template <class T, class Agree>
 void CompareElements(const std::string& name, const TensorType& type,
                      const std::vector<T>& traced, const std::vector<T>& eager,
@@ -86,7 +79,7 @@ void CompareElements(const std::string& name, const TensorType& type,
     rest /= type.shape[axis];
   }
   FailToMatch(name, " (", type, ") differs at element ", Listed{index},
-              ": traced ", Exactly(*a), ", eager ", Exactly(*b));
+              ": traced ", NumberText(*a), ", eager ", NumberText(*b));
 }
 
 // A sum in another order errs in proportion to its terms, which may cancel. So

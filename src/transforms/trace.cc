@@ -65,7 +65,8 @@ class Entry {
 
 using SharedEntry = std::shared_ptr<const Entry>;
 
-// Tracing that was asked for is no sign of trouble.
+// Tracing that was asked for, or that is a part of another trace, is no sign of
+// trouble.
 enum class Purpose : uint8_t { kCall, kAheadOfCall };
 
 }  // namespace
@@ -214,7 +215,9 @@ TraceCache::~TraceCache() = default;
 int64_t TraceCache::num_traces() const { return state_->num_traces(); }
 
 std::shared_ptr<const void> TraceCache::Run(TraceCall& call, Body body) {
-  SharedEntry entry = state_->EntryFor(call, body, Purpose::kCall);
+  SharedEntry entry = state_->EntryFor(
+      call, body,
+      thread_state.tracer == nullptr ? Purpose::kCall : Purpose::kAheadOfCall);
   const bool use_engine =
       PrepareForEngine(absl::MakeSpan(call.inputs)) && entry->cached();
   call.outputs.resize(entry->graph().outputs.size());

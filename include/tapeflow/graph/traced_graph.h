@@ -73,6 +73,10 @@ class TracedGraph {
   // ops as they were traced.
   TracedGraph Optimized(OptimizeOptions options = {}) const;
 
+  // A listing, and a drawing for Graphviz. Both show the bodies of ops too.
+  std::string ToText() const;
+  std::string ToDot() const;
+
   // The rest is not for use outside the library.
   explicit TracedGraph(const std::shared_ptr<const internal::Graph>& graph);
   // `as_traced` is an Interpreter. `optimized` is null, or compiled from it.
@@ -86,6 +90,8 @@ class TracedGraph {
  private:
   std::shared_ptr<const internal::Executable> as_traced_, optimized_;
 };
+
+std::ostream& operator<<(std::ostream& out, const TracedGraph& graph);
 
 }  // namespace tapeflow
 
