@@ -214,7 +214,7 @@ if __name__ == "__main__":
             "lstm": {
                 "scan": partial(lstm_step, unroll=1, hoist=False),
                 "scan, hoisted": partial(lstm_step, unroll=1, hoist=True),
-                "unrolled": partial(lstm_step, unroll=worker.LSTM_STEPS, hoist=False),
+                "scan by 4": partial(lstm_step, unroll=4, hoist=False),
             },
             "monte_carlo": {
                 "scan": partial(monte_carlo_step, unroll=1),

@@ -221,7 +221,10 @@ def pinn_func_step(compiler: Compiler | None, forward: bool) -> Step:
     gradient = torch.func.grad(loss)
     if compiler:
         # Nested transforms compile reliably once they are a flat graph.
-        gradient = compiler(make_fx(gradient)(*problem))
+        flat = make_fx(gradient)(*problem)
+        flat.graph.eliminate_dead_code()
+        flat.recompile()
+        gradient = compiler(flat)
     return partial(gradient, *problem)
 
 
