@@ -20,6 +20,8 @@ test_sources = files(
   'edge_cases/transforms_test.cc',
   'edge_cases/zero_rule_test.cc',
   'engine_test.cc',
+  'export/c_program.cc',
+  'export/export_c_test.cc',
   'gemm_test.cc',
   'infer_types_test.cc',
   'inspect_test.cc',

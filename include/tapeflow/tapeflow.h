@@ -10,6 +10,7 @@
 #include "tapeflow/base/error.h"
 #include "tapeflow/base/tree.h"
 #include "tapeflow/base/verbs.h"
+#include "tapeflow/compiler/export_c.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/core/tensor_tree.h"
 #include "tapeflow/core/threads.h"

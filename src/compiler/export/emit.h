@@ -1,0 +1,46 @@
+// Writes the ops of a graph as C statements.
+
+#ifndef TAPEFLOW_SRC_COMPILER_EXPORT_EMIT_H_
+#define TAPEFLOW_SRC_COMPILER_EXPORT_EMIT_H_
+
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "src/compiler/export/writer.h"
+#include "src/graph/graph.h"
+
+namespace tapeflow::internal::c99 {
+
+// A node to write. At least one of its outputs has elements.
+struct Site {
+  template <class T>
+  const T& attribute(size_t i) const {
+    return std::get<T>(node.attributes[i]);
+  }
+  View AllocateOutput(size_t i = 0) const { return out.Allocate(types[i]); }
+
+  Writer& out;
+  const Graph::Node& node;
+  Views inputs;
+  std::vector<TensorType> types;  // Of the outputs.
+};
+
+// Gives the outputs. It never writes to an input.
+using Emitter = Views (*)(const Site& site);
+using Emitters = std::map<std::string, Emitter>;
+
+void AddArrayEmitters(Emitters& emitters);
+void AddControlFlowEmitters(Emitters& emitters);
+void AddMatrixEmitters(Emitters& emitters);
+void AddReductionEmitters(Emitters& emitters);
+
+// Writes a graph from Lower, and gives its outputs. `bound` says where its
+// inputs are, and any capture that is not to be a constant.
+Views EmitGraph(Writer& out, const Graph& graph,
+                const std::map<ValueId, View>& bound);
+
+}  // namespace tapeflow::internal::c99
+
+#endif  // TAPEFLOW_SRC_COMPILER_EXPORT_EMIT_H_

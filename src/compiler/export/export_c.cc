@@ -1,0 +1,213 @@
+// The exported file: its comment, its declarations and its functions.
+
+#include "tapeflow/compiler/export_c.h"
+
+#include <algorithm>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "src/compiler/export/emit.h"
+#include "src/compiler/export/lower.h"
+#include "src/compiler/export/syntax.h"
+#include "src/core/fail.h"
+
+namespace tapeflow {
+namespace internal::c99 {
+namespace {
+
+constexpr const char* kUsage = R"(
+Arrays are dense and row-major, and must not overlap. A bool is 0 or 1. The
+workspace need not be set or kept, and each thread needs its own.
+
+The result is $name_ok, which is 0; or $name_bad_index for an index out of
+range; or $name_bad_matrix for a matrix that is singular or not positive
+definite. After an error, nothing but the workspace has changed.
+
+Compile as C99 or later, without -ffast-math, and link with -lm. For the
+declarations alone, define $name_DECLARATIONS_ONLY and include this file.)";
+
+constexpr const char* kFile = R"(
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { $name_ok, $name_bad_index, $name_bad_matrix };
+
+typedef struct $name_workspace {
+$members} $name_workspace;
+
+$state$head;
+
+#ifdef __cplusplus
+}
+#endif
+
+#ifndef $name_DECLARATIONS_ONLY
+
+#include <math.h>
+
+$definitions$init$head {
+$statements  return $name_ok;
+}
+
+#endif
+)";
+
+constexpr const char* kStateDeclarations = R"(typedef struct $name_state {
+$members} $name_state;
+
+void $name_init($name_state* state);
+
+)";
+
+class Exporter {
+ public:
+  Exporter(const Graph& graph, const ExportOptions& options)
+      : options_(options), pure_(Lower(graph)), out_(options.name) {
+    AddParameter(options.name + "_workspace*", "work", "scratch memory");
+    BindState();
+    BindInputs();
+    WriteBody();
+  }
+
+  std::string File() const {
+    const std::string& name = options_.name;
+    std::string init;
+    std::string state;
+    if (!state_members_.empty()) {
+      init = absl::StrCat("void ", name, "_init(", name, "_state* state) {\n",
+                          init_statements_, "}\n\n");
+      state = absl::StrReplaceAll(
+          kStateDeclarations, {{"$name", name}, {"$members", state_members_}});
+    }
+    const std::string head = absl::StrCat(
+        "int ", name, "(\n    ", absl::StrJoin(parameters_, ",\n    "), ")");
+    return Comment(Introduction()) +
+           absl::StrReplaceAll(kFile, {{"$name", name},
+                                       {"$members", out_.workspace().Members()},
+                                       {"$state", state},
+                                       {"$head", head},
+                                       {"$definitions", out_.Definitions()},
+                                       {"$init", init},
+                                       {"$statements", statements_}});
+  }
+
+ private:
+  const Graph& graph() const { return pure_.graph; }
+
+  bool IsAssigned(ValueId id) const {
+    return std::binary_search(pure_.assigned.begin(), pure_.assigned.end(), id);
+  }
+
+  void AddParameter(const std::string& type, const std::string& name,
+                    const std::string& meaning) {
+    parameters_.push_back(absl::StrCat(type, " ", name));
+    names_.push_back(name);
+    absl::StrAppend(&legend_, "  ", name, ": ", meaning, "\n");
+  }
+
+  // Captured variables that are assigned. The others become constants.
+  void BindState() {
+    int count = 0;
+    for (const auto& [id, variable] : graph().captures) {
+      if (!IsAssigned(id)) continue;
+      const std::string member = absl::StrCat("variable", count++);
+      absl::StrAppend(&state_members_, "  ", TypeName(variable.dtype()), " ",
+                      member, "[", std::max<int64_t>(variable.size(), 1),
+                      "]; /* ", Text(variable.type()), " */\n");
+      bound_[id] = View::Array("state->" + member, variable.type());
+      out_.Copy(bound_[id], out_.Constant(variable));
+    }
+    if (count == 0) return;
+    init_statements_ = "  (void)state;\n" + out_.TakeStatements();
+    AddParameter(options_.name + "_state*", "state",
+                 "the variables that a call assigns");
+  }
+
+  void BindInputs() {
+    for (size_t i = 0; i < graph().inputs.size(); ++i) {
+      const ValueId id = graph().inputs[i];
+      const TensorType& type = graph().values[id].type;
+      const std::string name = absl::StrCat("in", i);
+      const bool assigned = IsAssigned(id);
+      AddParameter(
+          absl::StrCat(assigned ? "" : "const ", TypeName(type.dtype), "*"),
+          name, Text(type, assigned ? ", a variable that a call assigns" : ""));
+      bound_[id] = View::Array(name, type);
+    }
+  }
+
+  // Nothing outside the workspace is written until no op can fail any more.
+  void WriteBody() {
+    Views results = EmitGraph(out_, graph(), bound_);
+    if (!out_.unsupported().empty()) {
+      FailWith(ErrorCode::kUnimplemented, "ExportC", "there is no C for ",
+               absl::StrJoin(out_.unsupported(), ", "),
+               "; compute that outside the function and pass it in, or write "
+               "it with other ops");
+    }
+    const size_t num_outputs = results.size() - pure_.assigned.size();
+    for (size_t i = 0; i < num_outputs; ++i) {
+      const TensorType type = results[i].type();
+      const std::string name = absl::StrCat("out", i);
+      AddParameter(absl::StrCat(TypeName(type.dtype), "*"), name, Text(type));
+      out_.Copy(View::Array(name, type), results[i]);
+    }
+    Views variables;
+    for (const ValueId id : pure_.assigned) variables.push_back(bound_[id]);
+    out_.CopyAll(variables, {results.begin() + num_outputs, results.end()});
+    // Any parameter may have gone unused.
+    for (const std::string& name : names_)
+      absl::StrAppend(&statements_, "  (void)", name, ";\n");
+    statements_ += out_.TakeStatements();
+  }
+
+  std::string Introduction() const {
+    std::string text = "$name, exported by tapeflow. To call it:\n\n";
+    text += "  static $name_workspace work;\n";
+    if (!state_members_.empty())
+      text += "  static $name_state state;\n  $name_init(&state);  (once)\n";
+    const auto argument = [](std::string* list, const std::string& name) {
+      absl::StrAppend(list, name == "work" || name == "state" ? "&" : "", name);
+    };
+    absl::StrAppend(&text, "  int status = $name(",
+                    absl::StrJoin(names_, ", ", argument), ");\n\n", legend_,
+                    "\nThe workspace holds ", out_.workspace().bytes(),
+                    " bytes of values.\n", kUsage);
+    return (options_.description.empty() ? "" : options_.description + "\n\n") +
+           absl::StrReplaceAll(text, {{"$name", options_.name}});
+  }
+
+  const ExportOptions& options_;
+  PureGraph pure_;
+  Writer out_;
+  std::map<ValueId, View> bound_;
+  std::vector<std::string> parameters_;
+  std::vector<std::string> names_;
+  std::string legend_;
+  std::string state_members_;
+  std::string init_statements_;
+  std::string statements_;
+};
+
+}  // namespace
+}  // namespace internal::c99
+
+std::string ExportC(const TracedGraph& graph, const ExportOptions& options) {
+  internal::c99::CheckFunctionName(options.name);
+  if (graph.graph().HasHiddenInputs()) {
+    internal::FailWith(ErrorCode::kFailedPrecondition, "ExportC",
+                       "the function captured a tensor of a tape or of another "
+                       "transform; pass that as an argument");
+  }
+  return internal::c99::Exporter(graph.graph(), options).File();
+}
+
+}  // namespace tapeflow
