@@ -31,6 +31,14 @@ class VariableHandle final : public ConcreteHandle {
     update(value_);
   }
 
+  // The same, unless another thread is at it. Gives whether it ran.
+  template <class Update>
+  bool TryModify(Update&& update) const {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (lock) update(value_);
+    return lock.owns_lock();
+  }
+
  private:
   mutable std::mutex mutex_;
   mutable Tensor value_;

@@ -24,6 +24,15 @@ void Accumulate(const OpCall& call, Carry initial, Step step) {
       split.outer, kGrain / (size * inner) + 1,
       [&](int64_t outer, int64_t end) {
         for (; outer < end; ++outer) {
+          if (inner == 1) {
+            Carry carry = initial;
+            for (int64_t i = 0; i < size; ++i) {
+              const int64_t at = outer * size + (reverse ? size - 1 - i : i);
+              carry = step(carry, at);
+              y[at] = static_cast<T>(carry);
+            }
+            continue;
+          }
           for (int64_t first = 0; first < inner; first += kLanes) {
             const int64_t lanes = std::min(kLanes, inner - first);
             Carry carry[kLanes];

@@ -86,7 +86,8 @@ void ConcatKernel(const OpCall& call) {
   char* next = Host(whole).data();
   for (const Tensor* part : call.inputs) {
     if (part->size() == 0) continue;
-    CopyElements(*part, next, strides.data());
+    // A memory plan may have had the part made in its place.
+    if (Host(*part).data() != next) CopyElements(*part, next, strides.data());
     next += part->shape()[axis] * strides[axis] * SizeOf(whole.dtype());
   }
 }

@@ -34,6 +34,7 @@ class StridedLoop {
 
   int64_t column_stride(int operand) const { return strides_[operand][0]; }
   int64_t row_stride(int operand) const { return strides_[operand][1]; }
+  int rank() const { return rank_; }
   int64_t columns() const { return dims_[0]; }
 
   // Calls `visit(offsets, rows, columns)` on blocks that cover the shape, on
@@ -60,10 +61,10 @@ class StridedLoop {
     });
   }
 
- private:
   // Adds the start of `row` to `offsets`, and gives the rows left in its block.
   int64_t Locate(int64_t row, int64_t* offsets) const;
 
+ private:
   // Axis 0 is the innermost.
   int rank_;
   int num_operands_ = 0;

@@ -7,18 +7,10 @@
 #include "src/core/level.h"
 
 namespace tapeflow::internal {
-namespace {
-
-std::string BytesOf(const Tensor& constant) {
+std::string ElementBytes(const Tensor& constant) {
   std::string bytes(constant.size() * SizeOf(constant.dtype()), '\0');
   As<ConcreteHandle>(constant).device().CopyToHost(constant, bytes.data());
   return bytes;
-}
-
-}  // namespace
-
-bool AreSameConstant(const Tensor& a, const Tensor& b) {
-  return a.type() == b.type() && BytesOf(a) == BytesOf(b);
 }
 
 bool AreSameGraph(const Graph& a, const Graph& b) {
@@ -28,7 +20,8 @@ bool AreSameGraph(const Graph& a, const Graph& b) {
   };
   const auto same_capture = [](const Graph::Capture& x,
                                const Graph::Capture& y) {
-    return x.value == y.value && AreSameConstant(x.tensor, y.tensor);
+    return x.value == y.value && x.tensor.type() == y.tensor.type() &&
+           ElementBytes(x.tensor) == ElementBytes(y.tensor);
   };
   return a.inputs == b.inputs && a.outputs == b.outputs &&
          std::ranges::equal(a.nodes, b.nodes, same_node) &&

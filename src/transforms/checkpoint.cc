@@ -19,10 +19,7 @@ constinit const OpDef kCheckpoint = {
     .num_inputs = kVariadic,
     .num_outputs = kVariadic,
     .attribute_names = kAttributes,
-    .infer =
-        [](const OpCall& call, int output) {
-          return SubgraphOf(call.attributes[0]).output_type(output);
-        },
+    .infer = InferFromBody,
     .batch =
         [](const BatchedCall& batch) {
           const auto mapped = [&](Leaves x) {
@@ -31,10 +28,7 @@ constinit const OpDef kCheckpoint = {
           };
           SetOutputs(batch.call, FlatCheckpoint(mapped, Copy(batch.values)));
         },
-    .run =
-        [](const OpCall& call) {
-          SetOutputs(call, SubgraphOf(call.attributes[0])(Copy(call.inputs)));
-        },
+    .run = ReplayBody,
     .linearity = Linearity::kUnknown,
 };
 

@@ -34,10 +34,7 @@ constinit const OpDef kCond = {
     .num_inputs = kVariadic,
     .num_outputs = kVariadic,
     .attribute_names = kAttributes,
-    .infer =
-        [](const OpCall& call, int output) {
-          return SubgraphOf(call.attributes[0]).output_type(output);
-        },
+    .infer = InferFromBody,
     .batch = BatchCond,
     .run =
         [](const OpCall& call) {

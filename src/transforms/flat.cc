@@ -5,6 +5,7 @@
 
 #include "src/core/fail.h"
 #include "src/core/variable_handle.h"
+#include "src/graph/subgraph.h"
 #include "src/tape/rule.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/shape.h"
@@ -56,6 +57,14 @@ std::vector<TensorType> TypesOf(Leaves leaves) {
 
 void SetOutputs(const OpCall& call, Tensors outputs) {
   std::move(outputs.begin(), outputs.end(), call.outputs.begin());
+}
+
+TensorType InferFromBody(const OpCall& call, int output) {
+  return SubgraphOf(call.attributes[0]).output_type(output);
+}
+
+void ReplayBody(const OpCall& call) {
+  SetOutputs(call, SubgraphOf(call.attributes[0])(Copy(call.inputs)));
 }
 
 Tensors FillFloating(Leaves derivatives, Leaves values) {

@@ -24,6 +24,10 @@ Tensors Snapshots(Leaves leaves);
 std::vector<TensorType> TypesOf(Leaves leaves);
 void SetOutputs(const OpCall& call, Tensors outputs);
 
+// For an op whose outputs are those of the Subgraph in its first attribute.
+TensorType InferFromBody(const OpCall& call, int output);
+void ReplayBody(const OpCall& call);
+
 // `derivatives` with zeros filled in for each floating tensor of `values`.
 Tensors FillFloating(Leaves derivatives, Leaves values);
 

@@ -7,6 +7,7 @@ simd_sources = files(
   'gemm.cc',
   'math_functions.cc',
   'table.cc',
+  'tile.cc',
   'vector_table.cc',
 )
 

@@ -7,7 +7,10 @@ namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE {
 void FillGemmKernels(GemmKernels& kernels);
 void FillVectorKernels(VectorKernels& kernels);
 
+const TileKernels& GetTileKernels();
+
 void FillKernelTable(KernelTable& table) {
+  table.tile = &GetTileKernels();
   FillGemmKernels(table.gemm);
   FillVectorKernels(table.vector);
 }

@@ -1,0 +1,74 @@
+#include <numeric>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/hash/hash.h"
+#include "src/compiler/graph_index.h"
+#include "src/compiler/known_ops.h"
+#include "src/compiler/passes.h"
+#include "src/graph/graph_equality.h"
+
+namespace tapeflow::internal {
+namespace {
+
+// Larger constants are not compared.
+constexpr int64_t kMaxComparedBytes = int64_t{1} << 20;
+
+struct Computation {
+  const Node* node;
+
+  bool operator==(const Computation& other) const {
+    return node->op == other.node->op && node->inputs == other.node->inputs &&
+           node->attributes == other.node->attributes;
+  }
+
+  template <class Hash>
+  friend Hash AbslHashValue(Hash hash, const Computation& computation) {
+    hash = Hash::combine(std::move(hash), computation.node->op,
+                         computation.node->inputs);
+    for (const Attribute& attribute : computation.node->attributes) {
+      hash = std::visit(
+          [&](const auto& value) {
+            return Hash::combine(std::move(hash), value);
+          },
+          attribute);
+    }
+    return hash;
+  }
+};
+
+}  // namespace
+
+void MergeCommonSubexpressions(Graph& graph) {
+  std::vector<ValueId> first(graph.values.size());
+  std::iota(first.begin(), first.end(), 0);
+
+  absl::flat_hash_map<std::tuple<DType, Dims, std::string>, ValueId> constants;
+  for (const auto& [value, tensor] : graph.captures) {
+    if (tensor.handle().assignable() ||
+        BytesOf(tensor.type()) > kMaxComparedBytes)
+      continue;
+    const Dims dims(tensor.shape().begin(), tensor.shape().end());
+    first[value] =
+        constants
+            .try_emplace({tensor.dtype(), dims, ElementBytes(tensor)}, value)
+            .first->second;
+  }
+
+  absl::flat_hash_set<Computation> seen;
+  seen.reserve(graph.nodes.size());
+  for (Node& node : graph.nodes) {
+    for (ValueId& input : node.inputs) input = first[input];
+    if (IsEffect(node)) continue;
+    const Node& earliest = *seen.insert({&node}).first->node;
+    for (size_t i = 0; i < node.outputs.size(); ++i)
+      first[node.outputs[i]] = earliest.outputs[i];
+  }
+  for (ValueId& output : graph.outputs) output = first[output];
+}
+
+}  // namespace tapeflow::internal

@@ -1,0 +1,142 @@
+// The control-flow ops again, with bodies that are programs. Under a transform
+// each expands to the op that it came from.
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <utility>
+
+#include "src/compiler/compiled_body.h"
+#include "src/compiler/known_ops.h"
+#include "src/compiler/passes.h"
+#include "src/cpu/copy.h"
+#include "src/cpu/host_tensor.h"
+#include "src/transforms/loop_ops.h"
+
+namespace tapeflow::internal {
+namespace {
+
+void RunCheckpoint(const OpCall& call) {
+  CompiledBodyOf(call.attributes[0]).Run(call.inputs, call.outputs);
+}
+
+void RunCond(const OpCall& call) {
+  CompiledBodyOf(call.attributes[*cpu::Data<bool>(call.input(0)) ? 0 : 1])
+      .Run(call.inputs.subspan(1), call.outputs);
+}
+
+// The inputs of a body: the op's captures, and then `rest`.
+BodyInputs WithCaptures(const OpCall& call, size_t num_captures,
+                        const BodyTensors& rest) {
+  BodyInputs inputs(call.inputs.begin(), call.inputs.begin() + num_captures);
+  for (const Tensor& tensor : rest) inputs.push_back(&tensor);
+  return inputs;
+}
+
+BodyTensors AfterCaptures(const OpCall& call, size_t num_captures) {
+  BodyTensors rest;
+  for (const Tensor* input : call.inputs.subspan(num_captures))
+    rest.push_back(*input);
+  return rest;
+}
+
+void RunScan(const OpCall& call) {
+  const ScanParts parts(call.attributes);
+  const int64_t length = call.inputs.back()->shape()[0];
+  BodyTensors step_inputs = AfterCaptures(call, parts.num_captures);
+  BodyTensors step_outputs(call.outputs.size());
+  const BodyInputs inputs = WithCaptures(call, parts.num_captures, step_inputs);
+  for (size_t i = parts.num_carried; i < call.outputs.size(); ++i) {
+    call.outputs[i] =
+        cpu::Allocate(call, call.op.infer(call, static_cast<int>(i)));
+  }
+  for (int64_t step = 0; step < length; ++step) {
+    const int64_t row = parts.reverse ? length - 1 - step : step;
+    for (size_t i = parts.num_carried; i < step_inputs.size(); ++i) {
+      step_inputs[i] = RowsOf(call.input(parts.num_captures + i), row, 1,
+                              /*drop_axis=*/true);
+    }
+    CompiledBodyOf(call.attributes[0])
+        .Run(inputs, absl::MakeSpan(step_outputs));
+    std::move(step_outputs.begin(), step_outputs.begin() + parts.num_carried,
+              step_inputs.begin());
+    for (size_t i = parts.num_carried; i < step_outputs.size(); ++i)
+      StoreRows(step_outputs[i], call.outputs[i], row);
+  }
+  std::move(step_inputs.begin(), step_inputs.begin() + parts.num_carried,
+            call.outputs.begin());
+}
+
+void RunWhile(const OpCall& call) {
+  const WhileParts parts(call.attributes);
+  BodyTensors carry = AfterCaptures(call, parts.num_captures);
+  BodyTensors verdict(parts.condition.num_outputs());
+  const BodyInputs inputs = WithCaptures(call, parts.num_captures, carry);
+  for (int64_t step = 0; step != parts.options.max_iterations; ++step) {
+    CompiledBodyOf(call.attributes[0]).Run(inputs, absl::MakeSpan(verdict));
+    if (!*cpu::Data<bool>(verdict.back())) break;
+    CompiledBodyOf(call.attributes[1]).Run(inputs, call.outputs);
+    std::ranges::move(call.outputs, carry.begin());
+  }
+  std::ranges::move(carry, call.outputs.begin());
+}
+
+struct CompiledOp : OpDef {
+  CompiledOp(const OpDef* of, void (*kernel)(const OpCall&))
+      : OpDef(*of), original(of) {
+    run = kernel;
+    expand = [](const OpCall& call) {
+      Apply({*static_cast<const CompiledOp&>(call.op).original, call.inputs,
+             call.attributes, call.outputs});
+    };
+  }
+
+  const OpDef* original;
+};
+
+}  // namespace
+
+Tensor RowsOf(const Tensor& x, int64_t first, int64_t count, bool drop_axis) {
+  const Dims strides = cpu::StridesOf(x);
+  Dims dims(x.shape().begin(), x.shape().end());
+  dims[0] = count;
+  const size_t skipped = drop_axis ? 1 : 0;
+  return cpu::View(
+      x, {x.dtype(), Shape(absl::MakeConstSpan(dims).subspan(skipped))},
+      first * strides[0], strides.data() + skipped);
+}
+
+void StoreRows(const Tensor& rows, const Tensor& whole, int64_t first) {
+  cpu::CopyElements(
+      rows,
+      cpu::Host(whole).data() +
+          first * (whole.size() / whole.shape()[0]) * SizeOf(whole.dtype()),
+      nullptr);
+}
+
+void CompileBodies(Graph& graph, const CompileOptions& options) {
+  const KnownOps& ops = Known();
+  static const CompiledOp kOps[] = {{ops.checkpoint, RunCheckpoint},
+                                    {ops.cond, RunCond},
+                                    {ops.scan, RunScan},
+                                    {ops.while_loop, RunWhile}};
+  // The checkpoints of a loop share one body.
+  std::map<std::shared_ptr<const Function>, std::shared_ptr<const Function>>
+      compiled;
+  for (Node& node : graph.nodes) {
+    const auto* op = std::ranges::find(kOps, node.op, &CompiledOp::original);
+    if (op == std::end(kOps)) continue;
+    node.op = op;
+    for (Attribute& attribute : node.attributes) {
+      auto* body = std::get_if<std::shared_ptr<const Function>>(&attribute);
+      if (body == nullptr) continue;
+      auto& program = compiled[*body];
+      if (program == nullptr)
+        program = std::make_shared<const CompiledBody>(
+            Compile(SubgraphOf(attribute).graph(), options));
+      *body = program;
+    }
+  }
+}
+
+}  // namespace tapeflow::internal

@@ -1,0 +1,97 @@
+// The ops that passes know something about.
+
+#ifndef TAPEFLOW_SRC_COMPILER_KNOWN_OPS_H_
+#define TAPEFLOW_SRC_COMPILER_KNOWN_OPS_H_
+
+#include "src/graph/graph.h"
+#include "src/ops/elementwise_def.h"
+#include "src/ops/registry.h"
+
+namespace tapeflow::internal {
+
+struct KnownOps {
+  using Op = const OpDef*;
+
+  Op assign = &FindOp("Assign");
+  Op broadcast_to = &FindOp("BroadcastTo");
+  Op cast = &FindOp("Cast");
+  Op chain_matmul = &FindOp("ChainMatMul");
+  Op checkpoint = &FindOp("Checkpoint");
+  Op concat = &FindOp("Concat");
+  Op cond = &FindOp("Cond");
+  Op custom_gradient = &FindOp("CustomGradient");
+  Op detach = &FindOp("Detach");
+  Op gather = &FindOp("Gather");
+  Op log_softmax = &FindOp("LogSoftmax");
+  Op log_sum_exp = &FindOp("LogSumExp");
+  Op matmul = &FindOp("MatMul");
+  Op max = &FindOp("Max");
+  Op min = &FindOp("Min");
+  Op norm = &FindOp("Norm");
+  Op read_variable = &FindOp("ReadVariable");
+  Op reshape = &FindOp("Reshape");
+  Op scale_by_partial = &FindOp("ScaleByPartial");
+  Op scan = &FindOp("Scan");
+  Op scatter_add = &FindOp("ScatterAdd");
+  Op slice = &FindOp("Slice");
+  Op softmax = &FindOp("Softmax");
+  Op stop_gradient = &FindOp("StopGradient");
+  Op sum = &FindOp("Sum");
+  Op transpose = &FindOp("Transpose");
+  Op unslice = &FindOp("Unslice");
+  Op where = &FindOp("Where");
+  Op while_loop = &FindOp("While");
+};
+
+inline const KnownOps& Known() {
+  static const KnownOps ops;
+  return ops;
+}
+
+using Node = Graph::Node;
+
+inline bool IsEffect(const Node& node) { return node.op->num_variables > 0; }
+
+// Its output may share the memory of its input.
+inline bool IsView(const Node& node) {
+  const KnownOps& ops = Known();
+  return node.op == ops.reshape || node.op == ops.slice ||
+         node.op == ops.transpose || node.op == ops.broadcast_to;
+}
+
+inline bool IsProduct(const Node& node) {
+  return node.op == Known().matmul || node.op == Known().chain_matmul;
+}
+inline bool TransposesA(const Node& product) {
+  return std::get<bool>(product.attributes[0]);
+}
+inline bool TransposesB(const Node& product) {
+  return std::get<bool>(product.attributes[1]);
+}
+
+inline int64_t IntAttribute(const Node& node, size_t i) {
+  return std::get<int64_t>(node.attributes[i]);
+}
+
+template <class Formula>
+bool Is(const Node& node) {
+  return node.op == &DefOf<Formula>();
+}
+
+// The node's place in formula::ElementwiseOps, or -1.
+inline int FormulaPosition(const Node& node) {
+  return node.op->infer == kElementwiseDefs[0].infer
+             ? static_cast<const ElementwiseDef*>(node.op)->position
+             : -1;
+}
+
+// An elementwise op that has a MapLoop.
+inline bool IsMap(const Node& node) {
+  const KnownOps& ops = Known();
+  return FormulaPosition(node) >= 0 || node.op == ops.scale_by_partial ||
+         node.op == ops.where || node.op == ops.cast;
+}
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_COMPILER_KNOWN_OPS_H_

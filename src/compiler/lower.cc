@@ -1,0 +1,69 @@
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "src/compiler/passes.h"
+#include "src/compiler/rewriter.h"
+#include "src/cpu/isa.h"
+#include "src/cpu/tile_kernels.h"
+#include "src/graph/tracer.h"
+
+namespace tapeflow::internal {
+namespace {
+
+// A partial that is a few instructions of the tile machine is better in pieces:
+// they stay in registers, and other partials may share them.
+bool FusesBetterExpanded(const Node& node) {
+  constexpr size_t kMaxPieces = 4;
+  const Graph expansion =
+      TraceGraph(std::vector<Graph::Value>(node.inputs.size()),
+                 [&](absl::Span<const Tensor> inputs) {
+                   std::vector<Tensor> outputs(1);
+                   node.op->expand({*node.op, Borrow(inputs), node.attributes,
+                                    absl::MakeSpan(outputs)});
+                   return outputs;
+                 });
+  const cpu::TileMachine& machine = cpu::Kernels().tile->wide[0];
+  return expansion.nodes.size() <= kMaxPieces &&
+         std::ranges::all_of(expansion.nodes, [&](const Node& piece) {
+           const int position = FormulaPosition(piece);
+           return position >= 0 && (machine.unary[position] != nullptr ||
+                                    machine.binary[position][0][0] != nullptr);
+         });
+}
+
+}  // namespace
+
+Graph Lower(const Graph& graph) {
+  const KnownOps& ops = Known();
+  Rewriter rewriter(graph);
+  std::map<std::pair<int64_t, int64_t>, bool> expands;
+  absl::flat_hash_map<ValueId, Tensor> known_values;
+  return rewriter.Run([&](const Node& node) {
+    if (node.op == ops.stop_gradient || node.op == ops.detach ||
+        node.op == ops.custom_gradient) {
+      return rewriter.Copy(node, node.op->run);
+    }
+    if (node.op == ops.scale_by_partial) {
+      const auto [entry, is_new] =
+          expands.try_emplace({IntAttribute(node, 0), IntAttribute(node, 1)});
+      if (is_new) entry->second = FusesBetterExpanded(node);
+      if (entry->second) return rewriter.Copy(node, node.op->expand);
+    }
+    if (node.op == ops.read_variable) {
+      Tensor& known = known_values[node.inputs[0]];
+      if (!known.defined())
+        known = Apply(*node.op, {&rewriter[node.inputs[0]]});
+      rewriter[node.outputs[0]] = known;
+      return;
+    }
+    rewriter.Copy(node);
+    for (int i = 0; i < node.op->num_variables; ++i)
+      known_values.erase(node.inputs[i]);
+    if (node.op == ops.assign)
+      known_values[node.inputs[0]] = rewriter[node.inputs[1]];
+  });
+}
+
+}  // namespace tapeflow::internal

@@ -1,0 +1,46 @@
+// The passes, each in a file of its name. None reassociates the user's
+// arithmetic or changes where ∞ and NaN appear. The order of a sum inside a
+// reduction, a product or a gradient's accumulation is free, and so is the sign
+// of its zero.
+
+#ifndef TAPEFLOW_SRC_COMPILER_PASSES_H_
+#define TAPEFLOW_SRC_COMPILER_PASSES_H_
+
+#include "src/compiler/compiler.h"
+#include "src/graph/graph.h"
+
+namespace tapeflow::internal {
+
+void RemoveDeadCode(Graph& graph);
+void MergeCommonSubexpressions(Graph& graph);
+
+// Unrolls short scans and takes constant branches. Moves invariant work out of
+// the loops that stay, and drops their unused outputs.
+Graph SimplifyLoops(const Graph& graph);
+
+// Removes the ops that mean something only to a transform, expands the partial
+// derivatives that fuse better in pieces, and reads each variable once. It
+// takes the graph's variables to be distinct.
+Graph Lower(const Graph& graph);
+
+// Exact algebra, with broadcasts moved late and transposes folded into
+// products.
+Graph Simplify(const Graph& graph);
+
+// Merges small products that share an operand or are summed, and transposes a
+// weight once for all its products.
+Graph MergeProducts(const Graph& graph);
+
+// Runs work that is separate for each row a block of rows at a time.
+Graph BlockRows(Graph graph, const CompileOptions& options);
+
+// Gathers elementwise ops, their reductions and a product that feeds them into
+// tile programs.
+Graph Fuse(Graph graph, const CompileOptions& options);
+
+// Compiles the bodies of Cond, Scan, While and Checkpoint.
+void CompileBodies(Graph& graph, const CompileOptions& options);
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_COMPILER_PASSES_H_

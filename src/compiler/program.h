@@ -1,0 +1,38 @@
+#ifndef TAPEFLOW_SRC_COMPILER_PROGRAM_H_
+#define TAPEFLOW_SRC_COMPILER_PROGRAM_H_
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "src/compiler/graph_index.h"
+#include "src/compiler/memory_plan.h"
+#include "src/graph/executable.h"
+
+namespace tapeflow::internal {
+
+// Calls the CPU's kernels for a graph directly, in planned memory. A call
+// borrows a frame, in which every buffer, view and argument list is made
+// already, so a warm one allocates nothing but its results, from the pool.
+class Program final : public Executable {
+ public:
+  explicit Program(Graph graph);
+  ~Program() override;
+
+  const Graph& graph() const override { return graph_; }
+  void Run(Inputs inputs, absl::Span<Tensor> outputs) const override;
+
+ private:
+  class Frame;
+
+  const Graph graph_;
+  const GraphIndex index_;
+  const MemoryPlan plan_;
+  mutable std::mutex mutex_;
+  // One for each call that has run at the same time as others.
+  mutable std::vector<std::unique_ptr<Frame>> idle_frames_;
+};
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_COMPILER_PROGRAM_H_

@@ -1,0 +1,41 @@
+// A pass as a new trace of the graph. It is written in ordinary ops, so its
+// shapes are checked, and the tracer folds whatever has become constant.
+
+#ifndef TAPEFLOW_SRC_COMPILER_REWRITER_H_
+#define TAPEFLOW_SRC_COMPILER_REWRITER_H_
+
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "src/compiler/graph_index.h"
+#include "src/compiler/known_ops.h"
+
+namespace tapeflow::internal {
+
+class Rewriter : public GraphIndex {
+ public:
+  using GraphIndex::GraphIndex;
+
+  // Calls `visit` on each node in order, which sets the node's outputs. Gives
+  // the new graph, without common subexpressions or dead code.
+  Graph Run(absl::FunctionRef<void(const Node&)> visit);
+
+  // What a value of the old graph has become.
+  Tensor& operator[](ValueId value) { return tensors_[value]; }
+  std::vector<Tensor> InputsOf(const Node& node) const;
+  void SetOutputs(const Node& node, absl::Span<const Tensor> outputs);
+
+  // Applies the node's op as it is, or through `apply`.
+  void Copy(const Node& node, void (*apply)(const OpCall&) = Apply);
+
+ private:
+  std::vector<Tensor> tensors_;
+};
+
+// Applies `node` to its inputs among `values`, and sets its outputs there.
+void ApplyNode(const Node& node, std::vector<Tensor>& values,
+               void (*apply)(const OpCall&) = Apply);
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_COMPILER_REWRITER_H_

@@ -1,0 +1,122 @@
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "src/compiler/passes.h"
+#include "src/compiler/rewriter.h"
+#include "src/core/read.h"
+#include "src/transforms/loop_ops.h"
+
+namespace tapeflow::internal {
+namespace {
+
+// Unrolled, a scan fuses across steps, its products merge, and its gradient's
+// second forward pass is a common subexpression. These bound the time to
+// compile that.
+constexpr int64_t kMaxUnrolledNodes = 6000;
+constexpr int64_t kMaxUnrolledInGraph = 30000;
+
+// A loop of no steps must not fail, so only these are moved out of one.
+bool CannotFail(const Node& node) {
+  return IsMap(node) || IsView(node) || IsProduct(node) ||
+         node.op == Known().sum || node.op == Known().concat;
+}
+
+// A loop's body, of which the part that depends only on the captures has run.
+class HoistedBody {
+ public:
+  HoistedBody(Graph body, Leaves captures)
+      : body_(std::move(body)),
+        num_captures_(captures.size()),
+        values_(body_.values.size()) {
+    RemoveDeadCode(body_);
+    for (size_t i = 0; i < captures.size(); ++i)
+      values_[body_.inputs[i]] = captures[i];
+    for (const Graph::Capture& constant : body_.captures)
+      values_[constant.value] = constant.tensor;
+    for (const Node& node : body_.nodes) {
+      const bool invariant = std::ranges::all_of(
+          node.inputs, [&](ValueId input) { return values_[input].defined(); });
+      invariant&& CannotFail(node) ? ApplyNode(node, values_)
+                                   : varying_.push_back(&node);
+    }
+  }
+
+  Tensors operator()(Leaves rest) const {
+    Tensors values = values_;
+    for (size_t i = 0; i < rest.size(); ++i)
+      values[body_.inputs[num_captures_ + i]] = rest[i];
+    for (const Node* node : varying_) ApplyNode(*node, values);
+    Tensors outputs;
+    for (const ValueId output : body_.outputs)
+      outputs.push_back(values[output]);
+    return outputs;
+  }
+
+ private:
+  Graph body_;
+  size_t num_captures_;
+  Tensors values_;
+  std::vector<const Node*> varying_;
+};
+
+void HoistScan(Rewriter& rewriter, const Node& node) {
+  const ScanParts parts(node.attributes);
+  const Tensors inputs = rewriter.InputsOf(node);
+  Graph body = parts.body.graph();
+  std::vector<ValueId> kept;
+  body.outputs.clear();
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    const ValueId output = node.outputs[i];
+    if (i >= parts.num_carried && rewriter.users(output).empty() &&
+        !rewriter.is_output(output))
+      continue;
+    kept.push_back(output);
+    body.outputs.push_back(parts.body.graph().outputs[i]);
+  }
+  const Tensors outputs =
+      FlatScan(HoistedBody(std::move(body), parts.Captures(inputs)),
+               parts.Carry(inputs), parts.Xs(inputs), {parts.reverse});
+  for (size_t i = 0; i < kept.size(); ++i) rewriter[kept[i]] = outputs[i];
+}
+
+void HoistWhile(Rewriter& rewriter, const Node& node) {
+  const WhileParts parts(node.attributes);
+  const Tensors inputs = rewriter.InputsOf(node);
+  const HoistedBody condition(parts.condition.graph(), parts.Captures(inputs));
+  const HoistedBody body(parts.body.graph(), parts.Captures(inputs));
+  rewriter.SetOutputs(
+      node,
+      FlatWhile([&](Leaves carry) { return Tensors{condition(carry).back()}; },
+                body, parts.Carry(inputs), parts.options));
+}
+
+}  // namespace
+
+Graph SimplifyLoops(const Graph& graph) {
+  const KnownOps& ops = Known();
+  Rewriter rewriter(graph);
+  int64_t budget = kMaxUnrolledInGraph;
+  return rewriter.Run([&](const Node& node) {
+    if (node.op == ops.while_loop) return HoistWhile(rewriter, node);
+    if (node.op == ops.cond && HasValues(rewriter[node.inputs[0]]))
+      return rewriter.Copy(node, node.op->run);
+    if (node.op != ops.scan) return rewriter.Copy(node);
+    const Graph& body = SubgraphOf(node.attributes[0]).graph();
+    const int64_t length =
+        std::min(rewriter.shape(node.inputs.back())[0], kMaxUnrolledNodes + 1);
+    const int64_t unrolled =
+        length * std::max<int64_t>(std::ssize(body.nodes), 1);
+    const bool is_innermost =
+        std::ranges::none_of(body.nodes, [](const Node& inner) {
+          return inner.op->num_outputs == kVariadic &&
+                 inner.op != Known().custom_gradient;
+        });
+    if (!is_innermost || unrolled > std::min(budget, kMaxUnrolledNodes))
+      return HoistScan(rewriter, node);
+    budget -= unrolled;
+    rewriter.Copy(node, node.op->run);
+  });
+}
+
+}  // namespace tapeflow::internal

@@ -1,0 +1,346 @@
+#include "src/compiler/tile_program.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+#include <utility>
+
+#include "src/compiler/graph_index.h"
+#include "src/compiler/known_ops.h"
+#include "src/cpu/host_tensor.h"
+#include "src/cpu/isa.h"
+#include "src/cpu/kernels.h"
+
+namespace tapeflow::internal {
+namespace {
+
+using cpu::IndexOf;
+using Stream = TileProgram::Stream;
+
+// Elements in a chunk: short enough for float32 to be summed in order.
+constexpr int64_t kChunk = 4096;
+// Elements times ops, below which a thread is not worth waking.
+constexpr int64_t kWorkPerThread = int64_t{1} << 17;
+// Instructions jump to each other, but a build that does not optimise calls.
+constexpr int64_t kMaxSegment = 1024;
+constexpr ValueId kNoValue = -1;
+
+int64_t RoundUp(int64_t x, int64_t multiple) {
+  return (x + multiple - 1) / multiple * multiple;
+}
+
+cpu::MapLoop LoopOf(const Node& node, const GraphIndex& index) {
+  const cpu::VectorKernels& loops = cpu::Kernels().vector;
+  const int from = IndexOf(index.type(node.inputs[0]).dtype);
+  const int to = IndexOf(index.type(node.outputs[0]).dtype);
+  if (node.op == Known().where) return loops.where[to];
+  if (node.op == Known().cast) return loops.cast[from][to];
+  if (node.op == Known().scale_by_partial)
+    return loops
+        .scale_by_partial[IntAttribute(node, 0)][IntAttribute(node, 1)][to];
+  return loops.elementwise[FormulaPosition(node)][from];
+}
+
+class CodeGenerator {
+ public:
+  explicit CodeGenerator(TileProgram& program)
+      : program_(program),
+        graph_(program.graph()),
+        index_(graph_),
+        slots_(graph_.values.size(), -1),
+        streams_(graph_.values.size(), -1),
+        uses_left_(graph_.values.size()),
+        outputs_(graph_.values.size(), -1) {}
+
+  void Run() {
+    for (size_t i = 0; i < graph_.outputs.size(); ++i)
+      outputs_[graph_.outputs[i]] = static_cast<int32_t>(i);
+    for (size_t value = 0; value < uses_left_.size(); ++value)
+      uses_left_[value] = index_.users(static_cast<ValueId>(value)).size();
+    if (IsProduct(graph_.nodes[0])) program_.product = graph_.nodes.data();
+    ChooseMachine();
+    ChooseChunk();
+    AddInputs();
+    std::vector<const Node*> maps;
+    for (const Node& node : graph_.nodes) {
+      if (IsMap(node)) maps.push_back(&node);
+    }
+    for (size_t i = 0; i < maps.size(); ++i)
+      Emit(*maps[i], i + 1 < maps.size() ? maps[i + 1] : nullptr);
+    EndSegment();
+    for (const ValueId output : graph_.outputs)
+      program_.writes.push_back(
+          IsMap(*index_.producer(output)) ? index_.producer_id(output) : -1);
+  }
+
+ private:
+  // The machine has the dtype of most ops. The others call loops.
+  void ChooseMachine() {
+    int64_t balance = 0;
+    int64_t widest = 4;
+    for (const Node& node : graph_.nodes) {
+      const TensorType& type = index_.type(node.outputs[0]);
+      if (IsMap(node)) program_.shape = type.shape;
+      if (IsFloating(type.dtype))
+        balance += type.dtype == DType::kFloat64 ? 1 : -1;
+    }
+    for (const Graph::Value& value : graph_.values)
+      widest = std::max(widest, SizeOf(value.type.dtype));
+    dtype_ = balance > 0 ? DType::kFloat64 : DType::kFloat32;
+    const cpu::TileKernels& kernels = *cpu::Kernels().tile;
+    const cpu::TileMachine& narrow = kernels.narrow[balance > 0];
+    program_.machine = program_.shape.num_elements() <= narrow.tile
+                           ? &narrow
+                           : &kernels.wide[balance > 0];
+    program_.tile_bytes = program_.machine->tile * widest;
+  }
+
+  // A chunk holds whole rows of every reduction, and if it can whole tiles.
+  void ChooseChunk() {
+    int64_t row = 1;
+    for (const Node& node : graph_.nodes) {
+      if (const auto axes = FusedAxesOf(node, program_.shape))
+        row = std::max(row, axes->length);
+    }
+    const int64_t unit = std::lcm(row, program_.machine->tile);
+    int64_t chunk = RoundUp(kChunk, unit <= 2 * kChunk ? unit : row);
+    if (const Node* product = program_.product) {
+      chunk = FusedProductRows(index_.type(product->outputs[0]),
+                               index_.type(product->inputs[1])) *
+              program_.shape[1];
+    }
+    const int64_t size = program_.shape.num_elements();
+    program_.chunk = std::min(chunk, size);
+    program_.num_chunks = (size - 1) / program_.chunk + 1;
+    program_.chunks_per_thread =
+        program_.product != nullptr
+            ? 1
+            : kWorkPerThread / (program_.chunk * std::ssize(graph_.nodes)) + 1;
+  }
+
+  void AddStream(Stream::Kind kind, ValueId value, int64_t index) {
+    if (slots_[value] < 0) slots_[value] = program_.num_slots++;
+    streams_[value] = static_cast<int32_t>(program_.streams.size());
+    program_.streams.push_back(
+        {kind, slots_[value], static_cast<int32_t>(index),
+         static_cast<int32_t>(SizeOf(index_.type(value).dtype))});
+  }
+
+  void AddInputs() {
+    for (const ValueId input : graph_.inputs) {
+      slots_[input] = program_.num_slots++;
+      const auto users = index_.users(input);
+      const bool feeds_product =
+          program_.product != nullptr && users.front() == 0;
+      program_.is_splat.push_back(index_.shape(input).num_elements() == 1);
+      program_.last_reads.push_back(
+          feeds_product ? std::numeric_limits<int32_t>::max() : users.back());
+      if (!program_.is_splat.back() && IsMap(graph_.nodes[users.back()]))
+        AddStream(Stream::Kind::kInput, input, slots_[input]);
+    }
+    if (program_.product != nullptr)
+      AddStream(Stream::Kind::kProduct, program_.product->outputs[0], 0);
+  }
+
+  bool IsSplat(ValueId value) const {
+    return slots_[value] >= 0 &&
+           slots_[value] < std::ssize(program_.is_splat) &&
+           program_.is_splat[slots_[value]];
+  }
+
+  bool HasInstruction(const Node& node) const {
+    const int position = FormulaPosition(node);
+    return position >= 0 && index_.type(node.inputs[0]).dtype == dtype_ &&
+           (program_.machine->unary[position] != nullptr ||
+            program_.machine->binary[position][0][0] != nullptr);
+  }
+
+  bool Accumulates(const Node& node) const {
+    return node.op == Known().sum &&
+           index_.shape(node.outputs[0]).num_elements() == 1 &&
+           index_.type(node.outputs[0]).dtype == dtype_;
+  }
+
+  void Add(cpu::TileHandler handler, int32_t slot = 0) {
+    if (segment_.first_instruction < 0)
+      segment_.first_instruction = static_cast<int32_t>(program_.code.size());
+    program_.code.push_back({handler, slot});
+  }
+
+  void Load(ValueId value) {
+    if (accumulator_ != value)
+      Add(program_.machine->load[IsSplat(value)], slots_[value]);
+    accumulator_ = value;
+  }
+
+  void EndSegment() {
+    if (segment_.first_instruction >= 0) Add(program_.machine->leave);
+    if (segment_.first_instruction >= 0 || segment_.loop != nullptr)
+      program_.segments.push_back(std::exchange(segment_, {}));
+    accumulator_ = kNoValue;
+  }
+
+  // Gives `value` a place in memory.
+  int32_t Place(ValueId value) {
+    const bool is_reduced =
+        std::ranges::any_of(index_.users(value), [&](NodeId user) {
+          return !IsMap(graph_.nodes[user]) && !Accumulates(graph_.nodes[user]);
+        });
+    if (outputs_[value] >= 0) {
+      AddStream(Stream::Kind::kOutput, value, outputs_[value]);
+    } else if (is_reduced) {
+      AddStream(Stream::Kind::kChunkBuffer, value, program_.buffer_bytes);
+      program_.buffer_bytes += RoundUp(program_.chunk, program_.machine->tile) *
+                               SizeOf(index_.type(value).dtype);
+    } else if (free_slots_.empty()) {
+      slots_[value] = program_.num_slots++;
+    } else {
+      slots_[value] = free_slots_.back();
+      free_slots_.pop_back();
+    }
+    return slots_[value];
+  }
+
+  void Use(ValueId value) {
+    if (--uses_left_[value] == 0 &&
+        slots_[value] >= std::ssize(graph_.inputs) && streams_[value] < 0)
+      free_slots_.push_back(slots_[value]);
+  }
+
+  void Emit(const Node& node, const Node* next) {
+    const ValueId result = node.outputs[0];
+    HasInstruction(node) ? EmitInstruction(node, next) : EmitLoop(node);
+    for (const NodeId user : index_.users(result)) {
+      if (!IsMap(graph_.nodes[user])) EmitReduction(graph_.nodes[user]);
+    }
+    if (IsSegmentFull()) EndSegment();
+  }
+
+  bool IsSegmentFull() const {
+    return segment_.first_instruction >= 0 &&
+           std::ssize(program_.code) - segment_.first_instruction >=
+               kMaxSegment;
+  }
+
+  void EmitInstruction(const Node& node, const Node* next) {
+    const int position = FormulaPosition(node);
+    const int mine =
+        node.inputs.size() == 2 && node.inputs[1] == accumulator_ ? 1 : 0;
+    Load(node.inputs[mine]);
+    if (node.inputs.size() == 1) {
+      Add(program_.machine->unary[position]);
+    } else {
+      const ValueId other = node.inputs[1 - mine];
+      Add(program_.machine->binary[position][mine][IsSplat(other)],
+          slots_[other]);
+    }
+    for (const ValueId input : node.inputs) Use(input);
+
+    // The result stays in registers if its one reader is next.
+    const ValueId result = accumulator_ = node.outputs[0];
+    int64_t reads = 0;
+    int64_t sums = 0;
+    bool must_store = outputs_[result] >= 0;
+    for (const NodeId id : index_.users(result)) {
+      const Node& user = graph_.nodes[id];
+      if (Accumulates(user)) {
+        ++sums;
+      } else {
+        must_store |= &user != next || !HasInstruction(user) || ++reads > 1;
+      }
+    }
+    must_store |=
+        std::ssize(program_.code) - segment_.first_instruction + sums >=
+        kMaxSegment;
+    if (must_store) Add(program_.machine->store, Place(result));
+  }
+
+  void EmitLoop(const Node& node) {
+    segment_.loop = LoopOf(node, index_);
+    for (const ValueId input : node.inputs)
+      segment_.operands.push_back(slots_[input]);
+    // Before its operands are freed, since it may be wider than they are.
+    segment_.result = Place(node.outputs[0]);
+    for (const ValueId input : node.inputs) Use(input);
+    EndSegment();
+  }
+
+  void EmitReduction(const Node& node) {
+    const ValueId input = node.inputs[0];
+    const DType dtype = index_.type(input).dtype;
+    const cpu::VectorKernels& loops = cpu::Kernels().vector;
+    const auto& by_dtype = node.op == Known().sum   ? loops.sum
+                           : node.op == Known().max ? loops.max
+                                                    : loops.min;
+    TileProgram::Reduction reduction = {
+        *FusedAxesOf(node, program_.shape), by_dtype[IndexOf(dtype)],
+        outputs_[node.outputs[0]], static_cast<int32_t>(SizeOf(dtype))};
+    if (Accumulates(node)) {
+      Load(input);
+      reduction.accumulator_slot = program_.num_slots++;
+      Add(program_.machine->accumulate, reduction.accumulator_slot);
+    } else {
+      reduction.stream = streams_[input];
+    }
+    Use(input);
+    if (reduction.axes.leading && program_.num_chunks > 1) {
+      reduction.partials_offset = program_.partials_bytes;
+      program_.partials_bytes +=
+          RoundUp(program_.num_chunks * reduction.axes.length * SizeOf(dtype),
+                  sizeof(double));
+    }
+    program_.reductions.push_back(reduction);
+  }
+
+  TileProgram& program_;
+  const Graph& graph_;
+  const GraphIndex index_;
+  DType dtype_ = DType::kFloat32;
+  // For each value; -1 if it has none.
+  std::vector<int32_t> slots_;
+  std::vector<int32_t> streams_;
+  std::vector<size_t> uses_left_;
+  std::vector<int32_t> outputs_;
+  std::vector<int32_t> free_slots_;
+  TileProgram::Segment segment_;
+  ValueId accumulator_ = kNoValue;
+};
+
+}  // namespace
+
+std::optional<FusedAxes> FusedAxesOf(const Node& node, const Shape& shape) {
+  if (node.op != Known().sum && node.op != Known().max &&
+      node.op != Known().min)
+    return std::nullopt;
+  const auto& axes = std::get<Dims>(node.attributes[0]);
+  if (axes.empty() || axes.back() - axes.front() + 1 != std::ssize(axes))
+    return std::nullopt;
+  const cpu::AxisSplit split(shape, axes.front(), axes.back() + 1);
+  // A chunk must hold several rows for its partial result to be small.
+  if (split.outer == 1 && split.inner <= kChunk / 8)
+    return FusedAxes{true, split.inner};
+  if (split.outer > 1 && split.inner == 1 && split.size <= 4 * kChunk)
+    return FusedAxes{false, split.size};
+  return std::nullopt;
+}
+
+int64_t FusedProductRows(const TensorType& product, const TensorType& b) {
+  // A smaller product is still in the cache when a separate region reads it.
+  constexpr int64_t kMinBytes = 64 << 10;
+  constexpr int64_t kBlockBytes = 128 << 10;
+  constexpr int64_t kRowMultiple = 48;
+  const int64_t bytes = BytesOf(product);
+  if (product.shape.size() != 2 || !IsFloating(product.dtype) ||
+      bytes < kMinBytes)
+    return 0;
+  if (bytes <= 2 * kBlockBytes) return product.shape[0];
+  // Each block of rows reads all of b.
+  if (BytesOf(b) > 4 * kBlockBytes) return 0;
+  return kBlockBytes / (bytes / product.shape[0]) / kRowMultiple * kRowMultiple;
+}
+
+TileProgram::TileProgram(Graph region) : Subgraph(std::move(region)) {
+  CodeGenerator(*this).Run();
+}
+
+}  // namespace tapeflow::internal

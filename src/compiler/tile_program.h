@@ -1,0 +1,101 @@
+// A fused region as code for the tile machine.
+//
+// The region's elementwise ops all have one shape. It is cut into chunks, which
+// threads share out, and each chunk into tiles. Every value is reached through
+// a slot: a pointer to its elements in the current tile.
+
+#ifndef TAPEFLOW_SRC_COMPILER_TILE_PROGRAM_H_
+#define TAPEFLOW_SRC_COMPILER_TILE_PROGRAM_H_
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "src/cpu/tile_kernels.h"
+#include "src/cpu/vector_kernels.h"
+#include "src/graph/subgraph.h"
+
+namespace tapeflow::internal {
+
+// A reduction of the first or the last axes of a region's shape.
+struct FusedAxes {
+  bool leading;    // Otherwise trailing.
+  int64_t length;  // The product of the trailing axes.
+};
+// Absent if a region cannot take in the reduction `node` of a tensor of
+// `shape`.
+std::optional<FusedAxes> FusedAxesOf(const Graph::Node& node,
+                                     const Shape& shape);
+
+// How many rows of a product a region computes at a time, or 0 if it should not
+// take the product in.
+int64_t FusedProductRows(const TensorType& product, const TensorType& b);
+
+struct TileProgram final : Subgraph {
+  // The region's nodes are maps, reductions of them, and first perhaps a
+  // product.
+  explicit TileProgram(Graph region);
+
+  // Whether an output may be written over an input of the same type.
+  bool MayOverwrite(size_t input, size_t output) const {
+    return last_reads[input] <= writes[output];
+  }
+
+  // Instructions, and then perhaps a call of a loop for an op that has none.
+  struct Segment {
+    int32_t first_instruction = -1;
+    cpu::MapLoop loop = nullptr;
+    absl::InlinedVector<int32_t, 5> operands = {};
+    int32_t result = 0;
+  };
+
+  // A slot that moves through memory outside the tiles.
+  struct Stream {
+    enum class Kind : uint8_t { kInput, kOutput, kProduct, kChunkBuffer };
+    Kind kind;
+    int32_t slot;
+    int32_t index;  // Of the input or the output; or the buffer's offset.
+    int32_t element_bytes;
+  };
+
+  struct Reduction {
+    FusedAxes axes;
+    cpu::ReduceLoop loop;
+    int32_t output;
+    int32_t element_bytes;
+    int32_t accumulator_slot = -1;  // A sum of everything stays in one vector.
+    int32_t stream = -1;            // Any other reduces a chunk of this.
+    int64_t partials_offset = 0;    // If leading: of a result for each chunk.
+  };
+
+  const cpu::TileMachine* machine = nullptr;
+  Shape shape;
+  int64_t chunk = 0;
+  int64_t num_chunks = 0;
+  int64_t chunks_per_thread = 0;  // Fewer are not worth a thread.
+  const Graph::Node* product = nullptr;
+
+  std::vector<cpu::TileInstruction> code;
+  std::vector<Segment> segments;
+  std::vector<Stream> streams;
+  std::vector<Reduction> reductions;
+  // Slot i < inputs is input i. Each slot has a tile of scratch for its own
+  // use.
+  int32_t num_slots = 0;
+  std::vector<bool> is_splat;  // For each input.
+  int64_t tile_bytes = 0;
+  int64_t buffer_bytes = 0;
+  int64_t partials_bytes = 0;
+
+  // Positions among the region's nodes, for each input and each output.
+  std::vector<int32_t> last_reads;
+  std::vector<int32_t> writes;
+};
+
+// Its attribute is a TileProgram. A planned call may leave outputs undefined.
+extern const OpDef kFused;
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_COMPILER_TILE_PROGRAM_H_

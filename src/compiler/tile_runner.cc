@@ -1,0 +1,364 @@
+// Runs a TileProgram: points its slots at each tile in turn.
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <new>
+
+#include "src/compiler/known_ops.h"
+#include "src/compiler/tile_program.h"
+#include "src/core/pool.h"
+#include "src/cpu/host_tensor.h"
+#include "src/cpu/kernels.h"
+#include "src/cpu/strided_loop.h"
+#include "src/cpu/thread_pool.h"
+#include "src/transforms/flat.h"
+
+namespace tapeflow::internal {
+namespace {
+
+using cpu::Host;
+using Kind = TileProgram::Stream::Kind;
+
+// Working memory from the pool.
+class Scratch {
+ public:
+  explicit Scratch(size_t bytes)
+      : bytes_(std::max<size_t>(bytes, 1)),
+        data_(static_cast<char*>(pool::Allocate(bytes_))) {
+    if (data_ == nullptr)
+      throw Error(ErrorCode::kResourceExhausted,
+                  "Trace: out of memory for a fused region");
+  }
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() { pool::Free(data_, bytes_); }
+
+  char* data() const { return data_; }
+
+ private:
+  size_t bytes_;
+  char* data_;
+};
+
+// An input that is broadcast or strided, read a tile at a time.
+class StridedReader {
+ public:
+  StridedReader(const Tensor& input, const Shape& shape)
+      : loop_(shape),
+        data_(Host(input).data()),
+        element_bytes_(SizeOf(input.dtype())) {
+    loop_.AddOperand(input.shape(), Host(input).strides());
+    loop_.Simplify();
+  }
+
+  // Elements [index, index + count), where they lie if they are a whole tile in
+  // order, and otherwise copied to `buffer`.
+  const char* Read(int64_t index, int64_t count, bool is_whole, char* buffer) {
+    const int64_t row = index / loop_.columns();
+    const int64_t column = index - row * loop_.columns();
+    const int64_t step = loop_.column_stride(0);
+    if (step == 1 && is_whole && column + count <= loop_.columns())
+      return data_ + (RowStart(row) + column) * element_bytes_;
+    // If all rows are alike, the last tile may be this one too.
+    if (loop_.rank() == 2 && loop_.row_stride(0) == 0) {
+      const int64_t phase = step == 0 ? 0 : column;
+      if (is_whole && phase == buffered_phase_) return buffer;
+      buffered_phase_ = is_whole ? phase : -1;
+    }
+    if (element_bytes_ == 4) {
+      Gather<float>(row, column, count, buffer);
+    } else if (element_bytes_ == 8) {
+      Gather<double>(row, column, count, buffer);
+    } else {
+      Gather<uint8_t>(row, column, count, buffer);
+    }
+    return buffer;
+  }
+
+ private:
+  int64_t RowStart(int64_t row) const {
+    if (loop_.rank() == 2) return row * loop_.row_stride(0);
+    int64_t offset = 0;
+    loop_.Locate(row, &offset);
+    return offset;
+  }
+
+  // Only the size of T matters.
+  template <class T>
+  void Gather(int64_t row, int64_t column, int64_t count, char* out) const {
+    const int64_t step = loop_.column_stride(0) * element_bytes_;
+    for (; count > 0; ++row, column = 0) {
+      const int64_t run = std::min(count, loop_.columns() - column);
+      const char* in = data_ + RowStart(row) * element_bytes_ + column * step;
+      if (step == sizeof(T)) {
+        std::memcpy(out, in, run * sizeof(T));
+      } else if (step == 0) {
+        std::array<char, sizeof(T)> element;
+        std::memcpy(element.data(), in, sizeof(T));
+        for (int64_t i = 0; i < run; ++i)
+          std::memcpy(out + i * sizeof(T), element.data(), sizeof(T));
+      } else {
+        for (int64_t i = 0; i < run; ++i)
+          std::memcpy(out + i * sizeof(T), in + i * step, sizeof(T));
+      }
+      out += run * sizeof(T);
+      count -= run;
+    }
+  }
+
+  cpu::StridedLoop loop_;
+  const char* data_;
+  int64_t element_bytes_;
+  int64_t buffered_phase_ = -1;
+};
+
+// Where a stream is in the current chunk.
+struct Cursor {
+  char* start;
+  StridedReader* reader;  // Null if the elements follow `start` in order.
+};
+
+// One thread's share of a call.
+class TileRunner {
+ public:
+  TileRunner(const TileProgram& program, const OpCall& call, char* partials)
+      : program_(program),
+        call_(call),
+        partials_(partials),
+        scratch_(ScratchBytes()) {
+    tiles_ = scratch_.data();
+    buffers_ = tiles_ + program.num_slots * program.tile_bytes;
+    char* next = buffers_ + program.buffer_bytes;
+    next += -reinterpret_cast<uintptr_t>(next) % alignof(StridedReader);
+    slots_ = reinterpret_cast<char**>(next);
+    cursors_ = reinterpret_cast<Cursor*>(slots_ + program.num_slots);
+    auto* readers =
+        reinterpret_cast<StridedReader*>(cursors_ + program.streams.size());
+
+    for (int32_t slot = 0; slot < program.num_slots; ++slot)
+      slots_[slot] = TileOf(slot);
+    for (size_t i = 0; i < call.inputs.size(); ++i) {
+      if (program.is_splat[i]) slots_[i] = Host(call.input(i)).data();
+    }
+    for (size_t i = 0; i < program.streams.size(); ++i) {
+      const TileProgram::Stream& stream = program.streams[i];
+      cursors_[i].reader = IsStrided(stream)
+                               ? new (readers++) StridedReader(
+                                     call.input(stream.index), program.shape)
+                               : nullptr;
+    }
+  }
+
+  void RunChunk(int64_t number) {
+    const int64_t begin = number * program_.chunk;
+    const int64_t count =
+        std::min(program_.chunk, program_.shape.num_elements() - begin);
+    const int64_t tile = program_.machine->tile;
+    if (program_.product != nullptr) Multiply(begin, count);
+    StartStreams(begin);
+    for (const TileProgram::Reduction& reduction : program_.reductions) {
+      if (reduction.accumulator_slot >= 0)
+        std::memset(slots_[reduction.accumulator_slot], 0,
+                    program_.machine->lanes * reduction.element_bytes);
+    }
+    int64_t at = 0;
+    for (; at + tile <= count; at += tile) RunWholeTile(begin, at);
+    if (at < count) RunShortTile(begin, at, count - at);
+    for (const TileProgram::Reduction& reduction : program_.reductions)
+      Reduce(reduction, number, count);
+  }
+
+ private:
+  bool IsStrided(const TileProgram::Stream& stream) const {
+    if (stream.kind != Kind::kInput) return false;
+    const Tensor& input = call_.input(stream.index);
+    return !Host(input).dense() ||
+           input.size() != program_.shape.num_elements();
+  }
+
+  size_t ScratchBytes() const {
+    size_t bytes = program_.num_slots * (program_.tile_bytes + sizeof(char*)) +
+                   program_.buffer_bytes + alignof(StridedReader);
+    for (const TileProgram::Stream& stream : program_.streams)
+      bytes += sizeof(Cursor) + (IsStrided(stream) ? sizeof(StridedReader) : 0);
+    return bytes;
+  }
+
+  char* TileOf(int32_t slot) const {
+    return tiles_ + slot * program_.tile_bytes;
+  }
+
+  // The rows of the product that the chunk covers. Its operands are the first
+  // inputs.
+  void Multiply(int64_t begin, int64_t count) {
+    const Node& node = *program_.product;
+    const Tensor& a = call_.input(0);
+    const int64_t columns = program_.shape[1];
+    const int64_t axis = TransposesA(node) ? 1 : 0;
+    const Dims strides = cpu::StridesOf(a);
+    int64_t dims[] = {a.shape()[0], a.shape()[1]};
+    dims[axis] = count / columns;
+    const Tensor rows =
+        cpu::View(a, {a.dtype(), Shape(dims)}, begin / columns * strides[axis],
+                  strides.data());
+    if (!product_.defined() || product_.size() != count)
+      product_ = cpu::Allocate(call_, {a.dtype(), {dims[axis], columns}});
+    const Tensor& b = call_.input(node.inputs[0] == node.inputs[1] ? 0 : 1);
+    cpu::BuiltInKernels().Find (*node.op)({*node.op,
+                                           {&rows, &b},
+                                           node.attributes,
+                                           {&product_, 1},
+                                           0,
+                                           /*planned=*/true});
+  }
+
+  void StartStreams(int64_t begin) {
+    for (size_t i = 0; i < program_.streams.size(); ++i) {
+      const TileProgram::Stream& stream = program_.streams[i];
+      char*& start = cursors_[i].start;
+      if (stream.kind == Kind::kChunkBuffer) {
+        start = buffers_ + stream.index;
+      } else if (stream.kind == Kind::kProduct) {
+        start = Host(product_).data();
+      } else if (cursors_[i].reader == nullptr) {
+        start = Host(stream.kind == Kind::kInput ? call_.input(stream.index)
+                                                 : call_.outputs[stream.index])
+                    .data() +
+                begin * stream.element_bytes;
+      }
+    }
+  }
+
+  void RunWholeTile(int64_t begin, int64_t at) {
+    const int64_t tile = program_.machine->tile;
+    const Cursor* cursor = cursors_;
+    for (const TileProgram::Stream& stream : program_.streams) {
+      slots_[stream.slot] =
+          cursor->reader == nullptr
+              ? cursor->start + at * stream.element_bytes
+              : const_cast<char*>(cursor->reader->Read(begin + at, tile, true,
+                                                       TileOf(stream.slot)));
+      ++cursor;
+    }
+    RunSegments(tile);
+  }
+
+  // The machine reads and writes whole tiles, so a short one goes through
+  // scratch.
+  void RunShortTile(int64_t begin, int64_t at, int64_t count) {
+    const auto is_source = [](const TileProgram::Stream& stream) {
+      return stream.kind == Kind::kInput || stream.kind == Kind::kProduct;
+    };
+    const Cursor* cursor = cursors_;
+    for (const TileProgram::Stream& stream : program_.streams) {
+      char* tile = slots_[stream.slot] = TileOf(stream.slot);
+      const int64_t bytes = count * stream.element_bytes;
+      if (cursor->reader != nullptr) {
+        cursor->reader->Read(begin + at, count, false, tile);
+      } else if (is_source(stream)) {
+        std::memcpy(tile, cursor->start + at * stream.element_bytes, bytes);
+      }
+      // Stale bits could be subnormal numbers, which are slow.
+      if (is_source(stream))
+        std::memset(tile + bytes, 0,
+                    program_.machine->tile * stream.element_bytes - bytes);
+      ++cursor;
+    }
+    RunSegments(count);
+    cursor = cursors_;
+    for (const TileProgram::Stream& stream : program_.streams) {
+      if (!is_source(stream))
+        std::memcpy(cursor->start + at * stream.element_bytes,
+                    slots_[stream.slot], count * stream.element_bytes);
+      ++cursor;
+    }
+  }
+
+  void RunSegments(int64_t count) const {
+    for (const TileProgram::Segment& segment : program_.segments) {
+      if (segment.first_instruction >= 0)
+        program_.machine->run(&program_.code[segment.first_instruction], slots_,
+                              count);
+      if (segment.loop == nullptr) continue;
+      cpu::MapInput inputs[5];
+      for (size_t i = 0; i < segment.operands.size(); ++i) {
+        const auto slot = static_cast<size_t>(segment.operands[i]);
+        inputs[i] = {
+            slots_[slot], 0,
+            slot < call_.inputs.size() && program_.is_splat[slot] ? 0 : 1};
+      }
+      segment.loop(1, count, inputs, slots_[segment.result]);
+    }
+  }
+
+  void Reduce(const TileProgram::Reduction& reduction, int64_t number,
+              int64_t count) const {
+    const int64_t length = reduction.axes.length;
+    char* out = Host(call_.outputs[reduction.output]).data();
+    if (!reduction.axes.leading) {
+      return reduction.loop(
+          count / length, length, 1, cursors_[reduction.stream].start,
+          out + number * (program_.chunk / length) * reduction.element_bytes);
+    }
+    if (program_.num_chunks > 1)
+      out = partials_ + reduction.partials_offset +
+            number * length * reduction.element_bytes;
+    if (reduction.accumulator_slot >= 0) {
+      reduction.loop(1, program_.machine->lanes, 1,
+                     slots_[reduction.accumulator_slot], out);
+    } else {
+      reduction.loop(1, count / length, length,
+                     cursors_[reduction.stream].start, out);
+    }
+  }
+
+  const TileProgram& program_;
+  const OpCall& call_;
+  char* partials_;
+  Scratch scratch_;
+  char* tiles_;
+  char* buffers_;
+  char** slots_;
+  Cursor* cursors_;
+  Tensor product_;
+};
+
+void RunFused(const OpCall& call) {
+  const auto& program =
+      static_cast<const TileProgram&>(SubgraphOf(call.attributes[0]));
+  for (size_t i = 0; i < call.outputs.size(); ++i) {
+    if (!call.planned || !call.outputs[i].defined())
+      call.outputs[i] = cpu::Allocate(call, program.output_type(i));
+  }
+  if (program.num_chunks == 1)
+    return TileRunner(program, call, nullptr).RunChunk(0);
+  const Scratch partials(program.partials_bytes);
+  cpu::ParallelFor(program.num_chunks, program.chunks_per_thread,
+                   [&](int64_t chunk, int64_t end) {
+                     TileRunner runner(program, call, partials.data());
+                     for (; chunk < end; ++chunk) runner.RunChunk(chunk);
+                   });
+  for (const TileProgram::Reduction& reduction : program.reductions) {
+    if (!reduction.axes.leading) continue;
+    reduction.loop(1, program.num_chunks, reduction.axes.length,
+                   partials.data() + reduction.partials_offset,
+                   Host(call.outputs[reduction.output]).data());
+  }
+}
+
+constexpr const char* kAttributes[] = {"region"};
+
+}  // namespace
+
+constinit const OpDef kFused = {
+    .name = "Fused",
+    .num_inputs = kVariadic,
+    .num_outputs = kVariadic,
+    .attribute_names = kAttributes,
+    .infer = InferFromBody,
+    .run = RunFused,
+    .expand = ReplayBody,
+};
+
+}  // namespace tapeflow::internal

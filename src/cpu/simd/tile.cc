@@ -1,0 +1,150 @@
+// The instructions of the tile machine. They use the same Evaluate as the
+// loops, so a fused op gives the bits that it gives alone.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "src/cpu/simd/evaluate.h"
+#include "src/cpu/simd/vec.h"
+#include "src/cpu/tile_kernels.h"
+
+namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE {
+namespace {
+
+using Code = const TileInstruction*;
+using Slots = char* const*;
+
+// Both x86-64 and AArch64 pass this many vectors in registers.
+constexpr size_t kWideVectors = 8;
+
+template <class T, class Indices>
+struct Machine;
+
+template <class T, size_t... I>
+struct Machine<T, std::index_sequence<I...>> {
+  using V = Vec<T>;
+  template <size_t>
+  using Register = typename V::Bits;
+  using Handler = void (*)(Code, Slots, int64_t, Register<I>...);
+  static constexpr int64_t kTile = sizeof...(I) * V::kLanes;
+
+  [[gnu::always_inline]] static void Next(Code code, Slots slots, int64_t count,
+                                          Register<I>... r) {
+    reinterpret_cast<Handler>(code[1].handler)(code + 1, slots, count, r...);
+  }
+
+  template <bool kSplat>
+  [[gnu::always_inline]] static V Operand(Code code, Slots slots, size_t i) {
+    const auto* data = reinterpret_cast<const T*>(slots[code->slot]);
+    return kSplat ? V::Splat(*data) : V::Load(data + i * V::kLanes);
+  }
+
+  static void Run(Code code, Slots slots, int64_t count) {
+    reinterpret_cast<Handler>(code->handler)(code, slots, count,
+                                             Register<I>{}...);
+  }
+
+  static void Leave(Code /*code*/, Slots /*slots*/, int64_t /*count*/,
+                    Register<I>... /*r*/) {}
+
+  template <bool kSplat>
+  static void Load(Code code, Slots slots, int64_t count,
+                   Register<I>... /*r*/) {
+    Next(code, slots, count, Operand<kSplat>(code, slots, I).bits()...);
+  }
+
+  static void Store(Code code, Slots slots, int64_t count, Register<I>... r) {
+    auto* data = reinterpret_cast<T*>(slots[code->slot]);
+    (V::FromBits(r).Store(data + I * V::kLanes), ...);
+    Next(code, slots, count, r...);
+  }
+
+  [[gnu::flatten]] static void Accumulate(Code code, Slots slots, int64_t count,
+                                          Register<I>... r) {
+    const auto real = [count](V x, int64_t i) {
+      return Select(V::FirstLanes(static_cast<int>(count - i * V::kLanes)), x,
+                    V(0));
+    };
+    const V sum = count == kTile ? Total(V::FromBits(r)...)
+                                 : Total(real(V::FromBits(r), I)...);
+    (Operand<false>(code, slots, 0) + sum)
+        .Store(reinterpret_cast<T*>(slots[code->slot]));
+    Next(code, slots, count, r...);
+  }
+
+  static V Total(V a) { return a; }
+  static V Total(V a, V b, V c, V d, V e, V f, V g, V h) {
+    return ((a + b) + (c + d)) + ((e + f) + (g + h));
+  }
+
+  template <class Op>
+  [[gnu::flatten]] static void Unary(Code code, Slots slots, int64_t count,
+                                     Register<I>... r) {
+    Next(code, slots, count, Evaluate(Op{}, V::FromBits(r)).bits()...);
+  }
+
+  template <class Op, int kAccumulator, bool kSplat>
+  [[gnu::flatten]] static void Binary(Code code, Slots slots, int64_t count,
+                                      Register<I>... r) {
+    const auto apply = [](V mine, V other) {
+      return kAccumulator == 0 ? Evaluate(Op{}, mine, other)
+                               : Evaluate(Op{}, other, mine);
+    };
+    Next(code, slots, count,
+         apply(V::FromBits(r), Operand<kSplat>(code, slots, I)).bits()...);
+  }
+
+  static TileHandler Erase(Handler handler) {
+    return reinterpret_cast<TileHandler>(handler);
+  }
+
+  template <class Op, int kSecondAccumulator>
+  static void AddBinary(TileMachine& machine) {
+    auto& handlers = machine.binary[formula::ElementwiseOps::IndexOf<Op>()];
+    handlers[0][0] = Erase(Binary<Op, 0, false>);
+    handlers[0][1] = Erase(Binary<Op, 0, true>);
+    handlers[1][0] = Erase(Binary<Op, kSecondAccumulator, false>);
+    handlers[1][1] = Erase(Binary<Op, kSecondAccumulator, true>);
+  }
+
+  // Any other op costs a trip through memory, which is little beside its own
+  // work.
+  static TileMachine Make() {
+    namespace f = formula;
+    TileMachine machine = {.lanes = V::kLanes,
+                           .tile = kTile,
+                           .run = Run,
+                           .leave = Erase(Leave),
+                           .load = {Erase(Load<false>), Erase(Load<true>)},
+                           .store = Erase(Store),
+                           .accumulate = Erase(Accumulate)};
+    f::OpList<f::Neg, f::Square, f::Sqrt, f::Abs, f::Relu, f::Exp, f::Tanh,
+              f::Sigmoid>::ForEach([&]<class Op>(Op) {
+      machine.unary[f::ElementwiseOps::IndexOf<Op>()] = Erase(Unary<Op>);
+    });
+    f::OpList<f::Add, f::Mul, f::ChainMul>::ForEach(
+        [&]<class Op>(Op) { AddBinary<Op, 0>(machine); });
+    f::OpList<f::Sub, f::Div, f::Maximum, f::Minimum>::ForEach(
+        [&]<class Op>(Op) { AddBinary<Op, 1>(machine); });
+    return machine;
+  }
+};
+
+template <class T, size_t kVectors>
+TileMachine MakeMachine() {
+  return Machine<T, std::make_index_sequence<kVectors>>::Make();
+}
+
+}  // namespace
+
+const TileKernels& GetTileKernels() {
+  static const TileKernels kernels = {
+      .wide = {MakeMachine<float, kWideVectors>(),
+               MakeMachine<double, kWideVectors>()},
+      .narrow = {MakeMachine<float, 1>(), MakeMachine<double, 1>()}};
+  return kernels;
+}
+
+}  // namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE

@@ -1,0 +1,57 @@
+// A machine that runs a fused region over one tile of elements.
+//
+// Its accumulator is a few vector registers. Each instruction is a function
+// that takes them as arguments, works on them, and jumps to the next
+// instruction's function. So a chain of ops touches memory only for its other
+// operands.
+
+#ifndef TAPEFLOW_SRC_CPU_TILE_KERNELS_H_
+#define TAPEFLOW_SRC_CPU_TILE_KERNELS_H_
+
+#include <cstdint>
+
+#include "tapeflow/base/elementwise.h"
+
+namespace tapeflow::internal::cpu {
+
+// Its true type is known only to the instruction set that made it.
+using TileHandler = void (*)();
+
+struct TileInstruction {
+  TileHandler handler;
+  int64_t slot;  // Which of the pointers is its operand.
+};
+
+// The instructions for one dtype and one size of tile. An index `splat` is 1
+// for an operand that is a single element.
+struct TileMachine {
+  static constexpr int kNumOps = formula::ElementwiseOps::kSize;
+
+  int64_t lanes = 0;
+  int64_t tile = 0;  // Elements, in a whole number of vectors.
+
+  // Runs up to `leave`. Only the first `count` elements of the tile are real,
+  // but every operand must have room for all.
+  void (*run)(const TileInstruction* code, char* const* slots,
+              int64_t count) = nullptr;
+
+  TileHandler leave = nullptr;
+  TileHandler load[2] = {};  // By splat.
+  TileHandler store = nullptr;
+  // Adds the real elements into an operand of one vector.
+  TileHandler accumulate = nullptr;
+  // By position in ElementwiseOps; null for an op that has no instruction.
+  TileHandler unary[kNumOps] = {};
+  // Then by which operand the accumulator is, and by splat.
+  TileHandler binary[kNumOps][2][2] = {};
+};
+
+struct TileKernels {
+  // By float32 and float64. A narrow tile is one vector.
+  TileMachine wide[2];
+  TileMachine narrow[2];
+};
+
+}  // namespace tapeflow::internal::cpu
+
+#endif  // TAPEFLOW_SRC_CPU_TILE_KERNELS_H_
