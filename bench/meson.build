@@ -23,3 +23,10 @@ executable(
   include_directories: include_dirs,
   dependencies: tapeflow_dep,
 )
+
+executable(
+  'tapeflow-compile-bench',
+  'compile_bench.cc',
+  include_directories: include_dirs,
+  dependencies: tapeflow_dep,
+)

@@ -11,7 +11,6 @@
 #include <optional>
 #include <vector>
 
-#include "absl/container/inlined_vector.h"
 #include "src/cpu/tile_kernels.h"
 #include "src/cpu/vector_kernels.h"
 #include "src/graph/subgraph.h"
@@ -46,7 +45,7 @@ struct TileProgram final : Subgraph {
   struct Segment {
     int32_t first_instruction = -1;
     cpu::MapLoop loop = nullptr;
-    absl::InlinedVector<int32_t, 5> operands = {};
+    std::vector<int32_t> operands = {};
     int32_t result = 0;
   };
 

@@ -51,8 +51,10 @@ void* Pop(FreeBlock*& list) {
 }
 
 std::atomic<int64_t> reserved_bytes{0};
+std::atomic<int64_t> system_allocations{0};
 
 void* TakeFromSystem(size_t bytes) {
+  ++system_allocations;
   void* block = std::aligned_alloc(kAlignment, bytes);
   if (block != nullptr) reserved_bytes += static_cast<int64_t>(bytes);
   return block;
@@ -121,7 +123,10 @@ class SharedCache {
 
   Usage usage() {
     const std::lock_guard lock(mutex_);
-    return {.reserved = reserved_bytes, .large = in_use_, .large_peak = peak_};
+    return {.reserved = reserved_bytes,
+            .system_allocations = system_allocations,
+            .large = in_use_,
+            .large_peak = peak_};
   }
 
   void ResetPeak() {

@@ -18,7 +18,8 @@ void* Allocate(size_t bytes) noexcept;
 void Free(void* block, size_t bytes) noexcept;
 
 struct Usage {
-  int64_t reserved = 0;    // Bytes taken from the system, in use or cached.
+  int64_t reserved = 0;  // Bytes taken from the system, in use or cached.
+  int64_t system_allocations = 0;  // How many blocks were ever taken from it.
   int64_t large = 0;       // Bytes in use in blocks of more than 32 KiB.
   int64_t large_peak = 0;  // The most of those since ResetPeak.
 };

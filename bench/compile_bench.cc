@@ -1,0 +1,49 @@
+// How the time to compile a graph grows with its size.
+
+#include <chrono>
+#include <cstdio>
+#include <functional>
+
+#include "tapeflow/tapeflow.h"
+
+namespace tapeflow::bench {
+namespace {
+
+using Cell = std::function<Tensor(const Tensor& h, const Tensor& w)>;
+
+void Measure(const char* name, int steps, const Cell& cell) {
+  const auto loss = [&](const Tensor& w, Tensor h) {
+    for (int i = 0; i < steps; ++i) h = cell(h, w);
+    return Sum(h);
+  };
+  const auto gradient = Trace(Grad(loss));
+  const Tensor x = Ones({8, 8});
+  const auto start = std::chrono::steady_clock::now();
+  gradient(x, x);
+  const std::chrono::duration<double> time =
+      std::chrono::steady_clock::now() - start;
+  const size_t ops = gradient.GraphFor(x, x).nodes().size();
+  std::printf(
+      "%-12s %7zu ops: traced, compiled and run once in %.3f s, %.1f us for "
+      "each op\n",
+      name, ops, time.count(), 1e6 * time.count() / static_cast<double>(ops));
+}
+
+}  // namespace
+}  // namespace tapeflow::bench
+
+int main() try {
+  using tapeflow::Tensor;
+  for (const int steps : {1'000, 10'000, 30'000}) {
+    tapeflow::bench::Measure(
+        "elementwise", steps,
+        [](const Tensor& h, const Tensor& w) { return Tanh(h * w + 0.5) + h; });
+    tapeflow::bench::Measure("products", steps,
+                             [](const Tensor& h, const Tensor& w) {
+                               return Tanh(MatMul(h, w) + 0.5) + h;
+                             });
+  }
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,141 @@
+#include <cstdint>
+#include <string>
+
+#include "src/cpu/isa.h"
+#include "tests/catch.h"
+#include "tests/compiler/compiler_testing.h"
+#include "tests/tensor_testing.h"
+
+namespace tapeflow::testing {
+namespace {
+
+TEST_CASE("Fused ops give the bits that they give alone", "[compiler]") {
+  const auto f = [](In x) {
+    const Tensor y = Tanh(x[0] * x[1] - 0.3) / Sqrt(Abs(x[2]) + 1) + Sin(x[0]);
+    const Tensor mask = y > x[1];
+    const Tensor count =
+        Cast(mask, DType::kInt32) * 3 + Cast(x[0], DType::kInt32);
+    return Tensors{Where(mask, Maximum(0.5, Exp(y)), 2 / Sigmoid(y)), count,
+                   mask, Cast(y, DType::kFloat32) * 2,
+                   Minimum(Relu(-y), y * y)};
+  };
+  const std::string original = internal::cpu::Kernels().isa;
+  for (const std::string& isa : internal::cpu::SupportedIsas()) {
+    internal::cpu::UseIsa(isa);
+    for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
+      for (const Shape& shape : {Shape{1, 1}, Shape{1, 3}, Shape{5, 7},
+                                 Shape{6, 64}, Shape{3, 257}, Shape{700, 10}}) {
+        CAPTURE(isa, dtype, shape);
+        const Tensors x = {Transpose(Normal({shape[1], shape[0]}, dtype)),
+                           Normal({shape[1]}, dtype),
+                           Normal({shape[0], 1}, dtype)};
+        ExpectClose(Trace(f)(x), f(x), 0);
+      }
+    }
+  }
+  internal::cpu::UseIsa(original);
+}
+
+TEST_CASE("Reductions of the first and last axes are fused", "[compiler]") {
+  const auto f = [](In x) {
+    const Tensor y = Exp(x[0]) * x[1];
+    return Tensors{
+        Sum(y),      Sum(y, {0}), Sum(y * y, {0, 1}),
+        Max(y, {2}), Min(y + 1),  Sum(y > 0, {1, 2}, {.keep_dims = true})};
+  };
+  for (const Shape& shape :
+       {Shape{2, 3, 5}, Shape{301, 7, 13}, Shape{40, 4, 128}}) {
+    CAPTURE(shape);
+    CHECK(Compiled(f, {Normal(shape), Normal({shape[1], 1})}).nodes().size() ==
+          1);
+  }
+}
+
+TEST_CASE("E115: fused float32 sums stay accurate", "[compiler]") {
+  const auto f = Trace([](T x, T b) {
+    return std::pair(Sum(x * b + 0.1, {0}), Sum(x * b + 0.1));
+  });
+  const auto [columns, all] = f(Zeros({4'000'000, 2}), Ones({2}));
+  CHECK_THAT(columns, HasValues({4e5, 4e5}, 2e-6));
+  CHECK_THAT(all, HasValues({8e5}, 2e-6));
+}
+
+TEST_CASE("Forward and backward run on one tile", "[compiler]") {
+  const auto loss = [](T rate, T normals) {
+    Tensor price = Scalar(1.0);
+    for (const Tensor& z : Unstack(normals)) price = price * Exp(Sin(rate) * z);
+    return Cos(rate) * Mean(Maximum(price - 1, 0));
+  };
+  const TracedGraph graph =
+      Compiled([&](In x) { return Tensors{Grad(loss)(x[0], x[1])}; },
+               {Scalar(0.1), Normal({5, 9001})});
+  for (const TracedGraph::Node& node : graph.nodes()) {
+    if (node.op() == "Slice" || node.op() == "Reshape") continue;
+    for (const int32_t output : node.outputs())
+      CHECK(graph.values()[output].type.shape.empty());
+  }
+}
+
+TEST_CASE("A very long region is cut into segments", "[compiler]") {
+  const auto f = [](In x) {
+    Tensor y = x[0];
+    Tensor total = Scalar(0.0);
+    for (int i = 0; i < 1500; ++i) {
+      y = Tanh(y * x[1] + 0.1);
+      if (i % 3 == 0) total = total + Sum(y);
+    }
+    return Tensors{y, total};
+  };
+  CHECK(CountOf(Compiled(f, {Normal({5}), Normal({5})}), "Fused") == 2);
+}
+
+TEST_CASE("A product takes its readers as an epilogue", "[compiler]") {
+  for (const int64_t rows : {100, 777}) {
+    for (const bool transposed : {false, true}) {
+      CAPTURE(rows, transposed);
+      const auto f = [&](In x) {
+        const Tensor y =
+            Relu(MatMul(x[0], x[1], {.transpose_a = transposed}) + x[2]);
+        return Tensors{y, Sum(y, {1}), Sum(y)};
+      };
+      CHECK(Compiled(f, {transposed ? Normal({9, rows}) : Normal({rows, 9}),
+                         Normal({9, 131}), Normal({131})})
+                .nodes()
+                .size() == 1);
+    }
+  }
+}
+
+TEST_CASE("The smallest cluster worth fusing can be set", "[compiler]") {
+  const TracedGraph graph =
+      Trace([](T x) { return Exp(Sin(x) + 1); }).GraphFor(Normal({9}));
+  CHECK(CountOf(graph.Optimized({.min_cluster_size = 3}), "Fused") == 1);
+  CHECK(CountOf(graph.Optimized({.min_cluster_size = 4}), "Fused") == 0);
+  CHECK(CountOf(graph.Optimized({.fuse = false}), "Fused") == 0);
+}
+
+TEST_CASE("A large batch runs in blocks of rows, on any threads",
+          "[compiler]") {
+  const auto step = [](In x) {
+    const auto loss = [&](In w) {
+      const Tensor hidden = Tanh(MatMul(CumSum(x[2]), w[0]));
+      const Tensor logits =
+          MatMul(hidden - Mean(hidden, {1}, {.keep_dims = true}), w[1]);
+      return std::pair(Mean(SoftmaxCrossEntropy(logits, x[3])),
+                       Softmax(logits));
+    };
+    const auto [result, gradients] = ValueAndGrad(loss)(Tensors{x[0], x[1]});
+    return Tensors{result.first, result.second - Mean(result.second, {0}),
+                   gradients[0], gradients[1]};
+  };
+  for (const int threads : {1, 2, 3}) {
+    const ScopedThreads scope(threads);
+    const Tensors x = {Normal({7, 40}) / 4, Normal({40, 5}), Normal({3001, 7}),
+                       RandomInteger(0, 5, {3001})};
+    CHECK(CountOf(Compiled(step, x), "RowBlocks") == 1);
+    ExpectClose(Trace(step)(x), Trace(step)(x), 0);
+  }
+}
+
+}  // namespace
+}  // namespace tapeflow::testing

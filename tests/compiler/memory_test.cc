@@ -1,0 +1,170 @@
+#include <atomic>
+#include <cstdint>
+#include <cstdlib>
+#include <new>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "src/compiler/memory_plan.h"
+#include "src/core/pool.h"
+#include "tests/catch.h"
+#include "tests/compiler/compiler_testing.h"
+#include "tests/tensor_testing.h"
+
+namespace {
+std::atomic<int64_t> num_allocations = 0;
+}  // namespace
+
+// The whole test program's allocations are counted.
+void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  ++num_allocations;
+  return std::malloc(bytes == 0 ? 1 : bytes);
+}
+void* operator new(size_t bytes) {
+  void* block = operator new(bytes, std::nothrow);
+  if (block == nullptr) throw std::bad_alloc();
+  return block;
+}
+void operator delete(void* block) noexcept { std::free(block); }
+void operator delete(void* block, size_t /*bytes*/) noexcept {
+  std::free(block);
+}
+
+namespace tapeflow::testing {
+namespace {
+
+const void* BufferOf(T variable) { return &StopGradient(variable).handle(); }
+
+TEST_CASE("A warm training step makes no allocation", "[compiler]") {
+  constexpr DType kSingle = DType::kFloat32;
+  const Tensors weights = Variable(Tensors{
+      Normal({16, 64}, kSingle) / 4, Zeros({64}), Normal({64, 64}, kSingle) / 8,
+      Zeros({64}), Normal({64, 1}, kSingle) / 8, Zeros({1})});
+  const optim::Sgd sgd(weights);
+  const auto loss = [](In w, T x, T y) {
+    return Mean(Square(
+        MatMul(Tanh(MatMul(Tanh(MatMul(x, w[0]) + w[1]), w[2]) + w[3]), w[4]) +
+        w[5] - y));
+  };
+  const auto train = [&](T x, T y) {
+    const auto [value, gradients] = ValueAndGrad(loss)(weights, x, y);
+    sgd.Step(gradients);
+    return value;
+  };
+  const auto step = Trace(train);
+  const Tensor x = Normal({32, 16}, kSingle);
+  const Tensor y = Normal({32, 1}, kSingle);
+  const auto allocations_in = [](const auto& run) {
+    const int64_t before =
+        num_allocations + internal::pool::CurrentUsage().system_allocations;
+    for (int i = 0; i < 20; ++i) run();
+    return num_allocations + internal::pool::CurrentUsage().system_allocations -
+           before;
+  };
+  const float first_loss = step(x, y).item<float>();
+  step(x, y);
+  CHECK(allocations_in([&] { step(x, y); }) == 0);
+  CHECK(step(x, y).item<float>() < first_loss);
+  CHECK(allocations_in([&] { train(x, y); }) > 0);
+}
+
+TEST_CASE("Buffers are reused", "[compiler]") {
+  const auto f = [](In x) {
+    Tensor y = x[0];
+    for (int i = 0; i < 50; ++i) y = Softmax(Sin(y) + 1);
+    return Tensors{y};
+  };
+  const TracedGraph graph = Compiled(f, {Normal({8, 100})});
+  CHECK(internal::MemoryPlan(internal::GraphIndex(graph.graph())).arena_bytes ==
+        2 * 8 * 100 * 8);
+}
+
+TEST_CASE("A variable is updated in place unless its value is shared",
+          "[compiler]") {
+  const Tensor w = Variable(Vec({1, 2}));
+  const auto step = Trace([&](T g) { Assign(w, w - 0.5 * g); });
+  const void* buffer = BufferOf(w);
+  step(Vec({2, 2}));
+  CHECK(BufferOf(w) == buffer);
+  const Tensor snapshot = StopGradient(w);
+  step(Vec({2, 2}));
+  CHECK_THAT(snapshot, HasValues({0, 1}));
+  CHECK_THAT(w, HasValues({-1, 0}));
+}
+
+TEST_CASE("An update in place waits for the old value's readers",
+          "[compiler]") {
+  const Tensor a = Variable(Vec({1, 2}));
+  const Tensor b = Variable(Vec({10, 20}));
+  const auto step = Trace([&] {
+    const Tensor old = StopGradient(a);
+    Assign(a, old * 2 + 1);
+    Assign(b, b + old + Flip(old, {0}));
+  });
+  step();
+  step();
+  CHECK_THAT(a, HasValues({7, 11}));
+  CHECK_THAT(b, HasValues({21, 31}));
+}
+
+TEST_CASE("A variable may be passed twice, or passed and captured",
+          "[compiler]") {
+  const Tensor w = Variable(Scalar(1.0));
+  const auto f = Trace([&](T a, T b) {
+    const Tensor before = b + w;
+    Assign(a, a * 10);
+    return before + b + w;
+  });
+  CHECK_THAT(f(Variable(Scalar(1.0)), Variable(Scalar(2.0))), HasValues({6}));
+  const Tensor twice = Variable(Scalar(2.0));
+  CHECK_THAT(f(twice, twice), HasValues({24}));
+  CHECK_THAT(f(w, Variable(Scalar(2.0))), HasValues({15}));
+}
+
+TEST_CASE("A result is not overwritten by the next call", "[compiler]") {
+  const Tensor w = Variable(Vec({0, 0}));
+  const auto f = Trace([&](T x) {
+    const Tensor y = Softmax(x);
+    Assign(w, Reshape(CumSum(Reshape(x, {1, 2})), {2}));
+    return Tensors{
+        Slice(y, 0, 0, 1),
+        Cond(
+            Sum(x) > 0, [&] { return Sin(x) * 1; }, [&] { return y; }),
+        StopGradient(w)};
+  });
+  const Tensors first = f(Vec({-1, -1}));
+  f(Vec({3, 9}));
+  ExpectClose(first, {Vec({0.5}), Vec({0.5, 0.5}), Vec({-1, -2})});
+}
+
+TEST_CASE("A compiled function works after an error, and on many threads",
+          "[compiler]") {
+  const Tensor calls = Variable(Scalar(0.0));
+  const auto f = Trace([&](T x, T i) {
+    const Tensor next = calls * 1.5 + 1;
+    const Tensor y = Gather(Softmax(x * 2 + 1), i);
+    Assign(calls, next);
+    return y;
+  });
+  CHECK_THROWS_MATCHES(f(Vec({1, 1}), Scalar(2)), Error,
+                       ErrorSays({"Gather", "index 2"}));
+  CHECK_THAT(calls, HasValues({0}));
+  std::atomic<int> wrong = 0;
+  std::vector<std::jthread> threads;
+  threads.reserve(4);
+  for (int t = 1; t <= 4; ++t) {
+    threads.emplace_back([&, t] {
+      const Tensor x = Vec({0, 0.25 * t});
+      const auto expected =
+          Gather(Softmax(x * 2 + 1), Scalar(1)).item<double>();
+      for (int i = 0; i < 300; ++i)
+        wrong += f(x, Scalar(1)).item<double>() != expected ? 1 : 0;
+    });
+  }
+  threads.clear();
+  CHECK(wrong == 0);
+}
+
+}  // namespace
+}  // namespace tapeflow::testing
