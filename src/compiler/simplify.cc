@@ -130,17 +130,21 @@ class Simplifier {
     const Tensor& b = Core(node.inputs[1]);
     const Tensor& minus_a = facts_[node.inputs[0]].negative;
     const Tensor& minus_b = facts_[node.inputs[1]].negative;
+    const auto same_as = [&](size_t input) {
+      facts_[node.outputs[0]].negative = facts_[node.inputs[input]].negative;
+      return Core(node.inputs[input]);
+    };
     if (Is<formula::ChainMul>(node) && (IsNumber(a, 0) || IsNumber(b, 0)))
       return Zeros({}, a.dtype());
     if (Is<formula::Mul>(node) || Is<formula::ChainMul>(node)) {
-      if (IsNumber(a, 1)) return b;
-      if (IsNumber(b, 1)) return a;
+      if (IsNumber(a, 1)) return same_as(1);
+      if (IsNumber(b, 1)) return same_as(0);
     }
     if (Is<formula::Mul>(node) && node.inputs[0] == node.inputs[1])
       return Square(a);
-    if (Is<formula::Div>(node) && IsNumber(b, 1)) return a;
+    if (Is<formula::Div>(node) && IsNumber(b, 1)) return same_as(0);
     // x + 0 is not x, for an x of -0.
-    if (Is<formula::Sub>(node) && IsNumber(b, 0)) return a;
+    if (Is<formula::Sub>(node) && IsNumber(b, 0)) return same_as(0);
     if (Is<formula::Sub>(node) && minus_b.defined()) return a + minus_b;
     if (!Is<formula::Add>(node)) return {};
     if (minus_b.defined()) return a - minus_b;

@@ -134,7 +134,7 @@ class DotWriter {
 
  private:
   std::string AddVertex(const std::string& label, const char* style = "") {
-    std::string name = "n" + std::to_string(count_++);
+    std::string name = Text("n", count_++);
     out_ << "  " << name << " [label=" << DotString(label) << style << "]\n";
     return name;
   }
