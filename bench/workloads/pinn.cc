@@ -1,8 +1,9 @@
-// A physics-informed network for Burgers' equation: reverse mode over two
-// levels of forward mode.
+// A physics-informed network for Burgers' equation: reverse mode over forward
+// over reverse.
 
 #include <cstdint>
 #include <tuple>
+#include <utility>
 
 #include "bench/workloads/network.h"
 #include "bench/workloads/workloads.h"
@@ -10,24 +11,22 @@
 namespace tapeflow::bench {
 namespace {
 
-// `x` and `t` are columns. Each row of u depends on one point alone, so a
-// tangent of ones gives the derivative at every point.
+// `x` and `t` are columns. Each row of u depends on one point alone, so the
+// gradient of their sum holds the slope at every point.
 Tensor MeanSquareResidual(const Network& network, const Tensor& x,
                           const Tensor& t) {
   const auto solution = [&](const Tensor& position, const Tensor& time) {
-    return Forward(network, Concat({position, time}, 1),
-                   [](const Tensor& z) { return Tanh(z); });
+    const Tensor u = Forward(network, Concat({position, time}, 1),
+                             [](const Tensor& z) { return Tanh(z); });
+    return std::pair(Sum(u), u);
   };
-  const Tensor ones = OnesLike(x);
-  const auto in_time = [&](const Tensor& time) { return solution(x, time); };
-  const auto in_space = [&](const Tensor& at) { return solution(at, t); };
-  const auto with_slope = [&](const Tensor& at) {
-    return std::tuple<Tensor, Tensor>(Jvp(in_space, at, ones));
+  const auto with_slopes = [&](const Tensor& position) {
+    const auto [value, slopes] = ValueAndGrad<0, 1>(solution)(position, t);
+    return std::tuple(value.second, std::get<0>(slopes), std::get<1>(slopes));
   };
-  const Tensor u_t = Jvp(in_time, t, ones).second;
-  const auto [values, slopes] = Jvp(with_slope, x, ones);
-  const auto& [u, u_x] = values;
-  const Tensor& u_xx = std::get<1>(slopes);
+  const auto [values, by_x] = Jvp(with_slopes, x, OnesLike(x));
+  const auto& [u, u_x, u_t] = values;
+  const Tensor& u_xx = std::get<1>(by_x);
   return Mean(Square(u_t + u * u_x - 0.01 * u_xx));
 }
 

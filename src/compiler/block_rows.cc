@@ -22,7 +22,7 @@ namespace {
 
 // What a block may store, and what all blocks may share, to stay in a core's
 // cache.
-constexpr int64_t kBlockBytes = 640 << 10;
+constexpr int64_t kBlockBytes = 768 << 10;
 constexpr int64_t kMaxSharedBytes = 512 << 10;
 // With fewer rows a product spends its time on its other operand.
 constexpr int64_t kMinProductRows = 32;

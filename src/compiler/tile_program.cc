@@ -23,6 +23,8 @@ constexpr int64_t kChunk = 4096;
 constexpr int64_t kWorkPerThread = int64_t{1} << 17;
 // Instructions jump to each other, but a build that does not optimise calls.
 constexpr int64_t kMaxSegment = 1024;
+// The inputs of a smaller region are mostly in the cache already.
+constexpr int64_t kMinPrefetched = 16384;
 constexpr ValueId kNoValue = -1;
 
 int64_t RoundUp(int64_t x, int64_t multiple) {
@@ -222,7 +224,19 @@ class CodeGenerator {
                kMaxSegment;
   }
 
+  // The hardware follows only a few streams that each move a tile at a time.
+  void PrefetchFirstReads(const Node& node) {
+    if (program_.shape.num_elements() < kMinPrefetched) return;
+    for (const ValueId input : node.inputs) {
+      if (index_.producer(input) == nullptr &&
+          index_.shape(input) == program_.shape &&
+          uses_left_[input] == index_.users(input).size())
+        Add(program_.machine->prefetch, slots_[input]);
+    }
+  }
+
   void EmitInstruction(const Node& node, const Node* next) {
+    PrefetchFirstReads(node);
     const int position = FormulaPosition(node);
     const int mine =
         node.inputs.size() == 2 && node.inputs[1] == accumulator_ ? 1 : 0;

@@ -53,10 +53,16 @@ class StridedReader {
   }
 
   // Elements [index, index + count), where they lie if they are a whole tile in
-  // order, and otherwise copied to `buffer`.
+  // order, and otherwise copied to `buffer`. `index` never goes down.
   const char* Read(int64_t index, int64_t count, bool is_whole, char* buffer) {
-    const int64_t row = index / loop_.columns();
-    const int64_t column = index - row * loop_.columns();
+    // Tiles mostly come in order, which saves a division.
+    if (index - row_start_ >= loop_.columns()) {
+      row_ = index - row_start_ < 2 * loop_.columns() ? row_ + 1
+                                                      : index / loop_.columns();
+      row_start_ = row_ * loop_.columns();
+    }
+    const int64_t row = row_;
+    const int64_t column = index - row_start_;
     const int64_t step = loop_.column_stride(0);
     if (step == 1 && is_whole && column + count <= loop_.columns())
       return data_ + (RowStart(row) + column) * element_bytes_;
@@ -110,6 +116,8 @@ class StridedReader {
   cpu::StridedLoop loop_;
   const char* data_;
   int64_t element_bytes_;
+  int64_t row_ = 0;
+  int64_t row_start_ = 0;
   int64_t buffered_phase_ = -1;
 };
 

@@ -38,6 +38,8 @@ struct TileMachine {
   TileHandler leave = nullptr;
   TileHandler load[2] = {};  // By splat.
   TileHandler store = nullptr;
+  // Asks the cache for a later tile of the operand.
+  TileHandler prefetch = nullptr;
   // Adds the real elements into an operand of one vector.
   TileHandler accumulate = nullptr;
   // By position in ElementwiseOps; null for an op that has no instruction.

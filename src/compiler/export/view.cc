@@ -53,7 +53,7 @@ std::string View::At(const Index& index) const {
   return absl::StrCat(storage->text, "[", position, "]");
 }
 
-std::string View::Address() const { return "&" + At({}); }
+std::string View::Address() const { return absl::StrCat("&", At({})); }
 
 View View::Within(const Index& leading) const {
   View part = *this;

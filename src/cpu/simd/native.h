@@ -71,6 +71,25 @@ Batch<T> MulAdd(Batch<T> a, Batch<T> b, Batch<T> c) {
 #endif
 }
 
+// a b, or 0 where either is 0.
+template <class T>
+Batch<T> ProductOrZero(Batch<T> a, Batch<T> b) {
+  const Batch<T> zero(T{0});
+#if defined(__AVX512F__)
+  if constexpr (kIsSingle<T>) {
+    return _mm512_maskz_mul_ps(
+        _mm512_mask_cmpneq_ps_mask(_mm512_cmpneq_ps_mask(a, zero), b, zero), a,
+        b);
+  } else {
+    return _mm512_maskz_mul_pd(
+        _mm512_mask_cmpneq_pd_mask(_mm512_cmpneq_pd_mask(a, zero), b, zero), a,
+        b);
+  }
+#else
+  return xsimd::select((a == zero) | (b == zero), zero, a * b);
+#endif
+}
+
 // GCC 12 warns that the unmasked forms of some AVX-512 intrinsics read an
 // uninitialised value. A full mask compiles to the same instruction.
 #if defined(__AVX512F__)

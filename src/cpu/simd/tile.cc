@@ -61,6 +61,15 @@ struct Machine<T, std::index_sequence<I...>> {
     Next(code, slots, count, r...);
   }
 
+  static void Prefetch(Code code, Slots slots, int64_t count,
+                       Register<I>... r) {
+    constexpr size_t kBytes = kTile * sizeof(T);
+    constexpr size_t kAhead = 1024;
+    for (size_t line = 0; line < kBytes; line += 64)
+      __builtin_prefetch(slots[code->slot] + kAhead + line);
+    Next(code, slots, count, r...);
+  }
+
   [[gnu::flatten]] static void Accumulate(Code code, Slots slots, int64_t count,
                                           Register<I>... r) {
     const auto real = [count](V x, int64_t i) {
@@ -119,6 +128,7 @@ struct Machine<T, std::index_sequence<I...>> {
                            .leave = Erase(Leave),
                            .load = {Erase(Load<false>), Erase(Load<true>)},
                            .store = Erase(Store),
+                           .prefetch = Erase(Prefetch),
                            .accumulate = Erase(Accumulate)};
     f::OpList<f::Neg, f::Square, f::Sqrt, f::Abs, f::Relu, f::Exp, f::Tanh,
               f::Sigmoid>::ForEach([&]<class Op>(Op) {

@@ -151,7 +151,7 @@ struct tapeflow::internal::formula::Algebra<
     return xsimd::select(mask.batch, if_true.batch, if_false.batch);
   }
   static Vec ChainMul(Vec a, Vec b) {
-    return Select(a == 0 || b == 0, 0, a * b);
+    return cpu::TAPEFLOW_ISA_NAMESPACE::native::ProductOrZero(a.batch, b.batch);
   }
   template <class Op, class... Operands>
   static Vec ValueOf(Operands... operands) {
