@@ -24,7 +24,7 @@ bool FusesBetterExpanded(const Node& node) {
                                     absl::MakeSpan(outputs)});
                    return outputs;
                  });
-  const cpu::TileMachine& machine = cpu::Kernels().tile->wide[0];
+  const cpu::TileMachine& machine = cpu::Kernels().tile->machines[0][0];
   return expansion.nodes.size() <= kMaxPieces &&
          std::ranges::all_of(expansion.nodes, [&](const Node& piece) {
            const int position = FormulaPosition(piece);

@@ -89,11 +89,10 @@ class CodeGenerator {
     for (const Graph::Value& value : graph_.values)
       widest = std::max(widest, SizeOf(value.type.dtype));
     dtype_ = balance > 0 ? DType::kFloat64 : DType::kFloat32;
-    const cpu::TileKernels& kernels = *cpu::Kernels().tile;
-    const cpu::TileMachine& narrow = kernels.narrow[balance > 0];
-    program_.machine = program_.shape.num_elements() <= narrow.tile
-                           ? &narrow
-                           : &kernels.wide[balance > 0];
+    const auto& machines = cpu::Kernels().tile->machines[balance > 0];
+    const int64_t vectors =
+        (program_.shape.num_elements() - 1) / machines[0].lanes + 1;
+    program_.machine = &machines[vectors == 1 ? 0 : vectors <= 4 ? 1 : 2];
     program_.tile_bytes = program_.machine->tile * widest;
   }
 

@@ -49,9 +49,8 @@ struct TileMachine {
 };
 
 struct TileKernels {
-  // By float32 and float64. A narrow tile is one vector.
-  TileMachine wide[2];
-  TileMachine narrow[2];
+  // By float32 and float64, and then with tiles of one, two and eight vectors.
+  TileMachine machines[2][3];
 };
 
 }  // namespace tapeflow::internal::cpu

@@ -23,8 +23,9 @@ TEST_CASE("Fused ops give the bits that they give alone", "[compiler]") {
   for (const std::string& isa : internal::cpu::SupportedIsas()) {
     internal::cpu::UseIsa(isa);
     for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
-      for (const Shape& shape : {Shape{1, 1}, Shape{1, 3}, Shape{5, 7},
-                                 Shape{6, 64}, Shape{3, 257}, Shape{700, 10}}) {
+      for (const Shape& shape :
+           {Shape{1, 1}, Shape{1, 3}, Shape{3, 5}, Shape{5, 7}, Shape{6, 64},
+            Shape{3, 257}, Shape{700, 10}}) {
         CAPTURE(isa, dtype, shape);
         const Tensors x = {Transpose(Normal({shape[1], shape[0]}, dtype)),
                            Normal({shape[1]}, dtype),

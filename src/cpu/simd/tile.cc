@@ -84,6 +84,7 @@ struct Machine<T, std::index_sequence<I...>> {
   }
 
   static V Total(V a) { return a; }
+  static V Total(V a, V b) { return a + b; }
   static V Total(V a, V b, V c, V d, V e, V f, V g, V h) {
     return ((a + b) + (c + d)) + ((e + f) + (g + h));
   }
@@ -151,9 +152,10 @@ TileMachine MakeMachine() {
 
 const TileKernels& GetTileKernels() {
   static const TileKernels kernels = {
-      .wide = {MakeMachine<float, kWideVectors>(),
-               MakeMachine<double, kWideVectors>()},
-      .narrow = {MakeMachine<float, 1>(), MakeMachine<double, 1>()}};
+      {{MakeMachine<float, 1>(), MakeMachine<float, 2>(),
+        MakeMachine<float, kWideVectors>()},
+       {MakeMachine<double, 1>(), MakeMachine<double, 2>(),
+        MakeMachine<double, kWideVectors>()}}};
   return kernels;
 }
 
