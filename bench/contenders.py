@@ -121,11 +121,18 @@ class Launcher:
             yield from self._torch_entries(contender, environment)
 
     def _torch_entries(self, contender: str, plain: Environment) -> Iterator[Entry]:
+        def preloading(*names: str) -> Environment:
+            paths = (self.python.parent.parent / "lib" / name for name in names)
+            found = " ".join(str(path) for path in paths if path.exists())
+            return plain | {"LD_PRELOAD": found}
+
+        # conda-forge's PyTorch leaves SLEEF in a library that compiled kernels do
+        # not link. Without it, torch.compile silently gives up on SIMD.
+        environments = {"": preloading("libsleef.so")}
         # MKL is slow on AMD processors, so OpenBLAS is tried in its place too.
-        environments = {"": plain}
-        openblas = self.python.parent.parent / "lib/libopenblas.so.0"
-        if openblas.exists():
-            environments[", OpenBLAS"] = plain | {"LD_PRELOAD": str(openblas)}
+        with_openblas = preloading("libsleef.so", "libopenblas.so.0")
+        if with_openblas != environments[""]:
+            environments[", OpenBLAS"] = with_openblas
 
         for suffix, environment in environments.items():
             if contender != "libtorch":

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import worker
 from torch import Tensor
+from torch._inductor.cpu_vec_isa import pick_vec_isa
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 from worker import Mlp, Step, Variants
@@ -143,7 +144,7 @@ def lstm_step(compiler: Compiler, hoist: bool, block_length: int) -> Step:
     return step
 
 
-def monte_carlo_step(compiler: Compiler, loop: bool) -> Step:
+def monte_carlo_step(compiler: Compiler, loop: bool, whole: bool = False) -> Step:
     def price(option: list[Tensor], normals: Tensor) -> Tensor:
         spot, rate, volatility, strike, maturity = option
         dt = maturity / worker.PATH_STEPS
@@ -164,6 +165,10 @@ def monte_carlo_step(compiler: Compiler, loop: bool) -> Step:
         for value in worker.OPTION
     ]
     normals = torch.randn(worker.PATH_STEPS, worker.PATHS, dtype=torch.float64)
+    if whole:
+        # Forward and backward as one graph, so that they can fuse.
+        values = [value.detach() for value in option]
+        return partial(compiler(torch.func.grad(price)), values, normals)
     return lambda: torch.autograd.grad(compiled(option, normals), option)
 
 
@@ -278,7 +283,10 @@ def compiled_workloads() -> dict[str, Variants]:
             "cell": partial(lstm_step, compiler, False, 1),
             "blocks of 4, hoisted": partial(lstm_step, compiler, True, 4),
         },
-        "monte_carlo": monte_carlo_variants(compiler),
+        "monte_carlo": {
+            **monte_carlo_variants(compiler),
+            "loop, whole step": partial(monte_carlo_step, compiler, True, whole=True),
+        },
         "pinn": {
             "reverse": partial(pinn_func_step, compiler, forward=False),
             "forward": partial(pinn_func_step, compiler, forward=True),
@@ -290,5 +298,7 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     torch.set_num_threads(worker.num_threads())
     torch.set_flush_denormal(True)
+    if sys.argv[1] == "compile" and not pick_vec_isa():
+        print("warning: torch.compile cannot use SIMD here", file=sys.stderr)
     workloads = {"eager": eager_workloads, "compile": compiled_workloads}[sys.argv[1]]
     worker.serve(torch.__version__, workloads())
