@@ -1,4 +1,6 @@
+#include <cmath>
 #include <cstdint>
+#include <limits>
 #include <string>
 
 #include "src/cpu/isa.h"
@@ -35,6 +37,22 @@ TEST_CASE("Fused ops give the bits that they give alone", "[compiler]") {
     }
   }
   internal::cpu::UseIsa(original);
+}
+
+TEST_CASE("The zero rule holds in a fused region", "[compiler]") {
+  const Tensor specials =
+      Vec({0, -0.0, -3, 1e-300, -1e-300,
+           std::numeric_limits<double>::infinity(), std::nan("")});
+  // One pair of specials in each tile, among ordinary numbers.
+  const auto spread = [](T pairs) {
+    return Pad(Reshape(BroadcastTo(pairs, {7, 7}), {49, 1}), {{0, 0}, {0, 63}},
+               {.value = 2});
+  };
+  const auto f = [](In x) {
+    return Tensors{1 / ChainMul(x[0], x[1]), 1 / ChainMul(x[0], 0)};
+  };
+  const Tensors x = {spread(specials), spread(Reshape(specials, {7, 1}))};
+  ExpectClose(Trace(f)(x), f(x), 0);
 }
 
 TEST_CASE("Reductions of the first and last axes are fused", "[compiler]") {

@@ -69,9 +69,37 @@ struct ExpArgument {
   Vec<T> remainder;
 };
 
+// With n in sixteenths the remainder is small enough for half the polynomial,
+// and the fraction of n picks its power of 2 from a table.
+template <class T>
+[[gnu::always_inline]] inline Vec<T> ExpByTable(Vec<T> x) {
+  static constexpr T kPowers[16] = {
+      0x1.0000000000000p+0, 0x1.0b5586cf9890fp+0, 0x1.172b83c7d517bp+0,
+      0x1.2387a6e756238p+0, 0x1.306fe0a31b715p+0, 0x1.3dea64c123422p+0,
+      0x1.4bfdad5362a27p+0, 0x1.5ab07dd485429p+0, 0x1.6a09e667f3bcdp+0,
+      0x1.7a11473eb0187p+0, 0x1.8ace5422aa0dbp+0, 0x1.9c49182a3f090p+0,
+      0x1.ae89f995ad3adp+0, 0x1.c199bdd85529cp+0, 0x1.d5818dcfba487p+0,
+      0x1.ea4afa2a490dap+0};
+  x = AtMost(AtLeast(x, -kExpLimit<T>), kExpLimit<T>);
+  const Vec<T> rounded = MulAdd(x, std::numbers::log2e, kRounder<T> / 16);
+  const Vec<T> n = rounded - kRounder<T> / 16;
+  const Vec<T> r = MulAdd(n, -kLn2Low<T>, MulAdd(n, -kLn2High<T>, x));
+  const Vec<T> power = native::LookUp(kPowers, rounded.bits());
+  const Vec<T> expm1 =
+      MulAdd(r * r,
+             Polynomial(r, 0.5, 0.16666666665296223, 0.04166666666495362,
+                        0.008333449934107185, 0.0013889034639665864),
+             r);
+  return native::ScaleByPowerOfTwo(MulAdd(power, expm1, power).batch, n.batch);
+}
+
 template <class T>
 [[gnu::always_inline]] inline Vec<T> exp(Vec<T> x) {
-  return ExpArgument<T>(x).Exp();
+  if constexpr (native::kHasLookUp && !kIsSingle<T>) {
+    return ExpByTable(x);
+  } else {
+    return ExpArgument<T>(x).Exp();
+  }
 }
 
 // (e²ˣ - 1) / (e²ˣ + 1), with e²ˣ = 2ⁿ (1 + p) so that nothing cancels near 0.

@@ -166,8 +166,27 @@ Batch<T> Shuffle(Batch<T> a, Batch<T> b, std::index_sequence<kLane...>) {
   return __builtin_shufflevector(a.data, b.data, kSource(kLane)...);
 }
 
+#if defined(__AVX512F__)
+inline constexpr bool kHasLookUp = true;
+#else
+inline constexpr bool kHasLookUp = false;
+#endif
+
+// The entry that the low four bits of each lane choose. Only if kHasLookUp.
+template <class T, class Indices>
+Batch<T> LookUp([[maybe_unused]] const T (&table)[16],
+                [[maybe_unused]] Indices indices) {
+#if defined(__AVX512F__)
+  return _mm512_permutex2var_pd(_mm512_loadu_pd(table),
+                                reinterpret_cast<__m512i>(indices),
+                                _mm512_loadu_pd(table + 8));
+#else
+  static_assert(sizeof(T) == 0, "this instruction set has no look-up");
+#endif
+}
+
 // x 2ⁿ, rounded once, for x near 1 and a whole n up to twice the range of
-// exponents.
+// exponents. If kHasLookUp, a fraction in n is rounded down.
 template <class T>
 Batch<T> ScaleByPowerOfTwo(Batch<T> x, Batch<T> n) {
 #if defined(__AVX512F__)

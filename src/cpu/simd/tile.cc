@@ -96,14 +96,29 @@ struct Machine<T, std::index_sequence<I...>> {
   }
 
   template <class Op, int kAccumulator, bool kSplat>
-  [[gnu::flatten]] static void Binary(Code code, Slots slots, int64_t count,
-                                      Register<I>... r) {
+  [[gnu::flatten, gnu::noinline]] static void Binary(Code code, Slots slots,
+                                                     int64_t count,
+                                                     Register<I>... r) {
     const auto apply = [](V mine, V other) {
       return kAccumulator == 0 ? Evaluate(Op{}, mine, other)
                                : Evaluate(Op{}, other, mine);
     };
     Next(code, slots, count,
          apply(V::FromBits(r), Operand<kSplat>(code, slots, I)).bits()...);
+  }
+
+  // The zero rule changes only products that are NaN, which are rare and show
+  // in a sum.
+  // Adding 0 makes the sign of a zero product what that rule makes it.
+  template <bool kSplat>
+  [[gnu::flatten]] static void ChainMul(Code code, Slots slots, int64_t count,
+                                        Register<I>... r) {
+    const V products[] = {
+        MulAdd(V::FromBits(r), Operand<kSplat>(code, slots, I), 0)...};
+    if (Any(isnan(Total(products[I]...)))) [[unlikely]] {
+      return Binary<formula::ChainMul, 0, kSplat>(code, slots, count, r...);
+    }
+    Next(code, slots, count, products[I].bits()...);
   }
 
   static TileHandler Erase(Handler handler) {
@@ -139,6 +154,13 @@ struct Machine<T, std::index_sequence<I...>> {
         [&]<class Op>(Op) { AddBinary<Op, 0>(machine); });
     f::OpList<f::Sub, f::Div, f::Maximum, f::Minimum>::ForEach(
         [&]<class Op>(Op) { AddBinary<Op, 1>(machine); });
+    if constexpr (native::kHasFma && sizeof...(I) == kWideVectors) {
+      for (auto& by_splat :
+           machine.binary[f::ElementwiseOps::IndexOf<f::ChainMul>()]) {
+        by_splat[0] = Erase(ChainMul<false>);
+        by_splat[1] = Erase(ChainMul<true>);
+      }
+    }
     return machine;
   }
 };
