@@ -164,6 +164,36 @@ TEST_CASE("A registry of one's own reaches into bodies", "[control]") {
              HasValues({9}));
 }
 
+TEST_CASE("Each read in a body credits a watched variable", "[control]") {
+  for (const bool checkpointed : {false, true}) {
+    Tensor w = Variable(Scalar(1.0));
+    Tape tape;
+    tape.Watch(w);
+    const auto f = [&](T a) {
+      const Tensor before = w * 2;
+      Assign(w, 5);
+      return a * (before + w * w);
+    };
+    const Tensor y = checkpointed ? Checkpoint(f)(Scalar(1.0)) : f(Scalar(1.0));
+    CHECK_THAT(y, HasValues({27}));
+    CHECK_THAT(tape.Gradient(y, w), HasValues({12}));
+  }
+}
+
+TEST_CASE("A batched While does not step a finished example", "[control]") {
+  using State = std::pair<Tensor, Tensor>;
+  const auto tail_sum = [](T start) {
+    const auto step = [](const State& s) {
+      return State(s.first + 1, s.second + Gather(Vec({1, 2, 4}), s.first));
+    };
+    return While([](const State& s) { return s.first < 3; }, step,
+                 State(start, Scalar(0.0)))
+        .second;
+  };
+  CHECK_THAT(Vmap(tail_sum)(Constant({2, 0, 3})), HasValues({4, 7, 0}));
+  CHECK_THAT(Trace(Vmap(tail_sum))(Constant({2, 0, 3})), HasValues({4, 7, 0}));
+}
+
 TEST_CASE("Control flow refuses what a graph cannot hold", "[control]") {
   const auto same = [](T x) { return x; };
   const auto longer = [](T x) { return Concat({x, x}); };

@@ -111,18 +111,26 @@ class RowBlocker {
         roles_(kinds_.size(), Role::kUnused) {
     const std::vector<Node>& nodes = index.graph().nodes;
     bool effects_are_after = false;
+    bool region_may_fail = false;  // Or something that runs after it.
     for (NodeId id = 0; id < std::ssize(nodes); ++id) {
       const Node& node = nodes[id];
       const std::optional<Split> split = SplitOf(index, node, rows);
       Kind kind = Kind::kBefore;
-      if (split && Admit(node, *split)) {
+      // An assignment and an op that may fail keep their order.
+      const bool is_write = IsEffect(node) &&
+                            node.op != Known().read_variable &&
+                            !node.op->differs_by_example;
+      const bool waits = (effects_are_after && !CannotFail(node)) ||
+                         (is_write && region_may_fail);
+      if (split && !waits && Admit(node, *split)) {
+        region_may_fail |= !CannotFail(node);
         kind = split->sums ? Kind::kSum : Kind::kRows;
-      } else if ((IsEffect(node) && effects_are_after) ||
-                 std::ranges::any_of(node.inputs, [&](ValueId input) {
+      } else if (waits || std::ranges::any_of(node.inputs, [&](ValueId input) {
                    return kinds_[input] != Kind::kBefore;
                  })) {
         kind = Kind::kAfter;
         effects_are_after |= IsEffect(node);
+        region_may_fail |= !CannotFail(node);
       }
       for (const ValueId output : node.outputs) kinds_[output] = kind;
       (kind == Kind::kBefore  ? before_

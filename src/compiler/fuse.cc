@@ -113,7 +113,9 @@ class Fuser {
       stage = role == Role::kMap ? last_heavy + 1
               : IsView(node)     ? -1
                                  : last_heavy;
-      if (IsEffect(node)) stage = std::max(stage, last_effect);
+      // An op that fails must find the assignments before it done.
+      if (IsEffect(node) || role == Role::kHeavy)
+        stage = std::max(stage, last_effect);
       for (const ValueId input : node.inputs) {
         const NodeId source = index_.producer_id(input);
         if (source == kNoNode) continue;

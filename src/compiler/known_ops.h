@@ -92,6 +92,12 @@ inline bool IsMap(const Node& node) {
          node.op == ops.where || node.op == ops.cast;
 }
 
+// Except for want of memory. False where that is not known.
+inline bool CannotFail(const Node& node) {
+  return IsMap(node) || IsView(node) || IsProduct(node) ||
+         node.op == Known().sum || node.op == Known().concat;
+}
+
 }  // namespace tapeflow::internal
 
 #endif  // TAPEFLOW_SRC_COMPILER_KNOWN_OPS_H_

@@ -127,7 +127,8 @@ class ProductMerger {
            IsWeightGradient(node.inputs[1]);
   }
 
-  // (S + A₁ᵀ G₁) + A₂ᵀ G₂ + ... = S + [A₁; A₂; ...]ᵀ [G₁; G₂; ...].
+  // A₁ᵀ G₁ + A₂ᵀ G₂ + ... = [A₁; A₂; ...]ᵀ [G₁; G₂; ...]. A sum with any other
+  // term may be the user's.
   bool MergeSum(const Node& last) {
     std::vector<Tensor> as;
     std::vector<Tensor> gs;
@@ -142,12 +143,10 @@ class ProductMerger {
       rest = add->inputs[0];
       add = rewriter_.has_one_use(rest) ? rewriter_.producer(rest) : nullptr;
     }
-    const bool takes_all = !as.empty() && IsWeightGradient(rest);
-    if (takes_all) take(rest);
-    if (as.size() < 2) return false;
-    const Tensor sum =
+    if (as.empty() || !IsWeightGradient(rest)) return false;
+    take(rest);
+    rewriter_[last.outputs[0]] =
         ChainMatMul(Concat(as, 0), Concat(gs, 0), {.transpose_a = true});
-    rewriter_[last.outputs[0]] = takes_all ? sum : rewriter_[rest] + sum;
     return true;
   }
 

@@ -16,13 +16,8 @@ namespace {
 constexpr int64_t kMaxUnrolledNodes = 6000;
 constexpr int64_t kMaxUnrolledInGraph = 30000;
 
-// A loop of no steps must not fail, so only these are moved out of one.
-bool CannotFail(const Node& node) {
-  return IsMap(node) || IsView(node) || IsProduct(node) ||
-         node.op == Known().sum || node.op == Known().concat;
-}
-
 // A loop's body, of which the part that depends only on the captures has run.
+// A loop of no steps must not fail, so an op that could is left inside.
 class HoistedBody {
  public:
   HoistedBody(Graph body, Leaves captures)

@@ -22,6 +22,13 @@ Key VariableKey(const Tensor& variable) {
   return &StripTransparent(variable).handle();
 }
 
+// Whatever was assigned, a read credits the handle that it went through.
+Tensor WithDerivativeOf(const Tensor& value, const Tensor& source) {
+  if (!IsFloating(value.dtype()) || source.handle().level() == 0) return value;
+  const Tensor zero = StopGradient(source) - source;
+  return StopGradient(value) - Where(zero == 0, zero, 0);
+}
+
 // Runs effects on values that stand for the variables.
 class StateThreader final : public AmbientLevel {
  public:
@@ -31,14 +38,15 @@ class StateThreader final : public AmbientLevel {
       states.at(VariableKey(call.input(0))) = StopGradient(call.input(1));
     } else if (const auto state = states.find(VariableKey(call.input(0)));
                state != states.end()) {
-      call.outputs[0] = state->second;
+      call.outputs[0] = WithDerivativeOf(state->second,
+                                         snapshots.at(&call.input(0).handle()));
     } else {
       call.outputs[0] = snapshots.at(&call.input(0).handle());
     }
   }
 
   absl::flat_hash_map<Key, Tensor> states;
-  // Of the variables that are only read, each through whatever watches it.
+  // From before the op, each through whatever watches the variable.
   absl::flat_hash_map<Key, Tensor> snapshots;
 };
 
@@ -87,19 +95,22 @@ Closure::Closure(absl::Span<const Body> functions,
 }
 
 void Closure::FindStates(const Graph& graph) {
+  absl::flat_hash_map<ValueId, const Tensor*> captured;
+  for (const Graph::Capture& capture : graph.captures)
+    captured[capture.value] = &capture.tensor;
+  absl::flat_hash_map<Key, size_t> positions;
+  for (size_t i = 0; i < states_.size(); ++i)
+    positions[VariableKey(states_[i].variable)] = i;
   has_effects_.push_back(false);
   for (const Graph::Node& node : graph.nodes) {
     if (node.op == &kReadVariable) continue;
     for (int i = 0; i < node.op->num_variables; ++i) {
       has_effects_.back() = true;
-      const Tensor& variable = std::ranges::find(graph.captures, node.inputs[i],
-                                                 &Graph::Capture::value)
-                                   ->tensor;
-      auto state = std::ranges::find(
-          states_, VariableKey(variable),
-          [](const State& known) { return VariableKey(known.variable); });
-      if (state == states_.end()) state = states_.insert(state, {variable});
-      state->draws |= node.op->differs_by_example;
+      const Tensor& variable = *captured.at(node.inputs[i]);
+      const auto [position, is_new] =
+          positions.try_emplace(VariableKey(variable), states_.size());
+      if (is_new) states_.push_back({variable});
+      states_[position->second].draws |= node.op->differs_by_example;
     }
   }
 }
@@ -121,11 +132,13 @@ Graph Closure::WithoutEffects(Graph graph,
     threader.snapshots = std::move(snapshots);
     for (size_t i = 0; i < states_.size(); ++i)
       threader.states[VariableKey(states_[i].variable)] = values[i];
-    std::vector<Tensor> outputs = with_effects(values.subspan(states_.size()));
-    for (auto state = states_.rbegin(); state != states_.rend(); ++state) {
-      outputs.insert(outputs.begin(),
-                     threader.states[VariableKey(state->variable)]);
-    }
+    const std::vector<Tensor> results =
+        with_effects(values.subspan(states_.size()));
+    std::vector<Tensor> outputs;
+    outputs.reserve(states_.size() + results.size());
+    for (const State& state : states_)
+      outputs.push_back(threader.states[VariableKey(state.variable)]);
+    outputs.insert(outputs.end(), results.begin(), results.end());
     return outputs;
   });
 }

@@ -8,6 +8,7 @@
 #include "src/ops/registry.h"
 #include "src/transforms/loop_ops.h"
 #include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/indexing.h"
 #include "tapeflow/ops/reduction.h"
 
 namespace tapeflow::internal {
@@ -55,8 +56,17 @@ void BatchWhile(const BatchedCall& batch) {
     return Tensors{Sum(mapped(parts.condition, carry).back()) > 0};
   };
   const auto step = [&](Leaves carry) {
-    return SelectExamples(mapped(parts.condition, carry).back(),
-                          mapped(parts.body, carry), carry);
+    const Tensor holds = mapped(parts.condition, carry).back();
+    Tensors running = Join({parts.Captures(inputs), carry});
+    if (batch.size > 0) {
+      // The body may fail past a loop's end, so a finished example repeats the
+      // work of one that runs.
+      const Tensor donors = Where(holds, Arange(batch.size), ArgMax(holds));
+      for (size_t i = 0; i < running.size(); ++i) {
+        if (batched[i]) running[i] = Gather(running[i], donors);
+      }
+    }
+    return SelectExamples(holds, MapOver(parts.body, running, batched), carry);
   };
   SetOutputs(batch.call,
              FlatWhile(any_holds, step, parts.Carry(inputs), parts.options));

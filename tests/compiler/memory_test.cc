@@ -138,6 +138,26 @@ TEST_CASE("A result is not overwritten by the next call", "[compiler]") {
   ExpectClose(first, {Vec({0.5}), Vec({0.5, 0.5}), Vec({-1, -2})});
 }
 
+TEST_CASE("An error leaves the assignments that it would eagerly",
+          "[compiler]") {
+  for (const int64_t rows : {3, 6000}) {
+    const Tensor before = Variable(Scalar(0.0));
+    const Tensor after = Variable(Scalar(0.0));
+    const auto f = Trace([&](T x, T w, T labels) {
+      const Tensor logits = MatMul(Tanh(MatMul(x, w)), w);
+      Assign(before, before + Sum(x * x));
+      const Tensor loss = Sum(SoftmaxCrossEntropy(logits, labels));
+      Assign(after, after + 1);
+      return loss;
+    });
+    CHECK_THROWS_AS(f(Ones({rows, 32}, DType::kFloat64), Normal({32, 32}),
+                      Full({rows}, 32)),
+                    Error);
+    CHECK_THAT(before, HasValues({32.0 * rows}));
+    CHECK_THAT(after, HasValues({0}));
+  }
+}
+
 TEST_CASE("A compiled function works after an error, and on many threads",
           "[compiler]") {
   const Tensor calls = Variable(Scalar(0.0));

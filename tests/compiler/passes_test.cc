@@ -121,6 +121,17 @@ TEST_CASE("A user's sum of products keeps its order", "[compiler]") {
                 "MatMul") == 3);
 }
 
+TEST_CASE("Gradients that a user adds to a tensor keep their order",
+          "[compiler]") {
+  const auto f = Trace([](T w) {
+    const auto gradient = [&](double c) {
+      return Grad([&](T v) { return Sum(MatMul(w * c, v)); })(w);
+    };
+    return (w * -1e308 + gradient(1e308)) + gradient(0.9e308);
+  });
+  CHECK_THAT(f(Ones({1, 1}, DType::kFloat64)), HasValues({0.9e308}));
+}
+
 TEST_CASE("Invariant work leaves a long loop, and a short one is unrolled",
           "[compiler]") {
   const auto scan = [](int64_t length) {
