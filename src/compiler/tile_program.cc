@@ -43,6 +43,30 @@ cpu::MapLoop LoopOf(const Node& node, const GraphIndex& index) {
   return loops.elementwise[FormulaPosition(node)][from];
 }
 
+// Puts a value's only reader straight after it, if that is ready, so that the
+// value need not leave the registers.
+Graph InChains(Graph region) {
+  const GraphIndex index(region);
+  std::vector<bool> is_placed(region.nodes.size());
+  const auto is_ready = [&](ValueId value) {
+    return index.producer_id(value) == kNoNode ||
+           is_placed[index.producer_id(value)];
+  };
+  std::vector<Node> nodes;
+  for (NodeId first = 0; first < std::ssize(region.nodes); ++first) {
+    for (NodeId id = first;
+         !is_placed[id] &&
+         std::ranges::all_of(region.nodes[id].inputs, is_ready);) {
+      is_placed[id] = true;
+      nodes.push_back(region.nodes[id]);
+      const auto users = index.users(nodes.back().outputs[0]);
+      if (users.size() == 1) id = users[0];
+    }
+  }
+  region.nodes = std::move(nodes);
+  return region;
+}
+
 class CodeGenerator {
  public:
   explicit CodeGenerator(TileProgram& program)
@@ -265,7 +289,7 @@ class CodeGenerator {
     must_store |=
         std::ssize(program_.code) - segment_.first_instruction + sums >=
         kMaxSegment;
-    if (must_store) Add(program_.machine->store, Place(result));
+    if (must_store) program_.code.back().result = Place(result);
   }
 
   void EmitLoop(const Node& node) {
@@ -352,7 +376,7 @@ int64_t FusedProductRows(const TensorType& product, const TensorType& b) {
   return kBlockBytes / (bytes / product.shape[0]) / kRowMultiple * kRowMultiple;
 }
 
-TileProgram::TileProgram(Graph region) : Subgraph(std::move(region)) {
+TileProgram::TileProgram(Graph region) : Subgraph(InChains(std::move(region))) {
   CodeGenerator(*this).Run();
 }
 

@@ -19,7 +19,9 @@ using TileHandler = void (*)();
 
 struct TileInstruction {
   TileHandler handler;
-  int64_t slot;  // Which of the pointers is its operand.
+  int32_t slot;  // Which of the pointers is its operand.
+  // Where an op also stores its result, or -1.
+  int32_t result = -1;
 };
 
 // The instructions for one dtype and one size of tile. An index `splat` is 1
@@ -37,7 +39,7 @@ struct TileMachine {
 
   TileHandler leave = nullptr;
   TileHandler load[2] = {};  // By splat.
-  TileHandler store = nullptr;
+
   // Asks the cache for a later tile of the operand.
   TileHandler prefetch = nullptr;
   // Adds the real elements into an operand of one vector.

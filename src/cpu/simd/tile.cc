@@ -55,9 +55,13 @@ struct Machine<T, std::index_sequence<I...>> {
     Next(code, slots, count, Operand<kSplat>(code, slots, I).bits()...);
   }
 
-  static void Store(Code code, Slots slots, int64_t count, Register<I>... r) {
-    auto* data = reinterpret_cast<T*>(slots[code->slot]);
-    (V::FromBits(r).Store(data + I * V::kLanes), ...);
+  [[gnu::always_inline]] static void StoreAndGoOn(Code code, Slots slots,
+                                                  int64_t count,
+                                                  Register<I>... r) {
+    if (code->result >= 0) {
+      auto* data = reinterpret_cast<T*>(slots[code->result]);
+      (V::FromBits(r).Store(data + I * V::kLanes), ...);
+    }
     Next(code, slots, count, r...);
   }
 
@@ -92,7 +96,7 @@ struct Machine<T, std::index_sequence<I...>> {
   template <class Op>
   [[gnu::flatten]] static void Unary(Code code, Slots slots, int64_t count,
                                      Register<I>... r) {
-    Next(code, slots, count, Evaluate(Op{}, V::FromBits(r)).bits()...);
+    StoreAndGoOn(code, slots, count, Evaluate(Op{}, V::FromBits(r)).bits()...);
   }
 
   template <class Op, int kAccumulator, bool kSplat>
@@ -103,8 +107,9 @@ struct Machine<T, std::index_sequence<I...>> {
       return kAccumulator == 0 ? Evaluate(Op{}, mine, other)
                                : Evaluate(Op{}, other, mine);
     };
-    Next(code, slots, count,
-         apply(V::FromBits(r), Operand<kSplat>(code, slots, I)).bits()...);
+    StoreAndGoOn(
+        code, slots, count,
+        apply(V::FromBits(r), Operand<kSplat>(code, slots, I)).bits()...);
   }
 
   // The zero rule changes only products that are NaN, which are rare and show
@@ -118,7 +123,7 @@ struct Machine<T, std::index_sequence<I...>> {
     if (Any(isnan(Total(products[I]...)))) [[unlikely]] {
       return Binary<formula::ChainMul, 0, kSplat>(code, slots, count, r...);
     }
-    Next(code, slots, count, products[I].bits()...);
+    StoreAndGoOn(code, slots, count, products[I].bits()...);
   }
 
   static TileHandler Erase(Handler handler) {
@@ -143,7 +148,7 @@ struct Machine<T, std::index_sequence<I...>> {
                            .run = Run,
                            .leave = Erase(Leave),
                            .load = {Erase(Load<false>), Erase(Load<true>)},
-                           .store = Erase(Store),
+
                            .prefetch = Erase(Prefetch),
                            .accumulate = Erase(Accumulate)};
     f::OpList<f::Neg, f::Square, f::Sqrt, f::Abs, f::Relu, f::Exp, f::Tanh,
