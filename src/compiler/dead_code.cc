@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 #include <utility>
 #include <vector>
 
@@ -10,15 +11,15 @@ namespace tapeflow::internal {
 void RemoveDeadCode(Graph& graph) {
   std::vector<bool> live(graph.values.size());
   for (const ValueId output : graph.outputs) live[output] = true;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    const bool writes = IsEffect(*node) && node->op != Known().read_variable;
+  for (Node& node : std::views::reverse(graph.nodes)) {
+    const bool writes = IsEffect(node) && node.op != Known().read_variable;
     if (!writes && std::ranges::none_of(
-                       node->outputs,
+                       node.outputs,
                        [&](ValueId output) -> bool { return live[output]; })) {
-      node->op = nullptr;
+      node.op = nullptr;
       continue;
     }
-    for (const ValueId input : node->inputs) live[input] = true;
+    for (const ValueId input : node.inputs) live[input] = true;
   }
   std::erase_if(graph.nodes,
                 [](const Node& node) { return node.op == nullptr; });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <ranges>
 
 #include "src/compiler/known_ops.h"
 #include "src/compiler/tile_program.h"
@@ -23,12 +24,12 @@ std::vector<bool> FindPlannable(const GraphIndex& index) {
   std::vector<bool> escapes(graph.values.size());
   std::vector<bool> plannable(graph.values.size());
   for (const ValueId output : graph.outputs) escapes[output] = true;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (IsView(*node) ? escapes[node->outputs[0]] : !HasKernel(*node)) {
-      for (const ValueId input : node->inputs) escapes[input] = true;
-    } else if (!IsView(*node) &&
-               (node->op == &kFused || node->outputs.size() == 1)) {
-      for (const ValueId output : node->outputs)
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    if (IsView(node) ? escapes[node.outputs[0]] : !HasKernel(node)) {
+      for (const ValueId input : node.inputs) escapes[input] = true;
+    } else if (!IsView(node) &&
+               (node.op == &kFused || node.outputs.size() == 1)) {
+      for (const ValueId output : node.outputs)
         plannable[output] = !escapes[output] && BytesOf(index.type(output)) > 0;
     }
   }
@@ -49,13 +50,13 @@ std::vector<Home> FindHomes(const GraphIndex& index,
   homes.reserve(graph.values.size());
   for (ValueId value = 0; value < std::ssize(graph.values); ++value)
     homes.push_back({value});
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (node->op != Known().concat || !plannable[node->outputs[0]] ||
-        cpu::AxisSplit(index.shape(node->outputs[0]), IntAttribute(*node, 0))
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    if (node.op != Known().concat || !plannable[node.outputs[0]] ||
+        cpu::AxisSplit(index.shape(node.outputs[0]), IntAttribute(node, 0))
                 .outer != 1)
       continue;
-    Home next = homes[node->outputs[0]];
-    for (const ValueId part : node->inputs) {
+    Home next = homes[node.outputs[0]];
+    for (const ValueId part : node.inputs) {
       if (plannable[part] && homes[part].owner == part) homes[part] = next;
       next.offset += BytesOf(index.type(part));
     }

@@ -29,6 +29,7 @@ void CallTangentFunction(const TangentFunction& function,
                          const ForwardOperation& op,
                          absl::Span<const Tensor> dx, absl::Span<Tensor> dy) {
   std::vector<Tensor> tangents;
+  tangents.reserve(op.num_inputs());
   for (int i = 0; i < op.num_inputs(); ++i)
     tangents.push_back(OrZeros(dx[i], op.input_type(i)));
   TakeResults(op, function(op, tangents), dy, "tangent", "outputs");
@@ -71,6 +72,7 @@ void SetForward(Rule& rule, TangentFunction function) {
                                            absl::Span<Tensor> dy,
                                            absl::Span<Tensor> dx) {
     std::vector<const TensorType*> domain;
+    domain.reserve(op.num_inputs());
     for (int i = 0; i < op.num_inputs(); ++i)
       domain.push_back(op.wants(i) ? &op.input_type(i) : nullptr);
     const auto push = [&](absl::Span<Tensor> tangents) {
