@@ -12,10 +12,22 @@
 #ifndef TAPEFLOW_BASE_FORMULA_H_
 #define TAPEFLOW_BASE_FORMULA_H_
 
+#include <cmath>
 #include <cstdint>
 #include <type_traits>
 
 namespace tapeflow::internal::formula {
+
+// A double has no namespace in which to look these up.
+// NOLINTBEGIN(misc-unused-using-decls)
+using std::abs, std::cos, std::exp, std::isnan, std::log, std::pow, std::sin,
+    std::sqrt;
+// NOLINTEND(misc-unused-using-decls)
+inline double sign(double x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
+inline double sigmoid(double x) {
+  const double tail = exp(-abs(x));
+  return (x < 0 ? tail : 1) / (1 + tail);
+}
 
 // The dtypes that an op accepts.
 enum class Domain : uint8_t { kFloating, kNumeric, kBool, kAny };

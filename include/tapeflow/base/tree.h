@@ -55,12 +55,17 @@ concept OptionalNode = requires(T& node) {
   node.reset();
 };
 
+// Whether a walk for Leaf stops at a T. Specialised where Leaf stands for a
+// family of types.
+template <class Leaf, class T>
+inline constexpr bool kIsLeaf = std::is_same_v<Leaf, T>;
+
 // Whether a Tree can hold a Leaf. `Outer` ends the search in a recursive type.
 template <class Leaf, class Tree, class... Outer>
 constexpr bool Holds() {
   using T = std::remove_cvref_t<Tree>;
-  if constexpr ((std::is_same_v<T, Leaf> || ... || std::is_same_v<T, Outer>)) {
-    return std::is_same_v<T, Leaf>;
+  if constexpr ((kIsLeaf<Leaf, T> || ... || std::is_same_v<T, Outer>)) {
+    return kIsLeaf<Leaf, T>;
   } else if constexpr (FieldsNode<T>) {
     return Holds<Leaf, decltype(std::declval<T&>().tapeflow_fields()), T,
                  Outer...>();
@@ -118,7 +123,7 @@ class TreeWalker {
   template <class Tree, class... Others>
   void Walk(const TreePath* path, Tree& tree, Others&... others) {
     using T = std::remove_const_t<Tree>;
-    if constexpr (std::is_same_v<T, Leaf>) {
+    if constexpr (kIsLeaf<Leaf, T>) {
       visitor_.OnLeaf(path, tree, others...);
     } else if constexpr (FieldsNode<T>) {
       WalkTuple(path, T::tapeflow_field_names(), tree.tapeflow_fields(),

@@ -5,6 +5,7 @@
 #define TAPEFLOW_BASE_VERBS_H_
 
 #include <cstddef>
+#include <memory>
 #include <tuple>
 #include <type_traits>
 #include <utility>
@@ -43,12 +44,26 @@ template <class Leaf>
 struct Engine {
   static_assert(!std::is_same_v<Leaf, Leaf>,
                 "tapeflow: the argument to differentiate by must be a Tensor "
-                "or a tree of them. A struct needs TAPEFLOW_FIELDS.");
+                "or a tree of them, and a struct needs TAPEFLOW_FIELDS. For "
+                "doubles, include <tapeflow/scalar.h>.");
 };
 
+// What a function goes through when it is wrapped by Checkpoint or
+// CustomGradient. Specialised likewise, with a static Call.
+template <class Leaf>
+struct CheckpointEngine : Engine<Leaf> {};
+template <class Leaf>
+struct CustomGradientEngine : Engine<Leaf> {};
+
+template <class... Trees>
+inline constexpr bool kAnyHoldsTensor = (Holds<Tensor, Trees>() || ...);
+
+// `double` stands for all the scalar types.
+template <class... Trees>
+using LeafKind = std::conditional_t<kAnyHoldsTensor<Trees...>, Tensor, double>;
+
 template <class Tree>
-using EngineFor =
-    Engine<std::conditional_t<Holds<Tensor, Tree>(), Tensor, double>>;
+using EngineFor = Engine<LeafKind<Tree>>;
 
 // The position of `index` among kChosen, or their number if it is not there.
 template <size_t... kChosen>
@@ -128,6 +143,30 @@ struct JacobianFunction {
   JacobianOptions options;
 };
 
+template <class F>
+struct CheckpointFunction {
+  template <class... Args>
+  auto operator()(const Args&... args) const {
+    auto arguments = std::make_tuple(OwningCopy(args)...);
+    using Result = decltype(std::apply(f, std::as_const(arguments)));
+    return CheckpointEngine<LeafKind<Result, Args...>>::Call(
+        f, std::move(arguments));
+  }
+
+  mutable F f;
+};
+
+template <class F>
+struct CustomGradientFunction {
+  template <class... Args>
+  auto operator()(const Args&... args) const {
+    return CustomGradientEngine<LeafKind<Args...>>::Call(
+        f, std::make_tuple(OwningCopy(args)...));
+  }
+
+  std::shared_ptr<F> f;
+};
+
 }  // namespace internal
 
 // The function that gives the gradient of `f` by its first argument, as a tree
@@ -185,6 +224,39 @@ auto Hvp(F&& f, const Tree& x, const std::type_identity_t<Tree>& direction,
   return Jvp(Grad(borrowed, options), x, direction,
              {.registry = options.registry})
       .second;
+}
+
+// The same function, except that a tape keeps only its arguments and captures,
+// and it runs again for the gradient.
+//
+// On tensors `f` is traced at each call under a transform, and so cannot read
+// values; its random draws are replayed. On scalars a copy of `f` is called
+// again, so what it refers to must be alive and unchanged then.
+template <class F>
+auto Checkpoint(F f) {
+  return internal::CheckpointFunction<F>{std::move(f)};
+}
+
+// Gives a function a gradient of your own. `f` returns a pair of its result and
+// a pullback, which takes the result's gradient dy and returns the argument's,
+// or for several arguments a tuple of them:
+//
+//   auto cube = CustomGradient([](const Tensor& x) {
+//     auto pullback = [x](const Tensor& dy) { return 3 * x * x * dy; };
+//     return std::pair(x * x * x, pullback);
+//   });
+//
+// Forward mode and higher orders follow if the pullback is linear in dy and is
+// written in differentiable ops. A pullback that needs the result of a body
+// that is not should take it as a second parameter, (dy, y).
+//
+// On tensors `f` is called again for each gradient, with the same random draws
+// and values of variables, so what it captures must still be alive then.
+// Anything differentiated must be an argument. On scalars `f` gets the values
+// beneath the active ones, so it may call code that knows only `double`.
+template <class F>
+auto CustomGradient(F f) {
+  return internal::CustomGradientFunction<F>{std::make_shared<F>(std::move(f))};
 }
 
 }  // namespace tapeflow

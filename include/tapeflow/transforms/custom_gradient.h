@@ -1,3 +1,5 @@
+// CustomGradient on tensors.
+
 #ifndef TAPEFLOW_TRANSFORMS_CUSTOM_GRADIENT_H_
 #define TAPEFLOW_TRANSFORMS_CUSTOM_GRADIENT_H_
 
@@ -10,11 +12,11 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
+#include "tapeflow/base/verbs.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/core/tensor_tree.h"
 
-namespace tapeflow {
-namespace internal {
+namespace tapeflow::internal {
 
 using Leaves = absl::Span<const Tensor>;
 // Its result has an entry for each leaf, undefined ones too.
@@ -25,11 +27,10 @@ std::vector<Tensor> ApplyCustomGradient(
     Leaves x, absl::FunctionRef<std::vector<Tensor>(Leaves)> body,
     std::function<FlatPullback(Leaves x)> linearize);
 
-template <class F>
-struct CustomGradientFunction {
-  template <class... Args>
-  auto operator()(const Args&... args) const {
-    const auto arguments = std::make_tuple(OwningCopy(args)...);
+template <>
+struct CustomGradientEngine<Tensor> {
+  template <class F, class Arguments>
+  static auto Call(const std::shared_ptr<F>& f, const Arguments& arguments) {
     using Result = std::decay_t<
         std::tuple_element_t<0, decltype(std::apply(*f, arguments))>>;
     std::vector<Result> result;  // Holds one, and needs no default constructor.
@@ -40,13 +41,13 @@ struct CustomGradientFunction {
           return Flatten(
               result.emplace_back(std::get<0>(std::apply(*f, detached))));
         },
-        [f = f, like = Skeleton(arguments)](Leaves x) {
+        [f, like = Skeleton(arguments)](Leaves x) {
           return Linearize(*f, Unflatten(like, x));
         });
     return Unflatten(std::move(result[0]), y);
   }
 
-  template <class Arguments>
+  template <class F, class Arguments>
   static FlatPullback Linearize(F& function, Arguments x) {
     // The pullback may refer to the arguments, so they live as long.
     auto arguments = std::make_shared<const Arguments>(std::move(x));
@@ -76,33 +77,8 @@ struct CustomGradientFunction {
       return dx;
     };
   }
-
-  std::shared_ptr<F> f;
 };
 
-}  // namespace internal
-
-// Gives a function a gradient of your own. `f` returns a pair of its result and
-// a pullback, which takes the result's gradient dy and returns the argument's,
-// or for several arguments a tuple of them:
-//
-//   auto cube = CustomGradient([](const Tensor& x) {
-//     auto pullback = [x](const Tensor& dy) { return 3 * x * x * dy; };
-//     return std::pair(x * x * x, pullback);
-//   });
-//
-// Forward mode and higher orders follow if the pullback is linear in dy and is
-// written in differentiable ops. A pullback that needs the result of a body
-// that is not should take it as a second parameter, (dy, y).
-//
-// `f` is called again for each gradient, with the same random draws and values
-// of variables, so what it captures must still be alive then. Anything
-// differentiated must be an argument.
-template <class F>
-auto CustomGradient(F f) {
-  return internal::CustomGradientFunction<F>{std::make_shared<F>(std::move(f))};
-}
-
-}  // namespace tapeflow
+}  // namespace tapeflow::internal
 
 #endif  // TAPEFLOW_TRANSFORMS_CUSTOM_GRADIENT_H_
