@@ -39,7 +39,7 @@ struct JacobianOptions {
 namespace internal {
 
 // Specialised for each type of leaf, with static ValueAndGrad, Vjp, Jvp and
-// Jacobian.
+// Jacobian. The last is told the type of the user's own function.
 template <class Leaf>
 struct Engine {
   static_assert(!std::is_same_v<Leaf, Leaf>,
@@ -135,8 +135,8 @@ template <class F>
 struct JacobianFunction {
   template <class First, class... Rest>
   auto operator()(const First& first, Rest&&... rest) const {
-    return EngineFor<First>::Jacobian([&](auto& x) { return f(x, rest...); },
-                                      OwningCopy(first), options);
+    return EngineFor<First>::template Jacobian<F>(
+        [&](auto& x) { return f(x, rest...); }, OwningCopy(first), options);
   }
 
   mutable F f;

@@ -134,7 +134,7 @@ struct Engine<Tensor> {
     return std::pair(std::move(y), std::move(dy));
   }
 
-  template <class F, class Tree>
+  template <class Original, class F, class Tree>
   static auto Jacobian(F&& f, const Tree& x, const JacobianOptions& options) {
     std::vector<decltype(CallOnConst(f, x))> results;
     const auto flat = [&](absl::Span<const Tensor> leaves) {
