@@ -17,6 +17,7 @@ xsimd         libxsimd-dev           xsimd
 eigen         libeigen3-dev          eigen
 zlib          zlib1g-dev             zlib
 catch2        catch2                 catch2
+json          nlohmann-json3-dev     nlohmann_json
 fashion-mnist dataset-fashion-mnist  -
 git           git                    git
 clang++       clang-19               clangxx=19
@@ -55,6 +56,7 @@ is_present() {
     python) has_command python3 ;;
     abseil) has_library absl_statusor ;;
     eigen) has_library eigen3 ;;
+    json) has_library nlohmann_json ;;
     xsimd | zlib | catch2) has_library "$1" ;;
     fashion-mnist) [[ -d $FASHION_MNIST_DIR ]] ;;
     clang*) llvm_tool "$1" >/dev/null ;;

@@ -1,0 +1,16 @@
+gradbench_evals = files(
+  # On scalars.
+
+  # On tensors.
+  'lse.cc',
+
+  # Loops on tensors.
+)
+
+# The plain primals are the baseline, and so get all that the machine has.
+gradbench_args = []
+if not meson.is_cross_build()
+  gradbench_args += cpp.get_supported_arguments('-march=native')
+endif
+
+gradbench_sources = files('json.cc', 'main.cc') + gradbench_evals
