@@ -1,0 +1,130 @@
+// What the active scalars have in common, and how they nest.
+//
+// An active scalar wraps a Value, which is a double or another active scalar.
+// Each layer belongs to one transform, so the type keeps the levels apart: in
+// an operation on two depths, the shallower operand is a constant.
+
+#ifndef TAPEFLOW_SCALAR_ACTIVE_H_
+#define TAPEFLOW_SCALAR_ACTIVE_H_
+
+#include <concepts>
+#include <type_traits>
+
+// For the plumbing between an operator and the few instructions that it means.
+#ifdef __OPTIMIZE__
+#define TAPEFLOW_INLINE [[gnu::always_inline]] inline
+#else
+#define TAPEFLOW_INLINE inline
+#endif
+
+namespace tapeflow {
+namespace internal {
+// Argument-dependent lookup searches a base's namespace, so this is alone in
+// it.
+namespace marker {
+
+// The base of each active scalar A. A function that takes it is a worse match
+// than a user's own template of the same name.
+template <class A>
+struct ActiveBase {};
+
+}  // namespace marker
+
+namespace scalar {
+
+using marker::ActiveBase;
+
+template <class T>
+concept Active = std::is_class_v<T> && requires { typename T::Value; } &&
+                 std::is_base_of_v<ActiveBase<T>, T>;
+
+template <class T>
+concept ScalarType = std::same_as<T, double> || Active<T>;
+
+// A C++ number of any type.
+template <class T>
+concept Plain = std::is_arithmetic_v<T> ||
+                (std::is_enum_v<T> && std::is_convertible_v<T, double>);
+
+template <class Inner, class Outer>
+constexpr bool IsWithin() {
+  if constexpr (std::is_same_v<Inner, Outer> || Plain<Inner>) {
+    return true;
+  } else if constexpr (Active<Outer>) {
+    return IsWithin<Inner, typename Outer::Value>();
+  } else {
+    return false;
+  }
+}
+
+// Whether an Outer can hold an Inner with all its derivatives.
+template <class Inner, class Outer>
+concept Within = ScalarType<Outer> && IsWithin<Inner, Outer>();
+
+template <class A, class B>
+concept Mixable = (Active<A> && Within<B, A>) || (Active<B> && Within<A, B>);
+
+// The deeper of two types that are Mixable.
+template <class A, class B>
+using Mixed = std::conditional_t<Within<A, B>, B, A>;
+
+template <class... Ts>
+struct DeepestOf {
+  using Type = double;
+};
+
+template <class T, class... Rest>
+struct DeepestOf<T, Rest...> {
+  using Others = typename DeepestOf<Rest...>::Type;
+  static_assert(Within<T, Others> || Within<Others, T>,
+                "tapeflow: these scalars belong to transforms that are not "
+                "nested in each other. Lift the inner transform's point to the "
+                "outer one's type, as in Grad(g)(T(1)).");
+  using Type = Mixed<T, Others>;
+};
+
+// The type that holds all of Ts.
+template <class... Ts>
+using Deepest = typename DeepestOf<Ts...>::Type;
+
+// Specialised for each active scalar A, with these static functions. A slope is
+// an A::Value or a formula::UnitSlope.
+//   A Chain(y, slope, a)                 y, which depends on a
+//   A Chain(y, slope_a, a, slope_b, b)   y, which depends on both
+//   bool IsConstant(a)                   whether this layer has no derivative
+template <class A>
+struct Layer;
+
+// Whether `x` is zero and has no derivative at any level.
+template <ScalarType T>
+TAPEFLOW_INLINE bool IsStructuralZero(const T& x) {
+  if constexpr (Active<T>) {
+    return IsStructuralZero(x.value()) && Layer<T>::IsConstant(x);
+  } else {
+    return x == 0;
+  }
+}
+
+}  // namespace scalar
+}  // namespace internal
+
+// The value of a number or an active scalar, without any derivative.
+template <class T>
+  requires internal::scalar::Plain<T> || internal::scalar::Active<T>
+TAPEFLOW_INLINE constexpr double ToDouble(const T& x) {
+  if constexpr (internal::scalar::Active<T>) {
+    return ToDouble(x.value());
+  } else {
+    return static_cast<double>(x);
+  }
+}
+
+// The same value in the same type, as a constant for every transform.
+template <internal::scalar::ScalarType T>
+constexpr T StopGradient(const T& x) {
+  return ToDouble(x);
+}
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_SCALAR_ACTIVE_H_

@@ -1,0 +1,81 @@
+#ifndef TAPEFLOW_SCALAR_ADJOINTS_H_
+#define TAPEFLOW_SCALAR_ADJOINTS_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#include "tapeflow/scalar/active.h"
+#include "tapeflow/scalar/tape_memory.h"
+
+namespace tapeflow::internal::scalar {
+
+// A value's place on its tape.
+using Slot = uint32_t;
+
+// An adjoint for each slot. A sweep zeroes what it consumes, so the array is
+// seldom cleared as a whole. Zero bytes are a zero of every scalar type.
+template <ScalarType T>
+class Adjoints {
+  static_assert(std::is_trivially_copyable_v<T>);
+
+ public:
+  Adjoints() = default;
+  Adjoints(const Adjoints&) = delete;
+  Adjoints& operator=(const Adjoints&) = delete;
+  ~Adjoints() { Release(); }
+
+  T* data() { return reinterpret_cast<T*>(block_->begin()); }
+  // No slot from here on has an adjoint.
+  Slot end() const { return end_; }
+
+  void Add(Slot slot, const T& adjoint) {
+    if (slot >= end_) Extend(slot + 1);
+    data()[slot] += adjoint;
+  }
+
+  T Get(Slot slot) { return slot < end_ ? data()[slot] : T(); }
+  T Take(Slot slot) {
+    return slot < end_ ? std::exchange(data()[slot], T()) : T();
+  }
+
+  // Zeroes the slots from `first` on.
+  void Clear(Slot first = 0) {
+    if (first >= end_) return;
+    std::memset(static_cast<void*>(data() + first), 0,
+                (end_ - first) * sizeof(T));
+    end_ = first;
+  }
+  // The same, where they are known to be zero already.
+  void Forget(Slot first) {
+    if (first < end_) end_ = first;
+  }
+
+ private:
+  void Extend(Slot end) {
+    if (block_ == nullptr || block_->bytes < end * sizeof(T)) {
+      const size_t slots = size_t{end} + (block_ == nullptr ? 256 : end / 2);
+      Block* larger = SpareAdjoints::Take(slots * sizeof(T));
+      if (end_ > 0)
+        std::memcpy(larger->begin(), block_->begin(), end_ * sizeof(T));
+      Release();
+      block_ = larger;
+    }
+    end_ = end;
+  }
+
+  void Release() {
+    if (block_ == nullptr) return;
+    Clear();
+    SpareAdjoints::Give(block_);
+  }
+
+  Block* block_ = nullptr;
+  Slot end_ = 0;
+};
+
+}  // namespace tapeflow::internal::scalar
+
+#endif  // TAPEFLOW_SCALAR_ADJOINTS_H_

@@ -1,0 +1,137 @@
+// Checkpoint on scalars. The function records as usual, and one step then takes
+// the place of its entries. The sweep records it again at the end of the same
+// tape, so what it captures gets its gradient too.
+
+#ifndef TAPEFLOW_SCALAR_CHECKPOINT_H_
+#define TAPEFLOW_SCALAR_CHECKPOINT_H_
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <memory>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "tapeflow/base/verbs.h"
+#include "tapeflow/scalar/reverse.h"
+#include "tapeflow/scalar/scalar_tree.h"
+#include "tapeflow/scalar/sweep.h"
+
+namespace tapeflow::internal {
+namespace scalar {
+
+// Calls `visit` for the scalars of `tree` that have type A.
+template <class A, class Visit, class Tree>
+void VisitLayer(Visit visit, Tree& tree) {
+  VisitScalars(
+      "",
+      [&]<class X>(X& x) {
+        if constexpr (std::is_same_v<std::remove_const_t<X>, A>) visit(x);
+      },
+      tree);
+}
+
+// The slots before `mark` that the entries after it read.
+template <class T>
+void AddCrossings(const Recording<T>& tape, const Mark& mark,
+                  std::vector<Slot>& slots) {
+  ForEachDependence(tape, mark, [&](Slot /*slot*/, Slot operand) {
+    if (operand < mark.slot()) slots.push_back(operand);
+  });
+  std::sort(slots.begin(), slots.end());
+  slots =
+      std::vector<Slot>(slots.begin(), std::unique(slots.begin(), slots.end()));
+}
+
+template <class T, class F, class Arguments>
+class CheckpointStep final : public Step<T> {
+ public:
+  CheckpointStep(F f, Arguments arguments)
+      : f_(std::move(f)), arguments_(std::move(arguments)) {}
+
+  // Gives the result, with ids that the tape no longer holds.
+  auto RunFirst(F& f, Recording<T>& tape) {
+    const Mark mark = tape.mark();
+    auto y = Evaluated(std::apply(f, arguments_));
+    VisitLayer<Reverse<T>>(
+        [&](const Reverse<T>& output) {
+          const Slot slot = tape.CheckedSlot(IdOf(output));
+          if (slot < mark.slot()) this->inputs.push_back(slot);
+          ++this->num_outputs;
+          digest_ = Digest(digest_, output);
+        },
+        y);
+    AddCrossings(tape, mark, this->inputs);
+    tape.Rewind(mark);
+    return y;
+  }
+
+  void Pull(const std::vector<T>& dy, Recording<T>& tape,
+            Adjoints<T>& adjoints) override {
+    const Mark mark = tape.mark();
+    F f = f_;
+    const auto y = Evaluated(std::apply(f, arguments_));
+    uint64_t digest = 0;
+    size_t count = 0;
+    VisitLayer<Reverse<T>>(
+        [&](const Reverse<T>& output) {
+          digest = Digest(digest, output);
+          const Slot slot = tape.CheckedSlot(IdOf(output));
+          if (slot != 0 && count < dy.size()) adjoints.Add(slot, dy[count]);
+          ++count;
+        },
+        y);
+    if (digest != digest_ || count != dy.size()) {
+      throw Error(ErrorCode::kFailedPrecondition,
+                  "Checkpoint: the function gave another result when it ran "
+                  "again. It must capture by value what changes or ends before "
+                  "the gradient, such as a random generator");
+    }
+    Sweep(tape, mark, adjoints);
+  }
+
+ private:
+  static uint64_t Digest(uint64_t digest, const Reverse<T>& output) {
+    return (std::rotl(digest, 29) + std::bit_cast<uint64_t>(ToDouble(output))) *
+           0x9e3779b97f4a7c15;
+  }
+
+  F f_;  // As it was before the first run.
+  const Arguments arguments_;
+  uint64_t digest_ = 0;  // Of the outputs.
+};
+
+}  // namespace scalar
+
+template <>
+struct CheckpointEngine<double> {
+  template <class F, class Arguments>
+  static auto Call(F& f, const Arguments& arguments) {
+    auto evaluated = scalar::Evaluated(arguments);
+    const auto run = [&] {
+      return scalar::Evaluated(std::apply(f, std::as_const(evaluated)));
+    };
+    using A = scalar::LeafOf<decltype(run())>;
+    if constexpr (scalar::Backward<A>) {
+      using T = typename A::Value;
+      scalar::Recording<T>* tape = scalar::cursor<T>.tape;
+      if (tape == nullptr) return run();
+      auto step =
+          std::make_unique<scalar::CheckpointStep<T, F, decltype(evaluated)>>(
+              f, std::move(evaluated));
+      auto y = step->RunFirst(f, *tape);
+      scalar::Id id = tape->AppendStep(std::move(step));
+      scalar::VisitLayer<A>(
+          [&](A& output) { output = scalar::WithId(output.value(), id++); }, y);
+      return y;
+    } else {
+      return run();
+    }
+  }
+};
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SCALAR_CHECKPOINT_H_

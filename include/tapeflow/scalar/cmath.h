@@ -1,0 +1,219 @@
+// The functions of <cmath> on active scalars. Call them unqualified, as in
+// `using std::sin; sin(x)`, so that the same code runs on `double`.
+
+#ifndef TAPEFLOW_SCALAR_CMATH_H_
+#define TAPEFLOW_SCALAR_CMATH_H_
+
+#include <cmath>
+#include <type_traits>
+
+#include "tapeflow/scalar/active.h"
+#include "tapeflow/scalar/evaluate.h"
+#include "tapeflow/scalar/operators.h"
+
+namespace tapeflow {
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define TAPEFLOW_UNARY(Op, function)                                     \
+  template <class A>                                                     \
+  TAPEFLOW_INLINE A function(const internal::scalar::ActiveBase<A>& x) { \
+    return internal::scalar::ApplyOp<internal::formula::Op>(             \
+        static_cast<const A&>(x));                                       \
+  }
+
+#define TAPEFLOW_BINARY(Op, function)                                  \
+  template <class X, class Y>                                          \
+    requires internal::scalar::Mixable<X, Y>                           \
+  TAPEFLOW_INLINE internal::scalar::Mixed<X, Y> function(const X& a,   \
+                                                         const Y& b) { \
+    return internal::scalar::ApplyOp<internal::formula::Op>(a, b);     \
+  }
+
+// A function whose result has no derivative.
+#define TAPEFLOW_OF_VALUE(Result, function)                   \
+  template <class A>                                          \
+  Result function(const internal::scalar::ActiveBase<A>& x) { \
+    return std::function(ToDouble(static_cast<const A&>(x))); \
+  }
+
+#define TAPEFLOW_OF_TWO_VALUES(function)            \
+  template <class X, class Y>                       \
+    requires internal::scalar::Mixable<X, Y>        \
+  bool function(const X& a, const Y& b) {           \
+    return std::function(ToDouble(a), ToDouble(b)); \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+TAPEFLOW_UNARY_CMATH(TAPEFLOW_UNARY)
+TAPEFLOW_UNARY(Abs, abs)
+TAPEFLOW_UNARY(Sigmoid, sigmoid)
+TAPEFLOW_BINARY_CMATH(TAPEFLOW_BINARY)
+
+TAPEFLOW_OF_VALUE(A, ceil)
+TAPEFLOW_OF_VALUE(A, floor)
+TAPEFLOW_OF_VALUE(A, logb)
+TAPEFLOW_OF_VALUE(A, nearbyint)
+TAPEFLOW_OF_VALUE(A, rint)
+TAPEFLOW_OF_VALUE(A, round)
+TAPEFLOW_OF_VALUE(A, trunc)
+TAPEFLOW_OF_VALUE(auto, fpclassify)
+TAPEFLOW_OF_VALUE(auto, ilogb)
+TAPEFLOW_OF_VALUE(auto, llrint)
+TAPEFLOW_OF_VALUE(auto, llround)
+TAPEFLOW_OF_VALUE(auto, lrint)
+TAPEFLOW_OF_VALUE(auto, lround)
+TAPEFLOW_OF_VALUE(bool, isfinite)
+TAPEFLOW_OF_VALUE(bool, isinf)
+TAPEFLOW_OF_VALUE(bool, isnan)
+TAPEFLOW_OF_VALUE(bool, isnormal)
+TAPEFLOW_OF_VALUE(bool, signbit)
+
+TAPEFLOW_OF_TWO_VALUES(isgreater)
+TAPEFLOW_OF_TWO_VALUES(isgreaterequal)
+TAPEFLOW_OF_TWO_VALUES(isless)
+TAPEFLOW_OF_TWO_VALUES(islessequal)
+TAPEFLOW_OF_TWO_VALUES(islessgreater)
+TAPEFLOW_OF_TWO_VALUES(isunordered)
+
+#undef TAPEFLOW_UNARY
+#undef TAPEFLOW_BINARY
+#undef TAPEFLOW_OF_VALUE
+#undef TAPEFLOW_OF_TWO_VALUES
+
+// -1, 0 or 1, and NaN for NaN.
+template <class A>
+A sign(const internal::scalar::ActiveBase<A>& x) {
+  return internal::formula::sign(ToDouble(static_cast<const A&>(x)));
+}
+
+// std::min and std::max, for operands of two types. A tie gives the first.
+template <class X, class Y>
+  requires internal::scalar::Mixable<X, Y>
+internal::scalar::Mixed<X, Y> min(const X& a, const Y& b) {
+  if (b < a) return b;
+  return a;
+}
+
+template <class X, class Y>
+  requires internal::scalar::Mixable<X, Y>
+internal::scalar::Mixed<X, Y> max(const X& a, const Y& b) {
+  if (a < b) return b;
+  return a;
+}
+
+namespace internal::scalar {
+
+template <class X, class Y, class Z>
+concept MixableThree = (Mixable<X, Y> || Mixable<X, Z>) &&
+                       (Plain<Y> || Active<Y>) && (Plain<Z> || Active<Z>);
+
+// `x` with its derivatives, and a value that differs only by rounding.
+template <ScalarType A>
+A WithValue(const A& x, double value) {
+  if constexpr (Active<A>) {
+    return Layer<A>::Chain(WithValue(x.value(), value), formula::UnitSlope<1>{},
+                           x);
+  } else {
+    return value;
+  }
+}
+
+}  // namespace internal::scalar
+
+template <class X, class Y, class Z>
+  requires internal::scalar::MixableThree<X, Y, Z>
+auto fma(const X& a, const Y& b, const Z& c) {
+  using A = internal::scalar::Deepest<X, Y, Z>;
+  return internal::scalar::ApplyOp<internal::formula::Fma>(A(a), A(b), A(c));
+}
+
+template <class X, class Y, class Z>
+  requires internal::scalar::MixableThree<X, Y, Z>
+auto hypot(const X& a, const Y& b, const Z& c) {
+  using A = internal::scalar::Deepest<X, Y, Z>;
+  // Two nested calls would be singular all along the axis a = b = 0.
+  const double length = std::hypot(ToDouble(a), ToDouble(b), ToDouble(c));
+  const bool a_is_small = std::fabs(ToDouble(a)) < std::fabs(ToDouble(c));
+  return internal::scalar::WithValue(
+      a_is_small ? hypot(hypot(A(c), b), a) : hypot(hypot(A(a), b), c), length);
+}
+
+template <class X, class Y, class Z>
+  requires internal::scalar::MixableThree<X, Y, Z>
+auto lerp(const X& a, const Y& b, const Z& t) {
+  return internal::scalar::WithValue(
+      a + t * (b - a), std::lerp(ToDouble(a), ToDouble(b), ToDouble(t)));
+}
+
+template <class X, class Y, class Z>
+  requires internal::scalar::MixableThree<X, Y, Z>
+auto clamp(const X& x, const Y& low, const Z& high) {
+  using A = internal::scalar::Deepest<X, Y, Z>;
+  return x < low ? A(low) : high < x ? A(high) : A(x);
+}
+
+template <class X, class Y>
+  requires internal::scalar::Mixable<X, Y>
+auto beta(const X& a, const Y& b) {
+  using A = internal::scalar::Deepest<X, Y>;
+  return exp(lgamma(A(a)) + lgamma(A(b)) - lgamma(a + b));
+}
+
+template <internal::scalar::Active A>
+A ldexp(const A& x, int exponent) {
+  return internal::scalar::ApplyOp<internal::formula::Ldexp>(x, exponent);
+}
+
+template <internal::scalar::Active A>
+A scalbn(const A& x, int exponent) {
+  return ldexp(x, exponent);
+}
+
+template <internal::scalar::Active A>
+A scalbln(const A& x, long exponent) {
+  // Past this every double has overflowed or underflowed.
+  constexpr long kEnough = 4096;
+  return ldexp(x, static_cast<int>(exponent > kEnough    ? kEnough
+                                   : exponent < -kEnough ? -kEnough
+                                                         : exponent));
+}
+
+template <internal::scalar::Active A>
+A frexp(const A& x, int* exponent) {
+  (void)std::frexp(ToDouble(x), exponent);
+  return ldexp(x, -*exponent);
+}
+
+template <internal::scalar::Active A, class Whole>
+  requires internal::scalar::ScalarType<Whole>
+A modf(const A& x, Whole* whole) {
+  double integral = 0;
+  const A fraction =
+      internal::scalar::WithValue(x, std::modf(ToDouble(x), &integral));
+  *whole = integral;
+  return fraction;
+}
+
+template <class X, class Y>
+  requires internal::scalar::Mixable<X, Y>
+auto remquo(const X& a, const Y& b, int* quotient) {
+  (void)std::remquo(ToDouble(a), ToDouble(b), quotient);
+  return remainder(a, b);
+}
+
+template <class X, class Y>
+  requires internal::scalar::Mixable<X, Y>
+auto nextafter(const X& from, const Y& to) {
+  return internal::scalar::WithValue(
+      internal::scalar::Deepest<X, Y>(from),
+      std::nextafter(ToDouble(from), ToDouble(to)));
+}
+
+template <internal::scalar::Active A>
+A nexttoward(const A& from, long double to) {
+  return internal::scalar::WithValue(from, std::nexttoward(ToDouble(from), to));
+}
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_SCALAR_CMATH_H_

@@ -1,0 +1,188 @@
+// CustomGradient on scalars. It takes off one layer at a time: the function and
+// its pullback run on the values beneath, where outer transforms see them.
+
+#ifndef TAPEFLOW_SCALAR_CUSTOM_GRADIENT_H_
+#define TAPEFLOW_SCALAR_CUSTOM_GRADIENT_H_
+
+#include <cmath>
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "tapeflow/base/verbs.h"
+#include "tapeflow/scalar/dual.h"
+#include "tapeflow/scalar/linear_step.h"
+#include "tapeflow/scalar/named_scalar.h"
+#include "tapeflow/scalar/scalar_tree.h"
+
+namespace tapeflow::internal {
+namespace scalar {
+
+// `x` as a T. A deeper type must hold a constant.
+template <class T, class X>
+T WithoutCaptures(const X& x) {
+  if constexpr (Within<X, T>) {
+    return static_cast<T>(x);
+  } else {
+    if (!Layer<X>::IsConstant(x)) {
+      throw Error(ErrorCode::kInvalidArgument,
+                  "CustomGradient: the function captures a value that is being "
+                  "differentiated; pass it as an argument");
+    }
+    return WithoutCaptures<T>(x.value());
+  }
+}
+
+// One call of the user's function on a tuple of T, which the pullback may go on
+// referring to.
+template <class T, class F, class Arguments>
+class CustomCall {
+  // A function that names an active type gets constants of that type.
+  using Named = typename NamedScalar<F>::Type;
+  using Given = std::conditional_t<Active<Named>, Named, T>;
+
+ public:
+  CustomCall(std::shared_ptr<F> f, const Arguments& x)
+      : f_(std::move(f)),
+        x_(Lift<Given>(x)),
+        call_(std::apply(*f_, std::as_const(x_))) {}
+  CustomCall(const CustomCall&) = delete;
+  CustomCall& operator=(const CustomCall&) = delete;
+
+  auto result() const {
+    return MapScalars(std::get<0>(call_),
+                      [](const auto& y) { return WithoutCaptures<T>(y); });
+  }
+
+  template <class Result>
+  std::vector<T> Pull(const std::vector<T>& dy, const Result& y) {
+    auto& pullback = std::get<1>(call_);
+    const auto given_dy = Lift<Given>(UnflattenScalars(y, dy.data()));
+    std::vector<T> dx;
+    const auto collect = [&](const auto& gradient) {
+      VisitScalars(
+          "", [&](const auto& x) { dx.push_back(WithoutCaptures<T>(x)); },
+          gradient);
+    };
+    if constexpr (std::is_invocable_v<decltype(pullback), decltype(given_dy)&,
+                                      decltype(given_dy)&>) {
+      collect(Evaluated(pullback(given_dy, Lift<Given>(y))));
+    } else {
+      collect(Evaluated(pullback(given_dy)));
+    }
+    if (std::ssize(dx) != CountScalars(x_)) {
+      throw Error(ErrorCode::kInvalidArgument,
+                  std::string("CustomGradient: the pullback returned ")
+                      .append(std::to_string(dx.size()))
+                      .append(" scalars for arguments that have ")
+                      .append(std::to_string(CountScalars(x_))));
+    }
+    return dx;
+  }
+
+ private:
+  using GivenArguments = decltype(Lift<Given>(std::declval<Arguments>()));
+
+  std::shared_ptr<F> f_;
+  GivenArguments x_;
+  decltype(std::apply(std::declval<F&>(),
+                      std::declval<const GivenArguments&>())) call_;
+};
+
+// Throws unless `scaled` is `factor` times `row`.
+template <class T>
+void CheckLinear(const std::vector<T>& row, const std::vector<T>& scaled,
+                 double factor) {
+  double size = 0;
+  double error = 0;
+  for (size_t j = 0; j < row.size(); ++j) {
+    size = std::fmax(size, std::fabs(ToDouble(row[j])));
+    error = std::fmax(
+        error, std::fabs(ToDouble(scaled[j]) / factor - ToDouble(row[j])));
+  }
+  if (error > 1e-6 * size) {
+    throw Error(
+        ErrorCode::kInvalidArgument,
+        "CustomGradient: forward mode needs a pullback that is linear in dy");
+  }
+}
+
+// The values `y` with tangents from `x`, by a pullback for each row of the
+// Jacobian.
+template <Forward A, class T, class Pullback>
+std::vector<A> PushByRows(const std::vector<A>& x, const std::vector<T>& y,
+                          Pullback pullback) {
+  std::vector<A> outputs(y.begin(), y.end());
+  std::vector<T> dy(y.size());
+  for (size_t i = 0; i < y.size(); ++i) {
+    dy[i] = 1;
+    const std::vector<T> row = pullback(dy);
+    if (i == 0) {
+      constexpr double kFactor = -2;
+      dy[i] = kFactor;
+      CheckLinear(row, pullback(dy), kFactor);
+    }
+    dy[i] = 0;
+    for (size_t j = 0; j < x.size(); ++j)
+      outputs[i] = Layer<A>::Chain(y[i], formula::UnitSlope<1>{}, outputs[i],
+                                   row[j], x[j]);
+  }
+  return outputs;
+}
+
+}  // namespace scalar
+
+template <>
+struct CustomGradientEngine<double> {
+  template <class F, class Arguments>
+  static auto Call(const std::shared_ptr<F>& f, const Arguments& arguments) {
+    using A = scalar::LeafOf<Arguments>;
+    if constexpr (scalar::Forward<A>) {
+      const scalar::ForwardScope<A> scope(
+          typename scalar::ForwardScope<A>::Suspend{});
+      return CallLayer(f, scalar::Lift<A>(arguments));
+    } else if constexpr (scalar::Backward<A>) {
+      return CallLayer(f, scalar::Lift<A>(arguments));
+    } else {
+      return scalar::CustomCall<double, F, Arguments>(f, arguments).result();
+    }
+  }
+
+ private:
+  template <class F, class Arguments>
+  static auto CallLayer(const std::shared_ptr<F>& f,
+                        const Arguments& arguments) {
+    using A = scalar::LeafOf<Arguments>;
+    using T = typename A::Value;
+    const auto values = scalar::ValuesOf(arguments);
+    auto call = std::make_shared<
+        scalar::CustomCall<T, F, std::decay_t<decltype(values)>>>(f, values);
+    const auto y = [&] {
+      if constexpr (scalar::Active<T>) {
+        return Call(f, values);
+      } else {
+        return call->result();
+      }
+    }();
+    auto pullback = [call, y](const std::vector<T>& dy) {
+      return call->Pull(dy, y);
+    };
+    const std::vector<A> x = scalar::FlattenScalars<A>(arguments);
+    const std::vector<T> flat = scalar::FlattenScalars<T>(y);
+    if constexpr (scalar::Forward<A>) {
+      return scalar::UnflattenScalars(
+          y, scalar::PushByRows(x, flat, pullback).data());
+    } else {
+      return scalar::UnflattenScalars(
+          y, scalar::RecordStep(x, flat, std::move(pullback)).data());
+    }
+  }
+};
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SCALAR_CUSTOM_GRADIENT_H_

@@ -1,0 +1,115 @@
+// Grad, Vjp, Jvp and Jacobian on trees of scalars.
+
+#ifndef TAPEFLOW_SCALAR_ENGINE_H_
+#define TAPEFLOW_SCALAR_ENGINE_H_
+
+#include <memory>
+#include <tuple>
+#include <utility>
+
+#include "tapeflow/base/verbs.h"
+#include "tapeflow/scalar/cmath.h"
+#include "tapeflow/scalar/jacobian.h"
+#include "tapeflow/scalar/passes.h"
+
+namespace tapeflow::internal {
+namespace scalar {
+
+// The number that Grad differentiates, in its function's result.
+template <class A, class Result>
+A TargetIn(const Result& y) {
+  if constexpr (std::is_same_v<Result, A>) {
+    return y;
+  } else if constexpr (BlockNode<Result>) {
+    if (y.size() != 1) {
+      throw Error(ErrorCode::kInvalidArgument,
+                  "Grad: the function must return one number, not a matrix. "
+                  "For other results use Vjp or Jacobian");
+    }
+    return *y.data();
+  } else {
+    static_assert(
+        TupleNode<Result>,
+        "tapeflow: Grad needs a function that returns a number, or a pair or "
+        "tuple that starts with one. For other results use Vjp.");
+    return TargetIn<A>(std::get<0>(y));
+  }
+}
+
+}  // namespace scalar
+
+template <>
+struct Engine<double> {
+  template <class F, class Tree>
+  static auto ValueAndGrad(F&& f, const Tree& x, const GradOptions& options) {
+    using T = scalar::LeafOf<Tree>;
+    scalar::ReversePass<T> pass;
+    const typename scalar::ReversePass<T>::Scope scope(pass.tape());
+    // A Checkpoint may refer to the inputs until the sweep is over.
+    const auto inputs = pass.Watch(x);
+    const auto y = scalar::CallActive<Reverse<T>>(f, inputs);
+    pass.CheckOutputs(y);
+    const Reverse<T> target = scalar::TargetIn<Reverse<T>>(y);
+    if (options.strict) pass.CheckAllUsed("Grad", target);
+    scalar::Adjoints<T> adjoints;
+    scalar::SweepOnce(pass.tape(), adjoints,
+                      scalar::SlotOf(scalar::IdOf(target)));
+    return std::pair(scalar::ValuesOf(y), pass.TakeGradient(adjoints, inputs));
+  }
+
+  template <class F, class Tree>
+  static auto Vjp(F&& f, const Tree& x, const GradOptions& options) {
+    using T = scalar::LeafOf<Tree>;
+    using Scope = typename scalar::ReversePass<T>::Scope;
+    auto pass = std::make_shared<scalar::ReversePass<T>>();
+    const Scope scope(pass->tape());
+    auto inputs =
+        std::make_shared<const decltype(pass->Watch(x))>(pass->Watch(x));
+    const auto y = scalar::CallActive<Reverse<T>>(f, *inputs);
+    pass->CheckOutputs(y);
+    if (options.strict) pass->CheckAllUsed("Vjp", y);
+    auto pullback = [pass, inputs, y](const decltype(scalar::ValuesOf(y))& dy) {
+      const Scope reopened(pass->tape());
+      scalar::Adjoints<T> adjoints;
+      scalar::VisitScalars(
+          "Vjp",
+          [&](const Reverse<T>& output, const T& adjoint) {
+            pass->Seed(adjoints, output, adjoint);
+          },
+          y, dy);
+      scalar::Sweep(pass->tape(), pass->tape().start(), adjoints);
+      return pass->TakeGradient(adjoints, *inputs);
+    };
+    return std::pair(scalar::ValuesOf(y), std::move(pullback));
+  }
+
+  template <class F, class Tree, class Direction>
+  static auto Jvp(F&& f, const Tree& x, const Direction& direction,
+                  const GradOptions& options) {
+    using A = Dual<scalar::LeafOf<Tree>>;
+    if (options.strict) {
+      throw Error(ErrorCode::kInvalidArgument,
+                  "Jvp: on scalars only reverse mode can be `strict`");
+    }
+    const scalar::ForwardScope<A> scope("Jvp");
+    auto inputs = scalar::Lift<A>(x);
+    scalar::VisitScalars(
+        "Jvp",
+        [](A& input, const auto& tangent) { input.set_tangent(0, tangent); },
+        inputs, direction);
+    const auto y = scalar::CallActive<A>(f, inputs);
+    return std::pair(scalar::ValuesOf(y),
+                     scalar::MapScalars(
+                         y, [](const A& output) { return output.tangent(); }));
+  }
+
+  template <class Original, class F, class Tree>
+  static auto Jacobian(F&& f, const Tree& x, const JacobianOptions& options) {
+    return scalar::JacobianOf<typename scalar::NamedScalar<Original>::Type>(
+        f, x, options.mode);
+  }
+};
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SCALAR_ENGINE_H_

@@ -1,0 +1,92 @@
+// The format of a scalar tape: one entry for each slot, in chunks, read
+// backward. An entry is the slopes that it needs and then two operands, whose
+// top bits give its kind. For doubles a sum takes 8 bytes, a function of one
+// value 16 and a product 24.
+
+#ifndef TAPEFLOW_SCALAR_ENTRIES_H_
+#define TAPEFLOW_SCALAR_ENTRIES_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <new>
+#include <vector>
+
+#include "tapeflow/scalar/active.h"
+#include "tapeflow/scalar/adjoints.h"
+
+namespace tapeflow::internal::scalar {
+
+inline constexpr Slot kFlag = Slot{1} << 31;
+
+struct Operands {
+  Slot a;
+  Slot b;
+};
+
+template <class T, int kSlopes>
+struct Entry {
+  T slopes[kSlopes];
+  Operands operands;
+};
+
+// With no flag on `a`, these in place of `b` mark the other kinds.
+inline constexpr Slot kUnary = kFlag;
+inline constexpr Slot kInput = kFlag + 1;  // Also an output of a step.
+inline constexpr Slot kStep = kFlag + 2;   // `a` numbers the step.
+
+constexpr Operands SumOperands(Slot a, Slot b) { return {a | kFlag, b}; }
+constexpr Operands DifferenceOperands(Slot a, Slot b) {
+  return {a | kFlag, b | kFlag};
+}
+
+// Reads the entries from `end` down to `begin`; the last has slot `slot - 1`.
+// Gives the slot of the first. The visitor has
+//   OnBinary(slot, slope_a, a, slope_b, b)   OnUnary(slot, slope, a)
+//   OnSum(slot, a, b)   OnDifference(slot, a, b)   OnStep(slot, number)
+template <class T, class Visitor>
+TAPEFLOW_INLINE Slot ReadBackward(const std::byte* begin, const std::byte* end,
+                                  Slot slot, Visitor& visitor) {
+  while (end != begin) {
+    --slot;
+    end -= sizeof(Operands);
+    const auto [a, b] = *reinterpret_cast<const Operands*>(end);
+    if (a >= kFlag) {
+      if (b < kFlag) {
+        visitor.OnSum(slot, a - kFlag, b);
+      } else {
+        visitor.OnDifference(slot, a - kFlag, b - kFlag);
+      }
+    } else if (b < kFlag) {
+      end -= 2 * sizeof(T);
+      const T* slopes = reinterpret_cast<const T*>(end);
+      visitor.OnBinary(slot, slopes[0], a, slopes[1], b);
+    } else if (b == kUnary) {
+      end -= sizeof(T);
+      visitor.OnUnary(slot, *reinterpret_cast<const T*>(end), a);
+    } else if (b == kStep) [[unlikely]] {
+      visitor.OnStep(slot, a);
+    }
+  }
+  return slot;
+}
+
+template <ScalarType T>
+class Recording;
+
+// Many operations that a tape holds as one, with a rule of their own. Its
+// outputs have the slots that follow its own.
+template <class T>
+struct Step {
+  virtual ~Step() = default;
+  // Adds to the adjoints of the inputs, given those of the outputs.
+  virtual void Pull(const std::vector<T>& dy, Recording<T>& tape,
+                    Adjoints<T>& adjoints) = 0;
+
+  std::vector<Slot> inputs;  // 0 for a constant.
+  Slot num_outputs = 0;
+};
+
+}  // namespace tapeflow::internal::scalar
+
+#endif  // TAPEFLOW_SCALAR_ENTRIES_H_

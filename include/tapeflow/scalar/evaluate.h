@@ -1,0 +1,180 @@
+// The elementwise ops on scalars: their values, and the chain rule on the
+// partials that base/ states for every engine.
+
+#ifndef TAPEFLOW_SCALAR_EVALUATE_H_
+#define TAPEFLOW_SCALAR_EVALUATE_H_
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <type_traits>
+
+#include "tapeflow/base/arithmetic.h"
+#include "tapeflow/base/elementary.h"
+#include "tapeflow/base/formula.h"
+#include "tapeflow/base/piecewise.h"
+#include "tapeflow/base/rounding.h"
+#include "tapeflow/base/special.h"
+#include "tapeflow/base/special_values.h"
+#include "tapeflow/base/transcendental.h"
+#include "tapeflow/scalar/active.h"
+
+namespace tapeflow::internal {
+namespace scalar {
+
+// Whether `x` is finite and not zero, so that the plain product with anything
+// is also the chain rule's.
+TAPEFLOW_INLINE bool IsOrdinary(double x) {
+  constexpr uint64_t kInfinity = uint64_t{0x7ff} << 53;
+  return (std::bit_cast<uint64_t>(x) << 1) - 1 < kInfinity - 1;
+}
+
+TAPEFLOW_INLINE double Evaluate(formula::Neg /*op*/, double a) { return -a; }
+TAPEFLOW_INLINE double Evaluate(formula::Add /*op*/, double a, double b) {
+  return a + b;
+}
+TAPEFLOW_INLINE double Evaluate(formula::Sub /*op*/, double a, double b) {
+  return a - b;
+}
+TAPEFLOW_INLINE double Evaluate(formula::Mul /*op*/, double a, double b) {
+  return a * b;
+}
+TAPEFLOW_INLINE double Evaluate(formula::Div /*op*/, double a, double b) {
+  return a / b;
+}
+TAPEFLOW_INLINE double Evaluate(formula::ChainMul /*op*/, double a, double b) {
+  const double product = a * b;
+  if (!std::isnan(product)) [[likely]]
+    return product;
+  return a == 0 || b == 0 ? 0 : product;
+}
+inline double Evaluate(formula::Sigmoid /*op*/, double a) {
+  return formula::sigmoid(a);
+}
+inline double Evaluate(formula::Round /*op*/, double a) {
+  return std::nearbyint(a);
+}
+inline double Evaluate(formula::Polygamma /*op*/, double a, double order) {
+  return PolygammaValue(static_cast<int>(order), a);
+}
+inline double Evaluate(formula::Ldexp /*op*/, double a, double exponent) {
+  return std::ldexp(a, static_cast<int>(exponent));
+}
+
+// The ops that are functions of <cmath>, as X(op, function).
+// clang-format off
+#define TAPEFLOW_UNARY_CMATH(X)                                          \
+  X(Abs, fabs) X(Sqrt, sqrt) X(Cbrt, cbrt)                               \
+  X(Exp, exp) X(Exp2, exp2) X(Expm1, expm1)                              \
+  X(Log, log) X(Log2, log2) X(Log10, log10) X(Log1p, log1p)              \
+  X(Sin, sin) X(Cos, cos) X(Tan, tan)                                    \
+  X(Asin, asin) X(Acos, acos) X(Atan, atan)                              \
+  X(Sinh, sinh) X(Cosh, cosh) X(Tanh, tanh)                              \
+  X(Asinh, asinh) X(Acosh, acosh) X(Atanh, atanh)                        \
+  X(Erf, erf) X(Erfc, erfc) X(Lgamma, lgamma) X(Tgamma, tgamma)
+#define TAPEFLOW_BINARY_CMATH(X)                                         \
+  X(Pow, pow) X(Atan2, atan2) X(Hypot, hypot) X(CopySign, copysign)      \
+  X(Fmod, fmod) X(Remainder, remainder)                                  \
+  X(Fmax, fmax) X(Fmin, fmin) X(Fdim, fdim)
+// clang-format on
+
+#define TAPEFLOW_EVALUATE(Op, function)                               \
+  template <class... Doubles>                                         \
+  TAPEFLOW_INLINE double Evaluate(formula::Op /*op*/, Doubles... x) { \
+    return std::function(x...);                                       \
+  }
+TAPEFLOW_UNARY_CMATH(TAPEFLOW_EVALUATE)
+TAPEFLOW_BINARY_CMATH(TAPEFLOW_EVALUATE)
+TAPEFLOW_EVALUATE(Fma, fma)
+#undef TAPEFLOW_EVALUATE
+
+// What the layer A sees of an operand: a constant is whole.
+template <class A, class X>
+TAPEFLOW_INLINE decltype(auto) Beneath(const X& x) {
+  if constexpr (std::is_same_v<X, A>) {
+    return x.value();
+  } else {
+    return x;
+  }
+}
+
+template <class Op, class A>
+inline auto ApplyOp(const A& a) {
+  if constexpr (Active<A>) {
+    using T = typename A::Value;
+    const T y = ApplyOp<Op>(a.value());
+    const formula::Point<T> point = {a.value(), y, y, y};
+    return Layer<A>::Chain(y, Op::template Partial<0>(point), a);
+  } else {
+    return Evaluate(Op{}, ToDouble(a));
+  }
+}
+
+template <class Op, class X, class Y>
+inline Deepest<X, Y> ApplyOp(const X& a, const Y& b) {
+  using A = Deepest<X, Y>;
+  if constexpr (Active<A>) {
+    using T = typename A::Value;
+    const T y = ApplyOp<Op>(Beneath<A>(a), Beneath<A>(b));
+    const T& first = static_cast<const T&>(Beneath<A>(a));
+    const T& second = static_cast<const T&>(Beneath<A>(b));
+    const formula::Point<T> point = {first, second, y, y};
+    if constexpr (!std::is_same_v<Y, A>) {
+      return Layer<A>::Chain(y, Op::template Partial<0>(point), a);
+    } else if constexpr (!std::is_same_v<X, A>) {
+      return Layer<A>::Chain(y, Op::template Partial<1>(point), b);
+    } else {
+      return Layer<A>::Chain(y, Op::template Partial<0>(point), a,
+                             Op::template Partial<1>(point), b);
+    }
+  } else {
+    return Evaluate(Op{}, ToDouble(a), ToDouble(b));
+  }
+}
+
+template <class Op, class A>
+inline A ApplyOp(const A& a, const A& b, const A& c) {
+  if constexpr (Active<A>) {
+    using T = typename A::Value;
+    const T y = ApplyOp<Op>(a.value(), b.value(), c.value());
+    const formula::Point<T> point = {a.value(), b.value(), c.value(), y};
+    const A by_two = Layer<A>::Chain(y, Op::template Partial<0>(point), a,
+                                     Op::template Partial<1>(point), b);
+    return Layer<A>::Chain(y, formula::UnitSlope<1>{}, by_two,
+                           Op::template Partial<2>(point), c);
+  } else {
+    return Evaluate(Op{}, a, b, c);
+  }
+}
+
+// a b, or zero if either is.
+template <class X, class Y>
+TAPEFLOW_INLINE auto ChainTimes(const X& a, const Y& b) {
+  return ApplyOp<formula::ChainMul>(a, b);
+}
+
+}  // namespace scalar
+
+template <scalar::ScalarType T>
+struct formula::Algebra<T> {
+  TAPEFLOW_INLINE static T Like(const T& /*x*/, double value) { return value; }
+  TAPEFLOW_INLINE static T Select(bool mask, const T& if_true,
+                                  const T& if_false) {
+    return mask ? if_true : if_false;
+  }
+  TAPEFLOW_INLINE static T ChainMul(const T& a, const T& b) {
+    return scalar::ChainTimes(a, b);
+  }
+  template <class Op, class... Operands>
+  static T ValueOf(const Operands&... operands) {
+    if constexpr (HasPartials<Op>) {
+      return scalar::ApplyOp<Op>(operands...);
+    } else {
+      return scalar::Evaluate(Op{}, ToDouble(operands)...);
+    }
+  }
+};
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SCALAR_EVALUATE_H_

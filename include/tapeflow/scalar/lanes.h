@@ -1,0 +1,153 @@
+// The tangents of a Dual, in as wide SIMD vectors as the program is built for.
+
+#ifndef TAPEFLOW_SCALAR_LANES_H_
+#define TAPEFLOW_SCALAR_LANES_H_
+
+#include <type_traits>
+#include <utility>
+
+#include "tapeflow/base/formula.h"
+#include "tapeflow/scalar/active.h"
+#include "tapeflow/scalar/evaluate.h"
+
+namespace tapeflow::internal::scalar {
+
+#if defined(__AVX512F__)
+inline constexpr int kVectorLanes = 8;
+#elif defined(__AVX__)
+inline constexpr int kVectorLanes = 4;
+#else
+inline constexpr int kVectorLanes = 2;
+#endif
+
+// Vectors are aligned as a double is, so the layout is the same at any width.
+template <class T, int kWidth>
+struct Pack {
+  T lanes;
+};
+template <>
+struct Pack<double, 2> {
+  using Vector [[gnu::vector_size(16), gnu::aligned(8)]] = double;
+  Vector lanes;
+};
+template <>
+struct Pack<double, 4> {
+  using Vector [[gnu::vector_size(32), gnu::aligned(8)]] = double;
+  Vector lanes;
+};
+template <>
+struct Pack<double, 8> {
+  using Vector [[gnu::vector_size(64), gnu::aligned(8)]] = double;
+  Vector lanes;
+};
+
+template <class T, int kCount>
+class Lanes {
+ public:
+  constexpr T get(int i) const {
+    if constexpr (kWidth == 1) {
+      return packs_[i].lanes;
+    } else {
+      return packs_[i / kWidth].lanes[i % kWidth];
+    }
+  }
+  constexpr void set(int i, const T& value) {
+    if constexpr (kWidth == 1) {
+      packs_[i].lanes = value;
+    } else {
+      packs_[i / kWidth].lanes[i % kWidth] = value;
+    }
+  }
+
+  // Makes this slope a, under the zero rule.
+  template <class Slope>
+  TAPEFLOW_INLINE void Assign(const Slope& slope, const Lanes& a) {
+    if (IsPlain(slope)) [[likely]] {
+#pragma GCC unroll 16
+      for (int i = 0; i < kPacks; ++i)
+        packs_[i] = Scaled<false>(slope, a.packs_[i]);
+    } else {
+#pragma GCC unroll 16
+      for (int i = 0; i < kPacks; ++i)
+        packs_[i] = Scaled<true>(slope, a.packs_[i]);
+    }
+  }
+
+  // Makes this p a + q b, under the zero rule.
+  template <class P, class Q>
+  TAPEFLOW_INLINE void Assign(const P& p, const Lanes& a, const Q& q,
+                              const Lanes& b) {
+    if constexpr (std::is_same_v<T, double> && kCount == 1) {
+      // The rule changes nothing but a NaN, and one test is cheaper than two.
+      AssignSum<false>(p, a, q, b);
+      if (std::isnan(get(0))) [[unlikely]]
+        AssignSum<true>(p, a, q, b);
+    } else if (IsPlain(p) && IsPlain(q)) [[likely]] {
+      AssignSum<false>(p, a, q, b);
+    } else {
+      AssignSum<true>(p, a, q, b);
+    }
+  }
+
+ private:
+  // The widest vector that divides the count.
+  static constexpr int kWidth = !std::is_same_v<T, double>   ? 1
+                                : kCount % kVectorLanes == 0 ? kVectorLanes
+                                                             : kCount & -kCount;
+  static constexpr int kPacks = kCount / kWidth;
+  using Part = Pack<T, kWidth>;
+
+  // Whether the plain product by `slope` follows the zero rule.
+  template <class Slope>
+  TAPEFLOW_INLINE static bool IsPlain(const Slope& slope) {
+    if constexpr (std::is_same_v<Slope, double>) {
+      return IsOrdinary(slope);
+    } else {
+      return !Active<Slope>;
+    }
+  }
+
+  template <bool kGuarded, int kSign>
+  TAPEFLOW_INLINE static Part Scaled(formula::UnitSlope<kSign> /*slope*/,
+                                     const Part& a) {
+    if constexpr (kSign == 1) {
+      return a;
+    } else {
+      return {-a.lanes};
+    }
+  }
+
+  template <bool kGuarded>
+  TAPEFLOW_INLINE static Part Scaled(const T& slope, const Part& a) {
+    if constexpr (!kGuarded) {
+      return {slope * a.lanes};
+    } else if constexpr (kWidth == 1) {
+      return {ChainTimes(slope, a.lanes)};
+    } else {
+      const Part zero = {};
+      if (slope == 0) return zero;
+      return {a.lanes != zero.lanes ? slope * a.lanes : zero.lanes};
+    }
+  }
+
+  template <bool kGuarded, class P, class Q>
+  TAPEFLOW_INLINE void AssignSum(const P& p, const Lanes& a, const Q& q,
+                                 const Lanes& b) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kPacks; ++i) {
+      if constexpr (std::is_same_v<Q, formula::UnitSlope<-1>>) {
+        packs_[i].lanes =
+            Scaled<kGuarded>(p, a.packs_[i]).lanes - b.packs_[i].lanes;
+      } else {
+        packs_[i].lanes = Scaled<kGuarded>(p, a.packs_[i]).lanes +
+                          Scaled<kGuarded>(q, b.packs_[i]).lanes;
+      }
+    }
+  }
+
+  Part packs_[kPacks] = {};
+};
+
+}  // namespace tapeflow::internal::scalar
+
+#endif  // TAPEFLOW_SCALAR_LANES_H_

@@ -1,0 +1,119 @@
+// One run of a function on active scalars, in either mode.
+
+#ifndef TAPEFLOW_SCALAR_PASSES_H_
+#define TAPEFLOW_SCALAR_PASSES_H_
+
+#include <cstdint>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "tapeflow/base/error.h"
+#include "tapeflow/scalar/dual.h"
+#include "tapeflow/scalar/reverse.h"
+#include "tapeflow/scalar/scalar_tree.h"
+#include "tapeflow/scalar/sweep.h"
+
+namespace tapeflow::internal::scalar {
+
+// f(x) on A, whose result is all of type A and refers to nothing in `x`.
+template <class A, class F, class Tree>
+TAPEFLOW_INLINE auto CallActive(F& f, const Tree& x) {
+  static_assert(std::is_same_v<LeafOf<Tree>, A>,
+                "tapeflow: the argument to differentiate by must be a double, "
+                "a Tensor or a tree of either. Write 2.0, not 2 or 2.0f. A "
+                "struct needs TAPEFLOW_FIELDS.");
+  return Lift<A>(f(x));
+}
+
+// A tape whose inputs are the scalars of one tree, in slots from 1 on.
+template <class T>
+class ReversePass {
+ public:
+  using Scope = typename Recording<T>::Scope;
+
+  Recording<T>& tape() { return tape_; }
+
+  // The rest need a Scope on the tape.
+
+  template <class Tree>
+  auto Watch(const Tree& x) {
+    auto inputs = MapScalars(x, [this](const auto& value) {
+      return WithId(T(value), tape_.AppendInput());
+    });
+    first_computed_ = SlotOf(cursor<T>.id);
+    return inputs;
+  }
+
+  // Throws if an output is another tape's, whose derivative would be lost.
+  template <class Tree>
+  void CheckOutputs(const Tree& y) const {
+    VisitScalars(
+        "",
+        [this](const Reverse<T>& output) { tape_.CheckedSlot(IdOf(output)); },
+        y);
+  }
+
+  // Throws if no output is computed from some input.
+  template <class Tree>
+  [[gnu::noinline]] void CheckAllUsed(const char* who, const Tree& y) const {
+    std::vector<char> is_used(SlotOf(cursor<T>.id));
+    VisitScalars(
+        "",
+        [&](const Reverse<T>& output) { is_used[SlotOf(IdOf(output))] = 1; },
+        y);
+    ForEachDependence(tape_, tape_.start(), [&](Slot slot, Slot operand) {
+      is_used[operand] |= is_used[slot];
+    });
+    for (Slot input = 1; input < first_computed_; ++input) {
+      if (is_used[input] != 0) continue;
+      throw Error(ErrorCode::kInvalidArgument,
+                  std::string(who)
+                      .append(": the output does not depend on scalar ")
+                      .append(std::to_string(input - 1))
+                      .append(" of the argument, and `strict` is set"));
+    }
+  }
+
+  static void Seed(Adjoints<T>& adjoints, const Reverse<T>& output,
+                   const T& adjoint) {
+    if (IdOf(output) != kConstantId)
+      adjoints.Add(SlotOf(IdOf(output)), adjoint);
+  }
+
+  // After a sweep to the start: the inputs' adjoints, as a tree like `x`.
+  template <class Tree>
+  auto TakeGradient(Adjoints<T>& adjoints, const Tree& x) const {
+    adjoints.Forget(first_computed_);
+    Slot slot = 0;
+    auto gradient =
+        MapScalars(x, [&](const auto& /*x*/) { return adjoints.Take(++slot); });
+    adjoints.Forget(0);
+    return gradient;
+  }
+
+ private:
+  Recording<T> tape_;
+  Slot first_computed_ = 1;
+};
+
+// f(x) on the Dual type A, along the axes of x's scalars from `first` on.
+template <Forward A, class F, class Tree>
+TAPEFLOW_INLINE auto PushAxes(const char* who, F& f, const Tree& x,
+                              int64_t first) {
+  const ForwardScope<A> scope(who);
+  int64_t direction = -first;
+  return CallActive<A>(
+      f, MapScalars(x, [&](const auto& value) {
+        A input = value;
+        if (direction >= 0 && direction < Layer<A>::kDirections)
+          input.set_tangent(static_cast<int>(direction), 1);
+        ++direction;
+        return input;
+      }));
+}
+
+}  // namespace tapeflow::internal::scalar
+
+#endif  // TAPEFLOW_SCALAR_PASSES_H_

@@ -1,0 +1,159 @@
+// Reverse mode: a number whose operations record onto its thread's open tape.
+
+#ifndef TAPEFLOW_SCALAR_REVERSE_H_
+#define TAPEFLOW_SCALAR_REVERSE_H_
+
+#include <type_traits>
+
+#include "tapeflow/base/formula.h"
+#include "tapeflow/scalar/active.h"
+#include "tapeflow/scalar/entries.h"
+#include "tapeflow/scalar/recording.h"
+
+namespace tapeflow {
+
+// A value of type T, which is `double` or another active scalar, and its place
+// on a tape. Grad and ScalarTape make the inputs; any other is a constant.
+template <class T>
+class Reverse : public internal::scalar::ActiveBase<Reverse<T>> {
+  static_assert(internal::scalar::ScalarType<T>,
+                "tapeflow: Reverse holds a double or an active scalar.");
+
+ public:
+  using Value = T;
+
+  // Zero.
+  constexpr Reverse() = default;
+  // A constant.
+  template <internal::scalar::Within<T> U>
+  constexpr Reverse(const U& value)  // NOLINT(google-explicit-constructor)
+      : value_(static_cast<T>(value)) {}
+
+  constexpr const T& value() const { return value_; }
+
+  // Drops the derivatives.
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  constexpr explicit operator Number() const {
+    return static_cast<Number>(ToDouble(value_));
+  }
+
+ private:
+  friend struct internal::scalar::Layer<Reverse>;
+
+  T value_ = {};
+  internal::scalar::Id id_ = internal::scalar::kConstantId;
+};
+
+// What Grad passes for a `double`.
+using Real = Reverse<double>;
+
+namespace internal::scalar {
+
+template <class T>
+struct Layer<Reverse<T>> {
+  using A = Reverse<T>;
+  using One = formula::UnitSlope<1>;
+  using MinusOne = formula::UnitSlope<-1>;
+
+  TAPEFLOW_INLINE static A Make(const T& value, Id id) {
+    A result = value;
+    result.id_ = id;
+    return result;
+  }
+  TAPEFLOW_INLINE static Id IdOf(const A& a) { return a.id_; }
+  TAPEFLOW_INLINE static bool IsConstant(const A& a) {
+    return a.id_ == kConstantId;
+  }
+
+  template <class Slope>
+  TAPEFLOW_INLINE static A Chain(const T& y, const Slope& slope, const A& a) {
+    return Make(y, Record(slope, a.id_));
+  }
+
+  template <class P, class Q>
+  TAPEFLOW_INLINE static A Chain(const T& y, const P& p, const A& a, const Q& q,
+                                 const A& b) {
+    if (IsKnownConstant(a.id_)) return Chain(y, q, b);
+    if (IsKnownConstant(b.id_)) return Chain(y, p, a);
+    Cursor<T>& open = cursor<T>;
+    if (TagOf((a.id_ ^ open.id) | (b.id_ ^ open.id)) == 0 &&
+        open.at < open.limit) [[likely]]
+      return Make(y, open.Append(EntryFor(p, SlotOf(a.id_), q, SlotOf(b.id_))));
+    return Make(y, RecordSlowly(p, a.id_, q, b.id_));
+  }
+
+ private:
+  // Whether the compiler can tell, which costs no test when the program runs.
+  TAPEFLOW_INLINE static bool IsKnownConstant(Id id) {
+    return __builtin_constant_p(id) && id == kConstantId;
+  }
+
+  TAPEFLOW_INLINE static const T& Number(const T& slope) { return slope; }
+  template <int kSign>
+  TAPEFLOW_INLINE static T Number(formula::UnitSlope<kSign> /*slope*/) {
+    return kSign;
+  }
+
+  template <class P, class Q>
+  TAPEFLOW_INLINE static auto EntryFor(const P& p, Slot a, const Q& q, Slot b) {
+    if constexpr (std::is_same_v<P, One> && std::is_same_v<Q, One>) {
+      return SumOperands(a, b);
+    } else if constexpr (std::is_same_v<P, One> &&
+                         std::is_same_v<Q, MinusOne>) {
+      return DifferenceOperands(a, b);
+    } else {
+      return Entry<T, 2>{{Number(p), Number(q)}, {a, b}};
+    }
+  }
+
+  // x + c has the derivatives of x, and so shares its slot.
+  TAPEFLOW_INLINE static Id Record(One /*slope*/, Id a) { return a; }
+
+  template <class Slope>
+  TAPEFLOW_INLINE static Id Record(const Slope& slope, Id a) {
+    Cursor<T>& open = cursor<T>;
+    if (IsKnownConstant(a)) return a;
+    if (TagOf(a ^ open.id) == 0 && open.at < open.limit) [[likely]]
+      return open.Append(Entry<T, 1>{{Number(slope)}, {SlotOf(a), kUnary}});
+    return RecordSlowly(Number(slope), a);
+  }
+
+  // These take values, so that the caller's stay in registers.
+  // NOLINTBEGIN(performance-unnecessary-value-param)
+  [[gnu::noinline]] static Id RecordSlowly(T slope, Id a) {
+    if (a == kConstantId) return a;
+    Recording<T>* tape = cursor<T>.tape;
+    if (tape == nullptr) return kUnrecordedId;
+    return tape->Append(Entry<T, 1>{{slope}, {tape->CheckedSlot(a), kUnary}});
+  }
+
+  template <class P, class Q>
+  [[gnu::noinline]] static Id RecordSlowly(P p, Id a, Q q, Id b) {
+    if (a == kConstantId) return Record(q, b);
+    if (b == kConstantId) return Record(p, a);
+    Recording<T>* tape = cursor<T>.tape;
+    if (tape == nullptr) return kUnrecordedId;
+    return tape->Append(
+        EntryFor(p, tape->CheckedSlot(a), q, tape->CheckedSlot(b)));
+  }
+  // NOLINTEND(performance-unnecessary-value-param)
+};
+
+template <class A>
+concept Backward = Active<A> && std::is_same_v<A, Reverse<typename A::Value>>;
+
+template <class T>
+TAPEFLOW_INLINE Id IdOf(const Reverse<T>& x) {
+  return Layer<Reverse<T>>::IdOf(x);
+}
+
+template <class T>
+TAPEFLOW_INLINE Reverse<T> WithId(const T& value, Id id) {
+  return Layer<Reverse<T>>::Make(value, id);
+}
+
+}  // namespace internal::scalar
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_SCALAR_REVERSE_H_

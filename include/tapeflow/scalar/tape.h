@@ -1,0 +1,184 @@
+// The explicit tape for Real.
+
+#ifndef TAPEFLOW_SCALAR_TAPE_H_
+#define TAPEFLOW_SCALAR_TAPE_H_
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <vector>
+
+#include "tapeflow/base/error.h"
+#include "tapeflow/scalar/reverse.h"
+#include "tapeflow/scalar/scalar_tree.h"
+#include "tapeflow/scalar/sweep.h"
+
+namespace tapeflow {
+
+// Records the operations on Real of this thread, for as long as it lives. To
+// differentiate a Monte Carlo mean in the memory of one path:
+//
+//   ScalarTape tape;
+//   tape.Watch(parameters);
+//   const Model model = Calibrate(parameters);
+//   const ScalarTape::Position start = tape.position();
+//   for (int path = 0; path < n; ++path) {
+//     tape.Accumulate(Payoff(model, path), 1.0 / n);
+//     tape.Rewind(start);
+//   }
+//   auto greeks = tape.AccumulatedGradient(parameters);
+//
+// A newer tape, or a transform, suspends it until that has ended.
+class ScalarTape {
+ public:
+  // A point of the recording, to rewind to.
+  class Position {
+   private:
+    friend class ScalarTape;
+    explicit Position(const internal::scalar::Mark& mark) : mark_(mark) {}
+
+    internal::scalar::Mark mark_;
+  };
+
+  ScalarTape() = default;
+
+  // Makes a new input of a Real, or of each in a tree. Earlier copies of them
+  // do not record.
+  template <class Tree>
+  void Watch(Tree& tree) {
+    static_assert(
+        std::is_same_v<internal::scalar::LeafOf<Tree>, Real>,
+        "tapeflow: ScalarTape::Watch takes a Real or a tree of them.");
+    CheckOpen("Watch");
+    internal::scalar::VisitScalars(
+        "",
+        [this](Real& x) {
+          x = internal::scalar::WithId(x.value(), tape_.AppendInput());
+          inputs_.push_back(x);
+        },
+        tree);
+  }
+
+  // The gradient of `target` by a watched Real or a tree of them, as doubles.
+  // The tape stays as it is.
+  template <class Tree>
+  auto Gradient(const Real& target, const Tree& sources) {
+    CheckOpen("Gradient");
+    Adjoints adjoints;
+    Seed(adjoints, target, 1);
+    return SweepTo("Gradient", sources, adjoints);
+  }
+  std::vector<double> Gradient(const Real& target,
+                               std::initializer_list<Real> sources) {
+    return Gradient(target, std::vector<Real>(sources));
+  }
+
+  // Adds `weight` times `target` to a sum whose gradient survives Rewind.
+  void Accumulate(const Real& target, double weight = 1) {
+    CheckOpen("Accumulate");
+    Seed(sum_, target, weight);
+  }
+
+  // The gradient of that sum, which then starts again from zero.
+  template <class Tree>
+  auto AccumulatedGradient(const Tree& sources) {
+    CheckOpen("AccumulatedGradient");
+    auto gradient = SweepTo("AccumulatedGradient", sources, sum_);
+    sum_.Clear();
+    return gradient;
+  }
+  std::vector<double> AccumulatedGradient(std::initializer_list<Real> sources) {
+    return AccumulatedGradient(std::vector<Real>(sources));
+  }
+
+  Position position() const {
+    CheckOpen("position");
+    return Position(tape_.mark());
+  }
+
+  // Drops what was recorded after `position`. Values computed since then keep
+  // their numbers, but recording with them is an error.
+  void Rewind(const Position& position) {
+    CheckOpen("Rewind");
+    const internal::scalar::Mark& mark = position.mark_;
+    if (!tape_.Holds(mark.last)) {
+      throw Error(ErrorCode::kFailedPrecondition,
+                  "ScalarTape::Rewind: the position is another tape's, or the "
+                  "tape was rewound past it");
+    }
+    internal::scalar::Sweep(tape_, mark, sum_);
+    sum_.Clear(mark.slot());
+    tape_.Rewind(mark);
+    while (!inputs_.empty() && SlotOf(inputs_.back()) >= mark.slot())
+      inputs_.pop_back();
+  }
+
+ private:
+  using Recording = internal::scalar::Recording<double>;
+  using Adjoints = internal::scalar::Adjoints<double>;
+  using Slot = internal::scalar::Slot;
+
+  static Slot SlotOf(const Real& x) {
+    return internal::scalar::SlotOf(internal::scalar::IdOf(x));
+  }
+
+  void CheckOpen(const char* who) const {
+    if (tape_.is_open()) return;
+    throw Error(
+        ErrorCode::kFailedPrecondition,
+        std::string("ScalarTape::")
+            .append(who)
+            .append(": the tape is another thread's, or a newer one is open"));
+  }
+
+  void Seed(Adjoints& adjoints, const Real& target, double weight) {
+    const Slot slot = tape_.CheckedSlot(internal::scalar::IdOf(target));
+    if (slot != 0) adjoints.Add(slot, weight);
+  }
+
+  // x + c has the id of x, so the value must match too.
+  bool IsInput(const Real& x) const {
+    const auto input = std::partition_point(
+        inputs_.begin(), inputs_.end(),
+        [&](const Real& other) { return SlotOf(other) < SlotOf(x); });
+    return input != inputs_.end() &&
+           internal::scalar::IdOf(*input) == internal::scalar::IdOf(x) &&
+           std::bit_cast<uint64_t>(input->value()) ==
+               std::bit_cast<uint64_t>(x.value());
+  }
+
+  template <class Tree>
+  auto SweepTo(const char* who, const Tree& sources, Adjoints& adjoints)
+      -> decltype(internal::scalar::ValuesOf(sources)) {
+    int64_t number = 0;
+    internal::scalar::VisitScalars(
+        "",
+        [&](const Real& source) {
+          if (!IsInput(source)) {
+            throw Error(ErrorCode::kInvalidArgument,
+                        std::string("ScalarTape::")
+                            .append(who)
+                            .append(": source ")
+                            .append(std::to_string(number))
+                            .append(" is not a watched value of this tape"));
+          }
+          ++number;
+        },
+        sources);
+    internal::scalar::Sweep(tape_, tape_.start(), adjoints);
+    return internal::scalar::MapScalars(sources, [&](const Real& source) {
+      return adjoints.Get(SlotOf(source));
+    });
+  }
+
+  Recording tape_;
+  Recording::Scope scope_{tape_};
+  Adjoints sum_;
+  std::vector<Real> inputs_;  // In the order of their slots.
+};
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_SCALAR_TAPE_H_

@@ -1,0 +1,101 @@
+// The memory of the scalar tapes. Each thread keeps what its last tapes used,
+// up to a limit, since fresh pages cost more than recording on them.
+
+#ifndef TAPEFLOW_SCALAR_TAPE_MEMORY_H_
+#define TAPEFLOW_SCALAR_TAPE_MEMORY_H_
+
+#include <cstddef>
+#include <cstdlib>
+#include <new>
+#include <string>
+
+#include "tapeflow/base/error.h"
+
+namespace tapeflow::internal::scalar {
+
+// The head of an allocation, and a link in a list of them.
+struct Block {
+  std::byte* begin() { return reinterpret_cast<std::byte*>(this + 1); }
+  std::byte* end() { return begin() + bytes; }
+
+  Block* previous = nullptr;
+  size_t bytes = 0;
+  std::byte* used = nullptr;  // Where a full chunk's entries stop.
+};
+
+// A thread's spare blocks of one kind.
+template <class Kind>
+class SpareBlocks {
+ public:
+  // A new block is all zeros, and a spare one is as it was given back.
+  static Block* Take(size_t bytes) {
+    Block* block = list.top;
+    if (block == nullptr || block->bytes < bytes) [[unlikely]]
+      return Allocate(bytes);
+    list.top = block->previous;
+    list.room += block->bytes;
+    return block;
+  }
+
+  static void Give(Block* block) noexcept {
+    if (block->bytes > list.room) [[unlikely]]
+      return std::free(block);
+    list.room -= block->bytes;
+    block->previous = list.top;
+    list.top = block;
+  }
+
+  static void FreeAll() noexcept {
+    while (list.top != nullptr) std::free(Take(0));
+  }
+
+ private:
+  // It has no destructor, so that a tape that outlives its thread's other
+  // objects can still give blocks back.
+  struct List {
+    Block* top = nullptr;
+    size_t room = 0;
+  };
+  struct Keeper {
+    Keeper() { list.room = Kind::kMaxSpareBytes; }
+    ~Keeper() {
+      FreeAll();
+      list.room = 0;
+    }
+  };
+
+  [[gnu::noinline]] static Block* Allocate(size_t bytes) {
+    static thread_local const Keeper keeper;
+    if (list.top != nullptr) std::free(Take(0));
+    void* memory = Kind::kZeroed ? std::calloc(1, sizeof(Block) + bytes)
+                                 : std::malloc(sizeof(Block) + bytes);
+    if (memory == nullptr) {
+      FreeAll();
+      throw Error(ErrorCode::kResourceExhausted,
+                  "the scalar tape is out of memory: use Checkpoint, or rewind "
+                  "a ScalarTape");
+    }
+    return new (memory) Block{.bytes = bytes};
+  }
+
+  static constinit inline thread_local List list = {};
+};
+
+struct ChunkKind {
+  // With the heads, a whole number of pages.
+  static constexpr size_t kBytes = (size_t{1} << 18) - 64;
+  static constexpr size_t kMaxSpareBytes = size_t{3} << 27;
+  static constexpr bool kZeroed = false;
+};
+
+struct AdjointKind {
+  static constexpr size_t kMaxSpareBytes = size_t{1} << 27;
+  static constexpr bool kZeroed = true;
+};
+
+using SpareChunks = SpareBlocks<ChunkKind>;
+using SpareAdjoints = SpareBlocks<AdjointKind>;
+
+}  // namespace tapeflow::internal::scalar
+
+#endif  // TAPEFLOW_SCALAR_TAPE_MEMORY_H_
