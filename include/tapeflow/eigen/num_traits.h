@@ -1,0 +1,44 @@
+// Makes the active scalars numbers to Eigen, which mix with `double` and with
+// shallower active scalars.
+
+#ifndef TAPEFLOW_EIGEN_NUM_TRAITS_H_
+#define TAPEFLOW_EIGEN_NUM_TRAITS_H_
+
+#include <Eigen/Core>
+#include <limits>
+#include <type_traits>
+
+#include "tapeflow/scalar.h"
+
+namespace Eigen {
+
+// NOLINTBEGIN(readability-identifier-naming)
+template <tapeflow::internal::scalar::Active A>
+struct NumTraits<A> : NumTraits<double> {
+  using Real = A;
+  using NonInteger = A;
+  using Nested = A;
+  using Literal = double;
+
+  // The costs make Eigen store an expression that it would read twice.
+  enum { RequireInitialization = 1, ReadCost = 1, AddCost = 8, MulCost = 8 };
+
+  static constexpr A epsilon() { return std::numeric_limits<A>::epsilon(); }
+  static constexpr A highest() { return std::numeric_limits<A>::max(); }
+  static constexpr A lowest() { return std::numeric_limits<A>::lowest(); }
+  static constexpr A infinity() { return std::numeric_limits<A>::infinity(); }
+  static constexpr A quiet_NaN() { return std::numeric_limits<A>::quiet_NaN(); }
+  static A dummy_precision() { return NumTraits<double>::dummy_precision(); }
+};
+// NOLINTEND(readability-identifier-naming)
+
+template <tapeflow::internal::scalar::ScalarType X,
+          tapeflow::internal::scalar::ScalarType Y, class Op>
+  requires(tapeflow::internal::scalar::Mixable<X, Y> && !std::is_same_v<X, Y>)
+struct ScalarBinaryOpTraits<X, Y, Op> {
+  using ReturnType = tapeflow::internal::scalar::Mixed<X, Y>;
+};
+
+}  // namespace Eigen
+
+#endif  // TAPEFLOW_EIGEN_NUM_TRAITS_H_
