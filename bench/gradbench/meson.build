@@ -1,5 +1,11 @@
 gradbench_evals = files(
   # On scalars.
+  'ba.cc',
+  'det.cc',
+  'hello.cc',
+  'ht.cc',
+  'particle.cc',
+  'saddle.cc',
 
   # On tensors.
   'lse.cc',
