@@ -8,6 +8,8 @@ gradbench_evals = files(
   'saddle.cc',
 
   # On tensors.
+  'gmm.cc',
+  'kmeans.cc',
   'lse.cc',
 
   # Loops on tensors.
