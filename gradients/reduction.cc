@@ -1,6 +1,7 @@
 #include "tapeflow/ops/reduction.h"
 
 #include "gradients/families.h"
+#include "src/ops/share_among_ties.h"
 #include "src/ops/shift.h"
 #include "tapeflow/ops/cumulative.h"
 #include "tapeflow/ops/elementwise.h"
@@ -33,13 +34,10 @@ Tensor ProdGradient(const ForwardOperation& op, const Tensor& g) {
                                                axes, op.input_type(0).shape));
 }
 
-// The entries that attain the extremum share the gradient. A NaN attains it.
+template <bool kIsMax>
 Tensor ExtremumGradient(const ForwardOperation& op, const Tensor& g) {
-  const Tensor& x = op.input(0);
-  const Tensor attains = x == Unreduce(op, op.output()) || IsNan(x);
-  const Tensor ties = Sum(Cast(attains, x.dtype()), op.attribute<Dims>("axes"),
-                          {.keep_dims = true});
-  return Where(attains, Unreduce(op, g) / ties, 0);
+  return ShareAmongTies(Unreduce(op, g), op.input(0), Unreduce(op, op.output()),
+                        op.attribute<Dims>("axes"), kIsMax);
 }
 
 // g x / ‖x‖ along the last axis. At 0 that is 0 times ∞, which the zero rule
@@ -59,8 +57,10 @@ void AddReductionRules(RuleTable& rules) {
   rules.Add("Sum", MakeRule(kReadsNothing, SumGradient));
   rules.Add("Prod", MakeRule(ReadsInput(0), ProdGradient));
   rules.Add("Norm", MakeRule(ReadsInput(0) | kReadsOutputs, NormGradient));
-  rules.Add("Max", MakeRule(ReadsInput(0) | kReadsOutputs, ExtremumGradient));
-  rules.Add("Min", MakeRule(ReadsInput(0) | kReadsOutputs, ExtremumGradient));
+  rules.Add("Max",
+            MakeRule(ReadsInput(0) | kReadsOutputs, ExtremumGradient<true>));
+  rules.Add("Min",
+            MakeRule(ReadsInput(0) | kReadsOutputs, ExtremumGradient<false>));
 }
 
 }  // namespace tapeflow::internal

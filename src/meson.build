@@ -97,6 +97,7 @@ library_sources = files(
   'ops/registry.cc',
   'ops/scatter.cc',
   'ops/shape.cc',
+  'ops/share_among_ties.cc',
   'ops/softmax.cc',
   'ops/sort.cc',
   'ops/statistics.cc',

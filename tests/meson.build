@@ -25,6 +25,7 @@ test_sources = files(
   'edge_cases/transforms_test.cc',
   'edge_cases/zero_rule_test.cc',
   'engine_test.cc',
+  'extremum_gradient_test.cc',
   'export/c_program.cc',
   'export/export_c_test.cc',
   'gemm_test.cc',

@@ -16,6 +16,7 @@
 #include "src/compiler/row_blocks_op.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/share_among_ties.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -71,7 +72,7 @@ std::optional<Split> SplitOf(const GraphIndex& index, const Node& node,
     return split;
   }
   bool separate = node.op == ops.reshape;
-  if (node.op->batch == BatchAlongAxes) {
+  if (node.op->batch == BatchAlongAxes || node.op == &kShareAmongTies) {
     const auto* axes = std::get_if<Dims>(node.attributes.data());
     separate = axes != nullptr ? std::ranges::count(*axes, 0) == 0
                                : IntAttribute(node, 0) != 0;

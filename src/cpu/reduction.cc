@@ -122,6 +122,120 @@ void PositionKernel(const OpCall& call) {
   });
 }
 
+constexpr int64_t kPiece = 1024;
+
+// The gradient of Max and Min along rows, on pieces that stay in the cache.
+template <class T>
+struct TiedRows {
+  static constexpr int kDType = IndexOf(kDTypeOf<T>);
+
+  int64_t length;
+  ReduceLoop extreme_of;
+  const T* g;
+  const T* x;
+  const T* y;
+  const T* addend;  // Or null.
+  T* out;
+
+  // For rows that together fit a piece.
+  void ShareInShort(int64_t row, int64_t rows) const {
+    T shares[kPiece];
+    Count(row, rows, 0, length, shares);
+    for (int64_t r = 0; r < rows; ++r) shares[r] = g[row + r] / shares[r];
+    Mark(row, rows, 0, length, {shares, 1, 0});
+    Add(row * length, rows * length);
+  }
+
+  // The pieces before the first tie and after the last need no arithmetic.
+  void ShareInLong(int64_t row) const {
+    const int64_t start = row * length;
+    double ties = 0;
+    int64_t begin = 0;
+    int64_t end = 0;
+    for (int64_t column = 0; column < length; column += kPiece) {
+      const int64_t columns = std::min(kPiece, length - column);
+      T extreme = 0;
+      extreme_of(1, columns, 1, x + start + column, &extreme);
+      if (extreme != y[row] && !std::isnan(extreme)) continue;
+      T count = 0;
+      Count(row, 1, column, columns, &count);
+      ties += count;
+      if (end == 0) begin = column;
+      end = column + columns;
+    }
+    const T share = g[row] / static_cast<T>(ties);
+    PassOver(start, begin);
+    Mark(row, 1, begin, end - begin, {&share, 0, 0});
+    Add(start + begin, end - begin);
+    PassOver(start + end, length - end);
+  }
+
+  // Writes `value` where x attains y, and 0 elsewhere. That is also how Clamp
+  // passes a gradient to its first operand, whose loop this borrows.
+  void Mark(int64_t row, int64_t rows, int64_t column, int64_t columns,
+            MapInput value) const {
+    constexpr int kClamp = formula::ElementwiseOps::IndexOf<formula::Clamp>();
+    const int64_t at = row * length + column;
+    const MapInput inputs[] = {value, {x + at, length, 1}, {y + row, 1, 0}};
+    Kernels().vector.scale_by_partial[kClamp][0][kDType](rows, columns, inputs,
+                                                         out + at);
+  }
+
+  void Count(int64_t row, int64_t rows, int64_t column, int64_t columns,
+             T* counts) const {
+    const T one = 1;
+    Mark(row, rows, column, columns, {&one, 0, 0});
+    Kernels().vector.sum[kDType](rows, columns, 1, out + row * length + column,
+                                 counts);
+  }
+
+  void Add(int64_t at, int64_t count) const {
+    if (addend == nullptr) return;
+    constexpr int kAdd = formula::ElementwiseOps::IndexOf<formula::Add>();
+    const MapInput inputs[] = {{addend + at, 0, 1}, {out + at, 0, 1}};
+    Kernels().vector.elementwise[kAdd][kDType](1, count, inputs, out + at);
+  }
+
+  void PassOver(int64_t at, int64_t count) const {
+    if (addend == nullptr) {
+      std::fill_n(out + at, count, T{0});
+    } else {
+      std::copy_n(addend + at, count, out + at);
+    }
+  }
+};
+
+void ShareAmongTiesKernel(const OpCall& call) {
+  const Tensor& out = AllocateOutput(call);
+  if (out.size() == 0) return;
+  const auto dense = [&](size_t i) {
+    return i < call.inputs.size() ? Dense(call.op.name, call.input(i))
+                                  : Tensor();
+  };
+  const Tensor g = dense(0);
+  const Tensor x = dense(1);
+  const Tensor y = dense(2);
+  const Tensor addend = dense(3);
+  const int64_t length = x.size() / y.size();
+  const auto& extreme_of =
+      call.attribute<bool>(1) ? Kernels().vector.max : Kernels().vector.min;
+  VisitFloating(x.dtype(), [&]<class T>(T) {
+    const TiedRows<T> rows = {
+        length,      extreme_of[IndexOf(x.dtype())],
+        Data<T>(g),  Data<T>(x),
+        Data<T>(y),  addend.defined() ? Data<T>(addend) : nullptr,
+        Data<T>(out)};
+    ParallelFor(y.size(), kGrain / length + 1, [&](int64_t row, int64_t end) {
+      if (length > kPiece) {
+        for (; row < end; ++row) rows.ShareInLong(row);
+        return;
+      }
+      for (const int64_t step = kPiece / length; row < end; row += step)
+        rows.ShareInShort(row, std::min(step, end - row));
+    });
+  });
+}
+
 }  // namespace
 
 void AddReductionKernels(KernelRegistry& kernels) {
@@ -132,6 +246,7 @@ void AddReductionKernels(KernelRegistry& kernels) {
   kernels.Add("Min", ReduceKernel<&VectorKernels::min, 0>);
   kernels.Add("ArgMax", PositionKernel<std::greater<>, &VectorKernels::max>);
   kernels.Add("ArgMin", PositionKernel<std::less<>, &VectorKernels::min>);
+  kernels.Add("ShareAmongTies", ShareAmongTiesKernel);
 }
 
 }  // namespace tapeflow::internal::cpu

@@ -8,6 +8,7 @@
 #include "src/ops/checks.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
+#include "src/ops/share_among_ties.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/shape.h"
 
@@ -101,7 +102,7 @@ Tensor ReduceTruth(const char* name, const OpDef& op, bool identity,
 }  // namespace
 
 OpDefs ReductionOps() {
-  return {&kSum, &kProd, &kMax, &kMin, &kArgMax, &kArgMin};
+  return {&kSum, &kProd, &kMax, &kMin, &kArgMax, &kArgMin, &kShareAmongTies};
 }
 
 Tensor WidenIntegers(const Tensor& x) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "src/ops/primitives.h"
+#include "src/ops/share_among_ties.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/ops/op_case.h"
 #include "tests/ops/reference.h"
@@ -122,6 +123,13 @@ Numbers SoftmaxOf(Numbers x) {
   return x;
 }
 
+Numbers SharesOfMax(Numbers x) {
+  const double largest = MaxOf(x);
+  const auto ties = static_cast<double>(std::ranges::count(x, largest));
+  for (double& value : x) value = value == largest ? 1 / ties : 0;
+  return x;
+}
+
 // Along the first axis of matrices.
 OpCase Recurrence(const char* name, bool reverse) {
   return {name,
@@ -200,6 +208,23 @@ OpCases Rows() {
        {{{}}, {{2, 3, 5}}, {{0}}, {{257, 521}}},
        kAll,
        {{.low = -1}}},
+      {.name = "ShareAmongTies",
+       .op =
+           [](Tensors& x) {
+             const Tensor largest = Max(x[1], {1}, {.keep_dims = true});
+             return internal::ShareAmongTies(x[0], x[1], largest, {1},
+                                             /*is_max=*/true);
+           },
+       .reference =
+           [](const Arrays& x) {
+             return MapElements(
+                 {x[0], MapLanes(x[1], 1, x[1].shape[1], SharesOfMax)},
+                 [](const double* p) { return p[0] * p[1]; });
+           },
+       .shapes = {{{3, 1}, {3, 19}},
+                  {{0, 1}, {0, 2}},
+                  {{1001, 1}, {1001, 67}},
+                  {{17, 1}, {17, 4001}}}},
       {"SumTo",
        [](Tensors& x) { return internal::SumTo(x[0], {3, 1}); },
        [](const Arrays& x) {
