@@ -4,6 +4,7 @@
 #define TAPEFLOW_SCALAR_DUAL_H_
 
 #include <array>
+#include <cstdint>
 #include <string>
 
 #include "tapeflow/base/error.h"
@@ -95,6 +96,13 @@ struct Layer<Dual<T, kCount>> {
                                  const A& b) {
     A result = y;
     result.tangents_.Assign(p, a.tangents_, q, b.tangents_);
+    return result;
+  }
+
+  // `value` with a unit tangent in one direction, or in none if there is no such.
+  TAPEFLOW_INLINE static A AlongAxis(const T& value, int64_t direction) {
+    A result = value;
+    result.tangents_.AssignAxis(direction);
     return result;
   }
 

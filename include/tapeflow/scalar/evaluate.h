@@ -99,7 +99,7 @@ TAPEFLOW_INLINE decltype(auto) Beneath(const X& x) {
 }
 
 template <class Op, class A>
-inline auto ApplyOp(const A& a) {
+TAPEFLOW_INLINE auto ApplyOp(const A& a) {
   if constexpr (Active<A>) {
     using T = typename A::Value;
     const T y = ApplyOp<Op>(a.value());
@@ -111,7 +111,7 @@ inline auto ApplyOp(const A& a) {
 }
 
 template <class Op, class X, class Y>
-inline Deepest<X, Y> ApplyOp(const X& a, const Y& b) {
+TAPEFLOW_INLINE Deepest<X, Y> ApplyOp(const X& a, const Y& b) {
   using A = Deepest<X, Y>;
   if constexpr (Active<A>) {
     using T = typename A::Value;

@@ -3,6 +3,7 @@
 #ifndef TAPEFLOW_SCALAR_LANES_H_
 #define TAPEFLOW_SCALAR_LANES_H_
 
+#include <cstdint>
 #include <type_traits>
 #include <utility>
 
@@ -56,6 +57,23 @@ class Lanes {
       packs_[i].lanes = value;
     } else {
       packs_[i / kWidth].lanes[i % kWidth] = value;
+    }
+  }
+
+  // Makes lane `i` one and the others zero; `i` may be out of range. It writes
+  // whole vectors, which the next load can take straight from the store.
+  TAPEFLOW_INLINE void AssignAxis(int64_t i) {
+#pragma GCC unroll 16
+    for (int pack = 0; pack < kPacks; ++pack, i -= kWidth) {
+      if constexpr (kWidth == 1) {
+        packs_[pack].lanes = i == 0 ? 1 : 0;
+      } else {
+        packs_[pack] = [&]<int... I>(std::integer_sequence<int, I...>) {
+          const Part numbers = {{I...}};
+          const Part zero = {};
+          return Part{numbers.lanes == static_cast<double>(i) ? zero.lanes + 1 : zero.lanes};
+        }(std::make_integer_sequence<int, kWidth>());
+      }
     }
   }
 

@@ -24,7 +24,11 @@ TAPEFLOW_INLINE auto CallActive(F& f, const Tree& x) {
                 "tapeflow: the argument to differentiate by must be a double, "
                 "a Tensor or a tree of either. Write 2.0, not 2 or 2.0f. A "
                 "struct needs TAPEFLOW_FIELDS.");
-  return Lift<A>(f(x));
+  if constexpr (std::is_same_v<decltype(f(x)), decltype(Lift<A>(f(x)))>) {
+    return f(x);
+  } else {
+    return Lift<A>(f(x));
+  }
 }
 
 // A tape whose inputs are the scalars of one tree, in slots from 1 on.
@@ -106,11 +110,7 @@ TAPEFLOW_INLINE auto PushAxes(const char* who, F& f, const Tree& x,
   int64_t direction = -first;
   return CallActive<A>(
       f, MapScalars(x, [&](const auto& value) {
-        A input = value;
-        if (direction >= 0 && direction < Layer<A>::kDirections)
-          input.set_tangent(static_cast<int>(direction), 1);
-        ++direction;
-        return input;
+        return Layer<A>::AlongAxis(value, direction++);
       }));
 }
 
