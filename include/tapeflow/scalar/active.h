@@ -95,6 +95,12 @@ using Deepest = typename DeepestOf<Ts...>::Type;
 template <class A>
 struct Layer;
 
+template <class A>
+concept Forward = Active<A> && requires { Layer<A>::kDirections; };
+
+template <class A>
+concept Backward = Active<A> && !Forward<A>;
+
 // Whether `x` is zero and has no derivative at any level.
 template <ScalarType T>
 TAPEFLOW_INLINE bool IsStructuralZero(const T& x) {

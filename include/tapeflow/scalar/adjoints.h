@@ -19,7 +19,7 @@ using Slot = uint32_t;
 // seldom cleared as a whole. Zero bytes are a zero of every scalar type.
 template <ScalarType T>
 class Adjoints {
-  static_assert(std::is_trivially_copyable_v<T>);
+  static_assert(std::is_trivially_destructible_v<T>);
 
  public:
   Adjoints() = default;

@@ -99,7 +99,8 @@ struct Layer<Dual<T, kCount>> {
     return result;
   }
 
-  // `value` with a unit tangent in one direction, or in none if there is no such.
+  // `value` with a unit tangent in one direction, or in none if there is no
+  // such.
   TAPEFLOW_INLINE static A AlongAxis(const T& value, int64_t direction) {
     A result = value;
     result.tangents_.AssignAxis(direction);
@@ -113,9 +114,6 @@ struct Layer<Dual<T, kCount>> {
     return true;
   }
 };
-
-template <class A>
-concept Forward = Active<A> && requires { Layer<A>::kDirections; };
 
 // Sets, for its lifetime, whether a transform is running on the type A. A Dual
 // has no mark of its transform, so two of one type would share their tangents.

@@ -77,7 +77,7 @@ TAPEFLOW_INLINE auto ForwardJacobian(F& f, const Tree& x, const Result& y) {
 }
 
 template <class Named, class F, class Tree>
-auto JacobianOf(F& f, const Tree& x, JacobianMode mode) {
+TAPEFLOW_INLINE auto JacobianOf(F& f, const Tree& x, JacobianMode mode) {
   if constexpr (std::is_void_v<Named>) {
     using A = Dual<LeafOf<Tree>, DirectionsFor<Tree>()>;
     const int64_t columns = CountScalars(x);

@@ -45,6 +45,27 @@ struct Pack<double, 8> {
 template <class T, int kCount>
 class Lanes {
  public:
+  constexpr Lanes() = default;
+
+  // A trivial copy moves bytes in other widths than they were written in, which
+  // stalls, and keeps the compiler from holding the whole number in registers.
+  // Only the smallest gains by it, since it is then passed in registers.
+  constexpr Lanes(const Lanes&)
+    requires(sizeof(T) * kCount == sizeof(double))
+  = default;
+  constexpr Lanes& operator=(const Lanes&)
+    requires(sizeof(T) * kCount == sizeof(double))
+  = default;
+  TAPEFLOW_INLINE constexpr Lanes(const Lanes& other) noexcept {
+    *this = other;
+  }
+  // NOLINTNEXTLINE(bugprone-unhandled-self-assignment)
+  TAPEFLOW_INLINE constexpr Lanes& operator=(const Lanes& other) noexcept {
+#pragma GCC unroll 16
+    for (int i = 0; i < kPacks; ++i) packs_[i].lanes = other.packs_[i].lanes;
+    return *this;
+  }
+
   constexpr T get(int i) const {
     if constexpr (kWidth == 1) {
       return packs_[i].lanes;
@@ -71,7 +92,8 @@ class Lanes {
         packs_[pack] = [&]<int... I>(std::integer_sequence<int, I...>) {
           const Part numbers = {{I...}};
           const Part zero = {};
-          return Part{numbers.lanes == static_cast<double>(i) ? zero.lanes + 1 : zero.lanes};
+          return Part{numbers.lanes == static_cast<double>(i) ? zero.lanes + 1
+                                                              : zero.lanes};
         }(std::make_integer_sequence<int, kWidth>());
       }
     }
@@ -140,6 +162,8 @@ class Lanes {
     if constexpr (!kGuarded) {
       return {slope * a.lanes};
     } else if constexpr (kWidth == 1) {
+      // A seed is mostly zeros, which an outer tape need not hear of.
+      if (Backward<T> && IsStructuralZero(a.lanes)) return a;
       return {ChainTimes(slope, a.lanes)};
     } else {
       const Part zero = {};

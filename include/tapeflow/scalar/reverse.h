@@ -95,6 +95,16 @@ struct Layer<Reverse<T>> {
     return kSign;
   }
 
+  // An inner transform's seeds make many such slopes.
+  template <class Slope>
+  TAPEFLOW_INLINE static bool IsOne(const Slope& slope) {
+    if constexpr (std::is_same_v<Slope, double>) {
+      return slope == 1;
+    } else {
+      return false;
+    }
+  }
+
   template <class P, class Q>
   TAPEFLOW_INLINE static auto EntryFor(const P& p, Slot a, const Q& q, Slot b) {
     if constexpr (std::is_same_v<P, One> && std::is_same_v<Q, One>) {
@@ -130,8 +140,8 @@ struct Layer<Reverse<T>> {
 
   template <class P, class Q>
   [[gnu::noinline]] static Id RecordSlowly(P p, Id a, Q q, Id b) {
-    if (a == kConstantId) return Record(q, b);
-    if (b == kConstantId) return Record(p, a);
+    if (a == kConstantId) return IsOne(q) ? b : Record(q, b);
+    if (b == kConstantId) return IsOne(p) ? a : Record(p, a);
     Recording<T>* tape = cursor<T>.tape;
     if (tape == nullptr) return kUnrecordedId;
     return tape->Append(
@@ -139,9 +149,6 @@ struct Layer<Reverse<T>> {
   }
   // NOLINTEND(performance-unnecessary-value-param)
 };
-
-template <class A>
-concept Backward = Active<A> && std::is_same_v<A, Reverse<typename A::Value>>;
 
 template <class T>
 TAPEFLOW_INLINE Id IdOf(const Reverse<T>& x) {

@@ -159,7 +159,7 @@ struct Rebound<S<Key, Old, Order, Allocator>, New> {
 // A tree like `tree` with `f(scalar)` for each scalar, taken in order. A range
 // other than an array or a map becomes a vector.
 template <class Tree, class F>
-inline auto MapScalars(const Tree& tree, F&& f) {
+TAPEFLOW_INLINE auto MapScalars(const Tree& tree, F&& f) {
   if constexpr (!ScalarTree<Tree>) {
     return tree;
   } else if constexpr (ScalarType<Tree>) {

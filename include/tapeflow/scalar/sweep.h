@@ -28,14 +28,14 @@ class AdjointVisitor {
   TAPEFLOW_INLINE void OnSum(Slot slot, Slot a, Slot b) {
     const T adjoint = Take(slot);
     if (Active<T> && IsStructuralZero(adjoint)) return;
-    data_[a] += adjoint;
-    data_[b] += adjoint;
+    Add(a, adjoint);
+    Add(b, adjoint);
   }
 
   TAPEFLOW_INLINE void OnDifference(Slot slot, Slot a, Slot b) {
     const T adjoint = Take(slot);
     if (Active<T> && IsStructuralZero(adjoint)) return;
-    data_[a] += adjoint;
+    Add(a, adjoint);
     data_[b] -= adjoint;
   }
 
@@ -44,7 +44,7 @@ class AdjointVisitor {
     if (IsPlain(adjoint)) [[likely]] {
       data_[a] += slope * adjoint;
     } else if (!IsStructuralZero(adjoint)) {
-      data_[a] += ChainTimes(slope, adjoint);
+      Add(a, ChainTimes(slope, adjoint));
     }
   }
 
@@ -55,8 +55,8 @@ class AdjointVisitor {
       data_[a] += p * adjoint;
       data_[b] += q * adjoint;
     } else if (!IsStructuralZero(adjoint)) {
-      data_[a] += ChainTimes(p, adjoint);
-      data_[b] += ChainTimes(q, adjoint);
+      Add(a, ChainTimes(p, adjoint));
+      Add(b, ChainTimes(q, adjoint));
     }
   }
 
@@ -72,6 +72,14 @@ class AdjointVisitor {
       return false;
     } else {
       return IsOrdinary(adjoint);
+    }
+  }
+
+  TAPEFLOW_INLINE void Add(Slot slot, const T& term) {
+    if (Backward<T> && IsStructuralZero(data_[slot])) {
+      data_[slot] = term;
+    } else {
+      data_[slot] += term;
     }
   }
 
