@@ -32,7 +32,9 @@ auto ReverseJacobian(F& f, const Tree& x) {
   using T = LeafOf<Tree>;
   ReversePass<T> pass;
   const typename ReversePass<T>::Scope scope(pass.tape());
-  const auto y = CallActive<Reverse<T>>(f, pass.Watch(x));
+  // A Checkpoint may refer to the inputs until the sweeps are over.
+  const auto inputs = pass.Watch(x);
+  const auto y = CallActive<Reverse<T>>(f, inputs);
   pass.CheckOutputs(y);
   Adjoints<T> adjoints;
   return MapScalars(y, [&](const Reverse<T>& output) {
