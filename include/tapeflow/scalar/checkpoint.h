@@ -33,18 +33,6 @@ void VisitLayer(Visit visit, Tree& tree) {
       tree);
 }
 
-// The slots before `mark` that the entries after it read.
-template <class T>
-void AddCrossings(const Recording<T>& tape, const Mark& mark,
-                  std::vector<Slot>& slots) {
-  ForEachDependence(tape, mark, [&](Slot /*slot*/, Slot operand) {
-    if (operand < mark.slot()) slots.push_back(operand);
-  });
-  std::sort(slots.begin(), slots.end());
-  slots =
-      std::vector<Slot>(slots.begin(), std::unique(slots.begin(), slots.end()));
-}
-
 template <class T, class F, class Arguments>
 class CheckpointStep final : public Step<T> {
  public:
@@ -54,16 +42,12 @@ class CheckpointStep final : public Step<T> {
   // Gives the result, with ids that the tape no longer holds.
   auto RunFirst(F& f, Recording<T>& tape) {
     const Mark mark = tape.mark();
-    auto y = Evaluated(std::apply(f, arguments_));
-    VisitLayer<Reverse<T>>(
-        [&](const Reverse<T>& output) {
-          const Slot slot = tape.CheckedSlot(IdOf(output));
-          if (slot < mark.slot()) this->inputs.push_back(slot);
-          ++this->num_outputs;
-          digest_ = Digest(digest_, output);
-        },
-        y);
-    AddCrossings(tape, mark, this->inputs);
+    auto y = Run(f);
+    std::vector<Slot> slots;
+    digest_ = Digest(y, tape, mark, [&](Slot slot) { slots.push_back(slot); });
+    std::sort(slots.begin(), slots.end());
+    this->inputs.assign(slots.begin(), std::unique(slots.begin(), slots.end()));
+    VisitLayer<Reverse<T>>([&](const auto& /*y*/) { ++this->num_outputs; }, y);
     tape.Rewind(mark);
     return y;
   }
@@ -72,35 +56,60 @@ class CheckpointStep final : public Step<T> {
             Adjoints<T>& adjoints) override {
     const Mark mark = tape.mark();
     F f = f_;
-    const auto y = Evaluated(std::apply(f, arguments_));
-    uint64_t digest = 0;
+    const auto y = Run(f);
+    if (Digest(y, tape, mark, [](Slot /*slot*/) {}) != digest_) {
+      throw Error(ErrorCode::kFailedPrecondition,
+                  "Checkpoint: the function gave another result, or read other "
+                  "values, when it ran again. It must capture by value what "
+                  "changes or ends before the gradient, such as a random "
+                  "generator");
+    }
     size_t count = 0;
     VisitLayer<Reverse<T>>(
         [&](const Reverse<T>& output) {
-          digest = Digest(digest, output);
-          const Slot slot = tape.CheckedSlot(IdOf(output));
+          const Slot slot = SlotOf(IdOf(output));
           if (slot != 0 && count < dy.size()) adjoints.Add(slot, dy[count]);
           ++count;
         },
         y);
-    if (digest != digest_ || count != dy.size()) {
-      throw Error(ErrorCode::kFailedPrecondition,
-                  "Checkpoint: the function gave another result when it ran "
-                  "again. It must capture by value what changes or ends before "
-                  "the gradient, such as a random generator");
-    }
     Sweep(tape, mark, adjoints);
   }
 
  private:
-  static uint64_t Digest(uint64_t digest, const Reverse<T>& output) {
-    return (std::rotl(digest, 29) + std::bit_cast<uint64_t>(ToDouble(output))) *
-           0x9e3779b97f4a7c15;
+  // Both runs share this code: two inlined copies could fuse multiplications
+  // and additions differently, and so disagree.
+  [[gnu::noinline]] auto Run(F& f) const {
+    return Evaluated(std::apply(f, arguments_));
+  }
+
+  // A hash of the run that began at `mark`: of its result, and of the earlier
+  // slots that it reads, which `on_read` is shown.
+  template <class Result, class OnRead>
+  static uint64_t Digest(const Result& y, const Recording<T>& tape,
+                         const Mark& mark, OnRead on_read) {
+    uint64_t digest = 1;
+    const auto mix = [&](uint64_t word) {
+      digest = (std::rotl(digest, 29) + word) * 0x9e3779b97f4a7c15;
+    };
+    const auto read = [&](Slot slot) {
+      if (slot == 0 || slot >= mark.slot()) return;
+      mix(slot);
+      on_read(slot);
+    };
+    VisitLayer<Reverse<T>>(
+        [&](const Reverse<T>& output) {
+          mix(std::bit_cast<uint64_t>(ToDouble(output)));
+          read(tape.CheckedSlot(IdOf(output)));
+        },
+        y);
+    ForEachDependence(tape, mark,
+                      [&](Slot /*slot*/, Slot operand) { read(operand); });
+    return digest;
   }
 
   F f_;  // As it was before the first run.
   const Arguments arguments_;
-  uint64_t digest_ = 0;  // Of the outputs.
+  uint64_t digest_ = 0;
 };
 
 }  // namespace scalar

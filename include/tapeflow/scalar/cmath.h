@@ -141,8 +141,10 @@ auto hypot(const X& a, const Y& b, const Z& c) {
 template <class X, class Y, class Z>
   requires internal::scalar::MixableThree<X, Y, Z>
 auto lerp(const X& a, const Y& b, const Z& t) {
+  // As doubles, since b - a would wrap or round in other plain types.
+  const internal::scalar::Deepest<X> from = a;
   return internal::scalar::WithValue(
-      a + t * (b - a), std::lerp(ToDouble(a), ToDouble(b), ToDouble(t)));
+      from + t * (b - from), std::lerp(ToDouble(a), ToDouble(b), ToDouble(t)));
 }
 
 template <class X, class Y, class Z>

@@ -6,6 +6,7 @@
 
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <tuple>
@@ -37,6 +38,31 @@ T WithoutCaptures(const X& x) {
   }
 }
 
+inline void CheckCount(int64_t returned, int64_t needed) {
+  if (returned == needed) return;
+  throw Error(ErrorCode::kInvalidArgument,
+              std::string("CustomGradient: the pullback returned ")
+                  .append(std::to_string(returned))
+                  .append(" scalars where the arguments have ")
+                  .append(std::to_string(needed)));
+}
+
+// Throws unless `gradient` has a scalar for each of the arguments'. Where it
+// has a part for each argument, the parts must match too.
+template <class Gradient, class... Args>
+void CheckCounts(const Gradient& gradient, const std::tuple<Args...>& x) {
+  CheckCount(CountScalars(gradient), CountScalars(x));
+  if constexpr (TupleNode<Gradient>) {
+    if constexpr (std::tuple_size_v<Gradient> == sizeof...(Args)) {
+      [&]<size_t... I>(std::index_sequence<I...>) {
+        (CheckCount(CountScalars(std::get<I>(gradient)),
+                    CountScalars(std::get<I>(x))),
+         ...);
+      }(std::index_sequence_for<Args...>());
+    }
+  }
+}
+
 // One call of the user's function on a tuple of T, which the pullback may go on
 // referring to.
 template <class T, class F, class Arguments>
@@ -64,6 +90,7 @@ class CustomCall {
     const auto given_dy = Lift<Given>(UnflattenScalars(y, dy.data()));
     std::vector<T> dx;
     const auto collect = [&](const auto& gradient) {
+      CheckCounts(gradient, x_);
       VisitScalars(
           "", [&](const auto& x) { dx.push_back(WithoutCaptures<T>(x)); },
           gradient);
@@ -73,13 +100,6 @@ class CustomCall {
       collect(Evaluated(pullback(given_dy, Lift<Given>(y))));
     } else {
       collect(Evaluated(pullback(given_dy)));
-    }
-    if (std::ssize(dx) != CountScalars(x_)) {
-      throw Error(ErrorCode::kInvalidArgument,
-                  std::string("CustomGradient: the pullback returned ")
-                      .append(std::to_string(dx.size()))
-                      .append(" scalars for arguments that have ")
-                      .append(std::to_string(CountScalars(x_))));
     }
     return dx;
   }

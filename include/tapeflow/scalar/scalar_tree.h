@@ -198,8 +198,11 @@ TAPEFLOW_INLINE auto MapScalars(const Tree& tree, F&& f) {
     if (tree.has_value()) result = MapScalars(*tree, f);
     return result;
   } else if constexpr (MapNode<Tree>) {
+    static_assert(
+        requires { tree.key_comp(); },
+        "tapeflow: a map of scalars must be ordered, as std::map is.");
     typename Rebound<Tree, decltype(MapScalars(tree.begin()->second, f))>::Type
-        result;
+        result(tree.key_comp());
     for (const auto& [key, value] : tree)
       result.emplace_hint(result.end(), key, MapScalars(value, f));
     return result;

@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <initializer_list>
 #include <string>
+#include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "tapeflow/base/error.h"
@@ -68,7 +70,9 @@ class ScalarTape {
     CheckOpen("Gradient");
     Adjoints adjoints;
     Seed(adjoints, target, 1);
-    return SweepTo("Gradient", sources, adjoints);
+    CheckSources("Gradient", sources);
+    internal::scalar::Sweep(tape_, tape_.start(), adjoints);
+    return AdjointsOf(sources, adjoints);
   }
   std::vector<double> Gradient(const Real& target,
                                std::initializer_list<Real> sources) {
@@ -81,11 +85,20 @@ class ScalarTape {
     Seed(sum_, target, weight);
   }
 
-  // The gradient of that sum, which then starts again from zero.
+  // The gradient of that sum, which then starts again from zero. It is an error
+  // if an exception, such as a pullback's, has cost the sum some of its terms.
   template <class Tree>
   auto AccumulatedGradient(const Tree& sources) {
     CheckOpen("AccumulatedGradient");
-    auto gradient = SweepTo("AccumulatedGradient", sources, sum_);
+    CheckSources("AccumulatedGradient", sources);
+    if (std::exchange(sum_is_damaged_, false)) {
+      sum_.Clear();
+      throw Error(ErrorCode::kFailedPrecondition,
+                  "ScalarTape::AccumulatedGradient: an exception interrupted "
+                  "the sum, which now starts again from zero");
+    }
+    SweepSum(tape_.start());
+    auto gradient = AdjointsOf(sources, sum_);
     sum_.Clear();
     return gradient;
   }
@@ -108,7 +121,7 @@ class ScalarTape {
                   "ScalarTape::Rewind: the position is another tape's, or the "
                   "tape was rewound past it");
     }
-    internal::scalar::Sweep(tape_, mark, sum_);
+    SweepSum(mark);
     sum_.Clear(mark.slot());
     tape_.Rewind(mark);
     while (!inputs_.empty() && SlotOf(inputs_.back()) >= mark.slot())
@@ -150,8 +163,7 @@ class ScalarTape {
   }
 
   template <class Tree>
-  auto SweepTo(const char* who, const Tree& sources, Adjoints& adjoints)
-      -> decltype(internal::scalar::ValuesOf(sources)) {
+  void CheckSources(const char* who, const Tree& sources) const {
     int64_t number = 0;
     internal::scalar::VisitScalars(
         "",
@@ -167,7 +179,18 @@ class ScalarTape {
           ++number;
         },
         sources);
-    internal::scalar::Sweep(tape_, tape_.start(), adjoints);
+  }
+
+  void SweepSum(const internal::scalar::Mark& mark) {
+    if (sum_is_damaged_) return;
+    sum_is_damaged_ = true;  // It stays so if the sweep throws.
+    internal::scalar::Sweep(tape_, mark, sum_);
+    sum_is_damaged_ = false;
+  }
+
+  template <class Tree>
+  static auto AdjointsOf(const Tree& sources, Adjoints& adjoints)
+      -> decltype(internal::scalar::ValuesOf(sources)) {
     return internal::scalar::MapScalars(sources, [&](const Real& source) {
       return adjoints.Get(SlotOf(source));
     });
@@ -176,6 +199,7 @@ class ScalarTape {
   Recording tape_;
   Recording::Scope scope_{tape_};
   Adjoints sum_;
+  bool sum_is_damaged_ = false;
   std::vector<Real> inputs_;  // In the order of their slots.
 };
 
