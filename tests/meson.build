@@ -60,6 +60,13 @@ test_sources = files(
   'random_programs/program.cc',
   'saving/file_test.cc',
   'saving/round_trip_test.cc',
+  'scalar/cmath_test.cc',
+  'scalar/every_mode.cc',
+  'scalar/like_double_test.cc',
+  'scalar/random_programs_test.cc',
+  'scalar/rules_test.cc',
+  'scalar/tape_test.cc',
+  'scalar/verbs_test.cc',
   'stress_test.cc',
   'tape_test.cc',
   'tensor_test.cc',
@@ -127,3 +134,17 @@ tapeflow_tests = executable(
 )
 
 test('tapeflow', tapeflow_tests, timeout: 1200, verbose: true)
+
+test(
+  'scalar-limits',
+  executable(
+    'scalar-limits-test',
+    'scalar/limits_test.cc',
+    cpp_args: catch_args,
+    include_directories: include_dirs,
+    link_whole: catch_main,
+    dependencies: catch2_dep,
+    override_options: unoptimised,
+  ),
+  timeout: 300,
+)
