@@ -1,5 +1,12 @@
 executable('fit-line', 'fit_line.cc', dependencies: tapeflow_dep)
 
+# Scalar code needs only the headers.
+test(
+  'greeks',
+  executable('greeks', 'greeks.cc', include_directories: include_dirs),
+  timeout: 300,
+)
+
 # The parts of the demo that the tests link too.
 fashion_mnist_dep = declare_dependency(
   link_with: static_library(
