@@ -90,10 +90,7 @@ class Lanes {
         packs_[pack].lanes = i == 0 ? 1 : 0;
       } else {
         packs_[pack] = [&]<int... I>(std::integer_sequence<int, I...>) {
-          const Part numbers = {{I...}};
-          const Part zero = {};
-          return Part{numbers.lanes == static_cast<double>(i) ? zero.lanes + 1
-                                                              : zero.lanes};
+          return Part{{(i == I ? 1.0 : 0.0)...}};
         }(std::make_integer_sequence<int, kWidth>());
       }
     }
@@ -166,10 +163,16 @@ class Lanes {
       if (Backward<T> && IsStructuralZero(a.lanes)) return a;
       return {ChainTimes(slope, a.lanes)};
     } else {
-      const Part zero = {};
-      if (slope == 0) return zero;
-      return {a.lanes != zero.lanes ? slope * a.lanes : zero.lanes};
+      return slope == 0 ? Part{} : ScaledLaneByLane(slope, a);
     }
+  }
+
+  // A masked product would do, but can crash GCC 12's vectoriser.
+  [[gnu::noinline, gnu::cold]] static Part ScaledLaneByLane(double slope,
+                                                            Part a) {
+    for (int i = 0; i < kWidth; ++i)
+      a.lanes[i] = ChainTimes(slope, static_cast<double>(a.lanes[i]));
+    return a;
   }
 
   template <bool kGuarded, class P, class Q>
