@@ -67,14 +67,30 @@ void CheckCounts(const Gradient& gradient, const std::tuple<Args...>& x) {
 // referring to.
 template <class T, class F, class Arguments>
 class CustomCall {
-  // A function that names an active type gets constants of that type.
+  // A function that names a scalar type gets constants of that type.
   using Named = typename NamedScalar<F>::Type;
-  using Given = std::conditional_t<Active<Named>, Named, T>;
+  using Given = std::conditional_t<std::is_void_v<Named>, T, Named>;
+
+  // The error waits until the program runs, because CheckGradients compiles
+  // orders that it may not use.
+  template <class Tree>
+  static auto Give(const Tree& tree) {
+    if constexpr (Within<T, Given>) {
+      return Lift<Given>(tree);
+    } else {
+      return MapScalars(tree, [](const auto& /*x*/) -> Given {
+        throw Error(
+            ErrorCode::kUnimplemented,
+            "CustomGradient: the function takes a fixed scalar type, which "
+            "cannot carry this order of derivative; make it a template");
+      });
+    }
+  }
 
  public:
   CustomCall(std::shared_ptr<F> f, const Arguments& x)
       : f_(std::move(f)),
-        x_(Lift<Given>(x)),
+        x_(Give(x)),
         call_(std::apply(*f_, std::as_const(x_))) {}
   CustomCall(const CustomCall&) = delete;
   CustomCall& operator=(const CustomCall&) = delete;
@@ -87,7 +103,7 @@ class CustomCall {
   template <class Result>
   std::vector<T> Pull(const std::vector<T>& dy, const Result& y) {
     auto& pullback = std::get<1>(call_);
-    const auto given_dy = Lift<Given>(UnflattenScalars(y, dy.data()));
+    const auto given_dy = Give(UnflattenScalars(y, dy.data()));
     std::vector<T> dx;
     const auto collect = [&](const auto& gradient) {
       CheckCounts(gradient, x_);
@@ -97,7 +113,7 @@ class CustomCall {
     };
     if constexpr (std::is_invocable_v<decltype(pullback), decltype(given_dy)&,
                                       decltype(given_dy)&>) {
-      collect(Evaluated(pullback(given_dy, Lift<Given>(y))));
+      collect(Evaluated(pullback(given_dy, Give(y))));
     } else {
       collect(Evaluated(pullback(given_dy)));
     }
@@ -105,7 +121,7 @@ class CustomCall {
   }
 
  private:
-  using GivenArguments = decltype(Lift<Given>(std::declval<Arguments>()));
+  using GivenArguments = decltype(Give(std::declval<Arguments>()));
 
   std::shared_ptr<F> f_;
   GivenArguments x_;
