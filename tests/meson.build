@@ -67,6 +67,7 @@ test_sources = files(
   'scalar/rules_test.cc',
   'scalar/tape_test.cc',
   'scalar/verbs_test.cc',
+  'scalar/check_gradients_test.cc',
   'stress_test.cc',
   'tape_test.cc',
   'tensor_test.cc',

@@ -8,6 +8,7 @@
 #include "tapeflow/base/error.h"
 #include "tapeflow/base/tree.h"
 #include "tapeflow/base/verbs.h"
+#include "tapeflow/scalar/check_gradients.h"
 #include "tapeflow/scalar/checkpoint.h"
 #include "tapeflow/scalar/cmath.h"
 #include "tapeflow/scalar/custom_gradient.h"

@@ -1,4 +1,5 @@
-// A matcher for Catch2, version 2 or 3. Include it after Catch2's own header:
+// A matcher for Catch2, version 2 or 3. Include it after Catch2's own header,
+// and beside <tapeflow/tapeflow.h> or <tapeflow/scalar.h>:
 //
 //   CHECK_THAT(loss, HasCorrectGradients(parameters, {.order = 2}));
 
@@ -9,7 +10,8 @@
 #include <string>
 #include <utility>
 
-#include "tapeflow/transforms/check_gradients.h"
+#include "tapeflow/base/check_report.h"
+#include "tapeflow/base/tree.h"
 
 #ifdef TWOBLUECUBES_SINGLE_INCLUDE_CATCH_HPP_INCLUDED
 #define TAPEFLOW_CATCH_MATCHER_BASE Catch::Matchers::Impl::MatcherUntypedBase
@@ -49,7 +51,7 @@ class GradientMatcher final : public TAPEFLOW_CATCH_MATCHER_BASE {
 
 // Matches a function that passes CheckGradients at `x`, and shows the report of
 // one that does not.
-template <internal::TensorTree Tree>
+template <class Tree>
 auto HasCorrectGradients(const Tree& x, const CheckOptions& options = {}) {
   return internal::GradientMatcher(internal::OwningCopy(x), options);
 }

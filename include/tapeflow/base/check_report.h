@@ -1,0 +1,101 @@
+// What CheckGradients takes and gives, on tensors and on scalars.
+
+#ifndef TAPEFLOW_BASE_CHECK_REPORT_H_
+#define TAPEFLOW_BASE_CHECK_REPORT_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tapeflow {
+
+class GradientRegistry;
+
+struct CheckOptions {
+  // Checks derivatives up to this order.
+  int order = 1;
+  // How many elements of each tensor, vector or matrix are probed one by one. A
+  // random direction covers the others together.
+  int64_t max_elements = 64;
+  // Two values agree within absolute + relative * the larger, plus the rounding
+  // error of the difference. By default 1e-6 and 1e-9 in float64, and 1e-2 and
+  // 1e-4 if any tensor is float32; the absolute one shrinks to suit a gradient
+  // that is small throughout.
+  std::optional<double> relative_tolerance = {};
+  std::optional<double> absolute_tolerance = {};
+  // Also compares forward mode with reverse.
+  bool forward = true;
+  // Chooses the elements, the directions and the weights of the outputs.
+  uint64_t seed = 0;
+  // Null for the default registry.
+  const GradientRegistry* registry = nullptr;
+};
+
+struct CheckReport {
+  struct Mismatch {
+    int order = 1;
+    std::string input;  // Such as "x" or "x.layers.0.weight".
+    // The element's indices. Absent for a derivative along a random direction.
+    std::optional<std::vector<int64_t>> element;
+    double reverse = 0;
+    std::string method;  // "finite differences" or "forward mode".
+    double other = 0;    // What that method gave.
+  };
+
+  bool ok() const { return mismatches.empty(); }
+
+  // Only those of the lowest order that has any.
+  std::vector<Mismatch> mismatches;
+  int64_t num_compared = 0;
+  // The function takes only a Dual, so `reverse` holds forward mode's values.
+  bool forward_only = false;
+};
+
+// Prints the first few mismatches, a line for each.
+template <class Traits>
+std::basic_ostream<char, Traits>& operator<<(
+    std::basic_ostream<char, Traits>& out, const CheckReport& report) {
+  constexpr size_t kMaxShown = 10;
+  std::basic_string<char, Traits> text;
+  const auto print = [&](const char* before, double number,
+                         const char* after = "") {
+    char digits[32];
+    std::snprintf(digits, sizeof(digits), "%.10g", number);
+    text.append(before).append(digits).append(after);
+  };
+  const size_t count = report.mismatches.size();
+  if (count == 0) {
+    print("gradients agree in all ", report.num_compared, " comparisons\n");
+  } else {
+    print("gradients differ in ", count);
+    print(" of ", report.num_compared, " comparisons\n");
+  }
+  for (size_t i = 0; i < count && i < kMaxShown; ++i) {
+    const CheckReport::Mismatch& mismatch = report.mismatches[i];
+    print("  order ", mismatch.order, ", input ");
+    text.append(mismatch.input.c_str());
+    if (mismatch.element) {
+      text.append(", element [");
+      for (const int64_t index : *mismatch.element)
+        print(text.back() == '[' ? "" : ", ", index);
+      text.append("]");
+    } else {
+      text.append(", along a random direction");
+    }
+    print(
+        report.forward_only ? ": forward mode gives " : ": reverse mode gives ",
+        mismatch.reverse, ", ");
+    text.append(mismatch.method.c_str());
+    print(" ", mismatch.other, "\n");
+  }
+  if (count > kMaxShown) print("  and ", count - kMaxShown, " more\n");
+  return out << text;
+}
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_BASE_CHECK_REPORT_H_
