@@ -31,6 +31,12 @@ executable(
   dependencies: tapeflow_dep,
 )
 
+executable(
+  'tapeflow-scalar-bench',
+  'scalar_bench.cc',
+  include_directories: public_include_dirs,
+)
+
 json_dep = dependency('nlohmann_json', required: false, include_type: 'system')
 if json_dep.found()
   subdir('gradbench')

@@ -1,4 +1,5 @@
 executable('fit-line', 'fit_line.cc', dependencies: tapeflow_dep)
+executable('minimum', 'minimum.cc', include_directories: public_include_dirs)
 
 # Scalar code needs only the headers.
 test(
