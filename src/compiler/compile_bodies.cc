@@ -9,6 +9,7 @@
 #include "src/compiler/compiled_body.h"
 #include "src/compiler/known_ops.h"
 #include "src/compiler/passes.h"
+#include "src/compiler/scan_runner.h"
 #include "src/cpu/copy.h"
 #include "src/cpu/host_tensor.h"
 #include "src/transforms/loop_ops.h"
@@ -41,30 +42,9 @@ BodyTensors AfterCaptures(const OpCall& call, size_t num_captures) {
 }
 
 void RunScan(const OpCall& call) {
-  const ScanParts parts(call.attributes);
-  const int64_t length = call.inputs.back()->shape()[0];
-  BodyTensors step_inputs = AfterCaptures(call, parts.num_captures);
-  BodyTensors step_outputs(call.outputs.size());
-  const BodyInputs inputs = WithCaptures(call, parts.num_captures, step_inputs);
-  for (size_t i = parts.num_carried; i < call.outputs.size(); ++i) {
-    call.outputs[i] =
-        cpu::Allocate(call, call.op.infer(call, static_cast<int>(i)));
-  }
-  for (int64_t step = 0; step < length; ++step) {
-    const int64_t row = parts.reverse ? length - 1 - step : step;
-    for (size_t i = parts.num_carried; i < step_inputs.size(); ++i) {
-      step_inputs[i] = RowsOf(call.input(parts.num_captures + i), row, 1,
-                              /*drop_axis=*/true);
-    }
-    CompiledBodyOf(call.attributes[0])
-        .Run(inputs, absl::MakeSpan(step_outputs));
-    std::move(step_outputs.begin(), step_outputs.begin() + parts.num_carried,
-              step_inputs.begin());
-    for (size_t i = parts.num_carried; i < step_outputs.size(); ++i)
-      StoreRows(step_outputs[i], call.outputs[i], row);
-  }
-  std::move(step_inputs.begin(), step_inputs.begin() + parts.num_carried,
-            call.outputs.begin());
+  RunCompiledScan(
+      static_cast<const Program&>(CompiledBodyOf(call.attributes[0]).program()),
+      call);
 }
 
 void RunWhile(const OpCall& call) {
@@ -130,10 +110,16 @@ void CompileBodies(Graph& graph, const CompileOptions& options) {
     for (Attribute& attribute : node.attributes) {
       auto* body = std::get_if<std::shared_ptr<const Function>>(&attribute);
       if (body == nullptr) continue;
+      const Graph& source = SubgraphOf(attribute).graph();
+      if (op->original == ops.scan) {
+        *body =
+            std::make_shared<const CompiledBody>(CompileStep(source, options));
+        continue;
+      }
       auto& program = compiled[*body];
       if (program == nullptr)
-        program = std::make_shared<const CompiledBody>(
-            Compile(SubgraphOf(attribute).graph(), options));
+        program =
+            std::make_shared<const CompiledBody>(Compile(source, options));
       *body = program;
     }
   }

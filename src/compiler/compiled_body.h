@@ -18,6 +18,7 @@ class CompiledBody final : public Subgraph {
   void Run(Inputs inputs, absl::Span<Tensor> outputs) const {
     program_->Run(inputs, outputs);
   }
+  const Executable& program() const { return *program_; }
 
  private:
   std::unique_ptr<const Executable> program_;

@@ -76,4 +76,10 @@ std::unique_ptr<const Executable> Compile(const Graph& graph,
   return program;
 }
 
+std::unique_ptr<const Program> CompileStep(const Graph& body,
+                                           const CompileOptions& options) {
+  return std::make_unique<const Program>(Optimize(body, options),
+                                         /*pins=*/true);
+}
+
 }  // namespace tapeflow::internal

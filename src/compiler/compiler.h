@@ -13,11 +13,17 @@ struct CompileOptions {
   int min_cluster_size = 2;
 };
 
+class Program;
+
 // Optimises `graph`, which has no hidden inputs, for the CPU. The result goes
 // round Apply. So run it only on concrete inputs, and only while no ambient
 // level is open and CheckNumerics is off.
 std::unique_ptr<const Executable> Compile(const Graph& graph,
                                           const CompileOptions& options);
+
+// The same for the body of a Scan, which has no effects.
+std::unique_ptr<const Program> CompileStep(const Graph& body,
+                                           const CompileOptions& options);
 
 }  // namespace tapeflow::internal
 

@@ -48,8 +48,10 @@ class Fuser {
       const auto end = std::find_if(first, order.end(), [&](NodeId id) {
         return groups_[id] != groups_[*first];
       });
+      const bool shifts = std::any_of(
+          first, end, [&](NodeId id) { return nodes_[id].op == &kShiftByOne; });
       if (roles_[groups_[*first]] == Role::kMap &&
-          end - first >= min_cluster_size) {
+          (shifts || end - first >= min_cluster_size)) {
         GraphIndex::Part part =
             index_.Extract(absl::MakeConstSpan(&*first, end - first));
         result.push_back(
@@ -102,6 +104,7 @@ class Fuser {
   void AssignStages() {
     int last_heavy = -1;
     int last_effect = -1;
+    absl::flat_hash_map<std::pair<int, int64_t>, TileOrder> orders;
     for (NodeId id = 0; id < std::ssize(nodes_); ++id) {
       const Node& node = nodes_[id];
       const Role role = roles_[id] = RoleOf(id);
@@ -125,6 +128,13 @@ class Fuser {
                               : (stages_[source] | 1) + 1;
         stage = std::max(stage, after);
       }
+      // The shifts of a region all go one way.
+      if (const TileOrder order = OrderOf(node); order != TileOrder::kAny) {
+        while (
+            orders.try_emplace({stage, ShapeOf(id)[0]}, order).first->second !=
+            order)
+          stage += 2;
+      }
       if (IsEffect(node)) last_effect = stage;
       if (role == Role::kHeavy) last_heavy = stage;
     }
@@ -139,7 +149,7 @@ class Fuser {
         last_read[input] = std::max(last_read[input], stages_[id]);
     }
     for (auto id = static_cast<NodeId>(nodes_.size()); id-- > 0;) {
-      if (roles_[id] != Role::kMap) continue;
+      if (roles_[id] != Role::kMap || nodes_[id].op == &kShiftByOne) continue;
       const auto users = index_.users(nodes_[id].outputs[0]);
       if (users.empty() || !std::ranges::all_of(users, [&](NodeId user) {
             return CanShareRegion(id, user);
@@ -203,6 +213,7 @@ class Fuser {
 }  // namespace
 
 Graph Fuse(Graph graph, const CompileOptions& options) {
+  FindShifts(graph);
   graph.nodes = Fuser(graph).FusedNodes(options.min_cluster_size);
   return graph;
 }

@@ -85,11 +85,24 @@ inline int FormulaPosition(const Node& node) {
              : -1;
 }
 
-// An elementwise op that has a MapLoop.
+// ShiftByOne(x, edge = 0) gives each place of the vector x the element before
+// it, or the one after it, and `edge` to the place that has none. It exists
+// only in fused regions, whose tiles then run in the order that it needs.
+extern const OpDef kShiftByOne;
+
+enum class TileOrder : uint8_t { kAny, kAscending, kDescending };
+
+inline TileOrder OrderOf(const Node& node) {
+  if (node.op != &kShiftByOne) return TileOrder::kAny;
+  return std::get<bool>(node.attributes[0]) ? TileOrder::kDescending
+                                            : TileOrder::kAscending;
+}
+
+// An elementwise op that has a MapLoop, or a shift.
 inline bool IsMap(const Node& node) {
   const KnownOps& ops = Known();
   return FormulaPosition(node) >= 0 || node.op == ops.scale_by_partial ||
-         node.op == ops.where || node.op == ops.cast;
+         node.op == ops.where || node.op == ops.cast || node.op == &kShiftByOne;
 }
 
 // Except for want of memory. False where that is not known.

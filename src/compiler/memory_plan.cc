@@ -19,11 +19,26 @@ bool HasKernel(const Node& node) {
   return node.op == &kFused || cpu::BuiltInKernels().Find(*node.op) != nullptr;
 }
 
-std::vector<bool> FindPlannable(const GraphIndex& index) {
+bool IsSmall(const GraphIndex& index, ValueId value) {
+  return index.shape(value).num_elements() <= MemoryPlan::kMaxPinnedElements;
+}
+
+// And so is whatever it is a view of.
+bool IsSmallThroughout(const GraphIndex& index, ValueId value) {
+  while (IsSmall(index, value)) {
+    const Node* producer = index.producer(value);
+    if (producer == nullptr || !IsView(*producer)) return true;
+    value = producer->inputs[0];
+  }
+  return false;
+}
+
+std::vector<bool> FindPlannable(const GraphIndex& index, bool pins) {
   const Graph& graph = index.graph();
   std::vector<bool> escapes(graph.values.size());
   std::vector<bool> plannable(graph.values.size());
-  for (const ValueId output : graph.outputs) escapes[output] = true;
+  for (const ValueId output : graph.outputs)
+    escapes[output] = !pins || !IsSmallThroughout(index, output);
   for (const Node& node : std::views::reverse(graph.nodes)) {
     if (IsView(node) ? escapes[node.outputs[0]] : !HasKernel(node)) {
       for (const ValueId input : node.inputs) escapes[input] = true;
@@ -33,6 +48,13 @@ std::vector<bool> FindPlannable(const GraphIndex& index) {
         plannable[output] = !escapes[output] && BytesOf(index.type(output)) > 0;
     }
   }
+  const auto pin = [&](ValueId value) {
+    plannable[value] = pins && IsSmall(index, value) && !escapes[value] &&
+                       !graph.values[value].is_variable &&
+                       BytesOf(index.type(value)) > 0;
+  };
+  std::ranges::for_each(graph.inputs, pin);
+  std::ranges::for_each(graph.captures, pin, &Graph::Capture::value);
   return plannable;
 }
 
@@ -151,10 +173,23 @@ std::vector<MemoryPlan::InPlace> FindInPlace(const GraphIndex& index) {
 
 }  // namespace
 
-MemoryPlan::MemoryPlan(const GraphIndex& index)
-    : offsets(index.graph().values.size(), -1), in_place(FindInPlace(index)) {
+MemoryPlan::MemoryPlan(const GraphIndex& index, bool pins)
+    : pins(pins),
+      offsets(index.graph().values.size(), -1),
+      in_place(FindInPlace(index)) {
   const Graph& graph = index.graph();
-  const std::vector<bool> plannable = FindPlannable(index);
+  std::vector<bool> plannable = FindPlannable(index, pins);
+  Arena arena;
+  for (ValueId value = 0; pins && value < std::ssize(graph.values); ++value) {
+    if (!plannable[value] || !IsSmall(index, value)) continue;
+    const TensorType& type = index.type(value);
+    offsets[value] =
+        arena
+            .Take(PaddedToTiles(type.shape.num_elements()) * SizeOf(type.dtype))
+            .offset;
+    plannable[value] = false;
+  }
+
   const std::vector<Home> homes = FindHomes(index, plannable);
   std::vector<NodeId> last_use(graph.values.size(), kNoNode);
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
@@ -164,7 +199,6 @@ MemoryPlan::MemoryPlan(const GraphIndex& index)
       last_use[homes[output].owner] = id;
   }
 
-  Arena arena;
   std::vector<Arena::Block> blocks(graph.values.size());
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
     const Node& node = graph.nodes[id];
@@ -183,7 +217,10 @@ MemoryPlan::MemoryPlan(const GraphIndex& index)
     std::ranges::for_each(node.outputs, release);
     std::ranges::for_each(node.inputs, release);
   }
-  arena_bytes = arena.size();
+  // A tile may start in a view and read past its end.
+  arena_bytes =
+      arena.size() +
+      (pins ? PaddedToTiles(kMaxPinnedElements) * SizeOf(DType::kFloat64) : 0);
 }
 
 }  // namespace tapeflow::internal

@@ -11,7 +11,12 @@
 namespace tapeflow::internal {
 
 struct MemoryPlan {
-  explicit MemoryPlan(const GraphIndex& index);
+  static constexpr int64_t kMaxPinnedElements = 256;
+
+  // A plan that `pins` is for the body of a loop. Each small value, be it an
+  // input, a constant or an output, then has a place of its own in the arena,
+  // padded to whole tiles, unless it could outlive the step.
+  explicit MemoryPlan(const GraphIndex& index, bool pins = false);
 
   // A fused output that is assigned to a variable, and may be written over the
   // variable's old value if nothing else holds that.
@@ -22,6 +27,7 @@ struct MemoryPlan {
     ValueId new_value;
   };
 
+  bool pins;
   // For each value, its offset in one arena. It is -1 for a view, and for a
   // value that may outlive the call, which comes from the pool.
   std::vector<int64_t> offsets;

@@ -34,8 +34,12 @@ Graph MergeProducts(const Graph& graph);
 // Runs work that is separate for each row a block of rows at a time.
 Graph BlockRows(Graph graph, const CompileOptions& options);
 
-// Gathers elementwise ops, their reductions and a product that feeds them into
-// tile programs.
+// The first part of Fuse. Finds the slices, joins and paddings that move a
+// vector by one place.
+void FindShifts(Graph& graph);
+
+// Gathers elementwise ops, shifts, their reductions and a product that feeds
+// them into tile programs.
 Graph Fuse(Graph graph, const CompileOptions& options);
 
 // Compiles the bodies of Cond, Scan, While and Checkpoint.

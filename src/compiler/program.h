@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include "src/compiler/frame.h"
 #include "src/compiler/graph_index.h"
 #include "src/compiler/memory_plan.h"
 #include "src/graph/executable.h"
@@ -12,19 +13,21 @@
 namespace tapeflow::internal {
 
 // Calls the CPU's kernels for a graph directly, in planned memory. A call
-// borrows a frame, in which every buffer, view and argument list is made
-// already, so a warm one allocates nothing but its results, from the pool.
+// borrows a frame, so a warm one allocates nothing but its results, from the
+// pool.
 class Program final : public Executable {
  public:
-  explicit Program(Graph graph);
-  ~Program() override;
+  // The body of a loop `pins` its small values, as MemoryPlan describes.
+  explicit Program(Graph graph, bool pins = false);
 
   const Graph& graph() const override { return graph_; }
   void Run(Inputs inputs, absl::Span<Tensor> outputs) const override;
 
- private:
-  class Frame;
+  // After an error a frame is not given back, but dropped with what it held.
+  std::unique_ptr<Frame> Borrow() const;
+  void GiveBack(std::unique_ptr<Frame> frame) const;
 
+ private:
   const Graph graph_;
   const GraphIndex index_;
   const MemoryPlan plan_;

@@ -16,6 +16,25 @@ namespace {
 constexpr int64_t kMaxUnrolledNodes = 6000;
 constexpr int64_t kMaxUnrolledInGraph = 30000;
 
+// Whether the values that an unrolled gradient would keep cost more to fetch
+// than to compute again. They need not be kept if all the steps, both ways,
+// become one region, which a join or a padding prevents. Products are too dear
+// to repeat.
+bool IsBetterRolled(const Graph& body, int64_t length) {
+  constexpr double kMaxKeptBytes = 16 << 20;
+  double bytes = 0;
+  bool rearranges = false;
+  for (const Node& node : body.nodes) {
+    rearranges |= node.op == Known().concat || node.op == Known().unslice;
+    if (IsMap(node)) {
+      bytes += static_cast<double>(BytesOf(body.values[node.outputs[0]].type));
+    } else if (IsProduct(node)) {
+      return false;
+    }
+  }
+  return rearranges && bytes * static_cast<double>(length) > kMaxKeptBytes;
+}
+
 // A loop's body, of which the part that depends only on the captures has run.
 // A loop of no steps must not fail, so an op that could is left inside.
 class HoistedBody {
@@ -107,7 +126,8 @@ Graph SimplifyLoops(const Graph& graph) {
           return inner.op->num_outputs == kVariadic &&
                  inner.op != Known().custom_gradient;
         });
-    if (!is_innermost || unrolled > std::min(budget, kMaxUnrolledNodes))
+    if (!is_innermost || unrolled > std::min(budget, kMaxUnrolledNodes) ||
+        IsBetterRolled(body, length))
       return HoistScan(rewriter, node);
     budget -= unrolled;
     rewriter.Copy(node, node.op->run);

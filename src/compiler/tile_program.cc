@@ -1,6 +1,7 @@
 #include "src/compiler/tile_program.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 #include <numeric>
 #include <utility>
@@ -84,6 +85,8 @@ class CodeGenerator {
     for (size_t value = 0; value < uses_left_.size(); ++value)
       uses_left_[value] = index_.users(static_cast<ValueId>(value)).size();
     if (IsProduct(graph_.nodes[0])) program_.product = graph_.nodes.data();
+    for (const Node& node : graph_.nodes)
+      program_.order = std::max(program_.order, OrderOf(node));
     ChooseMachine();
     ChooseChunk();
     AddInputs();
@@ -112,7 +115,7 @@ class CodeGenerator {
     }
     for (const Graph::Value& value : graph_.values)
       widest = std::max(widest, SizeOf(value.type.dtype));
-    dtype_ = balance > 0 ? DType::kFloat64 : DType::kFloat32;
+    program_.dtype = balance > 0 ? DType::kFloat64 : DType::kFloat32;
     const auto& machines = cpu::Kernels().tile->machines[balance > 0];
     const int64_t vectors =
         (program_.shape.num_elements() - 1) / machines[0].lanes + 1;
@@ -174,8 +177,10 @@ class CodeGenerator {
   }
 
   bool HasInstruction(const Node& node) const {
+    if (node.op == &kShiftByOne) return true;
     const int position = FormulaPosition(node);
-    return position >= 0 && index_.type(node.inputs[0]).dtype == dtype_ &&
+    return position >= 0 &&
+           index_.type(node.inputs[0]).dtype == program_.dtype &&
            (program_.machine->unary[position] != nullptr ||
             program_.machine->binary[position][0][0] != nullptr);
   }
@@ -183,7 +188,7 @@ class CodeGenerator {
   bool Accumulates(const Node& node) const {
     return node.op == Known().sum &&
            index_.shape(node.outputs[0]).num_elements() == 1 &&
-           index_.type(node.outputs[0]).dtype == dtype_;
+           index_.type(node.outputs[0]).dtype == program_.dtype;
   }
 
   void Add(cpu::TileHandler handler, int32_t slot = 0) {
@@ -247,14 +252,18 @@ class CodeGenerator {
                kMaxSegment;
   }
 
-  // The hardware follows only a few streams that each move a tile at a time.
+  // The hardware follows only a few streams that each move a tile at a time,
+  // and none whose tiles descend.
   void PrefetchFirstReads(const Node& node) {
-    if (program_.shape.num_elements() < kMinPrefetched) return;
+    const bool descends = program_.order == TileOrder::kDescending;
+    if (program_.shape.num_elements() <
+        (program_.order == TileOrder::kAny ? kMinPrefetched : kChunk))
+      return;
     for (const ValueId input : node.inputs) {
       if (index_.producer(input) == nullptr &&
           index_.shape(input) == program_.shape &&
           uses_left_[input] == index_.users(input).size())
-        Add(program_.machine->prefetch, slots_[input]);
+        Add(program_.machine->prefetch[descends], slots_[input]);
     }
   }
 
@@ -264,7 +273,13 @@ class CodeGenerator {
     const int mine =
         node.inputs.size() == 2 && node.inputs[1] == accumulator_ ? 1 : 0;
     Load(node.inputs[mine]);
-    if (node.inputs.size() == 1) {
+    if (node.op == &kShiftByOne) {
+      program_.edges.push_back(
+          {program_.num_slots++,
+           node.inputs.size() == 2 ? slots_[node.inputs[1]] : -1});
+      Add(program_.machine->shift[program_.order == TileOrder::kDescending],
+          program_.edges.back().slot);
+    } else if (node.inputs.size() == 1) {
       Add(program_.machine->unary[position]);
     } else {
       const ValueId other = node.inputs[1 - mine];
@@ -332,7 +347,6 @@ class CodeGenerator {
   TileProgram& program_;
   const Graph& graph_;
   const GraphIndex index_;
-  DType dtype_ = DType::kFloat32;
   // For each value; -1 if it has none.
   std::vector<int32_t> slots_;
   std::vector<int32_t> streams_;
@@ -374,6 +388,13 @@ int64_t FusedProductRows(const TensorType& product, const TensorType& b) {
   // Each block of rows reads all of b.
   if (BytesOf(b) > 4 * kBlockBytes) return 0;
   return kBlockBytes / (bytes / product.shape[0]) / kRowMultiple * kRowMultiple;
+}
+
+// A tile is a power of two, and is chosen to be no larger than this.
+int64_t PaddedToTiles(int64_t count) {
+  constexpr int64_t kMaxLanes = 16;
+  return std::max(kMaxLanes, static_cast<int64_t>(
+                                 std::bit_ceil(static_cast<uint64_t>(count))));
 }
 
 TileProgram::TileProgram(Graph region) : Subgraph(InChains(std::move(region))) {

@@ -8,9 +8,11 @@
 #define TAPEFLOW_SRC_COMPILER_TILE_PROGRAM_H_
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <vector>
 
+#include "src/compiler/known_ops.h"
 #include "src/cpu/tile_kernels.h"
 #include "src/cpu/vector_kernels.h"
 #include "src/graph/subgraph.h"
@@ -68,17 +70,27 @@ struct TileProgram final : Subgraph {
     int64_t partials_offset = 0;    // If leading: of a result for each chunk.
   };
 
+  // The vector that a shift hands from tile to tile starts as copies of an
+  // input, or as zeros if that is -1.
+  struct Edge {
+    int32_t slot;
+    int32_t input;
+  };
+
   const cpu::TileMachine* machine = nullptr;
+  DType dtype = DType::kFloat32;  // The machine's.
   Shape shape;
   int64_t chunk = 0;
   int64_t num_chunks = 0;
   int64_t chunks_per_thread = 0;  // Fewer are not worth a thread.
   const Graph::Node* product = nullptr;
+  TileOrder order = TileOrder::kAny;
 
   std::vector<cpu::TileInstruction> code;
   std::vector<Segment> segments;
   std::vector<Stream> streams;
   std::vector<Reduction> reductions;
+  std::vector<Edge> edges;
   // Slot i < inputs is input i. Each slot has a tile of scratch for its own
   // use.
   int32_t num_slots = 0;
@@ -94,6 +106,14 @@ struct TileProgram final : Subgraph {
 
 // Its attribute is a TileProgram. A planned call may leave outputs undefined.
 extern const OpDef kFused;
+
+// No fewer than the elements in the tiles that cover `count`, on any machine.
+int64_t PaddedToTiles(int64_t count);
+
+// A call of kFused that is set up once and run many times, on one thread at a
+// time. Its tensors must stay where they are, and have room for whole tiles.
+// Empty if the region is too large to gain.
+std::function<void()> BindRegion(const OpCall& call);
 
 }  // namespace tapeflow::internal
 

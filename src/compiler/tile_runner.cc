@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <memory>
 #include <new>
 
 #include "src/compiler/known_ops.h"
@@ -53,7 +54,8 @@ class StridedReader {
   }
 
   // Elements [index, index + count), where they lie if they are a whole tile in
-  // order, and otherwise copied to `buffer`. `index` never goes down.
+  // order, and otherwise copied to `buffer`. `index` never goes back to an
+  // earlier row.
   const char* Read(int64_t index, int64_t count, bool is_whole, char* buffer) {
     // Tiles mostly come in order, which saves a division.
     if (index - row_start_ >= loop_.columns()) {
@@ -80,6 +82,11 @@ class StridedReader {
       Gather<uint8_t>(row, column, count, buffer);
     }
     return buffer;
+  }
+
+  void Rewind() {
+    row_ = row_start_ = 0;
+    buffered_phase_ = -1;
   }
 
  private:
@@ -130,10 +137,13 @@ struct Cursor {
 // One thread's share of a call.
 class TileRunner {
  public:
-  TileRunner(const TileProgram& program, const OpCall& call, char* partials)
+  // If `is_padded`, every dense tensor has room for whole tiles.
+  TileRunner(const TileProgram& program, const OpCall& call, char* partials,
+             bool is_padded = false)
       : program_(program),
         call_(call),
         partials_(partials),
+        is_padded_(is_padded),
         scratch_(ScratchBytes()) {
     tiles_ = scratch_.data();
     buffers_ = tiles_ + program.num_slots * program.tile_bytes;
@@ -165,19 +175,59 @@ class TileRunner {
     const int64_t tile = program_.machine->tile;
     if (program_.product != nullptr) Multiply(begin, count);
     StartStreams(begin);
+    ClearAccumulators();
+    const int64_t whole = count & -tile;
+    if (program_.order == TileOrder::kDescending) {
+      if (number == program_.num_chunks - 1) StartEdges();
+      if (whole < count) RunShortTile(begin, whole, count - whole);
+      for (int64_t at = whole - tile; at >= 0; at -= tile)
+        RunWholeTile(begin, at);
+    } else {
+      if (number == 0) StartEdges();
+      for (int64_t at = 0; at < whole; at += tile) RunWholeTile(begin, at);
+      if (whole < count) RunShortTile(begin, whole, count - whole);
+    }
+    for (const TileProgram::Reduction& reduction : program_.reductions)
+      Reduce(reduction, number, count);
+  }
+
+  // The only chunk once more, after the elements of the inputs have changed.
+  void RunAgain() {
+    if (!slots_stay_) {
+      slots_stay_ = is_padded_ && program_.chunk <= program_.machine->tile;
+      for (const Cursor& cursor :
+           absl::MakeSpan(cursors_, program_.streams.size())) {
+        if (cursor.reader == nullptr) continue;
+        cursor.reader->Rewind();
+        slots_stay_ = false;
+      }
+      return RunChunk(0);
+    }
+    ClearAccumulators();
+    StartEdges();
+    RunSegments(program_.chunk);
+    for (const TileProgram::Reduction& reduction : program_.reductions)
+      Reduce(reduction, 0, program_.chunk);
+  }
+
+ private:
+  void ClearAccumulators() {
     for (const TileProgram::Reduction& reduction : program_.reductions) {
       if (reduction.accumulator_slot >= 0)
         std::memset(slots_[reduction.accumulator_slot], 0,
                     program_.machine->lanes * reduction.element_bytes);
     }
-    int64_t at = 0;
-    for (; at + tile <= count; at += tile) RunWholeTile(begin, at);
-    if (at < count) RunShortTile(begin, at, count - at);
-    for (const TileProgram::Reduction& reduction : program_.reductions)
-      Reduce(reduction, number, count);
   }
 
- private:
+  void StartEdges() {
+    for (const auto [slot, input] : program_.edges) {
+      VisitFloating(program_.dtype, [&]<class T>(T) {
+        std::fill_n(reinterpret_cast<T*>(slots_[slot]), program_.machine->lanes,
+                    input < 0 ? 0 : *cpu::Data<T>(call_.input(input)));
+      });
+    }
+  }
+
   bool IsStrided(const TileProgram::Stream& stream) const {
     if (stream.kind != Kind::kInput) return false;
     const Tensor& input = call_.input(stream.index);
@@ -260,6 +310,10 @@ class TileRunner {
     };
     const Cursor* cursor = cursors_;
     for (const TileProgram::Stream& stream : program_.streams) {
+      if (is_padded_ && cursor->reader == nullptr) {
+        slots_[stream.slot] = cursor++->start + at * stream.element_bytes;
+        continue;
+      }
       char* tile = slots_[stream.slot] = TileOf(stream.slot);
       const int64_t bytes = count * stream.element_bytes;
       if (cursor->reader != nullptr) {
@@ -274,6 +328,7 @@ class TileRunner {
       ++cursor;
     }
     RunSegments(count);
+    if (is_padded_) return;
     cursor = cursors_;
     for (const TileProgram::Stream& stream : program_.streams) {
       if (!is_source(stream))
@@ -324,6 +379,8 @@ class TileRunner {
   const TileProgram& program_;
   const OpCall& call_;
   char* partials_;
+  bool is_padded_;
+  bool slots_stay_ = false;  // They point at the only tile already.
   Scratch scratch_;
   char* tiles_;
   char* buffers_;
@@ -342,11 +399,17 @@ void RunFused(const OpCall& call) {
   if (program.num_chunks == 1)
     return TileRunner(program, call, nullptr).RunChunk(0);
   const Scratch partials(program.partials_bytes);
-  cpu::ParallelFor(program.num_chunks, program.chunks_per_thread,
-                   [&](int64_t chunk, int64_t end) {
-                     TileRunner runner(program, call, partials.data());
-                     for (; chunk < end; ++chunk) runner.RunChunk(chunk);
-                   });
+  const auto run_chunks = [&](int64_t first, int64_t end) {
+    TileRunner runner(program, call, partials.data());
+    for (int64_t chunk = first; chunk < end; ++chunk)
+      runner.RunChunk(program.order == TileOrder::kDescending ? end - 1 - chunk
+                                                              : chunk);
+  };
+  if (program.order == TileOrder::kAny) {
+    cpu::ParallelFor(program.num_chunks, program.chunks_per_thread, run_chunks);
+  } else {
+    run_chunks(0, program.num_chunks);
+  }
   for (const TileProgram::Reduction& reduction : program.reductions) {
     if (!reduction.axes.leading) continue;
     reduction.loop(1, program.num_chunks, reduction.axes.length,
@@ -358,6 +421,22 @@ void RunFused(const OpCall& call) {
 constexpr const char* kAttributes[] = {"region"};
 
 }  // namespace
+
+std::function<void()> BindRegion(const OpCall& call) {
+  struct Bound {
+    Bound(const TileProgram& program, const OpCall& call)
+        : call(call),
+          runner(program, this->call, nullptr, /*is_padded=*/true) {}
+    OpCall call;
+    TileRunner runner;
+  };
+  const auto& program =
+      static_cast<const TileProgram&>(SubgraphOf(call.attributes[0]));
+  if (program.num_chunks > 1 || program.product != nullptr) return {};
+  return [bound = std::make_shared<Bound>(program, call)] {
+    bound->runner.RunAgain();
+  };
+}
 
 constinit const OpDef kFused = {
     .name = "Fused",

@@ -40,10 +40,13 @@ struct TileMachine {
   TileHandler leave = nullptr;
   TileHandler load[2] = {};  // By splat.
 
-  // Asks the cache for a later tile of the operand.
-  TileHandler prefetch = nullptr;
+  // Asks the cache for a tile of the operand that is above this one, or below.
+  TileHandler prefetch[2] = {};
   // Adds the real elements into an operand of one vector.
   TileHandler accumulate = nullptr;
+  // Gives each element the one before it, or the one after it. The operand is
+  // one vector, which hands the edge on from tile to tile.
+  TileHandler shift[2] = {};
   // By position in ElementwiseOps; null for an op that has no instruction.
   TileHandler unary[kNumOps] = {};
   // Then by which operand the accumulator is, and by splat.

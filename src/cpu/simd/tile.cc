@@ -65,10 +65,10 @@ struct Machine<T, std::index_sequence<I...>> {
     Next(code, slots, count, r...);
   }
 
+  template <std::ptrdiff_t kAhead>
   static void Prefetch(Code code, Slots slots, int64_t count,
                        Register<I>... r) {
     constexpr size_t kBytes = kTile * sizeof(T);
-    constexpr size_t kAhead = 1024;
     for (size_t line = 0; line < kBytes; line += 64)
       __builtin_prefetch(slots[code->slot] + kAhead + line);
     Next(code, slots, count, r...);
@@ -85,6 +85,36 @@ struct Machine<T, std::index_sequence<I...>> {
     (Operand<false>(code, slots, 0) + sum)
         .Store(reinterpret_cast<T*>(slots[code->slot]));
     Next(code, slots, count, r...);
+  }
+
+  template <int kFirst>
+  static constexpr int From(size_t lane) {
+    return kFirst + static_cast<int>(lane);
+  }
+
+  [[gnu::flatten]] static void TakePrevious(Code code, Slots slots,
+                                            int64_t count, Register<I>... r) {
+    const V x[] = {Operand<false>(code, slots, 0), V::FromBits(r)...};
+    x[sizeof...(I)].Store(reinterpret_cast<T*>(slots[code->slot]));
+    StoreAndGoOn(
+        code, slots, count,
+        V::template Shuffle<From<V::kLanes - 1>>(x[I], x[I + 1]).bits()...);
+  }
+
+  // A short tile is the first to run, when each lane of the operand is the
+  // edge.
+  [[gnu::flatten]] static void TakeNext(Code code, Slots slots, int64_t count,
+                                        Register<I>... r) {
+    const V edge = Operand<false>(code, slots, 0);
+    V x[] = {V::FromBits(r)..., edge};
+    if (count < kTile)
+      ((x[I] = Select(V::FirstLanes(static_cast<int>(count) -
+                                    static_cast<int>(I) * V::kLanes),
+                      x[I], edge)),
+       ...);
+    x[0].Store(reinterpret_cast<T*>(slots[code->slot]));
+    StoreAndGoOn(code, slots, count,
+                 V::template Shuffle<From<1>>(x[I], x[I + 1]).bits()...);
   }
 
   static V Total(V a) { return a; }
@@ -143,14 +173,15 @@ struct Machine<T, std::index_sequence<I...>> {
   // work.
   static TileMachine Make() {
     namespace f = formula;
-    TileMachine machine = {.lanes = V::kLanes,
-                           .tile = kTile,
-                           .run = Run,
-                           .leave = Erase(Leave),
-                           .load = {Erase(Load<false>), Erase(Load<true>)},
-
-                           .prefetch = Erase(Prefetch),
-                           .accumulate = Erase(Accumulate)};
+    TileMachine machine = {
+        .lanes = V::kLanes,
+        .tile = kTile,
+        .run = Run,
+        .leave = Erase(Leave),
+        .load = {Erase(Load<false>), Erase(Load<true>)},
+        .prefetch = {Erase(Prefetch<1024>), Erase(Prefetch<-1024>)},
+        .accumulate = Erase(Accumulate),
+        .shift = {Erase(TakePrevious), Erase(TakeNext)}};
     f::OpList<f::Neg, f::Square, f::Sqrt, f::Abs, f::Relu, f::Exp, f::Tanh,
               f::Sigmoid>::ForEach([&]<class Op>(Op) {
       machine.unary[f::ElementwiseOps::IndexOf<Op>()] = Erase(Unary<Op>);
