@@ -13,6 +13,9 @@ gradbench_evals = files(
   'lse.cc',
 
   # Loops on tensors.
+  'llsq.cc',
+  'lstm.cc',
+  'ode.cc',
 )
 
 # The plain primals are the baseline, and so get all that the machine has.
