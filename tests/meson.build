@@ -70,6 +70,7 @@ test_sources = files(
   'scalar/tape_test.cc',
   'scalar/verbs_test.cc',
   'scalar/check_gradients_test.cc',
+  'scalar/sparse_test.cc',
   'stress_test.cc',
   'tape_test.cc',
   'tensor_test.cc',
@@ -82,7 +83,7 @@ test_sources = files(
   'vector_random_test.cc',
   'vector_reductions_test.cc',
 )
-test_deps = [tapeflow_dep, catch2_dep]
+test_deps = [tapeflow_dep, catch2_dep, eigen_dep]
 
 if zlib_dep.found()
   test_sources += files('fashion_mnist_test.cc')

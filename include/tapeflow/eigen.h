@@ -8,6 +8,7 @@
 #include "tapeflow/eigen/blocks.h"
 #include "tapeflow/eigen/num_traits.h"
 #include "tapeflow/eigen/products.h"
+#include "tapeflow/eigen/sparse.h"
 #include "tapeflow/scalar.h"
 // IWYU pragma: end_exports
 

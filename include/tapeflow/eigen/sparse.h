@@ -1,0 +1,206 @@
+// Sparse Jacobians and Hessians of scalar code.
+
+#ifndef TAPEFLOW_EIGEN_SPARSE_H_
+#define TAPEFLOW_EIGEN_SPARSE_H_
+
+#include <Eigen/SparseCore>
+#include <algorithm>
+#include <memory>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "tapeflow/eigen/blocks.h"
+#include "tapeflow/eigen/sparse_colouring.h"
+#include "tapeflow/eigen/sparse_pattern.h"
+#include "tapeflow/scalar.h"
+
+namespace tapeflow {
+namespace internal::scalar {
+
+// One recorded run of a function, and the pattern of its Jacobian.
+class SparsePass {
+ public:
+  template <class F, class Tree>
+  SparsePass(F& f, const Tree& x) : inputs_(Keep(pass_.Watch(x))) {
+    static_assert(
+        std::is_same_v<LeafOf<Tree>, double>,
+        "tapeflow: a sparse derivative takes a point of plain doubles.");
+    using Inputs = decltype(pass_.Watch(x));
+    const auto y =
+        CallActive<Real>(f, *static_cast<const Inputs*>(inputs_.get()));
+    VisitScalars(
+        "",
+        [&](const Real& output) {
+          outputs_.push_back(pass_.tape().CheckedSlot(IdOf(output)));
+        },
+        y);
+    pattern_ = PatternFinder(pass_.tape(), pass_.tape().mark().slot(),
+                             static_cast<int>(CountScalars(x)))
+                   .Find(outputs_);
+  }
+
+  const Pattern& pattern() const { return pattern_; }
+
+  // A sweep for each colour of rows. Calls `take(k, i, j, sum)` for entry k at
+  // (i, j) in each row of the colour, with the sum of those rows at column j.
+  template <class Take>
+  void SweepRows(const Pattern& pattern, const Colouring& colours, Take take) {
+    Adjoints<double> adjoints;
+    for (const std::vector<int>& rows : colours.members) {
+      for (const int i : rows) {
+        if (outputs_[i] != 0) adjoints.Add(outputs_[i], 1);
+      }
+      Sweep(pass_.tape(), pass_.tape().start(), adjoints);
+      for (const int i : rows) {
+        for (int k = pattern.starts[i]; k < pattern.starts[i + 1]; ++k)
+          take(k, i, pattern.columns[k], adjoints.Get(pattern.columns[k] + 1));
+      }
+      adjoints.Forget(pattern.num_columns + 1);
+      adjoints.Clear();
+    }
+  }
+
+ private:
+  template <class Inputs>
+  static std::shared_ptr<const void> Keep(Inputs inputs) {
+    return std::make_shared<const Inputs>(std::move(inputs));
+  }
+
+  ReversePass<double> pass_;
+  ReversePass<double>::Scope scope_{pass_.tape()};
+  // A Checkpoint may refer to them until the last sweep.
+  std::shared_ptr<const void> inputs_;
+  std::vector<Slot> outputs_;
+  Pattern pattern_;
+};
+
+// Fills the rows that no sweep gives, several colours of columns to a call.
+template <Forward A, class F, class Tree>
+void PushColumns(F& f, const Tree& x, const Pattern& pattern,
+                 const JacobianPlan& plan, std::vector<double>& values) {
+  constexpr int kDirections = Layer<A>::kDirections;
+  for (int first = 0; first < plan.columns.count(); first += kDirections) {
+    const auto with_lane = [&](int column, auto use) {
+      const int lane = plan.columns.of[column] - first;
+      if (lane >= 0 && lane < kDirections) use(lane);
+    };
+    const ForwardScope<A> scope("SparseJacobian");
+    int column = 0;
+    const auto y = CallActive<A>(
+        f, MapScalars(x, [&](double value) {
+          A input = value;
+          with_lane(column++, [&](int lane) { input.set_tangent(lane, 1); });
+          return input;
+        }));
+    if (CountScalars(y) != pattern.num_rows()) {
+      throw Error(ErrorCode::kFailedPrecondition,
+                  "SparseJacobian: called again at the same point, the "
+                  "function gave another number of outputs");
+    }
+    int i = 0;
+    const auto read_row = [&](const A& output) {
+      if (plan.rows.of[i] == Colouring::kNone) {
+        for (int k = pattern.starts[i]; k < pattern.starts[i + 1]; ++k)
+          with_lane(pattern.columns[k],
+                    [&](int lane) { values[k] = output.tangent(lane); });
+      }
+      ++i;
+    };
+    VisitScalars("", read_row, y);
+  }
+}
+
+template <class Value>
+Eigen::SparseMatrix<Value> ToSparseMatrix(const Pattern& pattern,
+                                          const std::vector<Value>& values) {
+  if (values.empty()) return {pattern.num_rows(), pattern.num_columns};
+  return Eigen::Map<const Eigen::SparseMatrix<Value, Eigen::RowMajor>>(
+      pattern.num_rows(), pattern.num_columns, std::ssize(values),
+      pattern.starts.data(), pattern.columns.data(), values.data());
+}
+
+template <class Named, class F, class Tree>
+auto SparseJacobianOf(const F& f, const Tree& x, JacobianMode mode) {
+  constexpr bool kIsTemplate = std::is_void_v<Named>;
+  static_assert(kIsTemplate || std::is_same_v<Named, Real>,
+                "tapeflow: SparseJacobian needs a function that is a template, "
+                "or takes Real in place of double.");
+  if (!kIsTemplate && mode == JacobianMode::kForward) {
+    throw Error(ErrorCode::kInvalidArgument,
+                "SparseJacobian: forward mode needs a function that is a "
+                "template, and this one takes Real");
+  }
+  SparsePass pass(f, x);
+  const Pattern& pattern = pass.pattern();
+  const JacobianPlan plan =
+      PlanJacobian(pattern, mode != JacobianMode::kForward,
+                   kIsTemplate && mode != JacobianMode::kReverse);
+  std::vector<LeafOf<Tree>> values(pattern.columns.size());
+  pass.SweepRows(
+      pattern, plan.rows,
+      [&](int k, int /*i*/, int /*j*/, double sum) { values[k] = sum; });
+  if constexpr (kIsTemplate)
+    PushColumns<Dual<double, 8>>(f, x, pattern, plan, values);
+  return ToSparseMatrix(pattern, values);
+}
+
+// The tape holds the gradient's own sweep, so its Jacobian is the Hessian.
+template <class F, class Tree>
+auto SparseHessianOf(const F& gradient, const Tree& x) {
+  SparsePass pass(gradient, x);
+  const Pattern pattern = Symmetrised(pass.pattern());
+  const Colouring colours = ColourSymmetric(pattern);
+  std::vector<LeafOf<Tree>> values(pattern.columns.size());
+  pass.SweepRows(pattern, colours, [&](int k, int i, int j, double sum) {
+    if (colours.of[i] > colours.of[j]) return;
+    const auto mirror = pattern.row(j);
+    values[k] = sum;
+    values[pattern.starts[j] +
+           (std::lower_bound(mirror.begin(), mirror.end(), i) -
+            mirror.begin())] = sum;
+  });
+  return ToSparseMatrix(pattern, values);
+}
+
+template <class F>
+struct SparseJacobianFunction {
+  template <class Tree, class... Rest>
+  auto operator()(const Tree& x, Rest&&... rest) const {
+    return SparseJacobianOf<typename NamedScalar<F>::Type>(
+        [&](const auto& at) { return f(at, rest...); }, x, mode);
+  }
+
+  mutable F f;
+  JacobianMode mode;
+};
+
+}  // namespace internal::scalar
+
+// The function that gives the Jacobian of `f` by its first argument, as an
+// Eigen::SparseMatrix<double>. It has a row for each scalar of the result and a
+// column for each of the argument, in the order of their trees; a matrix is
+// taken column by column. Each call finds the pattern anew, and keeps an entry
+// that only happens to be zero. `f` is a template or takes Real.
+template <class F>
+auto SparseJacobian(F f, JacobianOptions options = {}) {
+  return internal::scalar::SparseJacobianFunction<F>{std::move(f),
+                                                     options.mode};
+}
+
+// The same for the Hessian of a template that returns a number. Both triangles
+// are stored, and are exactly equal.
+template <class F>
+auto SparseHessian(F f) {
+  static_assert(std::is_void_v<typename internal::scalar::NamedScalar<F>::Type>,
+                "tapeflow: SparseHessian needs a function that is a template "
+                "on the scalar type.");
+  return [gradient = Grad(std::move(f))](const auto& x, auto&&... rest) {
+    return internal::scalar::SparseHessianOf(
+        [&](const auto& at) { return gradient(at, rest...); }, x);
+  };
+}
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_EIGEN_SPARSE_H_

@@ -1,0 +1,159 @@
+// Which outputs of a scalar tape depend on which inputs.
+
+#ifndef TAPEFLOW_EIGEN_SPARSE_PATTERN_H_
+#define TAPEFLOW_EIGEN_SPARSE_PATTERN_H_
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <numeric>
+#include <span>
+#include <vector>
+
+#include "tapeflow/base/error.h"
+#include "tapeflow/scalar/sweep.h"
+
+namespace tapeflow::internal::scalar {
+
+// The places of a sparse matrix's entries, row by row.
+struct Pattern {
+  int num_rows() const { return static_cast<int>(starts.size()) - 1; }
+  int length(int i) const { return starts[i + 1] - starts[i]; }
+  std::span<const int> row(int i) const {
+    return {columns.data() + starts[i], static_cast<size_t>(length(i))};
+  }
+
+  // Ends a row, whose entries were added to `columns`.
+  void EndRow() {
+    if (columns.size() > size_t{std::numeric_limits<int>::max()}) {
+      throw Error(ErrorCode::kResourceExhausted,
+                  "a sparse derivative has more entries than "
+                  "Eigen::SparseMatrix can index");
+    }
+    starts.push_back(static_cast<int>(columns.size()));
+  }
+
+  // The transpose of the matrix that has only `rows`.
+  Pattern Transposed(const std::vector<int>& rows) const {
+    Pattern result = {num_rows(), std::vector<int>(num_columns + 1)};
+    for (const int i : rows) {
+      for (const int j : row(i)) ++result.starts[j + 1];
+    }
+    std::partial_sum(result.starts.begin(), result.starts.end(),
+                     result.starts.begin());
+    result.columns.resize(result.starts.back());
+    std::vector<int> next = result.starts;
+    for (const int i : rows) {
+      for (const int j : row(i)) result.columns[next[j]++] = i;
+    }
+    return result;
+  }
+
+  int num_columns = 0;
+  std::vector<int> starts = {0};
+  std::vector<int> columns = {};
+};
+
+// A search from each output back to the inputs. A set of inputs for every slot
+// would make a long sum quadratic, and searches alone would cross a shared
+// chain again and again. So a slot keeps its set if it is shared and small.
+class PatternFinder {
+ public:
+  // The inputs have the slots from 1 on, and `end` follows the last slot.
+  template <class T>
+  PatternFinder(const Recording<T>& tape, Slot end, int num_inputs)
+      : nodes_(end), num_inputs_(num_inputs) {
+    ForEachDependence(tape, tape.start(), [&](Slot slot, Slot operand) {
+      if (nodes_[slot].count++ == 0) nodes_[slot].first = lists_.size();
+      lists_.push_back(operand);
+      nodes_[operand].Use();
+    });
+  }
+
+  // A row for each of `outputs`, sorted. Slot 0 is a constant.
+  Pattern Find(const std::vector<Slot>& outputs) {
+    for (const Slot output : outputs) nodes_[output].Use();
+    for (Slot slot = num_inputs_ + 1; slot < nodes_.size(); ++slot) {
+      if (nodes_[slot].uses > 1) Summarise(slot);
+    }
+    Pattern pattern = {static_cast<int>(num_inputs_)};
+    for (const Slot output : outputs) {
+      Search(output, /*small_only=*/false);
+      std::sort(found_.begin(), found_.end());
+      for (const Slot input : found_)
+        pattern.columns.push_back(static_cast<int>(input - 1));
+      pattern.EndRow();
+    }
+    return pattern;
+  }
+
+ private:
+  static constexpr size_t kSmall = 256;
+  enum class Kind : uint8_t { kUnshared, kSummarised, kLarge };
+
+  // Its list holds its operands or, once summarised, its inputs.
+  struct Node {
+    void Use() { uses = uses == 0 ? 1 : 2; }
+
+    size_t first = 0;
+    Slot count = 0;
+    uint32_t last_search = 0;
+    uint8_t uses = 0;
+    Kind kind = Kind::kUnshared;
+  };
+
+  void Summarise(Slot slot) {
+    Node& node = nodes_[slot];
+    if (!Search(slot, /*small_only=*/true)) {
+      node.kind = Kind::kLarge;
+      return;
+    }
+    node.kind = Kind::kSummarised;
+    node.count = static_cast<Slot>(found_.size());
+    if (widest_->count == node.count) {
+      node.first = widest_->first;
+    } else {
+      node.first = lists_.size();
+      lists_.insert(lists_.end(), found_.begin(), found_.end());
+    }
+  }
+
+  // Puts the inputs of `root` in found_, unless it gives up.
+  bool Search(Slot root, bool small_only) {
+    ++searches_;
+    found_.clear();
+    stack_.clear();
+    widest_ = nodes_.data();
+    Reach(root);
+    while (!stack_.empty()) {
+      const Node& node = nodes_[stack_.back()];
+      stack_.pop_back();
+      if (node.kind == Kind::kSummarised && node.count > widest_->count)
+        widest_ = &node;
+      if (small_only && node.kind == Kind::kLarge) return false;
+      for (Slot i = 0; i < node.count; ++i) Reach(lists_[node.first + i]);
+      if (small_only && found_.size() > kSmall) return false;
+    }
+    return true;
+  }
+
+  void Reach(Slot slot) {
+    if (slot == 0 || nodes_[slot].last_search == searches_) return;
+    nodes_[slot].last_search = searches_;
+    (slot <= num_inputs_ ? found_ : stack_).push_back(slot);
+  }
+
+  std::vector<Node> nodes_;  // For each slot.
+  std::vector<Slot> lists_;
+  Slot num_inputs_;
+  uint32_t searches_ = 0;
+  std::vector<Slot> stack_;
+  std::vector<Slot> found_;
+  // The largest set that the search met, which it may have found again.
+  const Node* widest_ = nullptr;
+};
+
+}  // namespace tapeflow::internal::scalar
+
+#endif  // TAPEFLOW_EIGEN_SPARSE_PATTERN_H_
