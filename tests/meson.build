@@ -69,6 +69,8 @@ test_sources = files(
   'scalar/rules_test.cc',
   'scalar/tape_test.cc',
   'scalar/verbs_test.cc',
+  'scalar/bridge_eigen_test.cc',
+  'scalar/bridge_test.cc',
   'scalar/check_gradients_test.cc',
   'scalar/sparse_test.cc',
   'stress_test.cc',

@@ -2,6 +2,8 @@
 
 #include <cstring>
 #include <new>
+#include <typeinfo>
+#include <utility>
 
 #include "src/core/fail.h"
 #include "src/core/pool.h"
@@ -31,6 +33,23 @@ class BufferHandle final : public HostHandle {
   size_t block_bytes_;
 };
 static_assert(sizeof(BufferHandle) <= BufferHandle::kHeaderBytes);
+
+// Only ever the owner of views, so no kernel takes it for a buffer to reuse.
+class ExternalHandle final : public HostHandle {
+ public:
+  ExternalHandle(const TensorType& type, Device& device, const void* data,
+                 std::shared_ptr<const void> keeper)
+      : HostHandle(HandleKind::kBuffer, type, device,
+                   static_cast<char*>(const_cast<void*>(data))),
+        keeper_(std::move(keeper)) {}
+
+ private:
+  std::shared_ptr<const void> keeper_;
+};
+
+bool IsExternal(const AbstractTensorHandle& owner) {
+  return typeid(owner) == typeid(ExternalHandle);
+}
 
 bool AreDense(const Shape& shape, const int64_t* strides) {
   if (strides == nullptr || shape.num_elements() == 0) return true;
@@ -105,6 +124,13 @@ Tensor View(const Tensor& base, const TensorType& type, int64_t offset,
                                strides));
 }
 
+Tensor ViewExternal(const TensorType& type, Device& device, const void* data,
+                    const int64_t* strides,
+                    std::shared_ptr<const void> keeper) {
+  const Tensor owner(new ExternalHandle(type, device, data, std::move(keeper)));
+  return View(owner, type, 0, strides);
+}
+
 Dims DenseStrides(const Shape& shape) {
   Dims strides(shape.size());
   int64_t stride = 1;
@@ -128,7 +154,8 @@ bool ShareMemory(const Tensor& a, const Tensor& b) {
 bool IsExclusive(const Tensor& tensor) {
   const Tensor& owner = OwnerOf(tensor);
   return Host(tensor).dense() && tensor.handle().unique() &&
-         owner.handle().unique() && owner.size() == tensor.size();
+         owner.handle().unique() && owner.size() == tensor.size() &&
+         (&owner == &tensor || !IsExternal(owner.handle()));
 }
 
 Tensor Clone(const char* who, const Tensor& tensor) {

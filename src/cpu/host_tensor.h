@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 #include "src/core/device.h"
 #include "src/core/level.h"
@@ -51,6 +52,11 @@ void FillWithZeros(const Tensor& dense);
 // The elements of `base` from `offset` on, by `strides`; null means dense.
 Tensor View(const Tensor& base, const TensorType& type, int64_t offset,
             const int64_t* strides);
+
+// A view of memory that is not ours, and so is never exclusive. `keeper` lives
+// as long as any view of it.
+Tensor ViewExternal(const TensorType& type, Device& device, const void* data,
+                    const int64_t* strides, std::shared_ptr<const void> keeper);
 
 // Whether both are views of one buffer.
 bool ShareMemory(const Tensor& a, const Tensor& b);
