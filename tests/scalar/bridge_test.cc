@@ -59,7 +59,7 @@ void CheckSame(const Op1& op, const Op1& expected, int max_order) {
 
 TEST_CASE("A scalar function is an elementwise op") {
   const auto op = ElementwiseOp<2>(
-      [](auto a, auto b) { return a > 0 ? a * sin(b) : a * a; });
+      [](const auto& a, const auto& b) { return a > 0 ? a * sin(b) : a * a; });
   CheckSame(
       [&](const Tensor& x) { return op(x, Sum(x, {-1}, {.keep_dims = true})); },
       [](const Tensor& x) {

@@ -81,10 +81,14 @@ TEST_CASE("Sparse derivatives of random programs equal the dense ones") {
     CAPTURE(seed);
     const RandomProgram f(seed);
     const auto dense = Jacobian(f)(f.x);
-    for (const JacobianMode mode :
-         {JacobianMode::kAuto, JacobianMode::kForward, JacobianMode::kReverse})
+    for (const JacobianMode mode : {JacobianMode::kAuto, JacobianMode::kForward,
+                                    JacobianMode::kReverse}) {
       CHECK(CountDifferences(SparseJacobian(f, {.mode = mode})(f.x), dense) ==
             0);
+      const auto on_real = [&](const std::vector<Real>& x) { return f(x); };
+      CHECK(CountDifferences(SparseJacobian(on_real, {.mode = mode})(f.x),
+                             dense) == 0);
+    }
     const auto sum = [&](const auto& x) {
       ScalarOf<decltype(x)> total = 0;
       for (const auto& y : f(x)) total += y;
@@ -185,6 +189,9 @@ TEST_CASE("Sparse derivatives see through long shared chains and checkpoints") {
   };
   CHECK(CountDifferences(SparseJacobian(running)(Doubles(600, 1)),
                          {Doubles(600, 1), Doubles(600, 2)}) == 0);
+  CHECK_THROWS_WITH(
+      SparseJacobian(running, {.mode = JacobianMode::kForward})(Doubles(2)),
+      Catch::Matchers::ContainsSubstring("has no forward mode"));
 }
 
 TEST_CASE("Sparse derivatives and the checker take Eigen matrices") {

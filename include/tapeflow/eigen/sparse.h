@@ -13,6 +13,7 @@
 #include "tapeflow/eigen/blocks.h"
 #include "tapeflow/eigen/sparse_colouring.h"
 #include "tapeflow/eigen/sparse_pattern.h"
+#include "tapeflow/eigen/sparse_replay.h"
 #include "tapeflow/scalar.h"
 
 namespace tapeflow {
@@ -41,6 +42,8 @@ class SparsePass {
   }
 
   const Pattern& pattern() const { return pattern_; }
+  bool CanReplay() { return TapeReplay::IsPossible(pass_.tape()); }
+  TapeReplay Replay() { return {pass_.tape(), outputs_}; }
 
   // A sweep for each colour of rows. Calls `take(k, i, j, sum)` for entry k at
   // (i, j) in each row of the colour, with the sum of those rows at column j.
@@ -126,22 +129,29 @@ auto SparseJacobianOf(const F& f, const Tree& x, JacobianMode mode) {
   static_assert(kIsTemplate || std::is_same_v<Named, Real>,
                 "tapeflow: SparseJacobian needs a function that is a template, "
                 "or takes Real in place of double.");
-  if (!kIsTemplate && mode == JacobianMode::kForward) {
-    throw Error(ErrorCode::kInvalidArgument,
-                "SparseJacobian: forward mode needs a function that is a "
-                "template, and this one takes Real");
-  }
   SparsePass pass(f, x);
+  const bool has_forward = kIsTemplate || pass.CanReplay();
+  if (!has_forward && mode == JacobianMode::kForward) {
+    throw Error(ErrorCode::kInvalidArgument,
+                "SparseJacobian: a function of Real has no forward mode if it "
+                "has a step such as a CustomGradient or a Checkpoint; make it "
+                "a template, or leave the mode to be chosen");
+  }
   const Pattern& pattern = pass.pattern();
   const JacobianPlan plan =
       PlanJacobian(pattern, mode != JacobianMode::kForward,
-                   kIsTemplate && mode != JacobianMode::kReverse);
+                   has_forward && mode != JacobianMode::kReverse);
   std::vector<LeafOf<Tree>> values(pattern.columns.size());
   pass.SweepRows(
       pattern, plan.rows,
       [&](int k, int /*i*/, int /*j*/, double sum) { values[k] = sum; });
-  if constexpr (kIsTemplate)
-    PushColumns<Dual<double, 8>>(f, x, pattern, plan, values);
+  using A = Dual<double, 8>;
+  if constexpr (kIsTemplate) {
+    PushColumns<A>(f, x, pattern, plan, values);
+  } else if (plan.columns.count() > 0) {
+    const TapeReplay replay = pass.Replay();
+    PushColumns<A>(replay, FlattenScalars<double>(x), pattern, plan, values);
+  }
   return ToSparseMatrix(pattern, values);
 }
 
