@@ -6,6 +6,7 @@
 
 // IWYU pragma: begin_exports
 #include "tapeflow/eigen/blocks.h"
+#include "tapeflow/eigen/linalg.h"
 #include "tapeflow/eigen/num_traits.h"
 #include "tapeflow/eigen/products.h"
 #include "tapeflow/eigen/sparse.h"

@@ -1,0 +1,110 @@
+// The Cholesky factorisation of active scalars, which is one step when it is
+// large.
+
+#ifndef TAPEFLOW_EIGEN_CHOLESKY_H_
+#define TAPEFLOW_EIGEN_CHOLESKY_H_
+
+#include <Eigen/Cholesky>
+#include <Eigen/Core>
+#include <cmath>
+#include <utility>
+
+#include "tapeflow/eigen/lu.h"
+#include "tapeflow/eigen/matrix_step.h"
+
+namespace tapeflow::internal::scalar {
+
+// With Φ the lower triangle with half its diagonal, and G = L⁻ᵀ Φ(Lᵀ L̄) L⁻¹,
+// the adjoint of the triangle that was read is Φ(G + Gᵀ).
+template <class T>
+struct CholeskyRule {
+  static Dense<T> Phi(Dense<T> a) {
+    for (Eigen::Index k = 0; k < a.rows(); ++k) a.coeffRef(k, k) *= 0.5;
+    return kLower.Mask(std::move(a));
+  }
+
+  void Pull(const Dense<T>& dl, Dense<T>* da, Dense<T>* /*db*/) const {
+    const Dense<T> upper = Transposed(l);
+    const Dense<T> g =
+        SolveBy(kUpper, upper,
+                Transposed(SolveBy(kUpper, upper,
+                                   Phi(Multiply(upper, kLower.Mask(dl))))));
+    *da = Phi(Added(g, Transposed(g)));
+  }
+
+  Dense<T> l;
+};
+
+// Replaces the lower triangle of `a` by its factor. False if the matrix is not
+// positive definite.
+template <class Square>
+bool FactorCholesky(Square& a) {
+  using A = typename Square::Scalar;
+  using std::sqrt;
+  const Eigen::Index n = a.rows();
+  if constexpr (!Active<A>) {
+    return Eigen::internal::llt_inplace<A, Eigen::Lower>::blocked(a) == -1;
+  } else if constexpr (Backward<A> && kMayBeLarge<Square>) {
+    if (n >= kLargeOrder) {
+      using T = typename A::Value;
+      const Dense<A> lower = kLower.Mask(Dense<A>(a));
+      Dense<T> l = MatrixBeneath<A>(lower);
+      if (!FactorCholesky(l)) return false;
+      const Dense<A> factor = ChainMatrices<A>(l, CholeskyRule<T>{l}, lower);
+      for (Eigen::Index j = 0; j < n; ++j) {
+        for (Eigen::Index i = j; i < n; ++i)
+          a.coeffRef(i, j) = factor.coeff(i, j);
+      }
+      return true;
+    }
+  }
+  for (Eigen::Index k = 0; k < n; ++k) {
+    if (a.coeff(k, k) <= 0) return false;
+    const A root = a.coeffRef(k, k) = sqrt(a.coeff(k, k));
+    for (Eigen::Index i = k + 1; i < n; ++i) a.coeffRef(i, k) /= root;
+    for (Eigen::Index j = k + 1; j < n; ++j) {
+      for (Eigen::Index i = j; i < n; ++i)
+        a.coeffRef(i, j) -= a.coeff(i, k) * a.coeff(j, k);
+    }
+  }
+  return true;
+}
+
+}  // namespace tapeflow::internal::scalar
+
+namespace Eigen::internal {
+
+// Each function gives -1 if the matrix is positive definite.
+// NOLINTBEGIN(readability-identifier-naming)
+template <tapeflow::internal::scalar::Active A>
+struct llt_inplace<A, Lower> {
+  template <class Square>
+  static Index blocked(Square& a) {
+    return tapeflow::internal::scalar::FactorCholesky(a) ? -1 : 0;
+  }
+
+  // The factor of l lᵀ + weight v vᵀ. Eigen's rotations skip the zeros of v.
+  template <class Square, class Column>
+  static Index rankUpdate(Square& l, const Column& v, const A& weight) {
+    Matrix<A, Dynamic, 1> w = v;
+    for (Index k = 0; k < l.rows(); ++k) {
+      const A old = l.coeff(k, k);
+      const A square = old * old + weight * w[k] * w[k];
+      if (square <= 0) return k;
+      l.coeffRef(k, k) = sqrt(square);
+      const A growth = l.coeff(k, k) / old;
+      const A shear = w[k] / old;
+      for (Index i = k + 1; i < l.rows(); ++i) {
+        const A entry = l.coeff(i, k);
+        l.coeffRef(i, k) = (entry + weight * shear * w[i]) / growth;
+        w[i] = (w[i] - shear * entry) / growth;
+      }
+    }
+    return -1;
+  }
+};
+// NOLINTEND(readability-identifier-naming)
+
+}  // namespace Eigen::internal
+
+#endif  // TAPEFLOW_EIGEN_CHOLESKY_H_

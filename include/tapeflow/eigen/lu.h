@@ -1,0 +1,279 @@
+// The LU factorisation of active scalars, which is one step when it is large,
+// and their determinant, whose derivatives are right at singular matrices too.
+
+#ifndef TAPEFLOW_EIGEN_LU_H_
+#define TAPEFLOW_EIGEN_LU_H_
+
+#include <Eigen/Core>
+#include <Eigen/LU>
+#include <cmath>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "tapeflow/eigen/matrix_step.h"
+#include "tapeflow/eigen/products.h"
+#include "tapeflow/eigen/solves.h"
+
+namespace tapeflow::internal::scalar {
+
+// Row k changed places with row pivots[k], for each k in turn.
+using Pivots = std::vector<Eigen::Index>;
+
+inline constexpr Triangle kUnitLower = {.lower = true, .unit = true};
+inline constexpr Triangle kLower = {.lower = true};
+inline constexpr Triangle kUpper = {.lower = false};
+
+template <class Block>
+void SwapRow(Block& a, Eigen::Index i, Eigen::Index other) {
+  for (Eigen::Index j = 0; j < a.cols(); ++j)
+    std::swap(a.coeffRef(i, j), a.coeffRef(other, j));
+}
+
+template <class X>
+void SwapRows(const Pivots& pivots, Dense<X>& a) {
+  for (Eigen::Index k = 0; k < a.rows(); ++k) SwapRow(a, k, pivots[k]);
+}
+
+template <class X>
+void UnswapRows(const Pivots& pivots, Dense<X>& a) {
+  for (Eigen::Index k = a.rows(); k-- > 0;) SwapRow(a, k, pivots[k]);
+}
+
+template <class X>
+bool HasZeroPivot(const Dense<X>& lu) {
+  for (Eigen::Index k = 0; k < lu.rows(); ++k) {
+    if (lu.coeff(k, k) == 0) return true;
+  }
+  return false;
+}
+
+// Clears column k beneath its pivot, and leaves the multipliers there.
+template <class Square>
+void EliminateColumn(Square& a, Eigen::Index k) {
+  const Eigen::Index n = a.rows();
+  for (Eigen::Index i = k + 1; i < n; ++i) a.coeffRef(i, k) /= a.coeff(k, k);
+  for (Eigen::Index j = k + 1; j < n; ++j) {
+    const auto above = a.coeff(k, j);
+    for (Eigen::Index i = k + 1; i < n; ++i)
+      a.coeffRef(i, j) -= a.coeff(i, k) * above;
+  }
+}
+
+// Replaces `a` by L and U, one operation at a time.
+template <class Square, class Pivot>
+void Eliminate(Square& a, Pivot* pivots) {
+  for (Eigen::Index k = 0; k < a.rows(); ++k) {
+    Eigen::Index best = k;
+    for (Eigen::Index i = k + 1; i < a.rows(); ++i) {
+      if (std::fabs(ToDouble(a.coeff(i, k))) >
+          std::fabs(ToDouble(a.coeff(best, k))))
+        best = i;
+    }
+    pivots[k] = static_cast<Pivot>(best);
+    SwapRow(a, k, best);
+    if (a.coeff(k, k) != 0) EliminateColumn(a, k);
+  }
+}
+
+// With P a = L U, and triangles taken as L and U lie in one matrix,
+// P ā = L⁻ᵀ (lower(Lᵀ L̄) + upper(Ū Uᵀ)) U⁻ᵀ.
+template <class T>
+struct LuRule {
+  void Pull(const Dense<T>& dy, Dense<T>* da, Dense<T>* /*db*/) const {
+    const Dense<T> both = Transposed(lu);
+    const Dense<T> dl = kUnitLower.Mask(dy);
+    const Dense<T> middle =
+        Added(kUnitLower.Mask(
+                  Added(dl, Multiply(kUnitLower.Transposed().Mask(both), dl))),
+              kUpper.Mask(Multiply(kUpper.Mask(dy), kLower.Mask(both))));
+    *da = Transposed(
+        SolveBy(kUpper, lu,
+                Transposed(SolveBy(kUnitLower.Transposed(), both, middle))));
+    UnswapRows(pivots, *da);
+  }
+
+  Dense<T> lu;
+  Pivots pivots;
+};
+
+// L and U in one matrix, by partial pivoting.
+template <class A>
+Dense<A> FactorLu(Dense<A> a, Pivots& pivots) {
+  pivots.resize(a.rows());
+  if (a.rows() >= kLargeOrder) {
+    if constexpr (!Active<A>) {
+      Eigen::Transpositions<Eigen::Dynamic> swaps(a.rows());
+      int num_swaps = 0;
+      Eigen::internal::partial_lu_inplace(a, swaps, num_swaps);
+      for (Eigen::Index k = 0; k < a.rows(); ++k) pivots[k] = swaps.coeff(k);
+      return a;
+    } else if constexpr (Backward<A>) {
+      using T = typename A::Value;
+      const Dense<T> lu = FactorLu(MatrixBeneath<A>(a), pivots);
+      if (!HasZeroPivot(lu))
+        return ChainMatrices<A>(lu, LuRule<T>{lu, pivots}, a);
+    }
+  }
+  Eliminate(a, pivots.data());
+  return a;
+}
+
+// The determinant of the permutation.
+inline double SignOf(const Pivots& pivots) {
+  double sign = 1;
+  Eigen::Index k = 0;
+  for (const Eigen::Index pivot : pivots) sign = pivot == k++ ? sign : -sign;
+  return sign;
+}
+
+// The method of solving by the factors of a matrix's values, which then serve
+// every derivative.
+template <class Double>
+struct LuMethod {
+  struct Factors {
+    Dense<Double> lu;
+    Pivots pivots;
+  };
+
+  LuMethod Transposed() const { return {factors, !is_transposed}; }
+
+  template <class X>
+  Dense<X> Mask(Dense<X> a) const {
+    return a;
+  }
+
+  Dense<Double> Solve(const Dense<Double>& /*a*/, Dense<Double> b,
+                      Arithmetic arithmetic) const {
+    if (!is_transposed) {
+      SwapRows(factors->pivots, b);
+      return kUpper.Solve(factors->lu,
+                          kUnitLower.Solve(factors->lu, b, arithmetic),
+                          arithmetic);
+    }
+    const Dense<Double> both = scalar::Transposed(factors->lu);
+    b = kUnitLower.Transposed().Solve(both, kLower.Solve(both, b, arithmetic),
+                                      arithmetic);
+    UnswapRows(factors->pivots, b);
+    return b;
+  }
+
+  std::shared_ptr<const Factors> factors;
+  bool is_transposed = false;
+};
+
+// The highest order of derivative that a scalar holds.
+template <class A>
+constexpr int DerivativeOrder() {
+  if constexpr (Active<A>) {
+    return 1 + DerivativeOrder<typename A::Value>();
+  } else {
+    return 0;
+  }
+}
+
+// The determinant of the block from (k, k) on, by minors and so with no
+// division.
+template <class A>
+A ExpandMinors(Dense<A> a, Eigen::Index k) {
+  if (k == a.rows()) return 1;
+  A sum = 0;
+  for (Eigen::Index i = k; i < a.rows(); ++i) {
+    SwapRow(a, k, i);
+    const A term = a.coeff(k, k) * ExpandMinors(a, k + 1);
+    sum += (i - k) % 2 == 0 ? term : -term;
+  }
+  return sum;
+}
+
+// Complete pivoting leaves all that is singular in a last block of zeros.
+template <class A>
+A DeterminantAtAnyRank(Dense<A> a) {
+  const Eigen::Index n = a.rows();
+  A product = 1;
+  for (Eigen::Index k = 0; k < n; ++k) {
+    Eigen::Index row = k;
+    Eigen::Index column = k;
+    double largest = 0;
+    for (Eigen::Index j = k; j < n; ++j) {
+      for (Eigen::Index i = k; i < n; ++i) {
+        const double size = std::fabs(ToDouble(a.coeff(i, j)));
+        if (size <= largest) continue;
+        largest = size;
+        row = i;
+        column = j;
+      }
+    }
+    // A product of more zeros than there are derivatives has none.
+    if (largest == 0)
+      return n - k > DerivativeOrder<A>() ? A(0) : product * ExpandMinors(a, k);
+    SwapRow(a, k, row);
+    for (Eigen::Index i = k; i < n; ++i)
+      std::swap(a.coeffRef(i, k), a.coeffRef(i, column));
+    product *= (row == k) == (column == k) ? a.coeff(k, k) : -a.coeff(k, k);
+    EliminateColumn(a, k);
+  }
+  return product;
+}
+
+template <class A>
+A DeterminantOf(const Dense<A>& a) {
+  if (a.rows() >= kLargeOrder) {
+    // The factors' derivatives divide by the pivots.
+    constexpr double kLeastPivotRatio = 1e-6;
+    Pivots pivots;
+    const Dense<A> lu = FactorLu(a, pivots);
+    A product = SignOf(pivots);
+    double least = std::fabs(ToDouble(lu.coeff(0, 0)));
+    double most = least;
+    for (Eigen::Index k = 0; k < lu.rows(); ++k) {
+      product *= lu.coeff(k, k);
+      least = std::fmin(least, std::fabs(ToDouble(lu.coeff(k, k))));
+      most = std::fmax(most, std::fabs(ToDouble(lu.coeff(k, k))));
+    }
+    if (!Active<A> || least > kLeastPivotRatio * most) return product;
+  }
+  return DeterminantAtAnyRank(a);
+}
+
+}  // namespace tapeflow::internal::scalar
+
+namespace Eigen::internal {
+
+// NOLINTBEGIN(readability-identifier-naming)
+template <tapeflow::internal::scalar::Active A, int kOrder, class Pivot,
+          int kSize>
+struct partial_lu_impl<A, kOrder, Pivot, kSize> {
+  static void blocked_lu(Index rows, Index cols, A* data, Index stride,
+                         Pivot* pivots, Pivot& num_swaps) {
+    namespace scalar = tapeflow::internal::scalar;
+    using Square = Matrix<A, Dynamic, Dynamic, kOrder>;
+    Map<Square, Unaligned, OuterStride<>> a(data, rows, cols,
+                                            OuterStride<>(stride));
+    if constexpr (kSize == Dynamic || kSize >= scalar::kLargeOrder) {
+      scalar::Pivots found;
+      a = scalar::FactorLu<A>(a, found);
+      for (Index k = 0; k < rows; ++k) pivots[k] = static_cast<Pivot>(found[k]);
+    } else {
+      scalar::Eliminate(a, pivots);
+    }
+    num_swaps = 0;
+    for (Index k = 0; k < rows; ++k) num_swaps += pivots[k] == k ? 0 : 1;
+  }
+};
+
+// Up to 4 x 4 Eigen has polynomials, which are right as they are.
+template <class Square, int kSize>
+  requires(tapeflow::internal::scalar::Active<typename Square::Scalar> &&
+           (kSize == Dynamic || kSize > 4))
+struct determinant_impl<Square, kSize> {
+  static typename Square::Scalar run(const Square& a) {
+    return tapeflow::internal::scalar::DeterminantOf<typename Square::Scalar>(
+        a);
+  }
+};
+// NOLINTEND(readability-identifier-naming)
+
+}  // namespace Eigen::internal
+
+#endif  // TAPEFLOW_EIGEN_LU_H_

@@ -1,0 +1,164 @@
+// Functions of whole matrices that run on the values beneath an active scalar,
+// and get their derivatives from a rule. A rule works on those values, which
+// may be active too, so it gives derivatives of every order.
+
+#ifndef TAPEFLOW_EIGEN_MATRIX_STEP_H_
+#define TAPEFLOW_EIGEN_MATRIX_STEP_H_
+
+#include <Eigen/Core>
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "tapeflow/eigen/num_traits.h"
+#include "tapeflow/scalar/linear_step.h"
+
+namespace tapeflow::internal::scalar {
+
+template <class X>
+using Dense = Eigen::Matrix<X, Eigen::Dynamic, Eigen::Dynamic>;
+
+// The scalar that `Ts` depend on, so that Eigen's kernels for doubles are
+// compiled only where they are used.
+template <class... Ts>
+using LazyDouble = std::conditional_t<(sizeof(Ts) + ...) != 0, double, void>;
+
+// What zero times ∞ or NaN is: NaN among values, and zero in the chain rule.
+enum class Arithmetic : uint8_t { kValues, kChainRule };
+
+template <class X, class Y>
+TAPEFLOW_INLINE Deepest<X, Y> Times(Arithmetic arithmetic, const X& a,
+                                    const Y& b) {
+  return arithmetic == Arithmetic::kChainRule ? ChainTimes(a, b) : a * b;
+}
+
+// These helpers are plain loops, since each Eigen expression is slow to compile
+// for each scalar type.
+
+// The matrix of `f(coefficient)`.
+template <class X, class F>
+auto Each(const Dense<X>& a, F f) {
+  Dense<std::decay_t<decltype(f(*a.data()))>> result(a.rows(), a.cols());
+  for (Eigen::Index i = 0; i < a.size(); ++i) result.data()[i] = f(a.data()[i]);
+  return result;
+}
+
+template <class X>
+Dense<X> Transposed(const Dense<X>& a) {
+  Dense<X> result(a.cols(), a.rows());
+  const X* from = a.data();
+  for (Eigen::Index j = 0, rows = a.rows(), cols = a.cols(); j < cols; ++j) {
+    for (Eigen::Index i = 0; i < rows; ++i)
+      result.data()[j + i * cols] = *from++;
+  }
+  return result;
+}
+
+template <class X>
+Dense<X> Added(Dense<X> a, const Dense<X>& b) {
+  for (Eigen::Index i = 0; i < a.size(); ++i) a.data()[i] += b.data()[i];
+  return a;
+}
+
+template <class X>
+Dense<X> Negated(const Dense<X>& a) {
+  return Each(a, [](const X& x) { return -x; });
+}
+
+// The matrix whose columns lie one after another at `data`.
+template <class X>
+Dense<X> CopyOf(const X* data, Eigen::Index rows, Eigen::Index cols) {
+  Dense<X> result(rows, cols);
+  std::copy_n(data, result.size(), result.data());
+  return result;
+}
+
+template <class X>
+Dense<double> Doubles(const Dense<X>& a) {
+  return Each(a, [](const X& x) { return ToDouble(x); });
+}
+
+// What the layer A sees of an operand: a constant is whole.
+template <class A, class X>
+auto MatrixBeneath(const Dense<X>& a) {
+  return Each(a, [](const X& x) { return Beneath<A>(x); });
+}
+
+// Whether some coefficient has a derivative in the layer A.
+template <class A, class X>
+bool Varies(const Dense<X>& a) {
+  if constexpr (std::is_same_v<X, A>) {
+    for (Eigen::Index i = 0; i < a.size(); ++i) {
+      if (!Layer<A>::IsConstant(a.data()[i])) return true;
+    }
+  }
+  return false;
+}
+
+// The tangents along a direction, or an empty matrix if all are zero.
+template <class A, class X>
+Dense<typename A::Value> Tangents(const Dense<X>& a, int direction) {
+  if constexpr (std::is_same_v<X, A>) {
+    for (Eigen::Index i = 0; i < a.size(); ++i) {
+      if (!IsStructuralZero(a.data()[i].tangent(direction)))
+        return Each(a, [&](const A& x) { return x.tangent(direction); });
+    }
+  }
+  return {};
+}
+
+// The values `y` as a function of `a` and `b`, in the layer A. With T for
+// A::Value, the rule has what A's mode needs of
+//   Dense<T> Push(da, db)   the tangent; an empty operand is zero
+//   Pull(dy, da, db)        sets the adjoints whose pointers are not null
+template <Forward A, class Rule, class X, class Y = double>
+Dense<A> ChainMatrices(const Dense<typename A::Value>& y, Rule&& rule,
+                       const Dense<X>& a, const Dense<Y>& b = {}) {
+  using T = typename A::Value;
+  Dense<A> result = Each(y, [](const T& value) { return A(value); });
+  for (int direction = 0; direction < Layer<A>::kDirections; ++direction) {
+    const Dense<T> da = Tangents<A>(a, direction);
+    const Dense<T> db = Tangents<A>(b, direction);
+    if (da.size() == 0 && db.size() == 0) continue;
+    const Dense<T> dy = rule.Push(da, db);
+    for (Eigen::Index i = 0; i < y.size(); ++i)
+      result.data()[i].set_tangent(direction, dy.data()[i]);
+  }
+  return result;
+}
+
+template <Backward A, class Rule, class X, class Y = double>
+Dense<A> ChainMatrices(const Dense<typename A::Value>& y, Rule&& rule,
+                       const Dense<X>& a, const Dense<Y>& b = {}) {
+  using T = typename A::Value;
+  const bool wants_a = Varies<A>(a);
+  const bool wants_b = Varies<A>(b);
+  std::vector<A> inputs;
+  inputs.reserve(
+      static_cast<size_t>((wants_a ? a.size() : 0) + (wants_b ? b.size() : 0)));
+  if (wants_a) inputs.insert(inputs.end(), a.data(), a.data() + a.size());
+  if (wants_b) inputs.insert(inputs.end(), b.data(), b.data() + b.size());
+  auto pullback = [rule = std::forward<Rule>(rule), wants_a, wants_b,
+                   rows = y.rows(), cols = y.cols()](const std::vector<T>& dy) {
+    Dense<T> da;
+    Dense<T> db;
+    rule.Pull(CopyOf(dy.data(), rows, cols), wants_a ? &da : nullptr,
+              wants_b ? &db : nullptr);
+    std::vector<T> dx;
+    dx.reserve(static_cast<size_t>(da.size() + db.size()));
+    dx.insert(dx.end(), da.data(), da.data() + da.size());
+    dx.insert(dx.end(), db.data(), db.data() + db.size());
+    return dx;
+  };
+  const std::vector<A> outputs =
+      RecordStep(inputs, std::vector<T>(y.data(), y.data() + y.size()),
+                 std::move(pullback));
+  return CopyOf(outputs.data(), y.rows(), y.cols());
+}
+
+}  // namespace tapeflow::internal::scalar
+
+#endif  // TAPEFLOW_EIGEN_MATRIX_STEP_H_

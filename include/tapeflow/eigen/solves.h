@@ -1,0 +1,226 @@
+// Linear systems of active scalars, and the triangular solves that all Eigen's
+// factorisations end in. Eigen's own skip an unknown whose value is zero, and
+// with it its derivative.
+
+#ifndef TAPEFLOW_EIGEN_SOLVES_H_
+#define TAPEFLOW_EIGEN_SOLVES_H_
+
+#include <Eigen/Core>
+#include <type_traits>
+#include <utility>
+
+#include "tapeflow/eigen/blocks.h"
+#include "tapeflow/eigen/matrix_step.h"
+#include "tapeflow/eigen/products.h"
+
+namespace tapeflow::internal::scalar {
+
+// From this order on, a solve or a factorisation is cheaper as one step.
+inline constexpr Eigen::Index kLargeOrder = 16;
+
+template <class Block>
+inline constexpr bool kMayBeLarge =
+    int{Block::MaxRowsAtCompileTime} == Eigen::Dynamic ||
+    int{Block::MaxRowsAtCompileTime} >= kLargeOrder;
+
+// A triangle of a matrix, and the method of solving by it.
+struct Triangle {
+  bool lower = true;
+  // The diagonal is 1, and is not read.
+  bool unit = false;
+
+  Triangle Transposed() const { return {.lower = !lower, .unit = unit}; }
+
+  // `a` with zero for what is not read.
+  template <class X>
+  Dense<X> Mask(Dense<X> a) const {
+    for (Eigen::Index j = 0; j < a.cols(); ++j) {
+      X* column = a.data() + j * a.rows();
+      const Eigen::Index end = lower ? j : a.rows();
+      for (Eigen::Index i = lower ? 0 : j + 1; i < end; ++i) column[i] = 0;
+      if (unit) column[j] = 0;
+    }
+    return a;
+  }
+
+  // Replaces `x` by a⁻¹ x, one operation at a time.
+  template <class Square, class Unknowns>
+  void Substitute(const Square& a, Unknowns& x, Arithmetic arithmetic) const {
+    const Eigen::Index n = a.rows();
+    for (Eigen::Index j = 0; j < x.cols(); ++j) {
+      for (Eigen::Index done = 0; done < n; ++done) {
+        const Eigen::Index k = lower ? done : n - 1 - done;
+        auto known = x.coeff(k, j);
+        if (!unit) {
+          known = arithmetic == Arithmetic::kValues
+                      ? known / a.coeff(k, k)
+                      : ChainTimes(known, 1 / a.coeff(k, k));
+          x.coeffRef(k, j) = known;
+        }
+        for (Eigen::Index i = lower ? k + 1 : 0; i < (lower ? n : k); ++i)
+          x.coeffRef(i, j) -= Times(arithmetic, a.coeff(i, k), known);
+      }
+    }
+  }
+
+  template <class Double>
+  Dense<Double> Solve(const Dense<Double>& a, const Dense<Double>& b,
+                      Arithmetic arithmetic) const {
+    Dense<Double> x = b;
+    if (x.cols() == 1) {
+      Substitute(a, x, arithmetic);
+      return x;
+    }
+    Dense<Double> with_ones;
+    if (unit) (with_ones = a).diagonal().setOnes();
+    const Dense<Double>& read = unit ? with_ones : a;
+    if (lower) {
+      read.template triangularView<Eigen::Lower>().solveInPlace(x);
+    } else {
+      read.template triangularView<Eigen::Upper>().solveInPlace(x);
+    }
+    if (arithmetic == Arithmetic::kChainRule && x.hasNaN())
+      Substitute(a, x = b, arithmetic);
+    return x;
+  }
+};
+
+// a⁻¹ b. The method is a Triangle, or has its Transposed, Mask and Solve.
+template <class Method, class X, class Y>
+Dense<Deepest<X, Y>> SolveBy(const Method& method, const Dense<X>& a,
+                             const Dense<Y>& b,
+                             Arithmetic arithmetic = Arithmetic::kChainRule);
+
+// a dx = db - da x.
+template <class Method, class X, class T>
+struct SolveRule {
+  Dense<T> Push(const Dense<T>& da, const Dense<T>& db) const {
+    if (da.size() == 0) return SolveBy(method, a, db);
+    const Dense<T> shift = Negated(Multiply(method.Mask(da), x));
+    return SolveBy(method, a, db.size() == 0 ? shift : Added(shift, db));
+  }
+  void Pull(const Dense<T>& dx, Dense<T>* da, Dense<T>* db) const {
+    Dense<T> adjoint = SolveBy(method.Transposed(), Transposed(a), dx);
+    if (da != nullptr)
+      *da = method.Mask(Multiply(Negated(adjoint), Transposed(x)));
+    if (db != nullptr) *db = std::move(adjoint);
+  }
+
+  Method method;
+  Dense<X> a;
+  Dense<T> x;
+};
+
+template <class Method, class X, class Y>
+Dense<Deepest<X, Y>> SolveBy(const Method& method, const Dense<X>& a,
+                             const Dense<Y>& b, Arithmetic arithmetic) {
+  using A = Deepest<X, Y>;
+  if constexpr (Active<A>) {
+    using T = typename A::Value;
+    auto values = MatrixBeneath<A>(a);
+    const Dense<T> x = SolveBy(method, values, MatrixBeneath<A>(b), arithmetic);
+    return ChainMatrices<A>(
+        x,
+        SolveRule<Method, typename decltype(values)::Scalar, T>{
+            method, std::move(values), x},
+        a, b);
+  } else {
+    return method.Solve(a, b, arithmetic);
+  }
+}
+
+// What Eigen asks of a triangular solver.
+template <class Lhs, class Rhs, int kSide, int kMode>
+struct ActiveTriangularSolver {
+  // NOLINTNEXTLINE(readability-identifier-naming)
+  static void run(const Lhs& lhs, Rhs& rhs) {
+    constexpr Triangle kTriangle = {.lower = (kMode & Eigen::Lower) != 0,
+                                    .unit = (kMode & Eigen::UnitDiag) != 0};
+    const auto& a = InMemory(lhs);
+    if constexpr (kSide == Eigen::OnTheLeft) {
+      OnTheLeft(kTriangle, a, rhs);
+    } else {
+      Eigen::Transpose<Rhs> x(rhs);
+      OnTheLeft(kTriangle.Transposed(), a.transpose(), x);
+    }
+  }
+
+  template <class Square, class Unknowns>
+  static void OnTheLeft(Triangle triangle, const Square& a, Unknowns& x) {
+    using A = typename Rhs::Scalar;
+    if constexpr (kMayBeLarge<Lhs> && (Forward<A> || Backward<A>)) {
+      // A few columns do not repay splitting a matrix into its directions.
+      if (a.rows() >= kLargeOrder && (Backward<A> || x.cols() >= kLargeOrder)) {
+        x = SolveBy(triangle, triangle.Mask(Dense<typename Lhs::Scalar>(a)),
+                    Dense<A>(x), Arithmetic::kValues);
+        return;
+      }
+    }
+    triangle.Substitute(a, x, Arithmetic::kValues);
+  }
+};
+
+// The same for a sparse triangle stored by columns, and a dense `x`.
+template <class Lhs, class Rhs, int kMode>
+struct ActiveSparseTriangularSolver {
+  // NOLINTNEXTLINE(readability-identifier-naming)
+  static void run(const Lhs& lhs, Rhs& x) {
+    constexpr bool kIsLower = (kMode & Eigen::Lower) != 0;
+    using Entry = typename Eigen::internal::evaluator<Lhs>::InnerIterator;
+    const Eigen::internal::evaluator<Lhs> a(lhs);
+    const Eigen::Index n = lhs.cols();
+    for (Eigen::Index j = 0; j < x.cols(); ++j) {
+      for (Eigen::Index done = 0; done < n; ++done) {
+        const Eigen::Index k = kIsLower ? done : n - 1 - done;
+        if constexpr ((kMode & Eigen::UnitDiag) == 0) {
+          Entry diagonal(a, k);
+          while (diagonal && diagonal.index() != k) ++diagonal;
+          x.coeffRef(k, j) /= diagonal ? diagonal.value() : 0;
+        }
+        const auto known = x.coeff(k, j);
+        if (IsStructuralZero(known)) continue;
+        for (Entry entry(a, k); entry; ++entry) {
+          if (kIsLower ? entry.index() > k : entry.index() < k)
+            x.coeffRef(entry.index(), j) -= entry.value() * known;
+        }
+      }
+    }
+  }
+};
+
+}  // namespace tapeflow::internal::scalar
+
+namespace Eigen::internal {
+
+template <class Lhs, class Rhs, int kSide, int kMode>
+  requires tapeflow::internal::scalar::Active<typename Rhs::Scalar>
+struct triangular_solver_selector<Lhs, Rhs, kSide, kMode, NoUnrolling, 1>
+    : tapeflow::internal::scalar::ActiveTriangularSolver<Lhs, Rhs, kSide,
+                                                         kMode> {};
+
+template <class Lhs, class Rhs, int kSide, int kMode>
+  requires tapeflow::internal::scalar::Active<typename Rhs::Scalar>
+struct triangular_solver_selector<Lhs, Rhs, kSide, kMode, NoUnrolling, Dynamic>
+    : tapeflow::internal::scalar::ActiveTriangularSolver<Lhs, Rhs, kSide,
+                                                         kMode> {};
+
+// From <Eigen/SparseCore>, which not every user wants to compile.
+template <class Lhs, class Rhs, int kMode, int kTriangle, int kOrder>
+struct
+    sparse_solve_triangular_selector;  // NOLINT(readability-identifier-naming)
+
+template <class Lhs, class Rhs, int kMode>
+  requires tapeflow::internal::scalar::Active<typename Rhs::Scalar>
+struct sparse_solve_triangular_selector<Lhs, Rhs, kMode, Lower, ColMajor>
+    : tapeflow::internal::scalar::ActiveSparseTriangularSolver<Lhs, Rhs,
+                                                               kMode> {};
+
+template <class Lhs, class Rhs, int kMode>
+  requires tapeflow::internal::scalar::Active<typename Rhs::Scalar>
+struct sparse_solve_triangular_selector<Lhs, Rhs, kMode, Upper, ColMajor>
+    : tapeflow::internal::scalar::ActiveSparseTriangularSolver<Lhs, Rhs,
+                                                               kMode> {};
+
+}  // namespace Eigen::internal
+
+#endif  // TAPEFLOW_EIGEN_SOLVES_H_
