@@ -1,6 +1,14 @@
 executable('fit-line', 'fit_line.cc', dependencies: tapeflow_dep)
 executable('minimum', 'minimum.cc', include_directories: public_include_dirs)
 
+pose_fit = executable(
+  'pose-fit',
+  'pose_fit.cc',
+  include_directories: include_dirs,
+  dependencies: eigen_dep,
+)
+test('pose-fit', pose_fit)
+
 # Scalar code needs only the headers.
 test(
   'greeks',

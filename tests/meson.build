@@ -62,6 +62,8 @@ test_sources = files(
   'random_programs/program.cc',
   'saving/file_test.cc',
   'saving/round_trip_test.cc',
+  'scalar/eigen_linalg_test.cc',
+  'scalar/eigen_test.cc',
   'scalar/cmath_test.cc',
   'scalar/every_mode.cc',
   'scalar/like_double_test.cc',
