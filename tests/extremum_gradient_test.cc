@@ -71,6 +71,16 @@ TEST_CASE("Only the extreme entries get a gradient that is not finite") {
   CHECK(Same(gradient(rows.x), Where(rows.gradient > 0, Scalar(kInfinity), 0)));
 }
 
+TEST_CASE("The gradient of a maximum takes in what is added to it") {
+  const auto lse = [](T x) {
+    const Tensor largest = Max(x);
+    return largest + Log(Sum(Exp(x - largest)));
+  };
+  const TracedGraph graph = Compiled(
+      [&](In in) -> Tensors { return {Grad(lse)(in[0])}; }, {Normal({5000})});
+  CHECK(graph.nodes().back().op() == "ShareAmongTies");
+}
+
 TEST_CASE("The gradient of a minimum runs in row blocks, under a Jvp too") {
   const auto newton = [](In in) -> Tensors {
     const auto cost = [&](T c) { return Sum(Min(Square(in[1] - c), {1})); };

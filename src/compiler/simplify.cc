@@ -9,6 +9,7 @@
 #include "src/compiler/rewriter.h"
 #include "src/cpu/host_tensor.h"
 #include "src/ops/primitives.h"
+#include "src/ops/share_among_ties.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/matmul.h"
@@ -149,7 +150,27 @@ class Simplifier {
     if (!Is<formula::Add>(node)) return {};
     if (minus_b.defined()) return a - minus_b;
     if (minus_a.defined()) return b - minus_a;
+    if (Tensor sum = AddToShares(node); sum.defined()) return sum;
     return JoinPadded(node);
+  }
+
+  // The gradient of an extremum is mostly zeros, which need not be stored.
+  Tensor AddToShares(const Node& add) {
+    for (const int side : {0, 1}) {
+      const Node* shares = rewriter_.producer(add.inputs[side]);
+      const Tensor& other = rewriter_[add.inputs[1 - side]];
+      if (shares == nullptr || shares->op != &kShareAmongTies ||
+          shares->inputs.size() != 3 ||
+          !rewriter_.has_one_use(add.inputs[side]) ||
+          other.shape() != rewriter_.shape(add.inputs[side]))
+        continue;
+      InputList inputs;
+      for (const ValueId input : shares->inputs)
+        inputs.push_back(&rewriter_[input]);
+      inputs.push_back(&other);
+      return Apply(kShareAmongTies, inputs, shares->attributes);
+    }
+    return {};
   }
 
   // The gradients of slices that tile an axis add up to their concatenation.
