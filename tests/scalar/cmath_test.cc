@@ -115,7 +115,7 @@ TEST_CASE("Functions of several scalars match finite differences", "[scalar]") {
 }
 
 TEST_CASE("Functions without a derivative classify as on double", "[scalar]") {
-  const auto classify = [](auto x) {
+  const auto classify = [](const auto& x) {
     return Numbers{1.0 * fpclassify(x),
                    1.0 * isfinite(x),
                    1.0 * isinf(x),

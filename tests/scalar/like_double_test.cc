@@ -41,7 +41,7 @@ static_assert(numeric_limits<const Real>::lowest() ==
 static_assert(numeric_limits<Dual<Real>>::digits == 53);
 
 template <class T>
-auto Squared(T a) {
+auto Squared(T a) {  // NOLINT(performance-unnecessary-value-param)
   return a * a;
 }
 

@@ -58,8 +58,8 @@ TEST_CASE("A scalar custom gradient holds at higher orders", "[scalar][edge]") {
     return std::pair(StopGradient(x * x * x),
                      [x](auto dy, auto y) { return dy * 3 * y / x; });
   });
-  CHECK(SecondDerivatives([&](auto x) { return opaque(x) * opaque(x); }, 2) ==
-        Numbers(4, 480));
+  CHECK(SecondDerivatives([&](const auto& x) { return opaque(x) * opaque(x); },
+                          2) == Numbers(4, 480));
 }
 
 TEST_CASE("A scalar custom gradient takes and gives several values",
@@ -88,7 +88,8 @@ TEST_CASE("A faulty scalar custom gradient is an error", "[scalar][edge]") {
   const auto swaps = CustomGradient([](double a, const Numbers& v) {
     return std::pair(a, [v](double dy) { return std::pair(v, dy); });
   });
-  CHECK_ERROR("returned 2 scalars where the arguments have 1", Grad(swaps)(1.0, Numbers{2, 3}));
+  CHECK_ERROR("returned 2 scalars where the arguments have 1",
+              Grad(swaps)(1.0, Numbers{2, 3}));
 
   const auto clips = CustomGradient([](double x) {
     return std::pair(x,
@@ -140,8 +141,9 @@ TEST_CASE("Exceptions leave the scalar engine as it was", "[scalar]") {
 TEST_CASE("A scalar checkpoint has its function's derivatives", "[scalar]") {
   const auto f = [](auto x) {
     const auto square = x * x;
-    const auto inner = Checkpoint([square](auto y) { return y * square; });
-    const auto outer = Checkpoint([inner, x](auto y, int n) {
+    const auto inner =
+        Checkpoint([square](const auto& y) { return y * square; });
+    const auto outer = Checkpoint([inner, x](const auto& y, int n) {
       return std::tuple(inner(y) * x, y, x, n);
     });
     const auto [a, b, c, n] = outer(x + x, 3);

@@ -127,7 +127,7 @@ TEST_CASE("A newer scalar tape suspends an older one", "[scalar]") {
 
 TEST_CASE("Long and much shared scalar chains", "[scalar][edge]") {
   const auto chain = [](Real x) {
-    const Real one = x / x;
+    const Real one = x * 0 + 1;
     for (int i = 0; i < 1'000'000; ++i) x = x + one;
     for (int i = 0; i < 100; ++i) x = (x + x) / 2;
     return x;

@@ -170,13 +170,14 @@ TEST_CASE("Nested scalar transforms keep their levels apart",
   const auto check = [](auto outer, auto inner) {
     CHECK(outer(
               [&]<class T>(T x) {
-                return x * inner([&](auto y) { return x + y; }, T(1));
+                return x * inner([&](const auto& y) { return x + y; }, T(1));
               },
               1.0) == 1);
-    CHECK(
-        outer(
-            [&](auto x) { return x * inner([&](auto y) { return x * y; }, x); },
-            3.0) == 6);
+    CHECK(outer(
+              [&](auto x) {
+                return x * inner([&](const auto& y) { return x * y; }, x);
+              },
+              3.0) == 6);
   };
   check(reverse, reverse);
   check(reverse, forward);
@@ -187,7 +188,7 @@ TEST_CASE("Nested scalar transforms keep their levels apart",
   const auto confuse = [](auto derivative) {
     return derivative(
         [&](auto x) {
-          return x * derivative([&](auto y) { return x * y; }, 1.0);
+          return x * derivative([&](const auto& y) { return x * y; }, 1.0);
         },
         3.0);
   };

@@ -26,7 +26,7 @@ namespace marker {
 // The base of each active scalar A. A function that takes it is a worse match
 // than a user's own template of the same name.
 template <class A>
-struct ActiveBase {};
+struct ActiveBase {};  // NOLINT(bugprone-crtp-constructor-accessibility)
 
 }  // namespace marker
 

@@ -142,7 +142,7 @@ template <class X, class Y, class Z>
   requires internal::scalar::MixableThree<X, Y, Z>
 auto lerp(const X& a, const Y& b, const Z& t) {
   // As doubles, since b - a would wrap or round in other plain types.
-  const internal::scalar::Deepest<X> from = a;
+  const internal::scalar::Deepest<X>& from = a;
   return internal::scalar::WithValue(
       from + t * (b - from), std::lerp(ToDouble(a), ToDouble(b), ToDouble(t)));
 }

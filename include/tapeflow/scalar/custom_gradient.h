@@ -151,7 +151,7 @@ void CheckLinear(const std::vector<T>& row, const std::vector<T>& scaled,
 // Jacobian.
 template <Forward A, class T, class Pullback>
 std::vector<A> PushByRows(const std::vector<A>& x, const std::vector<T>& y,
-                          Pullback pullback) {
+                          const Pullback& pullback) {
   std::vector<A> outputs(y.begin(), y.end());
   std::vector<T> dy(y.size());
   for (size_t i = 0; i < y.size(); ++i) {
