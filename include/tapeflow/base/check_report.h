@@ -77,7 +77,7 @@ std::basic_ostream<char, Traits>& operator<<(
   for (size_t i = 0; i < count && i < kMaxShown; ++i) {
     const CheckReport::Mismatch& mismatch = report.mismatches[i];
     print("  order ", mismatch.order, ", input ");
-    text.append(mismatch.input.c_str());
+    text.append(mismatch.input);
     if (mismatch.element) {
       text.append(", element [");
       for (const int64_t index : *mismatch.element)
@@ -89,7 +89,7 @@ std::basic_ostream<char, Traits>& operator<<(
     print(
         report.forward_only ? ": forward mode gives " : ": reverse mode gives ",
         mismatch.reverse, ", ");
-    text.append(mismatch.method.c_str());
+    text.append(mismatch.method);
     print(" ", mismatch.other, "\n");
   }
   if (count > kMaxShown) print("  and ", count - kMaxShown, " more\n");
