@@ -56,7 +56,8 @@ template <class Leaf>
 struct CustomGradientEngine : Engine<Leaf> {};
 
 template <class... Trees>
-inline constexpr bool kAnyHoldsTensor = (Holds<Tensor, Trees>() || ...);
+inline constexpr bool kAnyHoldsTensor =
+    std::disjunction_v<std::bool_constant<Holds<Tensor, Trees>()>...>;
 
 // `double` stands for all the scalar types.
 template <class... Trees>

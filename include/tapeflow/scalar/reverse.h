@@ -89,7 +89,7 @@ struct Layer<Reverse<T>> {
     return __builtin_constant_p(id) && id == kConstantId;
   }
 
-  TAPEFLOW_INLINE static const T& Number(const T& slope) { return slope; }
+  TAPEFLOW_INLINE static T Number(const T& slope) { return slope; }
   template <int kSign>
   TAPEFLOW_INLINE static T Number(formula::UnitSlope<kSign> /*slope*/) {
     return kSign;

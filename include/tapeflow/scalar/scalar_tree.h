@@ -132,6 +132,18 @@ int64_t CountScalars(const Tree& tree) {
   }
 }
 
+struct Anything {
+  template <class T>
+  operator T() const;  // NOLINT(google-explicit-constructor)
+};
+
+// Whether an aggregate has members that its TAPEFLOW_FIELDS leave out.
+template <class Struct, size_t... I>
+constexpr bool HasMoreMembers(std::index_sequence<I...> /*listed*/) {
+  return std::is_aggregate_v<Struct> &&
+         requires { Struct{(void(I), Anything())..., Anything()}; };
+}
+
 // A struct template, with New for its first parameter.
 template <class Struct, class New>
 struct Rebound {
@@ -172,6 +184,12 @@ TAPEFLOW_INLINE auto MapScalars(const Tree& tree, F&& f) {
       if constexpr (std::is_same_v<New, LeafOf<Tree>>) {
         return tree;
       } else {
+        constexpr size_t kListed =
+            std::tuple_size_v<decltype(tree.tapeflow_fields())>;
+        static_assert(
+            !HasMoreMembers<Tree>(std::make_index_sequence<kListed>()),
+            "tapeflow: a struct of scalars must list every member in "
+            "TAPEFLOW_FIELDS, or the others would be lost.");
         return typename Rebound<Tree, New>::Type();
       }
     }();
