@@ -4,8 +4,8 @@
 
 #include <Eigen/Core>
 #include <Eigen/Geometry>
-#include <tuple>
 #include <type_traits>
+#include <utility>
 
 // The functions on tensors have the same names.
 #include "tapeflow/ops/linalg.h"
@@ -50,6 +50,7 @@ TEST_CASE("Transforms take and give Eigen types") {
   CHECK(Jacobian(map, {.mode = JacobianMode::kForward})(x) == a);
   CHECK(Jacobian(map, {.mode = JacobianMode::kReverse})(x) == a);
   CHECK(Hessian(square)(x) == bend);
+  CHECK(Hvp(square, x, x) == bend * x);
   CHECK(Jvp(map, x, 2 * x).second == 2 * a * x);
   CHECK(Vjp(map, x).second(Eigen::Vector2d(0, 1)) == a.row(1).transpose());
   CHECK(Grad(Checkpoint(square))(x) == bend * x);
@@ -71,6 +72,15 @@ TEST_CASE("A Jacobian has static sizes, and counts down the columns") {
   Eigen::Matrix<double, 2, 4> expected;
   expected << 1, 0, 0, 0, 0, 0, 1, 0;
   CHECK(jacobian == expected);
+}
+
+TEST_CASE("A custom gradient takes and gives Eigen types") {
+  const auto twice = CustomGradient([](const VectorXd& v) {
+    return std::pair(VectorXd(2 * v),
+                     [](const VectorXd& dy) { return 5 * dy; });
+  });
+  const VectorXd x = VectorXd::Ones(2);
+  CHECK(Grad([&](const auto& v) { return twice(v).sum(); })(x) == 5 * x);
 }
 
 TEST_CASE("A struct of Eigen types is a tree") {
