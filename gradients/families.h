@@ -13,13 +13,17 @@
 
 namespace tapeflow::internal {
 
+void AddAttentionRules(RuleTable& rules);
 void AddControlFlowRules(RuleTable& rules);
+void AddConvolutionRules(RuleTable& rules);
 void AddCumulativeRules(RuleTable& rules);
 void AddCustomRules(RuleTable& rules);
 void AddElementwiseRules(RuleTable& rules);
 void AddIndexingRules(RuleTable& rules);
 void AddLinalgRules(RuleTable& rules);
 void AddMatMulRules(RuleTable& rules);
+void AddNormalizationRules(RuleTable& rules);
+void AddPoolingRules(RuleTable& rules);
 void AddReductionRules(RuleTable& rules);
 void AddShapeRules(RuleTable& rules);
 void AddSoftmaxRules(RuleTable& rules);

@@ -12,12 +12,20 @@
 
 namespace tapeflow::internal::cpu {
 
+struct AttentionKernels;
+struct ConvolutionKernels;
+struct NormalizationKernels;
+struct PoolingKernels;
 struct TileKernels;
 
 struct KernelTable {
   const char* isa = "";
   GemmKernels gemm;
   VectorKernels vector;
+  const AttentionKernels* attention = nullptr;
+  const ConvolutionKernels* convolution = nullptr;
+  const NormalizationKernels* normalization = nullptr;
+  const PoolingKernels* pooling = nullptr;
   const TileKernels* tile = nullptr;
 };
 

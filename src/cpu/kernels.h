@@ -37,14 +37,18 @@ class KernelRegistry {
 // Those of the built-in ops.
 const KernelRegistry& BuiltInKernels();
 
+void AddAttentionKernels(KernelRegistry& kernels);
 void AddCofactorKernels(KernelRegistry& kernels);
+void AddConvolutionKernels(KernelRegistry& kernels);
 void AddCumulativeKernels(KernelRegistry& kernels);
 void AddElementwiseKernels(KernelRegistry& kernels);
 void AddIndexingKernels(KernelRegistry& kernels);
 void AddMatMulKernels(KernelRegistry& kernels);
 void AddMatrixExpKernels(KernelRegistry& kernels);
+void AddNormalizationKernels(KernelRegistry& kernels);
 void AddOptimizerKernels(KernelRegistry& kernels);
 void AddOrthogonalKernels(KernelRegistry& kernels);
+void AddPoolingKernels(KernelRegistry& kernels);
 void AddRandomKernels(KernelRegistry& kernels);
 void AddReductionKernels(KernelRegistry& kernels);
 void AddShapeKernels(KernelRegistry& kernels);

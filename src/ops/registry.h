@@ -23,6 +23,8 @@ void AddUserOp(const OpDef& op);
 
 // The ops of each family. A static library would drop a family that registered
 // itself, so the registry asks for them.
+OpDefs AttentionOps();
+OpDefs ConvolutionOps();
 OpDefs CreationOps();
 OpDefs CheckpointOps();
 OpDefs CondOps();
@@ -35,8 +37,10 @@ OpDefs ElementwiseOps();
 OpDefs IndexingOps();
 OpDefs LinalgOps();
 OpDefs MatMulOps();
+OpDefs NormalizationOps();
 OpDefs OptimizerOps();
 OpDefs PartialOps();
+OpDefs PoolingOps();
 OpDefs RandomOps();
 OpDefs ReductionOps();
 OpDefs ScatterOps();
