@@ -79,6 +79,7 @@ library_sources = files(
   'io/local_file.cc',
   'io/saved_call.cc',
   'io/saved_function.cc',
+  'ops/attention.cc',
   'ops/batching.cc',
   'ops/checks.cc',
   'ops/creation.cc',

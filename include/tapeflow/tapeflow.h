@@ -17,6 +17,7 @@
 #include "tapeflow/graph/traced_graph.h"
 #include "tapeflow/io/saved_function.h"
 #include "tapeflow/ops/activation.h"
+#include "tapeflow/ops/attention.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/cumulative.h"
 #include "tapeflow/ops/custom_op.h"
