@@ -95,6 +95,7 @@ library_sources = files(
   'ops/loss.cc',
   'ops/math_functions.cc',
   'ops/matmul.cc',
+  'ops/normalization.cc',
   'ops/optimizer.cc',
   'ops/partial.cc',
   'ops/print.cc',

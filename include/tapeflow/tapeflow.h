@@ -29,6 +29,7 @@
 #include "tapeflow/ops/linalg.h"
 #include "tapeflow/ops/loss.h"
 #include "tapeflow/ops/matmul.h"
+#include "tapeflow/ops/normalization.h"
 #include "tapeflow/ops/random.h"
 #include "tapeflow/ops/rearrange.h"
 #include "tapeflow/ops/reduction.h"

@@ -1,5 +1,7 @@
 #include "tapeflow/ops/random.h"
 
+#include <cmath>
+
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
@@ -180,6 +182,16 @@ Tensor RandomCategorical(const Tensor& logits, DiscreteOptions options) {
 Tensor RandomPermutation(int64_t n, DiscreteOptions options) {
   return ArgSort(internal::FineUniform(
       internal::RequestedShape("RandomPermutation", {n}), options));
+}
+
+Tensor Dropout(const Tensor& x, double rate, DiscreteOptions options) {
+  internal::CheckFloating("Dropout", x);
+  if (std::isnan(rate) || rate < 0 || rate > 1)
+    internal::Fail("Dropout", "the rate must be from 0 to 1, got ", rate);
+  if (rate == 0) return internal::Snapshot(x);
+  const Tensor kept =
+      RandomUniform(x.shape(), {.generator = options.generator}) >= rate;
+  return Where(kept, x * (rate < 1 ? 1 / (1 - rate) : 1), 0);
 }
 
 }  // namespace tapeflow

@@ -99,6 +99,16 @@ OpDefs ScatterOps() { return {&kNormalizeIndices, &kScatterSources}; }
 
 using internal::Fail;
 
+Tensor Embedding(const Tensor& table, const Tensor& indices) {
+  if (table.rank() != 2) {
+    Fail("Embedding",
+         "the table must be a matrix with a row for each index, got ",
+         table.type());
+  }
+  return Gather(table, internal::NormalizeIndices("Embedding", indices,
+                                                  table.shape()[0]));
+}
+
 Tensor TakeAlongAxis(const Tensor& x, const Tensor& indices, int64_t axis) {
   constexpr const char* kName = "TakeAlongAxis";
   axis = internal::NormalizeAxis(kName, axis, x.shape());

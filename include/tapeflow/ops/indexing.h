@@ -15,6 +15,10 @@ namespace tapeflow {
 // NumPy's take: in the shape of `x`, that of `indices` replaces `axis`.
 Tensor Gather(const Tensor& x, const Tensor& indices, int64_t axis = 0);
 
+// The row of `table`, a matrix, for each index: the result has the shape of
+// `indices` and then the table's width.
+Tensor Embedding(const Tensor& table, const Tensor& indices);
+
 // Each lane along `axis` is read at its own indices, such as those of ArgSort.
 // `indices` has the rank of `x`, and the other axes broadcast.
 Tensor TakeAlongAxis(const Tensor& x, const Tensor& indices, int64_t axis);

@@ -53,6 +53,11 @@ Tensor RandomCategorical(const Tensor& logits, DiscreteOptions options = {});
 // 0, ..., n - 1 as int64, with every order equally likely.
 Tensor RandomPermutation(int64_t n, DiscreteOptions options = {});
 
+// Sets each element of the floating `x` to 0 with probability `rate`, from 0 to
+// 1, and divides the others by 1 - rate, which keeps the expected value. A rate
+// of 0 gives `x` and draws nothing.
+Tensor Dropout(const Tensor& x, double rate, DiscreteOptions options = {});
+
 }  // namespace tapeflow
 
 #endif  // TAPEFLOW_OPS_RANDOM_H_

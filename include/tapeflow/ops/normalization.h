@@ -1,0 +1,49 @@
+// Ops that bring features to a common scale. The features are on the last axis
+// of `x`. `scale` and `offset` are vectors with one entry for each feature, in
+// the dtype of `x`; pass Tensor() to leave one out. A variance divides by the
+// number of elements, and subtracts the mean first, so that a large mean costs
+// no accuracy.
+
+#ifndef TAPEFLOW_OPS_NORMALIZATION_H_
+#define TAPEFLOW_OPS_NORMALIZATION_H_
+
+#include "tapeflow/base/tree.h"
+#include "tapeflow/core/tensor.h"
+
+namespace tapeflow {
+
+struct NormalizationOptions {
+  // Added under the square root. It must be finite, and 0 or more.
+  double epsilon = 1e-5;
+};
+
+// (x - mean) / √(variance + epsilon) * scale + offset, with the mean and the
+// variance of each row.
+Tensor LayerNorm(const Tensor& x, const Tensor& scale, const Tensor& offset,
+                 NormalizationOptions options = {});
+
+// x / √(mean(x²) + epsilon) * scale, with the mean of each row.
+Tensor RmsNorm(const Tensor& x, const Tensor& scale,
+               NormalizationOptions options = {});
+
+struct BatchNormResult {
+  Tensor output;
+  // One entry for each feature. Keep running averages of them for evaluation.
+  Tensor mean;
+  Tensor variance;
+  TAPEFLOW_FIELDS(output, mean, variance);
+};
+
+// The formula of LayerNorm, with each feature's mean and variance over all the
+// other axes, of which there must be one or more.
+BatchNormResult BatchNorm(const Tensor& x, const Tensor& scale,
+                          const Tensor& offset,
+                          NormalizationOptions options = {});
+// The same with a given mean and variance, for evaluation.
+Tensor BatchNorm(const Tensor& x, const Tensor& scale, const Tensor& offset,
+                 const Tensor& mean, const Tensor& variance,
+                 NormalizationOptions options = {});
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_OPS_NORMALIZATION_H_
