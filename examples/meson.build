@@ -16,18 +16,28 @@ test(
   timeout: 300,
 )
 
+example_support_dep = declare_dependency(
+  link_with: static_library(
+    'example_support',
+    'common/flags.cc',
+    'common/plot.cc',
+    'common/progress_bar.cc',
+    include_directories: include_dirs,
+  ),
+  include_directories: include_dirs,
+)
+
 # The parts of the demo that the tests link too.
 fashion_mnist_dep = declare_dependency(
   link_with: static_library(
     'fashion_mnist',
     'fashion_mnist/dataset.cc',
     'fashion_mnist/idx.cc',
-    'fashion_mnist/progress_bar.cc',
     include_directories: include_dirs,
     dependencies: zlib_dep,
   ),
   include_directories: include_dirs,
-  dependencies: zlib_dep,
+  dependencies: [zlib_dep, example_support_dep],
 )
 
 executable(

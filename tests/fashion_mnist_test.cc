@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
+#include "examples/common/progress_bar.h"
 #include "examples/fashion_mnist/dataset.h"
 #include "examples/fashion_mnist/idx.h"
-#include "examples/fashion_mnist/progress_bar.h"
 #include "tests/catch.h"
 
 namespace fashion_mnist {
@@ -146,7 +146,7 @@ TEST_CASE("A split pairs images with their labels", "[demo]") {
 
 std::string ProgressText(bool is_terminal, int64_t steps) {
   std::ostringstream out;
-  ProgressBar bar(out, is_terminal, steps);
+  examples::ProgressBar bar(out, is_terminal, steps);
   for (int64_t step = 0; step < steps; ++step) bar.Advance(0.25);
   return out.str();
 }

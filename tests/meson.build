@@ -90,7 +90,7 @@ test_sources = files(
 test_deps = [tapeflow_dep, catch2_dep, eigen_dep]
 
 if zlib_dep.found()
-  test_sources += files('fashion_mnist_test.cc')
+  test_sources += files('example_support_test.cc', 'fashion_mnist_test.cc')
   test_deps += fashion_mnist_dep
 endif
 

@@ -18,9 +18,9 @@
 #include <string>
 #include <vector>
 
+#include "examples/common/progress_bar.h"
 #include "examples/fashion_mnist/dataset.h"
 #include "examples/fashion_mnist/model.h"
-#include "examples/fashion_mnist/progress_bar.h"
 
 namespace fashion_mnist {
 namespace {
@@ -143,7 +143,7 @@ Outcome Train(Mode mode, const Examples& train, const Examples& test,
   std::mt19937_64 shuffler(options.seed);
 
   std::cout << (mode == Mode::kTraced ? "\ntraced\n" : "\neager\n");
-  ProgressBar bar(std::cout, isatty(STDOUT_FILENO) != 0, steps);
+  examples::ProgressBar bar(std::cout, isatty(STDOUT_FILENO) != 0, steps);
   Outcome outcome;
   std::vector<double> step_seconds;
   const Clock::time_point start = Clock::now();

@@ -1,10 +1,10 @@
-#include "examples/fashion_mnist/progress_bar.h"
+#include "examples/common/progress_bar.h"
 
 #include <iomanip>
 #include <sstream>
 #include <string>
 
-namespace fashion_mnist {
+namespace examples {
 
 void ProgressBar::Advance(double loss) {
   ++steps_;
@@ -32,4 +32,4 @@ void ProgressBar::Draw() {
   out_ << line.str() << std::flush;
 }
 
-}  // namespace fashion_mnist
+}  // namespace examples

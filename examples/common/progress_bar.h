@@ -1,10 +1,10 @@
-#ifndef TAPEFLOW_EXAMPLES_FASHION_MNIST_PROGRESS_BAR_H_
-#define TAPEFLOW_EXAMPLES_FASHION_MNIST_PROGRESS_BAR_H_
+#ifndef TAPEFLOW_EXAMPLES_COMMON_PROGRESS_BAR_H_
+#define TAPEFLOW_EXAMPLES_COMMON_PROGRESS_BAR_H_
 
 #include <cstdint>
 #include <ostream>
 
-namespace fashion_mnist {
+namespace examples {
 
 // Shows how far training has come, and the mean loss since it last did. On a
 // terminal it redraws one line at each percent; in a pipe or a file it prints
@@ -28,6 +28,6 @@ class ProgressBar {
   double loss_since_drawn_ = 0;
 };
 
-}  // namespace fashion_mnist
+}  // namespace examples
 
-#endif  // TAPEFLOW_EXAMPLES_FASHION_MNIST_PROGRESS_BAR_H_
+#endif  // TAPEFLOW_EXAMPLES_COMMON_PROGRESS_BAR_H_
