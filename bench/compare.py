@@ -32,6 +32,8 @@ TARGETS = {
     "chain": Target(25, 2),
     "small_mlp": Target(4, 2.5),
     "mlp": Target(1.1, 1.15),
+    "cnn": Target(1.2, 1.5),
+    "transformer": Target(1.2, 1.4),
     "lstm": Target(2, 2),
     "monte_carlo": Target(1.5, 3),
     "pinn": Target(1.3, 1.3),

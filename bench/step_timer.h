@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <fstream>
 #include <functional>
 #include <string>
 #include <vector>
@@ -45,13 +46,23 @@ inline StepTimes TimeStep(const Step& step, double seconds) {
           .first_call_s = first_call_s};
 }
 
+// The most resident memory that this process has had, or 0 if that is unknown.
+inline double PeakMegabytes() {
+  std::ifstream status("/proc/self/status");
+  double kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:") status >> kibibytes;
+  }
+  return kibibytes * 1024 / 1e6;
+}
+
 inline void PrintJsonLine(const std::string& workload, const std::string& mode,
                           int threads, const StepTimes& times) {
   std::printf(R"({"workload": "%s", "mode": "%s", "threads": %d, )"
-              R"("median_us": %.3f, "first_call_s": %.6f})"
+              R"("median_us": %.3f, "first_call_s": %.6f, "peak_mb": %.1f})"
               "\n",
               workload.c_str(), mode.c_str(), threads, times.median_us,
-              times.first_call_s);
+              times.first_call_s, PeakMegabytes());
   std::fflush(stdout);
 }
 

@@ -1,6 +1,6 @@
 """The workloads in JAX, each step as one jitted function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -30,9 +30,9 @@ def chain_step(unroll: int) -> Step:
     return lambda: gradient(a, b, x)[0].block_until_ready()
 
 
-def mlp_parameters(mlp: Mlp) -> list[Array]:
+def dense_parameters(layers: Sequence[tuple[int, int]]) -> list[Array]:
     parameters = []
-    for seed, (inputs, outputs) in enumerate(mlp.layers):
+    for seed, (inputs, outputs) in enumerate(layers):
         parameters += [normal(seed, inputs, outputs) / inputs**0.5, jnp.zeros(outputs)]
     return parameters
 
@@ -45,10 +45,14 @@ def mlp_forward(mlp: Mlp, parameters: list[Array], x: Array) -> Array:
     return x
 
 
+def cross_entropy(logits: Array, labels: Array) -> Array:
+    return -jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], 1).mean()
+
+
 def mlp_loss(mlp: Mlp, parameters: list[Array], x: Array, y: Array) -> Array:
     x = mlp_forward(mlp, parameters, x)
     if mlp.is_classifier:
-        return -jnp.take_along_axis(jax.nn.log_softmax(x), y[:, None], 1).mean()
+        return cross_entropy(x, y)
     return jnp.square(x - y).mean()
 
 
@@ -78,19 +82,21 @@ def adam(
     return parameters, means, squares, count
 
 
-def mlp_step(mlp: Mlp, donate: bool) -> Step:
-    parameters = mlp_parameters(mlp)
-    x = normal(10, mlp.batch, mlp.widths[0])
-    y = normal(11, mlp.batch, mlp.widths[-1])
+def training_step(
+    loss: Callable[..., Array],
+    optimizer: Callable[..., Any],
+    parameters: list[Array],
+    x: Array,
+    y: Array,
+    donate: bool = True,
+) -> Step:
     state: Any = (parameters,)
-    if mlp.is_classifier:
-        y = y.argmax(1)
+    if optimizer is adam:
         means, squares = (jax.tree.map(jnp.zeros_like, parameters) for _ in range(2))
         state = (parameters, means, squares, jnp.zeros(()))
 
     def update(state: Any, x: Array, y: Array) -> Any:
-        gradients = jax.grad(partial(mlp_loss, mlp))(state[0], x, y)
-        return adam(gradients, *state) if mlp.is_classifier else sgd(gradients, *state)
+        return optimizer(jax.grad(loss)(state[0], x, y), *state)
 
     compiled = jax.jit(update, donate_argnums=(0,) if donate else ())
 
@@ -100,6 +106,83 @@ def mlp_step(mlp: Mlp, donate: bool) -> Step:
         state[0][0].block_until_ready()
 
     return step
+
+
+def mlp_step(mlp: Mlp, donate: bool) -> Step:
+    x = normal(10, mlp.batch, mlp.widths[0])
+    y = normal(11, mlp.batch, mlp.widths[-1])
+    optimizer, y = (adam, y.argmax(1)) if mlp.is_classifier else (sgd, y)
+    parameters = dense_parameters(mlp.layers)
+    return training_step(partial(mlp_loss, mlp), optimizer, parameters, x, y, donate)
+
+
+def dense(x: Array, parameters: Iterator[Array]) -> Array:
+    return x @ next(parameters) + next(parameters)
+
+
+def cnn_step(by_reshape: bool) -> Step:
+    def pool(x: Array) -> Any:
+        if by_reshape:
+            batch, side, _, channels = x.shape
+            return x.reshape(batch, side // 2, 2, side // 2, 2, channels).max((2, 4))
+        window = (1, 2, 2, 1)
+        return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, window, window, "VALID")
+
+    def loss(parameters: list[Array], x: Array, y: Array) -> Array:
+        rest = iter(parameters)
+        for sizes in worker.CNN_CONVOLUTIONS:
+            kernel = next(rest).reshape(3, 3, *sizes)
+            x = jax.lax.conv_general_dilated(
+                x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
+            )
+            x = pool(jax.nn.relu(x + next(rest)))
+        x = jax.nn.relu(dense(x.reshape(len(x), -1), rest))
+        return cross_entropy(dense(x, rest), y)
+
+    patches = [(9 * inputs, outputs) for inputs, outputs in worker.CNN_CONVOLUTIONS]
+    x = normal(10, worker.CNN_BATCH, worker.CNN_SIDE, worker.CNN_SIDE, 1)
+    y = normal(11, worker.CNN_BATCH, worker.CNN_CLASSES).argmax(1)
+    return training_step(
+        loss, adam, dense_parameters([*patches, *worker.CNN_DENSE]), x, y
+    )
+
+
+def transformer_step() -> Step:
+    batch, length, width = worker.TEXT_BATCH, worker.SEQUENCE, worker.WIDTH
+
+    def loss(parameters: list[Array], text: Array, y: Array) -> Array:
+        rest = iter(parameters)
+        x = (next(rest)[text] + next(rest)).reshape(-1, width)
+        norms = iter([next(rest) for _ in range(num_norms)])
+
+        def norm(x: Array) -> Array:
+            scale, offset = next(norms)
+            centred = x - x.mean(-1, keepdims=True)
+            variance = jnp.square(centred).mean(-1, keepdims=True)
+            return (
+                centred * jax.lax.rsqrt(variance + worker.NORM_EPSILON) * scale + offset
+            )
+
+        for _ in range(worker.BLOCKS):
+            parts = jnp.split(dense(norm(x), rest), 3, -1)
+            q, k, v = (part.reshape(batch, length, worker.HEADS, -1) for part in parts)
+            heads = jax.nn.dot_product_attention(q, k, v, is_causal=True)
+            x += dense(heads.reshape(-1, width), rest)
+            x += dense(jax.nn.gelu(dense(norm(x), rest)), rest)
+        return cross_entropy(dense(norm(x), rest), y.reshape(-1))
+
+    num_norms = 2 * worker.BLOCKS + 1
+    parameters = [normal(20, worker.VOCABULARY, width), normal(21, length, width)]
+    parameters += [
+        jnp.stack([jnp.ones(width), jnp.zeros(width)]) for _ in range(num_norms)
+    ]
+    parameters += dense_parameters(
+        [*worker.BLOCK_DENSE * worker.BLOCKS, (width, worker.VOCABULARY)]
+    )
+    x, y = jax.random.randint(
+        jax.random.key(22), (2, batch, length), 0, worker.VOCABULARY
+    )
+    return training_step(loss, adam, parameters, x, y)
 
 
 def mlp_variants(mlp: Mlp) -> Variants:
@@ -195,7 +278,7 @@ def pinn_step(forward: bool) -> Step:
         return jnp.square(u_t + u * u_x - worker.VISCOSITY * u_xx).mean()
 
     x, t = jax.random.uniform(jax.random.key(10), (2, worker.PINN.batch, 1))
-    return gradient_step(loss, mlp_parameters(worker.PINN), 2 * x - 1, t)
+    return gradient_step(loss, dense_parameters(worker.PINN.layers), 2 * x - 1, t)
 
 
 if __name__ == "__main__":
@@ -211,6 +294,11 @@ if __name__ == "__main__":
             },
             "small_mlp": mlp_variants(worker.SMALL_MLP),
             "mlp": mlp_variants(worker.MLP),
+            "cnn": {
+                "windows": partial(cnn_step, by_reshape=False),
+                "reshape": partial(cnn_step, by_reshape=True),
+            },
+            "transformer": {"donated": transformer_step},
             "lstm": {
                 "scan": partial(lstm_step, unroll=1, hoist=False),
                 "scan, hoisted": partial(lstm_step, unroll=1, hoist=True),

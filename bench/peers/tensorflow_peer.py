@@ -1,6 +1,6 @@
 """The workloads in TensorFlow, each step as one tf.function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import tensorflow as tf
@@ -28,9 +28,9 @@ def chain_step(unroll: bool) -> Step:
     return as_step(gradient, True, worker.CHAIN_SCALE * a, worker.CHAIN_SCALE * b, x)
 
 
-def mlp_parameters(mlp: Mlp) -> list[Tensor]:
+def dense_parameters(layers: Sequence[tuple[int, int]]) -> list[Tensor]:
     parameters = []
-    for inputs, outputs in mlp.layers:
+    for inputs, outputs in layers:
         parameters += [
             tf.random.normal([inputs, outputs]) / inputs**0.5,
             tf.zeros([outputs]),
@@ -46,37 +46,117 @@ def mlp_forward(mlp: Mlp, parameters: list[Tensor], x: Tensor) -> Tensor:
     return x
 
 
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return tf.reduce_mean(
+        tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+    )
+
+
 def mlp_loss(mlp: Mlp, parameters: list[Tensor], x: Tensor, y: Tensor) -> Tensor:
     x = mlp_forward(mlp, parameters, x)
     if mlp.is_classifier:
-        return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(y, x))
+        return cross_entropy(x, y)
     return tf.reduce_mean(tf.square(x - y))
 
 
-def mlp_step(mlp: Mlp, xla: bool) -> Step:
-    parameters = [tf.Variable(value) for value in mlp_parameters(mlp)]
+def training_step(
+    loss: Callable[..., Tensor],
+    adam: bool,
+    xla: bool,
+    values: list[Tensor],
+    *data: Tensor,
+) -> Step:
+    parameters = [tf.Variable(value) for value in values]
     # These optimizers are one fused op for each variable.
-    if mlp.is_classifier:
+    if adam:
         optimizer = tf.compat.v1.train.AdamOptimizer(worker.ADAM_RATE)
     else:
         optimizer = tf.compat.v1.train.GradientDescentOptimizer(worker.SGD_RATE)
 
-    def train(x: Tensor, y: Tensor) -> None:
+    def train(*data: Tensor) -> None:
         with tf.GradientTape() as tape:
-            loss = mlp_loss(mlp, parameters, x, y)
-        gradients = tape.gradient(loss, parameters)
+            value = loss(parameters, *data)
+        gradients = map(tf.convert_to_tensor, tape.gradient(value, parameters))
         optimizer.apply_gradients(zip(gradients, parameters, strict=True))
 
+    return as_step(train, xla, *data)
+
+
+def mlp_step(mlp: Mlp, xla: bool) -> Step:
     x = tf.random.normal([mlp.batch, mlp.widths[0]])
     y = tf.random.normal([mlp.batch, mlp.widths[-1]])
-    return as_step(train, xla, x, tf.argmax(y, 1) if mlp.is_classifier else y)
+    y = tf.argmax(y, 1) if mlp.is_classifier else y
+    parameters = dense_parameters(mlp.layers)
+    return training_step(
+        partial(mlp_loss, mlp), mlp.is_classifier, xla, parameters, x, y
+    )
 
 
-def mlp_variants(mlp: Mlp) -> Variants:
-    return {
-        "XLA": partial(mlp_step, mlp, xla=True),
-        "graph": partial(mlp_step, mlp, xla=False),
-    }
+def dense(x: Tensor, parameters: Iterator[Tensor]) -> Tensor:
+    return tf.nn.bias_add(x @ next(parameters), next(parameters))
+
+
+def cnn_step(xla: bool) -> Step:
+    def loss(parameters: list[Tensor], x: Tensor, y: Tensor) -> Tensor:
+        rest = iter(parameters)
+        for sizes in worker.CNN_CONVOLUTIONS:
+            x = tf.nn.conv2d(x, tf.reshape(next(rest), [3, 3, *sizes]), 1, "SAME")
+            x = tf.nn.max_pool2d(
+                tf.nn.relu(tf.nn.bias_add(x, next(rest))), 2, 2, "VALID"
+            )
+        x = tf.nn.relu(dense(tf.reshape(x, [worker.CNN_BATCH, -1]), rest))
+        return cross_entropy(dense(x, rest), y)
+
+    patches = [(9 * inputs, outputs) for inputs, outputs in worker.CNN_CONVOLUTIONS]
+    x = tf.random.normal([worker.CNN_BATCH, worker.CNN_SIDE, worker.CNN_SIDE, 1])
+    y = tf.random.uniform([worker.CNN_BATCH], 0, worker.CNN_CLASSES, tf.int32)
+    return training_step(
+        loss, True, xla, dense_parameters([*patches, *worker.CNN_DENSE]), x, y
+    )
+
+
+def transformer_step(xla: bool) -> Step:
+    batch, length, width = worker.TEXT_BATCH, worker.SEQUENCE, worker.WIDTH
+    future = -1e9 * (1 - tf.linalg.band_part(tf.ones([length, length]), -1, 0))
+
+    def attend(packed: Tensor) -> Tensor:
+        packed = tf.reshape(packed, [batch, length, 3, worker.HEADS, -1])
+        q, k, v = tf.unstack(tf.transpose(packed, [2, 0, 3, 1, 4]))
+        scores = tf.matmul(q * (worker.HEADS / width) ** 0.5, k, transpose_b=True)
+        heads = tf.nn.softmax(scores + future) @ v
+        return tf.reshape(tf.transpose(heads, [0, 2, 1, 3]), [-1, width])
+
+    def loss(parameters: list[Tensor], text: Tensor, y: Tensor) -> Tensor:
+        rest = iter(parameters)
+        x = tf.reshape(tf.gather(next(rest), text) + next(rest), [-1, width])
+        norms = iter([next(rest) for _ in range(num_norms)])
+
+        def norm(x: Tensor) -> Tensor:
+            scale, offset = tf.unstack(next(norms))
+            mean, variance = tf.nn.moments(x, [-1], keepdims=True)
+            return (x - mean) * tf.math.rsqrt(
+                variance + worker.NORM_EPSILON
+            ) * scale + offset
+
+        for _ in range(worker.BLOCKS):
+            x += dense(attend(dense(norm(x), rest)), rest)
+            x += dense(tf.nn.gelu(dense(norm(x), rest), approximate=True), rest)
+        return cross_entropy(dense(norm(x), rest), tf.reshape(y, [-1]))
+
+    num_norms = 2 * worker.BLOCKS + 1
+    parameters = [
+        tf.random.normal([rows, width]) for rows in (worker.VOCABULARY, length)
+    ]
+    parameters += [tf.stack([tf.ones(width), tf.zeros(width)])] * num_norms
+    parameters += dense_parameters(
+        [*worker.BLOCK_DENSE * worker.BLOCKS, (width, worker.VOCABULARY)]
+    )
+    text = tf.random.uniform([2, batch, length], 0, worker.VOCABULARY, tf.int32)
+    return training_step(loss, True, xla, parameters, *tf.unstack(text))
+
+
+def with_and_without_xla(step: Callable[..., Step]) -> Variants:
+    return {"XLA": partial(step, xla=True), "graph": partial(step, xla=False)}
 
 
 def gradient_step(
@@ -142,7 +222,7 @@ def pinn_step(xla: bool) -> Step:
         return tf.reduce_mean(tf.square(u_t + u * u_x - worker.VISCOSITY * u_xx))
 
     x, t = (tf.random.uniform([worker.PINN.batch, 1]) for _ in range(2))
-    return gradient_step(loss, xla, mlp_parameters(worker.PINN), 2 * x - 1, t)
+    return gradient_step(loss, xla, dense_parameters(worker.PINN.layers), 2 * x - 1, t)
 
 
 if __name__ == "__main__":
@@ -156,8 +236,10 @@ if __name__ == "__main__":
                 "XLA loop": partial(chain_step, unroll=False),
                 "XLA unrolled": partial(chain_step, unroll=True),
             },
-            "small_mlp": mlp_variants(worker.SMALL_MLP),
-            "mlp": mlp_variants(worker.MLP),
+            "small_mlp": with_and_without_xla(partial(mlp_step, worker.SMALL_MLP)),
+            "mlp": with_and_without_xla(partial(mlp_step, worker.MLP)),
+            "cnn": with_and_without_xla(cnn_step),
+            "transformer": with_and_without_xla(transformer_step),
             "lstm": {
                 "XLA loop": partial(lstm_step, xla=True, unroll=False),
                 "graph unrolled": partial(lstm_step, xla=False, unroll=True),
@@ -167,9 +249,6 @@ if __name__ == "__main__":
                 "XLA cumsum": partial(monte_carlo_step, xla=True, loop=False),
                 "graph loop": partial(monte_carlo_step, xla=False, loop=True),
             },
-            "pinn": {
-                "XLA": partial(pinn_step, xla=True),
-                "graph": partial(pinn_step, xla=False),
-            },
+            "pinn": with_and_without_xla(pinn_step),
         },
     )

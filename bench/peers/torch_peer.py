@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch_networks
 import worker
 from torch import Tensor
 from torch._inductor.cpu_vec_isa import pick_vec_isa
@@ -254,6 +255,7 @@ def eager_workloads() -> dict[str, Variants]:
         "chain": {"loop": partial(chain_step, as_is, worker.CHAIN_LENGTH)},
         "small_mlp": mlp_variants(worker.SMALL_MLP),
         "mlp": mlp_variants(worker.MLP),
+        **torch_networks.workloads(as_is),
         "lstm": {
             "loop": partial(lstm_step, as_is, False, worker.LSTM_STEPS),
             "hoisted": partial(lstm_step, as_is, True, worker.LSTM_STEPS),
@@ -279,6 +281,7 @@ def compiled_workloads() -> dict[str, Variants]:
         "chain": {"blocks of 25": partial(chain_step, compiler, 25)},
         "small_mlp": mlp_variants(worker.SMALL_MLP),
         "mlp": mlp_variants(worker.MLP),
+        **torch_networks.workloads(compiler),
         "lstm": {
             "cell": partial(lstm_step, compiler, False, 1),
             "blocks of 4, hoisted": partial(lstm_step, compiler, True, 4),

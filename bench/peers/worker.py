@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 
 Step = Callable[[], object]
 # Builders of steps, by the name of the variant.
@@ -26,6 +27,19 @@ PATH_STEPS, PATHS = 16, 100_000
 # Spot, rate, volatility, strike and maturity.
 OPTION = (100.0, 0.05, 0.2, 100.0, 1.0)
 VISCOSITY = 0.01
+CNN_BATCH, CNN_SIDE, CNN_CLASSES = 64, 28, 10
+CNN_CONVOLUTIONS = ((1, 32), (32, 64))
+CNN_DENSE = ((7 * 7 * 64, 128), (128, CNN_CLASSES))
+VOCABULARY, SEQUENCE, TEXT_BATCH = 256, 128, 16
+WIDTH, HEADS, FEED_FORWARD, BLOCKS = 128, 4, 512, 2
+NORM_EPSILON = 1e-5
+# A block's dense layers: queries, keys and values; their mix; the feed-forward.
+BLOCK_DENSE = (
+    (WIDTH, 3 * WIDTH),
+    (WIDTH, WIDTH),
+    (WIDTH, FEED_FORWARD),
+    (FEED_FORWARD, WIDTH),
+)
 SGD_RATE = 0.01
 ADAM_RATE = 1e-3
 ADAM_BETAS = (0.9, 0.999)
@@ -68,6 +82,12 @@ def median_over(step: Step, budget: float) -> float:
     return statistics.median(times)
 
 
+def peak_mb() -> float:
+    """The most resident memory that this process has had."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
 def serve(version: str, workloads: Mapping[str, Variants]) -> None:
     """Lists the variants, then times them on request until its input ends."""
     # A framework may print; only replies go to the real standard output.
@@ -79,6 +99,7 @@ def serve(version: str, workloads: Mapping[str, Variants]) -> None:
         step = workloads[workload][variant]()
         return step, time_call(step)
 
+    start_mb = peak_mb()
     variants = {name: list(builders) for name, builders in workloads.items()}
     greeting = {"version": version, "variants": variants}
     print(json.dumps(greeting), file=replies, flush=True)
@@ -87,5 +108,10 @@ def serve(version: str, workloads: Mapping[str, Variants]) -> None:
         step, first_call_s = prepare(request["workload"], request["variant"])
         median_over(step, request["seconds"] / 5)
         median_us = 1e6 * median_over(step, request["seconds"])
-        reply = {"median_us": median_us, "first_call_s": first_call_s}
+        reply = {
+            "median_us": median_us,
+            "first_call_s": first_call_s,
+            "start_mb": start_mb,
+            "peak_mb": peak_mb(),
+        }
         print(json.dumps(reply), file=replies, flush=True)
