@@ -22,7 +22,7 @@
 
 // The most operations that one tape holds. Define it lower to bound a tape.
 #ifndef TAPEFLOW_MAX_SCALAR_OPS
-#define TAPEFLOW_MAX_SCALAR_OPS 2147000000
+#define TAPEFLOW_MAX_SCALAR_OPS 2140000000
 #endif
 
 namespace tapeflow::internal::scalar {
@@ -219,14 +219,17 @@ class Recording {
   }
 
   [[gnu::noinline]] void Grow() {
-    static_assert(
-        TAPEFLOW_MAX_SCALAR_OPS + ChunkKind::kBytes / sizeof(Operands) < kFlag);
+    static_assert(TAPEFLOW_MAX_SCALAR_OPS +
+                      ChunkKind::kLargeBytes / sizeof(Operands) <
+                  kFlag);
     if (SlotOf(cursor<T>.id) > TAPEFLOW_MAX_SCALAR_OPS) {
       throw Error(ErrorCode::kResourceExhausted,
                   "the scalar tape has run out of indices: use Checkpoint, or "
                   "rewind a ScalarTape");
     }
-    Block* chunk = SpareChunks::Take(ChunkKind::kBytes);
+    Block* chunk = SpareChunks::Take(SlotOf(cursor<T>.id) > ChunkKind::kLongTape
+                                         ? ChunkKind::kLargeBytes
+                                         : ChunkKind::kBytes);
     chunk_->used = cursor<T>.at;
     chunk->previous = std::exchange(chunk_, chunk);
     cursor<T>.at = chunk->begin();

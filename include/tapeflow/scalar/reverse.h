@@ -123,7 +123,9 @@ struct Layer<Reverse<T>> {
   template <class Slope>
   TAPEFLOW_INLINE static Id Record(const Slope& slope, Id a) {
     Cursor<T>& open = cursor<T>;
-    if (IsKnownConstant(a)) return a;
+    if (IsKnownConstant(a) ||
+        (__builtin_constant_p(IsOne(slope)) && IsOne(slope)))
+      return a;
     if (TagOf(a ^ open.id) == 0 && open.at < open.limit) [[likely]]
       return open.Append(Entry<T, 1>{{Number(slope)}, {SlotOf(a), kUnary}});
     return RecordSlowly(Number(slope), a);

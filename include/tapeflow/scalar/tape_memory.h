@@ -5,13 +5,31 @@
 #define TAPEFLOW_SCALAR_TAPE_MEMORY_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <cstdlib>
 #include <new>
 #include <string>
 
 #include "tapeflow/base/error.h"
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 namespace tapeflow::internal::scalar {
+
+inline constexpr size_t kHugePageBytes = size_t{1} << 21;
+
+// Most of the time of a long tape would go to faulting in small pages.
+inline void AskForHugePages([[maybe_unused]] void* memory,
+                            [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  const size_t skipped = -reinterpret_cast<uintptr_t>(memory) % kHugePageBytes;
+  if (bytes < skipped + kHugePageBytes) return;
+  madvise(static_cast<std::byte*>(memory) + skipped,
+          (bytes - skipped) / kHugePageBytes * kHugePageBytes, MADV_HUGEPAGE);
+#endif
+}
 
 // The head of an allocation, and a link in a list of them.
 struct Block {
@@ -75,6 +93,7 @@ class SpareBlocks {
                   "the scalar tape is out of memory: use Checkpoint, or rewind "
                   "a ScalarTape");
     }
+    AskForHugePages(memory, bytes);
     return new (memory) Block{.bytes = bytes};
   }
 
@@ -84,6 +103,9 @@ class SpareBlocks {
 struct ChunkKind {
   // With the heads, a whole number of pages.
   static constexpr size_t kBytes = (size_t{1} << 18) - 64;
+  // For a tape that has more than kLongTape entries.
+  static constexpr size_t kLargeBytes = (size_t{1} << 25) - 64;
+  static constexpr size_t kLongTape = size_t{1} << 21;
   static constexpr size_t kMaxSpareBytes = size_t{3} << 27;
   static constexpr bool kZeroed = false;
 };
