@@ -6,6 +6,7 @@ executable(
   'workloads/mlp.cc',
   'workloads/monte_carlo.cc',
   'workloads/pinn.cc',
+  'workloads/transformer.cc',
   include_directories: include_dirs,
   dependencies: tapeflow_dep,
 )

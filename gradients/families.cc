@@ -29,6 +29,7 @@ void AddBuiltInRules(RuleTable& rules) {
   AddIndexingRules(rules);
   AddLinalgRules(rules);
   AddMatMulRules(rules);
+  AddNormalizationRules(rules);
   AddReductionRules(rules);
   AddShapeRules(rules);
   AddSoftmaxRules(rules);

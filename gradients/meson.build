@@ -7,6 +7,7 @@ gradient_sources = files(
   'indexing.cc',
   'linalg.cc',
   'matmul.cc',
+  'normalization.cc',
   'reduction.cc',
   'shape.cc',
   'softmax.cc',

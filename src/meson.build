@@ -56,6 +56,7 @@ library_sources = files(
   'cpu/linalg/orthogonal.cc',
   'cpu/linalg/solve.cc',
   'cpu/matmul.cc',
+  'cpu/normalization.cc',
   'cpu/optimizer.cc',
   'cpu/random.cc',
   'cpu/reduction.cc',

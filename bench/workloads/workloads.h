@@ -25,6 +25,7 @@ struct Scale {
 Step ChainStep(Mode mode, Scale scale);
 Step SmallMlpStep(Mode mode, Scale scale);
 Step MlpStep(Mode mode, Scale scale);
+Step TransformerStep(Mode mode, Scale scale);
 Step LstmStep(Mode mode, Scale scale);
 Step MonteCarloStep(Mode mode, Scale scale);
 Step PinnStep(Mode mode, Scale scale);
@@ -35,8 +36,10 @@ struct Workload {
 };
 
 inline constexpr Workload kWorkloads[] = {
-    {"chain", ChainStep}, {"small_mlp", SmallMlpStep},     {"mlp", MlpStep},
-    {"lstm", LstmStep},   {"monte_carlo", MonteCarloStep}, {"pinn", PinnStep},
+    {"chain", ChainStep}, {"small_mlp", SmallMlpStep},
+    {"mlp", MlpStep},     {"transformer", TransformerStep},
+    {"lstm", LstmStep},   {"monte_carlo", MonteCarloStep},
+    {"pinn", PinnStep},
 };
 
 // Calls `function(arguments...)`, eagerly or traced. Data must come as

@@ -18,6 +18,7 @@ KernelRegistry::KernelRegistry() : kernels_(BuiltInOps().size()) {
   AddIndexingKernels(*this);
   AddMatMulKernels(*this);
   AddMatrixExpKernels(*this);
+  AddNormalizationKernels(*this);
   AddOptimizerKernels(*this);
   AddOrthogonalKernels(*this);
   AddRandomKernels(*this);

@@ -22,6 +22,7 @@ constexpr std::pair<std::string_view, AttributeKind> kKinds[] = {
     {"beta2", kReal},
     {"body", kBody},
     {"caller", kString},
+    {"centers", kFlag},
     {"chain", kFlag},
     {"condition", kBody},
     {"count", kInteger},

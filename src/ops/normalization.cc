@@ -1,10 +1,14 @@
 #include "tapeflow/ops/normalization.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include "src/core/variable_handle.h"
+#include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/normalization.h"
+#include "src/ops/registry.h"
 #include "tapeflow/ops/elementary.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/reduction.h"
@@ -12,8 +16,6 @@
 namespace tapeflow {
 namespace internal {
 namespace {
-
-constexpr ReduceOptions kKeepDims = {.keep_dims = true};
 
 void CheckFeatures(const char* op, const Tensor& x, double epsilon) {
   CheckFloating(op, x);
@@ -45,25 +47,129 @@ Tensor Standardize(const Tensor& centered, const Tensor& variance,
   return offset.defined() ? centered * factor + offset : centered * factor;
 }
 
+Dims LeadingAxes(const Tensor& x) {
+  Dims axes(x.rank() - 1);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+Tensor RowMean(const Tensor& x) { return Mean(x, {-1}, {.keep_dims = true}); }
+
+// The rows of input 0, as u = (x - mean) f with f = 1 / √(variance + epsilon).
+struct UnitRows {
+  explicit UnitRows(const OpCall& call) : unit(call.input(0)) {
+    if (call.attribute<bool>(1)) {
+      // The second mean removes the rounding error of the first, which is only
+      // a shift and so needs no derivative.
+      unit = unit - RowMean(StopGradient(unit));
+      unit = unit - RowMean(unit);
+    }
+    factor = Rsqrt(RowMean(Square(unit)) + call.attribute<double>(0));
+    unit = unit * factor;
+  }
+
+  Tensor unit;
+  Tensor factor;
+};
+
+// Of the first input, and of the `vectors` after it.
+void CheckRows(const OpCall& call, int vectors) {
+  const Tensor& x = call.input(0);
+  CheckFeatures(call.op.name, x, call.attribute<double>(0));
+  for (int i = 1; i <= vectors; ++i) {
+    if (call.input(i).type() != TensorType{x.dtype(), {}})
+      CheckPerFeature(call.op.name, x, i == 1 ? "scale" : "offset",
+                      call.input(i));
+  }
+}
+
+TensorType InferRows(const OpCall& call, int /*output*/) {
+  CheckRows(call, 2);
+  return call.input(0).type();
+}
+
+// An undefined scale or offset is left out.
+Tensor NormalizeRows(const Tensor& x, const Tensor& scale, const Tensor& offset,
+                     Attributes attributes) {
+  const auto or_else = [&](const Tensor& vector, int neutral) {
+    return vector.defined() ? vector
+                            : ScalarOf(kNormalizeRows.name, neutral, x.dtype());
+  };
+  const Tensor factors = or_else(scale, 1);
+  const Tensor terms = or_else(offset, 0);
+  return Apply(kNormalizeRows, {&x, &factors, &terms}, attributes);
+}
+
+void BatchRows(const BatchedCall& batch) {
+  const OpCall& call = batch.call;
+  if (!batch.batched[1] && !batch.batched[2])
+    return Apply(call.With(batch.values));
+  const int64_t rank = call.input(0).rank();
+  call.outputs[0] = NormalizeRows(*batch.values[0], {}, {}, call.attributes) *
+                        batch.Aligned(1, rank) +
+                    batch.Aligned(2, rank);
+}
+
+TensorType InferGradient(const OpCall& call, int output) {
+  CheckRows(call, 1);
+  const Tensor& x = call.input(0);
+  const Tensor& g = call.input(2);
+  if (g.dtype() != x.dtype() || !MayEqual(g.shape(), x.shape()))
+    Fail(call.op.name, "x is ", x.type(), ", but its gradient is ", g.type());
+  return output == 0 ? x.type() : TensorType{x.dtype(), {x.shape()[-1]}};
+}
+
+// With h = g scale, dx = f (h - mean(h) - u mean(h u)).
+void ExpandGradient(const OpCall& call) {
+  const UnitRows rows(call);
+  const Tensor& g = call.input(2);
+  Tensor h = ChainMul(g, call.input(1));
+  const Tensor along = ChainMul(rows.unit, RowMean(ChainMul(h, rows.unit)));
+  if (call.attribute<bool>(1)) h = h - RowMean(h);
+  call.outputs[0] = ChainMul(rows.factor, h - along);
+  call.outputs[1] = Sum(ChainMul(g, rows.unit), LeadingAxes(g));
+  call.outputs[2] = Sum(g, LeadingAxes(g));
+}
+
+constexpr const char* kAttributes[] = {"epsilon", "centers"};
+
 }  // namespace
+
+constinit const OpDef kNormalizeRows = {
+    .name = "NormalizeRows",
+    .num_inputs = 3,
+    .attribute_names = kAttributes,
+    .infer = InferRows,
+    .batch = BatchRows,
+};
+
+constinit const OpDef kNormalizeRowsGradient = {
+    .name = "NormalizeRowsGradient",
+    .num_inputs = 3,
+    .num_outputs = 3,
+    .attribute_names = kAttributes,
+    .infer = InferGradient,
+    .expand = ExpandGradient,
+};
+
+OpDefs NormalizationOps() { return {&kNormalizeRows, &kNormalizeRowsGradient}; }
+
+Tensor ComposeNormalizeRows(const OpCall& call) {
+  return UnitRows(call).unit * call.input(1) + call.input(2);
+}
+
 }  // namespace internal
 
 Tensor LayerNorm(const Tensor& x, const Tensor& scale, const Tensor& offset,
                  NormalizationOptions options) {
-  using internal::kKeepDims;
   internal::CheckArguments("LayerNorm", x, scale, offset, options);
-  const Tensor rough = x - Mean(StopGradient(x), {-1}, kKeepDims);
-  const Tensor centered = rough - Mean(rough, {-1}, kKeepDims);
-  return internal::Standardize(centered,
-                               Mean(Square(centered), {-1}, kKeepDims), scale,
-                               offset, options.epsilon);
+  return internal::NormalizeRows(x, scale, offset, {options.epsilon, true});
 }
 
 Tensor RmsNorm(const Tensor& x, const Tensor& scale,
                NormalizationOptions options) {
   internal::CheckArguments("RmsNorm", x, scale, {}, options);
-  return internal::Standardize(x, Mean(Square(x), {-1}, internal::kKeepDims),
-                               scale, {}, options.epsilon);
+  return internal::NormalizeRows(x, scale, {}, {options.epsilon, false});
 }
 
 BatchNormResult BatchNorm(const Tensor& x, const Tensor& scale,
@@ -74,10 +180,11 @@ BatchNormResult BatchNorm(const Tensor& x, const Tensor& scale,
                    "needs an axis of examples before the features, got ",
                    x.type());
   }
-  Dims axes(x.rank() - 1);
-  std::iota(axes.begin(), axes.end(), 0);
-  // The second mean removes the rounding error of the first, which is only a
-  // shift and so needs no derivative.
+  // Moments of NaN would spoil a running average for good.
+  if (std::count(x.shape().begin(), x.shape().end() - 1, 0) > 0)
+    internal::Fail("BatchNorm", "needs at least one example, got ", x.type());
+  const Dims axes = internal::LeadingAxes(x);
+  // Two means, as in UnitRows.
   const Tensor value = internal::Snapshot(x);
   const Tensor shift = Mean(StopGradient(value), axes);
   const Tensor shifted = value - shift;

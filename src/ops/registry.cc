@@ -12,12 +12,12 @@ class Registry {
  public:
   Registry() {
     for (const auto family : {
-             CreationOps,    CheckpointOps, CondOps,       DrawStreamOps,
-             ScanOps,        WhileOps,      CumulativeOps, CustomRuleOps,
-             ElementwiseOps, IndexingOps,   LinalgOps,     MatMulOps,
-             OptimizerOps,   PartialOps,    RandomOps,     ReductionOps,
-             ScatterOps,     ShapeOps,      SoftmaxOps,    SortOps,
-             StatisticsOps,  VariableOps,
+             CreationOps,      CheckpointOps, CondOps,       DrawStreamOps,
+             ScanOps,          WhileOps,      CumulativeOps, CustomRuleOps,
+             ElementwiseOps,   IndexingOps,   LinalgOps,     MatMulOps,
+             NormalizationOps, OptimizerOps,  PartialOps,    RandomOps,
+             ReductionOps,     ScatterOps,    ShapeOps,      SoftmaxOps,
+             SortOps,          StatisticsOps, VariableOps,
          }) {
       for (const OpDef* op : family()) {
         Add(*op);

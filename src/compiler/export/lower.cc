@@ -7,6 +7,7 @@
 
 #include "src/graph/subgraph.h"
 #include "src/graph/tracer.h"
+#include "src/ops/normalization.h"
 #include "src/transforms/custom_gradient.h"
 
 namespace tapeflow::internal::c99 {
@@ -43,7 +44,11 @@ Tensors ReplayExpanded(const Graph& graph, absl::Span<const Tensor> inputs) {
       const InputList borrowed = Borrow(operands);
       const OpCall call = {*node.op, borrowed, node.attributes,
                            absl::MakeSpan(results)};
-      node.op->expand != nullptr ? node.op->expand(call) : Apply(call);
+      if (node.op == &kNormalizeRows) {
+        results[0] = ComposeNormalizeRows(call);
+      } else {
+        node.op->expand != nullptr ? node.op->expand(call) : Apply(call);
+      }
     }
     for (size_t i = 0; i < results.size(); ++i)
       values[node.outputs[i]] = std::move(results[i]);

@@ -6,6 +6,7 @@ simd_sources = files(
   'elementwise.cc',
   'gemm.cc',
   'math_functions.cc',
+  'normalization.cc',
   'table.cc',
   'tile.cc',
   'vector_table.cc',

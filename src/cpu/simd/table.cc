@@ -7,9 +7,11 @@ namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE {
 void FillGemmKernels(GemmKernels& kernels);
 void FillVectorKernels(VectorKernels& kernels);
 
+const NormalizationKernels& GetNormalizationKernels();
 const TileKernels& GetTileKernels();
 
 void FillKernelTable(KernelTable& table) {
+  table.normalization = &GetNormalizationKernels();
   table.tile = &GetTileKernels();
   FillGemmKernels(table.gemm);
   FillVectorKernels(table.vector);

@@ -1,0 +1,182 @@
+// Layer and RMS normalisation, by the formulas of src/ops/normalization.cc.
+//
+// A block has a row for each lane, so that its rows share the sums across lanes
+// and the square root. It comes from memory once, and then stays in the cache.
+
+#include <algorithm>
+#include <cstdint>
+
+#include "src/cpu/normalization_kernels.h"
+#include "src/cpu/simd/reduce.h"
+#include "src/cpu/simd/vec.h"
+#include "tapeflow/base/elementwise.h"
+
+namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE {
+namespace {
+
+// One vector's worth of columns, which is short only at the end of a row.
+template <class T, bool kIsWhole>
+struct Columns {
+  Vec<T> Load(const T* row) const {
+    return kIsWhole ? Vec<T>::Load(row + first)
+                    : Vec<T>::Load(row + first, count);
+  }
+  void Store(Vec<T> x, T* row) const {
+    kIsWhole ? x.Store(row + first) : x.Store(row + first, count);
+  }
+  Vec<T> ZeroPadded(Vec<T> x) const {
+    return kIsWhole ? x : Select(Vec<T>::FirstLanes(count), x, 0);
+  }
+
+  int64_t first;
+  int count;
+};
+
+template <class T, class Visit>
+[[gnu::always_inline]] inline void ForColumns(int64_t begin, int64_t end,
+                                              Visit visit) {
+  constexpr int kLanes = Vec<T>::kLanes;
+  for (; begin + kLanes <= end; begin += kLanes)
+    visit(Columns<T, true>{begin, kLanes});
+  if (begin < end)
+    visit(Columns<T, false>{begin, static_cast<int>(end - begin)});
+}
+
+template <class T>
+class Block {
+ public:
+  using V = Vec<T>;
+  static constexpr int kLanes = V::kLanes;
+
+  Block(const RowsToNormalize<T>& all, int64_t first_row)
+      : rows_(
+            static_cast<int>(std::min<int64_t>(kLanes, all.rows - first_row))),
+        length_(all.length),
+        x_(all.x + first_row * length_),
+        scale_(all.scale),
+        centers_(all.centers) {
+    if (centers_) {
+      MeanOfEachRow([&](int r, auto at) {
+        return at.Load(x_ + r * length_);
+      }).Store(shifts_);
+      MeanOfEachRow([&](int r, auto at) {
+        return Shifted(r, at);
+      }).Store(residues_);
+    }
+    const V variances = MeanOfEachRow([&](int r, auto at) {
+      const V centered = Centered(r, at);
+      return centered * centered;
+    });
+    (1 / sqrt(variances + all.epsilon)).Store(factors_);
+  }
+
+  void Forward(const T* offset, T* y) const {
+    for (int r = 0; r < rows_; ++r, y += length_) {
+      ForColumns<T>(0, length_, [&](auto at) {
+        at.Store(MulAdd(Unit(r, at), at.Load(scale_), at.Load(offset)), y);
+      });
+    }
+  }
+
+  void Backward(const T* g, T* dx, T* d_scale, T* d_offset) const {
+    const auto scaled = [&](int r, auto at) {
+      return Times(at.Load(g + r * length_), at.Load(scale_));
+    };
+    T means[kLanes] = {};
+    T projections[kLanes];
+    if (centers_) MeanOfEachRow(scaled).Store(means);
+    MeanOfEachRow([&](int r, auto at) {
+      return Times(scaled(r, at), Unit(r, at));
+    }).Store(projections);
+    ForColumns<T>(0, length_, [&](auto at) {
+      V scale_sum = 0;
+      V offset_sum = 0;
+      for (int r = 0; r < rows_; ++r) {
+        const V unit = Unit(r, at);
+        const V incoming = at.Load(g + r * length_);
+        scale_sum = scale_sum + Times(incoming, unit);
+        offset_sum = offset_sum + incoming;
+        const V along = Times(unit, V::Splat(projections[r]));
+        at.Store(Times(V::Splat(factors_[r]),
+                       scaled(r, at) - V::Splat(means[r]) - along),
+                 dx + r * length_);
+      }
+      at.Store(at.Load(d_scale) + scale_sum, d_scale);
+      at.Store(at.Load(d_offset) + offset_sum, d_offset);
+    });
+  }
+
+ private:
+  static V Times(V a, V b) { return formula::Algebra<V>::ChainMul(a, b); }
+
+  V Shifted(int r, auto at) const {
+    return at.Load(x_ + r * length_) - V::Splat(shifts_[r]);
+  }
+  V Centered(int r, auto at) const {
+    return Shifted(r, at) - V::Splat(residues_[r]);
+  }
+  V Unit(int r, auto at) const {
+    return Centered(r, at) * V::Splat(factors_[r]);
+  }
+
+  // Lane r is the mean of term(r, columns) along row r.
+  template <class Term>
+  V MeanOfEachRow(const Term& term) const {
+    return SumOfEachRow(0, length_, term) / static_cast<double>(length_);
+  }
+
+  // Long rows are summed pairwise.
+  template <class Term>
+  [[gnu::noinline]] V SumOfEachRow(int64_t begin, int64_t end,
+                                   const Term& term) const {
+    if (end - begin > kLongestRun * kLanes) {
+      const int64_t middle = begin + (end - begin) / kLanes / 2 * kLanes;
+      return SumOfEachRow(begin, middle, term) +
+             SumOfEachRow(middle, end, term);
+    }
+    V sums[kLanes];
+    for (int r = 0; r < rows_; ++r) {
+      V sum = 0;
+      ForColumns<T>(begin, end,
+                    [&](auto at) { sum = sum + at.ZeroPadded(term(r, at)); });
+      sums[r] = sum;
+    }
+    std::fill(sums + rows_, sums + kLanes, V(0));
+    return Reduction<formula::Add, T>::AcrossLanesOfEach(sums);
+  }
+
+  int rows_;
+  int64_t length_;
+  const T* x_;
+  const T* scale_;
+  bool centers_;
+  // A row's mean is its shift plus its residue.
+  T shifts_[kLanes] = {};
+  T residues_[kLanes] = {};
+  T factors_[kLanes];
+};
+
+template <class T>
+void Forward(const RowsToNormalize<T>& all, const T* offset, T* y) {
+  for (int64_t row = 0; row < all.rows; row += Block<T>::kLanes)
+    Block<T>(all, row).Forward(offset, y + row * all.length);
+}
+
+template <class T>
+void Backward(const RowsToNormalize<T>& all, const T* g, T* dx, T* d_scale,
+              T* d_offset) {
+  for (int64_t row = 0; row < all.rows; row += Block<T>::kLanes) {
+    const int64_t start = row * all.length;
+    Block<T>(all, row).Backward(g + start, dx + start, d_scale, d_offset);
+  }
+}
+
+}  // namespace
+
+const NormalizationKernels& GetNormalizationKernels() {
+  static constexpr NormalizationKernels kKernels = {
+      {Forward<float>, Backward<float>}, {Forward<double>, Backward<double>}};
+  return kKernels;
+}
+
+}  // namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE
