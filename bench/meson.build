@@ -38,6 +38,8 @@ executable(
   include_directories: public_include_dirs,
 )
 
+executable('tapeflow-nist', 'nist.cc', include_directories: public_include_dirs)
+
 json_dep = dependency('nlohmann_json', required: false, include_type: 'system')
 if json_dep.found()
   subdir('gradbench')

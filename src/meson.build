@@ -112,6 +112,7 @@ library_sources = files(
   'ops/statistics.cc',
   'ops/variable.cc',
   'optim/first_order.cc',
+  'optim/tensor_solvers.cc',
   'tape/gradient_registry.cc',
   'tape/tape.cc',
   'tape/tape_level.cc',

@@ -79,6 +79,7 @@ test_sources = files(
   'scalar/sparse_test.cc',
   'stress_test.cc',
   'tape_test.cc',
+  'tensor_solvers_test.cc',
   'tensor_test.cc',
   'tensor_testing.cc',
   'thread_pool_test.cc',

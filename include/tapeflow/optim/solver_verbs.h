@@ -1,0 +1,58 @@
+// The solvers. Each chooses an engine by the leaves of its start.
+
+#ifndef TAPEFLOW_OPTIM_SOLVER_VERBS_H_
+#define TAPEFLOW_OPTIM_SOLVER_VERBS_H_
+
+#include <type_traits>
+
+#include "tapeflow/base/tree.h"
+#include "tapeflow/base/verbs.h"
+#include "tapeflow/optim/solver_options.h"
+
+namespace tapeflow {
+namespace internal {
+
+// Specialised for each type of leaf, with static Lbfgs and LevenbergMarquardt.
+template <class Leaf>
+struct SolverEngine {
+  static_assert(!std::is_same_v<Leaf, Leaf>,
+                "tapeflow: a solver starts from a Tensor or a tree of them, "
+                "and a struct needs TAPEFLOW_FIELDS. For doubles, include "
+                "<tapeflow/optim/solvers.h>.");
+};
+
+}  // namespace internal
+
+namespace optim {
+
+// Minimises `f` from the tree `x0` within `bounds`, by L-BFGS-B. `f` is what
+// Grad takes, and is called only within the bounds. `x0` is not changed, even
+// if it holds variables. Failing to converge is no error: look at the result's
+// converged() and `stop`.
+template <class F, class Tree, class Lower, class Upper>
+auto Lbfgs(F&& f, const Tree& x0, const Bounds<Lower, Upper>& bounds,
+           const LbfgsOptions& options = {}) {
+  return internal::SolverEngine<internal::LeafKind<Tree>>::Lbfgs(
+      f, internal::OwningCopy(x0), bounds, options);
+}
+
+// The same without bounds.
+template <class F, class Tree>
+auto Lbfgs(F&& f, const Tree& x0, const LbfgsOptions& options = {}) {
+  return optim::Lbfgs(f, x0, Bounds<>(), options);
+}
+
+// Minimises the sum of the squares of all the numbers in the tree that
+// `residuals` returns. It holds the dense Jacobian, so it suits up to some
+// hundreds of unknowns. In other ways it is like Lbfgs.
+template <class F, class Tree>
+auto LevenbergMarquardt(F&& residuals, const Tree& x0,
+                        const LevenbergMarquardtOptions& options = {}) {
+  return internal::SolverEngine<internal::LeafKind<Tree>>::LevenbergMarquardt(
+      residuals, internal::OwningCopy(x0), options);
+}
+
+}  // namespace optim
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_OPTIM_SOLVER_VERBS_H_
