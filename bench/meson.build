@@ -2,6 +2,7 @@ executable(
   'tapeflow-bench',
   'main.cc',
   'workloads/chain.cc',
+  'workloads/cnn.cc',
   'workloads/lstm.cc',
   'workloads/mlp.cc',
   'workloads/monte_carlo.cc',

@@ -23,6 +23,7 @@ Rule MakeRule(std::array<Reads, 3> reads, EachGradient gradient) {
 
 void AddBuiltInRules(RuleTable& rules) {
   AddControlFlowRules(rules);
+  AddConvolutionRules(rules);
   AddCumulativeRules(rules);
   AddCustomRules(rules);
   AddElementwiseRules(rules);
@@ -30,6 +31,7 @@ void AddBuiltInRules(RuleTable& rules) {
   AddLinalgRules(rules);
   AddMatMulRules(rules);
   AddNormalizationRules(rules);
+  AddPoolingRules(rules);
   AddReductionRules(rules);
   AddShapeRules(rules);
   AddSoftmaxRules(rules);

@@ -1,5 +1,6 @@
 gradient_sources = files(
   'control_flow.cc',
+  'convolution.cc',
   'cumulative.cc',
   'custom_gradient.cc',
   'elementwise.cc',
@@ -8,6 +9,7 @@ gradient_sources = files(
   'linalg.cc',
   'matmul.cc',
   'normalization.cc',
+  'pooling.cc',
   'reduction.cc',
   'shape.cc',
   'softmax.cc',

@@ -37,6 +37,7 @@ test_sources = files(
   'linalg_test.cc',
   'normalization_test.cc',
   'op_errors_test.cc',
+  'ops/convolution_rows.cc',
   'ops/einsum_rows.cc',
   'ops/elementwise_rows.cc',
   'ops/math_rows.cc',

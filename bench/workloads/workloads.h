@@ -26,6 +26,7 @@ Step ChainStep(Mode mode, Scale scale);
 Step SmallMlpStep(Mode mode, Scale scale);
 Step MlpStep(Mode mode, Scale scale);
 Step TransformerStep(Mode mode, Scale scale);
+Step CnnStep(Mode mode, Scale scale);
 Step LstmStep(Mode mode, Scale scale);
 Step MonteCarloStep(Mode mode, Scale scale);
 Step PinnStep(Mode mode, Scale scale);
@@ -36,9 +37,13 @@ struct Workload {
 };
 
 inline constexpr Workload kWorkloads[] = {
-    {"chain", ChainStep}, {"small_mlp", SmallMlpStep},
-    {"mlp", MlpStep},     {"transformer", TransformerStep},
-    {"lstm", LstmStep},   {"monte_carlo", MonteCarloStep},
+    {"chain", ChainStep},
+    {"small_mlp", SmallMlpStep},
+    {"mlp", MlpStep},
+    {"cnn", CnnStep},
+    {"transformer", TransformerStep},
+    {"lstm", LstmStep},
+    {"monte_carlo", MonteCarloStep},
     {"pinn", PinnStep},
 };
 

@@ -13,6 +13,7 @@ namespace cpu {
 
 KernelRegistry::KernelRegistry() : kernels_(BuiltInOps().size()) {
   AddCofactorKernels(*this);
+  AddConvolutionKernels(*this);
   AddCumulativeKernels(*this);
   AddElementwiseKernels(*this);
   AddIndexingKernels(*this);
@@ -21,6 +22,7 @@ KernelRegistry::KernelRegistry() : kernels_(BuiltInOps().size()) {
   AddNormalizationKernels(*this);
   AddOptimizerKernels(*this);
   AddOrthogonalKernels(*this);
+  AddPoolingKernels(*this);
   AddRandomKernels(*this);
   AddReductionKernels(*this);
   AddShapeKernels(*this);

@@ -17,7 +17,8 @@ class Registry {
              ElementwiseOps,   IndexingOps,   LinalgOps,     MatMulOps,
              NormalizationOps, OptimizerOps,  PartialOps,    RandomOps,
              ReductionOps,     ScatterOps,    ShapeOps,      SoftmaxOps,
-             SortOps,          StatisticsOps, VariableOps,
+             SortOps,          StatisticsOps, VariableOps,   ConvolutionOps,
+             PoolingOps,
          }) {
       for (const OpDef* op : family()) {
         Add(*op);

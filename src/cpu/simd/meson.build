@@ -3,10 +3,12 @@
 
 simd_sources = files(
   'cast.cc',
+  'convolution.cc',
   'elementwise.cc',
   'gemm.cc',
   'math_functions.cc',
   'normalization.cc',
+  'pooling.cc',
   'table.cc',
   'tile.cc',
   'vector_table.cc',

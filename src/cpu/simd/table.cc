@@ -7,11 +7,15 @@ namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE {
 void FillGemmKernels(GemmKernels& kernels);
 void FillVectorKernels(VectorKernels& kernels);
 
+const ConvolutionKernels& GetConvolutionKernels();
 const NormalizationKernels& GetNormalizationKernels();
+const PoolingKernels& GetPoolingKernels();
 const TileKernels& GetTileKernels();
 
 void FillKernelTable(KernelTable& table) {
+  table.convolution = &GetConvolutionKernels();
   table.normalization = &GetNormalizationKernels();
+  table.pooling = &GetPoolingKernels();
   table.tile = &GetTileKernels();
   FillGemmKernels(table.gemm);
   FillVectorKernels(table.vector);
