@@ -1,4 +1,5 @@
 gradient_sources = files(
+  'attention.cc',
   'control_flow.cc',
   'convolution.cc',
   'cumulative.cc',

@@ -1,5 +1,6 @@
 test_sources = files(
   'array_errors_test.cc',
+  'attention_test.cc',
   'check_gradients_test.cc',
   'custom_gradient_test.cc',
   'compiler/compiler_testing.cc',
@@ -12,6 +13,7 @@ test_sources = files(
   'control_flow_test.cc',
   'custom_jvp_test.cc',
   'jacobian_test.cc',
+  'ops/attention_rows.cc',
   'ops/control_flow_rows.cc',
   'custom_op_test.cc',
   'discrete_random_test.cc',

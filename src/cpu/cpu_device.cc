@@ -12,6 +12,7 @@ namespace tapeflow::internal {
 namespace cpu {
 
 KernelRegistry::KernelRegistry() : kernels_(BuiltInOps().size()) {
+  AddAttentionKernels(*this);
   AddCofactorKernels(*this);
   AddConvolutionKernels(*this);
   AddCumulativeKernels(*this);

@@ -12,13 +12,13 @@ class Registry {
  public:
   Registry() {
     for (const auto family : {
-             CreationOps,      CheckpointOps, CondOps,       DrawStreamOps,
-             ScanOps,          WhileOps,      CumulativeOps, CustomRuleOps,
-             ElementwiseOps,   IndexingOps,   LinalgOps,     MatMulOps,
-             NormalizationOps, OptimizerOps,  PartialOps,    RandomOps,
-             ReductionOps,     ScatterOps,    ShapeOps,      SoftmaxOps,
-             SortOps,          StatisticsOps, VariableOps,   ConvolutionOps,
-             PoolingOps,
+             AttentionOps,   CreationOps,      CheckpointOps, CondOps,
+             DrawStreamOps,  ScanOps,          WhileOps,      CumulativeOps,
+             CustomRuleOps,  ElementwiseOps,   IndexingOps,   LinalgOps,
+             MatMulOps,      NormalizationOps, OptimizerOps,  PartialOps,
+             RandomOps,      ReductionOps,     ScatterOps,    ShapeOps,
+             SoftmaxOps,     SortOps,          StatisticsOps, VariableOps,
+             ConvolutionOps, PoolingOps,
          }) {
       for (const OpDef* op : family()) {
         Add(*op);

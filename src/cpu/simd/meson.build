@@ -2,6 +2,7 @@
 # which belong among the library's sources. ../isa.cc lists the same sets.
 
 simd_sources = files(
+  'attention.cc',
   'cast.cc',
   'convolution.cc',
   'elementwise.cc',

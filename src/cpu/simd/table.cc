@@ -7,12 +7,14 @@ namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE {
 void FillGemmKernels(GemmKernels& kernels);
 void FillVectorKernels(VectorKernels& kernels);
 
+const AttentionKernels& GetAttentionKernels();
 const ConvolutionKernels& GetConvolutionKernels();
 const NormalizationKernels& GetNormalizationKernels();
 const PoolingKernels& GetPoolingKernels();
 const TileKernels& GetTileKernels();
 
 void FillKernelTable(KernelTable& table) {
+  table.attention = &GetAttentionKernels();
   table.convolution = &GetConvolutionKernels();
   table.normalization = &GetNormalizationKernels();
   table.pooling = &GetPoolingKernels();
