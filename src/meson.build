@@ -8,6 +8,7 @@ library_sources = files(
   'compiler/compiler.cc',
   'compiler/export/emit.cc',
   'compiler/export/emit_arrays.cc',
+  'compiler/export/emit_attention.cc',
   'compiler/export/emit_control_flow.cc',
   'compiler/export/emit_matrices.cc',
   'compiler/export/emit_reductions.cc',

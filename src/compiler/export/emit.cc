@@ -42,6 +42,7 @@ Emitter FindEmitter(const Site& site) {
   static const Emitters* const kEmitters = [] {
     auto* emitters = new Emitters{{"Cast", EmitCast}};
     AddArrayEmitters(*emitters);
+    AddAttentionEmitters(*emitters);
     AddControlFlowEmitters(*emitters);
     AddMatrixEmitters(*emitters);
     AddReductionEmitters(*emitters);

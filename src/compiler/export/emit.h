@@ -32,6 +32,7 @@ using Emitter = Views (*)(const Site& site);
 using Emitters = std::map<std::string, Emitter>;
 
 void AddArrayEmitters(Emitters& emitters);
+void AddAttentionEmitters(Emitters& emitters);
 void AddControlFlowEmitters(Emitters& emitters);
 void AddMatrixEmitters(Emitters& emitters);
 void AddReductionEmitters(Emitters& emitters);

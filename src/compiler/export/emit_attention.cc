@@ -1,0 +1,38 @@
+// Attention and its gradient, as the ordinary ops that they stand for.
+
+#include <map>
+#include <vector>
+
+#include "src/compiler/export/emit.h"
+#include "src/compiler/export/lower.h"
+#include "src/graph/tracer.h"
+#include "src/ops/attention.h"
+
+namespace tapeflow::internal::c99 {
+namespace {
+
+Views EmitUnfused(const Site& site) {
+  std::vector<Graph::Value> inputs;
+  for (const View& input : site.inputs)
+    inputs.push_back({{input.dtype, Shape(input.shape)}});
+  const auto unfused = [&](absl::Span<const Tensor> x) {
+    std::vector<Tensor> outputs(site.types.size());
+    site.node.op->run({*site.node.op, Borrow(x), site.node.attributes,
+                       absl::MakeSpan(outputs)});
+    return outputs;
+  };
+  const Graph graph = Lower(TraceGraph(inputs, unfused)).graph;
+  std::map<ValueId, View> bound;
+  for (size_t i = 0; i < inputs.size(); ++i)
+    bound[graph.inputs[i]] = site.inputs[i];
+  return EmitGraph(site.out, graph, bound);
+}
+
+}  // namespace
+
+void AddAttentionEmitters(Emitters& emitters) {
+  emitters.insert(
+      {{kAttention.name, EmitUnfused}, {kAttentionGradient.name, EmitUnfused}});
+}
+
+}  // namespace tapeflow::internal::c99
