@@ -36,6 +36,8 @@ test_sources = files(
   'infer_types_test.cc',
   'inspect_test.cc',
   'interface_test.cc',
+  'lbfgs_test.cc',
+  'levenberg_marquardt_test.cc',
   'linalg_test.cc',
   'normalization_test.cc',
   'op_errors_test.cc',

@@ -119,6 +119,27 @@ TEST_CASE("Bounds on tensors are numbers or trees") {
   CHECK(fast.value == NumberIn(Loss(fast.x)));
 }
 
+TEST_CASE("A solver under a transform is an error, not a zero derivative") {
+  const auto nearest = [](const Tensor& target) {
+    return optim::Lbfgs([&](const Tensor& x) { return Pow(x - target, 2); },
+                        Scalar(0.0))
+        .x;
+  };
+  const auto message = ContainsSubstring("a solver cannot be differentiated");
+  CHECK_THROWS_WITH(Grad(nearest)(Scalar(3.0)), message);
+  CHECK_THROWS_WITH(Trace(nearest)(Scalar(3.0)), message);
+  const auto constant = [&](const Tensor& a) {
+    return a * nearest(StopGradient(a));
+  };
+  CHECK_THAT(NumberIn(Grad(constant)(Scalar(3.0))), WithinAbs(3, 1e-9));
+  const auto ruled = CustomGradient([&](const Tensor& a) {
+    return std::pair(nearest(a), [](const Tensor& dy) { return dy; });
+  });
+  CHECK_THROWS_WITH(Jvp(nearest, Scalar(3.0), Scalar(1.0)), message);
+  CHECK(NumberIn(Jvp(ruled, Scalar(3.0), Scalar(1.0)).second) == 1);
+  CHECK(NumberIn(Grad(ruled)(Scalar(3.0))) == 1);
+}
+
 TEST_CASE("The solvers refuse tensors that do not fit") {
   const Decay start = {Ones({2}), Ones({})};
   CHECK_THROWS_WITH(

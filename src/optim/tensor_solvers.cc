@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "src/core/fail.h"
+#include "src/core/level.h"
+#include "src/tape/tape_level.h"
 #include "src/transforms/flat.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"
@@ -18,13 +20,31 @@
 namespace tapeflow::internal {
 namespace {
 
+constexpr const char* kSolvers = "Lbfgs or LevenbergMarquardt";
+
 std::string Place(const TreePath* path) {
   return path == nullptr
              ? ""
              : std::string(" at '").append(ToString(path)).append("'");
 }
 
+// Reading its values would silently lose an outer transform's derivative.
+void CheckUntransformed(const Tensor& tensor) {
+  for (const Tensor* at = &tensor; at->handle().level() != 0;) {
+    const auto& handle = As<LevelHandle>(*at);
+    const bool detached = handle.kind() == HandleKind::kTaped &&
+                          As<TapedHandle>(*at).id() == kUntracked;
+    if (!detached && handle.LiveLevel(kSolvers) != nullptr) {
+      FailWith(ErrorCode::kFailedPrecondition, kSolvers,
+               "a solver cannot be differentiated, traced or batched. Call it "
+               "outside the transform, or give it a CustomGradient");
+    }
+    at = &handle.beneath();
+  }
+}
+
 void Append(const Tensor& tensor, flat::Vector& values) {
+  CheckUntransformed(tensor);
   const flat::Vector part = Cast(tensor, DType::kFloat64).ToVector<double>();
   values.insert(values.end(), part.begin(), part.end());
 }

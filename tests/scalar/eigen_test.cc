@@ -9,6 +9,7 @@
 
 // The functions on tensors have the same names.
 #include "tapeflow/ops/linalg.h"
+#include "tapeflow/optim/solvers.h"
 #include "tests/catch.h"
 
 namespace tapeflow {
@@ -123,6 +124,23 @@ TEST_CASE("Large products and factorisations record few operations") {
   CHECK(next_slot() - start < 6 * kOrder * kOrder);
   CHECK(tape.Gradient(solution(1, 2), a(1, 2)) == 1);
   CHECK(lu.matrixLU()(1, 1) == 1);
+}
+
+TEST_CASE("The solvers take Eigen starts, bounds and residuals") {
+  const MatrixXd a = MatrixXd::Identity(4, 3) + MatrixXd::Constant(4, 3, 0.5);
+  const VectorXd answer = Vector3d(1, -2, 3);
+  const VectorXd b = a * answer;
+  const auto residuals = [&](const auto& x) { return a * x - b; };
+  const auto loss = [&](const auto& x) { return residuals(x).squaredNorm(); };
+  const auto start = VectorXd::Zero(3);
+  CHECK(optim::LevenbergMarquardt(residuals, start).x.isApprox(answer, 1e-9));
+  CHECK(optim::Lbfgs(loss, start).x.isApprox(answer, 1e-7));
+  const VectorXd positive =
+      optim::Lbfgs(loss, start, optim::Bounds{.lower = VectorXd::Zero(3)}).x;
+  CHECK(positive.isApprox(Vector3d(0.2, 0, 2.2), 1e-7));
+  CHECK_THROWS_WITH(
+      optim::Lbfgs(loss, start, optim::Bounds{.lower = VectorXd::Zero(2)}),
+      ContainsSubstring("lower bound: the trees differ"));
 }
 
 }  // namespace

@@ -133,74 +133,91 @@ class BoundedStep {
   // The first minimum along the projection of x - t g. On each straight piece d
   // of that path the model is a parabola in t.
   Vector CauchyPoint() const {
-    const Vector d = box_.Downhill(x_, g_);
-    // The times at which unknowns meet bounds. Each has d·d for the piece that
-    // ends there, summed from the last so that nothing cancels.
+    const Vector downhill = box_.Downhill(x_, g_);
+    // The times at which unknowns meet bounds, as a heap: few are ever reached.
     std::vector<std::pair<double, size_t>> bends;
-    double endless = 0;
-    for (size_t i = 0; i < d.size(); ++i) {
-      const double time = box_.Room(i, x_[i], d[i]);
-      if (time < kInfinity) {
-        bends.emplace_back(time, i);
-      } else {
-        endless += d[i] * d[i];
-      }
+    for (size_t i = 0; i < x_.size(); ++i) {
+      const double time = box_.Room(i, x_[i], downhill[i]);
+      if (time < kInfinity) bends.emplace_back(time, i);
     }
-    std::sort(bends.begin(), bends.end());
-    Vector squares(bends.size() + 1, endless);
-    for (size_t b = bends.size(); b-- > 0;)
-      squares[b] = squares[b + 1] + d[bends[b].second] * d[bends[b].second];
+    std::make_heap(bends.begin(), bends.end(), std::greater<>());
 
+    Vector d = downhill;
+    double squares = Dot(d, d);
+    double last_summed = squares;
     Vector along = Reduce(d);  // Wᵀ d
     Vector travelled(width_);  // Wᵀ (point - x)
     double t = 0;
-    for (size_t b = 0; squares[b] > 0; ++b) {
+    while (squares > 0) {
       const Vector solved = k_factors_.Solve(along);
-      const double slope = (t - 1) * squares[b] - Dot(solved, travelled);
+      const double slope = (t - 1) * squares - Dot(solved, travelled);
       if (!(slope < 0)) break;
       const double second =
-          std::max(squares[b] - Dot(solved, along), kEpsilon * squares[b]);
+          std::max(squares - Dot(solved, along), kEpsilon * squares);
       const double minimum = t - slope / second;
-      if (b == bends.size() || minimum < bends[b].first) {
+      if (bends.empty() || minimum < bends.front().first) {
         t = minimum;
         break;
       }
-      const auto [time, i] = bends[b];
+      std::pop_heap(bends.begin(), bends.end(), std::greater<>());
+      const auto [time, i] = bends.back();
+      bends.pop_back();
       AddMultiple(time - t, along, travelled);
-      AddMultiple(-d[i], Row(i), along);
       t = time;
+      AddMultiple(-d[i], Row(i), along);
+      squares -= d[i] * d[i];
+      d[i] = 0;
+      // Sum afresh before the subtractions have cancelled too many digits.
+      if (squares < 1e-6 * last_summed) {
+        last_summed = squares = Dot(d, d);
+        along = Reduce(d);
+      }
     }
-    return box_.Move(x_, t, d);
+    return box_.Move(x_, t, downhill);
   }
 
   // From `corner` to the model's minimum over the unknowns F that are off their
   // bounds. By Woodbury's identity the inverse Hessian on those is
   //   I + W_F (K - W_Fᵀ W_F)⁻¹ W_Fᵀ.
   Vector FreeStep(const Vector& corner) const {
-    const auto keep_free = [&](Vector& v) {
-      for (size_t i = 0; i < v.size(); ++i) {
-        if (corner[i] == box_.lower[i] || corner[i] == box_.upper[i]) v[i] = 0;
-      }
+    std::vector<size_t> free;
+    for (size_t i = 0; i < corner.size(); ++i) {
+      if (corner[i] != box_.lower[i] && corner[i] != box_.upper[i])
+        free.push_back(i);
+    }
+    const auto keep_free = [&](const Vector& v) {
+      Vector kept(v.size());
+      for (const size_t i : free) kept[i] = v[i];
+      return kept;
     };
     const Vector moved = FromStart(corner);
     Vector step(x_.size());
     AddColumns(k_factors_.Solve(Reduce(moved)), step);
     AddMultiple(-1, moved, step);
     AddMultiple(-1, g_, step);
-    keep_free(step);
+    step = keep_free(step);
+    AddColumns(SmallLu(ReducedMiddle(free)).Solve(Reduce(step)), step);
+    return keep_free(step);
+  }
 
+  // K - W_Fᵀ W_F, from blocks of rows that stay in the cache.
+  std::vector<Vector> ReducedMiddle(const std::vector<size_t>& free) const {
+    constexpr size_t kBlock = 128;
     std::vector<Vector> reduced = k_;
-    Vector column;
-    for (size_t i = 0; i < width_; ++i) {
-      column = Column(i);
-      keep_free(column);
-      for (size_t j = 0; j <= i; ++j)
-        reduced[j][i] = reduced[i][j] -=
-            Factor(i) * Factor(j) * Dot(column, Column(j));
+    std::vector<Vector> block(width_, Vector(kBlock));
+    for (size_t first = 0; first < free.size(); first += kBlock) {
+      const size_t count = std::min(kBlock, free.size() - first);
+      for (size_t i = 0; i < width_; ++i) {
+        const Vector& column = Column(i);
+        const double factor = Factor(i);
+        for (size_t r = 0; r < count; ++r)
+          block[i][r] = factor * column[free[first + r]];
+        for (size_t j = 0; j <= i; ++j)
+          reduced[j][i] = reduced[i][j] -=
+              Dot(block[i].data(), block[j].data(), count);
+      }
     }
-    AddColumns(SmallLu(std::move(reduced)).Solve(Reduce(step)), step);
-    keep_free(step);
-    return step;
+    return reduced;
   }
 
   const Curvature& model_;
