@@ -3,12 +3,13 @@ tests/lbfgs_test.cc, with exact gradients, a memory of 10, and a projected
 gradient of at most 1e-5 as the only way to stop."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize, rosen, rosen_der  # type: ignore[import-untyped]
+from scipy.optimize import minimize, rosen, rosen_der
 
-Vector = NDArray[np.float64]
+Vector: TypeAlias = NDArray[np.float64]
 Function = Callable[[Vector], tuple[float, Vector]]
 
 
