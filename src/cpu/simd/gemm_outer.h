@@ -9,6 +9,7 @@
 #include <cstdint>
 
 #include "src/cpu/gemm_kernels.h"
+#include "src/cpu/simd/gemm_lookahead.h"
 #include "src/cpu/simd/gemm_pack.h"
 #include "src/cpu/simd/gemm_registers.h"
 #include "src/cpu/simd/gemm_views.h"
@@ -30,6 +31,9 @@ inline constexpr int64_t kPanelBlockBytes = 512 << 10;
 inline constexpr int64_t kRowBlock = 48;
 // Down a column of a transposed a, each step takes a cache line of its own.
 inline constexpr int64_t kMaxTransposedDepth = 256;
+// A weight's gradient is a long sum into a c that stays in the cache. Then a
+// panel may as well be shallow enough for the first-level cache.
+inline constexpr int64_t kShallowDepth = 96;
 
 // The scratch holds a block of panels, and then a block of rows of a.
 inline constexpr int64_t kOuterScratchBytes =
@@ -47,6 +51,7 @@ struct PanelProduct {
   int64_t depth;
   int64_t columns;
   bool accumulate;
+  Lookahead* lookahead = nullptr;
 };
 
 // Every sum leaves the registers here, which is the place for an epilogue.
@@ -79,7 +84,7 @@ template <class T, int Rows, int Vectors>
 
 // Computes `count` tiles down a panel. With `PacksB` it also stores the rows of
 // b as it loads them, which hides the cost of packing behind the arithmetic.
-template <class T, int Rows, int Vectors, bool PacksB>
+template <class T, int Rows, int Vectors, bool PacksB, bool LooksAhead = false>
 [[gnu::noinline]] void MultiplyTiles(PanelProduct<T>& panel, int64_t count) {
   const int64_t a_row_stride = panel.a.row_stride;
   const int64_t a_step = panel.a.column_stride;
@@ -95,6 +100,11 @@ template <class T, int Rows, int Vectors, bool PacksB>
     const T* b = panel.b;
     T* packed_b = panel.packed_b;
     int64_t steps = panel.depth;
+    Lines ahead;
+    if constexpr (LooksAhead) {
+      ahead = panel.lookahead->lines();
+      panel.lookahead->NextTile();
+    }
     do {
       Vector<T> b_row[Vectors];
       TAPEFLOW_UNROLL
@@ -112,6 +122,11 @@ template <class T, int Rows, int Vectors, bool PacksB>
         for (int j = 0; j < Vectors; ++j) {
           sums[i][j] = xsimd::fma(a_element, b_row[j], sums[i][j]);
         }
+      }
+      if constexpr (LooksAhead) {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): it is never read.
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead.first));
+        ahead.first += ahead.step_bytes;
       }
       a += a_step;
       b += b_step;
@@ -152,9 +167,17 @@ void MultiplyPanel(PanelProduct<T>& panel, int64_t rows, bool packs_b) {
   }
   // A very short tile cannot hide the latency of its additions, so the last
   // two tiles share what is left over.
-  const int64_t whole = rows / kRows - (rows > kRows && rows % kRows != 0);
-  if (whole > 0) MultiplyTiles<T, kRows, Vectors, false>(panel, whole);
+  int64_t whole = rows / kRows - (rows > kRows && rows % kRows != 0);
   rows -= whole * kRows;
+  if constexpr (Vectors == kMaxTileVectors) {
+    while (panel.lookahead != nullptr && whole > 0 &&
+           panel.lookahead->tiles() > 0) {
+      const int64_t count = std::min(whole, panel.lookahead->tiles());
+      MultiplyTiles<T, kRows, Vectors, false, true>(panel, count);
+      whole -= count;
+    }
+  }
+  if (whole > 0) MultiplyTiles<T, kRows, Vectors, false>(panel, whole);
   if (rows > kRows) {
     MultiplyShortTile<T, Vectors>(panel, rows / 2);
     rows -= rows / 2;
@@ -178,14 +201,42 @@ MatrixView<T> BlockOfRows(const GemmProblem<T>& p, int64_t row, int64_t rows,
   return {packed, 1, padded};
 }
 
+// With a small b nearly every step would ask for a line, which costs a few
+// percent if the lines are in the cache already.
+template <class T>
+bool IsWorthLookingAhead(const GemmProblem<T>& p) {
+  constexpr int64_t kLargeB = (64 << 10) / sizeof(T);
+  constexpr int64_t kBeyondCache = (1 << 20) / sizeof(T);
+  return p.m >= kRowBlock &&
+         (p.k * p.n >= kLargeB || p.m * (p.k + p.n) >= kBeyondCache);
+}
+
+// The block of rows of a and of c that begins at `row`, where they are dense.
+// The rows after the end of a may be those of the next call.
+template <class T>
+Lookahead NextRows(const GemmProblem<T>& p, int64_t row) {
+  const int64_t a_rows = p.a.row_stride == p.k ? kRowBlock : 0;
+  const int64_t c_rows =
+      p.c_row_stride == p.n ? std::min(kRowBlock, p.m - row) : 0;
+  return {LinesInOrder(p.a.data, row * p.k, a_rows * p.k, p.k),
+          LinesInOrder(p.c, row * p.n, c_rows * p.n, p.k)};
+}
+
 // The product for a b that is one block of panels. The first block of rows
 // packs each panel, if that pays, and later blocks find it in `scratch`.
 template <class T>
-void MultiplyPanelBlock(const GemmProblem<T>& p, T* scratch) {
+void MultiplyPanelBlock(const GemmProblem<T>& p, T* scratch,
+                        Lookahead* next_slab = nullptr) {
   constexpr int64_t kWidth = kMaxTileVectors * kLanes<T>;
   for (int64_t row = 0; row < p.m;) {
     const int64_t rows = p.m - row < 2 * kRowBlock ? p.m - row : kRowBlock;
     const MatrixView<T> a = BlockOfRows(p, row, rows, scratch);
+    Lookahead next_rows;
+    Lookahead* lookahead = next_slab;
+    if (p.a.column_stride == 1 && IsWorthLookingAhead(p)) {
+      next_rows = NextRows(p, row + rows);
+      lookahead = &next_rows;
+    }
     for (int64_t column = 0; column < p.n; column += kWidth) {
       const int64_t columns = std::min(kWidth, p.n - column);
       const int64_t padded = CeilDivide(columns, kLanes<T>) * kLanes<T>;
@@ -199,7 +250,8 @@ void MultiplyPanelBlock(const GemmProblem<T>& p, T* scratch) {
                             .c_stride = p.c_row_stride,
                             .depth = p.k,
                             .columns = columns,
-                            .accumulate = p.options.accumulate};
+                            .accumulate = p.options.accumulate,
+                            .lookahead = lookahead};
       bool packs_b = false;
       if (row == 0) {
         const MatrixView<T> b = From(p.b, 0, column);
@@ -229,11 +281,24 @@ void MultiplyByOuterProducts(const GemmProblem<T>& p, T* scratch) {
     MultiplyPanelBlock(p, scratch);
     return;
   }
-  const int64_t depth = CeilDivide(p.k, CeilDivide(p.k, max_depth));
+  const bool rows_are_steps = p.a.row_stride == 1 && p.b.column_stride == 1;
+  // The strides bound the size of c, and are the same for all its blocks.
+  const bool is_shallow = rows_are_steps && p.k > max_depth &&
+                          p.a.column_stride > 1 && p.b.row_stride > 1 &&
+                          p.a.column_stride <= kCapacity / p.b.row_stride;
+  const int64_t depth =
+      CeilDivide(p.k, CeilDivide(p.k, is_shallow ? kShallowDepth : max_depth));
   const int64_t width = kCapacity / depth / kWidth * kWidth;
   for (int64_t column = 0; column < p.n; column += width) {
     for (int64_t step = 0; step < p.k; step += depth) {
-      MultiplyPanelBlock(Slab(p, column, width, step, depth), scratch);
+      Lookahead next_slab;
+      if (rows_are_steps && step + depth < p.k) {
+        const GemmProblem<T> next = Slab(p, column, width, step + depth, depth);
+        next_slab = {LinesDownRows(next.b.data, next.n, next.b.row_stride),
+                     LinesDownRows(next.a.data, next.m, next.a.column_stride)};
+      }
+      MultiplyPanelBlock(Slab(p, column, width, step, depth), scratch,
+                         &next_slab);
     }
   }
 }
