@@ -44,6 +44,14 @@ void ConcatGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
   }
 }
 
+void SplitGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
+                   absl::Span<Tensor> dx) {
+  for (int i = 0; i < op.num_outputs(); ++i) {
+    if (!dy[i].defined()) dy[i] = Filled(op.output_type(i), 0);
+  }
+  dx[0] = Concat(dy, op.attribute<int64_t>("axis"));
+}
+
 }  // namespace
 
 void AddShapeRules(RuleTable& rules) {
@@ -53,6 +61,7 @@ void AddShapeRules(RuleTable& rules) {
   rules.Add("Slice", MakeRule(kReadsNothing, StridedGradient<Unslice>));
   rules.Add("Unslice", MakeRule(kReadsNothing, StridedGradient<SliceCount>));
   rules.Add("Concat", {.backward = ConcatGradient});
+  rules.Add("Split", {.backward = SplitGradient});
 }
 
 }  // namespace tapeflow::internal

@@ -35,6 +35,7 @@ struct KnownOps {
   Op scatter_add = &FindOp("ScatterAdd");
   Op slice = &FindOp("Slice");
   Op softmax = &FindOp("Softmax");
+  Op split = &FindOp("Split");
   Op stop_gradient = &FindOp("StopGradient");
   Op sum = &FindOp("Sum");
   Op transpose = &FindOp("Transpose");
@@ -108,7 +109,8 @@ inline bool IsMap(const Node& node) {
 // Except for want of memory. False where that is not known.
 inline bool CannotFail(const Node& node) {
   return IsMap(node) || IsView(node) || IsProduct(node) ||
-         node.op == Known().sum || node.op == Known().concat;
+         node.op == Known().sum || node.op == Known().concat ||
+         node.op == Known().split;
 }
 
 }  // namespace tapeflow::internal

@@ -42,7 +42,7 @@ Graph Lower(const Graph& graph) {
   absl::flat_hash_map<ValueId, Tensor> known_values;
   return rewriter.Run([&](const Node& node) {
     if (node.op == ops.stop_gradient || node.op == ops.detach ||
-        node.op == ops.custom_gradient) {
+        node.op == ops.custom_gradient || node.op == ops.split) {
       return rewriter.Copy(node, node.op->run);
     }
     if (node.op == ops.scale_by_partial) {

@@ -10,6 +10,7 @@
 
 #include "src/compiler/passes.h"
 #include "src/compiler/rewriter.h"
+#include "src/compiler/tile_program.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/matmul.h"
 #include "tapeflow/ops/shape.h"
@@ -56,6 +57,15 @@ class ProductMerger {
     return IsProduct(node) && rewriter_.shape(node.outputs[0]).size() == 2;
   }
 
+  // With an epilogue, each block of rows is a product of its own.
+  bool MayRunInManyBlocks(const Node& product) const {
+    constexpr int64_t kManyBlocks = 8;
+    const TensorType& type = rewriter_.type(product.outputs[0]);
+    const int64_t rows =
+        FusedProductRows(type, rewriter_.type(product.inputs[1]));
+    return rows > 0 && type.shape[0] >= kManyBlocks * rows;
+  }
+
   // Whether `value` is there already, after making any views that lead to it.
   bool MakeAvailable(ValueId value, int depth = 0) {
     constexpr int kMaxViews = 32;
@@ -88,7 +98,8 @@ class ProductMerger {
 
     Tensor b = rewriter_[product.inputs[1]];
     bool transpose_b = TransposesB(product);
-    if (transpose_b && peers.size() - merged.size() + 1 >= kUsesToTranspose) {
+    if (transpose_b && (peers.size() - merged.size() + 1 >= kUsesToTranspose ||
+                        MayRunInManyBlocks(product))) {
       // A Concat of one tensor is a dense copy of it.
       Tensor& copy = transposed_[product.inputs[1]];
       if (!copy.defined()) copy = Concat({Transpose(b)});

@@ -18,9 +18,9 @@ void MergeCommonSubexpressions(Graph& graph);
 // the loops that stay, and drops their unused outputs.
 Graph SimplifyLoops(const Graph& graph);
 
-// Removes the ops that mean something only to a transform, expands the partial
-// derivatives that fuse better in pieces, and reads each variable once. It
-// takes the graph's variables to be distinct.
+// Removes the ops that mean something only to a transform, turns splits into
+// slices, expands the partial derivatives that fuse better in pieces, and reads
+// each variable once. It takes the graph's variables to be distinct.
 Graph Lower(const Graph& graph);
 
 // Exact algebra, with broadcasts moved late and transposes folded into
@@ -30,6 +30,10 @@ Graph Simplify(const Graph& graph);
 // Merges small products that share an operand or are summed, and transposes a
 // weight once for all its products.
 Graph MergeProducts(const Graph& graph);
+
+// Runs the elementwise ops around a large product on its matrix of rows, where
+// they were written with several batch axes.
+void FlattenEpilogues(Graph& graph);
 
 // Runs work that is separate for each row a block of rows at a time.
 Graph BlockRows(Graph graph, const CompileOptions& options);

@@ -119,12 +119,15 @@ Graph SimplifyLoops(const Graph& graph) {
     const Graph& body = SubgraphOf(node.attributes[0]).graph();
     const int64_t length =
         std::min(rewriter.shape(node.inputs.back())[0], kMaxUnrolledNodes + 1);
-    const int64_t unrolled =
-        length * std::max<int64_t>(std::ssize(body.nodes), 1);
+    int64_t step_ops = 0;
+    for (const Node& inner : body.nodes)
+      step_ops += inner.op == Known().split ? std::ssize(inner.outputs) : 1;
+    const int64_t unrolled = length * std::max<int64_t>(step_ops, 1);
     const bool is_innermost =
         std::ranges::none_of(body.nodes, [](const Node& inner) {
           return inner.op->num_outputs == kVariadic &&
-                 inner.op != Known().custom_gradient;
+                 inner.op != Known().custom_gradient &&
+                 inner.op != Known().split;
         });
     if (!is_innermost || unrolled > std::min(budget, kMaxUnrolledNodes) ||
         IsBetterRolled(body, length))

@@ -7,6 +7,7 @@
 #include "src/core/variable_handle.h"
 #include "src/ops/checks.h"
 #include "src/ops/primitives.h"
+#include "src/ops/split.h"
 #include "tapeflow/ops/shape.h"
 
 namespace tapeflow {
@@ -36,19 +37,6 @@ Tensor Range(const Tensor& x, int64_t axis, int64_t start, int64_t count) {
 Tensor Reversed(const Tensor& x, int64_t axis) {
   const int64_t size = x.shape()[axis];
   return size <= 1 ? x : SliceCount(x, axis, size - 1, -1, size);
-}
-
-// The gradient of a slice is as large as what it was cut from. Cutting by
-// halves makes that of n parts cost log n passes over `x`, and not n.
-void CutByHalves(const Tensor& x, int64_t axis, absl::Span<const int64_t> sizes,
-                 std::vector<Tensor>& parts) {
-  if (sizes.size() == 1) parts.push_back(x);
-  if (sizes.size() <= 1) return;
-  const absl::Span<const int64_t> front = sizes.first(sizes.size() / 2);
-  const int64_t cut = std::accumulate(front.begin(), front.end(), int64_t{0});
-  CutByHalves(Range(x, axis, 0, cut), axis, front, parts);
-  CutByHalves(Range(x, axis, cut, x.shape()[axis] - cut), axis,
-              sizes.subspan(front.size()), parts);
 }
 
 std::vector<Tensor> CutEvenly(const char* op, const Tensor& x, int64_t axis,
@@ -180,17 +168,13 @@ std::vector<Tensor> Split(const Tensor& x, int64_t count, int64_t axis) {
 std::vector<Tensor> Split(const Tensor& x, absl::Span<const int64_t> sizes,
                           int64_t axis) {
   axis = NormalizeAxis("Split", axis, x.shape());
-  int64_t rest = x.shape()[axis];
-  for (const int64_t size : sizes) {
-    rest = size < 0 || size > rest ? -1 : rest - size;
-  }
-  if (rest != 0) {
-    Fail("Split", "sizes ", Listed{sizes}, " must be 0 or more and add up to ",
-         x.shape()[axis], ", the size of axis ", axis, " of shape ", x.shape());
-  }
-  std::vector<Tensor> parts;
-  parts.reserve(sizes.size());
-  internal::CutByHalves(Snapshot(x), axis, sizes, parts);
+  std::vector<Tensor> parts(sizes.size());
+  const Attribute attributes[] = {axis, internal::DimsOf(sizes)};
+  const Tensor* const whole = &x;
+  const internal::OpCall call = {
+      internal::kSplit, {&whole, 1}, attributes, absl::MakeSpan(parts)};
+  // With no part there is only the check that the axis is empty.
+  parts.empty() ? internal::kSplit.run(call) : internal::Apply(call);
   return parts;
 }
 

@@ -8,6 +8,7 @@
 #include "src/ops/checks.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
+#include "src/ops/split.h"
 
 namespace tapeflow {
 namespace internal {
@@ -193,7 +194,8 @@ Dims PermutationToEnd(int64_t rank, absl::Span<const int64_t> axes) {
 }  // namespace
 
 OpDefs ShapeOps() {
-  return {&kReshape, &kBroadcastTo, &kTranspose, &kSlice, &kUnslice, &kConcat};
+  return {&kReshape, &kBroadcastTo, &kTranspose, &kSlice,
+          &kUnslice, &kConcat,      &kSplit};
 }
 
 Tensor SliceCount(const Tensor& x, int64_t axis, int64_t start, int64_t step,

@@ -125,6 +125,45 @@ TEST_CASE("A product takes its readers as an epilogue", "[compiler]") {
   }
 }
 
+TEST_CASE("A product with batch axes takes an epilogue too", "[compiler]") {
+  const Tensors x = {Normal({3, 40, 9}),   Normal({9, 131}),
+                     Normal({131}),        Normal({3, 40, 1}),
+                     Normal({3, 40, 131}), Normal({40, 131})};
+  const TracedGraph graph = Compiled(
+      [](In in) {
+        const Tensor y =
+            Tanh(MatMul(in[0], in[1]) + in[2]) * in[3] + Sin(in[4]);
+        return Tensors{y, Sum(y, {0, 1}), Max(y, {2}, {.keep_dims = true}),
+                       Sum(y)};
+      },
+      x);
+  CHECK(CountOf(graph, "Fused") == 1);
+  CHECK(CountOf(graph, "Reshape") + 1 == std::ssize(graph.nodes()));
+
+  // What tells the batch axes apart stays outside.
+  CHECK(CountOf(Compiled(
+                    [](In in) {
+                      const Tensor y = MatMul(in[0], in[1]) + in[2];
+                      return Tensors{Sum(Cos(y), {1, 2}), y * in[5],
+                                     Sum(y, {1})};
+                    },
+                    x),
+                "MatMul") == 0);
+}
+
+TEST_CASE("The gradient of a split is one join", "[compiler]") {
+  const auto gradient = Grad([](T x) {
+    const Tensors parts = Split(x, {2, 1, 0, 3}, 1);
+    return Sum(Sin(parts[0])) + Sum(Exp(parts[3]));
+  });
+  const Tensor x = Normal({4, 6});
+  const TracedGraph traced = Trace(gradient).GraphFor(x);
+  CHECK(CountOf(traced, "Concat") == 1);
+  CHECK(CountOf(traced, "Unslice") == 0);
+  CHECK(CountOf(Compiled([&](In in) { return Tensors{gradient(in[0])}; }, {x}),
+                "Split") == 0);
+}
+
 TEST_CASE("The smallest cluster worth fusing can be set", "[compiler]") {
   const TracedGraph graph =
       Trace([](T x) { return Exp(Sin(x) + 1); }).GraphFor(Normal({9}));

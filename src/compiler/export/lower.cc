@@ -46,6 +46,8 @@ Tensors ReplayExpanded(const Graph& graph, absl::Span<const Tensor> inputs) {
                            absl::MakeSpan(results)};
       if (node.op == &kNormalizeRows) {
         results[0] = ComposeNormalizeRows(call);
+      } else if (name == "Split") {
+        node.op->run(call);
       } else {
         node.op->expand != nullptr ? node.op->expand(call) : Apply(call);
       }
