@@ -1,4 +1,5 @@
-// What Vmap saves in time and Checkpoint in memory, each as a ratio in one run.
+// What Vmap saves in time and Checkpoint in memory, each as a ratio in one run,
+// and the memory of Integrate's gradient.
 
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -94,12 +95,34 @@ void CompareCheckpointMemory() {
       plain, checkpointed, checkpointed / plain);
 }
 
+// The gradient through 2,048 driven equations, whose steps are in proportion to
+// the duration.
+void DrivenDecay(double duration) {
+  const auto f = [](const Tensor& t, const Tensor& y, const Tensor& rates) {
+    return Sin(t) - rates * y;
+  };
+  const Tensor y0 = Ones({2048}, DType::kFloat64);
+  const auto loss = [&](const Tensor& rates) {
+    return Sum(Integrate(f, y0, Constant<double>({0, duration}), rates));
+  };
+  Grad(loss)(y0);
+}
+
+void ShowIntegrateMemory() {
+  const double idle = PeakMegabytes([] { DrivenDecay(0); });
+  for (const double duration : {10, 100, 1000}) {
+    std::printf("gradient of Integrate from t = 0 to %g: %.1f MB\n", duration,
+                PeakMegabytes([=] { DrivenDecay(duration); }) - idle);
+  }
+}
+
 }  // namespace
 }  // namespace tapeflow::bench
 
 int main() try {
   tapeflow::SetNumThreads(1);
   tapeflow::bench::CompareCheckpointMemory();
+  tapeflow::bench::ShowIntegrateMemory();
   tapeflow::bench::ComparePerExampleGradients();
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

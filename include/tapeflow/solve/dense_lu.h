@@ -1,0 +1,79 @@
+// Gaussian elimination with row pivoting, for code that may not use Eigen.
+
+#ifndef TAPEFLOW_SOLVE_DENSE_LU_H_
+#define TAPEFLOW_SOLVE_DENSE_LU_H_
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <utility>
+#include <vector>
+
+#include "tapeflow/solve/problem.h"
+
+namespace tapeflow::internal {
+
+class DenseLu {
+ public:
+  // `matrix` is by rows, and its entries have the relative error `epsilon`.
+  DenseLu(Numbers matrix, size_t size, double epsilon)
+      : lu_(std::move(matrix)), size_(size), pivots_(size) {
+    for (size_t k = 0; k < size; ++k) {
+      size_t pivot = k;
+      for (size_t i = k + 1; i < size; ++i) {
+        if (std::fabs(Row(i)[k]) > std::fabs(Row(pivot)[k])) pivot = i;
+      }
+      pivots_[k] = pivot;
+      if (pivot != k) std::swap_ranges(Row(k), Row(k) + size, Row(pivot));
+      // A pivot is noise if it is the rounding error of what was taken from it.
+      double taken = 0;
+      for (size_t j = 0; j < k; ++j) taken += std::fabs(Row(k)[j] * Row(j)[k]);
+      is_singular_ = !(std::fabs(Row(k)[k]) > 4 * epsilon * taken);
+      if (is_singular_) return;
+      for (size_t i = k + 1; i < size; ++i) {
+        const double factor = Row(i)[k] /= Row(k)[k];
+        if (factor == 0) continue;
+        for (size_t j = k + 1; j < size; ++j) Row(i)[j] -= factor * Row(k)[j];
+      }
+    }
+  }
+
+  bool is_singular() const { return is_singular_; }
+
+  // x ← A⁻¹ x
+  void Solve(double* x) const {
+    for (size_t i = 0; i < size_; ++i) {
+      std::swap(x[i], x[pivots_[i]]);
+      for (size_t j = 0; j < i; ++j) x[i] -= Row(i)[j] * x[j];
+    }
+    for (size_t i = size_; i-- > 0;) {
+      for (size_t j = i + 1; j < size_; ++j) x[i] -= Row(i)[j] * x[j];
+      x[i] /= Row(i)[i];
+    }
+  }
+
+  // x ← A⁻ᵀ x
+  void SolveTransposed(double* x) const {
+    for (size_t i = 0; i < size_; ++i) {
+      x[i] /= Row(i)[i];
+      for (size_t j = i + 1; j < size_; ++j) x[j] -= Row(i)[j] * x[i];
+    }
+    for (size_t i = size_; i-- > 0;) {
+      for (size_t j = 0; j < i; ++j) x[j] -= Row(i)[j] * x[i];
+      std::swap(x[i], x[pivots_[i]]);
+    }
+  }
+
+ private:
+  double* Row(size_t i) { return &lu_[i * size_]; }
+  const double* Row(size_t i) const { return &lu_[i * size_]; }
+
+  Numbers lu_;
+  size_t size_;
+  std::vector<size_t> pivots_;
+  bool is_singular_ = false;
+};
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SOLVE_DENSE_LU_H_

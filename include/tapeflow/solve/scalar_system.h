@@ -1,0 +1,182 @@
+// A user's function on trees of scalars, as the Equations of a solver.
+//
+// A *system* is the function on flat arrays of any scalar type T. It has
+//   kOrder, kBlocks            as in Problem
+//   size(), num_parameters()   of all its blocks
+//   values()                   the system before it was lifted
+//   Bind(p)                    a function of (t, x, f) at the parameters p
+
+#ifndef TAPEFLOW_SOLVE_SCALAR_SYSTEM_H_
+#define TAPEFLOW_SOLVE_SCALAR_SYSTEM_H_
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "tapeflow/scalar/passes.h"
+#include "tapeflow/solve/problem.h"
+
+namespace tapeflow::internal::scalar {
+
+// State and Parameters are trees of doubles, which give the structures.
+template <class F, class State, class Parameters>
+class TreeSystem {
+ public:
+  static constexpr int kOrder = 0;
+  static constexpr size_t kBlocks = 1;
+
+  TreeSystem(const char* who, F f, State state, Parameters parameters)
+      : who_(who),
+        size_(static_cast<size_t>(CountScalars(state))),
+        num_parameters_(static_cast<size_t>(CountScalars(parameters))),
+        parts_(std::make_shared<Parts>(
+            Parts{std::move(f), std::move(state), std::move(parameters)})) {}
+
+  const char* who() const { return who_; }
+  size_t size() const { return size_; }
+  size_t num_parameters() const { return num_parameters_; }
+  const TreeSystem& values() const { return *this; }
+
+  template <class T>
+  auto Bind(const T* p) const {
+    return [this, parameters = UnflattenScalars(parts_->parameters, p),
+            state = Lift<T>(parts_->state)](const auto& t, const T* x,
+                                            T* f) mutable {
+      VisitScalars(who_, [&](T& element) { element = *x++; }, state);
+      const auto store = [&](const auto& result) {
+        VisitScalars(
+            who_, [&](const T& /*x*/, const auto& element) { *f++ = element; },
+            std::as_const(state), result);
+      };
+      store(parts_->f(t, std::as_const(state), std::as_const(parameters)));
+    };
+  }
+
+ private:
+  struct Parts {
+    F f;
+    State state;
+    Parameters parameters;
+  };
+
+  const char* who_;
+  size_t size_;
+  size_t num_parameters_;
+  std::shared_ptr<Parts> parts_;
+};
+
+// From values followed by their tangents along each direction, and back.
+template <class T, int kDirections>
+void Interleave(const T* blocks, std::vector<Dual<T, kDirections>>& duals) {
+  for (size_t i = 0; i < duals.size(); ++i) {
+    duals[i] = blocks[i];
+    for (int k = 0; k < kDirections; ++k)
+      duals[i].set_tangent(k, blocks[(k + 1) * duals.size() + i]);
+  }
+}
+template <class T, int kDirections>
+void Separate(const std::vector<Dual<T, kDirections>>& duals, T* blocks) {
+  for (size_t i = 0; i < duals.size(); ++i) {
+    blocks[i] = duals[i].value();
+    for (int k = 0; k < kDirections; ++k)
+      blocks[(k + 1) * duals.size() + i] = duals[i].tangent(k);
+  }
+}
+
+// The system of Inner's values and their tangents.
+template <class Inner, int kDirections>
+struct LiftedSystem {
+  static constexpr int kOrder = Inner::kOrder + 1;
+  static constexpr size_t kBlocks = Inner::kBlocks * (kDirections + 1);
+
+  size_t size() const { return inner.size() * (kDirections + 1); }
+  size_t num_parameters() const {
+    return inner.num_parameters() * (kDirections + 1);
+  }
+  const auto& values() const { return inner.values(); }
+
+  template <class T>
+  auto Bind(const T* p) const {
+    using D = Dual<T, kDirections>;
+    std::vector<D> parameters(inner.num_parameters());
+    Interleave(p, parameters);
+    return [bound = inner.Bind(std::as_const(parameters).data()),
+            state = std::vector<D>(inner.size()),
+            result = std::vector<D>(inner.size()),
+            who = values().who()](double t, const T* x, T* f) mutable {
+      // These tangents are not those of any transform that is running.
+      const ForwardScope<D> outer(typename ForwardScope<D>::Suspend{});
+      const ForwardScope<D> own(who);
+      Interleave(x, state);
+      bound(t, state.data(), result.data());
+      Separate(result, f);
+    };
+  }
+
+  Inner inner;
+};
+
+// For each parameter, whether its gradient is wanted.
+using Wanted = std::vector<char>;
+
+// Without kPulls, the function is not compiled for reverse mode.
+template <class System, bool kPulls>
+class SystemEquations final : public Equations {
+ public:
+  SystemEquations(const System& system, const double* parameters,
+                  const Wanted& wanted)
+      : system_(system),
+        parameters_(parameters),
+        wanted_(wanted),
+        bound_(system.Bind(parameters)) {}
+
+  [[gnu::noinline]] void Evaluate(double t, const double* x,
+                                  double* f) override {
+    bound_(t, x, f);
+  }
+
+  void Pull(double t, const double* x, const double* df, double* dx,
+            double* dp) override {
+    if constexpr (kPulls) {
+      ReversePass<double> pass;
+      const ReversePass<double>::Scope scope(pass.tape());
+      x_.resize(system_.size());
+      f_.resize(system_.size());
+      p_.assign(parameters_, parameters_ + system_.num_parameters());
+      for (size_t i = 0; i < x_.size(); ++i)
+        x_[i] = WithId(x[i], pass.tape().AppendInput());
+      for (size_t i = 0; dp != nullptr && i < wanted_.size(); ++i) {
+        if (wanted_[i] != 0)
+          p_[i] = WithId(parameters_[i], pass.tape().AppendInput());
+      }
+      system_.Bind(std::as_const(p_).data())(t, x_.data(), f_.data());
+      pass.CheckOutputs(f_);
+      Adjoints<double> adjoints;
+      for (size_t i = 0; i < f_.size(); ++i)
+        ReversePass<double>::Seed(adjoints, f_[i], df[i]);
+      Sweep(pass.tape(), pass.tape().start(), adjoints);
+      for (const Real& input : x_) *dx++ = adjoints.Get(SlotOf(IdOf(input)));
+      for (const Real& input : p_) {
+        if (IdOf(input) != kConstantId)
+          *dp++ = adjoints.Get(SlotOf(IdOf(input)));
+      }
+    } else {
+      FailSolve(ErrorCode::kInternal, system_.values().who(),
+                "these equations have no pullback");
+    }
+  }
+
+ private:
+  const System& system_;
+  const double* parameters_;
+  const Wanted& wanted_;
+  decltype(std::declval<const System&>().Bind(parameters_)) bound_;
+  std::vector<Real> x_, p_, f_;
+};
+
+}  // namespace tapeflow::internal::scalar
+
+#endif  // TAPEFLOW_SOLVE_SCALAR_SYSTEM_H_

@@ -1,0 +1,115 @@
+// Roots, fixed points and ordinary differential equations, with derivatives of
+// any order that never go through the solver's iterations.
+//
+// <tapeflow/tapeflow.h> has them on tensors, and <tapeflow/solve/solvers.h> on
+// scalars. The state is a tree, and `f` returns a tree like it. `parameters` is
+// any tree; for none, pass std::tuple().
+//
+// On tensors `f` is traced, so it may capture any tensor, and cannot read
+// values, assign or draw. On scalars it is a template that takes all that is
+// differentiated in `parameters`. A copy of it is called again for a gradient,
+// so what it refers to must be alive and unchanged then.
+
+#ifndef TAPEFLOW_SOLVE_SOLVER_VERBS_H_
+#define TAPEFLOW_SOLVE_SOLVER_VERBS_H_
+
+#include <cstdint>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+#include "tapeflow/base/verbs.h"
+
+namespace tapeflow {
+
+struct RootOptions {
+  // The search ends when a step changes no element x by more than
+  // absolute_tolerance + relative_tolerance |x|. By default each is 1e-10, or
+  // in float32 1e-5.
+  std::optional<double> relative_tolerance = {};
+  std::optional<double> absolute_tolerance = {};
+  int64_t max_iterations = 1000;
+};
+
+struct IntegrateOptions {
+  // A step's estimated error in each element y is at most absolute_tolerance +
+  // relative_tolerance |y|. By default each is 1e-8, or in float32 1e-5.
+  std::optional<double> relative_tolerance = {};
+  std::optional<double> absolute_tolerance = {};
+  // The most steps from one of the times to the next.
+  int64_t max_steps = 100'000;
+  // The most states that a gradient keeps. It recomputes the others.
+  int64_t checkpoints = 32;
+};
+
+namespace internal {
+
+class Newton;
+class FixedPointIteration;
+
+// Specialised for each type of leaf, with static Settle and Integrate.
+template <class Leaf>
+struct ImplicitEngine {
+  static_assert(!std::is_same_v<Leaf, Leaf>,
+                "tapeflow: the solvers take a Tensor or a tree of them. For "
+                "doubles, include <tapeflow/solve/solvers.h>.");
+};
+
+// f(x, parameters) as a function of a time too.
+template <class F>
+struct Timeless {
+  template <class Time, class State, class Parameters>
+  auto operator()(const Time& /*t*/, const State& x,
+                  const Parameters& parameters) {
+    return f(x, parameters);
+  }
+
+  F f;
+};
+
+}  // namespace internal
+
+// The x near `guess` at which f(x, parameters) is zero, by Newton's method with
+// a line search. It forms the whole Jacobian by x. Not converging is an error,
+// and so is a derivative at a root where that Jacobian is singular.
+//
+//   auto f = [](const auto& x, const auto& p) { return x * x - p; };
+//   Grad([&](auto p) { return FindRoot(f, 1.0, p); })(4.0);  // 0.25
+template <class F, class State, class Parameters>
+auto FindRoot(F f, const State& guess, const Parameters& parameters,
+              const RootOptions& options = {}) {
+  return internal::ImplicitEngine<internal::LeafKind<State>>::template Settle<
+      internal::Newton>(internal::Timeless<F>{std::move(f)}, guess, parameters,
+                        options);
+}
+
+// The x that f(x, parameters) leaves unchanged, by applying `f` to `guess` over
+// and over. It forms no matrix, and so suits large states. `f` must contract
+// near that x; otherwise the search or its derivative is an error.
+template <class F, class State, class Parameters>
+auto FixedPoint(F f, const State& guess, const Parameters& parameters,
+                const RootOptions& options = {}) {
+  return internal::ImplicitEngine<internal::LeafKind<State>>::template Settle<
+      internal::FixedPointIteration>(internal::Timeless<F>{std::move(f)}, guess,
+                                     parameters, options);
+}
+
+// The solution of dy/dt = f(t, y, parameters) at each of `times`, which rise or
+// fall from the time of `initial`. The method is Dormand and Prince's, of order
+// 5 with adaptive steps, and is not for stiff equations.
+//
+// On tensors `times` is a vector, and the result is like `initial` with a new
+// first axis. On scalars it is a range, and the result a std::vector of states.
+// Derivatives are by `initial`, `parameters` and, up to the fourth, `times`.
+// Their error is controlled too, and their memory does not grow with the steps.
+template <class F, class State, class Times, class Parameters>
+auto Integrate(F f, const State& initial, const Times& times,
+               const Parameters& parameters,
+               const IntegrateOptions& options = {}) {
+  return internal::ImplicitEngine<internal::LeafKind<State>>::Integrate(
+      std::move(f), initial, times, parameters, options);
+}
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_SOLVE_SOLVER_VERBS_H_

@@ -1,0 +1,136 @@
+// FindRoot, FixedPoint and Integrate on doubles and active scalars. Like
+// <tapeflow/scalar.h>, it needs no library. solver_verbs.h declares them.
+
+#ifndef TAPEFLOW_SOLVE_SOLVERS_H_
+#define TAPEFLOW_SOLVE_SOLVERS_H_
+
+#include <cstddef>
+#include <limits>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "tapeflow/scalar.h"  // IWYU pragma: export
+#include "tapeflow/solve/fixed_point.h"
+#include "tapeflow/solve/integrator.h"
+#include "tapeflow/solve/newton.h"
+#include "tapeflow/solve/scalar_call.h"
+#include "tapeflow/solve/solver_verbs.h"  // IWYU pragma: export
+#include "tapeflow/solve/time_shift.h"
+
+namespace tapeflow::internal {
+
+template <>
+struct ImplicitEngine<double> {
+  template <class Method, class F, class State, class Parameters>
+  static auto Settle(F f, const State& guess, const Parameters& parameters,
+                     const RootOptions& options) {
+    // A root does not depend on the guess.
+    using A = scalar::LeafOf<Parameters>;
+    const auto start = Constants(guess);
+    std::vector<A> x;
+    if constexpr (kCaptures<F, State, Parameters>) {
+      FailCaptures(Method::kName);
+    } else {
+      x = MakeCall(Method(options, kEpsilon), std::move(f), guess, parameters,
+                   {0})
+              .Solve(scalar::Chained(scalar::FlattenScalars<A>(start),
+                                     scalar::FlattenScalars<A>(parameters)));
+    }
+    return scalar::UnflattenScalars(start, std::as_const(x).data());
+  }
+
+  template <class F, class State, class Times, class Parameters>
+  static auto Integrate(F f, const State& initial, const Times& times,
+                        const Parameters& parameters,
+                        const IntegrateOptions& options) {
+    static_assert(scalar::ScalarTree<Times>,
+                  "tapeflow: on scalars, the times are a range of doubles or "
+                  "of active scalars.");
+    using Time = scalar::LeafOf<Times>;
+    using A = scalar::Deepest<scalar::LeafOf<State>, Time,
+                              scalar::LeafOf<Parameters>>;
+    const auto like = Constants(initial);
+    std::vector<decltype(scalar::Lift<A>(like))> states;
+    if constexpr (kCaptures<F, State, Parameters>) {
+      FailCaptures(Integrator::kName);
+    } else {
+      const auto call = MakeCall(
+          Integrator(options, kEpsilon), std::move(f), initial, parameters,
+          scalar::FlattenScalars<double>(Constants(times)));
+      Integrator::CheckTimes(call.times);
+      const std::vector<A> p = scalar::FlattenScalars<A>(parameters);
+      const std::vector<Time> t = scalar::FlattenScalars<Time>(times);
+      std::vector<A> start = scalar::FlattenScalars<A>(initial);
+      const size_t n = start.size();
+      if constexpr (scalar::Active<Time>)
+        Shift(call.system, p, A(t[0]), A(call.times[0] - t[0]), start);
+      const std::vector<A> y = call.Solve(scalar::Chained(std::move(start), p));
+      states.reserve(t.size());
+      for (size_t i = 0; i < t.size(); ++i) {
+        std::vector<A> state = scalar::PartOf(y, i * n, n);
+        if constexpr (scalar::Active<Time>)
+          Shift(call.system, p, A(call.times[i]), A(t[i] - call.times[i]),
+                state);
+        states.push_back(
+            scalar::UnflattenScalars(like, std::as_const(state).data()));
+      }
+    }
+    return states;
+  }
+
+ private:
+  static constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
+
+  template <class Tree>
+  static auto Constants(const Tree& tree) {
+    return scalar::MapScalars(tree, [](const auto& x) { return ToDouble(x); });
+  }
+
+  // Whether doubles alone give an active result.
+  template <class F, class State, class Parameters>
+  static constexpr bool kCaptures =
+      scalar::Active<scalar::LeafOf<decltype(std::declval<F&>()(
+          0.0, Constants(std::declval<const State&>()),
+          Constants(std::declval<const Parameters&>())))>>;
+
+  [[noreturn]] static void FailCaptures(const char* who) {
+    FailSolve(ErrorCode::kInvalidArgument, who,
+              "the function captures an active scalar, whose derivative would "
+              "be lost. Pass it in the parameters");
+  }
+
+  template <class Method, class F, class State, class Parameters>
+  static auto MakeCall(Method method, F f, const State& state,
+                       const Parameters& parameters, Numbers times) {
+    static_assert(scalar::ScalarTree<State>,
+                  "tapeflow: a solver's state must be a double, a Tensor or a "
+                  "tree of either. Write 2.0, not 2 or 2.0f.");
+    scalar::TreeSystem system(Method::kName, std::move(f), Constants(state),
+                              Constants(parameters));
+    return scalar::SolverCall<Method, decltype(system)>{
+        std::move(method), std::move(system), std::move(times)};
+  }
+
+  template <class System, class A>
+  static void Shift(const System& system, const std::vector<A>& parameters,
+                    const A& t, const A& shift, std::vector<A>& y) {
+    if (scalar::IsStructuralZero(shift)) return;
+    auto bound = system.Bind(parameters.data());
+    const auto slope = [&](const A& time, const std::vector<A>& state) {
+      std::vector<A> k(state.size());
+      bound(time, state.data(), k.data());
+      return k;
+    };
+    const auto add = [](std::vector<A> sum, const A& h,
+                        const std::vector<A>& k) {
+      for (size_t i = 0; i < sum.size(); ++i) sum[i] += h * k[i];
+      return sum;
+    };
+    y = ShiftInTime(slope, add, t, y, shift);
+  }
+};
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SOLVE_SOLVERS_H_
