@@ -27,6 +27,12 @@ example_support_dep = declare_dependency(
   include_directories: include_dirs,
 )
 
+test(
+  'ode-fit',
+  executable('ode-fit', 'ode_fit.cc', dependencies: example_support_dep),
+  args: ['--plot', meson.current_build_dir() / 'ode_fit.svg'],
+)
+
 # The parts of the demo that the tests link too.
 fashion_mnist_dep = declare_dependency(
   link_with: static_library(
