@@ -59,6 +59,7 @@ test_sources = files(
   'ops/statistics_rows.cc',
   'optim_test.cc',
   'pytorch/cases.cc',
+  'pytorch/named_values.cc',
   'pytorch/pytorch_test.cc',
   'random_programs/agreement_test.cc',
   'random_programs/array_patterns.cc',

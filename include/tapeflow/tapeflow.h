@@ -45,6 +45,7 @@
 #include "tapeflow/optim/first_order.h"
 #include "tapeflow/optim/tensor_solvers.h"
 #include "tapeflow/solve/tensor_solvers.h"
+#include "tapeflow/optim/schedule.h"
 #include "tapeflow/tape/gradient_registry.h"
 #include "tapeflow/tape/gradient_tape.h"
 #include "tapeflow/tape/tape.h"

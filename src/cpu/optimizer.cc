@@ -1,5 +1,10 @@
+#include <algorithm>
+#include <atomic>
 #include <cmath>
+#include <sstream>
+#include <string>
 
+#include "src/core/fail.h"
 #include "src/core/variable_handle.h"
 #include "src/cpu/host_tensor.h"
 #include "src/cpu/isa.h"
@@ -50,10 +55,57 @@ void AdamUpdateKernel(const OpCall& call) {
   });
 }
 
+// A sum is finite only if its terms are, and costs no more than reading them.
+template <class T>
+bool IsFinite(const Tensor& dense) {
+  const ReduceLoop sum = Kernels().vector.sum[IndexOf(dense.dtype())];
+  const T* const x = Data<T>(dense);
+  std::atomic<bool> finite = true;
+  ParallelFor(dense.size(), kGrain / 2, [&](int64_t begin, int64_t end) {
+    T total = 0;
+    sum(1, end - begin, 1, x + begin, &total);
+    if (!std::isfinite(total) && !std::all_of(x + begin, x + end, [](T each) {
+          return std::isfinite(each);
+        }))
+      finite.store(false, std::memory_order_relaxed);
+  });
+  return finite.load(std::memory_order_relaxed);
+}
+
+[[noreturn]] void FailNotFinite(const OpCall& call, size_t input,
+                                const Tensor& dense) {
+  std::istringstream labels(call.attribute<std::string>(1));
+  std::string label;
+  for (size_t i = 0; i < input; ++i) std::getline(labels, label);
+  const bool has_nan = Kernels().vector.has_nan[IndexOf(dense.dtype())](
+      dense.size(), Host(dense).data());
+  FailWith(ErrorCode::kOutOfRange, call.attribute<std::string>(0), label,
+           " is ", has_nan ? "NaN" : "infinite", " after ",
+           *Data<int64_t>(call.input(0)),
+           " steps, so nothing was updated. Try a lower learning rate, or "
+           "CheckNumerics(true) to find the op that made it");
+}
+
+void CountFiniteStepKernel(const OpCall& call) {
+  const Tensor& next = AllocateOutput(call);
+  const auto check = [&](size_t i) {
+    const Tensor x = Dense(call.op.name, call.input(i));
+    if (!(x.dtype() == DType::kFloat32 ? IsFinite<float>(x)
+                                       : IsFinite<double>(x)))
+      FailNotFinite(call, i, x);
+  };
+  // A loss comes last, and is the better thing to report.
+  const size_t last = call.inputs.size() - 1;
+  if (last > 0) check(last);
+  for (size_t i = 1; i < last; ++i) check(i);
+  *Data<uint64_t>(next) = *Data<uint64_t>(call.input(0)) + 1;
+}
+
 }  // namespace
 
 void AddOptimizerKernels(KernelRegistry& kernels) {
   kernels.Add("AdamUpdate", AdamUpdateKernel);
+  kernels.Add("CountFiniteStep", CountFiniteStepKernel);
 }
 
 }  // namespace tapeflow::internal::cpu

@@ -37,6 +37,7 @@ constexpr std::pair<std::string_view, AttributeKind> kKinds[] = {
     {"if_false", kBody},
     {"if_true", kBody},
     {"keep_dims", kFlag},
+    {"labels", kString},
     {"low", kInteger},
     {"lower", kFlag},
     {"max_iterations", kInteger},

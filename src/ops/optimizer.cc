@@ -50,6 +50,16 @@ void ExpandAdamUpdate(const OpCall& call) {
   Assign(call.input(2), v);
 }
 
+TensorType InferCountFiniteStep(const OpCall& call, int /*output*/) {
+  const TensorType& count = call.input(0).type();
+  if (count.dtype != DType::kInt64 || !count.shape.empty())
+    Fail(call.op.name, "needs an int64[] count, got ", count);
+  for (const Tensor* input : call.inputs.subspan(1))
+    CheckFloating(call.op.name, *input);
+  return count;
+}
+
+constexpr const char* kCheckAttributes[] = {"caller", "labels"};
 constexpr const char* kAttributes[] = {"beta1", "beta2", "epsilon",
                                        "weight_decay"};
 
@@ -66,6 +76,13 @@ constinit const OpDef kAdamUpdate = {
     .num_variables = 3,
 };
 
-OpDefs OptimizerOps() { return {&kAdamUpdate}; }
+constinit const OpDef kCountFiniteStep = {
+    .name = "CountFiniteStep",
+    .num_inputs = kVariadic,
+    .attribute_names = kCheckAttributes,
+    .infer = InferCountFiniteStep,
+};
+
+OpDefs OptimizerOps() { return {&kAdamUpdate, &kCountFiniteStep}; }
 
 }  // namespace tapeflow::internal

@@ -9,6 +9,11 @@ namespace tapeflow::internal {
 // moments, then its gradient, the learning rate and the number of this step.
 extern const OpDef kAdamUpdate;
 
+// Its first input, an int64 count of steps, plus 1. It throws if any other
+// input holds a NaN or an infinity. The attributes are the optimizer's name,
+// and a line for each of those inputs that says what it is.
+extern const OpDef kCountFiniteStep;
+
 }  // namespace tapeflow::internal
 
 #endif  // TAPEFLOW_SRC_OPS_OPTIMIZER_H_

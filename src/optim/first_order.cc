@@ -1,120 +1,103 @@
 #include "tapeflow/optim/first_order.h"
 
-#include <limits>
 #include <utility>
 
 #include "src/core/fail.h"
-#include "src/core/level.h"
-#include "src/core/variable_handle.h"
 #include "src/ops/optimizer.h"
-#include "tapeflow/ops/creation.h"
+#include "src/optim/stepper.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/variable.h"
 
-namespace tapeflow {
+namespace tapeflow::internal {
 namespace {
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+class SgdStepper final : public Stepper {
+ public:
+  SgdStepper(const ParameterList& parameters, const optim::SgdOptions& options)
+      : Stepper("Sgd", parameters, options, options.weight_decay),
+        momentum_(options.momentum),
+        nesterov_(options.nesterov) {
+    CheckRange("momentum", momentum_, 1);
+    if (nesterov_ && momentum_ == 0)
+      Fail("Sgd", "nesterov needs a momentum above 0");
+    if (momentum_ > 0) velocities_ = NewSlots(&optim::State::velocity);
+  }
+
+ private:
+  void Update(absl::Span<Tensor> gradients, const Tensor& rate,
+              const Tensor& /*step*/) const override {
+    Tensor narrow_rate = rate;
+    for (size_t i = 0; i < gradients.size(); ++i) {
+      Tensor& direction = gradients[i];
+      if (narrow_rate.dtype() != direction.dtype())
+        narrow_rate = Cast(rate, direction.dtype());
+      if (momentum_ > 0) {
+        const Tensor velocity = momentum_ * velocities_[i] + direction;
+        Assign(velocities_[i], velocity);
+        direction = nesterov_ ? momentum_ * velocity + direction : velocity;
+      }
+      Assign(trained()[i], trained()[i] - narrow_rate * direction);
+    }
+  }
+
+  double momentum_;
+  bool nesterov_;
+  std::vector<Tensor> velocities_;
+};
+
+class AdamStepper final : public Stepper {
+ public:
+  AdamStepper(const ParameterList& parameters,
+              const optim::AdamOptions& options, bool decouples_decay)
+      : Stepper(decouples_decay ? "AdamW" : "Adam", parameters, options,
+                decouples_decay ? 0 : options.weight_decay.value_or(0)) {
+    const double decay =
+        decouples_decay ? options.weight_decay.value_or(0.01) : 0;
+    CheckRange("beta1", options.beta1, 1);
+    CheckRange("beta2", options.beta2, 1);
+    CheckRange("epsilon", options.epsilon);
+    CheckRange("weight_decay", decay);
+    attributes_ = {options.beta1, options.beta2, options.epsilon, decay};
+    first_moments_ = NewSlots(&optim::State::first_moment);
+    second_moments_ = NewSlots(&optim::State::second_moment);
+  }
+
+ private:
+  void Update(absl::Span<Tensor> gradients, const Tensor& rate,
+              const Tensor& step) const override {
+    for (size_t i = 0; i < gradients.size(); ++i) {
+      Apply({kAdamUpdate,
+             {&trained()[i], &first_moments_[i], &second_moments_[i],
+              &gradients[i], &rate, &step},
+             attributes_,
+             {}});
+    }
+  }
+
+  std::vector<Attribute> attributes_;
+  std::vector<Tensor> first_moments_;
+  std::vector<Tensor> second_moments_;
+};
+
 }  // namespace
 
-namespace internal {
+Optimizer::Optimizer(const ParameterList& parameters,
+                     const optim::SgdOptions& options)
+    : stepper_(std::make_shared<SgdStepper>(parameters, options)) {}
 
-Optimizer::Optimizer(const char* name, std::vector<Tensor> parameters,
-                     double learning_rate)
-    : name_(name),
-      parameters_(std::move(parameters)),
-      learning_rate_(Variable(Scalar(0.0))) {
-  for (size_t i = 0; i < parameters_.size(); ++i) {
-    Tensor& parameter = parameters_[i];
-    if (!parameter.handle().assignable() || !IsFloating(parameter.dtype())) {
-      Fail(name_, "parameter ", i, " (", parameter.type(),
-           ") must be a floating variable; make the parameters with "
-           "Variable(tree)");
-    }
-    parameter = StripTransparent(parameter);
-  }
-  SetLearningRate(learning_rate);
-}
+Optimizer::Optimizer(const ParameterList& parameters,
+                     const optim::AdamOptions& options, bool decouples_decay)
+    : stepper_(std::make_shared<AdamStepper>(parameters, options,
+                                             decouples_decay)) {}
 
 void Optimizer::SetLearningRate(double learning_rate) const {
-  CheckRange("learning_rate", learning_rate, kInfinity);
-  Assign(learning_rate_, learning_rate);
+  stepper_->SetLearningRate(learning_rate);
 }
 
-void Optimizer::CheckGradients(absl::Span<const Tensor> gradients) const {
-  if (gradients.size() != parameters_.size()) {
-    Fail(name_, "got ", gradients.size(), " gradients for ", parameters_.size(),
-         " parameters");
-  }
-  for (size_t i = 0; i < gradients.size(); ++i) {
-    if (gradients[i].type() != parameters_[i].type()) {
-      Fail(name_, "parameter ", i, " is ", parameters_[i].type(),
-           " but its gradient is ", gradients[i].type());
-    }
-  }
+const optim::State& Optimizer::state() const { return stepper_->state(); }
+
+void Optimizer::Update(TensorWalk gradients, const Tensor& loss) const {
+  stepper_->Step(gradients, loss);
 }
 
-std::vector<Tensor> Optimizer::NewSlots() const {
-  return Variable(MapTree(ZerosLike, parameters_));
-}
-
-void Optimizer::CheckRange(const char* option, double value,
-                           double limit) const {
-  if (!(value >= 0 && value < limit)) {
-    Fail(name_, option, " must be at least 0 and below ", limit, ", got ",
-         value);
-  }
-}
-
-}  // namespace internal
-
-namespace optim {
-
-void Sgd::Initialize(const SgdOptions& options) {
-  CheckRange("momentum", options.momentum, 1);
-  momentum_ = options.momentum;
-  if (momentum_ > 0) velocities_ = NewSlots();
-}
-
-void Sgd::Update(std::vector<Tensor> gradients) const {
-  CheckGradients(gradients);
-  Tensor rate;
-  for (size_t i = 0; i < gradients.size(); ++i) {
-    Tensor& direction = gradients[i];
-    if (!rate.defined() || rate.dtype() != direction.dtype())
-      rate = Cast(learning_rate(), direction.dtype());
-    if (momentum_ > 0) {
-      direction = momentum_ * velocities_[i] + direction;
-      Assign(velocities_[i], direction);
-    }
-    Assign(parameters()[i], parameters()[i] - rate * direction);
-  }
-}
-
-void Adam::Initialize() {
-  CheckRange("beta1", options_.beta1, 1);
-  CheckRange("beta2", options_.beta2, 1);
-  CheckRange("epsilon", options_.epsilon, kInfinity);
-  CheckRange("weight_decay", options_.weight_decay, kInfinity);
-  first_moments_ = NewSlots();
-  second_moments_ = NewSlots();
-  steps_ = Variable(Scalar(int64_t{0}));
-}
-
-void Adam::Update(absl::Span<const Tensor> gradients) const {
-  CheckGradients(gradients);
-  const Tensor step = steps_ + 1;
-  const Tensor rate = internal::Snapshot(learning_rate());
-  const Attribute attributes[] = {options_.beta1, options_.beta2,
-                                  options_.epsilon, options_.weight_decay};
-  for (size_t i = 0; i < gradients.size(); ++i) {
-    internal::Apply({internal::kAdamUpdate,
-                     {&parameters()[i], &first_moments_[i], &second_moments_[i],
-                      &gradients[i], &rate, &step},
-                     attributes,
-                     {}});
-  }
-  Assign(steps_, step);
-}
-
-}  // namespace optim
-}  // namespace tapeflow
+}  // namespace tapeflow::internal

@@ -2,6 +2,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <numeric>
+#include <string>
 
 #include "src/core/op.h"
 #include "src/ops/optimizer.h"
@@ -96,6 +97,15 @@ OpCases Rows() {
         Shapes(4, Sizes{257, 259})},
        DTypes::kFloating,
        {variable, variable, {.low = 0.1, .variable = true}, {}}},
+      {"CountFiniteStep",
+       [](Tensors& x) {
+         return internal::Apply(internal::kCountFiniteStep, internal::Borrow(x),
+                                {std::string("Sgd"), std::string("a\nb")});
+       },
+       [](X) { return Array{DType::kInt64, {}, {kStep + 1}}; },
+       {{{}, {3, 19}, {}}, {{}, {0}, {1}}, {{}, {257, 259}, {2}}},
+       DTypes::kFloating,
+       {Fixed({kStep}), {}}},
       GeneratorRow("NextKey",
                    [](RandomOptions options) {
                      return internal::NextKey(options.generator);

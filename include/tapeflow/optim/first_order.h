@@ -4,107 +4,160 @@
 #ifndef TAPEFLOW_OPTIM_FIRST_ORDER_H_
 #define TAPEFLOW_OPTIM_FIRST_ORDER_H_
 
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
-#include "absl/types/span.h"
+#include "absl/functional/function_ref.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/core/tensor_tree.h"
+#include "tapeflow/nn/frozen.h"
+#include "tapeflow/optim/schedule.h"
 
 namespace tapeflow {
-namespace internal {
-
-// What the optimizers share: the parameters and the learning rate.
-class Optimizer {
- public:
-  // Takes effect at the next step, traced or not.
-  void SetLearningRate(double learning_rate) const;
-
- protected:
-  Optimizer(const char* name, std::vector<Tensor> parameters,
-            double learning_rate);
-
-  // Throws, before anything changes, unless each gradient fits its parameter.
-  void CheckGradients(absl::Span<const Tensor> gradients) const;
-  // A variable of zeros for each parameter.
-  std::vector<Tensor> NewSlots() const;
-  void CheckRange(const char* option, double value, double limit) const;
-
-  const std::vector<Tensor>& parameters() const { return parameters_; }
-  const Tensor& learning_rate() const { return learning_rate_; }
-
- private:
-  const char* name_;
-  std::vector<Tensor> parameters_;
-  Tensor learning_rate_;
-};
-
-}  // namespace internal
-
 namespace optim {
 
 struct SgdOptions {
   double learning_rate = 0.01;
   double momentum = 0;
+  // Steps along gradient + momentum velocity. It needs momentum.
+  bool nesterov = false;
+  // Adds this multiple of each parameter to its gradient, after clipping.
+  double weight_decay = 0;
+  // Multiplies the learning rate.
+  Schedule schedule = nullptr;
+  // Limits the size of each element of the gradients.
+  std::optional<double> clip_value = {};
+  // Then scales them all by min(1, clip_norm / (their joint norm + 1e-6)).
+  std::optional<double> clip_norm = {};
+  // Paths of parts of the tree to leave alone, such as "blocks.0".
+  std::vector<std::string> frozen = {};
+  // Whether Step refuses a NaN or an infinity.
+  bool check_finite = true;
 };
 
-// velocity = momentum velocity + gradient;  parameter -= rate velocity.
-class Sgd : public internal::Optimizer {
- public:
-  // `parameters` is a tree of floating variables.
-  template <internal::TensorTree Tree>
-  explicit Sgd(const Tree& parameters, SgdOptions options = {})
-      : Optimizer("Sgd", internal::Flatten(parameters), options.learning_rate) {
-    Initialize(options);
-  }
-
-  // `gradients` is a tree like the parameters.
-  template <internal::TensorTree Tree>
-  void Step(const Tree& gradients) const {
-    Update(internal::Flatten(gradients));
-  }
-
- private:
-  void Initialize(const SgdOptions& options);
-  void Update(std::vector<Tensor> gradients) const;
-
-  double momentum_ = 0;
-  std::vector<Tensor> velocities_;
-};
-
+// From `schedule` on, these are as in SgdOptions.
 struct AdamOptions {
   double learning_rate = 1e-3;
   double beta1 = 0.9;
   double beta2 = 0.999;
   double epsilon = 1e-8;
-  // Shrinks the parameters apart from the gradient, as in AdamW.
-  double weight_decay = 0;
+  // By default 0 for Adam and 0.01 for AdamW.
+  std::optional<double> weight_decay = {};
+  Schedule schedule = nullptr;
+  std::optional<double> clip_value = {};
+  std::optional<double> clip_norm = {};
+  std::vector<std::string> frozen = {};
+  bool check_finite = true;
 };
 
-// Adam with bias correction, in one pass over each parameter.
-class Adam : public internal::Optimizer {
- public:
-  // `parameters` is a tree of floating variables.
-  template <internal::TensorTree Tree>
-  explicit Adam(const Tree& parameters, AdamOptions options = {})
-      : Optimizer("Adam", internal::Flatten(parameters), options.learning_rate),
-        options_(options) {
-    Initialize();
+// All that an optimizer remembers, as a tree of its variables. The maps go by
+// the paths of the parameters that are trained.
+struct State {
+  Tensor step;                             // int64: how many have been taken.
+  Tensor learning_rate;                    // float64, before the schedule.
+  std::map<std::string, Tensor> velocity;  // Of Sgd with momentum.
+  std::map<std::string, Tensor> first_moment;  // Of Adam and AdamW.
+  std::map<std::string, Tensor> second_moment;
+  TAPEFLOW_FIELDS(step, learning_rate, velocity, first_moment, second_moment);
+};
+
+}  // namespace optim
+
+namespace internal {
+
+// A tree of parameters, without its C++ type.
+struct ParameterList {
+  template <class Tree>
+  static ParameterList Of(const Tree& tree) {
+    ParameterList list;
+    VisitTensors(
+        "",
+        [&](const TreePath* path, const Tensor& leaf) {
+          list.paths.push_back(ToString(path));
+          list.leaves.push_back(leaf);
+        },
+        tree);
+    VisitLeaves<AnyFrozen>(
+        "",
+        [&](const TreePath* path, const auto&) {
+          list.frozen.push_back(ToString(path));
+        },
+        tree);
+    return list;
   }
 
-  // `gradients` is a tree like the parameters.
-  template <internal::TensorTree Tree>
-  void Step(const Tree& gradients) const {
-    Update(internal::Flatten(gradients));
+  std::vector<std::string> paths;
+  std::vector<Tensor> leaves;
+  std::vector<std::string> frozen;
+};
+
+using TensorVisitor = absl::FunctionRef<void(const TreePath*, const Tensor&)>;
+// Calls the visitor on each tensor of some tree.
+using TensorWalk = absl::FunctionRef<void(TensorVisitor)>;
+
+class Stepper;
+
+// What Sgd, Adam and AdamW can all do.
+class Optimizer {
+ public:
+  // Updates the parameters. `gradients` is a tree like theirs. If it is not, or
+  // if a gradient or the `loss` holds a NaN or an infinity, this throws and
+  // changes nothing.
+  template <TensorTree Tree>
+  void Step(const Tree& gradients, const Tensor& loss = {}) const {
+    Update([&](TensorVisitor visit) { VisitTensors("", visit, gradients); },
+           loss);
   }
+
+  // Takes effect at the next step, traced or not.
+  void SetLearningRate(double learning_rate) const;
+
+  // Assign(optimizer.state(), saved) resumes from an earlier state.
+  const optim::State& state() const;
+
+ protected:
+  Optimizer(const ParameterList& parameters, const optim::SgdOptions& options);
+  Optimizer(const ParameterList& parameters, const optim::AdamOptions& options,
+            bool decouples_decay);
 
  private:
-  void Initialize();
-  void Update(absl::Span<const Tensor> gradients) const;
+  void Update(TensorWalk gradients, const Tensor& loss) const;
 
-  AdamOptions options_;
-  std::vector<Tensor> first_moments_;
-  std::vector<Tensor> second_moments_;
-  Tensor steps_;
+  std::shared_ptr<const Stepper> stepper_;
+};
+
+}  // namespace internal
+
+// Each takes a tree whose floating tensors are variables, unless frozen.
+namespace optim {
+
+// velocity = momentum velocity + gradient;  parameter -= rate velocity.
+class Sgd : public internal::Optimizer {
+ public:
+  template <internal::TensorTree Tree>
+  explicit Sgd(const Tree& parameters, const SgdOptions& options = {})
+      : Optimizer(internal::ParameterList::Of(parameters), options) {}
+};
+
+// Adam with bias correction. Weight decay is added to the gradient.
+class Adam : public internal::Optimizer {
+ public:
+  template <internal::TensorTree Tree>
+  explicit Adam(const Tree& parameters, const AdamOptions& options = {})
+      : Optimizer(internal::ParameterList::Of(parameters), options,
+                  /*decouples_decay=*/false) {}
+};
+
+// Adam whose weight decay multiplies each parameter by 1 - rate weight_decay.
+class AdamW : public internal::Optimizer {
+ public:
+  template <internal::TensorTree Tree>
+  explicit AdamW(const Tree& parameters, const AdamOptions& options = {})
+      : Optimizer(internal::ParameterList::Of(parameters), options,
+                  /*decouples_decay=*/true) {}
 };
 
 }  // namespace optim

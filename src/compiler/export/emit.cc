@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "src/compiler/export/emit_optimizer.h"
 #include "src/compiler/export/helpers.h"
 #include "src/compiler/export/syntax.h"
 
@@ -45,6 +46,7 @@ Emitter FindEmitter(const Site& site) {
     AddAttentionEmitters(*emitters);
     AddControlFlowEmitters(*emitters);
     AddMatrixEmitters(*emitters);
+    AddOptimizerEmitters(*emitters);
     AddReductionEmitters(*emitters);
     return emitters;
   }();

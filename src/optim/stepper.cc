@@ -1,0 +1,212 @@
+#include "src/optim/stepper.h"
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "src/core/fail.h"
+#include "src/core/level.h"
+#include "src/core/variable_handle.h"
+#include "src/ops/optimizer.h"
+#include "tapeflow/ops/creation.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/rearrange.h"
+#include "tapeflow/ops/statistics.h"
+#include "tapeflow/ops/variable.h"
+
+namespace tapeflow::internal {
+namespace {
+
+std::string Quoted(const std::string& path) {
+  return path.empty() ? "the root" : Text("'", path, "'");
+}
+
+bool IsWithin(std::string_view path, std::string_view part) {
+  return part.empty() ||
+         (path.starts_with(part) &&
+          (path.size() == part.size() || path[part.size()] == '.'));
+}
+
+bool IsWithinAny(std::string_view path, absl::Span<const std::string> parts) {
+  return std::ranges::any_of(
+      parts, [&](std::string_view part) { return IsWithin(path, part); });
+}
+
+}  // namespace
+
+void Stepper::Initialize(const ParameterList& parameters,
+                         absl::Span<const std::string> frozen,
+                         double learning_rate) {
+  for (const auto& [option, limit] : {std::pair("clip_value", clip_value_),
+                                      std::pair("clip_norm", clip_norm_)}) {
+    if (limit && !(*limit > 0))
+      Fail(name_, option, " must be above 0, or left out, got ", *limit);
+  }
+  CheckRange("weight_decay", coupled_decay_);
+  AddLeaves(parameters, frozen);
+  state_.step = Variable(Scalar(int64_t{0}));
+  state_.learning_rate = Variable(Scalar(0.0));
+  SetLearningRate(learning_rate);
+
+  // In the order of NextStep's inputs.
+  std::string labels = schedule_ ? "the scheduled learning rate\n" : "";
+  for (const Leaf& leaf : leaves_) {
+    if (!leaf.is_trained) continue;
+    labels += leaf.path.empty() ? "the gradient\n"
+                                : Text("the gradient of '", leaf.path, "'\n");
+  }
+  check_attributes_.emplace_back(std::string(name_));
+  check_attributes_.emplace_back(labels + "the loss");
+}
+
+void Stepper::AddLeaves(const ParameterList& parameters,
+                        absl::Span<const std::string> frozen) {
+  for (const std::string& part : frozen) {
+    if (std::ranges::none_of(parameters.paths, [&](std::string_view path) {
+          return IsWithin(path, part);
+        })) {
+      Fail(name_, "frozen names '", part, "', but no parameter is there",
+           parameters.paths.empty()
+               ? ""
+               : Text("; the first is at ", Quoted(parameters.paths[0])));
+    }
+  }
+  std::map<const AbstractTensorHandle*, std::string> places;
+  for (size_t i = 0; i < parameters.leaves.size(); ++i) {
+    const std::string& path = parameters.paths[i];
+    const Tensor& leaf = parameters.leaves[i];
+    const bool is_trained = IsFloating(leaf.dtype()) &&
+                            !IsWithinAny(path, frozen) &&
+                            !IsWithinAny(path, parameters.frozen);
+    leaves_.push_back({path, leaf.type(), is_trained});
+    if (!is_trained) continue;
+    if (!leaf.handle().assignable()) {
+      Fail(name_, "the parameter at ", Quoted(path), " (", leaf.type(),
+           ") must be a variable; make the parameters with Variable(tree)");
+    }
+    trained_.push_back(StripTransparent(leaf));
+    const auto [place, is_new] =
+        places.try_emplace(&trained_.back().handle(), path);
+    if (!is_new) {
+      Fail(name_, Quoted(place->second), " and ", Quoted(path),
+           " are one variable; to share a parameter, keep it in the tree once "
+           "and use it twice");
+    }
+  }
+  if (trained_.empty())
+    Fail(name_,
+         "has nothing to train; it needs a floating variable that is not "
+         "frozen");
+}
+
+void Stepper::SetLearningRate(double learning_rate) const {
+  CheckRange("learning_rate", learning_rate);
+  Assign(state_.learning_rate, learning_rate);
+}
+
+void Stepper::CheckRange(const char* option, double value, double limit) const {
+  if (!(value >= 0 && value < limit))
+    Fail(name_, option, " must be at least 0 and below ", limit, ", got ",
+         value);
+}
+
+std::vector<Tensor> Stepper::NewSlots(Slots optim::State::* part) {
+  std::vector<Tensor> slots;
+  for (const Leaf& leaf : leaves_) {
+    if (!leaf.is_trained) continue;
+    slots.push_back(Variable(Zeros(leaf.type.shape, leaf.type.dtype)));
+    if (!(state_.*part).try_emplace(leaf.path, slots.back()).second)
+      Fail(name_, "two parameters have the path ", Quoted(leaf.path),
+           "; give them different keys");
+  }
+  return slots;
+}
+
+Stepper::Gradients Stepper::Match(TensorWalk walk) const {
+  Gradients gradients;
+  auto leaf = leaves_.begin();
+  walk([&](const TreePath* path, const Tensor& gradient) {
+    if (leaf == leaves_.end() || ToString(path) != leaf->path)
+      FailToMatch(walk);
+    if (leaf->is_trained) {
+      if (gradient.type() != leaf->type) {
+        Fail(name_, "the parameter at ", Quoted(leaf->path), " is ", leaf->type,
+             " but its gradient is ", gradient.type());
+      }
+      gradients.push_back(Snapshot(gradient));
+    }
+    ++leaf;
+  });
+  if (leaf != leaves_.end()) FailToMatch(walk);
+  return gradients;
+}
+
+void Stepper::FailToMatch(TensorWalk walk) const {
+  constexpr const char* kLead =
+      "the gradients must be a tree like the parameters, but ";
+  std::vector<std::string> paths;
+  walk([&](const TreePath* path, const Tensor&) {
+    paths.push_back(ToString(path));
+  });
+  const auto [leaf, path] =
+      std::ranges::mismatch(leaves_, paths, {}, &Leaf::path);
+  if (leaf == leaves_.end())
+    Fail(name_, kLead, "there is no parameter for the gradient at ",
+         Quoted(*path));
+  if (path == paths.end())
+    Fail(name_, kLead, "there is no gradient for the parameter at ",
+         Quoted(leaf->path));
+  Fail(name_, kLead, "the parameter at ", Quoted(leaf->path),
+       " meets a gradient at ", Quoted(*path));
+}
+
+Tensor Stepper::RateAfter(const Tensor& steps) const {
+  if (!schedule_) return Snapshot(state_.learning_rate);
+  const Tensor factor = schedule_(Cast(steps, DType::kFloat64));
+  if (!factor.defined() || factor.rank() != 0) {
+    Fail(name_, "the schedule must give a tensor of rank 0, got ",
+         factor.defined() ? Text(factor.type()) : "an undefined one");
+  }
+  return state_.learning_rate * Cast(factor, DType::kFloat64);
+}
+
+Tensor Stepper::NextStep(const Tensor& steps, const Gradients& gradients,
+                         const Tensor& loss, const Tensor& rate) const {
+  if (loss.defined() && !IsFloating(loss.dtype()))
+    Fail(name_, "the loss must be floating, got ", loss.type());
+  if (!check_finite_) return steps + 1;
+  absl::InlinedVector<const Tensor*, 20> inputs = {&steps};
+  if (schedule_) inputs.push_back(&rate);
+  for (const Tensor& gradient : gradients) inputs.push_back(&gradient);
+  if (loss.defined()) inputs.push_back(&loss);
+  return Apply(kCountFiniteStep, inputs, check_attributes_);
+}
+
+void Stepper::Clip(Gradients& gradients) const {
+  if (clip_value_) {
+    for (Tensor& gradient : gradients)
+      gradient = Clamp(gradient, -*clip_value_, *clip_value_);
+  }
+  if (!clip_norm_) return;
+  std::vector<Tensor> norms;
+  norms.reserve(gradients.size());
+  for (const Tensor& gradient : gradients)
+    norms.push_back(Cast(Norm(gradient), DType::kFloat64));
+  const Tensor scale = Minimum(*clip_norm_ / (Norm(Stack(norms)) + 1e-6), 1);
+  for (Tensor& gradient : gradients) gradient *= Cast(scale, gradient.dtype());
+}
+
+void Stepper::Step(TensorWalk walk, const Tensor& loss) const {
+  Gradients gradients = Match(walk);
+  const Tensor steps = Snapshot(state_.step);
+  const Tensor rate = RateAfter(steps);
+  const Tensor step = NextStep(steps, gradients, loss, rate);
+  Clip(gradients);
+  for (size_t i = 0; coupled_decay_ > 0 && i < gradients.size(); ++i)
+    gradients[i] += coupled_decay_ * trained_[i];
+  // A graph keeps its assignments in order, and this one waits for the check.
+  Assign(state_.step, step);
+  Update(absl::MakeSpan(gradients), rate, step);
+}
+
+}  // namespace tapeflow::internal

@@ -1,0 +1,94 @@
+// The part of a step that all first-order optimizers share: the checks, the
+// schedule and the clipping.
+
+#ifndef TAPEFLOW_SRC_OPTIM_STEPPER_H_
+#define TAPEFLOW_SRC_OPTIM_STEPPER_H_
+
+#include <cstddef>
+#include <limits>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/types/span.h"
+#include "tapeflow/core/attribute.h"
+#include "tapeflow/optim/first_order.h"
+
+namespace tapeflow::internal {
+
+class Stepper {
+ public:
+  Stepper(const Stepper&) = delete;
+  Stepper& operator=(const Stepper&) = delete;
+  virtual ~Stepper() = default;
+
+  void Step(TensorWalk walk, const Tensor& loss) const;
+  void SetLearningRate(double learning_rate) const;
+  const optim::State& state() const { return state_; }
+
+ protected:
+  using Slots = std::map<std::string, Tensor>;
+
+  // `coupled_decay` times each parameter is added to its gradient.
+  template <class Options>
+  Stepper(const char* name, const ParameterList& parameters,
+          const Options& options, double coupled_decay)
+      : name_(name),
+        schedule_(options.schedule),
+        clip_value_(options.clip_value),
+        clip_norm_(options.clip_norm),
+        coupled_decay_(coupled_decay),
+        check_finite_(options.check_finite) {
+    Initialize(parameters, options.frozen, options.learning_rate);
+  }
+
+  // Gives a variable of zeros for each trained parameter, and lists them in
+  // that part of the state.
+  std::vector<Tensor> NewSlots(Slots optim::State::* part);
+  void CheckRange(const char* option, double value,
+                  double limit = std::numeric_limits<double>::infinity()) const;
+
+  const std::vector<Tensor>& trained() const { return trained_; }
+
+ private:
+  using Gradients = absl::InlinedVector<Tensor, 16>;
+
+  struct Leaf {
+    std::string path;
+    TensorType type;
+    bool is_trained;
+  };
+
+  // Moves the trained parameters. `rate` is float64, and `step` counts from 1.
+  virtual void Update(absl::Span<Tensor> gradients, const Tensor& rate,
+                      const Tensor& step) const = 0;
+
+  void Initialize(const ParameterList& parameters,
+                  absl::Span<const std::string> frozen, double learning_rate);
+  void AddLeaves(const ParameterList& parameters,
+                 absl::Span<const std::string> frozen);
+  // Those of the trained parameters, if the whole tree fits.
+  Gradients Match(TensorWalk walk) const;
+  [[noreturn]] void FailToMatch(TensorWalk walk) const;
+  Tensor RateAfter(const Tensor& steps) const;
+  Tensor NextStep(const Tensor& steps, const Gradients& gradients,
+                  const Tensor& loss, const Tensor& rate) const;
+  void Clip(Gradients& gradients) const;
+
+  const char* name_;
+  optim::Schedule schedule_;
+  std::optional<double> clip_value_;
+  std::optional<double> clip_norm_;
+  double coupled_decay_;
+  bool check_finite_;
+  std::vector<Leaf> leaves_;
+  std::vector<Tensor> trained_;
+  std::vector<Attribute> check_attributes_;
+  optim::State state_;
+};
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_OPTIM_STEPPER_H_
