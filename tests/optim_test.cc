@@ -10,6 +10,7 @@
 
 #include "tapeflow/tapeflow.h"
 #include "tests/catch.h"
+#include "tests/export/c_program.h"
 #include "tests/pytorch/named_values.h"
 #include "tests/saving/scratch.h"
 #include "tests/tensor_testing.h"
@@ -218,6 +219,19 @@ TEST_CASE("The check holds in large, looping and loaded steps", "[optim]") {
   const Scratch scratch;
   SaveFunction(scratch.file(), Trace(step).GraphFor(bad));
   CHECK_THROWS_MATCHES(LoadFunction(scratch.file())({bad}), Error, says);
+}
+
+TEST_CASE("An exported step refuses what an eager one does", "[optim]") {
+  const Tensor w = Variable(Vec({1, 2}));
+  const Sgd sgd(w, {.schedule = optim::CosineDecay(5), .clip_norm = 1});
+  const auto step = [&](const std::vector<Tensor>& in) {
+    sgd.Step(w * in[0]);
+    return std::vector{w};
+  };
+  CProgram program;
+  for (const double x : {3.0, kNan, kInf})
+    program.Add("step", step, {Vec({1, x})}, {.calls = 2});
+  program.Check("-O1");
 }
 
 TEST_CASE("The check passes large numbers, and can be switched off",

@@ -1,0 +1,71 @@
+#include "src/nn/parameters.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "src/core/fail.h"
+#include "tapeflow/ops/creation.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/matmul.h"
+#include "tapeflow/ops/variable.h"
+
+namespace tapeflow::internal {
+namespace {
+
+void CheckType(const char* who, absl::Span<const int64_t> shape, DType dtype) {
+  if (std::ranges::min(shape) < 1)
+    Fail(who, "sizes must be 1 or more, got parameters of shape ",
+         Listed{shape});
+  if (!IsFloating(dtype)) Fail(who, "needs a floating dtype, got ", dtype);
+}
+
+}  // namespace
+
+Tensor NewWeights(const char* who, absl::Span<const int64_t> shape,
+                  const nn::WeightOptions& options,
+                  const nn::Initializer& by_default) {
+  CheckType(who, shape, options.dtype);
+  const Tensor weights =
+      (options.initializer ? options.initializer : by_default)(
+          shape, {options.dtype, options.generator});
+  const TensorType type = {options.dtype, Shape(shape)};
+  if (!weights.defined() || weights.type() != type) {
+    Fail(who, "the initializer must give ", type, ", got ",
+         weights.defined() ? Text(weights.type()) : "an undefined tensor");
+  }
+  return Variable(weights);
+}
+
+Tensor NewVector(const char* who, int64_t size, double value, DType dtype) {
+  CheckType(who, {size}, dtype);
+  return Variable(Full({size}, value, dtype));
+}
+
+Tensor NewBias(const char* who, int64_t size,
+               const nn::WeightOptions& options) {
+  return options.bias ? NewVector(who, size, 0, options.dtype) : Tensor();
+}
+
+Tensor AddBias(Tensor x, const Tensor& bias) {
+  return bias.defined() ? std::move(x) + bias : x;
+}
+
+void CheckMade(const char* who, const Tensor& parameter) {
+  if (!parameter.defined())
+    Fail(who, "the layer has no parameters; construct it with its sizes");
+}
+
+Tensor Project(const char* who, const Tensor& x, const Tensor& weights,
+               const Tensor& bias) {
+  CheckMade(who, weights);
+  if (weights.rank() != 2)
+    Fail(who, "the weights must be a matrix, got ", weights.type());
+  if (x.rank() == 0 || x.shape()[x.rank() - 1] != weights.shape()[0] ||
+      x.dtype() != weights.dtype()) {
+    Fail(who, "needs a ", weights.dtype(), " input whose last axis has size ",
+         weights.shape()[0], ", got ", x.type());
+  }
+  return AddBias(MatMul(x, weights), bias);
+}
+
+}  // namespace tapeflow::internal
