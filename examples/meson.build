@@ -51,3 +51,16 @@ executable(
   'fashion_mnist/main.cc',
   dependencies: [tapeflow_dep, fashion_mnist_dep],
 )
+
+executable(
+  'fashion-mnist-cnn',
+  'fashion_mnist/cnn.cc',
+  dependencies: [tapeflow_dep, fashion_mnist_dep],
+)
+
+executable(
+  'char-transformer',
+  'char_transformer/corpus.cc',
+  'char_transformer/main.cc',
+  dependencies: [tapeflow_dep, example_support_dep],
+)
