@@ -228,10 +228,11 @@ TEST_CASE("Attention's memory is linear in the length", "[attention]") {
 
 TEST_CASE("Attention reads slices of a packed projection in place",
           "[attention]") {
-  const Tensor packed = Wave({64, 32, 3 * 4, 16}, 1, DType::kFloat32);
+  const Tensor packed = Wave({64, 32, 192}, 1, DType::kFloat32);
   const auto attend = [&] {
-    return Attention(Slice(packed, 2, 0, 4), Slice(packed, 2, 4, 8),
-                     Slice(packed, 2, 8, 12));
+    Tensors parts = Split(packed, 3, -1);
+    for (Tensor& part : parts) part = Reshape(part, {64, 32, 4, 16});
+    return Attention(parts[0], parts[1], parts[2]);
   };
   const absl::Cleanup restore = [usual = NumThreads()] {
     SetNumThreads(usual);

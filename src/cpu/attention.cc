@@ -4,6 +4,7 @@
 #include "src/ops/attention.h"
 
 #include <algorithm>
+#include <numeric>
 #include <optional>
 
 #include "src/cpu/attention_kernels.h"
@@ -86,10 +87,11 @@ class Plan {
         static_cast<double>(common_.depth + common_.value_depth);
     workers_ = static_cast<int64_t>(
         std::clamp<double>(products / kProductsForAThread, 1, NumThreads()));
-    if (heads_ % workers_ != 0 && heads_ < 2 * workers_) {
-      common_.parts = std::clamp<int64_t>(common_.queries / kQueriesForAPart, 1,
-                                          (2 * workers_ + heads_ - 1) / heads_);
-    }
+    // Enough parts to share evenly, or else two tasks for each worker.
+    const int64_t useful = std::min(workers_ / std::gcd(workers_, heads_),
+                                    (2 * workers_ + heads_ - 1) / heads_);
+    common_.parts =
+        std::clamp<int64_t>(common_.queries / kQueriesForAPart, 1, useful);
     workers_ = std::min(workers_, heads_ * common_.parts);
   }
 
@@ -106,12 +108,21 @@ class Plan {
     const int64_t scratch_bytes = scratch.shape()[1] * SizeOf(scratch.dtype());
     ParallelFor(workers_, 1, [&](int64_t begin, int64_t end) {
       for (int64_t worker = begin; worker < end; ++worker) {
-        for (int64_t i = tasks * worker / workers_;
-             i < tasks * (worker + 1) / workers_; ++i) {
-          AttentionHead task = Task(i / parts(), i % parts());
-          add_outputs(task, i / parts(), worker);
-          pass.run(task, Host(scratch).data() + worker * scratch_bytes);
+        const auto task = [&](int64_t i) {
+          AttentionHead head = Task(i / parts(), i % parts());
+          add_outputs(head, i / parts(), worker);
+          return head;
+        };
+        int64_t i = tasks * worker / workers_;
+        const int64_t last = tasks * (worker + 1) / workers_ - 1;
+        char* const memory = Host(scratch).data() + worker * scratch_bytes;
+        AttentionHead head = task(i);
+        while (i < last) {
+          const AttentionHead next = task(++i);
+          pass.run(head, &next, memory);
+          head = next;
         }
+        pass.run(head, nullptr, memory);
       }
     });
   }

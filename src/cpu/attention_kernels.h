@@ -48,7 +48,9 @@ struct AttentionHead {
 struct AttentionPass {
   // In elements. It is linear in the number of keys.
   int64_t (*scratch_size)(const AttentionHead& head) = nullptr;
-  void (*run)(const AttentionHead& head, void* scratch) = nullptr;
+  // `next` is the head that will follow on this thread, or null.
+  void (*run)(const AttentionHead& head, const AttentionHead* next,
+              void* scratch) = nullptr;
 };
 
 // By float32 and float64.

@@ -46,14 +46,25 @@ struct Weights {
         query_columns(scratch.Take(head.depth, kStrip<T>)),
         exponentials(scratch.Take(seen_keys, kStrip<T>).data) {}
 
-  // Calls `use(strip)` with the members set for each of this call's strips.
+  // Calls `use(strip)` with the members set for each of this call's strips,
+  // and meanwhile fetches `next` at the given `pace`.
   template <class Use>
-  void ForEachStrip(Use use) {
+  void ForEachStrip(const AttentionHead* next, int64_t pace, Use use) {
+    Lookahead<T> lookahead(pace);
+    if (next != nullptr) {
+      lookahead.Add(next->key, seen_keys, head.depth);
+      lookahead.Add(next->value, seen_keys, head.value_depth);
+      lookahead.Add(next->query, head.queries, head.depth);
+      lookahead.Add(next->result, head.queries, head.value_depth);
+      lookahead.Add(next->query_gradient, head.queries, head.depth);
+      lookahead.Add(next->key_gradient, head.keys, head.depth);
+      lookahead.Add(next->value_gradient, head.keys, head.value_depth);
+    }
     finite_keys = keys.Read(head.key, 0, seen_keys, 1);
     finite_values = values.Read(head.value, 0, seen_keys, 1);
     for (int64_t first = head.part * kStrip<T>; first < head.queries;
          first += head.parts * kStrip<T>) {
-      const Strip<T> strip(head, first);
+      const Strip<T> strip(head, first, lookahead);
       finite_queries =
           queries.Read(head.query, first, strip.queries(), head.scale);
       queries.TransposeTo(query_columns, strip.queries());
@@ -83,8 +94,8 @@ class Forward {
   Forward(const AttentionHead& head, Scratch<T>& scratch)
       : w_(head, scratch), sums_(scratch.Take(kStrip<T>, head.value_depth)) {}
 
-  void Run() {
-    w_.ForEachStrip([&](const Strip<T>& strip) {
+  void Run(const AttentionHead* next) {
+    w_.ForEachStrip(next, /*pace=*/4, [&](const Strip<T>& strip) {
       strip.SumOverKeys(w_.exponentials, w_.values, sums_,
                         !(w_.finite_weights && w_.finite_values));
       sums_.Write(w_.head.result, strip.first(), strip.queries(),
@@ -111,11 +122,12 @@ class Backward {
         d_keys_(scratch.Take(head.keys, head.depth)),
         d_values_(scratch.Take(head.keys, head.value_depth)) {}
 
-  void Run() {
+  void Run(const AttentionHead* next) {
     const AttentionHead& head = w_.head;
     d_keys_.Clear(0, RoundUp(head.keys, kTileRows));
     d_values_.Clear(0, RoundUp(head.keys, kTileRows));
-    w_.ForEachStrip([&](const Strip<T>& strip) { AddStrip(strip); });
+    w_.ForEachStrip(next, /*pace=*/2,
+                    [&](const Strip<T>& strip) { AddStrip(strip); });
     const auto one = [](int64_t /*row*/) { return T{1}; };
     d_keys_.Write(head.key_gradient, 0, head.keys, one);
     d_values_.Write(head.value_gradient, 0, head.keys, one);
@@ -162,9 +174,9 @@ constexpr AttentionPass kPass = {
           return scratch.size();
         },
     .run =
-        [](const AttentionHead& head, void* memory) {
+        [](const AttentionHead& head, const AttentionHead* next, void* memory) {
           Scratch<T> scratch(memory);
-          Pass<T>(head, scratch).Run();
+          Pass<T>(head, scratch).Run(next);
         },
 };
 

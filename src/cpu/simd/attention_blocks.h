@@ -17,12 +17,12 @@ namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE::attention {
 template <class T>
 inline constexpr int64_t kLanes = Vec<T>::kLanes;
 
-// The number of queries that are worked on together.
-template <class T>
-inline constexpr int64_t kStrip = 4 * kLanes<T>;
-
 // A tile of a product has this many rows of two vectors: half the registers.
 inline constexpr int64_t kTileRows = gemm::kRegisters / 4;
+
+// The number of queries that are worked on together.
+template <class T>
+inline constexpr int64_t kStrip = std::max(2 * kLanes<T>, kTileRows);
 
 constexpr int64_t RoundUp(int64_t n, int64_t unit) {
   return (n + unit - 1) / unit * unit;
@@ -58,6 +58,7 @@ template <class T>
     return count >= kLanes<T> ? Vec<T>::Load(from)
                               : Vec<T>::Load(from, static_cast<int>(count));
   }
+  if (stride == 0 && count >= kLanes<T>) return Vec<T>::Splat(*from);
   T lanes[kLanes<T>] = {};
   count = std::min(count, kLanes<T>);
 #pragma GCC unroll 1
@@ -65,10 +66,56 @@ template <class T>
   return Vec<T>::Load(lanes);
 }
 
+// Asks the cache for the rows of the next head, a few at a time, while this one
+// is worked on. A head's rows are short and far apart, so the hardware does
+// not.
+template <class T>
+class Lookahead {
+ public:
+  // Each step takes `pace` rows of each matrix.
+  explicit Lookahead(int64_t pace) : pace_(pace) {}
+
+  void Add(const HeadMatrix& matrix, int64_t rows, int64_t columns) {
+    // More would push this head out of the second cache.
+    constexpr int64_t kMaxBytes = 64 << 10;
+    const int64_t bytes = columns * int64_t{sizeof(T)};
+    if (matrix.column_stride != 1 || rows * bytes > kMaxBytes) return;
+    streams_[count_++] = {ElementAt<T>(matrix, 0), matrix.row_stride, rows,
+                          columns};
+  }
+
+  [[gnu::noinline]] void Step() {
+    constexpr int64_t kLine = 64 / sizeof(T);
+    for (int i = 0; i < count_; ++i) {
+      const Stream& stream = streams_[i];
+      for (int64_t row = row_; row < std::min(row_ + pace_, stream.rows);
+           ++row) {
+        for (int64_t j = 0; j < stream.columns; j += kLine)
+          __builtin_prefetch(stream.first + row * stream.stride + j, 0, 2);
+      }
+    }
+    row_ += pace_;
+  }
+
+ private:
+  struct Stream {
+    const T* first;
+    int64_t stride;
+    int64_t rows;
+    int64_t columns;
+  };
+
+  static constexpr int kMaxStreams = 7;
+
+  Stream streams_[kMaxStreams] = {};
+  int count_ = 0;
+  int64_t row_ = 0;
+  int64_t pace_;
+};
+
 // A row-major scratch matrix whose rows are padded to whole vectors.
 template <class T>
 struct Padded {
-  Padded() = default;
   Padded(T* first, int64_t real_columns)
       : data(first),
         columns(real_columns),
@@ -87,13 +134,23 @@ struct Padded {
     const Padded to = *this;
     const HeadMatrix source = from;
     FiniteCheck<T> check;
+    const auto put = [&](Vec<T> x, int64_t i, int64_t j) {
+      x = x * factor;
+      check.See(x);
+      x.Store(to.row(i) + j);
+    };
+    const int64_t whole =
+        source.column_stride == 1 ? columns / kLanes<T> * kLanes<T> : 0;
     for (int64_t i = 0; i < count; ++i) {
-      for (int64_t j = 0; j < to.columns; j += kLanes<T>) {
-        const Vec<T> x =
-            factor * LoadStrided(ElementAt<T>(source, first + i, j),
-                                 source.column_stride, to.columns - j);
-        check.See(x);
-        x.Store(to.row(i) + j);
+      const T* in = ElementAt<T>(source, first + i);
+      for (int64_t j = 0; j < whole; j += kLanes<T>)
+        put(Vec<T>::Load(in + j), i, j);
+    }
+    for (int64_t j = whole; j < to.columns; j += kLanes<T>) {
+      for (int64_t i = 0; i < count; ++i) {
+        put(LoadStrided(ElementAt<T>(source, first + i, j),
+                        source.column_stride, to.columns - j),
+            i, j);
       }
     }
     Clear(count, RoundUp(count, kStrip<T>));

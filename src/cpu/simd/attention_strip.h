@@ -19,8 +19,9 @@ namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE::attention {
 template <class T>
 class Strip {
  public:
-  Strip(const AttentionHead& head, int64_t first)
+  Strip(const AttentionHead& head, int64_t first, Lookahead<T>& lookahead)
       : head_(head),
+        lookahead_(lookahead),
         first_(first),
         queries_(std::min(kWidth, head.queries - first)),
         keys_(head.causal ? std::min(head.keys, first + queries_) : head.keys) {
@@ -35,6 +36,7 @@ class Strip {
             bool zero_rule) const {
     for (int64_t key = 0; key < keys_; key += kTileRows) {
       const int64_t lane = FirstLaneOf(key) / kLanes<T> * kLanes<T>;
+      lookahead_.Step();
       Multiply<Order::kRowMajor, T>({.a = rows.row(key),
                                      .a_stride = rows.stride,
                                      .b = columns.data + lane,
@@ -56,6 +58,7 @@ class Strip {
       for (int64_t lane = 0; lane < queries_; lane += kTileRows) {
         const int64_t count = std::min(kChunk, KeysOf(lane + kTileRows) - key);
         if (count <= 0) continue;
+        lookahead_.Step();
         Multiply<Order::kColumnMajor, T>({.a = scores + key * kWidth + lane,
                                           .a_stride = kWidth,
                                           .b = rows.row(key),
@@ -76,6 +79,7 @@ class Strip {
                       const Padded<T>& sums, bool zero_rule) const {
     for (int64_t key = 0; key < keys_; key += kTileRows) {
       const int64_t lane = FirstLaneOf(key);
+      lookahead_.Step();
       Multiply<Order::kRowMajor, T>({.a = scores + key * kWidth + lane,
                                      .a_stride = kWidth,
                                      .b = rows.row(lane),
@@ -227,21 +231,25 @@ class Strip {
     }
   }
 
+  // The highest score. It is never -∞ or NaN.
+  static V Peak(int64_t keys, const T* column) {
+    V peaks[4];
+    for (V& peak : peaks) peak = std::numeric_limits<T>::lowest();
+    for (int64_t key = 0; key < keys; key += 4) {
+      for (int i = 0; i < 4; ++i) {
+        peaks[i] = AtLeast(
+            peaks[i], V::Load(column + std::min(key + i, keys - 1) * kWidth));
+      }
+    }
+    const V peak =
+        AtLeast(AtLeast(peaks[0], peaks[1]), AtLeast(peaks[2], peaks[3]));
+    return Select(isnan(peak), 0, peak);
+  }
+
   // Gives the sum. As in Softmax, -∞ has no weight and entries of +∞ share all
   // of it. A NaN spreads through the sum alone, so masked keys still weigh 0.
   static V ExponentiateColumn(int64_t keys, T* column) {
-    const auto higher = [&](V peak, int64_t key) {
-      const V score = V::Load(column + key * kWidth);
-      return Select(score > peak, score, peak);
-    };
-    V peak = std::numeric_limits<T>::lowest();
-    V other_peak = peak;
-    for (int64_t key = 0; key < (keys + 1) / 2; ++key) {
-      peak = higher(peak, key);
-      other_peak = higher(other_peak, keys - 1 - key);
-    }
-    peak = AtLeast(peak, other_peak);
-
+    const V peak = Peak(keys, column);
     V sum = 0;
     for (int64_t key = 0; key < keys; ++key) {
       const V score = V::Load(column + key * kWidth);
@@ -253,6 +261,7 @@ class Strip {
   }
 
   const AttentionHead& head_;
+  Lookahead<T>& lookahead_;
   int64_t first_;
   int64_t queries_;
   int64_t keys_;  // Those that any of the queries sees.
