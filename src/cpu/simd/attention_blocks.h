@@ -216,9 +216,9 @@ template <Order kOrderOfA, int kVectors, bool kZeroRule, class T>
   const int64_t c_stride = p.c_stride;
   V sums[kTileRows][kVectors];
   TAPEFLOW_UNROLL
-  for (int r = 0; r < kTileRows; ++r) {
+  for (auto& row : sums) {
     TAPEFLOW_UNROLL
-    for (int v = 0; v < kVectors; ++v) sums[r][v] = 0;
+    for (V& sum : row) sum = 0;
   }
   const T* a = p.a;
   const T* b = p.b + column;
