@@ -43,7 +43,7 @@ void Measure(int64_t operations) {
 
 }  // namespace
 
-int main() {
+int main() try {
   std::printf(" operations  ns, first  ns, again   bytes\n");
   for (const int64_t operations : {1'000'000, 10'000'000, 100'000'000}) {
     std::fflush(stdout);
@@ -56,4 +56,7 @@ int main() {
     if (status != 0) return 1;
   }
   return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
 }

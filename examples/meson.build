@@ -64,3 +64,5 @@ executable(
   'char_transformer/main.cc',
   dependencies: [tapeflow_dep, example_support_dep],
 )
+
+executable('burgers', 'burgers.cc', dependencies: [tapeflow_dep, example_support_dep])

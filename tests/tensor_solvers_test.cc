@@ -140,6 +140,19 @@ TEST_CASE("A solver under a transform is an error, not a zero derivative") {
   CHECK(NumberIn(Grad(ruled)(Scalar(3.0))) == 1);
 }
 
+TEST_CASE("The solvers leave frozen parameters alone") {
+  const std::pair start(nn::Frozen{Scalar(2.0)}, Scalar(0.0));
+  const auto misfit = [](const auto& p) {
+    return p.first.value + p.second - 5;
+  };
+  const auto loss = [&](const auto& p) { return Square(misfit(p)); };
+  for (const auto& fit : {optim::LevenbergMarquardt(misfit, start),
+                          optim::Lbfgs(loss, start, optim::Bounds{-9, 9})}) {
+    CHECK(NumberIn(fit.x.first.value) == 2);
+    CHECK_THAT(NumberIn(fit.x.second), WithinAbs(3, 1e-6));
+  }
+}
+
 TEST_CASE("The solvers refuse tensors that do not fit") {
   const Decay start = {Ones({2}), Ones({})};
   CHECK_THROWS_WITH(

@@ -10,6 +10,7 @@
 #include "absl/types/span.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/core/tensor_tree.h"
+#include "tapeflow/nn/frozen.h"
 #include "tapeflow/optim/solver_verbs.h"
 #include "tapeflow/transforms/tensor_engine.h"
 
@@ -31,13 +32,35 @@ void CheckUnknown(const char* who, const TreePath* path, const Tensor& leaf);
 void AppendBound(const char* who, const TreePath* path, const Tensor& leaf,
                  const Tensor& bound, std::vector<double>& side);
 
+// Makes a walk over a tree stop at each tensor and at each Frozen.
+struct TensorOrFrozen {};
+template <class T>
+inline constexpr bool kIsLeaf<TensorOrFrozen, T> =
+    kIsLeaf<Tensor, T> || kIsLeaf<AnyFrozen, T>;
+
+// As VisitTensors, without those that are frozen.
+template <class Visit, class Tree, class... Others>
+void VisitUnknowns(const char* who, Visit visit, Tree& tree,
+                   Others&... others) {
+  VisitLeaves<TensorOrFrozen>(
+      who,
+      [&]<class Leaf>([[maybe_unused]] const TreePath* path,
+                      [[maybe_unused]] Leaf& leaf,
+                      [[maybe_unused]] auto&... other_leaves) {
+        if constexpr (std::is_same_v<std::remove_const_t<Leaf>, Tensor>) {
+          if (leaf.defined()) visit(path, leaf, other_leaves...);
+        }
+      },
+      tree, others...);
+}
+
 template <>
 struct SolverEngine<Tensor> {
   template <class F, class Tree, class Bounds>
   static auto Lbfgs(F& f, const Tree& x0, const Bounds& bounds,
                     const optim::LbfgsOptions& options) {
     const auto body = [&](absl::Span<const Tensor> leaves) {
-      const Tree x = Unflatten(x0, leaves);
+      const Tree x = WithUnknowns(x0, leaves);
       const auto y = OwningCopy(f(x));
       static_assert(StartsWithTensor<std::remove_const_t<decltype(y)>>(),
                     "tapeflow: Lbfgs needs a function that returns a Tensor, "
@@ -59,7 +82,7 @@ struct SolverEngine<Tensor> {
   static auto LevenbergMarquardt(
       F& f, const Tree& x0, const optim::LevenbergMarquardtOptions& options) {
     const auto body = [&](absl::Span<const Tensor> leaves) {
-      const Tree x = Unflatten(x0, leaves);
+      const Tree x = WithUnknowns(x0, leaves);
       static_assert(
           TensorTree<decltype(f(x))>,
           "tapeflow: the residuals must be a Tensor or a tree of them.");
@@ -72,13 +95,23 @@ struct SolverEngine<Tensor> {
  private:
   template <class Tree>
   static std::vector<Tensor> Start(const char* who, const Tree& x0) {
-    VisitTensors(
+    std::vector<Tensor> start;
+    VisitUnknowns(
         who,
         [&](const TreePath* path, const Tensor& leaf) {
           CheckUnknown(who, path, leaf);
+          start.push_back(leaf);
         },
         x0);
-    return Flatten(x0);
+    return start;
+  }
+
+  template <class Tree>
+  static Tree WithUnknowns(Tree tree, absl::Span<const Tensor> unknowns) {
+    const Tensor* next = unknowns.data();
+    VisitUnknowns(
+        "", [&](const TreePath*, Tensor& leaf) { leaf = *next++; }, tree);
+    return tree;
   }
 
   template <class Tree, class Bound>
@@ -86,12 +119,14 @@ struct SolverEngine<Tensor> {
                                   const Tree& x0, const Bound& bound) {
     std::vector<double> side;
     if constexpr (std::is_arithmetic_v<Bound>) {
-      for (const Tensor& leaf : Flatten(x0))
+      for (const Tensor& leaf : Start(who, x0))
         side.insert(side.end(), leaf.size(), static_cast<double>(bound));
     } else if constexpr (!std::is_same_v<Bound, optim::Unbounded>) {
-      VisitTensors(
+      VisitUnknowns(
           who,
           [&](const TreePath* path, const Tensor& leaf, const Tensor& limit) {
+            if (!limit.defined())
+              ThrowTreesDiffer(who, path, "only one of the tensors is defined");
             AppendBound(who, path, leaf, limit, side);
           },
           x0, bound);
@@ -102,7 +137,7 @@ struct SolverEngine<Tensor> {
   template <class Tree>
   static optim::Solution<Tree> AsTree(
       const Tree& x0, const optim::Solution<std::vector<Tensor>>& solution) {
-    return {solution, Unflatten(x0, solution.x), solution.stop};
+    return {solution, WithUnknowns(x0, solution.x), solution.stop};
   }
 };
 
