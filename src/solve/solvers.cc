@@ -16,6 +16,7 @@
 #include "tapeflow/solve/newton.h"
 #include "tapeflow/solve/tensor_solvers.h"
 #include "tapeflow/solve/time_shift.h"
+#include "tapeflow/transforms/custom_gradient.h"
 #include "tapeflow/transforms/vmap.h"
 
 namespace tapeflow::internal {
@@ -96,6 +97,17 @@ class PackedEquations {
   std::vector<TensorType> types_;
 };
 
+// Zeros like `x`, which can be differentiated `order` times and no more.
+Tensor ZerosUpTo(int order, const Tensor& x) {
+  return CustomGradient([order](const Tensor& at) {
+    const auto pullback = [order, at](const Tensor& dy) {
+      if (order == 0) FailTimeOrder();
+      return ChainMul(dy, ZerosUpTo(order - 1, at));
+    };
+    return std::pair(Zeros(at.shape(), at.dtype()), pullback);
+  })(x);
+}
+
 template <class Method>
 Tensors Settle(FlatEquations f, Leaves guess, const RootOptions& options) {
   const PackedEquations equations(Method::kName, f, guess);
@@ -146,7 +158,8 @@ Tensors FlatIntegrate(FlatEquations f, Leaves initial, const Tensor& times,
     return ShiftInTime(equations, add, t, y, by);
   };
   const Tensor fixed = Cast(StopGradient(moving), equations.dtype());
-  const Tensor shifts = Cast(moving, equations.dtype()) - fixed;
+  const Tensor change = Cast(moving, equations.dtype()) - fixed;
+  const Tensor shifts = change + ZerosUpTo(kMaxTimeOrder, change);
   const auto first = [](const Tensor& x) {
     return Reshape(Slice(x, 0, 0, 1), {});
   };

@@ -59,6 +59,17 @@ TEST_CASE("Integrate has two derivatives by the state, parameters and times") {
   }
 }
 
+TEST_CASE("Integrate has four derivatives by a time, and refuses a fifth") {
+  Function f = [](const Tensor& t) {
+    return At(Integrate(&Decay, Scalar(1.0), t * Vec({0, 1}), Scalar(2.0)), 1);
+  };
+  const JacobianMode mode = GENERATE(kModes[0], kModes[1]);
+  for (int order = 1; order <= 4; ++order) f = Slopes(f, mode);
+  CHECK_THAT(f(Scalar(0.5)), HasValues({16 * std::exp(-1)}, 1e-6));
+  CHECK_THROWS_MATCHES(Slopes(f, mode)(Scalar(0.5)), Error,
+                       ErrorSays({"Integrate", "times", "order 4"}));
+}
+
 TEST_CASE("Integrate works in traces, under Vmap and in float32") {
   const Tensor rows =
       Constant<float>({0.8, -0.7, 0.2, 0.9, 1.5, 0.5, -20, 0, 1, 3}, {2, 5});
@@ -95,7 +106,7 @@ TEST_CASE("Integrate takes trees, variables and integer captures") {
   Tape tape;
   Tensor watched = frequency;
   tape.Watch(watched);
-  const Tensor y = Integrate(Field(Decay), Scalar(1.0), Vec({0, 1}), watched);
+  const Tensor y = Integrate(&Decay, Scalar(1.0), Vec({0, 1}), watched);
   CHECK_THAT(tape.Gradient(At(y, 1), watched),
              HasValues({-std::exp(-3)}, 1e-6));
 }
@@ -103,7 +114,7 @@ TEST_CASE("Integrate takes trees, variables and integer captures") {
 TEST_CASE("Integrate's derivatives are right where the state stands still") {
   // The state alone would allow one huge step.
   const Function end = [](const Tensor& y0) {
-    return At(Integrate(Field(Decay), y0, Vec({0, 2}), Scalar(3.0)), 1);
+    return At(Integrate(&Decay, y0, Vec({0, 2}), Scalar(3.0)), 1);
   };
   for (const double scale : {1.0, 1e-20}) {
     const auto expected = HasValues({scale * std::exp(-6)}, 1e-5);
@@ -126,9 +137,9 @@ TEST_CASE("Integrate differentiates only by what is asked for") {
 
 TEST_CASE("Integrate on tensors says what is wrong with its arguments") {
   const auto check = [](const Tensor& y0, const Tensor& times,
-                        std::vector<std::string> parts) {
+                        const std::vector<std::string>& parts) {
     const Function run = [&](const Tensor& t) {
-      return Integrate(Field(Decay), y0, t, Scalar(1.0));
+      return Integrate(&Decay, y0, t, Scalar(1.0));
     };
     CHECK_THROWS_MATCHES(run(times), Error, ErrorSays(parts));
     CHECK_THROWS_MATCHES(Trace(run)(times), Error, ErrorSays(parts));

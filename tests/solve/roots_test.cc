@@ -89,7 +89,7 @@ TEST_CASE("Solvers take trees, and differentiate captures") {
 
 TEST_CASE("A root ignores the guess and the scale of a cotangent") {
   const Function by_guess = [](const Tensor& guess) {
-    return FindRoot(Equation(Squares), guess, Scalar(4.0));
+    return FindRoot(&Squares, guess, Scalar(4.0));
   };
   CHECK_THAT(Reverse(by_guess)(Scalar(3.0)), HasValues({0}));
   const Function tiny = [](const Tensor& p) {

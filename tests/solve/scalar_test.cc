@@ -34,18 +34,23 @@ void CheckSquareRoot(F f) {
   CHECK_THAT(Forward(Forward(f))(4.0), WithinRel(-1.0 / 32, 1e-6));
 }
 
-constexpr auto kSquares = [](auto x, auto p) { return x * x - p; };
+constexpr auto kSquares = [](const auto& x, const auto& p) {
+  return x * x - p;
+};
 
 TEST_CASE("Scalar solvers have two derivatives in every mode") {
-  CheckSquareRoot([](auto p) { return FindRoot(kSquares, 2.0, p); });
-  CheckSquareRoot([](auto p) {
-    return FixedPoint([](auto x, auto q) { return x - (x * x - q) / 8; }, 2.0,
-                      p);
+  CheckSquareRoot([](const auto& p) { return FindRoot(kSquares, 2.0, p); });
+  CheckSquareRoot([](const auto& p) {
+    return FixedPoint(
+        [](const auto& x, const auto& q) { return x - (x * x - q) / 8; }, 2.0,
+        p);
   });
   // y² = y₀² + q (t² - t₀²), where each of the four depends on p.
-  CheckSquareRoot([](auto p) {
+  CheckSquareRoot([](const auto& p) {
     using std::sqrt;
-    const auto f = [](auto t, auto y, auto q) { return q * t / y; };
+    const auto f = [](const auto& t, const auto& y, const auto& q) {
+      return q * t / y;
+    };
     return Integrate(f, sqrt(p / 4), std::array{1 / p, 2 / p},
                      p * p * p / 4)[1];
   });
@@ -188,6 +193,10 @@ TEST_CASE("Scalar solvers refuse what would lose a derivative") {
                     {.relative_tolerance = 1e-8});
   };
   CHECK_THROWS_MATCHES(Grad(blurred)(1.0), Error, ErrorSays({"singular"}));
+  const std::array<Reverse<Reverse<Reverse<Reverse<Real>>>>, 2> deep = {0, 1};
+  CHECK_THROWS_MATCHES(
+      Integrate([](auto, auto y, auto) { return y; }, 1.0, deep, std::tuple()),
+      Error, ErrorSays({"times", "order 4"}));
   const auto shorter = [](double, const std::vector<double>&, std::tuple<>) {
     return std::vector{1.0};
   };

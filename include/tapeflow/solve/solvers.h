@@ -54,6 +54,8 @@ struct ImplicitEngine<double> {
     std::vector<decltype(scalar::Lift<A>(like))> states;
     if constexpr (kCaptures<F, State, Parameters>) {
       FailCaptures(Integrator::kName);
+    } else if constexpr (Depth<Time>() > kMaxTimeOrder) {
+      FailTimeOrder();
     } else {
       const auto call = MakeCall(
           Integrator(options, kEpsilon), std::move(f), initial, parameters,
@@ -85,6 +87,15 @@ struct ImplicitEngine<double> {
   template <class Tree>
   static auto Constants(const Tree& tree) {
     return scalar::MapScalars(tree, [](const auto& x) { return ToDouble(x); });
+  }
+
+  template <class A>
+  static constexpr int Depth() {
+    if constexpr (scalar::Active<A>) {
+      return 1 + Depth<typename A::Value>();
+    } else {
+      return 0;
+    }
   }
 
   // Whether doubles alone give an active result.

@@ -3,7 +3,16 @@
 #ifndef TAPEFLOW_SOLVE_TIME_SHIFT_H_
 #define TAPEFLOW_SOLVE_TIME_SHIFT_H_
 
+#include "tapeflow/base/error.h"
+
 namespace tapeflow::internal {
+
+inline constexpr int kMaxTimeOrder = 4;
+
+[[noreturn]] inline void FailTimeOrder() {
+  throw Error(ErrorCode::kUnimplemented,
+              "Integrate: derivatives by the times go only up to order 4");
+}
 
 // Moves the state `y` at time `t` by one classical Runge-Kutta step of `shift`.
 // That is a time less its own value: zero, but with the time's derivatives. So
