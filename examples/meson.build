@@ -58,11 +58,19 @@ executable(
   dependencies: [tapeflow_dep, fashion_mnist_dep],
 )
 
+corpus_dep = declare_dependency(
+  link_with: static_library(
+    'corpus',
+    'char_transformer/corpus.cc',
+    include_directories: include_dirs,
+    dependencies: tapeflow_dep,
+  ),
+)
+
 executable(
   'char-transformer',
-  'char_transformer/corpus.cc',
   'char_transformer/main.cc',
-  dependencies: [tapeflow_dep, example_support_dep],
+  dependencies: [tapeflow_dep, corpus_dep, example_support_dep],
 )
 
 executable('burgers', 'burgers.cc', dependencies: [tapeflow_dep, example_support_dep])

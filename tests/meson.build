@@ -106,7 +106,8 @@ test_deps = [tapeflow_dep, catch2_dep, eigen_dep]
 
 if zlib_dep.found()
   test_sources += files('example_support_test.cc', 'fashion_mnist_test.cc')
-  test_deps += fashion_mnist_dep
+  test_sources += files('char_transformer_test.cc')
+  test_deps += [corpus_dep, fashion_mnist_dep]
 endif
 
 fixture = configuration_data()
