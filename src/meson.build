@@ -28,6 +28,7 @@ library_sources = files(
   'compiler/lower.cc',
   'compiler/memory_plan.cc',
   'compiler/merge_products.cc',
+  'compiler/pooled_gradients.cc',
   'compiler/program.cc',
   'compiler/rewriter.cc',
   'compiler/row_blocks_op.cc',

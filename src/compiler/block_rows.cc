@@ -2,6 +2,7 @@
 // What they need runs before them, and what needs their sums runs after.
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <memory>
 #include <optional>
@@ -12,10 +13,13 @@
 #include "src/compiler/compiled_body.h"
 #include "src/compiler/known_ops.h"
 #include "src/compiler/passes.h"
+#include "src/compiler/pooled_gradients.h"
 #include "src/compiler/program.h"
 #include "src/compiler/row_blocks_op.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/convolution.h"
+#include "src/ops/pooling.h"
 #include "src/ops/share_among_ties.h"
 
 namespace tapeflow::internal {
@@ -30,6 +34,23 @@ constexpr int64_t kMinProductRows = 32;
 // A sum over the rows that is fed back to them ends a region, and starts
 // another.
 constexpr int kMaxRegions = 4;
+// Images too large for the cache still go one at a time, which saves memory, if
+// there are enough to keep the threads busy.
+constexpr int64_t kMinSingleImages = 16;
+
+// The nodes that a region may take. A network's dense layers want many rows at
+// once and its convolutions few, so the second kind leaves the first out.
+enum class Scope : uint8_t { kAll, kImages };
+
+template <size_t Count>
+bool IsAmong(const Node& node, const std::array<OpDef, Count>& ops) {
+  return std::ranges::any_of(ops,
+                             [&](const OpDef& op) { return node.op == &op; });
+}
+
+bool SlidesWindow(const Node& node) {
+  return IsAmong(node, kConvolutionOps) || IsAmong(node, kPoolingOps);
+}
 
 // How a node splits by rows.
 struct Split {
@@ -42,8 +63,18 @@ struct Split {
 };
 constexpr uint64_t kAllInputs = ~uint64_t{0};
 
+std::optional<Split> SplitOfWindows(const GraphIndex& index, const Node& node,
+                                    int64_t rows) {
+  const bool takes_kernel_first = node.op == &kConvolutionOps[kConvInput];
+  if (index.shape(node.inputs[takes_kernel_first ? 1 : 0])[0] != rows)
+    return std::nullopt;
+  if (takes_kernel_first) return Split{2};
+  if (node.op == &kConvolutionOps[kConvOutput]) return Split{1};
+  return Split{kAllInputs, node.op == &kConvolutionOps[kConvKernel]};
+}
+
 std::optional<Split> SplitOf(const GraphIndex& index, const Node& node,
-                             int64_t rows) {
+                             int64_t rows, Scope scope) {
   const KnownOps& ops = Known();
   if (node.outputs.size() != 1 || node.inputs.empty() || IsEffect(node))
     return std::nullopt;
@@ -52,6 +83,9 @@ std::optional<Split> SplitOf(const GraphIndex& index, const Node& node,
   };
   const Shape& out = index.shape(node.outputs[0]);
   const Shape& first = index.shape(node.inputs[0]);
+  if (SlidesWindow(node)) return SplitOfWindows(index, node, rows);
+  if (scope == Scope::kImages && out.size() < 3 && first.size() < 3)
+    return std::nullopt;
   if (IsProduct(node) && out.size() == 2) {
     if (!has_rows(first) || (TransposesA(node) && TransposesB(node)) ||
         !IsFloating(index.type(node.outputs[0]).dtype))
@@ -105,7 +139,7 @@ int64_t CommonestRows(const GraphIndex& index) {
 
 class RowBlocker {
  public:
-  RowBlocker(const GraphIndex& index, int64_t rows)
+  RowBlocker(const GraphIndex& index, int64_t rows, Scope scope)
       : index_(index),
         rows_(rows),
         kinds_(index.graph().values.size(), Kind::kBefore),
@@ -115,7 +149,7 @@ class RowBlocker {
     bool region_may_fail = false;  // Or something that runs after it.
     for (NodeId id = 0; id < std::ssize(nodes); ++id) {
       const Node& node = nodes[id];
-      const std::optional<Split> split = SplitOf(index, node, rows);
+      const std::optional<Split> split = SplitOf(index, node, rows, scope);
       Kind kind = Kind::kBefore;
       // An assignment and an op that may fail keep their order.
       const bool is_write = IsEffect(node) &&
@@ -148,12 +182,14 @@ class RowBlocker {
     absl::flat_hash_set<ValueId> stored;
     double shared_bytes = 0;
     bool has_products = false;
+    bool has_images = false;
     for (const NodeId id : region_) {
       const Node& node = index_.graph().nodes[id];
       const ValueId output = node.outputs[0];
       if (kinds_[output] == Kind::kSum)
         shared_bytes += static_cast<double>(BytesOf(index_.type(output)));
       has_products |= IsProduct(node) && index_.shape(output).size() == 2;
+      has_images |= SlidesWindow(node);
       if (IsMap(node) || IsView(node) ||
           (node.op == Known().sum && kinds_[output] == Kind::kSum))
         continue;
@@ -168,10 +204,11 @@ class RowBlocker {
           !LeavesRegion(value))
         stored_bytes += bytes;
     }
-    if (stored_bytes < 2 * kBlockBytes || shared_bytes > kMaxSharedBytes)
-      return 0;
-    const auto most = static_cast<int64_t>(static_cast<double>(rows_) *
-                                           kBlockBytes / stored_bytes);
+    if (stored_bytes < 2 * kBlockBytes) return 0;
+    const double row_bytes = stored_bytes / static_cast<double>(rows_);
+    if (shared_bytes > std::max<double>(kMaxSharedBytes, row_bytes)) return 0;
+    auto most = static_cast<int64_t>(kBlockBytes / row_bytes);
+    if (most == 0 && has_images && rows_ >= kMinSingleImages) most = 1;
     if (most < (has_products ? kMinProductRows : 1)) return 0;
     // Blocks of nearly equal size, in whole vectors if they are large.
     const int64_t blocks = (rows_ - 1) / most + 1;
@@ -272,17 +309,28 @@ class RowBlocker {
   std::vector<NodeId> after_;
 };
 
+// False if no region pays.
+bool BlockOneRegion(Graph& graph, Scope scope, const CompileOptions& options) {
+  const GraphIndex index(graph);
+  const int64_t rows = CommonestRows(index);
+  if (rows < 2) return false;
+  const RowBlocker blocker(index, rows, scope);
+  const int64_t block_rows = blocker.ChooseBlockRows();
+  if (block_rows == 0 || block_rows >= rows) return false;
+  graph.nodes = blocker.BlockedNodes(block_rows, options);
+  return true;
+}
+
 }  // namespace
 
 Graph BlockRows(Graph graph, const CompileOptions& options) {
+  const bool has_images = std::ranges::any_of(graph.nodes, SlidesWindow);
+  // Fewer values then pass from a forward region to a backward one.
+  if (has_images) graph = KeepGradientsPooled(graph);
   for (int round = 0; round < kMaxRegions; ++round) {
-    const GraphIndex index(graph);
-    const int64_t rows = CommonestRows(index);
-    if (rows < 2) break;
-    const RowBlocker blocker(index, rows);
-    const int64_t block_rows = blocker.ChooseBlockRows();
-    if (block_rows == 0 || block_rows >= rows) break;
-    graph.nodes = blocker.BlockedNodes(block_rows, options);
+    if (!BlockOneRegion(graph, Scope::kAll, options) &&
+        !(has_images && BlockOneRegion(graph, Scope::kImages, options)))
+      break;
   }
   return graph;
 }
