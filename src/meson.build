@@ -50,6 +50,7 @@ library_sources = files(
   'cpu/convolution_bands.cc',
   'cpu/convolution_nans.cc',
   'cpu/attention.cc',
+  'cpu/convolution_panels.cc',
   'cpu/copy.cc',
   'cpu/cpu_device.cc',
   'cpu/cumulative.cc',

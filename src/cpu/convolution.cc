@@ -6,11 +6,12 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstring>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "src/cpu/convolution_kernels.h"
+#include "src/cpu/convolution_panels.h"
 #include "src/cpu/host_tensor.h"
 #include "src/cpu/isa.h"
 #include "src/cpu/kernels.h"
@@ -24,17 +25,8 @@ namespace {
 constexpr double kWorkPerThread = 1 << 19;
 // So many rows of a panel stay in the cache while a band goes by.
 constexpr int64_t kMaxDepth = 320;
-
-int64_t CeilDivide(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
-// Some channels of the target that are made together.
-struct Panel {
-  int64_t first;
-  int64_t columns;
-  int64_t padded;        // The columns, in whole vectors.
-  int64_t source_first;  // The first channel that they read.
-  int64_t packed_first;  // The padded columns of the panels before it.
-};
+// A panel that fewer rows read is not worth packing.
+constexpr int64_t kMinRowsToPack = 64;
 
 // A thread's work. Panels are shared out only when bands are too few.
 struct Share {
@@ -49,31 +41,12 @@ class Convolver {
  public:
   explicit Convolver(const ConvProblem& problem)
       : p_(problem),
-        backward_(p_.made == kConvInput),
-        depthwise_(p_.groups > 1 && p_.group_inputs == 1 &&
-                   p_.group_outputs == 1),
-        source_(p_.parts[backward_ ? kConvOutput : kConvInput]),
-        group_sources_(backward_ ? p_.group_outputs : p_.group_inputs),
-        group_targets_(backward_ ? p_.group_inputs : p_.group_outputs),
-        targets_(p_.groups * group_targets_) {
-    const int64_t run = depthwise_ ? targets_ : group_targets_;
-    for (int64_t start = 0; start < targets_; start += run) {
-      for (int64_t first = start; first < start + run;
-           first += loops_.panel_width) {
-        const int64_t columns =
-            std::min(loops_.panel_width, start + run - first);
-        const int64_t padded = CeilDivide(columns, loops_.lanes) * loops_.lanes;
-        panels_.push_back({first, columns, padded,
-                           first / group_targets_ * group_sources_,
-                           packed_columns_});
-        packed_columns_ += padded;
-      }
-    }
-  }
+        source_(p_.parts[p_.made == kConvInput ? kConvOutput : kConvInput]) {}
 
   // False only if the result has no NaN.
   bool Run() const {
-    if (backward_) return MakeInput();
+    if (p_.made == kConvInput) return MakeInput();
+    if (p_.made == kConvKernel && IsBetterSwapped()) return MakeKernelSwapped();
     const AxisWalk rows = AxisWalk::Forward(p_.rows);
     const AxisWalk columns = AxisWalk::Forward(p_.columns);
     return p_.made == kConvKernel ? MakeKernel(rows, columns)
@@ -94,16 +67,15 @@ class Convolver {
   }
 
   Bands BandsOf(const AxisWalk& rows, const AxisWalk& columns) const {
-    const int64_t slack = depthwise_ ? packed_columns_ - targets_ : 0;
-    return {source_, rows, columns, targets_, slack};
+    return {source_, rows, columns, panels_.targets(), panels_.slack()};
   }
 
   std::vector<Share> ShareOut(const Bands& bands, int64_t patch_size) const {
     const double work = static_cast<double>(bands.size() * bands.max_pixels()) *
-                        static_cast<double>(patch_size * packed_columns_);
+                        static_cast<double>(patch_size * panels_.total_width());
     const auto threads = static_cast<int64_t>(
         std::clamp<double>(work / kWorkPerThread, 1, NumThreads()));
-    const int64_t panels = std::ssize(panels_);
+    const int64_t panels = std::ssize(panels_.all());
     const bool has_few_bands =
         bands.size() < 4 * threads && bands.size() % threads != 0;
     const int64_t slices = has_few_bands ? std::min(threads, panels) : 1;
@@ -111,11 +83,12 @@ class Convolver {
     std::vector<Share> shares;
     for (int64_t part = 0; part < parts; ++part) {
       for (int64_t slice = 0; slice < slices; ++slice) {
-        shares.push_back({part, part * bands.size() / parts,
-                          (part + 1) * bands.size() / parts,
-                          absl::MakeConstSpan(
-                              panels_.data() + slice * panels / slices,
-                              panels_.data() + (slice + 1) * panels / slices)});
+        shares.push_back(
+            {part, part * bands.size() / parts,
+             (part + 1) * bands.size() / parts,
+             absl::MakeConstSpan(
+                 panels_.all().data() + slice * panels / slices,
+                 panels_.all().data() + (slice + 1) * panels / slices)});
       }
     }
     return shares;
@@ -129,8 +102,8 @@ class Convolver {
   }
 
   // The product, in slices of its depth.
-  bool Multiply(PatchProduct<T> product, const Panel& panel) const {
-    const auto loop = depthwise_ ? loops_.multiply_depthwise : loops_.multiply;
+  bool Multiply(PatchProduct<T> product) const {
+    const auto loop = loops_.multiply[static_cast<int>(panels_.form())];
     int64_t left = product.depth;
     const int64_t most = CeilDivide(left, CeilDivide(left, kMaxDepth));
     bool has_nan = false;
@@ -138,69 +111,17 @@ class Convolver {
       product.depth = std::min(most, left);
       has_nan = loop(product);
       product.depth_offsets += product.depth;
-      product.b += product.depth * panel.padded;
+      product.b += product.depth * product.b_stride;
       product.accumulate = true;
     }
     return has_nan;
   }
 
-  // Copies the panel's columns of `rows` rows that have all the targets.
-  void PackRows(const T* from, int64_t rows, const Panel& panel, T* to) const {
-    if (panel.columns < panel.padded)
-      std::fill_n(to, rows * panel.padded, T{0});
-    for (int64_t row = 0; row < rows; ++row) {
-      std::memcpy(to + row * panel.padded, from + row * targets_ + panel.first,
-                  panel.columns * sizeof(T));
-    }
-  }
-
-  // One tap's weights, with a row for each source channel.
-  void PackTap(const T* weights, const Panel& panel, T* to) const {
-    if (!backward_ || depthwise_)
-      return PackRows(weights, group_sources_, panel, to);
-    if (panel.columns < panel.padded)
-      std::fill_n(to, group_sources_ * panel.padded, T{0});
-    const int64_t outputs = p_.groups * p_.group_outputs;
-    Kernels().vector.transpose[IndexOf(kDTypeOf<T>)](
-        group_sources_, panel.columns,
-        weights + panel.first % group_targets_ * outputs + panel.source_first,
-        outputs, to, panel.padded);
-  }
-
-  // Whether rows with all the targets are a panel as they lie.
-  bool IsOnePanel() const {
-    return panels_.size() == 1 && packed_columns_ == targets_;
-  }
-
-  Tensor PackWeights(const AxisWalk& rows, const AxisWalk& columns,
-                     int64_t depth) const {
-    const Tensor& kernel = p_.parts[kConvKernel];
-    if (!backward_ && IsOnePanel()) return kernel;
-    Tensor packed = Scratch({depth, packed_columns_});
-    const int64_t tap_size = kernel.shape()[-2] * kernel.shape()[-1];
-    const auto pack = [&](int64_t i, int64_t end) {
-      for (; i < end; ++i) {
-        const Panel& panel = panels_[i];
-        T* to = Data<T>(packed) + depth * panel.packed_first;
-        for (const AxisWalk::Tap& row : rows.taps) {
-          for (const AxisWalk::Tap& column : columns.taps) {
-            const int64_t tap = row.weight * p_.columns.kernel + column.weight;
-            PackTap(Data<T>(kernel) + tap * tap_size, panel, to);
-            to += group_sources_ * panel.padded;
-          }
-        }
-      }
-    };
-    ParallelFor(std::ssize(panels_), kGrain / (depth * panels_[0].padded) + 1,
-                pack);
-    return packed;
-  }
-
   bool ApplyWeights(const AxisWalk& rows, const AxisWalk& columns) const {
     const Bands bands = BandsOf(rows, columns);
-    const std::vector<int64_t> taps = bands.TapOffsets(group_sources_);
+    const std::vector<int64_t> taps = panels_.StepOffsets(bands);
     const int64_t depth = std::ssize(taps);
-    const Tensor weights = PackWeights(rows, columns, depth);
+    const Tensor weights = panels_.PackWeights(rows, columns);
     std::atomic<bool> has_nan = false;
     RunShares(ShareOut(bands, depth), [&](const Share& share) {
       Bands::Reader band(bands);
@@ -215,11 +136,12 @@ class Convolver {
               .row_offsets = band.source_offsets(),
               .depth_offsets = taps.data(),
               .b = Data<T>(weights) + depth * panel.packed_first,
+              .b_stride = panel.width,
               .c = Data<T>(p_.parts[p_.made]) + band.target_start() +
                    panel.first,
               .c_offsets = band.target_offsets(),
               .accumulate = false};
-          if (Multiply(product, panel)) has_nan = true;
+          if (Multiply(product)) has_nan = true;
         }
       }
     });
@@ -254,24 +176,28 @@ class Convolver {
   bool MakeKernel(const AxisWalk& rows, const AxisWalk& columns) const {
     const Tensor& kernel = p_.parts[kConvKernel];
     const Bands bands = BandsOf(rows, columns);
-    const std::vector<int64_t> taps = bands.TapOffsets(group_sources_);
+    const std::vector<int64_t> taps = panels_.StepOffsets(bands);
     std::vector<int64_t> kernel_rows(taps.size());
     for (int64_t i = 0; i < std::ssize(taps); ++i)
-      kernel_rows[i] = i * targets_;
+      kernel_rows[i] = i * panels_.targets();
     const std::vector<Share> shares = ShareOut(bands, std::ssize(taps));
     const int64_t parts = shares.back().part + 1;
     const Tensor sums = parts == 1 ? kernel : Scratch({parts, kernel.size()});
     RunShares(shares, [&](const Share& share) {
       Bands::Reader band(bands);
       Tensor packed;
-      if (!IsOnePanel())
-        packed = Scratch({bands.max_pixels(), panels_[0].padded});
       for (int64_t i = share.first_band; i < share.end_band; ++i) {
         band.Load(i);
         const T* y = Data<T>(p_.parts[kConvOutput]) + band.target_start();
         for (const Panel& panel : share.panels) {
-          if (packed.defined())
-            PackRows(y, band.pixels(), panel, Data<T>(packed));
+          const bool packs = panel.columns < panel.width ||
+                             (panel.width < panels_.targets() &&
+                              std::ssize(taps) >= kMinRowsToPack);
+          if (packs) {
+            if (!packed.defined())
+              packed = Scratch({bands.max_pixels(), panels_.all()[0].width});
+            panels_.PackRows(y, band.pixels(), panel, Data<T>(packed));
+          }
           Multiply(
               {.rows = std::ssize(taps),
                .depth = band.pixels(),
@@ -279,11 +205,11 @@ class Convolver {
                .a = band.source<T>() + panel.source_first,
                .row_offsets = taps.data(),
                .depth_offsets = band.source_offsets(),
-               .b = packed.defined() ? Data<T>(packed) : y,
+               .b = packs ? Data<T>(packed) : y + panel.first,
+               .b_stride = packs ? panel.width : panels_.targets(),
                .c = Data<T>(sums) + share.part * kernel.size() + panel.first,
                .c_offsets = kernel_rows.data(),
-               .accumulate = i > share.first_band},
-              panel);
+               .accumulate = i > share.first_band});
         }
       }
     });
@@ -295,17 +221,42 @@ class Convolver {
     return vector.has_nan[kType](kernel.size(), Data<T>(kernel));
   }
 
+  // Whether the inputs would fill the lanes much better than the outputs.
+  bool IsBetterSwapped() const {
+    return p_.rows.stride == 1 && p_.columns.stride == 1 &&
+           2 * p_.group_outputs <= std::min(p_.group_inputs, loops_.lanes);
+  }
+
+  // With a stride of 1, the input and the output can trade places. That flips
+  // the kernel and swaps its channels.
+  bool MakeKernelSwapped() const {
+    const Tensor& kernel = p_.parts[kConvKernel];
+    ConvProblem swapped = p_;
+    swapped.parts = {p_.parts[kConvOutput], Scratch({kernel.size()}), source_};
+    std::swap(swapped.group_inputs, swapped.group_outputs);
+    for (ConvAxis* axis : {&swapped.rows, &swapped.columns}) {
+      std::swap(axis->input, axis->output);
+      axis->padding = (axis->kernel - 1) * axis->dilation - axis->padding;
+    }
+    const bool has_nan = Convolver(swapped).Run();
+    const int64_t inputs = p_.groups * p_.group_inputs;
+    const int64_t tap_size = inputs * p_.group_outputs;
+    const T* from = Data<T>(swapped.parts[kConvKernel]);
+    for (int64_t tap = kernel.size() / tap_size; tap-- > 0; from += tap_size) {
+      for (int64_t group = 0; group < p_.groups; ++group) {
+        Kernels().vector.transpose[IndexOf(kDTypeOf<T>)](
+            p_.group_inputs, p_.group_outputs, from + group * p_.group_inputs,
+            inputs, Data<T>(kernel) + tap * tap_size + group * p_.group_outputs,
+            panels_.targets());
+      }
+    }
+    return has_nan;
+  }
+
   const ConvProblem& p_;
+  const Tensor& source_;  // The part whose patches are read.
   const ConvolutionLoops<T>& loops_ = ActiveLoops();
-  bool backward_;
-  bool depthwise_;
-  // The part whose patches are read. The targets are the other's channels.
-  const Tensor& source_;
-  int64_t group_sources_;
-  int64_t group_targets_;
-  int64_t targets_;
-  std::vector<Panel> panels_;
-  int64_t packed_columns_ = 0;
+  Panels panels_{p_, loops_.lanes, loops_.max_vectors};
 };
 
 void ConvolutionKernel(const OpCall& call) {

@@ -3,6 +3,7 @@
 #ifndef TAPEFLOW_SRC_CPU_CONVOLUTION_H_
 #define TAPEFLOW_SRC_CPU_CONVOLUTION_H_
 
+#include <array>
 #include <cstdint>
 
 #include "src/cpu/convolution_bands.h"

@@ -8,13 +8,11 @@
 namespace tapeflow::internal::cpu {
 namespace {
 
-// A band's pixels should fit the first-level cache, yet be enough to repay
+// A band's pixels should stay near the core, yet be enough to repay
 // fetching the weights.
 constexpr int64_t kBandBytes = 64 << 10;
 constexpr int64_t kMinBandPixels = 256;
 constexpr int64_t kMaxBandPixels = 1024;
-
-int64_t CeilDivide(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 bool MeetsPadding(const AxisWalk& walk) {
   return walk.first < 0 ||
@@ -74,20 +72,19 @@ Bands::Bands(const Tensor& source, const AxisWalk& rows,
     cuts_[axis] = CeilDivide(totals_[axis], most);
     most_[axis] = CeilDivide(totals_[axis], cuts_[axis]);
     room /= totals_[axis];
-    if (is_inside_cut) room = 0;
   }
   height_ = copies_ ? rows.Extent(most_[1]) : rows.source_size;
   width_ = copies_ ? columns.Extent(most_[2]) : columns.source_size;
 }
 
-std::vector<int64_t> Bands::TapOffsets(int64_t channels) const {
+std::vector<int64_t> Bands::TapOffsets(int64_t count, int64_t step) const {
   std::vector<int64_t> offsets(rows_.taps.size() * columns_.taps.size() *
-                               channels);
+                               count);
   int64_t* next = offsets.data();
   for (const AxisWalk::Tap& row : rows_.taps) {
     for (const AxisWalk::Tap& column : columns_.taps) {
       const int64_t tap = (row.offset * width_ + column.offset) * channels_;
-      for (int64_t c = 0; c < channels; ++c) *next++ = tap + c;
+      for (int64_t c = 0; c < count; ++c) *next++ = tap + c * step;
     }
   }
   return offsets;

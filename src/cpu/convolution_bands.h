@@ -13,6 +13,8 @@
 
 namespace tapeflow::internal::cpu {
 
+constexpr int64_t CeilDivide(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
 // One spatial axis of a convolution. A 1-D one has a height of 1.
 struct ConvAxis {
   int64_t input = 1;
@@ -65,8 +67,8 @@ class Bands {
   int64_t size() const { return cuts_[0] * cuts_[1] * cuts_[2]; }
   int64_t max_pixels() const { return most_[0] * most_[1] * most_[2]; }
 
-  // From a pixel's offset to that of each tap and each of its first `channels`.
-  std::vector<int64_t> TapOffsets(int64_t channels) const;
+  // From a pixel to `count` channels, `step` apart, of each tap.
+  std::vector<int64_t> TapOffsets(int64_t count, int64_t step) const;
 
   // One thread's view of a band at a time.
   class Reader {

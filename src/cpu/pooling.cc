@@ -101,6 +101,9 @@ void PoolKernel(const OpCall& call) {
         Host(image).data() + row / rows.pooled * rows.image * row_bytes;
     if (accumulate && i == 0) std::memset(picture, 0, rows.image * row_bytes);
     const PoolAxis::Inside inside = rows.InsideOf(i);
+    const bool is_near_end = row / rows.pooled * rows.image + inside.first +
+                                 inside.count + rows.stride >
+                             out.shape()[0] * rows.image;
     for (const Stretch& stretch : stretches) {
       const int64_t offset =
           (row * columns.pooled + stretch.first) * pixel_bytes;
@@ -121,6 +124,8 @@ void PoolKernel(const OpCall& call) {
                      stretch.inside.first * pixel_bytes,
             .row_stride = columns.image * channels,
             .window_stride = columns.stride * channels,
+            .lookahead =
+                is_near_end ? 0 : rows.stride * columns.image * channels,
             .pooled = results,
             .choices = Host(choices).data() + offset,
             .accumulate = accumulate});

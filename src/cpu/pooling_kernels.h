@@ -24,6 +24,9 @@ struct WindowRun {
   void* image;  // At that first place.
   int64_t row_stride;
   int64_t window_stride;
+  // From a place to one that is worth fetching for later windows. The rows of
+  // a window interleave, which the CPU does not foresee.
+  int64_t lookahead;
   void* pooled;  // These two have a pixel for each window.
   const void* choices;
   bool accumulate;  // A loop that writes the image adds to it.

@@ -21,7 +21,9 @@ struct Window {
     for (int64_t i = 0; i < (Side > 0 ? Side : run.rows); ++i) {
       V choice = row_choice;
       for (int64_t j = 0; j < (Side > 0 ? Side : run.columns); ++j) {
-        visit(image + i * run.row_stride + j * run.channels, choice);
+        T* place = image + i * run.row_stride + j * run.channels;
+        __builtin_prefetch(place + run.lookahead);
+        visit(place, choice);
         choice = choice + 1;
       }
       row_choice = row_choice + window_width;
@@ -110,9 +112,9 @@ struct Spread {
   }
 };
 
-// `run` is a copy, which no store can change.
 template <class Op, class T, int Side>
-[[gnu::noinline, gnu::flatten]] void RunWindows(const WindowRun run) {
+[[gnu::noinline, gnu::flatten]] void RunWindows(const WindowRun& given) {
+  const WindowRun run = given;  // No store can change a copy.
   using V = Vec<T>;
   const V first_choice = V::Splat(static_cast<T>(run.first_choice));
   const V width = V::Splat(static_cast<T>(run.window_width));
