@@ -2,6 +2,7 @@ test_sources = files(
   'array_errors_test.cc',
   'attention_test.cc',
   'check_gradients_test.cc',
+  'convolution_test.cc',
   'custom_gradient_test.cc',
   'compiler/compiler_testing.cc',
   'compiler/fusion_test.cc',

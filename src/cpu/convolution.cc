@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -46,21 +45,20 @@ class Convolver {
   // False only if the result has no NaN.
   bool Run() const {
     if (p_.made == kConvInput) return MakeInput();
-    if (p_.made == kConvKernel && IsBetterSwapped()) return MakeKernelSwapped();
-    const AxisWalk rows = AxisWalk::Forward(p_.rows);
-    const AxisWalk columns = AxisWalk::Forward(p_.columns);
-    return p_.made == kConvKernel ? MakeKernel(rows, columns)
-                                  : ApplyWeights(rows, columns);
+    if (p_.made == kConvOutput)
+      return ApplyWeights(AxisWalk::Forward(p_.rows),
+                          AxisWalk::Forward(p_.columns));
+    if (IsBetterSwapped()) {
+      MakeKernelSwapped();
+    } else if (!MakeKernelIfSparse(p_)) {
+      MakeKernel();
+    }
+    const Tensor& kernel = p_.parts[kConvKernel];
+    return Kernels().vector.has_nan[kType](kernel.size(), Data<T>(kernel));
   }
 
  private:
-  static const ConvolutionLoops<T>& ActiveLoops() {
-    if constexpr (std::is_same_v<T, float>) {
-      return Kernels().convolution->float32;
-    } else {
-      return Kernels().convolution->float64;
-    }
-  }
+  static constexpr int kType = IndexOf(kDTypeOf<T>);
 
   Tensor Scratch(const Shape& shape) const {
     return Allocate("Conv", {kDTypeOf<T>, shape}, Host(source_).device());
@@ -173,7 +171,9 @@ class Convolver {
   }
 
   // Each part sums its bands into a kernel of its own.
-  bool MakeKernel(const AxisWalk& rows, const AxisWalk& columns) const {
+  void MakeKernel() const {
+    const AxisWalk rows = AxisWalk::Forward(p_.rows);
+    const AxisWalk columns = AxisWalk::Forward(p_.columns);
     const Tensor& kernel = p_.parts[kConvKernel];
     const Bands bands = BandsOf(rows, columns);
     const std::vector<int64_t> taps = panels_.StepOffsets(bands);
@@ -213,12 +213,9 @@ class Convolver {
         }
       }
     });
-    const VectorKernels& vector = Kernels().vector;
-    constexpr int kType = IndexOf(kDTypeOf<T>);
     if (parts > 1)
-      vector.sum[kType](1, parts, kernel.size(), Data<T>(sums),
-                        Data<T>(kernel));
-    return vector.has_nan[kType](kernel.size(), Data<T>(kernel));
+      Kernels().vector.sum[kType](1, parts, kernel.size(), Data<T>(sums),
+                                  Data<T>(kernel));
   }
 
   // Whether the inputs would fill the lanes much better than the outputs.
@@ -229,7 +226,7 @@ class Convolver {
 
   // With a stride of 1, the input and the output can trade places. That flips
   // the kernel and swaps its channels.
-  bool MakeKernelSwapped() const {
+  void MakeKernelSwapped() const {
     const Tensor& kernel = p_.parts[kConvKernel];
     ConvProblem swapped = p_;
     swapped.parts = {p_.parts[kConvOutput], Scratch({kernel.size()}), source_};
@@ -238,24 +235,23 @@ class Convolver {
       std::swap(axis->input, axis->output);
       axis->padding = (axis->kernel - 1) * axis->dilation - axis->padding;
     }
-    const bool has_nan = Convolver(swapped).Run();
+    Convolver(swapped).MakeKernel();
     const int64_t inputs = p_.groups * p_.group_inputs;
     const int64_t tap_size = inputs * p_.group_outputs;
     const T* from = Data<T>(swapped.parts[kConvKernel]);
     for (int64_t tap = kernel.size() / tap_size; tap-- > 0; from += tap_size) {
       for (int64_t group = 0; group < p_.groups; ++group) {
-        Kernels().vector.transpose[IndexOf(kDTypeOf<T>)](
+        Kernels().vector.transpose[kType](
             p_.group_inputs, p_.group_outputs, from + group * p_.group_inputs,
             inputs, Data<T>(kernel) + tap * tap_size + group * p_.group_outputs,
             panels_.targets());
       }
     }
-    return has_nan;
   }
 
   const ConvProblem& p_;
   const Tensor& source_;  // The part whose patches are read.
-  const ConvolutionLoops<T>& loops_ = ActiveLoops();
+  const ConvolutionLoops<T>& loops_ = ActiveConvolutionLoops<T>();
   Panels panels_{p_, loops_.lanes, loops_.max_vectors};
 };
 

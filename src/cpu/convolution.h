@@ -5,8 +5,11 @@
 
 #include <array>
 #include <cstdint>
+#include <type_traits>
 
 #include "src/cpu/convolution_bands.h"
+#include "src/cpu/convolution_kernels.h"
+#include "src/cpu/isa.h"
 #include "src/ops/convolution.h"
 
 namespace tapeflow::internal::cpu {
@@ -22,6 +25,19 @@ struct ConvProblem {
   int64_t group_outputs;
   bool chain;
 };
+
+template <class T>
+const ConvolutionLoops<T>& ActiveConvolutionLoops() {
+  if constexpr (std::is_same_v<T, float>) {
+    return Kernels().convolution->float32;
+  } else {
+    return Kernels().convolution->float64;
+  }
+}
+
+// Makes the kernel from the output's entries that are not zero, if a sample
+// shows them to be few enough. Otherwise it does nothing, and returns false.
+bool MakeKernelIfSparse(const ConvProblem& problem);
 
 // The fast loops multiply by the padding's zeros and know no zero rule. Either
 // can only have left a NaN, so this works out those elements again.

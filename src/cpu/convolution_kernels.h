@@ -17,6 +17,8 @@ enum class PatchForm : uint8_t {
   // Neighbours along the depth, for a c with few columns. A step reads a vector
   // of a, and one of b for each column.
   kDot,
+  // Columns of a and c, a vector of them at most. An element of b is broadcast.
+  kScaled,
 };
 
 // A matrix product whose left factor is never stored. Element (i, k) of it is
@@ -42,7 +44,7 @@ struct ConvolutionLoops {
   int64_t lanes;
   int64_t max_vectors;
   // By PatchForm. Each returns false only if it stored no NaN.
-  bool (*multiply[3])(const PatchProduct<T>& product);
+  bool (*multiply[4])(const PatchProduct<T>& product);
 };
 
 struct ConvolutionKernels {

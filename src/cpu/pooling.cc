@@ -94,6 +94,8 @@ void PoolKernel(const OpCall& call) {
   const int64_t row_bytes = columns.image * pixel_bytes;
   const bool accumulate = writes_image && !(rows.Tiles() && columns.Tiles());
 
+  const int64_t all_rows = out.shape()[0] * rows.pooled;
+
   // `row` counts the pooled rows of all the images.
   const auto run_row = [&](int64_t row) {
     const int64_t i = row % rows.pooled;
@@ -128,12 +130,14 @@ void PoolKernel(const OpCall& call) {
                 is_near_end ? 0 : rows.stride * columns.image * channels,
             .pooled = results,
             .choices = Host(choices).data() + offset,
+            .choices_lookahead =
+                row + 2 < all_rows ? 2 * columns.pooled * channels : 0,
             .accumulate = accumulate});
     }
   };
   // One thread adds all that goes into an image.
   const int64_t unit = accumulate ? rows.pooled : 1;
-  const int64_t units = out.shape()[0] * rows.pooled / unit;
+  const int64_t units = all_rows / unit;
   ParallelFor(units, kGrain / (image.size() / units + 1) + 1,
               [&](int64_t begin, int64_t end) {
                 for (int64_t row = begin * unit; row < end * unit; ++row)

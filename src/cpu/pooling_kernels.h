@@ -29,6 +29,7 @@ struct WindowRun {
   int64_t lookahead;
   void* pooled;  // These two have a pixel for each window.
   const void* choices;
+  int64_t choices_lookahead;
   bool accumulate;  // A loop that writes the image adds to it.
 };
 

@@ -48,6 +48,7 @@ Emitter FindEmitter(const Site& site) {
     AddMatrixEmitters(*emitters);
     AddOptimizerEmitters(*emitters);
     AddReductionEmitters(*emitters);
+    AddWindowEmitters(*emitters);
     return emitters;
   }();
   const OpDef& op = *site.node.op;

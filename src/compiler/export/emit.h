@@ -36,6 +36,7 @@ void AddAttentionEmitters(Emitters& emitters);
 void AddControlFlowEmitters(Emitters& emitters);
 void AddMatrixEmitters(Emitters& emitters);
 void AddReductionEmitters(Emitters& emitters);
+void AddWindowEmitters(Emitters& emitters);
 
 // Writes a graph from Lower, and gives its outputs. `bound` says where its
 // inputs are, and any capture that is not to be a constant.

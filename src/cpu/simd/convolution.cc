@@ -83,8 +83,10 @@ template <class T, int Rows, int Vectors, PatchForm Form>
       const int64_t offset = *step;
       Vector<T> b_row[Vectors];
       TAPEFLOW_UNROLL
-      for (int j = 0; j < Vectors; ++j)
-        b_row[j] = gemm::LoadOnce(b + j * kLanes<T>);
+      for (int j = 0; j < Vectors; ++j) {
+        b_row[j] =
+            Form == kScaled ? Vector<T>(*b) : gemm::LoadOnce(b + j * kLanes<T>);
+      }
       TAPEFLOW_UNROLL
       for (int i = 0; i < Rows; ++i) {
         const T* entry = a[i] + offset;
@@ -93,7 +95,7 @@ template <class T, int Rows, int Vectors, PatchForm Form>
         if constexpr (Form == kDot) factor = gemm::LoadOnce(entry);
         TAPEFLOW_UNROLL
         for (int j = 0; j < Vectors; ++j) {
-          if constexpr (Form == kDepthwise)
+          if constexpr (Form == kDepthwise || Form == kScaled)
             factor = Vector<T>::load_unaligned(entry + j * kLanes<T>);
           sums[i][j] = native::MulAdd<T>(factor, b_row[j], sums[i][j]);
         }
@@ -137,7 +139,8 @@ template <class T>
 constexpr ConvolutionLoops<T> kLoops = {
     kLanes<T>,
     kMaxVectors,
-    {Multiply<T, kOuter>, Multiply<T, kDepthwise>, Multiply<T, kDot>}};
+    {Multiply<T, kOuter>, Multiply<T, kDepthwise>, Multiply<T, kDot>,
+     Multiply<T, kScaled, 1>}};
 
 }  // namespace
 

@@ -45,7 +45,11 @@ struct Window {
   int64_t index;  // Of `pooled` and of its choices.
   int lanes;
 
-  V Choices() const { return Load(static_cast<const T*>(run.choices) + index); }
+  V Choices() const {
+    const T* choices = static_cast<const T*>(run.choices) + index;
+    __builtin_prefetch(choices + run.choices_lookahead);
+    return Load(choices);
+  }
 };
 
 struct Max {
