@@ -6,6 +6,7 @@
 #include "src/cpu/host_tensor.h"
 #include "src/cpu/isa.h"
 #include "src/cpu/kernels.h"
+#include "src/cpu/own_thread.h"
 #include "src/cpu/thread_pool.h"
 #include "src/ops/batching.h"
 #include "src/transforms/flat.h"
@@ -48,6 +49,7 @@ void RunRowBlocks(const OpCall& call) {
   }
 
   const auto run_group = [&](int64_t group) {
+    const cpu::OwnThreadOnly own_thread;
     BodyTensors cut(call.inputs.size());
     BodyTensors results(call.outputs.size());
     BodyInputs inputs(call.inputs.begin(), call.inputs.end());

@@ -14,8 +14,8 @@
 #include "src/cpu/host_tensor.h"
 #include "src/cpu/isa.h"
 #include "src/cpu/kernels.h"
+#include "src/cpu/own_thread.h"
 #include "src/cpu/thread_pool.h"
-#include "tapeflow/core/threads.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -72,7 +72,7 @@ class Convolver {
     const double work = static_cast<double>(bands.size() * bands.max_pixels()) *
                         static_cast<double>(patch_size * panels_.total_width());
     const auto threads = static_cast<int64_t>(
-        std::clamp<double>(work / kWorkPerThread, 1, NumThreads()));
+        std::clamp<double>(work / kWorkPerThread, 1, OwnThreadOnly::Threads()));
     const int64_t panels = std::ssize(panels_.all());
     const bool has_few_bands =
         bands.size() < 4 * threads && bands.size() % threads != 0;

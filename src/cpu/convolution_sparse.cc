@@ -11,8 +11,8 @@
 #include "src/cpu/host_tensor.h"
 #include "src/cpu/isa.h"
 #include "src/cpu/kernels.h"
+#include "src/cpu/own_thread.h"
 #include "src/cpu/thread_pool.h"
-#include "tapeflow/core/threads.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -29,7 +29,8 @@ constexpr int64_t kTileTaps = 9;
 // The share of some evenly spread elements that are not zero.
 template <class T>
 double SampleDensity(const Tensor& x) {
-  constexpr int64_t kRuns = 31;  // Prime, so as not to keep step with the images.
+  constexpr int64_t kRuns =
+      31;  // Prime, so as not to keep step with the images.
   const int64_t run = std::min<int64_t>(x.size(), 64);
   int64_t nonzeros = 0;
   for (int64_t i = 0; i < kRuns; ++i) {
@@ -52,7 +53,8 @@ class SparseKernelMaker {
     const double fixed = kScanCost * real(y.size()) +
                          kSumCost * real(bands_.size() * outputs_ * vectors_) +
                          kKernelCost * real(parts_ * sum_size_);
-    const double budget = dense * real(parts_) / NumThreads() - fixed;
+    const double budget =
+        dense * real(parts_) / OwnThreadOnly::Threads() - fixed;
     const double each =
         kListingCost +
         kTermCost * real(vectors_ * CeilDivide(taps_, kTileTaps) * kTileTaps);
@@ -191,7 +193,7 @@ class SparseKernelMaker {
   AxisWalk rows_ = AxisWalk::Forward(p_.rows);
   AxisWalk columns_ = AxisWalk::Forward(p_.columns);
   Bands bands_{p_.parts[kConvInput], rows_, columns_, outputs_, 0};
-  int64_t parts_ = std::min<int64_t>(NumThreads(), bands_.size());
+  int64_t parts_ = std::min<int64_t>(OwnThreadOnly::Threads(), bands_.size());
 };
 
 }  // namespace
