@@ -91,7 +91,7 @@ enum class Joined : uint8_t { kInChannel, kOutChannel, kExample, kGroup };
 // A part's shape with its last axis split by group.
 Dims SplitByGroup(const Shape& shape, int64_t groups) {
   Dims dims = DimsOf(shape);
-  dims.back() /= groups;
+  if (dims.back() != kUnknownDim) dims.back() /= groups;
   dims.insert(dims.end() - 1, groups);
   return dims;
 }
@@ -130,7 +130,8 @@ void BatchPart(const BatchedCall& batch) {
     const Shape& shape = call.input(i).shape();
     const int64_t axis = AxisOf(joined, PartTaken(made, i), rank + 1);
     Dims dims = DimsOf(shape);
-    dims[std::min(axis, rank - 1)] *= batch.size;
+    int64_t& size = dims[std::min(axis, rank - 1)];
+    size = Times(call.op.name, size, batch.size);
     const Tensor split = Reshape(
         *batch.values[i], Prepend(batch.size, SplitByGroup(shape, groups)));
     return Reshape(MoveAxis(split, 0, axis), dims);
@@ -203,12 +204,12 @@ Tensor Convolve(const char* op, int64_t axes, const Tensor& x,
 }
 
 // The kernel of the convolution that goes the other way.
-Tensor SwapChannels(const Tensor& kernel, int64_t groups) {
+Tensor SwapChannels(const char* op, const Tensor& kernel, int64_t groups) {
   if (groups == 1) return MoveAxis(kernel, -1, -2);
   const Dims split = SplitByGroup(kernel.shape(), groups);
   Dims swapped = DimsOf(kernel.shape());
   swapped.end()[-2] = split.back();
-  swapped.back() = kernel.shape()[-2] * groups;
+  swapped.back() = Times(op, kernel.shape()[-2], groups);
   return Reshape(MoveAxis(MoveAxis(Reshape(kernel, split), -1, -3), -1, -2),
                  swapped);
 }
@@ -246,7 +247,7 @@ Tensor ConvolveTransposed(const char* op, int64_t axes, const Tensor& x,
     }
     settings.sizes[axis] = whole - cropped;
   }
-  return MakeConvPart(kConvInput, SwapChannels(kernel, options.groups), x,
+  return MakeConvPart(kConvInput, SwapChannels(op, kernel, options.groups), x,
                       settings);
 }
 

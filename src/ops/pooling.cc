@@ -50,7 +50,7 @@ void BatchPool(const BatchedCall& batch) {
   TensorList inputs;
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     Dims dims = DimsOf(call.input(i).shape());
-    dims[0] *= batch.size;
+    dims[0] = Shape({dims[0], batch.size}, call.op.name).num_elements();
     inputs.push_back(Reshape(batch.Leading(i), dims));
   }
   call.outputs[0] = Reshape(Apply(call.op, Borrow(inputs), call.attributes),
