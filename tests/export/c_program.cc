@@ -149,7 +149,12 @@ void CProgram::Add(const std::string& label, const Function& function,
       // A variable's value now, not its last.
       for (Tensor& each : call.expected) each = StopGradient(each);
     } catch (const Error& error) {
-      call.status = error.code() == ErrorCode::kOutOfRange ? 1 : 2;
+      const bool is_refused_step =
+          std::string_view(error.what()).find("nothing was updated") !=
+          std::string_view::npos;
+      call.status = is_refused_step                          ? 3
+                    : error.code() == ErrorCode::kOutOfRange ? 1
+                                                             : 2;
     }
     calls_.push_back(call);
   }

@@ -8,9 +8,8 @@ namespace {
 Views EmitCountFiniteStep(const Site& site) {
   for (const View& x : absl::MakeSpan(site.inputs).subspan(1)) {
     site.out.ForEach(x.shape, [&](const Index& at) {
-      // The status that stands for ErrorCode::kOutOfRange.
       site.out.ReturnIf(absl::StrCat("!isfinite((double)", x.At(at), ")"),
-                        "bad_index");
+                        "not_finite");
     });
   }
   const View next = site.AllocateOutput();

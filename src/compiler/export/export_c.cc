@@ -25,8 +25,9 @@ Arrays are dense and row-major, and must not overlap. A bool is 0 or 1. The
 workspace need not be set or kept, and each thread needs its own.
 
 The result is $name_ok, which is 0; or $name_bad_index for an index out of
-range; or $name_bad_matrix for a matrix that is singular or not positive
-definite. After an error, nothing but the workspace has changed.
+range; $name_bad_matrix for a matrix that is singular or not positive
+definite; or $name_not_finite for a step that an optimizer refused. After an
+error, nothing but the workspace has changed.
 
 Compile as C99 or later, without -ffast-math, and link with -lm. For the
 declarations alone, define $name_DECLARATIONS_ONLY and include this file.)";
@@ -38,7 +39,7 @@ constexpr const char* kFile = R"(
 extern "C" {
 #endif
 
-enum { $name_ok, $name_bad_index, $name_bad_matrix };
+enum { $name_ok, $name_bad_index, $name_bad_matrix, $name_not_finite };
 
 typedef struct $name_workspace {
 $members} $name_workspace;
