@@ -22,7 +22,6 @@ library_sources = files(
   'compiler/export/workspace.cc',
   'compiler/export/writer.cc',
   'compiler/dead_code.cc',
-  'compiler/flatten_epilogues.cc',
   'compiler/frame.cc',
   'compiler/fuse.cc',
   'compiler/graph_index.cc',

@@ -28,7 +28,6 @@ Graph Optimize(Graph graph, const CompileOptions& options) {
   if (Has(graph, IsProduct)) graph = MergeProducts(graph);
   CompileBodies(graph, options);
   if (!options.fuse) return graph;
-  FlattenEpilogues(graph);
   return Fuse(BlockRows(std::move(graph), options), options);
 }
 

@@ -9,6 +9,7 @@
 #include "src/core/variable_handle.h"
 #include "src/cpu/copy.h"
 #include "src/cpu/host_tensor.h"
+#include "tapeflow/scalar/tape_memory.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -30,6 +31,9 @@ Frame::Frame(const GraphIndex& index, const MemoryPlan& plan)
                            Context::Default().default_device())),
       places_(graph_.values.size()),
       is_resident_(graph_.values.size()) {
+  // Each call walks the whole arena, which may have more small pages than the
+  // processor can keep track of.
+  scalar::AskForHugePages(cpu::Host(arena_).data(), plan.arena_bytes);
   // Tiles read the padding, and stale bits could be slow subnormal numbers.
   if (plan.pins) cpu::FillWithZeros(arena_);
   LayOutValues();

@@ -124,6 +124,34 @@ class Arena {
   int64_t size_ = 0;
 };
 
+// Whether a node may write an output over an input, of which it is the last
+// reader, element for element.
+bool MayOverwrite(const GraphIndex& index, const std::vector<Home>& homes,
+                  const Node& node, size_t input, size_t output) {
+  // A smaller value is in the cache wherever it is put.
+  constexpr int64_t kMinBytes = 16 << 10;
+  ValueId source = node.inputs[input];
+  const TensorType& type = index.type(node.outputs[output]);
+  if ((node.op != &kFused && !IsMap(node)) || BytesOf(type) < kMinBytes ||
+      index.type(source) != type)
+    return false;
+  const ValueId owner = homes[source].owner;
+  if (std::ranges::count(node.inputs, owner,
+                         [&](ValueId each) { return homes[each].owner; }) > 1)
+    return false;
+  // Only a reshape keeps the elements of the owner in their order.
+  while (source != owner) {
+    const Node* view = index.producer(source);
+    if (view == nullptr || view->op != Known().reshape) return false;
+    source = view->inputs[0];
+  }
+  // In an op's own loop, a narrow row's load would wait for the last store.
+  constexpr int64_t kMinColumns = 16;
+  if (node.op != &kFused) return type.shape[-1] >= kMinColumns;
+  return static_cast<const TileProgram&>(SubgraphOf(node.attributes[0]))
+      .MayOverwrite(input, output);
+}
+
 // Whether the variable can take its new value at `from` and not at the Assign
 // at `to`: nothing between them touches it, or could fail.
 bool MayAssignEarly(const GraphIndex& index, ValueId variable, NodeId from,
@@ -202,9 +230,17 @@ MemoryPlan::MemoryPlan(const GraphIndex& index, bool pins)
   std::vector<Arena::Block> blocks(graph.values.size());
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
     const Node& node = graph.nodes[id];
-    for (const ValueId output : node.outputs) {
+    for (size_t j = 0; j < node.outputs.size(); ++j) {
+      const ValueId output = node.outputs[j];
       if (!plannable[output]) continue;
       const Home home = homes[output];
+      for (size_t i = 0; i < node.inputs.size() && home.owner == output &&
+                         blocks[output].offset < 0;
+           ++i) {
+        const ValueId dying = homes[node.inputs[i]].owner;
+        if (last_use[dying] == id && MayOverwrite(index, homes, node, i, j))
+          blocks[output] = std::exchange(blocks[dying], {});
+      }
       if (blocks[home.owner].offset < 0)
         blocks[home.owner] = arena.Take(BytesOf(index.type(home.owner)));
       offsets[output] = blocks[home.owner].offset + home.offset;

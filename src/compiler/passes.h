@@ -31,10 +31,6 @@ Graph Simplify(const Graph& graph);
 // weight once for all its products.
 Graph MergeProducts(const Graph& graph);
 
-// Runs the elementwise ops around a large product on its matrix of rows, where
-// they were written with several batch axes.
-void FlattenEpilogues(Graph& graph);
-
 // Runs work that is separate for each row a block of rows at a time.
 Graph BlockRows(Graph graph, const CompileOptions& options);
 

@@ -100,9 +100,21 @@ class CodeGenerator {
     for (const ValueId output : graph_.outputs)
       program_.writes.push_back(
           IsMap(*index_.producer(output)) ? index_.producer_id(output) : -1);
+    if (program_.product != nullptr) FindProductHome();
   }
 
  private:
+  void FindProductHome() {
+    const ValueId product = program_.product->outputs[0];
+    for (int32_t i = 0; i < std::ssize(graph_.outputs); ++i) {
+      if (index_.type(graph_.outputs[i]) == index_.type(product) &&
+          program_.writes[i] >= index_.users(product).back()) {
+        program_.product_home = i;
+        return;
+      }
+    }
+  }
+
   // The machine has the dtype of most ops. The others call loops.
   void ChooseMachine() {
     int64_t balance = 0;
@@ -308,6 +320,7 @@ class CodeGenerator {
   }
 
   void EmitLoop(const Node& node) {
+    PrefetchFirstReads(node);
     segment_.loop = LoopOf(node, index_);
     for (const ValueId input : node.inputs)
       segment_.operands.push_back(slots_[input]);

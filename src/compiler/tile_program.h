@@ -84,6 +84,9 @@ struct TileProgram final : Subgraph {
   int64_t num_chunks = 0;
   int64_t chunks_per_thread = 0;  // Fewer are not worth a thread.
   const Graph::Node* product = nullptr;
+  // An output in whose place the product can be made, or -1. The product's
+  // arithmetic then hides the time that the output's memory takes to arrive.
+  int32_t product_home = -1;
   TileOrder order = TileOrder::kAny;
 
   std::vector<cpu::TileInstruction> code;

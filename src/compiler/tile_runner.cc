@@ -247,6 +247,17 @@ class TileRunner {
     return tiles_ + slot * program_.tile_bytes;
   }
 
+  // Null if there is none, or if it is written over an input.
+  const Tensor* ProductHome() const {
+    if (program_.product_home < 0) return nullptr;
+    const Tensor& home = call_.outputs[program_.product_home];
+    const bool is_input =
+        std::ranges::any_of(call_.inputs, [&](const Tensor* input) {
+          return Host(*input).data() == Host(home).data();
+        });
+    return is_input ? nullptr : &home;
+  }
+
   // The rows of the product that the chunk covers. Its operands are the first
   // inputs.
   void Multiply(int64_t begin, int64_t count) {
@@ -260,8 +271,12 @@ class TileRunner {
     const Tensor rows =
         cpu::View(a, {a.dtype(), Shape(dims)}, begin / columns * strides[axis],
                   strides.data());
-    if (!product_.defined() || product_.size() != count)
-      product_ = cpu::Allocate(call_, {a.dtype(), {dims[axis], columns}});
+    const TensorType type = {a.dtype(), {dims[axis], columns}};
+    if (const Tensor* home = ProductHome()) {
+      product_ = cpu::View(*home, type, begin, nullptr);
+    } else if (!product_.defined() || product_.size() != count) {
+      product_ = cpu::Allocate(call_, type);
+    }
     const Tensor& b = call_.input(node.inputs[0] == node.inputs[1] ? 0 : 1);
     cpu::BuiltInKernels().Find (*node.op)({*node.op,
                                            {&rows, &b},

@@ -59,9 +59,8 @@ Tensor RowMean(const Tensor& x) { return Mean(x, {-1}, {.keep_dims = true}); }
 struct UnitRows {
   explicit UnitRows(const OpCall& call) : unit(call.input(0)) {
     if (call.attribute<bool>(1)) {
-      // The second mean removes the rounding error of the first, which is only
-      // a shift and so needs no derivative.
-      unit = unit - RowMean(StopGradient(unit));
+      // The second mean removes the rounding error of the first.
+      unit = unit - RowMean(unit);
       unit = unit - RowMean(unit);
     }
     factor = Rsqrt(RowMean(Square(unit)) + call.attribute<double>(0));
@@ -184,7 +183,8 @@ BatchNormResult BatchNorm(const Tensor& x, const Tensor& scale,
   if (std::count(x.shape().begin(), x.shape().end() - 1, 0) > 0)
     internal::Fail("BatchNorm", "needs at least one example, got ", x.type());
   const Dims axes = internal::LeadingAxes(x);
-  // Two means, as in UnitRows.
+  // Two means, as in UnitRows. The first is only a shift, and needs no
+  // derivative.
   const Tensor value = internal::Snapshot(x);
   const Tensor shift = Mean(StopGradient(value), axes);
   const Tensor shifted = value - shift;

@@ -125,30 +125,26 @@ TEST_CASE("A product takes its readers as an epilogue", "[compiler]") {
   }
 }
 
-TEST_CASE("A product with batch axes takes an epilogue too", "[compiler]") {
-  const Tensors x = {Normal({3, 40, 9}),   Normal({9, 131}),
-                     Normal({131}),        Normal({3, 40, 1}),
-                     Normal({3, 40, 131}), Normal({40, 131})};
-  const TracedGraph graph = Compiled(
-      [](In in) {
-        const Tensor y =
-            Tanh(MatMul(in[0], in[1]) + in[2]) * in[3] + Sin(in[4]);
-        return Tensors{y, Sum(y, {0, 1}), Max(y, {2}, {.keep_dims = true}),
-                       Sum(y)};
-      },
-      x);
-  CHECK(CountOf(graph, "Fused") == 1);
-  CHECK(CountOf(graph, "Reshape") + 1 == std::ssize(graph.nodes()));
-
-  // What tells the batch axes apart stays outside.
-  CHECK(CountOf(Compiled(
-                    [](In in) {
-                      const Tensor y = MatMul(in[0], in[1]) + in[2];
-                      return Tensors{Sum(Cos(y), {1, 2}), y * in[5],
-                                     Sum(y, {1})};
-                    },
-                    x),
-                "MatMul") == 0);
+TEST_CASE("An epilogue does not overwrite what it has yet to read",
+          "[compiler]") {
+  const Tensors x = {Normal({777, 9}), Normal({9, 131}), Normal({777, 131})};
+  for (const bool fuse : {false, true}) {
+    Compiled(
+        [](In in) {
+          const Tensor kept = CumSum(in[2]);
+          const Tensor dying = CumSum(kept, 0);
+          const Tensor y = MatMul(in[0], in[1]);
+          const Tensor first = Sin(y) + dying;
+          return Tensors{CumSum(first), CumSum(Erf(first) * y + kept),
+                         CumSum(kept - Flip(kept, {0}))};
+        },
+        x, fuse);
+    Compiled(
+        [](In in) {
+          return Tensors{CumSum(MatMul(in[0], in[1]) * CumSum(in[2]))};
+        },
+        x, fuse);
+  }
 }
 
 TEST_CASE("The gradient of a split is one join", "[compiler]") {

@@ -80,6 +80,22 @@ TEST_CASE("Buffers are reused", "[compiler]") {
         2 * 8 * 100 * 8);
 }
 
+TEST_CASE("A large elementwise op writes over an input that dies",
+          "[compiler]") {
+  const auto arena_bytes = [](const FlatFunction& f) {
+    const TracedGraph graph = Compiled(f, {Normal({64, 100})});
+    return internal::MemoryPlan(internal::GraphIndex(graph.graph()))
+        .arena_bytes;
+  };
+  constexpr int64_t kBytes = int64_t{64} * 100 * 8;
+  CHECK(arena_bytes([](In x) {
+          return Tensors{Softmax(Sin(Reshape(Softmax(x[0]), {100, 64})) + 1)};
+        }) == kBytes);
+  CHECK(arena_bytes([](In x) {
+          return Tensors{Softmax(Sin(Transpose(Softmax(x[0]))) + 1)};
+        }) == 2 * kBytes);
+}
+
 TEST_CASE("A variable is updated in place unless its value is shared",
           "[compiler]") {
   const Tensor w = Variable(Vec({1, 2}));

@@ -58,7 +58,7 @@ constexpr MapLoop ValueLoop(std::index_sequence<kOperand...> /*operands*/) {
 
 // `saved` holds those of a, b, c and y that the partial reads.
 template <class Op, int I, class V, class... Saved>
-V ScaleByPartial(V g, Saved... saved) {
+[[gnu::flatten]] V ScaleByPartial(V g, Saved... saved) {
   constexpr auto kPosition = [](unsigned member) {
     return std::popcount(Op::kSignature.reads[I] & (member - 1));
   };

@@ -212,12 +212,11 @@ bool IsWorthLookingAhead(const GemmProblem<T>& p) {
 }
 
 // The block of rows of a and of c that begins at `row`, where they are dense.
-// The rows after the end of a may be those of the next call.
+// Rows after the end may be those of the next call.
 template <class T>
 Lookahead NextRows(const GemmProblem<T>& p, int64_t row) {
   const int64_t a_rows = p.a.row_stride == p.k ? kRowBlock : 0;
-  const int64_t c_rows =
-      p.c_row_stride == p.n ? std::min(kRowBlock, p.m - row) : 0;
+  const int64_t c_rows = p.c_row_stride == p.n ? kRowBlock : 0;
   return {LinesInOrder(p.a.data, row * p.k, a_rows * p.k, p.k),
           LinesInOrder(p.c, row * p.n, c_rows * p.n, p.k)};
 }

@@ -51,6 +51,7 @@ class Block {
   Block(const RowsToNormalize<T>& all, int64_t first_row)
       : rows_(
             static_cast<int>(std::min<int64_t>(kLanes, all.rows - first_row))),
+        rows_ahead_(std::min<int64_t>(kLanes, all.rows - first_row - rows_)),
         length_(all.length),
         x_(all.x + first_row * length_),
         scale_(all.scale),
@@ -73,6 +74,8 @@ class Block {
   void Forward(const T* offset, T* y) const {
     for (int r = 0; r < rows_; ++r, y += length_) {
       ForColumns<T>(0, length_, [&](auto at) {
+        PrefetchNextBlock(x_ + r * length_, at);
+        PrefetchNextBlock(y, at);
         at.Store(MulAdd(Unit(r, at), at.Load(scale_), at.Load(offset)), y);
       });
     }
@@ -86,6 +89,9 @@ class Block {
     T projections[kLanes];
     if (centers_) MeanOfEachRow(scaled).Store(means);
     MeanOfEachRow([&](int r, auto at) {
+      PrefetchNextBlock(x_ + r * length_, at);
+      PrefetchNextBlock(g + r * length_, at);
+      PrefetchNextBlock(dx + r * length_, at);
       return Times(scaled(r, at), Unit(r, at));
     }).Store(projections);
     ForColumns<T>(0, length_, [&](auto at) {
@@ -108,6 +114,11 @@ class Block {
 
  private:
   static V Times(V a, V b) { return formula::Algebra<V>::ChainMul(a, b); }
+
+  // The passes over a cached block would otherwise leave memory idle.
+  void PrefetchNextBlock(const T* row, auto at) const {
+    __builtin_prefetch(row + rows_ahead_ * length_ + at.first);
+  }
 
   V Shifted(int r, auto at) const {
     return at.Load(x_ + r * length_) - V::Splat(shifts_[r]);
@@ -146,6 +157,7 @@ class Block {
   }
 
   int rows_;
+  int64_t rows_ahead_;
   int64_t length_;
   const T* x_;
   const T* scale_;
