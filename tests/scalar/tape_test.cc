@@ -36,6 +36,25 @@ TEST_CASE("A ScalarTape gives any number of gradients", "[scalar]") {
                 tape.Gradient(y, {late, unwatched}));
 }
 
+TEST_CASE("Watching a recorded value loses no derivative", "[scalar]") {
+  ScalarTape tape;
+  Real x = 2;
+  tape.Watch(x);
+  const ScalarTape::Position start = tape.position();
+  Real square = x * x;
+  Real shifted = x + 1;
+  tape.Watch(x);
+  tape.Watch(square);
+  tape.Watch(shifted);
+  const Real y = square * shifted * x;
+  CHECK(tape.Gradient(y, {x, square, shifted}) == Numbers{44, 6, 8});
+  tape.Accumulate(y);
+  tape.Rewind(start);
+  CHECK(tape.AccumulatedGradient(x) == 44);
+  tape.Watch(square);  // Its history is gone, so it is a plain input.
+  CHECK(tape.Gradient(square * x, {x, square}) == Numbers{4, 2});
+}
+
 TEST_CASE("A ScalarTape accumulates across rewinds", "[scalar]") {
   ScalarTape tape;
   Real x = 2;

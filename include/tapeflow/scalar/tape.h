@@ -46,21 +46,16 @@ class ScalarTape {
 
   ScalarTape() = default;
 
-  // Makes a new input of a Real, or of each in a tree. Earlier copies of them
-  // do not record.
+  // Makes a source of a Real, or of each in a tree. Earlier copies of them do
+  // not count as that source. A value that was computed on this tape keeps its
+  // derivatives, and one that is already watched stays as it is.
   template <class Tree>
   void Watch(Tree& tree) {
     static_assert(
         std::is_same_v<internal::scalar::LeafOf<Tree>, Real>,
         "tapeflow: ScalarTape::Watch takes a Real or a tree of them.");
     CheckOpen("Watch");
-    internal::scalar::VisitScalars(
-        "",
-        [this](Real& x) {
-          x = internal::scalar::WithId(x.value(), tape_.AppendInput());
-          inputs_.push_back(x);
-        },
-        tree);
+    internal::scalar::VisitScalars("", [this](Real& x) { WatchOne(x); }, tree);
   }
 
   // The gradient of `target` by a watched Real or a tree of them, as doubles.
@@ -124,14 +119,19 @@ class ScalarTape {
     SweepSum(mark);
     sum_.Clear(mark.slot());
     tape_.Rewind(mark);
-    while (!inputs_.empty() && SlotOf(inputs_.back()) >= mark.slot())
-      inputs_.pop_back();
+    while (!sources_.empty() && sources_.back().input >= mark.slot())
+      sources_.pop_back();
   }
 
  private:
   using Recording = internal::scalar::Recording<double>;
   using Adjoints = internal::scalar::Adjoints<double>;
   using Slot = internal::scalar::Slot;
+
+  struct Source {
+    Real watched;
+    Slot input;  // Where a sweep leaves its adjoint.
+  };
 
   static Slot SlotOf(const Real& x) {
     return internal::scalar::SlotOf(internal::scalar::IdOf(x));
@@ -151,15 +151,30 @@ class ScalarTape {
     if (slot != 0) adjoints.Add(slot, weight);
   }
 
-  // x + c has the id of x, so the value must match too.
-  bool IsInput(const Real& x) const {
-    const auto input = std::partition_point(
-        inputs_.begin(), inputs_.end(),
-        [&](const Real& other) { return SlotOf(other) < SlotOf(x); });
-    return input != inputs_.end() &&
-           internal::scalar::IdOf(*input) == internal::scalar::IdOf(x) &&
-           std::bit_cast<uint64_t>(input->value()) ==
-               std::bit_cast<uint64_t>(x.value());
+  void WatchOne(Real& x) {
+    const bool is_recorded = tape_.Holds(internal::scalar::IdOf(x));
+    if (is_recorded && FindSource(x) != nullptr) return;
+    internal::scalar::Id id = tape_.AppendInput();
+    const Slot input = internal::scalar::SlotOf(id);
+    // As x plus an input of zero, it hands its adjoint to both.
+    if (is_recorded)
+      id = tape_.Append(internal::scalar::SumOperands(SlotOf(x), input));
+    x = internal::scalar::WithId(x.value(), id);
+    sources_.push_back({x, input});
+  }
+
+  // Null if `x` is not watched. x + c has the id of x, so the value must match
+  // too.
+  const Source* FindSource(const Real& x) const {
+    const auto source = std::partition_point(
+        sources_.begin(), sources_.end(),
+        [&](const Source& other) { return SlotOf(other.watched) < SlotOf(x); });
+    const bool found =
+        source != sources_.end() &&
+        internal::scalar::IdOf(source->watched) == internal::scalar::IdOf(x) &&
+        std::bit_cast<uint64_t>(source->watched.value()) ==
+            std::bit_cast<uint64_t>(x.value());
+    return found ? &*source : nullptr;
   }
 
   template <class Tree>
@@ -168,7 +183,7 @@ class ScalarTape {
     internal::scalar::VisitScalars(
         "",
         [&](const Real& source) {
-          if (!IsInput(source)) {
+          if (FindSource(source) == nullptr) {
             throw Error(ErrorCode::kInvalidArgument,
                         std::string("ScalarTape::")
                             .append(who)
@@ -189,10 +204,10 @@ class ScalarTape {
   }
 
   template <class Tree>
-  static auto AdjointsOf(const Tree& sources, Adjoints& adjoints)
+  auto AdjointsOf(const Tree& sources, Adjoints& adjoints) const
       -> decltype(internal::scalar::ValuesOf(sources)) {
     return internal::scalar::MapScalars(sources, [&](const Real& source) {
-      return adjoints.Get(SlotOf(source));
+      return adjoints.Get(FindSource(source)->input);
     });
   }
 
@@ -200,7 +215,7 @@ class ScalarTape {
   Recording::Scope scope_{tape_};
   Adjoints sum_;
   bool sum_is_damaged_ = false;
-  std::vector<Real> inputs_;  // In the order of their slots.
+  std::vector<Source> sources_;  // In the order of their slots.
 };
 
 }  // namespace tapeflow
