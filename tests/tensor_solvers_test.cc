@@ -140,6 +140,17 @@ TEST_CASE("A solver under a transform is an error, not a zero derivative") {
   CHECK(NumberIn(Grad(ruled)(Scalar(3.0))) == 1);
 }
 
+TEST_CASE("L-BFGS does not take the noise of dropout for rounding") {
+  const auto loss = [](const Tensor& x) {
+    return Sum(Square(Dropout(x, 0.5) - 3));
+  };
+  for (int seed = 0; seed < 100; ++seed) {
+    INFO("seed " << seed);
+    SetSeed(seed);
+    CHECK(optim::Lbfgs(loss, Ones({8})).stop != optim::Stop::kPrecision);
+  }
+}
+
 TEST_CASE("The solvers leave frozen parameters alone") {
   const std::pair start(nn::Frozen{Scalar(2.0)}, Scalar(0.0));
   const auto misfit = [](const auto& p) {

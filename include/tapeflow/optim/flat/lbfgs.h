@@ -41,7 +41,8 @@ class Lbfgs {
     box_.Complete(x.size(), precision_);
     for (size_t i = 0; i < x.size(); ++i) x[i] = box_.Clamp(i, x[i]);
     MoveTo(Evaluate(std::move(x)));
-    const Stop stop = at_.finite ? Iterate() : Stop::kNotFiniteAtStart;
+    Stop stop = at_.finite ? Iterate() : Stop::kNotFiniteAtStart;
+    if (stop == Stop::kPrecision && !IsRepeatable()) stop = Stop::kNoDescent;
     return {progress_, std::move(at_.x), stop};
   }
 
@@ -70,6 +71,13 @@ class Lbfgs {
     at_ = std::move(point);
     progress_.value = at_.value;
     progress_.gradient_norm = MaxAbs(box_.Downhill(at_.x, at_.gradient));
+  }
+
+  // A function that draws, as dropout does, cannot beat its luckiest value, and
+  // so shrinks the steps just as rounding would.
+  bool IsRepeatable() {
+    return std::abs(Evaluate(at_.x).value - at_.value) <=
+           precision_.noise() * std::abs(at_.value);
   }
 
   Stop Iterate() {
