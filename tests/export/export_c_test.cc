@@ -249,6 +249,7 @@ void AddStateCases(CProgram& program) {
     return Tensors{value, w};
   };
   program.Add("Adam", train, {Vec({4, 5})}, {.calls = 3});
+  program.Add("refused step", train, {Vec({4, std::nan("")})});
 
   const auto swap = [&](const Tensors& x) {
     const Tensor before = StopGradient(w);
