@@ -281,10 +281,11 @@ void MultiplyByOuterProducts(const GemmProblem<T>& p, T* scratch) {
     return;
   }
   const bool rows_are_steps = p.a.row_stride == 1 && p.b.column_stride == 1;
-  // The strides bound the size of c, and are the same for all its blocks.
-  const bool is_shallow = rows_are_steps && p.k > max_depth &&
-                          p.a.column_stride > 1 && p.b.row_stride > 1 &&
-                          p.a.column_stride <= kCapacity / p.b.row_stride;
+  // The strides bound the size of c, and are the same for all its blocks. With
+  // few rows no panel is read twice.
+  const bool is_shallow =
+      rows_are_steps && p.k > max_depth && p.a.column_stride > kLanes<float> &&
+      p.b.row_stride > 1 && p.a.column_stride <= kCapacity / p.b.row_stride;
   const int64_t depth =
       CeilDivide(p.k, CeilDivide(p.k, is_shallow ? kShallowDepth : max_depth));
   const int64_t width = kCapacity / depth / kWidth * kWidth;
