@@ -42,6 +42,17 @@ public_deps = [absl_deps, threads_dep]
 # Header-only and private: a user of the installed library needs neither.
 xsimd_dep = dependency('xsimd', include_type: 'system')
 eigen_dep = dependency('eigen3', include_type: 'system')
+json_dep = dependency('nlohmann_json', include_type: 'system')
+
+# No public header includes these, but a static library's user links them.
+zlib_dep = dependency('zlib', include_type: 'system')
+curl_dep = dependency('libcurl', required: get_option('curl'), include_type: 'system')
+
+# A source that uses curl_dep includes "tapeflow_config.h" and asks
+# `#if TAPEFLOW_HAS_CURL`, which is 1 or undefined. The header is not installed.
+config = configuration_data()
+config.set('TAPEFLOW_HAS_CURL', curl_dep.found() ? 1 : false)
+configure_file(output: 'tapeflow_config.h', configuration: config)
 
 # Every op reads thread-local state and calls across the library. In
 # position-independent code both cost an indirect call without these flags.
@@ -60,7 +71,7 @@ tapeflow_lib = library(
   simd_objects,
   cpp_args: library_args,
   include_directories: include_dirs,
-  dependencies: [public_deps, xsimd_dep, eigen_dep],
+  dependencies: [public_deps, xsimd_dep, eigen_dep, json_dep, zlib_dep, curl_dep],
   version: meson.project_version(),
   install: true,
 )
@@ -77,7 +88,7 @@ install_subdir('include/tapeflow', install_dir: get_option('includedir'))
 import('pkgconfig').generate(
   name: 'tapeflow',
   description: 'Automatic differentiation for C++',
-  libraries: ['-L${libdir}', '-ltapeflow', public_deps],
+  libraries: ['-L${libdir}', '-ltapeflow', public_deps, zlib_dep, curl_dep],
 )
 
 # Left on auto, a part is built if this is the main project and the packages
@@ -87,10 +98,9 @@ examples_option = get_option('examples').disable_auto_if(as_subproject)
 benchmarks_option = get_option('benchmarks').disable_auto_if(as_subproject)
 tests_option = get_option('tests').disable_auto_if(as_subproject)
 
-zlib_dep = dependency('zlib', required: examples_option, include_type: 'system')
 catch2_dep = dependency('catch2', required: tests_option, include_type: 'system')
 
-if zlib_dep.found()
+if examples_option.allowed()
   subdir('examples')
 endif
 if benchmarks_option.allowed()
@@ -103,7 +113,8 @@ endif
 summary(
   {
     'library': get_option('default_library'),
-    'examples': zlib_dep.found(),
+    'http': curl_dep.found(),
+    'examples': examples_option.allowed(),
     'benchmarks': benchmarks_option.allowed(),
     'tests': catch2_dep.found(),
   },

@@ -105,7 +105,7 @@ test_sources = files(
 )
 test_deps = [tapeflow_dep, catch2_dep, eigen_dep]
 
-if zlib_dep.found()
+if examples_option.allowed()
   test_sources += files('example_support_test.cc', 'fashion_mnist_test.cc')
   test_sources += files('char_transformer_test.cc')
   test_deps += [corpus_dep, fashion_mnist_dep]

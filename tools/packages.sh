@@ -16,6 +16,8 @@ abseil        libabsl-dev            libabseil
 xsimd         libxsimd-dev           xsimd
 eigen         libeigen3-dev          eigen
 zlib          zlib1g-dev             zlib
+curl          libcurl4-openssl-dev   libcurl
+cmake         cmake                  cmake
 catch2        catch2                 catch2
 json          nlohmann-json3-dev     nlohmann_json
 fashion-mnist dataset-fashion-mnist  -
@@ -56,6 +58,7 @@ is_present() {
     python) has_command python3 ;;
     abseil) has_library absl_statusor ;;
     eigen) has_library eigen3 ;;
+    curl) has_library libcurl ;;
     json) has_library nlohmann_json ;;
     xsimd | zlib | catch2) has_library "$1" ;;
     fashion-mnist) [[ -d $FASHION_MNIST_DIR ]] ;;
