@@ -15,6 +15,7 @@
 #include "tapeflow/core/tensor_tree.h"
 #include "tapeflow/core/threads.h"
 #include "tapeflow/graph/traced_graph.h"
+#include "tapeflow/io/file_system.h"
 #include "tapeflow/io/saved_function.h"
 #include "tapeflow/nn/batches.h"
 #include "tapeflow/nn/convolution.h"

@@ -5,7 +5,6 @@
 #include <cstring>
 
 #include "src/io/bytes.h"
-#include "src/io/local_file.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -52,29 +51,35 @@ void WriteFunctionFile(const std::string& path, std::string_view payload) {
   header.Number<uint64_t>(payload.size());
   ByteWriter checksum;
   checksum.Number(Crc32(payload, Crc32(header.bytes())));
-  WriteAtomically(path, {header.bytes(), payload, checksum.bytes()});
+  WriteFile(path, [&](FileWriter& file) {
+    file.Append(header.bytes());
+    file.Append(payload);
+    file.Append(checksum.bytes());
+  });
 }
 
 std::string ReadFunctionFile(const std::string& path) {
-  InputFile file(path);
-  const std::string header = file.Read(std::min(file.size(), kHeaderBytes));
+  const std::unique_ptr<ReadableFile> file = OpenFile(path);
+  const std::string header =
+      ReadString(*file, 0, std::min(file->size(), kHeaderBytes));
   if (!kMagic.starts_with(header.substr(0, kMagic.size())))
     FailMalformed("it is not a saved function, or its start is corrupt");
-  if (file.size() < kHeaderBytes + kChecksumBytes)
-    FailMalformed("it is truncated: it has only ", file.size(), " bytes");
+  if (file->size() < kHeaderBytes + kChecksumBytes)
+    FailMalformed("it is truncated: it has only ", file->size(), " bytes");
 
   ByteReader fields(header);
   fields.Take(kMagic.size());
   const auto version = fields.Number<uint32_t>();
   const auto length = fields.Number<uint64_t>();
-  const uint64_t present = file.size() - kHeaderBytes - kChecksumBytes;
+  const uint64_t present = file->size() - kHeaderBytes - kChecksumBytes;
   if (length != present) {
     FailMalformed("it is ", length > present ? "truncated or " : "",
                   "corrupt: its header promises ", length,
                   " bytes of content, and it has ", present);
   }
-  std::string payload = file.Read(length);
-  const std::string checksum = file.Read(kChecksumBytes);
+  std::string payload = ReadString(*file, kHeaderBytes, length);
+  const std::string checksum =
+      ReadString(*file, kHeaderBytes + length, kChecksumBytes);
   if (ByteReader(checksum).Number<uint32_t>() != Crc32(payload, Crc32(header)))
     FailMalformed("it is corrupt: its checksum does not match");
 

@@ -6,13 +6,13 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <new>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "src/core/fail.h"
 #include "src/graph/graph.h"
+#include "src/io/file_system.h"
 
 namespace tapeflow::internal {
 
@@ -68,18 +68,6 @@ struct DecodedFunction {
 std::string EncodeFunction(const Graph& graph);
 // Trusts nothing in `payload`, and runs no kernel.
 DecodedFunction DecodeFunction(std::string_view payload);
-
-// Gives `work()`, and puts `who` and the path in front of its errors.
-template <class Work>
-auto NamingFile(const char* who, const std::string& path, const Work& work) {
-  try {
-    return work();
-  } catch (const Error& error) {
-    FailWith(error.code(), who, "'", path, "': ", error.what());
-  } catch (const std::bad_alloc&) {
-    FailWith(ErrorCode::kResourceExhausted, who, "'", path, "': out of memory");
-  }
-}
 
 }  // namespace tapeflow::internal
 

@@ -14,6 +14,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "src/core/fail.h"
+#include "src/io/url.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -35,16 +36,24 @@ void CheckRegular(const struct stat& status) {
     throw Error(ErrorCode::kInvalidArgument, "it is not a regular file");
 }
 
-const char* SystemPath(const std::string& path) {
+std::string SystemPath(const std::string& path_or_url) {
+  if (SchemeOf(path_or_url).empty()) return path_or_url;
+  std::string_view rest = AfterScheme(path_or_url);
+  if (rest.starts_with("localhost/")) rest.remove_prefix(rest.find('/'));
+  if (!rest.starts_with('/')) {
+    throw Error(ErrorCode::kInvalidArgument,
+                "a file URL has an absolute path, as in file:///folder/name");
+  }
+  std::string path = PercentDecoded(rest);
   if (path.find('\0') != std::string::npos)
     throw Error(ErrorCode::kInvalidArgument, "the path has a null character");
-  return path.c_str();
+  return path;
 }
 
 // Renaming onto a symbolic link would replace the link instead of its file.
 std::string FollowLinks(const std::string& path) {
   const std::unique_ptr<char, decltype(&std::free)> real(
-      realpath(SystemPath(path), nullptr), &std::free);
+      realpath(path.c_str(), nullptr), &std::free);
   return real != nullptr ? real.get() : path;
 }
 
@@ -60,46 +69,73 @@ int CreateTemporary(const std::string& folder, std::string& path) {
   }
 }
 
-void WriteAll(const FileDescriptor& file, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = write(file.number(), bytes.data(),
-                                std::min<uint64_t>(bytes.size(), kMaxTransfer));
-    if (count < 0 && errno != EINTR) FailWithErrno("cannot write");
-    if (count > 0) bytes.remove_prefix(count);
+class FileDescriptor {
+ public:
+  explicit FileDescriptor(int number) : number_(number) {}
+  FileDescriptor(const FileDescriptor&) = delete;
+  FileDescriptor& operator=(const FileDescriptor&) = delete;
+  ~FileDescriptor() {
+    if (number_ >= 0) close(number_);
   }
-}
 
-}  // namespace
+  // Negative if opening failed.
+  int number() const { return number_; }
 
-FileDescriptor::~FileDescriptor() {
-  if (number_ >= 0) close(number_);
-}
+ private:
+  int number_;
+};
 
-// Without O_NONBLOCK, opening a pipe would wait for a writer.
-InputFile::InputFile(const std::string& path)
-    : file_(open(SystemPath(path), O_RDONLY | O_NONBLOCK | O_CLOEXEC)) {
-  struct stat status = {};
-  if (file_.number() < 0 || fstat(file_.number(), &status) != 0)
-    FailWithErrno("cannot open");
-  CheckRegular(status);
-  size_ = status.st_size;
-}
-
-std::string InputFile::Read(uint64_t count) {
-  std::string bytes(count, '\0');
-  for (uint64_t done = 0; done < count;) {
-    const ssize_t got = read(file_.number(), &bytes[done],
-                             std::min(count - done, kMaxTransfer));
-    if (got < 0 && errno != EINTR) FailWithErrno("cannot read");
-    if (got == 0)
-      throw Error(ErrorCode::kDataLoss, "it was truncated while being read");
-    if (got > 0) done += got;
+class LocalFile final : public ReadableFile {
+ public:
+  // Without O_NONBLOCK, opening a pipe would wait for a writer.
+  explicit LocalFile(const std::string& path)
+      : file_(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)) {
+    struct stat status = {};
+    if (file_.number() < 0 || fstat(file_.number(), &status) != 0)
+      FailWithErrno("cannot open");
+    CheckRegular(status);
+    size_ = status.st_size;
   }
-  return bytes;
-}
+
+  uint64_t size() const override { return size_; }
+
+  void Read(uint64_t offset, absl::Span<char> into) const override {
+    for (uint64_t done = 0; done < into.size();) {
+      const ssize_t got = pread(
+          file_.number(), &into[done],
+          std::min<uint64_t>(into.size() - done, kMaxTransfer), offset + done);
+      if (got < 0 && errno != EINTR) FailWithErrno("cannot read");
+      if (got == 0)
+        throw Error(ErrorCode::kDataLoss, "it was truncated while being read");
+      if (got > 0) done += got;
+    }
+  }
+
+ private:
+  FileDescriptor file_;
+  uint64_t size_ = 0;
+};
+
+class LocalWriter final : public FileWriter {
+ public:
+  explicit LocalWriter(const FileDescriptor& file) : file_(file) {}
+
+  void Append(std::string_view bytes) override {
+    while (!bytes.empty()) {
+      const ssize_t count =
+          write(file_.number(), bytes.data(),
+                std::min<uint64_t>(bytes.size(), kMaxTransfer));
+      if (count < 0 && errno != EINTR) FailWithErrno("cannot write");
+      if (count > 0) bytes.remove_prefix(count);
+    }
+  }
+
+ private:
+  const FileDescriptor& file_;
+};
 
 void WriteAtomically(const std::string& path,
-                     std::initializer_list<std::string_view> parts) {
+                     absl::FunctionRef<void(FileWriter&)> write) {
   const std::string target = FollowLinks(path);
   struct stat old = {};
   const bool replaces = stat(target.c_str(), &old) == 0;
@@ -113,7 +149,8 @@ void WriteAtomically(const std::string& path,
   absl::Cleanup discard = [&] { unlink(temporary.c_str()); };
   // Not every file system has permissions, so this may fail.
   if (replaces) fchmod(file.number(), old.st_mode & 0777);
-  for (const std::string_view part : parts) WriteAll(file, part);
+  LocalWriter writer(file);
+  write(writer);
   if (fsync(file.number()) != 0) FailWithErrno("cannot write");
   if (std::rename(temporary.c_str(), target.c_str()) != 0)
     FailWithErrno("cannot move the new file into place");
@@ -122,6 +159,29 @@ void WriteAtomically(const std::string& path,
   // Makes the rename last, where the file system can sync a folder.
   const FileDescriptor directory(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
   if (directory.number() >= 0) fsync(directory.number());
+}
+
+class LocalFileSystem final : public FileSystem {
+ public:
+  std::unique_ptr<ReadableFile> Open(const std::string& url) override {
+    return std::make_unique<LocalFile>(SystemPath(url));
+  }
+
+  void Write(const std::string& url,
+             absl::FunctionRef<void(FileWriter&)> write) override {
+    WriteAtomically(SystemPath(url), write);
+  }
+
+  void Remove(const std::string& url) override {
+    const std::string path = SystemPath(url);
+    if (unlink(path.c_str()) != 0) FailWithErrno("cannot remove");
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<FileSystem> MakeLocalFileSystem() {
+  return std::make_unique<LocalFileSystem>();
 }
 
 }  // namespace tapeflow::internal

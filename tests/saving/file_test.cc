@@ -18,7 +18,6 @@
 #include "saved_fixtures_path.h"
 #include "src/io/bytes.h"
 #include "src/io/function_file.h"
-#include "src/io/local_file.h"
 #include "src/io/saved_call.h"
 #include "src/ops/registry.h"
 #include "tests/catch.h"
@@ -33,11 +32,6 @@ namespace fs = std::filesystem;
 using internal::ByteWriter;
 
 constexpr const char* kVersion1 = TAPEFLOW_SAVED_FIXTURES "/version1.tapeflow";
-
-std::string Contents(const std::string& path) {
-  internal::InputFile file(path);
-  return file.Read(file.size());
-}
 
 void Write(const std::string& path, const std::string& bytes) {
   // Some file systems flush a file that is truncated and written again.
@@ -128,7 +122,7 @@ TEST_CASE("A missing, truncated, corrupt or newer saved function is named") {
                        ErrorSays({scratch.file(), "No such file"}));
   CHECK_THROWS_MATCHES(LoadFunction(scratch.folder()), Error,
                        ErrorSays({scratch.folder(), "not a regular file"}));
-  const std::string good = Contents(kVersion1);
+  const std::string good = ReadFileBytes(kVersion1);
   for (size_t i = 0; i < good.size(); ++i) {
     CAPTURE(i);
     CheckRefused(scratch, good.substr(0, i), "truncated");
@@ -154,7 +148,7 @@ TEST_CASE("A user's op is saved by name") {
   const auto f = [&](const Tensor& x) { return scale({x}, {{"shape", 2.5}}); };
   SaveFunction(scratch.file(), Trace(f).GraphFor(Scalar(0.0)));
   CHECK_THAT(LoadFunction(scratch.file())({Scalar(2.0)})[0], HasValues({5}));
-  const std::string good = Contents(scratch.file());
+  const std::string good = ReadFileBytes(scratch.file());
   CheckRefused(scratch, Replaced(good, "SavedScale", "OtherScale"),
                "op 'OtherScale', which this program lacks");
   CheckRefused(scratch, Replaced(good, "shape", "shade"),
@@ -164,7 +158,7 @@ TEST_CASE("A user's op is saved by name") {
 TEST_CASE("A failed save leaves the old file whole") {
   const Scratch scratch;
   SaveFunction(scratch.file(), Adding(Vec({1})));
-  const std::string old = Contents(scratch.file());
+  const std::string old = ReadFileBytes(scratch.file());
   std::string message;
   {
     rlimit limit = {};
@@ -184,7 +178,7 @@ TEST_CASE("A failed save leaves the old file whole") {
   }
   CHECK_THAT(message, Catch::Matchers::ContainsSubstring(scratch.file() +
                                                          "': cannot write"));
-  CHECK(Contents(scratch.file()) == old);
+  CHECK(ReadFileBytes(scratch.file()) == old);
   CHECK(std::distance(fs::directory_iterator(scratch.folder()), {}) == 1);
   CHECK_THROWS_MATCHES(SaveFunction(scratch.folder(), Adding(Vec({1}))), Error,
                        ErrorSays({"not a regular file"}));
@@ -304,7 +298,7 @@ void RunOnOnes(const LoadedFunction& f) {
 
 TEST_CASE("A changed saved function with a valid checksum runs or is refused") {
   const Scratch scratch;
-  const std::string good = Contents(kVersion1);
+  const std::string good = ReadFileBytes(kVersion1);
   std::mt19937_64 random(1);
   int refused = 0;
   int ran = 0;
