@@ -86,6 +86,7 @@ library_sources = files(
   'graph/print_graph.cc',
   'graph/tracer.cc',
   'io/decode_function.cc',
+  'io/dlpack.cc',
   'io/encode_function.cc',
   'io/file_system.cc',
   'io/function_file.cc',

@@ -18,6 +18,7 @@ test_sources = files(
   'ops/control_flow_rows.cc',
   'custom_op_test.cc',
   'discrete_random_test.cc',
+  'dlpack_test.cc',
   'edge_cases/edge_case.cc',
   'edge_cases/exponentials_test.cc',
   'edge_cases/kinks_test.cc',

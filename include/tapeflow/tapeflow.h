@@ -16,6 +16,7 @@
 #include "tapeflow/core/threads.h"
 #include "tapeflow/graph/traced_graph.h"
 #include "tapeflow/io/file_system.h"
+#include "tapeflow/io/dlpack.h"
 #include "tapeflow/io/saved_function.h"
 #include "tapeflow/nn/batches.h"
 #include "tapeflow/nn/convolution.h"
