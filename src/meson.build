@@ -2,6 +2,7 @@ library_sources = files(
   'bridge/host_memory.cc',
   'bridge/row_function.cc',
   'bridge/vector_function.cc',
+  'c/status.cc',
   'compiler/block_rows.cc',
   'compiler/common_subexpressions.cc',
   'compiler/compile_bodies.cc',
