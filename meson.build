@@ -22,8 +22,7 @@ public_include_dirs = include_directories('include')
 include_dirs = [public_include_dirs, include_directories('.')]
 
 # Dependencies are system headers, so that their warnings are not ours.
-absl_deps = []
-foreach part : [
+absl_parts = [
   'flat_hash_map',
   'flat_hash_set',
   'function_ref',
@@ -34,12 +33,14 @@ foreach part : [
   'statusor',
   'strings',
 ]
+absl_deps = []
+foreach part : absl_parts
   absl_deps += dependency('absl_' + part, include_type: 'system')
 endforeach
 threads_dep = dependency('threads')
 public_deps = [absl_deps, threads_dep]
 
-# Header-only and private: a user of the installed library needs neither.
+# Header-only and private: a user of the installed library needs none of them.
 xsimd_dep = dependency('xsimd', include_type: 'system')
 eigen_dep = dependency('eigen3', include_type: 'system')
 json_dep = dependency('nlohmann_json', include_type: 'system')
@@ -84,12 +85,7 @@ tapeflow_dep = declare_dependency(
 meson.override_dependency('tapeflow', tapeflow_dep)
 
 install_subdir('include/tapeflow', install_dir: get_option('includedir'))
-# Given the library's target, Meson would also require xsimd and Eigen.
-import('pkgconfig').generate(
-  name: 'tapeflow',
-  description: 'Automatic differentiation for C++',
-  libraries: ['-L${libdir}', '-ltapeflow', public_deps, zlib_dep, curl_dep],
-)
+subdir('packaging')
 
 # Left on auto, a part is built if this is the main project and the packages
 # that the part needs are there.

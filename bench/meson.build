@@ -41,14 +41,11 @@ executable(
 
 executable('tapeflow-nist', 'nist.cc', include_directories: public_include_dirs)
 
-json_dep = dependency('nlohmann_json', required: false, include_type: 'system')
-if json_dep.found()
-  subdir('gradbench')
-  executable(
-    'tapeflow-gradbench',
-    gradbench_sources,
-    cpp_args: gradbench_args,
-    include_directories: include_dirs,
-    dependencies: [tapeflow_dep, json_dep],
-  )
-endif
+subdir('gradbench')
+executable(
+  'tapeflow-gradbench',
+  gradbench_sources,
+  cpp_args: gradbench_args,
+  include_directories: include_dirs,
+  dependencies: [tapeflow_dep, json_dep],
+)

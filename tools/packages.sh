@@ -21,6 +21,8 @@ cmake         cmake                  cmake
 catch2        catch2                 catch2
 json          nlohmann-json3-dev     nlohmann_json
 fashion-mnist dataset-fashion-mnist  -
+ccache        ccache                 ccache
+xz            xz-utils               xz
 git           git                    git
 clang++       clang-19               clangxx=19
 clang-format  clang-format-19        clang-format=19
@@ -112,6 +114,7 @@ use_local_packages() {
   local prefix=$DEPS_DIR/build
   PATH=$prefix/bin:$PATH
   export PKG_CONFIG_PATH=$prefix/lib/pkgconfig:$prefix/share/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}
+  export CMAKE_PREFIX_PATH=$prefix${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
   export LDFLAGS="-L$prefix/lib -Wl,-rpath,$prefix/lib ${LDFLAGS:-}"
   if [[ ${TAPEFLOW_PACKAGES:-} == conda ]]; then
     export PKG_CONFIG_LIBDIR=$prefix/lib/pkgconfig
