@@ -34,6 +34,8 @@ test_sources = files(
   'extremum_gradient_test.cc',
   'export/c_program.cc',
   'export/export_c_test.cc',
+  'files/formats_test.cc',
+  'files/trees_test.cc',
   'gemm_test.cc',
   'infer_types_test.cc',
   'inspect_test.cc',
@@ -104,7 +106,7 @@ test_sources = files(
   'vector_random_test.cc',
   'vector_reductions_test.cc',
 )
-test_deps = [tapeflow_dep, catch2_dep, eigen_dep]
+test_deps = [tapeflow_dep, catch2_dep, eigen_dep, zlib_dep]
 
 if examples_option.allowed()
   test_sources += files('example_support_test.cc', 'fashion_mnist_test.cc')
@@ -174,3 +176,5 @@ test(
   ),
   timeout: 300,
 )
+
+subdir('files')

@@ -9,6 +9,7 @@
 #include "src/ops/registry.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/cumulative.h"
+#include "tapeflow/ops/default_generator.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/reduction.h"
 #include "tapeflow/ops/shape.h"
@@ -134,6 +135,12 @@ Tensor NextKey(const Generator* generator) {
 
 Generator::Generator(uint64_t seed)
     : state(Variable(internal::InitialState(seed))) {}
+
+Generator DefaultGenerator() {
+  Generator generator(0);
+  generator.state = internal::DefaultState();
+  return generator;
+}
 
 void SetSeed(uint64_t seed) {
   Assign(internal::DefaultState(), internal::InitialState(seed));

@@ -1,0 +1,90 @@
+// Tensors in .npy, .npz and safetensors files. A file is known by its content
+// when it is read, and by its extension when it is written. A path may be a
+// URL.
+
+#ifndef TAPEFLOW_IO_TENSOR_FILE_H_
+#define TAPEFLOW_IO_TENSOR_FILE_H_
+
+#include <map>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "tapeflow/core/tensor.h"
+#include "tapeflow/core/tensor_tree.h"
+
+namespace tapeflow {
+
+// The only tensor of a file. A type that tapeflow lacks is widened, as float16
+// to float32. Pickles are refused.
+Tensor Load(const std::string& path);
+// One tensor of a file, without reading the others.
+Tensor Load(const std::string& path, const std::string& name);
+// Every tensor of a file. That of a .npy file is named "tensor".
+std::map<std::string, Tensor> LoadAll(const std::string& path);
+
+// Writes a .npy, .npz or .safetensors file; with no extension, a .npy file.
+// Whatever goes wrong, the path keeps what it had or gets the whole new file.
+void Save(const std::string& path, const Tensor& tensor);
+
+struct LoadOptions {
+  // Whether the file may hold tensors that the tree has no place for.
+  bool allow_extra = false;
+};
+
+namespace internal {
+
+// What a tensor that is not part of a tree is called in a file.
+inline constexpr const char* kLoneName = "tensor";
+
+struct NamedTensor {
+  std::string name;
+  Tensor tensor;
+  Tensor* place = nullptr;  // Where it is in its tree, unless that is const.
+};
+
+template <class Tree>
+std::vector<NamedTensor> NameTensors(Tree& tree) {
+  std::vector<NamedTensor> named;
+  VisitTensors(
+      "",
+      [&]<class Leaf>(const TreePath* path, Leaf& leaf) {
+        named.push_back({path == nullptr ? kLoneName : ToString(path), leaf});
+        if constexpr (!std::is_const_v<Leaf>) named.back().place = &leaf;
+      },
+      tree);
+  return named;
+}
+
+void SaveNamed(const std::string& path, std::vector<NamedTensor> tensors);
+void LoadNamed(const std::string& path, const std::vector<NamedTensor>& tensors,
+               const LoadOptions& options);
+
+}  // namespace internal
+
+// Writes each tensor of a tree under its path, such as "layers.0.weights", to a
+// .npz or .safetensors file; with no extension, safetensors. Atomic, like Save.
+template <internal::TensorTree Tree>
+void SaveAll(const std::string& path, const Tree& tree) {
+  internal::SaveNamed(path, internal::NameTensors(tree));
+}
+
+// Fills a tree from the tensors named as SaveAll names them. Variables are
+// assigned and plain tensors replaced. Unless every name, shape and dtype
+// matches and the file is whole, this throws and changes nothing.
+template <internal::TensorTree Tree>
+void LoadInto(const std::string& path, Tree& tree,
+              const LoadOptions& options = {}) {
+  internal::LoadNamed(path, internal::NameTensors(tree), options);
+}
+
+// The same for a const or temporary tree, which must hold only variables.
+template <internal::TensorTree Tree>
+void LoadInto(const std::string& path, const Tree& tree,
+              const LoadOptions& options = {}) {
+  internal::LoadNamed(path, internal::NameTensors(tree), options);
+}
+
+}  // namespace tapeflow
+
+#endif  // TAPEFLOW_IO_TENSOR_FILE_H_

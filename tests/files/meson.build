@@ -1,0 +1,25 @@
+executable(
+  'tapeflow-check-files',
+  'check_folder.cc',
+  dependencies: [tapeflow_dep, json_dep],
+  override_options: unoptimised,
+)
+
+# The parsers are compiled again, so that the fuzzer can follow their branches.
+if cpp.get_id() == 'clang'
+  fuzz_args = ['-fsanitize=fuzzer,address,undefined', '-fno-sanitize-recover=all']
+  executable(
+    'tapeflow-fuzz-files',
+    'fuzz.cc',
+    '../../src/io/npy.cc',
+    '../../src/io/safetensors.cc',
+    '../../src/io/stored_tensor.cc',
+    '../../src/io/tensor_formats.cc',
+    '../../src/io/zip.cc',
+    cpp_args: fuzz_args,
+    link_args: fuzz_args,
+    include_directories: include_dirs,
+    dependencies: [tapeflow_dep, json_dep, zlib_dep],
+    build_by_default: false,
+  )
+endif
