@@ -178,3 +178,4 @@ test(
 )
 
 subdir('files')
+subdir('c')

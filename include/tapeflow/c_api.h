@@ -140,7 +140,8 @@ tapeflow_code tapeflow_list_append(tapeflow_list* list, const char* name,
                                    tapeflow_status* status);
 // Gives 0 for NULL.
 size_t tapeflow_list_size(const tapeflow_list* list);
-// Both are borrowed until the list is deleted. An entry with no name has "".
+// Both are borrowed until the list is deleted. A gap gives NULL and no error,
+// and an entry with no name has "".
 const tapeflow_tensor* tapeflow_list_get(const tapeflow_list* list,
                                          size_t index, tapeflow_status* status);
 const char* tapeflow_list_name(const tapeflow_list* list, size_t index,
@@ -152,8 +153,8 @@ const char* tapeflow_list_name(const tapeflow_list* list, size_t index,
 typedef struct tapeflow_op tapeflow_op;
 
 // The names that need no registering, in order, and NULL after the last. They
-// are borrowed for ever. Where a C++ function has the name, the op has its
-// meaning and its defaults.
+// are borrowed for ever. Inputs are in the order of the C++ function, and
+// attributes have the names and defaults of its other parameters.
 const char* tapeflow_built_in_op(size_t index);
 
 tapeflow_op* tapeflow_op_new(const tapeflow_context* context, const char* name,
@@ -368,6 +369,50 @@ tapeflow_code tapeflow_function_input_types(const tapeflow_function* function,
 // The variables of a loaded function, in the order in which it first uses them.
 tapeflow_list* tapeflow_function_variables(const tapeflow_function* function,
                                            tapeflow_status* status);
+
+// ---- Tensor files: .npy, .npz and safetensors
+//
+// A file is known by its content when it is read, and by its extension when it
+// is written. Saving is atomic.
+
+// The tensor of that name, or with a NULL `name` the file's only one.
+tapeflow_tensor* tapeflow_load(const tapeflow_context* context,
+                               const char* path, const char* name,
+                               tapeflow_status* status);
+// Every tensor, in the order of their names.
+tapeflow_list* tapeflow_load_all(const tapeflow_context* context,
+                                 const char* path, tapeflow_status* status);
+// With no extension, a .npy file.
+tapeflow_code tapeflow_save(const tapeflow_tensor* tensor, const char* path,
+                            tapeflow_status* status);
+// Each entry needs a name of its own. With no extension, safetensors.
+tapeflow_code tapeflow_save_all(const tapeflow_list* tensors, const char* path,
+                                tapeflow_status* status);
+
+// ---- DLPack
+//
+// Both directions share the elements, where the layout allows, and no
+// derivative.
+
+// Defined by <dlpack/dlpack.h>, which you may include but need not.
+struct DLManagedTensor;
+struct DLManagedTensorVersioned;
+
+// These take `managed` over even if they fail, and its deleter is called once.
+// Leave the elements unchanged until then.
+tapeflow_tensor* tapeflow_from_dlpack(const tapeflow_context* context,
+                                      struct DLManagedTensor* managed,
+                                      tapeflow_status* status);
+tapeflow_tensor* tapeflow_from_dlpack_versioned(
+    const tapeflow_context* context, struct DLManagedTensorVersioned* managed,
+    tapeflow_status* status);
+
+// The result is yours: call its deleter once, or hand it to a library that
+// will. It may outlive `tensor`. Its elements are for reading only.
+struct DLManagedTensor* tapeflow_to_dlpack(const tapeflow_tensor* tensor,
+                                           tapeflow_status* status);
+struct DLManagedTensorVersioned* tapeflow_to_dlpack_versioned(
+    const tapeflow_tensor* tensor, tapeflow_status* status);
 
 #ifdef __cplusplus
 }  // extern "C"

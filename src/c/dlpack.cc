@@ -1,0 +1,50 @@
+#include "tapeflow/io/dlpack.h"
+
+#include "src/c/tensor.h"
+
+namespace c = tapeflow::internal::c;
+
+namespace {
+
+template <class Managed>
+tapeflow_tensor* Import(const c::Arguments& args,
+                        const tapeflow_context* context, Managed* managed,
+                        tapeflow_status* status) {
+  return c::GuardResult(status, [&] {
+    // First, so that the deleter is called whatever else is wrong.
+    const tapeflow::Tensor tensor =
+        tapeflow::FromDLPack(args.NotNull(managed, "managed"));
+    args.NotNull(context, "context");
+    return new tapeflow_tensor{tensor};
+  });
+}
+
+}  // namespace
+
+tapeflow_tensor* tapeflow_from_dlpack(const tapeflow_context* context,
+                                      DLManagedTensor* managed,
+                                      tapeflow_status* status) {
+  return Import(c::Arguments(__func__), context, managed, status);
+}
+
+tapeflow_tensor* tapeflow_from_dlpack_versioned(
+    const tapeflow_context* context, DLManagedTensorVersioned* managed,
+    tapeflow_status* status) {
+  return Import(c::Arguments(__func__), context, managed, status);
+}
+
+DLManagedTensor* tapeflow_to_dlpack(const tapeflow_tensor* tensor,
+                                    tapeflow_status* status) {
+  const c::Arguments args(__func__);
+  return c::GuardResult(status, [&] {
+    return tapeflow::ToDLPack(args.NotNull(tensor, "tensor")->value);
+  });
+}
+
+DLManagedTensorVersioned* tapeflow_to_dlpack_versioned(
+    const tapeflow_tensor* tensor, tapeflow_status* status) {
+  const c::Arguments args(__func__);
+  return c::GuardResult(status, [&] {
+    return tapeflow::ToDLPackVersioned(args.NotNull(tensor, "tensor")->value);
+  });
+}

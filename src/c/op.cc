@@ -1,0 +1,129 @@
+#include "src/c/op.h"
+
+#include "src/core/fail.h"
+#include "tapeflow/transforms/infer_types.h"
+
+namespace tapeflow::internal::c {
+namespace {
+
+TensorSpec SpecFromC(const char* who, const tapeflow_type& type) {
+  if (type.rank == TAPEFLOW_UNKNOWN)
+    return TensorSpec::OfUnknownRank(DTypeFromC(who, type.dtype));
+  const TensorType known = TypeFromC(who, type);
+  return {known.dtype, known.shape};
+}
+
+std::vector<tapeflow_type> Infer(const char* who, const tapeflow_op& op,
+                                 absl::Span<const tapeflow_type> inputs) {
+  const OpDef* definition = op.signature.op;
+  std::vector<TensorSpec> specs;
+  specs.reserve(inputs.size());
+  for (const tapeflow_type& input : inputs) {
+    specs.push_back(SpecFromC(who, input));
+    specs.back().is_variable =
+        definition != nullptr && std::ssize(specs) <= definition->num_variables;
+  }
+  const auto run = [&](const Tensors& x) {
+    return op.signature.Run(x, op.settings);
+  };
+  std::vector<tapeflow_type> types;
+  for (const TensorSpec& spec : InferFlatTypes(run, specs)) {
+    types.push_back(TypeToC({spec.dtype, spec.shape}));
+    if (!spec.rank_known) types.back().rank = TAPEFLOW_UNKNOWN;
+  }
+  return types;
+}
+
+}  // namespace
+}  // namespace tapeflow::internal::c
+
+namespace c = tapeflow::internal::c;
+
+const char* tapeflow_built_in_op(size_t index) {
+  return c::GuardResult(nullptr, [&] {
+    const std::vector<const char*>& names = c::BuiltInNames();
+    return index < names.size() ? names[index] : nullptr;
+  });
+}
+
+tapeflow_op* tapeflow_op_new(const tapeflow_context* context, const char* name,
+                             tapeflow_status* status) {
+  const c::Arguments args(__func__);
+  return c::GuardResult(status, [&] {
+    args.NotNull(context, "context");
+    return new tapeflow_op(
+        c::FindSignature(args.NotNull(name, "name"), args.who()));
+  });
+}
+
+void tapeflow_op_delete(tapeflow_op* op) { delete op; }
+
+const char* tapeflow_op_name(const tapeflow_op* op) {
+  return op == nullptr ? nullptr : op->signature.name;
+}
+
+tapeflow_code tapeflow_op_add_input(tapeflow_op* op,
+                                    const tapeflow_tensor* input,
+                                    tapeflow_status* status) {
+  const c::Arguments args(__func__);
+  return c::Guard(status, [&] {
+    args.NotNull(op, "op")->inputs.push_back(*args.NotNull(input, "input"));
+  });
+}
+
+size_t tapeflow_op_num_inputs(const tapeflow_op* op) {
+  return op == nullptr ? 0 : op->inputs.size();
+}
+
+const tapeflow_tensor* tapeflow_op_input(const tapeflow_op* op, size_t index,
+                                         tapeflow_status* status) {
+  const c::Arguments args(__func__);
+  return c::GuardResult(status, [&] {
+    const auto& inputs = args.NotNull(op, "op")->inputs;
+    return &inputs[args.Index(index, inputs.size())];
+  });
+}
+
+tapeflow_list* tapeflow_op_run(const tapeflow_op* op, tapeflow_status* status) {
+  const c::Arguments args(__func__);
+  return c::GuardResult(status, [&] {
+    c::Tensors inputs;
+    inputs.reserve(args.NotNull(op, "op")->inputs.size());
+    for (const tapeflow_tensor& input : op->inputs)
+      inputs.push_back(input.value);
+    return new tapeflow_list(op->signature.Run(inputs, op->settings));
+  });
+}
+
+tapeflow_tensor* tapeflow_run(const tapeflow_context* context, const char* name,
+                              const tapeflow_tensor* const* inputs,
+                              size_t num_inputs, tapeflow_status* status) {
+  const c::Arguments args(__func__);
+  return c::GuardResult(status, [&] {
+    args.NotNull(context, "context");
+    const c::Signature& signature =
+        c::FindSignature(args.NotNull(name, "name"), args.who());
+    if (!signature.has_one_output()) {
+      tapeflow::internal::Fail(
+          args.who(), "'", name,
+          "' does not have one output; use tapeflow_op_run");
+    }
+    c::Tensors outputs =
+        signature.Run(c::TensorsFromC(args, inputs, num_inputs, "inputs"),
+                      signature.Defaults());
+    return new tapeflow_tensor{std::move(outputs[0])};
+  });
+}
+
+tapeflow_code tapeflow_op_infer(const tapeflow_op* op,
+                                const tapeflow_type* inputs, size_t num_inputs,
+                                tapeflow_type* outputs, size_t* num_outputs,
+                                tapeflow_status* status) {
+  const c::Arguments args(__func__);
+  return c::Guard(status, [&] {
+    c::GiveTypes(args,
+                 c::Infer(args.who(), *args.NotNull(op, "op"),
+                          args.Array(inputs, num_inputs, "inputs")),
+                 outputs, num_outputs);
+  });
+}

@@ -1,0 +1,23 @@
+#ifndef TAPEFLOW_SRC_C_OP_H_
+#define TAPEFLOW_SRC_C_OP_H_
+
+#include <deque>
+
+#include "src/c/signature.h"
+
+struct tapeflow_op {
+  explicit tapeflow_op(const tapeflow::internal::c::Signature& what)
+      : signature(what), settings(what.Defaults()) {}
+  // A call that is under way, for a callback to read.
+  tapeflow_op(const tapeflow::internal::OpDef& op,
+              tapeflow::internal::Attributes attributes)
+      : signature(tapeflow::internal::c::SignatureOf(op)),
+        settings(attributes.begin(), attributes.end()) {}
+
+  const tapeflow::internal::c::Signature& signature;
+  tapeflow::internal::c::Settings settings;
+  // A deque, so that what was lent stays where it is as inputs are added.
+  std::deque<tapeflow_tensor> inputs;
+};
+
+#endif  // TAPEFLOW_SRC_C_OP_H_
