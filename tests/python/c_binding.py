@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from ctypes import c_char_p, c_int32, c_int64, c_size_t, c_void_p, py_object
+from ctypes import c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p, py_object
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "op_new": (_POINTER, _POINTER, c_char_p),
     "op_run": (_POINTER, _POINTER),
     "op_set_bool": (c_int32, _POINTER, c_char_p, c_int32),
+    "op_set_double": (c_int32, _POINTER, c_char_p, c_double),
+    "op_set_int": (c_int32, _POINTER, c_char_p, c_int64),
     "op_set_ints": (c_int32, _POINTER, c_char_p, _POINTER, c_size_t),
     "save_all": (c_int32, _POINTER, c_char_p),
     "tape_gradient": (_POINTER, *[_POINTER] * 3, c_size_t, _POINTER, c_size_t),
@@ -126,7 +128,9 @@ class Library:
         function = "from_dlpack_versioned" if versioned else "from_dlpack"
         return Tensor(self, self.call(function, self._context, managed))
 
-    def run(self, name: str, *inputs: Tensor, **attributes: bool | list[int]) -> Tensor:
+    def run(
+        self, name: str, *inputs: Tensor, **attributes: float | list[int]
+    ) -> Tensor:
         with self._owning(
             "op", self.call("op_new", self._context, name.encode())
         ) as op:
@@ -135,6 +139,10 @@ class Library:
             for key, value in attributes.items():
                 if isinstance(value, bool):
                     self.call("op_set_bool", op, key.encode(), value)
+                elif isinstance(value, int):
+                    self.call("op_set_int", op, key.encode(), value)
+                elif isinstance(value, float):
+                    self.call("op_set_double", op, key.encode(), value)
                 else:
                     values = (c_int64 * len(value))(*value)
                     self.call("op_set_ints", op, key.encode(), values, len(value))

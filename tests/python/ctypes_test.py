@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from c_binding import Library, TapeflowError, Tensor
 from safetensors.torch import load_file, save_file
+from torch.nn import functional
 
 tf: Library
 
@@ -64,6 +65,37 @@ class DLPackTest(unittest.TestCase):
         self.assertEqual(sys.getrefcount(array), references)
 
 
+class AttributesTest(unittest.TestCase):
+    def setUp(self) -> None:
+        torch.manual_seed(0)
+
+    def check(self, expected: Any, name: str, *inputs: Any, **attributes: Any) -> None:
+        with self.subTest(name):
+            ours = tf.run(name, *map(tf.from_dlpack, inputs), **attributes)
+            torch.testing.assert_close(torch.from_dlpack(ours), expected)
+
+    def test_along_axes(self) -> None:
+        x = torch.randn(3, 5, dtype=torch.float64)
+        self.check(x.var(0, correction=1), "Variance", x, axes=[0], ddof=1)
+        self.check(x.norm(3, 1, True), "Norm", x, axes=[1], keep_dims=True, order=3.0)
+        self.check(x.argmax(0, True), "ArgMax", x, axis=0, keep_dims=True)
+        self.check(x.sort(descending=True).values, "Sort", x, descending=True)
+        self.check(x.softmax(-1), "Softmax", x)
+        self.check(x[:, 1:4:2], "Slice", x, axis=1, start=1, stop=4, step=2)
+        self.check(x.roll(2, 1), "Roll", x, shift=2, axis=1)
+        self.check(functional.pad(x, (2, 3, 0, 1)), "Pad", x, widths=[0, 1, 2, 3])
+
+    def test_windows(self) -> None:
+        x, kernel = torch.randn(2, 4, 9, 8), torch.randn(6, 2, 3, 2)
+        options = {"stride": [2, 1], "padding": [1], "dilation": [1, 2], "groups": 2}
+        # tapeflow has channels last.
+        images, filters = x.permute(0, 2, 3, 1), kernel.permute(2, 3, 1, 0)
+        convolved = functional.conv2d(x, kernel, **options).permute(0, 2, 3, 1)
+        self.check(convolved, "Conv2D", images, filters, **options)
+        pooled = functional.max_pool2d(x, (3, 2), padding=(1, 0)).permute(0, 2, 3, 1)
+        self.check(pooled, "MaxPool2D", images, window=[3, 2], padding=[1, 0])
+
+
 def new_model() -> Any:
     layers = torch.nn.Linear(4, 16), torch.nn.Tanh(), torch.nn.Linear(16, 3)
     return torch.nn.Sequential(*layers)
@@ -90,7 +122,7 @@ class ModelTest(unittest.TestCase):
         self.path = Path(directory.name, "weights.safetensors")
 
     def pytorch_loss(self) -> Any:
-        return torch.nn.functional.cross_entropy(self.model(self.x), self.labels)
+        return functional.cross_entropy(self.model(self.x), self.labels)
 
     def copy_of_weights(self) -> dict[str, Tensor]:
         state = self.model.state_dict()
