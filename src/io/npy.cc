@@ -153,7 +153,9 @@ std::string HeaderFor(const TensorType& type) {
   std::string text =
       Text("{'descr': '", encoding.size == 1 ? '|' : '<', encoding.numpy_name,
            "', 'fortran_order': False, 'shape': (");
-  for (const int64_t size : type.shape) text += Text(size, ", ");
+  // A stream would group the digits as the global locale says.
+  for (const int64_t size : type.shape)
+    text.append(std::to_string(size)).append(", ");
   text += "), }";
   constexpr size_t kLeadBytes = 10;
   text.append(63 - (kLeadBytes + text.size()) % 64, ' ').push_back('\n');

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <filesystem>
 #include <functional>
+#include <locale>
 #include <map>
 #include <string>
 #include <vector>
@@ -72,6 +73,17 @@ TEST_CASE("The extension chooses the format and the content tells it",
   WriteFileBytes("mem://x.npy", ReadFileBytes("mem://x.npz"));
   CHECK_THAT(Load("mem://x.npy"), HasValues({1}));
   CHECK_REFUSED(Save("mem://x.pt", Vec({1})), "Save", "x.pt", ".safetensors");
+}
+
+TEST_CASE("What is saved does not depend on the locale", "[files]") {
+  struct Grouping : std::numpunct<char> {
+    std::string do_grouping() const override { return "\3"; }
+  };
+  const std::locale before =
+      std::locale::global(std::locale(std::locale(), new Grouping));
+  CHECK_NOTHROW(Save("mem://locale.npy", Zeros({1234})));
+  std::locale::global(before);
+  CHECK(Load("mem://locale.npy").shape() == Shape{1234});
 }
 
 TEST_CASE("A tree is saved by the paths of its tensors", "[files]") {
