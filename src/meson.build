@@ -98,6 +98,7 @@ library_sources = files(
   'graph/interpreter.cc',
   'graph/print_graph.cc',
   'graph/tracer.cc',
+  'io/block_cache.cc',
   'io/decode_function.cc',
   'io/dlpack.cc',
   'io/encode_function.cc',
@@ -189,5 +190,11 @@ library_sources = files(
   'transforms/vmap.cc',
   'transforms/while.cc',
 )
+
+if curl_dep.found()
+  library_sources += files('io/http_client.cc', 'io/http_file.cc')
+else
+  library_sources += files('io/http_absent.cc')
+endif
 
 subdir('cpu/simd')

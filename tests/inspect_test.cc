@@ -149,7 +149,7 @@ TEST_CASE("The profiler's limits and files", "[inspect]") {
   saved << std::ifstream(path).rdbuf();
   CHECK(saved.str() == json);
   CHECK_THROWS_MATCHES(profiler.SaveChromeTrace(path / "inside"), Error,
-                       ErrorSays({"cannot write", "inside"}));
+                       ErrorSays({"cannot create", "inside"}));
   std::filesystem::remove(path);
 }
 

@@ -36,6 +36,8 @@ test_sources = files(
   'export/export_c_test.cc',
   'files/formats_test.cc',
   'files/trees_test.cc',
+  'file_systems/block_cache_test.cc',
+  'file_systems/file_system_test.cc',
   'gemm_test.cc',
   'infer_types_test.cc',
   'inspect_test.cc',
@@ -162,6 +164,8 @@ tapeflow_tests = executable(
 )
 
 test('tapeflow', tapeflow_tests, timeout: 1200, verbose: true)
+
+subdir('file_systems')
 
 test(
   'scalar-limits',

@@ -1,9 +1,13 @@
 #include "src/io/file_system.h"
 
+#include <algorithm>
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <utility>
 
+#include "src/io/block_cache.h"
+#include "src/io/http_file.h"
 #include "src/io/local_file.h"
 #include "src/io/memory_file.h"
 
@@ -42,6 +46,8 @@ class Registry {
  private:
   Registry() {
     systems_["file"] = MakeLocalFileSystem();
+    systems_["http"] = MakeHttpFileSystem();
+    systems_["https"] = MakeHttpFileSystem();
     systems_["mem"] = MakeMemoryFileSystem();
   }
 
@@ -56,27 +62,48 @@ void CheckRange(uint64_t size, uint64_t offset, uint64_t count) {
                    " are needed at offset ", offset));
 }
 
-// Keeps empty reads and those past the end from a file system.
-class CheckedFile final : public ReadableFile {
+struct RemoteState {
+  static RemoteState& Global() {
+    static auto* const state = new RemoteState;
+    return *state;
+  }
+
+  std::mutex mutex;  // Guards the options.
+  RemoteOptions options;
+  BlockCache cache{options.cache_bytes, options.max_age_seconds};
+};
+
+// Keeps empty reads and those past the end from a file system, and puts the
+// cache in front of a file that has a version.
+class OpenedFile final : public ReadableFile {
  public:
-  explicit CheckedFile(std::unique_ptr<ReadableFile> file)
-      : file_(std::move(file)), size_(file_->size()) {}
+  OpenedFile(const std::string& url, std::unique_ptr<ReadableFile> file)
+      : file_(std::move(file)), size_(file_->size()) {
+    const std::string version = file_->version();
+    if (!version.empty()) cache_id_ = Text(url, '\0', size_, '\0', version);
+  }
 
   uint64_t size() const override { return size_; }
 
   void Read(uint64_t offset, absl::Span<char> into) const override {
     CheckRange(size_, offset, into.size());
-    if (!into.empty()) file_->Read(offset, into);
+    if (into.empty()) return;
+    if (cache_id_.empty()) return file_->Read(offset, into);
+    // A reader that goes in order gets ever larger fetches, and at most an
+    // eighth more than it reads. Threads that race here only spoil the guess.
+    if (run_end_.exchange(offset + into.size()) != offset) run_start_ = offset;
+    const uint64_t run = offset - std::min(offset, run_start_.load());
+    RemoteState::Global().cache.Read(cache_id_, *file_, offset, into, run / 8);
   }
 
  private:
   std::unique_ptr<ReadableFile> file_;
   uint64_t size_;
+  std::string cache_id_;
+  // The range that the latest reads have covered without a gap.
+  mutable std::atomic<uint64_t> run_start_ = 0;
+  mutable std::atomic<uint64_t> run_end_ = 0;
 };
-
-[[noreturn]] void FailReadOnly() {
-  throw Error(ErrorCode::kUnimplemented, "its file system is read-only");
-}
 
 }  // namespace
 
@@ -85,7 +112,7 @@ std::unique_ptr<ReadableFile> OpenFile(const std::string& path_or_url) {
       Registry::Global().For(path_or_url).Open(path_or_url);
   if (file == nullptr)
     throw Error(ErrorCode::kNotFound, "its file system gave no file");
-  return std::make_unique<CheckedFile>(std::move(file));
+  return std::make_unique<OpenedFile>(path_or_url, std::move(file));
 }
 
 void WriteFile(const std::string& path_or_url,
@@ -107,7 +134,7 @@ std::string ReadString(const ReadableFile& file, uint64_t offset,
 
 void FileSystem::Write(const std::string& /*url*/,
                        absl::FunctionRef<void(FileWriter&)> /*write*/) {
-  internal::FailReadOnly();
+  throw Error(ErrorCode::kUnimplemented, "its file system is read-only");
 }
 
 void FileSystem::Remove(const std::string& /*url*/) {
@@ -128,6 +155,28 @@ void RegisterFileSystem(std::string_view scheme,
     internal::FailWith(ErrorCode::kAlreadyExists, kWho, "the scheme '", name,
                        "' is taken");
   }
+}
+
+void SetRemoteOptions(const RemoteOptions& options) {
+  constexpr const char* kWho = "SetRemoteOptions";
+  if (!(options.max_age_seconds >= 0)) {
+    internal::Fail(kWho, "max_age_seconds is ", options.max_age_seconds,
+                   "; it must be at least 0");
+  }
+  if (!(options.stall_seconds > 0)) {
+    internal::Fail(kWho, "stall_seconds is ", options.stall_seconds,
+                   "; it must be above 0");
+  }
+  internal::RemoteState& state = internal::RemoteState::Global();
+  const std::lock_guard lock(state.mutex);
+  state.options = options;
+  state.cache.SetLimits(options.cache_bytes, options.max_age_seconds);
+}
+
+RemoteOptions GetRemoteOptions() {
+  internal::RemoteState& state = internal::RemoteState::Global();
+  const std::lock_guard lock(state.mutex);
+  return state.options;
 }
 
 std::string ReadFileBytes(const std::string& path_or_url) {

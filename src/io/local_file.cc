@@ -85,6 +85,28 @@ class FileDescriptor {
   int number_;
 };
 
+void ReadAll(const FileDescriptor& file, uint64_t offset,
+             absl::Span<char> into) {
+  for (uint64_t done = 0; done < into.size();) {
+    const ssize_t got = pread(
+        file.number(), &into[done],
+        std::min<uint64_t>(into.size() - done, kMaxTransfer), offset + done);
+    if (got < 0 && errno != EINTR) FailWithErrno("cannot read");
+    if (got == 0)
+      throw Error(ErrorCode::kDataLoss, "it was truncated while being read");
+    if (got > 0) done += got;
+  }
+}
+
+void WriteAll(const FileDescriptor& file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(file.number(), bytes.data(),
+                                std::min<uint64_t>(bytes.size(), kMaxTransfer));
+    if (count < 0 && errno != EINTR) FailWithErrno("cannot write");
+    if (count > 0) bytes.remove_prefix(count);
+  }
+}
+
 class LocalFile final : public ReadableFile {
  public:
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
@@ -100,15 +122,7 @@ class LocalFile final : public ReadableFile {
   uint64_t size() const override { return size_; }
 
   void Read(uint64_t offset, absl::Span<char> into) const override {
-    for (uint64_t done = 0; done < into.size();) {
-      const ssize_t got = pread(
-          file_.number(), &into[done],
-          std::min<uint64_t>(into.size() - done, kMaxTransfer), offset + done);
-      if (got < 0 && errno != EINTR) FailWithErrno("cannot read");
-      if (got == 0)
-        throw Error(ErrorCode::kDataLoss, "it was truncated while being read");
-      if (got > 0) done += got;
-    }
+    ReadAll(file_, offset, into);
   }
 
  private:
@@ -120,18 +134,34 @@ class LocalWriter final : public FileWriter {
  public:
   explicit LocalWriter(const FileDescriptor& file) : file_(file) {}
 
-  void Append(std::string_view bytes) override {
-    while (!bytes.empty()) {
-      const ssize_t count =
-          write(file_.number(), bytes.data(),
-                std::min<uint64_t>(bytes.size(), kMaxTransfer));
-      if (count < 0 && errno != EINTR) FailWithErrno("cannot write");
-      if (count > 0) bytes.remove_prefix(count);
-    }
-  }
+  void Append(std::string_view bytes) override { WriteAll(file_, bytes); }
 
  private:
   const FileDescriptor& file_;
+};
+
+class UnlinkedFile final : public TemporaryFile {
+ public:
+  explicit UnlinkedFile(std::string pattern)
+      : file_(mkostemp(pattern.data(), O_CLOEXEC)) {
+    if (file_.number() < 0) FailWithErrno("cannot create a temporary file");
+    unlink(pattern.c_str());
+  }
+
+  uint64_t size() const override { return size_; }
+
+  void Read(uint64_t offset, absl::Span<char> into) const override {
+    ReadAll(file_, offset, into);
+  }
+
+  void Append(std::string_view bytes) override {
+    WriteAll(file_, bytes);
+    size_ += bytes.size();
+  }
+
+ private:
+  FileDescriptor file_;
+  uint64_t size_ = 0;
 };
 
 void WriteAtomically(const std::string& path,
@@ -182,6 +212,12 @@ class LocalFileSystem final : public FileSystem {
 
 std::unique_ptr<FileSystem> MakeLocalFileSystem() {
   return std::make_unique<LocalFileSystem>();
+}
+
+std::unique_ptr<TemporaryFile> MakeTemporaryFile() {
+  const char* folder = std::getenv("TMPDIR");
+  if (folder == nullptr || *folder == '\0') folder = "/tmp";
+  return std::make_unique<UnlinkedFile>(Text(folder, "/tapeflow-XXXXXX"));
 }
 
 }  // namespace tapeflow::internal

@@ -12,6 +12,12 @@ namespace tapeflow::internal {
 // all of the new content or what it had before.
 std::unique_ptr<FileSystem> MakeLocalFileSystem();
 
+// A file without a name in the temporary folder, which goes with this object.
+// It grows by Append.
+class TemporaryFile : public ReadableFile, public FileWriter {};
+
+std::unique_ptr<TemporaryFile> MakeTemporaryFile();
+
 }  // namespace tapeflow::internal
 
 #endif  // TAPEFLOW_SRC_IO_LOCAL_FILE_H_

@@ -44,6 +44,20 @@ std::string PercentDecoded(std::string_view text) {
   return decoded;
 }
 
+std::string WithPathEscaped(std::string_view url) {
+  constexpr std::string_view kDigits = "0123456789ABCDEF";
+  const size_t path = url.find('/', url.size() - AfterScheme(url).size());
+  std::string escaped(url.substr(0, path));
+  for (const unsigned char byte : url.substr(escaped.size())) {
+    if (byte == ' ' || byte >= 0x80) {
+      escaped += {'%', kDigits[byte / 16], kDigits[byte % 16]};
+    } else {
+      escaped += static_cast<char>(byte);
+    }
+  }
+  return escaped;
+}
+
 std::string WithoutSecrets(std::string_view path_or_url) {
   const std::string scheme = SchemeOf(path_or_url);
   if (scheme.empty() || scheme == "file" || scheme == "mem")

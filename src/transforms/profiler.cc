@@ -1,17 +1,14 @@
 #include "tapeflow/transforms/profiler.h"
 
 #include <algorithm>
-#include <cerrno>
 #include <chrono>
 #include <deque>
-#include <fstream>
 #include <functional>
 #include <iomanip>
 #include <map>
 #include <mutex>
 #include <sstream>
 #include <string_view>
-#include <system_error>
 #include <tuple>
 #include <utility>
 
@@ -19,6 +16,7 @@
 #include "src/core/profile.h"
 #include "src/graph/escape.h"
 #include "src/graph/number_text.h"
+#include "src/io/file_system.h"
 
 namespace tapeflow {
 namespace internal {
@@ -188,18 +186,9 @@ std::string Profiler::ToChromeTrace() const {
 
 void Profiler::SaveChromeTrace(const std::string& path) const {
   const std::string json = ToChromeTrace();
-  std::ofstream file(path, std::ios::binary);
-  const bool opened = file.is_open();
-  if (opened) {
-    file << json;
-    file.close();
-  }
-  if (file.fail()) {
-    const std::string reason = std::generic_category().message(errno);
-    internal::FailWith(opened ? ErrorCode::kDataLoss : ErrorCode::kNotFound,
-                       "SaveChromeTrace", "cannot write '", path,
-                       "': ", reason);
-  }
+  internal::NamingFile("SaveChromeTrace", path, [&] {
+    internal::WriteFile(path, [&](FileWriter& file) { file.Append(json); });
+  });
 }
 
 std::ostream& operator<<(std::ostream& out, const Profiler& profiler) {

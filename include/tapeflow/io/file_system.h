@@ -65,6 +65,25 @@ class FileSystem {
 void RegisterFileSystem(std::string_view scheme,
                         std::unique_ptr<FileSystem> file_system);
 
+// How remote files are read, in the whole process.
+struct RemoteOptions {
+  // The size of the block cache. 0 turns it off and empties it.
+  uint64_t cache_bytes = uint64_t{64} << 20;
+  // A block that was fetched this long ago is fetched again.
+  double max_age_seconds = 300;
+  // An HTTP request fails when less than 1 KiB arrives in this time.
+  double stall_seconds = 30;
+  // The largest file to take from a server that ignores ranges. Such a file is
+  // downloaded whole, to the temporary folder.
+  uint64_t max_download_bytes = uint64_t{64} << 30;
+  // A PEM file of certificate authorities for https. Empty means the system's.
+  std::string ca_file = {};
+};
+
+// The cache's limits hold at once, and the rest for files opened later.
+void SetRemoteOptions(const RemoteOptions& options);
+RemoteOptions GetRemoteOptions();
+
 // The whole content of a file.
 std::string ReadFileBytes(const std::string& path_or_url);
 

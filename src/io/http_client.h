@@ -1,0 +1,58 @@
+// GET requests on libcurl. Built only where there is libcurl.
+
+#ifndef TAPEFLOW_SRC_IO_HTTP_CLIENT_H_
+#define TAPEFLOW_SRC_IO_HTTP_CLIENT_H_
+
+#include <curl/curl.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "tapeflow/base/error.h"
+#include "tapeflow/io/file_system.h"
+
+namespace tapeflow::internal {
+
+// The head of a response. A header that is absent is empty.
+struct HttpResponse {
+  std::string url;  // After redirects.
+  int status = 0;
+  std::optional<uint64_t> content_length;
+  std::string content_range;
+  std::string content_encoding;
+  std::string etag;
+  std::string last_modified;
+  std::string date;
+};
+
+class ConnectionDropped final : public Error {
+ public:
+  using Error::Error;
+};
+
+// Keeps its connection between requests. Not thread-safe.
+class HttpClient {
+ public:
+  // Gets the head, and says whether the body is wanted.
+  using OnHead = absl::FunctionRef<bool(const HttpResponse&)>;
+  using OnBody = absl::FunctionRef<void(std::string_view)>;
+
+  explicit HttpClient(RemoteOptions options);
+
+  // Asks for `count` bytes from `offset` on, and follows redirects. Either
+  // callback may throw. No error quotes a URL.
+  void Get(const std::string& url, uint64_t offset, uint64_t count,
+           OnHead on_head, OnBody on_body);
+
+ private:
+  RemoteOptions options_;
+  std::unique_ptr<CURL, void (*)(CURL*)> curl_;
+};
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_IO_HTTP_CLIENT_H_
