@@ -98,6 +98,7 @@ library_sources = files(
   'graph/interpreter.cc',
   'graph/print_graph.cc',
   'graph/tracer.cc',
+  'c/file_system.cc',
   'io/block_cache.cc',
   'io/decode_function.cc',
   'io/dlpack.cc',

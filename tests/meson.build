@@ -37,6 +37,7 @@ test_sources = files(
   'files/formats_test.cc',
   'files/trees_test.cc',
   'file_systems/block_cache_test.cc',
+  'file_systems/callbacks_test.cc',
   'file_systems/file_system_test.cc',
   'gemm_test.cc',
   'infer_types_test.cc',

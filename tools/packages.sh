@@ -6,6 +6,7 @@ readonly DEPS_DIR=$PWD/.deps
 readonly FASHION_MNIST_DIR=/usr/share/datasets/fashion-mnist
 
 # A name, then its Debian and its conda-forge packages; "-" where there is none.
+# Debian's nginx is left out, since installing it starts a public server.
 readonly PACKAGES='
 compiler      g++                    cxx-compiler
 meson         meson                  meson
@@ -28,6 +29,8 @@ clang++       clang-19               clangxx=19
 clang-format  clang-format-19        clang-format=19
 clang-tidy    clang-tidy-19          clang-tools=19
 shellcheck    shellcheck             shellcheck
+openssl       openssl                openssl
+nginx         -                      nginx
 ruff          -                      ruff
 mypy          -                      mypy
 '

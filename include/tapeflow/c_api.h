@@ -23,6 +23,8 @@
 #include <stddef.h>  // NOLINT(modernize-deprecated-headers)
 #include <stdint.h>  // NOLINT(modernize-deprecated-headers)
 
+#include "tapeflow/c/file_system.h"
+
 // NOLINTBEGIN: this is C, with the names of C.
 
 #ifdef __cplusplus

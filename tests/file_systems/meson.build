@@ -3,6 +3,8 @@ if curl_dep.found()
     'http-test',
     'http_test.cc',
     'nginx.cc',
+    'remote_tensors_test.cc',
+    '../tensor_testing.cc',
     cpp_args: catch_args,
     include_directories: include_dirs,
     link_whole: catch_main,

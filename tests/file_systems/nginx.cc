@@ -28,11 +28,11 @@ using internal::Text;
 
 constexpr const char* kConfiguration = R"(
 daemon off;
-master_process off;
+worker_processes 1;
 @USER
 pid nginx.pid;
 lock_file nginx.lock;
-error_log error.log;
+error_log stderr crit;
 events {}
 http {
   client_body_temp_path temporary;
@@ -115,7 +115,7 @@ pid_t Start(const char* variable, std::vector<std::string> words) {
   const pid_t process = fork();
   if (process == 0) {
 #ifdef __linux__
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
 #endif
     execvp(arguments[0], arguments.data());
     std::perror(arguments[0]);
@@ -146,14 +146,14 @@ Nginx::Nginx() {
                        {"@ROOT", scratch_.folder()}});
   setenv("NGINX", Text(http, ";", https, ";").c_str(), 1);
   process_ = Start("TAPEFLOW_NGINX", {"nginx", "-p", Path(""), "-c",
-                                      Path("nginx.conf"), "-e", "error.log"});
+                                      Path("nginx.conf"), "-e", "stderr"});
   unsetenv("NGINX");
   close(http);
   close(https);
 }
 
 Nginx::~Nginx() {
-  kill(process_, SIGKILL);
+  kill(process_, SIGTERM);
   waitpid(process_, nullptr, 0);
 }
 
