@@ -67,7 +67,7 @@ TEST_CASE("Messages hide the secrets of a URL", "[file_systems]") {
   CHECK(WithoutSecrets("/a@b/c://d?e") == "/a@b/c://d?e");
   CHECK_THROWS_MATCHES(
       ReadFileBytes("nothing://me:secret@host/a"), Error,
-      ErrorSays({"'nothing://***@host/a'", "scheme 'nothing'", "https, mem"}));
+      ErrorSays({"'nothing://***@host/a'", "scheme 'nothing'", "http, https"}));
 }
 
 struct Remote {
