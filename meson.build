@@ -49,12 +49,6 @@ json_dep = dependency('nlohmann_json', include_type: 'system')
 zlib_dep = dependency('zlib', include_type: 'system')
 curl_dep = dependency('libcurl', required: get_option('curl'), include_type: 'system')
 
-# A source that uses curl_dep includes "tapeflow_config.h" and asks
-# `#if TAPEFLOW_HAS_CURL`, which is 1 or undefined. The header is not installed.
-config = configuration_data()
-config.set('TAPEFLOW_HAS_CURL', curl_dep.found() ? 1 : false)
-configure_file(output: 'tapeflow_config.h', configuration: config)
-
 # Every op reads thread-local state and calls across the library. In
 # position-independent code both cost an indirect call without these flags.
 library_args = cpp.get_supported_arguments(

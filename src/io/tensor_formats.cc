@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "src/io/npy.h"
 #include "src/io/safetensors.h"
+#include "src/io/url.h"
 #include "src/io/zip.h"
 
 namespace tapeflow::internal {
@@ -46,7 +47,11 @@ Catalog ListTensors(const ReadableFile& file) {
   FailUnknown(start);
 }
 
-TensorFormat FormatToWrite(const std::string& path, TensorFormat usual) {
+TensorFormat FormatToWrite(const std::string& path_or_url, TensorFormat usual) {
+  // A URL's query is no part of the name, and may hold a token.
+  const std::string path = WithoutSecrets(path_or_url) == path_or_url
+                               ? path_or_url
+                               : path_or_url.substr(0, path_or_url.find('?'));
   const size_t dot = path.find_last_of("./");
   if (dot == std::string::npos || path[dot] == '/') return usual;
   const std::string extension = absl::AsciiStrToLower(path.substr(dot));

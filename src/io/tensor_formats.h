@@ -16,7 +16,7 @@ Catalog ListTensors(const ReadableFile& file);
 enum class TensorFormat { kNpy, kNpz, kSafetensors };
 
 // Tells the format by the extension, in either case. With none it is `usual`.
-TensorFormat FormatToWrite(const std::string& path, TensorFormat usual);
+TensorFormat FormatToWrite(const std::string& path_or_url, TensorFormat usual);
 
 }  // namespace tapeflow::internal
 

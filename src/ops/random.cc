@@ -9,7 +9,6 @@
 #include "src/ops/registry.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/cumulative.h"
-#include "tapeflow/ops/default_generator.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/reduction.h"
 #include "tapeflow/ops/shape.h"

@@ -254,5 +254,11 @@ TEST_CASE("Loading one tensor leaves the others unread", "[files]") {
   }
 }
 
+TEST_CASE("A URL's query is no part of its extension") {
+  CHECK_THROWS_WITH(Save("none://host/a.npy?token=s3.cret", Ones({1})),
+                    Catch::Matchers::ContainsSubstring("scheme") &&
+                        !Catch::Matchers::ContainsSubstring("cret"));
+}
+
 }  // namespace
 }  // namespace tapeflow::testing

@@ -22,6 +22,11 @@ struct Generator {
   TAPEFLOW_FIELDS(state);
 };
 
+// The generator that draws use when they are given none. The result shares its
+// stream, so a checkpoint can save and restore it. Call this outside traced
+// functions.
+Generator DefaultGenerator();
+
 // Restarts the default generator, whose seed is 0 at first.
 void SetSeed(uint64_t seed);
 
