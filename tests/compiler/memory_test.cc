@@ -141,7 +141,7 @@ TEST_CASE("A variable may be passed twice, or passed and captured",
 TEST_CASE("A result is not overwritten by the next call", "[compiler]") {
   const Tensor w = Variable(Vec({0, 0}));
   const auto f = Trace([&](T x) {
-    const Tensor y = Softmax(x);
+    Tensor y = Softmax(x);
     Assign(w, Reshape(CumSum(Reshape(x, {1, 2})), {2}));
     return Tensors{
         Slice(y, 0, 0, 1),

@@ -168,7 +168,7 @@ TEST_CASE("Compiled loops and branches have the eager gradients",
           "[compiler]") {
   const auto loss = [](In x) {
     const auto step = [&](T h, T input) {
-      const Tensor next =
+      Tensor next =
           Checkpoint([&](T y) { return Tanh(MatMul(y, x[0]) / 4 + input); })(h);
       return std::pair(
           Cond(
