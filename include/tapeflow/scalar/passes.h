@@ -108,10 +108,9 @@ TAPEFLOW_INLINE auto PushAxes(const char* who, F& f, const Tree& x,
                               int64_t first) {
   const ForwardScope<A> scope(who);
   int64_t direction = -first;
-  return CallActive<A>(
-      f, MapScalars(x, [&](const auto& value) {
-        return Layer<A>::AlongAxis(value, direction++);
-      }));
+  return CallActive<A>(f, MapScalars(x, [&](const auto& value) {
+                         return Layer<A>::AlongAxis(value, direction++);
+                       }));
 }
 
 }  // namespace tapeflow::internal::scalar
