@@ -32,6 +32,7 @@ void AddBuiltInRules(RuleTable& rules) {
   AddLinalgRules(rules);
   AddMatMulRules(rules);
   AddNormalizationRules(rules);
+  AddPlacementRules(rules);
   AddPoolingRules(rules);
   AddReductionRules(rules);
   AddShapeRules(rules);

@@ -23,6 +23,7 @@ void AddIndexingRules(RuleTable& rules);
 void AddLinalgRules(RuleTable& rules);
 void AddMatMulRules(RuleTable& rules);
 void AddNormalizationRules(RuleTable& rules);
+void AddPlacementRules(RuleTable& rules);
 void AddPoolingRules(RuleTable& rules);
 void AddReductionRules(RuleTable& rules);
 void AddShapeRules(RuleTable& rules);

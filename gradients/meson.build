@@ -10,6 +10,7 @@ gradient_sources = files(
   'linalg.cc',
   'matmul.cc',
   'normalization.cc',
+  'placement.cc',
   'pooling.cc',
   'reduction.cc',
   'shape.cc',

@@ -17,6 +17,7 @@ test_sources = files(
   'ops/attention_rows.cc',
   'ops/control_flow_rows.cc',
   'custom_op_test.cc',
+  'devices/placement_test.cc',
   'discrete_random_test.cc',
   'dlpack_test.cc',
   'edge_cases/edge_case.cc',

@@ -13,16 +13,14 @@ Tensor WrapHostMemory(const char* who, const TensorType& type, const void* data,
                       std::shared_ptr<const void> keeper) {
   if (strides.size() != type.shape.size())
     Fail(who, "got ", strides.size(), " strides for a ", type, " tensor");
-  Device& device = Context::Default().default_device();
-  if (type.shape.num_elements() <= 0) return cpu::Allocate(who, type, device);
+  if (type.shape.num_elements() <= 0) return cpu::Allocate(who, type);
   if (data == nullptr) Fail(who, "got a null pointer for a ", type, " tensor");
-  return cpu::ViewExternal(type, device, data, strides.data(),
-                           std::move(keeper));
+  return cpu::ViewExternal(type, data, strides.data(), std::move(keeper));
 }
 
 HostMemory ReadHostMemory(const char* who, const Tensor& tensor, DType dtype,
                           int64_t max_rank) {
-  const Tensor value = ConcreteValue(tensor, who);
+  const Tensor value = HostValue(tensor, who);
   if (value.dtype() != dtype)
     Fail(who, "asked for ", dtype, " but the tensor is ", value.dtype(),
          "; use Cast");

@@ -17,7 +17,7 @@ namespace {
 constexpr const char* kName = "TensorStep";
 
 std::vector<double> Read(const Tensor& y) {
-  return ConcreteValue(y, kName).ToVector<double>();
+  return HostValue(y, kName).ToVector<double>();
 }
 
 Tensor AsVector(const Tensor& y) {

@@ -18,7 +18,8 @@ static_assert(TAPEFLOW_ATTRIBUTE_STRING ==
 // that their kernels assume. Those with a body have no fixed count of outputs,
 // and MatrixExpDerivative takes memory that is exponential in its inputs.
 bool IsCallable(const OpDef& op) {
-  return IsSavedByName(op) && op.num_outputs != kVariadic &&
+  return IsSavedByName(op) && !op.crosses_devices &&
+         op.num_outputs != kVariadic &&
          op.name != std::string_view("MatrixExpDerivative");
 }
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "src/core/device.h"
 #include "src/core/fail.h"
+#include "src/core/host.h"
 #include "src/core/read.h"
 #include "src/ops/checks.h"
 #include "tapeflow/ops/creation.h"
@@ -130,13 +130,11 @@ tapeflow_code tapeflow_tensor_read(const tapeflow_tensor* tensor, void* data,
                                    size_t bytes, tapeflow_status* status) {
   const c::Arguments args(__func__);
   return c::Guard(status, [&] {
-    const tf::Tensor value = internal::ConcreteValue(
-        args.NotNull(tensor, "tensor")->value, args.who());
+    const tf::Tensor value =
+        internal::HostValue(args.NotNull(tensor, "tensor")->value, args.who());
     c::CheckBytes(args.who(), value.type(), bytes);
     if (bytes == 0) return;
-    static_cast<const internal::ConcreteHandle&>(value.handle())
-        .device()
-        .CopyToHost(value, args.NotNull(data, "data"));
+    internal::ToMemory(value, args.NotNull(data, "data"));
   });
 }
 

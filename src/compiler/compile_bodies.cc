@@ -10,6 +10,7 @@
 #include "src/compiler/known_ops.h"
 #include "src/compiler/passes.h"
 #include "src/compiler/scan_runner.h"
+#include "src/core/cancellation.h"
 #include "src/cpu/copy.h"
 #include "src/cpu/host_tensor.h"
 #include "src/transforms/loop_ops.h"
@@ -53,6 +54,7 @@ void RunWhile(const OpCall& call) {
   BodyTensors verdict(parts.condition.num_outputs());
   const BodyInputs inputs = WithCaptures(call, parts.num_captures, carry);
   for (int64_t step = 0; step != parts.options.max_iterations; ++step) {
+    ThrowIfCancelled("While");
     CompiledBodyOf(call.attributes[0]).Run(inputs, absl::MakeSpan(verdict));
     if (!*cpu::Data<bool>(verdict.back())) break;
     CompiledBodyOf(call.attributes[1]).Run(inputs, call.outputs);

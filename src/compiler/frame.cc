@@ -27,8 +27,7 @@ cpu::Kernel KernelOf(const OpDef& op) {
 Frame::Frame(const GraphIndex& index, const MemoryPlan& plan)
     : graph_(index.graph()),
       plan_(plan),
-      arena_(cpu::Allocate("Trace", {DType::kUInt8, {plan.arena_bytes}},
-                           Context::Default().default_device())),
+      arena_(cpu::Allocate("Trace", {DType::kUInt8, {plan.arena_bytes}})),
       places_(graph_.values.size()),
       is_resident_(graph_.values.size()) {
   // Each call walks the whole arena, which may have more small pages than the

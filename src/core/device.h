@@ -1,84 +1,123 @@
-// Where concrete tensors live. Nothing above this interface assumes that their
+// What a device is. Nothing above this interface assumes that a tensor's
 // elements are in host memory.
 
 #ifndef TAPEFLOW_SRC_CORE_DEVICE_H_
 #define TAPEFLOW_SRC_CORE_DEVICE_H_
 
+#include <functional>
 #include <memory>
-#include <string_view>
+#include <mutex>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "src/core/op.h"
-#include "src/core/origin.h"
-#include "src/core/profile.h"
-#include "tapeflow/core/tensor.h"
+#include "tapeflow/core/device.h"
 
 namespace tapeflow::internal {
 
-class Device {
- public:
-  virtual ~Device() = default;
+class DeviceFunction;
+using SharedFunction = std::shared_ptr<const DeviceFunction>;
 
-  virtual std::string_view name() const = 0;
-  // Checks and runs an op whose inputs are all concrete.
-  virtual void Execute(const OpCall& call) = 0;
-  // Both copy dense row-major elements. `who` is named if memory runs out.
-  virtual Tensor CopyFromHost(const char* who, const TensorType& type,
-                              const void* source) = 0;
-  virtual void CopyToHost(const Tensor& tensor, void* destination) = 0;
-  // The same values in storage of their own size, so that keeping them does not
-  // keep the rest of a larger tensor.
-  virtual Tensor Compact(const Tensor& tensor) = 0;
+// A context's answer to an op whose inputs are on different devices.
+class PlacementPolicy {
+ public:
+  using Warn = std::function<void(const std::string&)>;
+
+  // Without `warn`, warnings go to standard error.
+  explicit PlacementPolicy(Placement placement, Warn warn = nullptr)
+      : placement_(placement), warn_(std::move(warn)) {}
+
+  // Throws or warns before `op` copies an input between these devices.
+  void Consult(const char* op, const std::string& from, const std::string& to);
+
+ private:
+  const Placement placement_;
+  const Warn warn_;
+  std::mutex mutex_;
+  std::set<std::string> warned_;
 };
 
-// The base of every handle at level 0.
-class ConcreteHandle : public AbstractTensorHandle {
+// Any thread may call any member at any time. Each is called with no
+// DeviceScope in force, and with concrete tensors only.
+class AbstractDevice : public std::enable_shared_from_this<AbstractDevice> {
  public:
-  Device& device() const { return *device_; }
+  AbstractDevice(const AbstractDevice&) = delete;
+  AbstractDevice& operator=(const AbstractDevice&) = delete;
+  virtual ~AbstractDevice() = default;
+
+  const std::string& name() const { return name_; }
+  const std::shared_ptr<PlacementPolicy>& policy() const { return policy_; }
+
+  // For these three, each input is on this device or on the host, except that a
+  // variable is always on this device. The results are on this device.
+  virtual void Execute(const OpCall& call) = 0;
+  virtual void Run(const SharedFunction& function, Inputs inputs,
+                   absl::Span<Tensor> outputs) = 0;
+  virtual Tensor NewVariable(const Tensor& initial) = 0;
+
+  // From the host and to it. Neither gets a variable.
+  virtual Tensor CopyIn(const Tensor& on_host) = 0;
+  virtual Tensor CopyOut(const Tensor& on_device) = 0;
+
+  // The device that holds the elements of one of this device's tensors.
+  virtual AbstractDevice& BackingOf(const Tensor& /*on_device*/) {
+    return *this;
+  }
+
+  // Above 0 for a device that runs each op once for each component of its
+  // tensors. CopyIn then repeats its tensor, and CopyOut throws unless the
+  // components agree.
+  virtual int num_components() const { return 0; }
+  // The components may be anywhere. By default both throw.
+  virtual Tensor Pack(Inputs components);
+  virtual std::vector<Tensor> Unpack(const Tensor& on_device);
 
  protected:
-  ConcreteHandle(HandleKind kind, const TensorType& type, Device& device)
-      : AbstractTensorHandle(kind, type, 0, kind == HandleKind::kVariable),
-        device_(&device) {}
+  // A null `policy` copies silently.
+  AbstractDevice(std::string name, std::shared_ptr<PlacementPolicy> policy);
+  // The host alone leaves every op on its fast path.
+  struct HostTag {};
+  explicit AbstractDevice(HostTag tag);
 
  private:
-  Device* device_;
+  std::string name_;
+  std::shared_ptr<PlacementPolicy> policy_;
 };
 
-// The devices that a program can use.
-class Context {
+using SharedDevice = std::shared_ptr<AbstractDevice>;
+
+// The base of every handle on a device other than the host.
+class PlacedHandle : public AbstractTensorHandle {
  public:
-  // The context of a program that never names one: a single CPU device. It is
-  // never destroyed.
-  static Context& Default();
+  AbstractDevice& device() const { return *device_; }
 
-  // Where new tensors go, and where an op with no input runs.
-  Device& default_device() const { return *default_device_; }
+ protected:
+  PlacedHandle(AbstractDevice& device, const TensorType& type, bool is_variable)
+      : AbstractTensorHandle(HandleKind::kPlaced, type, 0, is_variable),
+        device_(device.shared_from_this()) {}
 
  private:
-  explicit Context(std::unique_ptr<Device> device)
-      : default_device_(std::move(device)) {}
-
-  std::unique_ptr<Device> default_device_;
+  SharedDevice device_;
 };
 
-// The device that runs a call whose inputs are all concrete.
-inline Device& DeviceOf(const OpCall& call) {
-  if (call.inputs.empty()) return Context::Default().default_device();
-  return static_cast<const ConcreteHandle&>(call.input(0).handle()).device();
+inline bool IsPlaced(const Tensor& tensor) {
+  return tensor.handle().kind() == HandleKind::kPlaced;
 }
 
-// Defined with CheckNumerics.
-void ExecuteChecked(const OpCall& call);
+// The host behind the same interface. It is never destroyed.
+AbstractDevice& HostDevice();
 
-inline void Execute(const OpCall& call) {
-  if (CheckingNumerics()) return ExecuteChecked(call);
-  if (Profiling())
-    return RunProfiled(call, [&] { DeviceOf(call).Execute(call); });
-  DeviceOf(call).Execute(call);
+// The device of a concrete tensor.
+inline AbstractDevice& DeviceOf(const Tensor& tensor) {
+  return IsPlaced(tensor)
+             ? static_cast<const PlacedHandle&>(tensor.handle()).device()
+             : HostDevice();
 }
 
-// Defined with the CPU's kernels.
-std::unique_ptr<Device> MakeCpuDevice();
+// "/job:localhost/replica:0/task:0/device:" and then "CPU:0", for instance.
+std::string LocalDeviceName(const std::string& type_and_index);
 
 }  // namespace tapeflow::internal
 

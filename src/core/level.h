@@ -19,6 +19,7 @@
 
 namespace tapeflow::internal {
 
+class AbstractDevice;
 class Level;
 
 // What is running on this thread. Its address names the thread.
@@ -28,6 +29,8 @@ struct ThreadState {
   // The newest running trace, which takes every op that no newer level does.
   Level* tracer = nullptr;
   int open_levels = 0;
+  // That of the innermost DeviceScope. Null stands for the host.
+  AbstractDevice* device = nullptr;
 };
 extern constinit thread_local ThreadState thread_state;
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "src/core/device.h"
 #include "src/core/fail.h"
 #include "src/core/level.h"
+#include "src/core/placement.h"
 #include "src/core/variable_handle.h"
 
 namespace tapeflow::internal {

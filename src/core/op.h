@@ -62,6 +62,9 @@ struct OpDef {
   int num_variables = 0;
   // An effect that Vmap batches even though no input is batched.
   bool differs_by_example = false;
+  // It moves values between devices or processes. Its `run` gets the inputs
+  // wherever they are, and no device and no compiler pass ever sees it.
+  bool crosses_devices = false;
 
   // The op's place in the tables of kernels and rules, set on registration.
   mutable int index = -1;

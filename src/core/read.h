@@ -12,6 +12,9 @@ bool HasValues(const Tensor& tensor);
 // error says what `who` should do instead.
 Tensor ConcreteValue(const Tensor& tensor, const char* who);
 
+// The same in host memory.
+Tensor HostValue(const Tensor& tensor, const char* who);
+
 }  // namespace tapeflow::internal
 
 #endif  // TAPEFLOW_SRC_CORE_READ_H_

@@ -3,6 +3,7 @@
 #include "src/core/device.h"
 #include "src/core/fail.h"
 #include "src/core/level.h"
+#include "src/core/placement.h"
 #include "src/core/pool.h"
 #include "src/core/read.h"
 #include "src/core/variable_handle.h"
@@ -45,7 +46,37 @@ Tensor ConcreteValue(const Tensor& tensor, const char* who) {
            "Where");
 }
 
+Tensor HostValue(const Tensor& tensor, const char* who) {
+  return OnHost(ConcreteValue(tensor, who));
+}
+
+namespace {
+
+const Tensor& BeneathAllLevels(const Tensor& tensor, const char* who) {
+  const Tensor* top = &tensor;
+  while (top->handle().level() != 0) {
+    if (top->handle().kind() == HandleKind::kTraced) {
+      FailWith(ErrorCode::kFailedPrecondition, who,
+               "a traced tensor is on no device, since one trace serves them "
+               "all. Pass the device to the function, or capture it");
+    }
+    top = &As<LevelHandle>(*top).beneath();
+  }
+  return *top;
+}
+
+}  // namespace
 }  // namespace internal
+
+Device Tensor::device() const {
+  return Device(internal::DeviceOf(internal::BeneathAllLevels(*this, "device"))
+                    .shared_from_this());
+}
+
+Device Tensor::backing_device() const {
+  const Tensor& root = internal::BeneathAllLevels(*this, "backing_device");
+  return Device(internal::DeviceOf(root).BackingOf(root).shared_from_this());
+}
 
 void Tensor::CheckReadable(const char* reader, DType requested,
                            bool single) const {
@@ -61,9 +92,7 @@ void Tensor::CheckReadable(const char* reader, DType requested,
 }
 
 void Tensor::CopyTo(const char* reader, void* destination) const {
-  const Tensor value = internal::ConcreteValue(*this, reader);
-  internal::As<internal::ConcreteHandle>(value).device().CopyToHost(
-      value, destination);
+  internal::ToMemory(internal::HostValue(*this, reader), destination);
 }
 
 void Tensor::ThrowTooLargeToRead() const {

@@ -4,19 +4,18 @@
 #include <mutex>
 #include <utility>
 
-#include "src/core/device.h"
 #include "src/core/level.h"
 #include "src/core/op.h"
 
 namespace tapeflow::internal {
 
-// A place that holds a concrete tensor of a fixed type. A read shares that
+// A place that holds a host tensor of a fixed type. A read shares that
 // tensor and an assignment replaces it, so a snapshot costs no copy.
-class VariableHandle final : public ConcreteHandle {
+class VariableHandle final : public AbstractTensorHandle {
  public:
   explicit VariableHandle(Tensor value)
-      : ConcreteHandle(HandleKind::kVariable, value.type(),
-                       As<ConcreteHandle>(value).device()),
+      : AbstractTensorHandle(HandleKind::kVariable, value.type(), 0,
+                             /*assignable=*/true),
         value_(std::move(value)) {}
 
   Tensor Read() const {
@@ -50,6 +49,12 @@ extern const OpDef kReadVariable;
 inline Tensor Snapshot(const Tensor& tensor) {
   return tensor.handle().assignable() ? Apply(kReadVariable, {&tensor})
                                       : tensor;
+}
+
+// Whether `tensor` is a variable on some device, perhaps watched.
+inline bool IsConcreteVariable(const Tensor& tensor) {
+  const AbstractTensorHandle& root = StripTransparent(tensor).handle();
+  return root.level() == 0 && root.assignable();
 }
 
 // Throws unless input `i` is a variable.

@@ -61,7 +61,7 @@ class Convolver {
   static constexpr int kType = IndexOf(kDTypeOf<T>);
 
   Tensor Scratch(const Shape& shape) const {
-    return Allocate("Conv", {kDTypeOf<T>, shape}, Host(source_).device());
+    return Allocate("Conv", {kDTypeOf<T>, shape});
   }
 
   Bands BandsOf(const AxisWalk& rows, const AxisWalk& columns) const {

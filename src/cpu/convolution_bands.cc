@@ -95,8 +95,7 @@ Bands::Reader::Reader(const Bands& bands) : bands_(bands) {
   const Shape shape(
       {bands.most_[0], bands.height_, bands.width_, bands.channels_}, "Conv");
   copy_ = Allocate(
-      "Conv", {bands.source_.dtype(), {shape.num_elements() + bands.slack_}},
-      Host(bands.source_).device());
+      "Conv", {bands.source_.dtype(), {shape.num_elements() + bands.slack_}});
   source_ = Host(copy_).data();
   if (bands.slack_ > 0) FillWithZeros(copy_);
 }

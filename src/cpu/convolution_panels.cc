@@ -62,8 +62,7 @@ Tensor Panels::PackWeights(const AxisWalk& rows,
     return kernel;
   const int64_t depth =
       std::ssize(rows.taps) * std::ssize(columns.taps) * steps_;
-  Tensor packed = Allocate("Conv", {kernel.dtype(), {depth, total_width_}},
-                           Host(kernel).device());
+  Tensor packed = Allocate("Conv", {kernel.dtype(), {depth, total_width_}});
   const int64_t tap_bytes = kernel.shape()[-2] * kernel.shape()[-1] * bytes_;
   const auto pack = [&](int64_t i, int64_t end) {
     for (; i < end; ++i) {

@@ -87,8 +87,7 @@ class SparseKernelMaker {
 
  private:
   Tensor Scratch(int64_t size) const {
-    return Allocate("Conv", {kDTypeOf<T>, {size}},
-                    Host(p_.parts[kConvInput]).device());
+    return Allocate("Conv", {kDTypeOf<T>, {size}});
   }
 
   // `sums` is [input vector, output, tap, lane]. One vector of channels at a
@@ -107,8 +106,7 @@ class SparseKernelMaker {
     std::vector<int64_t> starts(outputs_ + 1);
     const int64_t most = bands_.max_pixels() * outputs_;
     const Tensor values = Scratch(most);
-    const Tensor offsets =
-        Allocate("Conv", {DType::kInt64, {most}}, Host(values).device());
+    const Tensor offsets = Allocate("Conv", {DType::kInt64, {most}});
     for (int64_t i = part * bands_.size() / parts_;
          i < (part + 1) * bands_.size() / parts_; ++i) {
       band.Load(i);

@@ -17,8 +17,8 @@ class BufferHandle final : public HostHandle {
  public:
   static constexpr size_t kHeaderBytes = 2 * pool::kAlignment;
 
-  BufferHandle(const TensorType& type, Device& device, size_t block_bytes)
-      : HostHandle(HandleKind::kBuffer, type, device,
+  BufferHandle(const TensorType& type, size_t block_bytes)
+      : HostHandle(HandleKind::kBuffer, type,
                    reinterpret_cast<char*>(this) + kHeaderBytes),
         block_bytes_(block_bytes) {}
 
@@ -37,9 +37,9 @@ static_assert(sizeof(BufferHandle) <= BufferHandle::kHeaderBytes);
 // Only ever the owner of views, so no kernel takes it for a buffer to reuse.
 class ExternalHandle final : public HostHandle {
  public:
-  ExternalHandle(const TensorType& type, Device& device, const void* data,
+  ExternalHandle(const TensorType& type, const void* data,
                  std::shared_ptr<const void> keeper)
-      : HostHandle(HandleKind::kBuffer, type, device,
+      : HostHandle(HandleKind::kBuffer, type,
                    static_cast<char*>(const_cast<void*>(data))),
         keeper_(std::move(keeper)) {}
 
@@ -65,8 +65,7 @@ class ViewHandle final : public HostHandle {
  public:
   ViewHandle(const Tensor& owner, const TensorType& type, char* data,
              const int64_t* strides)
-      : HostHandle(HandleKind::kView, type, Host(owner).device(), data),
-        owner_(owner) {
+      : HostHandle(HandleKind::kView, type, data), owner_(owner) {
     if (AreDense(type.shape, strides)) return;
     stride_storage_.assign(strides, strides + type.shape.size());
     set_strides(stride_storage_.data());
@@ -88,7 +87,7 @@ const Tensor& OwnerOf(const Tensor& tensor) {
 
 }  // namespace
 
-Tensor Allocate(const char* who, const TensorType& type, Device& device) {
+Tensor Allocate(const char* who, const TensorType& type) {
   const int64_t count = type.shape.num_elements();
   if (count < 0)
     Fail(who, "cannot make a ", type, " tensor, whose size is unknown");
@@ -98,11 +97,11 @@ Tensor Allocate(const char* who, const TensorType& type, Device& device) {
     FailWith(ErrorCode::kResourceExhausted, who, "out of memory: a ", type,
              " tensor needs ", count * SizeOf(type.dtype), " bytes");
   }
-  return Tensor(::new (block) BufferHandle(type, device, bytes));
+  return Tensor(::new (block) BufferHandle(type, bytes));
 }
 
 Tensor Allocate(const OpCall& call, const TensorType& type) {
-  return Allocate(call.op.name, type, DeviceOf(call));
+  return Allocate(call.op.name, type);
 }
 
 const Tensor& AllocateOutput(const OpCall& call) {
@@ -124,10 +123,10 @@ Tensor View(const Tensor& base, const TensorType& type, int64_t offset,
                                strides));
 }
 
-Tensor ViewExternal(const TensorType& type, Device& device, const void* data,
+Tensor ViewExternal(const TensorType& type, const void* data,
                     const int64_t* strides,
                     std::shared_ptr<const void> keeper) {
-  const Tensor owner(new ExternalHandle(type, device, data, std::move(keeper)));
+  const Tensor owner(new ExternalHandle(type, data, std::move(keeper)));
   return View(owner, type, 0, strides);
 }
 
@@ -159,7 +158,7 @@ bool IsExclusive(const Tensor& tensor) {
 }
 
 Tensor Clone(const char* who, const Tensor& tensor) {
-  Tensor copy = Allocate(who, tensor.type(), Host(tensor).device());
+  Tensor copy = Allocate(who, tensor.type());
   CopyElements(tensor, Host(copy).data(), nullptr);
   return copy;
 }

@@ -7,13 +7,12 @@
 #include <cstdint>
 #include <memory>
 
-#include "src/core/device.h"
 #include "src/core/level.h"
 #include "src/core/op.h"
 
 namespace tapeflow::internal::cpu {
 
-class HostHandle : public ConcreteHandle {
+class HostHandle : public AbstractTensorHandle {
  public:
   // The element whose indices are all 0.
   char* data() const { return data_; }
@@ -22,9 +21,8 @@ class HostHandle : public ConcreteHandle {
   bool dense() const { return strides_ == nullptr; }
 
  protected:
-  HostHandle(HandleKind kind, const TensorType& type, Device& device,
-             char* data)
-      : ConcreteHandle(kind, type, device), data_(data) {}
+  HostHandle(HandleKind kind, const TensorType& type, char* data)
+      : AbstractTensorHandle(kind, type), data_(data) {}
   void set_strides(const int64_t* strides) { strides_ = strides; }
 
  private:
@@ -42,8 +40,8 @@ T* Data(const Tensor& tensor) {
 }
 
 // A dense tensor with unset elements. `who` is named if memory runs out.
-Tensor Allocate(const char* who, const TensorType& type, Device& device);
-// The same for the device that runs `call`.
+Tensor Allocate(const char* who, const TensorType& type);
+// The same in the name of the op.
 Tensor Allocate(const OpCall& call, const TensorType& type);
 // Runs the shape rule and allocates the only output, unless that is planned.
 const Tensor& AllocateOutput(const OpCall& call);
@@ -55,7 +53,7 @@ Tensor View(const Tensor& base, const TensorType& type, int64_t offset,
 
 // A view of memory that is not ours, and so is never exclusive. `keeper` lives
 // as long as any view of it.
-Tensor ViewExternal(const TensorType& type, Device& device, const void* data,
+Tensor ViewExternal(const TensorType& type, const void* data,
                     const int64_t* strides, std::shared_ptr<const void> keeper);
 
 // Whether both are views of one buffer.

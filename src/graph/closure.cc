@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "src/core/device.h"
 #include "src/core/level.h"
 #include "src/core/variable_handle.h"
 #include "src/graph/graph_equality.h"
@@ -145,7 +146,8 @@ Graph Closure::WithoutEffects(Graph graph,
 
 void Closure::LiftCaptures(std::vector<Graph>& graphs) {
   const auto is_lifted = [](const Graph::Capture& capture) {
-    return capture.tensor.handle().level() != 0 || capture.tensor.rank() > 0;
+    return capture.tensor.handle().level() != 0 || capture.tensor.rank() > 0 ||
+           IsPlaced(capture.tensor);
   };
   absl::flat_hash_map<Key, size_t> positions;
   for (const Graph& graph : graphs) {

@@ -10,6 +10,7 @@
 #include "absl/container/inlined_vector.h"
 #include "src/core/op.h"
 #include "src/core/origin.h"
+#include "src/core/placement.h"
 
 namespace tapeflow::internal {
 
@@ -39,7 +40,18 @@ struct Graph {
     std::vector<Attribute> attributes;
     absl::InlinedVector<ValueId, 2> outputs;
     SharedOrigin origin = nullptr;
+
+    bool CrossesDevices() const {
+      return op->crosses_devices || HoldsCrossingFunction(attributes);
+    }
   };
+
+  bool CrossesDevices() const {
+    for (const Node& node : nodes) {
+      if (node.CrossesDevices()) return true;
+    }
+    return false;
+  }
 
   // Whether a capture is a handle of an enclosing transform. The graph is then
   // good only for as long as that transform runs.

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <string>
 
-#include "src/core/device.h"
+#include "src/core/host.h"
 #include "src/core/level.h"
 
 namespace tapeflow::internal {
 std::string ElementBytes(const Tensor& constant) {
   std::string bytes(constant.size() * SizeOf(constant.dtype()), '\0');
-  As<ConcreteHandle>(constant).device().CopyToHost(constant, bytes.data());
+  ToMemory(OnHost(constant), bytes.data());
   return bytes;
 }
 

@@ -10,10 +10,14 @@
 namespace tapeflow::internal {
 
 // The body of an op such as Scan. It has no effects, and captures nothing but
-// constants of rank 0.
+// constants of rank 0 on the host.
 class Subgraph : public Function {
  public:
-  explicit Subgraph(Graph graph) : interpreter_(std::move(graph)) {}
+  explicit Subgraph(Graph graph)
+      : interpreter_(std::move(graph)),
+        crosses_devices_(interpreter_.graph().CrossesDevices()) {}
+
+  bool crosses_devices() const override { return crosses_devices_; }
 
   const Graph& graph() const { return interpreter_.graph(); }
   size_t num_outputs() const { return graph().outputs.size(); }
@@ -29,6 +33,7 @@ class Subgraph : public Function {
 
  private:
   Interpreter interpreter_;
+  bool crosses_devices_;
 };
 
 inline const Subgraph& SubgraphOf(const Attribute& attribute) {

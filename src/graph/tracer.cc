@@ -5,8 +5,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "src/core/boundary.h"
-#include "src/core/device.h"
 #include "src/core/level.h"
+#include "src/core/placement.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -33,7 +33,8 @@ class Tracer final : public AmbientLevel {
 
   void Apply(const OpCall& call) override {
     InputList inputs;
-    bool constant = call.op.num_variables == 0;
+    bool constant = call.op.num_variables == 0 && !call.op.crosses_devices &&
+                    !HoldsCrossingFunction(call.attributes);
     for (const Tensor* input : call.inputs) {
       inputs.push_back(&StripClosed(*input, call.op.name));
       constant &= inputs.back()->handle().level() == 0;
@@ -97,6 +98,8 @@ class Tracer final : public AmbientLevel {
   }
 
   ScopedLevel tracing_{thread_state.tracer, this};
+  // A scope applies when the graph runs, so one graph serves every device.
+  WithoutDeviceScope no_scope_;
   Graph graph_;
   absl::flat_hash_map<const AbstractTensorHandle*, ValueId> captured_;
   absl::flat_hash_map<const AbstractTensorHandle*, Tensor> used_;

@@ -124,7 +124,7 @@ bool IsReadableInPlace(const TensorType& type, const char* first,
 
 Tensor CopyBytewise(const TensorType& type, const char* first,
                     const Dims& strides) {
-  Tensor copy = cpu::Allocate(kFrom, type, Context::Default().default_device());
+  Tensor copy = cpu::Allocate(kFrom, type);
   VisitDType(type.dtype, [&]<class T>(T) {
     T* next = cpu::Data<T>(copy);
     ForEachAddress(first, type.shape, strides.data(), sizeof(T),
@@ -145,8 +145,7 @@ Tensor Import(const Array& array, std::shared_ptr<const void> keeper) {
          "; accepts the CPU, type ", kCpu, ". Move the tensor there first");
   }
   const TensorType type{ReadDType(array), ReadShape(array)};
-  if (type.shape.num_elements() == 0)
-    return cpu::Allocate(kFrom, type, Context::Default().default_device());
+  if (type.shape.num_elements() == 0) return cpu::Allocate(kFrom, type);
   if (array.data == nullptr)
     Fail(kFrom, "got null data for a ", type, " tensor");
   const Dims strides = ReadStrides(array, type);
@@ -180,7 +179,7 @@ typename Layout::Public* Export(const char* who, const Tensor& tensor) {
   using Public = typename Layout::Public;
   auto exported = std::make_unique<Exported<Layout>>();
   Tensor& value = exported->value;
-  value = ConcreteValue(tensor, who);
+  value = HostValue(tensor, who);
   const bool copied = std::ranges::any_of(
       cpu::StridesOf(value), [](int64_t stride) { return stride < 0; });
   if (copied) value = cpu::Clone(who, value);

@@ -5,6 +5,7 @@
 #include <memory>
 #include <utility>
 
+#include "src/core/read.h"
 #include "src/core/variable_handle.h"
 #include "src/graph/subgraph.h"
 #include "src/graph/tracer.h"
@@ -97,14 +98,14 @@ void WriteType(ByteWriter& out, const TensorType& type) {
 
 void WriteTensor(ByteWriter& out, const Tensor& tensor) {
   const bool is_variable = tensor.handle().assignable();
-  const Tensor value = is_variable ? As<VariableHandle>(tensor).Read() : tensor;
+  const Tensor value = HostValue(tensor, "SaveFunction");
   out.Flag(is_variable);
   WriteType(out, value.type());
   // A device copies whole elements, so they need an aligned place.
   const size_t count = value.size() * SizeOf(value.dtype());
   std::vector<uint64_t> elements((count + 7) / 8);
   if (count == 0) return;
-  As<ConcreteHandle>(value).device().CopyToHost(value, elements.data());
+  ToMemory(value, elements.data());
   out.Append({reinterpret_cast<const char*>(elements.data()), count});
 }
 
@@ -162,6 +163,10 @@ class Encoder {
     }
     out.Size(graph.nodes.size());
     for (const Graph::Node& node : graph.nodes) {
+      if (node.op->crosses_devices) {
+        FailWith(ErrorCode::kFailedPrecondition, node.op->name,
+                 "cannot be saved, since a file names no devices");
+      }
       out.String(node.op->name);
       write_values(node.inputs);
       out.Size(node.attributes.size());

@@ -231,7 +231,7 @@ void CheckIsBody(const Graph& graph) {
 
 void CheckSavedCall(const OpCall& call) {
   const OpDef& op = call.op;
-  if (!IsSavedByName(op)) Fail(op.name, "is never saved");
+  if (!IsSavedByName(op) || op.crosses_devices) Fail(op.name, "is never saved");
   CheckCount(call, "inputs", op.num_inputs, call.inputs.size());
   CheckCount(call, "outputs", op.num_outputs, call.outputs.size());
   Types types;

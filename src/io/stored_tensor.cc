@@ -147,8 +147,7 @@ const Encoding& EncodingOf(DType dtype) {
 
 Tensor ReadElements(const StoredTensor& stored) {
   CheckRoom("the data", stored.byte_count(), stored.bytes->left());
-  Tensor tensor = cpu::Allocate("reading", stored.type(),
-                                Context::Default().default_device());
+  Tensor tensor = cpu::Allocate("reading", stored.type());
   char* const data = cpu::Host(tensor).data();
   const size_t size = tensor.size() * SizeOf(tensor.dtype());
   AskForHugePages(data, size);

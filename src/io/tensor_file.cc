@@ -5,9 +5,10 @@
 #include <string_view>
 #include <utility>
 
-#include "src/core/device.h"
+#include "src/core/host.h"
 #include "src/core/level.h"
 #include "src/core/read.h"
+#include "src/core/variable_handle.h"
 #include "src/io/file_system.h"
 #include "src/io/npy.h"
 #include "src/io/safetensors.h"
@@ -109,7 +110,7 @@ void Write(const std::string& path, TensorFormat format,
   for (NamedTensor& named : tensors) {
     named.tensor = NamingTensor(named.name, [&] {
       CheckName(named.name);
-      return ConcreteValue(named.tensor, "its value is needed");
+      return HostValue(named.tensor, "its value is needed");
     });
   }
   WriteFile(path, [&](FileWriter& file) {
@@ -124,10 +125,6 @@ void Write(const std::string& path, TensorFormat format,
   });
 }
 
-bool IsVariable(const Tensor& tensor) {
-  return StripTransparent(tensor).handle().kind() == HandleKind::kVariable;
-}
-
 // After this, nothing can stop a tensor of the right type from going in.
 void CheckFillable(const std::vector<NamedTensor>& tensors) {
   if (thread_state.tracer != nullptr) {
@@ -136,7 +133,7 @@ void CheckFillable(const std::vector<NamedTensor>& tensors) {
         "a tree cannot be loaded while tracing; load it before the call");
   }
   for (const NamedTensor& named : tensors) {
-    if (named.place == nullptr && !IsVariable(named.tensor)) {
+    if (named.place == nullptr && !IsConcreteVariable(named.tensor)) {
       Refuse(
           "tensor '", named.name,
           "' is not a variable, and a const or temporary tree cannot have it "
@@ -163,7 +160,7 @@ std::vector<Tensor> ReadMatching(const std::string& path,
   for (const NamedTensor& named : tensors) {
     const Tensor value = reader.Read(named.name, &named.tensor.type());
     // Left to Assign, a copy could run out of memory halfway through the tree.
-    values.push_back(As<ConcreteHandle>(value).device().Compact(value));
+    values.push_back(Compact(value));
   }
   return values;
 }
@@ -184,7 +181,7 @@ void LoadNamed(const std::string& path, const std::vector<NamedTensor>& tensors,
     return ReadMatching(path, tensors, options);
   });
   for (size_t i = 0; i < tensors.size(); ++i) {
-    if (IsVariable(tensors[i].tensor)) {
+    if (IsConcreteVariable(tensors[i].tensor)) {
       Assign(StripTransparent(tensors[i].tensor), values[i]);
     } else {
       *tensors[i].place = values[i];

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "src/core/device.h"
+#include "src/core/placement.h"
 #include "src/ops/checks.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
@@ -92,8 +92,7 @@ Tensor CopyOf(DType dtype, const void* values, size_t count,
     Fail("Constant", "shape ", type.shape, " needs ", type.shape.num_elements(),
          " values, got ", count);
   }
-  return Context::Default().default_device().CopyFromHost("Constant", type,
-                                                          values);
+  return PlaceNew(FromMemory("Constant", type, values));
 }
 
 Tensor ScalarOf(const char* op, Number number, DType dtype) {
@@ -111,8 +110,7 @@ Tensor ScalarOf(const char* op, Number number, DType dtype) {
         Fail(op, "the number ", number.integer, " does not fit in ", dtype);
       }
     }
-    return Context::Default().default_device().CopyFromHost(op, {dtype, {}},
-                                                            &value);
+    return FromMemory(op, {dtype, {}}, &value);
   });
 }
 
@@ -121,7 +119,8 @@ Tensor Filled(const TensorType& type, int value) {
 }
 
 const Tensor& Placeholder() {
-  static const auto* const placeholder = new Tensor(Scalar(false));
+  static const auto* const placeholder =
+      new Tensor(ScalarOf("Placeholder", false, DType::kBool));
   return *placeholder;
 }
 

@@ -90,7 +90,7 @@ std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
   } else if (tensor.size() == 0) {
     out << "[]";
   } else {
-    Printer(internal::ConcreteValue(tensor, "operator<<"), out).Print(out);
+    Printer(internal::HostValue(tensor, "operator<<"), out).Print(out);
   }
   return out << ", shape=" << tensor.shape() << ", dtype=" << tensor.dtype()
              << ')';

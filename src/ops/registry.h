@@ -40,6 +40,7 @@ OpDefs MatMulOps();
 OpDefs NormalizationOps();
 OpDefs OptimizerOps();
 OpDefs PartialOps();
+OpDefs PlacementOps();
 OpDefs PoolingOps();
 OpDefs RandomOps();
 OpDefs ReductionOps();

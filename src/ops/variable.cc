@@ -1,5 +1,7 @@
 #include "tapeflow/ops/variable.h"
 
+#include "src/core/device.h"
+#include "src/core/placement.h"
 #include "src/core/read.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
@@ -19,10 +21,6 @@ TensorType InferAssign(const OpCall& call, int /*output*/) {
          " value; the shape and dtype must match");
   }
   return type;
-}
-
-Tensor Compact(const Tensor& value) {
-  return As<ConcreteHandle>(value).device().Compact(value);
 }
 
 constinit const OpDef kAssign = {
@@ -53,8 +51,10 @@ Tensor NewVariable(const Tensor& initial) {
         "a variable made while tracing would be shared by every call. Make it "
         "outside the traced function, and capture it or pass it in");
   }
-  return Tensor(
-      new VariableHandle(Compact(ConcreteValue(initial, "Variable"))));
+  const Tensor value = ConcreteValue(initial, "Variable");
+  AbstractDevice& device = DeviceFor({&value});
+  const WithoutDeviceScope no_scope;
+  return device.NewVariable(value);
 }
 
 void AssignAll(absl::Span<const Tensor> variables,

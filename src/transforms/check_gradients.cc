@@ -119,7 +119,7 @@ CheckReport CheckFlatGradients(const FlatFunction& f,
   Tensors floating;
   std::vector<std::string> floating_names;
   for (size_t i = 0; i < x.size(); ++i) {
-    all.push_back(ConcreteValue(x[i], kName));
+    all.push_back(HostValue(x[i], kName));
     if (!IsFloating(x[i].dtype())) continue;
     floating.push_back(all.back());
     floating_names.push_back(names[i]);

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "src/core/device.h"
 #include "src/core/fail.h"
+#include "src/core/host.h"
 #include "src/core/level.h"
 #include "src/core/origin.h"
 #include "src/ops/primitives.h"
@@ -139,13 +139,13 @@ bool EnvironmentAsksForChecks() {
 
 std::atomic<bool> checking_numerics = EnvironmentAsksForChecks();
 
-void ExecuteChecked(const OpCall& call) {
-  if (inspecting) return DeviceOf(call).Execute(call);
+void RunKernelChecked(const OpCall& call) {
+  if (inspecting) return RunKernel(call);
   // An update in place has no output to inspect, but its expansion has.
   if (call.outputs.empty() && call.op.expand != nullptr)
     return call.op.expand(call);
   const int64_t reports_before = num_reports;
-  DeviceOf(call).Execute(call.With(call.inputs, /*others_donated=*/0));
+  RunKernel(call.With(call.inputs, /*others_donated=*/0));
   // An op that runs others, such as Scan, is not blamed again for them.
   if (num_reports == reports_before && call.op.num_variables == 0)
     Inspect(call);

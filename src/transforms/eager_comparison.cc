@@ -6,7 +6,9 @@
 #include <string>
 #include <utility>
 
+#include "src/core/device.h"
 #include "src/core/fail.h"
+#include "src/core/placement.h"
 #include "src/core/read.h"
 #include "src/core/variable_handle.h"
 #include "src/graph/number_text.h"
@@ -27,9 +29,10 @@ Tensor CopyOf(std::vector<Twin>& twins, const Tensor& tensor,
   for (const Twin& twin : twins) {
     if (&twin.variable.handle() == &variable.handle()) return twin.copy;
   }
-  twins.push_back(
-      {variable,
-       Tensor(new VariableHandle(As<VariableHandle>(variable).Read())), name});
+  Tensor value;
+  Execute({kReadVariable, {&variable}, {}, {&value, 1}});
+  const WithoutDeviceScope no_scope;
+  twins.push_back({variable, DeviceOf(variable).NewVariable(value), name});
   return twins.back().copy;
 }
 
@@ -43,9 +46,7 @@ class Sandbox final : public AmbientLevel {
     InputList inputs(call.inputs.begin(), call.inputs.end());
     std::vector<Tensor> copies(call.op.num_variables);
     for (size_t i = 0; i < copies.size(); ++i) {
-      if (StripTransparent(call.input(i)).handle().kind() !=
-          HandleKind::kVariable)
-        continue;  // The op refuses it.
+      if (!IsConcreteVariable(call.input(i))) continue;  // The op refuses it.
       copies[i] =
           CopyOf(twins_, call.input(i), "a variable that the graph lacks");
       inputs[i] = &copies[i];
@@ -148,8 +149,8 @@ void RunBesideEager(
                 expected.size(), " eager");
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
-    Compare(Text("output ", i), ConcreteValue(outputs[i], "Trace"),
-            ConcreteValue(expected[i], "Trace"));
+    Compare(Text("output ", i), HostValue(outputs[i], "Trace"),
+            HostValue(expected[i], "Trace"));
   }
   for (const Twin& twin : twins)
     Compare(twin.name, Snapshot(twin.variable), Snapshot(twin.copy));

@@ -16,6 +16,9 @@ namespace tapeflow {
 namespace internal {
 namespace {
 
+using Engine = std::function<SharedExecutable(const SharedExecutable& as_traced,
+                                              const OptimizeOptions& options)>;
+
 // Holds what a user's engine gives to the types of the graph.
 class UserExecutable final : public Executable {
  public:
@@ -59,6 +62,7 @@ SharedExecutable CompilerEngine(const SharedExecutable& as_traced,
   // The passes fold constants, which no enclosing trace should see.
   const ScopedLevel no_ambient(thread_state.ambient, nullptr);
   const ScopedLevel no_tracer(thread_state.tracer, nullptr);
+  const WithoutDeviceScope no_scope;
   return Compile(
       as_traced->graph(),
       {.fuse = options.fuse, .min_cluster_size = options.min_cluster_size});
@@ -82,8 +86,8 @@ Engines& GlobalEngines() {
 
 }  // namespace
 
-Engine FindEngine(const char* who, const std::string& name,
-                  const OptimizeOptions& options) {
+HostCompiler FindEngine(const char* who, const std::string& name,
+                        const OptimizeOptions& options) {
   if (options.min_cluster_size < 1) {
     Fail(who, "min_cluster_size must be at least 1, got ",
          options.min_cluster_size);
@@ -91,7 +95,11 @@ Engine FindEngine(const char* who, const std::string& name,
   Engines& engines = GlobalEngines();
   const std::lock_guard lock(engines.mutex);
   const auto found = engines.by_name.find(name);
-  if (found != engines.by_name.end()) return found->second;
+  if (found != engines.by_name.end()) {
+    return [engine = found->second, options](const SharedExecutable& graph) {
+      return engine(graph, options);
+    };
+  }
   std::string known;
   for (const auto& [other, engine] : engines.by_name)
     known += Text(known.empty() ? "'" : ", '", other, "'");

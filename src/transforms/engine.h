@@ -3,25 +3,18 @@
 #ifndef TAPEFLOW_SRC_TRANSFORMS_ENGINE_H_
 #define TAPEFLOW_SRC_TRANSFORMS_ENGINE_H_
 
-#include <functional>
-#include <memory>
 #include <string>
 
 #include "src/core/level.h"
-#include "src/graph/executable.h"
+#include "src/graph/device_function.h"
 #include "tapeflow/graph/traced_graph.h"
 
 namespace tapeflow::internal {
 
-using SharedExecutable = std::shared_ptr<const Executable>;
-
-// Takes the Interpreter of a graph that has no hidden inputs.
-using Engine = std::function<SharedExecutable(const SharedExecutable& as_traced,
-                                              const OptimizeOptions& options)>;
-
 // Throws in the name of `who` if there is no such engine or an option is bad.
-Engine FindEngine(const char* who, const std::string& name,
-                  const OptimizeOptions& options);
+// The result takes graphs that have no hidden inputs and use no devices.
+HostCompiler FindEngine(const char* who, const std::string& name,
+                        const OptimizeOptions& options);
 
 // Takes the handles of closed levels off `inputs`. Tells whether an engine may
 // run on them: no transform and no check needs to see the ops.

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "src/core/cancellation.h"
 #include "src/core/fail.h"
 #include "src/core/level.h"
 #include "src/graph/closure.h"
@@ -32,6 +33,7 @@ Tensors RunSteps(FlatBody body, Tensors carry, Leaves xs, bool reverse) {
   for (size_t i = 0; i < xs.size(); ++i) AppendRows(xs[i], x_rows[i]);
   std::vector<Tensors> y_rows;
   for (int64_t step = 0; step < length; ++step) {
+    ThrowIfCancelled("Scan");
     const int64_t row = reverse ? length - 1 - step : step;
     Tensors inputs = carry;
     for (Tensors& rows : x_rows) inputs.push_back(std::move(rows[row]));

@@ -1,7 +1,6 @@
 #include "tapeflow/transforms/trace.h"
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
 #include <cstdio>
 #include <mutex>
@@ -10,6 +9,7 @@
 #include "src/core/fail.h"
 #include "src/core/level.h"
 #include "src/graph/interpreter.h"
+#include "src/graph/placed_program.h"
 #include "src/graph/tracer.h"
 #include "src/transforms/eager_comparison.h"
 #include "src/transforms/engine.h"
@@ -28,7 +28,8 @@ class Entry {
         as_traced_(std::make_shared<const Interpreter>(std::move(graph))),
         graph_(as_traced_->graph()),
         skeleton_(std::move(skeleton)),
-        cached_(may_cache && !graph_.HasHiddenInputs()) {}
+        cached_(may_cache && !graph_.HasHiddenInputs()),
+        uses_devices_(UsesDevices(graph_)) {}
 
   const TraceKey& key() const { return key_; }
   const SharedExecutable& as_traced() const { return as_traced_; }
@@ -37,19 +38,12 @@ class Entry {
   // If not, the graph runs once, and is not worth compiling.
   bool cached() const { return cached_; }
 
-  // Makes the executable at the first call. If that throws, the next one tries
-  // again.
-  const Executable& Prepared(const Engine& engine,
-                             const TraceOptions& options) const {
-    if (!ready_.load(std::memory_order_acquire)) {
-      const std::lock_guard lock(preparing_);
-      if (executable_ == nullptr) {
-        executable_ =
-            engine(as_traced_, {options.fuse, options.min_cluster_size});
-        ready_.store(true, std::memory_order_release);
-      }
-    }
-    return *executable_;
+  // What runs the graph on these concrete inputs.
+  const Executable& Prepared(const HostCompiler& compiler,
+                             Inputs inputs) const {
+    if (uses_devices_ || (DevicesInUse() && NeedsPlacement(inputs)))
+      return placed_.Get([&] { return PlaceProgram(graph_, compiler); });
+    return on_host_.Get([&] { return compiler(as_traced_); });
   }
 
  private:
@@ -58,9 +52,9 @@ class Entry {
   const Graph& graph_;
   std::shared_ptr<const void> skeleton_;
   bool cached_;
-  mutable std::mutex preparing_;
-  mutable std::atomic<bool> ready_ = false;
-  mutable SharedExecutable executable_;
+  bool uses_devices_;
+  LazyExecutable on_host_;
+  LazyExecutable placed_;
 };
 
 using SharedEntry = std::shared_ptr<const Entry>;
@@ -96,8 +90,8 @@ class TraceCache::State {
  public:
   explicit State(TraceOptions options)
       : options_(std::move(options)),
-        engine_(FindEngine("Trace", options_.engine,
-                           {options_.fuse, options_.min_cluster_size})) {
+        compiler_(FindEngine("Trace", options_.engine,
+                             {options_.fuse, options_.min_cluster_size})) {
     if (options_.cache_size < 1)
       Fail("Trace", "cache_size must be at least 1, got ", options_.cache_size);
   }
@@ -110,8 +104,8 @@ class TraceCache::State {
     return entry;
   }
 
-  const Executable& Prepared(const Entry& entry) const {
-    return entry.Prepared(engine_, options_);
+  const Executable& Prepared(const Entry& entry, Inputs inputs) const {
+    return entry.Prepared(compiler_, inputs);
   }
 
   bool compares_with_eager() const { return options_.compare_with_eager; }
@@ -199,7 +193,7 @@ class TraceCache::State {
   }
 
   const TraceOptions options_;
-  const Engine engine_;
+  const HostCompiler compiler_;
   std::mutex mutex_;
   Entries entries_;  // The most recently used first.
   int64_t num_traces_ = 0;
@@ -223,7 +217,8 @@ std::shared_ptr<const void> TraceCache::Run(TraceCall& call, Body body) {
   call.outputs.resize(entry->graph().outputs.size());
   const auto run = [&] {
     const absl::Span<Tensor> outputs = absl::MakeSpan(call.outputs);
-    if (use_engine) return state_->Prepared(*entry).Run(call.inputs, outputs);
+    if (use_engine)
+      return state_->Prepared(*entry, call.inputs).Run(call.inputs, outputs);
     Replay(*entry->as_traced(), call.inputs, outputs);
   };
   if (state_->compares_with_eager()) {
@@ -239,7 +234,8 @@ std::shared_ptr<const void> TraceCache::Run(TraceCall& call, Body body) {
 
 void TraceCache::Compile(const TraceCall& call, Body body) {
   const SharedEntry entry = state_->EntryFor(call, body, Purpose::kAheadOfCall);
-  if (entry->cached() && PrepareForEngine({})) state_->Prepared(*entry);
+  if (entry->cached() && PrepareForEngine({}))
+    state_->Prepared(*entry, call.inputs);
 }
 
 TracedGraph TraceCache::GraphFor(const TraceCall& call, Body body) {

@@ -3,6 +3,7 @@
 #include "src/core/fail.h"
 #include "src/core/variable_handle.h"
 #include "src/graph/interpreter.h"
+#include "src/graph/placed_program.h"
 #include "src/transforms/engine.h"
 
 namespace tapeflow {
@@ -112,7 +113,7 @@ std::vector<Tensor> TracedGraph::operator()(
   internal::InputList operands = internal::Borrow(checked);
   std::vector<Tensor> results(traced.outputs.size());
   if (internal::PrepareForEngine(absl::MakeSpan(operands)) &&
-      optimized_ != nullptr) {
+      optimized_ != nullptr && !internal::NeedsPlacement(operands)) {
     optimized_->Run(operands, absl::MakeSpan(results));
   } else {
     internal::Replay(*as_traced_, operands, absl::MakeSpan(results));
@@ -121,8 +122,13 @@ std::vector<Tensor> TracedGraph::operator()(
 }
 
 TracedGraph TracedGraph::Optimized(OptimizeOptions options) const {
-  return {as_traced_, internal::FindEngine("Optimized", "compiler", options)(
-                          as_traced_, options)};
+  if (internal::UsesDevices(graph_as_traced())) {
+    internal::FailWith(ErrorCode::kFailedPrecondition, "Optimized",
+                       "the graph uses devices, and each of those optimises "
+                       "its own share when the function is called");
+  }
+  return {as_traced_,
+          internal::FindEngine("Optimized", "compiler", options)(as_traced_)};
 }
 
 }  // namespace tapeflow

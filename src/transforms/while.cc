@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "src/core/cancellation.h"
 #include "src/core/fail.h"
 #include "src/core/level.h"
 #include "src/core/read.h"
@@ -18,6 +19,7 @@ namespace {
 bool RunReadableSteps(FlatBody condition, FlatBody body, Tensors& carry,
                       WhileOptions& options) {
   while (options.max_iterations != 0) {
+    ThrowIfCancelled("While");
     const Tensor holds = condition(carry)[0];
     if (!HasValues(holds)) return false;
     if (!holds.item<bool>()) break;

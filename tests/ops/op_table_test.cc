@@ -312,6 +312,7 @@ TEST_CASE("Every built-in op has a row", "[ops]") {
                      sample.row.untraced_ops.end());
   });
   for (const internal::OpDef* op : internal::BuiltInOps()) {
+    if (op->crosses_devices) continue;  // These are in tests/devices.
     INFO(op->name << " needs a row in tests/ops");
     CHECK(exercised.contains(op->name));
   }

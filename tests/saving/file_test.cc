@@ -98,7 +98,7 @@ TEST_CASE("The names of saved ops and attributes are fixed") {
   std::ifstream lines(TAPEFLOW_SAVED_FIXTURES "/op_names.txt");
   for (std::string line; std::getline(lines, line);) pinned.insert(line);
   for (const internal::OpDef* op : internal::BuiltInOps()) {
-    if (!internal::IsSavedByName(*op)) continue;
+    if (!internal::IsSavedByName(*op) || op->crosses_devices) continue;
     std::string line = op->name;
     for (const char* name : op->attribute_names) {
       line += internal::Text(" ", name);

@@ -16,6 +16,9 @@ namespace internal {
 class Function {
  public:
   virtual ~Function() = default;
+
+  // Whether it calls an op that moves values between devices or processes.
+  virtual bool crosses_devices() const { return false; }
 };
 
 }  // namespace internal

@@ -11,10 +11,11 @@
 namespace tapeflow::internal {
 
 enum class HandleKind : uint8_t {
-  // Concrete: these are on a device, at level 0.
+  // Concrete: these are at level 0.
   kBuffer,    // Dense host memory that the handle owns.
   kView,      // Host memory that something else owns, with any strides.
-  kVariable,  // A place that holds a concrete tensor.
+  kVariable,  // A place that holds a tensor in host memory.
+  kPlaced,    // A tensor or a variable on a device other than the host.
   // These belong to the level of a transform.
   kTaped,
   kForward,

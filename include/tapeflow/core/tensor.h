@@ -14,6 +14,8 @@
 
 namespace tapeflow {
 
+class Device;
+
 // An array of any rank. It is a pointer in size: a copy shares the elements,
 // which no op changes, so threads may share a tensor freely.
 class Tensor {
@@ -45,6 +47,12 @@ class Tensor {
   int64_t rank() const { return static_cast<int64_t>(shape().size()); }
   // The number of elements.
   int64_t size() const { return shape().num_elements(); }
+
+  // Where ops on this tensor run. Throws for a traced tensor, which is nowhere.
+  Device device() const;
+  // Where its elements are. That differs from device() for a device that keeps
+  // its tensors on another one.
+  Device backing_device() const;
 
   // The only element. T must match the dtype; nothing is converted.
   template <internal::Element T>

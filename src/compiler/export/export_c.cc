@@ -15,6 +15,7 @@
 #include "src/compiler/export/lower.h"
 #include "src/compiler/export/syntax.h"
 #include "src/core/fail.h"
+#include "src/graph/placed_program.h"
 
 namespace tapeflow {
 namespace internal::c99 {
@@ -207,6 +208,11 @@ std::string ExportC(const TracedGraph& graph, const ExportOptions& options) {
     internal::FailWith(ErrorCode::kFailedPrecondition, "ExportC",
                        "the function captured a tensor of a tape or of another "
                        "transform; pass that as an argument");
+  }
+  if (internal::UsesDevices(graph.graph())) {
+    internal::FailWith(ErrorCode::kFailedPrecondition, "ExportC",
+                       "the function uses devices; copy what it captures to "
+                       "the host, with CopyTo(tensor, Device())");
   }
   return internal::c99::Exporter(graph.graph(), options).File();
 }

@@ -1,0 +1,59 @@
+// These ops are linear, so each gradient is the op's transpose. A gradient may
+// arrive on the host, as a seed does. It is first put where the op's output
+// was, so that every component counts.
+
+#include "tapeflow/ops/placement.h"
+
+#include "gradients/families.h"
+#include "src/ops/placement.h"
+#include "src/ops/primitives.h"
+
+namespace tapeflow::internal {
+namespace {
+
+const Device& DeviceOfMove(const ForwardOperation& op) {
+  return DeviceIn(op.attribute<std::shared_ptr<const Function>>("device"));
+}
+
+Tensor CopyToGradient(const ForwardOperation& op, const Tensor& g) {
+  return CopyBack(CopyTo(g, DeviceOfMove(op)), op.input(0));
+}
+
+Tensor CopyLikeGradient(const ForwardOperation& op, const Tensor& g) {
+  if (!op.wants(0)) return {};
+  return CopyBack(CopyLike(g, op.input(1)), op.input(0));
+}
+
+Tensor CopyBackGradient(const ForwardOperation& op, const Tensor& g) {
+  if (!op.wants(0)) return {};
+  return CopyLike(g, op.input(0));
+}
+
+void PackGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
+                  absl::Span<Tensor> dx) {
+  const std::vector<Tensor> parts = Unpack(dy[0], DeviceOfMove(op));
+  for (int i = 0; i < op.num_inputs(); ++i) {
+    if (op.wants(i)) dx[i] = CopyBack(parts[i], op.input(i));
+  }
+}
+
+void UnpackGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
+                    absl::Span<Tensor> dx) {
+  for (int i = 0; i < op.num_outputs(); ++i) {
+    if (!dy[i].defined()) dy[i] = Filled(op.output_type(i), 0);
+  }
+  dx[0] = Pack(dy, DeviceOfMove(op));
+}
+
+}  // namespace
+
+void AddPlacementRules(RuleTable& rules) {
+  rules.Add("CopyTo", MakeRule(kReadsInputs, CopyToGradient));
+  rules.Add("CopyLike", MakeRule(kReadsInputs, CopyLikeGradient));
+  rules.Add("CopyBack", MakeRule(kReadsInputs, CopyBackGradient));
+  rules.Add("Pack", {.backward = PackGradient,
+                     .reads = {kReadsInputs, kReadsInputs, kReadsInputs}});
+  rules.Add("Unpack", {.backward = UnpackGradient});
+}
+
+}  // namespace tapeflow::internal

@@ -1,0 +1,66 @@
+// Where an op runs, and how its inputs get there.
+
+#ifndef TAPEFLOW_SRC_CORE_PLACEMENT_H_
+#define TAPEFLOW_SRC_CORE_PLACEMENT_H_
+
+#include <atomic>
+#include <memory>
+#include <utility>
+
+#include "src/core/host.h"
+#include "src/core/level.h"
+#include "src/core/op.h"
+
+namespace tapeflow::internal {
+
+class DeviceFunction;
+
+// Set for good once a device other than the host is made. Until then nothing
+// asks where a tensor is.
+extern constinit std::atomic<bool> devices_in_use;
+
+inline bool DevicesInUse() {
+  return devices_in_use.load(std::memory_order_relaxed);
+}
+
+// Sets any DeviceScope aside for as long as it lives.
+class WithoutDeviceScope {
+ public:
+  WithoutDeviceScope() : scope_(std::exchange(thread_state.device, nullptr)) {}
+  WithoutDeviceScope(const WithoutDeviceScope&) = delete;
+  WithoutDeviceScope& operator=(const WithoutDeviceScope&) = delete;
+  ~WithoutDeviceScope() { thread_state.device = scope_; }
+
+ private:
+  AbstractDevice* scope_;
+};
+
+// If so, the op is run by the caller, as one that crosses devices is.
+bool HoldsCrossingFunction(Attributes attributes);
+
+// Whether any of `inputs` is placed, or a scope would place what they give.
+bool NeedsPlacement(Inputs inputs);
+
+// The device of the first placed input, or else of the scope, or else the host.
+AbstractDevice& DeviceFor(Inputs inputs);
+
+// An effect runs where its variables are, and any other op on DeviceFor.
+void ExecutePlaced(const OpCall& call);
+
+// Runs an op whose inputs are all concrete.
+inline void Execute(const OpCall& call) {
+  DevicesInUse() ? ExecutePlaced(call) : ExecuteOnHost(call);
+}
+
+// `tensor`, which is no variable, on `device`. Errors name `who`.
+Tensor Transfer(const char* who, const Tensor& tensor, AbstractDevice& device);
+
+// `on_host`, moved to the device of the scope if there is one.
+Tensor PlaceNew(Tensor on_host);
+
+// The elements of a concrete tensor that is no variable, in host memory.
+Tensor OnHost(const Tensor& tensor);
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_CORE_PLACEMENT_H_

@@ -1,0 +1,36 @@
+#include "tapeflow/device/context.h"
+
+#include "src/core/device.h"
+#include "src/core/fail.h"
+#include "src/device/cpu_device.h"
+#include "src/device/device_name.h"
+#include "tapeflow/core/threads.h"
+
+namespace tapeflow {
+
+Context::Context(const ContextOptions& options) {
+  constexpr int kMaxCpuDevices = 1024;
+  if (options.cpu_devices < 1 || options.cpu_devices > kMaxCpuDevices) {
+    internal::Fail("Context", "cpu_devices must be from 1 to ", kMaxCpuDevices,
+                   ", got ", options.cpu_devices);
+  }
+  const auto policy = std::make_shared<internal::PlacementPolicy>(
+      options.placement, options.on_warning);
+  for (int i = 0; i < options.cpu_devices; ++i) {
+    devices_.emplace_back(internal::MakeCpuDevice(
+        internal::LocalDeviceName(internal::Text("CPU:", i)), policy));
+  }
+  if (options.threads) SetNumThreads(*options.threads);
+}
+
+Device Context::device(std::string_view name) const {
+  std::string known;
+  for (const Device& device : devices_) {
+    if (internal::MatchesDeviceName(device.name(), name)) return device;
+    known += internal::Text(known.empty() ? "" : ", ", device);
+  }
+  internal::FailWith(ErrorCode::kNotFound, "Context", "there is no device '",
+                     name, "'; the devices are ", known);
+}
+
+}  // namespace tapeflow

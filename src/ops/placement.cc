@@ -1,0 +1,181 @@
+#include "src/ops/placement.h"
+
+#include <algorithm>
+
+#include "src/core/fail.h"
+#include "src/core/placement.h"
+#include "src/ops/batching.h"
+#include "src/ops/registry.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/placement.h"
+
+namespace tapeflow {
+namespace internal {
+namespace {
+
+constexpr const char* kDeviceAttribute[] = {"device"};
+
+Attribute AttributeFor(const Device& device) {
+  return std::make_shared<const DeviceAttribute>(device);
+}
+
+AbstractDevice& TargetOf(const OpCall& call) {
+  return *DeviceIn(call.attribute<std::shared_ptr<const Function>>(0)).shared();
+}
+
+TensorType TypeOfMoved(const OpCall& call, int /*output*/) {
+  return call.input(0).type();
+}
+
+void BatchMove(const BatchedCall& batch) {
+  batch.ApplyToLeading(batch.call.attributes);
+}
+
+constinit const OpDef kCopyTo = {
+    .name = "CopyTo",
+    .attribute_names = kDeviceAttribute,
+    .infer = TypeOfMoved,
+    .batch = BatchMove,
+    .run =
+        [](const OpCall& call) {
+          call.outputs[0] = Transfer("CopyTo", call.input(0), TargetOf(call));
+        },
+    .linearity = Linearity::kLinear,
+    .crosses_devices = true,
+};
+
+constinit const OpDef kCopyLike = {
+    .name = "CopyLike",
+    .num_inputs = 2,
+    .infer = TypeOfMoved,
+    .batch = BatchMove,
+    .run =
+        [](const OpCall& call) {
+          call.outputs[0] =
+              Transfer("CopyTo", call.input(0), DeviceOf(call.input(1)));
+        },
+    .linearity = Linearity::kInFirst,
+    .crosses_devices = true,
+};
+
+Tensor SumOnto(const Tensor& x, AbstractDevice& target) {
+  AbstractDevice& source = DeviceOf(x);
+  if (&source == &target || source.num_components() == 0)
+    return Transfer("CopyTo", x, target);
+  Tensor sum;
+  for (const Tensor& component : source.Unpack(x)) {
+    const Tensor term = SumOnto(component, target);
+    sum = sum.defined() ? Add(std::move(sum), term) : term;
+  }
+  return sum;
+}
+
+constinit const OpDef kCopyBack = {
+    .name = "CopyBack",
+    .num_inputs = 2,
+    .infer = TypeOfMoved,
+    .batch = BatchMove,
+    .run =
+        [](const OpCall& call) {
+          const WithoutDeviceScope no_scope;
+          call.outputs[0] = SumOnto(call.input(0), DeviceOf(call.input(1)));
+        },
+    .linearity = Linearity::kInFirst,
+    .crosses_devices = true,
+};
+
+TensorType InferPack(const OpCall& call, int /*output*/) {
+  const AbstractDevice& device = TargetOf(call);
+  if (call.inputs.empty() ||
+      (device.num_components() > 0 &&
+       std::ssize(call.inputs) != device.num_components())) {
+    Fail("Pack", "got ", call.inputs.size(), " tensors for ", device.name(),
+         ", which has ", device.num_components(), " components");
+  }
+  const TensorType& first = call.input(0).type();
+  Dims dims(first.shape.begin(), first.shape.end());
+  for (const Tensor* input : call.inputs) {
+    if (input->dtype() != first.dtype || input->rank() != std::ssize(dims)) {
+      Fail("Pack", "needs components of one dtype and rank, got ", first,
+           " and ", input->type());
+    }
+    for (size_t axis = 0; axis < dims.size(); ++axis) {
+      if (dims[axis] != input->shape().data()[axis]) dims[axis] = kUnknownDim;
+    }
+  }
+  return {first.dtype, Shape(dims)};
+}
+
+constinit const OpDef kPack = {
+    .name = "Pack",
+    .num_inputs = kVariadic,
+    .attribute_names = kDeviceAttribute,
+    .infer = InferPack,
+    .batch = BatchMove,
+    .run =
+        [](const OpCall& call) {
+          InferPack(call, 0);
+          const WithoutDeviceScope no_scope;
+          call.outputs[0] = TargetOf(call).Pack(call.inputs);
+        },
+    .linearity = Linearity::kLinear,
+    .crosses_devices = true,
+};
+
+constinit const OpDef kUnpack = {
+    .name = "Unpack",
+    .num_outputs = kVariadic,
+    .attribute_names = kDeviceAttribute,
+    .infer = TypeOfMoved,
+    .batch = BatchMove,
+    .run =
+        [](const OpCall& call) {
+          const WithoutDeviceScope no_scope;
+          std::ranges::move(TargetOf(call).Unpack(call.input(0)),
+                            call.outputs.begin());
+        },
+    .linearity = Linearity::kLinear,
+    .crosses_devices = true,
+};
+
+}  // namespace
+
+OpDefs PlacementOps() {
+  return {&kCopyTo, &kCopyLike, &kCopyBack, &kPack, &kUnpack};
+}
+
+Tensor CopyLeafTo(const Tensor& x, const Device& device) {
+  return Apply(kCopyTo, {&x}, {AttributeFor(device)});
+}
+
+Tensor CopyLike(const Tensor& x, const Tensor& like) {
+  return Apply(kCopyLike, {&x, &like});
+}
+
+Tensor CopyBack(const Tensor& x, const Tensor& like) {
+  return Apply(kCopyBack, {&x, &like});
+}
+
+}  // namespace internal
+
+Tensor Pack(absl::Span<const Tensor> components, const Device& device) {
+  return internal::Apply(internal::kPack, internal::Borrow(components),
+                         {internal::AttributeFor(device)});
+}
+
+std::vector<Tensor> Unpack(const Tensor& x, const Device& device) {
+  std::vector<Tensor> components(device.shared()->num_components());
+  if (components.empty()) {
+    internal::Fail("Unpack", device,
+                   " has no components; unpack from a parallel device");
+  }
+  // So that the gradient of a tensor that was not there yet is a sum.
+  const Tensor whole = CopyTo(x, device);
+  internal::Apply({internal::kUnpack,
+                   {&whole},
+                   {internal::AttributeFor(device)},
+                   absl::MakeSpan(components)});
+  return components;
+}
+
+}  // namespace tapeflow
