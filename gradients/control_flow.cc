@@ -17,7 +17,7 @@
 namespace tapeflow::internal {
 namespace {
 
-Tensors InputsOf(const ForwardOperation& op) {
+Tensors InputTensorsOf(const ForwardOperation& op) {
   Tensors inputs;
   for (int i = 0; i < op.num_inputs(); ++i) inputs.push_back(op.input(i));
   return inputs;
@@ -32,22 +32,22 @@ Tensors WantedZeros(const ForwardOperation& op) {
   return zeros;
 }
 
-GradOptions OptionsOf(const ForwardOperation& op) {
+GradOptions GradOptionsOf(const ForwardOperation& op) {
   return {.registry = &op.rules().registry()};
 }
 
 Tensors CheckpointGradient(const ForwardOperation& op, Leaves dy) {
-  return PullBack(SubgraphOf(op.attributes()[0]), InputsOf(op), WantedZeros(op),
-                  dy, OptionsOf(op));
+  return PullBack(SubgraphOf(op.attributes()[0]), InputTensorsOf(op),
+                  WantedZeros(op), dy, GradOptionsOf(op));
 }
 
 Tensors CheckpointTangent(const ForwardOperation& op, Leaves dx) {
   const auto push = [&](Leaves x, Leaves tangents) {
     return PushForward(SubgraphOf(op.attributes()[0]), x, tangents,
-                       OptionsOf(op))
+                       GradOptionsOf(op))
         .second;
   };
-  return Checkpoint(push)(InputsOf(op), dx);
+  return Checkpoint(push)(InputTensorsOf(op), dx);
 }
 
 // `derive(branch)` for the branch that was taken, as a function of all inputs.
@@ -65,13 +65,14 @@ Tensors InTakenBranch(const ForwardOperation& op, Derive derive) {
 
 Tensors CondGradient(const ForwardOperation& op, Leaves dy) {
   return InTakenBranch(op, [&](FlatBody body) {
-    return PullBack(body, InputsOf(op), WantedZeros(op), dy, OptionsOf(op));
+    return PullBack(body, InputTensorsOf(op), WantedZeros(op), dy,
+                    GradOptionsOf(op));
   });
 }
 
 Tensors CondTangent(const ForwardOperation& op, Leaves dx) {
   return InTakenBranch(op, [&](FlatBody body) {
-    return PushForward(body, InputsOf(op), dx, OptionsOf(op)).second;
+    return PushForward(body, InputTensorsOf(op), dx, GradOptionsOf(op)).second;
   });
 }
 
@@ -79,7 +80,7 @@ Tensors CondTangent(const ForwardOperation& op, Leaves dx) {
 // way, carrying the carry's gradient and the sums of the captures'.
 Tensors ScanGradient(const ForwardOperation& op, Leaves dy) {
   const ScanParts parts(op.attributes());
-  const Tensors inputs = InputsOf(op);
+  const Tensors inputs = InputTensorsOf(op);
   const Tensors wanted = WantedZeros(op);
   const Leaves captures = parts.Captures(inputs);
   const Tensors xs = Copy(parts.Xs(inputs));
@@ -96,7 +97,7 @@ Tensors ScanGradient(const ForwardOperation& op, Leaves dy) {
     const auto& [carry, x, step_dy] = step;
     const Tensors dx = PullBack(
         parts.body, Join({captures, carry, x}), Join({sums, parts.Xs(wanted)}),
-        Join({parts.Carry(sums), step_dy}), OptionsOf(op));
+        Join({parts.Carry(sums), step_dy}), GradOptionsOf(op));
     const Tensors totals =
         MapTree([](const Tensor& a, const Tensor& b) { return a + b; },
                 parts.Captures(sums), parts.Captures(dx));
@@ -116,11 +117,11 @@ using Dual = std::pair<Tensors, Tensors>;
 
 Tensors ScanTangent(const ForwardOperation& op, Leaves dx) {
   const ScanParts parts(op.attributes());
-  const Tensors inputs = InputsOf(op);
+  const Tensors inputs = InputTensorsOf(op);
   const auto advance = [&](const Dual& carry, const Dual& x) {
     const auto [y, dy] = PushForward(
         parts.body, Join({parts.Captures(inputs), carry.first, x.first}),
-        Join({parts.Captures(dx), carry.second, x.second}), OptionsOf(op));
+        Join({parts.Captures(dx), carry.second, x.second}), GradOptionsOf(op));
     return std::pair(Dual(Copy(parts.NextCarry(y)), Copy(parts.NextCarry(dy))),
                      Copy(parts.Ys(dy)));
   };
@@ -134,13 +135,14 @@ Tensors ScanTangent(const ForwardOperation& op, Leaves dx) {
 
 Tensors WhileTangent(const ForwardOperation& op, Leaves dx) {
   const WhileParts parts(op.attributes());
-  const Tensors inputs = InputsOf(op);
+  const Tensors inputs = InputTensorsOf(op);
   const auto holds = [&](const Dual& carry) {
     return parts.Holds(parts.Captures(inputs), carry.first);
   };
   const auto advance = [&](const Dual& carry) {
     return PushForward(parts.body, Join({parts.Captures(inputs), carry.first}),
-                       Join({parts.Captures(dx), carry.second}), OptionsOf(op));
+                       Join({parts.Captures(dx), carry.second}),
+                       GradOptionsOf(op));
   };
   return While(holds, advance,
                Dual(Copy(parts.Carry(inputs)),
@@ -153,7 +155,7 @@ Tensors WhileTangent(const ForwardOperation& op, Leaves dx) {
 // max_iterations steps, of which the last do nothing.
 Tensors WhileGradient(const ForwardOperation& op, Leaves dy) {
   const WhileParts parts(op.attributes());
-  const Tensors inputs = InputsOf(op);
+  const Tensors inputs = InputTensorsOf(op);
   const bool readable =
       thread_state.tracer == nullptr && std::ranges::all_of(inputs, HasValues);
   if (!readable && !parts.options.max_iterations) {
@@ -180,7 +182,7 @@ Tensors WhileGradient(const ForwardOperation& op, Leaves dy) {
     return Scan(guarded, Copy(parts.Carry(all)), *parts.options.max_iterations)
         .first;
   };
-  return PullBack(loop, inputs, WantedZeros(op), dy, OptionsOf(op));
+  return PullBack(loop, inputs, WantedZeros(op), dy, GradOptionsOf(op));
 }
 
 using Derivative = Tensors (*)(const ForwardOperation&, Leaves);

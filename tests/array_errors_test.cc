@@ -8,7 +8,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::array_errors_test {
 namespace {
 
 #define CHECK_REFUSED(expression, ...) \
@@ -99,4 +99,4 @@ TEST_CASE("A refused discrete draw uses no key", "[errors]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::array_errors_test

@@ -17,7 +17,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::attention_test {
 namespace {
 
 using Tensors = std::vector<Tensor>;
@@ -274,4 +274,4 @@ TEST_CASE("Attention says what is wrong with its arguments", "[attention]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::attention_test

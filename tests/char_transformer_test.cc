@@ -10,7 +10,7 @@
 #include "tests/saving/scratch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::char_transformer_test {
 namespace {
 
 using char_transformer::ReadCorpus;
@@ -52,4 +52,4 @@ TEST_CASE("The transformer cannot see the token that it predicts",
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::char_transformer_test

@@ -16,7 +16,7 @@
 // After Catch2, whose version it detects.
 #include "tapeflow/testing/catch2.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::check_gradients_test {
 namespace {
 
 using Function = std::function<Tensor(const Tensor&)>;
@@ -130,4 +130,4 @@ TEST_CASE("The matcher takes any callable and shows the report", "[check]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::check_gradients_test

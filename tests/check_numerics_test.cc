@@ -13,7 +13,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::check_numerics_test {
 namespace {
 
 using T = const Tensor&;
@@ -121,4 +121,4 @@ TEST_CASE("Without a handler the first report is an error", "[numerics]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::check_numerics_test

@@ -11,7 +11,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::control_flow_test {
 namespace {
 
 using T = const Tensor&;
@@ -296,4 +296,4 @@ TEST_CASE("Checkpoints keep under a tenth of a long recurrence",
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::control_flow_test

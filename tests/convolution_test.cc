@@ -11,7 +11,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::convolution_test {
 namespace {
 
 using Tensors = std::vector<Tensor>;
@@ -236,4 +236,4 @@ TEST_CASE("Convolution and pooling explain bad input", "[convolution]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::convolution_test

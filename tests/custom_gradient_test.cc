@@ -8,7 +8,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::custom_gradient_test {
 namespace {
 
 using Function = std::function<Tensor(const Tensor&)>;
@@ -152,4 +152,4 @@ TEST_CASE("A pullback reads what it has assigned", "[custom_gradient]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::custom_gradient_test

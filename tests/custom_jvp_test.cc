@@ -6,7 +6,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::custom_jvp_test {
 namespace {
 
 using T = const Tensor&;
@@ -89,4 +89,4 @@ TEST_CASE("CustomJvp replaces the derivative in both modes", "[custom]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::custom_jvp_test

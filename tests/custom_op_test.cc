@@ -9,7 +9,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::custom_op_test {
 namespace {
 
 using Tensors = std::vector<Tensor>;
@@ -201,4 +201,4 @@ TEST_CASE("A faulty gradient function is named", "[custom_op]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::custom_op_test

@@ -10,7 +10,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::discrete_random_test {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -107,4 +107,4 @@ TEST_CASE("Discrete draws are the same traced and batched", "[random]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::discrete_random_test

@@ -13,7 +13,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow {
+namespace tapeflow::dlpack_test {
 namespace {
 
 namespace dlpack = internal::dlpack;
@@ -239,4 +239,4 @@ TEST_CASE("DLPack exports only a tensor that has values") {
 }
 
 }  // namespace
-}  // namespace tapeflow
+}  // namespace tapeflow::dlpack_test

@@ -10,7 +10,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::engine_test {
 namespace {
 
 using Tensors = std::vector<Tensor>;
@@ -239,4 +239,4 @@ TEST_CASE("compare_with_eager accepts a training step", "[engine]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::engine_test

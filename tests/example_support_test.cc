@@ -6,7 +6,7 @@
 #include "examples/common/plot.h"
 #include "tests/catch.h"
 
-namespace examples {
+namespace examples::example_support_test {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
@@ -43,4 +43,4 @@ TEST_CASE("An example runs only on a whole and valid command line", "[demo]") {
 }
 
 }  // namespace
-}  // namespace examples
+}  // namespace examples::example_support_test

@@ -10,7 +10,7 @@
 #include "tests/catch.h"
 #include "tests/compiler/compiler_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::extremum_gradient_test {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -94,4 +94,4 @@ TEST_CASE("The gradient of a minimum runs in row blocks, under a Jvp too") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::extremum_gradient_test

@@ -13,7 +13,7 @@
 #include "examples/fashion_mnist/idx.h"
 #include "tests/catch.h"
 
-namespace fashion_mnist {
+namespace fashion_mnist::fashion_mnist_test {
 namespace {
 
 namespace fs = std::filesystem;
@@ -164,4 +164,4 @@ TEST_CASE("The progress bar redraws only on a terminal", "[demo]") {
 }
 
 }  // namespace
-}  // namespace fashion_mnist
+}  // namespace fashion_mnist::fashion_mnist_test

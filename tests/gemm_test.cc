@@ -17,7 +17,7 @@
 #include "tapeflow/core/threads.h"
 #include "tests/catch.h"
 
-namespace tapeflow::internal::cpu {
+namespace tapeflow::internal::cpu::gemm_test {
 namespace {
 
 struct Sizes {
@@ -278,4 +278,4 @@ TEST_CASE("UseIsa switches sets, and lists them when given another", "[gemm]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::internal::cpu
+}  // namespace tapeflow::internal::cpu::gemm_test

@@ -13,7 +13,7 @@
 #include "tests/ops/op_case.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::infer_types_test {
 namespace {
 
 using Specs = std::vector<TensorSpec>;
@@ -186,4 +186,4 @@ TEST_CASE("No unknown size makes an op's type wrong", "[infer][ops]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::infer_types_test

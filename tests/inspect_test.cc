@@ -14,7 +14,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::inspect_test {
 namespace {
 
 int Count(const std::string& text, const std::string& part) {
@@ -154,4 +154,4 @@ TEST_CASE("The profiler's limits and files", "[inspect]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::inspect_test

@@ -10,7 +10,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::interface_test {
 namespace {
 
 struct Line {
@@ -112,4 +112,4 @@ TEST_CASE("The interface differentiates", "[interface]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::interface_test

@@ -6,7 +6,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::jacobian_test {
 namespace {
 
 using T = const Tensor&;
@@ -113,4 +113,4 @@ TEST_CASE("Jacobians nest with the other transforms", "[jacobian]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::jacobian_test

@@ -9,7 +9,7 @@
 
 #include "tests/catch.h"
 
-namespace tapeflow {
+namespace tapeflow::lbfgs_test {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
@@ -222,4 +222,4 @@ TEST_CASE("L-BFGS takes a lone double, and no unknowns at all") {
 }
 
 }  // namespace
-}  // namespace tapeflow
+}  // namespace tapeflow::lbfgs_test

@@ -9,7 +9,7 @@
 
 #include "tests/catch.h"
 
-namespace tapeflow {
+namespace tapeflow::levenberg_marquardt_test {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
@@ -171,4 +171,4 @@ TEST_CASE("The solvers take a struct, and residuals that are a tree") {
 }
 
 }  // namespace
-}  // namespace tapeflow
+}  // namespace tapeflow::levenberg_marquardt_test

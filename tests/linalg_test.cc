@@ -11,7 +11,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::linalg_test {
 namespace {
 
 #define TAPEFLOW_CHECK_REFUSED(expression, ...) \
@@ -156,4 +156,4 @@ TEST_CASE("MatrixExp takes large matrices", "[linalg]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::linalg_test

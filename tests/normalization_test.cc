@@ -9,7 +9,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::normalization_test {
 namespace {
 
 using Tensors = std::vector<Tensor>;
@@ -136,4 +136,4 @@ TEST_CASE("Normalisation, embedding and dropout refuse bad input", "[errors]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::normalization_test

@@ -5,7 +5,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::op_errors_test {
 namespace {
 
 // The expression throws an Error whose message has all the parts.
@@ -136,4 +136,4 @@ TEST_CASE("A failed allocation is an error, and the program goes on",
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::op_errors_test

@@ -15,7 +15,7 @@
 #include "tests/saving/scratch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::optim_test {
 namespace {
 
 using internal::Flatten;
@@ -299,4 +299,4 @@ TEST_CASE("An optimizer refuses bad parameters and options", "[optim]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::optim_test

@@ -13,7 +13,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::stress_test {
 namespace {
 
 using Function = std::function<Tensor(const Tensor&)>;
@@ -108,4 +108,4 @@ TEST_CASE("The library works on after any callback throws", "[stress]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::stress_test

@@ -13,7 +13,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::tape_test {
 namespace {
 
 // A value is a number, and a backward function the list of an op's partials.
@@ -167,4 +167,4 @@ TEST_CASE("A tape keeps only what rules read, and frees it as it sweeps",
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::tape_test

@@ -7,7 +7,7 @@
 
 #include "tests/catch.h"
 
-namespace tapeflow {
+namespace tapeflow::tensor_solvers_test {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
@@ -182,4 +182,4 @@ TEST_CASE("The solvers refuse tensors that do not fit") {
 }
 
 }  // namespace
-}  // namespace tapeflow
+}  // namespace tapeflow::tensor_solvers_test

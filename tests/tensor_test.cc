@@ -10,7 +10,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::tensor_test {
 namespace {
 
 std::string Printed(const Tensor& x) {
@@ -114,4 +114,4 @@ TEST_CASE("Under Vmap each example gets its own draw", "[random]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::tensor_test

@@ -23,7 +23,7 @@
 #include "tapeflow/core/threads.h"
 #include "tests/catch.h"
 
-namespace tapeflow::internal::cpu {
+namespace tapeflow::internal::cpu::thread_pool_test {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
@@ -211,4 +211,4 @@ TEST_CASE("The tightest cgroup quota limits the cores", "[threads]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::internal::cpu
+}  // namespace tapeflow::internal::cpu::thread_pool_test

@@ -12,7 +12,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::trace_test {
 namespace {
 
 using Tensors = std::vector<Tensor>;
@@ -172,4 +172,4 @@ TEST_CASE("RunModel gives results, or errors as statuses", "[trace]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::trace_test

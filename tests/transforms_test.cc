@@ -14,7 +14,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::transforms_test {
 namespace {
 
 using Function = std::function<Tensor(const Tensor&)>;
@@ -222,4 +222,4 @@ TEST_CASE("A handle that outlives its transform is a value or an error",
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::transforms_test

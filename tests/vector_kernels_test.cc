@@ -13,7 +13,7 @@
 #include "tests/catch.h"
 #include "tests/kernel_testing.h"
 
-namespace tapeflow::internal::cpu::testing {
+namespace tapeflow::internal::cpu::testing::vector_kernels_test {
 namespace {
 
 using Bytes = std::vector<uint8_t>;
@@ -279,4 +279,4 @@ TEMPLATE_TEST_CASE("Adam follows its formula", "[kernels]", float, double) {
 }
 
 }  // namespace
-}  // namespace tapeflow::internal::cpu::testing
+}  // namespace tapeflow::internal::cpu::testing::vector_kernels_test

@@ -15,7 +15,7 @@
 #include "tests/catch.h"
 #include "tests/kernel_testing.h"
 
-namespace tapeflow::internal::cpu::testing {
+namespace tapeflow::internal::cpu::testing::vector_math_test {
 namespace {
 
 constexpr size_t kSamples = 2000;
@@ -328,4 +328,4 @@ TEMPLATE_TEST_CASE("Tanh saturates at exactly 1", "[kernels]", float, double) {
 }
 
 }  // namespace
-}  // namespace tapeflow::internal::cpu::testing
+}  // namespace tapeflow::internal::cpu::testing::vector_math_test

@@ -8,7 +8,7 @@
 #include "tests/catch.h"
 #include "tests/kernel_testing.h"
 
-namespace tapeflow::internal::cpu::testing {
+namespace tapeflow::internal::cpu::testing::vector_random_test {
 namespace {
 
 using Catch::Matchers::WithinAbs;
@@ -94,4 +94,4 @@ TEMPLATE_TEST_CASE("Draws have the moments of their distributions", "[kernels]",
 }
 
 }  // namespace
-}  // namespace tapeflow::internal::cpu::testing
+}  // namespace tapeflow::internal::cpu::testing::vector_random_test

@@ -11,7 +11,7 @@
 #include "tests/catch.h"
 #include "tests/kernel_testing.h"
 
-namespace tapeflow::internal::cpu::testing {
+namespace tapeflow::internal::cpu::testing::vector_reductions_test {
 namespace {
 
 struct Extents {
@@ -161,4 +161,4 @@ TEMPLATE_TEST_CASE("The softmax family handles extreme logits", "[kernels]",
 }
 
 }  // namespace
-}  // namespace tapeflow::internal::cpu::testing
+}  // namespace tapeflow::internal::cpu::testing::vector_reductions_test

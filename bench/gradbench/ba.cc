@@ -12,7 +12,7 @@
 #include "bench/gradbench/eval.h"
 #include "tapeflow/scalar.h"
 
-namespace tapeflow::gradbench {
+namespace tapeflow::gradbench::ba {
 namespace {
 
 constexpr int kCameraSize = 11;
@@ -190,4 +190,4 @@ Job JacobianJob(const Input& input) {
 const Eval kEval("ba", {{"objective", Objective}, {"jacobian", JacobianJob}});
 
 }  // namespace
-}  // namespace tapeflow::gradbench
+}  // namespace tapeflow::gradbench::ba

@@ -7,7 +7,7 @@
 #include "bench/gradbench/eval.h"
 #include "tapeflow/scalar.h"
 
-namespace tapeflow::gradbench {
+namespace tapeflow::gradbench::det {
 namespace {
 
 // The minor of `rows` rows from `row` on, and of the columns that `next` links
@@ -48,4 +48,4 @@ Job Gradient(const Input& input) { return JobOf(Grad(kDeterminant), input); }
 const Eval kEval("det", {{"primal", Primal}, {"gradient", Gradient}});
 
 }  // namespace
-}  // namespace tapeflow::gradbench
+}  // namespace tapeflow::gradbench::det

@@ -9,7 +9,7 @@
 
 #include "bench/gradbench/tensors.h"
 
-namespace tapeflow::gradbench {
+namespace tapeflow::gradbench::gmm {
 namespace {
 
 // n points, k components and d dimensions; m and gamma describe the prior.
@@ -170,4 +170,4 @@ Job Gradient(const Input& input) {
 const Eval kEval("gmm", {{"objective", Objective}, {"jacobian", Gradient}});
 
 }  // namespace
-}  // namespace tapeflow::gradbench
+}  // namespace tapeflow::gradbench::gmm

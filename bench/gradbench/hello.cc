@@ -3,7 +3,7 @@
 #include "bench/gradbench/eval.h"
 #include "tapeflow/scalar.h"
 
-namespace tapeflow::gradbench {
+namespace tapeflow::gradbench::hello {
 namespace {
 
 constexpr auto kSquare = [](const auto& x) { return x * x; };
@@ -19,4 +19,4 @@ Job Double(const Input& input) {
 const Eval kEval("hello", {{"square", Square}, {"double", Double}});
 
 }  // namespace
-}  // namespace tapeflow::gradbench
+}  // namespace tapeflow::gradbench::hello

@@ -10,7 +10,7 @@
 #include "bench/gradbench/eval.h"
 #include "tapeflow/scalar.h"
 
-namespace tapeflow::gradbench {
+namespace tapeflow::gradbench::ht {
 namespace {
 
 constexpr int kBones = 22;
@@ -230,4 +230,4 @@ Job JacobianJob(const Input& input) {
 const Eval kEval("ht", {{"objective", Objective}, {"jacobian", JacobianJob}});
 
 }  // namespace
-}  // namespace tapeflow::gradbench
+}  // namespace tapeflow::gradbench::ht

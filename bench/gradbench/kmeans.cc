@@ -8,7 +8,7 @@
 
 #include "bench/gradbench/tensors.h"
 
-namespace tapeflow::gradbench {
+namespace tapeflow::gradbench::kmeans {
 namespace {
 
 double PlainCost(const std::vector<double>& centroids,
@@ -64,4 +64,4 @@ Job Direction(const Input& input) {
 const Eval kEval("kmeans", {{"cost", Primal}, {"dir", Direction}});
 
 }  // namespace
-}  // namespace tapeflow::gradbench
+}  // namespace tapeflow::gradbench::kmeans

@@ -5,7 +5,7 @@
 
 #include "bench/gradbench/tensors.h"
 
-namespace tapeflow::gradbench {
+namespace tapeflow::gradbench::llsq {
 namespace {
 
 double PlainLlsq(const std::vector<double>& x, int64_t n) {
@@ -50,4 +50,4 @@ Job Gradient(const Input& input) {
 const Eval kEval("llsq", {{"primal", Primal}, {"gradient", Gradient}});
 
 }  // namespace
-}  // namespace tapeflow::gradbench
+}  // namespace tapeflow::gradbench::llsq

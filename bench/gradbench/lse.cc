@@ -7,7 +7,7 @@
 
 #include "bench/gradbench/tensors.h"
 
-namespace tapeflow::gradbench {
+namespace tapeflow::gradbench::lse {
 namespace {
 
 double PlainLse(const std::vector<double>& x) {
@@ -35,4 +35,4 @@ Job Gradient(const Input& input) {
 const Eval kEval("lse", {{"primal", Primal}, {"gradient", Gradient}});
 
 }  // namespace
-}  // namespace tapeflow::gradbench
+}  // namespace tapeflow::gradbench::lse

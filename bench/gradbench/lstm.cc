@@ -9,7 +9,7 @@
 
 #include "bench/gradbench/tensors.h"
 
-namespace tapeflow::gradbench {
+namespace tapeflow::gradbench::lstm {
 namespace {
 
 using Vector = std::vector<double>;
@@ -124,4 +124,4 @@ Job Jacobian(const Input& input) {
 const Eval kEval("lstm", {{"objective", Objective}, {"jacobian", Jacobian}});
 
 }  // namespace
-}  // namespace tapeflow::gradbench
+}  // namespace tapeflow::gradbench::lstm

@@ -9,7 +9,7 @@
 
 #include "bench/gradbench/tensors.h"
 
-namespace tapeflow::gradbench {
+namespace tapeflow::gradbench::ode {
 namespace {
 
 using Vector = std::vector<double>;
@@ -75,4 +75,4 @@ Job Gradient(const Input& input) {
 const Eval kEval("ode", {{"primal", Primal}, {"gradient", Gradient}});
 
 }  // namespace
-}  // namespace tapeflow::gradbench
+}  // namespace tapeflow::gradbench::ode

@@ -7,7 +7,7 @@
 #include "bench/gradbench/descent.h"
 #include "bench/gradbench/eval.h"
 
-namespace tapeflow::gradbench {
+namespace tapeflow::gradbench::particle {
 namespace {
 
 template <class Inner, class T>
@@ -48,4 +48,4 @@ const Eval kEval("particle", {{"rr", Steer<ByReverse, ByReverse>},
                               {"rf", Steer<ByReverse, ByForward>}});
 
 }  // namespace
-}  // namespace tapeflow::gradbench
+}  // namespace tapeflow::gradbench::particle

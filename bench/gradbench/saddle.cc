@@ -7,7 +7,7 @@
 #include "bench/gradbench/descent.h"
 #include "bench/gradbench/eval.h"
 
-namespace tapeflow::gradbench {
+namespace tapeflow::gradbench::saddle {
 namespace {
 
 template <class T>
@@ -43,4 +43,4 @@ const Eval kEval("saddle", {{"rr", Solve<ByReverse, ByReverse>},
                             {"rf", Solve<ByReverse, ByForward>}});
 
 }  // namespace
-}  // namespace tapeflow::gradbench
+}  // namespace tapeflow::gradbench::saddle

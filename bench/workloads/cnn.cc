@@ -28,7 +28,7 @@ Convolution RandomConvolution(int64_t inputs, int64_t outputs) {
       .bias = Zeros({outputs})};
 }
 
-Tensor CrossEntropy(const Cnn& cnn, Tensor x, const Tensor& labels) {
+Tensor CnnLoss(const Cnn& cnn, Tensor x, const Tensor& labels) {
   for (const auto& [kernel, bias] : cnn.features)
     x = MaxPool2D(Relu(Conv2D(x, kernel, {.padding = Padding::kSame}) + bias),
                   2);
@@ -47,7 +47,7 @@ Step CnnStep(Mode mode, Scale scale) {
           .classifier = RandomNetwork({scale(64) * 7 * 7, scale(128), 10})});
   const optim::Adam adam(cnn, {.learning_rate = 1e-3});
   const auto train = [=](const Tensor& x, const Tensor& labels) {
-    adam.Step(Grad(CrossEntropy)(cnn, x, labels));
+    adam.Step(Grad(CnnLoss)(cnn, x, labels));
   };
   return MakeStep(mode, train, RandomNormal({scale(64), 28, 28, 1}),
                   ArgMax(RandomUniform({scale(64), 10})));

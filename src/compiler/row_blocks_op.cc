@@ -85,7 +85,8 @@ void RunRowBlocks(const OpCall& call) {
   }
 }
 
-constexpr const char* kAttributes[] = {"region", "block", "last_block"};
+constexpr const char* kRowBlocksAttributes[] = {"region", "block",
+                                                "last_block"};
 
 }  // namespace
 
@@ -93,7 +94,7 @@ constinit const OpDef kRowBlocks = {
     .name = "RowBlocks",
     .num_inputs = kVariadic,
     .num_outputs = kVariadic,
-    .attribute_names = kAttributes,
+    .attribute_names = kRowBlocksAttributes,
     .infer = InferFromBody,
     .run = RunRowBlocks,
     .expand = ReplayBody,

@@ -61,14 +61,14 @@ bool AdjoinsMap(const GraphIndex& index, const Node& shift) {
          });
 }
 
-constexpr const char* kAttributes[] = {"takes_next"};
+constexpr const char* kShiftAttributes[] = {"takes_next"};
 
 }  // namespace
 
 constinit const OpDef kShiftByOne = {
     .name = "ShiftByOne",
     .num_inputs = kVariadic,
-    .attribute_names = kAttributes,
+    .attribute_names = kShiftAttributes,
     .infer = [](const OpCall& call, int) { return call.input(0).type(); },
     .run = ExpandShift,
     .expand = ExpandShift,

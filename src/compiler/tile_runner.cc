@@ -433,7 +433,7 @@ void RunFused(const OpCall& call) {
   }
 }
 
-constexpr const char* kAttributes[] = {"region"};
+constexpr const char* kFusedAttributes[] = {"region"};
 
 }  // namespace
 
@@ -457,7 +457,7 @@ constinit const OpDef kFused = {
     .name = "Fused",
     .num_inputs = kVariadic,
     .num_outputs = kVariadic,
-    .attribute_names = kAttributes,
+    .attribute_names = kFusedAttributes,
     .infer = InferFromBody,
     .run = RunFused,
     .expand = ReplayBody,

@@ -21,7 +21,7 @@ namespace tapeflow::internal::cpu {
 namespace {
 
 // The least work worth a thread, in multiply-adds.
-constexpr double kWorkPerThread = 1 << 19;
+constexpr double kConvWorkPerThread = 1 << 19;
 // So many rows of a panel stay in the cache while a band goes by.
 constexpr int64_t kMaxDepth = 320;
 // A panel that fewer rows read is not worth packing.
@@ -71,8 +71,8 @@ class Convolver {
   std::vector<Share> ShareOut(const Bands& bands, int64_t patch_size) const {
     const double work = static_cast<double>(bands.size() * bands.max_pixels()) *
                         static_cast<double>(patch_size * panels_.total_width());
-    const auto threads = static_cast<int64_t>(
-        std::clamp<double>(work / kWorkPerThread, 1, OwnThreadOnly::Threads()));
+    const auto threads = static_cast<int64_t>(std::clamp<double>(
+        work / kConvWorkPerThread, 1, OwnThreadOnly::Threads()));
     const int64_t panels = std::ssize(panels_.all());
     const bool has_few_bands =
         bands.size() < 4 * threads && bands.size() % threads != 0;

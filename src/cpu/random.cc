@@ -25,7 +25,7 @@ void NextKeyKernel(const OpCall& call) {
 // Calls `fill(key, first, count, destination)` on runs that cover the output.
 // A run is elements [first, first + count) of one key's draw.
 template <class Fill>
-void ForEachRun(const OpCall& call, Fill fill) {
+void ForEachDrawRun(const OpCall& call, Fill fill) {
   const Tensor& out = call.outputs[0];
   if (out.size() == 0) return;
   const Tensor keys = Dense(call.op.name, call.input(0));
@@ -43,7 +43,7 @@ void ForEachRun(const OpCall& call, Fill fill) {
 template <auto kLoops>
 void DrawKernel(const OpCall& call) {
   const DType dtype = AllocateOutput(call).dtype();
-  ForEachRun(call, (Kernels().vector.*kLoops)[IndexOf(dtype)]);
+  ForEachDrawRun(call, (Kernels().vector.*kLoops)[IndexOf(dtype)]);
 }
 
 // ⌊range (u + 2⁻⁵² v)⌋, exactly, for draws u and v of 52 bits. With 104 bits,
@@ -63,8 +63,8 @@ void IntegerKernel(const OpCall& call) {
   const uint64_t range =
       static_cast<uint64_t>(call.attribute<int64_t>(2)) - low;
   const RandomLoop uniform = Kernels().vector.uniform[IndexOf(DType::kFloat64)];
-  ForEachRun(call, [&](const int64_t* key, int64_t first, int64_t count,
-                       void* destination) {
+  ForEachDrawRun(call, [&](const int64_t* key, int64_t first, int64_t count,
+                           void* destination) {
     constexpr int64_t kBlock = 256;
     double draws[2 * kBlock];
     auto* out = static_cast<uint64_t*>(destination);

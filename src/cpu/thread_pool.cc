@@ -26,7 +26,7 @@ constexpr std::chrono::microseconds kSpinTime{200};
 constexpr int kPausesPerYield = 128;
 constexpr int kCacheLine = 64;
 
-int64_t CeilDivide(int64_t x, int64_t y) { return (x - 1) / y + 1; }
+int64_t PiecesToCover(int64_t x, int64_t y) { return (x - 1) / y + 1; }
 
 // Polls for a few microseconds, then offers the core to any thread that waits
 // for it, which may be the one that will make `condition` true.
@@ -49,7 +49,7 @@ struct Job {
   int64_t count;
   int64_t chunk_size;
 
-  int64_t chunks() const { return CeilDivide(count, chunk_size); }
+  int64_t chunks() const { return PiecesToCover(count, chunk_size); }
 
   void RunChunk(int64_t chunk) const {
     const int64_t begin = chunk * chunk_size;
@@ -205,7 +205,7 @@ void RunInChunks(int64_t count, int64_t grain, RangeFunction body) {
   }
   grain = std::max<int64_t>(grain, 1);
   const int64_t grains_per_chunk =
-      CeilDivide(CeilDivide(count, grain), threads * kChunksPerThread);
+      PiecesToCover(PiecesToCover(count, grain), threads * kChunksPerThread);
   const Job job{body, count, grains_per_chunk * grain};
   if (Pool().TryRun(job, threads)) return;
   for (int64_t chunk = 0; chunk < job.chunks(); ++chunk) job.RunChunk(chunk);

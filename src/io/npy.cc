@@ -148,7 +148,7 @@ class HeaderParser {
 };
 
 // Version 1.0, padded so that the elements start at a multiple of 64 bytes.
-std::string HeaderFor(const TensorType& type) {
+std::string NpyHeaderFor(const TensorType& type) {
   const Encoding& encoding = EncodingOf(type.dtype);
   std::string text =
       Text("{'descr': '", encoding.size == 1 ? '|' : '<', encoding.numpy_name,
@@ -217,7 +217,7 @@ Catalog ListNpz(const ReadableFile& file) {
 }
 
 void WriteNpy(FileWriter& file, const Tensor& tensor) {
-  file.Append(HeaderFor(tensor.type()));
+  file.Append(NpyHeaderFor(tensor.type()));
   WithElements(tensor, [&](std::string_view bytes) { file.Append(bytes); });
 }
 
@@ -226,7 +226,7 @@ void WriteNpz(FileWriter& file, absl::Span<const NamedTensor> tensors) {
   for (const NamedTensor& named : tensors) {
     WithElements(named.tensor, [&](std::string_view bytes) {
       zip.Add(Text(named.name, kSuffix),
-              {HeaderFor(named.tensor.type()), bytes});
+              {NpyHeaderFor(named.tensor.type()), bytes});
     });
   }
   zip.Finish();

@@ -31,7 +31,7 @@ constexpr uint16_t kStored = 0;
 constexpr uint16_t kDeflated = 8;
 // Deflate needs two bits for a run of 258 bytes.
 constexpr uint64_t kMaxInflation = 1032;
-constexpr size_t kPieceBytes = size_t{1} << 20;
+constexpr size_t kZipPieceBytes = size_t{1} << 20;
 
 uint32_t Checksum(uint32_t before, std::string_view bytes) {
   if (bytes.empty()) return before;  // zlib restarts at a null pointer.
@@ -131,8 +131,8 @@ class Inflater final : public ByteStream {
     stream_.avail_out = static_cast<uInt>(into.size());
     while (stream_.avail_out > 0) {
       if (stream_.avail_in == 0) {
-        input_ = packed_.Take("the data",
-                              std::min<uint64_t>(packed_.left(), kPieceBytes));
+        input_ = packed_.Take(
+            "the data", std::min<uint64_t>(packed_.left(), kZipPieceBytes));
         stream_.next_in = reinterpret_cast<Bytef*>(input_.data());
         stream_.avail_in = static_cast<uInt>(input_.size());
       }
@@ -159,8 +159,8 @@ class Checked final : public ByteStream {
 
  private:
   void Fill(absl::Span<char> into) override {
-    for (size_t done = 0; done < into.size(); done += kPieceBytes) {
-      const absl::Span<char> piece = into.subspan(done, kPieceBytes);
+    for (size_t done = 0; done < into.size(); done += kZipPieceBytes) {
+      const absl::Span<char> piece = into.subspan(done, kZipPieceBytes);
       source_->Read("the data", piece);
       checksum_ = Checksum(checksum_, {piece.data(), piece.size()});
     }

@@ -144,7 +144,7 @@ void BatchGradient(const BatchedCall& batch) {
   }
 }
 
-constexpr const char* kAttributes[] = {"causal", "scale"};
+constexpr const char* kAttentionAttributes[] = {"causal", "scale"};
 constexpr const char* kGradientAttributes[] = {"causal", "scale",
                                                "bias_gradient"};
 
@@ -169,7 +169,7 @@ AttentionOperands::AttentionOperands(Inputs inputs, Attributes attributes)
 constinit const OpDef kAttention = {
     .name = kName,
     .num_inputs = kVariadic,
-    .attribute_names = kAttributes,
+    .attribute_names = kAttentionAttributes,
     .infer = [](const OpCall& call,
                 int /*output*/) { return ResultType(call, 0); },
     .batch = BatchAttention,

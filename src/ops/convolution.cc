@@ -145,13 +145,13 @@ void BatchPart(const BatchedCall& batch) {
                             Prepend(batch.size, result));
 }
 
-constexpr const char* kAttributes[] = {"sizes",   "strides", "dilations",
-                                       "padding", "groups",  "chain"};
+constexpr const char* kConvolutionAttributes[] = {
+    "sizes", "strides", "dilations", "padding", "groups", "chain"};
 
 constexpr OpDef PartOp(const char* name) {
   return {.name = name,
           .num_inputs = 2,
-          .attribute_names = kAttributes,
+          .attribute_names = kConvolutionAttributes,
           .infer = InferPart,
           .batch = BatchPart,
           .linearity = Linearity::kBilinear};

@@ -9,7 +9,7 @@ namespace tapeflow {
 namespace internal {
 namespace {
 
-constexpr const char* kAttributes[] = {"axis", "reverse"};
+constexpr const char* kCumulativeAttributes[] = {"axis", "reverse"};
 
 TensorType InferCumulative(const OpCall& call, int /*output*/) {
   CheckedAxis(call);
@@ -29,7 +29,7 @@ constexpr OpDef Cumulative(const char* name, int num_inputs,
                            Linearity linearity) {
   return {.name = name,
           .num_inputs = num_inputs,
-          .attribute_names = kAttributes,
+          .attribute_names = kCumulativeAttributes,
           .infer = InferCumulative,
           .batch = BatchAlongAxes,
           .linearity = linearity};

@@ -26,11 +26,11 @@ Tensor SpreadKeys(const OpCall& call, int64_t stride) {
                  type.shape);
 }
 
-constexpr const char* kAttributes[] = {"shape"};
+constexpr const char* kStreamAttributes[] = {"shape"};
 
 constinit const OpDef kBeginDraws = {
     .name = "BeginDraws",
-    .attribute_names = kAttributes,
+    .attribute_names = kStreamAttributes,
     .infer = [](const OpCall& call,
                 int output) { return kNextKey.infer(call, output); },
     .batch = [](const BatchedCall& batch) { kNextKey.batch(batch); },

@@ -106,12 +106,12 @@ void BatchProduct(const BatchedCall& batch) {
                             batch.Aligned(1, rank), OptionsOf(call));
 }
 
-constexpr const char* kAttributes[] = {"transpose_a", "transpose_b"};
+constexpr const char* kMatMulAttributes[] = {"transpose_a", "transpose_b"};
 
 constexpr OpDef ProductOp(const char* name) {
   return {.name = name,
           .num_inputs = 2,
-          .attribute_names = kAttributes,
+          .attribute_names = kMatMulAttributes,
           .infer = InferProduct,
           .batch = BatchProduct,
           .linearity = Linearity::kBilinear};

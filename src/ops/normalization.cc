@@ -47,7 +47,7 @@ Tensor Standardize(const Tensor& centered, const Tensor& variance,
   return offset.defined() ? centered * factor + offset : centered * factor;
 }
 
-Dims LeadingAxes(const Tensor& x) {
+Dims AxesBeforeLast(const Tensor& x) {
   Dims axes(x.rank() - 1);
   std::iota(axes.begin(), axes.end(), 0);
   return axes;
@@ -82,7 +82,7 @@ void CheckRows(const OpCall& call, int vectors) {
   }
 }
 
-TensorType InferRows(const OpCall& call, int /*output*/) {
+TensorType InferNormalization(const OpCall& call, int /*output*/) {
   CheckRows(call, 2);
   return call.input(0).type();
 }
@@ -109,7 +109,7 @@ void BatchRows(const BatchedCall& batch) {
                     batch.Aligned(2, rank);
 }
 
-TensorType InferGradient(const OpCall& call, int output) {
+TensorType InferNormalizationGradient(const OpCall& call, int output) {
   CheckRows(call, 1);
   const Tensor& x = call.input(0);
   const Tensor& g = call.input(2);
@@ -126,19 +126,19 @@ void ExpandGradient(const OpCall& call) {
   const Tensor along = ChainMul(rows.unit, RowMean(ChainMul(h, rows.unit)));
   if (call.attribute<bool>(1)) h = h - RowMean(h);
   call.outputs[0] = ChainMul(rows.factor, h - along);
-  call.outputs[1] = Sum(ChainMul(g, rows.unit), LeadingAxes(g));
-  call.outputs[2] = Sum(g, LeadingAxes(g));
+  call.outputs[1] = Sum(ChainMul(g, rows.unit), AxesBeforeLast(g));
+  call.outputs[2] = Sum(g, AxesBeforeLast(g));
 }
 
-constexpr const char* kAttributes[] = {"epsilon", "centers"};
+constexpr const char* kNormalizationAttributes[] = {"epsilon", "centers"};
 
 }  // namespace
 
 constinit const OpDef kNormalizeRows = {
     .name = "NormalizeRows",
     .num_inputs = 3,
-    .attribute_names = kAttributes,
-    .infer = InferRows,
+    .attribute_names = kNormalizationAttributes,
+    .infer = InferNormalization,
     .batch = BatchRows,
 };
 
@@ -146,8 +146,8 @@ constinit const OpDef kNormalizeRowsGradient = {
     .name = "NormalizeRowsGradient",
     .num_inputs = 3,
     .num_outputs = 3,
-    .attribute_names = kAttributes,
-    .infer = InferGradient,
+    .attribute_names = kNormalizationAttributes,
+    .infer = InferNormalizationGradient,
     .expand = ExpandGradient,
 };
 
@@ -182,7 +182,7 @@ BatchNormResult BatchNorm(const Tensor& x, const Tensor& scale,
   // Moments of NaN would spoil a running average for good.
   if (std::count(x.shape().begin(), x.shape().end() - 1, 0) > 0)
     internal::Fail("BatchNorm", "needs at least one example, got ", x.type());
-  const Dims axes = internal::LeadingAxes(x);
+  const Dims axes = internal::AxesBeforeLast(x);
   // Two means, as in UnitRows. The first is only a shift, and needs no
   // derivative.
   const Tensor value = internal::Snapshot(x);

@@ -60,8 +60,8 @@ TensorType InferCountFiniteStep(const OpCall& call, int /*output*/) {
 }
 
 constexpr const char* kCheckAttributes[] = {"caller", "labels"};
-constexpr const char* kAttributes[] = {"beta1", "beta2", "epsilon",
-                                       "weight_decay"};
+constexpr const char* kAdamAttributes[] = {"beta1", "beta2", "epsilon",
+                                           "weight_decay"};
 
 }  // namespace
 
@@ -69,7 +69,7 @@ constinit const OpDef kAdamUpdate = {
     .name = "AdamUpdate",
     .num_inputs = 6,
     .num_outputs = 0,
-    .attribute_names = kAttributes,
+    .attribute_names = kAdamAttributes,
     .infer = InferAdamUpdate,
     .batch = RefuseBatchedUpdate,
     .expand = ExpandAdamUpdate,

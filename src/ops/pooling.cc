@@ -57,12 +57,13 @@ void BatchPool(const BatchedCall& batch) {
                             Prepend(batch.size, InferPool(call, 0).shape));
 }
 
-constexpr const char* kAttributes[] = {"sizes", "window", "strides", "padding"};
+constexpr const char* kPoolingAttributes[] = {"sizes", "window", "strides",
+                                              "padding"};
 
 constexpr OpDef PoolDef(const char* name, int inputs, Linearity linearity) {
   return {.name = name,
           .num_inputs = inputs,
-          .attribute_names = kAttributes,
+          .attribute_names = kPoolingAttributes,
           .infer = InferPool,
           .batch = BatchPool,
           .linearity = linearity};

@@ -23,14 +23,14 @@ void ExpandShares(const OpCall& call) {
   call.outputs[0] = call.inputs.size() > 3 ? call.input(3) + shares : shares;
 }
 
-constexpr const char* kAttributes[] = {"axes", "is_max"};
+constexpr const char* kTieAttributes[] = {"axes", "is_max"};
 
 }  // namespace
 
 constinit const OpDef kShareAmongTies = {
     .name = "ShareAmongTies",
     .num_inputs = kVariadic,
-    .attribute_names = kAttributes,
+    .attribute_names = kTieAttributes,
     .infer = InferShares,
     .expand = ExpandShares,
 };

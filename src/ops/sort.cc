@@ -25,11 +25,11 @@ TensorType InferArgSort(const OpCall& call, int /*output*/) {
   return {DType::kInt64, Shape(dims, call.op.name)};
 }
 
-constexpr const char* kAttributes[] = {"count", "descending", "nan_first"};
+constexpr const char* kSortAttributes[] = {"count", "descending", "nan_first"};
 
 // The first `count` indices of the order along the last axis.
 constinit const OpDef kArgSort = {.name = "ArgSort",
-                                  .attribute_names = kAttributes,
+                                  .attribute_names = kSortAttributes,
                                   .infer = InferArgSort,
                                   .batch = BatchLeadingAxes};
 

@@ -26,7 +26,7 @@ void CheckSizes(const OpCall& call) {
     Fail("Split", "has ", sizes.size(), " outputs, got ", call.outputs.size());
 }
 
-TensorType InferPart(const OpCall& call, int output) {
+TensorType InferSplitPart(const OpCall& call, int output) {
   if (output == 0) CheckSizes(call);
   Dims dims = DimsOf(call.input(0).shape());
   dims[CheckedAxis(call)] = call.attribute<Dims>(1)[output];
@@ -44,15 +44,15 @@ void TakeSlices(const OpCall& call) {
   }
 }
 
-constexpr const char* kAttributes[] = {"axis", "sizes"};
+constexpr const char* kSplitAttributes[] = {"axis", "sizes"};
 
 }  // namespace
 
 constinit const OpDef kSplit = {
     .name = "Split",
     .num_outputs = kVariadic,
-    .attribute_names = kAttributes,
-    .infer = InferPart,
+    .attribute_names = kSplitAttributes,
+    .infer = InferSplitPart,
     .batch = BatchAlongAxes,
     .run = TakeSlices,
     .linearity = Linearity::kLinear,

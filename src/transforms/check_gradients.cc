@@ -17,7 +17,7 @@
 namespace tapeflow::internal {
 namespace {
 
-constexpr const char* kName = "CheckGradients";
+constexpr const char* kChecker = "CheckGradients";
 using Tensors = std::vector<Tensor>;
 
 Tensor Wide(const Tensor& x) { return Cast(x, DType::kFloat64); }
@@ -119,13 +119,13 @@ CheckReport CheckFlatGradients(const FlatFunction& f,
   Tensors floating;
   std::vector<std::string> floating_names;
   for (size_t i = 0; i < x.size(); ++i) {
-    all.push_back(HostValue(x[i], kName));
+    all.push_back(HostValue(x[i], kChecker));
     if (!IsFloating(x[i].dtype())) continue;
     floating.push_back(all.back());
     floating_names.push_back(names[i]);
   }
   if (floating.empty())
-    Fail(kName, "the argument has no floating tensor to differentiate by");
+    Fail(kChecker, "the argument has no floating tensor to differentiate by");
 
   Tensors effects;
   {
@@ -139,11 +139,11 @@ CheckReport CheckFlatGradients(const FlatFunction& f,
     for (Tensor& argument : arguments) {
       if (IsFloating(argument.dtype())) argument = *next++;
     }
-    EffectReplayer replayer(kName, effects);
+    EffectReplayer replayer(kChecker, effects);
     Tensors y = f(arguments);
     std::erase_if(
         y, [](const Tensor& output) { return !IsFloating(output.dtype()); });
-    if (y.empty()) Fail(kName, "the function returned no floating tensor");
+    if (y.empty()) Fail(kChecker, "the function returned no floating tensor");
     return y;
   };
 

@@ -12,13 +12,13 @@
 namespace tapeflow::internal {
 namespace {
 
-constexpr const char* kAttributes[] = {"body"};
+constexpr const char* kCheckpointAttributes[] = {"body"};
 
 constinit const OpDef kCheckpoint = {
     .name = "Checkpoint",
     .num_inputs = kVariadic,
     .num_outputs = kVariadic,
-    .attribute_names = kAttributes,
+    .attribute_names = kCheckpointAttributes,
     .infer = InferFromBody,
     .batch =
         [](const BatchedCall& batch) {

@@ -27,13 +27,13 @@ void BatchCond(const BatchedCall& batch) {
                                    [&](Leaves) { return mapped(1); }));
 }
 
-constexpr const char* kAttributes[] = {"if_true", "if_false"};
+constexpr const char* kCondAttributes[] = {"if_true", "if_false"};
 
 constinit const OpDef kCond = {
     .name = "Cond",
     .num_inputs = kVariadic,
     .num_outputs = kVariadic,
-    .attribute_names = kAttributes,
+    .attribute_names = kCondAttributes,
     .infer = InferFromBody,
     .batch = BatchCond,
     .run =

@@ -44,13 +44,13 @@ const Tensor& ResultInput(const OpCall& call, size_t i) {
   return call.input(CustomRuleIn(call.attributes).num_arguments + i);
 }
 
-constexpr const char* kAttributes[] = {"rule"};
+constexpr const char* kCustomGradientAttributes[] = {"rule"};
 
 constinit const OpDef kCustomGradient = {
     .name = kName,
     .num_inputs = kVariadic,
     .num_outputs = kVariadic,
-    .attribute_names = kAttributes,
+    .attribute_names = kCustomGradientAttributes,
     .infer = [](const OpCall& call,
                 int i) { return ResultInput(call, i).type(); },
     .batch = BatchCustomGradient,

@@ -16,8 +16,8 @@ namespace tapeflow {
 namespace internal {
 namespace {
 
-using Engine = std::function<SharedExecutable(const SharedExecutable& as_traced,
-                                              const OptimizeOptions& options)>;
+using GraphEngine = std::function<SharedExecutable(
+    const SharedExecutable& as_traced, const OptimizeOptions& options)>;
 
 // Holds what a user's engine gives to the types of the graph.
 class UserExecutable final : public Executable {
@@ -75,8 +75,8 @@ SharedExecutable ReferenceEngine(const SharedExecutable& as_traced,
 
 struct Engines {
   std::mutex mutex;
-  std::map<std::string, Engine> by_name = {{"compiler", CompilerEngine},
-                                           {"reference", ReferenceEngine}};
+  std::map<std::string, GraphEngine> by_name = {{"compiler", CompilerEngine},
+                                                {"reference", ReferenceEngine}};
 };
 
 Engines& GlobalEngines() {
@@ -144,7 +144,7 @@ void RegisterEngine(const std::string& name, EngineFactory factory) {
   if (!factory)
     internal::Fail("RegisterEngine", "the factory of '", name, "' is empty");
   // Shared, so that every traced function sees the one factory's state.
-  internal::Engine engine =
+  internal::GraphEngine engine =
       [name, shared = std::make_shared<EngineFactory>(std::move(factory))](
           const internal::SharedExecutable& as_traced, const OptimizeOptions&) {
         return std::make_shared<internal::UserExecutable>(name, *shared,

@@ -120,7 +120,7 @@ bool DifferOnlyInShapes(const Specs& a, const Specs& b) {
 }
 
 // Leaves in `joined` only what also holds of `other`.
-void Join(std::optional<Specs>& joined, const Specs& other) {
+void JoinSpecs(std::optional<Specs>& joined, const Specs& other) {
   if (!joined) joined = other;
   if (!DifferOnlyInShapes(*joined, other)) {
     Fail("InferTypes",
@@ -222,7 +222,7 @@ class Inference {
       count += std::count(spec.shape.begin(), spec.shape.end(), kUnknownDim);
     if (count == 0) {
       if (symbolic.error) return NoteFailure(symbolic);
-      Join(joined_, symbolic.outputs);
+      JoinSpecs(joined_, symbolic.outputs);
       return kAccepted;
     }
 
@@ -240,7 +240,7 @@ class Inference {
         furthest = std::max(furthest, std::ssize(attempt.graph.nodes));
         return NoteFailure(attempt);
       }
-      Join(found, attempt.outputs);
+      JoinSpecs(found, attempt.outputs);
       if (!HasEmptyValue(attempt.graph)) ++full_trials;
       return kAccepted;
     };
@@ -250,13 +250,13 @@ class Inference {
     if (!found && symbolic.error) return furthest;
     const bool confirmed = found && !symbolic.error &&
                            DifferOnlyInShapes(*found, symbolic.outputs);
-    if (confirmed) Join(found, symbolic.outputs);
+    if (confirmed) JoinSpecs(found, symbolic.outputs);
     Specs outputs = found.value_or(symbolic.outputs);
     if (full_trials < 2 && (!confirmed || HasEmptyValue(symbolic.graph))) {
       for (TensorSpec& spec : outputs)
         spec.shape = Shape(Dims(spec.shape.size(), kUnknownDim));
     }
-    Join(joined_, outputs);
+    JoinSpecs(joined_, outputs);
     return kAccepted;
   }
 

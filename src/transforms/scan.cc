@@ -102,14 +102,14 @@ void BatchScan(const BatchedCall& batch) {
   SetOutputs(batch.call, std::move(outputs));
 }
 
-constexpr const char* kAttributes[] = {"body", "num_captures", "num_carried",
-                                       "reverse"};
+constexpr const char* kScanAttributes[] = {"body", "num_captures",
+                                           "num_carried", "reverse"};
 
 constinit const OpDef kScan = {
     .name = "Scan",
     .num_inputs = kVariadic,
     .num_outputs = kVariadic,
-    .attribute_names = kAttributes,
+    .attribute_names = kScanAttributes,
     .infer = InferScan,
     .batch = BatchScan,
     .run = RunScan,

@@ -74,13 +74,14 @@ void BatchWhile(const BatchedCall& batch) {
              FlatWhile(any_holds, step, parts.Carry(inputs), parts.options));
 }
 
-constexpr const char* kAttributes[] = {"condition", "body", "max_iterations"};
+constexpr const char* kWhileAttributes[] = {"condition", "body",
+                                            "max_iterations"};
 
 constinit const OpDef kWhile = {
     .name = "While",
     .num_inputs = kVariadic,
     .num_outputs = kVariadic,
-    .attribute_names = kAttributes,
+    .attribute_names = kWhileAttributes,
     .infer =
         [](const OpCall& call, int output) {
           return SubgraphOf(call.attributes[1]).output_type(output);

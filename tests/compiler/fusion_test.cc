@@ -8,7 +8,7 @@
 #include "tests/compiler/compiler_testing.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::fusion_test {
 namespace {
 
 TEST_CASE("Fused ops give the bits that they give alone", "[compiler]") {
@@ -192,4 +192,4 @@ TEST_CASE("A large batch runs in blocks of rows, on any threads",
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::fusion_test

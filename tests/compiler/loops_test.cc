@@ -8,7 +8,7 @@
 #include "tests/compiler/compiler_testing.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::loops_test {
 namespace {
 
 constexpr int64_t kSteps = 1300;
@@ -155,4 +155,4 @@ TEST_CASE("A scan's results outlast its next call, and an error",
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::loops_test

@@ -7,7 +7,7 @@
 #include "tests/compiler/compiler_testing.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::passes_test {
 namespace {
 
 constexpr double kInf = std::numeric_limits<double>::infinity();
@@ -184,4 +184,4 @@ TEST_CASE("Compiled loops and branches have the eager gradients",
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::passes_test

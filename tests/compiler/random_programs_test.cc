@@ -10,7 +10,7 @@
 #include "tests/random_programs/builder.h"
 #include "tests/random_programs/generator.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::random_programs_test {
 namespace {
 
 void CompareEngines(const Program& program) {
@@ -64,4 +64,4 @@ TEST_CASE("The compiler agrees with the reference engine",
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::random_programs_test

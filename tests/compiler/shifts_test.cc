@@ -9,7 +9,7 @@
 #include "tests/compiler/compiler_testing.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::shifts_test {
 namespace {
 
 Tensor Previous(T x, T edge) {
@@ -93,4 +93,4 @@ TEST_CASE("Each step of a scan starts its shifts at the edge", "[compiler]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::shifts_test

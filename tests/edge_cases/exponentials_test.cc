@@ -6,7 +6,7 @@
 #include "tests/edge_cases/edge_case.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::exponentials_test {
 namespace {
 
 Tensor LogSumExpOfAll(X x) { return LogSumExp(x); }
@@ -61,4 +61,4 @@ TEST_CASE("Tails neither overflow nor cancel", "[edge]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::exponentials_test

@@ -9,7 +9,7 @@
 #include "tests/edge_cases/edge_case.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::linalg_test {
 namespace {
 
 constexpr Tolerance kRounding = {.absolute = 1e-12};
@@ -140,4 +140,4 @@ TEST_CASE("A masked matrix has gradient zero", "[edge][linalg]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::linalg_test

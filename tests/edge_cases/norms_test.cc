@@ -6,7 +6,7 @@
 #include "tests/edge_cases/edge_case.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::norms_test {
 namespace {
 
 Function NormOfOrder(double order) {
@@ -86,4 +86,4 @@ TEST_CASE("Elementwise losses at their joints and in their tails", "[edge]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::norms_test

@@ -6,7 +6,7 @@
 #include "tests/edge_cases/edge_case.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::order_test {
 namespace {
 
 constexpr int64_t kLargest = std::numeric_limits<int64_t>::max();
@@ -68,4 +68,4 @@ TEST_CASE("Extreme offsets, shifts and values in rearrangements", "[edge]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::order_test

@@ -5,7 +5,7 @@
 #include "tests/edge_cases/edge_case.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::precision_test {
 namespace {
 
 TEST_CASE("Long float32 sums stay accurate along any axis", "[edge]") {
@@ -47,4 +47,4 @@ TEST_CASE("Casts saturate, and pass gradients between floats", "[edge]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::precision_test

@@ -12,7 +12,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::transforms_test {
 namespace {
 
 using Function = std::function<Tensor(const Tensor&)>;
@@ -190,4 +190,4 @@ TEST_CASE("E146: a cached graph does not freeze an outer handle", "[edge]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::transforms_test

@@ -4,7 +4,7 @@
 #include "tests/edge_cases/edge_case.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::zero_rule_test {
 namespace {
 
 TEST_CASE("A branch that is not chosen reaches no derivative", "[edge]") {
@@ -72,4 +72,4 @@ TEST_CASE("The zero rule holds in an outer product", "[edge]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::zero_rule_test

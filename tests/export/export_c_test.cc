@@ -15,7 +15,7 @@
 #include "tests/random_programs/generator.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::export_c_test {
 namespace {
 
 constexpr double kInf = std::numeric_limits<double>::infinity();
@@ -323,4 +323,4 @@ TEST_CASE("ExportC takes only a name that C can define", "[export]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::export_c_test

@@ -10,7 +10,7 @@
 #include "tests/catch.h"
 #include "tests/file_systems/content.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::block_cache_test {
 namespace {
 
 using internal::BlockCache;
@@ -136,4 +136,4 @@ TEST_CASE("Threads read any range through the block cache", "[file_systems]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::block_cache_test

@@ -6,7 +6,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::callbacks_test {
 namespace {
 
 // Holds one file, and counts the calls of each callback.
@@ -138,4 +138,4 @@ TEST_CASE("A file system in C must be complete", "[file_systems]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::callbacks_test

@@ -9,7 +9,7 @@
 #include "tests/saving/scratch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::file_system_test {
 namespace {
 
 using internal::OpenFile;
@@ -145,4 +145,4 @@ TEST_CASE("Bad file systems and options are refused", "[file_systems]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::file_system_test

@@ -3,7 +3,7 @@
 #include "src/io/http_file.h"
 #include "tests/catch.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::http_absent_test {
 namespace {
 
 TEST_CASE("Without libcurl, an http URL says what is missing") {
@@ -12,4 +12,4 @@ TEST_CASE("Without libcurl, an http URL says what is missing") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::http_absent_test

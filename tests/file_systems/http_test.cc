@@ -9,7 +9,7 @@
 #include "tests/file_systems/content.h"
 #include "tests/file_systems/nginx.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::http_test {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
@@ -198,4 +198,4 @@ TEST_CASE_METHOD(Served, "Threads share a remote file") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::http_test

@@ -12,7 +12,7 @@
 #include "tests/file_systems/nginx.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::remote_tensors_test {
 namespace {
 
 using internal::Text;
@@ -94,4 +94,4 @@ TEST_CASE("A failed remote load changes nothing") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::remote_tensors_test

@@ -12,7 +12,7 @@
 #include "tests/catch.h"
 #include "tests/files/file_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::formats_test {
 namespace {
 
 constexpr double kInf = std::numeric_limits<double>::infinity();
@@ -261,4 +261,4 @@ TEST_CASE("A URL's query is no part of its extension") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::formats_test

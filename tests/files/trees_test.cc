@@ -16,7 +16,7 @@
 #include "tests/catch.h"
 #include "tests/files/file_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::trees_test {
 namespace {
 
 using Tensors = std::map<std::string, Tensor>;
@@ -221,4 +221,4 @@ TEST_CASE("A full disk or a kill leaves the last file whole", "[files]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::trees_test

@@ -6,7 +6,7 @@
 #include "tests/catch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::batches_test {
 namespace {
 
 using Numbers = std::vector<double>;
@@ -58,4 +58,4 @@ TEST_CASE("Batches refuse data that cannot be cut", "[nn]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::batches_test

@@ -1,6 +1,6 @@
 #include "tests/nn/layer_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::convolution_test {
 namespace {
 
 constexpr auto kCall = [](const auto& layer, const Tensor& x) {
@@ -43,4 +43,4 @@ TEST_CASE("Convolution layers refuse bad sizes", "[nn]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::convolution_test

@@ -6,7 +6,7 @@
 
 #include "tests/nn/layer_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::layers_test {
 namespace {
 
 using nn::Phase;
@@ -205,4 +205,4 @@ TEST_CASE("Layers refuse bad sizes and inputs", "[nn]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::layers_test

@@ -9,7 +9,7 @@
 #include "tests/ops/op_case.h"
 #include "tests/ops/reference.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::attention_rows {
 namespace {
 
 // Which options a row sets. A bias and then a mask follow the value.
@@ -154,4 +154,4 @@ OpCases Rows() {
 const OpFamily kFamily(Rows);
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::attention_rows

@@ -10,7 +10,7 @@
 #include "tests/ops/op_case.h"
 #include "tests/ops/reference.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::convolution_rows {
 namespace {
 
 constexpr double kSumTolerance = 256;
@@ -263,4 +263,4 @@ OpCases Rows() {
 const OpFamily kFamily(Rows);
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::convolution_rows

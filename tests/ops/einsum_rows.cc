@@ -9,7 +9,7 @@
 #include "tests/ops/op_case.h"
 #include "tests/ops/reference.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::einsum_rows {
 namespace {
 
 // A letter for each axis of each input, and last of the output.
@@ -97,4 +97,4 @@ OpCases Rows() {
 const OpFamily kFamily(Rows);
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::einsum_rows

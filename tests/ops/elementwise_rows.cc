@@ -9,7 +9,7 @@
 #include "tests/ops/op_case.h"
 #include "tests/ops/reference.h"
 
-namespace tapeflow::testing::elementwise {
+namespace tapeflow::testing::elementwise::elementwise_rows {
 namespace {
 
 using enum DTypes;
@@ -168,4 +168,4 @@ OpCases Rows() {
 const OpFamily kFamily(Rows);
 
 }  // namespace
-}  // namespace tapeflow::testing::elementwise
+}  // namespace tapeflow::testing::elementwise::elementwise_rows

@@ -12,7 +12,7 @@
 #include "tests/ops/op_case.h"
 #include "tests/ops/reference.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::linalg_rows {
 namespace {
 
 using namespace matrix;  // NOLINT(google-build-using-namespace)
@@ -306,4 +306,4 @@ const OpFamily kMatrixFunctions(MatrixFunctions);
 const OpFamily kFactorisations(Factorisations);
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::linalg_rows

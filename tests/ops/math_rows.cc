@@ -7,7 +7,7 @@
 #include "tests/ops/op_case.h"
 #include "tests/ops/reference.h"
 
-namespace tapeflow::testing::elementwise {
+namespace tapeflow::testing::elementwise::math_rows {
 namespace {
 
 using enum DTypes;
@@ -158,4 +158,4 @@ OpCases Rows() {
 const OpFamily kFamily(Rows);
 
 }  // namespace
-}  // namespace tapeflow::testing::elementwise
+}  // namespace tapeflow::testing::elementwise::math_rows

@@ -10,7 +10,7 @@
 #include "tests/ops/op_case.h"
 #include "tests/ops/reference.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::matmul_rows {
 namespace {
 
 constexpr double kProductTolerance = 256;
@@ -123,4 +123,4 @@ OpCases Rows() {
 const OpFamily kFamily(Rows);
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::matmul_rows

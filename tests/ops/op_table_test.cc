@@ -18,7 +18,7 @@
 #include "tests/ops/reference.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::op_table_test {
 namespace {
 
 // Restores the process's instruction set and thread count.
@@ -319,4 +319,4 @@ TEST_CASE("Every built-in op has a row", "[ops]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::op_table_test

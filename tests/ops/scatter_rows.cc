@@ -5,7 +5,7 @@
 #include "tests/ops/op_case.h"
 #include "tests/ops/reference.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::scatter_rows {
 namespace {
 
 using enum DTypes;
@@ -97,4 +97,4 @@ OpCases Rows() {
 const OpFamily kFamily(Rows);
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::scatter_rows

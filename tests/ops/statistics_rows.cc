@@ -13,7 +13,7 @@
 #include "tests/ops/op_case.h"
 #include "tests/ops/reference.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::statistics_rows {
 namespace {
 
 using enum DTypes;
@@ -184,4 +184,4 @@ OpCases Rows() {
 const OpFamily kFamily(Rows);
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::statistics_rows

@@ -16,7 +16,7 @@
 #include "tests/pytorch_fixture_path.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::pytorch_test {
 namespace {
 
 using Tensors = std::vector<Tensor>;
@@ -139,4 +139,4 @@ TEST_CASE("Values and gradients agree with PyTorch", "[pytorch]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::pytorch_test

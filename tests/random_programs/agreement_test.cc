@@ -19,7 +19,7 @@
 #include "tests/random_programs/generator.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::agreement_test {
 namespace {
 
 using Function = std::function<Tensors(const Tensors&)>;
@@ -247,4 +247,4 @@ TEST_CASE("Random programs: a seed names one program", "[random_programs]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::agreement_test

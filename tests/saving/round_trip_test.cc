@@ -10,7 +10,7 @@
 #include "tests/saving/scratch.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::round_trip_test {
 namespace {
 
 using Tensors = std::vector<Tensor>;
@@ -239,4 +239,4 @@ TEST_CASE("What cannot be saved is refused") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::round_trip_test

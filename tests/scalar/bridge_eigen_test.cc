@@ -6,7 +6,7 @@
 #include "tapeflow/tapeflow.h"
 #include "tests/catch.h"
 
-namespace tapeflow {
+namespace tapeflow::bridge_eigen_test {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
@@ -84,4 +84,4 @@ TEST_CASE("External memory is released with its last view") {
 }
 
 }  // namespace
-}  // namespace tapeflow
+}  // namespace tapeflow::bridge_eigen_test

@@ -10,7 +10,7 @@
 // After Catch2's own header.
 #include "tapeflow/testing/catch2.h"
 
-namespace tapeflow {
+namespace tapeflow::bridge_test {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
@@ -134,4 +134,4 @@ TEST_CASE("A tensor step's derivative sees the random draws of its value") {
 }
 
 }  // namespace
-}  // namespace tapeflow
+}  // namespace tapeflow::bridge_test

@@ -11,7 +11,7 @@
 // After Catch2's own header.
 #include "tapeflow/testing/catch2.h"
 
-namespace tapeflow {
+namespace tapeflow::check_gradients_test {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
@@ -106,4 +106,4 @@ TEST_CASE("The scalar checker runs the mode that a function names") {
 }
 
 }  // namespace
-}  // namespace tapeflow
+}  // namespace tapeflow::check_gradients_test

@@ -10,7 +10,7 @@
 
 #define F SCALAR_FUNCTION
 
-namespace scalar_testing {
+namespace scalar_testing::cmath_test {
 namespace {
 
 using namespace std;  // NOLINT(google-build-using-namespace)
@@ -220,4 +220,4 @@ TEST_CASE("Scalar slopes in the tails", "[scalar][edge]") {
 }
 
 }  // namespace
-}  // namespace scalar_testing
+}  // namespace scalar_testing::cmath_test

@@ -9,7 +9,7 @@
 #include "tapeflow/eigen.h"
 #include "tests/catch.h"
 
-namespace tapeflow {
+namespace tapeflow::eigen_linalg_test {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
@@ -308,4 +308,4 @@ TEST_CASE("Matrix functions reject what they cannot factor") {
 }
 
 }  // namespace
-}  // namespace tapeflow
+}  // namespace tapeflow::eigen_linalg_test

@@ -12,7 +12,7 @@
 #include "tapeflow/optim/solvers.h"
 #include "tests/catch.h"
 
-namespace tapeflow {
+namespace tapeflow::eigen_test {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
@@ -144,4 +144,4 @@ TEST_CASE("The solvers take Eigen starts, bounds and residuals") {
 }
 
 }  // namespace
-}  // namespace tapeflow
+}  // namespace tapeflow::eigen_test

@@ -19,7 +19,7 @@
 
 #define F SCALAR_FUNCTION
 
-namespace scalar_testing {
+namespace scalar_testing::like_double_test {
 namespace {
 
 using namespace std;       // NOLINT(google-build-using-namespace)
@@ -156,4 +156,4 @@ TEST_CASE("Scalars leave the functions on plain numbers alone", "[scalar]") {
 }
 
 }  // namespace
-}  // namespace scalar_testing
+}  // namespace scalar_testing::like_double_test

@@ -9,7 +9,7 @@
 #include "tests/catch.h"
 #include "tests/scalar/every_mode.h"
 
-namespace scalar_testing {
+namespace scalar_testing::limits_test {
 namespace {
 
 using namespace tapeflow;  // NOLINT(google-build-using-namespace)
@@ -88,4 +88,4 @@ TEST_CASE("Running out of memory is an error, and tapes do not leak",
 #endif
 
 }  // namespace
-}  // namespace scalar_testing
+}  // namespace scalar_testing::limits_test

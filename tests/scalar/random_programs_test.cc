@@ -11,7 +11,7 @@
 #include "tests/catch.h"
 #include "tests/scalar/every_mode.h"
 
-namespace scalar_testing {
+namespace scalar_testing::random_programs_test {
 namespace {
 
 using tapeflow::Real;
@@ -103,4 +103,4 @@ TEST_CASE("Random scalar programs have one gradient in every mode",
 }
 
 }  // namespace
-}  // namespace scalar_testing
+}  // namespace scalar_testing::random_programs_test

@@ -11,7 +11,7 @@
 #include "tests/catch.h"
 #include "tests/scalar/every_mode.h"
 
-namespace scalar_testing {
+namespace scalar_testing::rules_test {
 namespace {
 
 using namespace tapeflow;  // NOLINT(google-build-using-namespace)
@@ -197,4 +197,4 @@ TEST_CASE("A checkpoint's capture cannot change into an equal scalar",
 }
 
 }  // namespace
-}  // namespace scalar_testing
+}  // namespace scalar_testing::rules_test

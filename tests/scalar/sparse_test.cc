@@ -8,7 +8,7 @@
 #include "tapeflow/eigen.h"
 #include "tests/catch.h"
 
-namespace tapeflow {
+namespace tapeflow::sparse_test {
 namespace {
 
 using Doubles = std::vector<double>;
@@ -204,4 +204,4 @@ TEST_CASE("Sparse derivatives and the checker take Eigen matrices") {
 }
 
 }  // namespace
-}  // namespace tapeflow
+}  // namespace tapeflow::sparse_test

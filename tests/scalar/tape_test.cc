@@ -11,7 +11,7 @@
 #include "tests/catch.h"
 #include "tests/scalar/every_mode.h"
 
-namespace scalar_testing {
+namespace scalar_testing::tape_test {
 namespace {
 
 using namespace tapeflow;  // NOLINT(google-build-using-namespace)
@@ -187,4 +187,4 @@ TEST_CASE("A term from another thread is never dropped", "[scalar][threads]") {
 }
 
 }  // namespace
-}  // namespace scalar_testing
+}  // namespace scalar_testing::tape_test

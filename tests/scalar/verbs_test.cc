@@ -15,7 +15,7 @@
 #include "tests/catch.h"
 #include "tests/scalar/every_mode.h"
 
-namespace scalar_testing {
+namespace scalar_testing::verbs_test {
 namespace {
 
 using namespace tapeflow;  // NOLINT(google-build-using-namespace)
@@ -199,4 +199,4 @@ TEST_CASE("Nested scalar transforms keep their levels apart",
 }
 
 }  // namespace
-}  // namespace scalar_testing
+}  // namespace scalar_testing::verbs_test

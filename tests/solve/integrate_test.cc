@@ -6,7 +6,7 @@
 #include "tapeflow/tapeflow.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow {
+namespace tapeflow::integrate_test {
 namespace {
 
 using testing::ErrorSays;
@@ -152,4 +152,4 @@ TEST_CASE("Integrate on tensors says what is wrong with its arguments") {
 }
 
 }  // namespace
-}  // namespace tapeflow
+}  // namespace tapeflow::integrate_test

@@ -6,7 +6,7 @@
 #include "tapeflow/tapeflow.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow {
+namespace tapeflow::roots_test {
 namespace {
 
 using testing::ErrorSays;
@@ -160,4 +160,4 @@ TEST_CASE("Solvers say why they fail") {
 }
 
 }  // namespace
-}  // namespace tapeflow
+}  // namespace tapeflow::roots_test

@@ -10,7 +10,7 @@
 #include "tapeflow/solve/solvers.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow {
+namespace tapeflow::scalar_test {
 namespace {
 
 using Catch::Matchers::WithinAbs;
@@ -206,4 +206,4 @@ TEST_CASE("Scalar solvers refuse what would lose a derivative") {
 }
 
 }  // namespace
-}  // namespace tapeflow
+}  // namespace tapeflow::scalar_test
