@@ -94,7 +94,8 @@ void CheckAgainstOrdinaryOps(const Tensors& x, const Tensor& mask,
   });
 }
 
-TEST_CASE("Attention's fused gradient matches ordinary ops", "[attention]") {
+TEST_CASE("Attention's fused gradient matches ordinary ops",
+          "[attention][threads]") {
   struct Sizes {
     int64_t heads, queries, keys, depth, value_depth;
   };

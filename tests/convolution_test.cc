@@ -119,7 +119,8 @@ Tensor ByProducts(const Tensor& x, const Tensor& kernel, int64_t stride,
   return Concat(parts, 3);
 }
 
-TEST_CASE("Large convolutions match matrix products", "[convolution]") {
+TEST_CASE("Large convolutions match matrix products",
+          "[convolution][threads]") {
   struct Case {
     int64_t batch, height, width, inputs, outputs, stride, groups;
     double density = 1;  // Of the output's gradient.

@@ -217,7 +217,8 @@ TEST_CASE("DLPack exports a reversed view as a copy") {
   CHECK_THAT(FromDLPack(managed), HasValues({2, 1, 0}));
 }
 
-TEST_CASE("A DLPack export keeps its values until any thread deletes it") {
+TEST_CASE("A DLPack export keeps its values until any thread deletes it",
+          "[threads]") {
   const Tensor variable = Variable(Vec({1, 2}));
   DLManagedTensor* before = ToDLPack(variable);
   Assign(variable, variable * 10);

@@ -90,7 +90,8 @@ TEST_CASE("An engine runs only calls that nothing else must see", "[engine]") {
   CHECK(nodes_run == 6);
 }
 
-TEST_CASE("Threads that race to the first call share an engine", "[engine]") {
+TEST_CASE("Threads that race to the first call share an engine",
+          "[engine][threads]") {
   const auto f = Trace(SumOfCubes, Counting());
   Tensors results(4);
   std::vector<std::thread> threads;

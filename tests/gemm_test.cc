@@ -232,7 +232,7 @@ TEST_CASE("Gemm accepts empty operands", "[gemm]") {
 }
 
 TEMPLATE_TEST_CASE("Gemm gives the same bits on any number of threads",
-                   "[gemm]", float, double) {
+                   "[gemm][threads]", float, double) {
   const SavedSettings saved;
   std::vector<TestType> values(600'000);
   std::minstd_rand engine(1);

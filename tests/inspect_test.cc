@@ -94,7 +94,8 @@ TEST_CASE("A user's names stay text", "[inspect]") {
   CHECK(internal::JsonString(std::string("\0\x1f", 2)) == "\"\\u0000\\u001f\"");
 }
 
-TEST_CASE("The profiler counts ops and memory on all threads", "[inspect]") {
+TEST_CASE("The profiler counts ops and memory on all threads",
+          "[inspect][threads]") {
   const Tensor x = Vec({1, 2, 3, 4});
   const auto traced =
       Trace([](const Tensor& v) { return Exp(v); }, {.engine = "reference"});

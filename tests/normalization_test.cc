@@ -51,7 +51,7 @@ TEST_CASE("A row that is not used has no gradient, even if it is not finite",
 }
 
 TEST_CASE("LayerNorm's gradient over many rows is that of its formula",
-          "[normalization]") {
+          "[normalization][threads]") {
   const Generator generator(1);
   const RandomOptions draw = {DType::kFloat64, &generator};
   const Tensors at = {RandomNormal({1100, 67}, draw), RandomNormal({67}, draw),

@@ -56,7 +56,8 @@ TEST_CASE("E107: many gradient calls hold memory flat", "[stress]") {
   CHECK_THAT(a, HasValues({6}));
 }
 
-TEST_CASE("E108: threads with their own tapes share tensors", "[stress]") {
+TEST_CASE("E108: threads with their own tapes share tensors",
+          "[stress][threads]") {
   const Tensor shared = Ones({100}, DType::kFloat64);
   const auto vjp = Vjp([&](const Tensor& x) { return x * shared; }, shared);
   std::array<double, 4> totals = {};

@@ -90,7 +90,7 @@ TEST_CASE("Draws depend on the seed and on the draws before", "[random]") {
   CHECK(Values(RandomUniform({9})) == first);
 }
 
-TEST_CASE("Draws are the same at any thread count", "[random]") {
+TEST_CASE("Draws are the same at any thread count", "[random][threads]") {
   const auto draw = GENERATE(&RandomUniform, &RandomNormal);
   const DType dtype = GENERATE(DType::kFloat32, DType::kFloat64);
   const int before = NumThreads();

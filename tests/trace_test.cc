@@ -133,7 +133,7 @@ TEST_CASE("A traced function reads and assigns variables in order", "[trace]") {
                        ErrorSays({"Assign", "variable"}));
 }
 
-TEST_CASE("Threads share a traced function", "[trace]") {
+TEST_CASE("Threads share a traced function", "[trace][threads]") {
   const auto f =
       Trace(Grad([](const Tensor& x) { return Sum(SquareOfNext(x)); }));
   std::array<double, 4> totals = {};

@@ -169,7 +169,7 @@ TEST_CASE("The smallest cluster worth fusing can be set", "[compiler]") {
 }
 
 TEST_CASE("A large batch runs in blocks of rows, on any threads",
-          "[compiler]") {
+          "[compiler][threads]") {
   const auto step = [](In x) {
     const auto loss = [&](In w) {
       const Tensor hidden = Tanh(MatMul(CumSum(x[2]), w[0]));

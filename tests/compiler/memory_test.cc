@@ -175,7 +175,7 @@ TEST_CASE("An error leaves the assignments that it would eagerly",
 }
 
 TEST_CASE("A compiled function works after an error, and on many threads",
-          "[compiler]") {
+          "[compiler][threads]") {
   const Tensor calls = Variable(Scalar(0.0));
   const auto f = Trace([&](T x, T i) {
     const Tensor next = calls * 1.5 + 1;

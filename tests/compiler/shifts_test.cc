@@ -18,7 +18,7 @@ Tensor Previous(T x, T edge) {
 Tensor Next(T x, T edge) { return Concat({Slice(x, 0, 1, x.size()), edge}); }
 
 TEST_CASE("Shifts of one direction fuse, and give the eager bits",
-          "[compiler]") {
+          "[compiler][threads]") {
   const ScopedThreads threads(2);
   const int64_t size = GENERATE(3, 8, 9, 16, 31, 64, 129, 4096, 4097, 70000);
   const DType dtype = GENERATE(DType::kFloat32, DType::kFloat64);

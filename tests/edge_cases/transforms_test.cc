@@ -101,7 +101,7 @@ TEST_CASE("E100-E104: a tape uses what it recorded", "[edge]") {
 }
 
 TEST_CASE("E109: another thread cannot use a live tape or its tensors",
-          "[edge]") {
+          "[edge][threads]") {
   Tensor x = Scalar(3.0);
   Tape tape;
   tape.Watch(x);

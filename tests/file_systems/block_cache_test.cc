@@ -111,7 +111,8 @@ TEST_CASE("The block cache keeps no failure, and keeps ids apart",
   CHECK(ReadsRight(cache, CountingFile(2), 0, 9, 0, "b"));
 }
 
-TEST_CASE("Threads read any range through the block cache", "[file_systems]") {
+TEST_CASE("Threads read any range through the block cache",
+          "[file_systems][threads]") {
   BlockCache cache(7 * kBlock, 1e9);
   const CountingFile file;
   std::atomic<int> wrong = 0;

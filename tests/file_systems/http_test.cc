@@ -181,7 +181,7 @@ TEST_CASE_METHOD(Served, "Other answers are errors that give the cause") {
                     ContainsSubstring("read-only"));
 }
 
-TEST_CASE_METHOD(Served, "Threads share a remote file") {
+TEST_CASE_METHOD(Served, "Threads share a remote file", "[threads]") {
   SetRemoteOptions({.cache_bytes = 4 * kBlock});
   const auto opened = OpenFile(server.Http("file"));
   std::atomic<int> right = 0;

@@ -158,7 +158,7 @@ TEST_CASE("Ops give their reference values on each instruction set", "[ops]") {
   });
 }
 
-TEST_CASE("Ops give their reference values on two threads", "[ops]") {
+TEST_CASE("Ops give their reference values on two threads", "[ops][threads]") {
   const CpuSettingsGuard guard;
   SetNumThreads(2);
   ForEachSample(Size::kLarge, [](const Sample& sample) {
