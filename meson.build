@@ -16,6 +16,7 @@ project(
 )
 
 cpp = meson.get_compiler('cpp')
+fs = import('fs')
 
 public_include_dirs = include_directories('include')
 # Private headers are named from the root, as in "src/cpu/kernel_table.h".
@@ -56,13 +57,22 @@ library_args = cpp.get_supported_arguments(
   '-fno-semantic-interposition',
 )
 
-subdir('src')
+# Most of a file's compile time goes on its headers, so a folder's files are
+# compiled as one unit. Left on auto, that is so except in an unoptimised build
+# of this project itself, where an edit should recompile one file.
+group_sources = get_option('group_sources').disable_auto_if(
+  get_option('optimization') == '0' and not meson.is_subproject(),
+).allowed()
+unit_template = files('tools/unit.cc.in')
+# Options for a target whose files all fit in one unit.
+as_one_unit = group_sources ? ['unity=on', 'unity_size=100'] : []
+
 subdir('gradients')
+subdir('src')
 
 tapeflow_lib = library(
   'tapeflow',
   library_sources,
-  gradient_sources,
   simd_objects,
   cpp_args: library_args,
   include_directories: include_dirs,

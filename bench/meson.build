@@ -10,6 +10,7 @@ executable(
   'workloads/transformer.cc',
   include_directories: include_dirs,
   dependencies: tapeflow_dep,
+  override_options: as_one_unit,
 )
 
 executable(
@@ -48,4 +49,5 @@ executable(
   cpp_args: gradbench_args,
   include_directories: include_dirs,
   dependencies: [tapeflow_dep, json_dep],
+  override_options: as_one_unit,
 )

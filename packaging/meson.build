@@ -18,7 +18,6 @@ import('pkgconfig').generate(
 )
 
 # The CMake package finds the prefix from its own place, so it can be moved.
-fs = import('fs')
 cmake_dir = get_option('libdir') / 'cmake' / 'tapeflow'
 cmake_to_prefix = get_option('prefix')
 if not fs.is_absolute(cmake_dir)

@@ -200,6 +200,27 @@ library_sources = files(
   'transforms/while.cc',
 )
 
+library_sources += gradient_sources
+
+if group_sources
+  units = {}
+  foreach file : library_sources
+    path = meson.global_source_root() / fs.parent(file) / fs.name(file)
+    line = '#include "@0@"\n'.format(path.split(meson.project_source_root() / '')[-1])
+    folder = fs.name(fs.parent(file))
+    units += {folder: units.get(folder, '') + line}
+  endforeach
+  library_sources = []
+  foreach folder, lines : units
+    library_sources += configure_file(
+      input: unit_template,
+      output: folder + '_unit.cc',
+      configuration: {'INCLUDES': lines},
+    )
+  endforeach
+endif
+
+# What depends on an option stays out of the units, which then serve any options.
 if curl_dep.found()
   library_sources += files('io/http_client.cc', 'io/http_file.cc')
 else

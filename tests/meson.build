@@ -1,8 +1,36 @@
+# What the instruction set can affect. These also make a program of their own.
+kernel_test_sources = files(
+  'attention_test.cc',
+  'convolution_test.cc',
+  'gemm_test.cc',
+  'ops/attention_rows.cc',
+  'ops/control_flow_rows.cc',
+  'ops/convolution_rows.cc',
+  'ops/einsum_rows.cc',
+  'ops/elementwise_rows.cc',
+  'ops/linalg_rows.cc',
+  'ops/math_rows.cc',
+  'ops/matmul_rows.cc',
+  'ops/normalization_rows.cc',
+  'ops/op_case.cc',
+  'ops/op_table_test.cc',
+  'ops/rearrange_rows.cc',
+  'ops/reduction_rows.cc',
+  'ops/reference.cc',
+  'ops/scatter_rows.cc',
+  'ops/shape_rows.cc',
+  'ops/state_rows.cc',
+  'ops/statistics_rows.cc',
+  'tensor_testing.cc',
+  'vector_kernels_test.cc',
+  'vector_math_test.cc',
+  'vector_random_test.cc',
+  'vector_reductions_test.cc',
+)
+
 test_sources = files(
   'array_errors_test.cc',
-  'attention_test.cc',
   'check_gradients_test.cc',
-  'convolution_test.cc',
   'custom_gradient_test.cc',
   'compiler/compiler_testing.cc',
   'compiler/fusion_test.cc',
@@ -14,8 +42,6 @@ test_sources = files(
   'control_flow_test.cc',
   'custom_jvp_test.cc',
   'jacobian_test.cc',
-  'ops/attention_rows.cc',
-  'ops/control_flow_rows.cc',
   'custom_op_test.cc',
   'devices/placement_test.cc',
   'discrete_random_test.cc',
@@ -40,7 +66,6 @@ test_sources = files(
   'file_systems/block_cache_test.cc',
   'file_systems/callbacks_test.cc',
   'file_systems/file_system_test.cc',
-  'gemm_test.cc',
   'infer_types_test.cc',
   'inspect_test.cc',
   'interface_test.cc',
@@ -52,22 +77,6 @@ test_sources = files(
   'nn/convolution_test.cc',
   'nn/layers_test.cc',
   'op_errors_test.cc',
-  'ops/convolution_rows.cc',
-  'ops/einsum_rows.cc',
-  'ops/elementwise_rows.cc',
-  'ops/math_rows.cc',
-  'ops/linalg_rows.cc',
-  'ops/matmul_rows.cc',
-  'ops/op_case.cc',
-  'ops/normalization_rows.cc',
-  'ops/op_table_test.cc',
-  'ops/rearrange_rows.cc',
-  'ops/reduction_rows.cc',
-  'ops/reference.cc',
-  'ops/scatter_rows.cc',
-  'ops/shape_rows.cc',
-  'ops/state_rows.cc',
-  'ops/statistics_rows.cc',
   'optim_test.cc',
   'pytorch/cases.cc',
   'pytorch/named_values.cc',
@@ -81,8 +90,6 @@ test_sources = files(
   'random_programs/program.cc',
   'saving/file_test.cc',
   'saving/round_trip_test.cc',
-  'scalar/eigen_linalg_test.cc',
-  'scalar/eigen_test.cc',
   'scalar/cmath_test.cc',
   'scalar/every_mode.cc',
   'scalar/like_double_test.cc',
@@ -101,14 +108,9 @@ test_sources = files(
   'tape_test.cc',
   'tensor_solvers_test.cc',
   'tensor_test.cc',
-  'tensor_testing.cc',
   'thread_pool_test.cc',
   'trace_test.cc',
   'transforms_test.cc',
-  'vector_kernels_test.cc',
-  'vector_math_test.cc',
-  'vector_random_test.cc',
-  'vector_reductions_test.cc',
 )
 test_deps = [tapeflow_dep, catch2_dep, eigen_dep, zlib_dep]
 
@@ -116,6 +118,41 @@ if examples_option.allowed()
   test_sources += files('example_support_test.cc', 'fashion_mnist_test.cc')
   test_sources += files('char_transformer_test.cc')
   test_deps += [corpus_dep, fashion_mnist_dep]
+endif
+
+# ThreadSanitizer's build leaves out the files of tests that use no threads.
+all_tests = get_option('b_sanitize') != 'thread'
+if not all_tests
+  threaded = []
+  foreach file : test_sources
+    if not fs.name(file).endswith('_test.cc') or fs.read(file).contains('[threads]')
+      threaded += file
+    endif
+  endforeach
+  test_sources = threaded
+endif
+
+if group_sources
+  units = {}
+  foreach file : test_sources
+    path = meson.global_source_root() / fs.parent(file) / fs.name(file)
+    line = '#include "@0@"\n'.format(path.split(meson.project_source_root() / '')[-1])
+    folder = fs.name(fs.parent(file))
+    units += {folder: units.get(folder, '') + line}
+  endforeach
+  test_sources = []
+  foreach folder, lines : units
+    test_sources += configure_file(
+      input: unit_template,
+      output: folder + '_unit.cc',
+      configuration: {'INCLUDES': lines},
+    )
+  endforeach
+endif
+
+# Eigen's templates make these the largest by far, so they stay out of the units.
+if all_tests
+  test_sources += files('scalar/eigen_linalg_test.cc', 'scalar/eigen_test.cc')
 endif
 
 fixture = configuration_data()
@@ -154,13 +191,30 @@ tests_with_lines = static_library(
   override_options: unoptimised,
 )
 
+kernel_tests = static_library(
+  'kernel_tests',
+  kernel_test_sources,
+  cpp_args: catch_args,
+  include_directories: include_dirs,
+  dependencies: test_deps,
+  override_options: unoptimised + as_one_unit,
+)
+
+# For emulated CPUs.
+executable(
+  'kernel-tests',
+  link_whole: [catch_main, kernel_tests],
+  dependencies: test_deps,
+  build_by_default: false,
+)
+
 tapeflow_tests = executable(
   'tapeflow-tests',
   test_sources,
   cpp_pch: 'pch/tests_pch.h',
   cpp_args: catch_args,
   include_directories: include_dirs,
-  link_whole: [catch_main, tests_with_lines],
+  link_whole: [catch_main, kernel_tests, tests_with_lines],
   dependencies: test_deps,
   override_options: unoptimised,
 )

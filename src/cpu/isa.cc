@@ -49,7 +49,7 @@ std::vector<Isa> DetectIsas() {
   return {{"neon", TableOf<neon::FillKernelTable>}};
 #else
   std::vector<Isa> isas = {{"sse2", TableOf<sse2::FillKernelTable>}};
-#if defined(__ELF__)
+#if defined(__ELF__) && !defined(TAPEFLOW_NO_WIDE_VECTORS)
   // These also check that the operating system saves the wider registers.
   __builtin_cpu_init();
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) {

@@ -17,7 +17,8 @@ if cpp.get_id() == 'clang'
     '../../src/io/tensor_formats.cc',
     '../../src/io/zip.cc',
     cpp_args: fuzz_args,
-    link_args: fuzz_args,
+    # The library has these parsers too, in one object with what else is needed.
+    link_args: fuzz_args + '-Wl,--allow-multiple-definition',
     include_directories: include_dirs,
     dependencies: [tapeflow_dep, json_dep, zlib_dep],
     build_by_default: false,

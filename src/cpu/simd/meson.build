@@ -23,7 +23,9 @@ if host_machine.cpu_family() == 'aarch64'
 elif host_machine.cpu_family() == 'x86_64'
   simd_sets = {'sse2': []}
   # Sets beyond the baseline are safe only where their objects can be sealed.
-  if simd_is_elf
+  if not get_option('wide_vectors')
+    library_args += '-DTAPEFLOW_NO_WIDE_VECTORS'
+  elif simd_is_elf
     simd_avx2 = ['-mavx2', '-mfma']
     simd_avx512 = simd_avx2 + [
       '-mavx512f',
@@ -57,6 +59,13 @@ if simd_is_sealed
   simd_objcopy = find_program('objcopy', 'llvm-objcopy')
 endif
 
+# xsimd 8's AVX-512 does not compile without optimisation. Where speed counts,
+# each file is compiled alone, so that no loop's inlining depends on another's.
+simd_options = ['optimization=3', 'unity=off']
+if get_option('b_sanitize') != 'none'
+  simd_options = ['optimization=1'] + as_one_unit
+endif
+
 simd_objects = []
 foreach isa, isa_args : simd_sets
   isa_library = static_library(
@@ -67,8 +76,7 @@ foreach isa, isa_args : simd_sets
     implicit_include_directories: false,
     dependencies: xsimd_dep,
     gnu_symbol_visibility: 'hidden',
-    # xsimd 8's AVX-512 does not compile without optimisation.
-    override_options: ['optimization=3', 'unity=off'],
+    override_options: simd_options,
     pic: true,
     build_by_default: false,
   )
