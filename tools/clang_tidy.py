@@ -1,50 +1,70 @@
-"""Runs clang-tidy once on each source file of a Meson build directory."""
+"""Runs clang-tidy on each translation unit of a Meson build directory.
+
+Most of its time goes on the system's headers, so a folder's files are checked
+together. They are joined into one text rather than included, because some
+checks look only at the main file.
+"""
 
 import argparse
-import json
-import os
-import subprocess
+import re
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from units import ROOT, Unit, check_all, complaints, read_units
 
-def one_command_per_file(build_dir: Path) -> dict[Path, dict[str, str]]:
-    """Kernels are compiled for each instruction set; this keeps the last."""
-    entries = json.loads((build_dir / "compile_commands.json").read_text())
-    return {Path(e["directory"], e["file"]).resolve(): e for e in entries}
+
+def join(files: tuple[Path, ...]) -> tuple[str, list[str]]:
+    """Returns the files as one text, and where each of its lines came from."""
+    lines: list[str] = []
+    origins: list[str] = []
+    included: set[str] = set()
+    for file in files:
+        # Only an include that one file repeats is a finding.
+        earlier = set(included)
+        for number, line in enumerate(file.read_text().split("\n"), start=1):
+            include = re.match(r"#include (\S+)", line)
+            if include:
+                included.add(include[1])
+                if include[1] in earlier:
+                    earlier.remove(include[1])
+                    continue
+            lines.append(line)
+            origins.append(f"{file}:{number}")
+    return "\n".join(lines), origins
+
+
+def tidy(program: str, build_dir: Path, unit: Unit) -> str:
+    text, origins = join(unit.sources)
+    with tempfile.TemporaryDirectory() as scratch:
+        joined = Path(scratch, "joined.cc")
+        joined.write_text(text)
+        options = ["--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
+        output = complaints([program, *options, joined, "--", *unit.flags], build_dir)
+    place = re.escape(str(joined)) + r":(\d+)"
+    return re.sub(place, lambda match: origins[int(match[1]) - 1], output)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("clang_tidy", help="the clang-tidy program")
     parser.add_argument("build_dir", type=Path, help="set up with Clang")
-    parser.add_argument("files", type=Path, nargs="*", help="default: all")
+    parser.add_argument(
+        "files", type=Path, nargs="*", help="check only the units of these"
+    )
     args = parser.parse_args()
 
-    commands = one_command_per_file(args.build_dir)
-    files = [file.resolve() for file in args.files] or list(commands)
-    with tempfile.TemporaryDirectory() as database:
-        Path(database, "compile_commands.json").write_text(
-            json.dumps(list(commands.values()))
-        )
-
-        def is_clean(file: Path) -> bool:
-            result = subprocess.run(
-                [args.clang_tidy, "--quiet", "-p", database, file],
-                capture_output=True,
-                text=True,
-                check=False,
-            )
-            if result.returncode != 0:
-                print(result.stdout + result.stderr, flush=True)
-            return result.returncode == 0
-
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            clean = sum(pool.map(is_clean, files))
-    print(f"clang-tidy: {clean} of {len(files)} files are clean")
-    return 0 if clean == len(files) else 1
+    wanted = {file.resolve() for file in args.files}
+    units = [
+        unit
+        for unit in read_units(args.build_dir)
+        if not wanted or wanted.intersection(unit.sources)
+    ]
+    return check_all(
+        "clang-tidy, units",
+        lambda unit: tidy(args.clang_tidy, args.build_dir, unit),
+        units,
+    )
 
 
 if __name__ == "__main__":

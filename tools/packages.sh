@@ -4,35 +4,45 @@
 
 readonly DEPS_DIR=$PWD/.deps
 readonly FASHION_MNIST_DIR=/usr/share/datasets/fashion-mnist
+# shellcheck disable=SC2034  # For the scripts that source this one.
+readonly LIBRARY_NEEDS=(compiler meson ninja pkg-config abseil xsimd eigen zlib json)
 
 # A name, then its Debian and its conda-forge packages; "-" where there is none.
 # Debian's nginx is left out, since installing it starts a public server.
 readonly PACKAGES='
-compiler      g++                    cxx-compiler
-meson         meson                  meson
-ninja         ninja-build            ninja
-pkg-config    pkg-config             pkg-config
-python        python3                python
-abseil        libabsl-dev            libabseil
-xsimd         libxsimd-dev           xsimd
-eigen         libeigen3-dev          eigen
-zlib          zlib1g-dev             zlib
-curl          libcurl4-openssl-dev   libcurl
-cmake         cmake                  cmake
-catch2        catch2                 catch2
-json          nlohmann-json3-dev     nlohmann_json
-fashion-mnist dataset-fashion-mnist  -
-ccache        ccache                 ccache
-xz            xz-utils               xz
-git           git                    git
-clang++       clang-19               clangxx=19
-clang-format  clang-format-19        clang-format=19
-clang-tidy    clang-tidy-19          clang-tools=19
-shellcheck    shellcheck             shellcheck
-openssl       openssl                openssl
-nginx         -                      nginx
-ruff          -                      ruff
-mypy          -                      mypy
+compiler        g++                     cxx-compiler
+meson           meson                   meson
+ninja           ninja-build             ninja
+pkg-config      pkg-config              pkg-config
+python          python3                 python
+abseil          libabsl-dev             libabseil
+xsimd           libxsimd-dev            xsimd
+eigen           libeigen3-dev           eigen
+zlib            zlib1g-dev              zlib
+curl            libcurl4-openssl-dev    libcurl
+cmake           cmake                   cmake
+catch2          catch2                  catch2
+json            nlohmann-json3-dev      nlohmann_json
+fashion-mnist   dataset-fashion-mnist   -
+ccache          ccache                  ccache
+xz              xz-utils                xz
+git             git                     git
+clang++         clang-19                clangxx=19
+clang-format    clang-format-19         clang-format=19
+clang-tidy      clang-tidy-19           clang-tools=19
+clang-rt        libclang-rt-19-dev      compiler-rt=19
+qemu            qemu-user               -
+aarch64-g++     g++-aarch64-linux-gnu   -
+mpi             libopenmpi-dev          openmpi
+grpc            libgrpc++-dev           libgrpc
+protobuf        libprotobuf-dev         libprotobuf
+protoc          protobuf-compiler       libprotobuf
+grpc_cpp_plugin protobuf-compiler-grpc  libgrpc
+shellcheck      shellcheck              shellcheck
+openssl         openssl                 openssl
+nginx           -                       nginx
+ruff            -                       ruff
+mypy            -                       mypy
 '
 
 say() { printf 'dev: %s\n' "$*" >&2; }
@@ -57,6 +67,12 @@ llvm_tool() {
   fi
 }
 
+has_sanitizers() {
+  local clang
+  clang=$(llvm_tool clang++) &&
+    compgen -G "$("$clang" -print-resource-dir)/lib/*/libclang_rt.asan*" >/dev/null
+}
+
 is_present() {
   case $1 in
     compiler) ${CXX:-c++} --version &>/dev/null ;;
@@ -65,7 +81,12 @@ is_present() {
     eigen) has_library eigen3 ;;
     curl) has_library libcurl ;;
     json) has_library nlohmann_json ;;
-    xsimd | zlib | catch2) has_library "$1" ;;
+    mpi) has_command mpirun && has_library ompi-cxx ;;
+    grpc) has_library grpc++ ;;
+    qemu) has_command qemu-x86_64 && has_command qemu-aarch64 ;;
+    aarch64-g++) has_command aarch64-linux-gnu-g++ ;;
+    clang-rt) has_sanitizers ;;
+    xsimd | zlib | catch2 | protobuf) has_library "$1" ;;
     fashion-mnist) [[ -d $FASHION_MNIST_DIR ]] ;;
     clang*) llvm_tool "$1" >/dev/null ;;
     *) has_command "$1" ;;

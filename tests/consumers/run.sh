@@ -128,7 +128,8 @@ use_wrap() {
   rm -rf build subprojects/"$1"
   printf '%s\n' "[wrap-$2]" "directory = $1" "${@:3}" \
     '[provide]' 'dependency_names = tapeflow' >subprojects/tapeflow.wrap
-  quietly meson setup build --force-fallback-for=tapeflow -Doptimization=0 -Ddebug=false
+  quietly meson setup build --force-fallback-for=tapeflow -Doptimization=0 -Ddebug=false \
+    -Dtapeflow:wide_vectors=false
   if grep -qi 'catch2 found' "$SCRATCH/log"; then die "a consumer looked for Catch2"; fi
   for part in tests bench examples; do
     [[ ! -e build/subprojects/$1/$part ]] || die "a consumer builds $part/"

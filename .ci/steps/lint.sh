@@ -1,0 +1,14 @@
+# shellcheck shell=bash
+# The checks of `./dev lint`, each counted.
+
+needs+=(clang++ clang-format clang-tidy shellcheck ruff mypy)
+
+dev_lint() { dev_in clang g++ '' lint "$@"; }
+
+step_lint() {
+  check 'clang-format' dev_lint format
+  check 'shellcheck' dev_lint shell
+  check 'ruff and mypy' dev_lint python
+  check 'each file compiles alone' dev_lint alone
+  check 'clang-tidy' dev_lint tidy
+}

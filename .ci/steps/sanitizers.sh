@@ -1,0 +1,22 @@
+# shellcheck shell=bash
+# Everything once more, with all choices made the other way: Clang, current
+# packages from conda-forge, a shared library and assertions on. The suite runs
+# under AddressSanitizer and UndefinedBehaviorSanitizer.
+
+needs+=(clang++ clang-rt)
+
+dev_sanitized() {
+  local options='--default-library=shared -Doptimization=0 -Db_ndebug=false'
+  options+=' -Dgroup_sources=enabled -Db_sanitize=address,undefined -Db_lundef=false'
+  # Without NDEBUG_SANITIZER, Abseil's tables differ from those in its own library.
+  CC=$(llvm_tool clang) TAPEFLOW_PACKAGES=conda \
+    CXXFLAGS='-DNDEBUG_SANITIZER -fno-sanitize-recover=all' \
+    dev_in sanitizers "$(llvm_tool clang++)" "$options" "$@"
+}
+
+step_sanitizers() {
+  # The tests ask for more memory than there is, and expect an error.
+  export ASAN_OPTIONS=allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1
+  check '-Werror build, Clang, current packages, shared' dev_sanitized build
+  check 'tests, Clang, current packages, ASan and UBSan' dev_sanitized test
+}

@@ -1,0 +1,4 @@
+# shellcheck shell=bash
+# Users' programs that build the library as a Meson subproject.
+
+step_sources() { check 'archive and git wrap' tests/consumers/run.sh sources; }
