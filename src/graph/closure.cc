@@ -59,7 +59,7 @@ std::vector<Graph::Value> ValuesOf(absl::Span<const TensorType> types) {
 
 // A loop that checkpoints each step traces the same graph each time, and the
 // copies could outweigh the tensors that it saves.
-std::shared_ptr<const Subgraph> Share(Graph graph) {
+std::shared_ptr<const Subgraph> SharedBody(Graph graph) {
   static thread_local std::array<std::weak_ptr<const Subgraph>, 4> recent;
   for (const auto& weak : recent) {
     auto other = weak.lock();
@@ -91,7 +91,7 @@ Closure::Closure(absl::Span<const Body> functions,
   LiftCaptures(graphs);
   for (Graph& graph : graphs) {
     graph.used_tensors.clear();
-    bodies_.push_back(Share(std::move(graph)));
+    bodies_.push_back(SharedBody(std::move(graph)));
   }
 }
 
