@@ -43,6 +43,8 @@ test_sources = files(
   'custom_jvp_test.cc',
   'jacobian_test.cc',
   'custom_op_test.cc',
+  'devices/parallel_test.cc',
+  'devices/placed_training_test.cc',
   'devices/placement_test.cc',
   'discrete_random_test.cc',
   'dlpack_test.cc',

@@ -16,6 +16,7 @@
 #include "tapeflow/core/tensor_tree.h"
 #include "tapeflow/core/threads.h"
 #include "tapeflow/device/context.h"
+#include "tapeflow/device/parallel.h"
 #include "tapeflow/graph/traced_graph.h"
 #include "tapeflow/io/dlpack.h"
 #include "tapeflow/io/file_system.h"

@@ -36,7 +36,7 @@ void RunRowBlocks(const OpCall& call) {
   const auto& region =
       static_cast<const RowRegion&>(SubgraphOf(call.attributes[0]));
   const int64_t blocks = (region.rows - 1) / region.block_rows + 1;
-  const int64_t threads = NumThreads();
+  const int64_t threads = cpu::OwnThreadOnly::Threads();
   const int64_t groups = std::min(
       blocks, threads * ((blocks - 1) / (threads * kMaxBlocksInGroup) + 1));
   BodyTensors sums(call.outputs.size());

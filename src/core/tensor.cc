@@ -81,6 +81,11 @@ Device Tensor::backing_device() const {
 void Tensor::CheckReadable(const char* reader, DType requested,
                            bool single) const {
   if (!internal::HasValues(*this)) internal::ConcreteValue(*this, reader);
+  if (size() == kUnknownDim) {
+    internal::FailWith(ErrorCode::kFailedPrecondition, reader,
+                       "the components of a ", type(),
+                       " tensor differ in shape; take it apart with Unpack");
+  }
   if (single && size() != 1) {
     internal::Fail(reader, "needs a tensor of one element, got shape ",
                    shape());

@@ -11,8 +11,8 @@
 #include "src/cpu/host_tensor.h"
 #include "src/cpu/isa.h"
 #include "src/cpu/kernels.h"
+#include "src/cpu/own_thread.h"
 #include "src/cpu/thread_pool.h"
-#include "tapeflow/core/threads.h"
 #include "tapeflow/ops/reduction.h"
 
 namespace tapeflow::internal::cpu {
@@ -85,8 +85,8 @@ class Plan {
         static_cast<double>(heads_ * common_.queries) *
         static_cast<double>(common_.keys) *
         static_cast<double>(common_.depth + common_.value_depth);
-    workers_ = static_cast<int64_t>(
-        std::clamp<double>(products / kProductsForAThread, 1, NumThreads()));
+    workers_ = static_cast<int64_t>(std::clamp<double>(
+        products / kProductsForAThread, 1, OwnThreadOnly::Threads()));
     // Enough parts to share evenly, or else two tasks for each worker.
     const int64_t useful = std::min(workers_ / std::gcd(workers_, heads_),
                                     (2 * workers_ + heads_ - 1) / heads_);

@@ -8,9 +8,9 @@
 
 #include "src/cpu/gemm_kernels.h"
 #include "src/cpu/isa.h"
+#include "src/cpu/own_thread.h"
 #include "src/cpu/thread_pool.h"
 #include "tapeflow/base/error.h"
-#include "tapeflow/core/threads.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -64,7 +64,8 @@ int64_t ThreadsWorthUsing(const GemmProblem<T>& problem) {
   const double work = m * n * k + kWorkPerElement * (m * k + k * n + m * n);
   const double threads = work * (sizeof(T) / (4 * kWorkPerThread));
   if (threads < 2) return 1;
-  return static_cast<int64_t>(std::min<double>(threads, NumThreads()));
+  return static_cast<int64_t>(
+      std::min<double>(threads, OwnThreadOnly::Threads()));
 }
 
 // An axis of c, cut into nearly equal parts.

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <exception>
@@ -14,6 +13,8 @@
 #include <thread>
 #include <utility>
 
+#include "src/cpu/own_thread.h"
+#include "src/cpu/spin.h"
 #include "tapeflow/core/threads.h"
 
 namespace tapeflow::internal::cpu {
@@ -21,28 +22,8 @@ namespace {
 
 // With several chunks each, the others can make up for a thread that is late.
 constexpr int64_t kChunksPerThread = 4;
-// Long enough to bridge the small ops between two large ones.
-constexpr std::chrono::microseconds kSpinTime{200};
-constexpr int kPausesPerYield = 128;
-constexpr int kCacheLine = 64;
 
 int64_t PiecesToCover(int64_t x, int64_t y) { return (x - 1) / y + 1; }
-
-// Polls for a few microseconds, then offers the core to any thread that waits
-// for it, which may be the one that will make `condition` true.
-template <class Condition>
-bool SpinOnce(Condition condition) {
-  for (int i = 0; i < kPausesPerYield; ++i) {
-    if (condition()) return true;
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    asm volatile("isb");
-#endif
-  }
-  std::this_thread::yield();
-  return false;
-}
 
 struct Job {
   RangeFunction body;
@@ -140,20 +121,16 @@ class ThreadPool {
   }
 
   [[noreturn]] void Work(int index) {
-    using Clock = std::chrono::steady_clock;
     Worker& self = *workers_[index];
     const auto has_work = [&] { return IsOpenTo(queue_.load(), index); };
     while (true) {
-      const Clock::time_point bedtime = Clock::now() + kSpinTime;
-      while (!SpinOnce(has_work)) {
-        if (Clock::now() < bedtime) continue;
+      if (!SpinAWhile(has_work)) {
         // This stores the flag and then reads the queue; TryRun stores the
         // queue and then reads the flag. At least one of them sees the other.
         std::unique_lock lock(self.mutex);
         self.asleep.store(true);
         if (has_work()) self.asleep.store(false);
         self.woken.wait(lock, [&] { return !self.asleep.load(); });
-        break;
       }
       RunUnclaimedChunks(index);
     }
@@ -198,7 +175,7 @@ ThreadPool& Pool() {
 }  // namespace
 
 void RunInChunks(int64_t count, int64_t grain, RangeFunction body) {
-  const int threads = NumThreads();
+  const int threads = OwnThreadOnly::Threads();
   if (threads == 1) {
     body(0, count);
     return;

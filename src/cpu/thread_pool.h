@@ -14,8 +14,8 @@ void RunInChunks(int64_t count, int64_t grain, RangeFunction body);
 
 // Calls `body` on chunks that cover [0, count) once, perhaps from several
 // threads, and returns when all are done. Chunks begin at multiples of `grain`
-// and depend only on `count`, `grain` and NumThreads(). A call that finds the
-// pool busy, a nested one for instance, runs the same chunks on its own thread.
+// and depend only on `count`, `grain` and OwnThreadOnly::Threads(). A call that
+// finds the pool busy runs the same chunks on its own thread.
 // If `body` throws, some chunks may be skipped, and one exception is rethrown.
 inline void ParallelFor(int64_t count, int64_t grain, RangeFunction body) {
   if (count <= 0) return;

@@ -4,6 +4,7 @@
 
 #include "src/core/fail.h"
 #include "src/core/placement.h"
+#include "src/core/ragged.h"
 #include "src/ops/batching.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/elementwise.h"
@@ -92,18 +93,7 @@ TensorType InferPack(const OpCall& call, int /*output*/) {
     Fail("Pack", "got ", call.inputs.size(), " tensors for ", device.name(),
          ", which has ", device.num_components(), " components");
   }
-  const TensorType& first = call.input(0).type();
-  Dims dims(first.shape.begin(), first.shape.end());
-  for (const Tensor* input : call.inputs) {
-    if (input->dtype() != first.dtype || input->rank() != std::ssize(dims)) {
-      Fail("Pack", "needs components of one dtype and rank, got ", first,
-           " and ", input->type());
-    }
-    for (size_t axis = 0; axis < dims.size(); ++axis) {
-      if (dims[axis] != input->shape().data()[axis]) dims[axis] = kUnknownDim;
-    }
-  }
-  return {first.dtype, Shape(dims)};
+  return TypeOfComponents("Pack", call.inputs);
 }
 
 constinit const OpDef kPack = {

@@ -6,10 +6,13 @@
 
 #include "src/core/fail.h"
 #include "src/core/level.h"
+#include "src/core/placement.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/optimizer.h"
+#include "src/ops/placement.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/placement.h"
 #include "tapeflow/ops/rearrange.h"
 #include "tapeflow/ops/statistics.h"
 #include "tapeflow/ops/variable.h"
@@ -44,19 +47,26 @@ void Stepper::Initialize(const ParameterList& parameters,
   }
   CheckRange("weight_decay", coupled_decay_);
   AddLeaves(parameters, frozen);
+  const Device first = trained_[0].device();
+  is_spread_ = std::ranges::any_of(
+      trained_, [&](const Tensor& leaf) { return leaf.device() != first; });
+  const DeviceScope home(is_spread_ ? Device() : first);
   state_.step = Variable(Scalar(int64_t{0}));
   state_.learning_rate = Variable(Scalar(0.0));
   SetLearningRate(learning_rate);
 
-  // In the order of NextStep's inputs.
-  std::string labels = schedule_ ? "the scheduled learning rate\n" : "";
+  if (schedule_) labels_.emplace_back("the scheduled learning rate");
   for (const Leaf& leaf : leaves_) {
     if (!leaf.is_trained) continue;
-    labels += leaf.path.empty() ? "the gradient\n"
-                                : Text("the gradient of '", leaf.path, "'\n");
+    labels_.push_back(leaf.path.empty()
+                          ? "the gradient"
+                          : Text("the gradient of '", leaf.path, "'"));
   }
+  std::string lines;
+  for (const std::string& label : labels_) lines += label + '\n';
+  labels_.emplace_back("the loss");
   check_attributes_.emplace_back(std::string(name_));
-  check_attributes_.emplace_back(labels + "the loss");
+  check_attributes_.emplace_back(lines + labels_.back());
 }
 
 void Stepper::AddLeaves(const ParameterList& parameters,
@@ -101,6 +111,7 @@ void Stepper::AddLeaves(const ParameterList& parameters,
 
 void Stepper::SetLearningRate(double learning_rate) const {
   CheckRange("learning_rate", learning_rate);
+  const WithoutDeviceScope no_scope;
   Assign(state_.learning_rate, learning_rate);
 }
 
@@ -114,7 +125,9 @@ std::vector<Tensor> Stepper::NewSlots(Slots optim::State::* part) {
   std::vector<Tensor> slots;
   for (const Leaf& leaf : leaves_) {
     if (!leaf.is_trained) continue;
-    slots.push_back(Variable(Zeros(leaf.type.shape, leaf.type.dtype)));
+    const Tensor& parameter = trained_[slots.size()];
+    const DeviceScope beside(parameter.device());
+    slots.push_back(Variable(ZerosLike(parameter)));
     if (!(state_.*part).try_emplace(leaf.path, slots.back()).second)
       Fail(name_, "two parameters have the path ", Quoted(leaf.path),
            "; give them different keys");
@@ -178,8 +191,18 @@ Tensor Stepper::NextStep(const Tensor& steps, const Gradients& gradients,
   absl::InlinedVector<const Tensor*, 20> inputs = {&steps};
   if (schedule_) inputs.push_back(&rate);
   for (const Tensor& gradient : gradients) inputs.push_back(&gradient);
-  if (loss.defined()) inputs.push_back(&loss);
-  return Apply(kCountFiniteStep, inputs, check_attributes_);
+  const Tensor near_loss =
+      loss.defined() && IsPlaced(state_.step) ? CopyLike(loss, steps) : loss;
+  if (loss.defined()) inputs.push_back(&near_loss);
+  if (!is_spread_) return Apply(kCountFiniteStep, inputs, check_attributes_);
+  // Each is checked where it is. The count comes back to the host unchanged by
+  // way of its variable, and so the step waits for every check.
+  for (size_t i = inputs.size() - 1; i > 0; --i) {
+    Assign(state_.step, Apply(kCountFiniteStep, {&state_.step, inputs[i]},
+                              {check_attributes_[0], labels_[i - 1]}) -
+                            1);
+  }
+  return state_.step + 1;
 }
 
 void Stepper::Clip(Gradients& gradients) const {
@@ -190,13 +213,16 @@ void Stepper::Clip(Gradients& gradients) const {
   if (!clip_norm_) return;
   std::vector<Tensor> norms;
   norms.reserve(gradients.size());
-  for (const Tensor& gradient : gradients)
-    norms.push_back(Cast(Norm(gradient), DType::kFloat64));
+  for (const Tensor& gradient : gradients) {
+    const Tensor norm = Cast(Norm(gradient), DType::kFloat64);
+    norms.push_back(is_spread_ ? CopyTo(norm, Device()) : norm);
+  }
   const Tensor scale = Minimum(*clip_norm_ / (Norm(Stack(norms)) + 1e-6), 1);
   for (Tensor& gradient : gradients) gradient *= Cast(scale, gradient.dtype());
 }
 
 void Stepper::Step(TensorWalk walk, const Tensor& loss) const {
+  const WithoutDeviceScope no_scope;
   Gradients gradients = Match(walk);
   const Tensor steps = Snapshot(state_.step);
   const Tensor rate = RateAfter(steps);

@@ -44,7 +44,7 @@ class Stepper {
     Initialize(parameters, options.frozen, options.learning_rate);
   }
 
-  // Gives a variable of zeros for each trained parameter, and lists them in
+  // Gives a variable of zeros beside each trained parameter, and lists them in
   // that part of the state.
   std::vector<Tensor> NewSlots(Slots optim::State::* part);
   void CheckRange(const char* option, double value,
@@ -85,6 +85,11 @@ class Stepper {
   bool check_finite_;
   std::vector<Leaf> leaves_;
   std::vector<Tensor> trained_;
+  // The count and the rate are on the device of the parameters, unless those
+  // are spread over several. They are then on the host, which all can read.
+  bool is_spread_ = false;
+  // What NextStep checks, in order.
+  std::vector<std::string> labels_;
   std::vector<Attribute> check_attributes_;
   optim::State state_;
 };

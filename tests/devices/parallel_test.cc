@@ -1,0 +1,2 @@
+#include "tapeflow/tapeflow.h"
+#include "tests/tensor_testing.h"
