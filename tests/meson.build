@@ -45,6 +45,7 @@ test_sources = files(
   'custom_op_test.cc',
   'devices/parallel_test.cc',
   'devices/placed_training_test.cc',
+  'devices/async_test.cc',
   'devices/placement_test.cc',
   'discrete_random_test.cc',
   'dlpack_test.cc',

@@ -15,6 +15,7 @@
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/core/tensor_tree.h"
 #include "tapeflow/core/threads.h"
+#include "tapeflow/device/async.h"
 #include "tapeflow/device/context.h"
 #include "tapeflow/device/parallel.h"
 #include "tapeflow/graph/traced_graph.h"

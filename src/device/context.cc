@@ -14,11 +14,19 @@ Context::Context(const ContextOptions& options) {
     internal::Fail("Context", "cpu_devices must be from 1 to ", kMaxCpuDevices,
                    ", got ", options.cpu_devices);
   }
+  if (options.max_ops_in_flight < 1) {
+    internal::Fail("Context", "max_ops_in_flight must be 1 or more, got ",
+                   options.max_ops_in_flight);
+  }
   const auto policy = std::make_shared<internal::PlacementPolicy>(
       options.placement, options.on_warning);
   for (int i = 0; i < options.cpu_devices; ++i) {
     devices_.emplace_back(internal::MakeCpuDevice(
         internal::LocalDeviceName(internal::Text("CPU:", i)), policy));
+  }
+  if (options.execution == Execution::kAsynchronous) {
+    for (Device& device : devices_)
+      device = queues_.emplace_back(device, options.max_ops_in_flight);
   }
   if (options.threads) SetNumThreads(*options.threads);
 }
@@ -31,6 +39,22 @@ Device Context::device(std::string_view name) const {
   }
   internal::FailWith(ErrorCode::kNotFound, "Context", "there is no device '",
                      name, "'; the devices are ", known);
+}
+
+void Context::Synchronize() const {
+  std::optional<Error> first;
+  for (const AsyncDevice& queue : queues_) {
+    try {
+      queue.Synchronize();
+    } catch (const Error& error) {
+      if (!first) first = error;
+    }
+  }
+  if (first) throw *first;
+}
+
+void Context::ClearError() const {
+  for (const AsyncDevice& queue : queues_) queue.ClearError();
 }
 
 }  // namespace tapeflow

@@ -8,8 +8,14 @@
 #include <vector>
 
 #include "tapeflow/core/device.h"
+#include "tapeflow/device/async.h"
 
 namespace tapeflow {
+
+enum class Execution {
+  kSynchronous,   // An op has run when its call returns.
+  kAsynchronous,  // Each device is an AsyncDevice.
+};
 
 struct ContextOptions {
   // CPU:0 up to CPU:n-1, from 1 to 1024 of them. They share the host's memory.
@@ -19,6 +25,9 @@ struct ContextOptions {
   Placement placement = Placement::kSilent;
   // Gets the warnings of Placement::kWarn, in place of standard error.
   std::function<void(const std::string&)> on_warning = nullptr;
+  Execution execution = Execution::kSynchronous;
+  // For each asynchronous device.
+  int max_ops_in_flight = kDefaultOpsInFlight;
 };
 
 // A set of devices. They outlive it for as long as they are in use.
@@ -32,8 +41,14 @@ class Context {
   // "/job:worker/task:1/device:CPU:0". Throws if there is none.
   Device device(std::string_view name) const;
 
+  // As those of AsyncDevice, for every device. Synchronize waits for them all
+  // before it throws the first error. A synchronous context has nothing to do.
+  void Synchronize() const;
+  void ClearError() const;
+
  private:
   std::vector<Device> devices_;
+  std::vector<AsyncDevice> queues_;
 };
 
 }  // namespace tapeflow

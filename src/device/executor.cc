@@ -1,0 +1,220 @@
+#include "src/device/executor.h"
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <new>
+#include <system_error>
+#include <thread>
+#include <utility>
+
+#include "src/core/cancellation.h"
+#include "src/core/fail.h"
+#include "src/core/origin.h"
+
+namespace tapeflow::internal {
+
+class Executor::Queue : public std::enable_shared_from_this<Queue> {
+ public:
+  using Lock = std::unique_lock<std::mutex>;
+
+  struct Task {
+    uint64_t ticket = 0;
+    const char* what = "";
+    Work work = nullptr;
+    std::vector<std::shared_ptr<FutureTensor>> results = {};
+    SharedOrigin origin = nullptr;
+  };
+
+  Queue(std::string device, size_t limit)
+      : device_(std::move(device)), limit_(limit) {}
+
+  static bool InTask() { return serving != nullptr; }
+
+  void Push(Task task) {
+    Lock lock(mutex_);
+    while (tasks_.size() >= limit_) Pause(lock, task.what);
+    if (!thread_.joinable()) Start(task.what);
+    task.ticket = ++last_ticket;
+    for (const auto& result : task.results) result->ticket = task.ticket;
+    tasks_.push_back(std::move(task));
+    has_work_.notify_one();
+  }
+
+  void Await(const FutureTensor& future) {
+    Lock lock(mutex_);
+    if (WaitFor(lock, future.ticket)) return;
+    FailWith(ErrorCode::kFailedPrecondition, device_,
+             "a kernel needs a tensor that is queued behind it; pass the "
+             "tensor to the op as an input");
+  }
+
+  void Synchronize() {
+    Lock lock(mutex_);
+    WaitFor(lock, last_ticket);
+    if (error_) throw *error_;
+  }
+
+  void ClearError() {
+    Lock lock(mutex_);
+    WaitFor(lock, last_ticket);
+    error_.reset();
+  }
+
+  void Stop() {
+    {
+      const Lock lock(mutex_);
+      stopping_ = true;
+      if (cancellation_) cancellation_->Cancel();
+    }
+    has_work_.notify_one();
+    if (!thread_.joinable()) return;
+    serving == this ? thread_.detach() : thread_.join();
+  }
+
+ private:
+  void Start(const char* what) {
+    try {
+      thread_ = std::thread([self = shared_from_this()] { self->Serve(); });
+    } catch (const std::system_error& error) {
+      FailWith(ErrorCode::kResourceExhausted, what,
+               "cannot start a thread for ", device_, ": ", error.what());
+    }
+  }
+
+  // Nothing signals a cancellation, so waits wake now and then to look.
+  void Pause(Lock& lock, const char* who) {
+    ThrowIfCancelled(who);
+    progressed_.wait_for(lock, std::chrono::milliseconds(10));
+  }
+
+  // Waits for the tasks up to `ticket`, or gives false if they may be waiting
+  // for the caller. Among tasks that wait for each other in a ring, the oldest
+  // waits for a newer one that is itself waiting. It came first in the program,
+  // so it is the one to go on.
+  bool WaitFor(Lock& lock, uint64_t ticket) {
+    struct Waiting {
+      Waiting() { Mark(true); }
+      ~Waiting() { Mark(false); }
+      static void Mark(bool waiting) {
+        if (InTask()) serving->waiting_ = waiting;
+      }
+    };
+    std::optional<Waiting> waiting;
+    while (!tasks_.empty() && tasks_.front().ticket <= ticket) {
+      if (serving == this) return false;
+      if (InTask() && waiting_ && tasks_.front().ticket > serving->running_)
+        return false;
+      if (!waiting) waiting.emplace();
+      Pause(lock, device_.c_str());
+    }
+    return true;
+  }
+
+  void Serve() {
+    serving = this;
+    Lock lock(mutex_);
+    // Made here, so that it is tied to no other thread's cancellation.
+    const Cancellation::Scope scope(cancellation_.emplace());
+    while (true) {
+      has_work_.wait(lock, [&] { return stopping_ || !tasks_.empty(); });
+      if (stopping_) return;
+      std::optional<Error> error = error_;
+      running_ = tasks_.front().ticket;
+      {
+        // Its ticket stays in the queue until all that it holds is released.
+        // That is done without the lock, since it may run any destructor.
+        const Task task = std::exchange(tasks_.front(), {.ticket = running_});
+        lock.unlock();
+        if (!error) error = Attempt(task);
+        for (const auto& result : task.results) result->error = error;
+      }
+      lock.lock();
+      if (error) error_ = std::move(error);
+      tasks_.pop_front();
+      progressed_.notify_all();
+    }
+  }
+
+  std::optional<Error> Attempt(const Task& task) const {
+    const auto failure = [&](ErrorCode code, const char* why) {
+      return Error(code, Text(task.what, ": failed asynchronously on ", device_,
+                              ": ", why));
+    };
+    try {
+      const ScopedOrigin origin(task.origin);
+      std::vector<Tensor> values(task.results.size());
+      task.work(absl::MakeSpan(values));
+      for (size_t i = 0; i < values.size(); ++i)
+        task.results[i]->value = std::move(values[i]);
+      return std::nullopt;
+    } catch (const Error& error) {
+      return failure(error.code(), error.what());
+    } catch (const std::bad_alloc&) {
+      return failure(ErrorCode::kResourceExhausted, "out of memory");
+    } catch (const std::exception& error) {
+      return failure(ErrorCode::kInternal, error.what());
+    } catch (...) {
+      return failure(ErrorCode::kInternal, "an exception of unknown type");
+    }
+  }
+
+  static inline constinit std::atomic<uint64_t> last_ticket = 0;
+  // The queue whose thread this is.
+  static inline constinit thread_local Queue* serving = nullptr;
+
+  const std::string device_;
+  const size_t limit_;
+  // The ticket of the running task, for its own thread to read.
+  uint64_t running_ = 0;
+  // Whether that task is waiting for another queue.
+  std::atomic<bool> waiting_ = false;
+
+  std::mutex mutex_;
+  std::condition_variable has_work_;
+  std::condition_variable progressed_;
+  std::deque<Task> tasks_;  // The running one first.
+  std::optional<Error> error_;
+  std::optional<Cancellation> cancellation_;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+Executor::Executor(std::string device, int max_in_flight)
+    : queue_(std::make_shared<Queue>(std::move(device), max_in_flight)) {}
+
+Executor::~Executor() { queue_->Stop(); }
+
+std::vector<SharedFuture> Executor::Submit(const char* what,
+                                           absl::Span<const SharedFuture> needs,
+                                           size_t num_results, Work work) {
+  std::vector<std::shared_ptr<FutureTensor>> results(num_results);
+  for (auto& result : results) result = std::make_shared<FutureTensor>();
+  if (Queue::InTask()) {
+    Synchronize();
+    for (const SharedFuture& need : needs) Await(*need);
+    std::vector<Tensor> values(num_results);
+    work(absl::MakeSpan(values));
+    for (size_t i = 0; i < num_results; ++i)
+      results[i]->value = std::move(values[i]);
+  } else {
+    queue_->Push({.what = what,
+                  .work = std::move(work),
+                  .results = results,
+                  .origin = CheckingNumerics() ? CurrentOrigin() : nullptr});
+  }
+  return {results.begin(), results.end()};
+}
+
+const Tensor& Executor::Await(const FutureTensor& future) {
+  queue_->Await(future);
+  return future.Get();
+}
+
+void Executor::Synchronize() { queue_->Synchronize(); }
+
+void Executor::ClearError() { queue_->ClearError(); }
+
+}  // namespace tapeflow::internal
