@@ -23,6 +23,7 @@ Rule MakeRule(std::array<Reads, 3> reads, EachGradient gradient) {
 
 void AddBuiltInRules(RuleTable& rules) {
   AddAttentionRules(rules);
+  AddCollectiveRules(rules);
   AddControlFlowRules(rules);
   AddConvolutionRules(rules);
   AddCumulativeRules(rules);

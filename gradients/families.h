@@ -14,6 +14,7 @@
 namespace tapeflow::internal {
 
 void AddAttentionRules(RuleTable& rules);
+void AddCollectiveRules(RuleTable& rules);
 void AddControlFlowRules(RuleTable& rules);
 void AddConvolutionRules(RuleTable& rules);
 void AddCumulativeRules(RuleTable& rules);

@@ -31,6 +31,7 @@
 #include "tapeflow/nn/recurrent.h"
 #include "tapeflow/ops/activation.h"
 #include "tapeflow/ops/attention.h"
+#include "tapeflow/ops/collective.h"
 #include "tapeflow/ops/convolution.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/cumulative.h"

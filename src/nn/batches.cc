@@ -4,6 +4,8 @@
 #include <string>
 
 #include "src/core/fail.h"
+#include "src/core/placement.h"
+#include "src/ops/collective.h"
 #include "tapeflow/ops/indexing.h"
 #include "tapeflow/ops/shape.h"
 
@@ -30,10 +32,23 @@ void BatchPlan::Cut(int64_t batch_size, const nn::BatchOptions& options) {
     Fail("Batches", "drop_last would drop all ", rows_,
          " examples; it needs at least the batch size, ", batch_size);
   }
+  group_ = options.group;
+  const int ranks = group_ ? group_->size() : 1;
+  if (batch_size % ranks != 0) {
+    Fail("Batches", "the batch size must be a multiple of the number of ranks, ", ranks, ", got ", batch_size);
+  }
+  if (rows_ > 0 && rows_ < ranks)
+    Fail("Batches", ranks, " ranks need an example each, got ", rows_);
+  if (options.shuffle) {
+    std::optional<WithoutDeviceScope> no_scope;
+    if (group_) no_scope.emplace();
+    order_ = RandomPermutation(rows_, {options.generator});
+    if (group_) order_ = group_->shared()->FromLeader(order_);
+  }
+  rows_ -= rows_ % ranks;
   batch_size_ = batch_size;
   size_ = rows_ / batch_size;
   if (!options.drop_last && rows_ % batch_size != 0) ++size_;
-  if (options.shuffle) order_ = RandomPermutation(rows_, {options.generator});
 }
 
 Tensor BatchPlan::Take(const Tensor& tensor, int64_t batch) const {
@@ -41,9 +56,18 @@ Tensor BatchPlan::Take(const Tensor& tensor, int64_t batch) const {
     FailWith(ErrorCode::kOutOfRange, "Batches", "there are ", size_,
              " batches, so none has the number ", batch);
   const int64_t start = batch * batch_size_;
-  const int64_t stop = start + std::min(batch_size_, rows_ - start);
-  return order_.defined() ? Gather(tensor, Slice(order_, 0, start, stop))
-                          : Slice(tensor, 0, start, stop);
+  const int64_t count = std::min(batch_size_, rows_ - start);
+  const auto take = [&](int64_t from, int64_t to) {
+    return order_.defined() ? Gather(tensor, Slice(order_, 0, from, to))
+                            : Slice(tensor, 0, from, to);
+  };
+  if (!group_) return take(start, start + count);
+  // The rows are picked where the data is, and only they are moved.
+  const WithoutDeviceScope no_scope;
+  const int64_t share = count / group_->size();
+  return group_->shared()->ForEachRank([&](int rank) {
+    return take(start + rank * share, start + (rank + 1) * share);
+  });
 }
 
 }  // namespace tapeflow::internal

@@ -27,6 +27,7 @@ OpDefs AttentionOps();
 OpDefs ConvolutionOps();
 OpDefs CreationOps();
 OpDefs CheckpointOps();
+OpDefs CollectiveOps();
 OpDefs CondOps();
 OpDefs DrawStreamOps();
 OpDefs ScanOps();

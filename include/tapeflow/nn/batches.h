@@ -2,10 +2,12 @@
 #define TAPEFLOW_NN_BATCHES_H_
 
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/core/tensor_tree.h"
+#include "tapeflow/ops/collective.h"
 #include "tapeflow/ops/random.h"
 
 namespace tapeflow {
@@ -16,6 +18,10 @@ struct BatchOptions {
   // Leaves out a last batch that is short, so that all have one shape.
   bool drop_last = false;
   const Generator* generator = nullptr;  // Null for the default one.
+  // Gives each rank an equal share of every batch, in the order that rank 0
+  // draws. All ranks pass the whole data, and the batch size counts them all. A
+  // short last batch leaves out the few rows that cannot be shared equally.
+  std::optional<Group> group = std::nullopt;
 };
 
 }  // namespace nn
@@ -37,6 +43,7 @@ class BatchPlan {
   int64_t batch_size_ = 0;
   int64_t size_ = 0;
   Tensor order_;  // Undefined for the data's own.
+  std::optional<Group> group_;
 };
 
 }  // namespace internal
