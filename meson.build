@@ -49,6 +49,7 @@ json_dep = dependency('nlohmann_json', include_type: 'system')
 # No public header includes these, but a static library's user links them.
 zlib_dep = dependency('zlib', include_type: 'system')
 curl_dep = dependency('libcurl', required: get_option('curl'), include_type: 'system')
+mpi_dep = dependency('ompi-c', 'mpich', required: get_option('mpi'), include_type: 'system')
 
 # Every op reads thread-local state and calls across the library. In
 # position-independent code both cost an indirect call without these flags.
@@ -76,7 +77,8 @@ tapeflow_lib = library(
   simd_objects,
   cpp_args: library_args,
   include_directories: include_dirs,
-  dependencies: [public_deps, xsimd_dep, eigen_dep, json_dep, zlib_dep, curl_dep],
+  dependencies: [public_deps, xsimd_dep, eigen_dep, json_dep, zlib_dep, curl_dep, mpi_links],
+  objects: mpi_objects,
   version: meson.project_version(),
   install: true,
 )
@@ -114,6 +116,7 @@ summary(
   {
     'library': get_option('default_library'),
     'http': curl_dep.found(),
+    'mpi': mpi_dep.found(),
     'examples': examples_option.allowed(),
     'benchmarks': benchmarks_option.allowed(),
     'tests': catch2_dep.found(),

@@ -237,3 +237,4 @@ else
 endif
 
 subdir('cpu/simd')
+subdir('mpi')

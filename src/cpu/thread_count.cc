@@ -19,6 +19,7 @@ namespace tapeflow {
 namespace {
 
 constinit std::atomic<int> num_threads = 0;  // Zero until it is chosen.
+constinit std::atomic<bool> num_threads_was_set = false;
 
 bool IsValidCount(int count) { return count >= 1 && count <= kMaxNumThreads; }
 
@@ -93,12 +94,19 @@ int DefaultNumThreads() {
   return count;
 }
 
+void LimitDefaultNumThreads(int limit) {
+  const char* variable = std::getenv("TAPEFLOW_NUM_THREADS");
+  if (num_threads_was_set || (variable != nullptr && *variable != '\0')) return;
+  num_threads.store(std::min(NumThreads(), limit), std::memory_order_relaxed);
+}
+
 }  // namespace internal::cpu
 
 void SetNumThreads(int count) {
   if (!IsValidCount(count)) {
     throw InvalidCount("SetNumThreads", std::to_string(count));
   }
+  num_threads_was_set = true;
   num_threads.store(count, std::memory_order_relaxed);
 }
 
