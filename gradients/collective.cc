@@ -1,6 +1,6 @@
 // Seen over all ranks at once each collective is linear, so its gradient is its
-// transpose: AllReduce is its own, AllGather and ReduceScatter are each other's,
-// and that of Broadcast sums onto the root.
+// transpose: AllReduce is its own, AllGather and ReduceScatter are each
+// other's, and that of Broadcast sums onto the root.
 
 #include "src/ops/collective.h"
 

@@ -46,6 +46,9 @@ test_sources = files(
   'devices/parallel_test.cc',
   'devices/placed_training_test.cc',
   'devices/async_test.cc',
+  'devices/collectives_test.cc',
+  'devices/data_parallel_test.cc',
+  'devices/device_groups_test.cc',
   'devices/placement_test.cc',
   'discrete_random_test.cc',
   'dlpack_test.cc',
@@ -241,4 +244,5 @@ test(
 )
 
 subdir('files')
+subdir('mpi')
 subdir('c')

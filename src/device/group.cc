@@ -103,7 +103,7 @@ Communicator::Communicator(int size, int first_rank, Device device)
   const WithoutDeviceScope no_scope;
   AbstractDevice& target = *device_.shared();
   std::vector<Tensor> numbers(std::max(1, target.num_components()));
-  for (int64_t rank = first_rank; Tensor& number : numbers) {
+  for (int64_t rank = first_rank; Tensor & number : numbers) {
     number = cpu::Allocate("Group", {DType::kInt64, {}});
     *cpu::Data<int64_t>(number) = rank++;
   }
@@ -114,7 +114,7 @@ Communicator::Communicator(int size, int first_rank, Device device)
 Tensor Communicator::ForEachRank(absl::FunctionRef<Tensor(int)> make) const {
   std::vector<Tensor> values(device_.shared()->num_components());
   if (values.empty()) return make(first_rank_);
-  for (int rank = first_rank_; Tensor& value : values) value = make(rank++);
+  for (int rank = first_rank_; Tensor & value : values) value = make(rank++);
   return Pack(values, device_);
 }
 

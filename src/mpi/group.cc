@@ -102,7 +102,7 @@ class RankTransfer {
     for (char* next = MemoryOf(bucket).data(); const Tensor* x : members)
       next = std::ranges::copy(MemoryOf(*x), next).out;
     bucket = AllReduce(bucket);
-    for (int64_t at = 0; Tensor* x : members) {
+    for (int64_t at = 0; Tensor * x : members) {
       *x = cpu::View(bucket, x->type(), at, nullptr);
       at += x->size();
     }
@@ -145,8 +145,8 @@ class RankTransfer {
     const auto [outer, inner] = AroundAxis(x.shape());
     const Tensor by_rank =
         cpu::Allocate(name_, {x.dtype(), {world_.size(), outer, inner}});
-    std::ranges::copy(MemoryOf(x),
-                      Share(MemoryOf(by_rank), x.dtype(), world_.rank()).data());
+    std::ranges::copy(
+        MemoryOf(x), Share(MemoryOf(by_rank), x.dtype(), world_.rank()).data());
     GatherShares(MemoryOf(by_rank), x.dtype());
     return Reshape(Transpose(by_rank, {1, 0, 2}),
                    ResultTypeOf(collective_, x, world_.size()).shape);

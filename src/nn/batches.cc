@@ -35,7 +35,9 @@ void BatchPlan::Cut(int64_t batch_size, const nn::BatchOptions& options) {
   group_ = options.group;
   const int ranks = group_ ? group_->size() : 1;
   if (batch_size % ranks != 0) {
-    Fail("Batches", "the batch size must be a multiple of the number of ranks, ", ranks, ", got ", batch_size);
+    Fail("Batches",
+         "the batch size must be a multiple of the number of ranks, ", ranks,
+         ", got ", batch_size);
   }
   if (rows_ > 0 && rows_ < ranks)
     Fail("Batches", ranks, " ranks need an example each, got ", rows_);

@@ -32,7 +32,8 @@ void CheckSummable(const char* name, const Collective& collective,
 }
 
 TensorType InferCollective(const OpCall& call, int output) {
-  return ResultTypeOf(CollectiveOf(call.op, call.attributes), call.input(output), GroupOf(call.attributes).size());
+  return ResultTypeOf(CollectiveOf(call.op, call.attributes),
+                      call.input(output), GroupOf(call.attributes).size());
 }
 
 void BatchCollective(const BatchedCall& batch) {
@@ -83,7 +84,8 @@ const char* NameOf(const Collective& collective) {
   return OpOf(collective).name;
 }
 
-TensorType ResultTypeOf(const Collective& collective, const Tensor& x, int ranks) {
+TensorType ResultTypeOf(const Collective& collective, const Tensor& x,
+                        int ranks) {
   const char* name = NameOf(collective);
   Dims dims = DimsOf(x.shape());
   switch (collective.kind) {

@@ -46,7 +46,8 @@ Group GroupOf(Attributes attributes);
 const char* NameOf(const Collective& collective);
 
 // The shape rule, for one input.
-TensorType ResultTypeOf(const Collective& collective, const Tensor& x, int ranks);
+TensorType ResultTypeOf(const Collective& collective, const Tensor& x,
+                        int ranks);
 
 }  // namespace tapeflow::internal
 

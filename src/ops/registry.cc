@@ -18,7 +18,7 @@ class Registry {
              MatMulOps,      NormalizationOps, OptimizerOps,  PartialOps,
              RandomOps,      ReductionOps,     ScatterOps,    ShapeOps,
              SoftmaxOps,     SortOps,          StatisticsOps, VariableOps,
-             ConvolutionOps, PoolingOps,       PlacementOps, CollectiveOps,
+             ConvolutionOps, PoolingOps,       PlacementOps,  CollectiveOps,
          }) {
       for (const OpDef* op : family()) {
         Add(*op);

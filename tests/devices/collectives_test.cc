@@ -1,9 +1,10 @@
 // Each collective is compared with ordinary ops on a tensor that has a row for
-// each rank. It uses [threads] on a parallel device.
+// each rank.
 
 #include <functional>
+#include <limits>
 #include <string>
-#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "tests/devices/group_testing.h"
@@ -101,51 +102,52 @@ TEST_CASE("Collectives give the bits of a sum in order", "[threads]") {
 }
 
 TEST_CASE("A gradient is that of the sum of all ranks' results", "[threads]") {
-  ForEachCollective([](const Group& group, const CollectiveCase& each,
-                       const Tensor& rows) {
-    RowsFunction on_rank = LossAround(each.on_rank);
-    RowsFunction on_rows = LossAround(each.on_rows);
-    const auto deepen = [](const RowsFunction& f) -> RowsFunction {
-      return [=](const Tensor& x) { return Sum(Sin(Grad(f)(x) / 16)); };
-    };
-    const Tensor x = OwnRow(rows, group);
-    for (int order = 1; order <= 3; ++order) {
-      CAPTURE(order);
-      const Tensor expected = Grad(on_rows)(rows);
-      CheckRows(Grad(on_rank)(x), expected, group, 1e-10);
-      if (order == 1) {
-        CheckRows(Trace(Grad(on_rank))(x), expected, group, 1e-10);
-        CheckRows(Grad(Trace(on_rank))(x), expected, group, 1e-10);
-        CheckRows(Grad(Checkpoint(on_rank))(x), expected, group, 1e-10);
-      }
-      on_rank = deepen(on_rank);
-      on_rows = deepen(on_rows);
-    }
-  });
+  ForEachCollective(
+      [](const Group& group, const CollectiveCase& each, const Tensor& rows) {
+        RowsFunction on_rank = LossAround(each.on_rank);
+        RowsFunction on_rows = LossAround(each.on_rows);
+        const auto deepen = [](const RowsFunction& f) -> RowsFunction {
+          return [=](const Tensor& x) { return Sum(Sin(Grad(f)(x) / 16)); };
+        };
+        const Tensor x = OwnRow(rows, group);
+        for (int order = 1; order <= 3; ++order) {
+          CAPTURE(order);
+          const Tensor expected = Grad(on_rows)(rows);
+          CheckRows(Grad(on_rank)(x), expected, group, 1e-10);
+          if (order == 1) {
+            CheckRows(Trace(Grad(on_rank))(x), expected, group, 1e-10);
+            CheckRows(Grad(Trace(on_rank))(x), expected, group, 1e-10);
+            CheckRows(Grad(Checkpoint(on_rank))(x), expected, group, 1e-10);
+          }
+          on_rank = deepen(on_rank);
+          on_rows = deepen(on_rows);
+        }
+      });
 }
 
 TEST_CASE("Collectives work in forward mode and under Vmap", "[threads]") {
-  ForEachCollective([](const Group& group, const CollectiveCase& each,
-                       const Tensor& rows) {
-    const Tensor other = Cos(3 * rows);
-    const Tensor x = OwnRow(rows, group);
-    const Tensor dx = OwnRow(other, group);
-    CheckRows(Jvp(each.on_rank, x, dx).second, each.on_rows(other), group);
-    const auto on_rank = Grad(LossAround(each.on_rank));
-    const auto on_rows = Grad(LossAround(each.on_rows));
-    CheckRows(Jvp(on_rank, x, dx).second, Jvp(on_rows, rows, other).second,
-              group, 1e-10);
-    CheckRows(Vmap(on_rank)(Stack({x, dx})),
-              Stack({on_rows(rows), on_rows(other)}, 1), group, 1e-10);
-  });
+  ForEachCollective(
+      [](const Group& group, const CollectiveCase& each, const Tensor& rows) {
+        const Tensor other = Cos(3 * rows);
+        const Tensor x = OwnRow(rows, group);
+        const Tensor dx = OwnRow(other, group);
+        CheckRows(Jvp(each.on_rank, x, dx).second, each.on_rows(other), group);
+        const auto on_rank = Grad(LossAround(each.on_rank));
+        const auto on_rows = Grad(LossAround(each.on_rows));
+        CheckRows(Jvp(on_rank, x, dx).second, Jvp(on_rows, rows, other).second,
+                  group, 1e-10);
+        CheckRows(Vmap(on_rank)(Stack({x, dx})),
+                  Stack({on_rows(rows), on_rows(other)}, 1), group, 1e-10);
+      });
 }
 
 TEST_CASE("A collective takes a tree of any dtypes and sizes", "[threads]") {
   for (const Group& group : GroupsUnderTest()) {
     const int64_t n = group.size();
     // One leaf takes two rounds by itself, and the small ones two buckets.
-    std::vector<Tensor> rows(20, Cast(WavyRows(group, {15001 * n}), DType::kFloat32));
-    for (int i = 0; Tensor& leaf : rows) leaf = leaf + i++;
+    std::vector<Tensor> rows(
+        20, Cast(WavyRows(group, {15001 * n}), DType::kFloat32));
+    for (int i = 0; Tensor & leaf : rows) leaf = leaf + i++;
     rows.push_back(WavyRows(group, {140001 * n}));
     rows.push_back(WavyRows(group, {}));
     rows.push_back(Full({n, 2}, std::numeric_limits<int32_t>::max()));
@@ -157,8 +159,8 @@ TEST_CASE("A collective takes a tree of any dtypes and sizes", "[threads]") {
       CHECK(sums[i].dtype() == rows[i].dtype());
       CHECK_THAT(Sum(Cast(wrong, DType::kInt64)), HasValues({0}));
     }
-    const auto [flags, nothing] = AllGather(
-        std::pair(Reshape(group.ranks() > 0, {1}), Tensor()), group);
+    const auto [flags, nothing] =
+        AllGather(std::pair(Reshape(group.ranks() > 0, {1}), Tensor()), group);
     CHECK_THAT(flags, IsCloseTo(Arange(n) > 0));
     CHECK_FALSE(nothing.defined());
   }

@@ -1,6 +1,7 @@
 // Differentiable ops among the ranks of a group. Every rank must call the same
 // ones in the same order, on trees of the same shapes and dtypes, and take the
-// same derivatives of them. A gradient is that of the sum of all ranks' results.
+// same derivatives of them. A gradient is that of the sum of all ranks'
+// results.
 
 #ifndef TAPEFLOW_OPS_COLLECTIVE_H_
 #define TAPEFLOW_OPS_COLLECTIVE_H_

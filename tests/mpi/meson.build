@@ -1,0 +1,71 @@
+if not mpi_dep.found()
+  test(
+    'mpi-absent',
+    executable(
+      'mpi-absent-test',
+      'absent_test.cc',
+      '../tensor_testing.cc',
+      cpp_args: catch_args,
+      include_directories: include_dirs,
+      link_whole: catch_main,
+      dependencies: [tapeflow_dep, catch2_dep],
+      override_options: unoptimised + as_one_unit,
+    ),
+  )
+  subdir_done()
+endif
+
+# As root too, on few and busy cores, and over shared memory and loopback only.
+mpirun = find_program('mpirun')
+mpirun_args = [
+  ['--allow-run-as-root', '--oversubscribe', '--bind-to', 'none'],
+  ['--host', 'localhost'],
+  ['--mca', 'pml', 'ob1'],
+  ['--mca', 'btl', 'self,vader'],
+  ['--mca', 'btl_vader_single_copy_mechanism', 'none'],
+  ['--mca', 'oob_tcp_if_include', 'lo'],
+  ['--mca', 'plm', 'isolated'],
+  ['--mca', 'mpi_yield_when_idle', '1'],
+]
+
+mpi_tests = executable(
+  'mpi-tests',
+  'ranks_test.cc',
+  '../devices/collectives_test.cc',
+  '../devices/data_parallel_test.cc',
+  '../tensor_testing.cc',
+  cpp_args: catch_args,
+  include_directories: include_dirs,
+  link_whole: catch_main,
+  dependencies: [tapeflow_dep, catch2_dep],
+  override_options: unoptimised + as_one_unit,
+)
+
+foreach ranks : ['2', '3']
+  test(
+    'mpi-@0@-ranks'.format(ranks),
+    mpirun,
+    # Catch2 may otherwise shuffle each rank's tests differently.
+    args: [mpirun_args, '-n', ranks, mpi_tests, '--order', 'decl'],
+    suite: 'mpi',
+    timeout: 600,
+  )
+endforeach
+
+test(
+  'mpi-failures',
+  find_program('failures.sh'),
+  args: [
+    executable(
+      'mpi-job',
+      'job.cc',
+      include_directories: include_dirs,
+      dependencies: tapeflow_dep,
+      override_options: unoptimised,
+    ),
+    mpirun.full_path(),
+    mpirun_args,
+  ],
+  suite: 'mpi',
+  timeout: 600,
+)
