@@ -1,4 +1,5 @@
 executable('fit-line', 'fit_line.cc', dependencies: tapeflow_dep)
+executable('logging-device', 'logging_device.cc', dependencies: tapeflow_dep)
 executable('minimum', 'minimum.cc', include_directories: public_include_dirs)
 
 pose_fit = executable(

@@ -49,6 +49,7 @@ test_sources = files(
   'devices/collectives_test.cc',
   'devices/data_parallel_test.cc',
   'devices/device_groups_test.cc',
+  'devices/custom_device_test.cc',
   'devices/placement_test.cc',
   'discrete_random_test.cc',
   'dlpack_test.cc',

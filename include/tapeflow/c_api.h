@@ -65,6 +65,8 @@ void tapeflow_status_set(tapeflow_status* status, tapeflow_code code,
                          const char* message);
 
 // ---- Context
+//
+// <tapeflow/c/device.h> has the options and calls that concern devices.
 
 typedef struct tapeflow_context_options tapeflow_context_options;
 typedef struct tapeflow_context tapeflow_context;

@@ -17,6 +17,7 @@
 #include "tapeflow/core/threads.h"
 #include "tapeflow/device/async.h"
 #include "tapeflow/device/context.h"
+#include "tapeflow/device/custom_device.h"
 #include "tapeflow/device/parallel.h"
 #include "tapeflow/graph/traced_graph.h"
 #include "tapeflow/io/dlpack.h"

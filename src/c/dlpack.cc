@@ -1,5 +1,6 @@
 #include "tapeflow/io/dlpack.h"
 
+#include "src/c/context.h"
 #include "src/c/tensor.h"
 
 namespace c = tapeflow::internal::c;
@@ -14,8 +15,7 @@ tapeflow_tensor* Import(const c::Arguments& args,
     // First, so that the deleter is called whatever else is wrong.
     const tapeflow::Tensor tensor =
         tapeflow::FromDLPack(args.NotNull(managed, "managed"));
-    args.NotNull(context, "context");
-    return new tapeflow_tensor{tensor};
+    return new tapeflow_tensor{args.NotNull(context, "context")->Place(tensor)};
   });
 }
 

@@ -1,6 +1,13 @@
 #include "src/c/op.h"
 
+#include <algorithm>
+#include <memory>
+
+#include "src/c/context.h"
+#include "src/core/device.h"
 #include "src/core/fail.h"
+#include "src/core/level.h"
+#include "tapeflow/ops/placement.h"
 #include "tapeflow/transforms/infer_types.h"
 
 namespace tapeflow::internal::c {
@@ -34,6 +41,31 @@ std::vector<tapeflow_type> Infer(const char* who, const tapeflow_op& op,
   return types;
 }
 
+// A scope also places the constants that a function makes for itself, so there
+// is none if the inputs already say where it runs.
+Tensors RunByDefaultOn(const Device& device, const Signature& signature,
+                       const Tensors& inputs, const Settings& settings) {
+  const auto is_host = [](const Device& other) {
+    return other.shared().get() == &HostDevice();
+  };
+  std::optional<DeviceScope> scope;
+  if (!is_host(device) && thread_state.tracer == nullptr &&
+      std::ranges::all_of(inputs, is_host, &Tensor::device))
+    scope.emplace(device);
+  return signature.Run(inputs, settings);
+}
+
+Tensors RunWherePlaced(const tapeflow_op& op) {
+  Tensors inputs;
+  inputs.reserve(op.inputs.size());
+  for (const tapeflow_tensor& input : op.inputs) inputs.push_back(input.value);
+  if (op.device) inputs = CopyTo(inputs, *op.device);
+  const Tensors outputs = RunByDefaultOn(op.device.value_or(op.default_device),
+                                         op.signature, inputs, op.settings);
+  // A trace keeps no scope, and an op with no input has nothing to follow.
+  return op.device && inputs.empty() ? CopyTo(outputs, *op.device) : outputs;
+}
+
 }  // namespace
 }  // namespace tapeflow::internal::c
 
@@ -51,8 +83,10 @@ tapeflow_op* tapeflow_op_new(const tapeflow_context* context, const char* name,
   const c::Arguments args(__func__);
   return c::GuardResult(status, [&] {
     args.NotNull(context, "context");
-    return new tapeflow_op(
+    auto op = std::make_unique<tapeflow_op>(
         c::FindSignature(args.NotNull(name, "name"), args.who()));
+    op->default_device = context->devices[0];
+    return op.release();
   });
 }
 
@@ -87,11 +121,7 @@ const tapeflow_tensor* tapeflow_op_input(const tapeflow_op* op, size_t index,
 tapeflow_list* tapeflow_op_run(const tapeflow_op* op, tapeflow_status* status) {
   const c::Arguments args(__func__);
   return c::GuardResult(status, [&] {
-    c::Tensors inputs;
-    inputs.reserve(args.NotNull(op, "op")->inputs.size());
-    for (const tapeflow_tensor& input : op->inputs)
-      inputs.push_back(input.value);
-    return new tapeflow_list(op->signature.Run(inputs, op->settings));
+    return new tapeflow_list(c::RunWherePlaced(*args.NotNull(op, "op")));
   });
 }
 
@@ -109,8 +139,9 @@ tapeflow_tensor* tapeflow_run(const tapeflow_context* context, const char* name,
           "' does not have one output; use tapeflow_op_run");
     }
     c::Tensors outputs =
-        signature.Run(c::TensorsFromC(args, inputs, num_inputs, "inputs"),
-                      signature.Defaults());
+        c::RunByDefaultOn(context->devices[0], signature,
+                          c::TensorsFromC(args, inputs, num_inputs, "inputs"),
+                          signature.Defaults());
     return new tapeflow_tensor{std::move(outputs[0])};
   });
 }

@@ -2,8 +2,14 @@
 #define TAPEFLOW_SRC_C_OP_H_
 
 #include <deque>
+#include <optional>
 
 #include "src/c/signature.h"
+#include "tapeflow/core/device.h"
+
+namespace tapeflow {
+class DeviceOp;
+}  // namespace tapeflow
 
 struct tapeflow_op {
   explicit tapeflow_op(const tapeflow::internal::c::Signature& what)
@@ -18,6 +24,11 @@ struct tapeflow_op {
   tapeflow::internal::c::Settings settings;
   // A deque, so that what was lent stays where it is as inputs are added.
   std::deque<tapeflow_tensor> inputs;
+  // The device that was chosen, and the one for inputs that are not placed.
+  std::optional<tapeflow::Device> device;
+  tapeflow::Device default_device;
+  // Set for the op that an execute hook gets.
+  const tapeflow::DeviceOp* on_custom_device = nullptr;
 };
 
 #endif  // TAPEFLOW_SRC_C_OP_H_

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "src/c/context.h"
 #include "src/core/fail.h"
 #include "src/core/host.h"
 #include "src/core/read.h"
@@ -102,7 +103,8 @@ tapeflow_tensor* tapeflow_tensor_new(const tapeflow_context* context,
         internal::CopyOf(is_bool ? tf::DType::kUInt8 : type.dtype,
                          bytes == 0 ? "" : args.NotNull(data, "data"),
                          type.shape.num_elements(), type.shape);
-    return new tapeflow_tensor{is_bool ? tf::Cast(copy, type.dtype) : copy};
+    return new tapeflow_tensor{
+        context->Place(is_bool ? tf::Cast(copy, type.dtype) : copy)};
   });
 }
 

@@ -11,7 +11,7 @@
 #include "src/c/status.h"
 #include "tapeflow/core/tensor.h"
 
-// It holds no context: devices last as long as the process.
+// It holds no context: a tensor keeps its own device alive.
 struct tapeflow_tensor {
   tapeflow::Tensor value;
 };

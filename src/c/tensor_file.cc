@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "src/c/context.h"
 #include "src/c/tensor.h"
 #include "src/core/fail.h"
 
@@ -14,8 +15,8 @@ tapeflow_tensor* tapeflow_load(const tapeflow_context* context,
   return c::GuardResult(status, [&] {
     args.NotNull(context, "context");
     args.NotNull(path, "path");
-    return new tapeflow_tensor{name == nullptr ? tapeflow::Load(path)
-                                               : tapeflow::Load(path, name)};
+    return new tapeflow_tensor{context->Place(
+        name == nullptr ? tapeflow::Load(path) : tapeflow::Load(path, name))};
   });
 }
 
@@ -27,7 +28,7 @@ tapeflow_list* tapeflow_load_all(const tapeflow_context* context,
     auto list = std::make_unique<tapeflow_list>();
     for (const auto& [name, tensor] :
          tapeflow::LoadAll(args.NotNull(path, "path")))
-      list->entries.push_back({name, {tensor}});
+      list->entries.push_back({name, {context->Place(tensor)}});
     return list.release();
   });
 }

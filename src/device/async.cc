@@ -5,6 +5,7 @@
 #include "src/core/device.h"
 #include "src/core/fail.h"
 #include "src/core/level.h"
+#include "src/device/async.h"
 #include "src/device/executor.h"
 #include "src/graph/device_function.h"
 
@@ -140,11 +141,32 @@ class QueuedDevice final : public AbstractDevice {
   Executor executor_;
 };
 
-Executor& ExecutorOf(const Device& device) {
-  return static_cast<QueuedDevice&>(*device.shared()).executor();
+// Null if the device is not asynchronous.
+Executor* ExecutorOf(const Device& device) {
+  auto* queued = dynamic_cast<QueuedDevice*>(device.shared().get());
+  return queued == nullptr ? nullptr : &queued->executor();
 }
 
 }  // namespace
+
+void SynchronizeAll(absl::Span<const Device> devices) {
+  std::optional<Error> first;
+  for (const Device& device : devices) {
+    try {
+      if (Executor* executor = ExecutorOf(device)) executor->Synchronize();
+    } catch (const Error& error) {
+      if (!first) first = error;
+    }
+  }
+  if (first) throw *first;
+}
+
+void ClearAllErrors(absl::Span<const Device> devices) {
+  for (const Device& device : devices) {
+    if (Executor* executor = ExecutorOf(device)) executor->ClearError();
+  }
+}
+
 }  // namespace internal
 
 AsyncDevice::AsyncDevice(const Device& underlying, int max_ops_in_flight) {
@@ -156,12 +178,8 @@ AsyncDevice::AsyncDevice(const Device& underlying, int max_ops_in_flight) {
                                                             max_ops_in_flight));
 }
 
-void AsyncDevice::Synchronize() const {
-  internal::ExecutorOf(device_).Synchronize();
-}
+void AsyncDevice::Synchronize() const { internal::SynchronizeAll({device_}); }
 
-void AsyncDevice::ClearError() const {
-  internal::ExecutorOf(device_).ClearError();
-}
+void AsyncDevice::ClearError() const { internal::ClearAllErrors({device_}); }
 
 }  // namespace tapeflow

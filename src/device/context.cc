@@ -2,6 +2,7 @@
 
 #include "src/core/device.h"
 #include "src/core/fail.h"
+#include "src/device/async.h"
 #include "src/device/cpu_device.h"
 #include "src/device/device_name.h"
 #include "tapeflow/core/threads.h"
@@ -9,7 +10,7 @@
 namespace tapeflow {
 
 Context::Context(const ContextOptions& options) {
-  constexpr int kMaxCpuDevices = 1024;
+  using internal::kMaxCpuDevices;
   if (options.cpu_devices < 1 || options.cpu_devices > kMaxCpuDevices) {
     internal::Fail("Context", "cpu_devices must be from 1 to ", kMaxCpuDevices,
                    ", got ", options.cpu_devices);
@@ -26,35 +27,17 @@ Context::Context(const ContextOptions& options) {
   }
   if (options.execution == Execution::kAsynchronous) {
     for (Device& device : devices_)
-      device = queues_.emplace_back(device, options.max_ops_in_flight);
+      device = AsyncDevice(device, options.max_ops_in_flight);
   }
   if (options.threads) SetNumThreads(*options.threads);
 }
 
 Device Context::device(std::string_view name) const {
-  std::string known;
-  for (const Device& device : devices_) {
-    if (internal::MatchesDeviceName(device.name(), name)) return device;
-    known += internal::Text(known.empty() ? "" : ", ", device);
-  }
-  internal::FailWith(ErrorCode::kNotFound, "Context", "there is no device '",
-                     name, "'; the devices are ", known);
+  return internal::FindDeviceNamed("Context", devices_, name);
 }
 
-void Context::Synchronize() const {
-  std::optional<Error> first;
-  for (const AsyncDevice& queue : queues_) {
-    try {
-      queue.Synchronize();
-    } catch (const Error& error) {
-      if (!first) first = error;
-    }
-  }
-  if (first) throw *first;
-}
+void Context::Synchronize() const { internal::SynchronizeAll(devices_); }
 
-void Context::ClearError() const {
-  for (const AsyncDevice& queue : queues_) queue.ClearError();
-}
+void Context::ClearError() const { internal::ClearAllErrors(devices_); }
 
 }  // namespace tapeflow

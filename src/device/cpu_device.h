@@ -8,6 +8,8 @@
 
 namespace tapeflow::internal {
 
+inline constexpr int kMaxCpuDevices = 1024;
+
 // A device whose tensors are the host's under another name. No tensor ever
 // changes, so a copy between two of them shares the elements.
 SharedDevice MakeCpuDevice(std::string name,

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/strings/str_split.h"
+#include "src/core/fail.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -28,6 +29,17 @@ bool MatchesDeviceName(std::string_view full, std::string_view sought) {
          std::ranges::all_of(needs, [&](const std::string& part) {
            return std::ranges::find(has, part) != has.end();
          });
+}
+
+Device FindDeviceNamed(const char* who, absl::Span<const Device> devices,
+                       std::string_view sought) {
+  std::string known;
+  for (const Device& device : devices) {
+    if (MatchesDeviceName(device.name(), sought)) return device;
+    known += Text(known.empty() ? "" : ", ", device);
+  }
+  FailWith(ErrorCode::kNotFound, who, "there is no device '", sought,
+           "'; the devices are ", known);
 }
 
 }  // namespace tapeflow::internal

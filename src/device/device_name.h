@@ -3,11 +3,19 @@
 
 #include <string_view>
 
+#include "absl/types/span.h"
+#include "tapeflow/core/device.h"
+
 namespace tapeflow::internal {
 
 // Whether `full` has every part of `sought`. A part is "job:NAME", "replica:N",
 // "task:N" or "device:TYPE:N", where "device:" may be left out.
 bool MatchesDeviceName(std::string_view full, std::string_view sought);
+
+// The first of `devices` that matches. Throws in the name of `who` if none
+// does.
+Device FindDeviceNamed(const char* who, absl::Span<const Device> devices,
+                       std::string_view sought);
 
 }  // namespace tapeflow::internal
 

@@ -15,12 +15,13 @@ static struct Kept {
   tapeflow_tensor* tensor;
   tapeflow_list* list;
   tapeflow_op* op;
+  tapeflow_device* device;
 } kept[256];
 static size_t num_kept;
 
 static struct Kept* NextKept(void) {
   if (num_kept == COUNT(kept)) abort();
-  kept[num_kept] = (struct Kept){NULL, NULL, NULL};
+  kept[num_kept] = (struct Kept){NULL, NULL, NULL, NULL};
   return &kept[num_kept++];
 }
 
@@ -29,6 +30,7 @@ static void DeleteKept(void) {
     tapeflow_tensor_delete(kept[num_kept - 1].tensor);
     tapeflow_list_delete(kept[num_kept - 1].list);
     tapeflow_op_delete(kept[num_kept - 1].op);
+    tapeflow_device_delete(kept[num_kept - 1].device);
   }
 }
 
@@ -64,6 +66,10 @@ tapeflow_tensor* Keep(tapeflow_tensor* tensor) {
 
 tapeflow_list* KeepList(tapeflow_list* list) { return NextKept()->list = list; }
 
+tapeflow_device* KeepDevice(tapeflow_device* device) {
+  return NextKept()->device = device;
+}
+
 tapeflow_op* NewOp(const char* name) {
   return NextKept()->op = tapeflow_op_new(context, name, status);
 }
@@ -92,10 +98,28 @@ const tapeflow_tensor* Gradient(tapeflow_tape* tape, const tapeflow_tensor* y,
 }
 
 int main(int argc, char** argv) {
-  void (*const tests[])(void) = {
-      TestStatus,  TestContext, TestTensors,  TestVariables,    TestLists,
-      TestDLPack,  TestFiles,   TestOps,      TestAttributes,   TestInference,
-      TestEveryOp, TestTapes,   TestCustomOp, TestBadCustomOps, TestFunctions};
+  void (*const tests[])(void) = {TestStatus,
+                                 TestContext,
+                                 TestTensors,
+                                 TestVariables,
+                                 TestLists,
+                                 TestDLPack,
+                                 TestFiles,
+                                 TestOps,
+                                 TestAttributes,
+                                 TestInference,
+                                 TestEveryOp,
+                                 TestTapes,
+                                 TestCustomOp,
+                                 TestBadCustomOps,
+                                 TestFunctions,
+                                 TestDeviceOptions,
+                                 TestPlacement,
+                                 TestAsync,
+                                 TestCustomDevice,
+                                 TestCustomDeviceVersions,
+                                 TestBadCustomDevices,
+                                 TestCustomPack};
   if (argc != 2) {
     fprintf(stderr, "usage: %s SCRATCH_FILE\n", argv[0]);
     return 2;

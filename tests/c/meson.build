@@ -5,6 +5,8 @@ test(
   'c-api',
   executable(
     'c-api-test',
+    'custom_device_test.c',
+    'devices_test.c',
     'main.c',
     'ops_test.c',
     'tensors_test.c',

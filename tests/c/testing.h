@@ -5,6 +5,7 @@
 
 #include <stddef.h>
 
+#include "tapeflow/c/device.h"
 #include "tapeflow/c_api.h"
 
 extern tapeflow_status* status;
@@ -39,6 +40,7 @@ int Holds(const tapeflow_tensor* tensor, const double* values, size_t count);
 // What these give is deleted when the test ends.
 tapeflow_tensor* Keep(tapeflow_tensor* tensor);
 tapeflow_list* KeepList(tapeflow_list* list);
+tapeflow_device* KeepDevice(tapeflow_device* device);
 tapeflow_op* NewOp(const char* name);
 tapeflow_tensor* Vector(const double* values, size_t count);
 // {{1, 2, 3}, {4, 5, 6}}.
@@ -46,6 +48,13 @@ tapeflow_tensor* Matrix(void);
 const tapeflow_tensor* Output(const tapeflow_op* op, size_t index);
 const tapeflow_tensor* Gradient(tapeflow_tape* tape, const tapeflow_tensor* y,
                                 const tapeflow_tensor* x);
+
+// Whether the device's name ends like this.
+int IsNamed(const tapeflow_device* device, const char* end);
+int IsOn(const tapeflow_tensor* tensor, const char* end);
+// Replaces `context`.
+void UseContext(int32_t cpu_devices, int32_t async,
+                tapeflow_placement placement);
 
 void TestStatus(void);
 void TestContext(void);
@@ -62,5 +71,12 @@ void TestTapes(void);
 void TestCustomOp(void);
 void TestBadCustomOps(void);
 void TestFunctions(void);
+void TestDeviceOptions(void);
+void TestPlacement(void);
+void TestAsync(void);
+void TestCustomDevice(void);
+void TestCustomDeviceVersions(void);
+void TestBadCustomDevices(void);
+void TestCustomPack(void);
 
 #endif  // TAPEFLOW_TESTS_C_TESTING_H_

@@ -48,7 +48,6 @@ class Context {
 
  private:
   std::vector<Device> devices_;
-  std::vector<AsyncDevice> queues_;
 };
 
 }  // namespace tapeflow
