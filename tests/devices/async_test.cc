@@ -140,6 +140,29 @@ TEST_CASE("Transforms work on asynchronous devices over any other",
   }
 }
 
+TEST_CASE("Queues may be before or behind a parallel device", "[threads]") {
+  const bool before = GENERATE(false, true);
+  const bool behind = GENERATE(false, true);
+  const Context context(
+      {.cpu_devices = 2,
+       .execution = behind ? Execution::kAsynchronous : Execution::kSynchronous,
+       .max_ops_in_flight = 1});
+  Device device = ParallelDevice(context.devices());
+  if (before) device = AsyncDevice(device);
+  const auto f = [&](const Tensor& x) {
+    const Tensor both = Pack({x, 3 * x}, device);
+    const std::vector<Tensor> squares = Unpack(both * both, device);
+    return Sum(squares[0] + squares[1]);
+  };
+  CHECK_THAT(Grad(f)(Vec({2})), HasValues({40}));
+  CHECK_THAT(Trace(Grad(f))(Vec({1})), HasValues({20}));
+
+  const Tensor v = Variable(Pack({Vec({1}), Vec({2})}, device));
+  for (int i = 0; i < 3; ++i) Assign(v, v * 2);
+  CHECK_THAT(Unpack(v, device)[1], HasValues({16}));
+  CHECK_THAT(Sum(Pack({Vec({3}), Vec({1, 2})}, device) * 2), HasValues({6}));
+}
+
 TEST_CASE("A kernel may use its own device", "[threads]") {
   const AsyncDevice device(Device(), 1);
   const Tensor v = Variable(CopyTo(Vec({1}), device));

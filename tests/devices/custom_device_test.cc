@@ -67,6 +67,8 @@ TEST_CASE("Transforms and variables work on a custom device over any other",
       MakeCustomDevice(Logging(log)),
       MakeCustomDevice(Logging(log, AsyncDevice(Context().devices()[0]))),
       MakeCustomDevice(Logging(log, MakeCustomDevice(Logging(inner_log)))),
+      MakeCustomDevice(
+          Logging(log, ParallelDevice(Context({.cpu_devices = 2}).devices()))),
       AsyncDevice(MakeCustomDevice(Logging(log)))};
   for (const Device& device : devices) {
     const Tensor x = CopyTo(host, device);
