@@ -140,6 +140,25 @@ TEST_CASE("Transforms work on asynchronous devices over any other",
   }
 }
 
+TEST_CASE("Ops that hold a function may run after its transform has ended",
+          "[threads]") {
+  const auto f = [](const Tensor& x) {
+    const auto cube = CustomGradient([](const Tensor& t) {
+      return std::pair(t * t * t,
+                       [t](const Tensor& dy) { return 3 * t * t * dy; });
+    });
+    const auto halve = [](const Tensor& y, const Tensor& p) {
+      return y / 2 + p;
+    };
+    return Sum(FixedPoint(halve, x, Checkpoint(cube)(x)));
+  };
+  std::latch gate(1);
+  const Tensor x = CopyTo(Vec({1, 2}), AsyncDevice(Device(), 1000));
+  const Tensor gradient = Grad(f)(AfterGate(x, gate));
+  gate.count_down();
+  CHECK_THAT(gradient, HasValues({6, 24}, 1e-6));
+}
+
 TEST_CASE("Queues may be before or behind a parallel device", "[threads]") {
   const bool before = GENERATE(false, true);
   const bool behind = GENERATE(false, true);
@@ -160,6 +179,7 @@ TEST_CASE("Queues may be before or behind a parallel device", "[threads]") {
   const Tensor v = Variable(Pack({Vec({1}), Vec({2})}, device));
   for (int i = 0; i < 3; ++i) Assign(v, v * 2);
   CHECK_THAT(Unpack(v, device)[1], HasValues({16}));
+  CHECK_THAT(AllReduce(v, Group(device)), HasValues({24}));
   CHECK_THAT(Sum(Pack({Vec({3}), Vec({1, 2})}, device) * 2), HasValues({6}));
 }
 
