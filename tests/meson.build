@@ -32,6 +32,7 @@ test_sources = files(
   'array_errors_test.cc',
   'check_gradients_test.cc',
   'custom_gradient_test.cc',
+  'compiler/allocation_test.cc',
   'compiler/compiler_testing.cc',
   'compiler/fusion_test.cc',
   'compiler/loops_test.cc',

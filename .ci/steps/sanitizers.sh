@@ -6,6 +6,8 @@
 needs+=(clang++ clang-rt)
 
 dev_sanitized() {
+  # The other packages are found missing and installed, but Debian's Meson would do.
+  [[ -x $DEPS_DIR/build/bin/meson ]] || conda_install "$DEPS_DIR/build" meson
   local options='--default-library=shared -Doptimization=0 -Db_ndebug=false'
   options+=' -Dgroup_sources=enabled -Db_sanitize=address,undefined -Db_lundef=false'
   # Without NDEBUG_SANITIZER, Abseil's tables differ from those in its own library.

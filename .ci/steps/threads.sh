@@ -6,9 +6,7 @@ needs+=(clang++ clang-rt)
 threaded_tests() {
   local options='-Doptimization=0 -Dgroup_sources=enabled -Dwide_vectors=false'
   options+=' -Db_sanitize=thread -Db_lundef=false'
-  # The tests define operator new, and so would the sanitizer's C++ runtime.
-  LDFLAGS=-fno-sanitize-link-c++-runtime \
-    TSAN_OPTIONS='halt_on_error=1 allocator_may_return_null=1' \
+  TSAN_OPTIONS='halt_on_error=1 allocator_may_return_null=1' \
     dev_in threads "$(llvm_tool clang++)" "$options" test '[threads]~[fork]'
 }
 

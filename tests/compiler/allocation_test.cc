@@ -1,0 +1,70 @@
+// Replaces operator new, as ThreadSanitizer does too, so that build leaves this
+// file out.
+
+#include <atomic>
+#include <cstdint>
+#include <cstdlib>
+#include <new>
+
+#include "src/core/pool.h"
+#include "tests/catch.h"
+#include "tests/compiler/compiler_testing.h"
+#include "tests/tensor_testing.h"
+
+namespace {
+std::atomic<int64_t> num_allocations = 0;
+}  // namespace
+
+// The whole test program's allocations are counted.
+void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  ++num_allocations;
+  return std::malloc(bytes == 0 ? 1 : bytes);
+}
+void* operator new(size_t bytes) {
+  void* block = operator new(bytes, std::nothrow);
+  if (block == nullptr) throw std::bad_alloc();
+  return block;
+}
+void operator delete(void* block) noexcept { std::free(block); }
+void operator delete(void* block, size_t /*bytes*/) noexcept {
+  std::free(block);
+}
+
+namespace tapeflow::testing::allocation_test {
+namespace {
+
+TEST_CASE("A warm training step makes no allocation", "[compiler]") {
+  constexpr DType kSingle = DType::kFloat32;
+  const Tensors weights = Variable(Tensors{
+      Normal({16, 64}, kSingle) / 4, Zeros({64}), Normal({64, 64}, kSingle) / 8,
+      Zeros({64}), Normal({64, 1}, kSingle) / 8, Zeros({1})});
+  const optim::Sgd sgd(weights);
+  const auto loss = [](In w, T x, T y) {
+    return Mean(Square(
+        MatMul(Tanh(MatMul(Tanh(MatMul(x, w[0]) + w[1]), w[2]) + w[3]), w[4]) +
+        w[5] - y));
+  };
+  const auto train = [&](T x, T y) {
+    const auto [value, gradients] = ValueAndGrad(loss)(weights, x, y);
+    sgd.Step(gradients);
+    return value;
+  };
+  const auto step = Trace(train);
+  const Tensor x = Normal({32, 16}, kSingle);
+  const Tensor y = Normal({32, 1}, kSingle);
+  const auto allocations_in = [](const auto& run) {
+    const int64_t before =
+        num_allocations + internal::pool::CurrentUsage().system_allocations;
+    for (int i = 0; i < 20; ++i) run();
+    return num_allocations + internal::pool::CurrentUsage().system_allocations -
+           before;
+  };
+  const float first_loss = step(x, y).item<float>();
+  step(x, y);
+  CHECK(allocations_in([&] { step(x, y); }) == 0);
+  CHECK(step(x, y).item<float>() < first_loss);
+  CHECK(allocations_in([&] { train(x, y); }) > 0);
+}
+
+}  // namespace
+}  // namespace tapeflow::testing::allocation_test
