@@ -221,3 +221,5 @@ TEST_CASE("Scalar slopes in the tails", "[scalar][edge]") {
 
 }  // namespace
 }  // namespace scalar_testing::cmath_test
+
+#undef F

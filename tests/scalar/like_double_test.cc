@@ -157,3 +157,5 @@ TEST_CASE("Scalars leave the functions on plain numbers alone", "[scalar]") {
 
 }  // namespace
 }  // namespace scalar_testing::like_double_test
+
+#undef F
