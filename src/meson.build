@@ -103,7 +103,6 @@ library_sources = files(
   'device/device_name.cc',
   'device/fan_out.cc',
   'device/executor.cc',
-  'device/host_device.cc',
   'device/parallel.cc',
   'device/group.cc',
   'device/host_device.cc',

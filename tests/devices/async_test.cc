@@ -11,7 +11,7 @@
 #include "tapeflow/tapeflow.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::async_test {
 namespace {
 
 // The identity, whose kernel first calls `action`.
@@ -281,4 +281,4 @@ TEST_CASE("Threads may share an asynchronous device", "[threads]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::async_test

@@ -9,7 +9,7 @@
 
 #include "tests/devices/group_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::collectives_test {
 namespace {
 
 using RowsFunction = std::function<Tensor(const Tensor&)>;
@@ -199,4 +199,4 @@ TEST_CASE("Collectives refuse what they cannot do", "[threads]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::collectives_test

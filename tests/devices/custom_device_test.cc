@@ -7,7 +7,7 @@
 #include "tapeflow/tapeflow.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::custom_device_test {
 namespace {
 
 using OpNames = std::vector<std::string>;
@@ -228,4 +228,4 @@ TEST_CASE("A custom device needs a name and its hooks") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::custom_device_test

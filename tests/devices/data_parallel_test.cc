@@ -5,7 +5,7 @@
 #include "tests/devices/group_testing.h"
 #include "tests/devices/mlp_training.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::data_parallel_test {
 namespace {
 
 // Only rank 0's random numbers may matter.
@@ -91,4 +91,4 @@ TEST_CASE("A group trains the mlp as one device does", "[threads]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::data_parallel_test

@@ -5,7 +5,7 @@
 
 #include "tests/devices/two_components.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::placed_training_test {
 namespace {
 
 using Leaves = std::vector<Tensor>;
@@ -84,4 +84,4 @@ TEST_CASE("A gradient that is not finite on one device moves nothing on any") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::placed_training_test

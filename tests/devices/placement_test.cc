@@ -4,7 +4,7 @@
 #include "tapeflow/tapeflow.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::placement_test {
 namespace {
 
 struct TwoCpus {
@@ -130,4 +130,4 @@ TEST_CASE("A loop may move tensors between devices") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::placement_test

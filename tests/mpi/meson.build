@@ -1,17 +1,19 @@
+test(
+  'mpi-absent',
+  executable(
+    'mpi-absent-test',
+    'absent_test.cc',
+    '../tensor_testing.cc',
+    '../../src/mpi/absent.cc',
+    cpp_args: catch_args,
+    include_directories: include_dirs,
+    link_whole: catch_main,
+    dependencies: [tapeflow_dep, catch2_dep],
+    override_options: unoptimised + as_one_unit,
+  ),
+)
+
 if not mpi_dep.found()
-  test(
-    'mpi-absent',
-    executable(
-      'mpi-absent-test',
-      'absent_test.cc',
-      '../tensor_testing.cc',
-      cpp_args: catch_args,
-      include_directories: include_dirs,
-      link_whole: catch_main,
-      dependencies: [tapeflow_dep, catch2_dep],
-      override_options: unoptimised + as_one_unit,
-    ),
-  )
   subdir_done()
 endif
 
