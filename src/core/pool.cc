@@ -4,7 +4,9 @@
 #include <atomic>
 #include <bit>
 #include <cstdlib>
+#include <limits>
 #include <mutex>
+#include <utility>
 
 #include "absl/base/config.h"
 
@@ -53,7 +55,11 @@ void* Pop(FreeBlock*& list) {
 std::atomic<int64_t> reserved_bytes{0};
 std::atomic<int64_t> system_allocations{0};
 
+constinit thread_local int64_t thread_ceiling =
+    std::numeric_limits<int64_t>::max();
+
 void* TakeFromSystem(size_t bytes) {
+  if (std::cmp_greater(bytes, thread_ceiling - reserved_bytes)) return nullptr;
   ++system_allocations;
   void* block = std::aligned_alloc(kAlignment, bytes);
   if (block != nullptr) reserved_bytes += static_cast<int64_t>(bytes);
@@ -73,13 +79,18 @@ struct ThreadCache {
 };
 constinit thread_local ThreadCache thread_cache;
 
+void EmptyThreadCache() {
+  for (size_t i = 0; i < kSmallClasses; ++i) {
+    while (thread_cache.lists[i] != nullptr) {
+      ReturnToSystem(Pop(thread_cache.lists[i]), BytesOf(i));
+      thread_cache.room += static_cast<int64_t>(BytesOf(i));
+    }
+  }
+}
+
 struct ThreadCacheOwner {
   ~ThreadCacheOwner() {
-    for (size_t i = 0; i < kSmallClasses; ++i) {
-      while (thread_cache.lists[i] != nullptr) {
-        ReturnToSystem(Pop(thread_cache.lists[i]), BytesOf(i));
-      }
-    }
+    EmptyThreadCache();
     thread_cache.room = 0;
   }
 };
@@ -99,6 +110,7 @@ class SharedCache {
       block = TakeFromSystem(bytes);
       if (block == nullptr) {
         Trim(0);
+        EmptyThreadCache();
         block = TakeFromSystem(bytes);
       }
       if (block == nullptr) return nullptr;
@@ -119,6 +131,11 @@ class SharedCache {
     }
     Push(lists_[size_class], block);
     cached_ += bytes;
+  }
+
+  void Empty() {
+    const std::lock_guard lock(mutex_);
+    Trim(0);
   }
 
   Usage usage() {
@@ -165,6 +182,9 @@ SharedCache& Shared() {
     thread_cache.started = true;
     thread_cache.room = kThreadCacheBytes;
   }
+  if (void* block = TakeFromSystem(BytesOf(size_class))) return block;
+  Shared().Empty();
+  EmptyThreadCache();
   return TakeFromSystem(BytesOf(size_class));
 }
 
@@ -197,6 +217,11 @@ void Free(void* block, size_t bytes) noexcept {
   thread_cache.room -= static_cast<int64_t>(BytesOf(size_class));
   Push(thread_cache.lists[size_class], block);
 }
+
+Ceiling::Ceiling(int64_t bytes)
+    : before_(std::exchange(thread_ceiling, bytes)) {}
+
+Ceiling::~Ceiling() { thread_ceiling = before_; }
 
 Usage CurrentUsage() { return Shared().usage(); }
 

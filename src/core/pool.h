@@ -17,6 +17,19 @@ void* Allocate(size_t bytes) noexcept;
 // `bytes` is what Allocate was given.
 void Free(void* block, size_t bytes) noexcept;
 
+// While it lives, Allocate on this thread gives null rather than take the whole
+// process past `bytes`. Blocks that threads keep for reuse count as taken.
+class Ceiling {
+ public:
+  explicit Ceiling(int64_t bytes);
+  Ceiling(const Ceiling&) = delete;
+  Ceiling& operator=(const Ceiling&) = delete;
+  ~Ceiling();
+
+ private:
+  int64_t before_;
+};
+
 struct Usage {
   int64_t reserved = 0;  // Bytes taken from the system, in use or cached.
   int64_t system_allocations = 0;  // How many blocks were ever taken from it.
