@@ -130,6 +130,7 @@ library_sources = files(
   'io/saved_function.cc',
   'io/url.cc',
   'io/stored_tensor.cc',
+  'io/tensor_bytes.cc',
   'io/tensor_file.cc',
   'io/tensor_formats.cc',
   'io/zip.cc',

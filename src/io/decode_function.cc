@@ -9,9 +9,8 @@
 #include "src/io/bytes.h"
 #include "src/io/function_file.h"
 #include "src/io/saved_call.h"
-#include "src/ops/checks.h"
+#include "src/io/tensor_bytes.h"
 #include "src/ops/registry.h"
-#include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/variable.h"
 
 namespace tapeflow::internal {
@@ -64,40 +63,9 @@ class Decoder {
     bool is_known_body = false;
   };
 
-  DType ReadDType() {
-    const size_t code = in_.Number<uint8_t>();
-    if (code >= std::size(kSavedDTypes))
-      FailMalformed("there is no dtype ", code);
-    return kSavedDTypes[code];
-  }
-
-  Dims ReadDims() {
-    Dims dims(in_.Count(sizeof(int64_t)));
-    for (int64_t& dim : dims) dim = in_.Number<int64_t>();
-    return dims;
-  }
-
-  TensorType ReadType() {
-    const DType dtype = ReadDType();
-    const Dims dims = ReadDims();
-    if (dims.size() > kMaxRank)
-      FailMalformed("a type has ", dims.size(), " axes");
-    try {
-      return {dtype, RequestedShape("a type", dims)};
-    } catch (const Error& error) {
-      FailMalformed(error.what());
-    }
-  }
-
   Tensor ReadTensor() {
     const bool is_variable = in_.Flag();
-    const TensorType type = ReadType();
-    const int64_t count = type.shape.num_elements();
-    const std::string_view bytes = in_.Take(count * SizeOf(type.dtype));
-    if (type.dtype == DType::kBool &&
-        bytes.find_first_not_of({"\0\1", 2}) != std::string_view::npos)
-      FailMalformed("a bool is neither 0 nor 1");
-    const Tensor value = CopyOf(type.dtype, bytes.data(), count, type.shape);
+    const Tensor value = ReadValue(in_);
     return is_variable ? NewVariable(value) : value;
   }
 
@@ -106,7 +74,7 @@ class Decoder {
     std::vector<Graph::Value> inputs(in_.Count(1 + kTypeBytes));
     for (Graph::Value& input : inputs) {
       input.is_variable = in_.Flag();
-      input.type = ReadType();
+      input.type = ReadType(in_);
     }
     return TraceGraph(inputs, [&](Leaves arguments) {
       std::vector<Tensor> values(arguments.begin(), arguments.end());
@@ -135,7 +103,7 @@ class Decoder {
     CheckSavedCall(call);
     Apply(call);
     for (Tensor& output : outputs) {
-      const TensorType saved = ReadType();
+      const TensorType saved = ReadType(in_);
       if (output.type() != saved)
         Fail(op.name, "gives ", output.type(), " where the file has ", saved);
       values.push_back(std::move(output));
@@ -172,9 +140,9 @@ class Decoder {
       case AttributeKind::kReal:
         return in_.Number<double>();
       case AttributeKind::kDType:
-        return ReadDType();
+        return ReadDType(in_);
       case AttributeKind::kDims:
-        return ReadDims();
+        return ReadDims(in_);
       case AttributeKind::kString:
         return std::string(in_.String());
       case AttributeKind::kBody:

@@ -12,6 +12,7 @@
 #include "src/io/bytes.h"
 #include "src/io/function_file.h"
 #include "src/io/replay.h"
+#include "src/io/tensor_bytes.h"
 #include "src/transforms/custom_gradient.h"
 
 namespace tapeflow::internal {
@@ -78,35 +79,9 @@ Graph TraceRule(const CustomRule& rule, const Graph& graph,
   return traced;
 }
 
-void WriteDType(ByteWriter& out, DType dtype) {
-  const auto* const found = std::ranges::find(kSavedDTypes, dtype);
-  if (found == std::end(kSavedDTypes)) Fail("an attribute", "invalid dtype");
-  out.Number(static_cast<uint8_t>(found - std::begin(kSavedDTypes)));
-}
-
-void WriteDims(ByteWriter& out, absl::Span<const int64_t> dims) {
-  out.Size(dims.size());
-  for (const int64_t dim : dims) out.Number(dim);
-}
-
-void WriteType(ByteWriter& out, const TensorType& type) {
-  if (std::ranges::count(type.shape, kUnknownDim) > 0)
-    Fail(type, "only a graph whose sizes are all known can be saved");
-  WriteDType(out, type.dtype);
-  WriteDims(out, type.shape);
-}
-
 void WriteTensor(ByteWriter& out, const Tensor& tensor) {
-  const bool is_variable = tensor.handle().assignable();
-  const Tensor value = HostValue(tensor, "SaveFunction");
-  out.Flag(is_variable);
-  WriteType(out, value.type());
-  // A device copies whole elements, so they need an aligned place.
-  const size_t count = value.size() * SizeOf(value.dtype());
-  std::vector<uint64_t> elements((count + 7) / 8);
-  if (count == 0) return;
-  ToMemory(value, elements.data());
-  out.Append({reinterpret_cast<const char*>(elements.data()), count});
+  out.Flag(tensor.handle().assignable());
+  WriteValue(out, HostValue(tensor, "SaveFunction"));
 }
 
 class Encoder {
