@@ -50,6 +50,7 @@ json_dep = dependency('nlohmann_json', include_type: 'system')
 zlib_dep = dependency('zlib', include_type: 'system')
 curl_dep = dependency('libcurl', required: get_option('curl'), include_type: 'system')
 mpi_dep = dependency('ompi-c', 'mpich', required: get_option('mpi'), include_type: 'system')
+grpc_dep = dependency('grpc++', required: get_option('grpc'), include_type: 'system')
 
 # Every op reads thread-local state and calls across the library. In
 # position-independent code both cost an indirect call without these flags.
@@ -77,8 +78,11 @@ tapeflow_lib = library(
   simd_objects,
   cpp_args: library_args,
   include_directories: include_dirs,
-  dependencies: [public_deps, xsimd_dep, eigen_dep, json_dep, zlib_dep, curl_dep, mpi_links],
-  objects: mpi_objects,
+  dependencies: [
+    [public_deps, xsimd_dep, eigen_dep, json_dep],
+    [zlib_dep, curl_dep, mpi_links, grpc_links],
+  ],
+  objects: [mpi_objects, transport_objects],
   version: meson.project_version(),
   install: true,
 )
@@ -89,6 +93,16 @@ tapeflow_dep = declare_dependency(
   dependencies: public_deps,
 )
 meson.override_dependency('tapeflow', tapeflow_dep)
+
+if grpc_dep.found()
+  worker_program = executable(
+    'tapeflow-worker',
+    'tools/worker_main.cc',
+    include_directories: include_dirs,
+    dependencies: tapeflow_dep,
+    install: true,
+  )
+endif
 
 install_subdir('include/tapeflow', install_dir: get_option('includedir'))
 subdir('packaging')
@@ -117,6 +131,7 @@ summary(
     'library': get_option('default_library'),
     'http': curl_dep.found(),
     'mpi': mpi_dep.found(),
+    'grpc': grpc_dep.found(),
     'examples': examples_option.allowed(),
     'benchmarks': benchmarks_option.allowed(),
     'tests': catch2_dep.found(),

@@ -9,7 +9,7 @@ cpp_runtime = uses_libcxx ? 'c++' : 'stdc++'
 
 # A shared library brings these with it. Given the library's target instead,
 # Meson would also require the header-only packages.
-linked = [zlib_dep, curl_dep, mpi_dep, '-l' + cpp_runtime, '-lm']
+linked = [zlib_dep, curl_dep, mpi_dep, grpc_dep, '-l' + cpp_runtime, '-lm']
 import('pkgconfig').generate(
   name: 'tapeflow',
   description: 'Automatic differentiation for C++',
@@ -41,6 +41,7 @@ foreach name : ['tapeflow-config.cmake', 'tapeflow-config-version.cmake']
       'ABSEIL_PARTS': ' '.join(absl_parts),
       'HAS_CURL': curl_dep.found().to_string('TRUE', 'FALSE'),
       'MPI_MODULE': mpi_dep.found() ? mpi_dep.name() : '',
+      'HAS_GRPC': grpc_dep.found().to_string('TRUE', 'FALSE'),
       'CPP_RUNTIME': cpp_runtime,
     },
     install_dir: cmake_dir,

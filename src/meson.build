@@ -180,6 +180,17 @@ library_sources = files(
   'ops/window.cc',
   'optim/first_order.cc',
   'optim/tensor_solvers.cc',
+  'remote/cluster.cc',
+  'remote/coordination.cc',
+  'remote/coordinator.cc',
+  'remote/holdings.cc',
+  'remote/protocol.cc',
+  'remote/remote_device.cc',
+  'remote/security.cc',
+  'remote/service.cc',
+  'remote/session.cc',
+  'remote/task.cc',
+  'remote/worker.cc',
   'solve/solver_op.cc',
   'solve/solvers.cc',
   'solve/tensor_equations.cc',
@@ -238,6 +249,17 @@ if curl_dep.found()
 else
   library_sources += files('io/http_absent.cc')
 endif
+
+# gRPC's flags reach this one file, so the option recompiles nothing else.
+grpc_links = grpc_dep.partial_dependency(link_args: true, links: true)
+transport_objects = static_library(
+  'transport',
+  grpc_dep.found() ? 'remote/grpc_transport.cc' : 'remote/grpc_absent.cc',
+  include_directories: include_dirs,
+  dependencies: [public_deps, grpc_dep],
+  pic: true,
+  build_by_default: false,
+).extract_all_objects(recursive: false)
 
 subdir('cpu/simd')
 subdir('mpi')

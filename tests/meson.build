@@ -89,6 +89,9 @@ test_sources = files(
   'pytorch/cases.cc',
   'pytorch/named_values.cc',
   'pytorch/pytorch_test.cc',
+  'remote/coordination_test.cc',
+  'remote/device_test.cc',
+  'remote/requests_test.cc',
   'random_programs/agreement_test.cc',
   'random_programs/array_patterns.cc',
   'random_programs/builder.cc',
@@ -247,4 +250,5 @@ test(
 
 subdir('files')
 subdir('mpi')
+subdir('remote')
 subdir('c')

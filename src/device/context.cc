@@ -29,6 +29,7 @@ Context::Context(const ContextOptions& options) {
     for (Device& device : devices_)
       device = AsyncDevice(device, options.max_ops_in_flight);
   }
+  JoinCluster(options, policy);
   if (options.threads) SetNumThreads(*options.threads);
 }
 

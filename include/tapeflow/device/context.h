@@ -2,6 +2,7 @@
 #define TAPEFLOW_DEVICE_CONTEXT_H_
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -9,8 +10,15 @@
 
 #include "tapeflow/core/device.h"
 #include "tapeflow/device/async.h"
+#include "tapeflow/device/cluster.h"
 
 namespace tapeflow {
+namespace internal {
+class PlacementPolicy;
+namespace remote {
+struct ClusterState;
+}  // namespace remote
+}  // namespace internal
 
 enum class Execution {
   kSynchronous,   // An op has run when its call returns.
@@ -28,6 +36,12 @@ struct ContextOptions {
   Execution execution = Execution::kSynchronous;
   // For each asynchronous device.
   int max_ops_in_flight = kDefaultOpsInFlight;
+  // Or the "host:port" of a worker, whose devices then come first, so that
+  // "CPU:0" is there. Unless the cluster lists it, it joins the job "worker".
+  std::string target = "local";
+  // Workers, whose devices follow the local ones. All must answer in time.
+  Cluster cluster = {};
+  ClientOptions client = {};
 };
 
 // A set of devices. They outlive it for as long as they are in use.
@@ -46,8 +60,19 @@ class Context {
   void Synchronize() const;
   void ClearError() const;
 
+  // Whether a task, such as "/job:worker/task:1", answers in time. It keeps
+  // trying until then, and so also waits for one that is restarting.
+  bool IsAlive(std::string_view task, double timeout_seconds = 1) const;
+  // Replaces all the tasks, or throws and changes nothing. One that keeps its
+  // name keeps its devices, and its tensors too unless its address changes.
+  void UpdateCluster(const Cluster& cluster);
+
  private:
+  void JoinCluster(const ContextOptions& options,
+                   std::shared_ptr<internal::PlacementPolicy> policy);
+
   std::vector<Device> devices_;
+  std::shared_ptr<const internal::remote::ClusterState> cluster_;
 };
 
 }  // namespace tapeflow

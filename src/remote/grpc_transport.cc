@@ -1,0 +1,245 @@
+// The transport on gRPC: one method, whose messages are plain bytes.
+
+#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/grpcpp.h>
+#include <grpcpp/support/method_handler.h>
+#include <grpcpp/support/sync_stream.h>
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "src/core/cancellation.h"
+#include "src/core/fail.h"
+#include "src/remote/transport.h"
+
+namespace tapeflow::internal::remote {
+namespace {
+
+constexpr const char* kGrpcMethod = "/tapeflow.Worker/Exchange";
+constexpr const char* kTokenKey = "tapeflow-token-bin";
+constexpr int kMaxServerThreads = 1024;
+constexpr std::chrono::milliseconds kLongestBackoff{250};
+
+grpc::ByteBuffer ToBuffer(std::string_view bytes) {
+  const grpc::Slice slice(bytes.data(), bytes.size());
+  return {&slice, 1};
+}
+
+std::string FromBuffer(grpc::ByteBuffer& buffer) {
+  std::vector<grpc::Slice> slices;
+  std::string bytes;
+  if (!buffer.Dump(&slices).ok()) return bytes;
+  bytes.reserve(buffer.Length());
+  for (const grpc::Slice& slice : slices)
+    bytes.append(reinterpret_cast<const char*>(slice.begin()), slice.size());
+  buffer.Clear();
+  return bytes;
+}
+
+gpr_timespec GrpcTimeIn(Clock::duration wait) {
+  return gpr_time_add(
+      gpr_now(GPR_CLOCK_MONOTONIC),
+      gpr_time_from_nanos(std::chrono::nanoseconds(wait).count(),
+                          GPR_TIMESPAN));
+}
+
+[[noreturn]] void ThrowStatus(const grpc::Status& status) {
+  const std::string detail = status.error_message();
+  switch (status.error_code()) {
+    case grpc::StatusCode::DEADLINE_EXCEEDED:
+      throw Error(ErrorCode::kDeadlineExceeded, "did not answer in time");
+    case grpc::StatusCode::UNAUTHENTICATED:
+      throw Error(ErrorCode::kUnauthenticated, detail);
+    case grpc::StatusCode::RESOURCE_EXHAUSTED:
+      FailWith(ErrorCode::kResourceExhausted, "refused the request", detail);
+    default:
+      FailWith(ErrorCode::kUnavailable, "cannot be reached", detail);
+  }
+}
+
+class GrpcChannel final : public Channel {
+ public:
+  GrpcChannel(const std::shared_ptr<grpc::Channel>& channel, std::string token)
+      : channel_(channel), stub_(channel), token_(std::move(token)) {}
+
+  std::string Exchange(std::string_view request,
+                       Clock::time_point deadline) override {
+    AwaitReconnection(deadline);
+    grpc::CompletionQueue queue;
+    grpc::ClientContext context;
+    context.set_deadline(GrpcTimeIn(deadline - Clock::now()));
+    if (!token_.empty()) context.AddMetadata(kTokenKey, token_);
+    grpc::ByteBuffer reply;
+    grpc::Status status;
+    const auto call = stub_.PrepareUnaryCall(&context, kGrpcMethod,
+                                             ToBuffer(request), &queue);
+    call->StartCall();
+    call->Finish(&reply, &status, this);
+    void* tag = nullptr;
+    bool ok = false;
+    while (queue.AsyncNext(&tag, &ok, GrpcTimeIn(kPollPeriod)) ==
+           grpc::CompletionQueue::TIMEOUT) {
+      if (Cancellation::Requested()) context.TryCancel();
+    }
+    queue.Shutdown();
+    while (queue.Next(&tag, &ok)) {
+    }
+    if (status.ok()) return FromBuffer(reply);
+    ThrowIfCancelled("the request");
+    ThrowStatus(status);
+  }
+
+ private:
+  // After a failure gRPC refuses calls at once until it has reconnected, which
+  // takes seconds unless some thread waits for it. Half of the time is left for
+  // the call, whose error says why it failed.
+  void AwaitReconnection(Clock::time_point deadline) {
+    if (channel_->GetState(false) != GRPC_CHANNEL_TRANSIENT_FAILURE) return;
+    const Clock::time_point now = Clock::now();
+    const Clock::time_point end =
+        now +
+        std::min<Clock::duration>((deadline - now) / 2, 2 * kLongestBackoff);
+    while (Clock::now() < end && !Cancellation::Requested() &&
+           !channel_->WaitForConnected(GrpcTimeIn(kPollPeriod))) {
+    }
+  }
+
+  std::shared_ptr<grpc::Channel> channel_;
+  grpc::GenericStub stub_;
+  std::string token_;
+};
+
+// The request comes as a stream of one message, so that the token is checked
+// before any of it is read.
+class GrpcService final : public grpc::Service {
+ public:
+  GrpcService(std::string token, Handler handler)
+      : token_(std::move(token)), handler_(std::move(handler)) {
+    AddMethod(new grpc::internal::RpcServiceMethod(
+        kGrpcMethod, grpc::internal::RpcMethod::CLIENT_STREAMING,
+        new grpc::internal::ClientStreamingHandler<
+            GrpcService, grpc::ByteBuffer, grpc::ByteBuffer>(
+            std::mem_fn(&GrpcService::Serve), this)));
+  }
+
+ private:
+  std::string_view TokenOf(const grpc::ServerContext& context) const {
+    const auto found = context.client_metadata().find(kTokenKey);
+    if (found == context.client_metadata().end()) return {};
+    return {found->second.data(), found->second.size()};
+  }
+
+  grpc::Status Serve(grpc::ServerContext* context,
+                     grpc::ServerReader<grpc::ByteBuffer>* reader,
+                     grpc::ByteBuffer* reply) const {
+    if (!TokenMatches(token_, TokenOf(*context))) {
+      return {grpc::StatusCode::UNAUTHENTICATED,
+              "refused the token, which is wrong or missing"};
+    }
+    try {
+      grpc::ByteBuffer request;
+      if (!reader->Read(&request)) {
+        return {grpc::StatusCode::RESOURCE_EXHAUSTED,
+                "its message is missing or too large"};
+      }
+      *reply = ToBuffer(handler_(FromBuffer(request),
+                                 [&] { return context->IsCancelled(); }));
+      return grpc::Status::OK;
+    } catch (const std::bad_alloc&) {
+      return {grpc::StatusCode::RESOURCE_EXHAUSTED, "out of memory"};
+    }
+  }
+
+  const std::string token_;
+  const Handler handler_;
+};
+
+std::shared_ptr<grpc::ServerCredentials> CredentialsOf(
+    const WorkerOptions& options) {
+  if (options.certificate.empty()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions tls;
+  tls.pem_key_cert_pairs.push_back(
+      {ReadCredential("Worker", options.private_key),
+       ReadCredential("Worker", options.certificate)});
+  return grpc::SslServerCredentials(tls);
+}
+
+class GrpcListener final : public Listener {
+ public:
+  GrpcListener(const Address& address, const WorkerOptions& options,
+               const Handler& handler)
+      : service_(options.token, handler) {
+    grpc::ServerBuilder builder;
+    builder.AddListeningPort(address.text(), CredentialsOf(options), &port_);
+    builder.RegisterService(&service_);
+    builder.SetMaxReceiveMessageSize(
+        static_cast<int>(options.max_message_bytes));
+    // Or a second worker on the port would silently take half of the clients.
+    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    // A compressed message may unpack to any size.
+    for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP})
+      builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
+    // With gRPC's two, most requests would start a thread and end it.
+    builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 8);
+    constexpr size_t kLeastBufferBytes = size_t{64} << 20;
+    builder.SetResourceQuota(
+        grpc::ResourceQuota()
+            .SetMaxThreads(kMaxServerThreads)
+            .Resize(kLeastBufferBytes + 4 * options.max_message_bytes));
+    server_ = builder.BuildAndStart();
+    if (server_ == nullptr || port_ == 0) {
+      FailWith(ErrorCode::kUnavailable, "Worker", "cannot listen on ",
+               address.text(), ". It may be in use or not this machine's",
+               options.certificate.empty()
+                   ? ""
+                   : ", or the certificate and key may be invalid");
+    }
+  }
+  GrpcListener(const GrpcListener&) = delete;
+  GrpcListener& operator=(const GrpcListener&) = delete;
+  ~GrpcListener() override { server_->Shutdown(GrpcTimeIn({})); }
+
+  int port() const override { return port_; }
+
+ private:
+  GrpcService service_;
+  int port_ = 0;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+}  // namespace
+
+std::shared_ptr<Channel> Connect(const char* who, const Address& address,
+                                 const ClientOptions& options) {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  // Nothing but the address says where a request goes, or how often.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // A worker that comes back is soon found.
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS,
+                   static_cast<int>(kLongestBackoff.count()));
+  auto credentials = grpc::InsecureChannelCredentials();
+  if (!options.trusted_certificates.empty()) {
+    grpc::SslCredentialsOptions tls;
+    tls.pem_root_certs = ReadCredential(who, options.trusted_certificates);
+    credentials = grpc::SslCredentials(tls);
+  }
+  // With the scheme given, a host called "unix" is still a host.
+  return std::make_shared<GrpcChannel>(
+      grpc::CreateCustomChannel(Text("dns:///", address.text()), credentials,
+                                arguments),
+      options.token);
+}
+
+std::unique_ptr<Listener> Listen(const Address& address,
+                                 const WorkerOptions& options,
+                                 const Handler& handler) {
+  return std::make_unique<GrpcListener>(address, options, handler);
+}
+
+}  // namespace tapeflow::internal::remote
