@@ -68,6 +68,24 @@ def peer_environment(threads: int) -> Environment:
     return environment
 
 
+def torch_environments(python: Path, plain: Environment) -> dict[str, Environment]:
+    """Those that PyTorch is tried in, by a suffix for the variant's name."""
+
+    def preloading(*names: str) -> Environment:
+        paths = (python.parent.parent / "lib" / name for name in names)
+        found = " ".join(str(path) for path in paths if path.exists())
+        return plain | {"LD_PRELOAD": found}
+
+    # conda-forge's PyTorch leaves SLEEF in a library that compiled kernels do
+    # not link. Without it, torch.compile silently gives up on SIMD.
+    environments = {"": preloading("libsleef.so")}
+    # MKL is slow on AMD processors, so OpenBLAS is tried in its place too.
+    with_openblas = preloading("libsleef.so", "libopenblas.so.0")
+    if with_openblas != environments[""]:
+        environments[", OpenBLAS"] = with_openblas
+    return environments
+
+
 class Worker:
     """A Python peer; peers/worker.py is the other end."""
 
@@ -121,20 +139,7 @@ class Launcher:
             yield from self._torch_entries(contender, environment)
 
     def _torch_entries(self, contender: str, plain: Environment) -> Iterator[Entry]:
-        def preloading(*names: str) -> Environment:
-            paths = (self.python.parent.parent / "lib" / name for name in names)
-            found = " ".join(str(path) for path in paths if path.exists())
-            return plain | {"LD_PRELOAD": found}
-
-        # conda-forge's PyTorch leaves SLEEF in a library that compiled kernels do
-        # not link. Without it, torch.compile silently gives up on SIMD.
-        environments = {"": preloading("libsleef.so")}
-        # MKL is slow on AMD processors, so OpenBLAS is tried in its place too.
-        with_openblas = preloading("libsleef.so", "libopenblas.so.0")
-        if with_openblas != environments[""]:
-            environments[", OpenBLAS"] = with_openblas
-
-        for suffix, environment in environments.items():
+        for suffix, environment in torch_environments(self.python, plain).items():
             if contender != "libtorch":
                 mode = "eager" if contender == "torch" else "compile"
                 script = BENCH_DIR / "peers/torch_peer.py"

@@ -14,6 +14,13 @@ executable(
 )
 
 executable(
+  'tapeflow-ranks-bench',
+  'ranks_bench.cc',
+  include_directories: include_dirs,
+  dependencies: tapeflow_dep,
+)
+
+executable(
   'tapeflow-gemm-bench',
   'gemm_bench.cc',
   include_directories: include_dirs,

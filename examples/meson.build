@@ -59,6 +59,12 @@ executable(
   dependencies: [tapeflow_dep, fashion_mnist_dep],
 )
 
+executable(
+  'fashion-mnist-parallel',
+  'fashion_mnist/data_parallel.cc',
+  dependencies: [tapeflow_dep, fashion_mnist_dep],
+)
+
 corpus_dep = declare_dependency(
   link_with: static_library(
     'corpus',

@@ -31,7 +31,10 @@ def training_step(
     return step
 
 
-def cnn_step(compiler: Compiler, channels_last: bool) -> Step:
+def cnn_problem(
+    channels_last: bool, batch: int
+) -> tuple[Callable[[Tensor], Tensor], nn.Module, Tensor, Tensor]:
+    """The forward pass, its layers, the images and their labels."""
     layout = torch.channels_last if channels_last else torch.contiguous_format
     convolutions = nn.Sequential()
     for inputs, outputs in worker.CNN_CONVOLUTIONS:
@@ -46,10 +49,14 @@ def cnn_step(compiler: Compiler, channels_last: bool) -> Step:
         x = x.permute(0, 2, 3, 1) if channels_last else x
         return last(hidden(x.flatten(1)).relu_())
 
-    x = torch.randn(worker.CNN_BATCH, 1, worker.CNN_SIDE, worker.CNN_SIDE)
-    y = torch.randint(worker.CNN_CLASSES, (worker.CNN_BATCH,))
+    x = torch.randn(batch, 1, worker.CNN_SIDE, worker.CNN_SIDE)
+    y = torch.randint(worker.CNN_CLASSES, (batch,))
     layers = nn.ModuleList([convolutions, hidden, last])
-    return training_step(compiler, forward, layers, x.to(memory_format=layout), y)
+    return forward, layers, x.to(memory_format=layout), y
+
+
+def cnn_step(compiler: Compiler, channels_last: bool) -> Step:
+    return training_step(compiler, *cnn_problem(channels_last, worker.CNN_BATCH))
 
 
 def transformer_step(compiler: Compiler) -> Step:

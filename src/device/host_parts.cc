@@ -1,6 +1,7 @@
 #include "src/device/host_parts.h"
 
 #include <algorithm>
+#include <bit>
 #include <functional>
 #include <type_traits>
 
@@ -49,7 +50,12 @@ void AddTile(absl::Span<const char* const> terms, int64_t begin, int64_t end,
   }
   if (!mean) return;
   const auto count = static_cast<T>(terms.size());
-  for (int64_t i = begin; i < end; ++i) out[i] /= count;
+  if (std::has_single_bit(terms.size())) {
+    // The reciprocal is exact, and a product is several times faster.
+    for (int64_t i = begin; i < end; ++i) out[i] *= 1 / count;
+  } else {
+    for (int64_t i = begin; i < end; ++i) out[i] /= count;
+  }
 }
 
 template <class T>
