@@ -7,6 +7,7 @@
 #include "src/core/level.h"
 #include "src/device/async.h"
 #include "src/device/cpu_device.h"
+#include "src/remote/protocol.h"
 #include "tapeflow/core/threads.h"
 #include "tapeflow/ops/placement.h"
 
@@ -32,7 +33,7 @@ tapeflow_code SetCountOption(const Arguments& args,
 }
 
 bool HostWillDo(const ContextOptions& options) {
-  return options.cpu_devices == 1 &&
+  return options.cpu_devices == 1 && options.target == "local" &&
          options.execution == Execution::kSynchronous &&
          options.placement == Placement::kSilent;
 }
@@ -110,6 +111,39 @@ tapeflow_code tapeflow_context_options_set_placement(
     }
     args.NotNull(options, "options")->value.placement =
         static_cast<tapeflow::Placement>(placement);
+  });
+}
+
+tapeflow_code tapeflow_context_options_set_target(
+    tapeflow_context_options* options, const char* target,
+    tapeflow_status* status) {
+  const c::Arguments args(__func__);
+  return c::Guard(status, [&] {
+    args.NotNull(options, "options")->value.target =
+        args.NotNull(target, "target");
+  });
+}
+
+tapeflow_code tapeflow_context_options_set_credentials(
+    tapeflow_context_options* options, const char* token,
+    const char* trusted_certificates, tapeflow_status* status) {
+  const c::Arguments args(__func__);
+  return c::Guard(status, [&] {
+    auto& client = args.NotNull(options, "options")->value.client;
+    client.token = token != nullptr ? token : "";
+    client.trusted_certificates =
+        trusted_certificates != nullptr ? trusted_certificates : "";
+  });
+}
+
+tapeflow_code tapeflow_context_options_set_timeout(
+    tapeflow_context_options* options, double seconds,
+    tapeflow_status* status) {
+  const c::Arguments args(__func__);
+  return c::Guard(status, [&] {
+    tapeflow::internal::remote::CheckSeconds(args.who(), "the timeout", seconds,
+                                             0.001);
+    args.NotNull(options, "options")->value.client.timeout_seconds = seconds;
   });
 }
 

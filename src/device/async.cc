@@ -158,7 +158,7 @@ void SynchronizeAll(absl::Span<const Device> devices) {
       if (!first) first = error;
     }
   }
-  if (first) throw *first;
+  if (first) throw Error(*first);
 }
 
 void ClearAllErrors(absl::Span<const Device> devices) {

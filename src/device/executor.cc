@@ -54,7 +54,7 @@ class Executor::Queue : public std::enable_shared_from_this<Queue> {
   void Synchronize() {
     Lock lock(mutex_);
     WaitFor(lock, last_ticket);
-    if (error_) throw *error_;
+    if (error_) throw Error(*error_);
   }
 
   void ClearError() {

@@ -19,7 +19,7 @@ namespace tapeflow::internal {
 struct FutureTensor {
   // The value, or the error thrown. Only for once the task has finished.
   const Tensor& Get() const {
-    if (error) throw *error;
+    if (error) throw Error(*error);
     return value;
   }
 

@@ -39,6 +39,15 @@ void TestDeviceOptions(void) {
               TAPEFLOW_INVALID_ARGUMENT, "got 3");
   CHECK_FAILS(tapeflow_context_options_set_async(NULL, 1, status),
               TAPEFLOW_INVALID_ARGUMENT, "NULL for options");
+  CHECK_FAILS(tapeflow_context_options_set_timeout(options, -1, status),
+              TAPEFLOW_INVALID_ARGUMENT, "the timeout");
+  CHECK_FAILS(tapeflow_context_options_set_target(options, NULL, status),
+              TAPEFLOW_INVALID_ARGUMENT, "NULL for target");
+  CHECK_OK(
+      tapeflow_context_options_set_credentials(options, NULL, NULL, status));
+  CHECK_OK(tapeflow_context_options_set_target(options, "", status));
+  CHECK_FAILS(tapeflow_context_new(options, status), TAPEFLOW_INVALID_ARGUMENT,
+              "host:port");
   tapeflow_context_options_delete(options);
 
   CHECK(tapeflow_context_num_devices(context) == 1);

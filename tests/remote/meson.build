@@ -3,6 +3,7 @@
 if grpc_dep.found()
   grpc_test = executable(
     'grpc-test',
+    'c_client_test.cc',
     'cluster_test.cc',
     'partition_test.cc',
     'training_test.cc',

@@ -40,6 +40,20 @@ tapeflow_code tapeflow_context_options_set_placement(
     tapeflow_context_options* options, tapeflow_placement placement,
     tapeflow_status* status);
 
+// "local", the default, or the "host:port" of a worker, whose devices then come
+// first. Making the context connects to it, and fails in a build without gRPC.
+tapeflow_code tapeflow_context_options_set_target(
+    tapeflow_context_options* options, const char* target,
+    tapeflow_status* status);
+// The worker's token, and the path of a PEM file of certificates to trust,
+// which turns TLS on. Either may be NULL for a worker on loopback.
+tapeflow_code tapeflow_context_options_set_credentials(
+    tapeflow_context_options* options, const char* token,
+    const char* trusted_certificates, tapeflow_status* status);
+// The deadline of each request to the worker, 60 by default.
+tapeflow_code tapeflow_context_options_set_timeout(
+    tapeflow_context_options* options, double seconds, tapeflow_status* status);
+
 // ---- Devices
 
 // It lasts as long as any handle to it or tensor on it, without its context.

@@ -20,6 +20,7 @@ class AsyncDevice {
   explicit AsyncDevice(const Device& underlying,
                        int max_ops_in_flight = kDefaultOpsInFlight);
 
+  // NOLINTNEXTLINE(google-explicit-constructor)
   operator const Device&() const { return device_; }
 
   // Waits for the ops called so far, and throws the error if one failed.
