@@ -141,6 +141,25 @@ TEST_CASE("Collectives work in forward mode and under Vmap", "[threads]") {
       });
 }
 
+TEST_CASE("A collective may be in the body of a loop", "[threads]") {
+  for (const Group& group : GroupsUnderTest()) {
+    const auto looped = [](const RowsFunction& mix) {
+      return Grad([=](const Tensor& x) {
+        const auto body = [&](const Tensor& carry, const Tensor& scale) {
+          return std::pair(Sin(scale * mix(carry) + carry), scale);
+        };
+        return Sum(Scan(body, x, Vec({1, 2, 3})).first);
+      });
+    };
+    const CollectiveCase sum = CollectiveCases(group)[0];
+    const Tensor rows = WavyRows(group, {2});
+    const Tensor expected = looped(sum.on_rows)(rows);
+    const Tensor x = OwnRow(rows, group);
+    CheckRows(looped(sum.on_rank)(x), expected, group, 1e-10);
+    CheckRows(Trace(looped(sum.on_rank))(x), expected, group, 1e-10);
+  }
+}
+
 TEST_CASE("A collective takes a tree of any dtypes and sizes", "[threads]") {
   for (const Group& group : GroupsUnderTest()) {
     const int64_t n = group.size();

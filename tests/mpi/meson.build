@@ -32,9 +32,10 @@ mpirun_args = [
 
 mpi_tests = executable(
   'mpi-tests',
-  'ranks_test.cc',
   '../devices/collectives_test.cc',
   '../devices/data_parallel_test.cc',
+  # Last, so that the others run as in a program that makes no device.
+  'ranks_test.cc',
   '../tensor_testing.cc',
   cpp_args: catch_args,
   include_directories: include_dirs,
