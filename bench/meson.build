@@ -42,6 +42,12 @@ executable(
 )
 
 executable(
+  'tapeflow-parallel-bench',
+  'parallel_bench.cc',
+  dependencies: tapeflow_dep,
+)
+
+executable(
   'tapeflow-scalar-bench',
   'scalar_bench.cc',
   include_directories: public_include_dirs,

@@ -8,6 +8,7 @@
 #include "gradients/families.h"
 #include "src/core/fail.h"
 #include "src/core/level.h"
+#include "src/core/ragged.h"
 #include "src/core/read.h"
 #include "src/ops/primitives.h"
 #include "src/transforms/loop_ops.h"
@@ -164,7 +165,10 @@ Tensors WhileGradient(const ForwardOperation& op, Leaves dy) {
         "reverse mode inside a trace or a Vmap must know how many steps to "
         "keep. Give the loop {.max_iterations = n}, or use forward mode");
   }
-  const auto loop = [&](Leaves all) {
+  const std::function<Tensors(Leaves)> loop = [&](Leaves all) {
+    // Components may differ in their number of steps.
+    if (readable && ParallelDeviceOf(Borrow(all)) != nullptr)
+      return MapComponents(Borrow(all), loop);
     const auto holds = [&](const Tensors& carry) {
       return parts.Holds(parts.Captures(all), carry);
     };

@@ -40,20 +40,34 @@ void PackGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
 void UnpackGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
                     absl::Span<Tensor> dx) {
   for (int i = 0; i < op.num_outputs(); ++i) {
-    if (!dy[i].defined()) dy[i] = Filled(op.output_type(i), 0);
+    if (!dy[i].defined()) dy[i] = FilledLike(op.output(i), 0);
   }
   dx[0] = Pack(dy, DeviceOfMove(op));
+}
+
+// A tangent may be on the host too. This rule is not derived, since that would
+// take zeros of a type that may be ragged.
+template <Tensor (*kCopy)(const Tensor&, const Tensor&)>
+Rule WithTangent(Rule rule) {
+  rule.forward = [](const ForwardOperation& op, absl::Span<const Tensor> dx,
+                    absl::Span<Tensor> dy) {
+    if (dx[0].defined())
+      dy[0] = kCopy(CopyLike(dx[0], op.input(0)), op.input(1));
+  };
+  return rule;
 }
 
 }  // namespace
 
 void AddPlacementRules(RuleTable& rules) {
   rules.Add("CopyTo", MakeRule(kReadsInputs, CopyToGradient));
-  rules.Add("CopyLike", MakeRule(kReadsInputs, CopyLikeGradient));
-  rules.Add("CopyBack", MakeRule(kReadsInputs, CopyBackGradient));
+  rules.Add("CopyLike",
+            WithTangent<CopyLike>(MakeRule(kReadsInputs, CopyLikeGradient)));
+  rules.Add("CopyBack",
+            WithTangent<CopyBack>(MakeRule(kReadsInputs, CopyBackGradient)));
   rules.Add("Pack", {.backward = PackGradient,
                      .reads = {kReadsInputs, kReadsInputs, kReadsInputs}});
-  rules.Add("Unpack", {.backward = UnpackGradient});
+  rules.Add("Unpack", {.backward = UnpackGradient, .reads = {kReadsOutputs}});
 }
 
 }  // namespace tapeflow::internal

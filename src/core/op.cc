@@ -5,6 +5,7 @@
 #include "src/core/fail.h"
 #include "src/core/level.h"
 #include "src/core/placement.h"
+#include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
 
 namespace tapeflow::internal {
@@ -28,6 +29,22 @@ namespace {
     inputs.push_back(&StripClosed(*input, call.op.name));
   }
   Apply(call.With(inputs));
+}
+
+// A scope must not place what a transform makes up for an input, such as the
+// zero tangent of one component.
+[[gnu::noinline]] void ApplyOutsideScope(Level& level, const OpCall& call) {
+  const WithoutDeviceScope no_scope;
+  level.Apply(call);
+}
+
+[[gnu::noinline]] void ApplyByComponent(const OpCall& call) {
+  const auto apply = [&](absl::Span<const Tensor> parts) {
+    std::vector<Tensor> outputs(call.outputs.size());
+    Apply({call.op, Borrow(parts), call.attributes, absl::MakeSpan(outputs)});
+    return outputs;
+  };
+  std::ranges::move(MapComponents(call.inputs, apply), call.outputs.begin());
 }
 
 }  // namespace
@@ -62,6 +79,11 @@ void Apply(const OpCall& call) {
   if (top == nullptr) return Execute(call);
   level = static_cast<const LevelHandle*>(top)->LiveLevel(op.name);
   if (level == nullptr) return ApplyWithoutClosedLevels(call);
+  if (DevicesInUse()) {
+    if (op.crosses_devices) return ApplyOutsideScope(*level, call);
+    if (op.num_variables == 0 && HasRagged(call.inputs))
+      return ApplyByComponent(call);
+  }
   if (op.expand != nullptr) return op.expand(call);
   level->Apply(call);
 }

@@ -1,5 +1,6 @@
 #include "src/core/ragged.h"
 
+#include "src/core/device.h"
 #include "src/core/fail.h"
 
 namespace tapeflow::internal {
@@ -21,6 +22,36 @@ TensorType TypeOfComponents(const char* who, Inputs components) {
     type.shape = Shape(dims);
   }
   return type;
+}
+
+bool HasUnknownSize(const Shape& shape) {
+  return shape.num_elements() <= 0 &&
+         std::ranges::count(shape, kUnknownDim) > 0;
+}
+
+AbstractDevice* ParallelDeviceOf(Inputs tensors) {
+  for (const Tensor* top : tensors) {
+    while (top->defined() && top->handle().level() != 0)
+      top = &As<LevelHandle>(*top).beneath();
+    if (top->defined() && DeviceOf(*top).num_components() > 0)
+      return &DeviceOf(*top);
+  }
+  return nullptr;
+}
+
+bool HasRagged(Inputs tensors) {
+  return std::ranges::any_of(tensors, [](const Tensor* tensor) {
+    return tensor->defined() && HasUnknownSize(tensor->shape()) &&
+           ParallelDeviceOf({tensor}) != nullptr;
+  });
+}
+
+void ThrowRagged(const char* who, const TensorType& type) {
+  throw RaggedError(
+      ErrorCode::kFailedPrecondition,
+      Text(who, ": cannot take a ", type,
+           " tensor whose components differ in shape; pad them to one shape, "
+           "or take it apart with Unpack"));
 }
 
 }  // namespace tapeflow::internal

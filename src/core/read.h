@@ -1,6 +1,8 @@
 #ifndef TAPEFLOW_SRC_CORE_READ_H_
 #define TAPEFLOW_SRC_CORE_READ_H_
 
+#include <vector>
+
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow::internal {
@@ -14,6 +16,9 @@ Tensor ConcreteValue(const Tensor& tensor, const char* who);
 
 // The same in host memory.
 Tensor HostValue(const Tensor& tensor, const char* who);
+
+// The same for each component of a parallel tensor, or for any other alone.
+std::vector<Tensor> HostValues(const Tensor& tensor, const char* who);
 
 }  // namespace tapeflow::internal
 

@@ -50,6 +50,18 @@ Tensor HostValue(const Tensor& tensor, const char* who) {
   return OnHost(ConcreteValue(tensor, who));
 }
 
+std::vector<Tensor> HostValues(const Tensor& tensor, const char* who) {
+  const Tensor value = ConcreteValue(tensor, who);
+  if (DeviceOf(value).num_components() == 0) return {OnHost(value)};
+  const WithoutDeviceScope no_scope;
+  std::vector<Tensor> values;
+  for (const Tensor& component : DeviceOf(value).Unpack(value)) {
+    for (Tensor& each : HostValues(component, who))
+      values.push_back(std::move(each));
+  }
+  return values;
+}
+
 namespace {
 
 const Tensor& BeneathAllLevels(const Tensor& tensor, const char* who) {

@@ -12,8 +12,10 @@
 #include "src/core/device.h"
 #include "src/core/placement.h"
 #include "src/core/ragged.h"
+#include "src/core/variable_handle.h"
 #include "src/cpu/own_thread.h"
 #include "src/device/fan_out.h"
+#include "tapeflow/ops/variable.h"
 
 namespace tapeflow {
 namespace internal {
@@ -208,6 +210,17 @@ Device MakeParallelDevice(const std::vector<Device>& devices) {
   return Device(std::make_shared<ParallelDeviceImpl>(devices));
 }
 
+// Each device at the bottom of `like`'s gets the next seed. They are far apart,
+// so that the generators of nearby seeds share no stream.
+Tensor SpreadSeeds(const Tensor& like, uint64_t& seed) {
+  AbstractDevice& device = DeviceOf(like);
+  if (device.num_components() == 0)
+    return Generator(std::exchange(seed, seed + 0x9E3779B97F4A7C15)).state;
+  std::vector<Tensor> states = device.Unpack(like);
+  for (Tensor& state : states) state = Snapshot(SpreadSeeds(state, seed));
+  return device.Pack(Borrow(states));
+}
+
 }  // namespace
 }  // namespace internal
 
@@ -219,6 +232,13 @@ Tensor ParallelDevice::DeviceIds() const {
   std::vector<int64_t> ids(devices_.size());
   std::iota(ids.begin(), ids.end(), 0);
   return Scalars(ids);
+}
+
+Generator ParallelDevice::MakeGenerator(uint64_t seed) const {
+  const internal::WithoutDeviceScope no_scope;
+  Generator generator(seed);
+  generator.state = Variable(internal::SpreadSeeds(DeviceIds(), seed));
+  return generator;
 }
 
 // Not an op, so that a trace gets a constant.

@@ -7,9 +7,12 @@
 #include "src/core/boundary.h"
 #include "src/core/level.h"
 #include "src/core/placement.h"
+#include "src/core/ragged.h"
 
 namespace tapeflow::internal {
 namespace {
+
+constexpr const char* kGraphs = "A graph, or the body of a loop or a branch";
 
 class TracedHandle final : public LevelHandle {
  public:
@@ -49,8 +52,10 @@ class Tracer final : public AmbientLevel {
         .inputs = {},
         .attributes = {call.attributes.begin(), call.attributes.end()},
         .outputs = {}};
-    for (const TensorType& type : InferTypes(live))
+    for (const TensorType& type : InferTypes(live)) {
+      if (call.op.crosses_devices) CheckNotRagged(live, type);
       node.outputs.push_back(AddValue({type}));
+    }
     for (const Tensor* input : inputs) node.inputs.push_back(Lift(*input));
     for (size_t i = 0; i < node.outputs.size(); ++i)
       call.outputs[i] = HandleFor(node.outputs[i]);
@@ -77,6 +82,13 @@ class Tracer final : public AmbientLevel {
   }
 
  private:
+  // InferTypes has unknown sizes too, but those come in with the inputs.
+  static void CheckNotRagged(const OpCall& call, const TensorType& output) {
+    if (HasUnknownSize(output.shape) &&
+        std::ranges::none_of(call.inputs, HasUnknownSize, &Tensor::shape))
+      ThrowRagged(kGraphs, output);
+  }
+
   ValueId AddValue(const Graph::Value& value) {
     graph_.values.push_back(value);
     return static_cast<ValueId>(graph_.values.size()) - 1;
@@ -88,6 +100,7 @@ class Tracer final : public AmbientLevel {
 
   ValueId Lift(const Tensor& tensor) {
     if (Owns(tensor)) return As<TracedHandle>(tensor).id();
+    if (IsRagged(tensor)) ThrowRagged(kGraphs, tensor.type());
     const auto [entry, is_new] = captured_.try_emplace(&tensor.handle());
     if (is_new) {
       entry->second = AddValue(ValueLike(tensor));

@@ -5,8 +5,10 @@
 #include <string_view>
 #include <utility>
 
+#include "src/core/device.h"
 #include "src/core/host.h"
 #include "src/core/level.h"
+#include "src/core/placement.h"
 #include "src/core/read.h"
 #include "src/core/variable_handle.h"
 #include "src/io/file_system.h"
@@ -142,7 +144,7 @@ void CheckFillable(const std::vector<NamedTensor>& tensors) {
   }
 }
 
-// A value for each of `tensors`.
+// A value for each of `tensors`, on its device.
 std::vector<Tensor> ReadMatching(const std::string& path,
                                  const std::vector<NamedTensor>& tensors,
                                  const LoadOptions& options) {
@@ -161,6 +163,8 @@ std::vector<Tensor> ReadMatching(const std::string& path,
     const Tensor value = reader.Read(named.name, &named.tensor.type());
     // Left to Assign, a copy could run out of memory halfway through the tree.
     values.push_back(Compact(value));
+    if (const Tensor& old = StripTransparent(named.tensor); IsPlaced(old))
+      values.back() = Transfer("LoadInto", values.back(), DeviceOf(old));
   }
   return values;
 }
@@ -176,6 +180,7 @@ void SaveNamed(const std::string& path, std::vector<NamedTensor> tensors) {
 
 void LoadNamed(const std::string& path, const std::vector<NamedTensor>& tensors,
                const LoadOptions& options) {
+  const WithoutDeviceScope no_scope;
   const std::vector<Tensor> values = NamingFile("LoadInto", path, [&] {
     CheckFillable(tensors);
     return ReadMatching(path, tensors, options);

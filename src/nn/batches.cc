@@ -5,6 +5,7 @@
 
 #include "src/core/fail.h"
 #include "src/core/placement.h"
+#include "src/core/ragged.h"
 #include "src/ops/collective.h"
 #include "tapeflow/ops/indexing.h"
 #include "tapeflow/ops/shape.h"
@@ -17,6 +18,7 @@ void BatchPlan::Measure(const TreePath* path, const Tensor& tensor) {
   if (tensor.rank() == 0)
     Fail("Batches", name, " is ", tensor.type(),
          ", but needs a first axis of examples");
+  if (tensor.shape()[0] == kUnknownDim) RefuseRagged("Batches", {tensor});
   if (rows_ >= 0 && tensor.shape()[0] != rows_) {
     Fail("Batches", name, " has ", tensor.shape()[0],
          " examples, but the tensors before it have ", rows_);

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "src/core/fail.h"
+#include "src/core/ragged.h"
 #include "src/nn/parameters.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/indexing.h"
@@ -36,6 +37,19 @@ Tensor ProjectToHeads(const Tensor& x, const Dense& layer, int64_t heads) {
   shape.back() /= heads;
   shape.insert(shape.end() - 1, heads);
   return Reshape(y, shape);
+}
+
+// The variance of a batch `x`, as an estimate of the population's.
+Tensor Unbiased(const Tensor& variance, const Tensor& x) {
+  if (internal::IsRagged(x))
+    return internal::ByComponent(Unbiased, variance, x);
+  if (x.size() < 2 * variance.size()) {
+    Fail("BatchNorm", "training needs two or more values of each feature, got ",
+         x.type(), "; drop a last batch of one example");
+  }
+  const double count =
+      static_cast<double>(x.size()) / static_cast<double>(variance.size());
+  return variance * (count / (count - 1));
 }
 
 }  // namespace
@@ -96,13 +110,7 @@ Tensor BatchNorm::operator()(const Tensor& x, Phase phase) const {
 
   const BatchNormResult batch =
       tapeflow::BatchNorm(x, scale, offset, {epsilon});
-  if (x.size() < 2 * mean.size()) {
-    Fail("BatchNorm", "training needs two or more values of each feature, got ",
-         x.type(), "; drop a last batch of one example");
-  }
-  const double count =
-      static_cast<double>(x.size()) / static_cast<double>(mean.size());
-  const Tensor unbiased = StopGradient(batch.variance) * (count / (count - 1));
+  const Tensor unbiased = Unbiased(StopGradient(batch.variance), x);
   // False for NaN. A mean that is not finite spoils the variance too.
   const Tensor is_finite =
       All(unbiased < std::numeric_limits<double>::infinity());

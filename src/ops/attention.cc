@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "src/core/ragged.h"
 #include "src/ops/attention.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
@@ -219,6 +220,8 @@ Tensor Attention(const Tensor& query, const Tensor& key, const Tensor& value,
   }
   const int64_t depth =
       query.defined() && query.rank() > 0 ? query.shape()[-1] : 1;
+  if (depth == kUnknownDim && !options.scale)
+    internal::RefuseRagged(kName, {query});
   const double scale =
       options.scale.value_or(1 / std::sqrt(std::max<int64_t>(depth, 1)));
   return internal::Apply(internal::kAttention, inputs, {options.causal, scale});

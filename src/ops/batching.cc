@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "src/core/fail.h"
+#include "src/core/ragged.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/shape.h"
 
@@ -15,9 +16,14 @@ Dims Prepend(int64_t size, absl::Span<const int64_t> dims) {
   return result;
 }
 
+Tensor RepeatAlongBatch(const Tensor& x, int64_t size) {
+  if (IsRagged(x)) return ByComponent(RepeatAlongBatch, x, size);
+  return BroadcastTo(x, Prepend(size, x.shape()));
+}
+
 Tensor BatchedCall::Leading(size_t i) const {
   if (batched[i]) return *values[i];
-  return BroadcastTo(*values[i], Prepend(size, values[i]->shape()));
+  return RepeatAlongBatch(*values[i], size);
 }
 
 Tensor BatchedCall::Aligned(size_t i, int64_t rank) const {

@@ -42,6 +42,9 @@ void RefuseBatchedUpdate(const BatchedCall& batch);
 // Any op, one example at a time.
 void BatchByLoop(const BatchedCall& batch);
 
+// `x` for each of `size` examples.
+Tensor RepeatAlongBatch(const Tensor& x, int64_t size);
+
 }  // namespace tapeflow::internal
 
 #endif  // TAPEFLOW_SRC_OPS_BATCHING_H_

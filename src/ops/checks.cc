@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "src/core/placement.h"
 #include "tapeflow/ops/reduction.h"
 
 namespace tapeflow::internal {
@@ -14,7 +15,12 @@ bool MayEqual(absl::Span<const int64_t> a, absl::Span<const int64_t> b) {
 
 Shape RequestedShape(const char* op, absl::Span<const int64_t> dims) {
   for (const int64_t dim : dims) {
-    if (dim < 0) Fail(op, "shape ", Listed{dims}, " has a negative size");
+    if (dim >= 0) continue;
+    Fail(op, "shape ", Listed{dims}, " has a negative size",
+         dim == kUnknownDim && DevicesInUse()
+             ? "; a size is -1 where the components of a parallel tensor "
+               "differ in shape"
+             : "");
   }
   return Shape(dims, op);
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "src/core/ragged.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/convolution.h"
@@ -192,6 +193,8 @@ Dims SpansOf(const Tensor& kernel, const Dims& dilations) {
 
 Tensor Convolve(const char* op, int64_t axes, const Tensor& x,
                 const Tensor& kernel, const ConvOptions& options) {
+  if (IsRagged(x, kernel))
+    return ByComponent(Convolve, op, axes, x, kernel, options);
   ConvSettings settings = SettingsFor(op, axes, x, kernel, options);
   if (options.output_padding[0] != 0 || options.output_padding[1] != 0)
     Fail(op, "output_padding is only for a transposed convolution");
@@ -216,6 +219,8 @@ Tensor SwapChannels(const char* op, const Tensor& kernel, int64_t groups) {
 
 Tensor ConvolveTransposed(const char* op, int64_t axes, const Tensor& x,
                           const Tensor& kernel, const ConvOptions& options) {
+  if (IsRagged(x, kernel))
+    return ByComponent(ConvolveTransposed, op, axes, x, kernel, options);
   ConvSettings settings = SettingsFor(op, axes, x, kernel, options);
   const Dims spans = SpansOf(kernel, settings.dilations);
   const Dims after = SettingOf(op, "padding", options.padding.after(), axes, 0);

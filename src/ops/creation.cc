@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "src/core/placement.h"
+#include "src/core/ragged.h"
 #include "src/ops/checks.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
@@ -118,6 +119,11 @@ Tensor Filled(const TensorType& type, int value) {
   return BroadcastTo(ScalarOf("Full", value, type.dtype), type.shape);
 }
 
+Tensor FilledLike(const Tensor& x, int value) {
+  return IsRagged(x) ? ByComponent(FilledLike, x, value)
+                     : Filled(x.type(), value);
+}
+
 const Tensor& Placeholder() {
   static const auto* const placeholder =
       new Tensor(ScalarOf("Placeholder", false, DType::kBool));
@@ -145,9 +151,15 @@ Tensor Ones(absl::Span<const int64_t> shape, DType dtype) {
   return FullOf("Ones", shape, 1, dtype);
 }
 
-Tensor ZerosLike(const Tensor& x) { return Zeros(x.shape(), x.dtype()); }
+Tensor ZerosLike(const Tensor& x) {
+  if (internal::IsRagged(x)) return internal::ByComponent(ZerosLike, x);
+  return Zeros(x.shape(), x.dtype());
+}
 
-Tensor OnesLike(const Tensor& x) { return Ones(x.shape(), x.dtype()); }
+Tensor OnesLike(const Tensor& x) {
+  if (internal::IsRagged(x)) return internal::ByComponent(OnesLike, x);
+  return Ones(x.shape(), x.dtype());
+}
 
 Tensor Arange(Number stop) { return Arange(0, stop); }
 

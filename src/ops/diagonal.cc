@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "src/core/ragged.h"
 #include "src/ops/checks.h"
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/creation.h"
@@ -41,6 +42,7 @@ Tensor DiagonalColumns(const char* op, const Tensor& x, int64_t offset) {
 }  // namespace
 
 Tensor Diagonal(const Tensor& x, int64_t offset) {
+  if (internal::IsRagged(x)) return internal::ByComponent(Diagonal, x, offset);
   offset = NearestOffset("Diagonal", x, offset);
   const int64_t rows = x.shape()[-2];
   const int64_t columns = x.shape()[-1];
@@ -53,6 +55,7 @@ Tensor Diagonal(const Tensor& x, int64_t offset) {
 }
 
 Tensor Diag(const Tensor& v, int64_t offset) {
+  if (internal::IsRagged(v)) return internal::ByComponent(Diag, v, offset);
   if (v.rank() == 0) {
     internal::Fail("Diag", "needs rank 1 or more, got ", v.type());
   }
@@ -72,11 +75,13 @@ Tensor Diag(const Tensor& v, int64_t offset) {
 }
 
 Tensor Tril(const Tensor& x, int64_t offset) {
+  if (internal::IsRagged(x)) return internal::ByComponent(Tril, x, offset);
   const Tensor last = DiagonalColumns("Tril", x, offset);
   return Where(Arange(x.shape()[-1]) <= last, x, 0);
 }
 
 Tensor Triu(const Tensor& x, int64_t offset) {
+  if (internal::IsRagged(x)) return internal::ByComponent(Triu, x, offset);
   const Tensor first = DiagonalColumns("Triu", x, offset);
   return Where(first <= Arange(x.shape()[-1]), x, 0);
 }

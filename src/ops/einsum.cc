@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "src/core/ragged.h"
 #include "src/ops/checks.h"
 #include "tapeflow/ops/diagonal.h"
 #include "tapeflow/ops/elementwise.h"
@@ -317,6 +318,7 @@ class Contraction {
 }  // namespace internal
 
 Tensor Dot(const Tensor& a, const Tensor& b) {
+  if (internal::IsRagged(a, b)) return internal::ByComponent(Dot, a, b);
   internal::CheckVectors("Dot", a, b);
   if (a.shape()[-1] != b.shape()[-1]) {
     internal::Fail("Dot", "the last sizes of ", a.shape(), " and ", b.shape(),
@@ -333,6 +335,12 @@ Tensor Outer(const Tensor& a, const Tensor& b) {
 }
 
 Tensor Einsum(std::string_view equation, absl::Span<const Tensor> operands) {
+  if (const auto inputs = internal::Borrow(operands);
+      internal::AnyRagged(inputs)) {
+    return internal::MapComponents(inputs, [&](absl::Span<const Tensor> parts) {
+      return std::vector{Einsum(equation, parts)};
+    })[0];
+  }
   return internal::Contraction({equation, operands}, operands).Run();
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <initializer_list>
 
+#include "src/core/ragged.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/registry.h"
@@ -118,6 +119,7 @@ TensorType InferSvd(const OpCall& call, int output) {
 // becomes more columns, so that the matrix is factorised once.
 Tensor SolveSystem(const OpDef& op, const Tensor& a, const Tensor& b,
                    Attributes attributes) {
+  if (IsRagged(a, b)) return ByComponent(SolveSystem, op, a, b, attributes);
   CheckSquare(op.name, a);
   const Shape batch = CheckRightSide(op.name, a, b);
   const int64_t n = a.shape()[-1];
@@ -267,6 +269,8 @@ Tensor TriangularSolve(const Tensor& a, const Tensor& b,
 
 // For a = q r, x = r⁻¹ qᵀ b. For a wide a = (q r)ᵀ, x = q r⁻ᵀ b.
 Tensor LeastSquares(const Tensor& a, const Tensor& b) {
+  if (internal::IsRagged(a, b))
+    return internal::ByComponent(LeastSquares, a, b);
   internal::CheckMatrix("LeastSquares", a);
   const Shape batch = internal::CheckRightSide("LeastSquares", a, b);
   if (b.rank() == 1) {

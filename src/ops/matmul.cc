@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "src/core/ragged.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/primitives.h"
@@ -72,6 +73,7 @@ Tensor ApplyProduct(const OpDef& op, const Tensor& a, const Tensor& b,
 Tensor Product(const OpDef& op, const Tensor& a, const Tensor& b,
                MatMulOptions options) {
   if (a.rank() == 2 && b.rank() == 2) return ApplyProduct(op, a, b, options);
+  if (IsRagged(a, b)) return ByComponent(Product, op, a, b, options);
   const TensorType type = ProductType(op.name, a, b, options);
   if (a.rank() == 1) {
     return Reshape(Product(op, Reshape(a, {1, a.size()}), b,
@@ -135,6 +137,7 @@ Tensor ChainMatMul(const Tensor& a, const Tensor& b, MatMulOptions options) {
 }
 
 Tensor MatrixTrace(const Tensor& x) {
+  if (internal::IsRagged(x)) return internal::ByComponent(MatrixTrace, x);
   if (x.rank() < 2)
     internal::Fail("MatrixTrace", "needs rank 2 or more, got shape ",
                    x.shape());

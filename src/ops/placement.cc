@@ -134,6 +134,37 @@ OpDefs PlacementOps() {
   return {&kCopyTo, &kCopyLike, &kCopyBack, &kPack, &kUnpack};
 }
 
+std::vector<Tensor> MapComponents(
+    Inputs inputs,
+    absl::FunctionRef<std::vector<Tensor>(absl::Span<const Tensor>)> f) {
+  const Device device(ParallelDeviceOf(inputs)->shared_from_this());
+  const Attribute attribute = AttributeFor(device);
+  const WithoutDeviceScope no_scope;
+  const int count = device.shared()->num_components();
+  std::vector<std::vector<Tensor>> rows(count);
+  for (const Tensor* input : inputs) {
+    std::vector<Tensor> parts(count, *input);
+    // With no CopyTo, a tensor on the host gets a gradient for each component,
+    // as it does from an op whose components agree in shape.
+    if (input->defined() && (input->handle().level() != 0 || IsPlaced(*input)))
+      Apply({kUnpack, {input}, {&attribute, 1}, absl::MakeSpan(parts)});
+    for (int i = 0; i < count; ++i) rows[i].push_back(std::move(parts[i]));
+  }
+  for (std::vector<Tensor>& row : rows) {
+    row = f(row);
+    if (row.size() == rows[0].size()) continue;
+    Fail("Pack", "components that differ in shape gave ", rows[0].size(),
+         " and ", row.size(), " tensors; take them apart with Unpack");
+  }
+  std::vector<Tensor> results;
+  for (size_t output = 0; output < rows[0].size(); ++output) {
+    InputList parts;
+    for (const std::vector<Tensor>& row : rows) parts.push_back(&row[output]);
+    results.push_back(Apply(kPack, parts, {&attribute, 1}));
+  }
+  return results;
+}
+
 Tensor CopyLeafTo(const Tensor& x, const Device& device) {
   return Apply(kCopyTo, {&x}, {AttributeFor(device)});
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "src/core/ragged.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/pooling.h"
@@ -71,6 +72,7 @@ constexpr OpDef PoolDef(const char* name, int inputs, Linearity linearity) {
 
 Tensor Pool(const char* op, PoolOp kind, int64_t axes, const Tensor& x,
             PerAxis window, const PoolOptions& options) {
+  if (IsRagged(x)) return ByComponent(Pool, op, kind, axes, x, window, options);
   CheckChannelsLast(op, x, axes);
   PoolSettings settings;
   settings.window = SettingOf(op, "the window", window, axes, 1);

@@ -13,6 +13,8 @@ namespace tapeflow::internal {
 
 // A view that repeats one number, and so takes no memory.
 Tensor Filled(const TensorType& type, int value);
+// The same in the type of `x`, which may be ragged.
+Tensor FilledLike(const Tensor& x, int value);
 
 // Elements start, start + step, ... of `axis`, `count` in all.
 Tensor SliceCount(const Tensor& x, int64_t axis, int64_t start, int64_t step,

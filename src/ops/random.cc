@@ -1,7 +1,9 @@
 #include "tapeflow/ops/random.h"
 
 #include <cmath>
+#include <limits>
 
+#include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
@@ -26,8 +28,10 @@ Tensor InitialState(uint64_t seed) {
 
 const Tensor& DefaultState() {
   // Not by Variable, because the first draw may come inside a trace.
-  static const auto* const state =
-      new Tensor(new VariableHandle(InitialState(0)));
+  static const auto* const state = [] {
+    const WithoutDeviceScope on_host;
+    return new Tensor(new VariableHandle(InitialState(0)));
+  }();
   return *state;
 }
 
@@ -96,9 +100,15 @@ Tensor Draw(const OpDef& op, Attributes attributes,
   return Apply(op, {&key}, attributes);
 }
 
+Tensor UniformLike(const Tensor& x, const Tensor& key, DType dtype) {
+  if (IsRagged(x)) return ByComponent(UniformLike, x, key, dtype);
+  RequestedShape(kRandomUniform.name, x.shape());
+  return Apply(kRandomUniform, {&key}, {DimsOf(x.shape()), dtype});
+}
+
 // Draws in float32 would make no event rarer than 2⁻²³.
-Tensor FineUniform(absl::Span<const int64_t> shape, DiscreteOptions options) {
-  return RandomUniform(shape, {DType::kFloat64, options.generator});
+Tensor FineUniformLike(const Tensor& x, DiscreteOptions options) {
+  return UniformLike(x, NextKey(options.generator), DType::kFloat64);
 }
 
 }  // namespace
@@ -166,7 +176,7 @@ Tensor RandomInteger(int64_t low, int64_t high, absl::Span<const int64_t> shape,
 
 Tensor RandomBernoulli(const Tensor& p, DiscreteOptions options) {
   internal::CheckFloating("RandomBernoulli", p);
-  return internal::FineUniform(p.shape(), options) <
+  return internal::FineUniformLike(p, options) <
          Cast(StopGradient(p), DType::kFloat64);
 }
 
@@ -180,14 +190,16 @@ Tensor RandomCategorical(const Tensor& logits, DiscreteOptions options) {
   }
   const Tensor cumulative =
       CumSum(Softmax(Cast(StopGradient(logits), DType::kFloat64)));
-  const Tensor total = Slice(cumulative, -1, -1, logits.shape()[-1]);
-  const Tensor point = total * internal::FineUniform(total.shape(), options);
+  const Tensor total =
+      Slice(cumulative, -1, -1, std::numeric_limits<int64_t>::max());
+  const Tensor point = total * internal::FineUniformLike(total, options);
   return Sum(!(point < cumulative), {-1});
 }
 
 Tensor RandomPermutation(int64_t n, DiscreteOptions options) {
-  return ArgSort(internal::FineUniform(
-      internal::RequestedShape("RandomPermutation", {n}), options));
+  return ArgSort(
+      RandomUniform(internal::RequestedShape("RandomPermutation", {n}),
+                    {DType::kFloat64, options.generator}));
 }
 
 Tensor Dropout(const Tensor& x, double rate, DiscreteOptions options) {
@@ -196,7 +208,8 @@ Tensor Dropout(const Tensor& x, double rate, DiscreteOptions options) {
     internal::Fail("Dropout", "the rate must be from 0 to 1, got ", rate);
   if (rate == 0) return internal::Snapshot(x);
   const Tensor kept =
-      RandomUniform(x.shape(), {.generator = options.generator}) >= rate;
+      internal::UniformLike(x, internal::NextKey(options.generator),
+                            DType::kFloat32) >= rate;
   return Where(kept, x * (rate < 1 ? 1 / (1 - rate) : 1), 0);
 }
 

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/checks.h"
 #include "src/ops/primitives.h"
@@ -99,6 +100,7 @@ using internal::NormalizeAxis;
 using internal::Snapshot;
 
 Tensor Squeeze(const Tensor& x, absl::Span<const int64_t> axes) {
+  if (internal::IsRagged(x)) return internal::ByComponent(Squeeze, x, axes);
   const Dims dropped = NormalizeAxes("Squeeze", axes, x.shape());
   Dims dims;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
@@ -117,6 +119,7 @@ Tensor Squeeze(const Tensor& x, absl::Span<const int64_t> axes) {
 }
 
 Tensor ExpandDims(const Tensor& x, int64_t axis) {
+  if (internal::IsRagged(x)) return internal::ByComponent(ExpandDims, x, axis);
   Dims dims = DimsOf(x.shape());
   dims.insert(dims.begin() + internal::NormalizeNewAxis("ExpandDims", axis, x),
               1);
@@ -147,6 +150,7 @@ Tensor Stack(absl::Span<const Tensor> tensors, int64_t axis) {
 }
 
 std::vector<Tensor> Unstack(const Tensor& x, int64_t axis) {
+  if (internal::IsRagged(x)) return internal::ByComponent(Unstack, x, axis);
   axis = NormalizeAxis("Unstack", axis, x.shape());
   std::vector<Tensor> parts =
       internal::CutEvenly("Unstack", x, axis, x.shape()[axis], 1);
@@ -155,6 +159,9 @@ std::vector<Tensor> Unstack(const Tensor& x, int64_t axis) {
 }
 
 std::vector<Tensor> Split(const Tensor& x, int64_t count, int64_t axis) {
+  if (internal::IsRagged(x))
+    return internal::ByComponent(
+        [&](const Tensor& part) { return Split(part, count, axis); }, x);
   axis = NormalizeAxis("Split", axis, x.shape());
   const int64_t size = x.shape()[axis];
   if (count <= 0 || size % count != 0) {
@@ -179,6 +186,7 @@ std::vector<Tensor> Split(const Tensor& x, absl::Span<const int64_t> sizes,
 }
 
 Tensor Tile(const Tensor& x, absl::Span<const int64_t> repeats) {
+  if (internal::IsRagged(x)) return internal::ByComponent(Tile, x, repeats);
   if (std::any_of(repeats.begin(), repeats.end(),
                   [](int64_t copies) { return copies < 0; })) {
     Fail("Tile", "repeats ", Listed{repeats}, " must be 0 or more");
@@ -197,6 +205,8 @@ Tensor Tile(const Tensor& x, absl::Span<const int64_t> repeats) {
 
 Tensor Pad(const Tensor& x, absl::Span<const PadWidth> widths,
            PadOptions options) {
+  if (internal::IsRagged(x))
+    return internal::ByComponent(Pad, x, widths, options);
   if (widths.size() != 1 && std::ssize(widths) != x.rank()) {
     Fail("Pad", "shape ", x.shape(), " needs one width for each axis or one ",
          "for all, got ", widths.size());
@@ -224,6 +234,7 @@ Tensor Pad(const Tensor& x, absl::Span<const PadWidth> widths,
 }
 
 Tensor Flip(const Tensor& x, absl::Span<const int64_t> axes) {
+  if (internal::IsRagged(x)) return internal::ByComponent(Flip, x, axes);
   Tensor flipped = Snapshot(x);
   for (const int64_t axis : NormalizeAxes("Flip", axes, x.shape())) {
     flipped = internal::Reversed(flipped, axis);
@@ -232,6 +243,7 @@ Tensor Flip(const Tensor& x, absl::Span<const int64_t> axes) {
 }
 
 Tensor Roll(const Tensor& x, int64_t shift, int64_t axis) {
+  if (internal::IsRagged(x)) return internal::ByComponent(Roll, x, shift, axis);
   axis = NormalizeAxis("Roll", axis, x.shape());
   const int64_t size = x.shape()[axis];
   if (size == 0 || shift % size == 0) return Snapshot(x);

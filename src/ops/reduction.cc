@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
@@ -92,6 +93,8 @@ Tensor Reduce(const OpDef& op, const Tensor& x, absl::Span<const int64_t> axes,
 Tensor ReduceTruth(const char* name, const OpDef& op, bool identity,
                    const Tensor& x, absl::Span<const int64_t> axes,
                    ReduceOptions options) {
+  if (IsRagged(x))
+    return ByComponent(ReduceTruth, name, op, identity, x, axes, options);
   const Dims sorted = NormalizeAxes(name, axes, x.shape());
   const Tensor truth = Cast(x, DType::kBool);
   if (x.size() != 0) return Reduce(op, truth, sorted, options);
@@ -142,6 +145,8 @@ Tensor Prod(const Tensor& x, absl::Span<const int64_t> axes,
 
 Tensor Mean(const Tensor& x, absl::Span<const int64_t> axes,
             ReduceOptions options) {
+  if (internal::IsRagged(x))
+    return internal::ByComponent(Mean, x, axes, options);
   internal::CheckFloating("Mean", x);
   int64_t count = 1;
   for (const int64_t axis : internal::NormalizeAxes("Mean", axes, x.shape()))

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "src/core/ragged.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/primitives.h"
@@ -91,6 +92,19 @@ struct Writes {
   Tensor updates;
 };
 
+bool AreRagged(const Tensor& x, const Tensor& indices, const Operand& updates) {
+  return IsRagged(x, indices) ||
+         (updates.tensor() != nullptr && IsRagged(*updates.tensor()));
+}
+
+template <class Write>
+Tensor WriteByComponent(Write write, const Tensor& x, const Tensor& indices,
+                        const Operand& updates, int64_t axis) {
+  return updates.tensor() != nullptr
+             ? ByComponent(write, x, indices, *updates.tensor(), axis)
+             : ByComponent(write, x, indices, updates, axis);
+}
+
 }  // namespace
 
 OpDefs ScatterOps() { return {&kNormalizeIndices, &kScatterSources}; }
@@ -100,6 +114,8 @@ OpDefs ScatterOps() { return {&kNormalizeIndices, &kScatterSources}; }
 using internal::Fail;
 
 Tensor Embedding(const Tensor& table, const Tensor& indices) {
+  if (internal::IsRagged(table))
+    return internal::ByComponent(Embedding, table, indices);
   if (table.rank() != 2) {
     Fail("Embedding",
          "the table must be a matrix with a row for each index, got ",
@@ -110,6 +126,8 @@ Tensor Embedding(const Tensor& table, const Tensor& indices) {
 }
 
 Tensor TakeAlongAxis(const Tensor& x, const Tensor& indices, int64_t axis) {
+  if (internal::IsRagged(x, indices))
+    return internal::ByComponent(TakeAlongAxis, x, indices, axis);
   constexpr const char* kName = "TakeAlongAxis";
   axis = internal::NormalizeAxis(kName, axis, x.shape());
   if (indices.rank() != x.rank()) {
@@ -141,6 +159,8 @@ Tensor TakeAlongAxis(const Tensor& x, const Tensor& indices, int64_t axis) {
 
 Tensor ScatterAdd(const Tensor& x, const Tensor& indices,
                   const Operand& updates, int64_t axis) {
+  if (internal::AreRagged(x, indices, updates))
+    return internal::WriteByComponent(ScatterAdd, x, indices, updates, axis);
   if (x.dtype() == DType::kBool) {
     Fail("ScatterAdd", "needs numbers, got ", x.type(), "; Cast it first");
   }
@@ -151,6 +171,8 @@ Tensor ScatterAdd(const Tensor& x, const Tensor& indices,
 
 Tensor Scatter(const Tensor& x, const Tensor& indices, const Operand& updates,
                int64_t axis) {
+  if (internal::AreRagged(x, indices, updates))
+    return internal::WriteByComponent(Scatter, x, indices, updates, axis);
   const internal::Writes writes("Scatter", x, indices, updates, axis);
   const Tensor sources = internal::Apply(internal::kScatterSources,
                                          {&writes.indices}, {writes.size});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
@@ -238,6 +239,7 @@ using internal::NormalizeAxis;
 using internal::Snapshot;
 
 Tensor Reshape(const Tensor& x, absl::Span<const int64_t> shape) {
+  if (internal::IsRagged(x)) return internal::ByComponent(Reshape, x, shape);
   if (shape == absl::MakeConstSpan(x.shape())) return Snapshot(x);
   Dims dims = DimsOf(shape);
   auto* const rest = std::find(dims.begin(), dims.end(), -1);
@@ -280,6 +282,8 @@ Tensor MoveAxis(const Tensor& x, int64_t from, int64_t to) {
 }
 
 Tensor BroadcastTo(const Tensor& x, absl::Span<const int64_t> shape) {
+  if (internal::IsRagged(x))
+    return internal::ByComponent(BroadcastTo, x, shape);
   if (shape == absl::MakeConstSpan(x.shape())) return Snapshot(x);
   internal::RequestedShape("BroadcastTo", shape);
   return Apply(internal::kBroadcastTo, {&x}, {DimsOf(shape)});
@@ -287,6 +291,8 @@ Tensor BroadcastTo(const Tensor& x, absl::Span<const int64_t> shape) {
 
 Tensor Slice(const Tensor& x, int64_t axis, int64_t start, int64_t stop,
              int64_t step) {
+  if (internal::IsRagged(x))
+    return internal::ByComponent(Slice, x, axis, start, stop, step);
   axis = NormalizeAxis("Slice", axis, x.shape());
   if (step == 0) Fail("Slice", "the step must not be 0");
   const int64_t size = x.shape()[axis];

@@ -2,6 +2,7 @@
 
 #include "tapeflow/ops/softmax.h"
 
+#include "src/core/ragged.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/primitives.h"
@@ -59,6 +60,8 @@ Tensor LogSoftmax(const Tensor& logits, int64_t axis) {
 
 Tensor LogSumExp(const Tensor& x, absl::Span<const int64_t> axes,
                  ReduceOptions options) {
+  if (internal::IsRagged(x))
+    return internal::ByComponent(LogSumExp, x, axes, options);
   internal::CheckFloating("LogSumExp", x);
   const Dims sorted = internal::NormalizeAxes("LogSumExp", axes, x.shape());
   const Tensor rows = internal::MergeAxes(x, sorted);

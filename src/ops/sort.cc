@@ -3,6 +3,7 @@
 
 #include "tapeflow/ops/sort.h"
 
+#include "src/core/ragged.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/primitives.h"
@@ -38,6 +39,7 @@ Tensor RowsAlong(const char* op, const Tensor& x, int64_t axis) {
 }
 
 Tensor OrderOfRows(const Tensor& rows, SortOptions options) {
+  if (IsRagged(rows)) return ByComponent(OrderOfRows, rows, options);
   return Apply(kArgSort, {&rows},
                {rows.shape()[-1], options.descending, false});
 }
@@ -66,7 +68,7 @@ Tensor ArgSort(const Tensor& x, int64_t axis, SortOptions options) {
 
 TopKResult TopK(const Tensor& x, int64_t k, int64_t axis) {
   const Tensor rows = internal::RowsAlong("TopK", x, axis);
-  if (k < 0 || k > rows.shape()[-1]) {
+  if (k < 0 || (k > rows.shape()[-1] && rows.shape()[-1] != kUnknownDim)) {
     internal::Fail("TopK", "got k = ", k, " for axis ", axis, " of shape ",
                    x.shape(), "; it must be from 0 to ", rows.shape()[-1]);
   }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
@@ -96,6 +97,8 @@ internal::OpDefs internal::StatisticsOps() { return {&kNorm}; }
 
 Tensor Variance(const Tensor& x, absl::Span<const int64_t> axes,
                 VarianceOptions options) {
+  if (internal::IsRagged(x))
+    return internal::ByComponent(Variance, x, axes, options);
   const Dims sorted = CheckedAxes("Variance", x, axes);
   return SquaredNorm(Centered(internal::Snapshot(x), sorted), sorted,
                      {options.keep_dims}) /
@@ -104,6 +107,8 @@ Tensor Variance(const Tensor& x, absl::Span<const int64_t> axes,
 
 Tensor StdDev(const Tensor& x, absl::Span<const int64_t> axes,
               VarianceOptions options) {
+  if (internal::IsRagged(x))
+    return internal::ByComponent(StdDev, x, axes, options);
   const Dims sorted = CheckedAxes("StdDev", x, axes);
   const Tensor centered = Centered(internal::Snapshot(x), sorted);
   const double divisor = std::sqrt(DegreesOfFreedom(x, sorted, options.ddof));
@@ -115,6 +120,8 @@ Tensor StdDev(const Tensor& x, absl::Span<const int64_t> axes,
 
 Tensor Norm(const Tensor& x, absl::Span<const int64_t> axes,
             NormOptions options) {
+  if (internal::IsRagged(x))
+    return internal::ByComponent(Norm, x, axes, options);
   const Dims sorted = CheckedAxes("Norm", x, axes);
   const double order = options.order;
   const ReduceOptions reduce = {options.keep_dims};

@@ -6,12 +6,15 @@
 #include <utility>
 #include <vector>
 
+#include "src/core/device.h"
 #include "src/core/fail.h"
 #include "src/core/level.h"
+#include "src/core/ragged.h"
 #include "src/tape/tape_level.h"
 #include "src/transforms/flat.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/placement.h"
 #include "tapeflow/ops/shape.h"
 #include "tapeflow/optim/flat/lbfgs.h"
 #include "tapeflow/optim/flat/levenberg_marquardt.h"
@@ -55,7 +58,7 @@ flat::Vector ValuesOf(Leaves leaves) {
   return values;
 }
 
-// Tensors of the types of `like`.
+// Tensors of the types and on the devices of `like`.
 Tensors TensorsOf(const flat::Vector& values, Leaves like) {
   Tensors tensors;
   const double* next = values.data();
@@ -63,6 +66,8 @@ Tensors TensorsOf(const flat::Vector& values, Leaves like) {
     tensors.push_back(
         Cast(Constant(absl::MakeConstSpan(next, leaf.size()), leaf.shape()),
              leaf.dtype()));
+    if (IsPlaced(StripTransparent(leaf)))
+      tensors.back() = CopyTo(tensors.back(), leaf.device());
     next += leaf.size();
   }
   return tensors;
@@ -100,6 +105,7 @@ optim::Solution<Tensors> AsTensors(const flat::Solution& solution,
 }  // namespace
 
 void CheckUnknown(const char* who, const TreePath* path, const Tensor& leaf) {
+  RefuseRagged(who, {leaf});
   if (IsFloating(leaf.dtype())) return;
   Fail(who, "the start", Place(path), " is ", leaf.dtype(),
        ", and must be float32 or float64");

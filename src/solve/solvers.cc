@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "src/core/fail.h"
+#include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
 #include "src/solve/solver_op.h"
 #include "src/transforms/flat.h"
@@ -27,6 +28,7 @@ class PackedEquations {
  public:
   PackedEquations(const char* who, FlatEquations f, Leaves state)
       : who_(who), f_(f), types_(TypesOf(state)) {
+    RefuseRagged(who, state);
     if (state.empty()) Fail(who, "the state has no tensors");
     for (const TensorType& type : types_) {
       if (!IsFloating(type.dtype))
@@ -133,6 +135,7 @@ Tensors FlatFixedPoint(FlatEquations f, Leaves guess,
 Tensors FlatIntegrate(FlatEquations f, Leaves initial, const Tensor& times,
                       const IntegrateOptions& options) {
   const PackedEquations equations(Integrator::kName, f, initial);
+  RefuseRagged(Integrator::kName, {times});
   if (times.rank() != 1 || times.size() == 0 || !IsFloating(times.dtype())) {
     Fail(Integrator::kName,
          "the times must be a floating vector that starts with the time of the "

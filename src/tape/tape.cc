@@ -82,7 +82,7 @@ class ExplicitTape final : public TapeLevel {
     for (size_t i = 0; i < targets.size(); ++i) {
       target_ids.push_back(TargetId(i, Descend(targets[i])));
       seeds.push_back(
-          Seed(i, targets[i].type(),
+          Seed(i, Descend(targets[i]),
                output_gradients.empty() ? Tensor() : output_gradients[i]));
     }
 
@@ -93,7 +93,7 @@ class ExplicitTape final : public TapeLevel {
         if (options_.strict)
           Fail(kGradient, "the targets do not depend on source ", i,
                ", and the tape is strict");
-        gradients[i] = Filled(watched[i].type(), 0);
+        gradients[i] = FilledLike(watched[i], 0);
       }
       gradients[i] = ShowToTapesOf(watched[i], std::move(gradients[i]));
       MarkUnrecorded(targets, gradients[i]);
@@ -133,10 +133,10 @@ class ExplicitTape final : public TapeLevel {
     return IdOf(target);
   }
 
-  Tensor Seed(size_t i, const TensorType& type, const Tensor& given) const {
-    if (!given.defined()) return Filled(type, 1);
-    if (given.type() != type) {
-      Fail(kGradient, "target ", i, " is ", type,
+  Tensor Seed(size_t i, const Tensor& target, const Tensor& given) const {
+    if (!given.defined()) return FilledLike(Unwrap(target), 1);
+    if (given.type() != target.type()) {
+      Fail(kGradient, "target ", i, " is ", target.type(),
            " but its output gradient is ", given.type());
     }
     const Tensor& live = StripClosed(given, kGradient);

@@ -1,10 +1,13 @@
 #include "src/tape/tape_level.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "src/core/device.h"
 #include "src/core/fail.h"
+#include "src/core/placement.h"
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/elementwise.h"
 
@@ -151,6 +154,11 @@ std::vector<Tensor> TapeLevel::Sweep(absl::Span<const TensorId> targets,
   const absl::Cleanup done = [&] {
     if (guards) sweeping_ = false;
   };
+  // The rules of ops on single components must not make parallel tensors.
+  std::optional<WithoutDeviceScope> no_scope;
+  if (thread_state.device != nullptr &&
+      thread_state.device->num_components() > 0)
+    no_scope.emplace();
   Space space(*this);
   return tape_.ComputeGradient(
       space, targets, sources, output_gradients,

@@ -54,7 +54,9 @@ class LinearTape final : public TapeLevel {
 // NaN does not count: a linear function gives it where 0 meets ∞.
 bool IsSeenToBeNonzero(const Tensor& x) {
   if (!HasValues(x)) return false;
-  return Sum(Abs(HostValue(x, "Jvp")) > 0).item<int64_t>() > 0;
+  return std::ranges::any_of(HostValues(x, "Jvp"), [](const Tensor& value) {
+    return Sum(Abs(value) > 0).item<int64_t>() > 0;
+  });
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include "tapeflow/transforms/checkpoint.h"
 
 #include "src/core/level.h"
+#include "src/core/ragged.h"
 #include "src/graph/closure.h"
 #include "src/ops/batching.h"
 #include "src/ops/registry.h"
@@ -37,7 +38,8 @@ constinit const OpDef kCheckpoint = {
 OpDefs CheckpointOps() { return {&kCheckpoint}; }
 
 Tensors FlatCheckpoint(FlatBody body, Leaves x) {
-  if (thread_state.open_levels == 0) return Snapshots(body(x));
+  if (thread_state.open_levels == 0 || AnyRagged(Borrow(x)))
+    return Snapshots(body(x));
   // A variable stays itself, as if captured, so that the body can assign it.
   Tensors values = Copy(x);
   std::erase_if(values,
@@ -50,9 +52,14 @@ Tensors FlatCheckpoint(FlatBody body, Leaves x) {
     }
     return body(arguments);
   };
-  const Closure closure({with_variables}, TypesOf(values));
-  return closure.Call(kCheckpoint, {}, values, {closure.body(0)},
-                      closure.body(0)->num_outputs());
+  try {
+    const Closure closure({with_variables}, TypesOf(values));
+    return closure.Call(kCheckpoint, {}, values, {closure.body(0)},
+                        closure.body(0)->num_outputs());
+  } catch (const RaggedError&) {
+    // It has no graph, so its tensors are kept instead.
+    return Snapshots(body(x));
+  }
 }
 
 }  // namespace tapeflow::internal

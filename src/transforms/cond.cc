@@ -2,7 +2,6 @@
 // outputs.
 
 #include "src/core/fail.h"
-#include "src/core/read.h"
 #include "src/graph/closure.h"
 #include "src/ops/batching.h"
 #include "src/ops/registry.h"
@@ -52,8 +51,8 @@ OpDefs CondOps() { return {&kCond}; }
 
 Tensors FlatCond(const Tensor& predicate, FlatBody if_true, FlatBody if_false) {
   const Tensor condition = CheckedPredicate("Cond", predicate);
-  if (HasValues(condition))
-    return Snapshots(condition.item<bool>() ? if_true({}) : if_false({}));
+  if (const std::optional<bool> holds = Decision(condition))
+    return Snapshots(*holds ? if_true({}) : if_false({}));
   const Closure closure({if_true, if_false}, {});
   const Subgraph& first = *closure.body(0);
   const Subgraph& second = *closure.body(1);

@@ -101,8 +101,8 @@ void CompareFloats(const std::string& name, const Tensor& traced,
       });
 }
 
-void Compare(const std::string& name, const Tensor& traced,
-             const Tensor& eager) {
+void CompareOnHost(const std::string& name, const Tensor& traced,
+                   const Tensor& eager) {
   if (traced.type() != eager.type())
     FailToMatch(name, " is ", traced.type(), " traced, ", eager.type(),
                 " eager");
@@ -113,6 +113,16 @@ void Compare(const std::string& name, const Tensor& traced,
   CompareElements(
       name, traced.type(), Cast(traced, DType::kInt64).ToVector<int64_t>(),
       Cast(eager, DType::kInt64).ToVector<int64_t>(), std::equal_to<>());
+}
+
+// A tensor that was folded on the host stands for every component.
+void Compare(const std::string& name, const Tensor& traced,
+             const Tensor& eager) {
+  const WithoutDeviceScope no_scope;
+  const std::vector<Tensor> a = HostValues(traced, "Trace");
+  const std::vector<Tensor> b = HostValues(eager, "Trace");
+  for (size_t i = 0; i < std::max(a.size(), b.size()); ++i)
+    CompareOnHost(name, a[i % a.size()], b[i % b.size()]);
 }
 
 }  // namespace
@@ -149,8 +159,7 @@ void RunBesideEager(
                 expected.size(), " eager");
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
-    Compare(Text("output ", i), HostValue(outputs[i], "Trace"),
-            HostValue(expected[i], "Trace"));
+    Compare(Text("output ", i), outputs[i], expected[i]);
   }
   for (const Twin& twin : twins)
     Compare(twin.name, Snapshot(twin.variable), Snapshot(twin.copy));

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "src/core/fail.h"
+#include "src/core/placement.h"
+#include "src/core/read.h"
 #include "src/core/variable_handle.h"
 #include "src/graph/subgraph.h"
 #include "src/tape/rule.h"
@@ -120,6 +122,18 @@ Tensor CheckedPredicate(const char* op, const Tensor& predicate) {
          "; reduce it with Any or All, or choose by element with Where");
   }
   return Reshape(predicate, {});
+}
+
+std::optional<bool> Decision(const Tensor& predicate) {
+  if (!HasValues(predicate)) return std::nullopt;
+  if (!DevicesInUse()) return predicate.item<bool>();
+  std::optional<bool> decision;
+  for (const Tensor& part : HostValues(predicate, "item")) {
+    const bool holds = part.item<bool>();
+    if (decision.value_or(holds) != holds) return std::nullopt;
+    decision = holds;
+  }
+  return decision;
 }
 
 void CheckCarry(const char* op, Leaves carry, Leaves next) {

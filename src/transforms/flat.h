@@ -5,6 +5,7 @@
 #define TAPEFLOW_SRC_TRANSFORMS_FLAT_H_
 
 #include <initializer_list>
+#include <optional>
 #include <vector>
 
 #include "absl/types/span.h"
@@ -46,6 +47,8 @@ Tensors SelectExamples(const Tensor& predicates, Leaves if_true,
 
 // `predicate` at rank 0. Throws unless it is one bool.
 Tensor CheckedPredicate(const char* op, const Tensor& predicate);
+// Its value, if it has one now that all components of a parallel device share.
+std::optional<bool> Decision(const Tensor& predicate);
 // Throws unless the first of `next` have the types of `carry`.
 void CheckCarry(const char* op, Leaves carry, Leaves next);
 

@@ -38,7 +38,7 @@ void ApplyToTangents(const OpCall& call, absl::Span<Tensor> dx,
   for (size_t i = 0; i < dx.size(); ++i) {
     if (dx[i].defined()) continue;
     const Tensor& input = call.input(i);
-    dx[i] = IsFloating(input.dtype()) ? Filled(input.type(), 0) : input;
+    dx[i] = IsFloating(input.dtype()) ? FilledLike(input, 0) : input;
   }
   Apply({call.op, Borrow(dx), call.attributes, dy});
 }
@@ -145,7 +145,7 @@ Tensor ForwardPass::Split(Tensor& output) {
            " output does not depend on the argument, and the options are "
            "strict");
     output = result;
-    return ShowToTapesOf(output, Filled(result.type(), 0));
+    return ShowToTapesOf(output, FilledLike(result, 0));
   }
   const auto& handle = As<ForwardHandle>(result);
   if (handle.obstacle() != nullptr) ThrowNoGradient(*handle.obstacle());

@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
@@ -20,6 +21,7 @@ namespace {
 // Where the elements of each tensor start among those of all, and then their
 // number.
 std::vector<int64_t> OffsetsOf(Leaves leaves) {
+  RefuseRagged("Jacobian", leaves);
   std::vector<int64_t> offsets = {0};
   for (const Tensor& leaf : leaves)
     offsets.push_back(offsets.back() + leaf.size());

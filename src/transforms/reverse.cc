@@ -20,7 +20,7 @@ struct ReversePass::State {
         if (strict)
           Fail(who, "the output does not depend on tensor ", i,
                " of the argument, and the options are strict");
-        gradients[i] = Filled(inputs[i].type(), 0);
+        gradients[i] = FilledLike(inputs[i], 0);
       }
       if (inputs[i].handle().level() != 0)
         gradients[i] = ShowToTapesOf(inputs[i], std::move(gradients[i]));

@@ -4,6 +4,7 @@
 #include "src/core/cancellation.h"
 #include "src/core/fail.h"
 #include "src/core/level.h"
+#include "src/core/ragged.h"
 #include "src/graph/closure.h"
 #include "src/ops/batching.h"
 #include "src/ops/registry.h"
@@ -123,6 +124,7 @@ OpDefs ScanOps() { return {&kScan}; }
 Tensors FlatScan(FlatBody body, Leaves carry, Leaves xs, ScanOptions options) {
   if (xs.empty()) Fail("Scan", "needs a tensor to scan over, or a length");
   for (const Tensor& x : xs) {
+    if (x.rank() > 0 && x.shape()[0] == kUnknownDim) RefuseRagged("Scan", {x});
     if (x.rank() == 0 || x.shape()[0] != xs[0].shape()[0]) {
       Fail("Scan",
            "the tensors to scan over must share a first axis, got shapes ",
@@ -133,6 +135,7 @@ Tensors FlatScan(FlatBody body, Leaves carry, Leaves xs, ScanOptions options) {
   if (thread_state.tracer == nullptr && xs[0].shape()[0] > 0) {
     return RunSteps(body, Snapshots(carry), Snapshots(xs), options.reverse);
   }
+  RefuseRagged("Scan", Join({carry, xs}));
   std::vector<TensorType> types = TypesOf(carry);
   for (const Tensor& x : xs) types.push_back(RowType(x));
   const auto checked = [&](Leaves inputs) {

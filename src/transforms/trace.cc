@@ -8,6 +8,8 @@
 
 #include "src/core/fail.h"
 #include "src/core/level.h"
+#include "src/core/ragged.h"
+#include "src/core/variable_handle.h"
 #include "src/graph/interpreter.h"
 #include "src/graph/placed_program.h"
 #include "src/graph/tracer.h"
@@ -62,6 +64,17 @@ using SharedEntry = std::shared_ptr<const Entry>;
 // Tracing that was asked for, or that is a part of another trace, is no sign of
 // trouble.
 enum class Purpose : uint8_t { kCall, kAheadOfCall };
+
+// For ragged tensors, which no one graph can serve.
+std::shared_ptr<const void> RunUntraced(TraceCall& call,
+                                        TraceCache::Body body) {
+  std::vector<Tensor> arguments;
+  for (const Tensor* input : call.inputs) arguments.push_back(*input);
+  TracedResult result = body(arguments);
+  for (const Tensor& leaf : result.leaves)
+    call.outputs.push_back(Snapshot(leaf));
+  return std::move(result.skeleton);
+}
 
 }  // namespace
 
@@ -137,7 +150,10 @@ class TraceCache::State {
   SharedEntry Trace(const TraceCall& call, Body body, bool may_cache,
                     Purpose purpose) {
     std::vector<Graph::Value> inputs;
-    for (const Tensor* input : call.inputs) inputs.push_back(ValueLike(*input));
+    for (const Tensor* input : call.inputs) {
+      if (IsRagged(*input)) ThrowRagged("Trace", input->type());
+      inputs.push_back(ValueLike(*input));
+    }
     std::shared_ptr<const void> skeleton;
     Graph graph = TraceGraph(inputs, [&](absl::Span<const Tensor> arguments) {
       TracedResult result = body(arguments);
@@ -209,9 +225,17 @@ TraceCache::~TraceCache() = default;
 int64_t TraceCache::num_traces() const { return state_->num_traces(); }
 
 std::shared_ptr<const void> TraceCache::Run(TraceCall& call, Body body) {
-  SharedEntry entry = state_->EntryFor(
-      call, body,
-      thread_state.tracer == nullptr ? Purpose::kCall : Purpose::kAheadOfCall);
+  if (AnyRagged(call.inputs)) return RunUntraced(call, body);
+  SharedEntry entry;
+  try {
+    entry = state_->EntryFor(call, body,
+                             thread_state.tracer == nullptr
+                                 ? Purpose::kCall
+                                 : Purpose::kAheadOfCall);
+  } catch (const RaggedError&) {
+    if (thread_state.tracer != nullptr) throw;
+    return RunUntraced(call, body);
+  }
   const bool use_engine =
       PrepareForEngine(absl::MakeSpan(call.inputs)) && entry->cached();
   call.outputs.resize(entry->graph().outputs.size());

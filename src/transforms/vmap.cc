@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "src/core/boundary.h"
+#include "src/core/ragged.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/tape/tape_level.h"
@@ -72,6 +73,7 @@ void BatchPass::Map(size_t argument, Tensor& leaf) {
       options_.in_axes.empty() ? 0 : options_.in_axes[argument];
   if (!axis) return;
   const int64_t size = leaf.shape()[NormalizeAxis("Vmap", *axis, leaf.shape())];
+  if (size == kUnknownDim) RefuseRagged("Vmap", {leaf});
   if (level_->size.value_or(size) != size) {
     Fail("Vmap", "argument ", argument, " has size ", size, " on axis ", *axis,
          " of shape ", leaf.shape(), ", but an earlier tensor has ",
@@ -90,10 +92,9 @@ void BatchPass::Start() const {
 
 void BatchPass::Stack(Tensor& output) const {
   const Tensor result = ResultWithin(*level_, output, "Vmap");
-  const Tensor batch =
-      level_->Owns(result)
-          ? As<LevelHandle>(result).beneath()
-          : BroadcastTo(result, Prepend(*level_->size, result.shape()));
+  const Tensor batch = level_->Owns(result)
+                           ? As<LevelHandle>(result).beneath()
+                           : RepeatAlongBatch(result, *level_->size);
   output = MoveAxis(batch, 0,
                     NormalizeAxis("Vmap", options_.out_axis, batch.shape()));
   for (const Tensor& input : level_->transformed_inputs)

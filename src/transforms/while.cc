@@ -3,7 +3,7 @@
 #include "src/core/cancellation.h"
 #include "src/core/fail.h"
 #include "src/core/level.h"
-#include "src/core/read.h"
+#include "src/core/ragged.h"
 #include "src/graph/closure.h"
 #include "src/ops/batching.h"
 #include "src/ops/registry.h"
@@ -20,9 +20,9 @@ bool RunReadableSteps(FlatBody condition, FlatBody body, Tensors& carry,
                       WhileOptions& options) {
   while (options.max_iterations != 0) {
     ThrowIfCancelled("While");
-    const Tensor holds = condition(carry)[0];
-    if (!HasValues(holds)) return false;
-    if (!holds.item<bool>()) break;
+    const std::optional<bool> holds = Decision(condition(carry)[0]);
+    if (!holds) return false;
+    if (!*holds) break;
     carry = body(carry);
     if (options.max_iterations) --*options.max_iterations;
   }
@@ -114,6 +114,7 @@ Tensors FlatWhile(FlatBody condition, FlatBody body, Leaves carry,
       RunReadableSteps(test, step, now, options))
     return now;
 
+  RefuseRagged("While", now);
   const Closure closure({test, step}, TypesOf(now));
   if (closure.has_effects(0)) {
     Fail("While",

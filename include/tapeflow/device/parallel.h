@@ -8,6 +8,7 @@
 #include "tapeflow/core/device.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/ops/creation.h"
+#include "tapeflow/ops/random.h"
 
 namespace tapeflow {
 
@@ -44,6 +45,10 @@ class ParallelDevice {
   Tensor Scalars(std::initializer_list<T> values) const {
     return Scalars<std::initializer_list<T>>(values);
   }
+
+  // A generator on this device with a different stream for each component.
+  // Any other generator gives all components the same draws.
+  Generator MakeGenerator(uint64_t seed) const;
 
  private:
   Tensor PackScalars(absl::Span<const Tensor> scalars) const;
