@@ -1,10 +1,9 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # Finds the packages that a command needs and installs those that are missing.
 # Sourced from the root of the checkout.
 
 readonly DEPS_DIR=$PWD/.deps
 readonly FASHION_MNIST_DIR=/usr/share/datasets/fashion-mnist
-# shellcheck disable=SC2034  # For the scripts that source this one.
 readonly LIBRARY_NEEDS=(compiler meson ninja pkg-config abseil xsimd eigen zlib json)
 
 # A name, then its Debian and its conda-forge packages; "-" where there is none.
@@ -35,9 +34,7 @@ qemu            qemu-user               -
 aarch64-g++     g++-aarch64-linux-gnu   -
 mpi             libopenmpi-dev          openmpi
 grpc            libgrpc++-dev           libgrpc
-protobuf        libprotobuf-dev         libprotobuf
-protoc          protobuf-compiler       libprotobuf
-grpc_cpp_plugin protobuf-compiler-grpc  libgrpc
+ip              iproute2                -
 shellcheck      shellcheck              shellcheck
 openssl         openssl                 openssl
 nginx           -                       nginx
@@ -81,12 +78,12 @@ is_present() {
     eigen) has_library eigen3 ;;
     curl) has_library libcurl ;;
     json) has_library nlohmann_json ;;
-    mpi) has_command mpirun && has_library ompi-cxx ;;
+    mpi) has_command mpirun && has_library ompi-c ;;
     grpc) has_library grpc++ ;;
     qemu) has_command qemu-x86_64 && has_command qemu-aarch64 ;;
     aarch64-g++) has_command aarch64-linux-gnu-g++ ;;
     clang-rt) has_sanitizers ;;
-    xsimd | zlib | catch2 | protobuf) has_library "$1" ;;
+    xsimd | zlib | catch2) has_library "$1" ;;
     fashion-mnist) [[ -d $FASHION_MNIST_DIR ]] ;;
     clang*) llvm_tool "$1" >/dev/null ;;
     *) has_command "$1" ;;

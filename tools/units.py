@@ -39,7 +39,7 @@ def _sources(file: Path, build_dir: Path) -> tuple[Path, ...]:
 
 
 def read_units(build_dir: Path) -> list[Unit]:
-    """Largest first. A file that several targets compile is in just one unit."""
+    """Largest first, and without lone files that a larger unit has too."""
     build_dir = build_dir.resolve()
     # Kernels are compiled for each instruction set; this keeps the last.
     entries = {

@@ -1,9 +1,9 @@
 # shellcheck shell=bash
-# The checks of `./dev lint`, each counted.
+# The checks of `./dev lint`, each counted, on the code for MPI and gRPC too.
 
-needs+=(clang++ clang-format clang-tidy shellcheck ruff mypy)
+needs+=("${DISTRIBUTED_NEEDS[@]}" clang++ clang-format clang-tidy shellcheck ruff mypy)
 
-dev_lint() { dev_in clang g++ '' lint "$@"; }
+dev_lint() { dev_in clang g++ "$DISTRIBUTED_OPTIONS" lint "$@"; }
 
 step_lint() {
   check 'clang-format' dev_lint format
