@@ -24,6 +24,7 @@ example_support_dep = declare_dependency(
     'common/plot.cc',
     'common/progress_bar.cc',
     include_directories: include_dirs,
+    override_options: as_one_unit,
   ),
   include_directories: include_dirs,
 )
@@ -42,6 +43,7 @@ fashion_mnist_dep = declare_dependency(
     'fashion_mnist/idx.cc',
     include_directories: include_dirs,
     dependencies: zlib_dep,
+    override_options: as_one_unit,
   ),
   include_directories: include_dirs,
   dependencies: [zlib_dep, example_support_dep],

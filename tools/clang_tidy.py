@@ -37,7 +37,7 @@ def join(files: tuple[Path, ...]) -> tuple[str, list[str]]:
 def tidy(program: str, build_dir: Path, unit: Unit) -> str:
     text, origins = join(unit.sources)
     with tempfile.TemporaryDirectory() as scratch:
-        joined = Path(scratch, "joined.cc")
+        joined = Path(scratch, "joined" + unit.sources[0].suffix)
         joined.write_text(text)
         options = ["--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
         output = complaints([program, *options, joined, "--", *unit.flags], build_dir)

@@ -34,7 +34,7 @@ kernels_on_aarch64() {
       -Dcurl=disabled -Dexamples=disabled -Dbenchmarks=disabled
   ninja -C "$build" tests/kernel-tests
   qemu-aarch64 -L /usr/aarch64-linux-gnu -E "LD_LIBRARY_PATH=$ARM_LIBRARIES" \
-    "$build/tests/kernel-tests"
+    "$build/tests/kernel-tests" "$KERNEL_TESTS"
 }
 
 step_aarch64() { check 'kernels on aarch64' kernels_on_aarch64; }

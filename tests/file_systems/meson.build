@@ -9,7 +9,7 @@ if curl_dep.found()
     include_directories: include_dirs,
     link_whole: catch_main,
     dependencies: [tapeflow_dep, catch2_dep],
-    override_options: unoptimised,
+    override_options: unoptimised + as_one_unit,
   )
   nginx = find_program('nginx', dirs: '/usr/sbin', required: false)
   openssl = find_program('openssl', required: false)
@@ -33,6 +33,6 @@ test(
     include_directories: include_dirs,
     link_whole: catch_main,
     dependencies: [tapeflow_dep, catch2_dep],
-    override_options: unoptimised,
+    override_options: unoptimised + as_one_unit,
   ),
 )

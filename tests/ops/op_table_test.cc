@@ -142,7 +142,8 @@ Tensor Repeated(const Tensor& x) {
   return BroadcastTo(Slice(x, 0, 0, 1), x.shape());
 }
 
-TEST_CASE("Ops give their reference values on each instruction set", "[ops]") {
+TEST_CASE("Ops give their reference values on each instruction set",
+          "[ops][kernels]") {
   const CpuSettingsGuard guard;
   ForEachSample(Size::kSmall, [](const Sample& sample) {
     const Tensors expected = Expected(sample);
