@@ -87,7 +87,10 @@ class GrpcChannel final : public Channel {
     }
     if (status.ok()) return FromBuffer(reply);
     ThrowIfCancelled("the request");
-    ThrowStatus(status);
+    // The worker ends the call at the deadline too, and may be the first to.
+    ThrowStatus(Clock::now() < deadline
+                    ? status
+                    : grpc::Status(grpc::StatusCode::DEADLINE_EXCEEDED, ""));
   }
 
  private:

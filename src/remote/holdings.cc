@@ -101,8 +101,8 @@ void Holdings::Store(const Request& request) {
   Keep(request.results, std::move(tensors));
 }
 
-std::string Holdings::Read(const Request& request) const {
-  const Tensor tensor = Find(request.subject);
+Tensor Holdings::Read(const Request& request) const {
+  Tensor tensor = Find(request.subject);
   if (tensor.handle().assignable())
     Fail("Worker", "got a variable where it needs a value");
   if (std::cmp_greater(tensor.size() * SizeOf(tensor.dtype()),
@@ -111,7 +111,7 @@ std::string Holdings::Read(const Request& request) const {
              " tensor is past the limit of ", max_message_bytes_,
              " bytes in a message; read it in slices");
   }
-  return EncodeTensor(tensor);
+  return tensor;
 }
 
 void Holdings::Execute(const Request& request) {

@@ -28,7 +28,7 @@ class Holdings {
 
   // For both kStore and kNewVariable.
   void Store(const Request& request);
-  std::string Read(const Request& request) const;
+  Tensor Read(const Request& request) const;
   void Execute(const Request& request);
   void Define(const Request& request);
   void Call(const Request& request);

@@ -1,5 +1,6 @@
 #include "src/remote/service.h"
 
+#include <algorithm>
 #include <random>
 #include <utility>
 #include <vector>
@@ -59,6 +60,31 @@ class Service::Running {
   std::list<Running*>::iterator place_;
 };
 
+// Counts a message for as long as it lives. Messages have a limit apart from
+// the tensors', so that a full worker can still be read.
+class Service::InTransit {
+ public:
+  InTransit(Service& service, int64_t bytes)
+      : total_(service.bytes_in_transit_), bytes_(bytes) {
+    // Heartbeats and releases must always get through.
+    constexpr int64_t kAlwaysAdmitted = 64 << 10;
+    const int64_t limit = std::max(service.options_.memory_limit,
+                                   2 * service.options_.max_message_bytes);
+    if ((total_ += bytes_) <= limit || bytes_ <= kAlwaysAdmitted) return;
+    total_ -= bytes_;
+    FailWith(ErrorCode::kResourceExhausted, "Worker",
+             "the messages of its running requests would pass ", limit,
+             " bytes");
+  }
+  InTransit(const InTransit&) = delete;
+  InTransit& operator=(const InTransit&) = delete;
+  ~InTransit() { total_ -= bytes_; }
+
+ private:
+  std::atomic<int64_t>& total_;
+  const int64_t bytes_;
+};
+
 Service::Service(const WorkerOptions& options) : options_(options) {
   CheckWorkerOption("cpu_devices", options.cpu_devices, 1, kMaxCpuDevices);
   CheckWorkerOption("memory_limit", options.memory_limit, int64_t{1} << 20,
@@ -81,6 +107,7 @@ Service::~Service() {
 std::string Service::Handle(std::string_view bytes,
                             const Abandoned& abandoned) {
   try {
+    const InTransit message(*this, std::ssize(bytes));
     const pool::Ceiling ceiling(options_.memory_limit);
     return EncodeAnswer(Answer(DecodeRequest(bytes), abandoned));
   } catch (const Error& error) {
@@ -127,8 +154,12 @@ std::string Service::AnswerFor(Client& client, const Request& request) {
     case Verb::kNewVariable:
       client.holdings.Store(request);
       break;
-    case Verb::kRead:
-      return client.holdings.Read(request);
+    case Verb::kRead: {
+      const Tensor tensor = client.holdings.Read(request);
+      const InTransit reply(
+          *this, static_cast<int64_t>(tensor.size() * SizeOf(tensor.dtype())));
+      return EncodeTensor(tensor);
+    }
     case Verb::kExecute:
       client.holdings.Execute(request);
       break;

@@ -4,6 +4,7 @@
 #ifndef TAPEFLOW_SRC_REMOTE_SERVICE_H_
 #define TAPEFLOW_SRC_REMOTE_SERVICE_H_
 
+#include <atomic>
 #include <condition_variable>
 #include <list>
 #include <map>
@@ -36,6 +37,7 @@ class Service {
  private:
   struct Client;
   class Running;
+  class InTransit;
 
   std::string Answer(const Request& request, const Abandoned& abandoned);
   std::string AnswerFor(Client& client, const Request& request);
@@ -49,6 +51,7 @@ class Service {
 
   const WorkerOptions options_;
   Coordination coordination_;
+  std::atomic<int64_t> bytes_in_transit_ = 0;
   mutable std::mutex mutex_;
   std::condition_variable stop_;
   bool stopping_ = false;

@@ -1,5 +1,6 @@
 // What a worker does with requests that no client of ours would send.
 
+#include <future>
 #include <random>
 
 #include "src/core/pool.h"
@@ -156,6 +157,29 @@ TEST_CASE("A silent client loses its memory and its running loop",
   // The other client was as idle, but sent heartbeats.
   CHECK(worker->usage().clients == 1);
   CHECK_THAT(kept, HasValues({4}));
+}
+
+TEST_CASE("The messages of running requests are bounded", "[threads]") {
+  const auto worker =
+      StartDirect({.memory_limit = 1 << 20, .max_message_bytes = 1 << 20});
+  const remote::SessionId session = worker->Open();
+  const std::string ballast(900 << 10, 'x');
+  const auto get = [&] {
+    return worker->Ask({.verb = Verb::kGet,
+                        .session = session,
+                        .name = "key",
+                        .data = ballast,
+                        .seconds = 60});
+  };
+  auto first = std::async(std::launch::async, get);
+  auto second = std::async(std::launch::async, get);
+  CHECK(Eventually([&] { return worker->usage().requests == 2; }));
+  CHECK_THAT(ErrorOf(get),
+             IsError(ErrorCode::kResourceExhausted, {"messages"}));
+  worker->Ask(
+      {.verb = Verb::kSet, .session = session, .name = "key", .data = "v"});
+  CHECK(first.get() + second.get() == "vv");
+  CHECK(get() == "v");
 }
 
 TEST_CASE("A worker survives mutated requests") {
