@@ -94,6 +94,7 @@ test_sources = files(
   'pytorch/pytorch_test.cc',
   'remote/coordination_test.cc',
   'remote/device_test.cc',
+  'remote/every_op_test.cc',
   'remote/requests_test.cc',
   'random_programs/agreement_test.cc',
   'random_programs/array_patterns.cc',

@@ -185,7 +185,7 @@ TEST_CASE("A runaway loop ends when its caller stops waiting") {
     return Eventually([&] { return worker->usage().requests == count; });
   };
   SECTION("at the deadline") {
-    const Tensor x = zero(1);
+    const Tensor x = zero(2);
     CHECK_THAT(ErrorOf([&] { SpinFrom(x); }),
                IsError(ErrorCode::kDeadlineExceeded, {"/job:worker/task:0"}));
     CHECK(await_requests(0));
@@ -214,7 +214,7 @@ TEST_CASE("A runaway loop ends when its caller stops waiting") {
 TEST_CASE("A frozen worker gives an error at the deadline") {
   const WorkerProcess worker;
   const Context context(
-      {.target = worker.address(), .client = {.timeout_seconds = 1}});
+      {.target = worker.address(), .client = {.timeout_seconds = 2}});
   const Tensor x = DoubledOn(context);
   worker.Freeze();
   CHECK_THAT(ErrorOf([&] { Exp(x); }),

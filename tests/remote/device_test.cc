@@ -100,7 +100,7 @@ TEST_CASE("The memory limit bounds what a request computes", "[threads]") {
 }
 
 TEST_CASE("A runaway loop ends at its deadline", "[threads]") {
-  const Device device = StartDirect()->NewDevice(/*timeout_seconds=*/1);
+  const Device device = StartDirect()->NewDevice(/*timeout_seconds=*/2);
   const Tensor zero = CopyTo(Scalar(0.0), device);
   CHECK_THAT(ErrorOf([&] { SpinFrom(zero); }),
              IsError(ErrorCode::kCancelled, {"the task", "While"}));

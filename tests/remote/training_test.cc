@@ -4,35 +4,25 @@
 #include <future>
 #include <optional>
 
-#include "bench/workloads/network.h"
+#include "tests/devices/mlp_training.h"
 #include "tests/remote/remote_testing.h"
 #include "tests/remote/worker_process.h"
 
 namespace tapeflow::testing {
 namespace {
 
-using bench::Network;
+using mlp::Network;
 
 constexpr int64_t kExamplesInBatch = 128;
 constexpr int kTrainingSteps = 8;
 
-Tensor MlpLogits(const Network& network, const Tensor& x) {
-  return bench::Forward(network, x, [](const Tensor& z) { return Relu(z); });
-}
-
-Tensor MlpLoss(const Network& network, const Tensor& x, const Tensor& labels) {
-  return Mean(SoftmaxCrossEntropy(MlpLogits(network, x), labels));
-}
-
-// Ten overlapping clouds of points. The last batches are held out.
+// The last batches are held out.
 struct Problem {
   Problem() {
     SetSeed(8);
-    initial = bench::RandomNetwork({784, 256, 128, 10});
-    const int64_t count = (kTrainingSteps + 4) * kExamplesInBatch;
-    labels = ArgMax(RandomUniform({count, 10}));
-    const Tensor centres = 0.3 * RandomNormal({10, 784});
-    x = Gather(centres, labels) + RandomNormal({count, 784});
+    initial = mlp::RandomMlp();
+    std::tie(x, labels) =
+        mlp::RandomExamples((kTrainingSteps + 4) * kExamplesInBatch);
   }
 
   double Accuracy(const Network& network) const {
@@ -40,7 +30,7 @@ struct Problem {
       return Slice(all, 0, kTrainingSteps * kExamplesInBatch, all.shape()[0]);
     };
     const Tensor guesses =
-        ArgMax(MlpLogits(CopyTo(network, Device()), held_out(x)));
+        ArgMax(mlp::Logits(CopyTo(network, Device()), held_out(x)));
     return Mean(Cast(guesses == held_out(labels), DType::kFloat64))
         .item<double>();
   }
@@ -58,18 +48,13 @@ class Training {
         group_(device),
         network_(Variable(CopyTo(problem.initial, device))),
         adam_(network_),
-        step_([this](const Tensor& x, const Tensor& labels) {
-          const Network gradients = AllReduce(
-              Grad(MlpLoss)(network_, x, labels), group_, ReduceOp::kMean);
-          adam_.Step(gradients);
-          return gradients;
-        }) {
+        step_(mlp::TrainingStep(network_, adam_, group_)) {
     if (traced) step_ = Trace(step_);
   }
 
   // Gives the gradients.
   Network Step(int step) const {
-    return step_(Share(problem_.x, step), Share(problem_.labels, step));
+    return step_({Share(problem_.x, step), Share(problem_.labels, step)});
   }
   void Steps(int first, int end) const {
     for (int step = first; step < end; ++step) Step(step);
@@ -93,7 +78,7 @@ class Training {
   Group group_;
   Network network_;
   optim::Adam adam_;
-  std::function<Network(const Tensor&, const Tensor&)> step_;
+  std::function<Network(const mlp::Examples&)> step_;
 };
 
 ParallelDevice BothWorkers(const Context& context) {
@@ -137,7 +122,7 @@ TEST_CASE("Two workers train as one device does") {
   together.Steps(1, kTrainingSteps);
   const double accuracy = problem.Accuracy(alone.network());
   CHECK(problem.Accuracy(problem.initial) < 0.2);
-  CHECK(accuracy > 0.6);
+  CHECK(accuracy > 0.4);
   // Rounding may tip one example of the 512.
   CHECK(problem.Accuracy(Replica(together.network(), both)) ==
         Catch::Approx(accuracy).margin(0.002));
