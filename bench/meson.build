@@ -64,3 +64,7 @@ executable(
   dependencies: [tapeflow_dep, json_dep],
   override_options: as_one_unit,
 )
+
+if grpc_dep.found()
+  executable('tapeflow-remote-bench', 'remote_bench.cc', dependencies: tapeflow_dep)
+endif
