@@ -198,7 +198,7 @@ Tensor Convolve(const char* op, int64_t axes, const Tensor& x,
   ConvSettings settings = SettingsFor(op, axes, x, kernel, options);
   if (options.output_padding[0] != 0 || options.output_padding[1] != 0)
     Fail(op, "output_padding is only for a transposed convolution");
-  const Placement placement = PlaceWindows(
+  const WindowPlacement placement = PlaceWindows(
       op, SpatialSizesOf(kConvInput, x.shape()),
       SpansOf(kernel, settings.dilations), settings.strides, options.padding);
   settings.sizes = placement.counts;

@@ -81,8 +81,8 @@ Tensor Pool(const char* op, PoolOp kind, int64_t axes, const Tensor& x,
                          ? settings.window
                          : SettingOf(op, "stride", options.stride, axes, 1);
   const Dims sizes = SpatialSizes(x.shape(), 1, axes);
-  const Placement placement = PlaceWindows(op, sizes, settings.window,
-                                           settings.strides, options.padding);
+  const WindowPlacement placement = PlaceWindows(
+      op, sizes, settings.window, settings.strides, options.padding);
   for (int64_t axis = 0; axis < axes; ++axis) {
     const int64_t padding =
         std::max(options.padding.before()[axis], options.padding.after()[axis]);

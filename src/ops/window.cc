@@ -43,11 +43,13 @@ Dims SettingOf(const char* op, const char* name, PerAxis given, int64_t axes,
   return values;
 }
 
-Placement PlaceWindows(const char* op, const Dims& sizes, const Dims& spans,
-                       const Dims& strides, const Padding& padding) {
+WindowPlacement PlaceWindows(const char* op, const Dims& sizes,
+                             const Dims& spans, const Dims& strides,
+                             const Padding& padding) {
   const int64_t axes = std::ssize(sizes);
-  Placement placement = {SettingOf(op, "padding", padding.before(), axes, 0),
-                         Dims(axes, kUnknownDim)};
+  WindowPlacement placement = {
+      SettingOf(op, "padding", padding.before(), axes, 0),
+      Dims(axes, kUnknownDim)};
   const Dims after = SettingOf(op, "padding", padding.after(), axes, 0);
   for (int64_t axis = 0; axis < axes; ++axis) {
     const int64_t size = sizes[axis];

@@ -29,14 +29,15 @@ Dims SettingOf(const char* op, const char* name, PerAxis given, int64_t axes,
                int64_t least);
 
 // The places that windows take, on each axis.
-struct Placement {
+struct WindowPlacement {
   Dims padding;  // How far the first starts before the input.
   Dims counts;
 };
 
 // Slides a window that covers `spans` over `sizes`. Either may be unknown.
-Placement PlaceWindows(const char* op, const Dims& sizes, const Dims& spans,
-                       const Dims& strides, const Padding& padding);
+WindowPlacement PlaceWindows(const char* op, const Dims& sizes,
+                             const Dims& spans, const Dims& strides,
+                             const Padding& padding);
 
 }  // namespace tapeflow::internal
 

@@ -4,7 +4,7 @@
 
 #include "tests/devices/two_components.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::parallel_gradient_test {
 namespace {
 
 using Tensors = std::vector<Tensor>;
@@ -166,7 +166,9 @@ TEST_CASE("What needs one shape refuses ragged components") {
       [&] { Cond(on.both.DeviceIds() == 0, mean, mean, x); },
       [&] { nn::Batches(x, 1); },
       [&] { FindRoot(root, x, Scalar(1.0)); },
-      [&] { std::ignore = optim::Lbfgs(mean, x, optim::Bounds{.upper = 1.0}); }};
+      [&] {
+        std::ignore = optim::Lbfgs(mean, x, optim::Bounds{.upper = 1.0});
+      }};
   for (const auto& call : calls) {
     CAPTURE(&call - calls);
     CHECK_THROWS_MATCHES(call(), Error, ErrorSays({"differ in shape"}));
@@ -178,4 +180,4 @@ TEST_CASE("What needs one shape refuses ragged components") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::parallel_gradient_test

@@ -7,7 +7,7 @@
 #include "src/cpu/own_thread.h"
 #include "tests/devices/two_components.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::parallel_test {
 namespace {
 
 // Gives its input back, after showing it to `component_hook`.
@@ -168,4 +168,4 @@ TEST_CASE("A component may use a parallel device, and end it", "[threads]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::parallel_test

@@ -7,7 +7,7 @@
 #include "tests/devices/two_components.h"
 #include "tests/saving/scratch.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::placed_library_test {
 namespace {
 
 using Tensors = std::vector<Tensor>;
@@ -196,4 +196,4 @@ TEST_CASE("Tools for looking at a program see into components", "[threads]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::placed_library_test

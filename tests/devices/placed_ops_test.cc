@@ -10,7 +10,7 @@
 #include "tests/devices/two_components.h"
 #include "tests/ops/op_case.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::placed_ops_test {
 namespace {
 
 bool IsReal(const Tensor& x) { return internal::IsFloating(x.dtype()); }
@@ -184,4 +184,4 @@ TEST_CASE("Ops and their derivatives are right on ragged components", "[ops]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::placed_ops_test

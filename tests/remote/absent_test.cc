@@ -5,7 +5,7 @@
 #include "tapeflow/remote/worker.h"
 #include "tests/catch.h"
 
-namespace tapeflow {
+namespace tapeflow::absent_test {
 namespace {
 
 TEST_CASE("Without gRPC, anything remote says how to get it") {
@@ -17,4 +17,4 @@ TEST_CASE("Without gRPC, anything remote says how to get it") {
 }
 
 }  // namespace
-}  // namespace tapeflow
+}  // namespace tapeflow::absent_test

@@ -6,7 +6,7 @@
 #include "tapeflow/remote/worker.h"
 #include "tests/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::c_client_test {
 namespace {
 
 TEST_CASE("A C context makes its tensors and runs its ops on its target") {
@@ -44,4 +44,4 @@ TEST_CASE("A C context makes its tensors and runs its ops on its target") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::c_client_test

@@ -9,7 +9,7 @@
 #include "tests/remote/remote_testing.h"
 #include "tests/remote/worker_process.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::cluster_test {
 namespace {
 
 Tensor DoubledOn(const Context& context, const char* device = "CPU:0") {
@@ -285,4 +285,4 @@ TEST_CASE("Coordinators meet at a worker") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::cluster_test

@@ -5,7 +5,7 @@
 
 #include "tests/remote/remote_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::coordination_test {
 namespace {
 
 TEST_CASE("Get waits for its key until its deadline", "[threads]") {
@@ -82,4 +82,4 @@ TEST_CASE("A member whose heartbeats stop breaks a barrier", "[threads]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::coordination_test

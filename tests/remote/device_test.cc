@@ -5,7 +5,7 @@
 #include "src/core/pool.h"
 #include "tests/remote/remote_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::device_test {
 namespace {
 
 TEST_CASE("A worker gives the host's values and derivatives", "[threads]") {
@@ -117,4 +117,4 @@ TEST_CASE("An op that holds C++ code is not sent", "[threads]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::device_test

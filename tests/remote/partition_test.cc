@@ -7,7 +7,7 @@
 #include "tests/remote/remote_testing.h"
 #include "tests/remote/worker_process.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::partition_test {
 namespace {
 
 TEST_CASE("A partition gives an error that names the task", "[.partition]") {
@@ -78,4 +78,4 @@ TEST_CASE("A partition gives an error that names the task", "[.partition]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::partition_test

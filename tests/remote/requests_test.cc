@@ -7,7 +7,7 @@
 #include "src/io/function_file.h"
 #include "tests/remote/remote_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::requests_test {
 namespace {
 
 using remote::Verb;
@@ -285,4 +285,4 @@ TEST_CASE("Only loopback may do without TLS and a token") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::requests_test

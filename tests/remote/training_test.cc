@@ -8,7 +8,7 @@
 #include "tests/remote/remote_testing.h"
 #include "tests/remote/worker_process.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::training_test {
 namespace {
 
 using mlp::Network;
@@ -175,4 +175,4 @@ TEST_CASE("Training resumes after a worker is killed in mid-step") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::training_test
