@@ -70,7 +70,8 @@ class Service::InTransit {
     constexpr int64_t kAlwaysAdmitted = 64 << 10;
     const int64_t limit = std::max(service.options_.memory_limit,
                                    2 * service.options_.max_message_bytes);
-    if ((total_ += bytes_) <= limit || bytes_ <= kAlwaysAdmitted) return;
+    const int64_t total = total_ += bytes_;
+    if (total <= limit || bytes_ <= kAlwaysAdmitted) return;
     total_ -= bytes_;
     FailWith(ErrorCode::kResourceExhausted, "Worker",
              "the messages of its running requests would pass ", limit,

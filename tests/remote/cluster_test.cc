@@ -233,7 +233,7 @@ TEST_CASE("A client that is killed while it waits", "[.victim]") {
   const Context context({.target = address});
   const Tensor large = CopyTo(Ones({1 << 20}), context.device("CPU:0"));
   const Coordinator victim(address, "victim");
-  auto spinning = std::async(std::launch::async, [&] { SpinFrom(Sum(large)); });
+  std::thread([large] { SpinFrom(Sum(large)); }).detach();
   victim.Set("ready", "");
   victim.Get("die", 60);
   raise(SIGKILL);

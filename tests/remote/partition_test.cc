@@ -24,7 +24,7 @@ TEST_CASE("A partition gives an error that names the task", "[.partition]") {
   const auto there = [&](std::vector<std::string> words) {
     words.insert(words.begin(),
                  {"nsenter", "--net", "--target", process, "ip"});
-    REQUIRE(RunProgram(std::move(words)) == 0);
+    REQUIRE(RunProgram(words) == 0);
   };
   REQUIRE(RunProgram({"ip", "link", "add", "near", "up", "type", "veth", "peer",
                       "name", "far", "netns", process}) == 0);

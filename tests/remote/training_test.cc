@@ -90,6 +90,7 @@ double LargestDifference(const Network& a, const Network& b) {
   const std::vector<Tensor> left = internal::Flatten(CopyTo(a, Device()));
   const std::vector<Tensor> right = internal::Flatten(CopyTo(b, Device()));
   std::vector<Tensor> differences;
+  differences.reserve(left.size());
   for (size_t i = 0; i < left.size(); ++i)
     differences.push_back(Reshape(Abs(left[i] - right[i]), {-1}));
   return Max(Concat(differences, 0)).item<float>();
