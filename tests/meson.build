@@ -47,6 +47,7 @@ test_sources = files(
   'devices/placed_ops_test.cc',
   'devices/parallel_gradient_test.cc',
   'devices/parallel_test.cc',
+  'devices/placed_bodies_test.cc',
   'devices/placed_library_test.cc',
   'devices/placed_training_test.cc',
   'devices/async_test.cc',

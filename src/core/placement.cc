@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "src/core/body_ops.h"
 #include "src/core/device.h"
 #include "src/core/fail.h"
 #include "src/core/variable_handle.h"
@@ -41,6 +42,21 @@ Tensor CopyImplicitly(const char* op, const Tensor& input,
   return Transfer(op, input, device);
 }
 
+// Whether one device would refuse the op, or put its results elsewhere than the
+// ops of its body do. A result of the host's must not become parallel, since a
+// later CopyTo would then no longer sum its gradient.
+bool IsRunByCaller(const OpCall& call) {
+  if (HoldsCrossingFunction(call.attributes) || IsCustomGradient(call.op))
+    return true;
+  if (!HoldsBody(call.op) || call.inputs.empty()) return false;
+  const AbstractDevice& device = DeviceFor(call.inputs);
+  const bool host_counts = device.num_components() > 0 &&
+                           RunsOneBody(call.op, IsPlaced(call.input(0)));
+  return std::ranges::any_of(call.inputs, [&](const Tensor* input) {
+    return IsPlaced(*input) ? &DeviceOf(*input) != &device : host_counts;
+  });
+}
+
 }  // namespace
 
 constinit std::atomic<bool> devices_in_use = false;
@@ -70,7 +86,7 @@ AbstractDevice& DeviceFor(Inputs inputs) {
 void ExecutePlaced(const OpCall& call) {
   if (call.op.crosses_devices) return call.op.run(call);
   if (!NeedsPlacement(call.inputs)) return ExecuteOnHost(call);
-  if (HoldsCrossingFunction(call.attributes)) return call.op.run(call);
+  if (IsRunByCaller(call)) return call.op.run(call);
   AbstractDevice& device = call.op.num_variables > 0 ? DeviceOfVariables(call)
                                                      : DeviceFor(call.inputs);
   const WithoutDeviceScope no_scope;

@@ -2,18 +2,22 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <utility>
 #include <vector>
 
+#include "src/core/body_ops.h"
 #include "src/core/device.h"
 #include "src/core/placement.h"
 #include "src/graph/outline.h"
+#include "src/graph/subgraph.h"
 
 namespace tapeflow::internal {
 namespace {
 
 // Devices are numbered as they appear among a segment's inputs, so that one
-// plan serves all calls whose inputs are spread in the same way.
+// plan serves all calls whose inputs are spread in the same way. A parallel
+// device has an odd number.
 constexpr int kHostGroup = 0;
 
 // The number of each input's device, and then of the scope's.
@@ -26,15 +30,40 @@ Spread SpreadOf(Inputs inputs) {
   const auto add = [&](const AbstractDevice& device) {
     const auto place = std::ranges::find(seen, &device) - seen.begin();
     if (place == std::ssize(seen)) seen.push_back(&device);
-    spread.push_back(static_cast<int>(place));
+    spread.push_back(2 * static_cast<int>(place) +
+                     (device.num_components() > 0 ? 1 : 0));
   };
   for (const Tensor* input : inputs) add(DeviceOf(*input));
   add(DeviceFor({}));
   return spread;
 }
 
+// Whether a body of `node` makes a floating result from the host's values
+// alone.
+bool LeavesResultOnHost(const Graph::Node& node,
+                        const std::vector<int>& places) {
+  return std::ranges::any_of(node.attributes, [&](const Attribute& attribute) {
+    const Graph& body = SubgraphOf(attribute).graph();
+    // A predicate comes first, and is no input of the body.
+    const size_t skipped = node.inputs.size() - body.inputs.size();
+    std::vector<bool> placed(body.values.size());
+    for (size_t i = 0; i < body.inputs.size(); ++i)
+      placed[body.inputs[i]] = places[node.inputs[skipped + i]] != kHostGroup;
+    for (const Graph::Node& inner : body.nodes) {
+      const bool any = std::ranges::any_of(
+          inner.inputs, [&](ValueId id) -> bool { return placed[id]; });
+      for (const ValueId id : inner.outputs) placed[id] = any;
+    }
+    return std::ranges::any_of(body.outputs, [&](ValueId id) {
+      return !placed[id] && IsFloating(body.values[id].type.dtype);
+    });
+  });
+}
+
 // Follows the rules of ExecutePlaced. A node that needs a copy has no group.
-std::vector<int> GroupByDevice(const Graph& graph, const Spread& spread) {
+// Gives nothing if only running a body tells where its results are.
+std::optional<std::vector<int>> GroupByDevice(const Graph& graph,
+                                              const Spread& spread) {
   std::vector<int> places(graph.values.size(), kHostGroup);
   for (size_t i = 0; i < graph.inputs.size(); ++i)
     places[graph.inputs[i]] = spread[i];
@@ -51,6 +80,11 @@ std::vector<int> GroupByDevice(const Graph& graph, const Spread& spread) {
       return places[id] != place &&
              (is_placed(id) || graph.values[id].is_variable);
     });
+    if (copies && HoldsBody(*node.op)) return std::nullopt;
+    if (place % 2 == 1 && !node.inputs.empty() &&
+        RunsOneBody(*node.op, is_placed(node.inputs[0])) &&
+        LeavesResultOnHost(node, places))
+      return std::nullopt;
     for (const ValueId id : node.outputs) places[id] = place;
     groups.push_back(copies ? kNoGroup : place);
   }
@@ -78,6 +112,10 @@ class Share final : public Executable {
   bool on_host_;
 };
 
+// `graph` with the nodes between those that `cuts` picks made into segments.
+Graph CutIntoSegments(const Graph& graph, const HostCompiler& compiler,
+                      absl::FunctionRef<bool(const Graph::Node&)> cuts);
+
 class Segment final : public Executable {
  public:
   Segment(Graph graph, HostCompiler compiler)
@@ -94,14 +132,20 @@ class Segment final : public Executable {
     const std::lock_guard lock(mutex_);
     if (const auto found = plans_.find(spread); found != plans_.end())
       return found->second;
-    const auto make_share = [&](Graph part, int group) {
+    return plans_.emplace(spread, Plan(spread)).first->second;
+  }
+
+  Graph Plan(const Spread& spread) const {
+    const auto groups = GroupByDevice(graph_, spread);
+    if (!groups) {
+      return CutIntoSegments(graph_, compiler_, [](const Graph::Node& node) {
+        return HoldsBody(*node.op);
+      });
+    }
+    return Outline(graph_, *groups, [&](Graph part, int group) {
       return std::make_shared<const Share>(std::move(part), compiler_,
                                            group == kHostGroup);
-    };
-    return plans_
-        .emplace(spread,
-                 Outline(graph_, GroupByDevice(graph_, spread), make_share))
-        .first->second;
+    });
   }
 
   const Graph graph_;
@@ -109,6 +153,17 @@ class Segment final : public Executable {
   mutable std::mutex mutex_;
   mutable std::map<Spread, Interpreter> plans_;
 };
+
+Graph CutIntoSegments(const Graph& graph, const HostCompiler& compiler,
+                      absl::FunctionRef<bool(const Graph::Node&)> cuts) {
+  std::vector<int> groups;
+  groups.reserve(graph.nodes.size());
+  for (const Graph::Node& node : graph.nodes)
+    groups.push_back(cuts(node) ? kNoGroup : 0);
+  return Outline(graph, groups, [&](Graph part, int /*group*/) {
+    return std::make_shared<const Segment>(std::move(part), compiler);
+  });
+}
 
 }  // namespace
 
@@ -119,14 +174,9 @@ bool UsesDevices(const Graph& graph) {
 
 SharedExecutable PlaceProgram(const Graph& graph,
                               const HostCompiler& compiler) {
-  std::vector<int> groups;
-  groups.reserve(graph.nodes.size());
-  for (const Graph::Node& node : graph.nodes)
-    groups.push_back(node.CrossesDevices() ? kNoGroup : 0);
-  return std::make_shared<const Interpreter>(
-      Outline(graph, groups, [&](Graph part, int /*group*/) {
-        return std::make_shared<const Segment>(std::move(part), compiler);
-      }));
+  return std::make_shared<const Interpreter>(CutIntoSegments(
+      graph, compiler,
+      [](const Graph::Node& node) { return node.CrossesDevices(); }));
 }
 
 }  // namespace tapeflow::internal

@@ -90,6 +90,12 @@ class PackedEquations {
            "the function must not assign variables or draw random numbers; "
            "draw them first, and pass them in the parameters");
     }
+    // The solver calls it within a kernel, which has one component's values.
+    if (closure.body(0)->crosses_devices()) {
+      Fail(who_,
+           "the function must not hold a collective or a copy between devices; "
+           "bring the state and the parameters to one device first");
+    }
     return closure;
   }
 

@@ -1,9 +1,12 @@
 #include "src/tape/transpose.h"
 
 #include <algorithm>
+#include <optional>
 #include <string>
+#include <utility>
 
 #include "src/core/fail.h"
+#include "src/core/placement.h"
 #include "src/core/read.h"
 #include "src/ops/primitives.h"
 #include "src/tape/tape_level.h"
@@ -29,6 +32,8 @@ class LinearTape final : public TapeLevel {
     };
     const auto count =
         std::count_if(call.inputs.begin(), call.inputs.end(), tracked);
+    crosses_devices_ |= count > 0 && (call.op.crosses_devices ||
+                                      HoldsCrossingFunction(call.attributes));
     const Linearity linearity = call.op.linearity;
     const bool linear =
         count == 0 || linearity == Linearity::kLinear ||
@@ -47,8 +52,11 @@ class LinearTape final : public TapeLevel {
     }
   }
 
+  bool crosses_devices() const { return crosses_devices_; }
+
  private:
   const LinearMap& map_;
+  bool crosses_devices_ = false;
 };
 
 // NaN does not count: a linear function gives it where 0 meets ∞.
@@ -59,19 +67,29 @@ bool IsSeenToBeNonzero(const Tensor& x) {
   });
 }
 
-}  // namespace
+// Where places the zeros, and unlike a copy does not cut a traced graph.
+Tensor ZerosBeside(const Tensor& x) {
+  return Where(Filled({DType::kBool, {}}, 0), StopGradient(x), 0);
+}
 
-TensorList ApplyTranspose(const RuleTable& rules, const LinearMap& map,
-                          absl::Span<const Tensor> seeds) {
+// The transpose of a copy depends on where its argument was. So with zeros that
+// are not `placed`, this gives nothing for a user's map that turns out to copy.
+// They come first since a trace can read their images, and so check the map.
+std::optional<TensorList> TransposeAtZeros(const RuleTable& rules,
+                                           const LinearMap& map,
+                                           absl::Span<const Tensor> seeds,
+                                           bool placed) {
   LinearTape tape(rules, map);
   TensorList zeros(map.domain.size());
   std::vector<TensorId> sources;
   for (size_t i = 0; i < zeros.size(); ++i) {
     if (map.domain[i] == nullptr) continue;
-    zeros[i] = tape.Watch(Filled(*map.domain[i], 0));
+    zeros[i] = tape.Watch(placed ? ZerosBeside(map.beside(static_cast<int>(i)))
+                                 : Filled(*map.domain[i], 0));
     sources.push_back(tape.IdOf(zeros[i]));
   }
   const TensorList images = map.apply(absl::MakeSpan(zeros));
+  if (!placed && map.by_user && tape.crosses_devices()) return std::nullopt;
 
   std::vector<TensorId> targets;
   TensorList target_seeds;
@@ -91,6 +109,16 @@ TensorList ApplyTranspose(const RuleTable& rules, const LinearMap& map,
   return results;
 }
 
+}  // namespace
+
+TensorList ApplyTranspose(const RuleTable& rules, const LinearMap& map,
+                          absl::Span<const Tensor> seeds) {
+  if (auto results = TransposeAtZeros(rules, map, seeds, /*placed=*/false))
+    return *std::move(results);
+  return TransposeAtZeros(rules, map, seeds, /*placed=*/true)
+      .value_or(TensorList());
+}
+
 void TransposeBackward(const Rule& rule, const ForwardOperation& op,
                        absl::Span<const Tensor> dx, absl::Span<Tensor> dy) {
   absl::InlinedVector<const TensorType*, 3> domain;
@@ -107,7 +135,7 @@ void TransposeBackward(const Rule& rule, const ForwardOperation& op,
       op.rules(),
       {op.op().name,
        "forward mode needs a gradient function that is linear in dy", domain,
-       backward, rule.by_user},
+       backward, rule.by_user, [&](int i) { return op.output(i); }},
       dx);
   std::copy(tangents.begin(), tangents.end(), dy.begin());
 }

@@ -20,6 +20,8 @@ struct LinearMap {
   absl::FunctionRef<TensorList(absl::Span<Tensor>)> apply;
   // Also checks, if the values can be read, that it takes 0 to 0.
   bool by_user;
+  // Gives a tensor that is where argument i belongs.
+  absl::FunctionRef<Tensor(int i)> beside;
 };
 
 // A tensor for each of the map's arguments, from one for each of its results.

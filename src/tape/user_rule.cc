@@ -84,7 +84,7 @@ void SetForward(Rule& rule, TangentFunction function) {
         op.rules(),
         {op.op().name,
          "reverse mode needs a tangent function that is linear in dx", domain,
-         push, /*by_user=*/true},
+         push, /*by_user=*/true, [&](int i) { return op.input(i); }},
         dy);
     std::copy(gradients.begin(), gradients.end(), dx.begin());
   };

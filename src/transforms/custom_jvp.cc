@@ -26,7 +26,7 @@ std::vector<Tensor> TransposePushforward(
   const TensorList gradients = ApplyTranspose(
       RulesOf(nullptr),
       {"CustomJvp", "needs a pushforward that is linear in the tangents",
-       domain, push, /*by_user=*/true},
+       domain, push, /*by_user=*/true, [&](int i) { return x[i]; }},
       dy);
   return {gradients.begin(), gradients.end()};
 }

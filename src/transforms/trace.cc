@@ -4,8 +4,10 @@
 #include <bit>
 #include <cstdio>
 #include <mutex>
+#include <numeric>
 #include <utility>
 
+#include "src/core/body_ops.h"
 #include "src/core/fail.h"
 #include "src/core/level.h"
 #include "src/core/ragged.h"
@@ -13,6 +15,7 @@
 #include "src/graph/interpreter.h"
 #include "src/graph/placed_program.h"
 #include "src/graph/tracer.h"
+#include "src/transforms/custom_gradient.h"
 #include "src/transforms/eager_comparison.h"
 #include "src/transforms/engine.h"
 
@@ -21,6 +24,23 @@ namespace {
 
 // The warning comes once this many of the last 16 calls have traced.
 constexpr int kTooManyTraces = 8;
+
+// A CustomGradient op computes nothing, and its inputs may be on many devices.
+Graph WithoutCustomRules(Graph graph) {
+  std::vector<ValueId> same(graph.values.size());
+  std::iota(same.begin(), same.end(), 0);
+  for (Graph::Node& node : graph.nodes) {
+    for (ValueId& id : node.inputs) id = same[id];
+    if (!IsCustomGradient(*node.op)) continue;
+    size_t result = CustomRuleIn(node.attributes).num_arguments;
+    for (const ValueId id : node.outputs) same[id] = node.inputs[result++];
+  }
+  for (ValueId& id : graph.outputs) id = same[id];
+  std::erase_if(graph.nodes, [](const Graph::Node& node) {
+    return IsCustomGradient(*node.op);
+  });
+  return graph;
+}
 
 class Entry {
  public:
@@ -44,7 +64,8 @@ class Entry {
   const Executable& Prepared(const HostCompiler& compiler,
                              Inputs inputs) const {
     if (uses_devices_ || (DevicesInUse() && NeedsPlacement(inputs)))
-      return placed_.Get([&] { return PlaceProgram(graph_, compiler); });
+      return placed_.Get(
+          [&] { return PlaceProgram(WithoutCustomRules(graph_), compiler); });
     return on_host_.Get([&] { return compiler(as_traced_); });
   }
 
