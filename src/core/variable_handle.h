@@ -38,6 +38,14 @@ class VariableHandle final : public AbstractTensorHandle {
     return lock.owns_lock();
   }
 
+  // The same for three different variables, whatever order others name them in.
+  template <class Update>
+  static void Modify(const VariableHandle& a, const VariableHandle& b,
+                     const VariableHandle& c, Update&& update) {
+    const std::scoped_lock lock(a.mutex_, b.mutex_, c.mutex_);
+    update(a.value_, b.value_, c.value_);
+  }
+
  private:
   mutable std::mutex mutex_;
   mutable Tensor value_;

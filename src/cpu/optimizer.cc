@@ -14,14 +14,10 @@
 namespace tapeflow::internal::cpu {
 namespace {
 
-// Calls `update(elements)` on a variable's buffer, after copying it if a tape
-// or another tensor still shares it.
-template <class Update>
-void UpdateInPlace(const OpCall& call, size_t input, Update update) {
-  As<VariableHandle>(call.input(input)).Modify([&](Tensor& value) {
-    if (!IsExclusive(value)) value = Clone(call.op.name, value);
-    update(Host(value).data());
-  });
+// The elements of a variable's value, copied first if anything else sees them.
+char* Writable(const char* who, Tensor& value) {
+  if (!IsExclusive(value)) value = Clone(who, value);
+  return Host(value).data();
 }
 
 void AdamUpdateKernel(const OpCall& call) {
@@ -41,18 +37,19 @@ void AdamUpdateKernel(const OpCall& call) {
       .epsilon = call.attribute<double>(2),
   };
   const auto loop = Kernels().vector.adam[IndexOf(gradient.dtype())];
-  UpdateInPlace(call, 0, [&](char* w) {
-    UpdateInPlace(call, 1, [&](char* m) {
-      UpdateInPlace(call, 2, [&](char* v) {
-        ParallelFor(gradient.size(), kGrain / 2,
-                    [&](int64_t begin, int64_t end) {
-                      const int64_t at = begin * SizeOf(gradient.dtype());
-                      loop(end - begin, coefficients,
-                           Host(gradient).data() + at, w + at, m + at, v + at);
-                    });
-      });
+  const auto update = [&](Tensor& weights, Tensor& first, Tensor& second) {
+    char* w = Writable(call.op.name, weights);
+    char* m = Writable(call.op.name, first);
+    char* v = Writable(call.op.name, second);
+    ParallelFor(gradient.size(), kGrain / 2, [&](int64_t begin, int64_t end) {
+      const int64_t at = begin * SizeOf(gradient.dtype());
+      loop(end - begin, coefficients, Host(gradient).data() + at, w + at,
+           m + at, v + at);
     });
-  });
+  };
+  VariableHandle::Modify(As<VariableHandle>(call.input(0)),
+                         As<VariableHandle>(call.input(1)),
+                         As<VariableHandle>(call.input(2)), update);
 }
 
 // A sum is finite only if its terms are, and costs no more than reading them.
