@@ -203,7 +203,7 @@ int64_t PeakBytes(const std::function<void()>& run) {
   return internal::pool::CurrentUsage().large_peak - before;
 }
 
-TEST_CASE("Attention's memory is linear in the length", "[attention]") {
+TEST_CASE("Attention's memory is linear in the length", "[attention][memory]") {
   const absl::Cleanup restore = [usual = NumThreads()] {
     SetNumThreads(usual);
   };

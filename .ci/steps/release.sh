@@ -17,7 +17,7 @@ dev_shared() { dev_in shared g++ --default-library=shared "$@"; }
 # kernels_on CPU: an instruction that the CPU lacks would stop the program.
 kernels_on() {
   dev_static build tests/kernel-tests
-  qemu-x86_64 -cpu "$1" "$STATIC/tests/kernel-tests" "$KERNEL_TESTS"
+  TAPEFLOW_TEST_EMULATED=1 qemu-x86_64 -cpu "$1" "$STATIC/tests/kernel-tests" "$KERNEL_TESTS"
 }
 
 demo_is_accurate() {

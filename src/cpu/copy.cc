@@ -28,6 +28,14 @@ void CopyRow(int64_t n, const T* in, int64_t in_step, T* out,
   }
 }
 
+// As bytes: a compiled function tries its views on buffers that hold no values
+// yet, and not every byte is a bool.
+void CopyRow(int64_t n, const bool* in, int64_t in_step, bool* out,
+             int64_t out_step) {
+  CopyRow(n, reinterpret_cast<const unsigned char*>(in), in_step,
+          reinterpret_cast<unsigned char*>(out), out_step);
+}
+
 template <class T>
 void CopyBlocks(StridedLoop& loop, const T* in, T* out) {
   const int64_t in_step = loop.column_stride(kIn);
