@@ -235,7 +235,7 @@ tapeflow_tests = executable(
   override_options: unoptimised,
 )
 
-test('tapeflow', tapeflow_tests, timeout: 1200, verbose: true)
+test('tapeflow', tapeflow_tests, timeout: 2400, verbose: true)
 
 subdir('file_systems')
 

@@ -18,7 +18,9 @@ dev_sanitized() {
 
 step_sanitizers() {
   # The tests ask for more memory than there is, and expect an error.
-  export ASAN_OPTIONS=allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1
+  # Long stack traces for each allocation would take much of the time.
+  export ASAN_OPTIONS=allocator_may_return_null=1:malloc_context_size=4
+  export UBSAN_OPTIONS=print_stacktrace=1
   check '-Werror build, Clang, current packages, shared' dev_sanitized build
   check 'tests, Clang, current packages, ASan and UBSan' dev_sanitized test
 }
