@@ -3,8 +3,8 @@
 #include "src/cpu/convolution.h"
 #include "src/cpu/host_tensor.h"
 #include "src/cpu/kernels.h"
-#include "src/cpu/scalar_math.h"
 #include "src/cpu/thread_pool.h"
+#include "tapeflow/base/zero_rule.h"
 
 namespace tapeflow::internal::cpu {
 namespace {

@@ -4,6 +4,7 @@
 #include "src/cpu/kernels.h"
 #include "src/cpu/scalar_math.h"
 #include "src/cpu/thread_pool.h"
+#include "tapeflow/base/zero_rule.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -74,7 +75,7 @@ void LinearRecurrenceKernel(const OpCall& call) {
     Accumulate<T>(
         call, 0.0,
         [terms = Data<T>(b), factors = Data<T>(a)](double carry, int64_t at) {
-          return terms[at] + ChainProduct<double>(factors[at], carry);
+          return terms[at] + ChainProduct(factors[at], carry);
         });
   });
 }

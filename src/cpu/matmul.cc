@@ -8,6 +8,7 @@
 #include "src/cpu/kernels.h"
 #include "src/cpu/scalar_math.h"
 #include "src/cpu/thread_pool.h"
+#include "tapeflow/base/zero_rule.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -81,7 +82,9 @@ void ApplyZeroRule(int64_t m, int64_t n, int64_t k, MatrixView<T> a,
     for (int64_t j = 0; j < n; ++j) {
       if (!std::isnan(c[i * n + j])) continue;
       c[i * n + j] =
-          static_cast<T>(SumOfTerms(a, b, i, j, k, ChainProduct<double>));
+          static_cast<T>(SumOfTerms(a, b, i, j, k, [](double x, double y) {
+            return ChainProduct(x, y);
+          }));
     }
   }
 }

@@ -14,11 +14,6 @@ using Wrapping =
                                 std::make_unsigned<T>,
                                 std::type_identity<T>>::type;
 
-template <class T>
-T ChainProduct(T a, T b) {
-  return a == 0 || b == 0 ? 0 : a * b;
-}
-
 }  // namespace tapeflow::internal::cpu
 
 #endif  // TAPEFLOW_SRC_CPU_SCALAR_MATH_H_

@@ -72,7 +72,7 @@ void RunSolver(const OpCall& call) {
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (task.blocks[i] == 0) continue;
     double& size = problem.parameter_sizes[task.blocks[i]];
-    size = std::max(size, MaxNorm(NumbersOf(parameters[i])));
+    size = std::max(size, flat::MaxNorm(NumbersOf(parameters[i])));
   }
   if (!task.wanted) {
     call.outputs[0] =

@@ -36,6 +36,10 @@ TEST_CASE("The scalar checker passes right derivatives at both orders") {
                     ContainsSubstring("compiled up to order 2"));
   CHECK_THROWS_WITH(CheckGradients(f, x, {.order = 0}),
                     ContainsSubstring("at least 1"));
+  CHECK_THROWS_WITH(CheckGradients(f, x, {.relative_tolerance = -1}),
+                    ContainsSubstring("relative_tolerance is -1"));
+  CHECK_THROWS_WITH(CheckGradients(f, x, {.absolute_tolerance = NAN}),
+                    ContainsSubstring("absolute_tolerance is nan"));
   CHECK_THROWS_WITH(CheckGradients(f, std::vector<double>()),
                     ContainsSubstring("no number"));
 }

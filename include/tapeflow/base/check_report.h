@@ -5,16 +5,19 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstdio>
 #include <iosfwd>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "tapeflow/base/throw_error.h"
+
 namespace tapeflow {
 
 class GradientRegistry;
 
+// How thoroughly CheckGradients compares. A count below 1, or a tolerance below
+// 0, is an error.
 struct CheckOptions {
   // Checks derivatives up to this order.
   int order = 1;
@@ -35,22 +38,25 @@ struct CheckOptions {
   const GradientRegistry* registry = nullptr;
 };
 
+// What CheckGradients found. Test ok(), and print it with << if that is false.
 struct CheckReport {
+  // One derivative on which two methods disagree.
   struct Mismatch {
-    int order = 1;
+    int order = 1;      // Of the derivative.
     std::string input;  // Such as "x" or "x.layers.0.weight".
     // The element's indices. Absent for a derivative along a random direction.
     std::optional<std::vector<int64_t>> element;
-    double reverse = 0;
+    double reverse = 0;  // What reverse mode gave.
     std::string method;  // "finite differences" or "forward mode".
     double other = 0;    // What that method gave.
   };
 
+  // Whether every comparison agreed.
   bool ok() const { return mismatches.empty(); }
 
   // Only those of the lowest order that has any.
   std::vector<Mismatch> mismatches;
-  int64_t num_compared = 0;
+  int64_t num_compared = 0;  // Agreeing or not.
   // The function takes only a Dual, so `reverse` holds forward mode's values.
   bool forward_only = false;
 };
@@ -63,9 +69,8 @@ std::basic_ostream<char, Traits>& operator<<(
   std::basic_string<char, Traits> text;
   const auto print = [&](const char* before, double number,
                          const char* after = "") {
-    char digits[32];
-    std::snprintf(digits, sizeof(digits), "%.10g", number);
-    text.append(before).append(digits).append(after);
+    const std::string digits = internal::RoundedText(number, 10);
+    text.append(before).append(digits.data(), digits.size()).append(after);
   };
   const size_t count = report.mismatches.size();
   if (count == 0) {

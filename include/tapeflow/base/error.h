@@ -30,6 +30,7 @@ class Error : public std::runtime_error {
   Error(ErrorCode code, const std::string& message)
       : std::runtime_error(message), code_(code) {}
 
+  // For a program to act on; what() is for people.
   ErrorCode code() const { return code_; }
 
  private:

@@ -19,6 +19,7 @@
 
 #include "tapeflow/base/check_report.h"
 #include "tapeflow/base/error.h"
+#include "tapeflow/base/throw_error.h"
 
 namespace tapeflow::internal {
 
@@ -30,16 +31,16 @@ struct CheckedInput {
   bool column_major = false;
 };
 
+// A template, so that only a program that checks compiles it.
 template <class Options>
 void ValidateCheckOptions(const Options& options) {
-  if (options.order >= 1 && options.max_elements >= 1) return;
-  throw Error(
-      ErrorCode::kInvalidArgument,
-      std::string(
-          "CheckGradients: order and max_elements must be at least 1, got ")
-          .append(std::to_string(options.order))
-          .append(" and ")
-          .append(std::to_string(options.max_elements)));
+  constexpr const char* kWho = "CheckGradients";
+  CheckAtLeast(kWho, "order", options.order, 1);
+  CheckAtLeast(kWho, "max_elements", options.max_elements, 1);
+  CheckAtLeast(kWho, "relative_tolerance",
+               options.relative_tolerance.value_or(0), 0);
+  CheckAtLeast(kWho, "absolute_tolerance",
+               options.absolute_tolerance.value_or(0), 0);
 }
 
 // Checks one order. A Subject is a function at a point. With Arrays for a

@@ -9,13 +9,13 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <string>
 #include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "absl/types/span.h"
+#include "tapeflow/base/throw_error.h"
 #include "tapeflow/bridge/row_function.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/scalar.h"
@@ -175,9 +175,8 @@ auto VectorOp(F f, std::optional<int64_t> num_outputs = {}) {
   using Result =
       decltype(scalar::Lift<T>(f(std::declval<const std::vector<T>&>())));
   if (num_outputs && *num_outputs < 0) {
-    throw Error(ErrorCode::kInvalidArgument,
-                std::string("VectorOp: num_outputs cannot be negative, got ")
-                    .append(std::to_string(*num_outputs)));
+    internal::ThrowError(ErrorCode::kInvalidArgument, "VectorOp",
+                         "num_outputs cannot be negative, got ", *num_outputs);
   }
   auto function = scalar::MakeRowFunction<Named, scalar::kDynamic>(
       "VectorOp", num_outputs.value_or(scalar::kCountOf<Result>), std::move(f));

@@ -9,8 +9,9 @@
 #include <cmath>
 #include <utility>
 
-#include "tapeflow/eigen/lu.h"
 #include "tapeflow/eigen/matrix_step.h"
+#include "tapeflow/eigen/products.h"
+#include "tapeflow/eigen/solves.h"
 
 namespace tapeflow::internal::scalar {
 

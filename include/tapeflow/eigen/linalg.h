@@ -12,13 +12,14 @@
 #include <limits>
 #include <memory>
 #include <numeric>
-#include <string>
 #include <utility>
 
 #include "tapeflow/base/error.h"
+#include "tapeflow/base/throw_error.h"
 #include "tapeflow/base/tree.h"
 #include "tapeflow/eigen/blocks.h"
 #include "tapeflow/eigen/cholesky.h"
+#include "tapeflow/eigen/determinant.h"
 #include "tapeflow/eigen/eigenproblem.h"
 #include "tapeflow/eigen/lu.h"
 #include "tapeflow/eigen/qr.h"
@@ -26,27 +27,24 @@
 namespace tapeflow {
 namespace internal::scalar {
 
-[[noreturn]] inline void ThrowBadMatrix(const char* who,
-                                        const std::string& how) {
-  throw Error(ErrorCode::kInvalidArgument,
-              std::string(who).append(": ").append(how));
+template <class... Parts>
+[[noreturn]] void ThrowBadMatrix(const char* who, const Parts&... parts) {
+  ThrowError(ErrorCode::kInvalidArgument, who, parts...);
 }
 
 template <class Block>
 Dense<typename Block::Scalar> CheckedSquare(const char* who, const Block& a) {
   if (a.rows() != a.cols())
-    ThrowBadMatrix(who, ShapeText(a).append(" is not a square matrix"));
+    ThrowBadMatrix(who, ShapeText(a), " is not a square matrix");
   return a;
 }
 
 template <class Lhs, class Rhs>
 void CheckSameRows(const char* who, const Lhs& a, const Rhs& b) {
   if (a.rows() == b.rows()) return;
-  ThrowBadMatrix(who, std::string("the matrix is ")
-                          .append(ShapeText(a))
-                          .append(" and the right-hand side ")
-                          .append(ShapeText(b))
-                          .append("; they need the same number of rows"));
+  ThrowBadMatrix(who, "the matrix is ", ShapeText(a),
+                 " and the right-hand side ", ShapeText(b),
+                 "; they need the same number of rows");
 }
 
 template <class X>
@@ -146,7 +144,8 @@ internal::scalar::Solution<Lhs, Rhs> LeastSquares(
                                           typename Rhs::Scalar>(a, b);
 }
 
-// An exactly singular `a` is an error.
+// a⁻¹. An exactly singular `a` is an error. Solve is cheaper and more accurate
+// than a product with this.
 template <class Square>
 typename Square::PlainObject Inverse(const Eigen::MatrixBase<Square>& a) {
   namespace scalar = internal::scalar;
@@ -155,7 +154,8 @@ typename Square::PlainObject Inverse(const Eigen::MatrixBase<Square>& a) {
                              Doubles(Doubles::Identity(a.rows(), a.rows())));
 }
 
-// Its derivatives of every order are right at singular matrices too.
+// The determinant. Its derivatives of every order are right at singular
+// matrices too.
 template <class Square>
 typename Square::Scalar Det(const Eigen::MatrixBase<Square>& a) {
   namespace scalar = internal::scalar;
@@ -172,6 +172,7 @@ struct MatrixLogDetResult {
   TAPEFLOW_FIELDS(sign, log_abs);
 };
 
+// The determinant as a sign and a logarithm, which does not overflow.
 template <class Square>
 MatrixLogDetResult<typename Square::Scalar> LogDet(
     const Eigen::MatrixBase<Square>& a) {
@@ -222,6 +223,8 @@ struct MatrixEighResult {
   TAPEFLOW_FIELDS(values, vectors);
 };
 
+// Solves the symmetric eigenproblem. The eigenvectors of equal eigenvalues have
+// no derivatives, and get NaN.
 template <class Square>
 MatrixEighResult<typename Square::Scalar, Square::RowsAtCompileTime> Eigh(
     const Eigen::MatrixBase<Square>& a) {

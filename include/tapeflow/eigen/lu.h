@@ -1,5 +1,4 @@
-// The LU factorisation of active scalars, which is one step when it is large,
-// and their determinant, whose derivatives are right at singular matrices too.
+// The LU factorisation of active scalars, which is one step when it is large.
 
 #ifndef TAPEFLOW_EIGEN_LU_H_
 #define TAPEFLOW_EIGEN_LU_H_
@@ -19,10 +18,6 @@ namespace tapeflow::internal::scalar {
 
 // Row k changed places with row pivots[k], for each k in turn.
 using Pivots = std::vector<Eigen::Index>;
-
-inline constexpr Triangle kUnitLower = {.lower = true, .unit = true};
-inline constexpr Triangle kLower = {.lower = true};
-inline constexpr Triangle kUpper = {.lower = false};
 
 template <class Block>
 void SwapRow(Block& a, Eigen::Index i, Eigen::Index other) {
@@ -162,80 +157,6 @@ struct LuMethod {
   bool is_transposed = false;
 };
 
-// The highest order of derivative that a scalar holds.
-template <class A>
-constexpr int DerivativeOrder() {
-  if constexpr (Active<A>) {
-    return 1 + DerivativeOrder<typename A::Value>();
-  } else {
-    return 0;
-  }
-}
-
-// The determinant of the block from (k, k) on, by minors and so with no
-// division.
-template <class A>
-A ExpandMinors(Dense<A> a, Eigen::Index k) {
-  if (k == a.rows()) return 1;
-  A sum = 0;
-  for (Eigen::Index i = k; i < a.rows(); ++i) {
-    SwapRow(a, k, i);
-    const A term = a.coeff(k, k) * ExpandMinors(a, k + 1);
-    sum += (i - k) % 2 == 0 ? term : -term;
-  }
-  return sum;
-}
-
-// Complete pivoting leaves all that is singular in a last block of zeros.
-template <class A>
-A DeterminantAtAnyRank(Dense<A> a) {
-  const Eigen::Index n = a.rows();
-  A product = 1;
-  for (Eigen::Index k = 0; k < n; ++k) {
-    Eigen::Index row = k;
-    Eigen::Index column = k;
-    double largest = 0;
-    for (Eigen::Index j = k; j < n; ++j) {
-      for (Eigen::Index i = k; i < n; ++i) {
-        const double size = std::fabs(ToDouble(a.coeff(i, j)));
-        if (size <= largest) continue;
-        largest = size;
-        row = i;
-        column = j;
-      }
-    }
-    // A product of more zeros than there are derivatives has none.
-    if (largest == 0)
-      return n - k > DerivativeOrder<A>() ? A(0) : product * ExpandMinors(a, k);
-    SwapRow(a, k, row);
-    for (Eigen::Index i = k; i < n; ++i)
-      std::swap(a.coeffRef(i, k), a.coeffRef(i, column));
-    product *= (row == k) == (column == k) ? a.coeff(k, k) : -a.coeff(k, k);
-    EliminateColumn(a, k);
-  }
-  return product;
-}
-
-template <class A>
-A DeterminantOf(const Dense<A>& a) {
-  if (a.rows() >= kLargeOrder) {
-    // The factors' derivatives divide by the pivots.
-    constexpr double kLeastPivotRatio = 1e-6;
-    Pivots pivots;
-    const Dense<A> lu = FactorLu(a, pivots);
-    A product = SignOf(pivots);
-    double least = std::fabs(ToDouble(lu.coeff(0, 0)));
-    double most = least;
-    for (Eigen::Index k = 0; k < lu.rows(); ++k) {
-      product *= lu.coeff(k, k);
-      least = std::fmin(least, std::fabs(ToDouble(lu.coeff(k, k))));
-      most = std::fmax(most, std::fabs(ToDouble(lu.coeff(k, k))));
-    }
-    if (!Active<A> || least > kLeastPivotRatio * most) return product;
-  }
-  return DeterminantAtAnyRank(a);
-}
-
 }  // namespace tapeflow::internal::scalar
 
 namespace Eigen::internal {
@@ -259,17 +180,6 @@ struct partial_lu_impl<A, kOrder, Pivot, kSize> {
     }
     num_swaps = 0;
     for (Index k = 0; k < rows; ++k) num_swaps += pivots[k] == k ? 0 : 1;
-  }
-};
-
-// Up to 4 x 4 Eigen has polynomials, which are right as they are.
-template <class Square, int kSize>
-  requires(tapeflow::internal::scalar::Active<typename Square::Scalar> &&
-           (kSize == Dynamic || kSize > 4))
-struct determinant_impl<Square, kSize> {
-  static typename Square::Scalar run(const Square& a) {
-    return tapeflow::internal::scalar::DeterminantOf<typename Square::Scalar>(
-        a);
   }
 };
 // NOLINTEND(readability-identifier-naming)

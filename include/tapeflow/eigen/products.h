@@ -66,7 +66,7 @@ template <class X, class Y>
 Dense<Deepest<X, Y>> Multiply(const Dense<X>& a, const Dense<Y>& b,
                               Arithmetic arithmetic) {
   using A = Deepest<X, Y>;
-  if constexpr (Forward<A> || Backward<A>) {
+  if constexpr (Active<A>) {
     if (IsLargeProduct<A>(a, b)) {
       ProductRule<typename decltype(MatrixBeneath<A>(a))::Scalar,
                   typename decltype(MatrixBeneath<A>(b))::Scalar>

@@ -85,6 +85,10 @@ struct Triangle {
   }
 };
 
+inline constexpr Triangle kUnitLower = {.lower = true, .unit = true};
+inline constexpr Triangle kLower = {.lower = true};
+inline constexpr Triangle kUpper = {.lower = false};
+
 // a⁻¹ b. The method is a Triangle, or has its Transposed, Mask and Solve.
 template <class Method, class X, class Y>
 Dense<Deepest<X, Y>> SolveBy(const Method& method, const Dense<X>& a,
@@ -148,7 +152,7 @@ struct ActiveTriangularSolver {
   template <class Square, class Unknowns>
   static void OnTheLeft(Triangle triangle, const Square& a, Unknowns& x) {
     using A = typename Rhs::Scalar;
-    if constexpr (kMayBeLarge<Lhs> && (Forward<A> || Backward<A>)) {
+    if constexpr (kMayBeLarge<Lhs> && Active<A>) {
       // A few columns do not repay splitting a matrix into its directions.
       if (a.rows() >= kLargeOrder && (Backward<A> || x.cols() >= kLargeOrder)) {
         x = SolveBy(triangle, triangle.Mask(Dense<typename Lhs::Scalar>(a)),

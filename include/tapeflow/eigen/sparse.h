@@ -159,7 +159,7 @@ auto SparseJacobianOf(const F& f, const Tree& x, JacobianMode mode) {
 template <class F, class Tree>
 auto SparseHessianOf(const F& gradient, const Tree& x) {
   SparsePass pass(gradient, x);
-  const Pattern pattern = Symmetrised(pass.pattern());
+  const Pattern pattern = WithTranspose(pass.pattern());
   const Colouring colours = ColourSymmetric(pattern);
   std::vector<LeafOf<Tree>> values(pattern.columns.size());
   pass.SweepRows(pattern, colours, [&](int k, int i, int j, double sum) {

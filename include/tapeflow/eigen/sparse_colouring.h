@@ -116,7 +116,7 @@ inline JacobianPlan PlanJacobian(const Pattern& pattern, bool may_reverse,
 }
 
 // The entries of a square pattern and of its transpose.
-inline Pattern Symmetrised(const Pattern& pattern) {
+inline Pattern WithTranspose(const Pattern& pattern) {
   const Pattern transposed = pattern.Transposed(AllRows(pattern));
   Pattern both = {pattern.num_columns};
   for (int i = 0; i < pattern.num_rows(); ++i) {

@@ -13,7 +13,9 @@
 namespace tapeflow {
 namespace nn {
 
+// For Batches.
 struct BatchOptions {
+  // Takes the rows in a random order.
   bool shuffle = true;
   // Leaves out a last batch that is short, so that all have one shape.
   bool drop_last = false;
@@ -56,12 +58,12 @@ namespace nn {
 template <internal::TensorTree Tree>
 class Batches {
  public:
+  // The data's type, with a vector in place of a span.
   using Batch = decltype(internal::OwningCopy(std::declval<Tree>()));
 
+  // For a range-based `for`. It refers to its Batches.
   class Iterator {
    public:
-    Iterator(const Batches& batches, int64_t at)
-        : batches_(&batches), at_(at) {}
     Batch operator*() const { return (*batches_)[at_]; }
     Iterator& operator++() {
       ++at_;
@@ -70,6 +72,10 @@ class Batches {
     bool operator==(const Iterator&) const = default;
 
    private:
+    friend class Batches;
+    Iterator(const Batches& batches, int64_t at)
+        : batches_(&batches), at_(at) {}
+
     const Batches* batches_;
     int64_t at_;
   };
@@ -90,7 +96,7 @@ class Batches {
   // The number of batches.
   int64_t size() const { return plan_.size(); }
 
-  // A tree like the data, with the rows of one batch.
+  // A tree like the data, with the rows of one batch, from 0 to size() - 1.
   Batch operator[](int64_t batch) const {
     return MapTree(
         [&](const Tensor& tensor) { return plan_.Take(tensor, batch); }, data_);

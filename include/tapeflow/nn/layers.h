@@ -1,6 +1,7 @@
 // Layers are structs that are trees. Their constructors make variables, so a
 // copy of a layer shares its parameters, and Variable(layer) does not. Features
-// are on the last axis.
+// are on the last axis. A default-constructed layer has no parameters, and is
+// there to be assigned to.
 
 #ifndef TAPEFLOW_NN_LAYERS_H_
 #define TAPEFLOW_NN_LAYERS_H_
@@ -20,7 +21,7 @@ namespace tapeflow::nn {
 // it as an argument keeps a graph for each.
 enum class Phase : uint8_t { kTraining, kEvaluation };
 
-// x weights + bias.
+// x weights + bias, from [..., inputs] to [..., outputs].
 struct Dense {
   Dense() = default;
   Dense(int64_t inputs, int64_t outputs, const WeightOptions& options = {});
@@ -45,9 +46,10 @@ struct Embedding {
   TAPEFLOW_FIELDS(table);
 };
 
+// For LayerNorm and RmsNorm, whose scales start at 1 and offsets at 0.
 struct NormLayerOptions {
-  double epsilon = 1e-5;
-  DType dtype = DType::kFloat32;
+  double epsilon = 1e-5;          // Added beneath the root that divides.
+  DType dtype = DType::kFloat32;  // Of the parameters, and so of the inputs.
 };
 
 // The op LayerNorm, with a learned scale and offset.
@@ -75,6 +77,7 @@ struct RmsNorm {
   TAPEFLOW_FIELDS(scale, epsilon);
 };
 
+// For BatchNorm. `epsilon` and `dtype` are as in NormLayerOptions.
 struct BatchNormOptions {
   // The share, from 0 to 1, that a batch gets in the running statistics.
   double momentum = 0.1;
@@ -105,7 +108,7 @@ struct Dropout {
   Tensor operator()(const Tensor& x, Phase phase,
                     DiscreteOptions options = {}) const;
 
-  double rate = 0.5;
+  double rate = 0.5;  // The chance that an element is dropped.
   TAPEFLOW_FIELDS(rate);
 };
 

@@ -17,6 +17,7 @@ namespace tapeflow::nn {
 //   c = σ(f) c + σ(i) tanh(g);  h = σ(o) tanh(c).
 // The bias of f starts at 1.
 struct Lstm {
+  // h and c.
   struct State {
     Tensor hidden;
     Tensor cell;
@@ -31,6 +32,7 @@ struct Lstm {
   Lstm() = default;
   Lstm(int64_t inputs, int64_t hidden, const WeightOptions& options = {});
 
+  // Pass a result's state as `initial` to go on with a longer sequence.
   Result operator()(const Tensor& x, const State& initial = {}) const;
 
   Tensor weights;            // [inputs, 4 hidden]
@@ -52,6 +54,7 @@ struct Gru {
   Gru() = default;
   Gru(int64_t inputs, int64_t hidden, const WeightOptions& options = {});
 
+  // Pass a result's state as `initial` to go on with a longer sequence.
   Result operator()(const Tensor& x, const Tensor& initial = {}) const;
 
   Tensor weights;            // [inputs, 3 hidden]

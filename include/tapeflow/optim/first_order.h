@@ -19,8 +19,10 @@
 namespace tapeflow {
 namespace optim {
 
+// For Sgd.
 struct SgdOptions {
   double learning_rate = 0.01;
+  // The share of the velocity that each step keeps.
   double momentum = 0;
   // Steps along gradient + momentum velocity. It needs momentum.
   bool nesterov = false;
@@ -38,11 +40,14 @@ struct SgdOptions {
   bool check_finite = true;
 };
 
-// From `schedule` on, these are as in SgdOptions.
+// For Adam and AdamW. From `schedule` on, these are as in SgdOptions.
 struct AdamOptions {
   double learning_rate = 1e-3;
+  // The shares that each step keeps of the mean gradient and of its mean
+  // square.
   double beta1 = 0.9;
   double beta2 = 0.999;
+  // Added to the root of that mean square, which divides the step.
   double epsilon = 1e-8;
   // By default 0 for Adam and 0.01 for AdamW.
   std::optional<double> weight_decay = {};
@@ -131,7 +136,11 @@ class Optimizer {
 
 }  // namespace internal
 
-// Each takes a tree whose floating tensors are variables, unless frozen.
+// Each takes a tree whose floating tensors are variables, unless frozen, and
+// has the Step, SetLearningRate and state above:
+//
+//   const optim::Adam adam(model, {.learning_rate = 3e-4});
+//   adam.Step(Grad(loss)(model, batch));
 namespace optim {
 
 // velocity = momentum velocity + gradient;  parameter -= rate velocity.

@@ -12,18 +12,18 @@ namespace tapeflow::optim {
 
 // Why a solver stopped. The first four mean that it converged.
 enum class Stop {
-  kSmallGradient,
-  kSmallDecrease,
-  kSmallStep,
-  kPrecision,
-  kMaxIterations,
-  kCallback,
-  kNoDescent,
-  kNotFiniteAtStart,
-  kNotFinite,
+  kSmallGradient,     // Within gradient_tolerance, or zero.
+  kSmallDecrease,     // Within value_tolerance.
+  kSmallStep,         // Within step_tolerance.
+  kPrecision,         // Rounding hides any further decrease.
+  kMaxIterations,     // Raise it, or start again from the result.
+  kCallback,          // on_progress gave false.
+  kNoDescent,         // Noise, a kink or a wrong gradient.
+  kNotFiniteAtStart,  // Choose another start.
+  kNotFinite,         // NaN or ∞ just beyond the best point.
 };
 
-// The reason in words, which is also what `<<` prints.
+// The reason in words.
 constexpr std::string_view ToString(Stop stop) {
   switch (stop) {
     case Stop::kSmallGradient:
@@ -51,6 +51,7 @@ constexpr std::string_view ToString(Stop stop) {
   return "not a reason to stop";
 }
 
+// Prints ToString(stop).
 template <class Traits>
 std::basic_ostream<char, Traits>& operator<<(
     std::basic_ostream<char, Traits>& out, Stop stop) {
@@ -80,9 +81,11 @@ struct [[nodiscard]] Solution : Progress {
   Tree x;
   Stop stop;
 
+  // If not, print `stop` to see why.
   bool converged() const { return stop <= Stop::kPrecision; }
 };
 
+// For Lbfgs. A negative or NaN number is an error.
 struct LbfgsOptions {
   int64_t max_iterations = 10'000;
   // How many past steps model the curvature. Each keeps two doubles for each
@@ -97,6 +100,7 @@ struct LbfgsOptions {
   ProgressCallback on_progress = nullptr;
 };
 
+// For LevenbergMarquardt, likewise.
 struct LevenbergMarquardtOptions {
   int64_t max_iterations = 1000;
   // It has converged when the undamped step would change no unknown by more

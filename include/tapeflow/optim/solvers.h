@@ -21,7 +21,7 @@
 namespace tapeflow::internal {
 
 template <>
-struct SolverEngine<double> {
+struct MinimizerEngine<double> {
   template <class F, class Tree, class Bounds>
   static auto Lbfgs(F& f, const Tree& x0, const Bounds& bounds,
                     const optim::LbfgsOptions& options) {

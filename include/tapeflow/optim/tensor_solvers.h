@@ -55,7 +55,7 @@ void VisitUnknowns(const char* who, Visit visit, Tree& tree,
 }
 
 template <>
-struct SolverEngine<Tensor> {
+struct MinimizerEngine<Tensor> {
   template <class F, class Tree, class Bounds>
   static auto Lbfgs(F& f, const Tree& x0, const Bounds& bounds,
                     const optim::LbfgsOptions& options) {

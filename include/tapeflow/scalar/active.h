@@ -87,6 +87,16 @@ struct DeepestOf<T, Rest...> {
 template <class... Ts>
 using Deepest = typename DeepestOf<Ts...>::Type;
 
+// The highest order of derivative that a scalar holds.
+template <class A>
+constexpr int DerivativeOrder() {
+  if constexpr (Active<A>) {
+    return 1 + DerivativeOrder<typename A::Value>();
+  } else {
+    return 0;
+  }
+}
+
 // Specialised for each active scalar A, with these static functions. A slope is
 // an A::Value or a formula::UnitSlope.
 //   A Chain(y, slope, a)                 y, which depends on a

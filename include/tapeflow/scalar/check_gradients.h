@@ -11,6 +11,7 @@
 
 #include "tapeflow/base/check_report.h"
 #include "tapeflow/base/gradient_checker.h"
+#include "tapeflow/base/throw_error.h"
 #include "tapeflow/base/verbs.h"
 #include "tapeflow/scalar/engine.h"
 #include "tapeflow/scalar/named_scalar.h"
@@ -182,15 +183,13 @@ CheckReport CheckGradients(F&& f, const Tree& x,
                 "Dual<double> in place of double.");
   constexpr int kLastOrder = std::is_void_v<Named> ? kMaxOrder : 1;
   if (options.order > kLastOrder) {
-    throw Error(ErrorCode::kUnimplemented,
-                std::string("CheckGradients: got order ")
-                    .append(std::to_string(options.order))
-                    .append(", but this function is compiled up to order ")
-                    .append(std::to_string(kLastOrder))
-                    .append(std::is_void_v<Named>
-                                ? "; name the highest, as in "
-                                  "CheckGradients<3>(f, x, options)"
-                                : "; make it a template on the scalar type"));
+    internal::ThrowError(
+        ErrorCode::kUnimplemented, "CheckGradients", "got order ",
+        options.order, ", but this function is compiled up to order ",
+        kLastOrder,
+        std::is_void_v<Named>
+            ? "; name the highest, as in CheckGradients<3>(f, x, options)"
+            : "; make it a template on the scalar type");
   }
   internal::ValidateCheckOptions(options);
   const auto like = scalar::Evaluated(x);

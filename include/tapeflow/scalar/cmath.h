@@ -44,11 +44,17 @@ namespace tapeflow {
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
+// With derivatives of every order: abs, fabs, sqrt, cbrt, pow, hypot, the
+// exponentials and logarithms, the circular and hyperbolic functions and their
+// inverses, erf, erfc, lgamma, tgamma, copysign, fmod, remainder, fmax, fmin
+// and fdim. sigmoid(x) is 1 / (1 + exp(-x)). Of two operands, one may be a
+// number.
 TAPEFLOW_UNARY_CMATH(TAPEFLOW_UNARY)
 TAPEFLOW_UNARY(Abs, abs)
 TAPEFLOW_UNARY(Sigmoid, sigmoid)
 TAPEFLOW_BINARY_CMATH(TAPEFLOW_BINARY)
 
+// These look at the value alone, and give a constant, an integer or a bool.
 TAPEFLOW_OF_VALUE(A, ceil)
 TAPEFLOW_OF_VALUE(A, floor)
 TAPEFLOW_OF_VALUE(A, logb)
@@ -120,6 +126,9 @@ A WithValue(const A& x, double value) {
 
 }  // namespace internal::scalar
 
+// From here on each is its namesake in std, with the derivatives of the formula
+// that it stands for. Any but one of the operands may be plain numbers.
+
 template <class X, class Y, class Z>
   requires internal::scalar::MixableThree<X, Y, Z>
 auto fma(const X& a, const Y& b, const Z& c) {
@@ -147,6 +156,7 @@ auto lerp(const X& a, const Y& b, const Z& t) {
       from + t * (b - from), std::lerp(ToDouble(a), ToDouble(b), ToDouble(t)));
 }
 
+// On a bound, `x` keeps the derivative.
 template <class X, class Y, class Z>
   requires internal::scalar::MixableThree<X, Y, Z>
 auto clamp(const X& x, const Y& low, const Z& high) {
@@ -154,6 +164,7 @@ auto clamp(const X& x, const Y& low, const Z& high) {
   return x < low ? A(low) : high < x ? A(high) : A(x);
 }
 
+// For positive operands.
 template <class X, class Y>
   requires internal::scalar::Mixable<X, Y>
 auto beta(const X& a, const Y& b) {
@@ -186,6 +197,7 @@ A frexp(const A& x, int* exponent) {
   return ldexp(x, -*exponent);
 }
 
+// The fraction has the derivatives, and `*whole` is a constant.
 template <internal::scalar::Active A, class Whole>
   requires internal::scalar::ScalarType<Whole>
 A modf(const A& x, Whole* whole) {
@@ -203,6 +215,7 @@ auto remquo(const X& a, const Y& b, int* quotient) {
   return remainder(a, b);
 }
 
+// These two keep the derivatives of `from`.
 template <class X, class Y>
   requires internal::scalar::Mixable<X, Y>
 auto nextafter(const X& from, const Y& to) {

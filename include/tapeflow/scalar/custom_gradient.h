@@ -8,12 +8,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <string>
 #include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
+#include "tapeflow/base/throw_error.h"
 #include "tapeflow/base/verbs.h"
 #include "tapeflow/scalar/dual.h"
 #include "tapeflow/scalar/linear_step.h"
@@ -40,11 +40,9 @@ T WithoutCaptures(const X& x) {
 
 inline void CheckCount(int64_t returned, int64_t needed) {
   if (returned == needed) return;
-  throw Error(ErrorCode::kInvalidArgument,
-              std::string("CustomGradient: the pullback returned ")
-                  .append(std::to_string(returned))
-                  .append(" scalars where the arguments have ")
-                  .append(std::to_string(needed)));
+  ThrowError(ErrorCode::kInvalidArgument, "CustomGradient",
+             "the pullback returned ", returned,
+             " scalars where the arguments have ", needed);
 }
 
 // Throws unless `gradient` has a scalar for each of the arguments'. Where it

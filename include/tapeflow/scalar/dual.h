@@ -8,6 +8,7 @@
 #include <string>
 
 #include "tapeflow/base/error.h"
+#include "tapeflow/base/throw_error.h"
 #include "tapeflow/scalar/active.h"
 #include "tapeflow/scalar/lanes.h"
 
@@ -31,6 +32,8 @@ class Dual : public internal::scalar::ActiveBase<Dual<T, kDirections>> {
   template <internal::scalar::Within<T> U>
   constexpr Dual(const U& value)  // NOLINT(google-explicit-constructor)
       : value_(static_cast<T>(value)) {}
+  // A value and its derivatives. Dual<double>(x, 1) is an input to
+  // differentiate by, whose results hold their derivatives in tangent().
   constexpr Dual(const T& value, const T& tangent)
     requires(kDirections == 1)
       : value_(value) {
@@ -42,8 +45,10 @@ class Dual : public internal::scalar::ActiveBase<Dual<T, kDirections>> {
     for (int i = 0; i < kDirections; ++i) tangents_.set(i, tangents[i]);
   }
 
+  // The number without this layer of derivatives. ToDouble takes off them all.
   constexpr const T& value() const { return value_; }
-  // The derivative along a direction.
+  // The derivative along a direction. Both throw unless that is from 0 to
+  // kDirections - 1.
   T tangent(int direction = 0) const {
     return tangents_.get(Checked(direction));
   }
@@ -66,11 +71,9 @@ class Dual : public internal::scalar::ActiveBase<Dual<T, kDirections>> {
     return direction;
   }
   [[noreturn, gnu::noinline]] static void ThrowNoSuch(int direction) {
-    throw Error(ErrorCode::kOutOfRange,
-                std::string("Dual: there is no direction ")
-                    .append(std::to_string(direction))
-                    .append(" among ")
-                    .append(std::to_string(kDirections)));
+    internal::ThrowError(ErrorCode::kOutOfRange, "Dual",
+                         "there is no direction ", direction, " among ",
+                         kDirections);
   }
 
   T value_ = {};

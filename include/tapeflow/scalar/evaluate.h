@@ -17,6 +17,7 @@
 #include "tapeflow/base/special.h"
 #include "tapeflow/base/special_values.h"
 #include "tapeflow/base/transcendental.h"
+#include "tapeflow/base/zero_rule.h"
 #include "tapeflow/scalar/active.h"
 
 namespace tapeflow::internal {
@@ -43,10 +44,7 @@ TAPEFLOW_INLINE double Evaluate(formula::Div /*op*/, double a, double b) {
   return a / b;
 }
 TAPEFLOW_INLINE double Evaluate(formula::ChainMul /*op*/, double a, double b) {
-  const double product = a * b;
-  if (!std::isnan(product)) [[likely]]
-    return product;
-  return a == 0 || b == 0 ? 0 : product;
+  return ChainProduct(a, b);
 }
 inline double Evaluate(formula::Sigmoid /*op*/, double a) {
   return formula::sigmoid(a);

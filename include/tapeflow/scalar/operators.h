@@ -11,6 +11,8 @@
 
 namespace tapeflow {
 
+// An operand is an active scalar or any C++ number. The result has the type of
+// the more deeply nested one.
 template <internal::scalar::Active A>
 TAPEFLOW_INLINE A operator+(const A& a) {
   return a;
@@ -58,6 +60,7 @@ TAPEFLOW_COMPARISON(std::partial_ordering, <=>)
 #undef TAPEFLOW_ARITHMETIC
 #undef TAPEFLOW_COMPARISON
 
+// Each changes the value by 1, and leaves the derivatives.
 template <internal::scalar::Active A>
 A& operator++(A& a) {
   return a += 1;

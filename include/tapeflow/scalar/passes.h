@@ -4,12 +4,12 @@
 #define TAPEFLOW_SCALAR_PASSES_H_
 
 #include <cstdint>
-#include <string>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "tapeflow/base/error.h"
+#include "tapeflow/base/throw_error.h"
 #include "tapeflow/scalar/dual.h"
 #include "tapeflow/scalar/reverse.h"
 #include "tapeflow/scalar/scalar_tree.h"
@@ -72,11 +72,9 @@ class ReversePass {
     });
     for (Slot input = 1; input < first_computed_; ++input) {
       if (is_used[input] != 0) continue;
-      throw Error(ErrorCode::kInvalidArgument,
-                  std::string(who)
-                      .append(": the output does not depend on scalar ")
-                      .append(std::to_string(input - 1))
-                      .append(" of the argument, and `strict` is set"));
+      ThrowError(ErrorCode::kInvalidArgument, who,
+                 "the output does not depend on scalar ", input - 1,
+                 " of the argument, and `strict` is set");
     }
   }
 

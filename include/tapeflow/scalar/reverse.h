@@ -29,6 +29,7 @@ class Reverse : public internal::scalar::ActiveBase<Reverse<T>> {
   constexpr Reverse(const U& value)  // NOLINT(google-explicit-constructor)
       : value_(static_cast<T>(value)) {}
 
+  // The number without this layer of derivatives. ToDouble takes off them all.
   constexpr const T& value() const { return value_; }
 
   // Drops the derivatives.

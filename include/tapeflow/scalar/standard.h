@@ -31,6 +31,7 @@ std::basic_istream<Char, Traits>& operator>>(
 
 }  // namespace tapeflow
 
+// Those of `double`, as constants.
 template <tapeflow::internal::scalar::Active A>
 class std::numeric_limits<A> : public std::numeric_limits<double> {
   using Limits = std::numeric_limits<double>;
@@ -49,6 +50,7 @@ class std::numeric_limits<A> : public std::numeric_limits<double> {
   static constexpr A denorm_min() noexcept { return Limits::denorm_min(); }
 };
 
+// Of the value alone, as == is.
 template <tapeflow::internal::scalar::Active A>
 struct std::hash<A> {
   size_t operator()(const A& x) const noexcept {

@@ -7,12 +7,12 @@
 #include <bit>
 #include <cstdint>
 #include <initializer_list>
-#include <string>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "tapeflow/base/error.h"
+#include "tapeflow/base/throw_error.h"
 #include "tapeflow/scalar/reverse.h"
 #include "tapeflow/scalar/scalar_tree.h"
 #include "tapeflow/scalar/sweep.h"
@@ -44,6 +44,8 @@ class ScalarTape {
     internal::scalar::Mark mark_;
   };
 
+  // Starts recording. A tape is used, and destroyed, on the thread that made
+  // it.
   ScalarTape() = default;
 
   // Makes a source of a Real, or of each in a tree. Earlier copies of them do
@@ -54,18 +56,18 @@ class ScalarTape {
     static_assert(
         std::is_same_v<internal::scalar::LeafOf<Tree>, Real>,
         "tapeflow: ScalarTape::Watch takes a Real or a tree of them.");
-    CheckOpen("Watch");
+    CheckOpen("ScalarTape::Watch");
     internal::scalar::VisitScalars("", [this](Real& x) { WatchOne(x); }, tree);
   }
 
   // The gradient of `target` by a watched Real or a tree of them, as doubles.
-  // The tape stays as it is.
+  // The tape stays as it is. A source that is not watched is an error.
   template <class Tree>
   auto Gradient(const Real& target, const Tree& sources) {
-    CheckOpen("Gradient");
+    CheckOpen("ScalarTape::Gradient");
     Adjoints adjoints;
     Seed(adjoints, target, 1);
-    CheckSources("Gradient", sources);
+    CheckSources("ScalarTape::Gradient", sources);
     internal::scalar::Sweep(tape_, tape_.start(), adjoints);
     return AdjointsOf(sources, adjoints);
   }
@@ -76,7 +78,7 @@ class ScalarTape {
 
   // Adds `weight` times `target` to a sum whose gradient survives Rewind.
   void Accumulate(const Real& target, double weight = 1) {
-    CheckOpen("Accumulate");
+    CheckOpen("ScalarTape::Accumulate");
     Seed(sum_, target, weight);
   }
 
@@ -84,8 +86,8 @@ class ScalarTape {
   // if an exception, such as a pullback's, has cost the sum some of its terms.
   template <class Tree>
   auto AccumulatedGradient(const Tree& sources) {
-    CheckOpen("AccumulatedGradient");
-    CheckSources("AccumulatedGradient", sources);
+    CheckOpen("ScalarTape::AccumulatedGradient");
+    CheckSources("ScalarTape::AccumulatedGradient", sources);
     if (std::exchange(sum_is_damaged_, false)) {
       sum_.Clear();
       throw Error(ErrorCode::kFailedPrecondition,
@@ -101,15 +103,16 @@ class ScalarTape {
     return AccumulatedGradient(std::vector<Real>(sources));
   }
 
+  // Where the recording now stands, for Rewind.
   Position position() const {
-    CheckOpen("position");
+    CheckOpen("ScalarTape::position");
     return Position(tape_.mark());
   }
 
   // Drops what was recorded after `position`. Values computed since then keep
   // their numbers, but recording with them is an error.
   void Rewind(const Position& position) {
-    CheckOpen("Rewind");
+    CheckOpen("ScalarTape::Rewind");
     const internal::scalar::Mark& mark = position.mark_;
     if (!tape_.Holds(mark.last)) {
       throw Error(ErrorCode::kFailedPrecondition,
@@ -139,11 +142,9 @@ class ScalarTape {
 
   void CheckOpen(const char* who) const {
     if (tape_.is_open()) return;
-    throw Error(
-        ErrorCode::kFailedPrecondition,
-        std::string("ScalarTape::")
-            .append(who)
-            .append(": the tape is another thread's, or a newer one is open"));
+    internal::ThrowError(
+        ErrorCode::kFailedPrecondition, who,
+        "the tape is another thread's, or a newer one is open");
   }
 
   void Seed(Adjoints& adjoints, const Real& target, double weight) {
@@ -184,12 +185,9 @@ class ScalarTape {
         "",
         [&](const Real& source) {
           if (FindSource(source) == nullptr) {
-            throw Error(ErrorCode::kInvalidArgument,
-                        std::string("ScalarTape::")
-                            .append(who)
-                            .append(": source ")
-                            .append(std::to_string(number))
-                            .append(" is not a watched value of this tape"));
+            internal::ThrowError(ErrorCode::kInvalidArgument, who, "source ",
+                                 number,
+                                 " is not a watched value of this tape");
           }
           ++number;
         },

@@ -13,6 +13,7 @@
 #include <limits>
 #include <utility>
 
+#include "tapeflow/base/throw_error.h"
 #include "tapeflow/solve/problem.h"
 
 namespace tapeflow::internal {
@@ -47,7 +48,8 @@ class DormandPrince {
   void Start(OdePosition& at) const {
     at.slope.resize(at.y.size());
     slope_(at.t, at.y.data(), at.slope.data());
-    if (!std::isfinite(MaxNorm(at.y)) || !std::isfinite(MaxNorm(at.slope)))
+    if (!std::isfinite(flat::MaxNorm(at.y)) ||
+        !std::isfinite(flat::MaxNorm(at.slope)))
       FailNotFinite(at.t);
   }
 
@@ -83,10 +85,10 @@ class DormandPrince {
       at.step_size = next_size;
       if (next_size >= smallest) continue;
       if (!std::isfinite(error)) FailNotFinite(at.t);
-      FailSolve(ErrorCode::kFailedPrecondition, kName, "the step size for ",
-                what_, " underflowed at t = ", at.t,
-                ". It may blow up there, or the tolerances may be finer than "
-                "rounding allows");
+      ThrowError(ErrorCode::kFailedPrecondition, kName, "the step size for ",
+                 what_, " underflowed at t = ", at.t,
+                 ". It may blow up there, or the tolerances may be finer than "
+                 "rounding allows");
     }
   }
 
@@ -178,15 +180,16 @@ class DormandPrince {
   }
 
   [[noreturn]] void FailNotFinite(double t) const {
-    FailSolve(ErrorCode::kFailedPrecondition, kName, what_,
-              " or its slope is NaN or infinite at t = ", t);
+    ThrowError(ErrorCode::kFailedPrecondition, kName, what_,
+               " or its slope is NaN or infinite at t = ", t);
   }
 
   [[noreturn]] void FailTooManySteps(double t, double target) const {
-    FailSolve(ErrorCode::kResourceExhausted, kName, what_, " took ", max_steps_,
-              " steps and reached only t = ", t, " on the way to ", target,
-              ". Raise max_steps or the tolerances; the equations may be "
-              "stiff");
+    ThrowError(ErrorCode::kResourceExhausted, kName, what_, " took ",
+               max_steps_, " steps and reached only t = ", t, " on the way to ",
+               target,
+               ". Raise max_steps or the tolerances; the equations may be "
+               "stiff");
   }
 
   const char* what_;

@@ -11,8 +11,10 @@
 #include <cstdint>
 #include <utility>
 
+#include "tapeflow/base/throw_error.h"
 #include "tapeflow/solve/problem.h"
 #include "tapeflow/solve/solver_verbs.h"
+#include "tapeflow/solve/tolerance.h"
 
 namespace tapeflow::internal {
 
@@ -22,10 +24,7 @@ class FixedPointIteration final : public Solver {
   static constexpr bool kSolveNeedsPull = false;
 
   FixedPointIteration(const RootOptions& options, double epsilon)
-      : tolerance_(kName, options, epsilon, 1e-10),
-        max_iterations_(
-            CheckedCount(kName, "max_iterations", options.max_iterations)),
-        epsilon_(epsilon) {}
+      : limits_(kName, options, epsilon) {}
 
   Numbers Solve(const Problem& problem, const Numbers& start) const override {
     const size_t n = problem.block_size;
@@ -37,7 +36,7 @@ class FixedPointIteration final : public Solver {
         },
         [&](const Numbers& change) {
           for (size_t i = 0; i < n; ++i) {
-            if (std::fabs(change[i]) > tolerance_.At(x[i])) return false;
+            if (std::fabs(change[i]) > limits_.tolerance.At(x[i])) return false;
           }
           return true;
         });
@@ -73,19 +72,19 @@ class FixedPointIteration final : public Solver {
       advance(other);
       x.swap(other);
       for (size_t i = 0; i < x.size(); ++i) other[i] -= x[i];
-      const double change = MaxNorm(other);
+      const double change = flat::MaxNorm(other);
       if (!std::isfinite(change)) {
-        FailSolve(ErrorCode::kFailedPrecondition, kName, what,
-                  " did not converge: it is NaN or infinite after ", iteration,
-                  " steps. If the function does not contract, use FindRoot");
+        ThrowError(ErrorCode::kFailedPrecondition, kName, what,
+                   " did not converge: it is NaN or infinite after ", iteration,
+                   " steps. If the function does not contract, use FindRoot");
       }
       if (is_small(other)) return;
-      if (iteration == max_iterations_) {
-        FailSolve(ErrorCode::kResourceExhausted, kName, what,
-                  " did not converge in ", iteration,
-                  " steps; the last change was ", change,
-                  ". Raise max_iterations, or if the function does not "
-                  "contract, use FindRoot");
+      if (iteration == limits_.max_iterations) {
+        ThrowError(ErrorCode::kResourceExhausted, kName, what,
+                   " did not converge in ", iteration,
+                   " steps; the last change was ", change,
+                   ". Raise max_iterations, or if the function does not "
+                   "contract, use FindRoot");
       }
     }
   }
@@ -96,14 +95,16 @@ class FixedPointIteration final : public Solver {
   void IterateDerivative(const Problem& problem, Numbers& x,
                          Advance advance) const {
     const size_t n = problem.block_size;
-    const double shrinkage =
-        tolerance_.relative > 0 ? tolerance_.relative : tolerance_.absolute;
+    const double shrinkage = limits_.tolerance.relative > 0
+                                 ? limits_.tolerance.relative
+                                 : limits_.tolerance.absolute;
     Numbers largest(problem.num_blocks());
     Iterate("the derivative", x, advance, [&](const Numbers& changes) {
       bool is_small = true;
       for (size_t b = 0; b < largest.size(); ++b) {
-        const double change = MaxNorm(changes.data() + b * n, n);
-        const double rounding = 4 * epsilon_ * MaxNorm(x.data() + b * n, n);
+        const double change = flat::MaxNorm(changes.data() + b * n, n);
+        const double rounding =
+            4 * limits_.epsilon * flat::MaxNorm(x.data() + b * n, n);
         largest[b] = std::max(largest[b], change);
         is_small = is_small && change <= shrinkage * largest[b] + rounding;
       }
@@ -111,9 +112,7 @@ class FixedPointIteration final : public Solver {
     });
   }
 
-  Tolerance tolerance_;
-  int64_t max_iterations_;
-  double epsilon_;
+  RootLimits limits_;
 };
 
 }  // namespace tapeflow::internal

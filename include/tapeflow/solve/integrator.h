@@ -15,9 +15,11 @@
 #include <utility>
 #include <vector>
 
+#include "tapeflow/base/throw_error.h"
 #include "tapeflow/solve/dormand_prince.h"
 #include "tapeflow/solve/problem.h"
 #include "tapeflow/solve/solver_verbs.h"
+#include "tapeflow/solve/tolerance.h"
 
 namespace tapeflow::internal {
 
@@ -28,23 +30,24 @@ class Integrator final : public Solver {
 
   Integrator(const IntegrateOptions& options, double epsilon)
       : tolerance_(kName, options, epsilon, 1e-8),
-        max_steps_(CheckedCount(kName, "max_steps", options.max_steps)),
+        max_steps_(CheckAtLeast(kName, "max_steps", options.max_steps, 1)),
         checkpoints_(static_cast<size_t>(
-            CheckedCount(kName, "checkpoints", options.checkpoints))) {}
+            CheckAtLeast(kName, "checkpoints", options.checkpoints, 1))) {}
 
   static void CheckTimes(const Numbers& times) {
     if (times.empty()) {
-      FailSolve(ErrorCode::kInvalidArgument, kName,
-                "there are no times; the first is that of the initial state");
+      ThrowError(ErrorCode::kInvalidArgument, kName,
+                 "there are no times; the first is that of the initial state");
     }
-    if (!std::isfinite(MaxNorm(times) + (times.back() - times.front())))
-      FailSolve(ErrorCode::kInvalidArgument, kName, "the times must be finite");
+    if (!std::isfinite(flat::MaxNorm(times) + (times.back() - times.front())))
+      ThrowError(ErrorCode::kInvalidArgument, kName,
+                 "the times must be finite");
     const bool rises = times.back() >= times.front();
     for (size_t i = 1; i < times.size(); ++i) {
       if (rises ? times[i] >= times[i - 1] : times[i] <= times[i - 1]) continue;
-      FailSolve(ErrorCode::kInvalidArgument, kName,
-                "the times must be sorted, rising or falling, but time ", i,
-                " is ", times[i], " after ", times[i - 1]);
+      ThrowError(ErrorCode::kInvalidArgument, kName,
+                 "the times must be sorted, rising or falling, but time ", i,
+                 " is ", times[i], " after ", times[i - 1]);
     }
   }
 
@@ -72,7 +75,7 @@ class Integrator final : public Solver {
       return state;
     };
     // The tolerances apply to a cotangent whose largest element is 1.
-    const double scale = MaxNorm(dy);
+    const double scale = flat::MaxNorm(dy);
     if (scale == 0) return {Numbers(size), Numbers(problem.num_wanted)};
 
     DormandPrince forward = ForwardStepper(problem, solution_at(0));
@@ -126,7 +129,7 @@ class Integrator final : public Solver {
     Numbers absolute(n, tolerance_.absolute);
     for (size_t b = 1; b < problem.num_blocks(); ++b) {
       const double direction = std::max(problem.parameter_sizes[b],
-                                        MaxNorm(start.data() + b * n, n));
+                                        flat::MaxNorm(start.data() + b * n, n));
       const double scaled = tolerance_.absolute * direction;
       absolute.insert(absolute.end(), n,
                       std::isnormal(scaled) ? scaled : tolerance_.absolute);
@@ -163,9 +166,9 @@ class Integrator final : public Solver {
         for (int64_t i = Stride(left, free); i > 0; --i)
           stepper.Advance(at, target);
         if (at.t == target) {
-          FailSolve(ErrorCode::kFailedPrecondition, kName,
-                    "the function gave other results when its steps were "
-                    "recomputed for the gradient");
+          ThrowError(ErrorCode::kFailedPrecondition, kName,
+                     "the function gave other results when its steps were "
+                     "recomputed for the gradient");
         }
         if (free > 0) saved.push_back(at);
       }

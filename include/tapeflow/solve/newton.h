@@ -12,9 +12,11 @@
 #include <cstdint>
 #include <utility>
 
-#include "tapeflow/solve/dense_lu.h"
+#include "tapeflow/base/dense_lu.h"
+#include "tapeflow/base/throw_error.h"
 #include "tapeflow/solve/problem.h"
 #include "tapeflow/solve/solver_verbs.h"
+#include "tapeflow/solve/tolerance.h"
 
 namespace tapeflow::internal {
 
@@ -24,16 +26,13 @@ class Newton final : public Solver {
   static constexpr bool kSolveNeedsPull = true;
 
   Newton(const RootOptions& options, double epsilon)
-      : tolerance_(kName, options, epsilon, 1e-10),
-        max_iterations_(
-            CheckedCount(kName, "max_iterations", options.max_iterations)),
-        epsilon_(epsilon) {}
+      : limits_(kName, options, epsilon) {}
 
   Numbers Solve(const Problem& problem, const Numbers& start) const override {
     const size_t n = problem.block_size;
     Numbers x = Search(problem.values, Numbers(start.data(), start.data() + n));
     if (problem.order == 0) return x;
-    const DenseLu jacobian = RegularJacobian(problem, x);
+    const flat::DenseLu jacobian = RegularJacobian(problem, x);
     x.resize(problem.size());
     Numbers f(x.size());
     for (int order = 0; order < problem.order; ++order) {
@@ -47,7 +46,7 @@ class Newton final : public Solver {
   // dp = uᵀ ∂f/∂p, where Jᵀu + dy = 0.
   SolverGradient Pull(const Problem& problem, const Numbers& y,
                       const Numbers& dy) const override {
-    const DenseLu jacobian = RegularJacobian(problem, y);
+    const flat::DenseLu jacobian = RegularJacobian(problem, y);
     Numbers u(y.size());
     Numbers residual(y.size());
     Numbers dp(problem.num_wanted);
@@ -66,25 +65,25 @@ class Newton final : public Solver {
     const size_t n = x.size();
     Numbers f(n);
     equations.Evaluate(0, x.data(), f.data());
-    if (!std::isfinite(MaxNorm(f))) {
-      FailSolve(ErrorCode::kInvalidArgument, kName,
-                "the function is NaN or infinite at the guess");
+    if (!std::isfinite(flat::MaxNorm(f))) {
+      ThrowError(ErrorCode::kInvalidArgument, kName,
+                 "the function is NaN or infinite at the guess");
     }
-    for (int64_t iteration = 0; MaxNorm(f) != 0; ++iteration) {
-      if (iteration == max_iterations_) {
-        FailSolve(ErrorCode::kResourceExhausted, kName, "did not converge in ",
-                  iteration, " iterations; the largest residual is ",
-                  MaxNorm(f), ". Try another guess, or raise max_iterations");
+    for (int64_t iteration = 0; flat::MaxNorm(f) != 0; ++iteration) {
+      if (iteration == limits_.max_iterations) {
+        ThrowError(ErrorCode::kResourceExhausted, kName, "did not converge in ",
+                   iteration, " iterations; the largest residual is ",
+                   flat::MaxNorm(f),
+                   ". Try another guess, or raise max_iterations");
       }
-      const DenseLu jacobian = Factor(equations, x.data(), n);
+      const flat::DenseLu jacobian = Factor(equations, x.data(), n);
       if (jacobian.is_singular()) {
-        FailSolve(ErrorCode::kFailedPrecondition, kName,
-                  "the Jacobian is singular after ", iteration,
-                  " iterations, where the largest residual is ", MaxNorm(f),
-                  ". Try another guess");
+        ThrowError(ErrorCode::kFailedPrecondition, kName,
+                   "the Jacobian is singular after ", iteration,
+                   " iterations, where the largest residual is ",
+                   flat::MaxNorm(f), ". Try another guess");
       }
-      Numbers step = f;
-      jacobian.Solve(step.data());
+      const Numbers step = jacobian.Solved(f);
       if (Length(step, x) <= 1) {
         for (size_t i = 0; i < n; ++i) x[i] -= step[i];
         break;
@@ -96,50 +95,50 @@ class Newton final : public Solver {
 
   // Halves the step until the next one, by the same Jacobian, is shorter.
   // Unlike the size of f, that does not depend on the units of the equations.
-  void Descend(Equations& equations, const DenseLu& jacobian,
+  void Descend(Equations& equations, const flat::DenseLu& jacobian,
                const Numbers& step, Numbers& x, Numbers& f) const {
-    const double residual = MaxNorm(f);
-    const double length = MaxNorm(step);
+    const double residual = flat::MaxNorm(f);
+    const double length = flat::MaxNorm(step);
     Numbers trial(x.size());
     for (double part = 1;
          std::isfinite(length) && part * Length(step, x) > 0.25; part /= 2) {
       for (size_t i = 0; i < x.size(); ++i) trial[i] = x[i] - part * step[i];
       equations.Evaluate(0, trial.data(), f.data());
-      Numbers next = f;
-      jacobian.Solve(next.data());
-      if (MaxNorm(next) < (1 - part / 4) * length) {
+      if (flat::MaxNorm(jacobian.Solved(f)) < (1 - part / 4) * length) {
         x = std::move(trial);
         return;
       }
     }
-    FailSolve(ErrorCode::kFailedPrecondition, kName,
-              "did not converge: no step lowers the largest residual of ",
-              residual,
-              ". There may be no root near the guess, or the tolerances may be "
-              "finer than rounding allows");
+    ThrowError(
+        ErrorCode::kFailedPrecondition, kName,
+        "did not converge: no step lowers the largest residual of ", residual,
+        ". There may be no root near the guess, or the tolerances may be "
+        "finer than rounding allows");
   }
 
   // In units of the tolerance.
   double Length(Numbers step, const Numbers& x) const {
-    for (size_t i = 0; i < x.size(); ++i) step[i] /= tolerance_.At(x[i]);
-    return MaxNorm(step);
+    for (size_t i = 0; i < x.size(); ++i) step[i] /= limits_.tolerance.At(x[i]);
+    return flat::MaxNorm(step);
   }
 
-  DenseLu Factor(Equations& equations, const double* x, size_t n) const {
+  flat::DenseLu Factor(Equations& equations, const double* x, size_t n) const {
     Numbers jacobian = equations.Jacobian(x, n);
-    if (!std::isfinite(MaxNorm(jacobian))) {
-      FailSolve(ErrorCode::kFailedPrecondition, kName,
-                "the Jacobian is NaN or infinite at a point of the search");
+    if (!std::isfinite(flat::MaxNorm(jacobian))) {
+      ThrowError(ErrorCode::kFailedPrecondition, kName,
+                 "the Jacobian is NaN or infinite at a point of the search");
     }
-    return {std::move(jacobian), n, epsilon_};
+    return {std::move(jacobian), n, limits_.epsilon};
   }
 
-  DenseLu RegularJacobian(const Problem& problem, const Numbers& root) const {
-    DenseLu jacobian = Factor(problem.values, root.data(), problem.block_size);
+  flat::DenseLu RegularJacobian(const Problem& problem,
+                                const Numbers& root) const {
+    flat::DenseLu jacobian =
+        Factor(problem.values, root.data(), problem.block_size);
     if (jacobian.is_singular() || !(Drift(problem, root, jacobian) < 0.25)) {
-      FailSolve(ErrorCode::kFailedPrecondition, kName,
-                "the Jacobian is singular at the root, which therefore has no "
-                "derivative");
+      ThrowError(ErrorCode::kFailedPrecondition, kName,
+                 "the Jacobian is singular at the root, which therefore has no "
+                 "derivative");
     }
     return jacobian;
   }
@@ -148,7 +147,7 @@ class Newton final : public Solver {
   // It shows in how much J changes within the root's uncertainty: this is the
   // spectral radius of J⁻¹ J(nearby) - I, by the power method.
   double Drift(const Problem& problem, const Numbers& root,
-               const DenseLu& jacobian) const {
+               const flat::DenseLu& jacobian) const {
     const size_t n = problem.block_size;
     Numbers nearby(n);
     problem.values.Evaluate(0, root.data(), nearby.data());
@@ -157,8 +156,8 @@ class Newton final : public Solver {
     for (size_t i = 0; i < n; ++i) {
       const double step = nearby[i];
       // Rounding moves a double root by √ε.
-      nearby[i] =
-          root[i] + step + std::copysign(std::sqrt(epsilon_) * root[i], step);
+      nearby[i] = root[i] + step +
+                  std::copysign(std::sqrt(limits_.epsilon) * root[i], step);
       v[i] = std::cos(static_cast<double>(i));
     }
     double growth = 0;
@@ -168,16 +167,14 @@ class Newton final : public Solver {
       jacobian.SolveTransposed(u.data());
       problem.values.Pull(0, nearby.data(), u.data(), image.data(), nullptr);
       for (size_t i = 0; i < n; ++i) v[i] = image[i] - v[i];
-      growth = MaxNorm(v);
+      growth = flat::MaxNorm(v);
       if (!(growth > 0)) break;
       for (double& element : v) element /= growth;
     }
     return growth;
   }
 
-  Tolerance tolerance_;
-  int64_t max_iterations_;
-  double epsilon_;
+  RootLimits limits_;
 };
 
 }  // namespace tapeflow::internal

@@ -9,21 +9,13 @@
 #ifndef TAPEFLOW_SOLVE_PROBLEM_H_
 #define TAPEFLOW_SOLVE_PROBLEM_H_
 
-#include <algorithm>
-#include <array>
-#include <cmath>
 #include <cstddef>
-#include <cstdint>
-#include <cstdio>
-#include <optional>
-#include <string>
-#include <vector>
 
-#include "tapeflow/base/error.h"
+#include "tapeflow/base/flat_vector.h"
 
 namespace tapeflow::internal {
 
-using Numbers = std::vector<double>;
+using Numbers = flat::Vector;
 
 // f(t, x), at fixed parameters.
 class Equations {
@@ -63,6 +55,7 @@ struct Problem {
   size_t size() const { return num_blocks() * block_size; }
 };
 
+// Of the start, and of the parameters whose gradient is wanted.
 struct SolverGradient {
   Numbers start, parameters;
 };
@@ -73,75 +66,9 @@ class Solver {
 
   // The solution by block, then by time.
   virtual Numbers Solve(const Problem& problem, const Numbers& start) const = 0;
+  // dyᵀ times the Jacobian of the solution, which is `y`.
   virtual SolverGradient Pull(const Problem& problem, const Numbers& y,
                               const Numbers& dy) const = 0;
-};
-
-inline std::string Rounded(double value) {
-  std::array<char, 32> text;
-  std::snprintf(text.data(), text.size(), "%.9g", value);
-  return text.data();
-}
-
-// Throws "who: parts...", of texts and numbers.
-template <class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void FailSolve(ErrorCode code,
-                                                      const char* who,
-                                                      Parts... parts) {
-  std::string message = std::string(who).append(": ");
-  const auto append = [&](auto part) {
-    if constexpr (std::is_arithmetic_v<decltype(part)>) {
-      message.append(Rounded(static_cast<double>(part)));
-    } else {
-      message.append(part);
-    }
-  };
-  (append(parts), ...);
-  throw Error(code, message);
-}
-
-inline int64_t CheckedCount(const char* who, const char* option,
-                            int64_t count) {
-  if (count < 1) {
-    FailSolve(ErrorCode::kInvalidArgument, who, option,
-              " must be at least 1, got ", count);
-  }
-  return count;
-}
-
-// The largest magnitude, or NaN if there is one.
-inline double MaxNorm(const double* x, size_t size) {
-  double norm = 0;
-  for (size_t i = 0; i < size; ++i) {
-    if (std::isnan(x[i])) return x[i];
-    norm = std::max(norm, std::fabs(x[i]));
-  }
-  return norm;
-}
-inline double MaxNorm(const Numbers& x) { return MaxNorm(x.data(), x.size()); }
-
-struct Tolerance {
-  // `epsilon` is the precision in which f is computed. `usual` is the default
-  // for doubles.
-  template <class Options>
-  Tolerance(const char* who, const Options& options, double epsilon,
-            double usual) {
-    if (epsilon > 1e-10) usual = 1e-5;
-    relative = options.relative_tolerance.value_or(usual);
-    absolute = options.absolute_tolerance.value_or(usual);
-    if (!(relative >= 0 && absolute > 0 &&
-          std::isfinite(relative + absolute))) {
-      FailSolve(ErrorCode::kInvalidArgument, who,
-                "the tolerances must be finite, relative_tolerance at least 0 "
-                "and absolute_tolerance above 0, got ",
-                relative, " and ", absolute);
-    }
-  }
-
-  double At(double x) const { return absolute + relative * std::fabs(x); }
-
-  double relative;
-  double absolute;
 };
 
 }  // namespace tapeflow::internal

@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "tapeflow/base/throw_error.h"
 #include "tapeflow/scalar/linear_step.h"
 #include "tapeflow/solve/problem.h"
 #include "tapeflow/solve/scalar_system.h"
@@ -157,7 +158,7 @@ struct SolverCall {
     SystemEquations<System, kPulls> lifted(system, parameters, wanted);
     Numbers sizes(System::kBlocks);
     for (double& size : sizes) {
-      size = MaxNorm(parameters, plain.num_parameters());
+      size = flat::MaxNorm(parameters, plain.num_parameters());
       parameters += plain.num_parameters();
     }
     return use(Problem{
@@ -179,10 +180,10 @@ struct SolverCall {
   template <class T>
   void CheckUnchanged(const std::vector<T>& x, const Numbers& probe) const {
     if (Probe(x) == probe) return;
-    FailSolve(ErrorCode::kFailedPrecondition, Method::kName,
-              "the function gave another result when it ran again for the "
-              "gradient. It must capture by value what changes or ends before "
-              "then");
+    ThrowError(ErrorCode::kFailedPrecondition, Method::kName,
+               "the function gave another result when it ran again for the "
+               "gradient. It must capture by value what changes or ends before "
+               "then");
   }
 
   Method method;

@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "tapeflow/base/throw_error.h"
 #include "tapeflow/scalar/passes.h"
 #include "tapeflow/solve/problem.h"
 
@@ -164,8 +165,8 @@ class SystemEquations final : public Equations {
           *dp++ = adjoints.Get(SlotOf(IdOf(input)));
       }
     } else {
-      FailSolve(ErrorCode::kInternal, system_.values().who(),
-                "these equations have no pullback");
+      ThrowError(ErrorCode::kInternal, system_.values().who(),
+                 "these equations have no pullback");
     }
   }
 

@@ -22,21 +22,24 @@
 
 namespace tapeflow {
 
+// For FindRoot and FixedPoint.
 struct RootOptions {
   // The search ends when a step changes no element x by more than
   // absolute_tolerance + relative_tolerance |x|. By default each is 1e-10, or
   // in float32 1e-5.
   std::optional<double> relative_tolerance = {};
   std::optional<double> absolute_tolerance = {};
+  // Needing more is an error.
   int64_t max_iterations = 1000;
 };
 
+// For Integrate.
 struct IntegrateOptions {
   // A step's estimated error in each element y is at most absolute_tolerance +
   // relative_tolerance |y|. By default each is 1e-8, or in float32 1e-5.
   std::optional<double> relative_tolerance = {};
   std::optional<double> absolute_tolerance = {};
-  // The most steps from one of the times to the next.
+  // The most steps from one of the times to the next. Needing more is an error.
   int64_t max_steps = 100'000;
   // The most states that a gradient keeps. It recomputes the others.
   int64_t checkpoints = 32;

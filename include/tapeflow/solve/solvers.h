@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "tapeflow/base/throw_error.h"
 #include "tapeflow/scalar.h"  // IWYU pragma: export
 #include "tapeflow/solve/fixed_point.h"
 #include "tapeflow/solve/integrator.h"
@@ -54,7 +55,7 @@ struct ImplicitEngine<double> {
     std::vector<decltype(scalar::Lift<A>(like))> states;
     if constexpr (kCaptures<F, State, Parameters>) {
       FailCaptures(Integrator::kName);
-    } else if constexpr (Depth<Time>() > kMaxTimeOrder) {
+    } else if constexpr (scalar::DerivativeOrder<Time>() > kMaxTimeOrder) {
       FailTimeOrder();
     } else {
       const auto call = MakeCall(
@@ -89,15 +90,6 @@ struct ImplicitEngine<double> {
     return scalar::MapScalars(tree, [](const auto& x) { return ToDouble(x); });
   }
 
-  template <class A>
-  static constexpr int Depth() {
-    if constexpr (scalar::Active<A>) {
-      return 1 + Depth<typename A::Value>();
-    } else {
-      return 0;
-    }
-  }
-
   // Whether doubles alone give an active result.
   template <class F, class State, class Parameters>
   static constexpr bool kCaptures =
@@ -106,9 +98,9 @@ struct ImplicitEngine<double> {
           Constants(std::declval<const Parameters&>())))>>;
 
   [[noreturn]] static void FailCaptures(const char* who) {
-    FailSolve(ErrorCode::kInvalidArgument, who,
-              "the function captures an active scalar, whose derivative would "
-              "be lost. Pass it in the parameters");
+    ThrowError(ErrorCode::kInvalidArgument, who,
+               "the function captures an active scalar, whose derivative would "
+               "be lost. Pass it in the parameters");
   }
 
   template <class Method, class F, class State, class Parameters>

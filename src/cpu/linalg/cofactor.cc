@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "src/cpu/kernels.h"
-#include "src/cpu/scalar_math.h"
+#include "tapeflow/base/zero_rule.h"
 
 namespace tapeflow::internal::cpu {
 namespace {

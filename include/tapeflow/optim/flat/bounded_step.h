@@ -13,47 +13,12 @@
 #include <utility>
 #include <vector>
 
+#include "tapeflow/base/dense_lu.h"
+#include "tapeflow/base/flat_vector.h"
 #include "tapeflow/optim/flat/box.h"
 #include "tapeflow/optim/flat/curvature.h"
-#include "tapeflow/optim/flat/vectors.h"
 
 namespace tapeflow::internal::flat {
-
-// The factors of a small matrix, with row pivoting. A singular one gives
-// solutions that are not finite.
-class SmallLu {
- public:
-  explicit SmallLu(std::vector<Vector> rows)
-      : rows_(std::move(rows)), pivots_(rows_.size()) {
-    const size_t n = rows_.size();
-    for (size_t k = 0; k < n; ++k) {
-      size_t& pivot = pivots_[k] = k;
-      for (size_t i = k + 1; i < n; ++i) {
-        if (std::abs(rows_[i][k]) > std::abs(rows_[pivot][k])) pivot = i;
-      }
-      rows_[k].swap(rows_[pivot]);
-      for (size_t i = k + 1; i < n; ++i) {
-        const double factor = rows_[i][k] /= rows_[k][k];
-        for (size_t j = k + 1; j < n; ++j) rows_[i][j] -= factor * rows_[k][j];
-      }
-    }
-  }
-
-  Vector Solve(Vector b) const {
-    const size_t n = b.size();
-    for (size_t i = 0; i < n; ++i) std::swap(b[i], b[pivots_[i]]);
-    for (size_t i = 0; i < n; ++i) b[i] -= Dot(rows_[i].data(), b.data(), i);
-    for (size_t i = n; i-- > 0;) {
-      b[i] -= Dot(rows_[i].data() + i + 1, b.data() + i + 1, n - i - 1);
-      b[i] /= rows_[i][i];
-    }
-    return b;
-  }
-
- private:
-  std::vector<Vector> rows_;
-  std::vector<size_t> pivots_;
-};
 
 // Works on the model divided by θ, whose gradient is g and whose Hessian is
 //   I - W K⁻¹ Wᵀ,   W = [Y / √θ, S √θ],   K = [-I, Lᵀ; L, θ SᵀS],
@@ -69,7 +34,7 @@ class BoundedStep {
         width_(2 * model.size()),
         root_theta_(std::sqrt(model.theta())),
         k_(Middle()),
-        k_factors_(k_) {
+        k_factors_(Factored(k_)) {
     for (double& element : g_) element /= model.theta();
   }
 
@@ -83,6 +48,15 @@ class BoundedStep {
   }
 
  private:
+  // A singular matrix gives a step of NaNs, which the search then refuses.
+  static DenseLu Factored(const std::vector<Vector>& rows) {
+    Vector matrix;
+    matrix.reserve(rows.size() * rows.size());
+    for (const Vector& row : rows)
+      matrix.insert(matrix.end(), row.begin(), row.end());
+    return {std::move(matrix), rows.size(), /*epsilon=*/0};
+  }
+
   std::vector<Vector> Middle() const {
     const size_t m = model_.size();
     std::vector<Vector> k(width_, Vector(width_));
@@ -149,7 +123,7 @@ class BoundedStep {
     Vector travelled(width_);  // Wᵀ (point - x)
     double t = 0;
     while (squares > 0) {
-      const Vector solved = k_factors_.Solve(along);
+      const Vector solved = k_factors_.Solved(along);
       const double slope = (t - 1) * squares - Dot(solved, travelled);
       if (!(slope < 0)) break;
       const double second =
@@ -192,11 +166,11 @@ class BoundedStep {
     };
     const Vector moved = FromStart(corner);
     Vector step(x_.size());
-    AddColumns(k_factors_.Solve(Reduce(moved)), step);
+    AddColumns(k_factors_.Solved(Reduce(moved)), step);
     AddMultiple(-1, moved, step);
     AddMultiple(-1, g_, step);
     step = keep_free(step);
-    AddColumns(SmallLu(ReducedMiddle(free)).Solve(Reduce(step)), step);
+    AddColumns(Factored(ReducedMiddle(free)).Solved(Reduce(step)), step);
     return keep_free(step);
   }
 
@@ -227,7 +201,7 @@ class BoundedStep {
   size_t width_;
   double root_theta_;
   std::vector<Vector> k_;
-  SmallLu k_factors_;
+  DenseLu k_factors_;
 };
 
 }  // namespace tapeflow::internal::flat

@@ -3,9 +3,10 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <string>
 
-#include "tapeflow/optim/flat/vectors.h"
+#include "tapeflow/base/flat_vector.h"
+#include "tapeflow/base/throw_error.h"
+#include "tapeflow/optim/flat/run.h"
 
 namespace tapeflow::internal::flat {
 
@@ -20,9 +21,10 @@ struct Box {
     for (size_t i = 0; i < size; ++i) {
       if (lower[i] <= upper[i] && lower[i] < kInfinity && upper[i] > -kInfinity)
         continue;
-      Refuse("Lbfgs: no number lies between the lower bound ", Text(lower[i]),
-             " and the upper bound ", Text(upper[i]), " of unknown ",
-             std::to_string(i));
+      ThrowError(ErrorCode::kInvalidArgument, "Lbfgs",
+                 "no number lies between the lower bound ",
+                 RoundedText(lower[i], 15), " and the upper bound ",
+                 RoundedText(upper[i], 15), " of unknown ", i);
     }
   }
 

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "tapeflow/optim/flat/vectors.h"
+#include "tapeflow/base/flat_vector.h"
 
 namespace tapeflow::internal::flat {
 

@@ -8,11 +8,13 @@
 #include <optional>
 #include <utility>
 
+#include "tapeflow/base/flat_vector.h"
+#include "tapeflow/base/throw_error.h"
 #include "tapeflow/optim/flat/bounded_step.h"
 #include "tapeflow/optim/flat/box.h"
 #include "tapeflow/optim/flat/curvature.h"
 #include "tapeflow/optim/flat/line_search.h"
-#include "tapeflow/optim/flat/vectors.h"
+#include "tapeflow/optim/flat/run.h"
 #include "tapeflow/optim/solver_options.h"
 
 namespace tapeflow::internal::flat {
@@ -30,8 +32,7 @@ class Lbfgs {
         box_(std::move(box)),
         options_(options),
         model_(options.memory) {
-    CheckAtLeast("Lbfgs", "max_iterations",
-                 static_cast<double>(options.max_iterations), 0);
+    CheckAtLeast("Lbfgs", "max_iterations", options.max_iterations, 0);
     CheckAtLeast("Lbfgs", "memory", options.memory, 1);
     CheckAtLeast("Lbfgs", "gradient_tolerance", options.gradient_tolerance, 0);
     CheckAtLeast("Lbfgs", "value_tolerance", options.value_tolerance, 0);
@@ -70,7 +71,7 @@ class Lbfgs {
   void MoveTo(Point point) {
     at_ = std::move(point);
     progress_.value = at_.value;
-    progress_.gradient_norm = MaxAbs(box_.Downhill(at_.x, at_.gradient));
+    progress_.gradient_norm = MaxNorm(box_.Downhill(at_.x, at_.gradient));
   }
 
   // A function that draws, as dropout does, cannot beat its luckiest value, and
@@ -150,7 +151,7 @@ class Lbfgs {
     }
     const double noise = precision_.noise();
     if (-start.slope * reach <= noise * std::abs(at_.value) ||
-        reach * MaxAbs(direction) <= noise * MaxAbs(at_.x)) {
+        reach * MaxNorm(direction) <= noise * MaxNorm(at_.x)) {
       return Stop::kPrecision;
     }
     return met_non_finite ? Stop::kNotFinite : Stop::kNoDescent;

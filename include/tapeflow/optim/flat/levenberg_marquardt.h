@@ -5,13 +5,15 @@
 #include <cmath>
 #include <cstddef>
 #include <functional>
+#include <limits>
 #include <optional>
-#include <string>
 #include <utility>
 #include <vector>
 
+#include "tapeflow/base/flat_vector.h"
+#include "tapeflow/base/throw_error.h"
 #include "tapeflow/optim/flat/damped_least_squares.h"
-#include "tapeflow/optim/flat/vectors.h"
+#include "tapeflow/optim/flat/run.h"
 #include "tapeflow/optim/solver_options.h"
 
 namespace tapeflow::internal::flat {
@@ -31,8 +33,7 @@ class LevenbergMarquardt {
         jacobian_(std::move(jacobian)),
         precision_(precision),
         options_(options) {
-    CheckAtLeast(kName, "max_iterations",
-                 static_cast<double>(options.max_iterations), 0);
+    CheckAtLeast(kName, "max_iterations", options.max_iterations, 0);
     CheckAtLeast(kName, "step_tolerance", options.step_tolerance, 0);
   }
 
@@ -57,9 +58,9 @@ class LevenbergMarquardt {
 
   void CheckCount(size_t count) const {
     if (count == r_.size()) return;
-    Refuse(kName, ": the function gave ", std::to_string(r_.size()),
-           " residuals and then ", std::to_string(count),
-           ", and must always give the same number");
+    ThrowError(ErrorCode::kInvalidArgument, kName, "the function gave ",
+               r_.size(), " residuals and then ", count,
+               ", and must always give the same number");
   }
 
   // Does nothing, and gives false, if the Jacobian at `x` is not finite.
@@ -83,7 +84,7 @@ class LevenbergMarquardt {
       for (double& element : columns_[j]) element /= Scale(j);
     }
     progress_.value = Dot(r, r);
-    progress_.gradient_norm = 2 * MaxAbs(gradient_);
+    progress_.gradient_norm = 2 * MaxNorm(gradient_);
     return true;
   }
 

@@ -8,7 +8,7 @@
 #include <cmath>
 #include <functional>
 
-#include "tapeflow/optim/flat/vectors.h"
+#include "tapeflow/base/flat_vector.h"
 
 namespace tapeflow::internal::flat {
 

@@ -1,22 +1,23 @@
 // Gaussian elimination with row pivoting, for code that may not use Eigen.
 
-#ifndef TAPEFLOW_SOLVE_DENSE_LU_H_
-#define TAPEFLOW_SOLVE_DENSE_LU_H_
+#ifndef TAPEFLOW_BASE_DENSE_LU_H_
+#define TAPEFLOW_BASE_DENSE_LU_H_
 
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <limits>
 #include <utility>
 #include <vector>
 
-#include "tapeflow/solve/problem.h"
+#include "tapeflow/base/flat_vector.h"
 
-namespace tapeflow::internal {
+namespace tapeflow::internal::flat {
 
 class DenseLu {
  public:
   // `matrix` is by rows, and its entries have the relative error `epsilon`.
-  DenseLu(Numbers matrix, size_t size, double epsilon)
+  DenseLu(Vector matrix, size_t size, double epsilon)
       : lu_(std::move(matrix)), size_(size), pivots_(size) {
     for (size_t k = 0; k < size; ++k) {
       size_t pivot = k;
@@ -40,19 +41,27 @@ class DenseLu {
 
   bool is_singular() const { return is_singular_; }
 
-  // x ← A⁻¹ x
+  // x ← A⁻¹ x, which is NaN if A is singular.
   void Solve(double* x) const {
-    for (size_t i = 0; i < size_; ++i) {
-      std::swap(x[i], x[pivots_[i]]);
-      for (size_t j = 0; j < i; ++j) x[i] -= Row(i)[j] * x[j];
+    if (is_singular_) {
+      std::fill_n(x, size_, std::numeric_limits<double>::quiet_NaN());
+      return;
     }
+    for (size_t i = 0; i < size_; ++i) std::swap(x[i], x[pivots_[i]]);
+    for (size_t i = 0; i < size_; ++i) x[i] -= Dot(Row(i), x, i);
     for (size_t i = size_; i-- > 0;) {
-      for (size_t j = i + 1; j < size_; ++j) x[i] -= Row(i)[j] * x[j];
+      x[i] -= Dot(Row(i) + i + 1, x + i + 1, size_ - i - 1);
       x[i] /= Row(i)[i];
     }
   }
 
-  // x ← A⁻ᵀ x
+  // A⁻¹ b.
+  Vector Solved(Vector b) const {
+    Solve(b.data());
+    return b;
+  }
+
+  // x ← A⁻ᵀ x, for an A that is not singular.
   void SolveTransposed(double* x) const {
     for (size_t i = 0; i < size_; ++i) {
       x[i] /= Row(i)[i];
@@ -68,12 +77,12 @@ class DenseLu {
   double* Row(size_t i) { return &lu_[i * size_]; }
   const double* Row(size_t i) const { return &lu_[i * size_]; }
 
-  Numbers lu_;
+  Vector lu_;
   size_t size_;
   std::vector<size_t> pivots_;
   bool is_singular_ = false;
 };
 
-}  // namespace tapeflow::internal
+}  // namespace tapeflow::internal::flat
 
-#endif  // TAPEFLOW_SOLVE_DENSE_LU_H_
+#endif  // TAPEFLOW_BASE_DENSE_LU_H_

@@ -1,0 +1,100 @@
+// The determinant of active scalars, whose derivatives are right at singular
+// matrices too.
+
+#ifndef TAPEFLOW_EIGEN_DETERMINANT_H_
+#define TAPEFLOW_EIGEN_DETERMINANT_H_
+
+#include <Eigen/Core>
+#include <Eigen/LU>
+#include <cmath>
+#include <utility>
+
+#include "tapeflow/eigen/lu.h"
+#include "tapeflow/eigen/matrix_step.h"
+
+namespace tapeflow::internal::scalar {
+
+// The determinant of the block from (k, k) on, by minors and so with no
+// division.
+template <class A>
+A ExpandMinors(Dense<A> a, Eigen::Index k) {
+  if (k == a.rows()) return 1;
+  A sum = 0;
+  for (Eigen::Index i = k; i < a.rows(); ++i) {
+    SwapRow(a, k, i);
+    const A term = a.coeff(k, k) * ExpandMinors(a, k + 1);
+    sum += (i - k) % 2 == 0 ? term : -term;
+  }
+  return sum;
+}
+
+// Complete pivoting leaves all that is singular in a last block of zeros.
+template <class A>
+A DeterminantAtAnyRank(Dense<A> a) {
+  const Eigen::Index n = a.rows();
+  A product = 1;
+  for (Eigen::Index k = 0; k < n; ++k) {
+    Eigen::Index row = k;
+    Eigen::Index column = k;
+    double largest = 0;
+    for (Eigen::Index j = k; j < n; ++j) {
+      for (Eigen::Index i = k; i < n; ++i) {
+        const double size = std::fabs(ToDouble(a.coeff(i, j)));
+        if (size <= largest) continue;
+        largest = size;
+        row = i;
+        column = j;
+      }
+    }
+    // A product of more zeros than there are derivatives has none.
+    if (largest == 0)
+      return n - k > DerivativeOrder<A>() ? A(0) : product * ExpandMinors(a, k);
+    SwapRow(a, k, row);
+    for (Eigen::Index i = k; i < n; ++i)
+      std::swap(a.coeffRef(i, k), a.coeffRef(i, column));
+    product *= (row == k) == (column == k) ? a.coeff(k, k) : -a.coeff(k, k);
+    EliminateColumn(a, k);
+  }
+  return product;
+}
+
+template <class A>
+A DeterminantOf(const Dense<A>& a) {
+  if (a.rows() >= kLargeOrder) {
+    // The factors' derivatives divide by the pivots.
+    constexpr double kLeastPivotRatio = 1e-6;
+    Pivots pivots;
+    const Dense<A> lu = FactorLu(a, pivots);
+    A product = SignOf(pivots);
+    double least = std::fabs(ToDouble(lu.coeff(0, 0)));
+    double most = least;
+    for (Eigen::Index k = 0; k < lu.rows(); ++k) {
+      product *= lu.coeff(k, k);
+      least = std::fmin(least, std::fabs(ToDouble(lu.coeff(k, k))));
+      most = std::fmax(most, std::fabs(ToDouble(lu.coeff(k, k))));
+    }
+    if (!Active<A> || least > kLeastPivotRatio * most) return product;
+  }
+  return DeterminantAtAnyRank(a);
+}
+
+}  // namespace tapeflow::internal::scalar
+
+namespace Eigen::internal {
+
+// NOLINTBEGIN(readability-identifier-naming)
+// Up to 4 x 4 Eigen has polynomials, which are right as they are.
+template <class Square, int kSize>
+  requires(tapeflow::internal::scalar::Active<typename Square::Scalar> &&
+           (kSize == Dynamic || kSize > 4))
+struct determinant_impl<Square, kSize> {
+  static typename Square::Scalar run(const Square& a) {
+    return tapeflow::internal::scalar::DeterminantOf<typename Square::Scalar>(
+        a);
+  }
+};
+// NOLINTEND(readability-identifier-naming)
+
+}  // namespace Eigen::internal
+
+#endif  // TAPEFLOW_EIGEN_DETERMINANT_H_
