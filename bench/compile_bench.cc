@@ -1,9 +1,9 @@
 // How the time to compile a graph grows with its size.
 
-#include <chrono>
 #include <cstdio>
 #include <functional>
 
+#include "bench/step_timer.h"
 #include "tapeflow/tapeflow.h"
 
 namespace tapeflow::bench {
@@ -18,15 +18,12 @@ void Measure(const char* name, int steps, const Cell& cell) {
   };
   const auto gradient = Trace(Grad(loss));
   const Tensor x = Ones({8, 8});
-  const auto start = std::chrono::steady_clock::now();
-  gradient(x, x);
-  const std::chrono::duration<double> time =
-      std::chrono::steady_clock::now() - start;
+  const double seconds = SecondsOf([&] { gradient(x, x); });
   const size_t ops = gradient.GraphFor(x, x).nodes().size();
   std::printf(
       "%-12s %7zu ops: traced, compiled and run once in %.3f s, %.1f us for "
       "each op\n",
-      name, ops, time.count(), 1e6 * time.count() / static_cast<double>(ops));
+      name, ops, seconds, 1e6 * seconds / static_cast<double>(ops));
 }
 
 }  // namespace

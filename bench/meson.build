@@ -66,5 +66,10 @@ executable(
 )
 
 if grpc_dep.found()
-  executable('tapeflow-remote-bench', 'remote_bench.cc', dependencies: tapeflow_dep)
+  executable(
+    'tapeflow-remote-bench',
+    'remote_bench.cc',
+    include_directories: include_dirs,
+    dependencies: tapeflow_dep,
+  )
 endif

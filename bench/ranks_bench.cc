@@ -6,31 +6,16 @@
 #include <tapeflow/device/mpi.h>
 #include <tapeflow/device/parallel.h>
 
-#include <algorithm>
-#include <chrono>
 #include <iostream>
 #include <sstream>
 #include <utility>
 #include <vector>
 
+#include "bench/step_timer.h"
 #include "bench/workloads/cnn.h"
 
 namespace tapeflow::bench {
 namespace {
-
-// Ranks must make the same number of calls, so there is no budget of time.
-double MedianMicroseconds(const Step& step, int calls) {
-  using Clock = std::chrono::steady_clock;
-  for (int i = 0; i <= calls / 5; ++i) step();
-  std::vector<double> times(calls);
-  for (double& time : times) {
-    const Clock::time_point start = Clock::now();
-    step();
-    time = 1e6 * std::chrono::duration<double>(Clock::now() - start).count();
-  }
-  std::ranges::sort(times);
-  return times[times.size() / 2];
-}
 
 // The usual step, in which every rank updates every parameter.
 Step ReplicatedStep(const Group& group, const Cnn& initial, const Tensor& x,
@@ -82,6 +67,7 @@ void Run(int devices, int64_t batch, int calls) {
   std::ostringstream json;
   const auto time = [&](const char* name, const Step& step) {
     // The ranks start together, even where the step does not make them meet.
+    // They must make the same number of calls, so there is no budget of time.
     AllReduce(group.ranks(), group);
     json << '"' << name << "_us\": " << MedianMicroseconds(step, calls) << ", ";
   };

@@ -1,29 +1,16 @@
 // What a request to a worker costs: tapeflow-remote-bench HOST:PORT.
 
-#include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <exception>
-#include <functional>
-#include <vector>
 
+#include "bench/step_timer.h"
 #include "tapeflow/tapeflow.h"
 
 namespace tapeflow {
 namespace {
 
-void PrintMedian(const char* name, int runs, const std::function<void()>& run) {
-  using Clock = std::chrono::steady_clock;
-  using Microseconds = std::chrono::duration<double, std::micro>;
-  run();
-  std::vector<double> times(runs);
-  for (double& time : times) {
-    const Clock::time_point start = Clock::now();
-    run();
-    time = Microseconds(Clock::now() - start).count();
-  }
-  std::ranges::sort(times);
-  std::printf("%-24s %10.0f us\n", name, times[runs / 2]);
+void PrintMedian(const char* name, int runs, const bench::Step& run) {
+  std::printf("%-24s %10.0f us\n", name, bench::MedianMicroseconds(run, runs));
 }
 
 void MeasureWorker(const char* address) {

@@ -10,6 +10,7 @@
 #include <fstream>
 #include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace tapeflow::bench {
@@ -21,26 +22,39 @@ struct StepTimes {
   double first_call_s;
 };
 
+inline double SecondsOf(const Step& step) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  step();
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+inline double Median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+// Over a fixed number of calls, after a fifth as many to warm up.
+inline double MedianMicroseconds(const Step& step, int calls) {
+  for (int i = 0; i <= calls / 5; ++i) step();
+  std::vector<double> times(calls);
+  for (double& time : times) time = SecondsOf(step);
+  return 1e6 * Median(std::move(times));
+}
+
 // Times the first call, warms up for a fifth of `seconds`, and then times calls
 // for `seconds`.
 inline StepTimes TimeStep(const Step& step, double seconds) {
-  const auto time_call = [&] {
-    using Clock = std::chrono::steady_clock;
-    const Clock::time_point start = Clock::now();
-    step();
-    return std::chrono::duration<double>(Clock::now() - start).count();
-  };
   const auto median_over = [&](double budget) {
     constexpr size_t kMinCalls = 3;
     std::vector<double> times;
     while (budget > 0 || times.size() < kMinCalls) {
-      times.push_back(time_call());
+      times.push_back(SecondsOf(step));
       budget -= times.back();
     }
-    std::ranges::sort(times);
-    return times[times.size() / 2];
+    return Median(std::move(times));
   };
-  const double first_call_s = time_call();
+  const double first_call_s = SecondsOf(step);
   median_over(seconds / 5);
   return {.median_us = 1e6 * median_over(seconds),
           .first_call_s = first_call_s};

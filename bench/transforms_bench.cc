@@ -5,7 +5,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -45,15 +44,14 @@ void ComparePerExampleGradients() {
     std::printf("  loop %.1f us, Vmap %.1f us\n", loop_us, vmap_us);
     ratios.push_back(loop_us / vmap_us);
   }
-  std::ranges::sort(ratios);
   std::printf(
       "per-example gradients of small_mlp: Vmap is %.1f times as fast as a "
       "loop\n",
-      ratios[ratios.size() / 2]);
+      Median(ratios));
 }
 
 // The peak resident memory of a process that does nothing but `work`.
-double PeakMegabytes(const std::function<void()>& work) {
+double ChildPeakMegabytes(const std::function<void()>& work) {
   std::fflush(stdout);
   const pid_t child = fork();
   if (child == 0) {
@@ -65,7 +63,7 @@ double PeakMegabytes(const std::function<void()>& work) {
   if (child < 0 || wait4(child, &status, 0, &usage) < 0 || status != 0) {
     throw Error(ErrorCode::kInternal, "the measured process failed");
   }
-  return static_cast<double>(usage.ru_maxrss) / 1000;
+  return static_cast<double>(usage.ru_maxrss) * 1024 / 1e6;
 }
 
 // h = tanh(h w + b) for 100 steps in each segment.
@@ -85,10 +83,11 @@ void Recurrence(int segments, bool checkpointed) {
 }
 
 void CompareCheckpointMemory() {
-  const double idle = PeakMegabytes([] { Recurrence(0, false); });
-  const double plain = PeakMegabytes([] { Recurrence(100, false); }) - idle;
+  const double idle = ChildPeakMegabytes([] { Recurrence(0, false); });
+  const double plain =
+      ChildPeakMegabytes([] { Recurrence(100, false); }) - idle;
   const double checkpointed =
-      PeakMegabytes([] { Recurrence(100, true); }) - idle;
+      ChildPeakMegabytes([] { Recurrence(100, true); }) - idle;
   std::printf(
       "10,000-step recurrence: %.1f MB plain, %.1f MB with Checkpoint, a ratio "
       "of %.3f\n",
@@ -109,10 +108,10 @@ void DrivenDecay(double duration) {
 }
 
 void ShowIntegrateMemory() {
-  const double idle = PeakMegabytes([] { DrivenDecay(0); });
+  const double idle = ChildPeakMegabytes([] { DrivenDecay(0); });
   for (const double duration : {10, 100, 1000}) {
     std::printf("gradient of Integrate from t = 0 to %g: %.1f MB\n", duration,
-                PeakMegabytes([=] { DrivenDecay(duration); }) - idle);
+                ChildPeakMegabytes([=] { DrivenDecay(duration); }) - idle);
   }
 }
 

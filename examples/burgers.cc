@@ -6,7 +6,6 @@
 // compared with the exact solution.
 
 #include <tapeflow/tapeflow.h>
-#include <unistd.h>
 
 #include <cmath>
 #include <cstdint>
@@ -84,7 +83,7 @@ Network Train(int64_t steps) {
     adam.Step(gradients, loss);
     return loss;
   });
-  examples::ProgressBar bar(std::cout, isatty(STDOUT_FILENO) != 0, steps);
+  examples::ProgressBar bar(steps);
   for (int64_t i = 0; i < steps; ++i) bar.Advance(step().item<float>());
   return network;
 }

@@ -6,8 +6,6 @@
 // The file has rows of "time,prey,predators" in order of time, perhaps after a
 // header. Without one, the data are hare and lynx pelts.
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -174,7 +172,7 @@ bool Run(const Counts& counts, const std::string& plot_path) {
   // loses, so the fit takes in the rows by stages.
   constexpr int kStages = 10;
   const size_t total = counts.times.size();
-  examples::ProgressBar bar(std::cout, isatty(STDOUT_FILENO) != 0, kStages);
+  examples::ProgressBar bar(kStages);
   tapeflow::optim::Solution<Model<double>> fit = {};
   fit.x = FirstGuess(counts);
   for (int stage = 1; stage <= kStages; ++stage) {

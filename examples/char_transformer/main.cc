@@ -1,7 +1,6 @@
 // Trains a transformer on the bytes of a text file, and lets it write.
 
 #include <tapeflow/tapeflow.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -79,7 +78,7 @@ History Train(const Transformer& model, const Corpus& corpus, int64_t steps) {
     return loss;
   });
 
-  examples::ProgressBar bar(std::cout, isatty(STDOUT_FILENO) != 0, steps);
+  examples::ProgressBar bar(steps);
   History history;
   const int64_t period = std::max<int64_t>(1, steps / kEvaluations);
   for (int64_t done = 1; done <= steps; ++done) {

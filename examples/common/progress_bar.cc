@@ -1,10 +1,16 @@
 #include "examples/common/progress_bar.h"
 
+#include <unistd.h>
+
 #include <iomanip>
+#include <iostream>
 #include <sstream>
 #include <string>
 
 namespace examples {
+
+ProgressBar::ProgressBar(int64_t total_steps)
+    : ProgressBar(std::cout, isatty(STDOUT_FILENO) != 0, total_steps) {}
 
 void ProgressBar::Advance(double loss) {
   ++steps_;

@@ -11,6 +11,8 @@ namespace examples {
 // a plain line at each tenth.
 class ProgressBar {
  public:
+  // On the standard output.
+  explicit ProgressBar(int64_t total_steps);
   ProgressBar(std::ostream& out, bool is_terminal, int64_t total_steps)
       : out_(out), is_terminal_(is_terminal), total_steps_(total_steps) {}
 

@@ -1,7 +1,6 @@
 // Trains a convolutional network on Fashion-MNIST.
 
 #include <tapeflow/tapeflow.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -74,7 +73,7 @@ std::vector<double> Train(const Cnn& cnn, const Examples& train,
     return loss;
   });
 
-  examples::ProgressBar bar(std::cout, isatty(STDOUT_FILENO) != 0, steps);
+  examples::ProgressBar bar(steps);
   std::vector<double> losses;
   for (int64_t epoch = 0; epoch < epochs; ++epoch) {
     for (const Examples& batch :

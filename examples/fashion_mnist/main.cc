@@ -2,7 +2,6 @@
 // the same seed: eagerly, and with the same step traced.
 
 #include <tapeflow/tapeflow.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -72,7 +71,7 @@ Outcome Train(Mode mode, const Examples& train, const Examples& test,
   const auto traced_step = tapeflow::Trace(eager_step);
 
   std::cout << (mode == Mode::kTraced ? "\ntraced\n" : "\neager\n");
-  examples::ProgressBar bar(std::cout, isatty(STDOUT_FILENO) != 0, steps);
+  examples::ProgressBar bar(steps);
   Outcome outcome;
   std::vector<double> step_seconds;
   const Clock::time_point start = Clock::now();
