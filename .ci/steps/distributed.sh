@@ -14,8 +14,16 @@ distributed_tests() {
   grep -qE '^Ok: +[1-9]' "$SCRATCH/suite"
 }
 
+# Here, since some of the samples need workers or mpirun.
+manual_is_true() {
+  dev_in distributed g++ "$DISTRIBUTED_OPTIONS" build tapeflow-worker
+  use_local_packages
+  CXX=g++ CC=gcc python3 -B tools/check_docs.py "$DISTRIBUTED"
+}
+
 step_distributed() {
   check 'tests under mpirun' distributed_tests mpi
   check 'tests with gRPC workers' distributed_tests grpc
+  check 'samples and links of the manual' manual_is_true
   check 'pkg-config and CMake, MPI and gRPC' tests/consumers/run.sh installed "$DISTRIBUTED"
 }
