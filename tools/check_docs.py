@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import sample_sources
-from page_links import broken_links
+from page_references import broken_links, stale_excerpts
 from pages import Sample, all_pages, place, read_page
 from sample_servers import NoServerError, Servers
 from units import ROOT, complaints
@@ -177,7 +177,9 @@ def main() -> int:
 
     pages = [read_page(path.resolve()) for path in arguments.pages or all_pages()]
     samples = [sample for page in pages for sample in page.samples]
-    faults = [fault for page in pages for fault in page.faults + broken_links(page)]
+    faults: list[str] = []
+    for page in pages:
+        faults += page.faults + broken_links(page) + stale_excerpts(page)
     faults += check_samples(samples, arguments.build_dir.resolve())
     for fault in faults:
         print(fault)

@@ -12,6 +12,9 @@ that the sample must print. These HTML comments may stand just above a sample:
     <!-- continues -->        it goes on from the page's previous sample
     <!-- link: FILE... -->    it is built with files that an earlier sample wrote
     <!-- not run: REASON -->  it is only compiled
+
+Code in a block of `text` is an excerpt of the project's sources, which the build
+compiles, and must be found in them. A blank line or `...` marks a gap.
 """
 
 import re
@@ -61,6 +64,7 @@ class Page:
     path: Path
     prose: list[Line]
     samples: list[Sample] = field(default_factory=list)
+    excerpts: list[Line] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
 
@@ -133,6 +137,8 @@ def read_page(path: Path) -> Page:
             page.faults.append(f"{here}: no sample comes before this output")
         elif language == "output":
             page.samples[-1].prints.append(Line(number, code))
+        elif language == "text" and re.search(r"(?m)([;{}]|\),) *(//.*)?$", code):
+            page.excerpts.append(Line(number, code))
         notes = {}
     page.faults += [
         f"{place(path, line.number)}: this block never ends"

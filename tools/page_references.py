@@ -1,4 +1,4 @@
-"""Finds the relative links of a page that lead to no file or to no heading."""
+"""Checks what a page refers to: its relative links, and its excerpts of code."""
 
 import re
 from collections import Counter
@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from pages import Page, place, read_page
+from units import ROOT
 
 
 @cache
@@ -33,3 +34,25 @@ def broken_links(page: Page) -> list[str]:
             elif anchor and file.suffix == ".md" and anchor not in _anchors(file):
                 faults.append(f"{here}: {link} leads to no heading")
     return faults
+
+
+def _squeezed(code: str) -> str:
+    return re.sub(r"//.*|\s", "", code)
+
+
+@cache
+def _sources() -> str:
+    folders = ("include", "src", "gradients", "tests", "examples", "bench")
+    files = (f for name in folders for f in (ROOT / name).rglob("*"))
+    texts = (f.read_text("utf-8") for f in files if f.suffix in (".h", ".cc", ".c"))
+    return "\n".join(map(_squeezed, texts))
+
+
+def stale_excerpts(page: Page) -> list[str]:
+    return [
+        f"{place(page.path, excerpt.number)}: no source file has this, so quote one "
+        f"or make it a sample:\n{part}"
+        for excerpt in page.excerpts
+        for part in re.split(r"\n *\n|\.\.\.", excerpt.text)
+        if _squeezed(part) not in _sources()
+    ]
