@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "bench/step_timer.h"
+#include "bench/stress.h"
 #include "bench/workloads/workloads.h"
 
 namespace tapeflow::bench {
@@ -21,12 +22,14 @@ struct Options {
   int threads = 1;
   double seconds = 1;
   Scale scale;
+  bool stress = false;
 };
 
 std::string Usage() {
   std::string usage =
       "usage: tapeflow-bench [WORKLOAD...] [--mode eager|traced] [--threads N] "
-      "[--seconds S] [--size PERCENT]\nworkloads:";
+      "[--seconds S] [--size PERCENT] [--stress]\n"
+      "--stress shows how time and memory grow, in both modes\nworkloads:";
   for (const Workload& workload : kWorkloads) {
     usage.append(" ").append(workload.name);
   }
@@ -68,7 +71,9 @@ Options ParseOptions(const std::vector<std::string>& arguments) {
   Options options;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const std::string& argument = arguments[i];
-    if (argument.starts_with('-')) {
+    if (argument == "--stress") {
+      options.stress = true;
+    } else if (argument.starts_with('-')) {
       SetOption(argument, ++i < arguments.size() ? arguments[i] : "", options);
     } else {
       options.workloads.push_back(FindWorkload(argument));
@@ -82,6 +87,8 @@ Options ParseOptions(const std::vector<std::string>& arguments) {
 
 void Run(const Options& options) {
   SetNumThreads(options.threads);
+  if (options.stress)
+    return Stress(options.workloads, options.scale, options.seconds);
   const Mode mode = options.mode == "traced" ? Mode::kTraced : Mode::kEager;
   for (const Workload& workload : options.workloads) {
     SetSeed(0);

@@ -1,6 +1,7 @@
 executable(
   'tapeflow-bench',
   'main.cc',
+  'stress.cc',
   'workloads/chain.cc',
   'workloads/cnn.cc',
   'workloads/lstm.cc',

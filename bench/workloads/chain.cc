@@ -14,8 +14,9 @@ struct Coefficients {
 }  // namespace
 
 Step ChainStep(Mode mode, Scale scale) {
-  const auto chain = [length = scale(250)](const Coefficients& coefficients,
-                                           const Tensor& start) {
+  const auto chain = [length = scale.Work(250)](
+                         const Coefficients& coefficients,
+                         const Tensor& start) {
     Tensor x = start;
     for (int64_t i = 0; i < length; ++i) {
       x = Tanh(x * coefficients.a + coefficients.b) + x;

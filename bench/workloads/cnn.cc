@@ -10,8 +10,8 @@ Step CnnStep(Mode mode, Scale scale) {
   const auto train = [=](const Tensor& x, const Tensor& labels) {
     adam.Step(Grad(CnnLoss)(cnn, x, labels));
   };
-  return MakeStep(mode, train, RandomNormal({scale(64), 28, 28, 1}),
-                  ArgMax(RandomUniform({scale(64), 10})));
+  return MakeStep(mode, train, RandomNormal({scale.Work(64), 28, 28, 1}),
+                  ArgMax(RandomUniform({scale.Work(64), 10})));
 }
 
 }  // namespace tapeflow::bench

@@ -35,7 +35,7 @@ Step LstmStep(Mode mode, Scale scale) {
   const int64_t hidden = scale(128);
   const Dense cell = RandomNetwork({features + hidden, 4 * hidden}).front();
   return MakeStep(mode, Grad(MeanSquareOfStates), cell,
-                  RandomNormal({scale(64), scale(16), features}));
+                  RandomNormal({scale.Work(64), scale(16), features}));
 }
 
 }  // namespace tapeflow::bench

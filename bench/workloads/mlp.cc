@@ -22,8 +22,8 @@ Step SmallMlpStep(Mode mode, Scale scale) {
   const auto train = [=](const Tensor& x, const Tensor& y) {
     sgd.Step(Grad(SquaredError)(network, x, y));
   };
-  return MakeStep(mode, train, RandomNormal({scale(32), scale(16)}),
-                  RandomNormal({scale(32), 1}));
+  return MakeStep(mode, train, RandomNormal({scale.Work(32), scale(16)}),
+                  RandomNormal({scale.Work(32), 1}));
 }
 
 Step MlpStep(Mode mode, Scale scale) {
@@ -33,8 +33,8 @@ Step MlpStep(Mode mode, Scale scale) {
   const auto train = [=](const Tensor& x, const Tensor& labels) {
     adam.Step(Grad(CrossEntropy)(network, x, labels));
   };
-  return MakeStep(mode, train, RandomNormal({scale(128), scale(784)}),
-                  ArgMax(RandomUniform({scale(128), 10})));
+  return MakeStep(mode, train, RandomNormal({scale.Work(128), scale(784)}),
+                  ArgMax(RandomUniform({scale.Work(128), 10})));
 }
 
 }  // namespace tapeflow::bench

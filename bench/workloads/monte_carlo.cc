@@ -43,7 +43,7 @@ Step MonteCarloStep(Mode mode, Scale scale) {
                          .maturity = Scalar(1.0)};
   return MakeStep(
       mode, Grad(AsianCallPrice), option,
-      RandomNormal({16, scale(100'000)}, {.dtype = DType::kFloat64}));
+      RandomNormal({16, scale.Work(100'000)}, {.dtype = DType::kFloat64}));
 }
 
 }  // namespace tapeflow::bench

@@ -34,7 +34,7 @@ Tensor MeanSquareResidual(const Network& network, const Tensor& x,
 
 Step PinnStep(Mode mode, Scale scale) {
   const int64_t width = scale(64);
-  const int64_t points = scale(1024);
+  const int64_t points = scale.Work(1024);
   return MakeStep(mode, Grad(MeanSquareResidual),
                   RandomNetwork({2, width, width, width, 1}),
                   2 * RandomUniform({points, 1}) - 1,

@@ -99,7 +99,7 @@ Tensor Loss(const Transformer& model, const Tensor& tokens,
 Step TransformerStep(Mode mode, Scale scale) {
   const int64_t vocabulary = scale(256);
   const int64_t length = scale(128);
-  const int64_t batch = scale(16);
+  const int64_t batch = scale.Work(16);
   const Transformer model =
       Variable(RandomTransformer(vocabulary, length, kHeads * scale(32)));
   const optim::Adam adam(model, {.learning_rate = 1e-3});

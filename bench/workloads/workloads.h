@@ -16,10 +16,13 @@ namespace tapeflow::bench {
 // Scales a workload's main sizes.
 struct Scale {
   int percent = 100;
+  int work = 1;
 
   int64_t operator()(int64_t size) const {
     return std::max<int64_t>(1, size * percent / 100);
   }
+  // For the one size, such as the batch, to which the work is proportional.
+  int64_t Work(int64_t size) const { return (*this)(size)*work; }
 };
 
 Step ChainStep(Mode mode, Scale scale);
