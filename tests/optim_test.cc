@@ -257,6 +257,25 @@ TEST_CASE("Frozen parts and integers are left alone", "[optim]") {
   CHECK_THAT(std::get<3>(model), HasValues({1.5}));
 }
 
+TEST_CASE("Adam needs no epsilon for a gradient that vanishes", "[optim]") {
+  const DType dtype = GENERATE(DType::kFloat32, DType::kFloat64);
+  const Tensor w = Variable(Ones({3}, dtype));
+  const Adam adam(w, {.learning_rate = 0.5, .epsilon = GENERATE(0.0, 1e-200)});
+  // The square of the second underflows.
+  const double tiny = dtype == DType::kFloat32 ? 1e-30 : 1e-170;
+  adam.Step(Cast(Vec({0, tiny, 3}), dtype));
+  CHECK_THAT(w, HasValues({1, 1, 0.5}, 1e-6));
+}
+
+TEST_CASE("Clipping keeps a huge gradient from overflowing", "[optim]") {
+  const Tensor w = Variable(Ones({2}));
+  const Adam adam = GENERATE(false, true)
+                        ? Adam(w, {.learning_rate = 0.25, .clip_value = 1})
+                        : Adam(w, {.learning_rate = 0.25, .clip_norm = 1});
+  adam.Step(Full({2}, 1e30F));
+  CHECK_THAT(w, HasValues({0.75, 0.75}, 1e-5));
+}
+
 TEST_CASE("A mismatched tree is named and changes nothing", "[optim]") {
   using Tree = std::map<std::string, Tensor>;
   const Tensor one = Vec({1});

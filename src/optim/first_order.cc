@@ -1,5 +1,8 @@
 #include "tapeflow/optim/first_order.h"
 
+#include <algorithm>
+#include <cmath>
+#include <limits>
 #include <utility>
 
 #include "src/core/fail.h"
@@ -45,6 +48,15 @@ class SgdStepper final : public Stepper {
   std::vector<Tensor> velocities_;
 };
 
+// The gradient whose second moment is the smallest normal number. A smaller one
+// has a moment of zero, and epsilon is all that its step is divided by.
+double LeastEpsilon(DType dtype, double beta2) {
+  const double smallest = dtype == DType::kFloat32
+                              ? std::numeric_limits<float>::min()
+                              : std::numeric_limits<double>::min();
+  return std::sqrt(smallest / (1 - beta2));
+}
+
 class AdamStepper final : public Stepper {
  public:
   AdamStepper(const ParameterList& parameters,
@@ -57,7 +69,11 @@ class AdamStepper final : public Stepper {
     CheckRange("beta2", options.beta2, 1);
     CheckRange("epsilon", options.epsilon);
     CheckRange("weight_decay", decay);
-    attributes_ = {options.beta1, options.beta2, options.epsilon, decay};
+    for (const Tensor& parameter : trained()) {
+      const double epsilon = std::max(
+          options.epsilon, LeastEpsilon(parameter.dtype(), options.beta2));
+      attributes_.push_back({options.beta1, options.beta2, epsilon, decay});
+    }
     first_moments_ = NewSlots(&optim::State::first_moment);
     second_moments_ = NewSlots(&optim::State::second_moment);
   }
@@ -69,12 +85,12 @@ class AdamStepper final : public Stepper {
       Apply({kAdamUpdate,
              {&trained()[i], &first_moments_[i], &second_moments_[i],
               &gradients[i], &rate, &step},
-             attributes_,
+             attributes_[i],
              {}});
     }
   }
 
-  std::vector<Attribute> attributes_;
+  std::vector<std::vector<Attribute>> attributes_;
   std::vector<Tensor> first_moments_;
   std::vector<Tensor> second_moments_;
 };
