@@ -221,5 +221,23 @@ TEST_CASE("L-BFGS takes a lone double, and no unknowns at all") {
   CHECK(Minimum(Chained, {}).converged());
 }
 
+TEST_CASE("A solver under a transform says what it accepts", "[lbfgs]") {
+  const auto minimum = [](Real a, bool as_constant) -> Real {
+    const Real target = as_constant ? Real(ToDouble(a)) : a;
+    const auto f = [&](const Reals& x) { return pow(x[0] - target, 2); };
+    return a * Minimum(f, {0}).x[0];
+  };
+  CHECK_THROWS_WITH(Grad(minimum)(3.0, false),
+                    ContainsSubstring("Lbfgs: a solver cannot be") &&
+                        !ContainsSubstring("Lift"));
+  CHECK_THAT(Grad(minimum)(3.0, true), WithinAbs(3, 1e-6));
+
+  // Within the function, lifting is the cure.
+  const auto nested = [](const Reals& x) -> Real {
+    return Grad([&](Real y) { return x[0] * y; })(1.0);
+  };
+  CHECK_THROWS_WITH(Minimum(nested, {0}), ContainsSubstring("Lift"));
+}
+
 }  // namespace
 }  // namespace tapeflow::lbfgs_test

@@ -34,6 +34,18 @@ Dims KernelShape(const char* who, int axes, int64_t in_channels,
   return {window[0], window[1], in_channels / groups, out_channels};
 }
 
+// The op would blame the kernel, which the user of a layer never wrote.
+void CheckInput(const char* who, const Tensor& x, const Tensor& kernel,
+                int64_t groups) {
+  if (kernel.rank() < 3 || groups < 1 || groups > kernel.shape()[-1]) return;
+  const int64_t channels = kernel.shape()[-2] * groups;
+  if (x.rank() == 0 || x.dtype() != kernel.dtype() ||
+      (x.shape()[-1] != channels && x.shape()[-1] != kUnknownDim)) {
+    internal::Fail(who, "the layer needs a ", kernel.dtype(), " input with ",
+                   channels, " channels on its last axis, got ", x.type());
+  }
+}
+
 }  // namespace
 
 template <int kAxes, bool kTransposed>
@@ -54,6 +66,7 @@ template <int kAxes, bool kTransposed>
 Tensor Convolution<kAxes, kTransposed>::operator()(const Tensor& x) const {
   const Kind& kind = kKinds[kAxes - 1][kTransposed];
   internal::CheckMade(kind.name, kernel);
+  CheckInput(kind.name, x, kernel, options.groups);
   return internal::AddBias(kind.op(x, kernel, options), bias);
 }
 

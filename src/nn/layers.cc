@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "src/core/fail.h"
+#include "src/core/level.h"
 #include "src/core/ragged.h"
 #include "src/nn/parameters.h"
 #include "tapeflow/ops/elementwise.h"
@@ -111,6 +112,13 @@ Tensor BatchNorm::operator()(const Tensor& x, Phase phase) const {
   const BatchNormResult batch =
       tapeflow::BatchNorm(x, scale, offset, {epsilon});
   const Tensor unbiased = Unbiased(StopGradient(batch.variance), x);
+  if (internal::StripTransparent(unbiased).handle().kind() ==
+      internal::HandleKind::kBatched) {
+    Fail("BatchNorm",
+         "the layer cannot train inside Vmap, where each example would give "
+         "its own running statistics. Call it on the whole batch, or use "
+         "Phase::kEvaluation or LayerNorm");
+  }
   // False for NaN. A mean that is not finite spoils the variance too.
   const Tensor is_finite =
       All(unbiased < std::numeric_limits<double>::infinity());

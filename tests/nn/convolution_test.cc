@@ -40,6 +40,12 @@ TEST_CASE("Convolution layers refuse bad sizes", "[nn]") {
                        ErrorSays({"Conv2D", "groups must divide"}));
   CHECK_THROWS_MATCHES(nn::Conv2D(3, 4, 0), Error,
                        ErrorSays({"Conv2D", "[0, 0, 3, 4]"}));
+  CHECK_THROWS_MATCHES(
+      nn::Conv2D(4, 2, 1, {.groups = 2})(Ones({1, 5, 5, 3})), Error,
+      ErrorSays({"Conv2D: the layer", "4 channels", "float32[1, 5, 5, 3]"}));
+  CHECK_THROWS_MATCHES(
+      nn::ConvTranspose1D(4, 2, 1)(Wave(0, {1, 5, 4})), Error,
+      ErrorSays({"ConvTranspose1D: the layer", "a float32 input"}));
 }
 
 }  // namespace

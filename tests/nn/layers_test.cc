@@ -204,5 +204,17 @@ TEST_CASE("Layers refuse bad sizes and inputs", "[nn]") {
                        ErrorSays({"BatchNorm", "two or more"}));
 }
 
+TEST_CASE("BatchNorm refuses to train inside Vmap", "[nn]") {
+  const nn::BatchNorm layer(2);
+  const auto train = [&](const Tensor& x) {
+    return layer(x, nn::Phase::kTraining);
+  };
+  const Tensor x = Ones({3, 4, 2});
+  const auto says = ErrorSays({"BatchNorm", "inside Vmap", "whole batch"});
+  CHECK_THROWS_MATCHES(Vmap(train)(x), Error, says);
+  CHECK_THROWS_MATCHES(Trace(Vmap(Grad(train)))(x), Error, says);
+  CHECK_THAT(layer.running_mean.value, HasValues({0, 0}));
+}
+
 }  // namespace
 }  // namespace tapeflow::testing::layers_test

@@ -5,6 +5,7 @@
 #ifndef TAPEFLOW_OPTIM_SOLVERS_H_
 #define TAPEFLOW_OPTIM_SOLVERS_H_
 
+#include <string>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -35,8 +36,8 @@ struct MinimizerEngine<double> {
     flat::Box box;
     box.lower = Side("Lbfgs, the lower bound", like, bounds.lower);
     box.upper = Side("Lbfgs, the upper bound", like, bounds.upper);
-    return AsTree(like, flat::Lbfgs(evaluate, {}, std::move(box), options)
-                            .Solve(scalar::FlattenScalars<double>(like)));
+    return Solve("Lbfgs", flat::Lbfgs(evaluate, {}, std::move(box), options),
+                 like);
   }
 
   template <class F, class Tree>
@@ -59,9 +60,9 @@ struct MinimizerEngine<double> {
           in_order, scalar::UnflattenScalars(like, x.data()),
           JacobianMode::kAuto));
     };
-    return AsTree(like,
-                  flat::LevenbergMarquardt(residuals, jacobian, {}, options)
-                      .Solve(scalar::FlattenScalars<double>(like)));
+    return Solve("LevenbergMarquardt",
+                 flat::LevenbergMarquardt(residuals, jacobian, {}, options),
+                 like);
   }
 
  private:
@@ -89,11 +90,26 @@ struct MinimizerEngine<double> {
     return side;
   }
 
-  template <class Tree>
-  static optim::Solution<Tree> AsTree(const Tree& like,
-                                      const flat::Solution& solution) {
-    return {solution, scalar::UnflattenScalars(like, solution.x.data()),
-            solution.stop};
+  template <class Solver, class Tree>
+  static optim::Solution<Tree> Solve(const char* who, Solver&& solver,
+                                     const Tree& start) {
+    try {
+      const flat::Solution solution = std::forward<Solver>(solver).Solve(
+          scalar::FlattenScalars<double>(start));
+      return {solution, scalar::UnflattenScalars(start, solution.x.data()),
+              solution.stop};
+    } catch (const scalar::MixingError& error) {
+      // Its advice, to lift the point, suits only a transform within `f`.
+      if (scalar::cursor<double>.tape == nullptr &&
+          !scalar::ForwardScope<Dual<double>>::IsRunning())
+        throw;
+      throw Error(
+          error.code(),
+          std::string(who) +
+              ": a solver cannot be differentiated, but it meets the "
+              "scalars of an outer transform. Capture ToDouble of them, "
+              "or differentiate FindRoot of the gradient");
+    }
   }
 };
 

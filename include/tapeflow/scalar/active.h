@@ -10,6 +10,8 @@
 #include <concepts>
 #include <type_traits>
 
+#include "tapeflow/base/error.h"
+
 // For the plumbing between an operator and the few instructions that it means.
 #ifdef __OPTIMIZE__
 #define TAPEFLOW_INLINE [[gnu::always_inline]] inline
@@ -33,6 +35,12 @@ struct ActiveBase {};  // NOLINT(bugprone-crtp-constructor-accessibility)
 namespace scalar {
 
 using marker::ActiveBase;
+
+// Two nested transforms have the same scalar type.
+class MixingError : public Error {
+ public:
+  using Error::Error;
+};
 
 template <class T>
 concept Active = std::is_class_v<T> && requires { typename T::Value; } &&
@@ -79,7 +87,8 @@ struct DeepestOf<T, Rest...> {
   static_assert(Within<T, Others> || Within<Others, T>,
                 "tapeflow: these scalars belong to transforms that are not "
                 "nested in each other. Lift the inner transform's point to the "
-                "outer one's type, as in Grad(g)(T(1)).");
+                "outer one's type, as in Grad(g)(T(1)). If that is Lbfgs or "
+                "LevenbergMarquardt, it cannot be differentiated.");
   using Type = Mixed<T, Others>;
 };
 

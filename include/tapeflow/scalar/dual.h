@@ -125,11 +125,12 @@ class ForwardScope {
  public:
   explicit ForwardScope(const char* who) {
     if (is_running) {
-      throw Error(ErrorCode::kFailedPrecondition,
-                  std::string(who) +
-                      ": an outer transform is running on the same scalar "
-                      "type, and their derivatives would mix. Lift the point "
-                      "to the outer type T, as in Jvp(g, T(1), T(1))");
+      throw MixingError(
+          ErrorCode::kFailedPrecondition,
+          std::string(who) +
+              ": an outer transform is running on the same scalar "
+              "type, and their derivatives would mix. Lift the point "
+              "to the outer type T, as in Jvp(g, T(1), T(1))");
     }
     is_running = true;
   }
@@ -140,6 +141,8 @@ class ForwardScope {
   ForwardScope(const ForwardScope&) = delete;
   ForwardScope& operator=(const ForwardScope&) = delete;
   ~ForwardScope() { is_running = was_running_; }
+
+  static bool IsRunning() { return is_running; }
 
  private:
   static constinit inline thread_local bool is_running = false;

@@ -271,10 +271,11 @@ class Recording {
   [[noreturn, gnu::noinline]] void ThrowForeign(Id id) const {
     for (const Recording* tape = outer_; tape != nullptr; tape = tape->outer_) {
       if (!tape->Holds(id)) continue;
-      throw Error(ErrorCode::kFailedPrecondition,
-                  "a value of an outer tape was used under an inner one of the "
-                  "same scalar type, and their derivatives would mix. Lift the "
-                  "inner point to the outer type T, as in Grad(g)(T(1))");
+      throw MixingError(
+          ErrorCode::kFailedPrecondition,
+          "a value of an outer tape was used under an inner one of the "
+          "same scalar type, and their derivatives would mix. Lift the "
+          "inner point to the outer type T, as in Grad(g)(T(1))");
     }
     throw Error(ErrorCode::kFailedPrecondition,
                 "an active scalar does not belong to the open tape: it was "

@@ -248,7 +248,8 @@ TAPEFLOW_INLINE auto Lift(const Tree& tree) {
     static_assert(Within<LeafOf<Tree>, A>,
                   "tapeflow: the function's result belongs to another "
                   "transform. Lift the inner transform's point to the outer "
-                  "one's type, as in Grad(g)(T(1)).");
+                  "one's type, as in Grad(g)(T(1)). If that is Lbfgs or "
+                  "LevenbergMarquardt, it cannot be differentiated.");
     return MapScalars(tree, [](const auto& x) { return A(x); });
   }
 }
