@@ -24,8 +24,6 @@ include_dirs = [public_include_dirs, include_directories('.')]
 
 # Dependencies are system headers, so that their warnings are not ours.
 absl_parts = [
-  'flat_hash_map',
-  'flat_hash_set',
   'function_ref',
   'hash',
   'inlined_vector',

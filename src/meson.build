@@ -114,6 +114,7 @@ library_sources = files(
   'graph/graph_equality.cc',
   'graph/interpreter.cc',
   'graph/print_graph.cc',
+  'graph/subgraph.cc',
   'graph/tracer.cc',
   'c/file_system.cc',
   'io/block_cache.cc',

@@ -30,6 +30,7 @@ kernel_test_sources = files(
 
 test_sources = files(
   'array_errors_test.cc',
+  'bounds_test.cc',
   'check_gradients_test.cc',
   'custom_gradient_test.cc',
   'compiler/allocation_test.cc',
@@ -82,6 +83,7 @@ test_sources = files(
   'inspect_test.cc',
   'interface_test.cc',
   'lbfgs_test.cc',
+  'leaks_test.cc',
   'levenberg_marquardt_test.cc',
   'linalg_test.cc',
   'normalization_test.cc',
@@ -169,6 +171,11 @@ endif
 # Eigen's templates make these the largest by far, so they stay out of the units.
 if all_tests
   test_sources += files('scalar/eigen_linalg_test.cc', 'scalar/eigen_test.cc')
+endif
+
+# It replaces operator new, as ThreadSanitizer does.
+if all_tests
+  test_sources += files('heap.cc')
 endif
 
 fixture = configuration_data()

@@ -78,6 +78,50 @@ TEST_CASE("E108: threads with their own tapes share tensors",
   CHECK(totals == std::array<double, 4>{3e5, 12e5, 27e5, 48e5});
 }
 
+TEST_CASE("Many threads trace, train and fail side by side",
+          "[stress][threads]") {
+  constexpr int kThreads = 32;
+  constexpr int kSteps = 8;
+  const Tensor shared = Variable(Scalar(2.0));
+  // Too few graphs for the sizes, so each may be dropped while it runs.
+  const auto gradient =
+      Trace(Grad([&](const Tensor& x) { return Sum(x * shared); }),
+            {.cache_size = 2, .on_warning = [](const auto&) {}});
+  std::vector<double> ends(kThreads);
+  std::vector<int> refusals(kThreads);
+  const auto train = [&](int t) {
+    const Tensor w = Variable(Zeros({1 + t % 3}, DType::kFloat64));
+    const optim::Sgd sgd(w, {.learning_rate = 1});
+    for (int i = 0; i < kSteps; ++i) {
+      Assign(shared, 2);
+      sgd.Step(gradient(w));
+      try {
+        sgd.Step(Vmap(Grad(Sqrt))(w));
+      } catch (const Error&) {
+        ++refusals[t];
+      }
+    }
+    ends[t] = Mean(w).item<double>();
+  };
+  const auto pool_bytes = [] {
+    internal::pool::ReleaseFreeBlocks();
+    return internal::pool::CurrentUsage().reserved;
+  };
+  const auto run = [&] {
+    std::vector<std::thread> threads;
+    threads.reserve(kThreads);
+    for (int t = 0; t < kThreads; ++t) threads.emplace_back(train, t);
+    for (std::thread& thread : threads) thread.join();
+    // The same graphs stay behind each time.
+    for (const int size : {4, 5}) gradient(Zeros({size}, DType::kFloat64));
+    return pool_bytes();
+  };
+  const int64_t first = run();
+  CHECK(run() == first);
+  CHECK(ends == std::vector<double>(kThreads, -2 * kSteps));
+  CHECK(refusals == std::vector<int>(kThreads, 2 * kSteps));
+}
+
 TEST_CASE("The library works on after any callback throws", "[stress]") {
   const Function bad_model = [](const Tensor&) -> Tensor {
     throw std::runtime_error("thrown");

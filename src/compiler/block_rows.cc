@@ -9,13 +9,13 @@
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_set.h"
 #include "src/compiler/compiled_body.h"
 #include "src/compiler/known_ops.h"
 #include "src/compiler/passes.h"
 #include "src/compiler/pooled_gradients.h"
 #include "src/compiler/program.h"
 #include "src/compiler/row_blocks_op.h"
+#include "src/core/hash_map.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/convolution.h"
@@ -179,7 +179,7 @@ class RowBlocker {
   // ops and sums, so what counts is the values that some other op reads or
   // writes.
   int64_t ChooseBlockRows() const {
-    absl::flat_hash_set<ValueId> stored;
+    HashSet<ValueId> stored;
     double shared_bytes = 0;
     bool has_products = false;
     bool has_images = false;

@@ -4,12 +4,11 @@
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/hash/hash.h"
 #include "src/compiler/graph_index.h"
 #include "src/compiler/known_ops.h"
 #include "src/compiler/passes.h"
+#include "src/core/hash_map.h"
 #include "src/graph/graph_equality.h"
 
 namespace tapeflow::internal {
@@ -47,7 +46,7 @@ void MergeCommonSubexpressions(Graph& graph) {
   std::vector<ValueId> first(graph.values.size());
   std::iota(first.begin(), first.end(), 0);
 
-  absl::flat_hash_map<std::tuple<DType, Dims, std::string>, ValueId> constants;
+  HashMap<std::tuple<DType, Dims, std::string>, ValueId> constants;
   for (const auto& [value, tensor] : graph.captures) {
     if (tensor.handle().assignable() ||
         BytesOf(tensor.type()) > kMaxComparedBytes)
@@ -59,7 +58,7 @@ void MergeCommonSubexpressions(Graph& graph) {
             .first->second;
   }
 
-  absl::flat_hash_set<Computation> seen;
+  HashSet<Computation> seen;
   seen.reserve(graph.nodes.size());
   for (Node& node : graph.nodes) {
     for (ValueId& input : node.inputs) input = first[input];

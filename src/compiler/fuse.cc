@@ -11,11 +11,11 @@
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "src/compiler/graph_index.h"
 #include "src/compiler/known_ops.h"
 #include "src/compiler/passes.h"
 #include "src/compiler/tile_program.h"
+#include "src/core/hash_map.h"
 #include "src/ops/checks.h"
 
 namespace tapeflow::internal {
@@ -104,7 +104,7 @@ class Fuser {
   void AssignStages() {
     int last_heavy = -1;
     int last_effect = -1;
-    absl::flat_hash_map<std::pair<int, int64_t>, TileOrder> orders;
+    HashMap<std::pair<int, int64_t>, TileOrder> orders;
     for (NodeId id = 0; id < std::ssize(nodes_); ++id) {
       const Node& node = nodes_[id];
       const Role role = roles_[id] = RoleOf(id);
@@ -171,7 +171,7 @@ class Fuser {
   }
 
   void FormGroups() {
-    absl::flat_hash_map<std::pair<int, Dims>, NodeId> regions;
+    HashMap<std::pair<int, Dims>, NodeId> regions;
     for (NodeId id = 0; id < std::ssize(nodes_); ++id) {
       groups_[id] = roles_[id] == Role::kReduction ? groups_[SourceOf(id)] : id;
       if (roles_[id] == Role::kMap)

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
+#include "src/core/hash_map.h"
 
 namespace tapeflow::internal {
 
@@ -30,7 +30,7 @@ GraphIndex::GraphIndex(const Graph& graph)
 
 GraphIndex::Part GraphIndex::Extract(absl::Span<const NodeId> nodes) const {
   Part part;
-  absl::flat_hash_map<ValueId, ValueId> renamed;
+  HashMap<ValueId, ValueId> renamed;
   // For each value of the part, how many of its uses are not in the part.
   std::vector<size_t> uses_outside;
   const auto add_value = [&](ValueId whole) {

@@ -2,9 +2,9 @@
 #include <map>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "src/compiler/passes.h"
 #include "src/compiler/rewriter.h"
+#include "src/core/hash_map.h"
 #include "src/cpu/isa.h"
 #include "src/cpu/tile_kernels.h"
 #include "src/graph/tracer.h"
@@ -39,7 +39,7 @@ Graph Lower(const Graph& graph) {
   const KnownOps& ops = Known();
   Rewriter rewriter(graph);
   std::map<std::pair<int64_t, int64_t>, bool> expands;
-  absl::flat_hash_map<ValueId, Tensor> known_values;
+  HashMap<ValueId, Tensor> known_values;
   return rewriter.Run([&](const Node& node) {
     if (node.op == ops.stop_gradient || node.op == ops.detach ||
         node.op == ops.custom_gradient || node.op == ops.split) {

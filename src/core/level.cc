@@ -1,10 +1,12 @@
 #include "src/core/level.h"
 
+#include <algorithm>
 #include <deque>
 #include <mutex>
 #include <vector>
 
 #include "src/core/fail.h"
+#include "src/core/nesting.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -21,6 +23,22 @@ Slots& GlobalSlots() {
   return *slots;
 }
 
+// It counts afresh, since a tape that ended on another thread could not lower
+// this one's count.
+[[gnu::cold]] void CheckRoomForLevel(const Slots& slots) {
+  thread_state.open_levels = static_cast<int>(
+      std::ranges::count_if(slots.all, [](const LevelSlot& slot) {
+        return slot.serial != 0 && slot.thread == &thread_state;
+      }));
+  if (thread_state.open_levels < kMaxLevels) return;
+  FailWith(
+      ErrorCode::kResourceExhausted, "Nesting", "this thread already has ",
+      kMaxLevels,
+      " tapes, transforms and traces open, which is the limit. Look for "
+      "tapes that are kept, or a recursion that does not end: under Trace, "
+      "Cond runs both branches, so write the recursion with While");
+}
+
 }  // namespace
 
 constinit thread_local ThreadState thread_state;
@@ -28,6 +46,7 @@ constinit thread_local ThreadState thread_state;
 Level::Level() {
   Slots& slots = GlobalSlots();
   const std::lock_guard lock(slots.mutex);
+  if (thread_state.open_levels >= kMaxLevels) CheckRoomForLevel(slots);
   if (slots.unused.empty()) {
     // So that Close, which destructors call, never allocates.
     slots.unused.reserve(2 * slots.all.size() + 1);

@@ -183,8 +183,7 @@ SharedCache& Shared() {
     thread_cache.room = kThreadCacheBytes;
   }
   if (void* block = TakeFromSystem(BytesOf(size_class))) return block;
-  Shared().Empty();
-  EmptyThreadCache();
+  ReleaseFreeBlocks();
   return TakeFromSystem(BytesOf(size_class));
 }
 
@@ -216,6 +215,11 @@ void Free(void* block, size_t bytes) noexcept {
   }
   thread_cache.room -= static_cast<int64_t>(BytesOf(size_class));
   Push(thread_cache.lists[size_class], block);
+}
+
+void ReleaseFreeBlocks() {
+  Shared().Empty();
+  EmptyThreadCache();
 }
 
 Ceiling::Ceiling(int64_t bytes)

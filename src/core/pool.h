@@ -17,6 +17,9 @@ void* Allocate(size_t bytes) noexcept;
 // `bytes` is what Allocate was given.
 void Free(void* block, size_t bytes) noexcept;
 
+// Gives back to the system the free blocks of this thread and the shared ones.
+void ReleaseFreeBlocks();
+
 // While it lives, Allocate on this thread gives null rather than take the whole
 // process past `bytes`. Blocks that threads keep for reuse count as taken.
 class Ceiling {

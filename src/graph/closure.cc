@@ -4,8 +4,8 @@
 #include <array>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "src/core/device.h"
+#include "src/core/hash_map.h"
 #include "src/core/level.h"
 #include "src/core/variable_handle.h"
 #include "src/graph/graph_equality.h"
@@ -46,9 +46,9 @@ class StateThreader final : public AmbientLevel {
     }
   }
 
-  absl::flat_hash_map<Key, Tensor> states;
+  HashMap<Key, Tensor> states;
   // From before the op, each through whatever watches the variable.
-  absl::flat_hash_map<Key, Tensor> snapshots;
+  HashMap<Key, Tensor> snapshots;
 };
 
 std::vector<Graph::Value> ValuesOf(absl::Span<const TensorType> types) {
@@ -96,10 +96,10 @@ Closure::Closure(absl::Span<const Body> functions,
 }
 
 void Closure::FindStates(const Graph& graph) {
-  absl::flat_hash_map<ValueId, const Tensor*> captured;
+  HashMap<ValueId, const Tensor*> captured;
   for (const Graph::Capture& capture : graph.captures)
     captured[capture.value] = &capture.tensor;
-  absl::flat_hash_map<Key, size_t> positions;
+  HashMap<Key, size_t> positions;
   for (size_t i = 0; i < states_.size(); ++i)
     positions[VariableKey(states_[i].variable)] = i;
   has_effects_.push_back(false);
@@ -118,7 +118,7 @@ void Closure::FindStates(const Graph& graph) {
 
 Graph Closure::WithoutEffects(Graph graph,
                               absl::Span<const TensorType> arguments) const {
-  absl::flat_hash_map<Key, Tensor> snapshots;
+  HashMap<Key, Tensor> snapshots;
   for (const Graph::Capture& capture : graph.captures) {
     if (capture.tensor.handle().assignable())
       snapshots[&capture.tensor.handle()] = Snapshot(capture.tensor);
@@ -149,7 +149,7 @@ void Closure::LiftCaptures(std::vector<Graph>& graphs) {
     return capture.tensor.handle().level() != 0 || capture.tensor.rank() > 0 ||
            IsPlaced(capture.tensor);
   };
-  absl::flat_hash_map<Key, size_t> positions;
+  HashMap<Key, size_t> positions;
   for (const Graph& graph : graphs) {
     for (const Graph::Capture& capture : graph.captures) {
       if (is_lifted(capture) &&

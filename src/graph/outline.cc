@@ -4,8 +4,8 @@
 #include <map>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "src/core/device.h"
+#include "src/core/hash_map.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -92,7 +92,7 @@ class Outliner {
   // The graph of run `r`. Gives `call` its inputs and outputs.
   Graph Extract(const NodeRun& run, size_t r, Graph::Node& call) const {
     Graph part;
-    absl::flat_hash_map<ValueId, ValueId> inner;
+    HashMap<ValueId, ValueId> inner;
     const auto add = [&](ValueId id) {
       part.values.push_back(graph_.values[id]);
       return inner[id] = static_cast<ValueId>(part.values.size()) - 1;

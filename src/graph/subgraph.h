@@ -15,7 +15,8 @@ class Subgraph : public Function {
  public:
   explicit Subgraph(Graph graph)
       : interpreter_(std::move(graph)),
-        crosses_devices_(interpreter_.graph().CrossesDevices()) {}
+        crosses_devices_(interpreter_.graph().CrossesDevices()),
+        depth_(DepthOf(interpreter_.graph())) {}
 
   bool crosses_devices() const override { return crosses_devices_; }
 
@@ -32,8 +33,12 @@ class Subgraph : public Function {
   }
 
  private:
+  // 1 for a body that holds no other. Throws past kMaxBodyDepth.
+  static int DepthOf(const Graph& graph);
+
   Interpreter interpreter_;
   bool crosses_devices_;
+  int depth_;
 };
 
 inline const Subgraph& SubgraphOf(const Attribute& attribute) {

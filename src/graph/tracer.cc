@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "src/core/boundary.h"
+#include "src/core/hash_map.h"
 #include "src/core/level.h"
 #include "src/core/placement.h"
 #include "src/core/ragged.h"
@@ -114,8 +114,8 @@ class Tracer final : public AmbientLevel {
   // A scope applies when the graph runs, so one graph serves every device.
   WithoutDeviceScope no_scope_;
   Graph graph_;
-  absl::flat_hash_map<const AbstractTensorHandle*, ValueId> captured_;
-  absl::flat_hash_map<const AbstractTensorHandle*, Tensor> used_;
+  HashMap<const AbstractTensorHandle*, ValueId> captured_;
+  HashMap<const AbstractTensorHandle*, Tensor> used_;
 };
 
 }  // namespace

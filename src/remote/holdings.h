@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
+#include "src/core/hash_map.h"
 #include "src/graph/executable.h"
 #include "src/remote/protocol.h"
 #include "tapeflow/remote/worker.h"
@@ -47,8 +47,8 @@ class Holdings {
   const int64_t memory_limit_;
   const int64_t max_message_bytes_;
   mutable std::mutex mutex_;
-  absl::flat_hash_map<Id, Tensor> tensors_;
-  absl::flat_hash_map<Id, std::shared_ptr<const Function>> functions_;
+  HashMap<Id, Tensor> tensors_;
+  HashMap<Id, std::shared_ptr<const Function>> functions_;
 };
 
 }  // namespace tapeflow::internal::remote

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "src/core/fail.h"
+#include "src/core/nesting.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/primitives.h"
 #include "src/tape/tape_level.h"
@@ -29,6 +30,16 @@ const Rule& UnrecordedSweepRule() {
   return *rule;
 }
 
+// A closed level stays on a tensor for as long as an open one lies above it.
+int CountWrappers(const Tensor& tensor) {
+  int count = 0;
+  for (const Tensor* top = &tensor;
+       top->defined() && top->handle().level() != 0;
+       top = &As<LevelHandle>(*top).beneath())
+    ++count;
+  return count;
+}
+
 }  // namespace
 
 class ExplicitTape final : public TapeLevel {
@@ -50,6 +61,11 @@ class ExplicitTape final : public TapeLevel {
                "the tensor belongs to a tape or transform that is newer than "
                "this tape. Watch it on the outer tape first, or make this tape "
                "inside the transformed function");
+    }
+    if (CountWrappers(Unwrap(live)) >= kMaxLevels) {
+      FailWith(ErrorCode::kResourceExhausted, kWatch, kMaxLevels,
+               " tapes have watched this tensor, each before the last had "
+               "ended, which is the limit. End a tape before the next watches");
     }
     tensor = IdOf(live) != kUntracked ? live : Watch(Unwrap(live));
   }

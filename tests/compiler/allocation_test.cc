@@ -1,34 +1,10 @@
-// Replaces operator new, as ThreadSanitizer does too, so that build leaves this
-// file out.
-
-#include <atomic>
 #include <cstdint>
-#include <cstdlib>
-#include <new>
 
 #include "src/core/pool.h"
 #include "tests/catch.h"
 #include "tests/compiler/compiler_testing.h"
+#include "tests/heap.h"
 #include "tests/tensor_testing.h"
-
-namespace {
-std::atomic<int64_t> num_allocations = 0;
-}  // namespace
-
-// The whole test program's allocations are counted.
-void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
-  ++num_allocations;
-  return std::malloc(bytes == 0 ? 1 : bytes);
-}
-void* operator new(size_t bytes) {
-  void* block = operator new(bytes, std::nothrow);
-  if (block == nullptr) throw std::bad_alloc();
-  return block;
-}
-void operator delete(void* block) noexcept { std::free(block); }
-void operator delete(void* block, size_t /*bytes*/) noexcept {
-  std::free(block);
-}
 
 namespace tapeflow::testing::allocation_test {
 namespace {
@@ -53,11 +29,11 @@ TEST_CASE("A warm training step makes no allocation", "[compiler]") {
   const Tensor x = Normal({32, 16}, kSingle);
   const Tensor y = Normal({32, 1}, kSingle);
   const auto allocations_in = [](const auto& run) {
-    const int64_t before =
-        num_allocations + internal::pool::CurrentUsage().system_allocations;
+    const int64_t before = thread_heap.allocations +
+                           internal::pool::CurrentUsage().system_allocations;
     for (int i = 0; i < 20; ++i) run();
-    return num_allocations + internal::pool::CurrentUsage().system_allocations -
-           before;
+    return thread_heap.allocations +
+           internal::pool::CurrentUsage().system_allocations - before;
   };
   const float first_loss = step(x, y).item<float>();
   step(x, y);

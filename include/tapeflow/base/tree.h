@@ -111,6 +111,18 @@ inline std::string ToString(const TreePath* path) {
                   ": " + how);
 }
 
+// Only a type that holds itself can be deep enough to overflow the stack.
+inline void CheckTreeDepth(const char* who, const TreePath* path) {
+  constexpr int kMaxTreeDepth = 256;
+  for (int depth = 0; path != nullptr; path = path->parent) {
+    if (++depth <= kMaxTreeDepth) continue;
+    throw Error(ErrorCode::kResourceExhausted,
+                std::string(who) + ": a tree is more than " +
+                    std::to_string(kMaxTreeDepth) +
+                    " deep, which is the limit; keep a long list in a vector");
+  }
+}
+
 // Walks trees of one structure side by side. The visitor has
 //   const char* who;                          to name in errors
 //   OnLeaf(path, leaf, other_leaves...);
@@ -138,6 +150,8 @@ class TreeWalker {
       static_assert(
           !requires { typename T::hasher; } || !Holds<Leaf, T>(),
           "the leaves of a tree need an order: use std::map");
+      if constexpr (Holds<T, typename T::value_type>())
+        CheckTreeDepth(visitor_.who, path);
       MatchSizes(path, tree.size(), others.size()...);
       WalkRange<T>(path, tree.size(), tree.begin(), others.begin()...);
     } else {
