@@ -2,7 +2,6 @@
 // What they need runs before them, and what needs their sums runs after.
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <memory>
 #include <optional>
@@ -12,14 +11,12 @@
 #include "src/compiler/compiled_body.h"
 #include "src/compiler/known_ops.h"
 #include "src/compiler/passes.h"
-#include "src/compiler/pooled_gradients.h"
 #include "src/compiler/program.h"
 #include "src/compiler/row_blocks_op.h"
 #include "src/core/hash_map.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/convolution.h"
-#include "src/ops/pooling.h"
 #include "src/ops/share_among_ties.h"
 
 namespace tapeflow::internal {
@@ -41,16 +38,6 @@ constexpr int64_t kMinSingleImages = 16;
 // The nodes that a region may take. A network's dense layers want many rows at
 // once and its convolutions few, so the second kind leaves the first out.
 enum class Scope : uint8_t { kAll, kImages };
-
-template <size_t Count>
-bool IsAmong(const Node& node, const std::array<OpDef, Count>& ops) {
-  return std::ranges::any_of(ops,
-                             [&](const OpDef& op) { return node.op == &op; });
-}
-
-bool SlidesWindow(const Node& node) {
-  return IsAmong(node, kConvolutionOps) || IsAmong(node, kPoolingOps);
-}
 
 // How a node splits by rows.
 struct Split {
@@ -152,9 +139,7 @@ class RowBlocker {
       const std::optional<Split> split = SplitOf(index, node, rows, scope);
       Kind kind = Kind::kBefore;
       // An assignment and an op that may fail keep their order.
-      const bool is_write = IsEffect(node) &&
-                            node.op != Known().read_variable &&
-                            !node.op->differs_by_example;
+      const bool is_write = IsWrite(node) && !node.op->differs_by_example;
       const bool waits = (effects_are_after && !CannotFail(node)) ||
                          (is_write && region_may_fail);
       if (split && !waits && Admit(node, *split)) {
@@ -325,8 +310,6 @@ bool BlockOneRegion(Graph& graph, Scope scope, const CompileOptions& options) {
 
 Graph BlockRows(Graph graph, const CompileOptions& options) {
   const bool has_images = std::ranges::any_of(graph.nodes, SlidesWindow);
-  // Fewer values then pass from a forward region to a backward one.
-  if (has_images) graph = KeepGradientsPooled(graph);
   for (int round = 0; round < kMaxRegions; ++round) {
     if (!BlockOneRegion(graph, Scope::kAll, options) &&
         !(has_images && BlockOneRegion(graph, Scope::kImages, options)))

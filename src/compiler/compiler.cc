@@ -28,6 +28,7 @@ Graph Optimize(Graph graph, const CompileOptions& options) {
   if (Has(graph, IsProduct)) graph = MergeProducts(graph);
   CompileBodies(graph, options);
   if (!options.fuse) return graph;
+  if (Has(graph, SlidesWindow)) graph = KeepGradientsPooled(graph);
   return Fuse(BlockRows(std::move(graph), options), options);
 }
 
@@ -68,11 +69,8 @@ std::unique_ptr<const Executable> Compile(const Graph& graph,
   const bool takes_variables = std::ranges::any_of(
       graph.inputs,
       [&](ValueId input) { return graph.values[input].is_variable; });
-  if (takes_variables && Has(graph, [](const Node& node) {
-        return IsEffect(node) && node.op != Known().read_variable;
-      })) {
+  if (takes_variables && Has(graph, IsWrite))
     return std::make_unique<AliasGuard>(graph, std::move(program));
-  }
   return program;
 }
 

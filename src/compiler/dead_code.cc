@@ -12,7 +12,7 @@ void RemoveDeadCode(Graph& graph) {
   std::vector<bool> live(graph.values.size());
   for (const ValueId output : graph.outputs) live[output] = true;
   for (Node& node : std::views::reverse(graph.nodes)) {
-    const bool writes = IsEffect(node) && node.op != Known().read_variable;
+    const bool writes = IsWrite(node);
     if (!writes && std::ranges::none_of(
                        node.outputs,
                        [&](ValueId output) -> bool { return live[output]; })) {

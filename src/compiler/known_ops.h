@@ -3,8 +3,12 @@
 #ifndef TAPEFLOW_SRC_COMPILER_KNOWN_OPS_H_
 #define TAPEFLOW_SRC_COMPILER_KNOWN_OPS_H_
 
+#include <algorithm>
+
 #include "src/graph/graph.h"
+#include "src/ops/convolution.h"
 #include "src/ops/elementwise_def.h"
+#include "src/ops/pooling.h"
 #include "src/ops/registry.h"
 
 namespace tapeflow::internal {
@@ -53,6 +57,11 @@ using Node = Graph::Node;
 
 inline bool IsEffect(const Node& node) { return node.op->num_variables > 0; }
 
+// An effect that changes a variable.
+inline bool IsWrite(const Node& node) {
+  return IsEffect(node) && node.op != Known().read_variable;
+}
+
 // Its output may share the memory of its input.
 inline bool IsView(const Node& node) {
   const KnownOps& ops = Known();
@@ -68,6 +77,13 @@ inline bool TransposesA(const Node& product) {
 }
 inline bool TransposesB(const Node& product) {
   return std::get<bool>(product.attributes[1]);
+}
+
+// A convolution, a pooling, or a gradient of either.
+inline bool SlidesWindow(const Node& node) {
+  const auto is_op = [&](const OpDef& op) { return node.op == &op; };
+  return std::ranges::any_of(kConvolutionOps, is_op) ||
+         std::ranges::any_of(kPoolingOps, is_op);
 }
 
 inline int64_t IntAttribute(const Node& node, size_t i) {

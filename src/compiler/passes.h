@@ -11,7 +11,10 @@
 
 namespace tapeflow::internal {
 
+// Drops the nodes and the captures that no output or write needs.
 void RemoveDeadCode(Graph& graph);
+
+// Makes each use of a repeated computation or constant a use of the first.
 void MergeCommonSubexpressions(Graph& graph);
 
 // Unrolls short scans and takes constant branches. Moves invariant work out of
@@ -30,6 +33,12 @@ Graph Simplify(const Graph& graph);
 // Merges small products that share an operand or are summed, and transposes a
 // weight once for all its products.
 Graph MergeProducts(const Graph& graph);
+
+// Max pooling's gradient is zero but for one place of each window. So the chain
+// rule of the activation before it, and a bias's sum, can be done on the pooled
+// values. Fewer values then pass from a forward block of rows to a backward
+// one.
+Graph KeepGradientsPooled(const Graph& graph);
 
 // Runs work that is separate for each row a block of rows at a time.
 Graph BlockRows(Graph graph, const CompileOptions& options);

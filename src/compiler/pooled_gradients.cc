@@ -1,8 +1,7 @@
-#include "src/compiler/pooled_gradients.h"
-
 #include <algorithm>
 #include <vector>
 
+#include "src/compiler/passes.h"
 #include "src/compiler/rewriter.h"
 #include "src/ops/pooling.h"
 
