@@ -11,7 +11,6 @@
 #include "src/compiler/passes.h"
 #include "src/compiler/scan_runner.h"
 #include "src/core/cancellation.h"
-#include "src/cpu/copy.h"
 #include "src/cpu/host_tensor.h"
 #include "src/transforms/loop_ops.h"
 
@@ -77,24 +76,6 @@ struct CompiledOp : OpDef {
 };
 
 }  // namespace
-
-Tensor RowsOf(const Tensor& x, int64_t first, int64_t count, bool drop_axis) {
-  const Dims strides = cpu::StridesOf(x);
-  Dims dims(x.shape().begin(), x.shape().end());
-  dims[0] = count;
-  const size_t skipped = drop_axis ? 1 : 0;
-  return cpu::View(
-      x, {x.dtype(), Shape(absl::MakeConstSpan(dims).subspan(skipped))},
-      first * strides[0], strides.data() + skipped);
-}
-
-void StoreRows(const Tensor& rows, const Tensor& whole, int64_t first) {
-  cpu::CopyElements(
-      rows,
-      cpu::Host(whole).data() +
-          first * (whole.size() / whole.shape()[0]) * SizeOf(whole.dtype()),
-      nullptr);
-}
 
 void CompileBodies(Graph& graph, const CompileOptions& options) {
   const KnownOps& ops = Known();

@@ -32,14 +32,6 @@ inline const CompiledBody& CompiledBodyOf(const Attribute& attribute) {
 using BodyTensors = absl::InlinedVector<Tensor, 48>;
 using BodyInputs = absl::InlinedVector<const Tensor*, 48>;
 
-// `count` entries of the first axis of the host tensor `x` as a view. With
-// `drop_axis` there is one, and the view has no such axis.
-Tensor RowsOf(const Tensor& x, int64_t first, int64_t count,
-              bool drop_axis = false);
-// Copies `rows` into the dense `whole`, from entry `first` of its first axis
-// on.
-void StoreRows(const Tensor& rows, const Tensor& whole, int64_t first);
-
 }  // namespace tapeflow::internal
 
 #endif  // TAPEFLOW_SRC_COMPILER_COMPILED_BODY_H_

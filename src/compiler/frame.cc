@@ -166,8 +166,7 @@ bool Frame::SettleView(const Node& node, const Step& step) {
 std::vector<Frame::Heir> Frame::FindHeirs(const GraphIndex& index,
                                           NodeId region) const {
   const Node& node = graph_.nodes[region];
-  const auto& program =
-      static_cast<const TileProgram&>(SubgraphOf(node.attributes[0]));
+  const TileProgram& program = TileProgramOf(node.attributes);
   std::vector<Heir> heirs;
   std::vector<bool> is_taken(node.outputs.size());
   for (size_t i = 0; i < node.inputs.size(); ++i) {

@@ -14,6 +14,7 @@
 #include "src/compiler/graph_index.h"
 #include "src/compiler/known_ops.h"
 #include "src/compiler/passes.h"
+#include "src/compiler/region_limits.h"
 #include "src/compiler/tile_program.h"
 #include "src/core/hash_map.h"
 #include "src/ops/checks.h"

@@ -148,8 +148,7 @@ bool MayOverwrite(const GraphIndex& index, const std::vector<Home>& homes,
   // In an op's own loop, a narrow row's load would wait for the last store.
   constexpr int64_t kMinColumns = 16;
   if (node.op != &kFused) return type.shape[-1] >= kMinColumns;
-  return static_cast<const TileProgram&>(SubgraphOf(node.attributes[0]))
-      .MayOverwrite(input, output);
+  return TileProgramOf(node.attributes).MayOverwrite(input, output);
 }
 
 // Whether the variable can take its new value at `from` and not at the Assign
@@ -188,8 +187,7 @@ std::vector<MemoryPlan::InPlace> FindInPlace(const GraphIndex& index) {
           read->inputs[0] == variable &&
           index.users(old_value).back() == maker &&
           !index.is_output(old_value) &&
-          static_cast<const TileProgram&>(SubgraphOf(fused.attributes[0]))
-              .MayOverwrite(input, output)) {
+          TileProgramOf(fused.attributes).MayOverwrite(input, output)) {
         updates.push_back({maker, variable, old_value, value});
         break;
       }

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "src/compiler/passes.h"
+#include "src/compiler/region_limits.h"
 #include "src/compiler/rewriter.h"
-#include "src/compiler/tile_program.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/matmul.h"
 #include "tapeflow/ops/shape.h"

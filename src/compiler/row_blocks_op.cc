@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "src/compiler/compiled_body.h"
+#include "src/compiler/rows.h"
 #include "src/cpu/host_tensor.h"
 #include "src/cpu/isa.h"
 #include "src/cpu/kernels.h"

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "src/compiler/compiled_body.h"
+#include "src/compiler/rows.h"
 #include "src/cpu/host_tensor.h"
 #include "src/transforms/loop_ops.h"
 

@@ -9,29 +9,15 @@
 
 #include <cstdint>
 #include <functional>
-#include <optional>
 #include <vector>
 
 #include "src/compiler/known_ops.h"
+#include "src/compiler/region_limits.h"
 #include "src/cpu/tile_kernels.h"
 #include "src/cpu/vector_kernels.h"
 #include "src/graph/subgraph.h"
 
 namespace tapeflow::internal {
-
-// A reduction of the first or the last axes of a region's shape.
-struct FusedAxes {
-  bool leading;    // Otherwise trailing.
-  int64_t length;  // The product of the trailing axes.
-};
-// Absent if a region cannot take in the reduction `node` of a tensor of
-// `shape`.
-std::optional<FusedAxes> FusedAxesOf(const Graph::Node& node,
-                                     const Shape& shape);
-
-// How many rows of a product a region computes at a time, or 0 if it should not
-// take the product in.
-int64_t FusedProductRows(const TensorType& product, const TensorType& b);
 
 struct TileProgram final : Subgraph {
   // The region's nodes are maps, reductions of them, and first perhaps a
@@ -109,6 +95,11 @@ struct TileProgram final : Subgraph {
 
 // Its attribute is a TileProgram. A planned call may leave outputs undefined.
 extern const OpDef kFused;
+
+// The program among the attributes of a node or a call of kFused.
+inline const TileProgram& TileProgramOf(Attributes attributes) {
+  return static_cast<const TileProgram&>(SubgraphOf(attributes[0]));
+}
 
 // No fewer than the elements in the tiles that cover `count`, on any machine.
 int64_t PaddedToTiles(int64_t count);
