@@ -117,6 +117,7 @@ library_sources = files(
   'graph/interpreter.cc',
   'graph/print_graph.cc',
   'graph/subgraph.cc',
+  'graph/replay.cc',
   'graph/tracer.cc',
   'c/file_system.cc',
   'io/block_cache.cc',

@@ -1,17 +1,11 @@
 #include "src/compiler/rewriter.h"
 
-#include <utility>
-
 #include "src/compiler/passes.h"
-#include "src/graph/tracer.h"
 
 namespace tapeflow::internal {
 
 Graph Rewriter::Run(absl::FunctionRef<void(const Node&)> visit) {
-  std::vector<Graph::Value> inputs;
-  for (const ValueId input : graph().inputs)
-    inputs.push_back(graph().values[input]);
-  Graph result = TraceGraph(inputs, [&](absl::Span<const Tensor> arguments) {
+  Graph result = TraceLike(graph(), [&](absl::Span<const Tensor> arguments) {
     tensors_.resize(graph().values.size());
     for (size_t i = 0; i < arguments.size(); ++i)
       tensors_[graph().inputs[i]] = arguments[i];
@@ -41,18 +35,8 @@ void Rewriter::SetOutputs(const Node& node, absl::Span<const Tensor> outputs) {
     tensors_[node.outputs[i]] = outputs[i];
 }
 
-void Rewriter::Copy(const Node& node, void (*apply)(const OpCall&)) {
+void Rewriter::Copy(const Node& node, CallMaker apply) {
   ApplyNode(node, tensors_, apply);
-}
-
-void ApplyNode(const Node& node, std::vector<Tensor>& values,
-               void (*apply)(const OpCall&)) {
-  InputList inputs;
-  for (const ValueId input : node.inputs) inputs.push_back(&values[input]);
-  TensorList outputs(node.outputs.size());
-  apply({*node.op, inputs, node.attributes, absl::MakeSpan(outputs)});
-  for (size_t i = 0; i < outputs.size(); ++i)
-    values[node.outputs[i]] = std::move(outputs[i]);
 }
 
 }  // namespace tapeflow::internal

@@ -9,6 +9,7 @@
 #include "absl/functional/function_ref.h"
 #include "src/compiler/graph_index.h"
 #include "src/compiler/known_ops.h"
+#include "src/graph/replay.h"
 
 namespace tapeflow::internal {
 
@@ -26,15 +27,11 @@ class Rewriter : public GraphIndex {
   void SetOutputs(const Node& node, absl::Span<const Tensor> outputs);
 
   // Applies the node's op as it is, or through `apply`.
-  void Copy(const Node& node, void (*apply)(const OpCall&) = Apply);
+  void Copy(const Node& node, CallMaker apply = Apply);
 
  private:
   std::vector<Tensor> tensors_;
 };
-
-// Applies `node` to its inputs among `values`, and sets its outputs there.
-void ApplyNode(const Node& node, std::vector<Tensor>& values,
-               void (*apply)(const OpCall&) = Apply);
 
 }  // namespace tapeflow::internal
 

@@ -5,6 +5,7 @@
 #include "src/compiler/passes.h"
 #include "src/compiler/rewriter.h"
 #include "src/core/read.h"
+#include "src/graph/replay.h"
 #include "src/transforms/loop_ops.h"
 
 namespace tapeflow::internal {
@@ -51,8 +52,11 @@ class HoistedBody {
     for (const Node& node : body_.nodes) {
       const bool invariant = std::ranges::all_of(
           node.inputs, [&](ValueId input) { return values_[input].defined(); });
-      invariant&& CannotFail(node) ? ApplyNode(node, values_)
-                                   : varying_.push_back(&node);
+      if (invariant && CannotFail(node)) {
+        ApplyNode(node, values_);
+      } else {
+        varying_.push_back(&node);
+      }
     }
   }
 

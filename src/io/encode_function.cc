@@ -5,13 +5,14 @@
 #include <memory>
 #include <utility>
 
+#include "src/compiler/passes.h"
 #include "src/core/read.h"
 #include "src/core/variable_handle.h"
+#include "src/graph/replay.h"
 #include "src/graph/subgraph.h"
 #include "src/graph/tracer.h"
 #include "src/io/bytes.h"
 #include "src/io/function_file.h"
-#include "src/io/replay.h"
 #include "src/io/tensor_bytes.h"
 #include "src/transforms/custom_gradient.h"
 
@@ -27,32 +28,11 @@ Graph Expanded(const Graph& graph) {
                 "the function captured a tensor of a tape or transform. Pass "
                 "that tensor as an argument");
   }
-  std::vector<Graph::Value> inputs;
-  inputs.reserve(graph.inputs.size());
-  for (const ValueId id : graph.inputs) inputs.push_back(graph.values[id]);
-  return TraceGraph(inputs, [&](Leaves arguments) {
-    return Replay(
-        graph, arguments, [](const Tensor& captured) { return captured; },
-        [](const OpCall& call) {
-          IsSavedByName(call.op) ? Apply(call) : call.op.expand(call);
-        });
+  return TraceLike(graph, [&](Leaves arguments) {
+    return ReplayWith(graph, arguments, [](const OpCall& call) {
+      IsSavedByName(call.op) ? Apply(call) : call.op.expand(call);
+    });
   });
-}
-
-// A rule calls its function again, and seldom uses all of that.
-void DropUnusedNodes(Graph& graph) {
-  std::vector<bool> used(graph.values.size());
-  for (const ValueId id : graph.outputs) used[id] = true;
-  const auto is_unused = [&](const Graph::Node& node) {
-    return node.op->num_variables == 0 &&
-           std::ranges::none_of(node.outputs,
-                                [&](ValueId id) -> bool { return used[id]; });
-  };
-  for (size_t n = graph.nodes.size(); n-- > 0;) {
-    if (is_unused(graph.nodes[n])) continue;
-    for (const ValueId id : graph.nodes[n].inputs) used[id] = true;
-  }
-  std::erase_if(graph.nodes, is_unused);
 }
 
 // A graph from the node's inputs and then dy, to the gradients that are not
@@ -75,7 +55,8 @@ Graph TraceRule(const CustomRule& rule, const Graph& graph,
     std::erase_if(dx, [](const Tensor& leaf) { return !leaf.defined(); });
     return dx;
   });
-  DropUnusedNodes(traced);
+  // A rule calls its function again, and seldom uses all of that.
+  RemoveDeadCode(traced);
   return traced;
 }
 

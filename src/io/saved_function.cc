@@ -6,8 +6,8 @@
 
 #include "src/core/fail.h"
 #include "src/core/variable_handle.h"
+#include "src/graph/replay.h"
 #include "src/io/function_file.h"
-#include "src/io/replay.h"
 
 namespace tapeflow {
 namespace internal {
@@ -40,10 +40,11 @@ struct LoadedBody {
       const auto found = replacements.find(&captured.handle());
       return found == replacements.end() ? captured : found->second;
     };
-    return Replay(graph.graph(), arguments, capture, [](const OpCall& call) {
+    const auto apply = [](const OpCall& call) {
       if (&call.op != &kReadVariable) return Apply(call);
       call.outputs[0] = Snapshot(call.input(0));
-    });
+    };
+    return ReplayWith(graph.graph(), arguments, apply, capture);
   }
 
   Tensors CheckedInputs(Tensors inputs) const {

@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "src/graph/device_function.h"
+#include "src/graph/replay.h"
 #include "src/graph/tracer.h"
 #include "src/io/function_file.h"
-#include "src/io/replay.h"
 
 namespace tapeflow::internal::remote {
 namespace {
@@ -158,14 +158,11 @@ class RemoteDevice final : public AbstractDevice {
     types.reserve(inputs.size());
     for (const Tensor* input : inputs) types.push_back(input->type());
     if (auto sent = session.FindSent(function, types)) return sent;
-    Shipment shipment =
-        Ship(name(), "a traced function", inputs,
-             [&](absl::Span<const Tensor> arguments) {
-               return Replay(
-                   function->graph(), arguments,
-                   [](const Tensor& captured) { return captured; },
-                   ApplyWithoutRule);
-             });
+    Shipment shipment = Ship(name(), "a traced function", inputs,
+                             [&](absl::Span<const Tensor> arguments) {
+                               return ReplayWith(function->graph(), arguments,
+                                                 ApplyWithoutRule);
+                             });
     const Id id = session.NewId();
     try {
       session.Ask(

@@ -5,57 +5,32 @@
 #include <string_view>
 #include <utility>
 
+#include "src/compiler/passes.h"
+#include "src/graph/replay.h"
 #include "src/graph/subgraph.h"
-#include "src/graph/tracer.h"
 #include "src/ops/normalization.h"
-#include "src/transforms/custom_gradient.h"
 
 namespace tapeflow::internal::c99 {
 namespace {
 
-using Tensors = std::vector<Tensor>;
-
-// Applies the ops of `graph`, or the simpler ones that they stand for.
-Tensors ReplayExpanded(const Graph& graph, absl::Span<const Tensor> inputs) {
-  Tensors values(graph.values.size());
-  for (size_t i = 0; i < inputs.size(); ++i)
-    values[graph.inputs[i]] = inputs[i];
-  for (const Graph::Capture& capture : graph.captures)
-    values[capture.value] = capture.tensor;
-  const auto gather = [&](absl::Span<const ValueId> ids) {
-    Tensors tensors;
-    for (const ValueId id : ids) tensors.push_back(values[id]);
-    return tensors;
-  };
-
-  for (const Graph::Node& node : graph.nodes) {
-    const std::string_view name = node.op->name;
-    const Tensors operands = gather(node.inputs);
-    Tensors results(node.outputs.size());
-    if (name == "StopGradient" || name == "Detach") {
-      results = operands;
-    } else if (name == "CustomGradient") {
-      const size_t first = CustomRuleIn(node.attributes).num_arguments;
-      std::copy_n(operands.begin() + first, results.size(), results.begin());
-    } else if (name == "Checkpoint") {
-      results =
-          ReplayExpanded(SubgraphOf(node.attributes[0]).graph(), operands);
-    } else {
-      const InputList borrowed = Borrow(operands);
-      const OpCall call = {*node.op, borrowed, node.attributes,
-                           absl::MakeSpan(results)};
-      if (node.op == &kNormalizeRows) {
-        results[0] = ComposeNormalizeRows(call);
-      } else if (name == "Split") {
-        node.op->run(call);
-      } else {
-        node.op->expand != nullptr ? node.op->expand(call) : Apply(call);
-      }
-    }
-    for (size_t i = 0; i < results.size(); ++i)
-      values[node.outputs[i]] = std::move(results[i]);
+// Applies an op, or the simpler ones that it stands for.
+void ApplyExpanded(const OpCall& call) {
+  const std::string_view name = call.op.name;
+  if (name == "StopGradient" || name == "Detach" || name == "CustomGradient" ||
+      name == "Split") {
+    call.op.run(call);
+  } else if (name == "Checkpoint") {
+    std::vector<Tensor> inputs;
+    inputs.reserve(call.inputs.size());
+    for (const Tensor* input : call.inputs) inputs.push_back(*input);
+    std::ranges::move(ReplayWith(SubgraphOf(call.attributes[0]).graph(), inputs,
+                                 ApplyExpanded),
+                      call.outputs.begin());
+  } else if (&call.op == &kNormalizeRows) {
+    call.outputs[0] = ComposeNormalizeRows(call);
+  } else {
+    call.op.expand != nullptr ? call.op.expand(call) : Apply(call);
   }
-  return gather(graph.outputs);
 }
 
 // Replaces each read by the value that was last assigned.
@@ -88,32 +63,17 @@ std::vector<ValueId> RemoveEffects(Graph& graph) {
   return assigned;
 }
 
-void RemoveDeadNodes(Graph& graph) {
-  std::vector<bool> live(graph.values.size());
-  for (const ValueId id : graph.outputs) live[id] = true;
-  const auto is_dead = [&](const Graph::Node& node) {
-    return node.op->num_variables == 0 &&
-           std::none_of(node.outputs.begin(), node.outputs.end(),
-                        [&](ValueId id) { return live[id]; });
-  };
-  for (size_t n = graph.nodes.size(); n-- > 0;) {
-    if (is_dead(graph.nodes[n])) continue;
-    for (const ValueId id : graph.nodes[n].inputs) live[id] = true;
-  }
-  std::erase_if(graph.nodes, is_dead);
-}
-
 }  // namespace
 
 PureGraph Lower(const Graph& graph) {
-  std::vector<Graph::Value> inputs;
-  inputs.reserve(graph.inputs.size());
-  for (const ValueId id : graph.inputs) inputs.push_back(graph.values[id]);
-  Graph expanded = TraceGraph(inputs, [&](absl::Span<const Tensor> arguments) {
-    return ReplayExpanded(graph, arguments);
+  Graph expanded = TraceLike(graph, [&](absl::Span<const Tensor> arguments) {
+    return ReplayWith(graph, arguments, ApplyExpanded);
   });
   std::vector<ValueId> assigned = RemoveEffects(expanded);
-  RemoveDeadNodes(expanded);
+  // A captured variable that is assigned stays, even if nothing reads it.
+  std::vector<Graph::Capture> captures = expanded.captures;
+  RemoveDeadCode(expanded);
+  expanded.captures = std::move(captures);
   return {std::move(expanded), std::move(assigned)};
 }
 

@@ -1,0 +1,50 @@
+#include "src/graph/replay.h"
+
+#include <utility>
+
+#include "src/graph/tracer.h"
+
+namespace tapeflow::internal {
+
+void ApplyNode(const Graph::Node& node, std::vector<Tensor>& values,
+               CallMaker apply) {
+  InputList inputs;
+  for (const ValueId input : node.inputs) inputs.push_back(&values[input]);
+  TensorList outputs(node.outputs.size());
+  apply({*node.op, inputs, node.attributes, absl::MakeSpan(outputs)});
+  for (size_t i = 0; i < outputs.size(); ++i)
+    values[node.outputs[i]] = std::move(outputs[i]);
+}
+
+std::vector<Tensor> ReplayWith(const Graph& graph,
+                               absl::Span<const Tensor> inputs,
+                               CallMaker apply) {
+  return ReplayWith(graph, inputs, apply,
+                    [](const Tensor& captured) { return captured; });
+}
+
+std::vector<Tensor> ReplayWith(const Graph& graph,
+                               absl::Span<const Tensor> inputs, CallMaker apply,
+                               CaptureMapper capture) {
+  std::vector<Tensor> values(graph.values.size());
+  for (size_t i = 0; i < inputs.size(); ++i)
+    values[graph.inputs[i]] = inputs[i];
+  for (const Graph::Capture& captured : graph.captures)
+    values[captured.value] = capture(captured.tensor);
+  for (const Graph::Node& node : graph.nodes) ApplyNode(node, values, apply);
+  std::vector<Tensor> outputs;
+  outputs.reserve(graph.outputs.size());
+  for (const ValueId id : graph.outputs) outputs.push_back(values[id]);
+  return outputs;
+}
+
+Graph TraceLike(
+    const Graph& graph,
+    absl::FunctionRef<std::vector<Tensor>(absl::Span<const Tensor>)> body) {
+  std::vector<Graph::Value> inputs;
+  inputs.reserve(graph.inputs.size());
+  for (const ValueId id : graph.inputs) inputs.push_back(graph.values[id]);
+  return TraceGraph(inputs, body);
+}
+
+}  // namespace tapeflow::internal
