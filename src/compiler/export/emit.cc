@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "src/compiler/export/emit_optimizer.h"
 #include "src/compiler/export/helpers.h"
+#include "src/compiler/export/lower.h"
 #include "src/compiler/export/syntax.h"
 
 namespace tapeflow::internal::c99 {
@@ -114,6 +114,13 @@ Views EmitGraph(Writer& out, const Graph& graph,
     }
   }
   return use(graph.outputs);
+}
+
+Views EmitBody(Writer& out, const Graph& body, absl::Span<const View> inputs) {
+  const Graph graph = Lower(body).graph;
+  std::map<ValueId, View> bound;
+  for (size_t i = 0; i < inputs.size(); ++i) bound[graph.inputs[i]] = inputs[i];
+  return EmitGraph(out, graph, bound);
 }
 
 }  // namespace tapeflow::internal::c99

@@ -20,6 +20,7 @@ struct Site {
     return std::get<T>(node.attributes[i]);
   }
   View AllocateOutput(size_t i = 0) const { return out.Allocate(types[i]); }
+  View ZeroedOutput() const { return out.Clone(View::Filled("0", types[0])); }
 
   Writer& out;
   const Graph::Node& node;
@@ -35,6 +36,7 @@ void AddArrayEmitters(Emitters& emitters);
 void AddAttentionEmitters(Emitters& emitters);
 void AddControlFlowEmitters(Emitters& emitters);
 void AddMatrixEmitters(Emitters& emitters);
+void AddOptimizerEmitters(Emitters& emitters);
 void AddReductionEmitters(Emitters& emitters);
 void AddWindowEmitters(Emitters& emitters);
 
@@ -42,6 +44,9 @@ void AddWindowEmitters(Emitters& emitters);
 // inputs are, and any capture that is not to be a constant.
 Views EmitGraph(Writer& out, const Graph& graph,
                 const std::map<ValueId, View>& bound);
+
+// Lowers and writes a graph without effects, whose inputs are `inputs`.
+Views EmitBody(Writer& out, const Graph& body, absl::Span<const View> inputs);
 
 }  // namespace tapeflow::internal::c99
 

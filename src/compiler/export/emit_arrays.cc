@@ -31,13 +31,9 @@ Views EmitSlice(const Site& site) {
   return {PartOf(site, site.inputs[0], site.types[0].shape)};
 }
 
-View ZeroedOutput(const Site& site) {
-  return site.out.Clone(View::Filled("0", site.types[0]));
-}
-
 Views EmitUnslice(const Site& site) {
   const View& x = site.inputs[0];
-  const View y = ZeroedOutput(site);
+  const View y = site.ZeroedOutput();
   site.out.Copy(PartOf(site, y, Shape(x.shape)), x);
   return {y};
 }
@@ -95,7 +91,7 @@ Views EmitGather(const Site& site) {
 }
 
 Views EmitScatterAdd(const Site& site) {
-  const View y = ZeroedOutput(site);
+  const View y = site.ZeroedOutput();
   ForEachPair(site, y, site.inputs[0],
               [&](const std::string& to, const std::string& from) {
                 site.out.Line(to, " = ",

@@ -1,10 +1,8 @@
 // Attention and its gradient, as the ordinary ops that they stand for.
 
-#include <map>
 #include <vector>
 
 #include "src/compiler/export/emit.h"
-#include "src/compiler/export/lower.h"
 #include "src/graph/tracer.h"
 #include "src/ops/attention.h"
 
@@ -21,11 +19,7 @@ Views EmitUnfused(const Site& site) {
                        absl::MakeSpan(outputs)});
     return outputs;
   };
-  const Graph graph = Lower(TraceGraph(inputs, unfused)).graph;
-  std::map<ValueId, View> bound;
-  for (size_t i = 0; i < inputs.size(); ++i)
-    bound[graph.inputs[i]] = site.inputs[i];
-  return EmitGraph(site.out, graph, bound);
+  return EmitBody(site.out, TraceGraph(inputs, unfused), site.inputs);
 }
 
 }  // namespace

@@ -3,19 +3,10 @@
 #include <utility>
 
 #include "src/compiler/export/emit.h"
-#include "src/compiler/export/lower.h"
 #include "src/transforms/loop_ops.h"
 
 namespace tapeflow::internal::c99 {
 namespace {
-
-Views EmitBody(Writer& out, const Subgraph& body,
-               absl::Span<const View> inputs) {
-  const Graph graph = Lower(body.graph()).graph;
-  std::map<ValueId, View> bound;
-  for (size_t i = 0; i < inputs.size(); ++i) bound[graph.inputs[i]] = inputs[i];
-  return EmitGraph(out, graph, bound);
-}
 
 Views EmitCond(const Site& site) {
   Writer& out = site.out;
@@ -23,8 +14,9 @@ Views EmitCond(const Site& site) {
   for (size_t i = 0; i < site.types.size(); ++i)
     outputs.push_back(site.AllocateOutput(i));
   const auto branch = [&](size_t i) {
-    out.CopyAll(outputs, EmitBody(out, SubgraphOf(site.node.attributes[i]),
-                                  absl::MakeSpan(site.inputs).subspan(1)));
+    out.CopyAll(outputs,
+                EmitBody(out, SubgraphOf(site.node.attributes[i]).graph(),
+                         absl::MakeSpan(site.inputs).subspan(1)));
   };
   out.Block("if (" + site.inputs[0].At({}) + ")", [&] { branch(0); });
   out.Block("else", [&] { branch(1); });
@@ -57,7 +49,7 @@ Views EmitScan(const Site& site) {
     };
     const Views now = at_step(inputs, parts.num_captures + parts.num_carried);
     out.CopyAll(at_step(outputs, parts.num_carried),
-                EmitBody(out, parts.body, now));
+                EmitBody(out, parts.body.graph(), now));
   });
   return outputs;
 }
@@ -73,9 +65,9 @@ Views EmitWhile(const Site& site) {
                                  : "for (;;)";
   out.Block(loop, [&] {
     const std::string holds =
-        EmitBody(out, parts.condition, inputs).back().At({});
+        EmitBody(out, parts.condition.graph(), inputs).back().At({});
     out.Line("if (!", holds, ") break;");
-    out.CopyAll(carry, EmitBody(out, parts.body, inputs));
+    out.CopyAll(carry, EmitBody(out, parts.body.graph(), inputs));
   });
   return carry;
 }

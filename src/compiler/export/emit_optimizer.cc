@@ -1,6 +1,7 @@
-#include "src/compiler/export/emit_optimizer.h"
+// The check that an optimizer makes before its step.
 
 #include "absl/strings/str_cat.h"
+#include "src/compiler/export/emit.h"
 
 namespace tapeflow::internal::c99 {
 namespace {

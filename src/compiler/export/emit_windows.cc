@@ -45,18 +45,12 @@ Dims SpatialOf(const View& images) {
   return {images.shape.begin() + 1, images.shape.end() - 1};
 }
 
-View AllocateZeros(const Site& site) {
-  View zeros = site.AllocateOutput();
-  site.out.Copy(zeros, View::Filled("0", zeros.type()));
-  return zeros;
-}
-
 Views EmitConvolution(const Site& site) {
   Writer& out = site.out;
   const ConvPart made = PartMadeBy(*site.node.op);
   const ConvSettings settings = ConvSettings::From(site.node.attributes);
   Views parts = site.inputs;
-  parts.insert(parts.begin() + made, AllocateZeros(site));
+  parts.insert(parts.begin() + made, site.ZeroedOutput());
   if (site.inputs[0].size() == 0 || site.inputs[1].size() == 0)
     return {parts[made]};
   const Dims& kernel = parts[kConvKernel].shape;
@@ -96,7 +90,7 @@ Views EmitPooling(const Site& site) {
   Writer& out = site.out;
   const PoolOp op = PoolOpOf(*site.node.op);
   const PoolSettings settings = PoolSettings::From(site.node.attributes);
-  const View result = AllocateZeros(site);
+  const View result = site.ZeroedOutput();
   if (site.inputs[0].size() == 0) return {result};
   const bool writes_image = op == kPoolPut || op == kPoolSpread;
   const View& image = writes_image ? result : site.inputs[0];
