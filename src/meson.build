@@ -121,6 +121,7 @@ library_sources = files(
   'graph/tracer.cc',
   'c/file_system.cc',
   'io/block_cache.cc',
+  'io/checksum.cc',
   'io/decode_function.cc',
   'io/dlpack.cc',
   'io/encode_function.cc',

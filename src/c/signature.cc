@@ -162,8 +162,7 @@ const Signature& SignatureOf(const OpDef& op) {
   Signature signature = {op.name, op.num_inputs, {}, nullptr, &op};
   for (const char* name : op.attribute_names) {
     Parameter& parameter = signature.parameters.emplace_back(Parameter{name});
-    const std::optional<AttributeKind> kind = KindOfBuiltIn(name);
-    if (kind && op.index < std::ssize(BuiltInOps()))
+    if (const std::optional<AttributeKind> kind = FixedKindOf(op, name))
       parameter.kind = static_cast<tapeflow_attribute_kind>(*kind);
   }
   return signatures->emplace(&op, std::move(signature)).first->second;

@@ -1,10 +1,9 @@
 #include "src/io/function_file.h"
 
 #include <algorithm>
-#include <array>
-#include <cstring>
 
 #include "src/io/bytes.h"
+#include "src/io/checksum.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -14,35 +13,7 @@ constexpr std::string_view kMagic = "\x89TFLOW\r\n";
 constexpr uint64_t kHeaderBytes = 20;
 constexpr uint64_t kChecksumBytes = 4;
 
-// Entry [k][b] is the remainder of byte b followed by k zero bytes.
-constexpr auto kRemainders = [] {
-  std::array<std::array<uint32_t, 256>, 8> table = {};
-  for (uint32_t byte = 0; byte < 256; ++byte) {
-    uint32_t remainder = byte;
-    for (auto& row : table) {
-      for (int bit = 0; bit < 8; ++bit)
-        remainder = remainder >> 1 ^ (remainder & 1) * 0xEDB88320U;
-      row[byte] = remainder;
-    }
-  }
-  return table;
-}();
-
 }  // namespace
-
-uint32_t Crc32(std::string_view bytes, uint32_t before) {
-  uint32_t crc = ~before;
-  for (; bytes.size() >= 8; bytes.remove_prefix(8)) {
-    uint64_t word = 0;
-    std::memcpy(&word, bytes.data(), 8);
-    word ^= crc;
-    crc = 0;
-    for (int i = 0; i < 8; ++i) crc ^= kRemainders[7 - i][word >> 8 * i & 0xFF];
-  }
-  for (const char byte : bytes)
-    crc = crc >> 8 ^ kRemainders[0][(crc ^ static_cast<uint8_t>(byte)) & 0xFF];
-  return ~crc;
-}
 
 void WriteFunctionFile(const std::string& path, std::string_view payload) {
   ByteWriter header;

@@ -53,9 +53,6 @@ inline bool IsSavedByName(const OpDef& op) {
   return op.expand == nullptr || op.num_variables > 0;
 }
 
-// CRC-32 as in zlib. `before` is that of the bytes before these.
-uint32_t Crc32(std::string_view bytes, uint32_t before = 0);
-
 // The payload within the magic, the version, the length and the checksum.
 void WriteFunctionFile(const std::string& path, std::string_view payload);
 std::string ReadFunctionFile(const std::string& path);

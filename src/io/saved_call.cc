@@ -64,8 +64,6 @@ constexpr std::pair<std::string_view, AttributeKind> kKinds[] = {
     {"window", kDims},
 };
 
-bool IsBuiltIn(const OpDef& op) { return op.index < std::ssize(BuiltInOps()); }
-
 void Require(bool holds, const OpCall& call, const char* what) {
   if (!holds) Fail(call.op.name, "needs ", what);
 }
@@ -204,7 +202,9 @@ std::vector<Tensor> SavedRule::operator()(
   return dx;
 }
 
-std::optional<AttributeKind> KindOfBuiltIn(std::string_view attribute) {
+std::optional<AttributeKind> FixedKindOf(const OpDef& op,
+                                         std::string_view attribute) {
+  if (op.index >= std::ssize(BuiltInOps())) return std::nullopt;
   for (const auto& [name, kind] : kKinds) {
     if (name == attribute) return kind;
   }
@@ -213,8 +213,7 @@ std::optional<AttributeKind> KindOfBuiltIn(std::string_view attribute) {
 
 void CheckAttributeKind(const OpDef& op, std::string_view attribute,
                         AttributeKind kind) {
-  const std::optional<AttributeKind> needed =
-      IsBuiltIn(op) ? KindOfBuiltIn(attribute) : std::nullopt;
+  const std::optional<AttributeKind> needed = FixedKindOf(op, attribute);
   if (needed ? kind != *needed : kind == kBody || kind == kRule)
     Fail(op.name, "attribute '", attribute, "' has the wrong type");
 }

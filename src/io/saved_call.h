@@ -25,9 +25,10 @@ struct SavedRule {
   std::shared_ptr<const Subgraph> graph;
 };
 
-// The kind of every attribute of that name among the built-in ops.
-std::optional<AttributeKind> KindOfBuiltIn(std::string_view attribute);
-
+// The kind of an attribute of a built-in op, which its name decides. Nothing
+// for a registered op.
+std::optional<AttributeKind> FixedKindOf(const OpDef& op,
+                                         std::string_view attribute);
 void CheckAttributeKind(const OpDef& op, std::string_view attribute,
                         AttributeKind kind);
 

@@ -1,7 +1,5 @@
 #include "src/io/stored_tensor.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -9,6 +7,7 @@
 #include <vector>
 
 #include "src/cpu/host_tensor.h"
+#include "tapeflow/scalar/tape_memory.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -101,17 +100,6 @@ void SwapByteOrder(char* bytes, int64_t count, int size) {
   if (size == 8) ReverseEach<8>(bytes, count);
 }
 
-// Faulting in fresh memory 4 KiB at a time costs more than the read itself.
-void AskForHugePages([[maybe_unused]] char* data,
-                     [[maybe_unused]] size_t size) {
-#ifdef MADV_HUGEPAGE
-  constexpr size_t kPage = size_t{2} << 20;
-  if (size < 2 * kPage) return;
-  const size_t skip = -reinterpret_cast<uintptr_t>(data) % kPage;
-  madvise(data + skip, (size - skip) / kPage * kPage, MADV_HUGEPAGE);
-#endif
-}
-
 void ReadConverting(const StoredTensor& stored, char* to) {
   const Encoding& encoding = *stored.encoding;
   const int64_t total = stored.shape.num_elements();
@@ -150,7 +138,8 @@ Tensor ReadElements(const StoredTensor& stored) {
   Tensor tensor = cpu::Allocate("reading", stored.type());
   char* const data = cpu::Host(tensor).data();
   const size_t size = tensor.size() * SizeOf(tensor.dtype());
-  AskForHugePages(data, size);
+  // Faulting in fresh memory 4 KiB at a time costs more than the read itself.
+  scalar::AskForHugePages(data, size);
   if (stored.big_endian || stored.encoding->convert != nullptr) {
     ReadConverting(stored, data);
   } else {

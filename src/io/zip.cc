@@ -6,6 +6,8 @@
 #include <new>
 #include <utility>
 
+#include "src/io/checksum.h"
+
 namespace tapeflow::internal {
 namespace {
 
@@ -32,12 +34,6 @@ constexpr uint16_t kDeflated = 8;
 // Deflate needs two bits for a run of 258 bytes.
 constexpr uint64_t kMaxInflation = 1032;
 constexpr size_t kZipPieceBytes = size_t{1} << 20;
-
-uint32_t Checksum(uint32_t before, std::string_view bytes) {
-  if (bytes.empty()) return before;  // zlib restarts at a null pointer.
-  return static_cast<uint32_t>(crc32_z(
-      before, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
-}
 
 void ExpectRecord(ByteReader& reader, std::string_view signature) {
   if (reader.Take(signature.size()) != signature)
@@ -162,7 +158,7 @@ class Checked final : public ByteStream {
     for (size_t done = 0; done < into.size(); done += kZipPieceBytes) {
       const absl::Span<char> piece = into.subspan(done, kZipPieceBytes);
       source_->Read("the data", piece);
-      checksum_ = Checksum(checksum_, {piece.data(), piece.size()});
+      checksum_ = Crc32({piece.data(), piece.size()}, checksum_);
     }
     if (left() == 0 && checksum_ != expected_)
       FailMalformed("it is damaged: its checksum does not match");
@@ -258,7 +254,7 @@ void ZipWriter::Add(std::string_view name,
   uint32_t checksum = 0;
   for (const std::string_view part : parts) {
     size += part.size();
-    checksum = Checksum(checksum, part);
+    checksum = Crc32(part, checksum);
   }
   const std::string sizes = Zip64Field({size, size});
   ByteWriter header;

@@ -17,6 +17,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "saved_fixtures_path.h"
 #include "src/io/bytes.h"
+#include "src/io/checksum.h"
 #include "src/io/function_file.h"
 #include "src/io/saved_call.h"
 #include "src/ops/registry.h"
@@ -103,7 +104,7 @@ TEST_CASE("The names of saved ops and attributes are fixed") {
     for (const char* name : op->attribute_names) {
       line += internal::Text(" ", name);
       INFO("src/io/saved_call.cc needs the kind of '" << name << "'");
-      CHECK(internal::KindOfBuiltIn(name).has_value());
+      CHECK(internal::FixedKindOf(*op, name).has_value());
     }
     INFO("tests/saving/op_names.txt needs the line: " << line);
     CHECK(pinned.erase(line) == 1);
