@@ -37,7 +37,7 @@ void RunRows(const OpCall& call) {
   const RowFunction& f = FunctionIn(call.attributes[0]);
   const auto apply =
       call.attribute<bool>(1) ? &RowFunction::Pull : &RowFunction::Push;
-  const Tensor output = cpu::Allocate(call, InferRows(call, 0));
+  const Tensor output = cpu::Allocate(call.op.name, InferRows(call, 0));
   Tensors dense;
   std::vector<absl::Span<const double>> rows;
   for (const Tensor* input : call.inputs) {

@@ -43,10 +43,10 @@ void RunRowBlocks(const OpCall& call) {
   BodyTensors sums(call.outputs.size());
   for (size_t i = 0; i < sums.size(); ++i) {
     const TensorType& type = region.output_type(i);
-    call.outputs[i] = cpu::Allocate(call, type);
+    call.outputs[i] = cpu::Allocate(call.op.name, type);
     if (region.output_is_summed[i])
       sums[i] = cpu::Allocate(
-          call, {type.dtype, {groups, type.shape.num_elements()}});
+          call.op.name, {type.dtype, {groups, type.shape.num_elements()}});
   }
 
   const auto run_group = [&](int64_t group) {

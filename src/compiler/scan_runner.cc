@@ -139,7 +139,7 @@ void RunCompiledScan(const Program& body, const OpCall& call) {
   const int64_t length = call.inputs.back()->shape()[0];
   for (size_t i = parts.num_carried; i < call.outputs.size(); ++i) {
     call.outputs[i] =
-        cpu::Allocate(call, call.op.infer(call, static_cast<int>(i)));
+        cpu::Allocate(call.op.name, call.op.infer(call, static_cast<int>(i)));
   }
   if (length == 0) {
     for (size_t i = 0; i < parts.num_carried; ++i)

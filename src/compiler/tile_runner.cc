@@ -188,7 +188,7 @@ class TileRunner {
     if (const Tensor* home = ProductHome()) {
       product_ = cpu::View(*home, type, begin, nullptr);
     } else if (!product_.defined() || product_.size() != count) {
-      product_ = cpu::Allocate(call_, type);
+      product_ = cpu::Allocate(call_.op.name, type);
     }
     const Tensor& b = call_.input(node.inputs[0] == node.inputs[1] ? 0 : 1);
     cpu::BuiltInKernels().Find (*node.op)({*node.op,
@@ -321,7 +321,7 @@ void RunFused(const OpCall& call) {
   const TileProgram& program = TileProgramOf(call.attributes);
   for (size_t i = 0; i < call.outputs.size(); ++i) {
     if (!call.planned || !call.outputs[i].defined())
-      call.outputs[i] = cpu::Allocate(call, program.output_type(i));
+      call.outputs[i] = cpu::Allocate(call.op.name, program.output_type(i));
   }
   if (program.num_chunks == 1)
     return TileRunner(program, call, nullptr).RunChunk(0);

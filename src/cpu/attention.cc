@@ -104,7 +104,8 @@ class Plan {
                add_outputs) const {
     const int64_t tasks = heads_ * parts();
     const Tensor scratch = Allocate(
-        call, {call.input(0).dtype(), {workers_, pass.scratch_size(common_)}});
+        call.op.name,
+        {call.input(0).dtype(), {workers_, pass.scratch_size(common_)}});
     const int64_t scratch_bytes = scratch.shape()[1] * SizeOf(scratch.dtype());
     ParallelFor(workers_, 1, [&](int64_t begin, int64_t end) {
       for (int64_t worker = begin; worker < end; ++worker) {
@@ -158,9 +159,10 @@ class Copies {
   Copies(const OpCall& call, const TensorType& type, int64_t count,
          Layout layout)
       : all_(Allocate(
-            call, count == 1 ? type
-                             : TensorType{type.dtype,
-                                          {count, type.shape.num_elements()}})),
+            call.op.name,
+            count == 1
+                ? type
+                : TensorType{type.dtype, {count, type.shape.num_elements()}})),
         first_(count == 1 ? all_ : View(all_, type, 0, nullptr)),
         heads_(first_, layout, call.input(0).shape()),
         count_(count) {}
@@ -199,7 +201,7 @@ void GradientKernel(const OpCall& call) {
   const AttentionOperands x(call.inputs.subspan(1), call.attributes);
   if (g.size() == 0 || x.key.shape()[-3] == 0) {
     for (size_t i = 0; i < types.size(); ++i) {
-      call.outputs[i] = Allocate(call, types[i]);
+      call.outputs[i] = Allocate(call.op.name, types[i]);
       FillWithZeros(call.outputs[i]);
     }
     return;

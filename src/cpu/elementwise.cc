@@ -25,7 +25,7 @@ Tensor ReuseOrAllocate(const OpCall& call, const TensorType& type) {
       return std::move(const_cast<Tensor&>(input));
     }
   }
-  return Allocate(call, type);
+  return Allocate(call.op.name, type);
 }
 
 // Any shapes and layouts. The shape rule runs before `loop` is used, so that
@@ -33,7 +33,7 @@ Tensor ReuseOrAllocate(const OpCall& call, const TensorType& type) {
 [[gnu::noinline]] void MapStrided(const OpCall& call, MapLoop loop) {
   const TensorType type = call.op.infer(call, 0);
   if (type.shape.num_elements() == 0) {
-    call.outputs[0] = Allocate(call, type);
+    call.outputs[0] = Allocate(call.op.name, type);
     return;
   }
   const int count = static_cast<int>(call.inputs.size());
@@ -59,7 +59,7 @@ Tensor ReuseOrAllocate(const OpCall& call, const TensorType& type) {
   // store.
   const bool narrow = blocks.columns() < kMinColumnsInPlace &&
                       blocks.columns() < type.shape.num_elements();
-  call.outputs[0] = narrow && !call.planned ? Allocate(call, type)
+  call.outputs[0] = narrow && !call.planned ? Allocate(call.op.name, type)
                                             : ReuseOrAllocate(call, type);
   char* out = Host(call.outputs[0]).data();
   blocks.ForEachBlock(

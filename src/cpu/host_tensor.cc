@@ -100,12 +100,9 @@ Tensor Allocate(const char* who, const TensorType& type) {
   return Tensor(::new (block) BufferHandle(type, bytes));
 }
 
-Tensor Allocate(const OpCall& call, const TensorType& type) {
-  return Allocate(call.op.name, type);
-}
-
 const Tensor& AllocateOutput(const OpCall& call) {
-  if (!call.planned) call.outputs[0] = Allocate(call, call.op.infer(call, 0));
+  if (!call.planned)
+    call.outputs[0] = Allocate(call.op.name, call.op.infer(call, 0));
   return call.outputs[0];
 }
 

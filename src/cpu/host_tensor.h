@@ -41,8 +41,6 @@ T* Data(const Tensor& tensor) {
 
 // A dense tensor with unset elements. `who` is named if memory runs out.
 Tensor Allocate(const char* who, const TensorType& type);
-// The same in the name of the op.
-Tensor Allocate(const OpCall& call, const TensorType& type);
 // Runs the shape rule and allocates the only output, unless that is planned.
 const Tensor& AllocateOutput(const OpCall& call);
 void FillWithZeros(const Tensor& dense);

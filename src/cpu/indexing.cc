@@ -34,7 +34,7 @@ void NormalizeInto(const Tensor& checked, const char* op, const Tensor& indices,
 // The call's last input, normalized.
 Tensor CheckedIndices(const OpCall& call, int64_t size) {
   const Tensor& given = *call.inputs.back();
-  Tensor checked = Allocate(call, {DType::kInt64, given.shape()});
+  Tensor checked = Allocate(call.op.name, {DType::kInt64, given.shape()});
   NormalizeInto(checked, call.op.name, given, size);
   return checked;
 }

@@ -52,7 +52,7 @@ void ForwardKernel(const OpCall& call) {
 // stay accurate, and do not depend on the number of threads.
 void BackwardKernel(const OpCall& call) {
   for (int i = 0; i < 3; ++i)
-    call.outputs[i] = Allocate(call, call.op.infer(call, i));
+    call.outputs[i] = Allocate(call.op.name, call.op.infer(call, i));
   if (call.input(0).size() == 0) {
     std::ranges::for_each(call.outputs, FillWithZeros);
     return;
@@ -65,7 +65,7 @@ void BackwardKernel(const OpCall& call) {
   const int64_t group_rows =
       std::clamp<int64_t>(kGrain / length / 16, 2, 16) * 16;
   const int64_t groups = (rows - 1) / group_rows + 1;
-  const Tensor sums = Allocate(call, {x.dtype(), {2, groups, length}});
+  const Tensor sums = Allocate(call.op.name, {x.dtype(), {2, groups, length}});
   FillWithZeros(sums);
   VisitFloating(x.dtype(), [&]<class T>(T) {
     const NormalizationLoops<T>& loops = *Kernels().normalization;

@@ -21,7 +21,8 @@ void ReduceMiddle(const OpCall& call, ReduceLoop loop, AxisSplit split,
       split.size >= 2 * kMinRowsInPiece) {
     const int64_t rows = std::max(kMinRowsInPiece, kGrain / split.inner);
     const int64_t pieces = (split.size + rows - 1) / rows;
-    const Tensor partial = Allocate(call, {x.dtype(), {pieces, split.inner}});
+    const Tensor partial =
+        Allocate(call.op.name, {x.dtype(), {pieces, split.inner}});
     ParallelFor(pieces, 1, [&](int64_t piece, int64_t end) {
       for (; piece < end; ++piece) {
         loop(1, std::min(rows, split.size - piece * rows), split.inner,
@@ -62,7 +63,7 @@ void ReduceKernel(const OpCall& call) {
     if (axes.empty()) return ReduceMiddle(call, loop, split, x, out);
     Dims dims(x.shape().begin(), x.shape().end());
     dims.erase(dims.begin() + first_axis, dims.begin() + end_axis);
-    Tensor partial = Allocate(call, {x.dtype(), Shape(dims)});
+    Tensor partial = Allocate(call.op.name, {x.dtype(), Shape(dims)});
     ReduceMiddle(call, loop, split, x, partial);
     x = std::move(partial);
   }

@@ -55,7 +55,7 @@ void ArgSortKernel(const OpCall& call) {
   const uint64_t flip = call.attribute<bool>(1) ? kAllBits : 0;
   const uint64_t nan_key = call.attribute<bool>(2) ? 0 : kAllBits;
   const auto sort_rows = [&](int64_t row, int64_t end) {
-    const Tensor scratch = Allocate(call, {DType::kInt64, {size, 2}});
+    const Tensor scratch = Allocate(call.op.name, {DType::kInt64, {size, 2}});
     auto* const entries = Data<Entry>(scratch);
     for (; row < end; ++row) {
       VisitDType(x.dtype(), [&]<class T>(T) {

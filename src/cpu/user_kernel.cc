@@ -25,7 +25,7 @@ void internal::RunUserKernel(const OpCall& call) {
         call.op.elementwise ? BroadcastTo(*input, types[0].shape) : *input));
   }
   for (size_t i = 0; i < types.size(); ++i) {
-    call.outputs[i] = cpu::Allocate(call, types[i]);
+    call.outputs[i] = cpu::Allocate(call.op.name, types[i]);
     cpu::FillWithZeros(call.outputs[i]);
   }
   const InputList dense = Borrow(inputs);

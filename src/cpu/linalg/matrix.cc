@@ -75,7 +75,7 @@ void ForEachMatrix(const OpCall& call, MatrixFunction function) {
   } else {
     const auto types = InferTypes(call);
     for (size_t i = 0; i < types.size(); ++i)
-      call.outputs[i] = Allocate(call, types[i]);
+      call.outputs[i] = Allocate(call.op.name, types[i]);
   }
   if (std::all_of(call.outputs.begin(), call.outputs.end(),
                   [](const Tensor& output) { return output.size() == 0; }))
