@@ -11,9 +11,6 @@
 namespace tapeflow::testing::array_errors_test {
 namespace {
 
-#define CHECK_REFUSED(expression, ...) \
-  CHECK_THROWS_MATCHES(expression, Error, ErrorSays({__VA_ARGS__}))
-
 constexpr int64_t kLargest = std::numeric_limits<int64_t>::max();
 
 TEST_CASE("A rearrangement that does not fit is named", "[errors]") {

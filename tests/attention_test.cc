@@ -10,11 +10,11 @@
 #include <string>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
 #include "src/core/pool.h"
 #include "src/cpu/isa.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/catch.h"
+#include "tests/cpu_settings.h"
 #include "tests/tensor_testing.h"
 
 namespace tapeflow::testing::attention_test {
@@ -64,8 +64,7 @@ void CheckClose(const Tensors& actual, const Tensors& expected, double error) {
 }
 
 void OnEachInstructionSet(const std::function<void()>& test) {
-  const std::string usual = internal::cpu::Kernels().isa;
-  const absl::Cleanup restore = [&] { internal::cpu::UseIsa(usual); };
+  const CpuSettingsGuard guard;
   for (const std::string& isa : internal::cpu::SupportedIsas()) {
     CAPTURE(isa);
     internal::cpu::UseIsa(isa);
@@ -99,10 +98,7 @@ TEST_CASE("Attention's fused gradient matches ordinary ops",
   struct Sizes {
     int64_t heads, queries, keys, depth, value_depth;
   };
-  const absl::Cleanup restore = [usual = NumThreads()] {
-    SetNumThreads(usual);
-  };
-  SetNumThreads(3);
+  const ScopedThreads threads(3);
   for (const auto [heads, queries, keys, depth, value_depth] :
        {Sizes{1, 201, 203, 33, 17}, Sizes{4, 70, 131, 16, 48},
         Sizes{2, 137, 45, 5, 64}, Sizes{3, 1, 66, 8, 8}}) {
@@ -204,10 +200,7 @@ int64_t PeakBytes(const std::function<void()>& run) {
 }
 
 TEST_CASE("Attention's memory is linear in the length", "[attention][memory]") {
-  const absl::Cleanup restore = [usual = NumThreads()] {
-    SetNumThreads(usual);
-  };
-  SetNumThreads(2);
+  const ScopedThreads threads(2);
   using Step = std::function<Tensor(const Tensor&)>;
   const Step gradient = Grad([](const Tensor& x) {
     const Tensor bias = Reshape(Sum(x, {1, 2}), {-1});
@@ -235,10 +228,7 @@ TEST_CASE("Attention reads slices of a packed projection in place",
     for (Tensor& part : parts) part = Reshape(part, {64, 32, 4, 16});
     return Attention(parts[0], parts[1], parts[2]);
   };
-  const absl::Cleanup restore = [usual = NumThreads()] {
-    SetNumThreads(usual);
-  };
-  SetNumThreads(1);
+  const ScopedThreads threads(1);
   CHECK(PeakBytes(attend) < attend().size() * 4 * 3 / 2);
 }
 

@@ -9,6 +9,7 @@
 #include "src/cpu/isa.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/catch.h"
+#include "tests/cpu_settings.h"
 #include "tests/tensor_testing.h"
 
 namespace tapeflow::testing::convolution_test {
@@ -28,18 +29,6 @@ Tensor Taps(std::initializer_list<double> values) {
 Tensor Noise(absl::Span<const int64_t> shape) {
   return RandomNormal(shape, {.dtype = DType::kFloat64});
 }
-
-class CpuSettingsGuard {
- public:
-  ~CpuSettingsGuard() {
-    internal::cpu::UseIsa(isa_);
-    SetNumThreads(threads_);
-  }
-
- private:
-  std::string isa_ = internal::cpu::Kernels().isa;
-  int threads_ = NumThreads();
-};
 
 TEST_CASE("Max pooling credits the first entry of a window", "[pooling]") {
   const auto f = [](const Tensor& x) {

@@ -12,6 +12,7 @@
 #include "examples/fashion_mnist/dataset.h"
 #include "examples/fashion_mnist/idx.h"
 #include "tests/catch.h"
+#include "tests/saving/scratch.h"
 
 namespace fashion_mnist::fashion_mnist_test {
 namespace {
@@ -21,16 +22,6 @@ using Catch::Matchers::ContainsSubstring;
 
 class ScratchDirectory {
  public:
-  ScratchDirectory() {
-    std::string name = fs::temp_directory_path() / "tapeflow-XXXXXX";
-    REQUIRE(mkdtemp(name.data()) != nullptr);
-    path_ = name;
-  }
-  ~ScratchDirectory() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
   const fs::path& path() const { return path_; }
 
   fs::path Write(const std::string& name, const std::string& bytes) const {
@@ -47,7 +38,8 @@ class ScratchDirectory {
   }
 
  private:
-  fs::path path_;
+  tapeflow::testing::Scratch scratch_;
+  fs::path path_ = scratch_.folder();
 };
 
 std::string Idx(const std::vector<uint32_t>& shape, const std::string& data) {

@@ -16,9 +16,12 @@
 #include "tapeflow/base/error.h"
 #include "tapeflow/core/threads.h"
 #include "tests/catch.h"
+#include "tests/cpu_settings.h"
 
 namespace tapeflow::internal::cpu::gemm_test {
 namespace {
+
+using tapeflow::testing::CpuSettingsGuard;
 
 struct Sizes {
   int64_t m, n, k;
@@ -98,19 +101,6 @@ class Matrix {
   int64_t column_stride_;
 };
 
-// Restores the instruction set and the thread count.
-class SavedSettings {
- public:
-  ~SavedSettings() {
-    UseIsa(isa_);
-    SetNumThreads(threads_);
-  }
-
- private:
-  std::string isa_ = Kernels().isa;
-  int threads_ = NumThreads();
-};
-
 template <class T>
 std::vector<T> NaiveProduct(Sizes s, const Matrix<T>& a, const Matrix<T>& b) {
   const int64_t a_step = a.view().column_stride;
@@ -170,7 +160,7 @@ void CheckProduct(Sizes s, Layout a_layout, Layout b_layout) {
 
 TEMPLATE_TEST_CASE("Gemm matches a naive product at any strides", "[gemm]",
                    float, double) {
-  const SavedSettings saved;
+  const CpuSettingsGuard saved;
   for (const Sizes& sizes : kSizes) {
     for (const Layout layout : kLayouts) {
       CheckProduct<TestType>(sizes, layout, Layout::kRows);
@@ -183,21 +173,21 @@ TEMPLATE_TEST_CASE("Gemm matches a naive product at any strides", "[gemm]",
 }
 
 TEST_CASE("Gemm reuses packed panels across blocks of rows", "[gemm]") {
-  const SavedSettings saved;
+  const CpuSettingsGuard saved;
   SetNumThreads(1);
   CheckProduct<double>({97, 225, 290}, Layout::kRows, Layout::kRows);
   CheckProduct<float>({97, 130, 260}, Layout::kColumns, Layout::kColumns);
 }
 
 TEST_CASE("Gemm packs a transposed a with distant columns", "[gemm]") {
-  const SavedSettings saved;
+  const CpuSettingsGuard saved;
   SetNumThreads(1);
   CheckProduct<float>({515, 512, 3}, Layout::kColumns, Layout::kRows);
   CheckProduct<double>({259, 256, 3}, Layout::kColumns, Layout::kRows);
 }
 
 TEMPLATE_TEST_CASE("Gemm handles every size of tile", "[gemm]", float, double) {
-  const SavedSettings saved;
+  const CpuSettingsGuard saved;
   for (int64_t m = 1; m <= 57; ++m) {
     for (const int64_t n : {2, 4, 7, 8, 16, 24, 31, 32, 41, 48, 64, 65}) {
       CheckProduct<TestType>({m, n, 3}, Layout::kRows, Layout::kRows);
@@ -207,7 +197,7 @@ TEMPLATE_TEST_CASE("Gemm handles every size of tile", "[gemm]", float, double) {
 
 TEMPLATE_TEST_CASE("Gemm turns zero times infinity into NaN, and only there",
                    "[gemm]", float, double) {
-  const SavedSettings saved;
+  const CpuSettingsGuard saved;
   for (const Sizes& s : kSizes) {
     for (const Layout layout : {Layout::kRows, Layout::kColumns}) {
       const Matrix<TestType> a(s.m, s.k, layout);
@@ -233,7 +223,7 @@ TEST_CASE("Gemm accepts empty operands", "[gemm]") {
 
 TEMPLATE_TEST_CASE("Gemm gives the same bits on any number of threads",
                    "[gemm][threads]", float, double) {
-  const SavedSettings saved;
+  const CpuSettingsGuard saved;
   std::vector<TestType> values(600'000);
   std::minstd_rand engine(1);
   for (TestType& value : values)
@@ -268,7 +258,7 @@ TEMPLATE_TEST_CASE("Gemm gives the same bits on any number of threads",
 }
 
 TEST_CASE("UseIsa switches sets, and lists them when given another", "[gemm]") {
-  const SavedSettings saved;
+  const CpuSettingsGuard saved;
   for (const std::string& isa : SupportedIsas()) {
     UseIsa(isa);
     CHECK_THROWS_WITH(UseIsa("mmx"), Catch::Matchers::ContainsSubstring(isa));

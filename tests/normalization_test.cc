@@ -7,6 +7,7 @@
 
 #include "tapeflow/tapeflow.h"
 #include "tests/catch.h"
+#include "tests/cpu_settings.h"
 #include "tests/tensor_testing.h"
 
 namespace tapeflow::testing::normalization_test {
@@ -61,12 +62,10 @@ TEST_CASE("LayerNorm's gradient over many rows is that of its formula",
     const Tensor variance = Variance(x[0], {1}, {.keep_dims = true});
     return Sum(Sin(centered / Sqrt(variance + 1e-5) * x[1] + x[2]));
   })(at);
-  const int threads = NumThreads();
-  SetNumThreads(2);
+  const ScopedThreads threads(2);
   const Tensors actual = Grad([](const Tensors& x) {
     return Sum(Sin(LayerNorm(x[0], x[1], x[2])));
   })(at);
-  SetNumThreads(threads);
   for (size_t i = 0; i < at.size(); ++i)
     CHECK_THAT(actual[i], IsCloseTo(expected[i], 1e-11, 1e-11));
 }

@@ -8,10 +8,6 @@
 namespace tapeflow::testing::op_errors_test {
 namespace {
 
-// The expression throws an Error whose message has all the parts.
-#define CHECK_REFUSED(expression, ...) \
-  CHECK_THROWS_MATCHES(expression, Error, ErrorSays({__VA_ARGS__}))
-
 constexpr int64_t kLargest = std::numeric_limits<int64_t>::max();
 constexpr int64_t kSmallest = std::numeric_limits<int64_t>::min();
 

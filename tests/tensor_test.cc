@@ -8,6 +8,7 @@
 #include "src/cpu/host_tensor.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/catch.h"
+#include "tests/cpu_settings.h"
 #include "tests/tensor_testing.h"
 
 namespace tapeflow::testing::tensor_test {
@@ -93,14 +94,12 @@ TEST_CASE("Draws depend on the seed and on the draws before", "[random]") {
 TEST_CASE("Draws are the same at any thread count", "[random][threads]") {
   const auto draw = GENERATE(&RandomUniform, &RandomNormal);
   const DType dtype = GENERATE(DType::kFloat32, DType::kFloat64);
-  const int before = NumThreads();
   std::vector<Tensor> draws;
   for (const int threads : {1, 2, 3}) {
-    SetNumThreads(threads);
+    const ScopedThreads scoped(threads);
     const Generator generator(11);
     draws.push_back(draw({70001}, {dtype, &generator}));
   }
-  SetNumThreads(before);
   CHECK_THAT(draws[1], IsCloseTo(draws[0], 0));
   CHECK_THAT(draws[2], IsCloseTo(draws[0], 0));
 }

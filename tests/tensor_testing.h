@@ -52,6 +52,10 @@ FaultMatcher<Tensor> HasValues(std::vector<double> expected,
 // The message contains every part. For CHECK_THROWS_MATCHES(expr, Error, ...).
 FaultMatcher<Error> ErrorSays(std::vector<std::string> parts);
 
+// The expression throws an Error whose message has all the parts.
+#define CHECK_REFUSED(expression, ...) \
+  CHECK_THROWS_MATCHES(expression, Error, ErrorSays({__VA_ARGS__}))
+
 }  // namespace tapeflow::testing
 
 #endif  // TAPEFLOW_TESTS_TENSOR_TESTING_H_

@@ -22,21 +22,15 @@
 #include "tapeflow/base/error.h"
 #include "tapeflow/core/threads.h"
 #include "tests/catch.h"
+#include "tests/cpu_settings.h"
+#include "tests/saving/scratch.h"
 
 namespace tapeflow::internal::cpu::thread_pool_test {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
+using tapeflow::testing::ScopedThreads;
 using Chunks = std::vector<std::pair<int64_t, int64_t>>;
-
-class ScopedThreads {
- public:
-  explicit ScopedThreads(int count) { SetNumThreads(count); }
-  ~ScopedThreads() { SetNumThreads(saved_); }
-
- private:
-  int saved_ = NumThreads();
-};
 
 class ScopedThreadsVariable {
  public:
@@ -186,8 +180,8 @@ TEST_CASE("TAPEFLOW_NUM_THREADS sets the default", "[threads]") {
 
 TEST_CASE("The tightest cgroup quota limits the cores", "[threads]") {
   namespace fs = std::filesystem;
-  std::string root = fs::temp_directory_path() / "tapeflow-cgroup-XXXXXX";
-  REQUIRE(mkdtemp(root.data()) != nullptr);
+  const tapeflow::testing::Scratch scratch;
+  const std::string& root = scratch.folder();
   const auto write = [&](const char* name, const char* text) {
     const fs::path path = fs::path(root) / name;
     fs::create_directories(path.parent_path());
@@ -207,7 +201,6 @@ TEST_CASE("The tightest cgroup quota limits the cores", "[threads]") {
   CHECK(CgroupCoreLimit(root) == kMaxNumThreads);
   write("sys/fs/cgroup/cpu/job/cpu.cfs_quota_us", "500000\n");
   CHECK(CgroupCoreLimit(root) == 5);
-  fs::remove_all(root);
 }
 
 }  // namespace

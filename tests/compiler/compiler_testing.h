@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tapeflow/tapeflow.h"
+#include "tests/cpu_settings.h"
 
 namespace tapeflow::testing {
 
@@ -25,16 +26,6 @@ void ExpectClose(const Tensors& actual, const Tensors& expected,
 TracedGraph Compiled(const FlatFunction& f, const Tensors& x, bool fuse = true);
 
 int64_t CountOf(const TracedGraph& graph, std::string_view op);
-
-// Sets the number of threads for a scope.
-class ScopedThreads {
- public:
-  explicit ScopedThreads(int count) { SetNumThreads(count); }
-  ~ScopedThreads() { SetNumThreads(before_); }
-
- private:
-  int before_ = NumThreads();
-};
 
 }  // namespace tapeflow::testing
 

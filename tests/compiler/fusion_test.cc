@@ -6,6 +6,7 @@
 #include "src/cpu/isa.h"
 #include "tests/catch.h"
 #include "tests/compiler/compiler_testing.h"
+#include "tests/cpu_settings.h"
 #include "tests/tensor_testing.h"
 
 namespace tapeflow::testing::fusion_test {
@@ -21,7 +22,7 @@ TEST_CASE("Fused ops give the bits that they give alone", "[compiler]") {
                    mask, Cast(y, DType::kFloat32) * 2,
                    Minimum(Relu(-y), y * y)};
   };
-  const std::string original = internal::cpu::Kernels().isa;
+  const CpuSettingsGuard guard;
   for (const std::string& isa : internal::cpu::SupportedIsas()) {
     internal::cpu::UseIsa(isa);
     for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
@@ -36,7 +37,6 @@ TEST_CASE("Fused ops give the bits that they give alone", "[compiler]") {
       }
     }
   }
-  internal::cpu::UseIsa(original);
 }
 
 TEST_CASE("The zero rule holds in a fused region", "[compiler]") {

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/catch.h"
+#include "tests/saving/scratch.h"
 #include "tests/tensor_testing.h"
 
 namespace tapeflow::testing {
@@ -37,14 +38,6 @@ static void give(const void* block, size_t size) {
 
 class TemporaryDirectory {
  public:
-  TemporaryDirectory() {
-    std::string pattern =
-        (std::filesystem::temp_directory_path() / "tapeflow-XXXXXX").string();
-    REQUIRE(mkdtemp(pattern.data()) != nullptr);
-    path_ = pattern;
-  }
-  ~TemporaryDirectory() { std::filesystem::remove_all(path_); }
-
   std::filesystem::path operator/(const char* name) const {
     return path_ / name;
   }
@@ -54,7 +47,8 @@ class TemporaryDirectory {
   }
 
  private:
-  std::filesystem::path path_;
+  Scratch scratch_;
+  std::filesystem::path path_ = scratch_.folder();
 };
 
 int64_t SizeInBytes(const Tensor& x) {

@@ -13,10 +13,6 @@
 #include "tests/saving/scratch.h"
 #include "tests/tensor_testing.h"
 
-#define CHECK_REFUSED(expression, ...)                \
-  CHECK_THROWS_MATCHES(expression, ::tapeflow::Error, \
-                       ::tapeflow::testing::ErrorSays({__VA_ARGS__}))
-
 namespace tapeflow::testing {
 
 template <class T>

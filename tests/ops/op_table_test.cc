@@ -14,25 +14,13 @@
 #include "src/ops/registry.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/catch.h"
+#include "tests/cpu_settings.h"
 #include "tests/ops/op_case.h"
 #include "tests/ops/reference.h"
 #include "tests/tensor_testing.h"
 
 namespace tapeflow::testing::op_table_test {
 namespace {
-
-// Restores the process's instruction set and thread count.
-class CpuSettingsGuard {
- public:
-  ~CpuSettingsGuard() {
-    internal::cpu::UseIsa(isa_);
-    SetNumThreads(threads_);
-  }
-
- private:
-  std::string isa_ = internal::cpu::Kernels().isa;
-  int threads_ = NumThreads();
-};
 
 // How much more error a second derivative may have than a value.
 constexpr double kDerivativeSlack = 16;

@@ -1,4 +1,4 @@
-// What the tests of saved functions share.
+// A place for a test to write files.
 
 #ifndef TAPEFLOW_TESTS_SAVING_SCRATCH_H_
 #define TAPEFLOW_TESTS_SAVING_SCRATCH_H_
