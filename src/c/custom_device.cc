@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstring>
 #include <functional>
 #include <memory>
 
@@ -122,20 +121,8 @@ class DeviceCallbacks : public std::enable_shared_from_this<DeviceCallbacks> {
   bool owns_user_data_ = false;
 };
 
-// The members that the caller's version lacks are zero.
-tapeflow_custom_device CurrentVersionOf(const char* who,
-                                        const tapeflow_custom_device* given) {
-  tapeflow_custom_device hooks = {};
-  constexpr size_t kSizeOfVersion1 =
-      offsetof(tapeflow_custom_device, unpack) + sizeof(hooks.unpack);
-  if (given->struct_size < kSizeOfVersion1 ||
-      given->struct_size > sizeof(hooks)) {
-    Fail(who, "needs a struct_size from ", kSizeOfVersion1, " to ",
-         sizeof(hooks), ", got ", given->struct_size);
-  }
-  std::memcpy(&hooks, given, given->struct_size);
-  return hooks;
-}
+constexpr size_t kFirstDeviceSize = offsetof(tapeflow_custom_device, unpack) +
+                                    sizeof(tapeflow_custom_device::unpack);
 
 Device AddCustomDevice(const char* who, tapeflow_context& context,
                        const char* name, const tapeflow_custom_device& hooks) {
@@ -179,7 +166,7 @@ tapeflow_device* tapeflow_context_add_custom_device(
     return new tapeflow_device{c::AddCustomDevice(
         args.who(), *args.NotNull(context, "context"),
         args.NotNull(name, "name"),
-        c::CurrentVersionOf(args.who(), args.NotNull(hooks, "hooks")))};
+        args.Versioned(hooks, "hooks", c::kFirstDeviceSize))};
   });
 }
 

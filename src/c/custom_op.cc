@@ -95,12 +95,12 @@ Tensors CallGradient(tapeflow_gradient gradient, void* user_data,
   return dx.tensors();
 }
 
+constexpr size_t kFirstDefinitionSize =
+    offsetof(tapeflow_op_definition, user_data) +
+    sizeof(tapeflow_op_definition::user_data);
+
 OpDefinition DefinitionFromC(const Arguments& args,
                              const tapeflow_op_definition& given) {
-  if (given.struct_size != sizeof(given)) {
-    Fail(args.who(), "needs a struct_size of ", sizeof(given), ", got ",
-         given.struct_size);
-  }
   OpDefinition definition = {args.NotNull(given.name, "name"), given.num_inputs,
                              given.num_outputs};
   // The registry knows only ops, and not the functions that would hide this
@@ -135,8 +135,9 @@ tapeflow_code tapeflow_register_op(const tapeflow_op_definition* definition,
                                    tapeflow_status* status) {
   const c::Arguments args(__func__);
   return c::Guard(status, [&] {
-    tapeflow::RegisterOp(
-        c::DefinitionFromC(args, *args.NotNull(definition, "definition")));
+    tapeflow::RegisterOp(c::DefinitionFromC(
+        args,
+        args.Versioned(definition, "definition", c::kFirstDefinitionSize)));
   });
 }
 

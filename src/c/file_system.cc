@@ -6,7 +6,6 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "src/c/status.h"
-#include "src/core/fail.h"
 #include "tapeflow/io/file_system.h"
 
 namespace tapeflow::internal::c {
@@ -99,42 +98,45 @@ class CallbackFileSystem final : public FileSystem {
   tapeflow_file_system system_;
 };
 
-void Register(const char* scheme, const tapeflow_file_system* system) {
-  const Arguments arguments("tapeflow_register_file_system");
-  arguments.NotNull(scheme, "scheme");
-  arguments.NotNull(system, "file_system");
-  if (system->struct_size != sizeof(tapeflow_file_system)) {
-    Fail(arguments.who(), "struct_size is ", system->struct_size,
-         "; this tapeflow knows only ", sizeof(tapeflow_file_system));
+constexpr size_t kFirstFileSystemSize =
+    offsetof(tapeflow_file_system, remove_file) +
+    sizeof(tapeflow_file_system::remove_file);
+
+std::unique_ptr<FileSystem> FileSystemFromC(
+    const Arguments& args, const tapeflow_file_system& system) {
+  args.NotNull(system.open_file, "open_file");
+  args.NotNull(system.read_file, "read_file");
+  if (system.begin_write != nullptr || system.append != nullptr ||
+      system.commit != nullptr || system.discard != nullptr) {
+    args.NotNull(system.begin_write, "begin_write");
+    args.NotNull(system.append, "append");
+    args.NotNull(system.commit, "commit");
+    args.NotNull(system.discard, "discard");
   }
-  arguments.NotNull(system->open_file, "open_file");
-  arguments.NotNull(system->read_file, "read_file");
-  if (system->begin_write != nullptr || system->append != nullptr ||
-      system->commit != nullptr || system->discard != nullptr) {
-    arguments.NotNull(system->begin_write, "begin_write");
-    arguments.NotNull(system->append, "append");
-    arguments.NotNull(system->commit, "commit");
-    arguments.NotNull(system->discard, "discard");
-  }
-  RegisterFileSystem(scheme, std::make_unique<CallbackFileSystem>(*system));
+  return std::make_unique<CallbackFileSystem>(system);
 }
 
 }  // namespace
 }  // namespace tapeflow::internal::c
 
-using tapeflow::internal::c::Arguments;
-using tapeflow::internal::c::Guard;
+namespace c = tapeflow::internal::c;
 
-int32_t tapeflow_register_file_system(const char* scheme,
-                                      const tapeflow_file_system* file_system,
-                                      tapeflow_status* status) {
-  return Guard(status,
-               [&] { tapeflow::internal::c::Register(scheme, file_system); });
+tapeflow_code tapeflow_register_file_system(
+    const char* scheme, const tapeflow_file_system* file_system,
+    tapeflow_status* status) {
+  const c::Arguments args(__func__);
+  return c::Guard(status, [&] {
+    args.NotNull(scheme, "scheme");
+    const tapeflow_file_system system =
+        args.Versioned(file_system, "file_system", c::kFirstFileSystemSize);
+    tapeflow::RegisterFileSystem(scheme, c::FileSystemFromC(args, system));
+  });
 }
 
-int32_t tapeflow_set_block_cache(uint64_t max_bytes, double max_age_seconds,
-                                 tapeflow_status* status) {
-  return Guard(status, [&] {
+tapeflow_code tapeflow_set_block_cache(uint64_t max_bytes,
+                                       double max_age_seconds,
+                                       tapeflow_status* status) {
+  return c::Guard(status, [&] {
     tapeflow::RemoteOptions options = tapeflow::GetRemoteOptions();
     options.cache_bytes = max_bytes;
     options.max_age_seconds = max_age_seconds;
@@ -142,9 +144,10 @@ int32_t tapeflow_set_block_cache(uint64_t max_bytes, double max_age_seconds,
   });
 }
 
-int32_t tapeflow_remove_file(const char* path_or_url, tapeflow_status* status) {
-  return Guard(status, [&] {
-    tapeflow::RemoveFile(
-        Arguments("tapeflow_remove_file").NotNull(path_or_url, "path_or_url"));
+tapeflow_code tapeflow_remove_file(const char* path_or_url,
+                                   tapeflow_status* status) {
+  const c::Arguments args(__func__);
+  return c::Guard(status, [&] {
+    tapeflow::RemoveFile(args.NotNull(path_or_url, "path_or_url"));
   });
 }

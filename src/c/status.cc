@@ -45,6 +45,12 @@ size_t Arguments::Index(size_t index, size_t count) const {
   return index;
 }
 
+void Arguments::CheckStructSize(size_t size, size_t least, size_t most) const {
+  if (size < least || size > most)
+    Fail(who_, "needs a struct_size from ", least, " to ", most, ", got ",
+         size);
+}
+
 void Arguments::FailNull(const char* name) const {
   Fail(who_, "got NULL for ", name);
 }

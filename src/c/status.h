@@ -4,6 +4,7 @@
 #define TAPEFLOW_SRC_C_STATUS_H_
 
 #include <cstddef>
+#include <cstring>
 #include <string>
 
 #include "absl/functional/function_ref.h"
@@ -52,11 +53,23 @@ class Arguments {
     return {count == 0 ? first : NotNull(first, name), count};
   }
 
+  // A copy of a struct that starts with its `struct_size`, and whose first
+  // version ended after `least_size` bytes. What the caller's version lacks is
+  // zero.
+  template <class T>
+  T Versioned(const T* given, const char* name, size_t least_size) const {
+    CheckStructSize(NotNull(given, name)->struct_size, least_size, sizeof(T));
+    T current = {};
+    std::memcpy(&current, given, given->struct_size);
+    return current;
+  }
+
   // Throws unless index < count.
   size_t Index(size_t index, size_t count) const;
 
  private:
   [[noreturn]] void FailNull(const char* name) const;
+  void CheckStructSize(size_t size, size_t least, size_t most) const;
 
   const char* who_;
 };
