@@ -24,6 +24,14 @@ std::vector<Id> ReadIds(ByteReader& in) {
   return ids;
 }
 
+// A user's kernel may fail with any number, which must not read as an answer or
+// as a lost session.
+char StatusOf(ErrorCode code) {
+  const bool is_known =
+      code >= ErrorCode::kCancelled && code <= ErrorCode::kUnauthenticated;
+  return static_cast<char>(is_known ? code : ErrorCode::kInternal);
+}
+
 template <class String>
 void WriteStrings(ByteWriter& out, const std::vector<String>& strings) {
   out.Size(strings.size());
@@ -153,7 +161,7 @@ std::string EncodeError(const Error& error) {
   std::string reply(std::string_view(error.what()).substr(0, kLongestMessage));
   reply.push_back(dynamic_cast<const SessionLost*>(&error) != nullptr
                       ? kNoSuchSession
-                      : static_cast<char>(error.code()));
+                      : StatusOf(error.code()));
   return reply;
 }
 

@@ -64,6 +64,8 @@ TEST_CASE("Version 1 of the protocol stays as it is") {
                  "000000000000e03f"
                  "00"));
   CHECK(remote::EncodeError({ErrorCode::kNotFound, "e"}) == "e\x05");
+  for (const int unknown : {-1, 0, 100, 256})
+    CHECK(remote::EncodeError({ErrorCode{unknown}, "e"}) == "e\x0d");
   CHECK(remote::EncodeError(remote::SessionLost("e")) == "e\x64");
   CHECK_THAT(
       ErrorOf([&] { remote::DecodeRequest(BytesOfHex("02000000")); }),
