@@ -52,6 +52,7 @@ enum {
   TAPEFLOW_UNAUTHENTICATED = 16
 };
 
+// The outcome of the last call that it was given to.
 typedef struct tapeflow_status tapeflow_status;
 
 // Starts as TAPEFLOW_OK. Gives NULL if memory runs out.
@@ -68,6 +69,8 @@ void tapeflow_status_set(tapeflow_status* status, tapeflow_code code,
 //
 // <tapeflow/c/device.h> has the options and calls that concern devices.
 
+// Options start as the defaults. Set some, and give them to
+// tapeflow_context_new.
 typedef struct tapeflow_context_options tapeflow_context_options;
 typedef struct tapeflow_context tapeflow_context;
 
@@ -82,12 +85,13 @@ tapeflow_code tapeflow_context_options_set_threads(
 tapeflow_context* tapeflow_context_new(const tapeflow_context_options* options,
                                        tapeflow_status* status);
 void tapeflow_context_delete(tapeflow_context* context);
-// Gives 0 if it fails.
+// The number of threads that may share an op now, or 0 if this fails.
 int32_t tapeflow_context_threads(const tapeflow_context* context,
                                  tapeflow_status* status);
 
 // ---- Tensors
 
+// The type of an element.
 typedef int32_t tapeflow_dtype;
 enum {
   TAPEFLOW_BOOL = 0,  // A byte. Anything but 0 is stored as 1.
@@ -107,6 +111,7 @@ typedef struct tapeflow_type {
   int64_t shape[TAPEFLOW_MAX_RANK];
 } tapeflow_type;
 
+// A handle to an array of one dtype. Only a variable ever changes its elements.
 typedef struct tapeflow_tensor tapeflow_tensor;
 
 // Copies row-major elements. `bytes` must be exactly their size.
@@ -118,6 +123,7 @@ tapeflow_tensor* tapeflow_tensor_new(const tapeflow_context* context,
 tapeflow_tensor* tapeflow_tensor_share(const tapeflow_tensor* tensor,
                                        tapeflow_status* status);
 void tapeflow_tensor_delete(tapeflow_tensor* tensor);
+// Fills `type` with the dtype and the shape.
 tapeflow_code tapeflow_tensor_type(const tapeflow_tensor* tensor,
                                    tapeflow_type* type,
                                    tapeflow_status* status);
@@ -139,6 +145,7 @@ tapeflow_code tapeflow_variable_assign(const tapeflow_tensor* variable,
 
 typedef struct tapeflow_list tapeflow_list;
 
+// An empty list.
 tapeflow_list* tapeflow_list_new(tapeflow_status* status);
 void tapeflow_list_delete(tapeflow_list* list);
 // The list keeps a handle of its own. `name` may be NULL. A NULL `tensor` is a
@@ -165,13 +172,15 @@ typedef struct tapeflow_op tapeflow_op;
 // attributes have the names and defaults of its other parameters.
 const char* tapeflow_built_in_op(size_t index);
 
+// A call of a built-in or registered op, with no inputs yet and its default
+// attributes. An unknown name is TAPEFLOW_NOT_FOUND.
 tapeflow_op* tapeflow_op_new(const tapeflow_context* context, const char* name,
                              tapeflow_status* status);
 void tapeflow_op_delete(tapeflow_op* op);
 // Borrowed for ever. Gives NULL for NULL.
 const char* tapeflow_op_name(const tapeflow_op* op);
 
-// The op keeps a handle of its own.
+// Appends an input, of which the op keeps a handle of its own.
 tapeflow_code tapeflow_op_add_input(tapeflow_op* op,
                                     const tapeflow_tensor* input,
                                     tapeflow_status* status);
@@ -181,6 +190,7 @@ size_t tapeflow_op_num_inputs(const tapeflow_op* op);
 const tapeflow_tensor* tapeflow_op_input(const tapeflow_op* op, size_t index,
                                          tapeflow_status* status);
 
+// Which tapeflow_op_set_ and tapeflow_op_get_ functions an attribute takes.
 typedef int32_t tapeflow_attribute_kind;
 enum {
   TAPEFLOW_ATTRIBUTE_ANY = -1,  // Of a registered op.
@@ -198,7 +208,7 @@ typedef struct tapeflow_attribute_info {
   int32_t required;  // Whether the op cannot run until it is set.
 } tapeflow_attribute_info;
 
-// The attributes that the op accepts. Gives 0 for NULL.
+// How many attributes the op accepts, or 0 for NULL, and what each one is.
 size_t tapeflow_op_num_attributes(const tapeflow_op* op);
 tapeflow_code tapeflow_op_attribute_info(const tapeflow_op* op, size_t index,
                                          tapeflow_attribute_info* info,
@@ -239,7 +249,7 @@ tapeflow_code tapeflow_op_get_string(const tapeflow_op* op, const char* name,
                                      const char** value,
                                      tapeflow_status* status);
 
-// Gives the outputs.
+// Runs the op on the inputs that were added, and gives its outputs.
 tapeflow_list* tapeflow_op_run(const tapeflow_op* op, tapeflow_status* status);
 
 // Runs an op that has one output and needs no attribute set.
@@ -302,6 +312,7 @@ typedef void (*tapeflow_kernel)(void* user_data, const tapeflow_op* op,
                                 const tapeflow_buffer* outputs,
                                 tapeflow_status* status);
 
+// What tapeflow_register_op takes. Start from zeros, and fill what you need.
 typedef struct tapeflow_op_definition {
   size_t struct_size;  // sizeof(tapeflow_op_definition), so that it can grow.
   const char* name;
@@ -337,6 +348,7 @@ tapeflow_code tapeflow_register_gradient(const char* op_name,
 
 // ---- Traced and saved functions
 
+// Ops that were recorded once, to be compiled and called many times.
 typedef struct tapeflow_function tapeflow_function;
 
 // Runs ops on `inputs`, and appends the results to `outputs`. Both lists are

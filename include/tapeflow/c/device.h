@@ -59,7 +59,7 @@ tapeflow_code tapeflow_context_options_set_timeout(
 // It lasts as long as any handle to it or tensor on it, without its context.
 typedef struct tapeflow_device tapeflow_device;
 
-// Gives 0 for NULL.
+// How many devices the context has, or 0 for NULL, and a handle to each.
 size_t tapeflow_context_num_devices(const tapeflow_context* context);
 tapeflow_device* tapeflow_context_device(const tapeflow_context* context,
                                          size_t index, tapeflow_status* status);

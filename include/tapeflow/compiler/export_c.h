@@ -7,6 +7,7 @@
 
 namespace tapeflow {
 
+// How ExportC names and describes the function.
 struct ExportOptions {
   // Of the C function. Every other name in the file starts with it.
   std::string name = "model";

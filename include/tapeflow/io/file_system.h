@@ -82,6 +82,7 @@ struct RemoteOptions {
 
 // The cache's limits hold at once, and the rest for files opened later.
 void SetRemoteOptions(const RemoteOptions& options);
+// The options in force. Change a field, and pass it to SetRemoteOptions.
 RemoteOptions GetRemoteOptions();
 
 // The whole content of a file.

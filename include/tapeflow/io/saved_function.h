@@ -34,9 +34,11 @@ class LoadedFunction {
   std::vector<Tensor> CallWith(absl::Span<const Tensor> variables,
                                absl::Span<const Tensor> inputs) const;
 
+  // The dtype and shape that each input must have.
   const std::vector<TensorType>& input_types() const;
   // What the function captured, in the order in which it first used them.
   const std::vector<Tensor>& variables() const;
+  // To print, export, or save again with the present values of variables().
   const TracedGraph& graph() const;
 
  private:
@@ -50,7 +52,9 @@ class LoadedFunction {
   std::shared_ptr<const State> state_;
 };
 
-// Each load makes new variables. Ops from RegisterOp must be registered first.
+// Reads what SaveFunction wrote, and throws if the file is damaged or from a
+// newer tapeflow. Each load makes new variables. Ops from RegisterOp must be
+// registered first.
 LoadedFunction LoadFunction(const std::string& path, TraceOptions options = {});
 
 }  // namespace tapeflow

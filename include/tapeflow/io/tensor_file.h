@@ -27,6 +27,7 @@ std::map<std::string, Tensor> LoadAll(const std::string& path);
 // Whatever goes wrong, the path keeps what it had or gets the whole new file.
 void Save(const std::string& path, const Tensor& tensor);
 
+// How LoadInto matches a file to a tree.
 struct LoadOptions {
   // Whether the file may hold tensors that the tree has no place for.
   bool allow_extra = false;

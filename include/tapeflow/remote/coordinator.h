@@ -21,7 +21,8 @@ class Coordinator {
   Coordinator(const std::string& address, const std::string& member,
               const ClientOptions& options = {});
 
-  // A key lasts until it is erased or the worker ends.
+  // Sets or removes a value that all members see. A key has from 1 to 1024
+  // bytes, and lasts until it is erased or the worker ends.
   void Set(std::string_view key, std::string_view value) const;
   void Erase(std::string_view key) const;
   // Waits for the key to be set. Throws kDeadlineExceeded if it is not in time.

@@ -7,6 +7,7 @@
 
 namespace tapeflow {
 
+// Where a Worker listens, whom it admits, and how much it gives them.
 struct WorkerOptions {
   // "host:port", where port 0 takes a free one. Any host but loopback needs
   // the token, the certificate and the key.
@@ -46,8 +47,9 @@ class Worker {
   // Cancels the running requests, and waits for them.
   ~Worker();
 
-  // With the port that it got.
+  // The "host:port" to give to clients, with the port that it got.
   const std::string& address() const;
+  // What it holds at this moment.
   WorkerUsage usage() const;
 
  private:
