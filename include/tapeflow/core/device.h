@@ -24,6 +24,7 @@ class Device {
   // In full, as in "/job:localhost/replica:0/task:0/device:CPU:0".
   const std::string& name() const;
 
+  // By name, so CPU:0 of any context equals the host.
   friend bool operator==(const Device& a, const Device& b) {
     return a.name() == b.name();
   }

@@ -33,6 +33,7 @@ class Shape {
   // Throws an Error in the name of `op` if a size is below kUnknownDim, or the
   // rank or the number of elements is too large.
   explicit Shape(absl::Span<const int64_t> dims, const char* op = "Shape");
+  // As in Shape{2, 3}.
   Shape(std::initializer_list<int64_t> dims)
       : Shape(absl::MakeConstSpan(dims.begin(), dims.size())) {}
 
@@ -50,15 +51,18 @@ class Shape {
 
   // The number of axes.
   size_t size() const { return static_cast<size_t>(rep_.rank); }
+  // Whether the rank is 0. For "has no elements", use num_elements().
   bool empty() const { return rep_.rank == 0; }
   // The product of the sizes, or kUnknownDim.
   int64_t num_elements() const { return rep_.num_elements; }
 
-  // The size of an axis. A negative one counts from the end.
+  // The size of an axis. A negative one counts from the end. Throws if there is
+  // no such axis.
   int64_t operator[](int64_t axis) const {
     if (axis < -rep_.rank || axis >= rep_.rank) ThrowNoAxis(axis);
     return data()[axis < 0 ? axis + rep_.rank : axis];
   }
+  // The sizes in order, for as long as this shape lasts.
   const int64_t* data() const { return on_heap() ? rep_.heap : rep_.dims; }
   const int64_t* begin() const { return data(); }
   const int64_t* end() const { return data() + rep_.rank; }

@@ -39,8 +39,11 @@ class Tensor {
     if (handle_ != nullptr) handle_->Release();
   }
 
+  // False if default-constructed or moved from. The accessors below then throw.
   bool defined() const { return handle_ != nullptr; }
 
+  // These need no values, so they also work inside Trace and Vmap, where they
+  // describe one example.
   const TensorType& type() const { return handle().type(); }
   DType dtype() const { return type().dtype; }
   const Shape& shape() const { return type().shape; }
@@ -54,7 +57,8 @@ class Tensor {
   // its tensors on another one.
   Device backing_device() const;
 
-  // The only element. T must match the dtype; nothing is converted.
+  // The only element. T must match the dtype; nothing is converted. Reading
+  // throws for a traced or batched tensor, and waits for an asynchronous one.
   template <internal::Element T>
   T item() const {
     T value{};

@@ -3,6 +3,7 @@
 
 namespace tapeflow {
 
+// The most that SetNumThreads accepts.
 inline constexpr int kMaxNumThreads = 1024;
 
 // Sets how many threads, the caller included, may share the work of one op,

@@ -7,6 +7,7 @@
 
 namespace tapeflow {
 
+// The length of a device's queue unless another is given.
 inline constexpr int kDefaultOpsInFlight = 64;
 
 // Another device, of the same name, behind a queue and a thread. An op checks
@@ -20,6 +21,7 @@ class AsyncDevice {
   explicit AsyncDevice(const Device& underlying,
                        int max_ops_in_flight = kDefaultOpsInFlight);
 
+  // Pass it wherever a Device is taken.
   // NOLINTNEXTLINE(google-explicit-constructor)
   operator const Device&() const { return device_; }
 

@@ -13,6 +13,7 @@ namespace tapeflow {
 // "worker" has devices such as "/job:worker/replica:0/task:1/device:CPU:0".
 using Cluster = std::map<std::string, std::vector<std::string>>;
 
+// How a context talks to its workers: ContextOptions::client.
 struct ClientOptions {
   // The deadline of each request, and of the wait for a worker to come up.
   double timeout_seconds = 60;

@@ -20,19 +20,23 @@ struct ClusterState;
 }  // namespace remote
 }  // namespace internal
 
+// When the ops of a context's devices run.
 enum class Execution {
   kSynchronous,   // An op has run when its call returns.
   kAsynchronous,  // Each device is an AsyncDevice.
 };
 
+// For example Context context({.cpu_devices = 2}).
 struct ContextOptions {
   // CPU:0 up to CPU:n-1, from 1 to 1024 of them. They share the host's memory.
   int cpu_devices = 1;
   // Passed to SetNumThreads: a process has one pool of threads.
   std::optional<int> threads = std::nullopt;
+  // What an op does if its inputs are on different devices.
   Placement placement = Placement::kSilent;
   // Gets the warnings of Placement::kWarn, in place of standard error.
   std::function<void(const std::string&)> on_warning = nullptr;
+  // Whether a call waits for its op.
   Execution execution = Execution::kSynchronous;
   // For each asynchronous device.
   int max_ops_in_flight = kDefaultOpsInFlight;
@@ -41,14 +45,17 @@ struct ContextOptions {
   std::string target = "local";
   // Workers, whose devices follow the local ones. All must answer in time.
   Cluster cluster = {};
+  // The deadline and the credentials for all workers.
   ClientOptions client = {};
 };
 
 // A set of devices. They outlive it for as long as they are in use.
 class Context {
  public:
+  // Throws if an option is out of range or a worker does not answer.
   explicit Context(const ContextOptions& options = {});
 
+  // All of them. Use one with CopyTo or DeviceScope.
   const std::vector<Device>& devices() const { return devices_; }
 
   // The first device that has every part given in `name`, such as "CPU:1" or

@@ -34,6 +34,7 @@ class DeviceOp : public internal::AttributeReader {
   // Not for use outside the library.
   DeviceOp(const internal::OpCall& call, const internal::HookedDevice& device);
 
+  // The name of the op, such as "MatMul", and its inputs on this device.
   std::string_view name() const;
   int num_inputs() const;
   const CustomTensor& input(int i) const;
@@ -60,8 +61,9 @@ class DeviceOp : public internal::AttributeReader {
   std::vector<TensorType> output_types_;
 };
 
-// Any thread may call a hook, and several at once. A hook fails by throwing. It
-// may run ops on other devices, which no transform sees.
+// The hooks of a device, of which copy_in, copy_out and execute are needed. Any
+// thread may call a hook, and several at once. A hook fails by throwing. It may
+// run ops on other devices, which no transform sees.
 struct CustomDeviceDefinition {
   // "TYPE:INDEX", such as "LOG:0".
   std::string name;
@@ -87,7 +89,8 @@ struct CustomDeviceDefinition {
   Placement placement = Placement::kSilent;
 };
 
-// The hooks are kept for as long as the device or any tensor on it is in use.
+// Throws if the name is malformed or a hook is missing. The hooks are kept for
+// as long as the device or any tensor on it is in use.
 Device MakeCustomDevice(CustomDeviceDefinition definition);
 
 }  // namespace tapeflow

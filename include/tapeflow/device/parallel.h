@@ -21,6 +21,7 @@ class ParallelDevice {
   // From 1 to 1024 devices of any kind, parallel ones included.
   explicit ParallelDevice(absl::Span<const Device> devices);
 
+  // Pass it wherever a Device is taken.
   // NOLINTNEXTLINE(google-explicit-constructor)
   operator const Device&() const { return device_; }
 

@@ -20,7 +20,7 @@ struct Graph;
 class Executable;
 }  // namespace internal
 
-// These mean what they do in TraceOptions.
+// For TracedGraph::Optimized. The fields mean what they do in TraceOptions.
 struct OptimizeOptions {
   bool fuse = true;
   int min_cluster_size = 2;
@@ -31,6 +31,7 @@ struct OptimizeOptions {
 // never changes, copies are cheap, and threads may share it.
 class TracedGraph {
  public:
+  // A tensor that the graph takes, holds or computes.
   struct Value {
     TensorType type;
     // Stands for a variable itself, which nodes read and assign.
@@ -42,9 +43,11 @@ class TracedGraph {
   // One call of an op. Its inputs and outputs are positions in values().
   class Node {
    public:
+    // The name of the op, such as "MatMul".
     std::string_view op() const;
     absl::Span<const int32_t> inputs() const;
     absl::Span<const int32_t> outputs() const;
+    // The settings of the call, and their names in the same order.
     absl::Span<const Attribute> attributes() const;
     absl::Span<const char* const> attribute_names() const;
 
@@ -60,6 +63,7 @@ class TracedGraph {
     size_t index_;
   };
 
+  // Every value, and the positions among them of the inputs and outputs.
   std::vector<Value> values() const;
   absl::Span<const int32_t> inputs() const;
   absl::Span<const int32_t> outputs() const;
@@ -91,6 +95,7 @@ class TracedGraph {
   std::shared_ptr<const internal::Executable> as_traced_, optimized_;
 };
 
+// Prints ToText().
 std::ostream& operator<<(std::ostream& out, const TracedGraph& graph);
 
 }  // namespace tapeflow

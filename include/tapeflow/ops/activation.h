@@ -13,6 +13,7 @@ namespace tapeflow {
 // `slope`, which may be a tensor to be learned.
 Tensor LeakyRelu(const Tensor& x, const Operand& slope = 0.01);
 
+// For example Gelu(x, {.approximate = true}).
 struct GeluOptions {
   // Replaces Φ(x) by (1 + tanh(√(2/π) (x + 0.044715 x³))) / 2.
   bool approximate = false;

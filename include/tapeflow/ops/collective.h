@@ -32,6 +32,7 @@ class Group {
   explicit Group(std::shared_ptr<const internal::Communicator> communicator)
       : communicator_(std::move(communicator)) {}
 
+  // The number of ranks, in all processes.
   int size() const;
   // Each rank's number, from 0, as an int64 of rank 0 on device().
   const Tensor& ranks() const;
@@ -49,6 +50,7 @@ class Group {
   std::shared_ptr<const internal::Communicator> communicator_;
 };
 
+// How AllReduce and ReduceScatter combine the ranks' values.
 enum class ReduceOp { kSum, kMean };
 
 namespace internal {

@@ -38,6 +38,7 @@ Tensor Constant(const Range& values, absl::Span<const int64_t> shape) {
                           std::size(values), shape);
 }
 
+// The same from braces, as in Constant<double>({1, 2, 3, 4}, {2, 2}).
 template <internal::Element T>
 Tensor Constant(std::initializer_list<T> values,
                 absl::Span<const int64_t> shape) {
@@ -68,6 +69,7 @@ Tensor Scalar(T value) {
 Tensor Full(absl::Span<const int64_t> shape, internal::Number value);
 Tensor Full(absl::Span<const int64_t> shape, internal::Number value,
             DType dtype);
+// Every element is 0, or 1.
 Tensor Zeros(absl::Span<const int64_t> shape, DType dtype = DType::kFloat32);
 Tensor Ones(absl::Span<const int64_t> shape, DType dtype = DType::kFloat32);
 

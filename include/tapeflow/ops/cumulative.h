@@ -7,6 +7,7 @@
 
 namespace tapeflow {
 
+// For example CumSum(x, 0, {.reverse = true}).
 struct CumulativeOptions {
   // Accumulates from the end of the axis.
   bool reverse = false;

@@ -58,8 +58,10 @@ class AttributeReader {
 // What a shape rule sees: types and attributes.
 class ShapeContext : public internal::AttributeReader {
  public:
+  // Not for use outside the library.
   explicit ShapeContext(const internal::OpCall& call);
 
+  // A size may be kUnknownDim under InferTypes.
   const TensorType& input_type(int i) const { return input_tensor(i).type(); }
 
  protected:
@@ -75,8 +77,10 @@ class ShapeContext : public internal::AttributeReader {
 // dtype.
 class KernelContext : public ShapeContext {
  public:
+  // Not for use outside the library.
   explicit KernelContext(const internal::OpCall& call);
 
+  // These spans last until the kernel returns.
   template <internal::Element T>
   absl::Span<const T> input(int i) const {
     return Elements<T>(input_tensor(i));
@@ -86,6 +90,7 @@ class KernelContext : public ShapeContext {
   absl::Span<T> output(int i = 0) const {
     return Elements<T>(output_tensor(i));
   }
+  // What the shape rule gave.
   const TensorType& output_type(int i = 0) const {
     return output_tensor(i).type();
   }
@@ -104,7 +109,9 @@ class KernelContext : public ShapeContext {
   absl::Span<const Tensor> outputs_;
 };
 
+// What RegisterOp takes. Only the name and the kernel are needed.
 struct OpDefinition {
+  // Shown in errors, and given to RegisterGradient. No other op may have it.
   std::string name;
   int num_inputs = 1;
   int num_outputs = 1;
@@ -123,9 +130,11 @@ struct OpDefinition {
 // A registered op, to call.
 class Op {
  public:
+  // A value for each of the definition's attributes, in any order.
   using NamedAttributes =
       absl::Span<const std::pair<std::string_view, Attribute>>;
 
+  // Not for use outside the library.
   explicit Op(const internal::OpDef& definition) : definition_(&definition) {}
 
   // For an op with one output: op({x, y}, {{"scale", 2.0}}).

@@ -8,21 +8,26 @@
 
 namespace tapeflow {
 
+// 2ˣ.
 Tensor Exp2(const Tensor& x);
 // eˣ - 1, accurate near 0.
 Tensor Expm1(const Tensor& x);
+// Logarithms to the bases 2 and 10.
 Tensor Log2(const Tensor& x);
 Tensor Log10(const Tensor& x);
 // log(eᵃ + eᵇ), without overflow. An operand of -∞ gets no gradient.
 Tensor LogAddExp(const Operand& a, const Operand& b);
 
+// 1 / x.
 Tensor Reciprocal(const Tensor& x);
 // 1 / √x.
 Tensor Rsqrt(const Tensor& x);
+// ∛x, for negative x too.
 Tensor Cbrt(const Tensor& x);
 // √(a² + b²), without overflow. Its gradient at the origin is 0.
 Tensor Hypot(const Operand& a, const Operand& b);
 
+// Angles are in radians. Asin and Acos are NaN outside [-1, 1].
 Tensor Tan(const Tensor& x);
 Tensor Asin(const Tensor& x);
 Tensor Acos(const Tensor& x);
@@ -30,12 +35,15 @@ Tensor Atan(const Tensor& x);
 // The angle of the point (x, y), in [-π, π]. Its gradient at the origin is 0.
 Tensor Atan2(const Operand& y, const Operand& x);
 
+// The hyperbolic functions, and their inverses, which are NaN outside their
+// domains.
 Tensor Sinh(const Tensor& x);
 Tensor Cosh(const Tensor& x);
 Tensor Asinh(const Tensor& x);
 Tensor Acosh(const Tensor& x);
 Tensor Atanh(const Tensor& x);
 
+// The names of <cmath>, so that one template runs on double and on Tensor.
 inline Tensor acos(const Tensor& x) { return Acos(x); }
 inline Tensor acosh(const Tensor& x) { return Acosh(x); }
 inline Tensor asin(const Tensor& x) { return Asin(x); }

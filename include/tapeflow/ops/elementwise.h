@@ -1,5 +1,4 @@
 // Ops on each element. Operands broadcast as in NumPy and must have one dtype.
-// The lower-case names let one template run on double and on Tensor.
 
 #ifndef TAPEFLOW_OPS_ELEMENTWISE_H_
 #define TAPEFLOW_OPS_ELEMENTWISE_H_
@@ -27,10 +26,12 @@ Tensor Pow(const Operand& x, const Operand& y);
 // Use it in a gradient function to multiply by the incoming gradient.
 Tensor ChainMul(const Operand& a, const Operand& b);
 
+// eˣ and the natural logarithm. These, down to Softplus, take floating dtypes.
 Tensor Exp(const Tensor& x);
 Tensor Log(const Tensor& x);
 // log(1 + x), accurate near 0.
 Tensor Log1p(const Tensor& x);
+// Angles are in radians.
 Tensor Sin(const Tensor& x);
 Tensor Cos(const Tensor& x);
 Tensor Tanh(const Tensor& x);
@@ -57,6 +58,8 @@ Tensor LessEqual(const Operand& a, const Operand& b);
 Tensor Greater(const Operand& a, const Operand& b);
 Tensor GreaterEqual(const Operand& a, const Operand& b);
 Tensor IsNan(const Tensor& x);
+
+// These take only bool tensors.
 Tensor LogicalAnd(const Operand& a, const Operand& b);
 Tensor LogicalOr(const Operand& a, const Operand& b);
 Tensor LogicalXor(const Operand& a, const Operand& b);
@@ -74,6 +77,8 @@ Tensor Cast(const Tensor& x, DType dtype);
 // The value of `x`, which every derivative treats as a constant.
 Tensor StopGradient(const Tensor& x);
 
+// The ops above as operators. Comparisons give tensors, and && and || evaluate
+// both sides.
 inline Tensor operator-(const Tensor& x) { return Neg(x); }
 inline Tensor operator+(const Tensor& x) { return Cast(x, x.dtype()); }
 inline Tensor operator+(const Operand& a, const Operand& b) {
@@ -129,6 +134,7 @@ inline Tensor& operator/=(Tensor& x, const Operand& y) {
   return x = Div(std::move(x), y);
 }
 
+// The names of <cmath>, so that one template runs on double and on Tensor.
 inline Tensor abs(const Tensor& x) { return Abs(x); }
 inline Tensor cos(const Tensor& x) { return Cos(x); }
 inline Tensor exp(const Tensor& x) { return Exp(x); }

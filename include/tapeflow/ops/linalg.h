@@ -14,6 +14,7 @@ namespace tapeflow {
 // matrix. An exactly singular `a` is an error.
 Tensor Solve(const Tensor& a, const Tensor& b);
 
+// How TriangularSolve reads its matrix.
 struct TriangularOptions {
   // Which triangle of `a` is read.
   bool lower = true;
@@ -22,6 +23,7 @@ struct TriangularOptions {
   // Takes the diagonal to be 1, and does not read it.
   bool unit_diagonal = false;
 };
+// Solve for a triangular `a`, by substitution.
 Tensor TriangularSolve(const Tensor& a, const Tensor& b,
                        TriangularOptions options = {});
 
@@ -29,9 +31,11 @@ Tensor TriangularSolve(const Tensor& a, const Tensor& b,
 // a x = b. `b` is as in Solve. An `a` without full rank is an error.
 Tensor LeastSquares(const Tensor& a, const Tensor& b);
 
+// a⁻¹. To apply it to a vector, Solve is faster and more accurate.
 Tensor Inverse(const Tensor& a);
 
-// Its derivatives of every order are right at singular matrices too.
+// The determinant. Its derivatives of every order are right at singular
+// matrices too.
 Tensor Det(const Tensor& a);
 
 // det a = sign · exp(log_abs). A singular matrix gives 0 and -∞.
@@ -39,6 +43,7 @@ struct LogDetResult {
   Tensor sign, log_abs;
   TAPEFLOW_FIELDS(sign, log_abs);
 };
+// The determinant as a logarithm, which does not overflow.
 LogDetResult LogDet(const Tensor& a);
 
 // The lower triangular l with a positive diagonal for which l lᵀ is
@@ -51,6 +56,7 @@ struct QrResult {
   Tensor q, r;
   TAPEFLOW_FIELDS(q, r);
 };
+// The thin QR factorisation: auto [q, r] = Qr(a).
 QrResult Qr(const Tensor& a);
 
 // The eigenvalues of (a + aᵀ) / 2 in ascending order, and its unit eigenvectors
@@ -59,6 +65,7 @@ struct EighResult {
   Tensor values, vectors;
   TAPEFLOW_FIELDS(values, vectors);
 };
+// The eigendecomposition of a symmetric matrix.
 EighResult Eigh(const Tensor& a);
 
 // a = u diag(s) vt, with min(m, n) singular values in descending order. The
@@ -67,6 +74,7 @@ struct SvdResult {
   Tensor u, s, vt;
   TAPEFLOW_FIELDS(u, s, vt);
 };
+// The thin singular value decomposition: auto [u, s, vt] = Svd(a).
 SvdResult Svd(const Tensor& a);
 
 // I + a + a²/2! + ...

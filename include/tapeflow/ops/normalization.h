@@ -12,6 +12,7 @@
 
 namespace tapeflow {
 
+// For example LayerNorm(x, scale, offset, {.epsilon = 1e-6}).
 struct NormalizationOptions {
   // Added under the square root. It must be finite, and 0 or more.
   double epsilon = 1e-5;
@@ -26,6 +27,7 @@ Tensor LayerNorm(const Tensor& x, const Tensor& scale, const Tensor& offset,
 Tensor RmsNorm(const Tensor& x, const Tensor& scale,
                NormalizationOptions options = {});
 
+// The normalised batch, and the moments that it was normalised by.
 struct BatchNormResult {
   Tensor output;
   // One entry for each feature. Keep running averages of them for evaluation.

@@ -53,7 +53,7 @@ class Operand {
   Operand(T number) : number_(number) {}
   // NOLINTEND(google-explicit-constructor)
 
-  // Null for a number.
+  // The rest is not for use outside the library. This is null for a number.
   const Tensor* tensor() const { return tensor_; }
   bool expiring() const { return expiring_; }
   const internal::Number& number() const { return number_; }

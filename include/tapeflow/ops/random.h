@@ -16,6 +16,7 @@ namespace tapeflow {
 // A counter-based generator (Philox). Its state is a variable, so a traced
 // function draws afresh at each call, and copies share the stream.
 struct Generator {
+  // Equal seeds give equal draws. Make it outside traced functions.
   explicit Generator(uint64_t seed);
 
   Tensor state;  // int64: the seed, and the number of draws so far.
@@ -30,6 +31,7 @@ Generator DefaultGenerator();
 // Restarts the default generator, whose seed is 0 at first.
 void SetSeed(uint64_t seed);
 
+// For floating draws, as in RandomNormal({3}, {.generator = &generator}).
 struct RandomOptions {
   DType dtype = DType::kFloat32;
   const Generator* generator = nullptr;  // Null for the default one.
@@ -42,6 +44,7 @@ Tensor RandomUniform(absl::Span<const int64_t> shape,
 Tensor RandomNormal(absl::Span<const int64_t> shape,
                     RandomOptions options = {});
 
+// For draws whose dtype is not a choice.
 struct DiscreteOptions {
   const Generator* generator = nullptr;  // Null for the default one.
 };

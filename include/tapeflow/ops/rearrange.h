@@ -19,6 +19,7 @@ namespace tapeflow {
 Tensor Squeeze(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes);
 // Adds an axis of size 1, which is `axis` of the result.
 Tensor ExpandDims(const Tensor& x, int64_t axis);
+// Exchanges two axes. SwapAxes(x, -2, -1) transposes a batch of matrices.
 Tensor SwapAxes(const Tensor& x, int64_t first, int64_t second);
 
 // Joins tensors of one shape and dtype along a new `axis`, and the inverse.
@@ -41,6 +42,7 @@ inline std::vector<Tensor> Split(const Tensor& x,
 // `repeats` gets leading ones.
 Tensor Tile(const Tensor& x, absl::Span<const int64_t> repeats);
 
+// How many places Pad adds at each end of one axis.
 struct PadWidth {
   int64_t before;
   int64_t after;
@@ -54,12 +56,14 @@ enum class PadMode : uint8_t {
   kWrap,      // a, b
 };
 
+// What Pad fills them with. Only PadMode::kConstant reads `value`.
 struct PadOptions {
   PadMode mode = PadMode::kConstant;
   internal::Number value = 0;
 };
 
-// Takes a width for each axis, or one for all. It may exceed the axis's size.
+// Extends the axes, as in Pad(x, {{1, 2}}). It takes a width for each axis, or
+// one for all, which may exceed the size of the axis.
 Tensor Pad(const Tensor& x, absl::Span<const PadWidth> widths,
            PadOptions options = {});
 

@@ -15,8 +15,10 @@ inline constexpr int64_t kAllAxesMarker[] = {
     std::numeric_limits<int64_t>::min()};
 }  // namespace internal
 
+// Every axis, for a call that also gives options: Sum(x, kAllAxes, options).
 inline constexpr absl::Span<const int64_t> kAllAxes = internal::kAllAxesMarker;
 
+// For example Sum(x, {0}, {.keep_dims = true}).
 struct ReduceOptions {
   // Keeps each reduced axis with size 1.
   bool keep_dims = false;
@@ -26,7 +28,7 @@ struct ReduceOptions {
 // and narrow integers give int64.
 Tensor Sum(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
            ReduceOptions options = {});
-// Its derivatives never divide, so they are right at zeros.
+// The product. Its derivatives never divide, so they are right at zeros.
 Tensor Prod(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
             ReduceOptions options = {});
 // For floating dtypes. The mean of nothing is NaN.

@@ -26,6 +26,7 @@ Tensor Mod(const Operand& a, const Operand& b);
 Tensor Fmod(const Operand& a, const Operand& b);
 Tensor Remainder(const Operand& a, const Operand& b);
 
+// |magnitude| with the sign bit of `sign`.
 Tensor CopySign(const Operand& magnitude, const Operand& sign);
 // x 2ⁿ. A tensor n has an integer dtype or that of x; a fraction is dropped.
 Tensor Ldexp(const Operand& x, const Operand& n);
@@ -42,6 +43,7 @@ Tensor IsInf(const Tensor& x);
 Tensor IsFinite(const Tensor& x);
 Tensor SignBit(const Tensor& x);
 
+// The names of <cmath>, so that one template runs on double and on Tensor.
 inline Tensor ceil(const Tensor& x) { return Ceil(x); }
 inline Tensor floor(const Tensor& x) { return Floor(x); }
 inline Tensor isfinite(const Tensor& x) { return IsFinite(x); }

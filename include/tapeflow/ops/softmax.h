@@ -10,7 +10,9 @@
 
 namespace tapeflow {
 
+// eˣ / Σ eˣ along `axis`, without overflow.
 Tensor Softmax(const Tensor& logits, int64_t axis = -1);
+// Its logarithm, which stays finite where Softmax underflows to 0.
 Tensor LogSoftmax(const Tensor& logits, int64_t axis = -1);
 
 }  // namespace tapeflow

@@ -11,15 +11,18 @@
 
 namespace tapeflow {
 
+// For example Sort(x, 0, {.descending = true}).
 struct SortOptions {
   bool descending = false;
 };
 
-// NaN goes last in either direction.
+// The elements in order, ascending by default. NaN goes last in either
+// direction.
 Tensor Sort(const Tensor& x, int64_t axis = -1, SortOptions options = {});
 // The int64 indices from which Sort takes its elements.
 Tensor ArgSort(const Tensor& x, int64_t axis = -1, SortOptions options = {});
 
+// Both have size k along the axis. The indices are int64.
 struct TopKResult {
   Tensor values;
   Tensor indices;

@@ -7,6 +7,7 @@
 
 namespace tapeflow {
 
+// The error function.
 Tensor Erf(const Tensor& x);
 // 1 - Erf(x), accurate for large x.
 Tensor Erfc(const Tensor& x);
@@ -28,6 +29,7 @@ Tensor Polygamma(int n, const Tensor& x);
 // sin(πx) / (πx), which is 1 at 0 and smooth there.
 Tensor Sinc(const Tensor& x);
 
+// The names of <cmath>, so that one template runs on double and on Tensor.
 inline Tensor erf(const Tensor& x) { return Erf(x); }
 inline Tensor erfc(const Tensor& x) { return Erfc(x); }
 inline Tensor lgamma(const Tensor& x) { return Lgamma(x); }

@@ -11,19 +11,23 @@
 
 namespace tapeflow {
 
+// For example {.ddof = 1}, for the unbiased variance of a sample.
 struct VarianceOptions {
   bool keep_dims = false;
   // The divisor is the number of elements less this, and at least 0.
   int64_t ddof = 0;
 };
 
-// The mean is subtracted first, so a large one costs no accuracy.
+// The mean squared deviation. The mean is subtracted first, so a large one
+// costs no accuracy.
 Tensor Variance(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
                 VarianceOptions options = {});
-// Its gradient is 0 where all the elements are equal.
+// The square root of Variance. Its gradient is 0 where all the elements are
+// equal.
 Tensor StdDev(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
               VarianceOptions options = {});
 
+// For example Norm(x, {-1}, {.order = 1}).
 struct NormOptions {
   bool keep_dims = false;
   // 0 counts the elements that are not zero, and ±∞ take the extreme magnitude.

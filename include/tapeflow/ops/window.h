@@ -49,6 +49,7 @@ class Padding {
     return {before, after, false};
   }
 
+  // Whether this is kSame.
   constexpr bool is_same() const { return is_same_; }
   // Both are 0 for kSame.
   constexpr PerAxis before() const { return before_; }

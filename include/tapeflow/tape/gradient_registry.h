@@ -30,6 +30,7 @@ struct SavedValue {
 // `attribute<T>(name)`.
 class ForwardOperation : public internal::AttributeReader {
  public:
+  // Not for use outside the library.
   ForwardOperation(const internal::RuleTable& rules, const internal::OpDef& op,
                    absl::Span<const Attribute> attributes,
                    absl::Span<const internal::SavedValue> inputs,
@@ -41,6 +42,7 @@ class ForwardOperation : public internal::AttributeReader {
         outputs_(outputs),
         wanted_(wanted) {}
 
+  // The name of the op, and how many tensors this call took and gave.
   std::string_view name() const;
   int num_inputs() const { return static_cast<int>(inputs_.size()); }
   int num_outputs() const { return static_cast<int>(outputs_.size()); }
@@ -53,6 +55,7 @@ class ForwardOperation : public internal::AttributeReader {
     return Kept(outputs_[Checked(i, outputs_.size(), "output")]);
   }
 
+  // These are always known, whatever the rule reads.
   const TensorType& input_type(int i) const {
     return *inputs_[Checked(i, inputs_.size(), "input")].type;
   }
@@ -112,9 +115,12 @@ class GradientRegistry {
   // entries cannot be replaced, since the whole program relies on them.
   static GradientRegistry& Default();
 
+  // Sets the gradient function of the op named `op`. Throws if there is no such
+  // op, or if this is the default registry and the op has one already.
   void Register(std::string_view op, GradientFunction function,
                 GradientReads reads = {});
-  // Either mode follows from the other's function. Give both if that is faster.
+  // Sets its forward rule. Either mode follows from the other's function, so
+  // give both only if that is faster.
   void RegisterTangent(std::string_view op, TangentFunction function);
   // Makes the op's outputs constants. An op with no entry at all is an error to
   // differentiate.

@@ -20,6 +20,7 @@
 
 namespace tapeflow {
 
+// Ids count from 0, in the order of recording.
 using TensorId = int64_t;
 using OpId = int64_t;
 
@@ -31,6 +32,7 @@ inline constexpr OpId kWatched = -1;
 // For each tensor id, the op that produced it.
 using TensorTape = std::vector<OpId>;
 
+// One recorded op. Its outputs have consecutive ids.
 template <class BackwardFunction>
 struct OpTapeEntry {
   BackwardFunction backward;
@@ -65,6 +67,7 @@ concept VSpace =
       space.Release(backward);
     };
 
+// For GradientTape::ComputeGradient.
 struct SweepOptions {
   // Keeps what the ops saved, so that the tape can be swept again.
   bool persistent = false;
@@ -72,6 +75,8 @@ struct SweepOptions {
   bool symbolic_zeros = false;
 };
 
+// Call Watch for each source, RecordOperation for each op in the order in which
+// they ran, and then ComputeGradient. For tensors, use Tape instead.
 template <class Gradient, class BackwardFunction, class TapeTensor>
 class GradientTape {
  public:
@@ -88,7 +93,8 @@ class GradientTape {
     return AddTensor(kWatched, std::move(tensor));
   }
 
-  // Gives the id of the first output; the others follow it.
+  // Records an op, whose inputs may be kUntracked. Gives the id of the first
+  // output; the others follow it.
   TensorId RecordOperation(absl::Span<const TensorId> inputs,
                            absl::Span<const TapeTensor> outputs,
                            BackwardFunction backward) {
@@ -103,6 +109,7 @@ class GradientTape {
     return first_output;
   }
 
+  // What has been recorded so far.
   const TapeTensor& tensor(TensorId id) const { return tensors_[id]; }
   const TensorTape& tensor_tape() const { return tensor_tape_; }
   const OpTape<BackwardFunction>& op_tape() const { return op_tape_; }

@@ -17,6 +17,7 @@ namespace internal {
 class ExplicitTape;
 }  // namespace internal
 
+// For example Tape tape({.persistent = true}).
 struct TapeOptions {
   // Allows many calls of Gradient. Otherwise there is one, which frees what the
   // tape saved as it goes.
@@ -58,6 +59,7 @@ class Tape {
   // or was computed on this tape. An undefined output gradient means ones.
   Tensor Gradient(const Tensor& target, const Tensor& source,
                   const Tensor& output_gradient = {});
+  // By several sources, as in Gradient(y, {a, b}), in one sweep.
   std::vector<Tensor> Gradient(const Tensor& target,
                                std::initializer_list<Tensor> sources,
                                const Tensor& output_gradient = {});
@@ -76,6 +78,7 @@ class Tape {
   std::vector<Tensor> Gradient(absl::Span<const Tensor> targets,
                                absl::Span<const Tensor> sources,
                                absl::Span<const Tensor> output_gradients = {});
+  // The same by one source.
   Tensor Gradient(absl::Span<const Tensor> targets, const Tensor& source,
                   absl::Span<const Tensor> output_gradients = {});
   // So that braces around one target or source are not taken for a Tensor.

@@ -6,6 +6,7 @@
 
 namespace tapeflow {
 
+// What CheckNumerics found in one call of an op.
 struct NumericsReport {
   enum class Kind {
     kNan,           // The op made a NaN from inputs that had none.

@@ -21,11 +21,13 @@
 
 namespace tapeflow {
 
+// The last argument of Scan.
 struct ScanOptions {
   // Runs from the last slice to the first. Outputs stay in the inputs' order.
   bool reverse = false;
 };
 
+// The last argument of While.
 struct WhileOptions {
   // Stops after this many steps even if the condition holds. Reverse mode
   // inside a trace or a Vmap needs it, and takes time and memory in proportion

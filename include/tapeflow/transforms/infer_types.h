@@ -13,6 +13,7 @@ namespace tapeflow {
 
 // A type of which a part may be unknown: {DType::kFloat32, {kUnknownDim, 3}}.
 struct TensorSpec {
+  // Any shape at all.
   static TensorSpec OfUnknownRank(DType dtype) { return {dtype, {}, false}; }
 
   DType dtype = DType::kFloat32;

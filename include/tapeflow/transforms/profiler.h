@@ -12,6 +12,7 @@ namespace internal {
 struct Recording;
 }  // namespace internal
 
+// For example Profiler profiler({.max_events = 0}), for the sums alone.
 struct ProfilerOptions {
   // The Chrome trace keeps this many calls. The sums by op count them all.
   int64_t max_events = 1'000'000;
@@ -33,11 +34,13 @@ struct OpProfile {
 // construction until Stop. Only one can be recording at a time.
 class Profiler {
  public:
+  // Starts recording. Throws if another profiler is.
   explicit Profiler(ProfilerOptions options = {});
   Profiler(const Profiler&) = delete;
   Profiler& operator=(const Profiler&) = delete;
   ~Profiler();
 
+  // Ends the recording, as the destructor does. The results stay readable.
   void Stop();
 
   // The op with the most time of its own comes first.
@@ -45,6 +48,7 @@ class Profiler {
 
   // A timeline in Chrome's JSON trace format, which Perfetto opens.
   std::string ToChromeTrace() const;
+  // Writes that to a path or a URL, as Save does.
   void SaveChromeTrace(const std::string& path) const;
 
  private:

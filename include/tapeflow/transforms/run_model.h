@@ -11,10 +11,12 @@
 
 namespace tapeflow {
 
-// To use a Tape on an input, a model copies it and watches the copy.
+// A function from tensors to tensors. To use a Tape on an input, a model copies
+// it and watches the copy.
 using Model =
     std::function<std::vector<Tensor>(std::span<const Tensor> inputs)>;
 
+// How RunModel runs a model.
 enum class Mode {
   kEager,   // Each op runs as it is called.
   kTraced,  // The model is traced, at every call, and the graph is run.

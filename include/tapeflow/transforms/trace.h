@@ -23,6 +23,7 @@
 
 namespace tapeflow {
 
+// For example Trace(f, {.compare_with_eager = true}).
 struct TraceOptions {
   // What runs the graphs: "compiler", "reference" (op by op), or a name given
   // to RegisterEngine.
@@ -43,6 +44,7 @@ struct TraceOptions {
 // at once if they share the traced function.
 using EngineFunction =
     std::function<std::vector<Tensor>(absl::Span<const Tensor> inputs)>;
+// Prepares one graph, as traced, and gives what runs it.
 using EngineFactory = std::function<EngineFunction(const TracedGraph& graph)>;
 
 // Adds a value for TraceOptions::engine. `factory` is called once for each
@@ -169,6 +171,7 @@ class Traced {
       : f_(std::move(f)),
         cache_(std::make_shared<internal::TraceCache>(std::move(options))) {}
 
+  // Calls the function, tracing it first if these arguments are of a new kind.
   template <class... Args>
   auto operator()(const Args&... args) const {
     using Result = decltype(Evaluate({}, args...));

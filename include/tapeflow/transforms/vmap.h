@@ -17,6 +17,7 @@ namespace tapeflow {
 // For an argument that every example shares.
 inline constexpr std::nullopt_t kUnmapped = std::nullopt;
 
+// Which axes Vmap maps over. A negative one counts from the end.
 struct VmapOptions {
   // For each argument, the axis of its tensors to map over, or kUnmapped. Empty
   // means axis 0 of them all.
