@@ -13,15 +13,6 @@
 namespace tapeflow::internal {
 namespace {
 
-constexpr std::array<Reads, 3> kReadsEveryInput = {kReadsInputs, kReadsInputs,
-                                                   kReadsInputs};
-
-InputList InputsOf(const ForwardOperation& op) {
-  InputList inputs;
-  for (int i = 0; i < op.num_inputs(); ++i) inputs.push_back(&op.input(i));
-  return inputs;
-}
-
 void FirstGradients(const ForwardOperation& op, absl::Span<Tensor> dy,
                     absl::Span<Tensor> dx) {
   InputList inputs = InputsOf(op);
@@ -32,10 +23,8 @@ void FirstGradients(const ForwardOperation& op, absl::Span<Tensor> dy,
   TensorList gradients(for_bias ? 4 : 3);
   Apply({kAttentionGradient, inputs, attributes, absl::MakeSpan(gradients)});
   for (int i = 0; i < std::ssize(gradients); ++i) {
-    if (!op.wants(i)) continue;
-    const Shape& shape = op.input_type(i).shape;
-    dx[i] = gradients[i].shape() == shape ? std::move(gradients[i])
-                                          : SumTo(gradients[i], shape);
+    if (op.wants(i))
+      dx[i] = SumTo(std::move(gradients[i]), op.input_type(i).shape);
   }
 }
 
@@ -57,14 +46,14 @@ void SecondGradients(const ForwardOperation& op, absl::Span<Tensor> dy,
     if (op.wants(i)) wanted[i] = op.input(i);
   }
   std::ranges::move(PullBack(UnfusedGradientOf(op), Copy(InputsOf(op)), wanted,
-                             dy, {.registry = &op.rules().registry()}),
+                             dy, GradOptionsOf(op)),
                     dx.begin());
 }
 
 void SecondTangents(const ForwardOperation& op, absl::Span<const Tensor> dx,
                     absl::Span<Tensor> dy) {
   std::ranges::move(PushForward(UnfusedGradientOf(op), Copy(InputsOf(op)), dx,
-                                {.registry = &op.rules().registry()})
+                                GradOptionsOf(op))
                         .second,
                     dy.begin());
 }
@@ -73,10 +62,10 @@ void SecondTangents(const ForwardOperation& op, absl::Span<const Tensor> dx,
 
 void AddAttentionRules(RuleTable& rules) {
   rules.Add(kAttention.name, {.backward = FirstGradients,
-                              .reads = kReadsEveryInput,
+                              .reads = kEachReadsInputs,
                               .forward = FirstTangent});
   rules.Add(kAttentionGradient.name, {.backward = SecondGradients,
-                                      .reads = kReadsEveryInput,
+                                      .reads = kEachReadsInputs,
                                       .forward = SecondTangents});
 }
 

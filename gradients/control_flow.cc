@@ -19,9 +19,7 @@ namespace tapeflow::internal {
 namespace {
 
 Tensors InputTensorsOf(const ForwardOperation& op) {
-  Tensors inputs;
-  for (int i = 0; i < op.num_inputs(); ++i) inputs.push_back(op.input(i));
-  return inputs;
+  return Copy(InputsOf(op));
 }
 
 // Zeros for each input that is wanted, and undefined for the others.
@@ -31,10 +29,6 @@ Tensors WantedZeros(const ForwardOperation& op) {
     if (op.wants(i)) zeros[i] = Filled(op.input_type(i), 0);
   }
   return zeros;
-}
-
-GradOptions GradOptionsOf(const ForwardOperation& op) {
-  return {.registry = &op.rules().registry()};
 }
 
 Tensors CheckpointGradient(const ForwardOperation& op, Leaves dy) {
@@ -197,7 +191,7 @@ Rule RerunningRule(Derivative gradient, Derivative tangent) {
                          absl::Span<Tensor> dx) {
                 std::ranges::move(gradient(op, dy), dx.begin());
               },
-          .reads = {kReadsInputs, kReadsInputs, kReadsInputs},
+          .reads = kEachReadsInputs,
           .forward =
               [tangent](const ForwardOperation& op, Leaves dx,
                         absl::Span<Tensor> dy) {

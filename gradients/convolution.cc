@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "gradients/families.h"
+#include "src/ops/primitives.h"
 #include "tapeflow/ops/elementwise.h"
 
 namespace tapeflow::internal {
@@ -31,9 +32,8 @@ void PartTangent(const ForwardOperation& op, absl::Span<const Tensor> dx,
   const ConvPart made = PartMadeBy(op.op());
   const ConvSettings settings = ChainSettings(op);
   if (dx[0].defined()) dy[0] = MakeConvPart(made, dx[0], op.input(1), settings);
-  if (!dx[1].defined()) return;
-  Tensor term = MakeConvPart(made, op.input(0), dx[1], settings);
-  dy[0] = dy[0].defined() ? std::move(term) + dy[0] : std::move(term);
+  if (dx[1].defined())
+    AddTo(dy[0], MakeConvPart(made, op.input(0), dx[1], settings));
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "gradients/families.h"
 #include "src/ops/elementwise_def.h"
+#include "src/ops/primitives.h"
 #include "tapeflow/ops/shape.h"
 
 namespace tapeflow::internal {
@@ -57,10 +58,7 @@ Rule FormulaRule(const formula::Signature& signature, UnitSlopes slopes) {
   rule.forward = [slopes](const ForwardOperation& op,
                           absl::Span<const Tensor> dx, absl::Span<Tensor> dy) {
     for (int i = 0; i < op.num_inputs(); ++i) {
-      if (!dx[i].defined()) continue;
-      Tensor term = Scale(op, i, slopes[i], dx[i]);
-      dy[0] = dy[0].defined() ? std::move(dy[0]) + std::move(term)
-                              : std::move(term);
+      if (dx[i].defined()) AddTo(dy[0], Scale(op, i, slopes[i], dx[i]));
     }
     dy[0] = BroadcastTo(dy[0], op.output_type().shape);
   };

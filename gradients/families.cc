@@ -21,6 +21,16 @@ Rule MakeRule(std::array<Reads, 3> reads, EachGradient gradient) {
           .reads = reads};
 }
 
+InputList InputsOf(const ForwardOperation& op) {
+  InputList inputs;
+  for (int i = 0; i < op.num_inputs(); ++i) inputs.push_back(&op.input(i));
+  return inputs;
+}
+
+GradOptions GradOptionsOf(const ForwardOperation& op) {
+  return {.registry = &op.rules().registry()};
+}
+
 void AddBuiltInRules(RuleTable& rules) {
   AddAttentionRules(rules);
   AddCollectiveRules(rules);

@@ -10,6 +10,7 @@
 #include <variant>
 
 #include "src/tape/rule.h"
+#include "tapeflow/base/verbs.h"
 
 namespace tapeflow::internal {
 
@@ -38,6 +39,14 @@ using EachGradient = Tensor (*)(const ForwardOperation& op, const Tensor& g,
 
 Rule MakeRule(Reads reads, FirstGradient gradient);
 Rule MakeRule(std::array<Reads, 3> reads, EachGradient gradient);
+
+// For a rule in which the gradient of any input reads them all.
+inline constexpr std::array<Reads, 3> kEachReadsInputs = {
+    kReadsInputs, kReadsInputs, kReadsInputs};
+InputList InputsOf(const ForwardOperation& op);
+
+// For a rule that takes derivatives itself, with the registry that called it.
+GradOptions GradOptionsOf(const ForwardOperation& op);
 
 }  // namespace tapeflow::internal
 

@@ -29,11 +29,6 @@ Tensor Symmetrized(const Tensor& x) { return 0.5 * (x + Transposed(x)); }
 Tensor AsRow(const Tensor& x) { return ExpandDims(x, -2); }
 Tensor AsColumn(const Tensor& x) { return ExpandDims(x, -1); }
 
-// `sum` may be a symbolic zero.
-void AddTo(Tensor& sum, Tensor term) {
-  sum = sum.defined() ? std::move(sum) + term : std::move(term);
-}
-
 // For X = A⁻¹ B, B̄ = A⁻ᵀ G and Ā = -B̄ Xᵀ.
 Tensor SystemGradient(const ForwardOperation& op, const Tensor& db) {
   return op.attribute<bool>("transpose")
@@ -209,8 +204,6 @@ void SvdGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
 void AddLinalgRules(RuleTable& rules) {
   constexpr std::array<Reads, 3> kSolveReads = {ReadsInput(1),
                                                 ReadsInput(1) | kReadsOutputs};
-  constexpr std::array<Reads, 3> kAllInputs = {kReadsInputs, kReadsInputs,
-                                               kReadsInputs};
   rules.Add("Solve", {.backward = SolveGradient, .reads = kSolveReads});
   rules.Add("TriangularSolve",
             {.backward = TriangularSolveGradient, .reads = kSolveReads});
@@ -219,10 +212,11 @@ void AddLinalgRules(RuleTable& rules) {
   rules.Add("LogDet", {.backward = LogDetGradient, .reads = {ReadsInput(0)}});
   rules.Add("Cofactor", MakeRule(ReadsInput(0), CofactorGradient));
   rules.Add("CofactorDerivative",
-            MakeRule(kAllInputs, DerivativeGradient<CofactorDerivative>));
+            MakeRule(kEachReadsInputs, DerivativeGradient<CofactorDerivative>));
   rules.Add("MatrixExp", MakeRule(ReadsInput(0), MatrixExpGradient));
-  rules.Add("MatrixExpDerivative",
-            MakeRule(kAllInputs, DerivativeGradient<MatrixExpDerivative>));
+  rules.Add(
+      "MatrixExpDerivative",
+      MakeRule(kEachReadsInputs, DerivativeGradient<MatrixExpDerivative>));
   rules.Add("Cholesky", MakeRule(kReadsOutputs, CholeskyGradient));
   rules.Add("Qr", {.backward = QrGradient, .reads = {kReadsOutputs}});
   rules.Add("Eigh", {.backward = EighGradient, .reads = {kReadsOutputs}});

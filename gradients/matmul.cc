@@ -24,18 +24,15 @@ Tensor ProductGradient(const ForwardOperation& op, const Tensor& g, int i) {
     gradient = transpose_b ? ChainMatMul(g, other, {true, transpose_a})
                            : ChainMatMul(other, g, {!transpose_a, false});
   }
-  const Shape& shape = op.input_type(i).shape;
-  return gradient.shape() == shape ? std::move(gradient)
-                                   : SumTo(gradient, shape);
+  return SumTo(std::move(gradient), op.input_type(i).shape);
 }
 
 // dC = dA B + A dB.
 void ProductTangent(const ForwardOperation& op, absl::Span<const Tensor> dx,
                     absl::Span<Tensor> dy) {
   if (dx[0].defined()) dy[0] = ChainMatMul(dx[0], op.input(1), OptionsOf(op));
-  if (!dx[1].defined()) return;
-  Tensor term = ChainMatMul(op.input(0), dx[1], OptionsOf(op));
-  dy[0] = dy[0].defined() ? std::move(term) + dy[0] : std::move(term);
+  if (dx[1].defined())
+    AddTo(dy[0], ChainMatMul(op.input(0), dx[1], OptionsOf(op)));
 }
 
 }  // namespace

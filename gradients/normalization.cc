@@ -17,10 +17,8 @@ void NormalizeRowsGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
          op.attributes(),
          absl::MakeSpan(gradients)});
   for (int i = 0; i < 3; ++i) {
-    if (!op.wants(i)) continue;
-    const Shape& shape = op.input_type(i).shape;
-    dx[i] = gradients[i].shape() == shape ? std::move(gradients[i])
-                                          : SumTo(gradients[i], shape);
+    if (op.wants(i))
+      dx[i] = SumTo(std::move(gradients[i]), op.input_type(i).shape);
   }
 }
 

@@ -65,8 +65,7 @@ void AddPlacementRules(RuleTable& rules) {
             WithTangent<CopyLike>(MakeRule(kReadsInputs, CopyLikeGradient)));
   rules.Add("CopyBack",
             WithTangent<CopyBack>(MakeRule(kReadsInputs, CopyBackGradient)));
-  rules.Add("Pack", {.backward = PackGradient,
-                     .reads = {kReadsInputs, kReadsInputs, kReadsInputs}});
+  rules.Add("Pack", {.backward = PackGradient, .reads = kEachReadsInputs});
   rules.Add("Unpack", {.backward = UnpackGradient, .reads = {kReadsOutputs}});
 }
 

@@ -150,6 +150,19 @@ TEST_CASE("MarkNotDifferentiable makes an op a constant everywhere",
                        ErrorSays({"no op named"}));
   CHECK_THROWS_MATCHES(RegisterOp({.name = "Tanh", .kernel = CopyKernel}),
                        Error, ErrorSays({"already"}));
+  CHECK_THROWS_MATCHES(
+      RegisterOp(
+          {.name = "Twice", .attributes = {"a", "a"}, .kernel = CopyKernel}),
+      Error, ErrorSays({"RegisterOp", "'a' twice"}));
+  const auto identity = [](const ForwardOperation&, Gradients dx) {
+    return Tensors{dx[0]};
+  };
+  CHECK_THROWS_MATCHES(RegisterTangent("Absent", identity), Error,
+                       ErrorSays({"RegisterTangent: ", "no op named"}));
+  CHECK_THROWS_MATCHES(RegisterTangent("Tanh", identity), Error,
+                       ErrorSays({"RegisterTangent: ", "already"}));
+  CHECK_THROWS_MATCHES(MarkNotDifferentiable("Tanh"), Error,
+                       ErrorSays({"MarkNotDifferentiable: ", "already"}));
 }
 
 TEST_CASE("A registry of one's own replaces a gradient in both modes",

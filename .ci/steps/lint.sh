@@ -9,6 +9,7 @@ step_lint() {
   check 'clang-format' dev_lint format
   check 'shellcheck' dev_lint shell
   check 'ruff and mypy' dev_lint python
+  check 'layers include only downward' dev_lint layers
   check 'each file compiles alone' dev_lint alone
   check 'clang-tidy' dev_lint tidy
 }

@@ -35,6 +35,16 @@ enum class Linearity : uint8_t {
   kUnknown,   // The op is a user's.
 };
 
+// How an op runs the functions among its attributes. Its `run` then only calls
+// other ops, and so takes tensors on any device.
+enum class Control : uint8_t {
+  kNone,
+  kCall,      // One body, once.
+  kBranch,    // The body that its first input chooses, once.
+  kLoop,      // Its bodies, any number of times.
+  kRuleOnly,  // None: it hands back some inputs, which stay where they are.
+};
+
 struct OpDef {
   const char* name = "";
   int num_inputs = 1;
@@ -65,6 +75,7 @@ struct OpDef {
   // It moves values between devices or processes. Its `run` gets the inputs
   // wherever they are, and no device and no compiler pass ever sees it.
   bool crosses_devices = false;
+  Control control = Control::kNone;
 
   // The op's place in the tables of kernels and rules, set on registration.
   mutable int index = -1;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "src/core/body_ops.h"
 #include "src/core/device.h"
 #include "src/core/fail.h"
 #include "src/core/variable_handle.h"
@@ -46,7 +45,8 @@ Tensor CopyImplicitly(const char* op, const Tensor& input,
 // ops of its body do. A result of the host's must not become parallel, since a
 // later CopyTo would then no longer sum its gradient.
 bool IsRunByCaller(const OpCall& call) {
-  if (HoldsCrossingFunction(call.attributes) || IsCustomGradient(call.op))
+  if (HoldsCrossingFunction(call.attributes) ||
+      call.op.control == Control::kRuleOnly)
     return true;
   if (!HoldsBody(call.op) || call.inputs.empty()) return false;
   const AbstractDevice& device = DeviceFor(call.inputs);

@@ -13,8 +13,6 @@
 
 namespace tapeflow::internal {
 
-class DeviceFunction;
-
 // Set for good once a device other than the host is made. Until then nothing
 // asks where a tensor is.
 extern constinit std::atomic<bool> devices_in_use;
@@ -34,6 +32,25 @@ class WithoutDeviceScope {
  private:
   AbstractDevice* scope_;
 };
+
+// The same for any running trace or ambient level too. Code that the library
+// reaches while its caller traces, such as a device or a pass, is no part of
+// that trace.
+class OutsideTransforms {
+  const ScopedLevel tracer_{thread_state.tracer, nullptr};
+  const ScopedLevel ambient_{thread_state.ambient, nullptr};
+  const WithoutDeviceScope no_scope_;
+};
+
+// Whether `op` runs one body once, and all components would choose the same.
+inline bool RunsOneBody(const OpDef& op, bool first_input_is_placed) {
+  return op.control == Control::kCall ||
+         (op.control == Control::kBranch && !first_input_is_placed);
+}
+
+inline bool HoldsBody(const OpDef& op) {
+  return op.control != Control::kNone && op.control != Control::kRuleOnly;
+}
 
 // If so, the op is run by the caller, as one that crosses devices is.
 bool HoldsCrossingFunction(Attributes attributes);

@@ -11,6 +11,7 @@
 #include "src/core/read.h"
 #include "src/core/variable_handle.h"
 #include "src/graph/device_function.h"
+#include "src/ops/checks.h"
 
 namespace tapeflow {
 namespace internal {
@@ -32,20 +33,9 @@ const SharedCustomTensor& CustomValueOf(const Tensor& tensor) {
   return As<CustomHandle>(tensor).value;
 }
 
-// A device may be reached while its caller traces, and its own ops are no part
-// of that trace.
-class OutsideTransforms {
-  const ScopedLevel tracer_{thread_state.tracer, nullptr};
-  const ScopedLevel ambient_{thread_state.ambient, nullptr};
-  const WithoutDeviceScope no_scope_;
-};
-
 // Equal, where both sizes are known.
 bool TypesAgree(const TensorType& a, const TensorType& b) {
-  return a.dtype == b.dtype &&
-         std::ranges::equal(a.shape, b.shape, [](int64_t x, int64_t y) {
-           return x == y || x == kUnknownDim || y == kUnknownDim;
-         });
+  return a.dtype == b.dtype && MayEqual(a.shape, b.shape);
 }
 
 bool IsTypeAndIndex(std::string_view name) {

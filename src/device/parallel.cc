@@ -15,6 +15,7 @@
 #include "src/core/variable_handle.h"
 #include "src/cpu/own_thread.h"
 #include "src/device/fan_out.h"
+#include "src/graph/graph_equality.h"
 #include "tapeflow/ops/variable.h"
 
 namespace tapeflow {
@@ -60,12 +61,7 @@ class FirstFailure {
 
 bool HaveSameBits(const Tensor& a, const Tensor& b) {
   if (&a.handle() == &b.handle()) return true;
-  const auto bytes_of = [](const Tensor& x) {
-    std::vector<char> bytes(x.size() * SizeOf(x.dtype()));
-    ToMemory(x, bytes.data());
-    return bytes;
-  };
-  return a.type() == b.type() && bytes_of(a) == bytes_of(b);
+  return a.type() == b.type() && ElementBytes(a) == ElementBytes(b);
 }
 
 std::string NextParallelName() {
@@ -151,8 +147,7 @@ class ParallelDeviceImpl final : public AbstractDevice {
       const Cancellation::Scope cancellable(cancellation);
       const ScopedOrigin credited(origin);
       // The first component runs on the caller's thread, which may be tracing.
-      const ScopedLevel no_tracer(thread_state.tracer, nullptr);
-      const ScopedLevel no_ambient(thread_state.ambient, nullptr);
+      const OutsideTransforms outside;
       std::optional<cpu::OwnThreadOnly> own_thread;
       if (num_components() > 1) own_thread.emplace();
       try {

@@ -36,12 +36,12 @@ class Closure {
                            absl::Span<const Tensor> after,
                            Attributes attributes, size_t num_outputs) const;
 
+ private:
   struct State {
     Tensor variable;
     bool draws = false;
   };
 
- private:
   void FindStates(const Graph& graph);
   Graph WithoutEffects(Graph graph,
                        absl::Span<const TensorType> arguments) const;

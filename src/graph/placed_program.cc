@@ -6,7 +6,6 @@
 #include <utility>
 #include <vector>
 
-#include "src/core/body_ops.h"
 #include "src/core/device.h"
 #include "src/core/placement.h"
 #include "src/graph/outline.h"

@@ -11,7 +11,7 @@
 #include "src/core/read.h"
 #include "src/cpu/host_tensor.h"
 #include "src/io/dlpack_layout.h"
-#include "tapeflow/bridge/host_memory.h"
+#include "tapeflow/io/host_memory.h"
 
 namespace tapeflow {
 namespace internal::dlpack {

@@ -54,10 +54,6 @@ Tensor ThroughSoftmax(const Tensor& p, const Tensor& d) {
   return ChainMul(p, d - Sum(ChainMul(p, d), {-1}, {.keep_dims = true}));
 }
 
-void AddTerm(Tensor& sum, Tensor term) {
-  sum = sum.defined() ? std::move(term) + sum : std::move(term);
-}
-
 }  // namespace
 
 Tensor UnfusedAttention(const AttentionOperands& x) {
@@ -67,15 +63,15 @@ Tensor UnfusedAttention(const AttentionOperands& x) {
 Tensor AttentionTangent(const AttentionOperands& x,
                         absl::Span<const Tensor> dx) {
   Tensor d_scores;
-  if (dx[0].defined()) AddTerm(d_scores, ChainDots(dx[0] * x.scale, x.key));
-  if (dx[1].defined()) AddTerm(d_scores, ChainDots(x.query * x.scale, dx[1]));
-  if (x.bias.defined() && dx[3].defined()) AddTerm(d_scores, dx[3]);
+  if (dx[0].defined()) AddTo(d_scores, ChainDots(dx[0] * x.scale, x.key));
+  if (dx[1].defined()) AddTo(d_scores, ChainDots(x.query * x.scale, dx[1]));
+  if (x.bias.defined() && dx[3].defined()) AddTo(d_scores, dx[3]);
 
   const Tensor p = Weights(x);
   Tensor tangent;
   if (d_scores.defined())
-    AddTerm(tangent, MixByRows(ThroughSoftmax(p, d_scores), x.value));
-  if (dx[2].defined()) AddTerm(tangent, MixByRows(p, dx[2]));
+    AddTo(tangent, MixByRows(ThroughSoftmax(p, d_scores), x.value));
+  if (dx[2].defined()) AddTo(tangent, MixByRows(p, dx[2]));
   return tangent;
 }
 

@@ -25,6 +25,15 @@ Shape RequestedShape(const char* op, absl::Span<const int64_t> dims) {
   return Shape(dims, op);
 }
 
+Dims IndexAt(const Shape& shape, int64_t position) {
+  Dims index(shape.size());
+  for (int64_t axis = std::ssize(index) - 1; axis >= 0; --axis) {
+    index[axis] = position % shape[axis];
+    position /= shape[axis];
+  }
+  return index;
+}
+
 int64_t NormalizeAxis(const char* op, int64_t axis, const Shape& shape) {
   const auto rank = static_cast<int64_t>(shape.size());
   if (rank == 0) Fail(op, "got axis ", axis, ", but shape [] has no axes");

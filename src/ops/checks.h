@@ -24,6 +24,9 @@ bool MayEqual(absl::Span<const int64_t> a, absl::Span<const int64_t> b);
 // A shape that a user asked for, in which no size is negative.
 Shape RequestedShape(const char* op, absl::Span<const int64_t> dims);
 
+// The index of element `position`, in row-major order, for a message.
+Dims IndexAt(const Shape& shape, int64_t position);
+
 // `axis` of `shape` counted from the front.
 int64_t NormalizeAxis(const char* op, int64_t axis, const Shape& shape);
 // The same for distinct axes, which come back sorted, or for kAllAxes.
@@ -34,6 +37,11 @@ Dims NormalizeAxes(const char* op, absl::Span<const int64_t> axes,
 int64_t CheckedAxis(const OpCall& call);
 
 void CheckFloating(const char* op, const Tensor& x);
+// Any dtype but bool.
+inline void CheckNumeric(const char* op, const Tensor& x) {
+  if (x.dtype() == DType::kBool)
+    Fail(op, "needs numbers, got ", x.type(), "; Cast it first");
+}
 void CheckSameDType(const char* op, const Tensor& a, const Tensor& b);
 void CheckIndices(const char* op, const Tensor& indices);
 

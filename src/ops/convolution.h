@@ -1,11 +1,11 @@
 // A convolution and its two gradients are the three partial derivatives of one
 // sum of products,
 //
-//   Σ input[n, i stride + k dilation - padding, c] kernel[k, c, o] output[n, i,
-//   o],
+//   Σ input[n, j, c] kernel[k, c, o] output[n, i, o],
 //
-// over the places that exist. So each of three ops makes one part from the
-// other two, and their derivatives are those ops again.
+// where j = i stride + k dilation - padding, over the places that exist. So
+// each of three ops makes one part from the other two, and their derivatives
+// are those ops again.
 
 #ifndef TAPEFLOW_SRC_OPS_CONVOLUTION_H_
 #define TAPEFLOW_SRC_OPS_CONVOLUTION_H_

@@ -113,6 +113,12 @@ Op RegisterOp(OpDefinition definition) {
     Fail("RegisterOp", "'", definition.name,
          "' needs an output, and an input unless a shape rule gives its shape");
   }
+  for (const std::string& name : definition.attributes) {
+    if (std::ranges::count(definition.attributes, name) > 1) {
+      Fail("RegisterOp", "'", definition.name, "' lists attribute '", name,
+           "' twice; the names must differ");
+    }
+  }
   auto op = std::make_unique<internal::UserOp>();
   op->definition = std::move(definition);
   const OpDefinition& kept = op->definition;

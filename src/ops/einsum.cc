@@ -58,8 +58,7 @@ Labels EllipsisLabels(int64_t rank) {
 
 void CheckFactors(const char* op, const Tensor& a, const Tensor& b) {
   CheckSameDType(op, a, b);
-  if (a.dtype() == DType::kBool)
-    Fail(op, "needs numbers, got ", a.type(), "; Cast it first");
+  CheckNumeric(op, a);
 }
 
 // Checks that both are batches of vectors.

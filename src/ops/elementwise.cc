@@ -4,6 +4,7 @@
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/elementwise_def.h"
+#include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 
 namespace tapeflow {
@@ -74,6 +75,10 @@ OpDefs ElementwiseOps() {
   OpDefs ops = {&kWhere, &kCast, &kStopGradient};
   for (const OpDef& op : kElementwiseDefs) ops.push_back(&op);
   return ops;
+}
+
+void AddTo(Tensor& sum, Tensor term) {
+  sum = sum.defined() ? std::move(sum) + std::move(term) : std::move(term);
 }
 
 }  // namespace internal

@@ -17,14 +17,10 @@ TensorType InferElementwise(const OpCall& call, int /*output*/) {
   const Tensor& first = call.input(0);
   for (const Tensor* input : call.inputs)
     CheckSameDType(signature.name, first, *input);
-  const bool is_bool = first.dtype() == DType::kBool;
   if (signature.domain == Domain::kFloating)
     CheckFloating(signature.name, first);
-  if (signature.domain == Domain::kNumeric && is_bool) {
-    Fail(signature.name, "needs numbers, got ", first.type(),
-         "; Cast it first");
-  }
-  if (signature.domain == Domain::kBool && !is_bool) {
+  if (signature.domain == Domain::kNumeric) CheckNumeric(signature.name, first);
+  if (signature.domain == Domain::kBool && first.dtype() != DType::kBool) {
     Fail(signature.name, "needs bool, got ", first.type(),
          "; compare it with 0 first");
   }

@@ -23,8 +23,7 @@ Shape LeadingAxes(const Shape& shape, size_t dropped) {
 TensorType ProductType(const char* op, const Tensor& a, const Tensor& b,
                        MatMulOptions options) {
   CheckSameDType(op, a, b);
-  if (a.dtype() == DType::kBool)
-    Fail(op, "needs numbers, got ", a.type(), "; Cast it first");
+  CheckNumeric(op, a);
   if (a.rank() == 0 || b.rank() == 0) {
     Fail(op, "needs operands of rank 1 or more, got shapes ", a.shape(),
          " and ", b.shape(), "; multiply by a scalar with *");

@@ -6,6 +6,7 @@
 #include "src/core/placement.h"
 #include "src/core/ragged.h"
 #include "src/ops/batching.h"
+#include "src/ops/checks.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/placement.h"
@@ -24,19 +25,11 @@ AbstractDevice& TargetOf(const OpCall& call) {
   return *DeviceIn(call.attribute<std::shared_ptr<const Function>>(0)).shared();
 }
 
-TensorType TypeOfMoved(const OpCall& call, int /*output*/) {
-  return call.input(0).type();
-}
-
-void BatchMove(const BatchedCall& batch) {
-  batch.ApplyToLeading(batch.call.attributes);
-}
-
 constinit const OpDef kCopyTo = {
     .name = "CopyTo",
     .attribute_names = kDeviceAttribute,
-    .infer = TypeOfMoved,
-    .batch = BatchMove,
+    .infer = LikeFirstInput,
+    .batch = BatchLeadingAxes,
     .run =
         [](const OpCall& call) {
           call.outputs[0] = Transfer("CopyTo", call.input(0), TargetOf(call));
@@ -48,8 +41,8 @@ constinit const OpDef kCopyTo = {
 constinit const OpDef kCopyLike = {
     .name = "CopyLike",
     .num_inputs = 2,
-    .infer = TypeOfMoved,
-    .batch = BatchMove,
+    .infer = LikeFirstInput,
+    .batch = BatchLeadingAxes,
     .run =
         [](const OpCall& call) {
           call.outputs[0] =
@@ -74,8 +67,8 @@ Tensor SumOnto(const Tensor& x, AbstractDevice& target) {
 constinit const OpDef kCopyBack = {
     .name = "CopyBack",
     .num_inputs = 2,
-    .infer = TypeOfMoved,
-    .batch = BatchMove,
+    .infer = LikeFirstInput,
+    .batch = BatchLeadingAxes,
     .run =
         [](const OpCall& call) {
           const WithoutDeviceScope no_scope;
@@ -101,7 +94,7 @@ constinit const OpDef kPack = {
     .num_inputs = kVariadic,
     .attribute_names = kDeviceAttribute,
     .infer = InferPack,
-    .batch = BatchMove,
+    .batch = BatchLeadingAxes,
     .run =
         [](const OpCall& call) {
           InferPack(call, 0);
@@ -116,8 +109,8 @@ constinit const OpDef kUnpack = {
     .name = "Unpack",
     .num_outputs = kVariadic,
     .attribute_names = kDeviceAttribute,
-    .infer = TypeOfMoved,
-    .batch = BatchMove,
+    .infer = LikeFirstInput,
+    .batch = BatchLeadingAxes,
     .run =
         [](const OpCall& call) {
           const WithoutDeviceScope no_scope;

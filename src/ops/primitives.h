@@ -24,7 +24,10 @@ Tensor Unslice(const Tensor& x, int64_t axis, int64_t start, int64_t step,
                int64_t size);
 
 // The transpose of BroadcastTo.
-Tensor SumTo(const Tensor& x, const Shape& shape);
+Tensor SumTo(Tensor x, const Shape& shape);
+
+// Adds `term` to `sum`, which is undefined while it is a symbolic zero.
+void AddTo(Tensor& sum, Tensor term);
 
 // `shape` with size 1 on `axes`.
 Dims KeptDims(const Shape& shape, absl::Span<const int64_t> axes);

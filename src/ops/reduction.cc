@@ -118,7 +118,8 @@ Dims KeptDims(const Shape& shape, absl::Span<const int64_t> axes) {
   return dims;
 }
 
-Tensor SumTo(const Tensor& x, const Shape& shape) {
+Tensor SumTo(Tensor x, const Shape& shape) {
+  if (x.shape() == shape) return x;
   const int64_t added = x.rank() - std::ssize(shape);
   Dims axes;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {

@@ -12,13 +12,13 @@ class Registry {
  public:
   Registry() {
     for (const auto family : {
-             AttentionOps,   CreationOps,      CheckpointOps, CondOps,
-             DrawStreamOps,  ScanOps,          WhileOps,      CumulativeOps,
-             CustomRuleOps,  ElementwiseOps,   IndexingOps,   LinalgOps,
+             AttentionOps,   CheckpointOps,    CollectiveOps, CondOps,
+             ConvolutionOps, CreationOps,      CumulativeOps, CustomRuleOps,
+             DrawStreamOps,  ElementwiseOps,   IndexingOps,   LinalgOps,
              MatMulOps,      NormalizationOps, OptimizerOps,  PartialOps,
-             RandomOps,      ReductionOps,     ScatterOps,    ShapeOps,
-             SoftmaxOps,     SortOps,          StatisticsOps, VariableOps,
-             ConvolutionOps, PoolingOps,       PlacementOps,  CollectiveOps,
+             PlacementOps,   PoolingOps,       RandomOps,     ReductionOps,
+             ScanOps,        ScatterOps,       ShapeOps,      SoftmaxOps,
+             SortOps,        StatisticsOps,    VariableOps,   WhileOps,
          }) {
       for (const OpDef* op : family()) {
         Add(*op);

@@ -24,16 +24,14 @@ void AddUserOp(const OpDef& op);
 // The ops of each family. A static library would drop a family that registered
 // itself, so the registry asks for them.
 OpDefs AttentionOps();
-OpDefs ConvolutionOps();
-OpDefs CreationOps();
 OpDefs CheckpointOps();
 OpDefs CollectiveOps();
 OpDefs CondOps();
-OpDefs DrawStreamOps();
-OpDefs ScanOps();
-OpDefs WhileOps();
+OpDefs ConvolutionOps();
+OpDefs CreationOps();
 OpDefs CumulativeOps();
 OpDefs CustomRuleOps();
+OpDefs DrawStreamOps();
 OpDefs ElementwiseOps();
 OpDefs IndexingOps();
 OpDefs LinalgOps();
@@ -45,12 +43,14 @@ OpDefs PlacementOps();
 OpDefs PoolingOps();
 OpDefs RandomOps();
 OpDefs ReductionOps();
+OpDefs ScanOps();
 OpDefs ScatterOps();
 OpDefs ShapeOps();
 OpDefs SoftmaxOps();
 OpDefs SortOps();
 OpDefs StatisticsOps();
 OpDefs VariableOps();
+OpDefs WhileOps();
 
 }  // namespace tapeflow::internal
 

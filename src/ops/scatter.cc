@@ -161,9 +161,7 @@ Tensor ScatterAdd(const Tensor& x, const Tensor& indices,
                   const Operand& updates, int64_t axis) {
   if (internal::AreRagged(x, indices, updates))
     return internal::WriteByComponent(ScatterAdd, x, indices, updates, axis);
-  if (x.dtype() == DType::kBool) {
-    Fail("ScatterAdd", "needs numbers, got ", x.type(), "; Cast it first");
-  }
+  internal::CheckNumeric("ScatterAdd", x);
   const internal::Writes writes("ScatterAdd", x, indices, updates, axis);
   return x + internal::BatchScatterAdd(writes.updates, writes.indices,
                                        writes.axis, 0, writes.size);

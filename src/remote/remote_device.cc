@@ -48,8 +48,7 @@ struct Shipment {
 // A worker only computes values, so it needs no pullback, and one that cannot
 // be traced is no obstacle.
 void ApplyWithoutRule(const OpCall& call) {
-  std::string_view(call.op.name) == "CustomGradient" ? call.op.run(call)
-                                                     : Apply(call);
+  call.op.control == Control::kRuleOnly ? call.op.run(call) : Apply(call);
 }
 
 // Traces `body` for the very types of `inputs`, in which no size is unknown.

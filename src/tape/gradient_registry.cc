@@ -27,22 +27,23 @@ namespace {
 
 }  // namespace
 
-void RuleTable::Add(std::string_view op, Rule rule) {
-  const bool has_entry = Find(FindOp(op, "RegisterGradient")) != nullptr;
-  Edit(op, [&](Rule& entry) {
+void RuleTable::Add(std::string_view op, Rule rule, const char* who) {
+  const bool has_entry = Find(FindOp(op, who)) != nullptr;
+  Edit(who, op, [&](Rule& entry) {
     entry = std::move(rule);
     return has_entry;
   });
 }
 
-void RuleTable::Edit(std::string_view op, absl::FunctionRef<bool(Rule&)> edit) {
-  const OpDef& def = FindOp(op, "RegisterGradient");
+void RuleTable::Edit(const char* who, std::string_view op,
+                     absl::FunctionRef<bool(Rule&)> edit) {
+  const OpDef& def = FindOp(op, who);
   const std::lock_guard lock(mutex_);
   const Rule* entry = Find(def);
   Rule rule = entry != nullptr ? *entry : Rule();
   const bool is_sealed = entry != nullptr && !entry->by_user;
   if ((edit(rule) || is_sealed) && fallback_ == nullptr) {
-    FailWith(ErrorCode::kAlreadyExists, "RegisterGradient", "'", op,
+    FailWith(ErrorCode::kAlreadyExists, who, "'", op,
              "' already has an entry in the default registry; replace it in a "
              "GradientRegistry of your own");
   }
@@ -109,7 +110,7 @@ void GradientRegistry::Register(std::string_view op, GradientFunction function,
           : Default().rules().Find(internal::FindOp(op, "RegisterGradient"));
   const bool is_inherited =
       inherited != nullptr && inherited == rules_->Find(internal::FindOp(op));
-  rules_->Edit(op, [&](internal::Rule& rule) {
+  rules_->Edit("RegisterGradient", op, [&](internal::Rule& rule) {
     const bool replaces = rule.backward && !rule.backward_is_derived;
     // Forward mode must follow the new gradient, and not the one it replaces.
     if (is_inherited) rule = {};
@@ -122,7 +123,7 @@ void GradientRegistry::RegisterTangent(std::string_view op,
                                        TangentFunction function) {
   if (!function)
     Fail("RegisterTangent", "got an empty function for '", op, "'");
-  rules_->Edit(op, [&](internal::Rule& rule) {
+  rules_->Edit("RegisterTangent", op, [&](internal::Rule& rule) {
     const bool replaces = rule.forward != nullptr;
     SetForward(rule, std::move(function));
     return replaces;
@@ -130,7 +131,7 @@ void GradientRegistry::RegisterTangent(std::string_view op,
 }
 
 void GradientRegistry::MarkNotDifferentiable(std::string_view op) {
-  rules_->Add(op, {});
+  rules_->Add(op, {}, "MarkNotDifferentiable");
 }
 
 void RegisterGradient(std::string_view op, GradientFunction function,

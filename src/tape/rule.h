@@ -59,10 +59,12 @@ class RuleTable {
   }
 
   // Only a table with a fallback lets an entry be replaced.
-  void Add(std::string_view op, Rule rule);
+  void Add(std::string_view op, Rule rule,
+           const char* who = "RegisterGradient");
   // Edits a copy of the op's entry, or of an empty rule. `edit` says whether it
-  // replaced anything.
-  void Edit(std::string_view op, absl::FunctionRef<bool(Rule&)> edit);
+  // replaced anything. Errors name `who`.
+  void Edit(const char* who, std::string_view op,
+            absl::FunctionRef<bool(Rule&)> edit);
 
  private:
   const GradientRegistry& registry_;

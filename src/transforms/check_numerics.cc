@@ -11,6 +11,7 @@
 #include "src/core/host.h"
 #include "src/core/level.h"
 #include "src/core/origin.h"
+#include "src/ops/checks.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "src/ops/shift.h"
@@ -92,10 +93,8 @@ void Report(const OpCall& call, Kind kind, const Tensor& mask) {
   report.op = report.in_derivative ? origin->differentiated : call.op.name;
   report.location = SourceLine(*origin);
 
-  Dims element(mask.shape().size());
-  int64_t rest = ArgMax(Reshape(mask, {-1})).item<int64_t>();
-  for (int64_t axis = mask.rank() - 1; axis >= 0; rest /= mask.shape()[axis--])
-    element[axis] = rest % mask.shape()[axis];
+  const Dims element =
+      IndexAt(mask.shape(), ArgMax(Reshape(mask, {-1})).item<int64_t>());
   constexpr const char* kDeeds[] = {
       "made a NaN", "made an infinity",
       "multiplied a zero by an infinity or a NaN, and the zero rule gave 0,"};

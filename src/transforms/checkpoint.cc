@@ -31,6 +31,7 @@ constinit const OpDef kCheckpoint = {
         },
     .run = ReplayBody,
     .linearity = Linearity::kUnknown,
+    .control = Control::kCall,
 };
 
 }  // namespace

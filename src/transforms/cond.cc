@@ -43,6 +43,7 @@ constinit const OpDef kCond = {
                   Copy(call.inputs.subspan(1))));
         },
     .linearity = Linearity::kUnknown,
+    .control = Control::kBranch,
 };
 
 }  // namespace

@@ -60,6 +60,7 @@ constinit const OpDef kCustomGradient = {
             call.outputs[i] = ResultInput(call, i);
         },
     .linearity = Linearity::kUnknown,
+    .control = Control::kRuleOnly,
 };
 
 std::vector<Tensor> Pull(const std::function<FlatPullback(Leaves)>& linearize,

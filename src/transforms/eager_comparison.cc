@@ -12,6 +12,7 @@
 #include "src/core/read.h"
 #include "src/core/variable_handle.h"
 #include "src/graph/number_text.h"
+#include "src/ops/checks.h"
 #include "tapeflow/ops/elementwise.h"
 
 namespace tapeflow::internal {
@@ -73,12 +74,7 @@ void CompareElements(const std::string& name, const TensorType& type,
   const auto [a, b] =
       std::mismatch(traced.begin(), traced.end(), eager.begin(), agree);
   if (a == traced.end()) return;
-  Dims index(type.shape.size());
-  int64_t rest = a - traced.begin();
-  for (int64_t axis = std::ssize(index) - 1; axis >= 0; --axis) {
-    index[axis] = rest % type.shape[axis];
-    rest /= type.shape[axis];
-  }
+  const Dims index = IndexAt(type.shape, a - traced.begin());
   FailToMatch(name, " (", type, ") differs at element ", Listed{index},
               ": traced ", NumberText(*a), ", eager ", NumberText(*b));
 }

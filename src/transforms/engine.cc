@@ -6,7 +6,6 @@
 #include <utility>
 #include <vector>
 
-#include "src/compiler/compiler.h"
 #include "src/core/fail.h"
 #include "src/core/variable_handle.h"
 #include "src/tape/tape_level.h"
@@ -56,17 +55,6 @@ class UserExecutable final : public Executable {
   TracedGraph graph_;
   EngineFunction run_;
 };
-
-SharedExecutable CompilerEngine(const SharedExecutable& as_traced,
-                                const OptimizeOptions& options) {
-  // The passes fold constants, which no enclosing trace should see.
-  const ScopedLevel no_ambient(thread_state.ambient, nullptr);
-  const ScopedLevel no_tracer(thread_state.tracer, nullptr);
-  const WithoutDeviceScope no_scope;
-  return Compile(
-      as_traced->graph(),
-      {.fuse = options.fuse, .min_cluster_size = options.min_cluster_size});
-}
 
 SharedExecutable ReferenceEngine(const SharedExecutable& as_traced,
                                  const OptimizeOptions& /*options*/) {

@@ -11,6 +11,10 @@
 
 namespace tapeflow::internal {
 
+// The engine named "compiler". Defined with the compiler.
+SharedExecutable CompilerEngine(const SharedExecutable& as_traced,
+                                const OptimizeOptions& options);
+
 // Throws in the name of `who` if there is no such engine or an option is bad.
 // The result takes graphs that have no hidden inputs and use no devices.
 HostCompiler FindEngine(const char* who, const std::string& name,

@@ -16,7 +16,6 @@
 #include "src/core/profile.h"
 #include "src/graph/escape.h"
 #include "src/graph/number_text.h"
-#include "src/io/file_system.h"
 
 namespace tapeflow {
 namespace internal {
@@ -182,13 +181,6 @@ std::string Profiler::ToChromeTrace() const {
   json += '\n';
   json += R"(],"displayTimeUnit":"ns","otherData":{"dropped_events":)";
   return json + std::to_string(recording_->dropped_events) + "}}\n";
-}
-
-void Profiler::SaveChromeTrace(const std::string& path) const {
-  const std::string json = ToChromeTrace();
-  internal::NamingFile("SaveChromeTrace", path, [&] {
-    internal::WriteFile(path, [&](FileWriter& file) { file.Append(json); });
-  });
 }
 
 std::ostream& operator<<(std::ostream& out, const Profiler& profiler) {

@@ -115,6 +115,7 @@ constinit const OpDef kScan = {
     .batch = BatchScan,
     .run = RunScan,
     .linearity = Linearity::kUnknown,
+    .control = Control::kLoop,
 };
 
 }  // namespace

@@ -7,7 +7,6 @@
 #include <numeric>
 #include <utility>
 
-#include "src/core/body_ops.h"
 #include "src/core/fail.h"
 #include "src/core/level.h"
 #include "src/core/ragged.h"
@@ -31,13 +30,13 @@ Graph WithoutCustomRules(Graph graph) {
   std::iota(same.begin(), same.end(), 0);
   for (Graph::Node& node : graph.nodes) {
     for (ValueId& id : node.inputs) id = same[id];
-    if (!IsCustomGradient(*node.op)) continue;
+    if (node.op->control != Control::kRuleOnly) continue;
     size_t result = CustomRuleIn(node.attributes).num_arguments;
     for (const ValueId id : node.outputs) same[id] = node.inputs[result++];
   }
   for (ValueId& id : graph.outputs) id = same[id];
   std::erase_if(graph.nodes, [](const Graph::Node& node) {
-    return IsCustomGradient(*node.op);
+    return node.op->control == Control::kRuleOnly;
   });
   return graph;
 }

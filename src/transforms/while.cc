@@ -89,6 +89,7 @@ constinit const OpDef kWhile = {
     .batch = BatchWhile,
     .run = RunWhile,
     .linearity = Linearity::kUnknown,
+    .control = Control::kLoop,
 };
 
 }  // namespace

@@ -8,8 +8,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "tapeflow/bridge/host_memory.h"
 #include "tapeflow/core/tensor.h"
+#include "tapeflow/io/host_memory.h"
 
 namespace tapeflow {
 namespace internal {

@@ -1,7 +1,7 @@
 // Sharing a tensor's elements with other libraries. Strides count elements.
 
-#ifndef TAPEFLOW_BRIDGE_HOST_MEMORY_H_
-#define TAPEFLOW_BRIDGE_HOST_MEMORY_H_
+#ifndef TAPEFLOW_IO_HOST_MEMORY_H_
+#define TAPEFLOW_IO_HOST_MEMORY_H_
 
 #include <cstdint>
 #include <memory>
@@ -31,4 +31,4 @@ HostMemory ReadHostMemory(const char* who, const Tensor& tensor, DType dtype,
 
 }  // namespace tapeflow::internal
 
-#endif  // TAPEFLOW_BRIDGE_HOST_MEMORY_H_
+#endif  // TAPEFLOW_IO_HOST_MEMORY_H_

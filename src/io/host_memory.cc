@@ -1,4 +1,4 @@
-#include "tapeflow/bridge/host_memory.h"
+#include "tapeflow/io/host_memory.h"
 
 #include <utility>
 
