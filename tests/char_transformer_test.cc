@@ -7,7 +7,7 @@
 #include "examples/char_transformer/corpus.h"
 #include "examples/char_transformer/model.h"
 #include "tests/catch.h"
-#include "tests/saving/scratch.h"
+#include "tests/scratch.h"
 #include "tests/tensor_testing.h"
 
 namespace tapeflow::testing::char_transformer_test {

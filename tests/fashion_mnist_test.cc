@@ -12,7 +12,7 @@
 #include "examples/fashion_mnist/dataset.h"
 #include "examples/fashion_mnist/idx.h"
 #include "tests/catch.h"
-#include "tests/saving/scratch.h"
+#include "tests/scratch.h"
 
 namespace fashion_mnist::fashion_mnist_test {
 namespace {

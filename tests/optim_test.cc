@@ -12,7 +12,7 @@
 #include "tests/catch.h"
 #include "tests/export/c_program.h"
 #include "tests/pytorch/named_values.h"
-#include "tests/saving/scratch.h"
+#include "tests/scratch.h"
 #include "tests/tensor_testing.h"
 
 namespace tapeflow::testing::optim_test {

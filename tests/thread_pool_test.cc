@@ -23,7 +23,7 @@
 #include "tapeflow/core/threads.h"
 #include "tests/catch.h"
 #include "tests/cpu_settings.h"
-#include "tests/saving/scratch.h"
+#include "tests/scratch.h"
 
 namespace tapeflow::internal::cpu::thread_pool_test {
 namespace {

@@ -104,7 +104,9 @@ uses_apt() { [[ ${TAPEFLOW_PACKAGES:-} != conda ]] && has_command apt-get; }
 apt_install() {
   local as_root=(env DEBIAN_FRONTEND=noninteractive)
   if ((EUID != 0)); then
-    has_command sudo || die "as root, run: apt-get install $*"
+    has_command sudo ||
+      die "as root, run: apt-get update && apt-get install $*"$'\n' \
+        "    Or, without root, set TAPEFLOW_PACKAGES=conda to use conda-forge."
     as_root=(sudo "${as_root[@]}")
   fi
   say "installing with apt: $*"

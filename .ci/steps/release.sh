@@ -39,6 +39,7 @@ benchmarks_run() {
   for mode in eager traced; do
     "$STATIC/bench/tapeflow-bench" --mode "$mode" --seconds 0.05
   done
+  "$STATIC/bench/tapeflow-bench" --stress --size 10 --seconds 0.01
 }
 
 # The header alone: no library, and no flag but the include path.

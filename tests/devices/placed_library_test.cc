@@ -5,7 +5,7 @@
 
 #include "tapeflow/bridge/scalar_op.h"
 #include "tests/devices/two_components.h"
-#include "tests/saving/scratch.h"
+#include "tests/scratch.h"
 
 namespace tapeflow::testing::placed_library_test {
 namespace {

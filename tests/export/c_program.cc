@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/catch.h"
-#include "tests/saving/scratch.h"
+#include "tests/scratch.h"
 #include "tests/tensor_testing.h"
 
 namespace tapeflow::testing {

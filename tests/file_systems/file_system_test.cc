@@ -6,7 +6,7 @@
 #include <string>
 
 #include "tests/catch.h"
-#include "tests/saving/scratch.h"
+#include "tests/scratch.h"
 #include "tests/tensor_testing.h"
 
 namespace tapeflow::testing::file_system_test {

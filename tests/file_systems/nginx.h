@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string>
 
-#include "tests/saving/scratch.h"
+#include "tests/scratch.h"
 
 namespace tapeflow::testing {
 

@@ -10,7 +10,7 @@
 
 #include "tapeflow/io/file_system.h"
 #include "tapeflow/io/tensor_file.h"
-#include "tests/saving/scratch.h"
+#include "tests/scratch.h"
 #include "tests/tensor_testing.h"
 
 namespace tapeflow::testing {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "tests/saving/scratch.h"
+#include "tests/scratch.h"
 
 namespace tapeflow::testing {
 

@@ -23,7 +23,7 @@
 #include "src/ops/registry.h"
 #include "tests/catch.h"
 #include "tests/ops/op_case.h"
-#include "tests/saving/scratch.h"
+#include "tests/scratch.h"
 #include "tests/tensor_testing.h"
 
 namespace tapeflow::testing::file_test {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "tests/catch.h"
-#include "tests/saving/scratch.h"
+#include "tests/scratch.h"
 #include "tests/tensor_testing.h"
 
 namespace tapeflow::testing::round_trip_test {

@@ -1,7 +1,7 @@
 // A place for a test to write files.
 
-#ifndef TAPEFLOW_TESTS_SAVING_SCRATCH_H_
-#define TAPEFLOW_TESTS_SAVING_SCRATCH_H_
+#ifndef TAPEFLOW_TESTS_SCRATCH_H_
+#define TAPEFLOW_TESTS_SCRATCH_H_
 
 #include <unistd.h>
 
@@ -37,4 +37,4 @@ class Scratch {
 
 }  // namespace tapeflow::testing
 
-#endif  // TAPEFLOW_TESTS_SAVING_SCRATCH_H_
+#endif  // TAPEFLOW_TESTS_SCRATCH_H_
