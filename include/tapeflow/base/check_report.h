@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "tapeflow/base/engine.h"
 #include "tapeflow/base/throw_error.h"
 
 namespace tapeflow {
@@ -60,6 +61,15 @@ struct CheckReport {
   // The function takes only a Dual, so `reverse` holds forward mode's values.
   bool forward_only = false;
 };
+
+// CheckGradients at a point that no engine takes is a mistake.
+template <int = 0, class F, class Tree>
+  requires(!internal::kAnyHoldsTensor<Tree> &&
+           internal::kMistakeInPoint<Tree> != internal::Mistake::kNone)
+auto CheckGradients(F&& /*f*/, const Tree& /*x*/,
+                    const CheckOptions& /*options*/ = {}) {
+  return internal::Refuse<internal::kMistakeInPoint<Tree>, F, CheckReport>();
+}
 
 // Prints the first few mismatches, a line for each.
 template <class Traits>

@@ -171,37 +171,43 @@ void CheckFromOrder(const F& f, const Inputs& inputs,
 // A function that takes Real or Dual<double> is checked in that mode, at
 // order 1.
 template <int kMaxOrder = 2, class F, internal::scalar::ScalarTree Tree>
-  requires(!internal::kAnyHoldsTensor<Tree>)
-CheckReport CheckGradients(F&& f, const Tree& x,
-                           const CheckOptions& options = {}) {
+  requires(!internal::kAnyHoldsTensor<Tree> &&
+           internal::kMistakeInPoint<Tree> == internal::Mistake::kNone)
+auto CheckGradients(F&& f, const Tree& x, const CheckOptions& options = {}) {
   namespace scalar = internal::scalar;
   using Named = typename scalar::NamedScalar<std::decay_t<F>>::Type;
   static_assert(std::is_same_v<scalar::LeafOf<Tree>, double>,
                 "tapeflow: CheckGradients takes a point of plain doubles.");
-  static_assert(std::is_void_v<Named> || scalar::Active<Named>,
-                "tapeflow: the function must be a template, or take Real or "
-                "Dual<double> in place of double.");
-  constexpr int kLastOrder = std::is_void_v<Named> ? kMaxOrder : 1;
-  if (options.order > kLastOrder) {
-    internal::ThrowError(
-        ErrorCode::kUnimplemented, "CheckGradients", "got order ",
-        options.order, ", but this function is compiled up to order ",
-        kLastOrder,
-        std::is_void_v<Named>
-            ? "; name the highest, as in CheckGradients<3>(f, x, options)"
-            : "; make it a template on the scalar type");
+  constexpr auto kMistake =
+      internal::MistakeInDerivative<scalar::Forward<Named>
+                                        ? internal::Derivative::kJacobian
+                                        : internal::Derivative::kVjp,
+                                    std::remove_reference_t<F>, Tree>();
+  if constexpr (kMistake != internal::Mistake::kNone) {
+    return internal::Refuse<kMistake, F, CheckReport>();
+  } else {
+    constexpr int kLastOrder = std::is_void_v<Named> ? kMaxOrder : 1;
+    if (options.order > kLastOrder) {
+      internal::ThrowError(
+          ErrorCode::kUnimplemented, "CheckGradients", "got order ",
+          options.order, ", but this function is compiled up to order ",
+          kLastOrder,
+          std::is_void_v<Named>
+              ? "; name the highest, as in CheckGradients<3>(f, x, options)"
+              : "; make it a template on the scalar type");
+    }
+    internal::ValidateCheckOptions(options);
+    const auto like = scalar::Evaluated(x);
+    const auto flat = [&]<class A>(const std::vector<A>& at) {
+      return scalar::FlattenScalars<A>(
+          scalar::CallActive<A>(f, scalar::UnflattenScalars(like, at.data())));
+    };
+    CheckReport report;
+    scalar::RandomBits random = {options.seed};
+    scalar::CheckFromOrder<Named, 1, kLastOrder>(
+        flat, scalar::CheckedInputsOf(like), options, random, report);
+    return report;
   }
-  internal::ValidateCheckOptions(options);
-  const auto like = scalar::Evaluated(x);
-  const auto flat = [&]<class A>(const std::vector<A>& at) {
-    return scalar::FlattenScalars<A>(
-        scalar::CallActive<A>(f, scalar::UnflattenScalars(like, at.data())));
-  };
-  CheckReport report;
-  scalar::RandomBits random = {options.seed};
-  scalar::CheckFromOrder<Named, 1, kLastOrder>(
-      flat, scalar::CheckedInputsOf(like), options, random, report);
-  return report;
 }
 
 }  // namespace tapeflow

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "tapeflow/base/verbs.h"
+#include "tapeflow/scalar/engine.h"
 #include "tapeflow/scalar/reverse.h"
 #include "tapeflow/scalar/scalar_tree.h"
 #include "tapeflow/scalar/sweep.h"

@@ -16,6 +16,7 @@
 #include "tapeflow/base/throw_error.h"
 #include "tapeflow/base/verbs.h"
 #include "tapeflow/scalar/dual.h"
+#include "tapeflow/scalar/engine.h"
 #include "tapeflow/scalar/linear_step.h"
 #include "tapeflow/scalar/named_scalar.h"
 #include "tapeflow/scalar/scalar_tree.h"
@@ -168,10 +169,35 @@ std::vector<A> PushByRows(const std::vector<A>& x, const std::vector<T>& y,
   return outputs;
 }
 
+// As ReturnsPullback, for a pullback that gets its `dy` as a tree of Given.
+template <class Given>
+struct ReturnsPullbackOf {
+  template <class Result>
+  static constexpr Mistake MistakeIn() {
+    if constexpr (PairNode<Result>) {
+      using Y = std::decay_t<std::tuple_element_t<0, Result>>;
+      return ReturnsPullback::MistakeIn<
+          std::tuple<WithScalars<Given, Y>, std::tuple_element_t<1, Result>>>();
+    } else {
+      return Mistake::kReturnsNoPullback;
+    }
+  }
+};
+
 }  // namespace scalar
 
 template <>
 struct CustomGradientEngine<double> {
+  // Beneath all the layers, `f` gets doubles or the scalar type that it names.
+  template <class F, class... Args>
+  static constexpr Mistake MistakeIn() {
+    using Named = typename scalar::NamedScalar<F>::Type;
+    using Given = std::conditional_t<std::is_void_v<Named>, double, Named>;
+    return MistakeInCall<scalar::ReturnsPullbackOf<Given>, F,
+                         const scalar::WithScalars<
+                             Given, std::remove_cvref_t<Applied<Args>>>&...>();
+  }
+
   template <class F, class Arguments>
   static auto Call(const std::shared_ptr<F>& f, const Arguments& arguments) {
     using A = scalar::LeafOf<Arguments>;

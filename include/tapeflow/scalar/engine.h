@@ -5,11 +5,13 @@
 
 #include <memory>
 #include <tuple>
+#include <type_traits>
 #include <utility>
 
 #include "tapeflow/base/verbs.h"
 #include "tapeflow/scalar/cmath.h"
 #include "tapeflow/scalar/jacobian.h"
+#include "tapeflow/scalar/mistakes.h"
 #include "tapeflow/scalar/passes.h"
 
 namespace tapeflow::internal {
@@ -28,18 +30,36 @@ A TargetIn(const Result& y) {
     }
     return *y.data();
   } else {
-    static_assert(
-        TupleNode<Result>,
-        "tapeflow: Grad needs a function that returns a number, or a pair or "
-        "tuple that starts with one. For other results use Vjp.");
+    if constexpr (!TupleNode<Result>)
+      Explain<Mistake::kReturnsNoTarget, Result>();
     return TargetIn<A>(std::get<0>(y));
+  }
+}
+
+// The active scalar that an F first gets for each scalar of a Tree.
+template <Derivative kKind, class F, class Tree>
+auto SeededScalar() {
+  using T = LeafOf<Tree>;
+  if constexpr (kKind == Derivative::kGradient || kKind == Derivative::kVjp) {
+    return Reverse<T>();
+  } else if constexpr (kKind == Derivative::kJvp) {
+    return Dual<T>();
+  } else {
+    using Named = typename NamedScalar<std::decay_t<F>>::Type;
+    return std::conditional_t<Active<Named>, Named,
+                              Dual<T, DirectionsFor<Tree>()>>();
   }
 }
 
 }  // namespace scalar
 
 template <>
-struct Engine<double> {
+struct Engine<double> : scalar::Mistakes {
+  template <Derivative kKind, class F, class Tree>
+  using Input =
+      scalar::WithScalars<decltype(scalar::SeededScalar<kKind, F, Tree>()),
+                          Tree>;
+
   template <class F, class Tree>
   static auto ValueAndGrad(F&& f, const Tree& x, const GradOptions& options) {
     using T = scalar::LeafOf<Tree>;

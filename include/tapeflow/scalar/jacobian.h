@@ -96,9 +96,7 @@ TAPEFLOW_INLINE auto JacobianOf(F& f, const Tree& x, JacobianMode mode) {
     }
     return ReverseJacobian(f, x);
   } else {
-    static_assert(Active<Named>,
-                  "tapeflow: the function must be a template, or take Real or "
-                  "Dual<double> in place of double.");
+    if constexpr (!Active<Named>) Explain<Mistake::kNeedsTemplate, F>();
     if (mode ==
         (Forward<Named> ? JacobianMode::kReverse : JacobianMode::kForward)) {
       throw Error(ErrorCode::kInvalidArgument,

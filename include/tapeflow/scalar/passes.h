@@ -20,10 +20,8 @@ namespace tapeflow::internal::scalar {
 // f(x) on A, whose result is all of type A and refers to nothing in `x`.
 template <class A, class F, class Tree>
 TAPEFLOW_INLINE auto CallActive(F& f, const Tree& x) {
-  static_assert(std::is_same_v<LeafOf<Tree>, A>,
-                "tapeflow: the argument to differentiate by must be a double, "
-                "a Tensor or a tree of either. Write 2.0, not 2 or 2.0f. A "
-                "struct needs TAPEFLOW_FIELDS.");
+  if constexpr (!std::is_same_v<LeafOf<Tree>, A>)
+    Explain<Mistake::kNotDifferentiable, Tree>();
   if constexpr (std::is_same_v<decltype(f(x)), decltype(Lift<A>(f(x)))>) {
     return f(x);
   } else {

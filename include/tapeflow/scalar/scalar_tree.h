@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "tapeflow/base/mistakes.h"
 #include "tapeflow/base/tree.h"
 #include "tapeflow/scalar/active.h"
 
@@ -78,9 +79,8 @@ constexpr auto FindContents() {
       return Joined<decltype(FindContents<std::tuple_element_t<I, T>>())...>();
     }(std::make_index_sequence<std::tuple_size_v<T>>());
   } else {
-    static_assert(
-        !requires { typename T::PlainObject; },
-        "tapeflow: for Eigen types, include <tapeflow/eigen.h>.");
+    if constexpr (requires { typename T::PlainObject; })
+      Explain<Mistake::kNeedsEigenHeader, T>();
     using Each = decltype(FindContents<typename T::value_type>());
     if constexpr (requires { std::tuple_size<T>::value; } &&
                   Each::kCount != kDynamic) {
@@ -137,20 +137,23 @@ struct Anything {
   operator T() const;  // NOLINT(google-explicit-constructor)
 };
 
-// Whether an aggregate has members that its TAPEFLOW_FIELDS leave out.
 template <class Struct, size_t... I>
 constexpr bool HasMoreMembers(std::index_sequence<I...> /*listed*/) {
   return std::is_aggregate_v<Struct> &&
          requires { Struct{(void(I), Anything())..., Anything()}; };
 }
 
+// Whether an aggregate has members that its TAPEFLOW_FIELDS leave out.
+template <class Struct>
+constexpr bool HasUnlistedMembers() {
+  using Listed = decltype(std::declval<Struct&>().tapeflow_fields());
+  return HasMoreMembers<Struct>(
+      std::make_index_sequence<std::tuple_size_v<Listed>>());
+}
+
 // A struct template, with New for its first parameter.
 template <class Struct, class New>
-struct Rebound {
-  static_assert(!std::is_same_v<New, New>,
-                "tapeflow: a struct of scalars must be a template whose first "
-                "parameter is the scalar type.");
-};
+struct Rebound {};
 template <template <class...> class S, class Old, class... Rest, class New>
 struct Rebound<S<Old, Rest...>, New> {
   using Type = S<New, Rest...>;
@@ -168,6 +171,9 @@ struct Rebound<S<Key, Old, Order, Allocator>, New> {
   using Type = S<Key, New, Order>;
 };
 
+template <class Struct>
+concept Rebindable = requires { typename Rebound<Struct, double>::Type; };
+
 // A tree like `tree` with `f(scalar)` for each scalar, taken in order. A range
 // other than an array or a map becomes a vector.
 template <class Tree, class F>
@@ -183,13 +189,11 @@ TAPEFLOW_INLINE auto MapScalars(const Tree& tree, F&& f) {
     auto result = [&] {
       if constexpr (std::is_same_v<New, LeafOf<Tree>>) {
         return tree;
+      } else if constexpr (!Rebindable<Tree>) {
+        return Refuse<Mistake::kStructNeedsTemplate, Tree, Tree>();
       } else {
-        constexpr size_t kListed =
-            std::tuple_size_v<decltype(tree.tapeflow_fields())>;
-        static_assert(
-            !HasMoreMembers<Tree>(std::make_index_sequence<kListed>()),
-            "tapeflow: a struct of scalars must list every member in "
-            "TAPEFLOW_FIELDS, or the others would be lost.");
+        if constexpr (HasUnlistedMembers<Tree>())
+          Explain<Mistake::kUnlistedMember, Tree>();
         return typename Rebound<Tree, New>::Type();
       }
     }();

@@ -3,12 +3,14 @@
 
 #include <functional>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "absl/types/span.h"
 #include "tapeflow/base/check_report.h"  // IWYU pragma: export
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/core/tensor_tree.h"
+#include "tapeflow/transforms/tensor_mistakes.h"
 
 namespace tapeflow {
 namespace internal {
@@ -28,8 +30,7 @@ CheckReport CheckFlatGradients(const FlatFunction& f,
 // are held fixed, and every call sees the random draws and variables of the
 // first. Use float64, at a point away from kinks.
 template <class F, internal::TensorTree Tree>
-CheckReport CheckGradients(F&& f, const Tree& x,
-                           const CheckOptions& options = {}) {
+auto CheckGradients(F&& f, const Tree& x, const CheckOptions& options = {}) {
   const auto like = internal::OwningCopy(x);
   std::vector<std::string> names;
   internal::VisitTensors(
@@ -39,7 +40,16 @@ CheckReport CheckGradients(F&& f, const Tree& x,
       },
       like);
   const auto flat = [&](absl::Span<const Tensor> leaves) {
-    return internal::Flatten(f(internal::Unflatten(like, leaves)));
+    using internal::Mistake;
+    constexpr Mistake kMistake =
+        internal::MistakeInCall<internal::ReturnsTensors,
+                                std::remove_reference_t<F>,
+                                internal::Owned<Tree>>();
+    if constexpr (kMistake != Mistake::kNone) {
+      return internal::Refuse<kMistake, F, std::vector<Tensor>>();
+    } else {
+      return internal::Flatten(f(internal::Unflatten(like, leaves)));
+    }
   };
   return internal::CheckFlatGradients(flat, internal::Flatten(like), names,
                                       options);

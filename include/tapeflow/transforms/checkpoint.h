@@ -13,6 +13,7 @@
 #include "tapeflow/base/verbs.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/core/tensor_tree.h"
+#include "tapeflow/transforms/tensor_engine.h"
 
 namespace tapeflow::internal {
 

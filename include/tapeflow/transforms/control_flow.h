@@ -17,6 +17,7 @@
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/core/tensor_tree.h"
 #include "tapeflow/ops/creation.h"
+#include "tapeflow/transforms/tensor_mistakes.h"
 #include "tapeflow/transforms/trace.h"
 
 namespace tapeflow {
@@ -90,7 +91,12 @@ class FixedStructure {
 template <class IfTrue, class IfFalse, class... Operands>
 auto Cond(const Tensor& predicate, IfTrue&& if_true, IfFalse&& if_false,
           const Operands&... operands) {
-  if constexpr (std::is_void_v<decltype(if_true(operands...))>) {
+  constexpr auto kMistake =
+      internal::MistakeInCond<std::remove_reference_t<IfTrue>,
+                              std::remove_reference_t<IfFalse>, Operands...>();
+  if constexpr (kMistake != internal::Mistake::kNone) {
+    return internal::Refuse<kMistake, std::pair<IfTrue, IfFalse>>();
+  } else if constexpr (std::is_void_v<decltype(if_true(operands...))>) {
     const auto returning = [&](auto& branch) {
       return [&] { return branch(operands...), std::tuple(); };
     };
@@ -112,28 +118,35 @@ auto Cond(const Tensor& predicate, IfTrue&& if_true, IfFalse&& if_false,
 // A loop over axis 0 of the tensors in `xs`. `body(carry, x)` returns a pair of
 // the next carry, of the same types, and an output y. The result is the pair of
 // the last carry and the outputs, stacked. For no output, return std::tuple().
-template <class Body, class Carry, internal::TensorTree Xs>
+template <class Body, class Carry, class Xs>
+  requires(!std::is_convertible_v<Xs, int64_t>)
 auto Scan(Body&& body, const Carry& initial, const Xs& xs,
           ScanOptions options = {}) {
-  const auto like_x = internal::OwningCopy(xs);
-  using Y =
-      std::decay_t<std::tuple_element_t<1, decltype(body(initial, like_x))>>;
-  internal::FixedStructure<Carry> carry("Scan: the carries");
-  internal::FixedStructure<Y> output("Scan: the outputs");
-  const std::vector<Tensor> first = carry.Flatten(initial);
-  const auto flat = [&](absl::Span<const Tensor> leaves) {
-    const auto [next, y] =
-        body(carry.Unflatten(leaves),
-             internal::Unflatten(like_x, leaves.subspan(first.size())));
-    std::vector<Tensor> results = carry.Flatten(next);
-    for (Tensor& leaf : output.Flatten(y)) results.push_back(std::move(leaf));
-    return results;
-  };
-  const std::vector<Tensor> results =
-      internal::FlatScan(flat, first, internal::Flatten(like_x), options);
-  return std::pair(
-      carry.Unflatten(results),
-      output.Unflatten(absl::MakeConstSpan(results).subspan(first.size())));
+  constexpr auto kMistake =
+      internal::MistakeInScan<std::remove_reference_t<Body>, Carry, Xs>();
+  if constexpr (kMistake != internal::Mistake::kNone) {
+    return internal::Refuse<kMistake, Body>();
+  } else {
+    const auto like_x = internal::OwningCopy(xs);
+    using Y =
+        std::decay_t<std::tuple_element_t<1, decltype(body(initial, like_x))>>;
+    internal::FixedStructure<Carry> carry("Scan: the carries");
+    internal::FixedStructure<Y> output("Scan: the outputs");
+    const std::vector<Tensor> first = carry.Flatten(initial);
+    const auto flat = [&](absl::Span<const Tensor> leaves) {
+      const auto [next, y] =
+          body(carry.Unflatten(leaves),
+               internal::Unflatten(like_x, leaves.subspan(first.size())));
+      std::vector<Tensor> results = carry.Flatten(next);
+      for (Tensor& leaf : output.Flatten(y)) results.push_back(std::move(leaf));
+      return results;
+    };
+    const std::vector<Tensor> results =
+        internal::FlatScan(flat, first, internal::Flatten(like_x), options);
+    return std::pair(
+        carry.Unflatten(results),
+        output.Unflatten(absl::MakeConstSpan(results).subspan(first.size())));
+  }
 }
 
 // The same for `length` steps, in which x is the int64 number of the step.
@@ -145,18 +158,25 @@ auto Scan(Body&& body, const Carry& initial, int64_t length,
 
 // while (condition(carry)) carry = body(carry). The condition gives a bool
 // tensor of one element and has no effects, and the carry keeps its types.
-template <class Condition, class Body, internal::TensorTree Carry>
-Carry While(Condition&& condition, Body&& body, const Carry& initial,
-            WhileOptions options = {}) {
-  internal::FixedStructure<Carry> carry("While: the carries");
-  const auto test = [&](absl::Span<const Tensor> leaves) {
-    return std::vector<Tensor>{condition(carry.Unflatten(leaves))};
-  };
-  const auto step = [&](absl::Span<const Tensor> leaves) {
-    return carry.Flatten(body(carry.Unflatten(leaves)));
-  };
-  const std::vector<Tensor> first = carry.Flatten(initial);
-  return carry.Unflatten(internal::FlatWhile(test, step, first, options));
+template <class Condition, class Body, class Carry>
+auto While(Condition&& condition, Body&& body, const Carry& initial,
+           WhileOptions options = {}) {
+  constexpr auto kMistake =
+      internal::MistakeInWhile<std::remove_reference_t<Condition>,
+                               std::remove_reference_t<Body>, Carry>();
+  if constexpr (kMistake != internal::Mistake::kNone) {
+    return internal::Refuse<kMistake, Body>();
+  } else {
+    internal::FixedStructure<Carry> carry("While: the carries");
+    const auto test = [&](absl::Span<const Tensor> leaves) {
+      return std::vector<Tensor>{condition(carry.Unflatten(leaves))};
+    };
+    const auto step = [&](absl::Span<const Tensor> leaves) {
+      return carry.Flatten(body(carry.Unflatten(leaves)));
+    };
+    const std::vector<Tensor> first = carry.Flatten(initial);
+    return carry.Unflatten(internal::FlatWhile(test, step, first, options));
+  }
 }
 
 }  // namespace tapeflow

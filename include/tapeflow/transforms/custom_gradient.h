@@ -15,6 +15,7 @@
 #include "tapeflow/base/verbs.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/core/tensor_tree.h"
+#include "tapeflow/transforms/tensor_engine.h"
 
 namespace tapeflow::internal {
 
@@ -29,6 +30,11 @@ std::vector<Tensor> ApplyCustomGradient(
 
 template <>
 struct CustomGradientEngine<Tensor> {
+  template <class F, class... Args>
+  static constexpr Mistake MistakeIn() {
+    return MistakeInCall<ReturnsPullback, F, Applied<Args>...>();
+  }
+
   template <class F, class Arguments>
   static auto Call(const std::shared_ptr<F>& f, const Arguments& arguments) {
     using Result = std::decay_t<

@@ -13,6 +13,7 @@
 #include "tapeflow/base/verbs.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/core/tensor_tree.h"
+#include "tapeflow/transforms/tensor_mistakes.h"
 
 namespace tapeflow::internal {
 
@@ -74,26 +75,27 @@ std::vector<std::vector<Tensor>> FlatJacobian(
     absl::FunctionRef<std::vector<Tensor>(absl::Span<const Tensor>)> f,
     absl::Span<const Tensor> arguments, const JacobianOptions& options);
 
-template <class Result>
-constexpr bool StartsWithTensor() {
-  if constexpr (TupleNode<Result>) {
-    return std::is_same_v<std::tuple_element_t<0, Result>, Tensor>;
-  } else {
-    return std::is_same_v<Result, Tensor>;
-  }
-}
-
 template <>
 struct Engine<Tensor> {
+  using ReturnsTree = ReturnsTensors;
+  using ReturnsTarget = ReturnsTensorFirst;
+  template <Derivative, class F, class Tree>
+  using Input = Tree;
+
+  template <class Tree>
+  static constexpr Mistake MistakeInPoint() {
+    return Mistake::kNone;
+  }
+  template <class Rule, class F, class... Args>
+  static constexpr Mistake MistakeInUse() {
+    return MistakeInCall<Rule, F, Args...>();
+  }
+
   template <class F, class Tree>
   static auto ValueAndGrad(F&& f, Tree x, const GradOptions& options) {
     ReversePass pass("Grad", options);
     pass.WatchAll(x);
     auto y = CallOnConst(f, x);
-    static_assert(
-        StartsWithTensor<decltype(y)>(),
-        "tapeflow: Grad needs a function that returns a Tensor, or a pair or "
-        "tuple that starts with one. For other results use Vjp.");
     pass.Finish(y);
     std::vector<Tensor> gradients = pass.Gradient();
     Refill(x, std::make_move_iterator(gradients.begin()));

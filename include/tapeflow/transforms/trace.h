@@ -20,6 +20,7 @@
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/core/tensor_tree.h"
 #include "tapeflow/graph/traced_graph.h"
+#include "tapeflow/transforms/tensor_mistakes.h"
 
 namespace tapeflow {
 
@@ -69,12 +70,12 @@ class TraceKey {
     } else if constexpr (std::is_scalar_v<T> && sizeof(T) <= sizeof(int64_t)) {
       // By its bits, which tell 0 from -0 and find a NaN equal to itself.
       std::memcpy(&values_.emplace_back(), &value, sizeof(T));
-    } else if constexpr (!std::is_empty_v<T>) {
-      static_assert(
-          std::equality_comparable<T> && std::is_copy_constructible_v<T>,
-          "tapeflow: an argument of a traced function must be a tree or a "
-          "value with ==. A struct needs TAPEFLOW_FIELDS; anything else can be "
-          "captured.");
+    } else if constexpr (std::is_empty_v<T>) {
+      // All its values are alike.
+    } else if constexpr (!std::equality_comparable<T> ||
+                         !std::is_copy_constructible_v<T>) {
+      Explain<Mistake::kNotComparable, T>();
+    } else {
       others_.push_back({std::make_shared<const T>(value),
                          [](const void* a, const void* b) -> bool {
                            return *static_cast<const T*>(a) ==
@@ -175,14 +176,22 @@ class Traced {
   template <class... Args>
   auto operator()(const Args&... args) const {
     using Result = decltype(Evaluate({}, args...));
-    auto call = internal::TraceCall::Of(args...);
-    const auto skeleton = cache_->Run(call, BodyFor(args...));
-    if constexpr (std::is_same_v<Result, Tensor>) {
-      return call.outputs.empty() ? Tensor() : std::move(call.outputs[0]);
-    } else if constexpr (!std::is_same_v<Result, Nothing>) {
-      Result result = *static_cast<const Result*>(skeleton.get());
-      internal::Refill(result, std::make_move_iterator(call.outputs.begin()));
-      return result;
+    constexpr auto kMistake =
+        std::is_same_v<Result, Refused>
+            ? internal::Mistake::kExplained
+            : internal::FirstOf({internal::MistakeInTraced<Args>()...});
+    if constexpr (kMistake != internal::Mistake::kNone) {
+      return internal::Refuse<kMistake, F>();
+    } else {
+      auto call = internal::TraceCall::Of(args...);
+      const auto skeleton = cache_->Run(call, BodyFor(args...));
+      if constexpr (std::is_same_v<Result, Tensor>) {
+        return call.outputs.empty() ? Tensor() : std::move(call.outputs[0]);
+      } else if constexpr (!std::is_same_v<Result, Nothing>) {
+        Result result = *static_cast<const Result*>(skeleton.get());
+        internal::Refill(result, std::make_move_iterator(call.outputs.begin()));
+        return result;
+      }
     }
   }
 
@@ -204,6 +213,7 @@ class Traced {
 
  private:
   struct Nothing {};
+  struct Refused {};
 
   // Calls the function on `args`, with `inputs` in place of their tensors.
   template <class... Args>
@@ -211,7 +221,12 @@ class Traced {
     using internal::OwningCopy;
     const auto arguments =
         internal::Unflatten(std::make_tuple(OwningCopy(args)...), inputs);
-    if constexpr (std::is_void_v<decltype(std::apply(f_, arguments))>) {
+    constexpr auto kMistake =
+        internal::MistakeInCall<internal::ShowsItsTensors, F,
+                                internal::Applied<Args>...>();
+    if constexpr (kMistake != internal::Mistake::kNone) {
+      return internal::Refuse<kMistake, F, Refused>();
+    } else if constexpr (std::is_void_v<decltype(std::apply(f_, arguments))>) {
       std::apply(f_, arguments);
       return Nothing{};
     } else {
@@ -241,8 +256,8 @@ class Traced {
 // other tensor or value that `f` captures is fixed when it is traced, and so is
 // each C++ branch and loop. Inside `f`, tensors have no values to read.
 template <class F>
-Traced<F> Trace(F f, TraceOptions options = {}) {
-  return {std::move(f), std::move(options)};
+auto Trace(F f, TraceOptions options = {}) {
+  return internal::Transformed<Traced<F>, F>(std::move(f), std::move(options));
 }
 
 }  // namespace tapeflow

@@ -11,6 +11,7 @@
 
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/core/tensor_tree.h"
+#include "tapeflow/transforms/tensor_mistakes.h"
 
 namespace tapeflow {
 
@@ -57,6 +58,19 @@ template <class F>
 struct VmapFunction {
   template <class... Args>
   auto operator()(const Args&... args) const {
+    constexpr Mistake kMistake =
+        !(TensorTree<Args> || ...) && (HidesTensors<Args> || ...)
+            ? Mistake::kNeedsFields
+            : MistakeInCall<ReturnsTensors, F, Applied<Args>...>();
+    if constexpr (kMistake != Mistake::kNone) {
+      return Refuse<kMistake, F>();
+    } else {
+      return Run(args...);
+    }
+  }
+
+  template <class... Args>
+  auto Run(const Args&... args) const {
     auto arguments = std::make_tuple(OwningCopy(args)...);
     BatchPass pass(options, sizeof...(Args));
     std::apply(
@@ -84,7 +98,8 @@ struct VmapFunction {
 //   auto gradients = per_example(parameters, inputs, labels);
 template <class F>
 auto Vmap(F f, VmapOptions options = {}) {
-  return internal::VmapFunction<F>{std::move(f), std::move(options)};
+  return internal::Transformed<internal::VmapFunction<F>, F>(
+      std::move(f), std::move(options));
 }
 
 }  // namespace tapeflow
