@@ -1,5 +1,8 @@
 executable('fit-line', 'fit_line.cc', dependencies: tapeflow_dep)
 executable('logging-device', 'logging_device.cc', dependencies: tapeflow_dep)
+executable('cart-pole', 'cart_pole.cc', dependencies: tapeflow_dep)
+executable('hmc', 'hmc.cc', dependencies: tapeflow_dep)
+executable('kalman', 'kalman.cc', include_directories: include_dirs, dependencies: eigen_dep)
 executable('minimum', 'minimum.cc', include_directories: public_include_dirs)
 
 pose_fit = executable(

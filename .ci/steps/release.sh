@@ -2,7 +2,7 @@
 # The README's build: GCC, Debian's packages, optimised and static. Then the same
 # as a shared library, whose objects all come from ccache.
 
-needs+=(fashion-mnist nginx openssl qemu)
+needs+=(clang++ fashion-mnist nginx openssl qemu)
 
 readonly STATIC=$BUILDS/static
 readonly SHARED_LIBRARY=$BUILDS/shared
@@ -42,6 +42,21 @@ benchmarks_run() {
   "$STATIC/bench/tapeflow-bench" --stress --size 10 --seconds 0.01
 }
 
+# Each exits with a failure if its result is off.
+examples_check_themselves() {
+  local example
+  for example in kalman cart-pole hmc; do
+    "$STATIC/examples/$example" || return
+  done
+}
+
+# mistakes_are_explained COMPILER
+mistakes_are_explained() {
+  local eigen
+  read -r eigen _ < <(pkg-config --cflags-only-I eigen3)
+  python3 -B tests/mistakes/check.py "$1" "-isystem${eigen#-I}"
+}
+
 # The header alone: no library, and no flag but the include path.
 use_scalar_header() {
   TIMEFORMAT='compiled and linked in %1R s'
@@ -65,7 +80,10 @@ step_release() {
   check 'kernels on Haswell' kernels_on Haswell
   check 'pkg-config and CMake, static' tests/consumers/run.sh installed "$STATIC"
   check 'header-only scalars' use_scalar_header
+  check 'mistakes are explained, GCC' mistakes_are_explained g++
+  check 'mistakes are explained, Clang' mistakes_are_explained "$(llvm_tool clang++)"
   check "demo reaches $MIN_ACCURACY%" demo_is_accurate
+  check 'examples check themselves' examples_check_themselves
   check 'benchmarks run' benchmarks_run
   if [[ -d $OUTSIDE_DATA ]]; then
     check 'GradBench' "$OUTSIDE_DATA/gradbench/check" --tolerance 1e-9 -- \
