@@ -141,11 +141,11 @@ struct StandIn {
   StandIn operator[](size_t index) const;
   template <class T>
   T item() const;
+  friend std::ostream& operator<<(std::ostream& out, const StandIn& result);
 
   const StandIn& first;
   const StandIn& second;
 };
-std::ostream& operator<<(std::ostream& out, const StandIn& result);
 
 // What an entry point returns for a mistake. It is never part of a program.
 template <Mistake kMistake, class Culprit, class Result = StandIn>
