@@ -295,5 +295,15 @@ TEST_CASE("Checkpoints keep under a tenth of a long recurrence",
   CHECK(10 * bytes < plain_bytes);
 }
 
+TEST_CASE("A While that reaches its limit has every step's gradient",
+          "[control]") {
+  const auto fourth_power = [](T x) {
+    return While([](T y) { return y > 0; }, [&](T y) { return y * x; }, x,
+                 {.max_iterations = 3});
+  };
+  CHECK_THAT(Grad(fourth_power)(Scalar(2.0)), HasValues({32}));
+  CHECK_THAT(Trace(Grad(fourth_power))(Scalar(2.0)), HasValues({32}));
+}
+
 }  // namespace
 }  // namespace tapeflow::testing::control_flow_test

@@ -183,5 +183,33 @@ TEST_CASE("Compiled loops and branches have the eager gradients",
                 "Scan") == 2);
 }
 
+TEST_CASE("Subtracting -0 changes -0", "[compiler]") {
+  CHECK_THAT(Trace([](T x) { return 1 / (x - -0.0); })(Vec({-0.0})),
+             HasValues({kInf}));
+}
+
+TEST_CASE("A transpose that also moves batch axes is not folded",
+          "[compiler]") {
+  const TracedGraph graph = Unfused(
+      [](In x) { return Tensors{MatMul(Transpose(x[0], {1, 0, 3, 2}), x[0])}; },
+      {Normal({2, 2, 3, 3})});
+  CHECK(CountOf(graph, "Transpose") == 1);
+}
+
+TEST_CASE("A slice may straddle two parts of a concatenation", "[compiler]") {
+  const auto middle =
+      Trace([](T a, T b) { return Slice(Concat({a, b}), 0, 1, 3); });
+  CHECK_THAT(middle(Vec({1, 2}), Vec({3, 4})), HasValues({2, 3}));
+}
+
+TEST_CASE("A pooled gradient may be summed over any axes", "[compiler]") {
+  const auto gradient = Grad([](T x) { return Sum(Sin(MaxPool2D(x, 2))); });
+  const auto sums = [&](In x) {
+    const Tensor g = gradient(x[0]);
+    return Tensors{Sum(g, {0, 1, 2}), Sum(g, {0, 1}), Sum(g, {2, 3})};
+  };
+  Compiled(sums, {Normal({2, 4, 6, 3})});
+}
+
 }  // namespace
 }  // namespace tapeflow::testing::passes_test

@@ -179,5 +179,12 @@ TEST_CASE("What needs one shape refuses ragged components") {
   CHECK_THAT(on.Part(Trace([&] { return Mean(x); })(), 0), HasValues({1.5}));
 }
 
+TEST_CASE("A cotangent on the host counts once for each component") {
+  const TwoComponents on;
+  const auto [copy, pullback] =
+      Vjp([&](const Tensor& w) { return CopyTo(w, on.both); }, Vec({1, 2}));
+  CHECK_THAT(pullback(Vec({1, 10})), HasValues({2, 20}));
+}
+
 }  // namespace
 }  // namespace tapeflow::testing::parallel_gradient_test

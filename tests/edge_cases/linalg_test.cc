@@ -139,5 +139,17 @@ TEST_CASE("A masked matrix has gradient zero", "[edge][linalg]") {
                  {0.5, 0, 0, 0.25, 0, 0, 0, 0});
 }
 
+TEST_CASE("Eigenvalues repeat to the precision of their dtype",
+          "[edge][linalg]") {
+  const auto tilt = Grad([](X a) {
+    const Tensor v = Eigh(a).vectors;
+    return Entry(v, 0) * Entry(v, 2);
+  });
+  // The gap is one unit in the last place of a float.
+  const Tensor a = Square2(1, 0, 0, 1 + 0x1p-23);
+  CHECK_THAT(Entry(tilt(a), 1), HasValues({-0x1p22}));
+  CHECK_THAT(Entry(tilt(Cast(a, DType::kFloat32)), 1), HasValues({kNan}));
+}
+
 }  // namespace
 }  // namespace tapeflow::testing::linalg_test

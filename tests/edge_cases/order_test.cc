@@ -67,5 +67,11 @@ TEST_CASE("Extreme offsets, shifts and values in rearrangements", "[edge]") {
               Ones({1, 1}), {-kInf, -kInf, -kInf, 1});
 }
 
+TEST_CASE("The few largest of a long row may be at its ends", "[edge]") {
+  const Tensor valley = Square(Arange(200.0) - 99.25);
+  ExpectValue("TopK", [](X x) { return TopK(x, 3).indices; }, valley,
+              {199, 0, 198});
+}
+
 }  // namespace
 }  // namespace tapeflow::testing::order_test

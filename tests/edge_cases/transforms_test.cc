@@ -189,5 +189,61 @@ TEST_CASE("E146: a cached graph does not freeze an outer handle", "[edge]") {
   CHECK_THAT(Forward(f)(x), HasValues({3}));
 }
 
+TEST_CASE("A Cond may have a predicate that is shared or known", "[edge]") {
+  const auto choose = [](const Tensor& predicate, const Tensor& x) {
+    return Cond(predicate, [&] { return x * 2; }, [&] { return -x; });
+  };
+  const auto mapped = Trace([&](const Tensor& sign, const Tensor& xs) {
+    return Vmap([&](const Tensor& x) { return choose(sign > 0, x); })(xs);
+  });
+  CHECK_THAT(mapped(Scalar(1.0), Vec({1, 3})), HasValues({2, 6}));
+  CHECK_THAT(mapped(Scalar(-1.0), Vec({1, 3})), HasValues({-1, -3}));
+  const auto known =
+      Trace([&](const Tensor& x) { return choose(Scalar(-1.0) > 0, x); });
+  CHECK_THAT(known(Scalar(3.0)), HasValues({-3}));
+}
+
+TEST_CASE("A traced Scan of no steps gives its first carry", "[edge]") {
+  // A branch in the body keeps the loop from being unrolled.
+  const auto step = [](const Tensor& sum, const Tensor& x) {
+    return std::pair(
+        Cond(x > 0, [&] { return sum + x; }, [&] { return sum; }), sum);
+  };
+  const auto [last, sums] = Trace([&](const Tensor& first, const Tensor& xs) {
+    return Scan(step, first, xs);
+  })(Scalar(5.0), Vec({}));
+  CHECK_THAT(last, HasValues({5}));
+  CHECK_THAT(sums, IsCloseTo(Vec({})));
+}
+
+TEST_CASE("Vmap convolves a batch of nothing", "[edge]") {
+  const auto convolve = [](const Tensor& x) {
+    return Conv1D(x, Ones({2, 1, 3}));
+  };
+  CHECK_THAT(Vmap(convolve)(Zeros({0, 1, 5, 1})),
+             IsCloseTo(Zeros({0, 1, 4, 3})));
+}
+
+TEST_CASE("Compound assignments are differentiated", "[edge]") {
+  const auto [value, slope] = ValueAndGrad([](const Tensor& x) {
+    Tensor y = x * x;
+    y -= 1;
+    y /= x;
+    return y;
+  })(Scalar(2.0));
+  CHECK_THAT(value, HasValues({1.5}));
+  CHECK_THAT(slope, HasValues({1.25}));
+}
+
+TEST_CASE("A direction or a cotangent must have its tensor's type", "[edge]") {
+  const auto twice = [](const Tensor& x) { return 2 * x; };
+  CHECK_THROWS_MATCHES(Jvp(twice, Vec({1, 2}), Vec({1})), Error,
+                       ErrorSays({"Jvp", "float64[2]", "float64[1]"}));
+  const auto [y, pullback] = Vjp(twice, Vec({1, 2}));
+  CHECK_THROWS_MATCHES(pullback(Vec({1})), Error,
+                       ErrorSays({"float64[2]", "float64[1]"}));
+  CHECK_THAT(pullback(Vec({1, 3})), HasValues({2, 6}));
+}
+
 }  // namespace
 }  // namespace tapeflow::testing::transforms_test
