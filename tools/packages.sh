@@ -30,6 +30,7 @@ clang++         clang-19                clangxx=19
 clang-format    clang-format-19         clang-format=19
 clang-tidy      clang-tidy-19           clang-tools=19
 clang-rt        libclang-rt-19-dev      compiler-rt=19
+llvm-cov        llvm-19                 llvm-tools=19
 qemu            qemu-user               -
 aarch64-g++     g++-aarch64-linux-gnu   -
 mpi             libopenmpi-dev          openmpi
@@ -85,7 +86,7 @@ is_present() {
     clang-rt) has_sanitizers ;;
     xsimd | zlib | catch2) has_library "$1" ;;
     fashion-mnist) [[ -d $FASHION_MNIST_DIR ]] ;;
-    clang*) llvm_tool "$1" >/dev/null ;;
+    clang* | llvm-cov) llvm_tool "$1" >/dev/null ;;
     *) has_command "$1" ;;
   esac
 }
