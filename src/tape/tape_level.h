@@ -9,6 +9,7 @@
 
 #include "src/core/level.h"
 #include "src/core/origin.h"
+#include "src/core/pool_allocator.h"
 #include "src/tape/rule.h"
 #include "tapeflow/tape/gradient_tape.h"
 
@@ -80,9 +81,9 @@ class TapeLevel : public Level {
   const TensorType* Intern(const TensorType& type, const TensorType* likely);
 
   const RuleTable& rules_;
-  GradientTape<Tensor, Backward, const TensorType*> tape_;
-  std::vector<SavedValue> values_;
-  std::vector<Attribute> attributes_;
+  GradientTape<Tensor, Backward, const TensorType*, PoolAllocator> tape_;
+  std::vector<SavedValue, PoolAllocator<SavedValue>> values_;
+  std::vector<Attribute, PoolAllocator<Attribute>> attributes_;
   std::deque<TensorType> types_;
   std::vector<SharedOrigin> origins_;
   bool sweeping_ = false;

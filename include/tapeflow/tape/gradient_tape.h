@@ -12,6 +12,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -77,8 +78,15 @@ struct SweepOptions {
 
 // Call Watch for each source, RecordOperation for each op in the order in which
 // they ran, and then ComputeGradient. For tensors, use Tape instead.
-template <class Gradient, class BackwardFunction, class TapeTensor>
+//
+// `Allocator` supplies the arrays that grow with the tape. With the default,
+// two of them are a TensorTape and an OpTape.
+template <class Gradient, class BackwardFunction, class TapeTensor,
+          template <class> class Allocator = std::allocator>
 class GradientTape {
+  template <class T>
+  using Array = std::vector<T, Allocator<T>>;
+
  public:
   GradientTape() {
     constexpr size_t kRoomAtFirst = 32;
@@ -111,8 +119,10 @@ class GradientTape {
 
   // What has been recorded so far.
   const TapeTensor& tensor(TensorId id) const { return tensors_[id]; }
-  const TensorTape& tensor_tape() const { return tensor_tape_; }
-  const OpTape<BackwardFunction>& op_tape() const { return op_tape_; }
+  const Array<OpId>& tensor_tape() const { return tensor_tape_; }
+  const Array<OpTapeEntry<BackwardFunction>>& op_tape() const {
+    return op_tape_;
+  }
 
   // The gradient of Σ ⟨output_gradients[i], targets[i]⟩ by each source, which
   // may be any id. No output gradients at all means ones. A target may be
@@ -124,7 +134,7 @@ class GradientTape {
       absl::Span<const Gradient> output_gradients = {},
       SweepOptions options = {}) {
     Sweep<Space> sweep = {space, MarkPathsFrom(sources),
-                          std::vector<Gradient>(tensors_.size())};
+                          Array<Gradient>(tensors_.size())};
     for (size_t i = 0; i < targets.size(); ++i) {
       if (targets[i] == kUntracked) continue;
       sweep.Accumulate(targets[i], output_gradients.empty()
@@ -154,8 +164,8 @@ class GradientTape {
   template <class Space>
   struct Sweep {
     Space& space;
-    std::vector<Role> roles;
-    std::vector<Gradient> adjoints;
+    Array<Role> roles;
+    Array<Gradient> adjoints;
     // Reused from op to op, and all zeros between them.
     std::vector<Gradient> input_gradients = {};
     absl::InlinedVector<bool, 16> wanted = {};
@@ -225,8 +235,8 @@ class GradientTape {
   }
 
   // A gradient is worth computing only for what depends on a source.
-  std::vector<Role> MarkPathsFrom(absl::Span<const TensorId> sources) const {
-    std::vector<Role> roles(tensors_.size(), Role::kUnrelated);
+  Array<Role> MarkPathsFrom(absl::Span<const TensorId> sources) const {
+    Array<Role> roles(tensors_.size(), Role::kUnrelated);
     for (const TensorId source : sources) roles[source] = Role::kSource;
     for (size_t id = 0; id < roles.size(); ++id) {
       if (roles[id] == Role::kSource || tensor_tape_[id] == kWatched) continue;
@@ -239,10 +249,10 @@ class GradientTape {
     return roles;
   }
 
-  TensorTape tensor_tape_;
-  OpTape<BackwardFunction> op_tape_;
-  std::vector<TapeTensor> tensors_;
-  std::vector<TensorId> input_ids_;
+  Array<OpId> tensor_tape_;
+  Array<Entry> op_tape_;
+  Array<TapeTensor> tensors_;
+  Array<TensorId> input_ids_;
 };
 
 }  // namespace tapeflow
