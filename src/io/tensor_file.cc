@@ -25,7 +25,7 @@ namespace {
 constexpr size_t kMaxNameBytes = 65'000;
 
 template <class... Parts>
-[[noreturn]] void Refuse(const Parts&... parts) {
+[[noreturn]] void RefuseTensors(const Parts&... parts) {
   throw Error(ErrorCode::kInvalidArgument, Text(parts...));
 }
 
@@ -71,8 +71,8 @@ class TensorReader {
     return NamingTensor(name, [&] {
       const StoredTensor stored = catalog_.at(name)();
       if (wanted != nullptr && stored.type() != *wanted)
-        Refuse("it is ", stored.type(), " in the file, but ", *wanted,
-               " in the tree");
+        RefuseTensors("it is ", stored.type(), " in the file, but ", *wanted,
+                      " in the tree");
       return ReadElements(stored);
     });
   }
@@ -87,8 +87,8 @@ std::set<std::string_view> DistinctNames(
   std::set<std::string_view> names;
   for (const NamedTensor& named : tensors) {
     if (!names.insert(named.name).second) {
-      Refuse("two tensors of the tree are named '", named.name,
-             "'; give them different keys");
+      RefuseTensors("two tensors of the tree are named '", named.name,
+                    "'; give them different keys");
     }
   }
   return names;
@@ -97,7 +97,7 @@ std::set<std::string_view> DistinctNames(
 void CheckName(const std::string& name) {
   CheckLimit("its name", name.size(), kMaxNameBytes);
   if (!IsUtf8(name) || name.find('\0') != std::string::npos)
-    Refuse("its name must be UTF-8 without a null character");
+    RefuseTensors("its name must be UTF-8 without a null character");
 }
 
 void Write(const std::string& path, TensorFormat format,
@@ -105,7 +105,7 @@ void Write(const std::string& path, TensorFormat format,
   DistinctNames(tensors);
   if (format == TensorFormat::kNpy &&
       (tensors.size() != 1 || tensors[0].name != kLoneName)) {
-    Refuse(
+    RefuseTensors(
         "a .npy file holds one tensor and no name; save a tree as .npz or "
         ".safetensors");
   }
@@ -136,7 +136,7 @@ void CheckFillable(const std::vector<NamedTensor>& tensors) {
   }
   for (const NamedTensor& named : tensors) {
     if (named.place == nullptr && !IsConcreteVariable(named.tensor)) {
-      Refuse(
+      RefuseTensors(
           "tensor '", named.name,
           "' is not a variable, and a const or temporary tree cannot have it "
           "replaced; pass a tree that can change, or make it with Variable");
@@ -153,8 +153,8 @@ std::vector<Tensor> ReadMatching(const std::string& path,
   for (const NamedTensor& named : tensors) reader.CheckHas(named.name);
   for (const auto& [name, open] : reader.catalog()) {
     if (!options.allow_extra && !names.contains(name)) {
-      Refuse("the tree has no place for tensor '", name,
-             "'; pass {.allow_extra = true} to leave such tensors out");
+      RefuseTensors("the tree has no place for tensor '", name,
+                    "'; pass {.allow_extra = true} to leave such tensors out");
     }
   }
   std::vector<Tensor> values;
@@ -203,8 +203,8 @@ Tensor Load(const std::string& path) {
   return NamingFile("Load", path, [&] {
     const TensorReader reader(path);
     if (reader.catalog().size() != 1) {
-      internal::Refuse("it holds ", reader.Contents(),
-                       "; use Load(path, name) or LoadAll(path)");
+      internal::RefuseTensors("it holds ", reader.Contents(),
+                              "; use Load(path, name) or LoadAll(path)");
     }
     return reader.Read(reader.catalog().begin()->first);
   });
