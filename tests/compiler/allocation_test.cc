@@ -1,5 +1,6 @@
 #include <cstdint>
 
+#include "absl/base/config.h"
 #include "src/core/pool.h"
 #include "tests/catch.h"
 #include "tests/compiler/compiler_testing.h"
@@ -8,6 +9,16 @@
 
 namespace tapeflow::testing::allocation_test {
 namespace {
+
+// Under AddressSanitizer the pool reuses no block, so only the heap counts.
+int64_t AllocationsSoFar() {
+#ifdef ABSL_HAVE_ADDRESS_SANITIZER
+  return thread_heap.allocations;
+#else
+  return thread_heap.allocations +
+         internal::pool::CurrentUsage().system_allocations;
+#endif
+}
 
 TEST_CASE("A warm training step makes no allocation", "[compiler]") {
   constexpr DType kSingle = DType::kFloat32;
@@ -29,11 +40,9 @@ TEST_CASE("A warm training step makes no allocation", "[compiler]") {
   const Tensor x = Normal({32, 16}, kSingle);
   const Tensor y = Normal({32, 1}, kSingle);
   const auto allocations_in = [](const auto& run) {
-    const int64_t before = thread_heap.allocations +
-                           internal::pool::CurrentUsage().system_allocations;
+    const int64_t before = AllocationsSoFar();
     for (int i = 0; i < 20; ++i) run();
-    return thread_heap.allocations +
-           internal::pool::CurrentUsage().system_allocations - before;
+    return AllocationsSoFar() - before;
   };
   const float first_loss = step(x, y).item<float>();
   step(x, y);
