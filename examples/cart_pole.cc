@@ -8,7 +8,7 @@
 
 namespace {
 
-using namespace tapeflow;
+using namespace tapeflow;  // NOLINT(google-build-using-namespace)
 
 constexpr double kCartMass = 1, kPoleMass = 0.1, kHalfLength = 0.5,
                  kGravity = 9.8;

@@ -10,7 +10,7 @@
 
 namespace {
 
-using namespace tapeflow;
+using namespace tapeflow;  // NOLINT(google-build-using-namespace)
 
 constexpr int kChains = 128, kWarmUp = 100, kDraws = 2000, kLeaps = 12;
 constexpr double kLeapSize = 0.15;

@@ -8,6 +8,7 @@
 #include <array>
 #include <cmath>
 #include <cstdio>
+#include <exception>
 #include <random>
 #include <vector>
 
@@ -72,7 +73,7 @@ T NegativeLogLikelihood(const Eigen::Vector4<T>& logs,
 
 }  // namespace
 
-int main() {
+int main() try {
   const Eigen::Vector4d truth(4, 0.5, 0.3, 0.2);
   const std::vector<double> readings = Simulate(truth);
   const auto loss = [&](const auto& logs) {
@@ -92,4 +93,7 @@ int main() {
   }
   if (!right) std::fputs("The fit missed the true parameters.\n", stderr);
   return right ? 0 : 1;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
 }

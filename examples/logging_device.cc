@@ -1,6 +1,7 @@
 // A device that prints each op, and lets the host do the work.
 
 #include <any>
+#include <exception>
 #include <iostream>
 
 #include "tapeflow/tapeflow.h"
@@ -36,7 +37,7 @@ tf::Device MakeLoggingDevice(const tf::Device& underlying) {
 
 }  // namespace
 
-int main() {
+int main() try {
   const tf::Device logger = MakeLoggingDevice(tf::Device());
   const tf::Tensor x = tf::CopyTo(tf::Constant<double>({1, 2, 3}), logger);
   const auto f = [](const tf::Tensor& t) { return tf::Sum(tf::Sin(t) * t); };
@@ -44,4 +45,7 @@ int main() {
   std::cout << "The ops of a gradient, on " << logger << ":\n";
   const tf::Tensor gradient = tf::Grad(f)(x);
   std::cout << gradient << "\nis held by " << gradient.backing_device() << '\n';
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
 }

@@ -103,7 +103,7 @@ Function SquareBy(const std::string& culprit) {
                     MaybeThrow();
                     for (double& y : c.output<double>()) y = 1;
                   }});
-  const Function model = [](T x) {
+  Function model = [](T x) {
     Tensor y = x * x;
     MaybeThrow();
     return y;

@@ -25,7 +25,7 @@ struct PoolAllocator {
     return static_cast<T*>(block);
   }
   static void deallocate(T* block, size_t count) {
-    pool::Free(block, count * kBytes);
+    pool::Free(static_cast<void*>(block), count * kBytes);
   }
 
   bool operator==(const PoolAllocator&) const = default;

@@ -72,6 +72,8 @@ auto ByComponent(const F& f, const Arguments&... arguments) {
           if constexpr (std::is_same_v<T, Tensor>) {
             return parts[std::ranges::find(inputs, &argument) - inputs.begin()];
           } else {
+            // It is one of `arguments`, which outlive the call.
+            // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter)
             return argument;
           }
         };

@@ -76,7 +76,7 @@ TEST_CASE("Transforms and variables work on a custom device over any other",
     CHECK_THAT(Hessian(f)(x), IsCloseTo(Hessian(f)(host)));
     CHECK_THAT(Trace(Grad(f))(x), IsCloseTo(Grad(f)(host)));
 
-    const Tensor v = Variable(x);
+    Tensor v = Variable(x);
     const Tensor before = Trace([&] { return v; })();
     const auto step = Trace([&] { Assign(v, Abs(v) * 2); });
     step();

@@ -57,7 +57,7 @@ TEST_CASE("A user's ops and rules run on any device", "[threads]") {
     return std::pair(Sum(Sin(x)),
                      [x](const Tensor& dy) { return dy * Cos(x); });
   }));
-  const auto cube = ElementwiseOp([](auto x) { return x * x * x; });
+  const auto cube = ElementwiseOp([](const auto& x) { return x * x * x; });
   CheckAnywhere([&](const Tensor& x) { return Sum(cube(x)); });
 }
 

@@ -34,7 +34,8 @@ int main(int argc, char** argv) {
   const auto train = Trace(mlp::TrainingStep(network, adam, group));
   const auto first = adam.state().step.item<int64_t>();
   if (group.is_leader())
-    std::cout << group.size() << " ranks from step " << first << std::endl;
+    std::cout << group.size() << " ranks from step " << first << '\n'
+              << std::flush;
   const nn::Batches batches(data, 24, {.group = group});
   for (int64_t step = first; step < batches.size(); ++step) {
     if (step == 6 && group.ranks().item<int64_t>() == 1) {
