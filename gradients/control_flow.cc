@@ -10,6 +10,7 @@
 #include "src/core/level.h"
 #include "src/core/ragged.h"
 #include "src/core/read.h"
+#include "src/ops/placement.h"
 #include "src/ops/primitives.h"
 #include "src/transforms/loop_ops.h"
 #include "tapeflow/ops/elementwise.h"
@@ -101,9 +102,15 @@ Tensors ScanGradient(const ForwardOperation& op, Leaves dy) {
   const Tensors last =
       Join({parts.Captures(wanted),
             FillFloating(parts.NextCarry(dy), parts.Carry(inputs))});
-  const auto [sums, dxs] =
+  auto [sums, dxs] =
       Scan(retreat, last, std::tuple(carries, xs, Copy(parts.Ys(dy))),
            {!parts.reverse});
+  // Stacked with the others, a first carry from the host became parallel.
+  if (parts.body.sums_components()) {
+    for (int i = parts.num_captures; i < std::ssize(sums); ++i) {
+      if (op.wants(i)) sums[i] = CopyBack(sums[i], inputs[i]);
+    }
+  }
   return Join({sums, dxs});
 }
 

@@ -2,21 +2,16 @@
 // arrive on the host, as a seed does. It is first put where the op's output
 // was, so that every component counts.
 
-#include "tapeflow/ops/placement.h"
+#include "src/ops/placement.h"
 
 #include "gradients/families.h"
-#include "src/ops/placement.h"
 #include "src/ops/primitives.h"
 
 namespace tapeflow::internal {
 namespace {
 
-const Device& DeviceOfMove(const ForwardOperation& op) {
-  return DeviceIn(op.attribute<std::shared_ptr<const Function>>("device"));
-}
-
 Tensor CopyToGradient(const ForwardOperation& op, const Tensor& g) {
-  return CopyBack(CopyTo(g, DeviceOfMove(op)), op.input(0));
+  return CopyBack(CopyToDeviceIn(op.attributes()[0], g), op.input(0));
 }
 
 Tensor CopyLikeGradient(const ForwardOperation& op, const Tensor& g) {
@@ -31,7 +26,8 @@ Tensor CopyBackGradient(const ForwardOperation& op, const Tensor& g) {
 
 void PackGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
                   absl::Span<Tensor> dx) {
-  const std::vector<Tensor> parts = Unpack(dy[0], DeviceOfMove(op));
+  const std::vector<Tensor> parts =
+      UnpackFromDeviceIn(op.attributes()[0], dy[0]);
   for (int i = 0; i < op.num_inputs(); ++i) {
     if (op.wants(i)) dx[i] = CopyBack(parts[i], op.input(i));
   }
@@ -42,7 +38,7 @@ void UnpackGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
   for (int i = 0; i < op.num_outputs(); ++i) {
     if (!dy[i].defined()) dy[i] = FilledLike(op.output(i), 0);
   }
-  dx[0] = Pack(dy, DeviceOfMove(op));
+  dx[0] = PackOnDeviceIn(op.attributes()[0], dy);
 }
 
 // A tangent may be on the host too. This rule is not derived, since that would

@@ -55,6 +55,12 @@ inline bool HoldsBody(const OpDef& op) {
 // If so, the op is run by the caller, as one that crosses devices is.
 bool HoldsCrossingFunction(Attributes attributes);
 
+// Whether an op with this attribute sums its gradient over a parallel device.
+inline bool SumsComponents(const Attribute& attribute) {
+  const auto* held = std::get_if<std::shared_ptr<const Function>>(&attribute);
+  return held != nullptr && *held != nullptr && (*held)->sums_components();
+}
+
 // Whether any of `inputs` is placed, or a scope would place what they give.
 bool NeedsPlacement(Inputs inputs);
 

@@ -8,6 +8,12 @@
 
 namespace tapeflow::internal {
 
+bool Subgraph::AnySumsComponents(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Graph::Node& node) {
+    return std::ranges::any_of(node.attributes, SumsComponents);
+  });
+}
+
 int Subgraph::DepthOf(const Graph& graph) {
   int deepest = 0;
   for (const Graph::Node& node : graph.nodes) {

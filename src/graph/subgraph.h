@@ -16,9 +16,11 @@ class Subgraph : public Function {
   explicit Subgraph(Graph graph)
       : interpreter_(std::move(graph)),
         crosses_devices_(interpreter_.graph().CrossesDevices()),
+        sums_components_(AnySumsComponents(interpreter_.graph())),
         depth_(DepthOf(interpreter_.graph())) {}
 
   bool crosses_devices() const override { return crosses_devices_; }
+  bool sums_components() const override { return sums_components_; }
 
   const Graph& graph() const { return interpreter_.graph(); }
   size_t num_outputs() const { return graph().outputs.size(); }
@@ -33,11 +35,13 @@ class Subgraph : public Function {
   }
 
  private:
+  static bool AnySumsComponents(const Graph& graph);
   // 1 for a body that holds no other. Throws past kMaxBodyDepth.
   static int DepthOf(const Graph& graph);
 
   Interpreter interpreter_;
   bool crosses_devices_;
+  bool sums_components_;
   int depth_;
 };
 

@@ -8,6 +8,7 @@
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/registry.h"
+#include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/placement.h"
 
@@ -17,12 +18,17 @@ namespace {
 
 constexpr const char* kDeviceAttribute[] = {"device"};
 
-Attribute AttributeFor(const Device& device) {
-  return std::make_shared<const DeviceAttribute>(device);
+Attribute AttributeFor(const Device& device, bool by_user = true) {
+  return std::make_shared<const DeviceAttribute>(device, by_user);
+}
+
+AbstractDevice& DeviceIn(const Attribute& attribute) {
+  const Function& held = *std::get<std::shared_ptr<const Function>>(attribute);
+  return *static_cast<const DeviceAttribute&>(held).device.shared();
 }
 
 AbstractDevice& TargetOf(const OpCall& call) {
-  return *DeviceIn(call.attribute<std::shared_ptr<const Function>>(0)).shared();
+  return DeviceIn(call.attributes[0]);
 }
 
 constinit const OpDef kCopyTo = {
@@ -45,8 +51,16 @@ constinit const OpDef kCopyLike = {
     .batch = BatchLeadingAxes,
     .run =
         [](const OpCall& call) {
-          call.outputs[0] =
-              Transfer("CopyTo", call.input(0), DeviceOf(call.input(1)));
+          AbstractDevice& from = DeviceOf(call.input(0));
+          AbstractDevice& to = DeviceOf(call.input(1));
+          if (&from != &to && from.num_components() > 0) {
+            FailWith(ErrorCode::kFailedPrecondition, "CopyTo", "a ",
+                     call.input(1).type(), " tensor on ", to.name(),
+                     " got a derivative for each component of ", from.name(),
+                     ", in a function that also copies, packs or unpacks. "
+                     "Bring it in with CopyTo for each use");
+          }
+          call.outputs[0] = Transfer("CopyTo", call.input(0), to);
         },
     .linearity = Linearity::kInFirst,
     .crosses_devices = true,
@@ -131,7 +145,7 @@ std::vector<Tensor> MapComponents(
     Inputs inputs,
     absl::FunctionRef<std::vector<Tensor>(absl::Span<const Tensor>)> f) {
   const Device device(ParallelDeviceOf(inputs)->shared_from_this());
-  const Attribute attribute = AttributeFor(device);
+  const Attribute attribute = AttributeFor(device, /*by_user=*/false);
   const WithoutDeviceScope no_scope;
   const int count = device.shared()->num_components();
   std::vector<std::vector<Tensor>> rows(count);
@@ -159,7 +173,24 @@ std::vector<Tensor> MapComponents(
 }
 
 Tensor CopyLeafTo(const Tensor& x, const Device& device) {
-  return Apply(kCopyTo, {&x}, {AttributeFor(device)});
+  return CopyToDeviceIn(AttributeFor(device), x);
+}
+
+Tensor CopyToDeviceIn(const Attribute& device, const Tensor& x) {
+  return Apply(kCopyTo, {&x}, {&device, 1});
+}
+
+Tensor PackOnDeviceIn(const Attribute& device, absl::Span<const Tensor> parts) {
+  return Apply(kPack, Borrow(parts), {&device, 1});
+}
+
+std::vector<Tensor> UnpackFromDeviceIn(const Attribute& device,
+                                       const Tensor& x) {
+  std::vector<Tensor> components(DeviceIn(device).num_components());
+  // So that the gradient of a tensor that was not there yet is a sum.
+  const Tensor whole = CopyToDeviceIn(device, x);
+  Apply({kUnpack, {&whole}, {&device, 1}, absl::MakeSpan(components)});
+  return components;
 }
 
 Tensor CopyLike(const Tensor& x, const Tensor& like) {
@@ -170,26 +201,24 @@ Tensor CopyBack(const Tensor& x, const Tensor& like) {
   return Apply(kCopyBack, {&x, &like});
 }
 
+// An op that stays on one device, so that a traced step is not cut here.
+Tensor SeedBeside(const Tensor& seed, const Tensor& target) {
+  const WithoutDeviceScope no_scope;
+  return Where(Scalar(true), seed, StopGradient(target));
+}
+
 }  // namespace internal
 
 Tensor Pack(absl::Span<const Tensor> components, const Device& device) {
-  return internal::Apply(internal::kPack, internal::Borrow(components),
-                         {internal::AttributeFor(device)});
+  return internal::PackOnDeviceIn(internal::AttributeFor(device), components);
 }
 
 std::vector<Tensor> Unpack(const Tensor& x, const Device& device) {
-  std::vector<Tensor> components(device.shared()->num_components());
-  if (components.empty()) {
+  if (device.shared()->num_components() == 0) {
     internal::Fail("Unpack", device,
                    " has no components; unpack from a parallel device");
   }
-  // So that the gradient of a tensor that was not there yet is a sum.
-  const Tensor whole = CopyTo(x, device);
-  internal::Apply({internal::kUnpack,
-                   {&whole},
-                   {internal::AttributeFor(device)},
-                   absl::MakeSpan(components)});
-  return components;
+  return internal::UnpackFromDeviceIn(internal::AttributeFor(device), x);
 }
 
 }  // namespace tapeflow

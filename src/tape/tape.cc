@@ -6,6 +6,7 @@
 #include "src/core/fail.h"
 #include "src/core/nesting.h"
 #include "src/core/variable_handle.h"
+#include "src/ops/placement.h"
 #include "src/ops/primitives.h"
 #include "src/tape/tape_level.h"
 
@@ -100,6 +101,8 @@ class ExplicitTape final : public TapeLevel {
       seeds.push_back(
           Seed(i, Descend(targets[i]),
                output_gradients.empty() ? Tensor() : output_gradients[i]));
+      if (sums_components())
+        seeds.back() = SeedBeside(seeds.back(), Unwrap(Descend(targets[i])));
     }
 
     std::vector<Tensor> gradients =
@@ -110,6 +113,8 @@ class ExplicitTape final : public TapeLevel {
           Fail(kGradient, "the targets do not depend on source ", i,
                ", and the tape is strict");
         gradients[i] = FilledLike(watched[i], 0);
+      } else if (sums_components()) {
+        gradients[i] = CopyLike(gradients[i], watched[i]);
       }
       gradients[i] = ShowToTapesOf(watched[i], std::move(gradients[i]));
       MarkUnrecorded(targets, gradients[i]);

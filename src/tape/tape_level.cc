@@ -138,8 +138,10 @@ TensorId TapeLevel::Record(const OpCall& call, Inputs inputs,
     values_.push_back({(reads & kReadsOutputs) != 0 ? output : Tensor(),
                        output_types.back()});
   }
-  for (const Attribute& attribute : call.attributes)
+  for (const Attribute& attribute : call.attributes) {
     attributes_.push_back(attribute);
+    sums_components_ |= SumsComponents(attribute);
+  }
   return tape_.RecordOperation(ids, output_types, backward);
 }
 

@@ -42,8 +42,13 @@ class TapeLevel : public Level {
   }
   // `tensor` without this level's handle on top.
   const Tensor& Unwrap(const Tensor& tensor) const {
+    // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter)
     return Owns(tensor) ? As<TapedHandle>(tensor).beneath() : tensor;
   }
+
+  // Whether a recorded op sums its gradient over a parallel device. See
+  // SeedBeside for what that asks of a sweep.
+  bool sums_components() const { return sums_components_; }
 
   // As GradientTape::ComputeGradient, except that a source that nothing reached
   // has an undefined gradient.
@@ -87,6 +92,7 @@ class TapeLevel : public Level {
   std::deque<TensorType> types_;
   std::vector<SharedOrigin> origins_;
   bool sweeping_ = false;
+  bool sums_components_ = false;
 };
 
 // Shows `gradient` to each open tape that `source` is on and it is not. A

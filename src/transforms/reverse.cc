@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "src/core/boundary.h"
+#include "src/ops/placement.h"
 #include "src/ops/primitives.h"
 #include "src/tape/tape_level.h"
 #include "tapeflow/transforms/tensor_engine.h"
@@ -12,6 +13,15 @@ struct ReversePass::State {
       : who(name), strict(options.strict), level(RulesOf(options.registry)) {}
 
   std::vector<Tensor> Sweep(absl::Span<const Tensor> seeds, bool persistent) {
+    TensorList placed_seeds;
+    if (level.sums_components()) {
+      for (size_t i = 0; i < seeds.size(); ++i) {
+        placed_seeds.push_back(targets[i] == kUntracked
+                                   ? seeds[i]
+                                   : SeedBeside(seeds[i], target_values[i]));
+      }
+      seeds = placed_seeds;
+    }
     std::vector<Tensor> gradients =
         level.Sweep(absl::MakeConstSpan(targets).first(seeds.size()), sources,
                     seeds, persistent);
@@ -21,6 +31,8 @@ struct ReversePass::State {
           Fail(who, "the output does not depend on tensor ", i,
                " of the argument, and the options are strict");
         gradients[i] = FilledLike(inputs[i], 0);
+      } else if (level.sums_components()) {
+        gradients[i] = CopyLike(gradients[i], inputs[i]);
       }
       if (inputs[i].handle().level() != 0)
         gradients[i] = ShowToTapesOf(inputs[i], std::move(gradients[i]));
@@ -35,6 +47,7 @@ struct ReversePass::State {
   absl::InlinedVector<TensorId, 12> sources;
   absl::InlinedVector<TensorId, 2> targets;
   absl::InlinedVector<TensorType, 1> target_types;
+  TensorList target_values;  // Kept only if the level sums components.
 };
 
 ReversePass::ReversePass(const char* who, const GradOptions& options)
@@ -54,6 +67,7 @@ void ReversePass::TakeOutput(Tensor& output) {
   state_->targets.push_back(state_->level.IdOf(result));
   state_->target_types.push_back(result.type());
   output = state_->level.Unwrap(result);
+  if (state_->level.sums_components()) state_->target_values.push_back(output);
 }
 
 void ReversePass::Close() { state_->level.Close(); }

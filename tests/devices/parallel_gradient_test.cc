@@ -85,6 +85,50 @@ TEST_CASE("CopyTo sums a gradient, which otherwise has components") {
       HasValues({10}));
 }
 
+TEST_CASE("A gradient is never part sum and part components") {
+  const TwoComponents on;
+  const Tensor x = on.Of(Vec({1, 2}), GENERATE(Vec({3, 4}), Vec({7})));
+  const auto in = [&](const Tensor& w) { return CopyTo(w, on.both); };
+  const auto home = [](const Tensor& t) { return CopyTo(t, Device()); };
+  const Function mixed[] = {
+      [&](const Tensor& w) { return Sum(in(w)*x) + Sum(w * x); },
+      [&](const Tensor& w) { return Sum(in(w)*x) + w * w; },
+      [&](const Tensor& w) { return Sum(Checkpoint(in)(w) * x * w); },
+      [&](const Tensor& w) { return home(on.Part(Sum(w * x), 0)) + w; }};
+  const auto on_tape = [](const Function& f, Tensor w) {
+    Tape tape;
+    tape.Watch(w);
+    return tape.Gradient(f(w), w);
+  };
+  const Tensor w = Scalar(2.0);
+  for (const Function& f : mixed) {
+    CAPTURE(&f - mixed);
+    const auto refused = ErrorSays({"CopyTo for each use"});
+    CHECK_THROWS_MATCHES(Grad(f)(w), Error, refused);
+    CHECK_THROWS_MATCHES(Trace(Grad(f))(w), Error, refused);
+    CHECK_THROWS_MATCHES(Grad(Trace(f))(w), Error, refused);
+    CHECK_THROWS_MATCHES(on_tape(f, w), Error, refused);
+  }
+  const auto mended = [&](const Tensor& t) { return Sum(in(t)*x) + in(t * t); };
+  CHECK_THAT(Grad(mended)(w), HasValues({18}));
+  CHECK_THAT(Trace(Grad(mended))(w), HasValues({18}));
+  CHECK_THAT(on_tape(mended, w), HasValues({18}));
+}
+
+TEST_CASE("A carry that a loop copies to the components gets their sum") {
+  const TwoComponents on;
+  const Tensor x = on.both.Scalars({2.0, 3.0});
+  const auto f = [&](const Tensor& first) {
+    const auto step = [&](const Tensor& carry, const Tensor& /*index*/) {
+      return std::pair(CopyTo(carry, on.both) * x, std::tuple());
+    };
+    return Scan(step, first, 2).first;
+  };
+  CHECK_THAT(Grad(f)(Scalar(1.0)), HasValues({13}));
+  CHECK_THAT(Trace(Grad(f))(Scalar(1.0)), HasValues({13}));
+  CHECK_THAT(Grad(Trace(f))(Scalar(1.0)), HasValues({13}));
+}
+
 TEST_CASE("A ragged batch goes through a model and its gradient", "[threads]") {
   const TwoComponents on;
   struct Model {

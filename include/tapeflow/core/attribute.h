@@ -19,6 +19,8 @@ class Function {
 
   // Whether it calls an op that moves values between devices or processes.
   virtual bool crosses_devices() const { return false; }
+  // Whether the gradient through it is a sum over a parallel device.
+  virtual bool sums_components() const { return false; }
 };
 
 }  // namespace internal
