@@ -107,6 +107,14 @@ struct Branch {
   TAPEFLOW_FIELDS(value, children);
 };
 
+TEST_CASE("Parallel devices lie 16 deep", "[limits]") {
+  Device device;
+  for (int depth = 0; depth < 16; ++depth) device = ParallelDevice({device});
+  CHECK_THAT(Twice(CopyTo(Scalar(3.0), device)), HasValues({6}));
+  CHECK_THROWS_MATCHES(ParallelDevice({device}), Error,
+                       ErrorSays({"16", "limit"}));
+}
+
 TEST_CASE("A tree is 256 deep", "[limits]") {
   // A struct and a vector are one step each.
   Branch root;

@@ -12,6 +12,9 @@ inline constexpr int kMaxLevels = 128;
 // The most bodies of control flow that lie one within another in a graph.
 inline constexpr int kMaxBodyDepth = 64;
 
+// The most parallel devices that lie one within another.
+inline constexpr int kMaxDeviceDepth = 16;
+
 }  // namespace tapeflow::internal
 
 #endif  // TAPEFLOW_SRC_CORE_NESTING_H_

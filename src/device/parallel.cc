@@ -10,6 +10,7 @@
 
 #include "src/core/cancellation.h"
 #include "src/core/device.h"
+#include "src/core/nesting.h"
 #include "src/core/placement.h"
 #include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
@@ -73,7 +74,8 @@ class ParallelDeviceImpl final : public AbstractDevice {
  public:
   explicit ParallelDeviceImpl(std::vector<Device> devices)
       : AbstractDevice(NextParallelName(), devices[0].shared()->policy()),
-        devices_(std::move(devices)) {}
+        devices_(std::move(devices)),
+        depth_(DepthOver(devices_)) {}
 
   int num_components() const override {
     return static_cast<int>(devices_.size());
@@ -131,12 +133,28 @@ class ParallelDeviceImpl final : public AbstractDevice {
   }
 
  private:
+  static int DepthOver(const std::vector<Device>& devices) {
+    int deepest = 0;
+    for (const Device& device : devices) {
+      if (auto* inner =
+              dynamic_cast<ParallelDeviceImpl*>(device.shared().get()))
+        deepest = std::max(deepest, inner->depth_);
+    }
+    if (deepest >= kMaxDeviceDepth) {
+      FailWith(ErrorCode::kResourceExhausted, "ParallelDevice",
+               "parallel devices would lie more than ", kMaxDeviceDepth,
+               " deep in one another, which is the limit");
+    }
+    return deepest + 1;
+  }
+
   AbstractDevice& device(int i) const { return *devices_[i].shared(); }
 
   // A tensor on the host serves every component.
   static const Tensor& ComponentOf(const Tensor& tensor, int i) {
-    return IsPlaced(tensor) ? As<ParallelHandle>(tensor).components()[i]
-                            : tensor;
+    // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter)
+    if (!IsPlaced(tensor)) return tensor;
+    return As<ParallelHandle>(tensor).components()[i];
   }
 
   void ForEachComponent(absl::FunctionRef<void(int)> work) const {
@@ -195,6 +213,7 @@ class ParallelDeviceImpl final : public AbstractDevice {
   }
 
   const std::vector<Device> devices_;
+  const int depth_;
 };
 
 Device MakeParallelDevice(const std::vector<Device>& devices) {
