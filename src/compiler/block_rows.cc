@@ -202,7 +202,7 @@ class RowBlocker {
   }
 
   std::vector<Node> BlockedNodes(int64_t block_rows,
-                                 const CompileOptions& options) const {
+                                 const OptimizeOptions& options) const {
     GraphIndex::Part part = index_.Extract(region_);
     auto region = std::make_shared<RowRegion>(std::move(part.graph));
     region->rows = rows_;
@@ -295,7 +295,7 @@ class RowBlocker {
 };
 
 // False if no region pays.
-bool BlockOneRegion(Graph& graph, Scope scope, const CompileOptions& options) {
+bool BlockOneRegion(Graph& graph, Scope scope, const OptimizeOptions& options) {
   const GraphIndex index(graph);
   const int64_t rows = CommonestRows(index);
   if (rows < 2) return false;
@@ -308,7 +308,7 @@ bool BlockOneRegion(Graph& graph, Scope scope, const CompileOptions& options) {
 
 }  // namespace
 
-Graph BlockRows(Graph graph, const CompileOptions& options) {
+Graph BlockRows(Graph graph, const OptimizeOptions& options) {
   const bool has_images = std::ranges::any_of(graph.nodes, SlidesWindow);
   for (int round = 0; round < kMaxRegions; ++round) {
     if (!BlockOneRegion(graph, Scope::kAll, options) &&

@@ -77,7 +77,7 @@ struct CompiledOp : OpDef {
 
 }  // namespace
 
-void CompileBodies(Graph& graph, const CompileOptions& options) {
+void CompileBodies(Graph& graph, const OptimizeOptions& options) {
   const KnownOps& ops = Known();
   static const CompiledOp kOps[] = {{ops.checkpoint, RunCheckpoint},
                                     {ops.cond, RunCond},

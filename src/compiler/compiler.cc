@@ -21,7 +21,7 @@ bool IsControlFlow(const Node& node) {
          node.op == Known().cond;
 }
 
-Graph Optimize(Graph graph, const CompileOptions& options) {
+Graph Optimize(Graph graph, const OptimizeOptions& options) {
   RemoveDeadCode(graph);
   if (Has(graph, IsControlFlow)) graph = SimplifyLoops(graph);
   graph = Simplify(Lower(graph));
@@ -64,7 +64,7 @@ class AliasGuard final : public Executable {
 }  // namespace
 
 std::unique_ptr<const Executable> Compile(const Graph& graph,
-                                          const CompileOptions& options) {
+                                          const OptimizeOptions& options) {
   auto program = std::make_unique<const Program>(Optimize(graph, options));
   const bool takes_variables = std::ranges::any_of(
       graph.inputs,
@@ -75,7 +75,7 @@ std::unique_ptr<const Executable> Compile(const Graph& graph,
 }
 
 std::unique_ptr<const Program> CompileStep(const Graph& body,
-                                           const CompileOptions& options) {
+                                           const OptimizeOptions& options) {
   return std::make_unique<const Program>(Optimize(body, options),
                                          /*pins=*/true);
 }

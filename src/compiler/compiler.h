@@ -4,14 +4,9 @@
 #include <memory>
 
 #include "src/graph/executable.h"
+#include "tapeflow/graph/traced_graph.h"
 
 namespace tapeflow::internal {
-
-struct CompileOptions {
-  bool fuse = true;
-  // Fewer ops than this are left unfused.
-  int min_cluster_size = 2;
-};
 
 class Program;
 
@@ -19,11 +14,11 @@ class Program;
 // round Apply. So run it only on concrete inputs, and only while no ambient
 // level is open and CheckNumerics is off.
 std::unique_ptr<const Executable> Compile(const Graph& graph,
-                                          const CompileOptions& options);
+                                          const OptimizeOptions& options);
 
 // The same for the body of a Scan, which has no effects.
 std::unique_ptr<const Program> CompileStep(const Graph& body,
-                                           const CompileOptions& options);
+                                           const OptimizeOptions& options);
 
 }  // namespace tapeflow::internal
 

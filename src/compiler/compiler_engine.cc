@@ -10,9 +10,7 @@ SharedExecutable CompilerEngine(const SharedExecutable& as_traced,
                                 const OptimizeOptions& options) {
   // The passes fold constants, which no enclosing trace should see.
   const OutsideTransforms outside;
-  return Compile(
-      as_traced->graph(),
-      {.fuse = options.fuse, .min_cluster_size = options.min_cluster_size});
+  return Compile(as_traced->graph(), options);
 }
 
 }  // namespace tapeflow::internal

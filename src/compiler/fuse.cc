@@ -213,7 +213,7 @@ class Fuser {
 
 }  // namespace
 
-Graph Fuse(Graph graph, const CompileOptions& options) {
+Graph Fuse(Graph graph, const OptimizeOptions& options) {
   FindShifts(graph);
   graph.nodes = Fuser(graph).FusedNodes(options.min_cluster_size);
   return graph;

@@ -41,7 +41,7 @@ Graph MergeProducts(const Graph& graph);
 Graph KeepGradientsPooled(const Graph& graph);
 
 // Runs work that is separate for each row a block of rows at a time.
-Graph BlockRows(Graph graph, const CompileOptions& options);
+Graph BlockRows(Graph graph, const OptimizeOptions& options);
 
 // The first part of Fuse. Finds the slices, joins and paddings that move a
 // vector by one place.
@@ -49,10 +49,10 @@ void FindShifts(Graph& graph);
 
 // Gathers elementwise ops, shifts, their reductions and a product that feeds
 // them into tile programs.
-Graph Fuse(Graph graph, const CompileOptions& options);
+Graph Fuse(Graph graph, const OptimizeOptions& options);
 
 // Compiles the bodies of Cond, Scan, While and Checkpoint.
-void CompileBodies(Graph& graph, const CompileOptions& options);
+void CompileBodies(Graph& graph, const OptimizeOptions& options);
 
 }  // namespace tapeflow::internal
 

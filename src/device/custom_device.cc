@@ -12,6 +12,7 @@
 #include "src/core/variable_handle.h"
 #include "src/graph/device_function.h"
 #include "src/ops/checks.h"
+#include "src/ops/registry.h"
 
 namespace tapeflow {
 namespace internal {
@@ -162,7 +163,7 @@ class HookedDevice final : public AbstractDevice {
     SharedCustomTensor& held = As<CustomHandle>(call.input(0)).value;
     if (&call.op == &kReadVariable) {
       call.outputs[0] = Tensor(new CustomHandle(*this, held));
-    } else if (call.op.name == std::string_view("Assign")) {
+    } else if (&call.op == &FindOp("Assign")) {
       held = CustomValueOf(Here(call.input(1)));
     } else {
       FailWith(ErrorCode::kUnimplemented, call.op.name, "cannot run on ",

@@ -48,7 +48,7 @@ class Tensor {
   DType dtype() const { return type().dtype; }
   const Shape& shape() const { return type().shape; }
   int64_t rank() const { return static_cast<int64_t>(shape().size()); }
-  // The number of elements.
+  // The number of elements, or kUnknownDim if a size is unknown.
   int64_t size() const { return shape().num_elements(); }
 
   // Where ops on this tensor run. Throws for a traced tensor, which is nowhere.
