@@ -99,7 +99,6 @@ library_sources = files(
   'cpu/thread_pool.cc',
   'cpu/user_kernel.cc',
   'device/async.cc',
-  'device/context.cc',
   'device/cpu_device.cc',
   'device/custom_device.cc',
   'device/device_name.cc',
@@ -249,6 +248,9 @@ if group_sources
     )
   endforeach
 endif
+
+# In a unit, it would link workers, files and libcurl into every program.
+library_sources += files('device/context.cc')
 
 # What depends on an option stays out of the units, which then serve any options.
 if curl_dep.found()
