@@ -61,6 +61,8 @@ Product ParseProduct(const std::string& text) {
   Product p{"given", 0, 0, 0};
   char a = 'N';
   char b = 'N';
+  // A size that it fails to read stays 0, which is refused.
+  // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion)
   std::sscanf(text.c_str(), "%6dx%6dx%6d:%c%c", &p.m, &p.n, &p.k, &a, &b);
   if (std::min({p.m, p.n, p.k}) < 1) {
     throw std::runtime_error(
@@ -233,7 +235,7 @@ int main(int argc, char** argv) try {
     if (argument == "--blas" && i + 1 < argc) {
       blas_path = argv[++i];
     } else if (argument == "--threads" && i + 1 < argc) {
-      tapeflow::SetNumThreads(std::atoi(argv[++i]));
+      tapeflow::SetNumThreads(std::stoi(argv[++i]));
     } else if (argument == "--float64") {
       float64 = true;
     } else {

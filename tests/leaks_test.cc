@@ -247,6 +247,7 @@ class Training {
   std::pair<Weights, optim::State> state_ = {weights_, adam_.state()};
   // It shares the buffers, so that the update has to allocate.
   std::pair<Weights, optim::State> first_ = Variable(state_);
+  // NOLINTNEXTLINE(bugprone-capturing-this-in-member-variable): never copied.
   std::function<void(T)> step_ = [this](T x) { adam_.Step(Gradients(x)); };
   Traced<std::function<void(T)>> traced_ = Trace(step_);
 };

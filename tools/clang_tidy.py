@@ -1,12 +1,13 @@
 """Runs clang-tidy on each translation unit of a Meson build directory.
 
-Most of its time goes on the system's headers, so a folder's files are checked
+Most of its time goes on parsing headers, so a folder's files are checked
 together. They are joined into one text rather than included, because some
 checks look only at the main file.
 """
 
 import argparse
 import re
+import shlex
 import sys
 import tempfile
 from pathlib import Path
@@ -34,20 +35,20 @@ def join(files: tuple[Path, ...]) -> tuple[str, list[str]]:
     return "\n".join(lines), origins
 
 
-def tidy(program: str, build_dir: Path, unit: Unit) -> str:
+def tidy(command: list[str], build_dir: Path, unit: Unit) -> str:
     text, origins = join(unit.sources)
     with tempfile.TemporaryDirectory() as scratch:
         joined = Path(scratch, "joined" + unit.sources[0].suffix)
         joined.write_text(text)
         options = ["--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
-        output = complaints([program, *options, joined, "--", *unit.flags], build_dir)
+        output = complaints([*command, *options, joined, "--", *unit.flags], build_dir)
     place = re.escape(str(joined)) + r":(\d+)"
     return re.sub(place, lambda match: origins[int(match[1]) - 1], output)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("clang_tidy", help="the clang-tidy program")
+    parser.add_argument("clang_tidy", help="the program, with any arguments")
     parser.add_argument("build_dir", type=Path, help="set up with Clang")
     parser.add_argument(
         "files", type=Path, nargs="*", help="check only the units of these"
@@ -62,7 +63,7 @@ def main() -> int:
     ]
     return check_all(
         "clang-tidy, units",
-        lambda unit: tidy(args.clang_tidy, args.build_dir, unit),
+        lambda unit: tidy(shlex.split(args.clang_tidy), args.build_dir, unit),
         units,
     )
 

@@ -28,7 +28,6 @@ xz              xz-utils                xz
 git             git                     git
 clang++         clang-19                clangxx=19
 clang-format    clang-format-19         clang-format=19
-clang-tidy      clang-tidy-19           clang-tools=19
 clang-rt        libclang-rt-19-dev      compiler-rt=19
 llvm-cov        llvm-19                 llvm-tools=19
 qemu            qemu-user               -

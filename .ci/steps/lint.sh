@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The checks of `./dev lint`, each counted, on the code for MPI and gRPC too.
 
-needs+=("${DISTRIBUTED_NEEDS[@]}" clang++ clang-format clang-tidy shellcheck ruff mypy)
+needs+=("${DISTRIBUTED_NEEDS[@]}" clang++ clang-format shellcheck ruff mypy)
 
 dev_lint() { dev_in clang g++ "$DISTRIBUTED_OPTIONS" lint "$@"; }
 

@@ -80,9 +80,9 @@ class ViewHandle final : public HostHandle {
 };
 
 const Tensor& OwnerOf(const Tensor& tensor) {
-  return tensor.handle().kind() == HandleKind::kView
-             ? As<ViewHandle>(tensor).owner()
-             : tensor;
+  const bool is_view = tensor.handle().kind() == HandleKind::kView;
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter)
+  return is_view ? As<ViewHandle>(tensor).owner() : tensor;
 }
 
 }  // namespace

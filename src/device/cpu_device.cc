@@ -49,6 +49,7 @@ class CpuDevice final : public AbstractDevice {
 
  private:
   static const Tensor& Unwrapped(const Tensor& tensor) {
+    // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter)
     return IsPlaced(tensor) ? As<CpuHandle>(tensor).on_host() : tensor;
   }
 

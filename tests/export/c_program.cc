@@ -42,6 +42,7 @@ class TemporaryDirectory {
     return path_ / name;
   }
   bool Run(const std::string& command) const {
+    // NOLINTNEXTLINE(bugprone-command-processor): the test wrote the command.
     return std::system(("cd '" + path_.string() + "' && " + command).c_str()) ==
            0;
   }

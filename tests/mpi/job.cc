@@ -13,7 +13,6 @@
 #include "tapeflow/device/mpi.h"
 #include "tests/devices/mlp_training.h"
 
-// NOLINTNEXTLINE(bugprone-exception-escape): an uncaught error is under test.
 int main(int argc, char** argv) {
   using namespace tapeflow;  // NOLINT(google-build-using-namespace)
   namespace mlp = testing::mlp;

@@ -64,7 +64,11 @@ class SpareBlocks {
   }
 
   static void FreeAll() noexcept {
-    while (list.top != nullptr) std::free(Take(0));
+    while (Block* block = list.top) {
+      list.top = block->previous;
+      list.room += block->bytes;
+      std::free(block);
+    }
   }
 
  private:

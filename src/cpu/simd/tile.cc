@@ -172,7 +172,6 @@ struct Machine<T, std::index_sequence<I...>> {
   // Any other op costs a trip through memory, which is little beside its own
   // work.
   static TileMachine Make() {
-    namespace f = formula;
     TileMachine machine = {
         .lanes = V::kLanes,
         .tile = kTile,
@@ -182,17 +181,21 @@ struct Machine<T, std::index_sequence<I...>> {
         .prefetch = {Erase(Prefetch<1024>), Erase(Prefetch<-1024>)},
         .accumulate = Erase(Accumulate),
         .shift = {Erase(TakePrevious), Erase(TakeNext)}};
-    f::OpList<f::Neg, f::Square, f::Sqrt, f::Abs, f::Relu, f::Exp, f::Tanh,
-              f::Sigmoid>::ForEach([&]<class Op>(Op) {
-      machine.unary[f::ElementwiseOps::IndexOf<Op>()] = Erase(Unary<Op>);
+    formula::OpList<formula::Neg, formula::Square, formula::Sqrt, formula::Abs,
+                    formula::Relu, formula::Exp, formula::Tanh,
+                    formula::Sigmoid>::ForEach([&]<class Op>(Op) {
+      machine.unary[formula::ElementwiseOps::IndexOf<Op>()] = Erase(Unary<Op>);
     });
-    f::OpList<f::Add, f::Mul, f::ChainMul>::ForEach(
+    formula::OpList<formula::Add, formula::Mul, formula::ChainMul>::ForEach(
         [&]<class Op>(Op) { AddBinary<Op, 0>(machine); });
-    f::OpList<f::Sub, f::Div, f::Maximum, f::Minimum>::ForEach(
-        [&]<class Op>(Op) { AddBinary<Op, 1>(machine); });
+    formula::OpList<formula::Sub, formula::Div, formula::Maximum,
+                    formula::Minimum>::ForEach([&]<class Op>(Op) {
+      AddBinary<Op, 1>(machine);
+    });
     if constexpr (native::kHasFma && sizeof...(I) == kWideVectors) {
       for (auto& by_splat :
-           machine.binary[f::ElementwiseOps::IndexOf<f::ChainMul>()]) {
+           machine
+               .binary[formula::ElementwiseOps::IndexOf<formula::ChainMul>()]) {
         by_splat[0] = Erase(ChainMul<false>);
         by_splat[1] = Erase(ChainMul<true>);
       }
