@@ -13,7 +13,6 @@
 #include "src/compiler/passes.h"
 #include "src/compiler/program.h"
 #include "src/compiler/row_blocks_op.h"
-#include "src/core/hash_map.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/convolution.h"
@@ -164,7 +163,7 @@ class RowBlocker {
   // ops and sums, so what counts is the values that some other op reads or
   // writes.
   int64_t ChooseBlockRows() const {
-    HashSet<ValueId> stored;
+    std::vector<bool> stored(kinds_.size());
     double shared_bytes = 0;
     bool has_products = false;
     bool has_images = false;
@@ -178,15 +177,14 @@ class RowBlocker {
       if (IsMap(node) || IsView(node) ||
           (node.op == Known().sum && kinds_[output] == Kind::kSum))
         continue;
-      stored.insert(output);
-      stored.insert(node.inputs.begin(), node.inputs.end());
+      stored[output] = true;
+      for (const ValueId input : node.inputs) stored[input] = true;
     }
     double stored_bytes = 0;
     for (ValueId value = 0; value < std::ssize(kinds_); ++value) {
       const auto bytes = static_cast<double>(BytesOf(index_.type(value)));
       if (roles_[value] == Role::kShared) shared_bytes += bytes;
-      if (kinds_[value] == Kind::kRows && stored.contains(value) &&
-          !LeavesRegion(value))
+      if (kinds_[value] == Kind::kRows && stored[value] && !LeavesRegion(value))
         stored_bytes += bytes;
     }
     if (stored_bytes < 2 * kBlockBytes) return 0;

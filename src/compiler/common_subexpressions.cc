@@ -58,12 +58,12 @@ void MergeCommonSubexpressions(Graph& graph) {
             .first->second;
   }
 
-  HashSet<Computation> seen;
-  seen.reserve(graph.nodes.size());
+  FlatMap<Computation, const Node*> seen;
+  seen.Reserve(graph.nodes.size());
   for (Node& node : graph.nodes) {
     for (ValueId& input : node.inputs) input = first[input];
     if (IsEffect(node)) continue;
-    const Node& earliest = *seen.insert({&node}).first->node;
+    const Node& earliest = *seen.FindOrAdd({&node}, [&] { return &node; });
     for (size_t i = 0; i < node.outputs.size(); ++i)
       first[node.outputs[i]] = earliest.outputs[i];
   }

@@ -30,32 +30,38 @@ GraphIndex::GraphIndex(const Graph& graph)
 
 GraphIndex::Part GraphIndex::Extract(absl::Span<const NodeId> nodes) const {
   Part part;
-  HashMap<ValueId, ValueId> renamed;
+  FlatMap<ValueId, ValueId> renamed;
+  renamed.Reserve(2 * nodes.size());
   // For each value of the part, how many of its uses are not in the part.
   std::vector<size_t> uses_outside;
-  const auto add_value = [&](ValueId whole) {
-    part.graph.values.push_back(graph_.values[whole]);
-    uses_outside.push_back(users(whole).size() + (is_output(whole) ? 1 : 0));
-    return renamed[whole] = static_cast<ValueId>(part.graph.values.size()) - 1;
-  };
-  for (const NodeId id : nodes) {
-    Graph::Node node = graph_.nodes[id];
-    for (ValueId& input : node.inputs) {
-      if (!renamed.contains(input)) {
-        part.inputs.push_back(input);
-        part.graph.inputs.push_back(add_value(input));
+  const auto rename = [&](ValueId whole, bool is_input) {
+    return renamed.FindOrAdd(whole, [&] {
+      const auto own = static_cast<ValueId>(part.graph.values.size());
+      part.graph.values.push_back(graph_.values[whole]);
+      uses_outside.push_back(users(whole).size() + (is_output(whole) ? 1 : 0));
+      if (is_input) {
+        part.inputs.push_back(whole);
+        part.graph.inputs.push_back(own);
       }
-      input = renamed[input];
+      return own;
+    });
+  };
+  part.graph.nodes.reserve(nodes.size());
+  for (const NodeId id : nodes) {
+    Graph::Node& node = part.graph.nodes.emplace_back(graph_.nodes[id]);
+    for (ValueId& input : node.inputs) {
+      input = rename(input, /*is_input=*/true);
       --uses_outside[input];
     }
-    for (ValueId& output : node.outputs) output = add_value(output);
-    part.graph.nodes.push_back(std::move(node));
+    for (ValueId& output : node.outputs)
+      output = rename(output, /*is_input=*/false);
   }
-  for (const NodeId id : nodes) {
-    for (const ValueId output : graph_.nodes[id].outputs) {
-      if (uses_outside[renamed[output]] == 0) continue;
-      part.outputs.push_back(output);
-      part.graph.outputs.push_back(renamed[output]);
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    const auto& outputs = part.graph.nodes[i].outputs;
+    for (size_t j = 0; j < outputs.size(); ++j) {
+      if (uses_outside[outputs[j]] == 0) continue;
+      part.outputs.push_back(graph_.nodes[nodes[i]].outputs[j]);
+      part.graph.outputs.push_back(outputs[j]);
     }
   }
   return part;

@@ -64,7 +64,7 @@ class Tracer final : public AmbientLevel {
   }
 
   void NoteUse(const Tensor& tensor) {
-    used_.try_emplace(&tensor.handle(), tensor);
+    used_.FindOrAdd(&tensor.handle(), [&] { return tensor; });
   }
 
   void AddOutput(const Tensor& output) {
@@ -101,21 +101,20 @@ class Tracer final : public AmbientLevel {
   ValueId Lift(const Tensor& tensor) {
     if (Owns(tensor)) return As<TracedHandle>(tensor).id();
     if (IsRagged(tensor)) ThrowRagged(kGraphs, tensor.type());
-    const auto [entry, is_new] = captured_.try_emplace(&tensor.handle());
-    if (is_new) {
-      entry->second = AddValue(ValueLike(tensor));
-      graph_.captures.push_back({entry->second, tensor});
+    return captured_.FindOrAdd(&tensor.handle(), [&] {
+      const ValueId value = AddValue(ValueLike(tensor));
+      graph_.captures.push_back({value, tensor});
       if (tensor.handle().level() == 0) NoteUse(tensor);
-    }
-    return entry->second;
+      return value;
+    });
   }
 
   ScopedLevel tracing_{thread_state.tracer, this};
   // A scope applies when the graph runs, so one graph serves every device.
   WithoutDeviceScope no_scope_;
   Graph graph_;
-  HashMap<const AbstractTensorHandle*, ValueId> captured_;
-  HashMap<const AbstractTensorHandle*, Tensor> used_;
+  FlatMap<const AbstractTensorHandle*, ValueId> captured_;
+  FlatMap<const AbstractTensorHandle*, Tensor> used_;
 };
 
 }  // namespace
