@@ -43,6 +43,7 @@ library_sources = files(
   'compiler/lower.cc',
   'compiler/memory_plan.cc',
   'compiler/merge_products.cc',
+  'compiler/plain_products.cc',
   'compiler/pooled_gradients.cc',
   'compiler/program.cc',
   'compiler/region_limits.cc',

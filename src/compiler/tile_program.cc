@@ -4,10 +4,12 @@
 #include <bit>
 #include <limits>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "src/compiler/graph_index.h"
 #include "src/compiler/known_ops.h"
+#include "src/compiler/plain_products.h"
 #include "src/cpu/isa.h"
 #include "src/cpu/kernels.h"
 
@@ -87,6 +89,7 @@ class CodeGenerator {
     ChooseMachine();
     ChooseChunk();
     AddInputs();
+    ChoosePlainProducts();
     std::vector<const Node*> maps;
     for (const Node& node : graph_.nodes) {
       if (IsMap(node)) maps.push_back(&node);
@@ -94,6 +97,9 @@ class CodeGenerator {
     for (size_t i = 0; i < maps.size(); ++i)
       Emit(*maps[i], i + 1 < maps.size() ? maps[i + 1] : nullptr);
     EndSegment();
+    if (!plain_instructions_.empty()) program_.plain_code = program_.code;
+    for (const auto& [place, handler] : plain_instructions_)
+      program_.plain_code[place].handler = handler;
     for (const ValueId output : graph_.outputs)
       program_.writes.push_back(
           IsMap(*index_.producer(output)) ? index_.producer_id(output) : -1);
@@ -179,6 +185,18 @@ class CodeGenerator {
       AddStream(Stream::Kind::kProduct, program_.product->outputs[0], 0);
   }
 
+  // A chunk with shifts cannot run again, since it has handed on its edges.
+  void ChoosePlainProducts() {
+    if (program_.order != TileOrder::kAny ||
+        program_.machine->plain_product[0] == nullptr)
+      return;
+    std::vector<ValueId> totals;
+    for (const Node& node : graph_.nodes) {
+      if (Accumulates(node)) totals.push_back(node.inputs[0]);
+    }
+    plain_ = FindPlainProducts(index_, program_.dtype, totals);
+  }
+
   bool IsSplat(ValueId value) const {
     return slots_[value] >= 0 &&
            slots_[value] < std::ssize(program_.is_splat) &&
@@ -249,6 +267,10 @@ class CodeGenerator {
   void Emit(const Node& node, const Node* next) {
     const ValueId result = node.outputs[0];
     HasInstruction(node) ? EmitInstruction(node, next) : EmitLoop(node);
+    if (plain_ && plain_->is_watched[result]) {
+      if (program_.watch_slot < 0) program_.watch_slot = program_.num_slots++;
+      Add(program_.machine->accumulate, program_.watch_slot);
+    }
     for (const NodeId user : index_.users(result)) {
       if (!IsMap(graph_.nodes[user])) EmitReduction(graph_.nodes[user]);
     }
@@ -292,6 +314,12 @@ class CodeGenerator {
       Add(program_.machine->unary[position]);
     } else {
       const ValueId other = node.inputs[1 - mine];
+      if (plain_ && plain_->is_covered[node.outputs[0]] &&
+          Is<formula::ChainMul>(node)) {
+        plain_instructions_.emplace_back(
+            program_.code.size(),
+            program_.machine->plain_product[IsSplat(other)]);
+      }
       Add(program_.machine->binary[position][mine][IsSplat(other)],
           slots_[other]);
     }
@@ -363,6 +391,8 @@ class CodeGenerator {
   std::vector<size_t> uses_left_;
   std::vector<int32_t> outputs_;
   std::vector<int32_t> free_slots_;
+  std::optional<PlainProducts> plain_;
+  std::vector<std::pair<size_t, cpu::TileHandler>> plain_instructions_;
   TileProgram::Segment segment_;
   ValueId accumulator_ = kNoValue;
 };

@@ -7,6 +7,7 @@
 #ifndef TAPEFLOW_SRC_COMPILER_TILE_PROGRAM_H_
 #define TAPEFLOW_SRC_COMPILER_TILE_PROGRAM_H_
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <vector>
@@ -26,7 +27,7 @@ struct TileProgram final : Subgraph {
 
   // Whether an output may be written over an input of the same type.
   bool MayOverwrite(size_t input, size_t output) const {
-    return last_reads[input] <= writes[output];
+    return plain_code.empty() && last_reads[input] <= writes[output];
   }
 
   // Instructions, and then perhaps a call of a loop for an op that has none.
@@ -76,6 +77,12 @@ struct TileProgram final : Subgraph {
   TileOrder order = TileOrder::kAny;
 
   std::vector<cpu::TileInstruction> code;
+  // The same with plain products, if any (see plain_products.h). It runs until
+  // a sum of everything, or the sum of the watched values, is first a NaN.
+  std::vector<cpu::TileInstruction> plain_code;
+  int32_t watch_slot = -1;
+  mutable std::atomic<bool> has_met_nan = false;
+
   std::vector<Segment> segments;
   std::vector<Stream> streams;
   std::vector<Reduction> reductions;

@@ -1,6 +1,7 @@
 // Runs a TileProgram: points its slots at each tile in turn.
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <memory>
 #include <new>
@@ -88,7 +89,7 @@ class TileRunner {
     const int64_t tile = program_.machine->tile;
     if (program_.product != nullptr) Multiply(begin, count);
     StartStreams(begin);
-    ClearAccumulators();
+    StartChunk();
     const int64_t whole = count & -tile;
     if (program_.order == TileOrder::kDescending) {
       if (number == program_.num_chunks - 1) StartEdges();
@@ -102,34 +103,70 @@ class TileRunner {
     }
     for (const TileProgram::Reduction& reduction : program_.reductions)
       Reduce(reduction, number, count);
+    if (!PlainProductsFailed()) return;
+    RewindReaders();
+    RunChunk(number);
   }
 
   // The only chunk once more, after the elements of the inputs have changed.
   void RunAgain() {
     if (!slots_stay_) {
-      slots_stay_ = is_padded_ && program_.chunk <= program_.machine->tile;
-      for (const Cursor& cursor :
-           absl::MakeSpan(cursors_, program_.streams.size())) {
-        if (cursor.reader == nullptr) continue;
-        cursor.reader->Rewind();
-        slots_stay_ = false;
-      }
+      slots_stay_ = !RewindReaders() && is_padded_ &&
+                    program_.chunk <= program_.machine->tile;
       return RunChunk(0);
     }
-    ClearAccumulators();
+    StartChunk();
     StartEdges();
     RunSegments(program_.chunk);
     for (const TileProgram::Reduction& reduction : program_.reductions)
       Reduce(reduction, 0, program_.chunk);
+    if (PlainProductsFailed()) RunAgain();
   }
 
  private:
-  void ClearAccumulators() {
+  // False if there are none.
+  bool RewindReaders() {
+    bool any = false;
+    for (const Cursor& cursor :
+         absl::MakeSpan(cursors_, program_.streams.size())) {
+      if (cursor.reader == nullptr) continue;
+      cursor.reader->Rewind();
+      any = true;
+    }
+    return any;
+  }
+
+  void StartChunk() {
+    is_plain_ = !program_.plain_code.empty() &&
+                !program_.has_met_nan.load(std::memory_order_relaxed);
+    code_ = is_plain_ ? program_.plain_code.data() : program_.code.data();
+    if (program_.watch_slot >= 0)
+      std::memset(slots_[program_.watch_slot], 0,
+                  program_.machine->lanes * SizeOf(program_.dtype));
     for (const TileProgram::Reduction& reduction : program_.reductions) {
       if (reduction.accumulator_slot >= 0)
         std::memset(slots_[reduction.accumulator_slot], 0,
                     program_.machine->lanes * reduction.element_bytes);
     }
+  }
+
+  bool HasNan(const char* values, int64_t count) const {
+    return VisitFloating(program_.dtype, [&]<class T>(T) {
+      const auto* first = reinterpret_cast<const T*>(values);
+      return std::any_of(first, first + count,
+                         [](T x) { return std::isnan(x); });
+    });
+  }
+
+  // If so, the chunk must run again, and from now on it has the zero rule.
+  bool PlainProductsFailed() {
+    if (!is_plain_) return false;
+    if (!total_is_nan_ &&
+        (program_.watch_slot < 0 ||
+         !HasNan(slots_[program_.watch_slot], program_.machine->lanes)))
+      return false;
+    program_.has_met_nan.store(true, std::memory_order_relaxed);
+    return true;
   }
 
   void StartEdges() {
@@ -269,8 +306,7 @@ class TileRunner {
   void RunSegments(int64_t count) const {
     for (const TileProgram::Segment& segment : program_.segments) {
       if (segment.first_instruction >= 0)
-        program_.machine->run(&program_.code[segment.first_instruction], slots_,
-                              count);
+        program_.machine->run(&code_[segment.first_instruction], slots_, count);
       if (segment.loop == nullptr) continue;
       cpu::MapInput inputs[5];
       for (size_t i = 0; i < segment.operands.size(); ++i) {
@@ -284,7 +320,7 @@ class TileRunner {
   }
 
   void Reduce(const TileProgram::Reduction& reduction, int64_t number,
-              int64_t count) const {
+              int64_t count) {
     const int64_t length = reduction.axes.length;
     char* out = Host(call_.outputs[reduction.output]).data();
     if (!reduction.axes.leading) {
@@ -298,6 +334,7 @@ class TileRunner {
     if (reduction.accumulator_slot >= 0) {
       reduction.loop(1, program_.machine->lanes, 1,
                      slots_[reduction.accumulator_slot], out);
+      if (is_plain_) total_is_nan_ |= HasNan(out, 1);
     } else {
       reduction.loop(1, count / length, length,
                      cursors_[reduction.stream].start, out);
@@ -309,6 +346,9 @@ class TileRunner {
   char* partials_;
   bool is_padded_;
   bool slots_stay_ = false;  // They point at the only tile already.
+  bool is_plain_ = false;    // `code_` is the program's plain code.
+  bool total_is_nan_ = false;
+  const cpu::TileInstruction* code_ = nullptr;
   Scratch scratch_;
   char* tiles_;
   char* buffers_;

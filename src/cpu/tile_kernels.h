@@ -51,6 +51,8 @@ struct TileMachine {
   TileHandler unary[kNumOps] = {};
   // Then by which operand the accumulator is, and by splat.
   TileHandler binary[kNumOps][2][2] = {};
+  // By splat: ChainMul's bits wherever it gives no NaN. Null without FMA.
+  TileHandler plain_product[2] = {};
 };
 
 struct TileKernels {

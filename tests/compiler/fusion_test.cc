@@ -2,6 +2,8 @@
 #include <cstdint>
 #include <limits>
 #include <string>
+#include <tuple>
+#include <utility>
 
 #include "src/cpu/isa.h"
 #include "tests/catch.h"
@@ -53,6 +55,58 @@ TEST_CASE("The zero rule holds in a fused region", "[compiler]") {
   };
   const Tensors x = {spread(specials), spread(Reshape(specials, {7, 1}))};
   ExpectClose(Trace(f)(x), f(x), 0);
+}
+
+// Enough products for a region to try them without the zero rule.
+Tensor Products(Tensor g, T partial) {
+  for (int i = 0; i < 9; ++i) g = ChainMul(g, partial) - g / 2;
+  return g;
+}
+
+TEST_CASE("The zero rule holds wherever a region's products lead",
+          "[compiler]") {
+  const FlatFunction functions[] = {
+      [](In x) { return Tensors{Products(x[0], x[1])}; },
+      [](In x) { return Tensors{Sum(Products(x[0], x[1]))}; },
+      [](In x) { return Tensors{Max(Products(x[0], x[1]), {1})}; },
+      [](In x) { return Tensors{Products(x[0], x[1]) == 0}; },
+      // The comparison would hide a NaN from the products after it.
+      [](In x) {
+        const Tensor sign = Where(ChainMul(x[0], x[1]) == 0, x[0] + 1, -1);
+        return Tensors{Products(sign, x[2])};
+      },
+      // A broadcast, and an input that the region could write over.
+      [](In x) {
+        return Tensors{CumSum(Products(CumSum(x[0], 1) * x[2], x[1]), 1)};
+      },
+      [](In x) {
+        const auto step = [&](T g, T /*index*/) {
+          return std::pair(Tanh(Products(g, x[1])), std::tuple());
+        };
+        return Tensors{Scan(step, x[0], 300).first};
+      }};
+  const CpuSettingsGuard guard;
+  internal::cpu::UseIsa(GENERATE(from_range(internal::cpu::SupportedIsas())));
+  for (const Shape& shape : {Shape{1, 3}, Shape{5, 7}, Shape{130, 33}}) {
+    // Only the last row meets an infinity, and its gradients are zeros.
+    const Tensor is_last = Reshape(Arange(shape[0]) == shape[0] - 1, {-1, 1});
+    const Tensors finite = {Normal(shape), Normal(shape), Normal({shape[1]})};
+    const Tensors infinite = {
+        Where(is_last, 0, finite[0]),
+        Where(is_last, std::numeric_limits<double>::infinity(), finite[1]),
+        finite[2]};
+    for (const FlatFunction& f : functions) {
+      const bool loops = &f == &functions[6];
+      if (loops && shape[0] > 5) continue;
+      CAPTURE(shape, &f - functions);
+      const auto traced = Trace(f);
+      for (const Tensors& x : {finite, infinite, finite}) {
+        const Tensors y = traced(x);
+        CHECK(!Any(IsNan(Cast(y[0], DType::kFloat64))).item<bool>());
+        ExpectClose(y, f(x), &f == &functions[1] ? 256 : 0);
+      }
+    }
+  }
 }
 
 TEST_CASE("Reductions of the first and last axes are fused", "[compiler]") {

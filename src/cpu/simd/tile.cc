@@ -142,9 +142,17 @@ struct Machine<T, std::index_sequence<I...>> {
         apply(V::FromBits(r), Operand<kSplat>(code, slots, I)).bits()...);
   }
 
-  // The zero rule changes only products that are NaN, which are rare and show
-  // in a sum.
-  // Adding 0 makes the sign of a zero product what that rule makes it.
+  // Adding 0 makes the sign of a zero product what the zero rule makes it.
+  template <bool kSplat>
+  [[gnu::flatten]] static void PlainProduct(Code code, Slots slots,
+                                            int64_t count, Register<I>... r) {
+    StoreAndGoOn(
+        code, slots, count,
+        MulAdd(V::FromBits(r), Operand<kSplat>(code, slots, I), 0).bits()...);
+  }
+
+  // That rule changes only products that are NaN, which are rare and show in a
+  // sum.
   template <bool kSplat>
   [[gnu::flatten]] static void ChainMul(Code code, Slots slots, int64_t count,
                                         Register<I>... r) {
@@ -192,6 +200,10 @@ struct Machine<T, std::index_sequence<I...>> {
                     formula::Minimum>::ForEach([&]<class Op>(Op) {
       AddBinary<Op, 1>(machine);
     });
+    if constexpr (native::kHasFma) {
+      machine.plain_product[0] = Erase(PlainProduct<false>);
+      machine.plain_product[1] = Erase(PlainProduct<true>);
+    }
     if constexpr (native::kHasFma && sizeof...(I) == kWideVectors) {
       for (auto& by_splat :
            machine
