@@ -80,8 +80,9 @@ TEST_CASE("The zero rule holds wherever a region's products lead",
         return Tensors{CumSum(Products(CumSum(x[0], 1) * x[2], x[1]), 1)};
       },
       [](In x) {
-        const auto step = [&](T g, T /*index*/) {
-          return std::pair(Tanh(Products(g, x[1])), std::tuple());
+        const auto step = [&](T g, T index) {
+          const Tensor partial = Where(index == 200, x[1], Tanh(x[1]));
+          return std::pair(Products(Tanh(g), partial), std::tuple());
         };
         return Tensors{Scan(step, x[0], 300).first};
       }};
