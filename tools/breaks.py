@@ -36,7 +36,7 @@ GRADIENT_RULES = (
     Break(
         "copy-counts-host-seed-once",
         PLACEMENT,
-        "CopyBack(CopyTo(g, DeviceOfMove(op)), op.input(0))",
+        "CopyBack(CopyToDeviceIn(op.attributes()[0], g), op.input(0))",
         "CopyBack(g, op.input(0))",
     ),
     Break(

@@ -41,7 +41,9 @@ def tidy(command: list[str], build_dir: Path, unit: Unit) -> str:
         joined = Path(scratch, "joined" + unit.sources[0].suffix)
         joined.write_text(text)
         options = ["--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
-        output = complaints([*command, *options, joined, "--", *unit.flags], build_dir)
+        # Catch2's macros use __COUNTER__.
+        flags = [*unit.flags, "-Wno-c2y-extensions"]
+        output = complaints([*command, *options, joined, "--", *flags], build_dir)
     place = re.escape(str(joined)) + r":(\d+)"
     return re.sub(place, lambda match: origins[int(match[1]) - 1], output)
 

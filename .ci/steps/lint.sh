@@ -6,6 +6,7 @@ needs+=("${DISTRIBUTED_NEEDS[@]}" clang++ clang-format shellcheck ruff mypy)
 dev_lint() { dev_in clang g++ "$DISTRIBUTED_OPTIONS" lint "$@"; }
 
 step_lint() {
+  export GLIBC_TUNABLES=glibc.malloc.hugetlb=1 # As in .ci/compile.
   check 'clang-format' dev_lint format
   check 'shellcheck' dev_lint shell
   check 'ruff and mypy' dev_lint python

@@ -1,7 +1,8 @@
 # shellcheck shell=bash
-# Everything once more, with all choices made the other way: Clang, current
-# packages from conda-forge, a shared library and assertions on. The suite runs
-# under AddressSanitizer and UndefinedBehaviorSanitizer.
+# The suite once more, with all choices made the other way: Clang, current
+# packages from conda-forge, a shared library and assertions on. It runs under
+# AddressSanitizer and UndefinedBehaviorSanitizer. Clang's warnings about the
+# examples and benchmarks are left to the step `lint`.
 
 needs+=(clang++ clang-rt)
 
@@ -21,6 +22,5 @@ step_sanitizers() {
   # Long stack traces for each allocation would take much of the time.
   export ASAN_OPTIONS=allocator_may_return_null=1:malloc_context_size=4
   export UBSAN_OPTIONS=print_stacktrace=1
-  check '-Werror build, Clang, current packages, shared' dev_sanitized build
   check 'tests, Clang, current packages, ASan and UBSan' dev_sanitized test
 }

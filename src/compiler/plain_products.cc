@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <ranges>
 
 #include "src/compiler/known_ops.h"
 
@@ -55,9 +56,9 @@ std::optional<PlainProducts> FindPlainProducts(
   };
 
   for (const ValueId total : totals) cover(total, 0);
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    const ValueId end = IsMap(*node) ? node->outputs[0] : node->inputs[0];
-    if (region.is_output(node->outputs[0]) && cover(end, kMinProductsPerWatch))
+  for (const Node& node : std::views::reverse(nodes)) {
+    const ValueId end = IsMap(node) ? node.outputs[0] : node.inputs[0];
+    if (region.is_output(node.outputs[0]) && cover(end, kMinProductsPerWatch))
       found.is_watched[end] = true;
   }
   if (all_products < kMinPlainProducts) return std::nullopt;

@@ -139,7 +139,7 @@ use_wrap() {
 }
 
 use_sources() {
-  require git ccache xz
+  require git ccache xz clang++
   local repository=$SCRATCH/repository archive name
   make_repository "$repository"
   quietly meson setup "$SCRATCH/release" "$repository"
@@ -152,7 +152,8 @@ use_sources() {
   quietly meson setup "$SCRATCH/$name/build" "$SCRATCH/$name"
 
   # Both routes unpack to one place, so the second build comes from the cache.
-  export CXX="ccache g++" CC=gcc
+  CXX="ccache $(llvm_tool clang++)" CC=$(llvm_tool clang)
+  export CXX CC
   mkdir -p subprojects/packagefiles
   cp "$archive" subprojects/packagefiles
   use_wrap "$name" file "source_filename = $name.tar.xz" \

@@ -9,8 +9,8 @@
 #include <xsimd/xsimd.hpp>
 
 // An array of vectors stays in registers only if every loop over it unrolls.
-// With sanitizers that gains nothing, and takes GCC minutes to compile.
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+// With sanitizers that gains nothing, and takes minutes to compile.
+#ifdef TAPEFLOW_SANITIZED
 #define TAPEFLOW_UNROLL _Pragma("GCC unroll 1")
 #else
 #define TAPEFLOW_UNROLL _Pragma("GCC unroll 32")
