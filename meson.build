@@ -67,6 +67,16 @@ unit_template = files('tools/unit.cc.in')
 # Options for a target whose files all fit in one unit.
 as_one_unit = group_sources ? ['unity=on', 'unity_size=100'] : []
 
+# An optimised build goes without, so that ccache can share its objects.
+precompiles = get_option('optimization') == '0' and not meson.is_subproject()
+library_pch = precompiles ? 'tools/library_pch.h' : []
+
+# Instrumented code is bulky, and a quick choice of instructions will do for it.
+sanitized_args = []
+if get_option('b_sanitize') != 'none' and cpp.get_id() == 'clang'
+  sanitized_args = ['-mllvm', '-fast-isel']
+endif
+
 subdir('gradients')
 subdir('src')
 
@@ -75,12 +85,13 @@ tapeflow_lib = library(
   library_sources,
   simd_objects,
   cpp_args: library_args,
+  cpp_pch: library_pch,
   include_directories: include_dirs,
   dependencies: [
     [public_deps, xsimd_dep, eigen_dep, json_dep],
     [zlib_dep, curl_dep, mpi_links, grpc_links],
   ],
-  objects: [mpi_objects, transport_objects],
+  objects: [busiest_objects, mpi_objects, transport_objects],
   version: meson.project_version(),
   install: true,
 )

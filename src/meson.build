@@ -232,6 +232,14 @@ library_sources = files(
 
 library_sources += gradient_sources
 
+# Every op passes through these folders. Unoptimised under AddressSanitizer, they
+# would cost the tests more time than optimising them takes.
+busiest_folders = []
+if get_option('b_sanitize').contains('address') and get_option('optimization') == '0'
+  busiest_folders = ['core', 'cpu', 'ops', 'tape']
+endif
+busiest_units = []
+
 if group_sources
   units = {}
   foreach file : library_sources
@@ -242,12 +250,31 @@ if group_sources
   endforeach
   library_sources = []
   foreach folder, lines : units
-    library_sources += configure_file(
+    unit = configure_file(
       input: unit_template,
       output: folder + '_unit.cc',
       configuration: {'INCLUDES': lines},
     )
+    if folder in busiest_folders
+      busiest_units += unit
+    else
+      library_sources += unit
+    endif
   endforeach
+endif
+
+busiest_objects = []
+if busiest_units.length() > 0
+  busiest_objects = static_library(
+    'busiest',
+    busiest_units,
+    cpp_args: library_args + sanitized_args,
+    include_directories: include_dirs,
+    dependencies: [public_deps, xsimd_dep, eigen_dep],
+    override_options: ['optimization=1'],
+    pic: true,
+    build_by_default: false,
+  ).extract_all_objects(recursive: false)
 endif
 
 # In a unit, it would link workers, files and libcurl into every program.

@@ -151,11 +151,14 @@ if not all_tests
 endif
 
 if group_sources
+  # The other folders share a unit, since each would repeat the same templates.
+  large_folders = ['devices', 'scalar', 'solve', 'tests']
   units = {}
   foreach file : test_sources
     path = meson.global_source_root() / fs.parent(file) / fs.name(file)
     line = '#include "@0@"\n'.format(path.split(meson.project_source_root() / '')[-1])
     folder = fs.name(fs.parent(file))
+    folder = folder in large_folders ? folder : 'others'
     units += {folder: units.get(folder, '') + line}
   endforeach
   test_sources = []

@@ -1,8 +1,8 @@
 """Checks that no file leans on a neighbour in its unit, by parsing each alone.
 
 To keep this quick, the system headers that the public ones use are precompiled.
-So it does not notice that a file fails to include one of those. All of the library
-is precompiled too, but only for the files that include all of it.
+So it does not notice that a file fails to include one of those. A few large
+headers are precompiled too, but only for the files that include them.
 """
 
 import argparse
@@ -10,11 +10,29 @@ import functools
 import re
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 from units import ROOT, Unit, check_all, complaints, read_units
 
-UMBRELLA = "tapeflow/tapeflow.h"
+# A file gets the first of these that it includes.
+LARGE_HEADERS = (
+    "tapeflow/tapeflow.h",
+    "tapeflow/scalar.h",
+    "xsimd/xsimd.hpp",
+    "src/core/op.h",
+)
+CATCH = "tests/catch.h"
+# Fewer files than this parse in less time than precompiling takes.
+MIN_SHARING_FILES = 4
+
+
+class Prelude(NamedTuple):
+    """What is precompiled for a file, and how."""
+
+    command: tuple[str, ...]
+    headers: tuple[str, ...]
 
 
 def system_includes() -> str:
@@ -24,11 +42,21 @@ def system_includes() -> str:
 
 
 @functools.cache
-def includes_everything(file: Path) -> bool:
-    """Whether it includes the umbrella header, itself or by a header of the tests."""
+def included_by(file: Path) -> frozenset[str]:
+    """The names that it includes, itself or by the project's headers."""
     names = re.findall(r'^#include ["<](.*)[">]$', file.read_text(), re.MULTILINE)
-    return UMBRELLA in names or any(
-        name.startswith("tests/") and includes_everything(ROOT / name) for name in names
+    paths = [folder / name for name in names for folder in (ROOT, ROOT / "include")]
+    return frozenset(names).union(*(included_by(p) for p in paths if p.is_file()))
+
+
+def prelude_of(unit: Unit, file: Path) -> Prelude:
+    # Each target adds its own folders to the include path.
+    flags = [flag for flag in unit.flags if not flag.startswith("-I")]
+    included = included_by(file)
+    large = [name for name in LARGE_HEADERS if name in included][:1]
+    return Prelude(
+        (unit.compiler, *flags, f"-I{ROOT}", f"-I{ROOT / 'include'}"),
+        (CATCH, *large) if CATCH in included else tuple(large),
     )
 
 
@@ -39,33 +67,26 @@ def main() -> int:
 
     units = [unit for unit in read_units(build_dir) if len(unit.sources) > 1]
     files = [(unit, file) for unit in units for file in unit.sources]
+    sharing = Counter(prelude_of(unit, file) for unit, file in files)
+    shared = [each for each, count in sharing.items() if count >= MIN_SHARING_FILES]
     with tempfile.TemporaryDirectory() as scratch:
-        precompiled: dict[tuple[tuple[str, ...], bool], str] = {}
-        for unit, file in files:
-            key = unit.flags, includes_everything(file)
-            if key in precompiled:
-                continue
-            header = Path(scratch, f"{len(precompiled)}.h")
-            lines = system_includes()
-            if ROOT / "tests" in file.parents:
-                lines += '#include "tests/catch.h"\n'
-            if includes_everything(file):
-                lines += f'#include "{UMBRELLA}"\n'
-            header.write_text(lines)
-            precompiled[key] = f"{header}.pch"
+        headers = {each: Path(scratch, f"{i}.h") for i, each in enumerate(shared)}
+
+        def precompile(prelude: Prelude) -> str:
+            lines = "".join(f'#include "{name}"\n' for name in prelude.headers)
+            headers[prelude].write_text(system_includes() + lines)
             options = ["-fpch-instantiate-templates", "-x", "c++-header"]
-            if text := complaints(
-                [unit.compiler, *unit.flags, *options, header], build_dir
-            ):
-                sys.exit(text)
+            return complaints([*prelude.command, *options, headers[prelude]], build_dir)
 
         def parse(item: tuple[Unit, Path]) -> str:
             unit, file = item
-            header = precompiled[unit.flags, includes_everything(file)]
-            options = ["-fsyntax-only", "-include-pch", header]
+            options = ["-fsyntax-only"]
+            if header := headers.get(prelude_of(unit, file)):
+                options += ["-include-pch", f"{header}.pch"]
             return complaints([unit.compiler, *unit.flags, *options, file], build_dir)
 
-        return check_all("files alone", parse, files)
+        status = check_all("precompiled headers", precompile, shared)
+        return status or check_all("files alone", parse, files)
 
 
 if __name__ == "__main__":

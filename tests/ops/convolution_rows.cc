@@ -98,13 +98,20 @@ Array Convolved(const Array& x, const Array& kernel, const ConvOptions& options,
   Array y = {x.dtype, windows.result, {}};
   y.shape.back() = k[3];
   y.values.resize(Count(y.shape));
+  // The tests are unoptimised, so each vector's [] would be a call.
+  const int64_t inputs = k[2];
+  const int64_t outputs = k[3];
+  const int64_t channels = x.shape.back();
+  const double* pixels = x.values.data();
+  const double* weights = kernel.values.data();
+  double* sums = y.values.data();
   windows.ForEach([&](int64_t to, int64_t place, int64_t from) {
     if (transposed) std::swap(from, to);
-    for (int64_t o = 0; o < k[3]; ++o) {
-      const int64_t first = o / (k[3] / options.groups) * k[2];
-      for (int64_t c = 0; c < k[2]; ++c) {
-        y.values[to * k[3] + o] += x.values[from * x.shape.back() + first + c] *
-                                   kernel.values[(place * k[2] + c) * k[3] + o];
+    for (int64_t o = 0; o < outputs; ++o) {
+      const int64_t first = o / (outputs / options.groups) * inputs;
+      for (int64_t c = 0; c < inputs; ++c) {
+        sums[to * outputs + o] += pixels[from * channels + first + c] *
+                                  weights[(place * inputs + c) * outputs + o];
       }
     }
   });

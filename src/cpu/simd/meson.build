@@ -64,7 +64,7 @@ endif
 simd_options = ['optimization=3', 'unity=off']
 if get_option('b_sanitize') != 'none'
   simd_options = ['optimization=1'] + as_one_unit
-  simd_args += '-DTAPEFLOW_SANITIZED'
+  simd_args += sanitized_args + '-DTAPEFLOW_SANITIZED'
 elif get_option('optimization') == '0' and group_sources
   simd_options = ['optimization=3'] + as_one_unit
 endif
