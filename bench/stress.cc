@@ -7,11 +7,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdio>
 #include <ctime>
 #include <exception>
-#include <limits>
 #include <stdexcept>
 #include <string>
 
@@ -20,7 +18,8 @@ namespace {
 
 struct Cost {
   double first_call_s = 0;
-  double step_s = std::numeric_limits<double>::infinity();  // The fastest.
+  // A mean, since a virtual machine's CPU clock can stand still for a step.
+  double step_s = 0;
   double early_mb = 0;  // After a tenth of the run.
   double late_mb = 0;
   int steps = 0;
@@ -48,7 +47,7 @@ Cost MeasureCost(const Workload& workload, Mode mode, Scale scale,
   const auto megabytes_after = [&](double budget) {
     while (budget > 0) {
       const double time = CpuSecondsOf(step);
-      cost.step_s = std::min(cost.step_s, time);
+      cost.step_s += time;
       budget -= time;
       ++cost.steps;
     }
@@ -56,6 +55,7 @@ Cost MeasureCost(const Workload& workload, Mode mode, Scale scale,
   };
   cost.early_mb = megabytes_after(0.1 * seconds);
   cost.late_mb = megabytes_after(0.9 * seconds);
+  cost.step_s /= cost.steps;
   return cost;
 }
 
