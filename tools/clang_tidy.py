@@ -24,7 +24,7 @@ def join(files: tuple[Path, ...]) -> tuple[str, list[str]]:
         # Only an include that one file repeats is a finding.
         earlier = set(included)
         for number, line in enumerate(file.read_text().split("\n"), start=1):
-            include = re.match(r"#include (\S+)", line)
+            include = re.match(r'#include ["<](.*?)[">]', line)
             if include:
                 included.add(include[1])
                 if include[1] in earlier:
