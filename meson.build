@@ -46,15 +46,19 @@ json_dep = dependency('nlohmann_json', include_type: 'system')
 
 # No public header includes these, but a static library's user links them.
 zlib_dep = dependency('zlib', include_type: 'system')
+dl_dep = cpp.find_library('dl', required: false)
 curl_dep = dependency('libcurl', required: get_option('curl'), include_type: 'system')
 mpi_dep = dependency('ompi-c', 'mpich', required: get_option('mpi'), include_type: 'system')
 grpc_dep = dependency('grpc++', required: get_option('grpc'), include_type: 'system')
 
-# Every op reads thread-local state and calls across the library. In
-# position-independent code both cost an indirect call without these flags.
+# Thread-local state keeps the default model, which the linker makes direct in
+# a program. With initial-exec, a process could load only two plug-ins. And
+# before glibc 2.40, x86-64's TLS descriptors can overwrite vector registers.
 library_args = cpp.get_supported_arguments(
-  '-ftls-model=initial-exec',
+  # Or each call across the library would be indirect.
   '-fno-semantic-interposition',
+  # Or plug-ins that each hold a copy of the library would share a part of it.
+  '-fno-gnu-unique',
 )
 
 # Most of a file's compile time goes on its headers, so a folder's files are
@@ -89,7 +93,7 @@ tapeflow_lib = library(
   include_directories: include_dirs,
   dependencies: [
     [public_deps, xsimd_dep, eigen_dep, json_dep],
-    [zlib_dep, curl_dep, mpi_links, grpc_links],
+    [zlib_dep, dl_dep, curl_dep, mpi_links, grpc_links],
   ],
   objects: [busiest_objects, mpi_objects, transport_objects],
   version: meson.project_version(),

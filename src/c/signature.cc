@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "src/core/fail.h"
+#include "src/core/fork.h"
 #include "src/io/saved_call.h"
 #include "src/ops/registry.h"
 
@@ -46,8 +47,7 @@ struct BuiltIns {
 };
 
 const BuiltIns& GetBuiltIns() {
-  static const auto* const built_ins = new BuiltIns;
-  return *built_ins;
+  return Singleton([] { return BuiltIns(); });
 }
 
 Tensors RunOp(const OpDef& op, absl::Span<const Tensor> inputs,
@@ -154,10 +154,11 @@ Tensors Signature::Run(absl::Span<const Tensor> inputs,
 }
 
 const Signature& SignatureOf(const OpDef& op) {
-  static auto* const mutex = new std::mutex;
-  static auto* const signatures = new std::map<const OpDef*, Signature>;
-  const std::lock_guard lock(*mutex);
-  if (const auto found = signatures->find(&op); found != signatures->end())
+  static constinit Mutex mutex;
+  auto& signatures =
+      Singleton([] { return std::map<const OpDef*, Signature>(); });
+  const std::lock_guard lock(mutex);
+  if (const auto found = signatures.find(&op); found != signatures.end())
     return found->second;
   Signature signature = {op.name, op.num_inputs, {}, nullptr, &op};
   for (const char* name : op.attribute_names) {
@@ -165,7 +166,7 @@ const Signature& SignatureOf(const OpDef& op) {
     if (const std::optional<AttributeKind> kind = FixedKindOf(op, name))
       parameter.kind = static_cast<tapeflow_attribute_kind>(*kind);
   }
-  return signatures->emplace(&op, std::move(signature)).first->second;
+  return signatures.emplace(&op, std::move(signature)).first->second;
 }
 
 const Signature& FindSignature(std::string_view name, const char* who) {

@@ -2,6 +2,7 @@
 // each expands to the op that it came from.
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <memory>
 #include <utility>
@@ -11,6 +12,7 @@
 #include "src/compiler/passes.h"
 #include "src/compiler/scan_runner.h"
 #include "src/core/cancellation.h"
+#include "src/core/fork.h"
 #include "src/cpu/host_tensor.h"
 #include "src/transforms/loop_ops.h"
 
@@ -79,17 +81,20 @@ struct CompiledOp : OpDef {
 
 void CompileBodies(Graph& graph, const OptimizeOptions& options) {
   const KnownOps& ops = Known();
-  static const CompiledOp kOps[] = {{ops.checkpoint, RunCheckpoint},
-                                    {ops.cond, RunCond},
-                                    {ops.scan, RunScan},
-                                    {ops.while_loop, RunWhile}};
+  const auto& compiled_ops = Singleton([&] {
+    return std::array{CompiledOp(ops.checkpoint, RunCheckpoint),
+                      CompiledOp(ops.cond, RunCond),
+                      CompiledOp(ops.scan, RunScan),
+                      CompiledOp(ops.while_loop, RunWhile)};
+  });
   // The checkpoints of a loop share one body.
   std::map<std::shared_ptr<const Function>, std::shared_ptr<const Function>>
       compiled;
   for (Node& node : graph.nodes) {
-    const auto* op = std::ranges::find(kOps, node.op, &CompiledOp::original);
-    if (op == std::end(kOps)) continue;
-    node.op = op;
+    const auto op =
+        std::ranges::find(compiled_ops, node.op, &CompiledOp::original);
+    if (op == compiled_ops.end()) continue;
+    node.op = &*op;
     for (Attribute& attribute : node.attributes) {
       auto* body = std::get_if<std::shared_ptr<const Function>>(&attribute);
       if (body == nullptr) continue;

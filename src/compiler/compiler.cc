@@ -7,6 +7,7 @@
 #include "src/compiler/known_ops.h"
 #include "src/compiler/passes.h"
 #include "src/compiler/program.h"
+#include "src/core/float_mode.h"
 #include "src/graph/interpreter.h"
 
 namespace tapeflow::internal {
@@ -65,6 +66,7 @@ class AliasGuard final : public Executable {
 
 std::unique_ptr<const Executable> Compile(const Graph& graph,
                                           const OptimizeOptions& options) {
+  const DefaultFloatMode mode;
   auto program = std::make_unique<const Program>(Optimize(graph, options));
   const bool takes_variables = std::ranges::any_of(
       graph.inputs,

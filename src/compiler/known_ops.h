@@ -48,10 +48,7 @@ struct KnownOps {
   Op while_loop = &FindOp("While");
 };
 
-inline const KnownOps& Known() {
-  static const KnownOps ops;
-  return ops;
-}
+const KnownOps& Known();
 
 using Node = Graph::Node;
 

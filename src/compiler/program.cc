@@ -2,12 +2,15 @@
 
 #include <utility>
 
+#include "src/core/float_mode.h"
+
 namespace tapeflow::internal {
 
 Program::Program(Graph graph, bool pins)
     : graph_(std::move(graph)), index_(graph_), plan_(index_, pins) {}
 
 void Program::Run(Inputs inputs, absl::Span<Tensor> outputs) const {
+  const DefaultFloatMode mode;
   std::unique_ptr<Frame> frame = Borrow();
   for (size_t i = 0; i < inputs.size(); ++i) frame->SetInput(i, *inputs[i]);
   frame->Run();

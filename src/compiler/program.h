@@ -8,6 +8,7 @@
 #include "src/compiler/frame.h"
 #include "src/compiler/graph_index.h"
 #include "src/compiler/memory_plan.h"
+#include "src/core/fork.h"
 #include "src/graph/executable.h"
 
 namespace tapeflow::internal {
@@ -31,7 +32,7 @@ class Program final : public Executable {
   const Graph graph_;
   const GraphIndex index_;
   const MemoryPlan plan_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   // One for each call that has run at the same time as others.
   mutable std::vector<std::unique_ptr<Frame>> idle_frames_;
 };

@@ -23,6 +23,10 @@ void PlacementPolicy::Consult(const char* op, const std::string& from,
     const std::lock_guard lock(mutex_);
     if (!warned_.insert(warning).second) return;
   }
+  Report(warning);
+}
+
+void PlacementPolicy::Report(const std::string& warning) const {
   if (warn_) return warn_(warning);
   std::fprintf(stderr, "tapeflow: %s\n", warning.c_str());
 }

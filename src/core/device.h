@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "src/core/fork.h"
 #include "src/core/op.h"
 #include "tapeflow/core/device.h"
 
@@ -31,11 +32,13 @@ class PlacementPolicy {
 
   // Throws or warns before `op` copies an input between these devices.
   void Consult(const char* op, const std::string& from, const std::string& to);
+  // Gives a warning to the context's user.
+  void Report(const std::string& warning) const;
 
  private:
   const Placement placement_;
   const Warn warn_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::set<std::string> warned_;
 };
 

@@ -5,6 +5,7 @@
 #define TAPEFLOW_SRC_CORE_FAIL_H_
 
 #include <cstdint>
+#include <locale>
 #include <sstream>
 #include <string>
 
@@ -28,9 +29,16 @@ struct Listed {
   }
 };
 
+// A stream that ignores the program's locale, which may group digits.
+inline std::ostringstream ClassicStream() {
+  std::ostringstream out;
+  out.imbue(std::locale::classic());
+  return out;
+}
+
 template <class... Parts>
 std::string Text(const Parts&... parts) {
-  std::ostringstream out;
+  std::ostringstream out = ClassicStream();
   (out << ... << parts);
   return out.str();
 }

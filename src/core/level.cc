@@ -6,21 +6,31 @@
 #include <vector>
 
 #include "src/core/fail.h"
+#include "src/core/fork.h"
+#include "src/core/library_copy.h"
 #include "src/core/nesting.h"
 
 namespace tapeflow::internal {
 namespace {
 
 struct Slots {
-  std::mutex mutex;
+  Mutex mutex;
   std::deque<LevelSlot> all;
   std::vector<LevelSlot*> unused;
   uint64_t last_serial = 0;
 };
 
 Slots& GlobalSlots() {
-  static auto* const slots = new Slots;
-  return *slots;
+  return Singleton([] { return Slots(); });
+}
+
+// A new thread may get the address of one that left levels open when it ended,
+// or that a fork left behind.
+[[gnu::cold]] void DisownEarlierLevels(Slots& slots) {
+  for (LevelSlot& slot : slots.all) {
+    if (slot.thread == &thread_state) slot.thread = nullptr;
+  }
+  thread_state.has_opened_level = true;
 }
 
 // It counts afresh, since a tape that ended on another thread could not lower
@@ -46,6 +56,7 @@ constinit thread_local ThreadState thread_state;
 Level::Level() {
   Slots& slots = GlobalSlots();
   const std::lock_guard lock(slots.mutex);
+  if (!thread_state.has_opened_level) DisownEarlierLevels(slots);
   if (thread_state.open_levels >= kMaxLevels) CheckRoomForLevel(slots);
   if (slots.unused.empty()) {
     // So that Close, which destructors call, never allocates.
@@ -113,6 +124,7 @@ void LevelHandle::CheckClosed(const char* who) const {
 }
 
 const Tensor& StripClosed(const Tensor& tensor, const char* who) {
+  CheckUsable(tensor.handle());
   const Tensor* top = &tensor;
   while (top->handle().level() != 0 &&
          As<LevelHandle>(*top).LiveLevel(who) == nullptr) {
@@ -122,6 +134,7 @@ const Tensor& StripClosed(const Tensor& tensor, const char* who) {
 }
 
 const Tensor& StripTransparent(const Tensor& tensor) {
+  CheckUsable(tensor.handle());
   const Tensor* top = &tensor;
   while (top->handle().level() != 0 && As<LevelHandle>(*top).transparent()) {
     top = &As<LevelHandle>(*top).beneath();

@@ -29,6 +29,7 @@ struct ThreadState {
   // The newest running trace, which takes every op that no newer level does.
   Level* tracer = nullptr;
   int open_levels = 0;
+  bool has_opened_level = false;
   // That of the innermost DeviceScope. Null stands for the host.
   AbstractDevice* device = nullptr;
 };

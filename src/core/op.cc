@@ -4,6 +4,7 @@
 
 #include "src/core/fail.h"
 #include "src/core/level.h"
+#include "src/core/library_copy.h"
 #include "src/core/placement.h"
 #include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
@@ -64,6 +65,7 @@ void Apply(const OpCall& call) {
            " is an undefined tensor: it was default-constructed or moved from");
     }
     const AbstractTensorHandle& handle = call.input(i).handle();
+    CheckUsable(handle);
     if (handle.assignable()) last_variable = i;
     if (handle.level() > serial) {
       serial = handle.level();

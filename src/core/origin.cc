@@ -16,6 +16,7 @@
 #include <utility>
 
 #include "src/core/fail.h"
+#include "src/core/fork.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -82,10 +83,11 @@ Place PlaceOf(const void* return_address) {
 
 // The lines that have debug information at an address, through inlined calls.
 const std::vector<std::string>& LinesAt(void* address) {
-  static auto* const mutex = new std::mutex;
-  static auto* const known = new std::map<void*, std::vector<std::string>>;
-  const std::lock_guard lock(*mutex);
-  const auto [entry, is_new] = known->try_emplace(address);
+  static constinit Mutex mutex;
+  auto& known =
+      Singleton([] { return std::map<void*, std::vector<std::string>>(); });
+  const std::lock_guard lock(mutex);
+  const auto [entry, is_new] = known.try_emplace(address);
   const Place place = PlaceOf(address);
   if (!is_new || place.file.empty() ||
       place.file.find("/libc.so") != std::string::npos)

@@ -9,6 +9,8 @@
 #include <utility>
 
 #include "absl/base/config.h"
+#include "src/core/fork.h"
+#include "src/core/thread_exit.h"
 
 namespace tapeflow::internal::pool {
 namespace {
@@ -88,12 +90,10 @@ void EmptyThreadCache() {
   }
 }
 
-struct ThreadCacheOwner {
-  ~ThreadCacheOwner() {
-    EmptyThreadCache();
-    thread_cache.room = 0;
-  }
-};
+void CloseThreadCache() {
+  EmptyThreadCache();
+  thread_cache.room = 0;
+}
 
 class SharedCache {
  public:
@@ -161,7 +161,7 @@ class SharedCache {
     }
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   FreeBlock* lists_[kAllClasses] = {};
   int64_t cached_ = 0;
   int64_t in_use_ = 0;
@@ -171,14 +171,13 @@ class SharedCache {
 
 // Never destroyed: a static tensor may be freed after any other static.
 SharedCache& Shared() {
-  static auto* const cache = new SharedCache;
-  return *cache;
+  return Singleton([] { return SharedCache(); });
 }
 
 [[gnu::noinline]] void* AllocateUncached(size_t size_class) {
   if (size_class >= kSmallClasses) return Shared().Allocate(size_class);
   if (kRecycle && !thread_cache.started) {
-    static thread_local const ThreadCacheOwner owner;
+    AtThreadExit<CloseThreadCache>();
     thread_cache.started = true;
     thread_cache.room = kThreadCacheBytes;
   }
@@ -199,22 +198,22 @@ SharedCache& Shared() {
 
 void* Allocate(size_t bytes) noexcept {
   const size_t size_class = ClassOf(bytes);
-  if (size_class >= kSmallClasses ||
-      thread_cache.lists[size_class] == nullptr) {
+  ThreadCache& cache = thread_cache;
+  if (size_class >= kSmallClasses || cache.lists[size_class] == nullptr)
     return AllocateUncached(size_class);
-  }
-  thread_cache.room += static_cast<int64_t>(BytesOf(size_class));
-  return Pop(thread_cache.lists[size_class]);
+  cache.room += static_cast<int64_t>(BytesOf(size_class));
+  return Pop(cache.lists[size_class]);
 }
 
 void Free(void* block, size_t bytes) noexcept {
   const size_t size_class = ClassOf(bytes);
-  if (size_class >= kSmallClasses || thread_cache.room <= 0) {
+  ThreadCache& cache = thread_cache;
+  if (size_class >= kSmallClasses || cache.room <= 0) {
     FreeUncached(block, size_class);
     return;
   }
-  thread_cache.room -= static_cast<int64_t>(BytesOf(size_class));
-  Push(thread_cache.lists[size_class], block);
+  cache.room -= static_cast<int64_t>(BytesOf(size_class));
+  Push(cache.lists[size_class], block);
 }
 
 void ReleaseFreeBlocks() {

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <utility>
 
+#include "src/core/fork.h"
 #include "src/core/level.h"
 #include "src/core/op.h"
 
@@ -47,7 +48,7 @@ class VariableHandle final : public AbstractTensorHandle {
   }
 
  private:
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable Tensor value_;
 };
 

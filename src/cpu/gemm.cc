@@ -6,6 +6,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "src/core/thread_exit.h"
 #include "src/cpu/gemm_kernels.h"
 #include "src/cpu/isa.h"
 #include "src/cpu/own_thread.h"
@@ -28,12 +29,10 @@ constexpr int64_t kColumnGranule = 32;
 // A plain pointer, so that a product in a later destructor still finds it.
 constinit thread_local void* scratch = nullptr;
 
-struct ScratchOwner {
-  ~ScratchOwner() { std::free(std::exchange(scratch, nullptr)); }
-};
+void FreeScratch() { std::free(std::exchange(scratch, nullptr)); }
 
 void AllocateScratch() {
-  thread_local const ScratchOwner owner;
+  AtThreadExit<FreeScratch>();
   scratch = std::aligned_alloc(kGemmScratchAlignment, kGemmScratchBytes);
   if (scratch == nullptr) {
     throw Error(ErrorCode::kResourceExhausted,

@@ -3,6 +3,8 @@
 #include <cstring>
 
 #include "src/core/fail.h"
+#include "src/core/float_mode.h"
+#include "src/core/fork.h"
 #include "src/cpu/copy.h"
 #include "src/cpu/host_tensor.h"
 #include "src/cpu/kernels.h"
@@ -38,13 +40,13 @@ void KernelRegistry::Add(std::string_view op, Kernel kernel) {
 }
 
 const KernelRegistry& BuiltInKernels() {
-  static const auto* const kernels = new KernelRegistry;
-  return *kernels;
+  return Singleton([] { return KernelRegistry(); });
 }
 
 }  // namespace cpu
 
 void RunKernel(const OpCall& call) {
+  const DefaultFloatMode mode;
   if (const cpu::Kernel kernel = cpu::BuiltInKernels().Find(call.op))
     return kernel(call);
   if (call.op.run != nullptr) return call.op.run(call);

@@ -47,8 +47,9 @@ class ExternalHandle final : public HostHandle {
   std::shared_ptr<const void> keeper_;
 };
 
+// Another copy of the library has types of its own, so its handles may be.
 bool IsExternal(const AbstractTensorHandle& owner) {
-  return typeid(owner) == typeid(ExternalHandle);
+  return owner.is_foreign() || typeid(owner) == typeid(ExternalHandle);
 }
 
 bool AreDense(const Shape& shape, const int64_t* strides) {

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "src/core/fork.h"
 #include "src/cpu/kernel_table.h"
 #include "tapeflow/base/error.h"
 
@@ -35,13 +36,12 @@ struct Isa {
 // Filling a table runs that set's instructions, so it waits until it is wanted.
 template <void (*Fill)(KernelTable&)>
 const KernelTable& TableOf(const char* name) {
-  static const KernelTable kTable = [name] {
+  return Singleton([name] {
     KernelTable table;
     table.isa = name;
     Fill(table);
     return table;
-  }();
-  return kTable;
+  });
 }
 
 std::vector<Isa> DetectIsas() {

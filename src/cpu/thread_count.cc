@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <fstream>
+#include <locale>
 #include <string>
 #include <system_error>
 #include <thread>
@@ -37,14 +38,22 @@ int CoresInAffinityMask() {
   return static_cast<int>(std::thread::hardware_concurrency());
 }
 
+// In the program's locale, a space might be taken to group digits.
+std::ifstream OpenNumbers(const std::string& path) {
+  std::ifstream file;
+  file.imbue(std::locale::classic());
+  file.open(path);
+  return file;
+}
+
 // Version 2 has "QUOTA PERIOD" in one file, and version 1 a file for each. With
 // no limit the quota is "max" or -1.
 int CoreLimitOfGroup(const std::string& folder) {
   int64_t quota = 0;
   int64_t period = 0;
-  if (!(std::ifstream(folder + "/cpu.max") >> quota >> period)) {
-    std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
-    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
+  if (!(OpenNumbers(folder + "/cpu.max") >> quota >> period)) {
+    OpenNumbers(folder + "/cpu.cfs_quota_us") >> quota;
+    OpenNumbers(folder + "/cpu.cfs_period_us") >> period;
   }
   if (quota <= 0 || period <= 0) return kMaxNumThreads;
   return static_cast<int>(

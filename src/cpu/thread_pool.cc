@@ -1,7 +1,5 @@
 #include "src/cpu/thread_pool.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -13,6 +11,8 @@
 #include <thread>
 #include <utility>
 
+#include "src/core/float_mode.h"
+#include "src/core/fork.h"
 #include "src/cpu/own_thread.h"
 #include "src/cpu/spin.h"
 #include "tapeflow/core/threads.h"
@@ -53,6 +53,8 @@ static_assert(std::atomic<Queue>::is_always_lock_free);
 // of statics, and exit does not wait for its workers.
 class ThreadPool {
  public:
+  bool is_inherited() const { return fork_depth_ != ForkDepth(); }
+
   // Returns false, having done nothing, if another job is running.
   bool TryRun(const Job& job, int threads) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
@@ -121,6 +123,7 @@ class ThreadPool {
   }
 
   [[noreturn]] void Work(int index) {
+    const DefaultFloatMode mode;
     Worker& self = *workers_[index];
     const auto has_work = [&] { return IsOpenTo(queue_.load(), index); };
     while (true) {
@@ -145,6 +148,7 @@ class ThreadPool {
     worker.woken.notify_one();
   }
 
+  const int fork_depth_ = ForkDepth();
   // Whoever set `busy_` owns the list of workers.
   std::atomic<bool> busy_ = false;
   int started_ = 0;
@@ -162,10 +166,9 @@ constinit std::atomic<ThreadPool*> current_pool = nullptr;
 
 ThreadPool& Pool() {
   ThreadPool* pool = current_pool.load(std::memory_order_acquire);
-  if (pool != nullptr) return *pool;
+  if (pool != nullptr && !pool->is_inherited()) return *pool;
   // A forked child has none of the workers, and may have their locks as they
   // were held, so it starts a pool of its own.
-  pthread_atfork(nullptr, nullptr, [] { current_pool.store(nullptr); });
   auto fresh = std::make_unique<ThreadPool>();
   return current_pool.compare_exchange_strong(pool, fresh.get())
              ? *fresh.release()

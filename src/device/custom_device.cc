@@ -6,6 +6,7 @@
 
 #include "src/core/device.h"
 #include "src/core/fail.h"
+#include "src/core/fork.h"
 #include "src/core/placement.h"
 #include "src/core/ragged.h"
 #include "src/core/read.h"
@@ -99,13 +100,13 @@ class HookedDevice final : public AbstractDevice {
     if (!hooks_.backing_device) return *this;
     const OutsideTransforms outside;
     const SharedCustomTensor value = [&] {
-      const std::lock_guard lock(mutex_);
+      const auto lock = Lock("backing_device");
       return CustomValueOf(on_device);
     }();
     const Device backing = hooks_.backing_device(*value);
     if (backing.shared().get() == this) return *this;
     // The caller gets a reference, and nothing else need be holding the device.
-    const std::lock_guard lock(mutex_);
+    const auto lock = Lock("backing_device");
     return **backing_devices_.insert(backing.shared()).first;
   }
 
@@ -151,6 +152,15 @@ class HookedDevice final : public AbstractDevice {
         *this, std::make_shared<const CustomTensor>(std::move(tensor))));
   }
 
+  std::unique_lock<RobustMutex> Lock(const char* who) {
+    std::unique_lock lock(mutex_);
+    if (!mutex_.was_abandoned()) return lock;
+    FailWith(
+        ErrorCode::kFailedPrecondition, who,
+        "another thread was using the variables of ", name(),
+        " when this process was forked; make the device again in the child");
+  }
+
   Tensor Here(const Tensor& tensor) {
     return IsPlaced(tensor) ? tensor : CopyIn(tensor);
   }
@@ -158,7 +168,7 @@ class HookedDevice final : public AbstractDevice {
   // A variable only names one tensor after another, so it needs no hook.
   void ExecuteEffect(const OpCall& call) {
     InferTypes(call);
-    const std::lock_guard lock(mutex_);
+    const auto lock = Lock(call.op.name);
     if (call.op.expand != nullptr) return call.op.expand(call);
     SharedCustomTensor& held = As<CustomHandle>(call.input(0)).value;
     if (&call.op == &kReadVariable) {
@@ -209,7 +219,7 @@ class HookedDevice final : public AbstractDevice {
 
   const CustomDeviceDefinition hooks_;
   // Held for a whole effect, whose expansion takes it again.
-  std::recursive_mutex mutex_;
+  RobustMutex mutex_;
   std::set<SharedDevice> backing_devices_;
 };
 

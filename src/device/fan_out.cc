@@ -1,7 +1,5 @@
 #include "src/device/fan_out.h"
 
-#include <pthread.h>
-
 #include <atomic>
 #include <condition_variable>
 #include <memory>
@@ -12,6 +10,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "src/core/fail.h"
+#include "src/core/fork.h"
 #include "src/cpu/spin.h"
 
 namespace tapeflow::internal {
@@ -72,18 +71,15 @@ class alignas(cpu::kCacheLine) LentThread {
 class IdleThreads {
  public:
   static IdleThreads& Get() {
-    static IdleThreads* idle = [] {
-      // A forked child has none of the threads, and may have the lock as it was
-      // held.
-      pthread_atfork(nullptr, nullptr, [] { new (&Get()) IdleThreads; });
-      return new IdleThreads;
-    }();
-    return *idle;
+    return Singleton([] { return IdleThreads(); });
   }
 
   LentThread* Borrow() {
     {
       const std::lock_guard lock(mutex_);
+      // A forked child has none of its parent's threads.
+      if (std::exchange(fork_depth_, ForkDepth()) != ForkDepth())
+        top_ = nullptr;
       if (top_ != nullptr) return std::exchange(top_, top_->next_idle);
     }
     auto fresh = std::make_unique<LentThread>();
@@ -102,7 +98,8 @@ class IdleThreads {
   }
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
+  int fork_depth_ = 0;
   LentThread* top_ = nullptr;
 };
 

@@ -1,6 +1,7 @@
 #include <memory>
 
 #include "src/core/device.h"
+#include "src/core/fork.h"
 #include "src/core/host.h"
 #include "src/core/variable_handle.h"
 #include "src/graph/device_function.h"
@@ -27,9 +28,7 @@ class HostAsDevice final : public AbstractDevice {
 }  // namespace
 
 AbstractDevice& HostDevice() {
-  static const auto* const host =
-      new SharedDevice(std::make_shared<HostAsDevice>());
-  return **host;
+  return *Singleton([] { return std::make_shared<HostAsDevice>(); });
 }
 
 }  // namespace tapeflow::internal

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <utility>
 
+#include "src/core/fork.h"
 #include "src/graph/interpreter.h"
 
 namespace tapeflow::internal {
@@ -26,7 +27,9 @@ class LazyExecutable {
     if (!ready_.load(std::memory_order_acquire)) {
       const std::lock_guard lock(making_);
       if (executable_ == nullptr) {
-        executable_ = make();
+        SharedExecutable made = make();
+        const ForkGuard guard;
+        executable_ = std::move(made);
         ready_.store(true, std::memory_order_release);
       }
     }
@@ -34,7 +37,7 @@ class LazyExecutable {
   }
 
  private:
-  mutable std::mutex making_;
+  mutable RobustMutex making_;
   mutable std::atomic<bool> ready_ = false;
   mutable SharedExecutable executable_;
 };

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "src/core/device.h"
+#include "src/core/fork.h"
 #include "src/core/placement.h"
 #include "src/graph/outline.h"
 #include "src/graph/subgraph.h"
@@ -149,7 +150,7 @@ class Segment final : public Executable {
 
   const Graph graph_;
   const HostCompiler compiler_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::map<Spread, Interpreter> plans_;
 };
 

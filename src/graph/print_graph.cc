@@ -188,7 +188,7 @@ class DotWriter {
     return result;
   }
 
-  std::ostringstream out_;
+  std::ostringstream out_ = ClassicStream();
   int64_t count_ = 0;
 };
 

@@ -13,6 +13,7 @@
 #include <string>
 #include <utility>
 
+#include "src/core/fork.h"
 #include "tapeflow/io/file_system.h"
 
 namespace tapeflow::internal {
@@ -55,7 +56,7 @@ class BlockCache {
   void EvictToLimit();
 
   const std::function<Time()> now_;
-  std::mutex mutex_;
+  Mutex mutex_;
   // A file's short last block counts as a whole one, which bounds the keys too.
   uint64_t max_blocks_ = 0;
   std::chrono::duration<double> max_age_ = {};

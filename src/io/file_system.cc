@@ -6,6 +6,7 @@
 #include <mutex>
 #include <utility>
 
+#include "src/core/fork.h"
 #include "src/io/block_cache.h"
 #include "src/io/http_file.h"
 #include "src/io/local_file.h"
@@ -19,8 +20,7 @@ class Registry {
  public:
   // Never destroyed, so that a destructor may save a file at exit.
   static Registry& Global() {
-    static auto* const registry = new Registry;
-    return *registry;
+    return Singleton([] { return Registry(); });
   }
 
   bool Add(const std::string& scheme, std::unique_ptr<FileSystem> system) {
@@ -51,7 +51,7 @@ class Registry {
     systems_["mem"] = MakeMemoryFileSystem();
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::string, std::unique_ptr<FileSystem>> systems_;
 };
 
@@ -64,11 +64,10 @@ void CheckRange(uint64_t size, uint64_t offset, uint64_t count) {
 
 struct RemoteState {
   static RemoteState& Global() {
-    static auto* const state = new RemoteState;
-    return *state;
+    return Singleton([] { return RemoteState(); });
   }
 
-  std::mutex mutex;  // Guards the options.
+  Mutex mutex;  // Guards the options.
   RemoteOptions options;
   BlockCache cache{options.cache_bytes, options.max_age_seconds};
 };

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <utility>
 
+#include "src/core/fork.h"
 #include "src/io/url.h"
 #include "tapeflow/base/error.h"
 
@@ -64,7 +65,7 @@ class MemoryFileSystem final : public FileSystem {
     return found;
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   Files files_;
 };
 

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "src/core/float_mode.h"
+#include "src/core/fork.h"
 #include "src/core/placement.h"
 #include "src/core/ragged.h"
 #include "src/ops/checks.h"
@@ -55,6 +57,14 @@ Tensor FullOf(const char* op, absl::Span<const int64_t> shape, Number value,
   return Apply(kFull, {&scalar}, {DimsOf(shape)});
 }
 
+// The volatiles keep the conversion within the scope of the mode.
+float RoundToFloat(double value) {
+  const DefaultFloatMode mode;
+  const volatile double wide = value;
+  const volatile auto narrow = static_cast<float>(wide);
+  return narrow;
+}
+
 // How many of start, start + step, ... come before `stop`.
 int64_t RangeLength(const Number& start, const Number& stop, const Number& step,
                     bool floating) {
@@ -99,8 +109,10 @@ Tensor CopyOf(DType dtype, const void* values, size_t count,
 Tensor ScalarOf(const char* op, Number number, DType dtype) {
   if (static_cast<int>(dtype) >= kNumDTypes) Fail(op, "got an invalid dtype");
   return VisitDType(dtype, [&]<class T>(T value) {
-    if constexpr (std::is_floating_point_v<T>) {
-      value = static_cast<T>(number.real);
+    if constexpr (std::is_same_v<T, double>) {
+      value = number.real;
+    } else if constexpr (std::is_same_v<T, float>) {
+      value = RoundToFloat(number.real);
     } else {
       if (IsFloating(number.dtype)) {
         Fail(op, "got the floating number ", number.real, " with dtype ", dtype,
@@ -125,9 +137,7 @@ Tensor FilledLike(const Tensor& x, int value) {
 }
 
 const Tensor& Placeholder() {
-  static const auto* const placeholder =
-      new Tensor(ScalarOf("Placeholder", false, DType::kBool));
-  return *placeholder;
+  return Singleton([] { return ScalarOf("Placeholder", false, DType::kBool); });
 }
 
 }  // namespace internal
@@ -164,6 +174,7 @@ Tensor OnesLike(const Tensor& x) {
 Tensor Arange(Number stop) { return Arange(0, stop); }
 
 Tensor Arange(Number start, Number stop, Number step) {
+  const internal::DefaultFloatMode mode;
   const DType dtype =
       std::max({DType::kInt64, start.dtype, stop.dtype, step.dtype});
   const bool floating = internal::IsFloating(dtype);

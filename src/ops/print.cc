@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "src/core/fail.h"
+#include "src/core/float_mode.h"
 #include "src/core/level.h"
 #include "src/core/read.h"
 #include "tapeflow/core/tensor.h"
@@ -20,9 +22,11 @@ constexpr std::string_view kPrefix = "Tensor(";
 
 class Printer {
  public:
-  // Formats numbers as `format` would.
+  // Formats numbers as `format` would in the "C" locale, since a decimal comma
+  // could not be told from those between the numbers.
   Printer(const Tensor& tensor, const std::ostream& format)
       : shape_(tensor.shape()), abridged_(tensor.size() > kMaxPrinted) {
+    const internal::DefaultFloatMode mode;
     Tensor shown = tensor;
     for (int64_t axis = 0; axis < tensor.rank(); ++axis) {
       if (!Elides(axis)) continue;
@@ -32,7 +36,7 @@ class Printer {
     }
     internal::VisitDType(shown.dtype(), [&]<class T>(T) {
       for (const T value : shown.ToVector<T>()) {
-        std::ostringstream cell;
+        std::ostringstream cell = internal::ClassicStream();
         cell.flags(format.flags());
         cell.precision(format.precision());
         if constexpr (std::is_same_v<T, bool>) {

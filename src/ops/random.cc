@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "src/core/fork.h"
 #include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
@@ -28,11 +29,10 @@ Tensor InitialState(uint64_t seed) {
 
 const Tensor& DefaultState() {
   // Not by Variable, because the first draw may come inside a trace.
-  static const auto* const state = [] {
+  return Singleton([] {
     const WithoutDeviceScope on_host;
-    return new Tensor(new VariableHandle(InitialState(0)));
-  }();
-  return *state;
+    return Tensor(new VariableHandle(InitialState(0)));
+  });
 }
 
 TensorType InferNextKey(const OpCall& call, int /*output*/) {

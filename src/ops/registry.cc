@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "src/core/fail.h"
+#include "src/core/fork.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -54,14 +55,13 @@ class Registry {
   }
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::string_view, const OpDef*> by_name_;
   OpDefs built_in_;
 };
 
 Registry& GlobalRegistry() {
-  static auto* const registry = new Registry;
-  return *registry;
+  return Singleton([] { return Registry(); });
 }
 
 }  // namespace

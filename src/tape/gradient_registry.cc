@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "src/core/fail.h"
+#include "src/core/fork.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "src/tape/rule.h"
@@ -96,8 +97,7 @@ GradientRegistry::GradientRegistry(const internal::RuleTable* fallback)
 GradientRegistry::~GradientRegistry() = default;
 
 GradientRegistry& GradientRegistry::Default() {
-  static auto* const registry = new GradientRegistry(nullptr);
-  return *registry;
+  return internal::Singleton([] { return GradientRegistry(nullptr); });
 }
 
 void GradientRegistry::Register(std::string_view op, GradientFunction function,

@@ -12,6 +12,7 @@
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
+#include "src/core/fork.h"
 #include "src/core/op.h"
 #include "tapeflow/tape/gradient_registry.h"
 
@@ -70,7 +71,7 @@ class RuleTable {
   const GradientRegistry& registry_;
   const RuleTable* fallback_;
   std::array<std::atomic<const Rule*>, kMaxOps> by_index_ = {};
-  std::mutex mutex_;
+  Mutex mutex_;
   std::deque<Rule> rules_;  // Replaced ones too, which a tape may point at.
 };
 

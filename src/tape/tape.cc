@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "src/core/fail.h"
+#include "src/core/fork.h"
 #include "src/core/nesting.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/placement.h"
@@ -19,16 +20,16 @@ constexpr const char* kGradient = "Tape::Gradient";
 constinit const OpDef kUnrecordedSweep = {.name = kGradient};
 
 const Rule& UnrecordedSweepRule() {
-  static const auto* const rule =
-      new Rule{.backward = [](const ForwardOperation&, absl::Span<Tensor>,
-                              absl::Span<Tensor>) {
-        FailWith(ErrorCode::kFailedPrecondition, kGradient,
-                 "the target depends on a gradient whose computation this tape "
-                 "did not record. For a higher derivative, make an outer tape "
-                 "before the inner one; to treat the gradient as a constant, "
-                 "use StopGradient");
-      }};
-  return *rule;
+  return Singleton([] {
+    return Rule{.backward = [](const ForwardOperation&, absl::Span<Tensor>,
+                               absl::Span<Tensor>) {
+      FailWith(ErrorCode::kFailedPrecondition, kGradient,
+               "the target depends on a gradient whose computation this tape "
+               "did not record. For a higher derivative, make an outer tape "
+               "before the inner one; to treat the gradient as a constant, "
+               "use StopGradient");
+    }};
+  });
 }
 
 // A closed level stays on a tensor for as long as an open one lies above it.

@@ -8,6 +8,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "src/core/fail.h"
+#include "src/core/fork.h"
 #include "src/core/host.h"
 #include "src/core/level.h"
 #include "src/core/origin.h"
@@ -27,13 +28,12 @@ namespace {
 using Kind = NumericsReport::Kind;
 
 struct Handler {
-  std::mutex mutex;
+  Mutex mutex;
   std::function<void(const NumericsReport&)> function;
 };
 
 Handler& GlobalHandler() {
-  static auto* const handler = new Handler;
-  return *handler;
+  return Singleton([] { return Handler(); });
 }
 
 constinit thread_local bool inspecting = false;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "src/core/fail.h"
+#include "src/core/fork.h"
 #include "src/core/variable_handle.h"
 #include "src/tape/tape_level.h"
 #include "tapeflow/transforms/trace.h"
@@ -62,14 +63,13 @@ SharedExecutable ReferenceEngine(const SharedExecutable& as_traced,
 }
 
 struct Engines {
-  std::mutex mutex;
+  Mutex mutex;
   std::map<std::string, GraphEngine> by_name = {{"compiler", CompilerEngine},
                                                 {"reference", ReferenceEngine}};
 };
 
 Engines& GlobalEngines() {
-  static auto* const engines = new Engines;
-  return *engines;
+  return Singleton([] { return Engines(); });
 }
 
 }  // namespace

@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "src/core/fail.h"
+#include "src/core/fork.h"
 #include "src/core/profile.h"
 #include "src/graph/escape.h"
 #include "src/graph/number_text.h"
@@ -42,7 +43,7 @@ std::atomic<bool> profiling = false;
 namespace {
 
 // Guards `active` and every Recording.
-constinit std::mutex recording_mutex;
+constinit Mutex recording_mutex;
 constinit Recording* active = nullptr;
 
 // An op that is running on this thread.
@@ -188,7 +189,7 @@ std::ostream& operator<<(std::ostream& out, const Profiler& profiler) {
   double seconds = 0;
   for (const OpProfile& op : ops) seconds += op.self_seconds;
   // A stream of its own leaves the caller's format alone.
-  std::ostringstream table;
+  std::ostringstream table = internal::ClassicStream();
   table << std::fixed << std::setprecision(1);
   const auto row = [&](const std::string& name, const auto&... cells) {
     ((table << std::setw(11) << cells << ' '), ...);

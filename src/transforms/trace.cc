@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "src/core/fail.h"
+#include "src/core/fork.h"
 #include "src/core/level.h"
 #include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
@@ -230,7 +231,7 @@ class TraceCache::State {
 
   const TraceOptions options_;
   const HostCompiler compiler_;
-  std::mutex mutex_;
+  Mutex mutex_;
   Entries entries_;  // The most recently used first.
   int64_t num_traces_ = 0;
   uint16_t recent_traces_ = 0;  // A bit for each recent call.

@@ -23,6 +23,10 @@ enum class HandleKind : uint8_t {
   kTraced,
 };
 
+// Stands for one copy of the library, of which a process may hold several.
+struct LibraryCopy;
+extern const LibraryCopy kThisCopy;
+
 // What a Tensor points at. Handles are counted, and never change, with two
 // exceptions: a variable is assigned, and a buffer may be reused by its last
 // owner.
@@ -37,6 +41,8 @@ class AbstractTensorHandle {
   uint64_t level() const { return level_; }
   // Whether this is a variable, or stands for one.
   bool assignable() const { return assignable_; }
+  const LibraryCopy& maker() const { return *maker_; }
+  bool is_foreign() const { return maker_ != &kThisCopy; }
 
   bool unique() const { return count_.load(std::memory_order_acquire) == 1; }
   void Retain() const { count_.fetch_add(1, std::memory_order_relaxed); }
@@ -64,6 +70,7 @@ class AbstractTensorHandle {
   HandleKind kind_;
   bool assignable_;
   uint64_t level_;
+  const LibraryCopy* maker_ = &kThisCopy;
   TensorType type_;
 };
 

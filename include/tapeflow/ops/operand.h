@@ -1,6 +1,7 @@
 #ifndef TAPEFLOW_OPS_OPERAND_H_
 #define TAPEFLOW_OPS_OPERAND_H_
 
+#include <bit>
 #include <cstdint>
 #include <limits>
 #include <type_traits>
@@ -17,6 +18,13 @@ struct Number {
     requires std::is_arithmetic_v<T>
   Number(T value)  // NOLINT(google-explicit-constructor)
       : real(static_cast<double>(value)) {
+    if constexpr (std::is_same_v<T, float>) {
+      // A program that is linked with -ffast-math reads a subnormal as 0.
+      const auto bits = std::bit_cast<int32_t>(value);
+      const int32_t magnitude = bits & std::numeric_limits<int32_t>::max();
+      if (magnitude > 0 && magnitude < 1 << 23)
+        real = (bits < 0 ? -magnitude : magnitude) * 0x1p-149;
+    }
     if constexpr (Element<T>) {
       dtype = kDTypeOf<T>;
     } else {

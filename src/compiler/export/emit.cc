@@ -6,6 +6,7 @@
 #include "src/compiler/export/helpers.h"
 #include "src/compiler/export/lower.h"
 #include "src/compiler/export/syntax.h"
+#include "src/core/fork.h"
 
 namespace tapeflow::internal::c99 {
 namespace {
@@ -40,19 +41,19 @@ Views EmitCast(const Site& site) {
 
 // Null if the op cannot be exported.
 Emitter FindEmitter(const Site& site) {
-  static const Emitters* const kEmitters = [] {
-    auto* emitters = new Emitters{{"Cast", EmitCast}};
-    AddArrayEmitters(*emitters);
-    AddAttentionEmitters(*emitters);
-    AddControlFlowEmitters(*emitters);
-    AddMatrixEmitters(*emitters);
-    AddOptimizerEmitters(*emitters);
-    AddReductionEmitters(*emitters);
-    AddWindowEmitters(*emitters);
+  const Emitters& all = Singleton([] {
+    Emitters emitters = {{"Cast", EmitCast}};
+    AddArrayEmitters(emitters);
+    AddAttentionEmitters(emitters);
+    AddControlFlowEmitters(emitters);
+    AddMatrixEmitters(emitters);
+    AddOptimizerEmitters(emitters);
+    AddReductionEmitters(emitters);
+    AddWindowEmitters(emitters);
     return emitters;
-  }();
+  });
   const OpDef& op = *site.node.op;
-  if (const auto found = kEmitters->find(op.name); found != kEmitters->end())
+  if (const auto found = all.find(op.name); found != all.end())
     return found->second;
   // A user's op may have the name of a helper.
   const bool has_helper =

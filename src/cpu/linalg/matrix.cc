@@ -6,6 +6,7 @@
 #include <span>
 
 #include "src/core/fail.h"
+#include "src/core/fork.h"
 #include "src/cpu/gemm.h"
 #include "src/cpu/host_tensor.h"
 #include "src/cpu/thread_pool.h"
@@ -70,6 +71,8 @@ void MatrixCall::Refuse(const char* op, const char* problem) const {
 }
 
 void ForEachMatrix(const OpCall& call, MatrixFunction function) {
+  // Eigen keeps the caches' sizes in a static, which no fork may interrupt.
+  Singleton([] { return Eigen::l1CacheSize(); });
   if (call.outputs.size() == 1) {
     AllocateOutput(call);
   } else {

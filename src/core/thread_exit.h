@@ -1,0 +1,27 @@
+#ifndef TAPEFLOW_SRC_CORE_THREAD_EXIT_H_
+#define TAPEFLOW_SRC_CORE_THREAD_EXIT_H_
+
+#include <pthread.h>
+
+#include <optional>
+
+#include "src/core/fork.h"
+
+namespace tapeflow::internal {
+
+// Calls `CleanUp` when this thread ends. A thread_local's destructor would need
+// the dynamic loader's lock, and so hang the workers that a plug-in waits for
+// if it computes while it is being loaded.
+template <void (*CleanUp)()>
+void AtThreadExit() {
+  const auto& key = Singleton([]() -> std::optional<pthread_key_t> {
+    pthread_key_t fresh = {};
+    if (pthread_key_create(&fresh, [](void*) { CleanUp(); }) != 0) return {};
+    return fresh;
+  });
+  if (key) pthread_setspecific(*key, &key);
+}
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_CORE_THREAD_EXIT_H_
