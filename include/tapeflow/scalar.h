@@ -11,6 +11,7 @@
 #include "tapeflow/scalar/check_gradients.h"
 #include "tapeflow/scalar/checkpoint.h"
 #include "tapeflow/scalar/cmath.h"
+#include "tapeflow/scalar/complex_math.h"
 #include "tapeflow/scalar/custom_gradient.h"
 #include "tapeflow/scalar/dual.h"
 #include "tapeflow/scalar/engine.h"
