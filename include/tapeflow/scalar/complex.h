@@ -28,9 +28,14 @@ concept ConstantOperand =
     Within<X, typename A::Value> ||
     (kIsComplex<X> && Within<typename X::value_type, typename A::Value>);
 
-template <class T>
-bool IsStructuralZero(const std::complex<T>& z) {
-  return IsStructuralZero(z.real()) && IsStructuralZero(z.imag());
+// IsStructuralZero, for a number that is real or complex.
+template <class X>
+bool IsConstantZero(const X& x) {
+  if constexpr (kIsComplex<X>) {
+    return IsStructuralZero(x.real()) && IsStructuralZero(x.imag());
+  } else {
+    return IsStructuralZero(x);
+  }
 }
 
 }  // namespace tapeflow::internal::scalar

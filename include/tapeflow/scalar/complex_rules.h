@@ -111,21 +111,21 @@ bool Moves(const std::complex<A>& z) {
 template <class A>
 std::complex<A> ComplexPower(const std::complex<A>& z,
                              const std::complex<A>& w) {
-  if (IsStructuralZero(w)) return 1.0;
+  if (IsConstantZero(w)) return 1.0;
   if constexpr (Active<A>) {
     using Z = std::complex<typename A::Value>;
     const Z base = ComplexBeneath(z);
     const Z exponent = ComplexBeneath(w);
     const Z y = ComplexPower(base, exponent);
     std::complex<A> result = y;
-    if (Moves(z) && !IsStructuralZero(exponent)) {
+    if (Moves(z) && !IsConstantZero(exponent)) {
       result =
           ChainComplex(y, exponent * ComplexPower(base, exponent - 1.0), z);
     }
     // Each further derivative by z lowers the power in zʷ log z by one.
     const bool is_flat =
         z == 0 &&
-        w.real() > (IsStructuralZero(base) ? 0 : DerivativeOrder<A>() - 1);
+        w.real() > (IsConstantZero(base) ? 0 : DerivativeOrder<A>() - 1);
     if (Moves(w) && !is_flat) {
       result += ChainComplex(Z(-0.0, -0.0),
                              y * Holomorphic<holomorphic::Log>(base), w);
