@@ -6,10 +6,13 @@
 
 // IWYU pragma: begin_exports
 #include "tapeflow/eigen/blocks.h"
+#include "tapeflow/eigen/iterative.h"
 #include "tapeflow/eigen/linalg.h"
 #include "tapeflow/eigen/num_traits.h"
 #include "tapeflow/eigen/products.h"
 #include "tapeflow/eigen/sparse.h"
+#include "tapeflow/eigen/sparse_qr.h"
+#include "tapeflow/eigen/sparse_zeros.h"
 #include "tapeflow/scalar.h"
 // IWYU pragma: end_exports
 

@@ -164,34 +164,6 @@ struct ActiveTriangularSolver {
   }
 };
 
-// The same for a sparse triangle stored by columns, and a dense `x`.
-template <class Lhs, class Rhs, int kMode>
-struct ActiveSparseTriangularSolver {
-  // NOLINTNEXTLINE(readability-identifier-naming)
-  static void run(const Lhs& lhs, Rhs& x) {
-    constexpr bool kIsLower = (kMode & Eigen::Lower) != 0;
-    using Entry = typename Eigen::internal::evaluator<Lhs>::InnerIterator;
-    const Eigen::internal::evaluator<Lhs> a(lhs);
-    const Eigen::Index n = lhs.cols();
-    for (Eigen::Index j = 0; j < x.cols(); ++j) {
-      for (Eigen::Index done = 0; done < n; ++done) {
-        const Eigen::Index k = kIsLower ? done : n - 1 - done;
-        if constexpr ((kMode & Eigen::UnitDiag) == 0) {
-          Entry diagonal(a, k);
-          while (diagonal && diagonal.index() != k) ++diagonal;
-          x.coeffRef(k, j) /= diagonal ? diagonal.value() : 0;
-        }
-        const auto known = x.coeff(k, j);
-        if (IsStructuralZero(known)) continue;
-        for (Entry entry(a, k); entry; ++entry) {
-          if (kIsLower ? entry.index() > k : entry.index() < k)
-            x.coeffRef(entry.index(), j) -= entry.value() * known;
-        }
-      }
-    }
-  }
-};
-
 }  // namespace tapeflow::internal::scalar
 
 namespace Eigen::internal {
@@ -207,23 +179,6 @@ template <class Lhs, class Rhs, int kSide, int kMode>
 struct triangular_solver_selector<Lhs, Rhs, kSide, kMode, NoUnrolling, Dynamic>
     : tapeflow::internal::scalar::ActiveTriangularSolver<Lhs, Rhs, kSide,
                                                          kMode> {};
-
-// From <Eigen/SparseCore>, which not every user wants to compile.
-template <class Lhs, class Rhs, int kMode, int kTriangle, int kOrder>
-struct
-    sparse_solve_triangular_selector;  // NOLINT(readability-identifier-naming)
-
-template <class Lhs, class Rhs, int kMode>
-  requires tapeflow::internal::scalar::Active<typename Rhs::Scalar>
-struct sparse_solve_triangular_selector<Lhs, Rhs, kMode, Lower, ColMajor>
-    : tapeflow::internal::scalar::ActiveSparseTriangularSolver<Lhs, Rhs,
-                                                               kMode> {};
-
-template <class Lhs, class Rhs, int kMode>
-  requires tapeflow::internal::scalar::Active<typename Rhs::Scalar>
-struct sparse_solve_triangular_selector<Lhs, Rhs, kMode, Upper, ColMajor>
-    : tapeflow::internal::scalar::ActiveSparseTriangularSolver<Lhs, Rhs,
-                                                               kMode> {};
 
 }  // namespace Eigen::internal
 

@@ -1,0 +1,367 @@
+// Eigen's iterative solvers on active scalars. An iteration stops when its
+// values have converged, and its derivatives may by then be anything. So the
+// base class of them all is replaced by one that iterates on the values, and
+// differentiates the system that was solved.
+
+#ifndef TAPEFLOW_EIGEN_ITERATIVE_H_
+#define TAPEFLOW_EIGEN_ITERATIVE_H_
+
+#include <Eigen/Core>
+#include <Eigen/IterativeLinearSolvers>
+#include <Eigen/SparseCore>
+#include <algorithm>
+#include <limits>
+#include <memory>
+#include <type_traits>
+#include <vector>
+
+#include "tapeflow/base/error.h"
+#include "tapeflow/base/throw_error.h"
+#include "tapeflow/eigen/coefficients.h"
+#include "tapeflow/eigen/implicit_solution.h"
+#include "tapeflow/eigen/iterative_values.h"
+
+namespace tapeflow::internal::scalar {
+
+// The same method on values V, and the triangle that it reads if it is for
+// self-adjoint matrices.
+template <class Solver, class V>
+struct SolverOnValues {
+  static_assert(sizeof(V) == 0,
+                "tapeflow: an iterative solver must have the template "
+                "parameters of Eigen's BiCGSTAB or ConjugateGradient.");
+};
+template <template <class, class> class Solver, class M, class P, class V>
+struct SolverOnValues<Solver<M, P>, V> {
+  using Type = Solver<SparseValues<V>, AnyPreconditioner<V>>;
+  static constexpr int kTriangle = 0;
+};
+template <template <class, int, class> class Solver, class M, int kRead,
+          class P, class V>
+struct SolverOnValues<Solver<M, kRead, P>, V> {
+  using Type = Solver<SparseValues<V>, Eigen::Lower | Eigen::Upper,
+                      AnyPreconditioner<V>>;
+  static constexpr int kTriangle = kRead;
+};
+
+template <class Solver>
+inline constexpr bool kIsLeastSquares = false;
+template <class M, class P>
+inline constexpr bool
+    kIsLeastSquares<Eigen::LeastSquaresConjugateGradient<M, P>> = true;
+
+// The entries of the matrix that such a solver multiplies by.
+template <int kTriangle, class Matrix>
+auto EntriesRead(const Matrix& a) {
+  using X = typename Matrix::Scalar;
+  constexpr bool kIsMirrored =
+      kTriangle == Eigen::Lower || kTriangle == Eigen::Upper;
+  // Given both triangles by columns, Eigen multiplies by the transpose.
+  constexpr bool kIsTransposed = kTriangle == (Eigen::Lower | Eigen::Upper) &&
+                                 !Matrix::IsRowMajor && !kIsComplex<X>;
+  std::vector<Eigen::Triplet<X>> entries;
+  for (Eigen::Index outer = 0; outer < a.outerSize(); ++outer) {
+    for (Eigen::InnerIterator<Matrix> entry(a, outer); entry; ++entry) {
+      const auto i =
+          static_cast<int>(kIsTransposed ? entry.col() : entry.row());
+      const auto j =
+          static_cast<int>(kIsTransposed ? entry.row() : entry.col());
+      const X value = entry.value();
+      if (IsConstantZero(value) ||
+          (kIsMirrored && (kTriangle == Eigen::Lower ? i < j : i > j)))
+        continue;
+      entries.emplace_back(i, j, value);
+      if (kIsMirrored && i != j)
+        entries.emplace_back(j, i, Eigen::numext::conj(value));
+    }
+  }
+  return entries;
+}
+
+// Those of a matrix-free operator, from its product with each axis.
+template <class Operator>
+auto EntriesOfOperator(const Operator& a) {
+  using X = typename Operator::Scalar;
+  constexpr Eigen::Index kMostColumns = 2048;
+  if (a.cols() > kMostColumns) {
+    ThrowError(ErrorCode::kResourceExhausted, "an iterative solver",
+               "a matrix-free operator of active scalars is expanded into its "
+               "entries, and may have at most ",
+               kMostColumns, " columns. Assemble a SparseMatrix instead");
+  }
+  std::vector<Eigen::Triplet<X>> entries;
+  for (int j = 0; j < a.cols(); ++j) {
+    ColumnOf<X> axis(a.cols());
+    axis.coeffRef(j) = 1;
+    const ColumnOf<X> column = a * axis;
+    for (int i = 0; i < a.rows(); ++i) {
+      if (!IsConstantZero(column.coeff(i)))
+        entries.emplace_back(i, j, column.coeff(i));
+    }
+  }
+  return entries;
+}
+
+template <class X>
+auto ValuesOfEntries(const std::vector<Eigen::Triplet<X>>& entries,
+                     Eigen::Index rows, Eigen::Index cols) {
+  std::vector<Eigen::Triplet<PlainCoefficient<X>>> values;
+  values.reserve(entries.size());
+  for (const Eigen::Triplet<X>& entry : entries)
+    values.emplace_back(entry.row(), entry.col(), PlainValue(entry.value()));
+  SparseValues<PlainCoefficient<X>> a(rows, cols);
+  a.setFromTriplets(values.begin(), values.end());
+  return a;
+}
+
+template <class To, class X>
+ColumnOf<To> ValuesAs(const ColumnOf<X>& x) {
+  ColumnOf<To> values(x.size());
+  for (Eigen::Index i = 0; i < x.size(); ++i)
+    values.coeffRef(i) = PlainValue(x.coeff(i));
+  return values;
+}
+
+template <class V>
+LinearMap InverseOf(const std::shared_ptr<DerivativeSystem<V>>& system) {
+  return [system](const std::vector<double>& parts, bool is_transposed) {
+    const ColumnOf<V> r = FromParts<V>(parts);
+    return PartsOf(is_transposed ? system->Adjoint(r) : system->Tangent(r));
+  };
+}
+
+// What stands for that when the values did not converge. Tangents are NaN and
+// no error, since the program may yet see info() and solve again.
+inline std::vector<double> InverseOfUnsolved(std::vector<double> parts,
+                                             bool is_transposed) {
+  if (is_transposed) {
+    throw Error(ErrorCode::kFailedPrecondition,
+                "an iterative solver: its result did not converge, and has no "
+                "derivative. Check info(), and raise setMaxIterations or "
+                "setTolerance");
+  }
+  std::fill(parts.begin(), parts.end(),
+            std::numeric_limits<double>::quiet_NaN());
+  return parts;
+}
+
+}  // namespace tapeflow::internal::scalar
+
+namespace Eigen {
+
+// The public members are those of Eigen's class, and the protected ones those
+// that the solvers name.
+// NOLINTBEGIN(readability-identifier-naming)
+// NOLINTBEGIN(bugprone-crtp-constructor-accessibility)
+template <class Derived>
+  requires tapeflow::internal::scalar::ActiveCoefficient<
+      typename internal::traits<Derived>::MatrixType::Scalar>
+class IterativeSolverBase<Derived> : public SparseSolverBase<Derived> {
+ public:
+  using MatrixType = typename internal::traits<Derived>::MatrixType;
+  using Preconditioner = typename internal::traits<Derived>::Preconditioner;
+  using Scalar = typename MatrixType::Scalar;
+  using RealScalar = typename MatrixType::RealScalar;
+  using StorageIndex = typename MatrixType::StorageIndex;
+  enum {
+    ColsAtCompileTime = MatrixType::ColsAtCompileTime,
+    MaxColsAtCompileTime = MatrixType::MaxColsAtCompileTime
+  };
+
+  using SparseSolverBase<Derived>::derived;
+
+  IterativeSolverBase() = default;
+  template <class Matrix>
+  explicit IterativeSolverBase(const EigenBase<Matrix>& a)
+      : wrapper_(a.derived()) {
+    m_preconditioner.compute(Constants());
+    NoteReady();
+  }
+
+  template <class Matrix>
+  Derived& analyzePattern(const EigenBase<Matrix>& a) {
+    wrapper_.grab(a.derived());
+    m_preconditioner.analyzePattern(Constants());
+    NoteReady();
+    return derived();
+  }
+  template <class Matrix>
+  Derived& factorize(const EigenBase<Matrix>& a) {
+    wrapper_.grab(a.derived());
+    m_preconditioner.factorize(Constants());
+    NoteReady();
+    return derived();
+  }
+  template <class Matrix>
+  Derived& compute(const EigenBase<Matrix>& a) {
+    wrapper_.grab(a.derived());
+    m_preconditioner.compute(Constants());
+    NoteReady();
+    return derived();
+  }
+
+  Index rows() const { return matrix().rows(); }
+  Index cols() const { return matrix().cols(); }
+  Preconditioner& preconditioner() { return m_preconditioner; }
+  const Preconditioner& preconditioner() const { return m_preconditioner; }
+
+  RealScalar tolerance() const { return m_tolerance; }
+  Derived& setTolerance(const RealScalar& tolerance) {
+    m_tolerance = tolerance;
+    return derived();
+  }
+  Index maxIterations() const {
+    return max_iterations_ < 0 ? 2 * cols() : max_iterations_;
+  }
+  Derived& setMaxIterations(Index count) {
+    max_iterations_ = count;
+    return derived();
+  }
+
+  Index iterations() const { return m_iterations; }
+  RealScalar error() const { return m_error; }
+  ComputationInfo info() const { return m_info; }
+
+  // The solution does not depend on the guess, which so gets no derivative.
+  template <class Rhs, class Guess>
+  SolveWithGuess<Derived, Rhs, Guess> solveWithGuess(const MatrixBase<Rhs>& b,
+                                                     const Guess& guess) const {
+    eigen_assert(m_isInitialized && rows() == b.rows());
+    return {derived(), b.derived(), guess};
+  }
+
+  template <class Rhs, class Target>
+  void _solve_impl(const Rhs& b, Target& x) const {
+    Store(Solution(Columns(b), Columns(cols(), b.cols())), x);
+  }
+  template <class Rhs, class Target>
+  void _solve_with_guess_impl(const Rhs& b, Target& x) const {
+    Store(Solution(Columns(b), Columns(x)), x);
+  }
+
+ protected:
+  using MatrixWrapper = internal::generic_matrix_wrapper<MatrixType>;
+  using ActualMatrixType = typename MatrixWrapper::ActualMatrixType;
+  using SparseSolverBase<Derived>::m_isInitialized;
+
+  const ActualMatrixType& matrix() const { return wrapper_.matrix(); }
+
+  Preconditioner m_preconditioner;
+  RealScalar m_tolerance = std::numeric_limits<double>::epsilon();
+  mutable RealScalar m_error = 0;
+  mutable Index m_iterations = 0;
+  mutable ComputationInfo m_info = Success;
+
+ private:
+  using Columns = Matrix<Scalar, Dynamic, Dynamic>;
+  using Column = Matrix<Scalar, Dynamic, 1>;
+  using V = tapeflow::internal::scalar::PlainCoefficient<Scalar>;
+  using Values = Matrix<V, Dynamic, 1>;
+  using System = tapeflow::internal::scalar::DerivativeSystem<V>;
+  using OnValues = tapeflow::internal::scalar::SolverOnValues<Derived, V>;
+  static constexpr bool kIsMatrixFree = MatrixWrapper::MatrixFree;
+
+  void NoteReady() {
+    m_isInitialized = true;
+    m_info = m_preconditioner.info();
+  }
+
+  // The matrix for the preconditioner, which affects no derivative.
+  const MatrixType& Constants() {
+    if constexpr (kIsMatrixFree) {
+      return matrix();
+    } else {
+      return constants_ = matrix().unaryExpr([](const Scalar& x) -> Scalar {
+        return tapeflow::internal::scalar::PlainValue(x);
+      });
+    }
+  }
+
+  template <class Target>
+  static void Store(const Columns& solution, Target& x) {
+    if constexpr (std::is_same_v<typename Target::StorageKind, Sparse>) {
+      x = solution.sparseView();
+    } else {
+      x = solution;
+    }
+  }
+
+  std::vector<Triplet<Scalar>> Entries() const {
+    namespace scalar = tapeflow::internal::scalar;
+    if constexpr (kIsMatrixFree) {
+      return scalar::EntriesOfOperator(matrix());
+    } else {
+      return scalar::EntriesRead<OnValues::kTriangle>(matrix());
+    }
+  }
+
+  tapeflow::internal::scalar::IterationLimits Limits() const {
+    // Eigen's accessors for the restart are not const.
+    auto& solver = const_cast<Derived&>(derived());
+    Index restart = 0;
+    if constexpr (requires { solver.get_restart(); }) {
+      restart = solver.get_restart();
+    } else if constexpr (requires { solver.restart(); }) {
+      restart = solver.restart();
+    }
+    return {tapeflow::ToDouble(m_tolerance), maxIterations(), restart};
+  }
+
+  // The solver refers to its matrix, which may change between solves. While it
+  // does not, their steps of the tape share one system.
+  void UpdateSystem(const std::vector<Triplet<Scalar>>& entries) const {
+    namespace scalar = tapeflow::internal::scalar;
+    auto a = scalar::ValuesOfEntries(entries, rows(), cols());
+    if (system_ != nullptr && system_->Is(a, Limits())) return;
+    using P = typename scalar::PreconditionerOnValues<Preconditioner, V>::Type;
+    typename System::Method method = {nullptr,
+                                      scalar::MakePreconditioner<P, V>};
+    if constexpr (!scalar::kIsLeastSquares<Derived>)
+      method.iterate = scalar::Iterate<typename OnValues::Type, V>;
+    system_ = std::make_shared<System>(a, method, Limits());
+  }
+
+  // `x` holds the guesses.
+  Columns Solution(const Columns& b, Columns x) const {
+    namespace scalar = tapeflow::internal::scalar;
+    const std::vector<Triplet<Scalar>> entries = Entries();
+    UpdateSystem(entries);
+    const scalar::AnyPreconditioner<V> preconditioner = {
+        [this](const Values& r) {
+          const Column constants = scalar::ValuesAs<Scalar>(r);
+          return scalar::ValuesAs<V>(Column(m_preconditioner.solve(constants)));
+        }};
+    m_info = Success;
+    for (Index j = 0; j < b.cols(); ++j) {
+      const Column right = b.col(j);
+      const Values right_values = scalar::ValuesAs<V>(right);
+      Values values = scalar::ValuesAs<V>(Column(x.col(j)));
+      const scalar::IterationReport report =
+          scalar::Iterate<typename OnValues::Type>(
+              system_->a(), preconditioner, Limits(), right_values, values);
+      if (report.info != Success) m_info = report.info;
+      m_iterations = report.iterations;
+      m_error = report.error;
+      const bool is_solved =
+          report.info == Success || system_->IsSolution(values, right_values);
+      Column solution = scalar::ValuesAs<Scalar>(values);
+      scalar::DifferentiateSolution(
+          entries, right, system_->is_least_squares(),
+          is_solved ? scalar::InverseOf(system_) : scalar::InverseOfUnsolved,
+          solution);
+      x.col(j) = solution;
+    }
+    return x;
+  }
+
+  MatrixWrapper wrapper_;
+  std::conditional_t<kIsMatrixFree, bool, MatrixType> constants_ = {};
+  Index max_iterations_ = -1;
+  mutable std::shared_ptr<System> system_;
+};
+// NOLINTEND(bugprone-crtp-constructor-accessibility)
+// NOLINTEND(readability-identifier-naming)
+
+}  // namespace Eigen
+
+#endif  // TAPEFLOW_EIGEN_ITERATIVE_H_

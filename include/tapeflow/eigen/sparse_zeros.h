@@ -1,0 +1,146 @@
+// The places where Eigen's sparse code drops or skips a zero. An entry that is
+// zero only for now has a derivative, and must stay.
+
+#ifndef TAPEFLOW_EIGEN_SPARSE_ZEROS_H_
+#define TAPEFLOW_EIGEN_SPARSE_ZEROS_H_
+
+#include <Eigen/Core>
+#include <Eigen/SparseCore>
+#include <complex>
+#include <new>
+
+#include "tapeflow/eigen/coefficients.h"
+
+namespace tapeflow::internal::scalar {
+
+// Replaces column j of the dense `x` by a⁻¹ x, where `a` is a sparse triangle
+// stored by columns.
+template <int kMode, class Triangular, class Unknowns>
+void SubstituteSparse(const Triangular& triangle, Unknowns& x, Eigen::Index j,
+                      bool skips_constant_zeros) {
+  constexpr bool kIsLower = (kMode & Eigen::Lower) != 0;
+  using Evaluator = Eigen::internal::evaluator<Triangular>;
+  using Entry = typename Evaluator::InnerIterator;
+  const Evaluator a(triangle);
+  const Eigen::Index n = triangle.cols();
+  for (Eigen::Index done = 0; done < n; ++done) {
+    const Eigen::Index k = kIsLower ? done : n - 1 - done;
+    if (skips_constant_zeros && IsConstantZero(x.coeff(k, j))) continue;
+    if constexpr ((kMode & Eigen::UnitDiag) == 0) {
+      Entry diagonal(a, k);
+      while (diagonal && diagonal.index() != k) ++diagonal;
+      x.coeffRef(k, j) /=
+          diagonal ? diagonal.value() : typename Triangular::Scalar(0);
+    }
+    const auto known = x.coeff(k, j);
+    for (Entry entry(a, k); entry; ++entry) {
+      if (kIsLower ? entry.index() > k : entry.index() < k)
+        x.coeffRef(entry.index(), j) -= entry.value() * known;
+    }
+  }
+}
+
+// NOLINTBEGIN(readability-identifier-naming)
+
+// No zero is skipped, so that a sparsity pattern does not depend on `x`.
+template <class Lhs, class Rhs, int kMode>
+struct SparseTriangleOnDense {
+  static void run(const Lhs& lhs, Rhs& x) {
+    for (Eigen::Index j = 0; j < x.cols(); ++j)
+      SubstituteSparse<kMode>(lhs, x, j, /*skips_constant_zeros=*/false);
+  }
+};
+
+template <class Lhs, class Rhs, int kMode>
+struct SparseTriangleOnSparse {
+  static void run(const Lhs& lhs, Rhs& x) {
+    using X = typename Rhs::Scalar;
+    using Stored =
+        Eigen::SparseMatrix<X, Eigen::ColMajor, typename Rhs::StorageIndex>;
+    const Stored b = x;
+    Stored result(b.rows(), b.cols());
+    ColumnOf<X> column(b.rows());
+    for (Eigen::Index j = 0; j < b.cols(); ++j) {
+      for (typename Stored::InnerIterator entry(b, j); entry; ++entry)
+        column.coeffRef(entry.index()) = entry.value();
+      SubstituteSparse<kMode>(lhs, column, 0, /*skips_constant_zeros=*/true);
+      result.startVec(j);
+      for (Eigen::Index i = 0; i < b.rows(); ++i) {
+        if (IsConstantZero(column.coeff(i))) continue;
+        result.insertBack(i, j) = column.coeff(i);
+        column.coeffRef(i) = X();
+      }
+    }
+    result.finalize();
+    x = result;
+  }
+};
+
+// NOLINTEND(readability-identifier-naming)
+
+}  // namespace tapeflow::internal::scalar
+
+namespace Eigen::internal {
+
+// NOLINTBEGIN(readability-identifier-naming)
+
+// sparseView, pruned and prune drop the entries that pass this test. Under a
+// threshold above zero an entry is dropped at the points nearby too, so it is
+// rightly a constant. Under a threshold of zero it is not.
+template <tapeflow::internal::scalar::ActiveCoefficient X>
+struct scalar_fuzzy_impl<X>
+    : scalar_fuzzy_default_impl<X, NumTraits<X>::IsComplex, false> {
+  template <class Other>
+  static bool isMuchSmallerThan(const X& x, const Other& reference,
+                                const typename NumTraits<X>::Real& precision) {
+    namespace scalar = tapeflow::internal::scalar;
+    const double size = std::abs(scalar::PlainValue(reference));
+    // isZero(0) asks about the values alone, and has a reference of 1.
+    const bool has_threshold = size != 0 && (precision != 0 || size == 1);
+    if (!has_threshold && scalar::HasDerivative(x)) return false;
+    return std::abs(scalar::PlainValue(x)) <=
+           size * tapeflow::ToDouble(precision);
+  }
+};
+
+// (a * b).pruned(), for which Eigen has a test of its own.
+template <class Lhs, class Rhs, int kOptions>
+  requires tapeflow::internal::scalar::ActiveCoefficient<
+      typename Product<Lhs, Rhs, kOptions>::Scalar>
+struct unary_evaluator<SparseView<Product<Lhs, Rhs, kOptions>>, IteratorBased>
+    : evaluator<typename SparseView<Product<Lhs, Rhs, kOptions>>::PlainObject> {
+  using XprType = SparseView<Product<Lhs, Rhs, kOptions>>;
+  using PlainObject = typename XprType::PlainObject;
+  using Base = evaluator<PlainObject>;
+
+  explicit unary_evaluator(const XprType& view)
+      : product_(view.nestedExpression()) {
+    product_.prune(view.reference() * view.epsilon(), 1);
+    ::new (static_cast<Base*>(this)) Base(product_);
+  }
+
+ private:
+  PlainObject product_;
+};
+
+template <class Lhs, class Rhs, int kMode>
+  requires tapeflow::internal::scalar::ActiveCoefficient<typename Rhs::Scalar>
+struct sparse_solve_triangular_selector<Lhs, Rhs, kMode, Lower, ColMajor>
+    : tapeflow::internal::scalar::SparseTriangleOnDense<Lhs, Rhs, kMode> {};
+
+template <class Lhs, class Rhs, int kMode>
+  requires tapeflow::internal::scalar::ActiveCoefficient<typename Rhs::Scalar>
+struct sparse_solve_triangular_selector<Lhs, Rhs, kMode, Upper, ColMajor>
+    : tapeflow::internal::scalar::SparseTriangleOnDense<Lhs, Rhs, kMode> {};
+
+template <class Lhs, class Rhs, int kMode, int kTriangle>
+  requires tapeflow::internal::scalar::ActiveCoefficient<typename Rhs::Scalar>
+struct sparse_solve_triangular_sparse_selector<Lhs, Rhs, kMode, kTriangle,
+                                               ColMajor>
+    : tapeflow::internal::scalar::SparseTriangleOnSparse<Lhs, Rhs, kMode> {};
+
+// NOLINTEND(readability-identifier-naming)
+
+}  // namespace Eigen::internal
+
+#endif  // TAPEFLOW_EIGEN_SPARSE_ZEROS_H_
