@@ -81,16 +81,16 @@ class Url {
 // exception may leave.
 class Transfer {
  public:
-  Transfer(CURL* curl, double stall_seconds, HttpClient::OnHead on_head,
-           HttpClient::OnBody on_body)
+  Transfer(CURL* curl, double stall_seconds, bool has_had_answer,
+           HttpClient::OnHead on_head, HttpClient::OnBody on_body)
       : curl_(curl),
         stall_(stall_seconds),
+        has_had_answer_(has_had_answer),
         on_head_(on_head),
         on_body_(on_body) {}
 
   // Gives the target of a redirect, or else nothing.
   std::optional<std::string> Run(const std::string& url) {
-    url_ = url;
     curl_easy_setopt(curl_, CURLOPT_URL, url.c_str());
     curl_easy_setopt(curl_, CURLOPT_HEADERFUNCTION,
                      &Receive<&Transfer::TakeHeader>);
@@ -167,12 +167,12 @@ class Transfer {
     if (name == "etag") head_.etag = value;
     if (name == "last-modified") head_.last_modified = value;
     if (name == "date") head_.date = value;
+    if (name == "retry-after") head_.retry_after = value;
     return true;
   }
 
   void GiveHead() {
     head_given_ = true;
-    head_.url = url_;
     declined_ = !on_head_(head_);
   }
 
@@ -193,10 +193,21 @@ class Transfer {
       case CURLE_PARTIAL_FILE:
       case CURLE_GOT_NOTHING:
       case CURLE_RECV_ERROR:
+      case CURLE_SEND_ERROR:
+      case CURLE_HTTP2:
       case CURLE_HTTP2_STREAM:
-        throw ConnectionDropped(ErrorCode::kDataLoss,
-                                Text("the server dropped the connection: ",
-                                     curl_easy_strerror(code)));
+        throw TransientError(ErrorCode::kDataLoss,
+                             Text("the server dropped the connection: ",
+                                  curl_easy_strerror(code)));
+      case CURLE_COULDNT_CONNECT:
+      case CURLE_SSL_CONNECT_ERROR:
+        // A server that has answered before may be restarting.
+        if (has_had_answer_) {
+          throw TransientError(
+              ErrorCode::kFailedPrecondition,
+              Text("the request failed: ", curl_easy_strerror(code)));
+        }
+        [[fallthrough]];
       default:
         FailWith(ErrorCode::kFailedPrecondition, "the request failed",
                  curl_easy_strerror(code));
@@ -205,9 +216,9 @@ class Transfer {
 
   CURL* curl_;
   std::chrono::duration<double> stall_;
+  bool has_had_answer_;
   HttpClient::OnHead on_head_;
   HttpClient::OnBody on_body_;
-  std::string url_;
   HttpResponse head_;
   bool head_given_ = false;
   bool declined_ = false;
@@ -229,11 +240,9 @@ CURL* NewHandle() {
 HttpClient::HttpClient(RemoteOptions options)
     : options_(std::move(options)), curl_(NewHandle(), curl_easy_cleanup) {}
 
-void HttpClient::Get(const std::string& url, uint64_t offset, uint64_t count,
+void HttpClient::Get(const std::string& url, const std::string& range,
                      OnHead on_head, OnBody on_body) {
   CURL* const curl = curl_.get();
-  const std::string range =
-      std::to_string(offset).append("-") + std::to_string(offset + count - 1);
   Url target(url);
   // libcurl could follow redirects, but not choose a proxy for each or refuse
   // http only after https.
@@ -241,16 +250,27 @@ void HttpClient::Get(const std::string& url, uint64_t offset, uint64_t count,
     curl_easy_reset(curl);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "tapeflow");
-    curl_easy_setopt(curl, CURLOPT_RANGE, range.c_str());
+    if (!range.empty()) curl_easy_setopt(curl, CURLOPT_RANGE, range.c_str());
     curl_easy_setopt(curl, CURLOPT_ACCEPT_ENCODING, "identity");
     curl_easy_setopt(curl, CURLOPT_HTTP_CONTENT_DECODING, 0L);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512L * 1024);
     if (target.IsLoopback()) curl_easy_setopt(curl, CURLOPT_PROXY, "");
-    if (!options_.ca_file.empty())
+    if (!options_.ca_file.empty()) {
       curl_easy_setopt(curl, CURLOPT_CAINFO, options_.ca_file.c_str());
+      // libcurl would trust the system's folder of authorities as well.
+      curl_easy_setopt(curl, CURLOPT_CAPATH, static_cast<const char*>(nullptr));
+    }
+    const std::string asked = target.Part(CURLUPART_URL);
+    const auto give_head = [&](HttpResponse head) {
+      has_had_answer_ = true;
+      head.url = asked;
+      head.was_redirected = redirects > 0;
+      return on_head(head);
+    };
     const std::optional<std::string> location =
-        Transfer(curl, options_.stall_seconds, on_head, on_body)
-            .Run(target.Part(CURLUPART_URL));
+        Transfer(curl, options_.stall_seconds, has_had_answer_, give_head,
+                 on_body)
+            .Run(asked);
     if (!location.has_value()) return;
     target = target.RedirectedTo(*location);
   }

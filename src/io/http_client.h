@@ -20,6 +20,7 @@ namespace tapeflow::internal {
 // The head of a response. A header that is absent is empty.
 struct HttpResponse {
   std::string url;  // After redirects.
+  bool was_redirected = false;
   int status = 0;
   std::optional<uint64_t> content_length;
   std::string content_range;
@@ -27,11 +28,21 @@ struct HttpResponse {
   std::string etag;
   std::string last_modified;
   std::string date;
+  std::string retry_after;
 };
 
-class ConnectionDropped final : public Error {
+// A failure that may pass, such as a dropped connection or a busy server.
+class TransientError final : public Error {
  public:
-  using Error::Error;
+  TransientError(ErrorCode code, const std::string& message,
+                 double wait_seconds = 0)
+      : Error(code, message), wait_seconds_(wait_seconds) {}
+
+  // How long the server asked to be left alone.
+  double wait_seconds() const { return wait_seconds_; }
+
+ private:
+  double wait_seconds_;
 };
 
 // Keeps its connection between requests. Not thread-safe.
@@ -43,14 +54,15 @@ class HttpClient {
 
   explicit HttpClient(RemoteOptions options);
 
-  // Asks for `count` bytes from `offset` on, and follows redirects. Either
-  // callback may throw. No error quotes a URL.
-  void Get(const std::string& url, uint64_t offset, uint64_t count,
-           OnHead on_head, OnBody on_body);
+  // Asks for a `range` such as "0-9", or for the whole file if that is empty,
+  // and follows redirects. Either callback may throw. No error quotes a URL.
+  void Get(const std::string& url, const std::string& range, OnHead on_head,
+           OnBody on_body);
 
  private:
   RemoteOptions options_;
   std::unique_ptr<CURL, void (*)(CURL*)> curl_;
+  bool has_had_answer_ = false;
 };
 
 }  // namespace tapeflow::internal

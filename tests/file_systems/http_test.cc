@@ -133,6 +133,7 @@ TEST_CASE_METHOD(Served, "Credentials reach their server and nothing else") {
   CHECK_THROWS_WITH(
       ReadFileBytes(server.Http("to-private-elsewhere", "user:secret@")),
       ContainsSubstring("status 401"));
+  SetRemoteOptions({.stall_seconds = 0.5});  // It bounds the retries.
   for (const std::string path : {"absent", "loop", "hangs-up", "bad\n"}) {
     CHECK_THROWS_WITH(
         ReadFileBytes(server.Http(path + "?key=secret", "user:secret@")),
@@ -142,9 +143,12 @@ TEST_CASE_METHOD(Served, "Credentials reach their server and nothing else") {
 
 TEST_CASE_METHOD(Served, "A certificate is checked") {
   CHECK(Gives(server.Https("file")));
-  SetRemoteOptions({});
-  CHECK_THROWS_WITH(ReadFileBytes(server.Https("file")),
-                    ContainsSubstring("certificate"));
+  const Nginx other;
+  for (const std::string& ca_file : {std::string(), other.certificate()}) {
+    SetRemoteOptions({.ca_file = ca_file});
+    CHECK_THROWS_WITH(ReadFileBytes(server.Https("file")),
+                      ContainsSubstring("certificate"));
+  }
 }
 
 TEST_CASE_METHOD(Served, "Loopback is reached without a proxy") {
@@ -165,9 +169,8 @@ TEST_CASE_METHOD(Served, "A stall times out") {
 
 TEST_CASE_METHOD(Served, "A dropped connection is resumed, but not for ever") {
   const auto opened = OpenFile(server.Http("drops/file"));
-  CHECK_THROWS_WITH(ReadString(*opened, 0, content.size()),
-                    ContainsSubstring("dropped the connection"));
   CHECK((ReadString(*opened, 0, 3 * kBlock) == content.substr(0, 3 * kBlock)));
+  SetRemoteOptions({.stall_seconds = 0.5});
   CHECK_THROWS_WITH(Get("hangs-up"),
                     ContainsSubstring("dropped the connection"));
 }

@@ -1,9 +1,11 @@
 if curl_dep.found()
   http_test = executable(
     'http-test',
+    'http_faults_test.cc',
     'http_test.cc',
     'nginx.cc',
     'remote_tensors_test.cc',
+    'scripted_server.cc',
     '../tensor_testing.cc',
     cpp_args: catch_args,
     include_directories: include_dirs,
@@ -20,6 +22,8 @@ if curl_dep.found()
       env: {'TAPEFLOW_NGINX': nginx.full_path(), 'TAPEFLOW_OPENSSL': openssl.full_path()},
       timeout: 300,
     )
+  else
+    test('http', http_test, args: '[scripted]', timeout: 300)
   endif
 endif
 

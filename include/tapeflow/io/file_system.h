@@ -71,12 +71,15 @@ struct RemoteOptions {
   uint64_t cache_bytes = uint64_t{64} << 20;
   // A block that was fetched this long ago is fetched again.
   double max_age_seconds = 300;
-  // An HTTP request fails when less than 1 KiB arrives in this time.
+  // An HTTP request fails when less than 1 KiB arrives in this time. The waits
+  // between its retries add up to no more than this.
   double stall_seconds = 30;
-  // The largest file to take from a server that ignores ranges. Such a file is
-  // downloaded whole, to the temporary folder.
+  // The largest file to take from a server that ignores ranges, or gives no
+  // strong ETag or date. Such a file is downloaded whole, to the temporary
+  // folder.
   uint64_t max_download_bytes = uint64_t{64} << 30;
-  // A PEM file of certificate authorities for https. Empty means the system's.
+  // A PEM file of the only certificate authorities to trust for https. Empty
+  // means the system's.
   std::string ca_file = {};
 };
 
