@@ -114,6 +114,7 @@ test_sources = files(
   'scalar/like_double_test.cc',
   'scalar/random_programs_test.cc',
   'scalar/rules_test.cc',
+  'scalar/singular_points_test.cc',
   'scalar/sparse_solvers_test.cc',
   'scalar/tape_test.cc',
   'scalar/verbs_test.cc',

@@ -196,5 +196,27 @@ TEST_CASE("A checkpoint's capture cannot change into an equal scalar",
   CHECK_ERROR("capture by value", Grad(f)(1.0));
 }
 
+TEST_CASE("A checkpoint's capture cannot change its slope alone", "[scalar]") {
+  double factor = 0;
+  const auto twice = [&](const auto& body) {
+    return [&factor, body](auto x) {
+      factor = 2;
+      const auto first = Checkpoint(body)(x);
+      factor = 5;
+      return first + Checkpoint(body)(x);
+    };
+  };
+  const auto scale = [&](const auto& x) { return factor * x; };
+  const auto custom = CustomGradient([&](double x) {
+    return std::pair(factor * x,
+                     [now = factor](double dy) { return now * dy; });
+  });
+  CHECK_ERROR("capture by value", Grad(twice(scale))(0.0));
+  CHECK_ERROR("capture by value", Grad(twice(Checkpoint(scale)))(0.0));
+  CHECK_ERROR("capture by value", Grad(twice(custom))(0.0));
+  const auto curved = twice([&](const auto& x) { return x * x * factor; });
+  CHECK_ERROR("capture by value", Grad(Grad(curved))(0.0));
+}
+
 }  // namespace
 }  // namespace scalar_testing::rules_test

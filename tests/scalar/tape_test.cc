@@ -1,6 +1,7 @@
 // ScalarTape, and the lifetime and threads of every scalar tape.
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <stdexcept>
 #include <thread>
@@ -124,6 +125,41 @@ TEST_CASE("A scalar that outlives its tape is only a number",
   CHECK_ERROR("has ended", Grad([&](Real /*x*/) { return kept; })(1.0));
 }
 
+TEST_CASE("Tangents from outside a transform are an error", "[scalar][edge]") {
+  using D = Dual<double>;
+  D kept;
+  Jvp([&](D x) { return kept = x * x; }, 3.0, 1.0);
+  const D by_hand(2, 1);
+  for (const D& other : {kept, by_hand}) {
+    CHECK_ERROR("StopGradient", Jvp([&](D x) { return x * other; }, 2.0, 1.0));
+    CHECK_ERROR("StopGradient", Jvp([&](D /*x*/) { return other; }, 2.0, 1.0));
+  }
+  CHECK_ERROR("would mix", (kept * by_hand).tangent());
+  CHECK((kept * kept).tangent() == 108);
+  CHECK(Jvp([&](D x) { return x * StopGradient(kept); }, 2.0, 1.0).second == 9);
+  // A rule that is written by hand belongs to the running transform.
+  CHECK(
+      Jvp([](D x) { return x * D(x.value(), x.tangent()); }, 2.0, 1.0).second ==
+      4);
+
+  Wide first;
+  const auto caches = [&](const std::vector<Wide>& x) {
+    if (first == 0) first = x[0];
+    return first * x[4];
+  };
+  CHECK_ERROR("earlier call", Jacobian(caches)(Numbers(5, 1)));
+}
+
+TEST_CASE("A pullback serves one call at a time", "[scalar]") {
+  std::function<double(double)> pullback;
+  const auto calls_back = CustomGradient([&](double x) {
+    return std::pair(x, [&](double dy) { return dy == 1 ? pullback(2) : dy; });
+  });
+  pullback = Vjp(calls_back, 3.0).second;
+  CHECK_ERROR("already running", pullback(1));
+  CHECK(pullback(2) == 2);
+}
+
 TEST_CASE("A newer scalar tape suspends an older one", "[scalar]") {
   auto older = std::make_unique<ScalarTape>();
   Real x = 2;
@@ -178,6 +214,13 @@ TEST_CASE("A term from another thread is never dropped", "[scalar][threads]") {
   };
   CHECK_ERROR("another thread", Grad(f)(3.0));
   CHECK(Jvp(f, 3.0, 1.0).second == 7);
+
+  const auto nests = [](Dual<double> x) {
+    const auto add = [&](Dual<double> y) { return x + y; };
+    std::thread([&] { CHECK_ERROR("would mix", Jvp(add, 1.0, 1.0)); }).join();
+    return x;
+  };
+  Jvp(nests, 1.0, 1.0);
 
   ScalarTape tape;
   std::thread([&] { CHECK_ERROR("another thread's", tape.position()); }).join();

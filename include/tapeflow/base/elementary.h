@@ -134,9 +134,8 @@ struct Atan2 {
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     const T radius = ValueOf<Hypot>(p.a, p.b);
-    return Select(
-        radius == 0 || radius == std::numeric_limits<double>::infinity(),
-        Like(radius, 0), (I == 0 ? p.b : -p.a) / radius / radius);
+    return Select(radius == 0 || 1 / radius == 0, Like(radius, 0),
+                  (I == 0 ? p.b : -p.a) / radius / radius);
   }
 };
 

@@ -19,6 +19,7 @@
 
 #include "tapeflow/base/check_report.h"
 #include "tapeflow/base/error.h"
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/base/throw_error.h"
 
 namespace tapeflow::internal {
@@ -74,7 +75,7 @@ class GradientChecker {
       if (weights.size() == 1 && weights_.empty()) weights[0] = 1;
       // An output that is masked to ∞ would hide all the others.
       for (size_t i = 0; i < output.size(); ++i) {
-        if (std::isinf(output[i])) weights[i] = 0;
+        if (ieee::IsInfinite(output[i])) weights[i] = 0;
       }
       weights_.push_back(std::move(weights));
     }
@@ -146,7 +147,7 @@ class GradientChecker {
     for (int64_t i = 0; i < size; ++i) {
       if (is_chosen[i] == 0) continue;
       probes.push_back(
-          {input, i, {}, std::isfinite(values[i]) ? std::abs(values[i]) : 1});
+          {input, i, {}, ieee::IsFinite(values[i]) ? std::abs(values[i]) : 1});
     }
     if (size <= options_.max_elements) return;
     Doubles direction = RandomSigned(values.size());
@@ -200,7 +201,7 @@ class GradientChecker {
   }
 
   bool Agree(double a, double b, double rounding) const {
-    if (!std::isfinite(a) || !std::isfinite(b)) return false;
+    if (!ieee::IsFinite(a) || !ieee::IsFinite(b)) return false;
     return std::abs(a - b) <=
            absolute_ + rounding +
                relative_ * std::max(std::abs(a), std::abs(b));
@@ -267,7 +268,7 @@ class GradientChecker {
     for (const double factor : {0.37, 2.3, 5.9}) {
       const double other =
           Difference(*steepest, factor * StepFor(*steepest)).first;
-      if (std::isnan(other) || std::abs(other - slope) > tolerance) return;
+      if (ieee::IsNan(other) || std::abs(other - slope) > tolerance) return;
     }
     absolute_ = std::min(absolute_, tolerance);
   }
@@ -278,7 +279,7 @@ class GradientChecker {
     const double scale = probe.magnitude;
     const double step = StepFor(probe);
     const auto [slope, bound] = Difference(probe, step);
-    const double rounding = std::isfinite(bound) ? bound : 0;
+    const double rounding = ieee::IsFinite(bound) ? bound : 0;
     if (Agree(probe.slope, slope, rounding)) return {true, slope};
     for (const double other : {step / 32, step * 16, step / 1024,
                                std::cbrt(epsilon_) * std::min(scale, 1.0)}) {

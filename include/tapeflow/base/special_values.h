@@ -4,19 +4,22 @@
 #define TAPEFLOW_BASE_SPECIAL_VALUES_H_
 
 #include <cmath>
-#include <limits>
 #include <numbers>
+
+#include "tapeflow/base/float_class.h"
+#include "tapeflow/base/zero_rule.h"
 
 namespace tapeflow::internal {
 
-// Derivative n of the digamma function for x > 0. The recurrence
+// The Bernoulli numbers B₂, B₄ and so on.
+inline constexpr long double kBernoulli[] = {
+    1.0L / 6,       -1.0L / 30,      1.0L / 42, -1.0L / 30,
+    5.0L / 66,      -691.0L / 2730,  7.0L / 6,  -3617.0L / 510,
+    43867.0L / 798, -174611.0L / 330};
+
+// Derivative n of the digamma function for finite x > 0. The recurrence
 // ψ(x) = ψ(x + 1) - 1 / x moves x up to where Stirling's series is accurate.
 inline long double PolygammaOfPositive(int n, long double x) {
-  // The Bernoulli numbers B₂, B₄ and so on.
-  constexpr long double kBernoulli[] = {
-      1.0L / 6,       -1.0L / 30,      1.0L / 42, -1.0L / 30,
-      5.0L / 66,      -691.0L / 2730,  7.0L / 6,  -3617.0L / 510,
-      43867.0L / 798, -174611.0L / 330};
   // n! / atⁿ⁺¹.
   const auto pole = [n](long double at) {
     const long double inverse = 1 / at;
@@ -36,21 +39,22 @@ inline long double PolygammaOfPositive(int n, long double x) {
     k += 2;
   }
   if (n == 0) return std::log(x) - series / x - poles;
-  const long double size =
-      std::isinf(x) ? 0 : poles + pole(x) * (x / n + series);
+  const long double size = poles + pole(x) * (x / n + series);
   return n % 2 == 0 ? -size : size;
 }
 
 // At a pole it is the limit where both sides agree, and NaN where they do not;
 // the sign of a zero picks a side.
 inline double PolygammaValue(int n, double x) {
-  if (!(x <= 0)) return static_cast<double>(PolygammaOfPositive(n, x));
+  if (ieee::IsNan(x)) return x;
+  if (ieee::IsInfinite(x))
+    return std::signbit(x) ? ieee::Nan() : n == 0 ? x : 0;
+  if (x > 0) return static_cast<double>(PolygammaOfPositive(n, x));
   const bool is_even = n % 2 == 0;
   const long double wide = x;
   if (x == std::floor(x)) {
     if (x == 0 && is_even) return -1 / x;
-    return is_even || std::isinf(x) ? std::numeric_limits<double>::quiet_NaN()
-                                    : std::numeric_limits<double>::infinity();
+    return is_even ? ieee::Nan() : ieee::Infinity();
   }
   // The reflection formula. Its periodic term is found at the fractional part.
   const int sign = is_even ? 1 : -1;
@@ -61,12 +65,62 @@ inline double PolygammaValue(int n, double x) {
                              sign * PolygammaOfPositive(n, 1 - wide));
 }
 
+// ψ⁽ⁿ⁾(a) - ψ⁽ⁿ⁾(a + b), for a and b that are not negative. It takes the same
+// steps as PolygammaOfPositive, and subtracts term by term.
+inline double PolygammaGapValue(int n, double a, double b) {
+  if (ieee::IsNan(a) || ieee::IsNan(b) || a < 0 || b < 0) return ieee::Nan();
+  if (!ieee::IsFinite(a) || !ieee::IsFinite(b) || a == 0)
+    return PolygammaValue(n, a) - PolygammaValue(n, a + b);
+  long double x = a;
+  // x⁻ᵏ - (x + b)⁻ᵏ.
+  const auto gap = [&](int k) {
+    return -std::expm1(-k * std::log1p(b / x)) * std::pow(x, -k);
+  };
+  long double factorial = 1;
+  for (int k = 2; k <= n; ++k) factorial *= k;
+  long double sum = 0;
+  for (; x < 12 + 2 * n; x += 1) sum += gap(n + 1);
+  sum += gap(n + 1) / 2 + (n == 0 ? std::log1p(b / x) : gap(n) / n);
+  long double factor = (n + 1) / 2.0L;
+  int k = 2;
+  for (const long double bernoulli : kBernoulli) {
+    sum += bernoulli * factor * gap(n + k);
+    factor *= static_cast<long double>(n + k) / (k + 1) * (n + k + 1) / (k + 2);
+    k += 2;
+  }
+  return static_cast<double>((n % 2 == 0 ? -sum : sum) * factorial);
+}
+
+// log B(a, b). For a large operand q beside p, the leading terms of Stirling's
+// series for lgamma(q) - lgamma(p + q) are combined before they are computed.
+inline long double LogBetaValue(double a, double b) {
+  if (ieee::IsNan(a) || ieee::IsNan(b) || a < 0 || b < 0) return ieee::Nan();
+  if (a == 0 || b == 0) return ieee::Infinity();
+  if (!ieee::IsFinite(a) || !ieee::IsFinite(b)) return -ieee::Infinity();
+  const long double p = a < b ? a : b;
+  const long double q = a < b ? b : a;
+  if (q < 12) return std::lgamma(p) + std::lgamma(q) - std::lgamma(p + q);
+  const auto tail = [](long double x) {
+    long double sum = 0;
+    long double power = 1 / x;
+    int k = 2;
+    for (const long double bernoulli : kBernoulli) {
+      sum += bernoulli / (k * (k - 1)) * power;
+      power /= x * x;
+      k += 2;
+    }
+    return sum;
+  };
+  return std::lgamma(p) + p - p * std::log(p + q) -
+         (q - 0.5L) * std::log1p(p / q) + (tail(q) - tail(p + q));
+}
+
 // Derivative n of sin(πx) / (πx). With t = πx and f = sin t / t, Leibniz's rule
 // gives t f⁽ᵏ⁾ + k f⁽ᵏ⁻¹⁾ = sin⁽ᵏ⁾ t. That is stable upwards while k < |t|, and
 // downwards, from any start, while k > |t|.
 inline double SincValue(int n, double x) {
   constexpr double kPi = std::numbers::pi;
-  if (std::isinf(x)) return 0;
+  if (ieee::IsInfinite(x)) return 0;
   if (n == 0 && std::fabs(x) < 1e-9) return 1;
   const double offset = std::remainder(x, 1.0);
   const double sign = std::fabs(std::remainder(x, 2.0)) > 0.5 ? -1 : 1;

@@ -83,9 +83,9 @@ constexpr Mistake MistakeInGradBy(std::index_sequence<I...> /*all*/) {
 
 template <class F, bool kWithValue, size_t... kChosen>
 struct GradFunction {
-  template <class... None>
-    requires(sizeof...(None) == 0)
-  auto operator()(const None&... /*none*/) const {
+  template <class... Nothing>
+    requires(sizeof...(Nothing) == 0)
+  auto operator()(const Nothing&... /*nothing*/) const {
     return Refuse<Mistake::kNoSuchArgument, F>();
   }
 

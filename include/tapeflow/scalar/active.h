@@ -11,6 +11,7 @@
 #include <type_traits>
 
 #include "tapeflow/base/error.h"
+#include "tapeflow/base/zero_rule.h"
 
 // For the plumbing between an operator and the few instructions that it means.
 #ifdef __OPTIMIZE__
@@ -18,6 +19,10 @@
 #else
 #define TAPEFLOW_INLINE inline
 #endif
+
+// For state that a program and its shared libraries must have in common, even
+// if they hide their symbols.
+#define TAPEFLOW_SHARED [[gnu::visibility("default")]]
 
 namespace tapeflow {
 namespace internal {
@@ -107,7 +112,7 @@ constexpr int DerivativeOrder() {
 }
 
 // Specialised for each active scalar A, with these static functions. A slope is
-// an A::Value or a formula::UnitSlope.
+// an A::Value or a formula::UnitSlope. A SlopeKind for each may come last.
 //   A Chain(y, slope, a)                 y, which depends on a
 //   A Chain(y, slope_a, a, slope_b, b)   y, which depends on both
 //   bool IsConstant(a)                   whether this layer has no derivative
@@ -126,7 +131,7 @@ TAPEFLOW_INLINE bool IsStructuralZero(const T& x) {
   if constexpr (Active<T>) {
     return IsStructuralZero(x.value()) && Layer<T>::IsConstant(x);
   } else {
-    return x == 0;
+    return ieee::IsZero(x);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "tapeflow/scalar/active.h"
 #include "tapeflow/scalar/tape_memory.h"
@@ -41,8 +42,20 @@ class Adjoints {
     return slot < end_ ? std::exchange(data()[slot], T()) : T();
   }
 
+  // For a careful sweep: a flag for each slot before end(), which is set if the
+  // targets reach it with no mask between.
+  char* reached() {
+    if (reached_.size() < end_) reached_.resize(end_);
+    return reached_.data();
+  }
+  void Reach(Slot slot) {
+    if (slot >= end_) Extend(slot + 1);
+    reached()[slot] = 1;
+  }
+
   // Zeroes the slots from `first` on.
   void Clear(Slot first = 0) {
+    if (first < reached_.size()) reached_.resize(first);
     if (first >= end_) return;
     std::memset(static_cast<void*>(data() + first), 0,
                 (end_ - first) * sizeof(T));
@@ -68,12 +81,13 @@ class Adjoints {
 
   void Release() {
     if (block_ == nullptr) return;
-    Clear();
+    if (end_ > 0) std::memset(static_cast<void*>(data()), 0, end_ * sizeof(T));
     SpareAdjoints::Give(block_);
   }
 
   Block* block_ = nullptr;
   Slot end_ = 0;
+  std::vector<char> reached_;
 };
 
 }  // namespace tapeflow::internal::scalar

@@ -124,11 +124,13 @@ class ScalarSubject {
   double Tangent(const Arrays& weights, size_t input,
                  const Doubles& direction) const {
     using A = std::conditional_t<kHasReverse, Dual<double>, Named>;
-    const ForwardScope<A> scope("CheckGradients");
+    const ForwardPass<A> pass;
     std::vector<A> x = Lift<A>(x_);
     for (size_t i = 0; i < direction.size(); ++i)
       x[offsets_[input] + i].set_tangent(0, direction[i]);
-    return WeightedSum(weights)(x).tangent();
+    const A sum = WeightedSum(weights)(x);
+    pass.Check(sum);
+    return sum.tangent();
   }
 
  private:

@@ -6,7 +6,6 @@
 #define TAPEFLOW_SCALAR_CHECKPOINT_H_
 
 #include <algorithm>
-#include <bit>
 #include <cstdint>
 #include <memory>
 #include <tuple>
@@ -15,6 +14,7 @@
 #include <vector>
 
 #include "tapeflow/base/verbs.h"
+#include "tapeflow/scalar/digest.h"
 #include "tapeflow/scalar/engine.h"
 #include "tapeflow/scalar/reverse.h"
 #include "tapeflow/scalar/scalar_tree.h"
@@ -43,9 +43,12 @@ class CheckpointStep final : public Step<T> {
   // Gives the result, with ids that the tape no longer holds.
   auto RunFirst(F& f, Recording<T>& tape) {
     const Mark mark = tape.mark();
-    auto y = Run(f);
+    const uint64_t num_rough = tape.num_rough();
+    auto y = Run(f, slope_digest_);
+    this->may_be_singular = tape.num_rough() != num_rough;
     std::vector<Slot> slots;
-    digest_ = Digest(y, tape, mark, [&](Slot slot) { slots.push_back(slot); });
+    digest_ =
+        ValueDigest(y, tape, mark, [&](Slot slot) { slots.push_back(slot); });
     std::sort(slots.begin(), slots.end());
     this->inputs.assign(slots.begin(), std::unique(slots.begin(), slots.end()));
     VisitLayer<Reverse<T>>([&](const auto& /*y*/) { ++this->num_outputs; }, y);
@@ -53,64 +56,74 @@ class CheckpointStep final : public Step<T> {
     return y;
   }
 
-  void Pull(const std::vector<T>& dy, Recording<T>& tape,
-            Adjoints<T>& adjoints) override {
+  void Pull(const std::vector<T>& dy, const std::vector<char>& reached,
+            Recording<T>& tape, Adjoints<T>& adjoints) override {
     const Mark mark = tape.mark();
     F f = f_;
-    const auto y = Run(f);
-    if (Digest(y, tape, mark, [](Slot /*slot*/) {}) != digest_) {
+    uint64_t slope_digest = 0;
+    const auto y = Run(f, slope_digest);
+    if (slope_digest != slope_digest_ ||
+        ValueDigest(y, tape, mark, [](Slot /*slot*/) {}) != digest_) {
       throw Error(ErrorCode::kFailedPrecondition,
-                  "Checkpoint: the function gave another result, or read other "
-                  "values, when it ran again. It must capture by value what "
-                  "changes or ends before the gradient, such as a random "
-                  "generator");
+                  "Checkpoint: the function gave another result or slope, or "
+                  "read other values, when it ran again. It must capture by "
+                  "value what changes or ends before the gradient, such as a "
+                  "random generator");
     }
     size_t count = 0;
     VisitLayer<Reverse<T>>(
         [&](const Reverse<T>& output) {
           const Slot slot = SlotOf(IdOf(output));
-          if (slot != 0 && count < dy.size()) adjoints.Add(slot, dy[count]);
+          if (slot != 0 && count < dy.size()) {
+            adjoints.Add(slot, dy[count]);
+            if (!reached.empty() && reached[count] != 0) adjoints.Reach(slot);
+          }
           ++count;
         },
         y);
     Sweep(tape, mark, adjoints);
   }
 
+  uint64_t SlopeDigest() override { return slope_digest_; }
+
  private:
   // Both runs share this code: two inlined copies could fuse multiplications
   // and additions differently, and so disagree.
-  [[gnu::noinline]] auto Run(F& f) const {
-    return Evaluated(std::apply(f, arguments_));
+  [[gnu::noinline]] auto Run(F& f, uint64_t& slope_digest) const {
+    const SlopeWatcher<Reverse<T>> slopes;
+    auto y = Evaluated(std::apply(f, arguments_));
+    Digest digest;
+    slopes.MixInto(digest);
+    slope_digest = digest.value();
+    return y;
   }
 
   // A hash of the run that began at `mark`: of its result, and of the earlier
   // slots that it reads, which `on_read` is shown.
   template <class Result, class OnRead>
-  static uint64_t Digest(const Result& y, const Recording<T>& tape,
-                         const Mark& mark, OnRead on_read) {
-    uint64_t digest = 1;
-    const auto mix = [&](uint64_t word) {
-      digest = (std::rotl(digest, 29) + word) * 0x9e3779b97f4a7c15;
-    };
+  static uint64_t ValueDigest(const Result& y, const Recording<T>& tape,
+                              const Mark& mark, OnRead on_read) {
+    Digest digest;
     const auto read = [&](Slot slot) {
       if (slot == 0 || slot >= mark.slot()) return;
-      mix(slot);
+      digest.MixWord(slot);
       on_read(slot);
     };
     VisitLayer<Reverse<T>>(
         [&](const Reverse<T>& output) {
-          mix(std::bit_cast<uint64_t>(ToDouble(output)));
+          digest.Mix(output.value());
           read(tape.CheckedSlot(IdOf(output)));
         },
         y);
     ForEachDependence(tape, mark,
                       [&](Slot /*slot*/, Slot operand) { read(operand); });
-    return digest;
+    return digest.value();
   }
 
   F f_;  // As it was before the first run.
   const Arguments arguments_;
   uint64_t digest_ = 0;
+  uint64_t slope_digest_ = 0;
 };
 
 }  // namespace scalar

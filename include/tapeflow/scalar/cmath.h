@@ -7,9 +7,13 @@
 #include <cmath>
 #include <type_traits>
 
+#include "tapeflow/base/float_class.h"
+#include "tapeflow/base/special_values.h"
 #include "tapeflow/scalar/active.h"
+#include "tapeflow/scalar/beta.h"
 #include "tapeflow/scalar/evaluate.h"
 #include "tapeflow/scalar/operators.h"
+#include "tapeflow/scalar/strict_double.h"
 
 namespace tapeflow {
 
@@ -36,11 +40,22 @@ namespace tapeflow {
     return std::function(ToDouble(static_cast<const A&>(x))); \
   }
 
-#define TAPEFLOW_OF_TWO_VALUES(function)            \
-  template <class X, class Y>                       \
-    requires internal::scalar::Mixable<X, Y>        \
-  bool function(const X& a, const Y& b) {           \
-    return std::function(ToDouble(a), ToDouble(b)); \
+// A test of the number `v`, which holds under -ffast-math too.
+#define TAPEFLOW_CLASSIFY(Result, function, test)             \
+  template <class A>                                          \
+  Result function(const internal::scalar::ActiveBase<A>& x) { \
+    namespace ieee = internal::ieee;                          \
+    const double v = ToDouble(static_cast<const A&>(x));      \
+    return test;                                              \
+  }
+
+#define TAPEFLOW_OF_TWO_VALUES(function)                               \
+  template <class X, class Y>                                          \
+    requires internal::scalar::Mixable<X, Y>                           \
+  bool function(const X& a, const Y& b) {                              \
+    if (internal::scalar::MayCompareWrongly(ToDouble(a), ToDouble(b))) \
+      return false;                                                    \
+    return std::function(ToDouble(a), ToDouble(b));                    \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -53,6 +68,8 @@ TAPEFLOW_UNARY_CMATH(TAPEFLOW_UNARY)
 TAPEFLOW_UNARY(Abs, abs)
 TAPEFLOW_UNARY(Sigmoid, sigmoid)
 TAPEFLOW_BINARY_CMATH(TAPEFLOW_BINARY)
+TAPEFLOW_BINARY(Fmax, fmax)
+TAPEFLOW_BINARY(Fmin, fmin)
 
 // These look at the value alone, and give a constant, an integer or a bool.
 TAPEFLOW_OF_VALUE(A, ceil)
@@ -62,34 +79,46 @@ TAPEFLOW_OF_VALUE(A, nearbyint)
 TAPEFLOW_OF_VALUE(A, rint)
 TAPEFLOW_OF_VALUE(A, round)
 TAPEFLOW_OF_VALUE(A, trunc)
-TAPEFLOW_OF_VALUE(auto, fpclassify)
 TAPEFLOW_OF_VALUE(auto, ilogb)
 TAPEFLOW_OF_VALUE(auto, llrint)
 TAPEFLOW_OF_VALUE(auto, llround)
 TAPEFLOW_OF_VALUE(auto, lrint)
 TAPEFLOW_OF_VALUE(auto, lround)
-TAPEFLOW_OF_VALUE(bool, isfinite)
-TAPEFLOW_OF_VALUE(bool, isinf)
-TAPEFLOW_OF_VALUE(bool, isnan)
-TAPEFLOW_OF_VALUE(bool, isnormal)
 TAPEFLOW_OF_VALUE(bool, signbit)
+
+TAPEFLOW_CLASSIFY(bool, isfinite, ieee::IsFinite(v))
+TAPEFLOW_CLASSIFY(bool, isinf, ieee::IsInfinite(v))
+TAPEFLOW_CLASSIFY(bool, isnan, ieee::IsNan(v))
+TAPEFLOW_CLASSIFY(bool, isnormal, ieee::IsFinite(v) && std::isnormal(v))
+TAPEFLOW_CLASSIFY(int, fpclassify,
+                  ieee::IsNan(v)        ? FP_NAN
+                  : ieee::IsInfinite(v) ? FP_INFINITE
+                                        : std::fpclassify(v))
 
 TAPEFLOW_OF_TWO_VALUES(isgreater)
 TAPEFLOW_OF_TWO_VALUES(isgreaterequal)
 TAPEFLOW_OF_TWO_VALUES(isless)
 TAPEFLOW_OF_TWO_VALUES(islessequal)
 TAPEFLOW_OF_TWO_VALUES(islessgreater)
-TAPEFLOW_OF_TWO_VALUES(isunordered)
+
+template <class X, class Y>
+  requires internal::scalar::Mixable<X, Y>
+bool isunordered(const X& a, const Y& b) {
+  return internal::ieee::IsNan(ToDouble(a)) ||
+         internal::ieee::IsNan(ToDouble(b));
+}
 
 #undef TAPEFLOW_UNARY
 #undef TAPEFLOW_BINARY
 #undef TAPEFLOW_OF_VALUE
+#undef TAPEFLOW_CLASSIFY
 #undef TAPEFLOW_OF_TWO_VALUES
 
 // -1, 0 or 1, and NaN for NaN.
 template <class A>
 A sign(const internal::scalar::ActiveBase<A>& x) {
-  return internal::formula::sign(ToDouble(static_cast<const A&>(x)));
+  const double value = ToDouble(static_cast<const A&>(x));
+  return internal::ieee::IsNan(value) ? value : internal::formula::sign(value);
 }
 
 // std::min and std::max, for operands of two types. A tie gives the first.
@@ -164,12 +193,15 @@ auto clamp(const X& x, const Y& low, const Z& high) {
   return x < low ? A(low) : high < x ? A(high) : A(x);
 }
 
-// For positive operands.
+// It is NaN if an operand is negative.
 template <class X, class Y>
   requires internal::scalar::Mixable<X, Y>
 auto beta(const X& a, const Y& b) {
-  using A = internal::scalar::Deepest<X, Y>;
-  return exp(lgamma(A(a)) + lgamma(A(b)) - lgamma(a + b));
+  namespace scalar = internal::scalar;
+  const long double logarithm =
+      internal::LogBetaValue(ToDouble(a), ToDouble(b));
+  return scalar::WithValue(exp(scalar::ApplyOp<scalar::LogBeta>(a, b)),
+                           static_cast<double>(std::exp(logarithm)));
 }
 
 template <internal::scalar::Active A>

@@ -13,13 +13,17 @@
 #include <utility>
 #include <vector>
 
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/base/throw_error.h"
 #include "tapeflow/base/verbs.h"
+#include "tapeflow/base/zero_rule.h"
 #include "tapeflow/scalar/dual.h"
 #include "tapeflow/scalar/engine.h"
 #include "tapeflow/scalar/linear_step.h"
 #include "tapeflow/scalar/named_scalar.h"
 #include "tapeflow/scalar/scalar_tree.h"
+#include "tapeflow/scalar/slope_kind.h"
+#include "tapeflow/scalar/tags.h"
 
 namespace tapeflow::internal {
 namespace scalar {
@@ -128,6 +132,36 @@ class CustomCall {
                       std::declval<const GivenArguments&>())) call_;
 };
 
+// The user's pullback, on flat vectors.
+template <class T, class Call, class Result>
+struct CustomPullback {
+  std::vector<T> operator()(const std::vector<T>& dy) const {
+    return call->Pull(dy, y);
+  }
+
+  // A NaN passes a slope that happens to be zero, but does not get to an input
+  // that the pullback leaves out.
+  std::vector<char> ReachByNan(const std::vector<char>& outputs) const {
+    std::vector<T> dy(outputs.size());
+    for (size_t i = 0; i < dy.size(); ++i)
+      dy[i] = outputs[i] != 0 ? ieee::Nan() : 0;
+    std::vector<char> inputs;
+    for (const T& dx : (*this)(dy))
+      inputs.push_back(!ieee::IsZero(ToDouble(dx)));
+    return inputs;
+  }
+
+  // The pullback's author may not expect a NaN, so it gets one only if the tape
+  // has met a singular point.
+  std::vector<char> Reach(const std::vector<char>& outputs) const {
+    if (cursor<T>.tape->had_singular_entry()) return ReachByNan(outputs);
+    return {};
+  }
+
+  Call call;
+  Result y;
+};
+
 // Throws unless `scaled` is `factor` times `row`.
 template <class T>
 void CheckLinear(const std::vector<T>& row, const std::vector<T>& scaled,
@@ -135,6 +169,7 @@ void CheckLinear(const std::vector<T>& row, const std::vector<T>& scaled,
   double size = 0;
   double error = 0;
   for (size_t j = 0; j < row.size(); ++j) {
+    if (!ieee::IsFinite(ToDouble(row[j]))) continue;
     size = std::fmax(size, std::fabs(ToDouble(row[j])));
     error = std::fmax(
         error, std::fabs(ToDouble(scaled[j]) / factor - ToDouble(row[j])));
@@ -162,9 +197,24 @@ std::vector<A> PushByRows(const std::vector<A>& x, const std::vector<T>& y,
       CheckLinear(row, pullback(dy), kFactor);
     }
     dy[i] = 0;
-    for (size_t j = 0; j < x.size(); ++j)
+    std::vector<char> reached;
+    for (size_t j = 0; j < x.size(); ++j) {
+      const double slope = ToDouble(row[j]);
+      SlopeKind kind = SlopeKind::kMask;
+      if (!ieee::IsFinite(slope) && IsModerate(ToDouble(y[i]))) {
+        kind = SlopeKind::kSingular;
+      } else if (ieee::IsZero(slope) &&
+                 (Layer<A>::OriginOf(x[j]) & kSteep) != 0) {
+        if (reached.empty()) {
+          reached.resize(y.size());
+          reached[i] = 1;
+          reached = pullback.ReachByNan(reached);
+        }
+        if (reached[j] != 0) kind = SlopeKind::kCurved;
+      }
       outputs[i] = Layer<A>::Chain(y[i], formula::UnitSlope<1>{}, outputs[i],
-                                   row[j], x[j]);
+                                   row[j], x[j], SlopeKind::kMask, kind);
+    }
   }
   return outputs;
 }
@@ -201,11 +251,7 @@ struct CustomGradientEngine<double> {
   template <class F, class Arguments>
   static auto Call(const std::shared_ptr<F>& f, const Arguments& arguments) {
     using A = scalar::LeafOf<Arguments>;
-    if constexpr (scalar::Forward<A>) {
-      const scalar::ForwardScope<A> scope(
-          typename scalar::ForwardScope<A>::Suspend{});
-      return CallLayer(f, scalar::Lift<A>(arguments));
-    } else if constexpr (scalar::Backward<A>) {
+    if constexpr (scalar::Active<A>) {
       return CallLayer(f, scalar::Lift<A>(arguments));
     } else {
       return scalar::CustomCall<double, F, Arguments>(f, arguments).result();
@@ -228,9 +274,8 @@ struct CustomGradientEngine<double> {
         return call->result();
       }
     }();
-    auto pullback = [call, y](const std::vector<T>& dy) {
-      return call->Pull(dy, y);
-    };
+    scalar::CustomPullback<T, decltype(call), std::decay_t<decltype(y)>>
+        pullback = {call, y};
     const std::vector<A> x = scalar::FlattenScalars<A>(arguments);
     const std::vector<T> flat = scalar::FlattenScalars<T>(y);
     if constexpr (scalar::Forward<A>) {

@@ -5,14 +5,37 @@
 
 #include <array>
 #include <cstdint>
-#include <string>
+#include <type_traits>
+#include <utility>
 
 #include "tapeflow/base/error.h"
+#include "tapeflow/base/float_class.h"
+#include "tapeflow/base/formula.h"
 #include "tapeflow/base/throw_error.h"
+#include "tapeflow/base/zero_rule.h"
 #include "tapeflow/scalar/active.h"
 #include "tapeflow/scalar/lanes.h"
+#include "tapeflow/scalar/operators.h"
+#include "tapeflow/scalar/slope_kind.h"
+#include "tapeflow/scalar/tags.h"
 
 namespace tapeflow {
+namespace internal::scalar {
+
+// That of this thread's newest transform on the Dual type A.
+template <class A>
+TAPEFLOW_SHARED constinit inline thread_local Origin running_origin = kByHand;
+
+[[noreturn, gnu::noinline, gnu::cold]] inline void ThrowMixedTangents() {
+  throw MixingError(
+      ErrorCode::kFailedPrecondition,
+      "a Dual has tangents that are not its transform's, and their derivatives "
+      "would mix. If it was kept from an earlier call or seeded by hand, "
+      "StopGradient(x) makes it a constant. If it is an outer transform's, "
+      "lift the inner point to the outer type T, as in Jvp(g, T(1), T(1))");
+}
+
+}  // namespace internal::scalar
 
 // A value of type T, which is `double` or another active scalar, and its
 // derivatives along kDirections directions. Doubles share SIMD vectors, so a
@@ -33,27 +56,41 @@ class Dual : public internal::scalar::ActiveBase<Dual<T, kDirections>> {
   constexpr Dual(const U& value)  // NOLINT(google-explicit-constructor)
       : value_(static_cast<T>(value)) {}
   // A value and its derivatives. Dual<double>(x, 1) is an input to
-  // differentiate by, whose results hold their derivatives in tangent().
+  // differentiate by, whose results hold their derivatives in tangent(). While
+  // a transform runs on this type and thread, the tangents count as its own.
   constexpr Dual(const T& value, const T& tangent)
     requires(kDirections == 1)
       : value_(value) {
-    tangents_.set(0, tangent);
+    if (std::is_constant_evaluated()) {
+      tangents_.set(0, tangent);
+      if (tangent != 0) origin_ = internal::scalar::kByHand;
+    } else {
+      set_tangent(0, tangent);
+    }
   }
   Dual(const T& value, const std::array<T, kDirections>& tangents)
     requires(kDirections > 1)
       : value_(value) {
-    for (int i = 0; i < kDirections; ++i) tangents_.set(i, tangents[i]);
+    for (int i = 0; i < kDirections; ++i) set_tangent(i, tangents[i]);
   }
 
   // The number without this layer of derivatives. ToDouble takes off them all.
   constexpr const T& value() const { return value_; }
   // The derivative along a direction. Both throw unless that is from 0 to
-  // kDirections - 1.
+  // kDirections - 1. Reading also throws if two transforms' tangents have met.
   T tangent(int direction = 0) const {
+    if (internal::scalar::IsMixed(origin_))
+      internal::scalar::ThrowMixedTangents();
     return tangents_.get(Checked(direction));
   }
   void set_tangent(int direction, const T& tangent) {
+    namespace scalar = internal::scalar;
     tangents_.set(Checked(direction), tangent);
+    if (origin_ == 0 && !scalar::IsStructuralZero(tangent))
+      origin_ = scalar::running_origin<Dual>;
+    if (!internal::ieee::IsFinite(ToDouble(tangent)) &&
+        scalar::IsModerate(ToDouble(value_))) [[unlikely]]
+      origin_ |= scalar::kRough | scalar::kSteep;
   }
 
   // Drops the derivatives.
@@ -78,6 +115,7 @@ class Dual : public internal::scalar::ActiveBase<Dual<T, kDirections>> {
 
   T value_ = {};
   internal::scalar::Lanes<T, kDirections> tangents_;
+  internal::scalar::Origin origin_ = 0;
 };
 
 namespace internal::scalar {
@@ -88,65 +126,155 @@ struct Layer<Dual<T, kCount>> {
   static constexpr int kDirections = kCount;
 
   template <class Slope>
-  TAPEFLOW_INLINE static A Chain(const T& y, const Slope& slope, const A& a) {
+  TAPEFLOW_INLINE static A Chain(const T& y, const Slope& slope, const A& a,
+                                 SlopeKind kind = SlopeKind::kMask) {
     A result = y;
-    result.tangents_.Assign(slope, a.tangents_);
+    result.origin_ = a.origin_;
+    [[maybe_unused]] const bool is_plain =
+        result.tangents_.Assign(slope, a.tangents_);
+    if constexpr (ScalarType<Slope>) {
+      if (NeedsCare(a, kind, is_plain)) [[unlikely]]
+        result = Term(y, slope, a, kind);
+    }
     return result;
   }
 
   template <class P, class Q>
   TAPEFLOW_INLINE static A Chain(const T& y, const P& p, const A& a, const Q& q,
-                                 const A& b) {
+                                 const A& b,
+                                 SlopeKind p_kind = SlopeKind::kFactor,
+                                 SlopeKind q_kind = SlopeKind::kFactor) {
     A result = y;
-    result.tangents_.Assign(p, a.tangents_, q, b.tangents_);
+    result.origin_ = a.origin_ | b.origin_;
+    [[maybe_unused]] const bool is_plain =
+        result.tangents_.Assign(p, a.tangents_, q, b.tangents_);
+    if constexpr (ScalarType<P> || ScalarType<Q>) {
+      if ((!is_plain && (result.origin_ & kRough) != 0) ||
+          NeedsCare(a, p_kind, true) || NeedsCare(b, q_kind, true)) [[unlikely]]
+        result = SumOfTerms(y, Number(p), a, p_kind, Number(q), b, q_kind);
+    }
     return result;
   }
 
   // `value` with a unit tangent in one direction, or in none if there is no
   // such.
-  TAPEFLOW_INLINE static A AlongAxis(const T& value, int64_t direction) {
+  TAPEFLOW_INLINE static A AlongAxis(const T& value, int64_t direction,
+                                     Origin origin) {
     A result = value;
     result.tangents_.AssignAxis(direction);
+    result.origin_ = origin;
     return result;
   }
 
+  // A tangent of zero can hide a singular point, as in √(x²) at 0.
   TAPEFLOW_INLINE static bool IsConstant(const A& a) {
     for (int i = 0; i < kCount; ++i) {
       if (!IsStructuralZero(a.tangents_.get(i))) return false;
     }
-    return true;
+    return (a.origin_ & kRough) == 0;
   }
-};
 
-// Sets, for its lifetime, whether a transform is running on the type A. A Dual
-// has no mark of its transform, so two of one type would share their tangents.
-template <Forward A>
-class ForwardScope {
- public:
-  explicit ForwardScope(const char* who) {
-    if (is_running) {
-      throw MixingError(
-          ErrorCode::kFailedPrecondition,
-          std::string(who) +
-              ": an outer transform is running on the same scalar "
-              "type, and their derivatives would mix. Lift the point "
-              "to the outer type T, as in Jvp(g, T(1), T(1))");
-    }
-    is_running = true;
+  // For an output that ForwardPass has checked.
+  TAPEFLOW_INLINE static T Tangent(const A& a, int direction) {
+    return a.tangents_.get(direction);
   }
-  // For code that is handed only the values beneath.
-  struct Suspend {};
-  explicit ForwardScope(Suspend /*tag*/) { is_running = false; }
 
-  ForwardScope(const ForwardScope&) = delete;
-  ForwardScope& operator=(const ForwardScope&) = delete;
-  ~ForwardScope() { is_running = was_running_; }
-
-  static bool IsRunning() { return is_running; }
+  TAPEFLOW_INLINE static Origin OriginOf(const A& a) { return a.origin_; }
+  // For a rule that sets its results' tangents itself. It first gives them the
+  // OR of its operands' origins.
+  TAPEFLOW_INLINE static void AddOrigin(A& a, Origin origin) {
+    a.origin_ |= origin;
+  }
 
  private:
-  static constinit inline thread_local bool is_running = false;
-  bool was_running_ = is_running;
+  TAPEFLOW_INLINE static T Number(const T& slope) { return slope; }
+  template <int kSign>
+  TAPEFLOW_INLINE static T Number(formula::UnitSlope<kSign> /*slope*/) {
+    return kSign;
+  }
+
+  // Whether the exception to the zero rule, in slope_kind.h, may apply.
+  TAPEFLOW_INLINE static bool NeedsCare(const A& a, SlopeKind kind,
+                                        bool is_plain) {
+    return kind == SlopeKind::kSingular
+               ? a.origin_ != 0
+               : !is_plain && (a.origin_ & kRough) != 0;
+  }
+
+  // These take values, so that the caller's stay in registers.
+  // NOLINTBEGIN(performance-unnecessary-value-param)
+  [[gnu::noinline, gnu::cold]] static A Term(T y, T slope, A a,
+                                             SlopeKind kind) {
+    A result = y;
+    result.origin_ = a.origin_;
+    const bool is_singular = kind == SlopeKind::kSingular && a.origin_ != 0;
+    const bool is_zero = ieee::IsZero(ToDouble(slope));
+    const bool masks = is_zero && kind == SlopeKind::kMask;
+    if (is_singular) result.origin_ |= kRough;
+    if (masks && IsStructuralZero(slope)) result.origin_ &= ~kHistory;
+    for (int i = 0; i < kCount; ++i) {
+      const T given = a.tangents_.get(i);
+      if (IsStructuralZero(given) && Backward<T>) continue;
+      const bool is_undetermined = is_zero && !masks &&
+                                   (a.origin_ & kSteep) != 0 &&
+                                   !ieee::IsFinite(ToDouble(given));
+      const T tangent = is_undetermined ? Undetermined(slope, given)
+                                        : ChainTimes(slope, given);
+      if (is_singular && !ieee::IsFinite(ToDouble(tangent)))
+        result.origin_ |= kSteep;
+      result.tangents_.set(i, tangent);
+    }
+    return result;
+  }
+
+  [[gnu::noinline, gnu::cold]] static A SumOfTerms(T y, T p, A a,
+                                                   SlopeKind p_kind, T q, A b,
+                                                   SlopeKind q_kind) {
+    const auto beside = [](const A& other, SlopeKind kind) {
+      if (kind != SlopeKind::kFactor) return kind;
+      return (other.origin_ & kRough) != 0 ? SlopeKind::kCurved
+                                           : SlopeKind::kMask;
+    };
+    const formula::UnitSlope<1> one;
+    return Chain(y, one, Term(y, p, a, beside(b, p_kind)), one,
+                 Term(y, q, b, beside(a, q_kind)));
+  }
+  // NOLINTEND(performance-unnecessary-value-param)
+};
+
+// One run of a function on the Dual type A. For its lifetime, tangents that are
+// set on this thread get an origin that no others have.
+template <Forward A>
+class ForwardPass {
+ public:
+  TAPEFLOW_INLINE ForwardPass()
+      : outer_(std::exchange(running_origin<A>, origin_)) {}
+  ForwardPass(const ForwardPass&) = delete;
+  ForwardPass& operator=(const ForwardPass&) = delete;
+  TAPEFLOW_INLINE ~ForwardPass() { running_origin<A> = outer_; }
+
+  static bool IsRunning() { return running_origin<A> != kByHand; }
+
+  Origin origin() const { return origin_; }
+
+  // Throws if tangents from elsewhere have reached `output`.
+  TAPEFLOW_INLINE void Check(const A& output) const {
+    if ((Layer<A>::OriginOf(output) & ~(origin_ | kHistory)) != 0)
+      ThrowMixedTangents();
+  }
+
+ private:
+  Origin origin_ = NewOrigin();
+  Origin outer_;
+};
+
+// Does nothing that ForwardPass needs.
+template <Forward A>
+struct ForwardScope {
+  struct Suspend {};
+  explicit ForwardScope(const char* /*who*/) {}
+  explicit ForwardScope(Suspend /*tag*/) {}
+  static bool IsRunning() { return ForwardPass<A>::IsRunning(); }
 };
 
 }  // namespace internal::scalar

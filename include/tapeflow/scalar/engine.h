@@ -3,6 +3,7 @@
 #ifndef TAPEFLOW_SCALAR_ENGINE_H_
 #define TAPEFLOW_SCALAR_ENGINE_H_
 
+#include <atomic>
 #include <memory>
 #include <tuple>
 #include <type_traits>
@@ -35,6 +36,30 @@ A TargetIn(const Result& y) {
     return TargetIn<A>(std::get<0>(y));
   }
 }
+
+// The tape that the copies of a pullback share.
+template <class T>
+struct KeptPass : ReversePass<T> {
+  std::atomic<bool> is_in_use = false;
+};
+
+// Holds such a tape for one call. Waiting for it could hang a forked child, or
+// a pullback that calls itself.
+class SoleUse {
+ public:
+  explicit SoleUse(std::atomic<bool>& is_in_use) : is_in_use_(is_in_use) {
+    if (!is_in_use.exchange(true, std::memory_order_acquire)) return;
+    throw Error(ErrorCode::kFailedPrecondition,
+                "Vjp: the pullback is already running. It serves one call at a "
+                "time, so call Vjp on each thread");
+  }
+  SoleUse(const SoleUse&) = delete;
+  SoleUse& operator=(const SoleUse&) = delete;
+  ~SoleUse() { is_in_use_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool>& is_in_use_;
+};
 
 // The active scalar that an F first gets for each scalar of a Tree.
 template <Derivative kKind, class F, class Tree>
@@ -81,7 +106,7 @@ struct Engine<double> : scalar::Mistakes {
   static auto Vjp(F&& f, const Tree& x, const GradOptions& options) {
     using T = scalar::LeafOf<Tree>;
     using Scope = typename scalar::ReversePass<T>::Scope;
-    auto pass = std::make_shared<scalar::ReversePass<T>>();
+    auto pass = std::make_shared<scalar::KeptPass<T>>();
     const Scope scope(pass->tape());
     auto inputs =
         std::make_shared<const decltype(pass->Watch(x))>(pass->Watch(x));
@@ -89,6 +114,7 @@ struct Engine<double> : scalar::Mistakes {
     pass->CheckOutputs(y);
     if (options.strict) pass->CheckAllUsed("Vjp", y);
     auto pullback = [pass, inputs, y](const decltype(scalar::ValuesOf(y))& dy) {
+      const scalar::SoleUse use(pass->is_in_use);
       const Scope reopened(pass->tape());
       scalar::Adjoints<T> adjoints;
       scalar::VisitScalars(
@@ -111,16 +137,17 @@ struct Engine<double> : scalar::Mistakes {
       throw Error(ErrorCode::kInvalidArgument,
                   "Jvp: on scalars only reverse mode can be `strict`");
     }
-    const scalar::ForwardScope<A> scope("Jvp");
+    const scalar::ForwardPass<A> pass;
     auto inputs = scalar::Lift<A>(x);
     scalar::VisitScalars(
         "Jvp",
         [](A& input, const auto& tangent) { input.set_tangent(0, tangent); },
         inputs, direction);
-    const auto y = scalar::CallActive<A>(f, inputs);
+    const auto y = scalar::CallInPass(pass, f, inputs);
     return std::pair(scalar::ValuesOf(y),
-                     scalar::MapScalars(
-                         y, [](const A& output) { return output.tangent(); }));
+                     scalar::MapScalars(y, [](const A& output) {
+                       return scalar::Layer<A>::Tangent(output, 0);
+                     }));
   }
 
   template <class Original, class F, class Tree>

@@ -14,6 +14,7 @@
 
 #include "tapeflow/scalar/active.h"
 #include "tapeflow/scalar/adjoints.h"
+#include "tapeflow/scalar/slope_kind.h"
 
 namespace tapeflow::internal::scalar {
 
@@ -30,11 +31,15 @@ struct Entry {
   Operands operands;
 };
 
-// With no flag on `a`, these in place of `b` mark the other kinds.
+// With no flag on `a`, these in place of `b` mark the other kinds. kUnary has
+// the SlopeKind added to it. Both slopes of a binary entry are of kFactor.
 inline constexpr Slot kUnary = kFlag;
-inline constexpr Slot kInput = kFlag + 1;  // Also an output of a step.
-inline constexpr Slot kStep = kFlag + 2;   // `a` numbers the step.
+inline constexpr Slot kInput = kFlag + 3;  // Also an output of a step.
+inline constexpr Slot kStep = kFlag + 4;   // `a` numbers the step.
 
+constexpr Operands UnaryOperands(Slot a, SlopeKind kind) {
+  return {a, kUnary + static_cast<Slot>(kind)};
+}
 constexpr Operands SumOperands(Slot a, Slot b) { return {a | kFlag, b}; }
 constexpr Operands DifferenceOperands(Slot a, Slot b) {
   return {a | kFlag, b | kFlag};
@@ -44,6 +49,7 @@ constexpr Operands DifferenceOperands(Slot a, Slot b) {
 // Gives the slot of the first. The visitor has
 //   OnBinary(slot, slope_a, a, slope_b, b)   OnUnary(slot, slope, a)
 //   OnSum(slot, a, b)   OnDifference(slot, a, b)   OnStep(slot, number)
+// Its OnUnary may take the SlopeKind too.
 template <class T, class Visitor>
 TAPEFLOW_INLINE Slot ReadBackward(const std::byte* begin, const std::byte* end,
                                   Slot slot, Visitor& visitor) {
@@ -61,9 +67,14 @@ TAPEFLOW_INLINE Slot ReadBackward(const std::byte* begin, const std::byte* end,
       end -= 2 * sizeof(T);
       const T* slopes = reinterpret_cast<const T*>(end);
       visitor.OnBinary(slot, slopes[0], a, slopes[1], b);
-    } else if (b == kUnary) {
+    } else if (b < kInput) {
       end -= sizeof(T);
-      visitor.OnUnary(slot, *reinterpret_cast<const T*>(end), a);
+      const T& slope = *reinterpret_cast<const T*>(end);
+      if constexpr (requires { visitor.OnUnary(slot, slope, slot); }) {
+        visitor.OnUnary(slot, slope, a);
+      } else {
+        visitor.OnUnary(slot, slope, a, static_cast<SlopeKind>(b - kUnary));
+      }
     } else if (b == kStep) [[unlikely]] {
       visitor.OnStep(slot, a);
     }
@@ -79,12 +90,17 @@ class Recording;
 template <class T>
 struct Step {
   virtual ~Step() = default;
-  // Adds to the adjoints of the inputs, given those of the outputs.
-  virtual void Pull(const std::vector<T>& dy, Recording<T>& tape,
-                    Adjoints<T>& adjoints) = 0;
+  // Adds to the adjoints of the inputs, given those of the outputs. A careful
+  // sweep says which outputs are `reached`, and must be told which inputs are.
+  // In any other, `reached` is empty.
+  virtual void Pull(const std::vector<T>& dy, const std::vector<char>& reached,
+                    Recording<T>& tape, Adjoints<T>& adjoints) = 0;
+  // A hash that tells it from a step with the same values and other slopes.
+  virtual uint64_t SlopeDigest() { return 0; }
 
   std::vector<Slot> inputs;  // 0 for a constant.
   Slot num_outputs = 0;
+  bool may_be_singular = true;
 };
 
 }  // namespace tapeflow::internal::scalar

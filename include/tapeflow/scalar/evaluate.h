@@ -11,6 +11,7 @@
 
 #include "tapeflow/base/arithmetic.h"
 #include "tapeflow/base/elementary.h"
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/base/formula.h"
 #include "tapeflow/base/piecewise.h"
 #include "tapeflow/base/rounding.h"
@@ -19,6 +20,8 @@
 #include "tapeflow/base/transcendental.h"
 #include "tapeflow/base/zero_rule.h"
 #include "tapeflow/scalar/active.h"
+#include "tapeflow/scalar/slope_kind.h"
+#include "tapeflow/scalar/strict_double.h"
 
 namespace tapeflow::internal {
 namespace scalar {
@@ -27,7 +30,7 @@ namespace scalar {
 // is also the chain rule's.
 TAPEFLOW_INLINE bool IsOrdinary(double x) {
   constexpr uint64_t kInfinity = uint64_t{0x7ff} << 53;
-  return (std::bit_cast<uint64_t>(x) << 1) - 1 < kInfinity - 1;
+  return (std::bit_cast<uint64_t>(Hidden(x)) << 1) - 1 < kInfinity - 1;
 }
 
 TAPEFLOW_INLINE double Evaluate(formula::Neg /*op*/, double a) { return -a; }
@@ -72,8 +75,7 @@ inline double Evaluate(formula::Ldexp /*op*/, double a, double exponent) {
   X(Erf, erf) X(Erfc, erfc) X(Lgamma, lgamma) X(Tgamma, tgamma)
 #define TAPEFLOW_BINARY_CMATH(X)                                         \
   X(Pow, pow) X(Atan2, atan2) X(Hypot, hypot) X(CopySign, copysign)      \
-  X(Fmod, fmod) X(Remainder, remainder)                                  \
-  X(Fmax, fmax) X(Fmin, fmin) X(Fdim, fdim)
+  X(Fmod, fmod) X(Remainder, remainder) X(Fdim, fdim)
 // clang-format on
 
 #define TAPEFLOW_EVALUATE(Op, function)                               \
@@ -86,6 +88,13 @@ TAPEFLOW_BINARY_CMATH(TAPEFLOW_EVALUATE)
 TAPEFLOW_EVALUATE(Fma, fma)
 #undef TAPEFLOW_EVALUATE
 
+// These drop a NaN, which -ffast-math would not.
+template <OneOf<formula::Fmax, formula::Fmin> Op>
+TAPEFLOW_INLINE double Evaluate(Op /*op*/, double a, double b) {
+  if (MayCompareWrongly(a, b)) return ieee::IsNan(a) ? b : a;
+  return std::is_same_v<Op, formula::Fmax> ? std::fmax(a, b) : std::fmin(a, b);
+}
+
 // What the layer A sees of an operand: a constant is whole.
 template <class A, class X>
 TAPEFLOW_INLINE decltype(auto) Beneath(const X& x) {
@@ -96,15 +105,58 @@ TAPEFLOW_INLINE decltype(auto) Beneath(const X& x) {
   }
 }
 
+// The slope of Op in operand I.
+template <class Op, int I, class T>
+TAPEFLOW_INLINE auto SlopeOf(const formula::Point<T>& point) {
+  if constexpr (kFastMath && std::is_same_v<T, double>) {
+    const auto slope = Op::template Partial<I, StrictDouble>(
+        {Hidden(point.a), point.b, point.c, Hidden(point.y)});
+    if constexpr (requires { slope.value(); }) {
+      return slope.value();
+    } else {
+      return slope;
+    }
+  } else {
+    if constexpr (std::is_same_v<Op, formula::Hypot> && Active<T>) {
+      // At the origin it is zero, and jumps as soon as the operand moves.
+      if (ieee::IsZero(ToDouble(point.y))) [[unlikely]]
+        return formula::ChainProduct<T>(I == 0 ? point.a : point.b,
+                                        ieee::Infinity());
+    }
+    return Op::template Partial<I>(point);
+  }
+}
+
+// The value of the op, with the derivatives that come through operand I, which
+// is the only active one.
+template <class Op, int I, class A>
+TAPEFLOW_INLINE A ChainThrough(const formula::Point<typename A::Value>& point,
+                               const A& operand) {
+  const auto slope = SlopeOf<Op, I>(point);
+  const SlopeKind kind = KindOf<Op, I>(point, slope);
+  return Layer<A>::Chain(point.y, slope, operand,
+                         kind == SlopeKind::kFactor ? SlopeKind::kMask : kind);
+}
+
+// The same through the first two operands.
+template <class Op, class A>
+TAPEFLOW_INLINE A ChainThrough(const formula::Point<typename A::Value>& point,
+                               const A& a, const A& b) {
+  const auto p = SlopeOf<Op, 0>(point);
+  const auto q = SlopeOf<Op, 1>(point);
+  return Layer<A>::Chain(point.y, p, a, q, b, KindOf<Op, 0>(point, p),
+                         KindOf<Op, 1>(point, q));
+}
+
 template <class Op, class A>
 TAPEFLOW_INLINE auto ApplyOp(const A& a) {
   if constexpr (Active<A>) {
     using T = typename A::Value;
     const T y = ApplyOp<Op>(a.value());
     const formula::Point<T> point = {a.value(), y, y, y};
-    return Layer<A>::Chain(y, Op::template Partial<0>(point), a);
+    return ChainThrough<Op, 0>(point, a);
   } else {
-    return Evaluate(Op{}, ToDouble(a));
+    return Hidden(Evaluate(Op{}, Hidden(ToDouble(a))));
   }
 }
 
@@ -118,15 +170,15 @@ TAPEFLOW_INLINE Deepest<X, Y> ApplyOp(const X& a, const Y& b) {
     const T& second = static_cast<const T&>(Beneath<A>(b));
     const formula::Point<T> point = {first, second, y, y};
     if constexpr (!std::is_same_v<Y, A>) {
-      return Layer<A>::Chain(y, Op::template Partial<0>(point), a);
+      return ChainThrough<Op, 0>(point, a);
     } else if constexpr (!std::is_same_v<X, A>) {
-      return Layer<A>::Chain(y, Op::template Partial<1>(point), b);
+      return ChainThrough<Op, 1>(point, b);
     } else {
-      return Layer<A>::Chain(y, Op::template Partial<0>(point), a,
-                             Op::template Partial<1>(point), b);
+      return ChainThrough<Op>(point, a, b);
     }
   } else {
-    return Evaluate(Op{}, ToDouble(a), ToDouble(b));
+    return Hidden(
+        Evaluate(Op{}, Hidden(ToDouble(a)), HiddenUnlessLiteral(ToDouble(b))));
   }
 }
 
@@ -136,8 +188,7 @@ inline A ApplyOp(const A& a, const A& b, const A& c) {
     using T = typename A::Value;
     const T y = ApplyOp<Op>(a.value(), b.value(), c.value());
     const formula::Point<T> point = {a.value(), b.value(), c.value(), y};
-    const A by_two = Layer<A>::Chain(y, Op::template Partial<0>(point), a,
-                                     Op::template Partial<1>(point), b);
+    const A by_two = ChainThrough<Op>(point, a, b);
     return Layer<A>::Chain(y, formula::UnitSlope<1>{}, by_two,
                            Op::template Partial<2>(point), c);
   } else {
@@ -170,6 +221,23 @@ struct formula::Algebra<T> {
     } else {
       return scalar::Evaluate(Op{}, ToDouble(operands)...);
     }
+  }
+};
+
+template <>
+struct formula::Algebra<scalar::StrictDouble> {
+  using T = scalar::StrictDouble;
+
+  static T Like(T /*x*/, double value) { return value; }
+  static T Select(bool mask, T if_true, T if_false) {
+    return mask ? if_true : if_false;
+  }
+  static T ChainMul(T a, T b) {
+    return internal::ChainProduct(a.value(), b.value());
+  }
+  template <class Op, class... Operands>
+  static T ValueOf(const Operands&... operands) {
+    return Algebra<double>::ValueOf<Op>(operands.value()...);
   }
 };
 

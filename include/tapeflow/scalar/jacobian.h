@@ -56,13 +56,13 @@ TAPEFLOW_INLINE auto ForwardJacobian(F& f, const Tree& x, const Result& y) {
   if constexpr (kCountOf<Tree> == kDynamic || kCountOf<Tree> > kDirections) {
     later.resize(static_cast<size_t>(rest * CountScalars(y)));
     for (int64_t first = 0; first < rest; first += kDirections) {
-      const Result more = PushAxes<A>("Jacobian", f, x, first + kDirections);
+      const Result more = PushAxes<A>(f, x, first + kDirections);
       int64_t at = first;
       VisitScalars(
           "Jacobian",
           [&](const A& output, const A& /*same_in_first_pass*/) {
             for (int i = 0; i < kDirections && first + i < rest; ++i)
-              later[at + i] = output.tangent(i);
+              later[at + i] = Layer<A>::Tangent(output, i);
             at += rest;
           },
           more, y);
@@ -72,8 +72,9 @@ TAPEFLOW_INLINE auto ForwardJacobian(F& f, const Tree& x, const Result& y) {
   return MapScalars(y, [&](const A& output) {
     int column = 0;
     return MapScalars(x, [&](const auto& /*x*/) {
-      return rest == 0 || column < kDirections ? output.tangent(column++)
-                                               : *next++;
+      return rest == 0 || column < kDirections
+                 ? Layer<A>::Tangent(output, column++)
+                 : *next++;
     });
   });
 }
@@ -89,9 +90,9 @@ TAPEFLOW_INLINE auto JacobianOf(F& f, const Tree& x, JacobianMode mode) {
       return mode == JacobianMode::kAuto && rows != kDynamic &&
              columns > Layer<A>::kDirections && kSweepCost * rows < columns;
     };
-    using Result = decltype(PushAxes<A>("", f, x, 0));
+    using Result = decltype(PushAxes<A>(f, x, 0));
     if (mode != JacobianMode::kReverse && !prefers_reverse(kCountOf<Result>)) {
-      const Result y = PushAxes<A>("Jacobian", f, x, 0);
+      const Result y = PushAxes<A>(f, x, 0);
       if (!prefers_reverse(CountScalars(y))) return ForwardJacobian<A>(f, x, y);
     }
     return ReverseJacobian(f, x);
@@ -104,7 +105,7 @@ TAPEFLOW_INLINE auto JacobianOf(F& f, const Tree& x, JacobianMode mode) {
                   "mode; make it a template, or leave the mode to be chosen");
     }
     if constexpr (Forward<Named>) {
-      return ForwardJacobian<Named>(f, x, PushAxes<Named>("Jacobian", f, x, 0));
+      return ForwardJacobian<Named>(f, x, PushAxes<Named>(f, x, 0));
     } else {
       return ReverseJacobian(f, x);
     }

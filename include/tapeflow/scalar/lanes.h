@@ -7,7 +7,9 @@
 #include <type_traits>
 #include <utility>
 
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/base/formula.h"
+#include "tapeflow/base/zero_rule.h"
 #include "tapeflow/scalar/active.h"
 #include "tapeflow/scalar/evaluate.h"
 
@@ -96,34 +98,37 @@ class Lanes {
     }
   }
 
-  // Makes this slope a, under the zero rule.
+  // Makes this slope a, under the zero rule. Gives false if that may have
+  // differed from the plain product.
   template <class Slope>
-  TAPEFLOW_INLINE void Assign(const Slope& slope, const Lanes& a) {
+  TAPEFLOW_INLINE bool Assign(const Slope& slope, const Lanes& a) {
     if (IsPlain(slope)) [[likely]] {
 #pragma GCC unroll 16
       for (int i = 0; i < kPacks; ++i)
         packs_[i] = Scaled<false>(slope, a.packs_[i]);
-    } else {
-#pragma GCC unroll 16
-      for (int i = 0; i < kPacks; ++i)
-        packs_[i] = Scaled<true>(slope, a.packs_[i]);
+      return true;
     }
+#pragma GCC unroll 16
+    for (int i = 0; i < kPacks; ++i)
+      packs_[i] = Scaled<true>(slope, a.packs_[i]);
+    return false;
   }
 
-  // Makes this p a + q b, under the zero rule.
+  // The same for p a + q b.
   template <class P, class Q>
-  TAPEFLOW_INLINE void Assign(const P& p, const Lanes& a, const Q& q,
+  TAPEFLOW_INLINE bool Assign(const P& p, const Lanes& a, const Q& q,
                               const Lanes& b) {
     if constexpr (std::is_same_v<T, double> && kCount == 1) {
       // The rule changes nothing but a NaN, and one test is cheaper than two.
       AssignSum<false>(p, a, q, b);
-      if (std::isnan(get(0))) [[unlikely]]
-        AssignSum<true>(p, a, q, b);
-    } else if (IsPlain(p) && IsPlain(q)) [[likely]] {
+      if (!ieee::IsNan(get(0))) [[likely]]
+        return true;
+    } else if (ArePlain(p, q)) [[likely]] {
       AssignSum<false>(p, a, q, b);
-    } else {
-      AssignSum<true>(p, a, q, b);
+      return true;
     }
+    AssignSum<true>(p, a, q, b);
+    return false;
   }
 
  private:
@@ -141,6 +146,16 @@ class Lanes {
       return IsOrdinary(slope);
     } else {
       return !Active<Slope>;
+    }
+  }
+
+  // A product is ordinary only if both of its factors are.
+  template <class P, class Q>
+  TAPEFLOW_INLINE static bool ArePlain(const P& p, const Q& q) {
+    if constexpr (std::is_same_v<P, double> && std::is_same_v<Q, double>) {
+      return IsOrdinary(p * q);
+    } else {
+      return IsPlain(p) && IsPlain(q);
     }
   }
 
@@ -163,7 +178,7 @@ class Lanes {
       if (Backward<T> && IsStructuralZero(a.lanes)) return a;
       return {ChainTimes(slope, a.lanes)};
     } else {
-      return slope == 0 ? Part{} : ScaledLaneByLane(slope, a);
+      return ieee::IsZero(slope) ? Part{} : ScaledLaneByLane(slope, a);
     }
   }
 

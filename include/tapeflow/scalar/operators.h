@@ -6,8 +6,10 @@
 
 #include <compare>
 
+#include "tapeflow/base/zero_rule.h"
 #include "tapeflow/scalar/active.h"
 #include "tapeflow/scalar/evaluate.h"
+#include "tapeflow/scalar/strict_double.h"
 
 namespace tapeflow {
 
@@ -36,10 +38,12 @@ TAPEFLOW_INLINE A operator-(const A& a) {
     return a = a symbol b;                                                     \
   }
 
-#define TAPEFLOW_COMPARISON(Result, symbol)                                  \
+#define TAPEFLOW_COMPARISON(Result, symbol, unordered)                       \
   template <class X, class Y>                                                \
     requires internal::scalar::Mixable<X, Y>                                 \
   TAPEFLOW_INLINE constexpr Result operator symbol(const X& a, const Y& b) { \
+    if (internal::scalar::MayCompareWrongly(ToDouble(a), ToDouble(b)))       \
+      return unordered;                                                      \
     return ToDouble(a) symbol ToDouble(b);                                   \
   }
 // NOLINTEND(bugprone-macro-parentheses)
@@ -50,12 +54,13 @@ TAPEFLOW_ARITHMETIC(Mul, *)
 TAPEFLOW_ARITHMETIC(Div, /)
 
 // Comparisons look at the values alone.
-TAPEFLOW_COMPARISON(bool, ==)
-TAPEFLOW_COMPARISON(bool, <)
-TAPEFLOW_COMPARISON(bool, <=)
-TAPEFLOW_COMPARISON(bool, >)
-TAPEFLOW_COMPARISON(bool, >=)
-TAPEFLOW_COMPARISON(std::partial_ordering, <=>)
+TAPEFLOW_COMPARISON(bool, ==, false)
+TAPEFLOW_COMPARISON(bool, <, false)
+TAPEFLOW_COMPARISON(bool, <=, false)
+TAPEFLOW_COMPARISON(bool, >, false)
+TAPEFLOW_COMPARISON(bool, >=, false)
+TAPEFLOW_COMPARISON(std::partial_ordering, <=>,
+                    std::partial_ordering::unordered)
 
 #undef TAPEFLOW_ARITHMETIC
 #undef TAPEFLOW_COMPARISON
@@ -85,6 +90,16 @@ A operator--(A& a, int) {
   return before;
 }
 
+namespace internal::scalar {
+
+// What zero times infinity is where the exception applies: NaN, and so is its
+// derivative in each direction in which a factor moves.
+template <ScalarType T>
+T Undetermined(const T& a, const T& b) {
+  return (a + b) * ieee::Nan();
+}
+
+}  // namespace internal::scalar
 }  // namespace tapeflow
 
 #endif  // TAPEFLOW_SCALAR_OPERATORS_H_

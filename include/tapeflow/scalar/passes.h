@@ -98,15 +98,25 @@ class ReversePass {
   Slot first_computed_ = 1;
 };
 
+// f(x), with the inputs that `pass` has seeded.
+template <Forward A, class F, class Tree>
+TAPEFLOW_INLINE auto CallInPass(const ForwardPass<A>& pass, F& f,
+                                const Tree& x) {
+  auto y = CallActive<A>(f, x);
+  VisitScalars(
+      "", [&](const A& output) { pass.Check(output); }, std::as_const(y));
+  return y;
+}
+
 // f(x) on the Dual type A, along the axes of x's scalars from `first` on.
 template <Forward A, class F, class Tree>
-TAPEFLOW_INLINE auto PushAxes(const char* who, F& f, const Tree& x,
-                              int64_t first) {
-  const ForwardScope<A> scope(who);
+TAPEFLOW_INLINE auto PushAxes(F& f, const Tree& x, int64_t first) {
+  const ForwardPass<A> pass;
   int64_t direction = -first;
-  return CallActive<A>(f, MapScalars(x, [&](const auto& value) {
-                         return Layer<A>::AlongAxis(value, direction++);
-                       }));
+  return CallInPass(pass, f, MapScalars(x, [&](const auto& value) {
+                      return Layer<A>::AlongAxis(value, direction++,
+                                                 pass.origin());
+                    }));
 }
 
 }  // namespace tapeflow::internal::scalar

@@ -7,7 +7,7 @@
 #ifndef TAPEFLOW_SCALAR_RECORDING_H_
 #define TAPEFLOW_SCALAR_RECORDING_H_
 
-#include <atomic>
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -18,6 +18,7 @@
 #include "tapeflow/base/error.h"
 #include "tapeflow/scalar/active.h"
 #include "tapeflow/scalar/entries.h"
+#include "tapeflow/scalar/tags.h"
 #include "tapeflow/scalar/tape_memory.h"
 
 // The most operations that one tape holds. Define it lower to bound a tape.
@@ -28,7 +29,6 @@
 namespace tapeflow::internal::scalar {
 
 using Id = uint64_t;
-using Tag = uint32_t;
 
 constexpr Id MakeId(Tag tag, Slot slot) { return Id{tag} << 32 | slot; }
 constexpr Tag TagOf(Id id) { return static_cast<Tag>(id >> 32); }
@@ -38,18 +38,6 @@ inline constexpr Id kConstantId = 0;
 // Computed from active values where no tape was open. It is a number like any
 // other, but no tape accepts it.
 inline constexpr Id kUnrecordedId = MakeId(1, 0);
-inline constexpr Tag kNoTape = 2;
-
-inline Tag NewTag() {
-  // Threads take tags in batches, to stay off each other's cache lines.
-  constexpr Tag kBatch = 256;
-  static constinit std::atomic<Tag> next_batch = 0;
-  static constinit thread_local Tag next = 0;
-  if (next % kBatch == 0) [[unlikely]]
-    next =
-        next_batch.fetch_add(kBatch, std::memory_order_relaxed) + kNoTape + 1;
-  return next++;
-}
 
 // Where the next entry goes.
 template <class T>
@@ -72,7 +60,7 @@ struct Cursor {
 
 // That of this thread's open tape.
 template <class T>
-constinit inline thread_local Cursor<T> cursor;
+TAPEFLOW_SHARED constinit inline thread_local Cursor<T> cursor;
 
 // A point between two entries.
 struct Mark {
@@ -113,7 +101,20 @@ class Recording {
   const Mark& start() const { return start_; }
   Step<T>& step(size_t number) const { return *steps_[number]; }
 
+  // Whether an entry or a step may be at a singular point, and the first slot
+  // of such a one.
+  bool may_be_singular() const { return first_rough_ != kFlag; }
+  Slot first_rough() const { return first_rough_; }
+  // How often one was recorded, whether or not the tape still holds it.
+  uint64_t num_rough() const { return num_rough_; }
+  bool had_singular_entry() const { return had_singular_entry_; }
+
   // The rest need the tape to be open.
+
+  void NoteSingularEntry(Id id) {
+    NoteRough(id);
+    had_singular_entry_ = true;
+  }
 
   template <class E>
   TAPEFLOW_INLINE Id Append(const E& entry) {
@@ -128,6 +129,7 @@ class Recording {
     const Slot count = step->num_outputs;
     steps_.push_back(std::move(step));
     const Id id = Append(Operands{static_cast<Slot>(steps_.size() - 1), kStep});
+    if (steps_.back()->may_be_singular) NoteRough(id);
     for (Slot i = 0; i < count; ++i) AppendInput();
     return id + 1;
   }
@@ -159,6 +161,7 @@ class Recording {
     spans_.push_back(mark.last);
     ReleaseChunksAbove(mark.chunk);
     steps_.resize(mark.num_steps);
+    if (first_rough_ >= mark.slot()) first_rough_ = kFlag;
     cursor<T> = {mark.at, LimitOf(chunk_), MakeId(NewTag(), mark.slot()), this};
   }
 
@@ -198,6 +201,11 @@ class Recording {
   }
 
   const Cursor<T>& state() const { return is_open() ? cursor<T> : parked_; }
+
+  void NoteRough(Id id) {
+    first_rough_ = std::min(first_rough_, SlotOf(id));
+    ++num_rough_;
+  }
 
   void Open() {
     outer_ = cursor<T>.tape;
@@ -280,13 +288,18 @@ class Recording {
     throw Error(ErrorCode::kFailedPrecondition,
                 "an active scalar does not belong to the open tape: it was "
                 "computed on another thread, or on a tape that has ended or "
-                "was rewound. StopGradient(x) makes it a constant");
+                "was rewound. StopGradient(x) makes it a constant. For a "
+                "library that dlopen loads to share the program's tapes, link "
+                "the program with -rdynamic");
   }
 
   Block* chunk_;
   Cursor<T> parked_;  // While the tape is not the open one.
   Recording* outer_ = nullptr;
   Mark start_;
+  uint64_t num_rough_ = 0;
+  Slot first_rough_ = kFlag;
+  bool had_singular_entry_ = false;
   // The last id of each run of slots that has an earlier tag, in order.
   std::vector<Id> spans_;
   std::vector<std::unique_ptr<Step<T>>> steps_;

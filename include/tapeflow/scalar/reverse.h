@@ -5,10 +5,13 @@
 
 #include <type_traits>
 
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/base/formula.h"
+#include "tapeflow/base/zero_rule.h"
 #include "tapeflow/scalar/active.h"
 #include "tapeflow/scalar/entries.h"
 #include "tapeflow/scalar/recording.h"
+#include "tapeflow/scalar/slope_kind.h"
 
 namespace tapeflow {
 
@@ -68,13 +71,19 @@ struct Layer<Reverse<T>> {
   }
 
   template <class Slope>
-  TAPEFLOW_INLINE static A Chain(const T& y, const Slope& slope, const A& a) {
-    return Make(y, Record(slope, a.id_));
+  TAPEFLOW_INLINE static A Chain(const T& y, const Slope& slope, const A& a,
+                                 SlopeKind kind = SlopeKind::kMask) {
+    return Make(y, Record(slope, a.id_, kind));
   }
 
   template <class P, class Q>
   TAPEFLOW_INLINE static A Chain(const T& y, const P& p, const A& a, const Q& q,
-                                 const A& b) {
+                                 const A& b,
+                                 SlopeKind p_kind = SlopeKind::kFactor,
+                                 SlopeKind q_kind = SlopeKind::kFactor) {
+    if (!FitsBinaryEntry(p, p_kind) || !FitsBinaryEntry(q, q_kind)) [[unlikely]]
+      return Make(
+          y, RecordApart(Number(p), a.id_, p_kind, Number(q), b.id_, q_kind));
     if (IsKnownConstant(a.id_)) return Chain(y, q, b);
     if (IsKnownConstant(b.id_)) return Chain(y, p, a);
     Cursor<T>& open = cursor<T>;
@@ -100,9 +109,21 @@ struct Layer<Reverse<T>> {
   template <class Slope>
   TAPEFLOW_INLINE static bool IsOne(const Slope& slope) {
     if constexpr (std::is_same_v<Slope, double>) {
-      return slope == 1;
+      return slope == 1 && !ieee::IsNan(slope);
     } else {
       return false;
+    }
+  }
+
+  // A binary entry has no room for kinds, which most slopes do not need.
+  template <class Slope>
+  TAPEFLOW_INLINE static bool FitsBinaryEntry(const Slope& slope,
+                                              SlopeKind kind) {
+    if constexpr (ScalarType<Slope>) {
+      return kind == SlopeKind::kFactor ||
+             (kind != SlopeKind::kSingular && !ieee::IsZero(ToDouble(slope)));
+    } else {
+      return true;
     }
   }
 
@@ -119,26 +140,47 @@ struct Layer<Reverse<T>> {
   }
 
   // x + c has the derivatives of x, and so shares its slot.
-  TAPEFLOW_INLINE static Id Record(One /*slope*/, Id a) { return a; }
+  TAPEFLOW_INLINE static Id Record(One /*slope*/, Id a,
+                                   SlopeKind /*kind*/ = SlopeKind::kMask) {
+    return a;
+  }
 
   template <class Slope>
-  TAPEFLOW_INLINE static Id Record(const Slope& slope, Id a) {
+  TAPEFLOW_INLINE static Id Record(const Slope& slope, Id a,
+                                   SlopeKind kind = SlopeKind::kMask) {
     Cursor<T>& open = cursor<T>;
     if (IsKnownConstant(a) ||
         (__builtin_constant_p(IsOne(slope)) && IsOne(slope)))
       return a;
-    if (TagOf(a ^ open.id) == 0 && open.at < open.limit) [[likely]]
-      return open.Append(Entry<T, 1>{{Number(slope)}, {SlotOf(a), kUnary}});
-    return RecordSlowly(Number(slope), a);
+    if (kind != SlopeKind::kSingular && TagOf(a ^ open.id) == 0 &&
+        open.at < open.limit) [[likely]]
+      return open.Append(
+          Entry<T, 1>{{Number(slope)}, UnaryOperands(SlotOf(a), kind)});
+    return RecordSlowly(Number(slope), a, kind);
   }
 
   // These take values, so that the caller's stay in registers.
   // NOLINTBEGIN(performance-unnecessary-value-param)
-  [[gnu::noinline]] static Id RecordSlowly(T slope, Id a) {
+  [[gnu::noinline]] static Id RecordSlowly(T slope, Id a, SlopeKind kind) {
     if (a == kConstantId) return a;
     Recording<T>* tape = cursor<T>.tape;
     if (tape == nullptr) return kUnrecordedId;
-    return tape->Append(Entry<T, 1>{{slope}, {tape->CheckedSlot(a), kUnary}});
+    const Id id = tape->Append(
+        Entry<T, 1>{{slope}, UnaryOperands(tape->CheckedSlot(a), kind)});
+    if (kind == SlopeKind::kSingular) tape->NoteSingularEntry(id);
+    return id;
+  }
+
+  // An entry for each operand, which holds the kind of its slope, and a sum.
+  [[gnu::noinline]] static Id RecordApart(T p, Id a, SlopeKind p_kind, T q,
+                                          Id b, SlopeKind q_kind) {
+    const auto term = [](const T& slope, Id id, SlopeKind kind, Id other) {
+      if (kind == SlopeKind::kFactor)
+        kind = other == kConstantId ? SlopeKind::kMask : SlopeKind::kCurved;
+      return IsOne(slope) ? id : RecordSlowly(slope, id, kind);
+    };
+    const Id first = term(p, a, p_kind, b);
+    return RecordSlowly(One{}, first, One{}, term(q, b, q_kind, a));
   }
 
   template <class P, class Q>

@@ -1,0 +1,94 @@
+// A double that keeps to IEEE 754 in a program built with -ffast-math.
+//
+// That flag lets the compiler reorder a formula until it overflows, compare
+// with a NaN in any way, and drop code that it sees produce an infinity. Slopes
+// need all three done right, so they are computed on numbers whose origin is
+// hidden from the compiler. That costs no instruction, but for comparisons.
+
+#ifndef TAPEFLOW_SCALAR_STRICT_DOUBLE_H_
+#define TAPEFLOW_SCALAR_STRICT_DOUBLE_H_
+
+#include <cmath>
+#include <type_traits>
+
+#include "tapeflow/base/float_class.h"
+#include "tapeflow/scalar/active.h"
+
+namespace tapeflow::internal::scalar {
+
+#if __FINITE_MATH_ONLY__ || defined(__ASSOCIATIVE_MATH__)
+inline constexpr bool kFastMath = true;
+#else
+inline constexpr bool kFastMath = false;
+#endif
+
+// `x`, of which the compiler knows nothing if it would take liberties.
+TAPEFLOW_INLINE double Hidden(double x) {
+  if constexpr (kFastMath) {
+#if defined(__x86_64__)
+    asm("" : "+x"(x));
+#elif defined(__aarch64__)
+    asm("" : "+w"(x));
+#else
+    asm("" : "+m"(x));
+#endif
+  }
+  return x;
+}
+
+// The same, but a literal stays in sight, so that pow(x, 2) is still x * x.
+TAPEFLOW_INLINE double HiddenUnlessLiteral(double x) {
+  return kFastMath && !(__builtin_constant_p(x) && x != 0) ? Hidden(x) : x;
+}
+
+// Whether the two are unordered, and this program's comparisons may miss that.
+TAPEFLOW_INLINE constexpr bool MayCompareWrongly(double a, double b) {
+  return kFastMath && !std::is_constant_evaluated() &&
+         (ieee::IsNan(a) || ieee::IsNan(b));
+}
+
+// It has what a formula of base/ may use. A friend is found only through it.
+class StrictDouble {
+ public:
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  TAPEFLOW_INLINE StrictDouble(double x) : x_(HiddenUnlessLiteral(x)) {}
+
+  TAPEFLOW_INLINE double value() const { return x_; }
+
+ private:
+  using S = StrictDouble;
+
+  friend S operator-(S a) { return -a.x_; }
+  friend S operator+(S a, S b) { return a.x_ + b.x_; }
+  friend S operator-(S a, S b) { return a.x_ - b.x_; }
+  friend S operator*(S a, S b) { return a.x_ * b.x_; }
+  friend S operator/(S a, S b) { return a.x_ / b.x_; }
+
+  friend bool operator==(S a, S b) {
+    return !MayCompareWrongly(a.x_, b.x_) && a.x_ == b.x_;
+  }
+  friend bool operator<(S a, S b) {
+    return !MayCompareWrongly(a.x_, b.x_) && a.x_ < b.x_;
+  }
+  friend bool operator<=(S a, S b) {
+    return !MayCompareWrongly(a.x_, b.x_) && a.x_ <= b.x_;
+  }
+  friend bool operator>(S a, S b) { return b < a; }
+  friend bool operator>=(S a, S b) { return b <= a; }
+
+  friend bool isnan(S a) { return ieee::IsNan(a.x_); }
+  friend S sign(S a) { return a > 0 ? 1 : a < 0 ? -1 : a; }
+  friend S abs(S a) { return std::fabs(a.x_); }
+  friend S sqrt(S a) { return std::sqrt(a.x_); }
+  friend S exp(S a) { return std::exp(a.x_); }
+  friend S log(S a) { return std::log(a.x_); }
+  friend S sin(S a) { return std::sin(a.x_); }
+  friend S cos(S a) { return std::cos(a.x_); }
+  friend S pow(S a, S b) { return std::pow(a.x_, b.x_); }
+
+  double x_;
+};
+
+}  // namespace tapeflow::internal::scalar
+
+#endif  // TAPEFLOW_SCALAR_STRICT_DOUBLE_H_

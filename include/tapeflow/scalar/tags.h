@@ -1,0 +1,71 @@
+// Numbers that tell the values of one tape or transform from all others.
+
+#ifndef TAPEFLOW_SCALAR_TAGS_H_
+#define TAPEFLOW_SCALAR_TAGS_H_
+
+#include <atomic>
+#include <cstdint>
+
+namespace tapeflow::internal::scalar {
+
+using Tag = uint32_t;
+
+// The tags up to this one have fixed meanings.
+inline constexpr Tag kNoTape = 2;
+
+// Threads take tags in batches, to stay off each other's cache lines.
+inline constexpr Tag kTagBatch = 256;
+
+// Spreads numbers that are close together over the whole range.
+constexpr uint32_t Scattered(uint64_t number) {
+  return static_cast<uint32_t>(number * 0x9e3779b97f4a7c15 >> 32);
+}
+
+// A shared library may have a counter of its own. So each counter starts at a
+// place that its address picks, and two of them do not give the same tags.
+[[gnu::noinline]] inline Tag NewTagBatch() {
+  static constinit std::atomic<Tag> count = 0;
+  const Tag start = Scattered(reinterpret_cast<uintptr_t>(&count));
+  return (start + count.fetch_add(1, std::memory_order_relaxed)) * kTagBatch;
+}
+
+inline Tag NewTag() {
+  static constinit thread_local Tag next = 0;
+  if (next % kTagBatch == 0) [[unlikely]]
+    next = NewTagBatch() + kNoTape + 1;
+  return next++;
+}
+
+// Whose tangents a Dual carries. The origin of a result is the bitwise OR of
+// its operands', and a constant has none. An origin holds a number beside its
+// complement, so the OR of two that differ is the origin of nothing.
+using Origin = uint64_t;
+
+// The two lowest bits say what the value has been through. It is rough after a
+// singular point, and also steep if that gave it a tangent that is not finite.
+inline constexpr Origin kRough = 1;
+inline constexpr Origin kSteep = 2;
+inline constexpr Origin kHistory = kRough | kSteep;
+
+inline constexpr Origin kOriginDigits = (Origin{1} << 31) - 1;
+
+constexpr Origin OriginNumber(uint64_t number) {
+  return number << 33 | (~number & kOriginDigits) << 2;
+}
+constexpr bool IsMixed(Origin origin) {
+  return (origin >> 33 & origin >> 2) != 0;
+}
+
+// Of tangents that were set where no transform was running.
+inline constexpr Origin kByHand = OriginNumber(0);
+
+inline Origin NewOrigin() {
+  static constinit thread_local uint64_t last = 0;
+  if (last == 0) [[unlikely]]
+    last = uint64_t{Scattered(NewTagBatch())} + 1;
+  return OriginNumber(++last);
+}
+
+}  // namespace tapeflow::internal::scalar
+
+#endif  // TAPEFLOW_SCALAR_TAGS_H_
