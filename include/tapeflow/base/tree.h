@@ -18,7 +18,7 @@
 
 #include "tapeflow/base/error.h"
 
-// Makes a struct a tree. List every member that a transformed function reads:
+// Makes a struct a tree. List every member:
 //   struct Line { Tensor slope, offset; TAPEFLOW_FIELDS(slope, offset); };
 #define TAPEFLOW_FIELDS(...)                                     \
   auto tapeflow_fields() { return std::tie(__VA_ARGS__); }       \
@@ -60,6 +60,17 @@ concept OptionalNode = requires(T& node) {
 template <class Leaf, class T>
 inline constexpr bool kIsLeaf = std::is_same_v<Leaf, T>;
 
+// Whether a walk for Leaf looks at the keys of maps too.
+template <class Leaf>
+inline constexpr bool kWalksKeys = true;
+
+// What a walk for Leaf demands of each TAPEFLOW_FIELDS struct.
+template <class Leaf>
+struct FieldChecker {
+  template <class Struct>
+  static void Check(const Struct& /*node*/) {}
+};
+
 // Whether a Tree can hold a Leaf. `Outer` ends the search in a recursive type.
 template <class Leaf, class Tree, class... Outer>
 constexpr bool Holds() {
@@ -69,6 +80,8 @@ constexpr bool Holds() {
   } else if constexpr (FieldsNode<T>) {
     return Holds<Leaf, decltype(std::declval<T&>().tapeflow_fields()), T,
                  Outer...>();
+  } else if constexpr (MapNode<T> && !kWalksKeys<Leaf>) {
+    return Holds<Leaf, typename T::mapped_type, T, Outer...>();
   } else if constexpr (RangeNode<T> || OptionalNode<T>) {
     return Holds<Leaf, typename T::value_type, T, Outer...>();
   } else if constexpr (TupleNode<T>) {
@@ -138,6 +151,7 @@ class TreeWalker {
     if constexpr (kIsLeaf<Leaf, T>) {
       visitor_.OnLeaf(path, tree, others...);
     } else if constexpr (FieldsNode<T>) {
+      FieldChecker<Leaf>::Check(tree);
       WalkTuple(path, T::tapeflow_field_names(), tree.tapeflow_fields(),
                 others.tapeflow_fields()...);
     } else if constexpr (TupleNode<T>) {
@@ -149,7 +163,7 @@ class TreeWalker {
     } else if constexpr (RangeNode<T>) {
       static_assert(
           !requires { typename T::hasher; } || !Holds<Leaf, T>(),
-          "the leaves of a tree need an order: use std::map");
+          "tapeflow: the leaves of a tree need an order: use std::map");
       if constexpr (Holds<T, typename T::value_type>())
         CheckTreeDepth(visitor_.who, path);
       MatchSizes(path, tree.size(), others.size()...);
@@ -198,7 +212,7 @@ class TreeWalker {
           ThrowTreesDiffer(visitor_.who, &child,
                            "the other has a different key here");
         }
-        Walk(&child, at->first, others->first...);
+        if constexpr (kWalksKeys<Leaf>) Walk(&child, at->first, others->first...);
         Walk(&child, at->second, others->second...);
       } else {
         Walk(&child, *at, *others...);

@@ -3,12 +3,15 @@
 #ifndef TAPEFLOW_CORE_TENSOR_TREE_H_
 #define TAPEFLOW_CORE_TENSOR_TREE_H_
 
+#include <limits>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "absl/types/span.h"
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/base/tree.h"
+#include "tapeflow/core/listed_fields.h"
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow {
@@ -79,6 +82,43 @@ Tree Skeleton(Tree tree) {
   return tree;
 }
 
+// The Leaf for base/tree.h that stands for floating numbers. A walk also stops
+// at a hash table, which it could not go through in order.
+struct AnyReal {};
+template <class T>
+  requires std::is_floating_point_v<T> || requires { typename T::hasher; }
+inline constexpr bool kIsLeaf<AnyReal, T> = true;
+
+// Calls `visit(path, number, other_number)` for each floating number that
+// `tree` owns. One that it only refers to stays mutable in a const tree.
+template <class Visit, class Tree, class Other>
+void VisitReals(const char* who, Visit&& visit, Tree& tree,
+                const Other& other) {
+  if constexpr (std::is_same_v<Tree, Other> && Holds<AnyReal, Tree>()) {
+    VisitLeaves<AnyReal>(
+        who,
+        [&]<class T, class U>(const TreePath* path, T& number, U& counterpart) {
+          if constexpr (std::is_floating_point_v<T> && std::is_same_v<const T, U> &&
+                        !std::is_const_v<T>)
+            visit(path, number, counterpart);
+        },
+        tree, other);
+  }
+}
+
+// Only tensors are differentiated. So a floating number in a tree of
+// derivatives is NaN, which nobody can take for its derivative.
+template <class Tree>
+Tree AsDerivative(Tree tree) {
+  VisitReals(
+      "",
+      []<class T>(const TreePath*, T& number, const T&) {
+        number = std::numeric_limits<T>::quiet_NaN();
+      },
+      tree, tree);
+  return tree;
+}
+
 }  // namespace internal
 
 // Calls `f(tensor, other_tensors...)` for each tensor of `tree`, with those at
@@ -91,7 +131,8 @@ void ForEachLeaf(F&& f, Tree&& tree, Others&&... others) {
       others...);
 }
 
-// A tree like `tree` whose tensors are `f(tensor, other_tensors...)`.
+// A tree like `tree` whose tensors are `f(tensor, other_tensors...)`. A number
+// that is NaN in `tree`, as in a gradient, is taken from the others.
 template <class F, class Tree, class... Others>
 auto MapTree(F&& f, const Tree& tree, const Others&... others) {
   auto result = internal::OwningCopy(tree);
@@ -102,6 +143,11 @@ auto MapTree(F&& f, const Tree& tree, const Others&... others) {
         leaf = f(std::as_const(leaf), other_leaves...);
       },
       result, others...);
+  [[maybe_unused]] const auto fill = [](const internal::TreePath*, auto& number,
+                                        const auto& other) {
+    if (internal::ieee::IsNan(static_cast<double>(number))) number = other;
+  };
+  (internal::VisitReals("MapTree", fill, result, others), ...);
   return result;
 }
 
