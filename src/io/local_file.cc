@@ -1,19 +1,21 @@
 #include "src/io/local_file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <optional>
 #include <system_error>
+#include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "src/core/fail.h"
+#include "src/io/checksum.h"
 #include "src/io/url.h"
 
 namespace tapeflow::internal {
@@ -55,18 +57,6 @@ std::string FollowLinks(const std::string& path) {
   const std::unique_ptr<char, decltype(&std::free)> real(
       realpath(path.c_str(), nullptr), &std::free);
   return real != nullptr ? real.get() : path;
-}
-
-// Sets `path` to a new file in `folder`, and opens it.
-int CreateTemporary(const std::string& folder, std::string& path) {
-  static std::atomic<uint64_t> serial{0};
-  while (true) {
-    path = Text(folder, ".tapeflow-", getpid(), "-", serial++, ".tmp");
-    const int number =
-        open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (number >= 0) return number;
-    if (errno != EEXIST) FailWithErrno("cannot create a file in its folder");
-  }
 }
 
 class FileDescriptor {
@@ -164,6 +154,112 @@ class UnlinkedFile final : public TemporaryFile {
   uint64_t size_ = 0;
 };
 
+// Whether `path` leads to the open file.
+bool IsNameOf(const std::string& path, const FileDescriptor& file) {
+  struct stat named = {};
+  struct stat opened = {};
+  return lstat(path.c_str(), &named) == 0 &&
+         fstat(file.number(), &opened) == 0 && named.st_dev == opened.st_dev &&
+         named.st_ino == opened.st_ino;
+}
+
+// A writer locks its file, and the lock ends with its process.
+bool RemoveIfAbandoned(const std::string& path) {
+  const FileDescriptor file(
+      open(path.c_str(), O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+  return file.number() >= 0 && flock(file.number(), LOCK_EX | LOCK_NB) == 0 &&
+         IsNameOf(path, file) && unlink(path.c_str()) == 0;
+}
+
+// The new content of a file, until it is complete.
+//
+// Where the system allows, it has no name while it is written, and so goes with
+// a process that is killed. Otherwise, and for a moment at the end, it has a
+// name made from the target's, by which the next save finds it and removes it.
+class PendingFile {
+ public:
+  PendingFile(const std::string& folder, std::string_view name)
+      : stem_(Text(folder, ".tapeflow-", Crc32(name), "-")) {
+#ifdef O_TMPFILE
+    file_.emplace(open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666));
+    if (file_->number() >= 0 && access(ProcessPath().c_str(), F_OK) == 0) {
+      Lock();
+      return;
+    }
+#endif
+    TakeName([&](const std::string& path) {
+      file_.emplace(
+          open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+      if (file_->number() < 0) return false;
+      // Until it is locked, another save may take it for abandoned.
+      if (Lock() && (IsNameOf(path, *file_) || !IsRemoved())) return true;
+      errno = EEXIST;
+      return false;
+    });
+  }
+  PendingFile(const PendingFile&) = delete;
+  PendingFile& operator=(const PendingFile&) = delete;
+  ~PendingFile() {
+    if (!path_.empty()) unlink(path_.c_str());
+  }
+
+  const FileDescriptor& file() const { return *file_; }
+
+  void MoveTo(const std::string& target) {
+    if (fsync(file_->number()) != 0) FailWithErrno("cannot write");
+    if (path_.empty()) {
+      TakeName([&](const std::string& path) {
+        return linkat(AT_FDCWD, ProcessPath().c_str(), AT_FDCWD, path.c_str(),
+                      AT_SYMLINK_FOLLOW) == 0;
+      });
+    }
+    if (!IsNameOf(path_, *file_)) {
+      path_.clear();
+      throw Error(ErrorCode::kFailedPrecondition,
+                  "another process removed the new file; save it again");
+    }
+    if (std::rename(path_.c_str(), target.c_str()) != 0)
+      FailWithErrno("cannot move the new file into place");
+    path_.clear();
+  }
+
+ private:
+  std::string ProcessPath() const {
+    return Text("/proc/self/fd/", file_->number());
+  }
+  std::string Name(int slot) const { return Text(stem_, slot, ".tmp"); }
+
+  // False if another has the lock. A file system without locks gives true, and
+  // there no file ever counts as abandoned.
+  bool Lock() const {
+    return flock(file_->number(), LOCK_EX | LOCK_NB) == 0 ||
+           errno != EWOULDBLOCK;
+  }
+
+  bool IsRemoved() const {
+    struct stat status = {};
+    return fstat(file_->number(), &status) == 0 && status.st_nlink == 0;
+  }
+
+  // Saves to one path at one time take the slots 0, 1, 2 and so on.
+  void TakeName(absl::FunctionRef<bool(const std::string&)> create) {
+    int slot = 0;
+    for (std::string path = Name(slot); path_.empty(); path = Name(++slot)) {
+      RemoveIfAbandoned(path);
+      if (create(path)) {
+        path_ = std::move(path);
+      } else if (errno != EEXIST) {
+        FailWithErrno("cannot create a file in its folder");
+      }
+    }
+    while (RemoveIfAbandoned(Name(slot))) ++slot;
+  }
+
+  std::string stem_;
+  std::string path_;  // Empty while the file has no name.
+  std::optional<FileDescriptor> file_;
+};
+
 void WriteAtomically(const std::string& path,
                      absl::FunctionRef<void(FileWriter&)> write) {
   const std::string target = FollowLinks(path);
@@ -174,17 +270,12 @@ void WriteAtomically(const std::string& path,
   const size_t slash = target.rfind('/');
   const std::string folder =
       slash == std::string::npos ? "./" : target.substr(0, slash + 1);
-  std::string temporary;
-  const FileDescriptor file(CreateTemporary(folder, temporary));
-  absl::Cleanup discard = [&] { unlink(temporary.c_str()); };
+  PendingFile pending(folder, target.substr(slash + 1));
   // Not every file system has permissions, so this may fail.
-  if (replaces) fchmod(file.number(), old.st_mode & 0777);
-  LocalWriter writer(file);
+  if (replaces) fchmod(pending.file().number(), old.st_mode & 0777);
+  LocalWriter writer(pending.file());
   write(writer);
-  if (fsync(file.number()) != 0) FailWithErrno("cannot write");
-  if (std::rename(temporary.c_str(), target.c_str()) != 0)
-    FailWithErrno("cannot move the new file into place");
-  std::move(discard).Cancel();
+  pending.MoveTo(target);
 
   // Makes the rename last, where the file system can sync a folder.
   const FileDescriptor directory(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
