@@ -54,6 +54,7 @@ tapeflow_code tapeflow_save_all(const tapeflow_list* tensors, const char* path,
                                  " needs both a name and a tensor");
       named.push_back({name, tensor.value});
     }
-    tapeflow::internal::SaveNamed(args.NotNull(path, "path"), std::move(named));
+    tapeflow::internal::SaveNamed(args.NotNull(path, "path"),
+                                  {std::move(named)});
   });
 }

@@ -17,7 +17,8 @@
 namespace tapeflow::internal {
 namespace {
 
-// Numbers go by their bits, which tell 0 from -0 and find a NaN equal to itself.
+// Numbers go by their bits, which tell 0 from -0 and find a NaN equal to
+// itself.
 bool AreSameAttribute(const Attribute& a, const Attribute& b) {
   const auto* x = std::get_if<double>(&a);
   const auto* y = std::get_if<double>(&b);
@@ -117,8 +118,9 @@ Likeness CompareTraces(const Graph& a, const Graph& b) {
   for (size_t n = 0; n < a.nodes.size(); ++n) {
     const Graph::Node& node = a.nodes[n];
     for (size_t i = 0; i < node.attributes.size(); ++i) {
-      likeness = std::min(likeness, CompareAttributes(*node.op, node.attributes[i],
-                                                      b.nodes[n].attributes[i]));
+      likeness =
+          std::min(likeness, CompareAttributes(*node.op, node.attributes[i],
+                                               b.nodes[n].attributes[i]));
     }
   }
   return likeness;

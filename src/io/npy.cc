@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "src/io/zip.h"
 
 namespace tapeflow::internal {
@@ -13,6 +14,9 @@ namespace {
 
 constexpr uint64_t kMaxHeaderBytes = 1'000'000;
 constexpr std::string_view kSuffix = ".npy";
+// Holds the metadata if that is too long for the archive's comment, which is
+// then this name.
+constexpr std::string_view kMetadataMember = "tapeflow.json";
 
 [[noreturn]] void FailUnsupported(std::string_view content) {
   throw Error(ErrorCode::kInvalidArgument,
@@ -199,10 +203,21 @@ StoredTensor OpenNpy(std::unique_ptr<ByteStream> bytes) {
   return stored;
 }
 
-Catalog ListNpz(const ReadableFile& file) {
-  Catalog catalog;
-  for (const ZipMember& member : ListZip(file)) {
+Listing ListNpz(const ReadableFile& file) {
+  const ZipArchive archive = ListZip(file);
+  Listing listing;
+  if (absl::StrContains(archive.comment, Text('"', kMetadataPrefix)))
+    listing.metadata = MetadataFromJson(archive.comment);
+  Descriptions descriptions;
+  for (const ZipMember& member : archive.members) {
     std::string_view name = member.name;
+    if (name == kMetadataMember) {
+      const auto bytes = OpenZipMember(file, member);
+      CheckLimit("its metadata", bytes->left(), kMaxListingBytes);
+      listing.metadata =
+          MetadataFromJson(bytes->Take("the metadata", bytes->left()));
+      continue;
+    }
     if (name.ends_with("/data.pkl")) {
       throw Error(ErrorCode::kInvalidArgument,
                   "it is a PyTorch pickle; save it as safetensors");
@@ -210,10 +225,14 @@ Catalog ListNpz(const ReadableFile& file) {
     if (name.ends_with('/')) continue;
     if (name.ends_with(kSuffix)) name.remove_suffix(kSuffix.size());
     const auto open = [&file, member] { return OpenMember(file, member); };
-    if (!catalog.emplace(name, open).second)
+    if (!listing.tensors.emplace(name, open).second)
       FailMalformed("it has two tensors named '", name, "'");
+    descriptions.emplace(name, CrcToText(member.checksum));
   }
-  return catalog;
+  if (archive.comment == kMetadataMember && listing.metadata.empty())
+    FailMalformed("it is damaged: its member ", kMetadataMember, " is missing");
+  CheckHeaderChecksum(listing.metadata, descriptions);
+  return listing;
 }
 
 void WriteNpy(FileWriter& file, const Tensor& tensor) {
@@ -221,15 +240,23 @@ void WriteNpy(FileWriter& file, const Tensor& tensor) {
   WithElements(tensor, [&](std::string_view bytes) { file.Append(bytes); });
 }
 
-void WriteNpz(FileWriter& file, absl::Span<const NamedTensor> tensors) {
+void WriteNpz(FileWriter& file, absl::Span<const NamedTensor> tensors,
+              Metadata metadata) {
   ZipWriter zip(file);
+  Descriptions descriptions;
   for (const NamedTensor& named : tensors) {
     WithElements(named.tensor, [&](std::string_view bytes) {
-      zip.Add(Text(named.name, kSuffix),
-              {NpyHeaderFor(named.tensor.type()), bytes});
+      descriptions[named.name] =
+          CrcToText(zip.Add(Text(named.name, kSuffix),
+                            {NpyHeaderFor(named.tensor.type()), bytes}));
     });
   }
-  zip.Finish();
+  AddHeaderChecksum(metadata, descriptions);
+  const std::string text = MetadataToJson(metadata);
+  if (text.size() <= kMaxZipCommentBytes) return zip.Finish(text);
+  CheckLimit("its metadata", text.size(), kMaxListingBytes);
+  zip.Add(kMetadataMember, {text});
+  zip.Finish(kMetadataMember);
 }
 
 }  // namespace tapeflow::internal

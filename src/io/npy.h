@@ -8,6 +8,7 @@
 
 #include "absl/types/span.h"
 #include "src/io/file_system.h"
+#include "src/io/metadata.h"
 #include "src/io/stored_tensor.h"
 #include "tapeflow/io/tensor_file.h"
 
@@ -17,11 +18,12 @@ inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
 // Reads the header, and leaves `bytes` at the first element.
 StoredTensor OpenNpy(std::unique_ptr<ByteStream> bytes);
-Catalog ListNpz(const ReadableFile& file);
+Listing ListNpz(const ReadableFile& file);
 
 // The tensors are concrete.
 void WriteNpy(FileWriter& file, const Tensor& tensor);
-void WriteNpz(FileWriter& file, absl::Span<const NamedTensor> tensors);
+void WriteNpz(FileWriter& file, absl::Span<const NamedTensor> tensors,
+              Metadata metadata);
 
 }  // namespace tapeflow::internal
 

@@ -8,6 +8,9 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_join.h"
+#include "src/io/checksum.h"
+
 namespace tapeflow::internal {
 namespace {
 
@@ -22,13 +25,20 @@ struct Entry {
   std::optional<Numbers> shape = {};
   Numbers offsets =
       {};  // Of its first byte and past its last, after the header.
+  std::optional<uint32_t> checksum = {};
 };
+
+// Such as "F32 2 3". Its offsets are checked by the checksum of its elements.
+std::string Describe(std::string_view dtype, absl::Span<const int64_t> shape) {
+  return Text(dtype, shape.empty() ? "" : " ", absl::StrJoin(shape, " "));
+}
 
 // Takes the header from nlohmann's parser event by event, because a document of
 // a hostile header would need many times its size in memory.
 class HeaderHandler final : public Json::json_sax_t {
  public:
-  std::vector<Entry> entries() && { return std::move(entries_); }
+  std::vector<Entry>& entries() { return entries_; }
+  Metadata& metadata() { return metadata_; }
 
   bool null() override { return Other(); }
   bool boolean(bool /*value*/) override { return Other(); }
@@ -51,6 +61,9 @@ class HeaderHandler final : public Json::json_sax_t {
   }
 
   bool string(std::string& value) override {
+    if (!in_tensor_ && depth_ == kInEntry &&
+        field_.starts_with(kMetadataPrefix))
+      metadata_[field_] = value;
     if (!At("dtype")) return Other();
     entries_.back().dtype = value;
     return true;
@@ -127,6 +140,7 @@ class HeaderHandler final : public Json::json_sax_t {
   }
 
   std::vector<Entry> entries_;
+  Metadata metadata_;
   int depth_ = 0;
   bool in_tensor_ = false;
   std::string field_;
@@ -175,6 +189,8 @@ StoredTensor Open(const ReadableFile& file, uint64_t start,
   }
   stored.bytes =
       std::make_unique<FileRange>(file, start + entry.offsets[0], size);
+  if (entry.checksum)
+    stored.bytes = WithChecksum(std::move(stored.bytes), *entry.checksum);
   return stored;
 }
 
@@ -190,8 +206,10 @@ std::vector<const NamedTensor*> InFileOrder(
   return order;
 }
 
-std::string HeaderFor(absl::Span<const NamedTensor* const> tensors) {
+std::string HeaderFor(absl::Span<const NamedTensor* const> tensors,
+                      Metadata metadata) {
   Json header = Json::object();
+  Descriptions descriptions;
   int64_t offset = 0;
   for (const NamedTensor* named : tensors) {
     if (named->name == kMetadata) {
@@ -201,11 +219,20 @@ std::string HeaderFor(absl::Span<const NamedTensor* const> tensors) {
     const Tensor& tensor = named->tensor;
     const int64_t end = offset + tensor.size() * SizeOf(tensor.dtype());
     Json& entry = header[named->name];
-    entry["dtype"] = std::string(EncodingOf(tensor.dtype()).safetensors_name);
+    const std::string dtype(EncodingOf(tensor.dtype()).safetensors_name);
+    entry["dtype"] = dtype;
     entry["shape"] = std::vector(tensor.shape().begin(), tensor.shape().end());
     entry["data_offsets"] = std::vector<int64_t>{offset, end};
     offset = end;
+    descriptions[named->name] = Describe(dtype, tensor.shape());
+    WithElements(tensor, [&](std::string_view bytes) {
+      metadata[kCrcPrefix + named->name] = CrcToText(Crc32(bytes));
+    });
   }
+  AddHeaderChecksum(metadata, descriptions);
+  // Hugging Face's loaders refuse metadata that names no format.
+  metadata["format"] = "pt";
+  header[std::string(kMetadata)] = metadata;
   std::string text = header.dump();
   text.append(-text.size() % 8, ' ');
   CheckLimit("its header", text.size(), kMaxListingBytes);
@@ -218,24 +245,29 @@ bool StartsSafetensors(std::string_view start) {
   return start.size() > 8 && start[7] == 0 && start[8] == '{';
 }
 
-Catalog ListSafetensors(const ReadableFile& file) {
+Listing ListSafetensors(const ReadableFile& file) {
   FileRange bytes(file, 0);
   const auto size = bytes.Number<uint64_t>("the header");
   CheckLimit("its header", size, kMaxListingBytes);
   HeaderHandler handler;
   Json::sax_parse(bytes.Take("the header", size), &handler);
-  std::vector<Entry> entries = std::move(handler).entries();
-  CheckOffsets(entries, bytes.left());
+  CheckOffsets(handler.entries(), bytes.left());
 
-  Catalog catalog;
-  for (const Entry& entry : entries) {
+  Listing listing = {.tensors = {}, .metadata = std::move(handler.metadata())};
+  Descriptions descriptions;
+  for (Entry& entry : handler.entries()) {
+    const auto checksum = listing.metadata.find(kCrcPrefix + entry.name);
+    if (checksum != listing.metadata.end())
+      entry.checksum = CrcFromText(checksum->second);
     const auto open = [&file, start = bytes.offset(), entry] {
       return Open(file, start, entry);
     };
-    if (!catalog.emplace(entry.name, open).second)
+    if (!listing.tensors.emplace(entry.name, open).second)
       FailMalformed("it has two tensors named '", entry.name, "'");
+    descriptions[entry.name] = Describe(entry.dtype, *entry.shape);
   }
-  return catalog;
+  CheckHeaderChecksum(listing.metadata, descriptions);
+  return listing;
 }
 
 bool IsUtf8(const std::string& text) {
@@ -246,9 +278,10 @@ bool IsUtf8(const std::string& text) {
   }
 }
 
-void WriteSafetensors(FileWriter& file, absl::Span<const NamedTensor> tensors) {
+void WriteSafetensors(FileWriter& file, absl::Span<const NamedTensor> tensors,
+                      Metadata metadata) {
   const std::vector<const NamedTensor*> order = InFileOrder(tensors);
-  const std::string text = HeaderFor(order);
+  const std::string text = HeaderFor(order, std::move(metadata));
   ByteWriter header;
   header.Number<uint64_t>(text.size());
   header.Append(text);

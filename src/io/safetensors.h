@@ -9,6 +9,7 @@
 
 #include "absl/types/span.h"
 #include "src/io/file_system.h"
+#include "src/io/metadata.h"
 #include "src/io/stored_tensor.h"
 #include "tapeflow/io/tensor_file.h"
 
@@ -17,13 +18,14 @@ namespace tapeflow::internal {
 // Whether a file that begins so is in this format, which has no magic number.
 bool StartsSafetensors(std::string_view start);
 
-Catalog ListSafetensors(const ReadableFile& file);
+Listing ListSafetensors(const ReadableFile& file);
 
 // Whether JSON can hold `text`.
 bool IsUtf8(const std::string& text);
 
 // The tensors are concrete, and their names UTF-8.
-void WriteSafetensors(FileWriter& file, absl::Span<const NamedTensor> tensors);
+void WriteSafetensors(FileWriter& file, absl::Span<const NamedTensor> tensors,
+                      Metadata metadata);
 
 }  // namespace tapeflow::internal
 

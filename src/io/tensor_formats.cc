@@ -34,13 +34,13 @@ namespace {
 
 }  // namespace
 
-Catalog ListTensors(const ReadableFile& file) {
+Listing ListTensors(const ReadableFile& file) {
   const std::string start = FileRange(file, 0).Take(
       "the header", std::min<uint64_t>(file.size(), 32));
   if (start.starts_with(kNpyMagic)) {
-    return {{kLoneName, [&file] {
-               return OpenNpy(std::make_unique<FileRange>(file, 0));
-             }}};
+    return {.tensors = {{kLoneName, [&file] {
+                           return OpenNpy(std::make_unique<FileRange>(file, 0));
+                         }}}};
   }
   if (StartsSafetensors(start)) return ListSafetensors(file);
   if (StartsZip(start)) return ListNpz(file);

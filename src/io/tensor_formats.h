@@ -6,12 +6,12 @@
 #include <string>
 
 #include "src/io/file_system.h"
-#include "src/io/stored_tensor.h"
+#include "src/io/metadata.h"
 
 namespace tapeflow::internal {
 
 // Tells the format by the content, and trusts nothing in it.
-Catalog ListTensors(const ReadableFile& file);
+Listing ListTensors(const ReadableFile& file);
 
 enum class TensorFormat { kNpy, kNpz, kSafetensors };
 

@@ -21,7 +21,6 @@ constexpr size_t kLocalBytes = 30;
 constexpr size_t kEndBytes = 22;
 constexpr size_t kEnd64Bytes = 56;
 constexpr size_t kLocatorBytes = 20;
-constexpr size_t kMaxCommentBytes = 0xFFFF;
 
 // A field with this value has its real one in the extra field kZip64.
 constexpr uint32_t kSeeZip64 = 0xFFFFFFFF;
@@ -59,15 +58,21 @@ Directory FollowLocator(const ReadableFile& file, ByteReader locator) {
   return {end.Number<uint64_t>(), end.Number<uint64_t>()};
 }
 
-Directory FindDirectory(const ReadableFile& file) {
+// The comment is all that follows the last record, so that damage to its length
+// cannot hide it.
+Directory FindDirectory(const ReadableFile& file, std::string& comment) {
   const uint64_t size = std::min<uint64_t>(
-      file.size(), kLocatorBytes + kEndBytes + kMaxCommentBytes);
+      file.size(), kLocatorBytes + kEndBytes + kMaxZipCommentBytes);
   const std::string bytes = ReadAt(file, file.size() - size, size);
   const std::string_view tail = bytes;
   const size_t at = size < kEndBytes ? std::string_view::npos
                                      : tail.rfind(kEnd, size - kEndBytes);
   if (at == std::string_view::npos)
     FailMalformed("it is truncated: the archive's list of members is missing");
+  comment = tail.substr(at + kEndBytes);
+  CheckRoom("its comment",
+            ByteReader(tail.substr(at + kEndBytes - 2)).Number<uint16_t>(),
+            comment.size());
   if (at >= kLocatorBytes &&
       tail.substr(at - kLocatorBytes).starts_with(kLocator))
     return FollowLocator(file, ByteReader(tail.substr(at - kLocatorBytes)));
@@ -121,8 +126,13 @@ class Inflater final : public ByteStream {
   ~Inflater() override { inflateEnd(&stream_); }
 
  private:
-  // zlib counts in 32 bits, which holds the pieces that Checked asks for.
+  // In pieces, since zlib counts in 32 bits.
   void Fill(absl::Span<char> into) override {
+    for (size_t done = 0; done < into.size(); done += kZipPieceBytes)
+      Inflate(into.subspan(done, kZipPieceBytes));
+  }
+
+  void Inflate(absl::Span<char> into) {
     stream_.next_out = reinterpret_cast<Bytef*>(into.data());
     stream_.avail_out = static_cast<uInt>(into.size());
     while (stream_.avail_out > 0) {
@@ -144,29 +154,6 @@ class Inflater final : public ByteStream {
   FileRange packed_;
   std::string input_;
   z_stream stream_ = {};
-};
-
-class Checked final : public ByteStream {
- public:
-  Checked(std::unique_ptr<ByteStream> source, uint32_t expected)
-      : ByteStream(source->left()),
-        source_(std::move(source)),
-        expected_(expected) {}
-
- private:
-  void Fill(absl::Span<char> into) override {
-    for (size_t done = 0; done < into.size(); done += kZipPieceBytes) {
-      const absl::Span<char> piece = into.subspan(done, kZipPieceBytes);
-      source_->Read("the data", piece);
-      checksum_ = Crc32({piece.data(), piece.size()}, checksum_);
-    }
-    if (left() == 0 && checksum_ != expected_)
-      FailMalformed("it is damaged: its checksum does not match");
-  }
-
-  std::unique_ptr<ByteStream> source_;
-  uint32_t expected_;
-  uint32_t checksum_ = 0;
 };
 
 // The fields that a local header and an entry of the directory share. The date
@@ -199,24 +186,25 @@ bool StartsZip(std::string_view start) {
   return start.starts_with(kLocal) || start.starts_with(kEnd);
 }
 
-std::vector<ZipMember> ListZip(const ReadableFile& file) {
-  const Directory place = FindDirectory(file);
+ZipArchive ListZip(const ReadableFile& file) {
+  ZipArchive archive;
+  const Directory place = FindDirectory(file, archive.comment);
   CheckLimit("its list of members", place.size, kMaxListingBytes);
   const std::string bytes = ReadAt(file, place.offset, place.size);
   ByteReader directory(bytes);
-  std::vector<ZipMember> members;
   // Members that shared bytes could fill any amount of memory from a small
   // file.
   uint64_t unclaimed = file.size();
   while (directory.size() > 0) {
-    const ZipMember& member = members.emplace_back(ReadEntry(directory));
+    const ZipMember& member =
+        archive.members.emplace_back(ReadEntry(directory));
     if (member.packed_size > unclaimed) {
       FailMalformed("the members up to '", member.name,
                     "' claim more than the archive's ", file.size(), " bytes");
     }
     unclaimed -= member.packed_size;
   }
-  return members;
+  return archive;
 }
 
 std::unique_ptr<ByteStream> OpenZipMember(const ReadableFile& file,
@@ -231,25 +219,29 @@ std::unique_ptr<ByteStream> OpenZipMember(const ReadableFile& file,
                           : Text("compressed by zip method ", member.method),
              "; only stored and deflated members can be loaded"));
   }
-  const std::string record = ReadAt(file, member.offset, kLocalBytes);
+  const std::string record =
+      ReadAt(file, member.offset, kLocalBytes + member.name.size());
   ByteReader header(record);
   ExpectRecord(header, kLocal);
   header.Take(22);  // The directory repeats these fields.
   const auto name_size = header.Number<uint16_t>();
   const auto extra_size = header.Number<uint16_t>();
+  // No checksum covers the name.
+  if (name_size != member.name.size() || header.Take(name_size) != member.name)
+    FailMalformed(
+        "the archive is damaged: it lists the member by another name");
   const FileRange packed(file,
                          member.offset + kLocalBytes + name_size + extra_size,
                          member.packed_size);
   if (member.method == kDeflated) {
-    return std::make_unique<Checked>(
-        std::make_unique<Inflater>(packed, member.size), member.checksum);
+    return WithChecksum(std::make_unique<Inflater>(packed, member.size),
+                        member.checksum);
   }
-  return std::make_unique<Checked>(std::make_unique<FileRange>(packed),
-                                   member.checksum);
+  return WithChecksum(std::make_unique<FileRange>(packed), member.checksum);
 }
 
-void ZipWriter::Add(std::string_view name,
-                    std::initializer_list<std::string_view> parts) {
+uint32_t ZipWriter::Add(std::string_view name,
+                        std::initializer_list<std::string_view> parts) {
   uint64_t size = 0;
   uint32_t checksum = 0;
   for (const std::string_view part : parts) {
@@ -275,9 +267,10 @@ void ZipWriter::Add(std::string_view name,
   directory_.Append(sizes_and_offset);
   offset_ += header.bytes().size() + size;
   ++count_;
+  return checksum;
 }
 
-void ZipWriter::Finish() {
+void ZipWriter::Finish(std::string_view comment) {
   const uint64_t size = directory_.bytes().size();
   CheckLimit("its list of members", size, kMaxListingBytes);
   file_.Append(directory_.bytes());
@@ -304,7 +297,8 @@ void ZipWriter::Finish() {
   end.Number(short_count);
   end.Number(static_cast<uint32_t>(size));
   end.Number(static_cast<uint32_t>(std::min<uint64_t>(offset_, kSeeZip64)));
-  end.Extend(2);  // No comment.
+  end.Number(static_cast<uint16_t>(comment.size()));
+  end.Append(comment);
   file_.Append(end.bytes());
 }
 

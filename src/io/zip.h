@@ -25,10 +25,17 @@ struct ZipMember {
   uint64_t offset = 0;  // Of its local header.
 };
 
+struct ZipArchive {
+  std::vector<ZipMember> members;
+  std::string comment;
+};
+
+inline constexpr size_t kMaxZipCommentBytes = 0xFFFF;
+
 // Whether a file that begins so is an archive.
 bool StartsZip(std::string_view start);
 
-std::vector<ZipMember> ListZip(const ReadableFile& file);
+ZipArchive ListZip(const ReadableFile& file);
 
 // Reading the last byte compares the checksum.
 std::unique_ptr<ByteStream> OpenZipMember(const ReadableFile& file,
@@ -39,10 +46,10 @@ class ZipWriter {
  public:
   explicit ZipWriter(FileWriter& file) : file_(file) {}
 
-  // `name` is UTF-8, and has fewer than 2¹⁶ bytes.
-  void Add(std::string_view name,
-           std::initializer_list<std::string_view> parts);
-  void Finish();
+  // `name` is UTF-8, and has fewer than 2¹⁶ bytes. Gives the checksum.
+  uint32_t Add(std::string_view name,
+               std::initializer_list<std::string_view> parts);
+  void Finish(std::string_view comment);
 
  private:
   FileWriter& file_;

@@ -243,7 +243,7 @@ TEST_CASE("Loading one tensor leaves the others unread", "[files]") {
   RegisterFileSystem("counted-tensors", std::make_unique<CountingFiles>());
   const std::vector<Tensor> tree = {Zeros({1'000'000}), Vec({1, 2}),
                                     Zeros({1'000'000})};
-  for (const auto& [name, most] : {std::pair("://big.safetensors", 400U),
+  for (const auto& [name, most] : {std::pair("://big.safetensors", 600U),
                                    std::pair("://big.npz", 70'000U)}) {
     SaveAll(std::string("mem") + name, tree);
     CountingFiles::bytes_read = 0;

@@ -27,7 +27,8 @@ class FuzzedFile final : public ReadableFile {
 bool Loads(std::string_view bytes) {
   const FuzzedFile file(bytes);
   try {
-    for (const auto& [name, open] : ListTensors(file)) ReadElements(open());
+    const Listing listing = ListTensors(file);
+    for (const auto& [name, open] : listing.tensors) ReadElements(open());
     return true;
   } catch (const Error&) {
     return false;

@@ -11,6 +11,7 @@ if cpp.get_id() == 'clang'
   executable(
     'tapeflow-fuzz-files',
     'fuzz.cc',
+    '../../src/io/metadata.cc',
     '../../src/io/npy.cc',
     '../../src/io/safetensors.cc',
     '../../src/io/stored_tensor.cc',

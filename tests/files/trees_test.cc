@@ -64,11 +64,7 @@ TEST_CASE("The extension chooses the format and the content tells it",
             "{'descr': '<f8', 'fortran_order': False, 'shape': (1, ), }" +
                 std::string(59, ' ') + "\n",
             Bytes({1.0})));
-  CHECK(
-      ReadFileBytes("mem://x.safetensors") ==
-      Safetensors(
-          R"({"tensor":{"data_offsets":[0,8],"dtype":"F64","shape":[1]}}     )",
-          Bytes({1.0})));
+  CHECK(ReadFileBytes("mem://x.safetensors").substr(8).starts_with('{'));
   CHECK(ReadFileBytes("mem://x.npz").starts_with("PK"));
   WriteFileBytes("mem://x.npy", ReadFileBytes("mem://x.npz"));
   CHECK_THAT(Load("mem://x.npy"), HasValues({1}));
@@ -217,6 +213,8 @@ TEST_CASE("A full disk or a kill leaves the last file whole", "[files]") {
 
     save();
     CHECK(Load(path).size() == large.size());
+    CHECK(std::distance(std::filesystem::directory_iterator(scratch.folder()),
+                        {}) == 1);
   }
 }
 

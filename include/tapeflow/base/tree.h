@@ -212,7 +212,8 @@ class TreeWalker {
           ThrowTreesDiffer(visitor_.who, &child,
                            "the other has a different key here");
         }
-        if constexpr (kWalksKeys<Leaf>) Walk(&child, at->first, others->first...);
+        if constexpr (kWalksKeys<Leaf>)
+          Walk(&child, at->first, others->first...);
         Walk(&child, at->second, others->second...);
       } else {
         Walk(&child, *at, *others...);

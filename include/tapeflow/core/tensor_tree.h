@@ -98,8 +98,8 @@ void VisitReals(const char* who, Visit&& visit, Tree& tree,
     VisitLeaves<AnyReal>(
         who,
         [&]<class T, class U>(const TreePath* path, T& number, U& counterpart) {
-          if constexpr (std::is_floating_point_v<T> && std::is_same_v<const T, U> &&
-                        !std::is_const_v<T>)
+          if constexpr (std::is_floating_point_v<T> &&
+                        std::is_same_v<const T, U> && !std::is_const_v<T>)
             visit(path, number, counterpart);
         },
         tree, other);

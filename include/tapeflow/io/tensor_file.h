@@ -12,6 +12,7 @@
 
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/core/tensor_tree.h"
+#include "tapeflow/io/listed_values.h"
 
 namespace tapeflow {
 
@@ -29,7 +30,8 @@ void Save(const std::string& path, const Tensor& tensor);
 
 // How LoadInto matches a file to a tree.
 struct LoadOptions {
-  // Whether the file may hold tensors that the tree has no place for.
+  // Whether the file may hold tensors and values that the tree has no place
+  // for.
   bool allow_extra = false;
 };
 
@@ -44,46 +46,59 @@ struct NamedTensor {
   Tensor* place = nullptr;  // Where it is in its tree, unless that is const.
 };
 
-template <class Tree>
-std::vector<NamedTensor> NameTensors(Tree& tree) {
-  std::vector<NamedTensor> named;
-  VisitTensors(
-      "",
-      [&]<class Leaf>(const TreePath* path, Leaf& leaf) {
-        named.push_back({path == nullptr ? kLoneName : ToString(path), leaf});
-        if constexpr (!std::is_const_v<Leaf>) named.back().place = &leaf;
-      },
-      tree);
-  return named;
-}
+// A tree, without its C++ type.
+struct NamedTree {
+  template <class Tree>
+  static NamedTree Of(Tree& tree) {
+    NamedTree named = {.values = NameValues(tree),
+                       .lists_values = Holds<ListedValue, Tree>()};
+    VisitLeaves<Tensor>(
+        "",
+        [&]<class Leaf>(const TreePath* path, Leaf& leaf) {
+          auto& list = leaf.defined() ? named.tensors : named.undefined;
+          list.push_back({path == nullptr ? kLoneName : ToString(path), leaf});
+          if constexpr (!std::is_const_v<Leaf>) list.back().place = &leaf;
+        },
+        tree);
+    return named;
+  }
 
-void SaveNamed(const std::string& path, std::vector<NamedTensor> tensors);
-void LoadNamed(const std::string& path, const std::vector<NamedTensor>& tensors,
+  std::vector<NamedTensor> tensors = {};
+  std::vector<NamedTensor> undefined = {};
+  std::vector<NamedValue> values = {};
+  bool lists_values = false;  // Even if all of its containers are empty.
+};
+
+void SaveNamed(const std::string& path, NamedTree tree);
+void LoadNamed(const std::string& path, const NamedTree& tree,
                const LoadOptions& options);
 
 }  // namespace internal
 
 // Writes each tensor of a tree under its path, such as "layers.0.weights", to a
-// .npz or .safetensors file; with no extension, safetensors. Atomic, like Save.
+// .npz or .safetensors file; with no extension, safetensors. The tree's numbers
+// and strings go in the file's metadata. Atomic, like Save.
 template <internal::TensorTree Tree>
 void SaveAll(const std::string& path, const Tree& tree) {
-  internal::SaveNamed(path, internal::NameTensors(tree));
+  internal::SaveNamed(path, internal::NamedTree::Of(tree));
 }
 
-// Fills a tree from the tensors named as SaveAll names them. Variables are
-// assigned and plain tensors replaced. Unless every name, shape and dtype
-// matches and the file is whole, this throws and changes nothing.
+// Fills a tree from what is named as SaveAll names it. Variables are assigned,
+// and plain or undefined tensors, numbers and strings replaced. Unless every
+// name, shape and dtype matches and the file is whole, this throws and changes
+// nothing.
 template <internal::TensorTree Tree>
 void LoadInto(const std::string& path, Tree& tree,
               const LoadOptions& options = {}) {
-  internal::LoadNamed(path, internal::NameTensors(tree), options);
+  internal::LoadNamed(path, internal::NamedTree::Of(tree), options);
 }
 
-// The same for a const or temporary tree, which must hold only variables.
+// The same for a const or temporary tree. Its tensors must be variables, and
+// its other values those of the file.
 template <internal::TensorTree Tree>
 void LoadInto(const std::string& path, const Tree& tree,
               const LoadOptions& options = {}) {
-  internal::LoadNamed(path, internal::NameTensors(tree), options);
+  internal::LoadNamed(path, internal::NamedTree::Of(tree), options);
 }
 
 }  // namespace tapeflow
