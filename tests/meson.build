@@ -110,6 +110,7 @@ test_sources = files(
   'saving/file_test.cc',
   'saving/round_trip_test.cc',
   'scalar/cmath_test.cc',
+  'scalar/complex_eigen_test.cc',
   'scalar/complex_test.cc',
   'scalar/every_mode.cc',
   'scalar/like_double_test.cc',

@@ -3,15 +3,6 @@
 #include <cstddef>
 #include <vector>
 
-// As in a user's header that comes before tapeflow's.
-namespace complex_test {
-template <class T>
-T DefinedEarly(const T& a, const T& b) {
-  const std::complex<T> z(a, b);
-  return std::abs(std::sqrt(z) + std::pow(z, z) + std::asinh(z) + std::log(z));
-}
-}  // namespace complex_test
-
 #include "tapeflow/scalar.h"
 #include "tests/catch.h"
 #include "tests/scalar/every_mode.h"
@@ -115,10 +106,17 @@ TEST_CASE("A complex quotient does not overflow", "[scalar]") {
   ExpectGradient(f, {0, 1e-200, 1e-200}, {0, 1e200, -1e200});
 }
 
-TEST_CASE("A template from before the header gets the complex functions",
+TEST_CASE("A complex branch point is not hidden by a slope of zero",
           "[scalar]") {
-  const auto f = SCALAR_FUNCTION(DefinedEarly(a, b));
-  ExpectDifferences(f, {0, 0.5});
+  const auto f = [](auto x) {
+    return std::cos(std::sqrt(complex<decltype(x)>(x))).real();
+  };
+  CHECK(std::isnan(Grad(f)(0.0)));
+  CHECK(std::isnan(Jvp(f, 0.0, 1.0).second));
+  const auto masked = [](Real x) {
+    return x + 0 * std::sqrt(complex<Real>(x, x)).real();
+  };
+  CHECK(Grad(masked)(0.0) == 1);
 }
 
 }  // namespace

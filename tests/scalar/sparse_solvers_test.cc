@@ -4,7 +4,6 @@
 #include <Eigen/IterativeLinearSolvers>
 #include <Eigen/SparseCholesky>
 #include <Eigen/SparseCore>
-#include <Eigen/SparseLU>
 #include <Eigen/SparseQR>
 #include <cmath>
 
@@ -96,6 +95,21 @@ TEST_CASE("Unsymmetric and least-squares iterations have derivatives",
   });
 }
 
+TEST_CASE("A wide system has the derivatives of the solution that is found",
+          "[eigen]") {
+  // The preconditioner gives each unknown the same share of the right side.
+  ExpectFlatInReverse([](Real t) {
+    Sparse<Real> a(1, 2);
+    a.insert(0, 0) = 1 + t;
+    a.insert(0, 1) = 3 - t;
+    Vector<Real> b(1);
+    b[0] = 2 + 5 * t;
+    const Eigen::LeastSquaresConjugateGradient<Sparse<Real>> solver(a);
+    const Vector<Real> x = solver.solve(b);
+    return x[1] - b[0] / 2 / (3 - t);
+  });
+}
+
 TEST_CASE("An iterative solve that does not converge is loud", "[eigen]") {
   const auto truncated = [](Real t) {
     const Sparse<Real> a = Diffusion(t, 40);
@@ -120,15 +134,11 @@ TEST_CASE("An iterative solve that does not converge is loud", "[eigen]") {
                     ContainsSubstring("for a derivative did not converge"));
 }
 
-TEST_CASE("Sparse direct solvers keep the derivatives of zeros", "[eigen]") {
+TEST_CASE("A sparse Cholesky solve keeps the derivatives of zeros", "[eigen]") {
   ExpectFlatInReverse([](Real t) {
     const Matrix<Real> a = NearlyDiagonal<Real>(t, 5, 5);
     return Error<Eigen::SimplicialLDLT<Sparse<Real>>>(a, Mirrored(a),
                                                       NearlyAxis<Real>(t, 5));
-  });
-  ExpectFlatInReverse([](Real t) {
-    const Matrix<Real> a = NearlyDiagonal<Real>(t, 5, 5);
-    return Error<Eigen::SparseLU<Sparse<Real>>>(a, a, NearlyAxis<Real>(t, 5));
   });
 }
 
@@ -156,6 +166,8 @@ TEST_CASE("Pruning keeps a zero that varies, and drops a constant one",
     dense << 1, 0, t, 1;
     Sparse<Real> a = dense.sparseView();
     CHECK(a.nonZeros() == 3);
+    CHECK(Sparse<Real>(dense.sparseView(1)).nonZeros() == 3);
+    CHECK(Sparse<Real>(dense.sparseView(1, 1e-3)).nonZeros() == 2);
     const Sparse<Real> square = (a * a).pruned();
     a.prune(Real(0));
     Sparse<Real> x = a;

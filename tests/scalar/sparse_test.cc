@@ -117,6 +117,33 @@ TEST_CASE("A sparse pattern is structural, and follows each call's branches") {
   CHECK(at_zero.nonZeros() == 6);
 }
 
+TEST_CASE("A constant factor of zero leaves a sparse pattern as it is") {
+  const auto lagrangian = [](const auto& x, double m) {
+    return m * (x[0] * x[1]) + sin(m * x[2]) + m * sqrt(x[3]);
+  };
+  // At 0 the root is singular, and the sweep is another.
+  for (const double last : {1.0, 0.0}) {
+    const Doubles x = {1, 2, 3, last};
+    for (const Sparse& hessian : {SparseHessian(lagrangian)(x, 0.0),
+                                  SparseJacobian(Grad(lagrangian))(x, 0.0)}) {
+      CHECK(hessian.nonZeros() == 4);
+      CHECK(CountDifferences(hessian, std::vector(4, Doubles(4))) == 0);
+    }
+  }
+}
+
+TEST_CASE("A sparse Jacobian does not hide a singular point") {
+  const auto f = [](const std::vector<Real>& x) {
+    return std::vector<Real>{cos(sqrt(x[0])), 0 * sqrt(x[1])};
+  };
+  for (const JacobianMode mode :
+       {JacobianMode::kForward, JacobianMode::kReverse}) {
+    const Sparse jacobian = SparseJacobian(f, {.mode = mode})(Doubles(2));
+    CHECK(std::isnan(jacobian.coeff(0, 0)));
+    CHECK(jacobian.coeff(1, 1) == 0);
+  }
+}
+
 // The identity, which counts the sweeps that pass it.
 auto CountingSweeps(int& sweeps) {
   return CustomGradient([&sweeps](auto x) {

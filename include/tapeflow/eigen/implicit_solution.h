@@ -19,6 +19,7 @@
 
 #include "tapeflow/eigen/coefficients.h"
 #include "tapeflow/scalar/linear_step.h"
+#include "tapeflow/scalar/tags.h"
 
 namespace tapeflow::internal::scalar {
 
@@ -30,18 +31,35 @@ using LinearMap =
 // `map` of `r`. Unless `maps_values`, the values of `r` are taken as zero.
 template <class A>
 std::vector<A> MapLinearly(const LinearMap& map, const std::vector<A>& r,
-                           bool is_transposed, bool maps_values = true) {
+                           bool is_transposed, bool maps_values = true);
+
+template <class T>
+struct LinearPullback {
+  static constexpr bool kIsSmooth = true;
+
+  std::vector<T> operator()(const std::vector<T>& dy) const {
+    return MapLinearly(map, dy, !is_transposed);
+  }
+
+  LinearMap map;
+  bool is_transposed;
+};
+
+template <class A>
+std::vector<A> MapLinearly(const LinearMap& map, const std::vector<A>& r,
+                           bool is_transposed, bool maps_values) {
   if constexpr (Active<A>) {
     using T = typename A::Value;
     std::vector<T> part(r.size());
     for (size_t i = 0; i < r.size(); ++i) part[i] = r[i].value();
     const std::vector<T> y = MapLinearly(map, part, is_transposed, maps_values);
     if constexpr (Backward<A>) {
-      return RecordStep(r, y, [map, is_transposed](const std::vector<T>& dy) {
-        return MapLinearly(map, dy, !is_transposed);
-      });
+      return RecordStep(r, y, LinearPullback<T>{map, is_transposed});
     } else {
       std::vector<A> result(y.begin(), y.end());
+      Origin origin = 0;
+      for (const A& entry : r) origin |= Layer<A>::OriginOf(entry);
+      for (A& entry : result) Layer<A>::AddOrigin(entry, origin);
       for (int direction = 0; direction < Layer<A>::kDirections; ++direction) {
         for (size_t i = 0; i < r.size(); ++i) part[i] = r[i].tangent(direction);
         part = MapLinearly(map, part, is_transposed);
@@ -83,26 +101,37 @@ ColumnOf<X> FromParts(const std::vector<A>& parts) {
   return x;
 }
 
-// Gives its derivatives to `x`, which holds the values of a solution.
 template <class X>
-void DifferentiateSolution(const std::vector<Eigen::Triplet<X>>& a,
-                           const ColumnOf<X>& b, bool is_least_squares,
-                           const LinearMap& inverse, ColumnOf<X>& x) {
+using Triplets = std::vector<Eigen::Triplet<X>>;
+
+// b - a x.
+template <class X>
+ColumnOf<X> Residual(const Triplets<X>& a, const ColumnOf<X>& x,
+                     ColumnOf<X> b) {
+  for (const Eigen::Triplet<X>& entry : a)
+    b.coeffRef(entry.row()) -= entry.value() * x.coeff(entry.col());
+  return b;
+}
+
+// b + aᴴ y.
+template <class X>
+ColumnOf<X> PlusAdjointTimes(const Triplets<X>& a, const ColumnOf<X>& y,
+                             ColumnOf<X> b) {
+  for (const Eigen::Triplet<X>& entry : a) {
+    b.coeffRef(entry.col()) +=
+        Eigen::numext::conj(entry.value()) * y.coeff(entry.row());
+  }
+  return b;
+}
+
+// Gives its derivatives to `x`, which holds the values of a root of `g`.
+template <class X, class G>
+void DifferentiateRoot(const G& g, const LinearMap& inverse, ColumnOf<X>& x) {
   using A = typename Eigen::NumTraits<X>::Real;
   for (int order = 0; order < DerivativeOrder<A>(); ++order) {
-    ColumnOf<X> g = b;
-    for (const Eigen::Triplet<X>& entry : a)
-      g.coeffRef(entry.row()) -= entry.value() * x.coeff(entry.col());
-    if (is_least_squares) {
-      ColumnOf<X> normal(x.size());
-      for (const Eigen::Triplet<X>& entry : a) {
-        normal.coeffRef(entry.col()) +=
-            Eigen::numext::conj(entry.value()) * g.coeff(entry.row());
-      }
-      g = normal;
-    }
-    const ColumnOf<X> step = FromParts<X>(MapLinearly(
-        inverse, PartsOf(g), /*is_transposed=*/false, /*maps_values=*/false));
+    const ColumnOf<X> step = FromParts<X>(MapLinearly(inverse, PartsOf(g(x)),
+                                                      /*is_transposed=*/false,
+                                                      /*maps_values=*/false));
     for (Eigen::Index i = 0; i < x.size(); ++i) x.coeffRef(i) += step.coeff(i);
   }
 }

@@ -9,16 +9,13 @@
 #include <Eigen/Core>
 #include <Eigen/IterativeLinearSolvers>
 #include <Eigen/SparseCore>
-#include <algorithm>
 #include <limits>
 #include <memory>
 #include <type_traits>
 #include <vector>
 
-#include "tapeflow/base/error.h"
-#include "tapeflow/base/throw_error.h"
 #include "tapeflow/eigen/coefficients.h"
-#include "tapeflow/eigen/implicit_solution.h"
+#include "tapeflow/eigen/iterative_rules.h"
 #include "tapeflow/eigen/iterative_values.h"
 
 namespace tapeflow::internal::scalar {
@@ -49,101 +46,6 @@ inline constexpr bool kIsLeastSquares = false;
 template <class M, class P>
 inline constexpr bool
     kIsLeastSquares<Eigen::LeastSquaresConjugateGradient<M, P>> = true;
-
-// The entries of the matrix that such a solver multiplies by.
-template <int kTriangle, class Matrix>
-auto EntriesRead(const Matrix& a) {
-  using X = typename Matrix::Scalar;
-  constexpr bool kIsMirrored =
-      kTriangle == Eigen::Lower || kTriangle == Eigen::Upper;
-  // Given both triangles by columns, Eigen multiplies by the transpose.
-  constexpr bool kIsTransposed = kTriangle == (Eigen::Lower | Eigen::Upper) &&
-                                 !Matrix::IsRowMajor && !kIsComplex<X>;
-  std::vector<Eigen::Triplet<X>> entries;
-  for (Eigen::Index outer = 0; outer < a.outerSize(); ++outer) {
-    for (Eigen::InnerIterator<Matrix> entry(a, outer); entry; ++entry) {
-      const auto i =
-          static_cast<int>(kIsTransposed ? entry.col() : entry.row());
-      const auto j =
-          static_cast<int>(kIsTransposed ? entry.row() : entry.col());
-      const X value = entry.value();
-      if (IsConstantZero(value) ||
-          (kIsMirrored && (kTriangle == Eigen::Lower ? i < j : i > j)))
-        continue;
-      entries.emplace_back(i, j, value);
-      if (kIsMirrored && i != j)
-        entries.emplace_back(j, i, Eigen::numext::conj(value));
-    }
-  }
-  return entries;
-}
-
-// Those of a matrix-free operator, from its product with each axis.
-template <class Operator>
-auto EntriesOfOperator(const Operator& a) {
-  using X = typename Operator::Scalar;
-  constexpr Eigen::Index kMostColumns = 2048;
-  if (a.cols() > kMostColumns) {
-    ThrowError(ErrorCode::kResourceExhausted, "an iterative solver",
-               "a matrix-free operator of active scalars is expanded into its "
-               "entries, and may have at most ",
-               kMostColumns, " columns. Assemble a SparseMatrix instead");
-  }
-  std::vector<Eigen::Triplet<X>> entries;
-  for (int j = 0; j < a.cols(); ++j) {
-    ColumnOf<X> axis(a.cols());
-    axis.coeffRef(j) = 1;
-    const ColumnOf<X> column = a * axis;
-    for (int i = 0; i < a.rows(); ++i) {
-      if (!IsConstantZero(column.coeff(i)))
-        entries.emplace_back(i, j, column.coeff(i));
-    }
-  }
-  return entries;
-}
-
-template <class X>
-auto ValuesOfEntries(const std::vector<Eigen::Triplet<X>>& entries,
-                     Eigen::Index rows, Eigen::Index cols) {
-  std::vector<Eigen::Triplet<PlainCoefficient<X>>> values;
-  values.reserve(entries.size());
-  for (const Eigen::Triplet<X>& entry : entries)
-    values.emplace_back(entry.row(), entry.col(), PlainValue(entry.value()));
-  SparseValues<PlainCoefficient<X>> a(rows, cols);
-  a.setFromTriplets(values.begin(), values.end());
-  return a;
-}
-
-template <class To, class X>
-ColumnOf<To> ValuesAs(const ColumnOf<X>& x) {
-  ColumnOf<To> values(x.size());
-  for (Eigen::Index i = 0; i < x.size(); ++i)
-    values.coeffRef(i) = PlainValue(x.coeff(i));
-  return values;
-}
-
-template <class V>
-LinearMap InverseOf(const std::shared_ptr<DerivativeSystem<V>>& system) {
-  return [system](const std::vector<double>& parts, bool is_transposed) {
-    const ColumnOf<V> r = FromParts<V>(parts);
-    return PartsOf(is_transposed ? system->Adjoint(r) : system->Tangent(r));
-  };
-}
-
-// What stands for that when the values did not converge. Tangents are NaN and
-// no error, since the program may yet see info() and solve again.
-inline std::vector<double> InverseOfUnsolved(std::vector<double> parts,
-                                             bool is_transposed) {
-  if (is_transposed) {
-    throw Error(ErrorCode::kFailedPrecondition,
-                "an iterative solver: its result did not converge, and has no "
-                "derivative. Check info(), and raise setMaxIterations or "
-                "setTolerance");
-  }
-  std::fill(parts.begin(), parts.end(),
-            std::numeric_limits<double>::quiet_NaN());
-  return parts;
-}
 
 }  // namespace tapeflow::internal::scalar
 
@@ -222,7 +124,7 @@ class IterativeSolverBase<Derived> : public SparseSolverBase<Derived> {
   RealScalar error() const { return m_error; }
   ComputationInfo info() const { return m_info; }
 
-  // The solution does not depend on the guess, which so gets no derivative.
+  // Where the solution is unique, the guess gets no derivative.
   template <class Rhs, class Guess>
   SolveWithGuess<Derived, Rhs, Guess> solveWithGuess(const MatrixBase<Rhs>& b,
                                                      const Guess& guess) const {
@@ -260,6 +162,13 @@ class IterativeSolverBase<Derived> : public SparseSolverBase<Derived> {
   using System = tapeflow::internal::scalar::DerivativeSystem<V>;
   using OnValues = tapeflow::internal::scalar::SolverOnValues<Derived, V>;
   static constexpr bool kIsMatrixFree = MatrixWrapper::MatrixFree;
+  static constexpr bool kScalesColumns =
+      std::is_same_v<Preconditioner, LeastSquareDiagonalPreconditioner<Scalar>>;
+  // Whether it is known which of the solutions of a wide system is found.
+  static constexpr bool kFindsNearest =
+      tapeflow::internal::scalar::kIsLeastSquares<Derived> &&
+      (kScalesColumns ||
+       std::is_same_v<Preconditioner, IdentityPreconditioner>);
 
   void NoteReady() {
     m_isInitialized = true;
@@ -335,7 +244,8 @@ class IterativeSolverBase<Derived> : public SparseSolverBase<Derived> {
     for (Index j = 0; j < b.cols(); ++j) {
       const Column right = b.col(j);
       const Values right_values = scalar::ValuesAs<V>(right);
-      Values values = scalar::ValuesAs<V>(Column(x.col(j)));
+      const Column guess = x.col(j);
+      Values values = scalar::ValuesAs<V>(guess);
       const scalar::IterationReport report =
           scalar::Iterate<typename OnValues::Type>(
               system_->a(), preconditioner, Limits(), right_values, values);
@@ -345,10 +255,15 @@ class IterativeSolverBase<Derived> : public SparseSolverBase<Derived> {
       const bool is_solved =
           report.info == Success || system_->IsSolution(values, right_values);
       Column solution = scalar::ValuesAs<Scalar>(values);
-      scalar::DifferentiateSolution(
-          entries, right, system_->is_least_squares(),
-          is_solved ? scalar::InverseOf(system_) : scalar::InverseOfUnsolved,
-          solution);
+      if (is_solved && kFindsNearest && rows() < cols()) {
+        if constexpr (kFindsNearest) {
+          scalar::DifferentiateNearest(entries, right, guess, kScalesColumns,
+                                       Limits(), solution);
+        }
+      } else {
+        scalar::DifferentiateSolution(entries, right, system_, is_solved,
+                                      solution);
+      }
       x.col(j) = solution;
     }
     return x;

@@ -27,6 +27,7 @@ class SparsePass {
     static_assert(
         std::is_same_v<LeafOf<Tree>, double>,
         "tapeflow: a sparse derivative takes a point of plain doubles.");
+    pass_.tape().AppendAnchor();
     using Inputs = decltype(pass_.Watch(x));
     const auto y =
         CallActive<Real>(f, *static_cast<const Inputs*>(inputs_.get()));
@@ -59,7 +60,8 @@ class SparsePass {
         for (int k = pattern.starts[i]; k < pattern.starts[i + 1]; ++k)
           take(k, i, pattern.columns[k], adjoints.Get(pattern.columns[k] + 1));
       }
-      adjoints.Forget(pattern.num_columns + 1);
+      // Only the inputs and the anchor after them still have adjoints.
+      adjoints.Forget(pattern.num_columns + 2);
       adjoints.Clear();
     }
   }
@@ -88,10 +90,10 @@ void PushColumns(F& f, const Tree& x, const Pattern& pattern,
       const int lane = plan.columns.of[column] - first;
       if (lane >= 0 && lane < kDirections) use(lane);
     };
-    const ForwardScope<A> scope("SparseJacobian");
+    const ForwardPass<A> pass;
     int column = 0;
-    const auto y = CallActive<A>(
-        f, MapScalars(x, [&](double value) {
+    const auto y = CallInPass(
+        pass, f, MapScalars(x, [&](double value) {
           A input = value;
           with_lane(column++, [&](int lane) { input.set_tangent(lane, 1); });
           return input;

@@ -9,6 +9,7 @@
 
 #include "tapeflow/scalar/dual.h"
 #include "tapeflow/scalar/recording.h"
+#include "tapeflow/scalar/slope_kind.h"
 
 namespace tapeflow::internal::scalar {
 
@@ -32,8 +33,10 @@ class TapeReplay {
   std::vector<A> operator()(const std::vector<A>& x) const {
     std::vector<A> slots(end_);
     std::copy(x.begin(), x.end(), slots.begin() + 1);
-    for (const auto& [slot, a, b, p, q] : terms_)
-      slots[slot] = Layer<A>::Chain(0, p, slots[a], q, slots[b]);
+    for (const auto& [slot, a, b, kind, p, q] : terms_) {
+      slots[slot] = b == 0 ? Layer<A>::Chain(0, p, slots[a], kind)
+                           : Layer<A>::Chain(0, p, slots[a], q, slots[b]);
+    }
     std::vector<A> y;
     y.reserve(outputs_.size());
     for (const Slot output : outputs_) y.push_back(slots[output]);
@@ -42,17 +45,20 @@ class TapeReplay {
 
   // As the tape's visitor.
   void OnBinary(Slot slot, double p, Slot a, double q, Slot b) {
-    terms_.push_back({slot, a, b, p, q});
+    terms_.push_back({slot, a, b, SlopeKind::kMask, p, q});
   }
-  void OnUnary(Slot slot, double p, Slot a) { OnBinary(slot, p, a, 1, 0); }
+  void OnUnary(Slot slot, double p, Slot a, SlopeKind kind) {
+    terms_.push_back({slot, a, 0, kind, p, 0});
+  }
   void OnSum(Slot slot, Slot a, Slot b) { OnBinary(slot, 1, a, 1, b); }
   void OnDifference(Slot slot, Slot a, Slot b) { OnBinary(slot, 1, a, -1, b); }
   void OnStep(Slot /*slot*/, Slot /*number*/) {}
 
  private:
-  // slot = p a + q b.
+  // slot = p a + q b, or p a with a slope of that kind if b is 0.
   struct Term {
     Slot slot, a, b;
+    SlopeKind kind;
     double p, q;
   };
 

@@ -9,6 +9,7 @@
 #include <complex>
 #include <new>
 
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/eigen/coefficients.h"
 
 namespace tapeflow::internal::scalar {
@@ -84,9 +85,9 @@ namespace Eigen::internal {
 
 // NOLINTBEGIN(readability-identifier-naming)
 
-// sparseView, pruned and prune drop the entries that pass this test. Under a
-// threshold above zero an entry is dropped at the points nearby too, so it is
-// rightly a constant. Under a threshold of zero it is not.
+// prune drops the entries that pass this test. Under a threshold above zero an
+// entry is dropped at the points nearby too, so it is rightly a constant. Under
+// a threshold of zero it is not.
 template <tapeflow::internal::scalar::ActiveCoefficient X>
 struct scalar_fuzzy_impl<X>
     : scalar_fuzzy_default_impl<X, NumTraits<X>::IsComplex, false> {
@@ -98,29 +99,50 @@ struct scalar_fuzzy_impl<X>
     // isZero(0) asks about the values alone, and has a reference of 1.
     const bool has_threshold = size != 0 && (precision != 0 || size == 1);
     if (!has_threshold && scalar::HasDerivative(x)) return false;
-    return std::abs(scalar::PlainValue(x)) <=
-           size * tapeflow::ToDouble(precision);
+    return scalar_fuzzy_default_impl<X, NumTraits<X>::IsComplex,
+                                     false>::isMuchSmallerThan(x, reference,
+                                                               precision);
   }
 };
 
-// (a * b).pruned(), for which Eigen has a test of its own.
-template <class Lhs, class Rhs, int kOptions>
+// sparseView and pruned. A threshold under kNoise is there to find zeros
+// through rounding errors, so an entry that varies stays, with the value zero.
+template <class Nested>
   requires tapeflow::internal::scalar::ActiveCoefficient<
-      typename Product<Lhs, Rhs, kOptions>::Scalar>
-struct unary_evaluator<SparseView<Product<Lhs, Rhs, kOptions>>, IteratorBased>
-    : evaluator<typename SparseView<Product<Lhs, Rhs, kOptions>>::PlainObject> {
-  using XprType = SparseView<Product<Lhs, Rhs, kOptions>>;
+      typename Nested::Scalar>
+struct evaluator<SparseView<Nested>>
+    : evaluator<typename SparseView<Nested>::PlainObject> {
+  using XprType = SparseView<Nested>;
   using PlainObject = typename XprType::PlainObject;
   using Base = evaluator<PlainObject>;
 
-  explicit unary_evaluator(const XprType& view)
-      : product_(view.nestedExpression()) {
-    product_.prune(view.reference() * view.epsilon(), 1);
-    ::new (static_cast<Base*>(this)) Base(product_);
+  explicit evaluator(const XprType& view) : kept_(view.rows(), view.cols()) {
+    namespace scalar = tapeflow::internal::scalar;
+    using Entry =
+        inner_iterator_selector<Nested,
+                                typename evaluator_traits<Nested>::Kind>;
+    constexpr double kNoise = 1e-8;
+    const double threshold = std::abs(scalar::PlainValue(view.reference())) *
+                             tapeflow::ToDouble(view.epsilon());
+    const evaluator<Nested> nested(view.nestedExpression());
+    for (Index outer = 0; outer < view.outerSize(); ++outer) {
+      kept_.startVec(outer);
+      for (Entry entry(nested, outer, view.innerSize()); entry; ++entry) {
+        typename Nested::Scalar x = entry.value();
+        const double size = std::abs(scalar::PlainValue(x));
+        if (!tapeflow::internal::ieee::IsNan(size) && size <= threshold) {
+          if (threshold >= kNoise || !scalar::HasDerivative(x)) continue;
+          x -= scalar::PlainValue(x);
+        }
+        kept_.insertBackByOuterInnerUnordered(outer, entry.index()) = x;
+      }
+    }
+    kept_.finalize();
+    ::new (static_cast<Base*>(this)) Base(kept_);
   }
 
  private:
-  PlainObject product_;
+  PlainObject kept_;
 };
 
 template <class Lhs, class Rhs, int kMode>

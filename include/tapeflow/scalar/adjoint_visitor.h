@@ -16,6 +16,28 @@
 
 namespace tapeflow::internal::scalar {
 
+// The anchor of the tape that adjoints of type T record on.
+template <class T>
+TAPEFLOW_INLINE Id AnchorOf() {
+  if constexpr (Backward<T>) {
+    if (const auto* outer = cursor<typename T::Value>.tape)
+      return outer->anchor();
+  }
+  return kConstantId;
+}
+
+// A sweep stops at an adjoint that is a constant zero, which would make a
+// sparsity pattern depend on the factors that led there. So while a pattern is
+// recorded a constant adjoint is tied to the anchor, and its products with it.
+template <class T>
+TAPEFLOW_INLINE T Anchored(const T& adjoint) {
+  if constexpr (Backward<T>) {
+    if (Layer<T>::IsConstant(adjoint) && !IsStructuralZero(adjoint))
+      return Layer<T>::Make(adjoint.value(), AnchorOf<T>());
+  }
+  return adjoint;
+}
+
 // Moves each entry's adjoint to its operands. That of an input stays.
 template <class T>
 class AdjointVisitor {
@@ -90,7 +112,7 @@ class AdjointVisitor {
   TAPEFLOW_INLINE T Take(Slot slot) {
     const T adjoint = data_[slot];
     data_[slot] = T();
-    return adjoint;
+    return Anchored(adjoint);
   }
 
   [[gnu::noinline]] static void Pull(Step<T>& step, Slot slot,
@@ -101,7 +123,7 @@ class AdjointVisitor {
     bool is_used =
         std::find(reached.begin(), reached.end(), 1) != reached.end();
     for (T& adjoint : dy) {
-      adjoint = adjoints.Take(++slot);
+      adjoint = Anchored(adjoints.Take(++slot));
       is_used = is_used || !IsStructuralZero(adjoint);
     }
     if (!is_used) return;

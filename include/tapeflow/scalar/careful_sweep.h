@@ -116,7 +116,8 @@ class CarefulVisitor {
   void OnUnary(Slot slot, const T& slope, Slot a, SlopeKind kind) {
     const bool is_reached = TakeReached(slot);
     if (kind == SlopeKind::kMask && ieee::IsZero(ToDouble(slope))) {
-      if (IsStructuralZero(slope)) adjoints_.Take(slot);
+      if (IsStructuralZero(slope) && AnchorOf<T>() == kConstantId)
+        adjoints_.Take(slot);
     } else if (is_reached) {
       reached_[a] = 1;
       if (kind == SlopeKind::kSingular &&

@@ -6,11 +6,15 @@
 
 #include <cmath>
 #include <complex>
+#include <limits>
 #include <numbers>
 
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/scalar/active.h"
+#include "tapeflow/scalar/cmath.h"
 #include "tapeflow/scalar/complex.h"
 #include "tapeflow/scalar/evaluate.h"
+#include "tapeflow/scalar/slope_kind.h"
 
 namespace tapeflow::internal::scalar {
 
@@ -29,10 +33,20 @@ template <Active A, class T>
 std::complex<A> ChainComplex(const std::complex<T>& y,
                              const std::complex<T>& slope,
                              const std::complex<A>& z) {
-  const T along = slope.real();
-  const T across = slope.imag();
-  return {Layer<A>::Chain(y.real(), along, z.real(), T(-across), z.imag()),
-          Layer<A>::Chain(y.imag(), across, z.real(), along, z.imag())};
+  T along = slope.real();
+  T across = slope.imag();
+  SlopeKind kind = SlopeKind::kCurved;
+  // A complex slope that is infinite has no direction, and so no finite part.
+  if (!ieee::IsFinite(ToDouble(along)) || !ieee::IsFinite(ToDouble(across))) {
+    if (IsModerate(ToDouble(y.real())) && IsModerate(ToDouble(y.imag())))
+      kind = SlopeKind::kSingular;
+    along = across =
+        WithValue(T(along + across), std::numeric_limits<double>::quiet_NaN());
+  }
+  return {
+      Layer<A>::Chain(y.real(), along, z.real(), T(-across), z.imag(), kind,
+                      kind),
+      Layer<A>::Chain(y.imag(), across, z.real(), along, z.imag(), kind, kind)};
 }
 
 // F is one of the structs below.

@@ -109,7 +109,13 @@ class Recording {
   uint64_t num_rough() const { return num_rough_; }
   bool had_singular_entry() const { return had_singular_entry_; }
 
+  // On a tape that is read for a sparsity pattern, an input that stands for no
+  // argument. On any other it is kConstantId.
+  Id anchor() const { return anchor_; }
+
   // The rest need the tape to be open.
+
+  void AppendAnchor() { anchor_ = AppendInput(); }
 
   void NoteSingularEntry(Id id) {
     NoteRough(id);
@@ -297,6 +303,7 @@ class Recording {
   Cursor<T> parked_;  // While the tape is not the open one.
   Recording* outer_ = nullptr;
   Mark start_;
+  Id anchor_ = kConstantId;
   uint64_t num_rough_ = 0;
   Slot first_rough_ = kFlag;
   bool had_singular_entry_ = false;
