@@ -53,9 +53,10 @@ void CollectiveGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
 }  // namespace
 
 void AddCollectiveRules(RuleTable& rules) {
+  // Only some ranks may be at a singular point, so they cannot ask the others.
   for (const char* op :
        {"AllReduce", "Broadcast", "AllGather", "ReduceScatter"})
-    rules.Add(op, {.backward = CollectiveGradient});
+    rules.Add(op, {.backward = CollectiveGradient, .masking = Masking::kUnknown});
 }
 
 }  // namespace tapeflow::internal

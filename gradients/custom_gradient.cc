@@ -42,7 +42,8 @@ void AddCustomRules(RuleTable& rules) {
   constexpr Reads kAll = kReadsInputs | kReadsOutputs;
   rules.Add("CustomGradient", {.backward = CallUsersPullback,
                                .reads = {kAll, kAll, kAll},
-                               .by_user = true});
+                               .by_user = true,
+ .masking = Masking::kWeighs});
   rules.Add("Detach", {});
 }
 

@@ -1,5 +1,9 @@
 #include "gradients/families.h"
 
+#include "src/core/level.h"
+#include "src/tape/reach.h"
+#include "tapeflow/ops/elementwise.h"
+
 namespace tapeflow::internal {
 
 Rule MakeRule(Reads reads, FirstGradient gradient) {
@@ -19,6 +23,20 @@ Rule MakeRule(std::array<Reads, 3> reads, EachGradient gradient) {
                 }
               },
           .reads = reads};
+}
+
+Rule WithMasking(Masking masking, Rule rule) {
+  rule.masking = masking;
+  return rule;
+}
+
+Tensor Cusp(const Tensor& singular, const Tensor& tangent) {
+  const Tensor is_cusp = singular && tangent == 0;
+  return Where(is_cusp, Sqrt(Where(is_cusp, tangent, 1)), 0);
+}
+
+bool MayBeDifferentiated(const Tensor& x) {
+  return thread_state.tracer != nullptr || IsDifferentiated(x);
 }
 
 InputList InputsOf(const ForwardOperation& op) {
@@ -55,7 +73,8 @@ void AddBuiltInRules(RuleTable& rules) {
       {.backward = [](const ForwardOperation&, absl::Span<Tensor> dy,
                       absl::Span<Tensor> dx) { dx[0] = std::move(dy[0]); },
        .forward = [](const ForwardOperation&, absl::Span<const Tensor> dx,
-                     absl::Span<Tensor> dy) { dy[0] = dx[0]; }});
+                     absl::Span<Tensor> dy) { dy[0] = dx[0]; },
+ .masking = Masking::kNone});
   rules.Add("StopGradient", {});
 }
 

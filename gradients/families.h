@@ -40,6 +40,15 @@ using EachGradient = Tensor (*)(const ForwardOperation& op, const Tensor& g,
 Rule MakeRule(Reads reads, FirstGradient gradient);
 Rule MakeRule(std::array<Reads, 3> reads, EachGradient gradient);
 
+Rule WithMasking(Masking masking, Rule rule);
+
+// Zeros that show an older derivative a singular point, where `singular` holds
+// and `tangent` is 0. The product of that tangent and an infinite slope is such
+// a point, but ChainMul is too common to be searched for them.
+Tensor Cusp(const Tensor& singular, const Tensor& tangent);
+// Whether an older derivative is being taken of `x`, or could be of its graph.
+bool MayBeDifferentiated(const Tensor& x);
+
 // For a rule in which the gradient of any input reads them all.
 inline constexpr std::array<Reads, 3> kEachReadsInputs = {
     kReadsInputs, kReadsInputs, kReadsInputs};

@@ -9,6 +9,7 @@
 #include "gradients/families.h"
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/creation.h"
+#include "tapeflow/ops/cumulative.h"
 #include "tapeflow/ops/diagonal.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/matmul.h"
@@ -138,27 +139,61 @@ void QrGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
                  -1);
 }
 
-// F[i, j] = 1 / (λ[j] - λ[i]), with a zero diagonal. Where two values are equal
-// but for rounding, the factors do not determine the derivative of their
-// vectors. F is NaN there, which the zero rule removes if they are unused.
-Tensor InverseGaps(const Tensor& values) {
+// Whether values i and j are equal but for rounding, for each i and j.
+Tensor RepeatedPairs(const Tensor& values) {
   constexpr double kKernelEpsilon = std::numeric_limits<double>::epsilon();
   const double epsilon = values.dtype() == DType::kFloat32
                              ? std::numeric_limits<float>::epsilon()
                              : kKernelEpsilon;
+  const Tensor fixed = StopGradient(values);
+  const Tensor sizes = Abs(fixed);
+  const Tensor noise = epsilon * sizes + 4 * kKernelEpsilon * values.shape()[-1] *
+                            Max(sizes, {-1}, {.keep_dims = true});
+  return Abs(AsRow(fixed) - AsColumn(fixed)) <= AsRow(noise) + AsColumn(noise);
+}
+
+// F[i, j] = 1 / (λ[j] - λ[i]), with a zero diagonal. Where two values are equal
+// but for rounding, the factors do not determine the derivative of their
+// vectors. F is NaN there, which the zero rule removes if they are unused.
+Tensor InverseGaps(const Tensor& values) {
   const int64_t n = values.shape()[-1];
   Tensor gaps = AsRow(values) - AsColumn(values);
   if (n == 0) return gaps;
-  const Tensor sizes = Abs(StopGradient(values));
-  const Tensor noise =
-      epsilon * sizes +
-      4 * kKernelEpsilon * n * Max(sizes, {-1}, {.keep_dims = true});
-  const Tensor repeated =
-      Abs(StopGradient(gaps)) <= AsRow(noise) + AsColumn(noise);
+  const Tensor repeated = RepeatedPairs(values);
   // 0 / 0 for a repeated pair, and 0 / 1 on the diagonal.
   return Cast(!repeated, values.dtype()) /
          (gaps - Where(repeated, StopGradient(gaps), 0) +
           Eye(n, values.dtype()));
+}
+
+// Whether each value equals another.
+Tensor IsRepeated(const Tensor& values) {
+  return Sum(RepeatedPairs(values), {-1}) > 1;
+}
+
+// The vectors of a repeated value.
+Tensor SingularInEigh(const ForwardOperation& op, int output) {
+  if (output == 0 || op.output(0).shape()[-1] < 2) return {};
+  return AsRow(IsRepeated(op.output(0)));
+}
+
+// The vectors of a singular value that is repeated or zero.
+Tensor SingularInSvd(const ForwardOperation& op, int output) {
+  const Tensor& s = op.output(1);
+  if (output == 1 || s.shape()[-1] == 0) return {};
+  const Tensor singular = IsRepeated(s) || s == 0;
+  return output == 0 ? AsRow(singular) : AsColumn(singular);
+}
+
+// The columns of Q and rows of R from the first dependent column of A on.
+Tensor SingularInQr(const ForwardOperation& op, int output) {
+  const Tensor& r = op.output(1);
+  const int64_t k = r.shape()[-2];
+  if (k == 0) return {};
+  const Tensor is_zero_pivot =
+      Slice(r, -1, 0, k) == 0 && Eye(k, r.dtype()) != 0;
+  const Tensor singular = CumSum(Sum(is_zero_pivot, {-1}), -1) > 0;
+  return output == 0 ? AsRow(singular) : AsColumn(singular);
 }
 
 // Ā is the symmetric part of V (diag(λ̄) + F ∘ Vᵀ V̄) Vᵀ. Taking that part before
@@ -218,9 +253,9 @@ void AddLinalgRules(RuleTable& rules) {
       "MatrixExpDerivative",
       MakeRule(kEachReadsInputs, DerivativeGradient<MatrixExpDerivative>));
   rules.Add("Cholesky", MakeRule(kReadsOutputs, CholeskyGradient));
-  rules.Add("Qr", {.backward = QrGradient, .reads = {kReadsOutputs}});
-  rules.Add("Eigh", {.backward = EighGradient, .reads = {kReadsOutputs}});
-  rules.Add("Svd", {.backward = SvdGradient, .reads = {kReadsOutputs}});
+  rules.Add("Qr", {.backward = QrGradient, .reads = {kReadsOutputs}, .singular = SingularInQr});
+  rules.Add("Eigh", {.backward = EighGradient, .reads = {kReadsOutputs}, .singular = SingularInEigh});
+  rules.Add("Svd", {.backward = SvdGradient, .reads = {kReadsOutputs}, .singular = SingularInSvd});
 }
 
 }  // namespace tapeflow::internal

@@ -51,16 +51,35 @@ Tensor NormGradient(const ForwardOperation& op, const Tensor& g) {
                   x / Where(regular, norm, 1));
 }
 
+Tensor NormIsZero(const ForwardOperation& op, int /*output*/) {
+  return op.output() == 0;
+}
+
+// x · dx / ‖x‖, in the same way.
+void NormTangent(const ForwardOperation& op, absl::Span<const Tensor> dx,
+                 absl::Span<Tensor> dy) {
+  const Tensor& x = op.input(0);
+  const Tensor regular = op.output() != 0;
+  const Tensor divisor = Reshape(Where(regular, op.output(), 1),
+                                 KeptDims(x.shape(), {x.rank() - 1}));
+  const Tensor along = Sum(ChainMul(dx[0], x / divisor), {-1});
+  dy[0] = ChainMul(along, 1 / Cast(regular, x.dtype()));
+  if (MayBeDifferentiated(x)) dy[0] += Cusp(!regular, along);
+}
+
 }  // namespace
 
 void AddReductionRules(RuleTable& rules) {
-  rules.Add("Sum", MakeRule(kReadsNothing, SumGradient));
+  rules.Add("Sum", WithMasking(Masking::kNone, MakeRule(kReadsNothing, SumGradient)));
   rules.Add("Prod", MakeRule(ReadsInput(0), ProdGradient));
-  rules.Add("Norm", MakeRule(ReadsInput(0) | kReadsOutputs, NormGradient));
+  Rule norm = MakeRule(ReadsInput(0) | kReadsOutputs, NormGradient);
+  norm.forward = NormTangent;
+  norm.singular = NormIsZero;
+  rules.Add("Norm", norm);
   rules.Add("Max",
-            MakeRule(ReadsInput(0) | kReadsOutputs, ExtremumGradient<true>));
+            WithMasking(Masking::kSelects, MakeRule(ReadsInput(0) | kReadsOutputs, ExtremumGradient<true>)));
   rules.Add("Min",
-            MakeRule(ReadsInput(0) | kReadsOutputs, ExtremumGradient<false>));
+            WithMasking(Masking::kSelects, MakeRule(ReadsInput(0) | kReadsOutputs, ExtremumGradient<false>)));
 }
 
 }  // namespace tapeflow::internal

@@ -55,13 +55,13 @@ void SplitGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
 }  // namespace
 
 void AddShapeRules(RuleTable& rules) {
-  rules.Add("Reshape", MakeRule(kReadsNothing, ReshapeGradient));
-  rules.Add("BroadcastTo", MakeRule(kReadsNothing, BroadcastToGradient));
-  rules.Add("Transpose", MakeRule(kReadsNothing, TransposeGradient));
-  rules.Add("Slice", MakeRule(kReadsNothing, StridedGradient<Unslice>));
-  rules.Add("Unslice", MakeRule(kReadsNothing, StridedGradient<SliceCount>));
-  rules.Add("Concat", {.backward = ConcatGradient});
-  rules.Add("Split", {.backward = SplitGradient});
+  rules.Add("Reshape", WithMasking(Masking::kNone, MakeRule(kReadsNothing, ReshapeGradient)));
+  rules.Add("BroadcastTo", WithMasking(Masking::kNone, MakeRule(kReadsNothing, BroadcastToGradient)));
+  rules.Add("Transpose", WithMasking(Masking::kNone, MakeRule(kReadsNothing, TransposeGradient)));
+  rules.Add("Slice", WithMasking(Masking::kSelects, MakeRule(kReadsNothing, StridedGradient<Unslice>)));
+  rules.Add("Unslice", WithMasking(Masking::kNone, MakeRule(kReadsNothing, StridedGradient<SliceCount>)));
+  rules.Add("Concat", WithMasking(Masking::kNone, {.backward = ConcatGradient}));
+  rules.Add("Split", WithMasking(Masking::kNone, {.backward = SplitGradient}));
 }
 
 }  // namespace tapeflow::internal

@@ -34,9 +34,9 @@ Tensor LogSumExpGradient(const ForwardOperation& op, const Tensor& g) {
 }  // namespace
 
 void AddSoftmaxRules(RuleTable& rules) {
-  rules.Add("Softmax", MakeRule(kReadsOutputs, SoftmaxGradient));
-  rules.Add("LogSoftmax", MakeRule(kReadsOutputs, LogSoftmaxGradient));
-  rules.Add("LogSumExp", MakeRule(ReadsInput(0), LogSumExpGradient));
+  rules.Add("Softmax", WithMasking(Masking::kWeighs, MakeRule(kReadsOutputs, SoftmaxGradient)));
+  rules.Add("LogSoftmax", WithMasking(Masking::kWeighs, MakeRule(kReadsOutputs, LogSoftmaxGradient)));
+  rules.Add("LogSumExp", WithMasking(Masking::kWeighs, MakeRule(ReadsInput(0), LogSumExpGradient)));
 }
 
 }  // namespace tapeflow::internal

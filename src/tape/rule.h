@@ -25,6 +25,23 @@ inline constexpr Reads kReadsOutputs = Reads{1} << 31;
 inline constexpr Reads kReadsInputs = ~kReadsOutputs;
 constexpr Reads ReadsInput(size_t i) { return Reads{1} << (i < 30 ? i : 30); }
 
+// Which of an op's zero slopes are masks. See src/tape/reach.h.
+enum class Masking : uint8_t {
+  // Those that its constant inputs make zero, whatever the others are.
+  kByConstants,
+  // It has none, and unless it is elementwise no negative slope: a sum.
+  kNone,
+  // All of them, and unless it is elementwise it has no negative slope: a
+  // gather, a maximum.
+  kSelects,
+  // All of them, among slopes of either sign: a softmax, a user's rule.
+  kWeighs,
+  // Its rule cannot be run to find out, so it is taken to mask nothing.
+  kUnknown,
+};
+
+struct BodyRules;
+
 // In both directions an undefined tensor is a zero.
 struct Rule {
   // Sets dx[i] for each wanted input, and may move from `dy`. Null means that
@@ -43,6 +60,12 @@ struct Rule {
   bool by_user = false;
   // `backward` is only the transpose of `forward`.
   bool backward_is_derived = false;
+  Masking masking = Masking::kByConstants;
+  // The elements of an output that are finite while a slope of theirs is not,
+  // or a higher derivative is not. Undefined if there can be none. It may read
+  // only what `backward` reads for every input.
+  Tensor (*singular)(const ForwardOperation&, int output) = nullptr;
+  const BodyRules* body = nullptr;
 };
 
 // Safe to read while another thread adds to it.

@@ -9,13 +9,16 @@
 #include "src/core/fail.h"
 #include "src/core/placement.h"
 #include "src/ops/primitives.h"
+#include "src/tape/singular_points.h"
 #include "tapeflow/ops/elementwise.h"
 
 namespace tapeflow::internal {
 
 class TapeLevel::Space {
  public:
-  explicit Space(TapeLevel& level) : level_(level) {}
+  // `singular_points` is null if the tape has none.
+  Space(TapeLevel& level, const SingularPoints* singular_points)
+      : level_(level), singular_points_(singular_points) {}
 
   static bool IsZero(const Tensor& gradient) { return !gradient.defined(); }
   static Tensor Zeros(const TensorType* type) { return Filled(*type, 0); }
@@ -28,6 +31,9 @@ class TapeLevel::Space {
                     absl::Span<const bool> wanted,
                     absl::Span<Tensor> dx) const {
     if (backward.rule == nullptr) ThrowNoGradient(*backward.op);
+    if (singular_points_ != nullptr &&
+        singular_points_->CallBackward(backward, dy, wanted, dx))
+      return;
     const SavedValue* inputs = level_.values_.data() + backward.first_value;
     const ForwardOperation op(
         level_.rules_, *backward.op,
@@ -50,6 +56,7 @@ class TapeLevel::Space {
 
  private:
   TapeLevel& level_;
+  const SingularPoints* singular_points_;
 };
 
 TapeLevel::TapeLevel(const RuleTable& rules) : rules_(rules) {
@@ -142,13 +149,15 @@ TensorId TapeLevel::Record(const OpCall& call, Inputs inputs,
     attributes_.push_back(attribute);
     sums_components_ |= SumsComponents(attribute);
   }
+  if (rule != nullptr && MayBeSingular(rules_, *rule, call.attributes))
+    may_be_singular_.push_back(std::ssize(tape_.op_tape()));
   return tape_.RecordOperation(ids, output_types, backward);
 }
 
 std::vector<Tensor> TapeLevel::Sweep(absl::Span<const TensorId> targets,
                                      absl::Span<const TensorId> sources,
                                      absl::Span<const Tensor> output_gradients,
-                                     bool persistent) {
+                                     bool persistent, BodyReach* body) {
   if (!persistent) Close();
   // A closed tape records nothing, and so may be swept by many threads at once.
   const bool guards = open();
@@ -161,7 +170,10 @@ std::vector<Tensor> TapeLevel::Sweep(absl::Span<const TensorId> targets,
   if (thread_state.device != nullptr &&
       thread_state.device->num_components() > 0)
     no_scope.emplace();
-  Space space(*this);
+  std::optional<SingularPoints> singular_points;
+  if (body != nullptr ? !body->targets.empty() : !may_be_singular_.empty())
+    singular_points.emplace(*this, targets, sources, output_gradients, body);
+  Space space(*this, singular_points ? &*singular_points : nullptr);
   return tape_.ComputeGradient(
       space, targets, sources, output_gradients,
       {.persistent = persistent, .symbolic_zeros = true});

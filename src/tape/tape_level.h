@@ -10,6 +10,7 @@
 #include "src/core/level.h"
 #include "src/core/origin.h"
 #include "src/core/pool_allocator.h"
+#include "src/tape/reach.h"
 #include "src/tape/rule.h"
 #include "tapeflow/tape/gradient_tape.h"
 
@@ -25,6 +26,14 @@ class TapedHandle final : public LevelHandle {
 
  private:
   TensorId id_;
+};
+
+// For the sweep of an op's body, whose caller has looked for singular points.
+struct BodyReach {
+  // The reach of each target. None at all says that there is no such point.
+  absl::Span<const Reach> targets;
+  // The sweep sets that of each source, if it was given the targets'.
+  std::vector<Reach> sources = {};
 };
 
 class TapeLevel : public Level {
@@ -51,11 +60,21 @@ class TapeLevel : public Level {
   bool sums_components() const { return sums_components_; }
 
   // As GradientTape::ComputeGradient, except that a source that nothing reached
-  // has an undefined gradient.
+  // has an undefined gradient. Without `body`, the zeros of the output
+  // gradients are masks.
   std::vector<Tensor> Sweep(absl::Span<const TensorId> targets,
                             absl::Span<const TensorId> sources,
                             absl::Span<const Tensor> output_gradients,
-                            bool persistent);
+                            bool persistent, BodyReach* body = nullptr);
+
+  // The reach of each source, from those of the targets.
+  std::vector<Reach> ReachOf(absl::Span<const TensorId> sources,
+                             absl::Span<const TensorId> targets,
+                             absl::Span<const Reach> reach) const;
+
+  // One bool: whether a recorded op is at a singular point. Undefined if none
+  // can be.
+  Tensor MeetsSingularPoint(absl::Span<const TensorId> sources) const;
 
  protected:
   // Apply, with the given rule in place of the registry's.
@@ -81,6 +100,7 @@ class TapeLevel : public Level {
     uint32_t origin = 0;  // One more than its place in origins_, if it has one.
   };
   class Space;
+  class SingularPoints;
 
   // A lasting copy of `type`. Most ops repeat a type, which is then shared.
   const TensorType* Intern(const TensorType& type, const TensorType* likely);
@@ -91,6 +111,7 @@ class TapeLevel : public Level {
   std::vector<Attribute, PoolAllocator<Attribute>> attributes_;
   std::deque<TensorType> types_;
   std::vector<SharedOrigin> origins_;
+  std::vector<OpId> may_be_singular_;
   bool sweeping_ = false;
   bool sums_components_ = false;
 };

@@ -42,10 +42,18 @@ void CallTangentFunction(const TangentFunction& function,
   }
 }
 
+// What the library knows of the op's own slopes need not hold of a user's.
+void HandToUser(Rule& rule) {
+  rule.by_user = true;
+  rule.masking = Masking::kWeighs;
+  rule.singular = nullptr;
+  rule.body = nullptr;
+}
+
 }  // namespace
 
 void SetBackward(Rule& rule, GradientFunction function, GradientReads reads) {
-  rule.by_user = true;
+  HandToUser(rule);
   rule.backward_is_derived = false;
   rule.reads.fill((reads.inputs ? kReadsInputs : 0) |
                   (reads.outputs ? kReadsOutputs : 0));
@@ -59,7 +67,7 @@ void SetBackward(Rule& rule, GradientFunction function, GradientReads reads) {
 }
 
 void SetForward(Rule& rule, TangentFunction function) {
-  rule.by_user = true;
+  HandToUser(rule);
   rule.forward = [function = std::move(function)](const ForwardOperation& op,
                                                   absl::Span<const Tensor> dx,
                                                   absl::Span<Tensor> dy) {

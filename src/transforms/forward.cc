@@ -2,9 +2,13 @@
 #include <utility>
 
 #include "src/core/boundary.h"
+#include "src/core/read.h"
 #include "src/ops/primitives.h"
+#include "src/tape/reach.h"
 #include "src/tape/tape_level.h"
 #include "src/tape/transpose.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/rounding.h"
 #include "tapeflow/transforms/tensor_engine.h"
 
 namespace tapeflow::internal {
@@ -13,9 +17,9 @@ namespace {
 // A value whose tangent is zero has no such handle.
 class ForwardHandle final : public LevelHandle {
  public:
-  ForwardHandle(const Level& level, Tensor&& value, Tensor&& tangent)
+  ForwardHandle(const Level& level, Tensor&& value, Tensor&& tangent, bool may_be_singular)
       : LevelHandle(HandleKind::kForward, level, std::move(value)),
-        tangent_(std::move(tangent)) {}
+        tangent_(std::move(tangent)), may_be_singular_(may_be_singular) {}
 
   // A value that came through an op with no gradient. As on a tape, that is an
   // error only if its tangent reaches an output.
@@ -26,10 +30,13 @@ class ForwardHandle final : public LevelHandle {
   const Tensor& tangent() const { return tangent_; }
   // Null if the tangent is known.
   const OpDef* obstacle() const { return obstacle_; }
+  // Whether the tangent may have come through a singular point.
+  bool may_be_singular() const { return may_be_singular_; }
 
  private:
   Tensor tangent_;
   const OpDef* obstacle_ = nullptr;
+  bool may_be_singular_ = false;
 };
 
 // A linear op is its own derivative.
@@ -43,15 +50,27 @@ void ApplyToTangents(const OpCall& call, absl::Span<Tensor> dx,
   Apply({call.op, Borrow(dx), call.attributes, dy});
 }
 
+bool MayHold(const Tensor& condition) {
+  return condition.defined() &&
+         (!HasValues(condition) || HoldsAnywhere(condition));
+}
+
+// A user's op does not say where its singular points are.
+bool MayHaveInfiniteTangent(absl::Span<const Tensor> dy) {
+  return std::ranges::any_of(dy, [](const Tensor& tangent) {
+    return tangent.defined() && MayHold(AnyInBatch(!IsFinite(tangent)));
+  });
+}
+
 }  // namespace
 
 class ForwardLevel final : public Level {
  public:
   explicit ForwardLevel(const RuleTable& rules) : rules_(rules) {}
 
-  Tensor Wrap(Tensor value, Tensor tangent) const {
+  Tensor Wrap(Tensor value, Tensor tangent, bool may_be_singular) const {
     return Tensor(
-        new ForwardHandle(*this, std::move(value), std::move(tangent)));
+        new ForwardHandle(*this, std::move(value), std::move(tangent), may_be_singular));
   }
   using Level::AddSource;
 
@@ -59,11 +78,13 @@ class ForwardLevel final : public Level {
     InputList values(call.inputs.begin(), call.inputs.end());
     TensorList dx(values.size());
     const OpDef* obstacle = nullptr;
+    bool singular = false;
     for (size_t i = 0; i < values.size(); ++i) {
       if (!Owns(*values[i])) continue;
       const auto& handle = As<ForwardHandle>(*values[i]);
       values[i] = &handle.beneath();
       dx[i] = handle.tangent();
+      singular |= handle.may_be_singular();
       if (obstacle == nullptr) obstacle = handle.obstacle();
     }
     const OpCall primal = call.With(values);
@@ -80,10 +101,10 @@ class ForwardLevel final : public Level {
         CheckingNumerics() ? DerivativeOrigin(call.op.name) : nullptr;
     const ScopedOrigin origin(derivative);
     TensorList dy(call.outputs.size());
-    PushTangents(*rule, primal, absl::MakeSpan(dx), absl::MakeSpan(dy));
+    PushTangents(*rule, primal, absl::MakeSpan(dx), absl::MakeSpan(dy), singular);
     for (size_t i = 0; i < dy.size(); ++i) {
       if (dy[i].defined())
-        call.outputs[i] = Wrap(std::move(call.outputs[i]), std::move(dy[i]));
+        call.outputs[i] = Wrap(std::move(call.outputs[i]), std::move(dy[i]), singular);
     }
   }
 
@@ -95,8 +116,9 @@ class ForwardLevel final : public Level {
     }
   }
 
+  // `singular` is may_be_singular() of the inputs, and becomes the outputs'.
   void PushTangents(const Rule& rule, const OpCall& call, absl::Span<Tensor> dx,
-                    absl::Span<Tensor> dy) const {
+                    absl::Span<Tensor> dy, bool& singular) const {
     if (!rule.forward && !rule.by_user &&
         call.op.linearity == Linearity::kLinear) {
       return ApplyToTangents(call, dx, dy);
@@ -109,19 +131,37 @@ class ForwardLevel final : public Level {
       saved.push_back({output, &output.type()});
     for (const Tensor& tangent : dx) wanted.push_back(tangent.defined());
     const absl::Span<const SavedValue> all = saved;
-    const ForwardOperation op(rules_, call.op, call.attributes,
+    const RecordedCall recorded = {rules_, rule, call.op, call.attributes,
                               all.first(dx.size()), all.last(dy.size()),
-                              wanted);
-    if (rule.forward) return rule.forward(op, dx, dy);
-    TransposeBackward(rule, op, dx, dy);
+                              wanted};
+    const ForwardOperation op = recorded.Operation();
+    if (rule.body != nullptr) {
+      singular = singular || MayBeSingular(rules_, rule, call.attributes);
+      if (!singular) return rule.forward(op, dx, dy);
+      std::ranges::move(rule.body->singular_forward(op, dx), dy.begin());
+      return;
+    }
+    const auto push = [&](const ForwardOperation& at, absl::Span<Tensor> from,
+                          absl::Span<Tensor> to) {
+      if (rule.forward) return rule.forward(at, from, to);
+      TransposeBackward(rule, at, from, to);
+    };
+    push(op, dx, dy);
+    if (singular) {
+      RestoreAbsorbedTangents(recorded, dx, dy, push);
+    } else if (rule.by_user) {
+      singular = MayHaveInfiniteTangent(dy);
+    } else if (rule.singular != nullptr) {
+      singular = MayHold(MeetsSingularPoint(rule, op));
+    }
   }
 
   const RuleTable& rules_;
 };
 
-ForwardPass::ForwardPass(const GradOptions& options)
+ForwardPass::ForwardPass(const GradOptions& options, bool may_be_singular)
     : level_(std::make_unique<ForwardLevel>(RulesOf(options.registry))),
-      strict_(options.strict) {}
+      strict_(options.strict), may_be_singular_(may_be_singular) {}
 
 ForwardPass::~ForwardPass() = default;
 
@@ -134,7 +174,7 @@ void ForwardPass::Seed(const TreePath* path, Tensor& leaf,
   }
   level_->AddSource(leaf);
   leaf = level_->Wrap(StripClosed(leaf, "Jvp"),
-                      Snapshot(StripClosed(tangent, "Jvp")));
+                      Snapshot(StripClosed(tangent, "Jvp")), may_be_singular_);
 }
 
 Tensor ForwardPass::Split(Tensor& output) {

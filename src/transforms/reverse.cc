@@ -12,7 +12,7 @@ struct ReversePass::State {
   State(const char* name, const GradOptions& options)
       : who(name), strict(options.strict), level(RulesOf(options.registry)) {}
 
-  std::vector<Tensor> Sweep(absl::Span<const Tensor> seeds, bool persistent) {
+  std::vector<Tensor> Sweep(absl::Span<const Tensor> seeds, bool persistent, BodyReach* body = nullptr) {
     TensorList placed_seeds;
     if (level.sums_components()) {
       for (size_t i = 0; i < seeds.size(); ++i) {
@@ -24,7 +24,7 @@ struct ReversePass::State {
     }
     std::vector<Tensor> gradients =
         level.Sweep(absl::MakeConstSpan(targets).first(seeds.size()), sources,
-                    seeds, persistent);
+                    seeds, persistent, body);
     for (size_t i = 0; i < gradients.size(); ++i) {
       if (!gradients[i].defined()) {
         if (strict)
@@ -84,7 +84,7 @@ std::vector<Tensor> ReversePass::Gradient() {
 }
 
 std::vector<Tensor> ReversePass::Pull(
-    absl::Span<const Tensor> cotangents) const {
+    absl::Span<const Tensor> cotangents, BodyReach* body) const {
   TensorList seeds;
   for (size_t i = 0; i < cotangents.size(); ++i) {
     const TensorType& type = state_->target_types[i];
@@ -94,7 +94,7 @@ std::vector<Tensor> ReversePass::Pull(
     }
     seeds.push_back(Snapshot(StripClosed(cotangents[i], state_->who)));
   }
-  return state_->Sweep(seeds, /*persistent=*/true);
+  return state_->Sweep(seeds, /*persistent=*/true, body);
 }
 
 }  // namespace tapeflow::internal

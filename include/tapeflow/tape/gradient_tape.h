@@ -123,6 +123,11 @@ class GradientTape {
   const Array<OpTapeEntry<BackwardFunction>>& op_tape() const {
     return op_tape_;
   }
+  absl::Span<const TensorId> InputsOf(
+      const OpTapeEntry<BackwardFunction>& entry) const {
+    return {input_ids_.data() + entry.first_input,
+            static_cast<size_t>(entry.num_inputs)};
+  }
 
   // The gradient of Σ ⟨output_gradients[i], targets[i]⟩ by each source, which
   // may be any id. No output gradients at all means ones. A target may be
@@ -227,11 +232,6 @@ class GradientTape {
     tensor_tape_.push_back(producer);
     tensors_.push_back(std::move(tensor));
     return static_cast<TensorId>(tensors_.size()) - 1;
-  }
-
-  absl::Span<const TensorId> InputsOf(const Entry& entry) const {
-    return {input_ids_.data() + entry.first_input,
-            static_cast<size_t>(entry.num_inputs)};
   }
 
   // A gradient is worth computing only for what depends on a source.

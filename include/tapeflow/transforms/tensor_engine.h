@@ -17,6 +17,8 @@
 
 namespace tapeflow::internal {
 
+struct BodyReach;
+
 // One run of a function on a tape of its own. `who` is named in errors.
 class ReversePass {
  public:
@@ -41,7 +43,7 @@ class ReversePass {
   // The gradient of the first output, which frees the tape.
   std::vector<Tensor> Gradient();
   // With a cotangent for each output. Several threads may call it at once.
-  std::vector<Tensor> Pull(absl::Span<const Tensor> cotangents) const;
+  std::vector<Tensor> Pull(absl::Span<const Tensor> cotangents, BodyReach* body = nullptr) const;
 
  private:
   struct State;
@@ -58,7 +60,8 @@ class ForwardLevel;
 // One run of a function on values that carry tangents.
 class ForwardPass {
  public:
-  explicit ForwardPass(const GradOptions& options);
+  // `may_be_singular` says that the seeds may have come through a singular point.
+  explicit ForwardPass(const GradOptions& options, bool may_be_singular = false);
   ~ForwardPass();
 
   void Seed(const TreePath* path, Tensor& leaf, const Tensor& tangent);
@@ -68,6 +71,7 @@ class ForwardPass {
  private:
   std::unique_ptr<ForwardLevel> level_;
   bool strict_;
+  bool may_be_singular_;
 };
 
 // For each output, a block for each input.

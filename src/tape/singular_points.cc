@@ -1,0 +1,257 @@
+#include "src/tape/singular_points.h"
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+#include "src/core/read.h"
+#include "tapeflow/ops/elementwise.h"
+
+namespace tapeflow::internal {
+namespace {
+
+// A zero that is reached becomes 0 / 0, so that CheckNumerics names the op.
+void SpoilReachedZeros(const Tensor& singular, const Reach& reach, Tensor& dy) {
+  if (!singular.defined() || !dy.defined() || reach.empty()) return;
+  Tensor hides = singular && dy == 0;
+  if (!reach.whole()) hides = hides && reach.mask();
+  const DType dtype = dy.dtype();
+  dy = std::move(dy) / Cast(!hides, dtype);
+}
+
+}  // namespace
+
+TapeLevel::SingularPoints::SingularPoints(const TapeLevel& level,
+                                          absl::Span<const TensorId> sources)
+    : level_(level), varies_(level.tape_.tensor_tape().size()) {
+  for (const TensorId source : sources) varies_[source] = true;
+  varies_ = Following(std::move(varies_));
+  for (const OpId op : level.may_be_singular_) {
+    const Entry& entry = level.tape_.op_tape()[op];
+    if (std::ranges::any_of(level.tape_.InputsOf(entry), [&](TensorId id) {
+          return id != kUntracked && varies_[id];
+        }))
+      candidates_.push_back(&entry);
+  }
+}
+
+TapeLevel::SingularPoints::SingularPoints(
+    const TapeLevel& level, absl::Span<const TensorId> targets,
+    absl::Span<const TensorId> sources,
+    absl::Span<const Tensor> output_gradients, BodyReach* body)
+    : SingularPoints(level, sources) {
+  std::vector<bool> is_singular(varies_.size());
+  for (const Entry* entry : candidates_)
+    std::fill_n(is_singular.begin() + entry->first_output, entry->num_outputs,
+                true);
+  const std::vector<bool> is_after = Following(is_singular);
+  const bool holds_unreached =
+      IsUnderDerivative() && HasOnlyFixedMasks(output_gradients);
+
+  std::vector<Reach> reach;
+  if (body != nullptr) {
+    reach = Sweep(varies_, targets, body->targets);
+    for (const TensorId source : sources)
+      body->sources.push_back(reach[source]);
+  } else {
+    const std::vector<bool>& is_kept = holds_unreached ? is_after : is_singular;
+    const auto find = [&] {
+      std::vector<Reach> seeds;
+      for (size_t i = 0; i < targets.size(); ++i) {
+        seeds.push_back(targets[i] == kUntracked
+                            ? Reach()
+                            : Reach(output_gradients[i] != 0));
+      }
+      std::vector<Reach> all = Sweep(is_after, targets, seeds);
+      for (size_t id = 0; id < all.size(); ++id) {
+        if (!is_kept[id]) all[id] = {};
+      }
+      return all;
+    };
+    reach = FindIfNeeded([&] { return Meets(); }, find);
+    if (reach.empty()) return;
+  }
+
+  for (const Entry* entry : candidates_) {
+    Care& care = care_[&entry->backward];
+    const auto first = reach.begin() + entry->first_output;
+    care.reach.assign(first, first + entry->num_outputs);
+    if (entry->backward.rule->body == nullptr || care.meets.defined()) continue;
+    care.meets = WithCall(*entry, [](const RecordedCall& call) {
+      return internal::MeetsSingularPoint(call.rule, call.Operation());
+    });
+  }
+  if (!holds_unreached) return;
+  for (const Entry& entry : level.tape_.op_tape()) HoldUnreached(entry, reach);
+}
+
+template <class F>
+auto TapeLevel::SingularPoints::WithCall(const Entry& entry, F f) const {
+  absl::InlinedVector<bool, 4> varies;
+  for (const TensorId id : level_.tape_.InputsOf(entry))
+    varies.push_back(id != kUntracked && varies_[id]);
+  const Backward& backward = entry.backward;
+  const SavedValue* values = level_.values_.data() + backward.first_value;
+  return f(RecordedCall{
+      level_.rules_,
+      *backward.rule,
+      *backward.op,
+      {level_.attributes_.data() + backward.first_attribute,
+       backward.num_attributes},
+      {values, varies.size()},
+      {values + varies.size(), static_cast<size_t>(entry.num_outputs)},
+      varies});
+}
+
+// `ids` and all that is computed from them.
+std::vector<bool> TapeLevel::SingularPoints::Following(
+    std::vector<bool> ids) const {
+  for (const Entry& entry : level_.tape_.op_tape()) {
+    if (std::ranges::any_of(level_.tape_.InputsOf(entry), [&](TensorId id) {
+          return id != kUntracked && ids[id];
+        }))
+      std::fill_n(ids.begin() + entry.first_output, entry.num_outputs, true);
+  }
+  return ids;
+}
+
+Tensor TapeLevel::SingularPoints::Meets() {
+  Tensor any;
+  for (const Entry* entry : candidates_) {
+    const Tensor meets = WithCall(*entry, [](const RecordedCall& call) {
+      return internal::MeetsSingularPoint(call.rule, call.Operation());
+    });
+    if (!meets.defined() || (HasValues(meets) && !HoldsAnywhere(meets)))
+      continue;
+    if (entry->backward.rule->body != nullptr)
+      care_[&entry->backward].meets = meets;
+    // Values may be on different devices, and one that holds settles it.
+    if (HasValues(meets)) return meets;
+    Unite(any, meets);
+  }
+  return any;
+}
+
+std::vector<Reach> TapeLevel::SingularPoints::Sweep(
+    const std::vector<bool>& sought, absl::Span<const TensorId> targets,
+    absl::Span<const Reach> reach) const {
+  std::vector<Reach> all(sought.size());
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (targets[i] != kUntracked) all[targets[i]].Add(reach[i]);
+  }
+  for (const Entry& entry : std::views::reverse(level_.tape_.op_tape())) {
+    const absl::Span<const Reach> outputs(&all[entry.first_output],
+                                          entry.num_outputs);
+    const absl::Span<const TensorId> ids = level_.tape_.InputsOf(entry);
+    absl::InlinedVector<bool, 4> wanted;
+    for (const TensorId id : ids)
+      wanted.push_back(id != kUntracked && sought[id]);
+    // The sweep of gradients reports an op that has no rule.
+    if (entry.backward.rule == nullptr ||
+        std::ranges::all_of(outputs, &Reach::empty) ||
+        std::ranges::count(wanted, true) == 0)
+      continue;
+    const std::vector<Reach> inputs =
+        WithCall(entry, [&](const RecordedCall& call) {
+          return PullReach(call, outputs, wanted);
+        });
+    for (size_t i = 0; i < ids.size(); ++i) {
+      if (wanted[i]) all[ids[i]].Add(inputs[i]);
+    }
+  }
+  return all;
+}
+
+// Whether an older transform differentiates an op that may be singular.
+bool TapeLevel::SingularPoints::IsUnderDerivative() const {
+  return std::ranges::any_of(candidates_, [&](const Entry* entry) {
+    const absl::Span<const SavedValue> values(
+        &level_.values_[entry->backward.first_value],
+        entry->num_inputs + entry->num_outputs);
+    return std::ranges::any_of(values, IsDifferentiated, &SavedValue::value);
+  });
+}
+
+// A factor that is constant here may vary for an older transform, to which its
+// zeros are then no masks.
+bool TapeLevel::SingularPoints::HasOnlyFixedMasks(
+    absl::Span<const Tensor> output_gradients) const {
+  for (const Entry& entry : level_.tape_.op_tape()) {
+    const SavedValue* saved = &level_.values_[entry.backward.first_value];
+    for (const TensorId id : level_.tape_.InputsOf(entry)) {
+      if ((id == kUntracked || !varies_[id]) && IsDifferentiated(saved->value))
+        return false;
+      ++saved;
+    }
+  }
+  return std::ranges::none_of(output_gradients, IsDifferentiated);
+}
+
+// An older transform cannot tell that an adjoint is zero because of a mask. So
+// the values that the adjoint multiplies are made constants where it is.
+void TapeLevel::SingularPoints::HoldUnreached(const Entry& entry,
+                                              absl::Span<const Reach> reach) {
+  const absl::Span<const TensorId> inputs = level_.tape_.InputsOf(entry);
+  const SavedValue* saved = &level_.values_[entry.backward.first_value];
+  const auto hold = [&](size_t i, TensorId id) {
+    const Tensor& value = saved[i].value;
+    if (id == kUntracked || !reach[id].mask().defined() ||
+        !IsDifferentiated(value))
+      return;
+    std::vector<SavedValue>& values = care_[&entry.backward].values;
+    if (values.empty())
+      values.assign(saved, saved + entry.num_inputs + entry.num_outputs);
+    values[i].value = Where(reach[id].mask(), value, StopGradient(value));
+  };
+  for (size_t i = 0; i < inputs.size(); ++i) hold(i, inputs[i]);
+  // Any other op may need an unread output for the slope of one that is read.
+  if (entry.backward.op->elementwise) hold(inputs.size(), entry.first_output);
+}
+
+bool TapeLevel::SingularPoints::CallBackward(const Backward& backward,
+                                             absl::Span<Tensor> dy,
+                                             absl::Span<const bool> wanted,
+                                             absl::Span<Tensor> dx) const {
+  const auto found = care_.find(&backward);
+  if (found == care_.end()) return false;
+  const Care& care = found->second;
+  const SavedValue* values = care.values.empty()
+                                 ? &level_.values_[backward.first_value]
+                                 : care.values.data();
+  const ForwardOperation op(
+      level_.rules_, *backward.op,
+      {level_.attributes_.data() + backward.first_attribute,
+       backward.num_attributes},
+      {values, dx.size()}, {values + dx.size(), dy.size()}, wanted);
+  const SharedOrigin no_origin;
+  const ScopedOrigin origin(
+      backward.origin == 0 ? no_origin : level_.origins_[backward.origin - 1]);
+  const Rule& rule = *backward.rule;
+  if (care.meets.defined() && !care.reach.empty()) {
+    std::ranges::move(
+        rule.body->singular_backward(op, dy, care.reach, care.meets),
+        dx.begin());
+    return true;
+  }
+  for (size_t i = 0; rule.singular != nullptr && i < care.reach.size(); ++i)
+    SpoilReachedZeros(rule.singular(op, static_cast<int>(i)), care.reach[i],
+                      dy[i]);
+  internal::CallBackward(rule, op, dy, dx);
+  return true;
+}
+
+std::vector<Reach> TapeLevel::ReachOf(absl::Span<const TensorId> sources,
+                                      absl::Span<const TensorId> targets,
+                                      absl::Span<const Reach> reach) const {
+  const SingularPoints points(*this, sources);
+  const std::vector<Reach> all = points.Sweep(points.varies(), targets, reach);
+  std::vector<Reach> found;
+  for (const TensorId source : sources) found.push_back(all[source]);
+  return found;
+}
+
+Tensor TapeLevel::MeetsSingularPoint(absl::Span<const TensorId> sources) const {
+  return SingularPoints(*this, sources).Meets();
+}
+
+}  // namespace tapeflow::internal
