@@ -5,6 +5,7 @@
 #include <tuple>
 #include <utility>
 
+#include "gradients/body_sweep.h"
 #include "gradients/families.h"
 #include "src/core/fail.h"
 #include "src/core/level.h"
@@ -32,23 +33,35 @@ Tensors WantedZeros(const ForwardOperation& op) {
   return zeros;
 }
 
-Tensors CheckpointGradient(const ForwardOperation& op, Leaves dy) {
-  return PullBack(SubgraphOf(op.attributes()[0]), InputTensorsOf(op),
-                  WantedZeros(op), dy, GradOptionsOf(op));
+BodyAdjoints CheckpointGradient(const ForwardOperation& op, const BodyAdjoints& dy,
+                            const BodySweep& sweep) {
+  return sweep.Pull(SubgraphOf(op.attributes()[0]), InputTensorsOf(op),
+                    WantedZeros(op), dy);
 }
 
-Tensors CheckpointTangent(const ForwardOperation& op, Leaves dx) {
+Tensors CheckpointTangent(const ForwardOperation& op, Leaves dx, bool singular) {
   const auto push = [&](Leaves x, Leaves tangents) {
     return PushForward(SubgraphOf(op.attributes()[0]), x, tangents,
-                       GradOptionsOf(op))
+                       GradOptionsOf(op), singular)
         .second;
   };
   return Checkpoint(push)(InputTensorsOf(op), dx);
 }
 
+// In a Checkpoint of its own, or a compiler would keep its values for the
+// gradient.
+Tensor CheckpointMeets(const ForwardOperation& op) {
+  const auto meets = [&](Leaves x) {
+    return RunAndSearch(op.rules(), SubgraphOf(op.attributes()[0]), x,
+                        WantedZeros(op))
+        .meets;
+  };
+  return Checkpoint(meets)(InputTensorsOf(op));
+}
+
 // `derive(branch)` for the branch that was taken, as a function of all inputs.
 template <class Derive>
-Tensors InTakenBranch(const ForwardOperation& op, Derive derive) {
+auto InTakenBranch(const ForwardOperation& op, Derive derive) {
   const auto branch = [&](size_t i) {
     return [&, i] {
       return derive([&](Leaves inputs) {
@@ -59,25 +72,42 @@ Tensors InTakenBranch(const ForwardOperation& op, Derive derive) {
   return Cond(op.input(0), branch(0), branch(1));
 }
 
-Tensors CondGradient(const ForwardOperation& op, Leaves dy) {
+BodyAdjoints CondGradient(const ForwardOperation& op, const BodyAdjoints& dy,
+                      const BodySweep& sweep) {
   return InTakenBranch(op, [&](FlatBody body) {
-    return PullBack(body, InputTensorsOf(op), WantedZeros(op), dy,
-                    GradOptionsOf(op));
+    return sweep.Pull(body, InputTensorsOf(op), WantedZeros(op), dy);
   });
 }
 
-Tensors CondTangent(const ForwardOperation& op, Leaves dx) {
+Tensors CondTangent(const ForwardOperation& op, Leaves dx, bool singular) {
   return InTakenBranch(op, [&](FlatBody body) {
-    return PushForward(body, InputTensorsOf(op), dx, GradOptionsOf(op)).second;
+    return PushForward(body, InputTensorsOf(op), dx, GradOptionsOf(op), singular).second;
   });
+}
+
+Tensor CondMeets(const ForwardOperation& op) {
+  return InTakenBranch(op, [&](FlatBody body) {
+    return RunAndSearch(op.rules(), body, InputTensorsOf(op), WantedZeros(op))
+        .meets;
+  });
+}
+
+// What a scan's body is differentiated by, which includes its whole carry.
+Tensors WantedInStep(const ForwardOperation& op, const ScanParts& parts) {
+  const Tensors inputs = InputTensorsOf(op);
+  const Tensors wanted = WantedZeros(op);
+  return Join({parts.Captures(wanted),
+               FillFloating(Tensors(parts.num_carried), parts.Carry(inputs)),
+               parts.Xs(wanted)});
 }
 
 // One scan finds the carry that went into each step. A second runs the other
-// way, carrying the carry's gradient and the sums of the captures'.
-Tensors ScanGradient(const ForwardOperation& op, Leaves dy) {
+// way, carrying the carry's adjoint and the sums of the captures'.
+BodyAdjoints ScanGradient(const ForwardOperation& op, const BodyAdjoints& dy,
+                      const BodySweep& sweep) {
   const ScanParts parts(op.attributes());
   const Tensors inputs = InputTensorsOf(op);
-  const Tensors wanted = WantedZeros(op);
+  const Tensors wanted = WantedInStep(op, parts);
   const Leaves captures = parts.Captures(inputs);
   const Tensors xs = Copy(parts.Xs(inputs));
 
@@ -88,42 +118,69 @@ Tensors ScanGradient(const ForwardOperation& op, Leaves dy) {
   const Tensors carries =
       Scan(replay, Copy(parts.Carry(inputs)), xs, {parts.reverse}).second;
 
-  const auto retreat = [&](const Tensors& sums,
-                           const std::tuple<Tensors, Tensors, Tensors>& step) {
+  const auto retreat = [&](const BodyAdjoints& sums,
+                           const std::tuple<Tensors, Tensors, BodyAdjoints>& step) {
     const auto& [carry, x, step_dy] = step;
-    const Tensors dx = PullBack(
-        parts.body, Join({captures, carry, x}), Join({sums, parts.Xs(wanted)}),
-        Join({parts.Carry(sums), step_dy}), GradOptionsOf(op));
-    const Tensors totals =
-        MapTree([](const Tensor& a, const Tensor& b) { return a + b; },
-                parts.Captures(sums), parts.Captures(dx));
-    return std::pair(Join({totals, parts.Carry(dx)}), Copy(parts.Xs(dx)));
+    const BodyAdjoints dx = sweep.Pull(
+        parts.body, Join({captures, carry, x}), wanted,
+        ByPart([&](Leaves s, Leaves y) { return Join({parts.Carry(s), y}); },
+               sums, step_dy));
+    const auto add = [&](Leaves s, Leaves d) {
+      return Join({MapTree(AddAdjoints, parts.Captures(s), parts.Captures(d)),
+                   parts.Carry(d)});
+    };
+    return std::pair(ByPart(add, sums, dx),
+                     ByPart([&](Leaves d) { return Copy(parts.Xs(d)); }, dx));
   };
-  const Tensors last =
-      Join({parts.Captures(wanted),
-            FillFloating(parts.NextCarry(dy), parts.Carry(inputs))});
-  auto [sums, dxs] =
-      Scan(retreat, last, std::tuple(carries, xs, Copy(parts.Ys(dy))),
-           {!parts.reverse});
+  const auto start = [&](Leaves zeros, Leaves y) {
+    Tensors all = Join({parts.Captures(zeros), parts.Carry(zeros)});
+    for (size_t i = 0; i < parts.num_carried; ++i) {
+      if (y[i].defined()) all[parts.num_captures + i] = y[i];
+    }
+    return all;
+  };
+  auto [sums, dxs] = Scan(
+      retreat, ByPart(start, sweep.ZerosLike(wanted), dy),
+      std::tuple(carries, xs,
+                 ByPart([&](Leaves y) { return Copy(parts.Ys(y)); }, dy)),
+      {!parts.reverse});
   // Stacked with the others, a first carry from the host became parallel.
   if (parts.body.sums_components()) {
-    for (int i = parts.num_captures; i < std::ssize(sums); ++i) {
-      if (op.wants(i)) sums[i] = CopyBack(sums[i], inputs[i]);
+    Tensors& gradients = sums.gradients;
+    for (int i = parts.num_captures; i < std::ssize(gradients); ++i) {
+      if (op.wants(i)) gradients[i] = CopyBack(gradients[i], inputs[i]);
     }
   }
-  return Join({sums, dxs});
+  return ByPart([](Leaves a, Leaves b) { return Join({a, b}); }, sums, dxs);
+}
+
+Tensor ScanMeets(const ForwardOperation& op) {
+  const ScanParts parts(op.attributes());
+  const Tensors inputs = InputTensorsOf(op);
+  const Tensors wanted = WantedInStep(op, parts);
+  using State = std::pair<Tensors, Tensor>;
+  const auto step = [&](const State& state, const Tensors& x) {
+    const auto [y, meets] =
+        RunAndSearch(op.rules(), parts.body,
+                     Join({parts.Captures(inputs), state.first, x}), wanted);
+    return std::pair(State(Copy(parts.NextCarry(y)), state.second || meets),
+                     std::tuple());
+  };
+  return Scan(step, State(Copy(parts.Carry(inputs)), Scalar(false)),
+              Copy(parts.Xs(inputs)), {parts.reverse})
+      .first.second;
 }
 
 // A loop's carry beside its tangent.
 using Dual = std::pair<Tensors, Tensors>;
 
-Tensors ScanTangent(const ForwardOperation& op, Leaves dx) {
+Tensors ScanTangent(const ForwardOperation& op, Leaves dx, bool singular) {
   const ScanParts parts(op.attributes());
   const Tensors inputs = InputTensorsOf(op);
   const auto advance = [&](const Dual& carry, const Dual& x) {
     const auto [y, dy] = PushForward(
         parts.body, Join({parts.Captures(inputs), carry.first, x.first}),
-        Join({parts.Captures(dx), carry.second, x.second}), GradOptionsOf(op));
+        Join({parts.Captures(dx), carry.second, x.second}), GradOptionsOf(op), singular);
     return std::pair(Dual(Copy(parts.NextCarry(y)), Copy(parts.NextCarry(dy))),
                      Copy(parts.Ys(dy)));
   };
@@ -135,7 +192,7 @@ Tensors ScanTangent(const ForwardOperation& op, Leaves dx) {
   return Join({last.second, dys});
 }
 
-Tensors WhileTangent(const ForwardOperation& op, Leaves dx) {
+Tensors WhileTangent(const ForwardOperation& op, Leaves dx, bool singular) {
   const WhileParts parts(op.attributes());
   const Tensors inputs = InputTensorsOf(op);
   const auto holds = [&](const Dual& carry) {
@@ -144,7 +201,7 @@ Tensors WhileTangent(const ForwardOperation& op, Leaves dx) {
   const auto advance = [&](const Dual& carry) {
     return PushForward(parts.body, Join({parts.Captures(inputs), carry.first}),
                        Join({parts.Captures(dx), carry.second}),
-                       GradOptionsOf(op));
+                       GradOptionsOf(op), singular);
   };
   return While(holds, advance,
                Dual(Copy(parts.Carry(inputs)),
@@ -155,7 +212,7 @@ Tensors WhileTangent(const ForwardOperation& op, Leaves dx) {
 
 // With values at hand the loop is run on a tape. Otherwise it is a scan of
 // max_iterations steps, of which the last do nothing.
-Tensors WhileGradient(const ForwardOperation& op, Leaves dy) {
+BodyAdjoints WhileGradient(const ForwardOperation& op, const BodyAdjoints& dy, const BodySweep& sweep) {
   const WhileParts parts(op.attributes());
   const Tensors inputs = InputTensorsOf(op);
   const bool readable =
@@ -187,32 +244,19 @@ Tensors WhileGradient(const ForwardOperation& op, Leaves dy) {
     return Scan(guarded, Copy(parts.Carry(all)), *parts.options.max_iterations)
         .first;
   };
-  return PullBack(loop, inputs, WantedZeros(op), dy, GradOptionsOf(op));
+  return sweep.Pull(loop, inputs, WantedZeros(op), dy);
 }
 
-using Derivative = Tensors (*)(const ForwardOperation&, Leaves);
-
-Rule RerunningRule(Derivative gradient, Derivative tangent) {
-  return {.backward =
-              [gradient](const ForwardOperation& op, absl::Span<Tensor> dy,
-                         absl::Span<Tensor> dx) {
-                std::ranges::move(gradient(op, dy), dx.begin());
-              },
-          .reads = kEachReadsInputs,
-          .forward =
-              [tangent](const ForwardOperation& op, Leaves dx,
-                        absl::Span<Tensor> dy) {
-                std::ranges::move(tangent(op, dx), dy.begin());
-              }};
-}
+// The sweep of the loop looks more closely.
+Tensor WhileMeets(const ForwardOperation& /*op*/) { return Scalar(true); }
 
 }  // namespace
 
 void AddControlFlowRules(RuleTable& rules) {
-  rules.Add("Checkpoint", RerunningRule(CheckpointGradient, CheckpointTangent));
-  rules.Add("Cond", RerunningRule(CondGradient, CondTangent));
-  rules.Add("Scan", RerunningRule(ScanGradient, ScanTangent));
-  rules.Add("While", RerunningRule(WhileGradient, WhileTangent));
+  rules.Add("Checkpoint", RerunningRule({CheckpointGradient, CheckpointTangent, CheckpointMeets}));
+  rules.Add("Cond", RerunningRule({CondGradient, CondTangent, CondMeets}));
+  rules.Add("Scan", RerunningRule({ScanGradient, ScanTangent, ScanMeets}));
+  rules.Add("While", RerunningRule({WhileGradient, WhileTangent, WhileMeets}));
 }
 
 }  // namespace tapeflow::internal

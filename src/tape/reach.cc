@@ -245,7 +245,7 @@ std::vector<Reach> PullReach(const RecordedCall& call,
     return inputs;
   }
   if (call.rule.body != nullptr)
-    return call.rule.body->pull_reach(call.Operation(), outputs);
+    return call.rule.body->PullReach(call.Operation(), outputs);
   const auto pull = [&] { return PullByProbe(call, outputs, wanted); };
   return !call.rule.by_user || IsRepeatable(pull) ? pull() : whole;
 }
@@ -311,7 +311,7 @@ void Unite(Tensor& any, const Tensor& mask) {
 }
 
 Tensor MeetsSingularPoint(const Rule& rule, const ForwardOperation& op) {
-  if (rule.body != nullptr) return rule.body->meets_singular_point(op);
+  if (rule.body != nullptr) return rule.body->MeetsSingularPoint(op);
   Tensor any;
   for (int i = 0; rule.singular != nullptr && i < op.num_outputs(); ++i) {
     if (const Tensor mask = rule.singular(op, i); mask.defined())

@@ -71,22 +71,25 @@ struct RecordedCall {
 };
 
 // The rules of an op such as Scan, which must look into its bodies.
-struct BodyRules {
-  // Whether a body has an op that has singular points.
-  bool (*may_be_singular)(const RuleTable& rules, Attributes attributes);
-  // As MeetsSingularPoint.
-  Tensor (*meets_singular_point)(const ForwardOperation& op);
-  // As PullReach.
-  std::vector<Reach> (*pull_reach)(const ForwardOperation& op,
-                                   absl::Span<const Reach> outputs);
+class BodyRules {
+ public:
+  virtual ~BodyRules() = default;
+
+  // These three are as the functions of the same names.
+  virtual bool MayBeSingular(const RuleTable& rules,
+                             Attributes attributes) const = 0;
+  virtual Tensor MeetsSingularPoint(const ForwardOperation& op) const = 0;
+  virtual std::vector<Reach> PullReach(
+      const ForwardOperation& op, absl::Span<const Reach> outputs) const = 0;
+
   // Rule::backward for a call that is at a singular point if `meets` holds.
-  std::vector<Tensor> (*singular_backward)(const ForwardOperation& op,
-                                           absl::Span<const Tensor> dy,
-                                           absl::Span<const Reach> reach,
-                                           const Tensor& meets);
+  virtual std::vector<Tensor> SingularBackward(const ForwardOperation& op,
+                                               absl::Span<const Tensor> dy,
+                                               absl::Span<const Reach> reach,
+                                               const Tensor& meets) const = 0;
   // Rule::forward for tangents that may be those of a singular point.
-  std::vector<Tensor> (*singular_forward)(const ForwardOperation& op,
-                                          absl::Span<const Tensor> dx);
+  virtual std::vector<Tensor> SingularForward(
+      const ForwardOperation& op, absl::Span<const Tensor> dx) const = 0;
 };
 
 // Whether some call of the op with these attributes is at a singular point.
@@ -94,7 +97,7 @@ inline bool MayBeSingular(const RuleTable& rules, const Rule& rule,
                           Attributes attributes) {
   return rule.singular != nullptr ||
          (rule.body != nullptr &&
-          rule.body->may_be_singular(rules, attributes));
+          rule.body->MayBeSingular(rules, attributes));
 }
 
 // The reach of each wanted input, from those of the outputs.

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <string_view>
 
@@ -40,7 +41,7 @@ enum class Masking : uint8_t {
   kUnknown,
 };
 
-struct BodyRules;
+class BodyRules;
 
 // In both directions an undefined tensor is a zero.
 struct Rule {
@@ -65,7 +66,7 @@ struct Rule {
   // or a higher derivative is not. Undefined if there can be none. It may read
   // only what `backward` reads for every input.
   Tensor (*singular)(const ForwardOperation&, int output) = nullptr;
-  const BodyRules* body = nullptr;
+  std::shared_ptr<const BodyRules> body = nullptr;
 };
 
 // Safe to read while another thread adds to it.

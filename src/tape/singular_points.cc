@@ -21,6 +21,24 @@ void SpoilReachedZeros(const Tensor& singular, const Reach& reach, Tensor& dy) {
 
 }  // namespace
 
+template <class F>
+auto TapeLevel::SingularPoints::WithCall(const Entry& entry, F f) const {
+  absl::InlinedVector<bool, 4> varies;
+  for (const TensorId id : level_.tape_.InputsOf(entry))
+    varies.push_back(id != kUntracked && varies_[id]);
+  const Backward& backward = entry.backward;
+  const SavedValue* values = level_.values_.data() + backward.first_value;
+  return f(RecordedCall{
+      level_.rules_,
+      *backward.rule,
+      *backward.op,
+      {level_.attributes_.data() + backward.first_attribute,
+       backward.num_attributes},
+      {values, varies.size()},
+      {values + varies.size(), static_cast<size_t>(entry.num_outputs)},
+      varies});
+}
+
 TapeLevel::SingularPoints::SingularPoints(const TapeLevel& level,
                                           absl::Span<const TensorId> sources)
     : level_(level), varies_(level.tape_.tensor_tape().size()) {
@@ -83,24 +101,6 @@ TapeLevel::SingularPoints::SingularPoints(
   }
   if (!holds_unreached) return;
   for (const Entry& entry : level.tape_.op_tape()) HoldUnreached(entry, reach);
-}
-
-template <class F>
-auto TapeLevel::SingularPoints::WithCall(const Entry& entry, F f) const {
-  absl::InlinedVector<bool, 4> varies;
-  for (const TensorId id : level_.tape_.InputsOf(entry))
-    varies.push_back(id != kUntracked && varies_[id]);
-  const Backward& backward = entry.backward;
-  const SavedValue* values = level_.values_.data() + backward.first_value;
-  return f(RecordedCall{
-      level_.rules_,
-      *backward.rule,
-      *backward.op,
-      {level_.attributes_.data() + backward.first_attribute,
-       backward.num_attributes},
-      {values, varies.size()},
-      {values + varies.size(), static_cast<size_t>(entry.num_outputs)},
-      varies});
 }
 
 // `ids` and all that is computed from them.
@@ -229,7 +229,7 @@ bool TapeLevel::SingularPoints::CallBackward(const Backward& backward,
   const Rule& rule = *backward.rule;
   if (care.meets.defined() && !care.reach.empty()) {
     std::ranges::move(
-        rule.body->singular_backward(op, dy, care.reach, care.meets),
+        rule.body->SingularBackward(op, dy, care.reach, care.meets),
         dx.begin());
     return true;
   }

@@ -79,18 +79,28 @@ Tensors FillFloating(Leaves derivatives, Leaves values) {
 }
 
 Tensors PullBack(FlatBody f, Leaves x, Leaves wanted, Leaves dy,
-                 const GradOptions& options) {
-  const auto seeded = [&](const Tensors& chosen) {
-    return Masked(f(Filling(chosen, x)), dy);
-  };
-  return tapeflow::Vjp(seeded, Masked(x, wanted), options).second(Copy(dy));
+                 const GradOptions& options, BodyReach* reach) {
+  ReversePass pass("Vjp", options);
+  Tensors chosen = Masked(x, wanted);
+  pass.WatchAll(chosen);
+  Tensors y = Masked(f(Filling(chosen, x)), dy);
+  pass.Finish(y);
+  return Unflatten(chosen, pass.Pull(Flatten(Copy(dy)), reach));
 }
 
 std::pair<Tensors, Tensors> PushForward(FlatBody f, Leaves x, Leaves dx,
-                                        const GradOptions& options) {
-  auto [y, dy] = tapeflow::Jvp(
-      [&](const Tensors& chosen) { return f(Filling(chosen, x)); },
-      Masked(x, dx), Copy(dx), options);
+                                        const GradOptions& options,
+                                        bool may_be_singular) {
+  ForwardPass pass(options, may_be_singular);
+  Tensors inputs = Copy(x);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (dx[i].defined()) pass.Seed(nullptr, inputs[i], dx[i]);
+  }
+  Tensors y = f(inputs);
+  Tensors dy(y.size());
+  for (size_t i = 0; i < y.size(); ++i) {
+    if (y[i].defined()) dy[i] = pass.Split(y[i]);
+  }
   Tensors floating = FillFloating(dy, y);
   return {std::move(y), std::move(floating)};
 }

@@ -15,6 +15,8 @@
 
 namespace tapeflow::internal {
 
+struct BodyReach;
+
 using Tensors = std::vector<Tensor>;
 using Leaves = absl::Span<const Tensor>;
 
@@ -32,12 +34,14 @@ void ReplayBody(const OpCall& call);
 // `derivatives` with zeros filled in for each floating tensor of `values`.
 Tensors FillFloating(Leaves derivatives, Leaves values);
 
-// The gradient by each x whose entry in `wanted` is defined.
+// The gradient by each x whose entry in `wanted` is defined. `reach` is for the
+// defined tensors of `dy` and of `wanted`.
 Tensors PullBack(FlatBody f, Leaves x, Leaves wanted, Leaves dy,
-                 const GradOptions& options);
-// f(x), and then a tangent for each floating output.
+                 const GradOptions& options, BodyReach* reach = nullptr);
+// f(x), and then a tangent for each floating output. `may_be_singular` says
+// that `dx` may have come through a singular point.
 std::pair<Tensors, Tensors> PushForward(FlatBody f, Leaves x, Leaves dx,
-                                        const GradOptions& options);
+                                        const GradOptions& options, bool may_be_singular = false);
 // Vmap over those of x that are `batched`. Every output is.
 Tensors MapOver(FlatBody f, Leaves x, absl::Span<const bool> batched);
 

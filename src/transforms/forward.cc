@@ -138,7 +138,7 @@ class ForwardLevel final : public Level {
     if (rule.body != nullptr) {
       singular = singular || MayBeSingular(rules_, rule, call.attributes);
       if (!singular) return rule.forward(op, dx, dy);
-      std::ranges::move(rule.body->singular_forward(op, dx), dy.begin());
+      std::ranges::move(rule.body->SingularForward(op, dx), dy.begin());
       return;
     }
     const auto push = [&](const ForwardOperation& at, absl::Span<Tensor> from,

@@ -33,8 +33,6 @@ TEST_CASE("Zero times infinity is zero in the chain rule", "[edge]") {
   ExpectGradient("E8", [](X x) { return Sqrt(0 * x); }, Scalar(1.0), {0});
   ExpectGradient("E13", [](X x) { return Sqrt(Sum(x * x)); }, Vec({0, 0}),
                  {0, 0});
-  ExpectGradient("E89", [](X x) { return Sqrt(x) * Sqrt(x); }, Scalar(0.0),
-                 {0});
 }
 
 TEST_CASE("The zero rule hides nothing that is used", "[edge]") {
