@@ -76,12 +76,16 @@ struct Cbrt {
   }
 };
 
+// At the origin the slope is 0 times ∞, which the zero rule makes 0. The ∞ is
+// kept, for it is what makes higher derivatives singular.
 struct Hypot {
   static constexpr Signature kSignature = {
       .name = "Hypot", .arity = 2, .reads = {kA | kY, kB | kY}};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
-    return Select(p.y == 0, Like(p.y, 0), (I == 0 ? p.a : p.b) / p.y);
+    const auto regular = p.y != 0;
+    const T cosine = (I == 0 ? p.a : p.b) / Select(regular, p.y, Like(p.y, 1));
+    return ChainProduct<T>(cosine, 1 / Indicator(regular, p.y));
   }
 };
 
