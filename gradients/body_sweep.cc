@@ -140,7 +140,7 @@ Tensor AddAdjoints(const Tensor& a, const Tensor& b) {
 }
 
 BodyAdjoints BodySweep::Pull(FlatBody f, Leaves x, Leaves wanted,
-                         const BodyAdjoints& dy) const {
+                             const BodyAdjoints& dy) const {
   BodyAdjoints dx = {Tensors(x.size()), Tensors(x.size())};
   std::vector<Reach> sets;
   if (carries_ == Carries::kReach) {
@@ -179,19 +179,19 @@ SearchedCall RunAndSearch(const RuleTable& rules, FlatBody f, Leaves x,
 
 Rule RerunningRule(const BodyDerivatives& derivatives) {
   const auto body = std::make_shared<const RerunningBodyRules>(derivatives);
-  return {.backward =
-              [body](const ForwardOperation& op, absl::Span<Tensor> dy,
-                     absl::Span<Tensor> dx) {
-                std::ranges::move(body->Backward(op, dy), dx.begin());
-              },
-          .reads = kEachReadsInputs,
-          .forward =
-              [tangent = derivatives.tangent](const ForwardOperation& op,
-                                              Leaves dx, absl::Span<Tensor> dy) {
-                std::ranges::move(tangent(op, dx, /*singular=*/false),
-                                  dy.begin());
-              },
-          .body = body};
+  return {
+      .backward =
+          [body](const ForwardOperation& op, absl::Span<Tensor> dy,
+                 absl::Span<Tensor> dx) {
+            std::ranges::move(body->Backward(op, dy), dx.begin());
+          },
+      .reads = kEachReadsInputs,
+      .forward =
+          [tangent = derivatives.tangent](const ForwardOperation& op, Leaves dx,
+                                          absl::Span<Tensor> dy) {
+            std::ranges::move(tangent(op, dx, /*singular=*/false), dy.begin());
+          },
+      .body = body};
 }
 
 }  // namespace tapeflow::internal

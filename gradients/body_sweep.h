@@ -40,7 +40,8 @@ class BodySweep {
       : rules_(rules), carries_(carries) {}
 
   // As PullBack.
-  BodyAdjoints Pull(FlatBody f, Leaves x, Leaves wanted, const BodyAdjoints& dy) const;
+  BodyAdjoints Pull(FlatBody f, Leaves x, Leaves wanted,
+                    const BodyAdjoints& dy) const;
 
   // What Pull gives if nothing depends on `x`, where `wanted` has its zeros.
   BodyAdjoints ZerosLike(Leaves wanted) const;
@@ -61,7 +62,7 @@ SearchedCall RunAndSearch(const RuleTable& rules, FlatBody f, Leaves x,
 
 struct BodyDerivatives {
   BodyAdjoints (*gradient)(const ForwardOperation&, const BodyAdjoints& dy,
-                       const BodySweep&);
+                           const BodySweep&);
   // `singular` is for PushForward.
   Tensors (*tangent)(const ForwardOperation&, Leaves dx, bool singular);
   // As SearchedCall::meets, for the whole op.

@@ -56,7 +56,8 @@ void AddCollectiveRules(RuleTable& rules) {
   // Only some ranks may be at a singular point, so they cannot ask the others.
   for (const char* op :
        {"AllReduce", "Broadcast", "AllGather", "ReduceScatter"})
-    rules.Add(op, {.backward = CollectiveGradient, .masking = Masking::kUnknown});
+    rules.Add(op,
+              {.backward = CollectiveGradient, .masking = Masking::kUnknown});
 }
 
 }  // namespace tapeflow::internal

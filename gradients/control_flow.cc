@@ -33,13 +33,15 @@ Tensors WantedZeros(const ForwardOperation& op) {
   return zeros;
 }
 
-BodyAdjoints CheckpointGradient(const ForwardOperation& op, const BodyAdjoints& dy,
-                            const BodySweep& sweep) {
+BodyAdjoints CheckpointGradient(const ForwardOperation& op,
+                                const BodyAdjoints& dy,
+                                const BodySweep& sweep) {
   return sweep.Pull(SubgraphOf(op.attributes()[0]), InputTensorsOf(op),
                     WantedZeros(op), dy);
 }
 
-Tensors CheckpointTangent(const ForwardOperation& op, Leaves dx, bool singular) {
+Tensors CheckpointTangent(const ForwardOperation& op, Leaves dx,
+                          bool singular) {
   const auto push = [&](Leaves x, Leaves tangents) {
     return PushForward(SubgraphOf(op.attributes()[0]), x, tangents,
                        GradOptionsOf(op), singular)
@@ -73,7 +75,7 @@ auto InTakenBranch(const ForwardOperation& op, Derive derive) {
 }
 
 BodyAdjoints CondGradient(const ForwardOperation& op, const BodyAdjoints& dy,
-                      const BodySweep& sweep) {
+                          const BodySweep& sweep) {
   return InTakenBranch(op, [&](FlatBody body) {
     return sweep.Pull(body, InputTensorsOf(op), WantedZeros(op), dy);
   });
@@ -81,7 +83,9 @@ BodyAdjoints CondGradient(const ForwardOperation& op, const BodyAdjoints& dy,
 
 Tensors CondTangent(const ForwardOperation& op, Leaves dx, bool singular) {
   return InTakenBranch(op, [&](FlatBody body) {
-    return PushForward(body, InputTensorsOf(op), dx, GradOptionsOf(op), singular).second;
+    return PushForward(body, InputTensorsOf(op), dx, GradOptionsOf(op),
+                       singular)
+        .second;
   });
 }
 
@@ -104,7 +108,7 @@ Tensors WantedInStep(const ForwardOperation& op, const ScanParts& parts) {
 // One scan finds the carry that went into each step. A second runs the other
 // way, carrying the carry's adjoint and the sums of the captures'.
 BodyAdjoints ScanGradient(const ForwardOperation& op, const BodyAdjoints& dy,
-                      const BodySweep& sweep) {
+                          const BodySweep& sweep) {
   const ScanParts parts(op.attributes());
   const Tensors inputs = InputTensorsOf(op);
   const Tensors wanted = WantedInStep(op, parts);
@@ -119,7 +123,8 @@ BodyAdjoints ScanGradient(const ForwardOperation& op, const BodyAdjoints& dy,
       Scan(replay, Copy(parts.Carry(inputs)), xs, {parts.reverse}).second;
 
   const auto retreat = [&](const BodyAdjoints& sums,
-                           const std::tuple<Tensors, Tensors, BodyAdjoints>& step) {
+                           const std::tuple<Tensors, Tensors, BodyAdjoints>&
+                               step) {
     const auto& [carry, x, step_dy] = step;
     const BodyAdjoints dx = sweep.Pull(
         parts.body, Join({captures, carry, x}), wanted,
@@ -139,11 +144,11 @@ BodyAdjoints ScanGradient(const ForwardOperation& op, const BodyAdjoints& dy,
     }
     return all;
   };
-  auto [sums, dxs] = Scan(
-      retreat, ByPart(start, sweep.ZerosLike(wanted), dy),
-      std::tuple(carries, xs,
-                 ByPart([&](Leaves y) { return Copy(parts.Ys(y)); }, dy)),
-      {!parts.reverse});
+  auto [sums, dxs] =
+      Scan(retreat, ByPart(start, sweep.ZerosLike(wanted), dy),
+           std::tuple(carries, xs,
+                      ByPart([&](Leaves y) { return Copy(parts.Ys(y)); }, dy)),
+           {!parts.reverse});
   // Stacked with the others, a first carry from the host became parallel.
   if (parts.body.sums_components()) {
     Tensors& gradients = sums.gradients;
@@ -180,7 +185,8 @@ Tensors ScanTangent(const ForwardOperation& op, Leaves dx, bool singular) {
   const auto advance = [&](const Dual& carry, const Dual& x) {
     const auto [y, dy] = PushForward(
         parts.body, Join({parts.Captures(inputs), carry.first, x.first}),
-        Join({parts.Captures(dx), carry.second, x.second}), GradOptionsOf(op), singular);
+        Join({parts.Captures(dx), carry.second, x.second}), GradOptionsOf(op),
+        singular);
     return std::pair(Dual(Copy(parts.NextCarry(y)), Copy(parts.NextCarry(dy))),
                      Copy(parts.Ys(dy)));
   };
@@ -212,7 +218,8 @@ Tensors WhileTangent(const ForwardOperation& op, Leaves dx, bool singular) {
 
 // With values at hand the loop is run on a tape. Otherwise it is a scan of
 // max_iterations steps, of which the last do nothing.
-BodyAdjoints WhileGradient(const ForwardOperation& op, const BodyAdjoints& dy, const BodySweep& sweep) {
+BodyAdjoints WhileGradient(const ForwardOperation& op, const BodyAdjoints& dy,
+                           const BodySweep& sweep) {
   const WhileParts parts(op.attributes());
   const Tensors inputs = InputTensorsOf(op);
   const bool readable =
@@ -253,7 +260,8 @@ Tensor WhileMeets(const ForwardOperation& /*op*/) { return Scalar(true); }
 }  // namespace
 
 void AddControlFlowRules(RuleTable& rules) {
-  rules.Add("Checkpoint", RerunningRule({CheckpointGradient, CheckpointTangent, CheckpointMeets}));
+  rules.Add("Checkpoint", RerunningRule({CheckpointGradient, CheckpointTangent,
+                                         CheckpointMeets}));
   rules.Add("Cond", RerunningRule({CondGradient, CondTangent, CondMeets}));
   rules.Add("Scan", RerunningRule({ScanGradient, ScanTangent, ScanMeets}));
   rules.Add("While", RerunningRule({WhileGradient, WhileTangent, WhileMeets}));

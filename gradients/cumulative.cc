@@ -41,7 +41,8 @@ void LinearRecurrenceGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
 }  // namespace
 
 void AddCumulativeRules(RuleTable& rules) {
-  rules.Add("CumSum", WithMasking(Masking::kNone, MakeRule(kReadsNothing, CumSumGradient)));
+  rules.Add("CumSum", WithMasking(Masking::kNone,
+                                  MakeRule(kReadsNothing, CumSumGradient)));
   rules.Add("CumProd",
             MakeRule(ReadsInput(0) | kReadsOutputs, CumProdGradient));
   rules.Add("LinearRecurrence",

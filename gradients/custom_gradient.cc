@@ -43,7 +43,7 @@ void AddCustomRules(RuleTable& rules) {
   rules.Add("CustomGradient", {.backward = CallUsersPullback,
                                .reads = {kAll, kAll, kAll},
                                .by_user = true,
- .masking = Masking::kWeighs});
+                               .masking = Masking::kWeighs});
   rules.Add("Detach", {});
 }
 

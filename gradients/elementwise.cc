@@ -96,7 +96,8 @@ void AddCusp(const ForwardOperation& op, decltype(Rule::singular) singular,
     dy += Cusp(mask, vanishing);
 }
 
-Rule FormulaRule(const formula::Signature& signature, UnitSlopes slopes, decltype(Rule::singular) singular) {
+Rule FormulaRule(const formula::Signature& signature, UnitSlopes slopes,
+                 decltype(Rule::singular) singular) {
   Rule rule = {.singular = singular};
   for (size_t i = 0; i < rule.reads.size(); ++i) {
     const Reads reads = signature.reads[i];
@@ -114,7 +115,8 @@ Rule FormulaRule(const formula::Signature& signature, UnitSlopes slopes, decltyp
     dx[first] = Scale(op, first, slopes[first], std::move(dy[0]));
   };
   rule.forward = [slopes, singular](const ForwardOperation& op,
-                          absl::Span<const Tensor> dx, absl::Span<Tensor> dy) {
+                                    absl::Span<const Tensor> dx,
+                                    absl::Span<Tensor> dy) {
     for (int i = 0; i < op.num_inputs(); ++i) {
       if (dx[i].defined()) AddTo(dy[0], Scale(op, i, slopes[i], dx[i]));
     }
@@ -129,20 +131,24 @@ Rule FormulaRule(const formula::Signature& signature, UnitSlopes slopes, decltyp
 void AddElementwiseRules(RuleTable& rules) {
   formula::ElementwiseOps::ForEach([&]<class Op>(Op) {
     if constexpr (formula::HasPartials<Op>) {
-      Rule rule = FormulaRule(Op::kSignature,
-                            {UnitSlopeOf<Op, 0>(), UnitSlopeOf<Op, 1>(),
-                             UnitSlopeOf<Op, 2>()}, SingularPointsOf<Op>());
+      Rule rule = FormulaRule(
+          Op::kSignature,
+          {UnitSlopeOf<Op, 0>(), UnitSlopeOf<Op, 1>(), UnitSlopeOf<Op, 2>()},
+          SingularPointsOf<Op>());
       if (kMasks<Op>) rule.masking = Masking::kSelects;
       rules.Add(Op::kSignature.name, std::move(rule));
     } else {
       rules.Add(Op::kSignature.name, {});
     }
   });
-  rules.Add("Where", WithMasking(Masking::kSelects, MakeRule({kReadsNothing, ReadsInput(0), ReadsInput(0)},
-                     [](const ForwardOperation& op, const Tensor& g, int i) {
-                       return i == 1 ? Where(op.input(0), g, 0)
-                                     : Where(op.input(0), 0, g);
-                     })));
+  rules.Add("Where",
+            WithMasking(Masking::kSelects,
+                        MakeRule({kReadsNothing, ReadsInput(0), ReadsInput(0)},
+                                 [](const ForwardOperation& op, const Tensor& g,
+                                    int i) {
+                                   return i == 1 ? Where(op.input(0), g, 0)
+                                                 : Where(op.input(0), 0, g);
+                                 })));
   rules.Add("Cast", MakeRule(kReadsNothing,
                              [](const ForwardOperation& op, const Tensor& g) {
                                return Cast(g, op.input_type(0).dtype);

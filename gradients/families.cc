@@ -74,7 +74,7 @@ void AddBuiltInRules(RuleTable& rules) {
                       absl::Span<Tensor> dx) { dx[0] = std::move(dy[0]); },
        .forward = [](const ForwardOperation&, absl::Span<const Tensor> dx,
                      absl::Span<Tensor> dy) { dy[0] = dx[0]; },
- .masking = Masking::kNone});
+       .masking = Masking::kNone});
   rules.Add("StopGradient", {});
 }
 

@@ -21,8 +21,11 @@ Tensor ScatterAddGradient(const ForwardOperation& op, const Tensor& g) {
 }  // namespace
 
 void AddIndexingRules(RuleTable& rules) {
-  rules.Add("Gather", WithMasking(Masking::kSelects, MakeRule(ReadsInput(1), GatherGradient)));
-  rules.Add("ScatterAdd", WithMasking(Masking::kNone, MakeRule(ReadsInput(1), ScatterAddGradient)));
+  rules.Add("Gather", WithMasking(Masking::kSelects,
+                                  MakeRule(ReadsInput(1), GatherGradient)));
+  rules.Add(
+      "ScatterAdd",
+      WithMasking(Masking::kNone, MakeRule(ReadsInput(1), ScatterAddGradient)));
 }
 
 }  // namespace tapeflow::internal

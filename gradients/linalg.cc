@@ -147,7 +147,8 @@ Tensor RepeatedPairs(const Tensor& values) {
                              : kKernelEpsilon;
   const Tensor fixed = StopGradient(values);
   const Tensor sizes = Abs(fixed);
-  const Tensor noise = epsilon * sizes + 4 * kKernelEpsilon * values.shape()[-1] *
+  const Tensor noise =
+      epsilon * sizes + 4 * kKernelEpsilon * values.shape()[-1] *
                             Max(sizes, {-1}, {.keep_dims = true});
   return Abs(AsRow(fixed) - AsColumn(fixed)) <= AsRow(noise) + AsColumn(noise);
 }
@@ -253,9 +254,15 @@ void AddLinalgRules(RuleTable& rules) {
       "MatrixExpDerivative",
       MakeRule(kEachReadsInputs, DerivativeGradient<MatrixExpDerivative>));
   rules.Add("Cholesky", MakeRule(kReadsOutputs, CholeskyGradient));
-  rules.Add("Qr", {.backward = QrGradient, .reads = {kReadsOutputs}, .singular = SingularInQr});
-  rules.Add("Eigh", {.backward = EighGradient, .reads = {kReadsOutputs}, .singular = SingularInEigh});
-  rules.Add("Svd", {.backward = SvdGradient, .reads = {kReadsOutputs}, .singular = SingularInSvd});
+  rules.Add("Qr", {.backward = QrGradient,
+                   .reads = {kReadsOutputs},
+                   .singular = SingularInQr});
+  rules.Add("Eigh", {.backward = EighGradient,
+                     .reads = {kReadsOutputs},
+                     .singular = SingularInEigh});
+  rules.Add("Svd", {.backward = SvdGradient,
+                    .reads = {kReadsOutputs},
+                    .singular = SingularInSvd});
 }
 
 }  // namespace tapeflow::internal

@@ -1,5 +1,6 @@
 gradient_sources = files(
   'attention.cc',
+  'body_sweep.cc',
   'collective.cc',
   'control_flow.cc',
   'convolution.cc',

@@ -56,13 +56,18 @@ Rule WithTangent(Rule rule) {
 }  // namespace
 
 void AddPlacementRules(RuleTable& rules) {
-  rules.Add("CopyTo", WithMasking(Masking::kNone, MakeRule(kReadsInputs, CopyToGradient)));
+  rules.Add("CopyTo", WithMasking(Masking::kNone,
+                                  MakeRule(kReadsInputs, CopyToGradient)));
   rules.Add("CopyLike",
-            WithMasking(Masking::kNone, WithTangent<CopyLike>(MakeRule(kReadsInputs, CopyLikeGradient))));
+            WithMasking(Masking::kNone, WithTangent<CopyLike>(MakeRule(
+                                            kReadsInputs, CopyLikeGradient))));
   rules.Add("CopyBack",
-            WithMasking(Masking::kNone, WithTangent<CopyBack>(MakeRule(kReadsInputs, CopyBackGradient))));
-  rules.Add("Pack", WithMasking(Masking::kNone, {.backward = PackGradient, .reads = kEachReadsInputs}));
-  rules.Add("Unpack", WithMasking(Masking::kNone, {.backward = UnpackGradient, .reads = {kReadsOutputs}}));
+            WithMasking(Masking::kNone, WithTangent<CopyBack>(MakeRule(
+                                            kReadsInputs, CopyBackGradient))));
+  rules.Add("Pack", WithMasking(Masking::kNone, {.backward = PackGradient,
+                                                 .reads = kEachReadsInputs}));
+  rules.Add("Unpack", WithMasking(Masking::kNone, {.backward = UnpackGradient,
+                                                   .reads = {kReadsOutputs}}));
 }
 
 }  // namespace tapeflow::internal

@@ -48,17 +48,20 @@ Tensor AverageGradient(const ForwardOperation& op, const Tensor& g) {
 }  // namespace
 
 void AddPoolingRules(RuleTable& rules) {
-  Rule max = WithMasking(Masking::kSelects, MakeRule(ReadsInput(0), MaxGradient));
+  Rule max =
+      WithMasking(Masking::kSelects, MakeRule(ReadsInput(0), MaxGradient));
   max.forward = MaxTangent;
   rules.Add("MaxPool", max);
   rules.Add("PoolChoose", {});
 
-  Rule chosen = WithMasking(Masking::kSelects, MakeRule(ReadsInput(1), ChosenGradient));
+  Rule chosen =
+      WithMasking(Masking::kSelects, MakeRule(ReadsInput(1), ChosenGradient));
   chosen.forward = ChosenTangent;
   rules.Add("PoolTake", chosen);
   rules.Add("PoolPut", chosen);
 
-  const Rule average = WithMasking(Masking::kSelects, MakeRule(kReadsNothing, AverageGradient));
+  const Rule average =
+      WithMasking(Masking::kSelects, MakeRule(kReadsNothing, AverageGradient));
   rules.Add("AveragePool", average);
   rules.Add("PoolSpread", average);
 }

@@ -70,16 +70,19 @@ void NormTangent(const ForwardOperation& op, absl::Span<const Tensor> dx,
 }  // namespace
 
 void AddReductionRules(RuleTable& rules) {
-  rules.Add("Sum", WithMasking(Masking::kNone, MakeRule(kReadsNothing, SumGradient)));
+  rules.Add("Sum",
+            WithMasking(Masking::kNone, MakeRule(kReadsNothing, SumGradient)));
   rules.Add("Prod", MakeRule(ReadsInput(0), ProdGradient));
   Rule norm = MakeRule(ReadsInput(0) | kReadsOutputs, NormGradient);
   norm.forward = NormTangent;
   norm.singular = NormIsZero;
   rules.Add("Norm", norm);
-  rules.Add("Max",
-            WithMasking(Masking::kSelects, MakeRule(ReadsInput(0) | kReadsOutputs, ExtremumGradient<true>)));
-  rules.Add("Min",
-            WithMasking(Masking::kSelects, MakeRule(ReadsInput(0) | kReadsOutputs, ExtremumGradient<false>)));
+  rules.Add("Max", WithMasking(Masking::kSelects,
+                               MakeRule(ReadsInput(0) | kReadsOutputs,
+                                        ExtremumGradient<true>)));
+  rules.Add("Min", WithMasking(Masking::kSelects,
+                               MakeRule(ReadsInput(0) | kReadsOutputs,
+                                        ExtremumGradient<false>)));
 }
 
 }  // namespace tapeflow::internal

@@ -55,12 +55,22 @@ void SplitGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
 }  // namespace
 
 void AddShapeRules(RuleTable& rules) {
-  rules.Add("Reshape", WithMasking(Masking::kNone, MakeRule(kReadsNothing, ReshapeGradient)));
-  rules.Add("BroadcastTo", WithMasking(Masking::kNone, MakeRule(kReadsNothing, BroadcastToGradient)));
-  rules.Add("Transpose", WithMasking(Masking::kNone, MakeRule(kReadsNothing, TransposeGradient)));
-  rules.Add("Slice", WithMasking(Masking::kSelects, MakeRule(kReadsNothing, StridedGradient<Unslice>)));
-  rules.Add("Unslice", WithMasking(Masking::kNone, MakeRule(kReadsNothing, StridedGradient<SliceCount>)));
-  rules.Add("Concat", WithMasking(Masking::kNone, {.backward = ConcatGradient}));
+  rules.Add("Reshape", WithMasking(Masking::kNone,
+                                   MakeRule(kReadsNothing, ReshapeGradient)));
+  rules.Add("BroadcastTo",
+            WithMasking(Masking::kNone,
+                        MakeRule(kReadsNothing, BroadcastToGradient)));
+  rules.Add(
+      "Transpose",
+      WithMasking(Masking::kNone, MakeRule(kReadsNothing, TransposeGradient)));
+  rules.Add("Slice",
+            WithMasking(Masking::kSelects,
+                        MakeRule(kReadsNothing, StridedGradient<Unslice>)));
+  rules.Add("Unslice",
+            WithMasking(Masking::kNone,
+                        MakeRule(kReadsNothing, StridedGradient<SliceCount>)));
+  rules.Add("Concat",
+            WithMasking(Masking::kNone, {.backward = ConcatGradient}));
   rules.Add("Split", WithMasking(Masking::kNone, {.backward = SplitGradient}));
 }
 

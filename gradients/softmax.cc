@@ -34,9 +34,14 @@ Tensor LogSumExpGradient(const ForwardOperation& op, const Tensor& g) {
 }  // namespace
 
 void AddSoftmaxRules(RuleTable& rules) {
-  rules.Add("Softmax", WithMasking(Masking::kWeighs, MakeRule(kReadsOutputs, SoftmaxGradient)));
-  rules.Add("LogSoftmax", WithMasking(Masking::kWeighs, MakeRule(kReadsOutputs, LogSoftmaxGradient)));
-  rules.Add("LogSumExp", WithMasking(Masking::kWeighs, MakeRule(ReadsInput(0), LogSumExpGradient)));
+  rules.Add("Softmax", WithMasking(Masking::kWeighs,
+                                   MakeRule(kReadsOutputs, SoftmaxGradient)));
+  rules.Add("LogSoftmax",
+            WithMasking(Masking::kWeighs,
+                        MakeRule(kReadsOutputs, LogSoftmaxGradient)));
+  rules.Add("LogSumExp",
+            WithMasking(Masking::kWeighs,
+                        MakeRule(ReadsInput(0), LogSumExpGradient)));
 }
 
 }  // namespace tapeflow::internal

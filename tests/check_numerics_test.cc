@@ -78,7 +78,9 @@ TEST_CASE("A derivative is traced to the line of its op", "[numerics]") {
 
 TEST_CASE("E89: a zero that hides an infinity is reported", "[numerics]") {
   const auto f = [](T x) { return Root(x) * Root(x); };
-  ExpectFirst([&] { CHECK_THAT(Grad(f)(Scalar(0.0)), HasValues({0})); },
+  ExpectFirst([&] { Grad(f)(Scalar(0.0)); }, Kind::kNan, "Sqrt", true,
+              kRootLine);
+  ExpectFirst([&] { Grad([](T x) { return 0 * Root(x); })(Scalar(0.0)); },
               Kind::kHiddenByZero, "Sqrt", true, kRootLine);
 
   const Tensor data = Constant<double>({1, 2, std::nan(""), 4}, {2, 2});

@@ -43,6 +43,7 @@ test_sources = files(
   'compiler/shifts_test.cc',
   'control_flow_test.cc',
   'custom_jvp_test.cc',
+  'edge_cases/singular_points_test.cc',
   'files/checkpoint_test.cc',
   'jacobian_test.cc',
   'custom_op_test.cc',

@@ -233,8 +233,8 @@ std::vector<Reach> PullReach(const RecordedCall& call,
                              absl::Span<const Reach> outputs,
                              absl::Span<const bool> wanted) {
   std::vector<Reach> whole(call.inputs.size(), Reach::Whole());
-  if (call.rule.masking == Masking::kUnknown ||
-      HasUnknownSizes(call.inputs) || HasUnknownSizes(call.outputs) ||
+  if (call.rule.masking == Masking::kUnknown || HasUnknownSizes(call.inputs) ||
+      HasUnknownSizes(call.outputs) ||
       (PassesWhole(call) && std::ranges::all_of(outputs, &Reach::whole)))
     return whole;
   std::vector<Reach> inputs(call.inputs.size());

@@ -96,8 +96,7 @@ class BodyRules {
 inline bool MayBeSingular(const RuleTable& rules, const Rule& rule,
                           Attributes attributes) {
   return rule.singular != nullptr ||
-         (rule.body != nullptr &&
-          rule.body->MayBeSingular(rules, attributes));
+         (rule.body != nullptr && rule.body->MayBeSingular(rules, attributes));
 }
 
 // The reach of each wanted input, from those of the outputs.

@@ -67,7 +67,8 @@ std::vector<Reach> FindIfNeeded(absl::FunctionRef<Tensor()> needed,
   const auto wholes = [&](Leaves) {
     Tensors masks;
     for (const ValueId output : trial.outputs)
-      masks.push_back(BroadcastTo(Scalar(true), trial.values[output].type.shape));
+      masks.push_back(
+          BroadcastTo(Scalar(true), trial.values[output].type.shape));
     return masks;
   };
   const Tensors masks =

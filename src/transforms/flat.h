@@ -41,7 +41,8 @@ Tensors PullBack(FlatBody f, Leaves x, Leaves wanted, Leaves dy,
 // f(x), and then a tangent for each floating output. `may_be_singular` says
 // that `dx` may have come through a singular point.
 std::pair<Tensors, Tensors> PushForward(FlatBody f, Leaves x, Leaves dx,
-                                        const GradOptions& options, bool may_be_singular = false);
+                                        const GradOptions& options,
+                                        bool may_be_singular = false);
 // Vmap over those of x that are `batched`. Every output is.
 Tensors MapOver(FlatBody f, Leaves x, absl::Span<const bool> batched);
 

@@ -17,9 +17,11 @@ namespace {
 // A value whose tangent is zero has no such handle.
 class ForwardHandle final : public LevelHandle {
  public:
-  ForwardHandle(const Level& level, Tensor&& value, Tensor&& tangent, bool may_be_singular)
+  ForwardHandle(const Level& level, Tensor&& value, Tensor&& tangent,
+                bool may_be_singular)
       : LevelHandle(HandleKind::kForward, level, std::move(value)),
-        tangent_(std::move(tangent)), may_be_singular_(may_be_singular) {}
+        tangent_(std::move(tangent)),
+        may_be_singular_(may_be_singular) {}
 
   // A value that came through an op with no gradient. As on a tape, that is an
   // error only if its tangent reaches an output.
@@ -69,8 +71,8 @@ class ForwardLevel final : public Level {
   explicit ForwardLevel(const RuleTable& rules) : rules_(rules) {}
 
   Tensor Wrap(Tensor value, Tensor tangent, bool may_be_singular) const {
-    return Tensor(
-        new ForwardHandle(*this, std::move(value), std::move(tangent), may_be_singular));
+    return Tensor(new ForwardHandle(*this, std::move(value), std::move(tangent),
+                                    may_be_singular));
   }
   using Level::AddSource;
 
@@ -101,10 +103,12 @@ class ForwardLevel final : public Level {
         CheckingNumerics() ? DerivativeOrigin(call.op.name) : nullptr;
     const ScopedOrigin origin(derivative);
     TensorList dy(call.outputs.size());
-    PushTangents(*rule, primal, absl::MakeSpan(dx), absl::MakeSpan(dy), singular);
+    PushTangents(*rule, primal, absl::MakeSpan(dx), absl::MakeSpan(dy),
+                 singular);
     for (size_t i = 0; i < dy.size(); ++i) {
       if (dy[i].defined())
-        call.outputs[i] = Wrap(std::move(call.outputs[i]), std::move(dy[i]), singular);
+        call.outputs[i] =
+            Wrap(std::move(call.outputs[i]), std::move(dy[i]), singular);
     }
   }
 
@@ -131,9 +135,13 @@ class ForwardLevel final : public Level {
       saved.push_back({output, &output.type()});
     for (const Tensor& tangent : dx) wanted.push_back(tangent.defined());
     const absl::Span<const SavedValue> all = saved;
-    const RecordedCall recorded = {rules_, rule, call.op, call.attributes,
-                              all.first(dx.size()), all.last(dy.size()),
-                              wanted};
+    const RecordedCall recorded = {rules_,
+                                   rule,
+                                   call.op,
+                                   call.attributes,
+                                   all.first(dx.size()),
+                                   all.last(dy.size()),
+                                   wanted};
     const ForwardOperation op = recorded.Operation();
     if (rule.body != nullptr) {
       singular = singular || MayBeSingular(rules_, rule, call.attributes);
@@ -161,7 +169,8 @@ class ForwardLevel final : public Level {
 
 ForwardPass::ForwardPass(const GradOptions& options, bool may_be_singular)
     : level_(std::make_unique<ForwardLevel>(RulesOf(options.registry))),
-      strict_(options.strict), may_be_singular_(may_be_singular) {}
+      strict_(options.strict),
+      may_be_singular_(may_be_singular) {}
 
 ForwardPass::~ForwardPass() = default;
 

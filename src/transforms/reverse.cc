@@ -12,7 +12,8 @@ struct ReversePass::State {
   State(const char* name, const GradOptions& options)
       : who(name), strict(options.strict), level(RulesOf(options.registry)) {}
 
-  std::vector<Tensor> Sweep(absl::Span<const Tensor> seeds, bool persistent, BodyReach* body = nullptr) {
+  std::vector<Tensor> Sweep(absl::Span<const Tensor> seeds, bool persistent,
+                            BodyReach* body = nullptr) {
     TensorList placed_seeds;
     if (level.sums_components()) {
       for (size_t i = 0; i < seeds.size(); ++i) {
@@ -83,8 +84,8 @@ std::vector<Tensor> ReversePass::Gradient() {
   return state_->Sweep({Filled(type, 1)}, /*persistent=*/false);
 }
 
-std::vector<Tensor> ReversePass::Pull(
-    absl::Span<const Tensor> cotangents, BodyReach* body) const {
+std::vector<Tensor> ReversePass::Pull(absl::Span<const Tensor> cotangents,
+                                      BodyReach* body) const {
   TensorList seeds;
   for (size_t i = 0; i < cotangents.size(); ++i) {
     const TensorType& type = state_->target_types[i];

@@ -33,9 +33,10 @@ std::vector<Named> InBodies(const Function& f) {
   };
   const auto looped = [=](X x) {
     using Carry = std::pair<Tensor, Tensor>;
-    return While([](const Carry& c) { return c.first < 1; },
-                 [&](const Carry& c) { return Carry(c.first + 1, f(c.second)); },
-                 Carry(Scalar(0), x), {.max_iterations = 2})
+    return While(
+               [](const Carry& c) { return c.first < 1; },
+               [&](const Carry& c) { return Carry(c.first + 1, f(c.second)); },
+               Carry(Scalar(0), x), {.max_iterations = 2})
         .second;
   };
   const auto branched = [=](X x) {
@@ -61,8 +62,7 @@ TEST_CASE("A computed zero does not absorb a singular point", "[edge]") {
       {"cancelled", [](X x) { return Exp(Sqrt(x)) - Sqrt(x); }},
       {"Prod", [](X x) { return Prod(Stack({Sqrt(x), Sqrt(x)})); }},
       {"Det", [](X x) { return Det(Diag(Stack({Sqrt(x), Sqrt(x)}))); }},
-      {"MatMul",
-       [](X x) { return MatMul(Column(Sqrt(x)), Column(Sqrt(x))); }}};
+      {"MatMul", [](X x) { return MatMul(Column(Sqrt(x)), Column(Sqrt(x))); }}};
   for (const auto& [label, f] : at_zero) {
     INFO(label);
     const auto forward = [&](X x) { return Jvp(f, x, Scalar(1.0)).second; };
@@ -79,7 +79,8 @@ TEST_CASE("Only the singular element is spoilt", "[edge]") {
   const std::vector<double> slopes = {kNan, -std::sin(2.0) / 4};
   ExpectGradient("elements", CosOfRoot, x, slopes);
   ExpectValue("Vmap", Vmap(Grad(CosOfRoot)), x, slopes);
-  for (const JacobianMode mode : {JacobianMode::kForward, JacobianMode::kReverse}) {
+  for (const JacobianMode mode :
+       {JacobianMode::kForward, JacobianMode::kReverse}) {
     ExpectValue("Jacobian", Jacobian(CosOfRoot, {.mode = mode}), x,
                 {kNan, 0, 0, slopes[1]});
   }
@@ -89,9 +90,8 @@ TEST_CASE("Each kind of mask absorbs a singular point", "[edge]") {
   // Each drops the first element, and has slope 1 in the second.
   const Tensor keep = Constant<bool>({false, true});
   const Tensor weights = Vec({0, 1});
-  const auto same = CustomGradient([](X y) {
-    return std::pair(y + 0, [](X dy) { return dy * 1; });
-  });
+  const auto same = CustomGradient(
+      [](X y) { return std::pair(y + 0, [](X dy) { return dy * 1; }); });
   const std::vector<Named> masks = {
       {"Where", [&](X y) { return Where(keep, y, 0); }},
       {"Slice", [](X y) { return At(y, 1); }},
@@ -100,7 +100,8 @@ TEST_CASE("Each kind of mask absorbs a singular point", "[edge]") {
       {"numerator", [&](X y) { return weights / (1 / y); }},
       {"exponent", [&](X y) { return Pow(y, weights); }},
       {"MatMul", [&](X y) { return MatMul(weights, y); }},
-      {"rows", [&](X y) { return At(MatMul(Column(y), Column(Vec({1}))) * 1, 1); }},
+      {"rows",
+       [&](X y) { return At(MatMul(Column(y), Column(Vec({1}))) * 1, 1); }},
       {"Min", [](X y) { return Min(y); }},
       {"Relu", [](X y) { return -Relu(0.5 - y); }},
       {"Minimum", [](X y) { return Minimum(y, 0.5); }},
@@ -141,7 +142,8 @@ TEST_CASE("A squared norm has no curvature of zero at the origin", "[edge]") {
                                   Function(Trace(forward))}) {
       INFO(label);
       CHECK_FALSE(std::isfinite(At(Grad(inner)(origin), 0).item<double>()));
-      CHECK_FALSE(std::isfinite(Jvp(inner, origin, along).second.item<double>()));
+      CHECK_FALSE(
+          std::isfinite(Jvp(inner, origin, along).second.item<double>()));
     }
   }
 }
@@ -179,9 +181,11 @@ TEST_CASE("Singular points and masks cross the borders of bodies", "[edge]") {
                    {0, slope});
   }
   for (const auto& [label, inner] : InBodies(cosine))
-    ExpectGradient(label, [&](X z) { return inner(Sqrt(z)); }, x, {kNan, slope});
+    ExpectGradient(label, [&](X z) { return inner(Sqrt(z)); }, x,
+                   {kNan, slope});
   for (const auto& [label, inner] : InBodies(mask))
-    ExpectGradient(label, [&](X z) { return inner(CosOfRoot(z)); }, x, {0, slope});
+    ExpectGradient(label, [&](X z) { return inner(CosOfRoot(z)); }, x,
+                   {0, slope});
 
   const auto in_turn = [](X start) {
     const auto step = [](X y, X index) {
@@ -194,18 +198,21 @@ TEST_CASE("Singular points and masks cross the borders of bodies", "[edge]") {
 
 TEST_CASE("A rule with an effect is not run to look for masks", "[edge]") {
   const Tensor calls = Variable(Scalar(0));
-  const Op counted = RegisterOp({.name = "CountedCopy", .kernel = [](const KernelContext&) {}});
-  RegisterGradient("CountedCopy", [=](const ForwardOperation&, absl::Span<const Tensor> dy) {
-    Assign(calls, calls + 1);
-    return std::vector{dy[0]};
-  });
+  const Op counted = RegisterOp(
+      {.name = "CountedCopy", .kernel = [](const KernelContext&) {}});
+  RegisterGradient("CountedCopy",
+                   [=](const ForwardOperation&, absl::Span<const Tensor> dy) {
+                     Assign(calls, calls + 1);
+                     return std::vector{dy[0]};
+                   });
   Grad([&](X x) { return counted({Sqrt(x)}); })(Scalar(0.0));
   CHECK(calls.item<int>() == 1);
 }
 
 TEST_CASE("CheckNumerics names the op at a singular point", "[edge]") {
   std::vector<std::string> ops;
-  CheckNumerics(true, [&](const NumericsReport& report) { ops.push_back(report.op); });
+  CheckNumerics(
+      true, [&](const NumericsReport& report) { ops.push_back(report.op); });
   Grad(CosOfRoot)(Scalar(0.0));
   CheckNumerics(false);
   CHECK(ops == std::vector<std::string>{"Sqrt"});

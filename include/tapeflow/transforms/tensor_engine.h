@@ -43,7 +43,8 @@ class ReversePass {
   // The gradient of the first output, which frees the tape.
   std::vector<Tensor> Gradient();
   // With a cotangent for each output. Several threads may call it at once.
-  std::vector<Tensor> Pull(absl::Span<const Tensor> cotangents, BodyReach* body = nullptr) const;
+  std::vector<Tensor> Pull(absl::Span<const Tensor> cotangents,
+                           BodyReach* body = nullptr) const;
 
  private:
   struct State;
@@ -60,8 +61,10 @@ class ForwardLevel;
 // One run of a function on values that carry tangents.
 class ForwardPass {
  public:
-  // `may_be_singular` says that the seeds may have come through a singular point.
-  explicit ForwardPass(const GradOptions& options, bool may_be_singular = false);
+  // `may_be_singular` says that the seeds may have come through a singular
+  // point.
+  explicit ForwardPass(const GradOptions& options,
+                       bool may_be_singular = false);
   ~ForwardPass();
 
   void Seed(const TreePath* path, Tensor& leaf, const Tensor& tangent);
