@@ -27,7 +27,7 @@ class FutureHandle final : public PlacedHandle {
 
 SharedFuture ReadyFuture(Tensor value) {
   return std::make_shared<const FutureTensor>(
-      FutureTensor{0, std::move(value), std::nullopt});
+      FutureTensor{0, std::move(value), nullptr});
 }
 
 // Tasks hold futures and never handles, so they do not keep this device alive.
@@ -36,7 +36,7 @@ class QueuedDevice final : public AbstractDevice {
   QueuedDevice(SharedDevice underlying, int max_ops_in_flight)
       : AbstractDevice(underlying->name(), underlying->policy()),
         underlying_(std::move(underlying)),
-        executor_(name(), max_ops_in_flight) {}
+        executor_(*this, max_ops_in_flight) {}
 
   Executor& executor() { return executor_; }
 
@@ -150,15 +150,12 @@ Executor* ExecutorOf(const Device& device) {
 }  // namespace
 
 void SynchronizeAll(absl::Span<const Device> devices) {
-  std::optional<Error> first;
   for (const Device& device : devices) {
-    try {
-      if (Executor* executor = ExecutorOf(device)) executor->Synchronize();
-    } catch (const Error& error) {
-      if (!first) first = error;
-    }
+    if (Executor* executor = ExecutorOf(device)) executor->Wait();
   }
-  if (first) throw Error(*first);
+  for (const Device& device : devices) {
+    if (Executor* executor = ExecutorOf(device)) executor->Synchronize();
+  }
 }
 
 void ClearAllErrors(absl::Span<const Device> devices) {

@@ -6,12 +6,15 @@
 #include <deque>
 #include <mutex>
 #include <new>
+#include <optional>
+#include <string>
 #include <system_error>
 #include <thread>
 #include <utility>
 
 #include "src/core/cancellation.h"
 #include "src/core/fail.h"
+#include "src/core/fork.h"
 #include "src/core/origin.h"
 
 namespace tapeflow::internal {
@@ -28,13 +31,13 @@ class Executor::Queue : public std::enable_shared_from_this<Queue> {
     SharedOrigin origin = nullptr;
   };
 
-  Queue(std::string device, size_t limit)
-      : device_(std::move(device)), limit_(limit) {}
+  Queue(const AbstractDevice& device, size_t limit)
+      : device_(device.name()), policy_(device.policy()), limit_(limit) {}
 
   static bool InTask() { return serving != nullptr; }
 
   void Push(Task task) {
-    Lock lock(mutex_);
+    Lock lock = Enter();
     while (tasks_.size() >= limit_) Pause(lock, task.what);
     if (!thread_.joinable()) Start(task.what);
     task.ticket = ++last_ticket;
@@ -44,37 +47,48 @@ class Executor::Queue : public std::enable_shared_from_this<Queue> {
   }
 
   void Await(const FutureTensor& future) {
-    Lock lock(mutex_);
+    Lock lock = Enter();
     if (WaitFor(lock, future.ticket)) return;
     FailWith(ErrorCode::kFailedPrecondition, device_,
              "a kernel needs a tensor that is queued behind it; pass the "
              "tensor to the op as an input");
   }
 
-  void Synchronize() {
-    Lock lock(mutex_);
+  // Both give the error, if any, so that it is dropped without the lock.
+  SharedAsyncError Wait() {
+    Lock lock = Enter();
     WaitFor(lock, last_ticket);
-    if (error_) throw Error(*error_);
+    return error_;
   }
 
-  void ClearError() {
-    Lock lock(mutex_);
+  SharedAsyncError TakeError() {
+    Lock lock = Enter();
     WaitFor(lock, last_ticket);
-    error_.reset();
+    return std::exchange(error_, nullptr);
   }
 
   void Stop() {
-    {
-      const Lock lock(mutex_);
-      stopping_ = true;
-      if (cancellation_) cancellation_->Cancel();
-    }
+    // In a child, the missing thread's share keeps the queue for ever.
+    if (process_.is_inherited() || !thread_.joinable()) return;
+    Lock lock(mutex_);
+    stopping_ = true;
     has_work_.notify_one();
-    if (!thread_.joinable()) return;
+    if (serving != this)
+      progressed_.wait_for(lock, kTimeToFinish, [&] { return tasks_.empty(); });
+    is_cancelled_ = true;
+    if (cancellation_) cancellation_->Cancel();
+    lock.unlock();
     serving == this ? thread_.detach() : thread_.join();
   }
 
  private:
+  static constexpr std::chrono::seconds kTimeToFinish{2};
+
+  Lock Enter() {
+    process_.Check(device_, "this asynchronous device");
+    return Lock(mutex_);
+  }
+
   void Start(const char* what) {
     try {
       thread_ = std::thread([self = shared_from_this()] { self->Serve(); });
@@ -118,30 +132,33 @@ class Executor::Queue : public std::enable_shared_from_this<Queue> {
     Lock lock(mutex_);
     // Made here, so that it is tied to no other thread's cancellation.
     const Cancellation::Scope scope(cancellation_.emplace());
+    if (is_cancelled_) cancellation_->Cancel();
     while (true) {
       has_work_.wait(lock, [&] { return stopping_ || !tasks_.empty(); });
-      if (stopping_) return;
-      std::optional<Error> error = error_;
+      if (tasks_.empty()) return;
+      SharedAsyncError error = error_;
       running_ = tasks_.front().ticket;
       {
         // Its ticket stays in the queue until all that it holds is released.
         // That is done without the lock, since it may run any destructor.
         const Task task = std::exchange(tasks_.front(), {.ticket = running_});
         lock.unlock();
-        if (!error) error = Attempt(task);
+        if (error == nullptr) error = Attempt(task);
         for (const auto& result : task.results) result->error = error;
       }
       lock.lock();
-      if (error) error_ = std::move(error);
+      if (error != nullptr) error_ = std::move(error);
       tasks_.pop_front();
       progressed_.notify_all();
     }
   }
 
-  std::optional<Error> Attempt(const Task& task) const {
+  SharedAsyncError Attempt(const Task& task) const {
     const auto failure = [&](ErrorCode code, const char* why) {
-      return Error(code, Text(task.what, ": failed asynchronously on ", device_,
-                              ": ", why));
+      return std::make_shared<const AsyncError>(
+          Error(code, Text(task.what, ": failed asynchronously on ", device_,
+                           ": ", why)),
+          policy_);
     };
     try {
       const ScopedOrigin origin(task.origin);
@@ -149,7 +166,7 @@ class Executor::Queue : public std::enable_shared_from_this<Queue> {
       task.work(absl::MakeSpan(values));
       for (size_t i = 0; i < values.size(); ++i)
         task.results[i]->value = std::move(values[i]);
-      return std::nullopt;
+      return nullptr;
     } catch (const Error& error) {
       return failure(error.code(), error.what());
     } catch (const std::bad_alloc&) {
@@ -166,7 +183,9 @@ class Executor::Queue : public std::enable_shared_from_this<Queue> {
   static inline constinit thread_local Queue* serving = nullptr;
 
   const std::string device_;
+  const std::shared_ptr<const PlacementPolicy> policy_;
   const size_t limit_;
+  ProcessAffinity process_;
   // The ticket of the running task, for its own thread to read.
   uint64_t running_ = 0;
   // Whether that task is waiting for another queue.
@@ -176,14 +195,15 @@ class Executor::Queue : public std::enable_shared_from_this<Queue> {
   std::condition_variable has_work_;
   std::condition_variable progressed_;
   std::deque<Task> tasks_;  // The running one first.
-  std::optional<Error> error_;
+  SharedAsyncError error_;
   std::optional<Cancellation> cancellation_;
   bool stopping_ = false;
+  bool is_cancelled_ = false;
   std::thread thread_;
 };
 
-Executor::Executor(std::string device, int max_in_flight)
-    : queue_(std::make_shared<Queue>(std::move(device), max_in_flight)) {}
+Executor::Executor(const AbstractDevice& device, int max_in_flight)
+    : queue_(std::make_shared<Queue>(device, max_in_flight)) {}
 
 Executor::~Executor() { queue_->Stop(); }
 
@@ -213,8 +233,12 @@ const Tensor& Executor::Await(const FutureTensor& future) {
   return future.Get();
 }
 
-void Executor::Synchronize() { queue_->Synchronize(); }
+void Executor::Wait() { queue_->Wait(); }
 
-void Executor::ClearError() { queue_->ClearError(); }
+void Executor::Synchronize() {
+  if (const SharedAsyncError error = queue_->Wait()) error->Throw();
+}
+
+void Executor::ClearError() { queue_->TakeError(); }
 
 }  // namespace tapeflow::internal

@@ -6,11 +6,11 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <optional>
-#include <string>
 #include <vector>
 
 #include "absl/types/span.h"
+#include "src/core/device.h"
+#include "src/device/async_error.h"
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow::internal {
@@ -19,28 +19,29 @@ namespace tapeflow::internal {
 struct FutureTensor {
   // The value, or the error thrown. Only for once the task has finished.
   const Tensor& Get() const {
-    if (error) throw Error(*error);
+    if (error != nullptr) error->Throw();
     return value;
   }
 
   // The task's place among those of all executors, or 0 if it was never queued.
   uint64_t ticket = 0;
   Tensor value;
-  std::optional<Error> error;
+  SharedAsyncError error;
 };
 using SharedFuture = std::shared_ptr<const FutureTensor>;
 
 // Any thread may call any member, and so may a task of any executor. Each wait
-// throws if the waiting thread's work is cancelled.
+// throws if the waiting thread's work is cancelled, and in a forked child.
 class Executor {
  public:
   using Work = std::function<void(absl::Span<Tensor> results)>;
 
-  // Errors name `device`.
-  Executor(std::string device, int max_in_flight);
+  // Errors name `device`, and those that nobody reads go to its policy.
+  Executor(const AbstractDevice& device, int max_in_flight);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
-  // Nobody can read a result any more, so what is queued is dropped.
+  // Runs what is queued, since that may have side effects or fail. What takes
+  // long is cancelled, which is an error like any other.
   ~Executor();
 
   // `work` may Get each of `needs`. Errors name `what`, which must last for
@@ -50,6 +51,8 @@ class Executor {
                                    size_t num_results, Work work);
 
   const Tensor& Await(const FutureTensor& future);
+  // Waits for what has been submitted. Synchronize then throws its error.
+  void Wait();
   void Synchronize();
   void ClearError();
 

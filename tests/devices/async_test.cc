@@ -1,10 +1,14 @@
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <functional>
 #include <latch>
 #include <memory>
+#include <optional>
 #include <stdexcept>
+#include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "src/core/cancellation.h"
@@ -102,6 +106,61 @@ TEST_CASE("Any exception of a kernel becomes an error that names the op",
                        ErrorSays({"AfterAction", "why"}));
   CHECK_THROWS_MATCHES(AsyncDevice(Device(), 0), Error,
                        ErrorSays({"max_ops_in_flight", "got 0"}));
+}
+
+TEST_CASE("An error that nobody reads becomes one warning", "[threads]") {
+  std::vector<std::string> warnings;
+  std::optional<Context> context(
+      std::in_place, ContextOptions{.cpu_devices = 2,
+                                    .on_warning =
+                                        [&](const std::string& text) {
+                                          warnings.push_back(text);
+                                        },
+                                    .execution = Execution::kAsynchronous});
+  const auto fail_on = [&](const char* device) {
+    return Gather(CopyTo(Vec({1}), context->device(device)),
+                  Constant<int64_t>({5}), 0);
+  };
+  SECTION("at the device's end, even if the op was still queued") {
+    fail_on("CPU:1");
+  }
+  SECTION("when it is cleared") {
+    fail_on("CPU:1");
+    context->ClearError();
+    CHECK(warnings.size() == 1);
+  }
+  SECTION("if another device's was thrown in its place") {
+    fail_on("CPU:0");
+    fail_on("CPU:1");
+    CHECK_REFUSED(context->Synchronize(), "CPU:0");
+  }
+  SECTION("unlike one that a tensor gave") {
+    CHECK_REFUSED(Values(fail_on("CPU:0")), "Gather");
+    fail_on("CPU:1");
+  }
+  context.reset();
+  REQUIRE(warnings.size() == 1);
+  CHECK_THAT(Error(ErrorCode{}, warnings[0]),
+             ErrorSays({"never read", "Gather", "CPU:1"}));
+}
+
+TEST_CASE("A device finishes its queue, but cancels an endless loop",
+          "[threads]") {
+  std::string warning;
+  int runs = 0;
+  {
+    const Context context(
+        {.on_warning = [&](const std::string& text) { warning = text; },
+         .execution = Execution::kAsynchronous});
+    const Tensor x = CopyTo(Scalar(1.0), context.devices()[0]);
+    for (int i = 0; i < 20; ++i) AfterAction(x, [&] { ++runs; });
+    AfterAction(x, [] {
+      for (;; std::this_thread::sleep_for(std::chrono::milliseconds(1)))
+        internal::ThrowIfCancelled("the loop");
+    });
+  }
+  CHECK(runs == 20);
+  CHECK(warning.ends_with("the loop: was cancelled"));
 }
 
 TEST_CASE("A full queue makes calls wait, and any wait can be cancelled",
@@ -253,7 +312,7 @@ TEST_CASE("An executor may lose its last reference on its own thread",
   gone->wait();
 }
 
-TEST_CASE("A long chain is freed without recursion, run or not", "[threads]") {
+TEST_CASE("A long chain is freed without recursion, read or not", "[threads]") {
   constexpr int kLength = 50000;
   const bool read = GENERATE(false, true);
   std::latch gate(1);

@@ -14,7 +14,8 @@ inline constexpr int kDefaultOpsInFlight = 64;
 // its shapes and returns at once, and reading a tensor waits for it.
 //
 // Once a kernel fails, no later op runs until ClearError. Reading the result of
-// any of them throws that kernel's error.
+// any of them throws that kernel's error. An error that nobody reads becomes a
+// warning, at the latest when the device ends.
 class AsyncDevice {
  public:
   // A call waits while `max_ops_in_flight` ops are queued or running.

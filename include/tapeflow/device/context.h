@@ -34,7 +34,8 @@ struct ContextOptions {
   std::optional<int> threads = std::nullopt;
   // What an op does if its inputs are on different devices.
   Placement placement = Placement::kSilent;
-  // Gets the warnings of Placement::kWarn, in place of standard error.
+  // Gets the warnings of Placement::kWarn, and the errors of asynchronous ops
+  // that nobody read, in place of standard error.
   std::function<void(const std::string&)> on_warning = nullptr;
   // Whether a call waits for its op.
   Execution execution = Execution::kSynchronous;
