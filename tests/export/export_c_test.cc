@@ -143,6 +143,7 @@ TEST_CASE("Exported elementwise ops agree at extreme values", "[export]") {
   };
   program.Add("subnormal constants", subnormals, {}, {.epsilons = 0});
   program.Check();
+  program.Check("-O0 -ffast-math");
 }
 
 TEST_CASE("Exported random programs and their gradients agree", "[export]") {
@@ -284,7 +285,11 @@ TEST_CASE("Optimised exported C keeps eager semantics", "[export]") {
   AddControlFlowCases(program);
   AddStateCases(program);
   AddFailingCases(program);
+  program.Add("subnormal products",
+              [](const Tensors& x) { return Tensors{x[0] * x[0]}; },
+              {Vec({1e-160, 3e-162})}, {.epsilons = 0});
   program.Check("-O2");
+  program.Check("-O2 -ffast-math");
 }
 
 TEST_CASE("Exported C reuses memory and drops what is dead", "[export]") {

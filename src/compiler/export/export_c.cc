@@ -15,6 +15,7 @@
 #include "src/compiler/export/lower.h"
 #include "src/compiler/export/syntax.h"
 #include "src/core/fail.h"
+#include "src/core/float_mode.h"
 #include "src/graph/placed_program.h"
 
 namespace tapeflow {
@@ -30,8 +31,8 @@ range; $name_bad_matrix for a matrix that is singular or not positive
 definite; or $name_not_finite for a step that an optimizer refused. After an
 error, nothing but the workspace has changed.
 
-Compile as C99 or later, without -ffast-math, and link with -lm. For the
-declarations alone, define $name_DECLARATIONS_ONLY and include this file.)";
+Compile as C99 or later, and link with -lm. For the declarations alone, define
+$name_DECLARATIONS_ONLY and include this file.)";
 
 constexpr const char* kFile = R"(
 #include <stdint.h>
@@ -53,11 +54,76 @@ $state$head;
 
 #ifndef $name_DECLARATIONS_ONLY
 
+/* Sums are compensated and NaN has a meaning, so -ffast-math is undone here. */
+#if defined(__clang__)
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wunknown-warning-option"
+#pragma clang diagnostic ignored "-Wignored-pragmas"
+#pragma clang diagnostic ignored "-Wnan-infinity-disabled"
+#pragma float_control(precise, on, push)
+#pragma clang fp reassociate(off)
+#if __FINITE_MATH_ONLY__
+/* Clang would still take the arguments and results of functions to be finite. */
+#pragma clang optimize off
+#endif
+#elif defined(__GCC_IEC_559) && __GCC_IEC_559 == 0
+#define $name_RESTORES_OPTIONS
+#pragma GCC push_options
+#pragma GCC optimize("no-fast-math", "no-unsafe-math-optimizations")
+#pragma GCC optimize("no-associative-math", "no-reciprocal-math")
+#pragma GCC optimize("no-finite-math-only", "signed-zeros")
+#if defined(__x86_64__) || defined(__i386__)
+#pragma GCC target("ieee-fp")
+#endif
+#elif defined(__FAST_MATH__) || defined(_M_FP_FAST)
+#error "tapeflow: this compiler must build this file without fast math"
+#endif
+
 #include <math.h>
 
-$definitions$init$head {
+$definitions$init#if defined(__GNUC__)
+__attribute__((noinline))
+#endif
+static int $name_compute($parameters) {
 $statements  return $name_ok;
 }
+
+/* The caller may round in another way, or flush subnormal numbers to zero. */
+$head {
+  int status;
+#if defined(__GNUC__) && defined(__x86_64__) && defined(__SSE__)
+  const uint32_t usual = 0x1f80;
+  uint32_t mode;
+  __asm__ volatile("stmxcsr %0" : "=m"(mode));
+  if ((mode & 0xffc0) != usual) {
+    __asm__ volatile("ldmxcsr %0" : : "m"(usual) : "memory");
+    status = $name_compute($arguments);
+    __asm__ volatile("ldmxcsr %0" : : "m"(mode) : "memory");
+    return status;
+  }
+#elif defined(__GNUC__) && defined(__aarch64__)
+  uint64_t mode;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+  if (mode != 0) {
+    __asm__ volatile("msr fpcr, xzr" : : : "memory");
+    status = $name_compute($arguments);
+    __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
+    return status;
+  }
+#endif
+  status = $name_compute($arguments);
+  return status;
+}
+
+#if defined(__clang__)
+#if __FINITE_MATH_ONLY__
+#pragma clang optimize on
+#endif
+#pragma float_control(pop)
+#pragma clang diagnostic pop
+#elif defined($name_RESTORES_OPTIONS)
+#pragma GCC pop_options
+#endif
 
 #endif
 )";
@@ -89,16 +155,20 @@ class Exporter {
       state = absl::StrReplaceAll(
           kStateDeclarations, {{"$name", name}, {"$members", state_members_}});
     }
-    const std::string head = absl::StrCat(
-        "int ", name, "(\n    ", absl::StrJoin(parameters_, ",\n    "), ")");
+    const std::string parameters =
+        "\n    " + absl::StrJoin(parameters_, ",\n    ");
+    const std::string head = absl::StrCat("int ", name, "(", parameters, ")");
     return Comment(Introduction()) +
-           absl::StrReplaceAll(kFile, {{"$name", name},
-                                       {"$members", out_.workspace().Members()},
-                                       {"$state", state},
-                                       {"$head", head},
-                                       {"$definitions", out_.Definitions()},
-                                       {"$init", init},
-                                       {"$statements", statements_}});
+           absl::StrReplaceAll(kFile,
+                               {{"$name", name},
+                                {"$members", out_.workspace().Members()},
+                                {"$state", state},
+                                {"$head", head},
+                                {"$parameters", parameters},
+                                {"$arguments", absl::StrJoin(names_, ", ")},
+                                {"$definitions", out_.Definitions()},
+                                {"$init", init},
+                                {"$statements", statements_}});
   }
 
  private:
@@ -203,6 +273,7 @@ class Exporter {
 }  // namespace internal::c99
 
 std::string ExportC(const TracedGraph& graph, const ExportOptions& options) {
+  const internal::DefaultFloatMode mode;
   internal::c99::CheckFunctionName(options.name);
   if (graph.graph().HasHiddenInputs()) {
     internal::FailWith(ErrorCode::kFailedPrecondition, "ExportC",
