@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "src/core/fail.h"
+#include "src/core/fork.h"
 #include "src/cpu/thread_count.h"
 #include "src/mpi/launcher.h"
 
@@ -47,6 +48,21 @@ void CheckNotFinalized(const char* who) {
     FailWith(ErrorCode::kFailedPrecondition, who, "MPI has been finalized");
 }
 
+// A child shares its parent's connections to the other ranks.
+constinit ProcessAffinity mpi_process;
+
+// Throws unless this thread may call MPI. Any thread may ask.
+void CheckMayCallMpi(const char* who) {
+  CheckNotFinalized(who);
+  int provided = MPI_THREAD_SINGLE;
+  CheckMpi(MPI_Query_thread(&provided));
+  if (provided >= MPI_THREAD_SERIALIZED || MpiHas(MPI_Is_thread_main)) return;
+  FailWith(ErrorCode::kFailedPrecondition, who,
+           "MPI provides a thread level at which only the thread that started "
+           "it may call it. Call from that thread, or start MPI with "
+           "MPI_Init_thread and MPI_THREAD_SERIALIZED");
+}
+
 // Those that any rank of `machine` may run on.
 int CoresOf([[maybe_unused]] MPI_Comm machine) {
 #if defined(__linux__)
@@ -63,6 +79,7 @@ int CoresOf([[maybe_unused]] MPI_Comm machine) {
 
 MpiWorld* MpiWorld::Get() {
   if (!StartedByLauncher() && !MpiHas(MPI_Initialized)) return nullptr;
+  mpi_process.Check("MpiGroup", "MPI");
   static auto* const world = new MpiWorld;
   return world;
 }
@@ -75,13 +92,17 @@ MpiWorld::MpiWorld() {
     CheckMpi(
         MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided));
   }
+  CheckMayCallMpi("MpiGroup");
   // A copy, so that the program's own messages never meet ours.
   CheckMpi(MPI_Comm_dup(MPI_COMM_WORLD, &ranks_));
   CheckMpi(MPI_Comm_set_errhandler(ranks_, MPI_ERRORS_RETURN));
   CheckMpi(MPI_Comm_size(ranks_, &size_));
   CheckMpi(MPI_Comm_rank(ranks_, &rank_));
   ShareCores();
-  if (starts_mpi) std::atexit([] { Get()->Leave(); });
+  if (starts_mpi)
+    std::atexit([] {
+      if (!mpi_process.is_inherited()) Get()->Leave();
+    });
 }
 
 void MpiWorld::ShareCores() const {
@@ -100,6 +121,7 @@ void MpiWorld::Leave() noexcept {
   try {
     const std::lock_guard lock(mutex_);
     if (MpiHas(MPI_Finalized)) return;
+    CheckMayCallMpi("exit");
     if (!broken_) {
       while (Disagreement("the end of the program")) {
       }
@@ -137,8 +159,9 @@ std::optional<std::string> MpiWorld::Disagreement(
 
 void MpiWorld::Meet(const char* who, const std::string& purpose,
                     absl::FunctionRef<void()> transfer) {
+  mpi_process.Check(who, "MPI");
   const std::lock_guard lock(mutex_);
-  CheckNotFinalized(who);
+  CheckMayCallMpi(who);
   if (broken_) {
     FailWith(ErrorCode::kUnavailable, who,
              "an earlier collective failed halfway, so the job must end");

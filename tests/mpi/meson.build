@@ -56,6 +56,25 @@ foreach ranks : ['2', '3']
 endforeach
 
 test(
+  'mpi-thread-level',
+  mpirun,
+  args: [
+    mpirun_args,
+    ['-n', '2'],
+    executable(
+      'mpi-thread-level',
+      'thread_level.cc',
+      cpp_args: ['-DOMPI_SKIP_MPICXX', '-DMPICH_SKIP_MPICXX'],
+      include_directories: include_dirs,
+      dependencies: [tapeflow_dep, mpi_dep],
+      override_options: unoptimised,
+    ),
+  ],
+  suite: 'mpi',
+  timeout: 600,
+)
+
+test(
   'mpi-failures',
   find_program('failures.sh'),
   args: [
