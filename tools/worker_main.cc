@@ -1,5 +1,7 @@
 // tapeflow-worker: serves this machine's devices until SIGINT or SIGTERM.
 
+#include <sys/resource.h>
+
 #include <charconv>
 #include <csignal>
 #include <cstdlib>
@@ -29,7 +31,8 @@ Serves devices and a coordination service, and prints its address.
   --message-mib N       the largest request or reply (256)
   --lease-seconds S     how long a silent client keeps its tensors (30)
   --token-file FILE     the token that clients must present; without this, the
-                        value of TAPEFLOW_TOKEN, if any
+                        value of TAPEFLOW_TOKEN, or else one that the worker
+                        makes, and that only this user's clients can find
   --certificate FILE    a PEM certificate chain, which turns TLS on
   --private-key FILE    its PEM key
 
@@ -96,6 +99,14 @@ std::optional<tapeflow::WorkerOptions> ReadCommandLine(
   return options;
 }
 
+// Each client takes a descriptor, and the usual soft limit is just 1024.
+void AllowManyConnections() {
+  rlimit files = {};
+  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -111,6 +122,7 @@ int main(int argc, char** argv) try {
     std::cout << kUsage;
     return 0;
   }
+  AllowManyConnections();
   const tapeflow::Worker worker(*options);
   std::cout << "listening on " << worker.address() << '\n' << std::flush;
   int received = 0;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "src/core/fork.h"
 #include "src/device/device_name.h"
 #include "src/remote/remote_device.h"
 #include "tapeflow/device/context.h"
@@ -20,11 +21,9 @@ struct ClusterState {
     std::shared_ptr<Task> task = nullptr;
     std::vector<Device> devices = {};
 
-    std::string name() const {
-      return Text("/job:", job, "/task:", std::to_string(index));
-    }
+    std::string name() const { return Text("/job:", job, "/task:", index); }
     std::string full_name() const {
-      return Text("/job:", job, "/replica:0/task:", std::to_string(index));
+      return Text("/job:", job, "/replica:0/task:", index);
     }
   };
 
@@ -58,9 +57,8 @@ void SetDeviceCount(const ClusterState& state, ClusterEntry& entry,
                     size_t count) {
   while (entry.devices.size() > count) entry.devices.pop_back();
   for (size_t i = entry.devices.size(); i < count; ++i) {
-    Device device(MakeRemoteDevice(
-        Text(entry.full_name(), "/device:CPU:", std::to_string(i)), entry.task,
-        state.policy));
+    Device device(MakeRemoteDevice(Text(entry.full_name(), "/device:CPU:", i),
+                                   entry.task, state.policy));
     if (state.options.execution == Execution::kAsynchronous)
       device = AsyncDevice(device, state.options.max_ops_in_flight);
     entry.devices.push_back(std::move(device));
@@ -85,7 +83,7 @@ ClusterState Updated(const ClusterState& old, const Cluster& cluster) {
   std::vector<std::shared_ptr<Session>> sessions;
   sessions.reserve(links.size());
   for (const auto& [entry, link] : links)
-    sessions.push_back(std::make_shared<Session>(link, ""));
+    sessions.push_back(MakeProcessLocal<Session>(link, ""));
   for (size_t i = 0; i < links.size(); ++i) {
     ClusterEntry& entry = *links[i].first;
     if (entry.task == nullptr) {

@@ -1,5 +1,6 @@
 #include "tapeflow/remote/coordinator.h"
 
+#include "src/core/fork.h"
 #include "src/remote/task.h"
 
 namespace tapeflow {
@@ -31,7 +32,7 @@ Coordinator::Coordinator(const std::string& address, const std::string& member,
                          const ClientOptions& options) {
   if (member.empty()) internal::Fail("Coordinator", "a member needs a name");
   task_ = std::make_shared<remote::Task>(
-      std::make_shared<remote::Session>(
+      internal::MakeProcessLocal<remote::Session>(
           remote::MakeLink("Coordinator", "the coordinator", address, options),
           member),
       member);

@@ -6,11 +6,17 @@
 #include <grpcpp/support/sync_stream.h>
 
 #include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "src/core/cancellation.h"
 #include "src/core/fail.h"
+#include "src/core/fork.h"
+#include "src/remote/local_token.h"
+#include "src/remote/service.h"
 #include "src/remote/transport.h"
 
 namespace tapeflow::internal::remote {
@@ -18,8 +24,17 @@ namespace {
 
 constexpr const char* kGrpcMethod = "/tapeflow.Worker/Exchange";
 constexpr const char* kTokenKey = "tapeflow-token-bin";
-constexpr int kMaxServerThreads = 1024;
+// A request keeps a thread for as long as it waits. Every client must be able
+// to wait at a barrier while its heartbeats go on, and pollers count too.
+constexpr int kMaxPollers = 8;
+constexpr int kMaxServerThreads = 2 * Service::kMaxSessions + 2 * kMaxPollers;
 constexpr std::chrono::milliseconds kLongestBackoff{250};
+
+// A child would wait for ever for gRPC's threads, even on a new channel.
+void CheckGrpcProcess(const char* who) {
+  static constinit ProcessAffinity process;
+  process.Check(who, "gRPC");
+}
 
 grpc::ByteBuffer ToBuffer(std::string_view bytes) {
   const grpc::Slice slice(bytes.data(), bytes.size());
@@ -60,16 +75,52 @@ gpr_timespec GrpcTimeIn(Clock::duration wait) {
 
 class GrpcChannel final : public Channel {
  public:
-  GrpcChannel(const std::shared_ptr<grpc::Channel>& channel, std::string token)
-      : channel_(channel), stub_(channel), token_(std::move(token)) {}
+  GrpcChannel(const std::shared_ptr<grpc::Channel>& channel, Address address,
+              const std::string& token)
+      : channel_(channel),
+        stub_(channel),
+        address_(std::move(address)),
+        finds_token_(token.empty()),
+        token_(finds_token_ ? FindLocalToken(address_) : token) {}
 
+  // A worker that has started since the token was read has a new one. It does
+  // nothing with a request that it refuses, so that may be sent again.
   std::string Exchange(std::string_view request,
                        Clock::time_point deadline) override {
+    CheckGrpcProcess("the request");
+    for (std::string token = LastToken();;) {
+      try {
+        return Send(request, token, deadline);
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::kUnauthenticated || !finds_token_) throw;
+      }
+      std::string found = FindLocalToken(address_);
+      if (found == token) ThrowNoToken();
+      const std::lock_guard lock(mutex_);
+      token = token_ = std::move(found);
+    }
+  }
+
+ private:
+  std::string LastToken() {
+    const std::lock_guard lock(mutex_);
+    return token_;
+  }
+
+  [[noreturn]] static void ThrowNoToken() {
+    FailWith(
+        ErrorCode::kUnauthenticated, "needs a token", "'", TokenFolder(),
+        "' has none for it that only you can read and write. Run the client as "
+        "the worker's user, or set the worker's token in the ClientOptions");
+  }
+
+  std::string Send(std::string_view request, const std::string& token,
+                   Clock::time_point deadline) {
     AwaitReconnection(deadline);
     grpc::CompletionQueue queue;
     grpc::ClientContext context;
     context.set_deadline(GrpcTimeIn(deadline - Clock::now()));
-    if (!token_.empty()) context.AddMetadata(kTokenKey, token_);
+    if (!token.empty()) context.AddMetadata(kTokenKey, token);
     grpc::ByteBuffer reply;
     grpc::Status status;
     const auto call = stub_.PrepareUnaryCall(&context, kGrpcMethod,
@@ -93,7 +144,6 @@ class GrpcChannel final : public Channel {
                     : grpc::Status(grpc::StatusCode::DEADLINE_EXCEEDED, ""));
   }
 
- private:
   // After a failure gRPC refuses calls at once until it has reconnected, which
   // takes seconds unless some thread waits for it. Half of the time is left for
   // the call, whose error says why it failed.
@@ -110,6 +160,9 @@ class GrpcChannel final : public Channel {
 
   std::shared_ptr<grpc::Channel> channel_;
   grpc::GenericStub stub_;
+  const Address address_;
+  const bool finds_token_;
+  std::mutex mutex_;
   std::string token_;
 };
 
@@ -126,6 +179,10 @@ class GrpcService final : public grpc::Service {
             std::mem_fn(&GrpcService::Serve), this)));
   }
 
+  const std::string& token() const { return token_; }
+  // While it is not open, clients are told to try again.
+  void set_open(bool open) { is_open_ = open; }
+
  private:
   std::string_view TokenOf(const grpc::ServerContext& context) const {
     const auto found = context.client_metadata().find(kTokenKey);
@@ -136,6 +193,8 @@ class GrpcService final : public grpc::Service {
   grpc::Status Serve(grpc::ServerContext* context,
                      grpc::ServerReader<grpc::ByteBuffer>* reader,
                      grpc::ByteBuffer* reply) const {
+    if (!is_open_)
+      return {grpc::StatusCode::UNAVAILABLE, "it is starting or ending"};
     if (!TokenMatches(token_, TokenOf(*context))) {
       return {grpc::StatusCode::UNAUTHENTICATED,
               "refused the token, which is wrong or missing"};
@@ -156,6 +215,7 @@ class GrpcService final : public grpc::Service {
 
   const std::string token_;
   const Handler handler_;
+  std::atomic<bool> is_open_ = false;
 };
 
 std::shared_ptr<grpc::ServerCredentials> CredentialsOf(
@@ -170,9 +230,9 @@ std::shared_ptr<grpc::ServerCredentials> CredentialsOf(
 
 class GrpcListener final : public Listener {
  public:
-  GrpcListener(const Address& address, const WorkerOptions& options,
+  GrpcListener(Address address, const WorkerOptions& options,
                const Handler& handler)
-      : service_(options.token, handler) {
+      : service_(options.token.empty() ? MakeToken() : options.token, handler) {
     grpc::ServerBuilder builder;
     builder.AddListeningPort(address.text(), CredentialsOf(options), &port_);
     builder.RegisterService(&service_);
@@ -184,7 +244,7 @@ class GrpcListener final : public Listener {
     for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP})
       builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
     // With gRPC's two, most requests would start a thread and end it.
-    builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 8);
+    builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, kMaxPollers);
     constexpr size_t kLeastBufferBytes = size_t{64} << 20;
     builder.SetResourceQuota(
         grpc::ResourceQuota()
@@ -198,10 +258,18 @@ class GrpcListener final : public Listener {
                    ? ""
                    : ", or the certificate and key may be invalid");
     }
+    // Only now is the port known, and known to be no other worker's.
+    address.port = port_;
+    if (options.token.empty()) published_.emplace(address, service_.token());
+    service_.set_open(true);
   }
   GrpcListener(const GrpcListener&) = delete;
   GrpcListener& operator=(const GrpcListener&) = delete;
-  ~GrpcListener() override { server_->Shutdown(GrpcTimeIn({})); }
+  ~GrpcListener() override {
+    service_.set_open(false);
+    published_.reset();
+    server_->Shutdown(GrpcTimeIn({}));
+  }
 
   int port() const override { return port_; }
 
@@ -209,12 +277,14 @@ class GrpcListener final : public Listener {
   GrpcService service_;
   int port_ = 0;
   std::unique_ptr<grpc::Server> server_;
+  std::optional<PublishedToken> published_;
 };
 
 }  // namespace
 
 std::shared_ptr<Channel> Connect(const char* who, const Address& address,
                                  const ClientOptions& options) {
+  CheckGrpcProcess(who);
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   // Nothing but the address says where a request goes, or how often.
@@ -236,12 +306,13 @@ std::shared_ptr<Channel> Connect(const char* who, const Address& address,
   return std::make_shared<GrpcChannel>(
       grpc::CreateCustomChannel(Text("dns:///", address.text()), credentials,
                                 arguments),
-      options.token);
+      address, options.token);
 }
 
 std::unique_ptr<Listener> Listen(const Address& address,
                                  const WorkerOptions& options,
                                  const Handler& handler) {
+  CheckGrpcProcess("Worker");
   return std::make_unique<GrpcListener>(address, options, handler);
 }
 

@@ -39,9 +39,7 @@ bool ClassifyHost(Address& address) {
 
 }  // namespace
 
-std::string Address::text() const {
-  return Text(host, ":", std::to_string(port));
-}
+std::string Address::text() const { return Text(host, ":", port); }
 
 Address ParseAddress(const char* who, std::string_view text) {
   const size_t colon = text.rfind(':');
@@ -90,7 +88,7 @@ Address CheckedListeningAddress(const WorkerOptions& options) {
 }
 
 bool TokenMatches(std::string_view expected, std::string_view given) {
-  if (expected.empty()) return true;
+  if (expected.empty()) return false;
   // Volatile, so that the compiler cannot stop at the first difference.
   volatile size_t difference = expected.size() ^ given.size();
   for (size_t i = 0; i < given.size(); ++i) {

@@ -45,7 +45,9 @@ Session::Session(Link link, std::string_view member)
     : link_(std::move(link)),
       welcome_(DecodeWelcome(link_.AskPatiently(
           {.verb = Verb::kOpen, .name = member}, link_.timeout_seconds))),
-      keeper_([this] { KeepAlive(); }) {}
+      keeper_([this] { KeepAlive(); }) {
+  CheckProcess();
+}
 
 Session::~Session() {
   Close();
@@ -88,6 +90,7 @@ std::string Session::Ask(Request request, std::optional<double> seconds) {
 }
 
 void Session::Release(Id id) {
+  if (process_.is_inherited()) return;
   const std::lock_guard lock(mutex_);
   released_.push_back(id);
 }

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "src/core/cancellation.h"
+#include "src/core/fork.h"
 #include "src/remote/transport.h"
 
 namespace tapeflow::internal::remote {
@@ -31,7 +32,8 @@ struct Link {
 };
 
 // A thread of its own sends the heartbeats, and the releases that no other
-// request has carried. Any thread may call any member.
+// request has carried. Any thread may call any member. Make it with
+// MakeProcessLocal.
 class Session {
  public:
   // Waits for the worker to come up. `member` is empty, or a Coordinator's.
@@ -45,6 +47,8 @@ class Session {
 
   // Whether the worker is known to have forgotten it, or it was closed.
   bool lost() const { return lost_; }
+  // Throws in a forked child.
+  void CheckProcess() { process_.Check(link_.label, "this connection"); }
   // Frees all that it holds on the worker, if that can still be reached.
   void Close();
 
@@ -74,6 +78,7 @@ class Session {
 
   const Link link_;
   const Welcome welcome_;
+  ProcessAffinity process_;
   std::atomic<Id> last_id_ = kNoId;
   std::atomic<bool> lost_ = false;
   std::mutex mutex_;

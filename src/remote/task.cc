@@ -1,5 +1,7 @@
 #include "src/remote/task.h"
 
+#include <mutex>
+
 namespace tapeflow::internal::remote {
 
 Link MakeLink(const char* who, std::string_view task, std::string_view address,
@@ -36,9 +38,10 @@ bool Task::IsAlive(double seconds) const {
 
 std::shared_ptr<Session> Task::LiveSession() {
   std::shared_ptr<Session> known = session();
+  known->CheckProcess();
   if (!known->lost()) return known;
   // Opened without the lock, so that each thread waits by its own deadline.
-  const auto fresh = std::make_shared<Session>(known->link(), member_);
+  const auto fresh = MakeProcessLocal<Session>(known->link(), member_);
   const std::lock_guard lock(mutex_);
   if (session_ == known) session_ = fresh;
   return session_;

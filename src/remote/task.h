@@ -4,11 +4,11 @@
 #define TAPEFLOW_SRC_REMOTE_TASK_H_
 
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include "src/core/fork.h"
 #include "src/remote/session.h"
 
 namespace tapeflow::internal::remote {
@@ -46,7 +46,7 @@ class Task {
   std::shared_ptr<Session> LiveSession();
 
   const std::string member_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::shared_ptr<Session> session_;
 };
 

@@ -24,7 +24,7 @@ class Channel {
                                Clock::time_point deadline) = 0;
 };
 
-// Sends nothing yet.
+// Sends nothing yet. Without a token in `options`, it uses FindLocalToken.
 std::shared_ptr<Channel> Connect(const char* who, const Address& address,
                                  const ClientOptions& options);
 
@@ -44,6 +44,7 @@ class Listener {
 };
 
 // `handler` sees only requests that have the token and are not too large.
+// Without a token in `options`, the listener makes one and publishes it.
 std::unique_ptr<Listener> Listen(const Address& address,
                                  const WorkerOptions& options,
                                  const Handler& handler);

@@ -1,7 +1,9 @@
 #include "tapeflow/remote/worker.h"
 
 #include <functional>
+#include <tuple>
 
+#include "src/core/fork.h"
 #include "src/remote/service.h"
 
 namespace tapeflow {
@@ -16,21 +18,31 @@ struct Worker::State {
             std::bind_front(&remote::Service::Handle, &service))) {
     where.port = listener->port();
     address = where.text();
+    CheckProcess();
   }
+
+  void CheckProcess() { process.Check("Worker", "this worker"); }
 
   remote::Service service;
   std::unique_ptr<remote::Listener> listener;
   std::string address;
+  internal::ProcessAffinity process;
 };
 
 Worker::Worker(const WorkerOptions& options)
     : state_(std::make_unique<State>(remote::CheckedListeningAddress(options),
                                      options)) {}
 
-Worker::~Worker() = default;
+Worker::~Worker() {
+  // A forked child has none of its threads, and must leave it to the parent.
+  if (state_->process.is_inherited()) std::ignore = state_.release();
+}
 
 const std::string& Worker::address() const { return state_->address; }
 
-WorkerUsage Worker::usage() const { return state_->service.usage(); }
+WorkerUsage Worker::usage() const {
+  state_->CheckProcess();
+  return state_->service.usage();
+}
 
 }  // namespace tapeflow

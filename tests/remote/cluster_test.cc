@@ -3,10 +3,14 @@
 #include <csignal>
 #include <future>
 #include <optional>
+#include <set>
+#include <thread>
 
 #include "src/core/pool.h"
 #include "tapeflow/remote/coordinator.h"
+#include "tests/child_process.h"
 #include "tests/remote/remote_testing.h"
+#include "tests/remote/token_folder.h"
 #include "tests/remote/worker_process.h"
 
 namespace tapeflow::testing::cluster_test {
@@ -160,6 +164,86 @@ TEST_CASE("The worker program checks its options") {
   CHECK(guarded.address().starts_with("127.0.0.1:"));
   CHECK(ErrorOf([&] { Context({.target = guarded.address()}); }).code() ==
         ErrorCode::kUnauthenticated);
+}
+
+TEST_CASE("A worker without a token admits only those who find its own") {
+  const ScopedTokenFolder folder;
+  std::optional<WorkerProcess> worker(std::in_place);
+  const std::string address = worker->address();
+  const Context context({.target = address});
+  const auto refused = IsError(ErrorCode::kUnauthenticated, {"token"});
+  CHECK_THAT(
+      ErrorOf([&] {
+        Context({.target = address, .client = {.token = remote::MakeToken()}});
+      }),
+      refused);
+  {
+    const ScopedTokenFolder elsewhere;
+    CHECK_THAT(ErrorOf([&] { Context({.target = address}); }), refused);
+    CHECK_THAT(ErrorOf([&] { Coordinator(address, "stranger"); }), refused);
+  }
+
+  // The client finds the new token of a worker that comes back.
+  worker->End(SIGKILL);
+  worker.emplace(std::vector<std::string>{"--address", address});
+  CHECK(context.IsAlive("/job:worker", 30));
+  CHECK_THAT(DoubledOn(context), HasValues({2, 4}));
+  CHECK(folder.files().size() == 1);
+  CHECK(worker->End(SIGTERM) == 0);
+  CHECK(folder.files().empty());
+}
+
+TEST_CASE("A forked child is refused gRPC, and leaves it to its parent",
+          "[fork]") {
+  std::optional<Worker> worker(std::in_place);
+  std::optional<Context> context(std::in_place,
+                                 ContextOptions{.target = worker->address()});
+  CHECK(TrueInChild([&] {
+    const bool refused =
+        BlamesFork([&] { DoubledOn(*context); }) &&
+        BlamesFork([&] { context->IsAlive("/job:worker"); }) &&
+        BlamesFork([&] { Context({.target = worker->address()}); }) &&
+        BlamesFork([] { Worker(); }) && BlamesFork([&] { worker->usage(); });
+    context.reset();
+    worker.reset();
+    return refused;
+  }));
+  CHECK_THAT(DoubledOn(*context), HasValues({2, 4}));
+  CHECK_THAT(DoubledOn(Context({.target = worker->address()})),
+             HasValues({2, 4}));
+}
+
+TEST_CASE("A worker holds the largest barrier") {
+  const Worker worker({.lease_seconds = 600});
+  // One connection for all, so that the process needs few descriptors.
+  const remote::Link link =
+      remote::MakeLink("Test", "raw", worker.address(), {});
+  const auto ask = [&](const remote::Request& request) {
+    return link.Ask(remote::EncodeRequest(request), remote::After(120));
+  };
+  std::vector<std::string> names(remote::Coordination::kMaxMembers);
+  std::vector<remote::SessionId> sessions(names.size());
+  for (size_t i = 0; i < names.size(); ++i) {
+    names[i] = std::to_string(i);
+    sessions[i] = remote::DecodeWelcome(
+                      ask({.verb = remote::Verb::kOpen, .name = names[i]}))
+                      .session;
+  }
+  std::vector<std::future<void>> members;
+  members.reserve(names.size());
+  for (const remote::SessionId& session : sessions) {
+    members.push_back(std::async(std::launch::async, [&] {
+      ask({.verb = remote::Verb::kBarrier,
+           .session = session,
+           .name = "all",
+           .members = {names.begin(), names.end()},
+           .seconds = 100});
+    }));
+  }
+  std::set<std::string> outcomes;
+  for (std::future<void>& member : members)
+    outcomes.insert(ErrorOf([&] { member.get(); }).what());
+  CHECK(outcomes == std::set<std::string>{"nothing was thrown"});
 }
 
 TEST_CASE("A proxy in the environment is ignored") {

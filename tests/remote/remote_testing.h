@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "src/core/fork.h"
 #include "src/remote/remote_device.h"
 #include "src/remote/service.h"
 #include "tapeflow/tapeflow.h"
@@ -98,7 +99,8 @@ class DirectWorker final : public remote::Channel,
     return Device(remote::MakeRemoteDevice(
         "/job:worker/replica:0/task:0/device:CPU:0",
         std::make_shared<remote::Task>(
-            std::make_shared<remote::Session>(link(timeout_seconds), "")),
+            internal::MakeProcessLocal<remote::Session>(link(timeout_seconds),
+                                                        "")),
         nullptr));
   }
 

@@ -17,7 +17,8 @@ using Cluster = std::map<std::string, std::vector<std::string>>;
 struct ClientOptions {
   // The deadline of each request, and of the wait for a worker to come up.
   double timeout_seconds = 60;
-  // The worker's token, if it has one.
+  // The token that the worker was given. One that a loopback worker of this
+  // user made for itself is found without it.
   std::string token = {};
   // A PEM file of the certificates to trust. It turns TLS on, which any address
   // but loopback needs.

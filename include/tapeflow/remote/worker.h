@@ -14,7 +14,8 @@ struct WorkerOptions {
   std::string address = "127.0.0.1:0";
   // CPU:0 up to CPU:n-1, from 1 to 1024 of them.
   int cpu_devices = 1;
-  // What clients must present: from 16 to 1024 bytes, or empty for none.
+  // What clients must present: from 16 to 1024 bytes. If it is empty, the
+  // worker makes one, which only clients of the same user can find.
   std::string token = {};
   // PEM files, which turn TLS on.
   std::string certificate = {};
