@@ -69,6 +69,20 @@ use_pkg_config() {
   g++ -std=c++20 files.cc "${flags[@]}" -o pkg-config/files
   gcc -std=c99 -Wall -Wextra -Wpedantic -Werror square.c "${flags[@]}" -o pkg-config/square
   LD_LIBRARY_PATH=$1/lib check_programs pkg-config fit_line files square
+  use_plugins "$1" "${flags[@]}"
+}
+
+# use_plugins PREFIX FLAG...
+use_plugins() {
+  local i output expected=' refused refused 512.5'
+  [[ ! -e $1/lib/libtapeflow.so ]] || expected=' 1024 1 512.5'
+  mkdir plugins
+  g++ -std=c++20 -fPIC -shared plugin.cc "${@:2}" -o plugins/0.so
+  g++ -std=c++20 plugin_host.cc "${@:2}" -ldl -o plugins/host
+  for i in 1 2 3 4; do cp plugins/0.so "plugins/$i.so"; done
+  output=$(LD_LIBRARY_PATH=$1/lib timeout 120 plugins/host plugins/*.so | uniq)
+  [[ $output == "$expected" ]] || die "the plug-ins gave '$output', not '$expected'"
+  echo "five plug-ins:$output"
 }
 
 # configure_cmake USE CMAKE_ARGUMENT...
@@ -162,7 +176,7 @@ use_sources() {
 }
 
 mkdir "$PROJECT"
-cp tests/consumers/{CMakeLists.txt,meson.build,files.cc,square.c} \
+cp tests/consumers/{CMakeLists.txt,meson.build,files.cc,square.c,plugin.cc,plugin_host.cc} \
   examples/{fit_line,minimum}.cc "$PROJECT"
 cd "$PROJECT"
 if [[ $1 == installed ]]; then use_installation; else use_sources; fi
