@@ -90,6 +90,22 @@ TEST_CASE("The solvers converge in float32 where the minimum is not zero") {
   }
 }
 
+TEST_CASE("The solvers fit unknowns of unlike sizes in float32") {
+  const Tensor t = Cast(Arange(20), DType::kFloat32) * 10;
+  for (const float height : {1e-6F, 1e3F, 1e7F}) {
+    const auto misfit = [&](const Decay& d) {
+      return d.amplitudes * Exp(-d.rate * t) - height * Exp(-0.01 * t);
+    };
+    const auto loss = [&](const Decay& d) { return Mean(Square(misfit(d))); };
+    const Decay start = {Scalar(height / 2), Scalar(0.02F)};
+    for (const auto& fit : {optim::Lbfgs(loss, start), optim::LevenbergMarquardt(misfit, start)}) {
+      CAPTURE(height, fit.stop);
+      CHECK(fit.converged());
+      CHECK_THAT(NumberIn(fit.x.amplitudes) / height, WithinAbs(1, 1e-4));
+    }
+  }
+}
+
 TEST_CASE(
     "Levenberg-Marquardt takes trees of residuals, mixed dtypes and empty "
     "tensors") {

@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <limits>
 #include <utility>
 #include <vector>
 
 #include "tapeflow/base/flat_vector.h"
+#include "tapeflow/base/float_class.h"
 
 namespace tapeflow::internal::flat {
 
@@ -19,17 +19,28 @@ class DenseLu {
   // `matrix` is by rows, and its entries have the relative error `epsilon`.
   DenseLu(Vector matrix, size_t size, double epsilon)
       : lu_(std::move(matrix)), size_(size), pivots_(size) {
+    // Pivots compete relative to their rows, so that the unit of an equation
+    // does not matter.
+    Vector units(size);
+    for (size_t i = 0; i < size; ++i) units[i] = MaxNorm(Row(i), size);
     for (size_t k = 0; k < size; ++k) {
       size_t pivot = k;
-      for (size_t i = k + 1; i < size; ++i) {
-        if (std::fabs(Row(i)[k]) > std::fabs(Row(pivot)[k])) pivot = i;
+      double best = 0;
+      for (size_t i = k; i < size; ++i) {
+        if (Row(i)[k] == 0) continue;
+        const double merit = std::fabs(Row(i)[k]) / units[i];
+        if (merit < best || (merit == best && best > 0)) continue;
+        best = merit;
+        pivot = i;
       }
       pivots_[k] = pivot;
       if (pivot != k) std::swap_ranges(Row(k), Row(k) + size, Row(pivot));
+      std::swap(units[k], units[pivot]);
       // A pivot is noise if it is the rounding error of what was taken from it.
       double taken = 0;
       for (size_t j = 0; j < k; ++j) taken += std::fabs(Row(k)[j] * Row(j)[k]);
-      is_singular_ = !(std::fabs(Row(k)[k]) > 4 * epsilon * taken);
+      is_singular_ = !ieee::IsFinite(Row(k)[k]) || !ieee::IsFinite(taken) ||
+ std::fabs(Row(k)[k]) <= 4 * epsilon * taken;
       if (is_singular_) return;
       for (size_t i = k + 1; i < size; ++i) {
         const double factor = Row(i)[k] /= Row(k)[k];
@@ -44,7 +55,7 @@ class DenseLu {
   // x ← A⁻¹ x, which is NaN if A is singular.
   void Solve(double* x) const {
     if (is_singular_) {
-      std::fill_n(x, size_, std::numeric_limits<double>::quiet_NaN());
+      std::fill_n(x, size_, Nan());
       return;
     }
     for (size_t i = 0; i < size_; ++i) std::swap(x[i], x[pivots_[i]]);

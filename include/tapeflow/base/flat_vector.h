@@ -6,17 +6,28 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <limits>
 #include <vector>
+
+#include "tapeflow/base/float_class.h"
 
 namespace tapeflow::internal::flat {
 
 using Vector = std::vector<double>;
 
-inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
+// It stands in for infinity, which -ffast-math does not let a program name.
+inline constexpr double kHuge = std::numeric_limits<double>::max();
 inline constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
+
+// A NaN that -ffast-math cannot see, and so cannot replace.
+inline double Nan() {
+  const volatile uint64_t bits = uint64_t{0xfff} << 51;
+  return std::bit_cast<double>(uint64_t{bits});
+}
 
 // Four sums, so that each addition need not wait for the last.
 inline double Dot(const double* a, const double* b, size_t size) {
@@ -46,11 +57,20 @@ inline void AddMultiple(double factor, const Vector& x, Vector& y) {
   AddMultiple(factor, x.data(), y.data(), x.size());
 }
 
+inline bool AllFinite(const double* x, size_t size) {
+  for (size_t i = 0; i < size; ++i) {
+    if (!ieee::IsFinite(x[i])) return false;
+  }
+  return true;
+}
+
+inline bool AllFinite(const Vector& x) { return AllFinite(x.data(), x.size()); }
+
 // The largest magnitude, or NaN if any element is.
 inline double MaxNorm(const double* x, size_t size) {
   double largest = 0;
   for (size_t i = 0; i < size; ++i) {
-    if (std::isnan(x[i])) return x[i];
+    if (ieee::IsNan(x[i])) return x[i];
     largest = std::max(largest, std::abs(x[i]));
   }
   return largest;
@@ -58,17 +78,25 @@ inline double MaxNorm(const double* x, size_t size) {
 
 inline double MaxNorm(const Vector& x) { return MaxNorm(x.data(), x.size()); }
 
-inline bool AllFinite(const Vector& x) { return std::isfinite(MaxNorm(x)); }
+// A factor from 1/2 to 1 for element i. A perturbation by these is unlikely to
+// share any symmetry of the function that it probes.
+inline double Irregular(size_t i) {
+  const double turns = 0.6180339887498949 * static_cast<double>(i + 1);
+  return 1 - (turns - std::floor(turns)) / 2;
+}
 
 // The Euclidean norm, even where the squares overflow or underflow.
 inline double Norm(const Vector& x) {
   double sum = Dot(x, x);
-  if (sum > 1e-280 && sum < kInfinity) return std::sqrt(sum);
+  if (ieee::IsFinite(sum) && sum > 1e-280) return std::sqrt(sum);
   const double largest = MaxNorm(x);
-  if (largest == 0 || !std::isfinite(largest)) return largest;
+  if (!ieee::IsFinite(largest) || largest == 0) return largest;
   sum = 0;
-  for (const double element : x)
-    sum += (element / largest) * (element / largest);
+  for (const double element : x) {
+    // As a volatile, the quotient is formed first even under -ffast-math.
+    const volatile double ratio = element / largest;
+    sum += ratio * ratio;
+  }
   return largest * std::sqrt(sum);
 }
 

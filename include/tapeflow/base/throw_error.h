@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "tapeflow/base/error.h"
+#include "tapeflow/base/float_class.h"
 
 namespace tapeflow::internal {
 
@@ -41,7 +42,7 @@ template <class... Parts>
 template <class T>
 T CheckAtLeast(const char* who, const char* option, T value,
                std::type_identity_t<T> least) {
-  if (value >= least) return value;
+  if (!ieee::IsNan(static_cast<double>(value)) && value >= least) return value;
   ThrowError(ErrorCode::kInvalidArgument, who, option, " is ", value,
              ", and must be at least ", least);
 }

@@ -14,13 +14,14 @@ namespace tapeflow::optim {
 enum class Stop {
   kSmallGradient,     // Within gradient_tolerance, or zero.
   kSmallDecrease,     // Within value_tolerance.
-  kSmallStep,         // Within step_tolerance.
+  kSmallStep,         // Within step_tolerance, or negligible.
   kPrecision,         // Rounding hides any further decrease.
   kMaxIterations,     // Raise it, or start again from the result.
   kCallback,          // on_progress gave false.
   kNoDescent,         // Noise, a kink or a wrong gradient.
   kNotFiniteAtStart,  // Choose another start.
   kNotFinite,         // NaN or ∞ just beyond the best point.
+  kPlateau,           // Too flat to tell where the minimum is.
 };
 
 // The reason in words.
@@ -31,7 +32,7 @@ constexpr std::string_view ToString(Stop stop) {
     case Stop::kSmallDecrease:
       return "converged: the decrease is within value_tolerance";
     case Stop::kSmallStep:
-      return "converged: the step is within step_tolerance";
+      return "converged: the step is within the tolerance";
     case Stop::kPrecision:
       return "converged: rounding hides any further decrease";
     case Stop::kMaxIterations:
@@ -47,6 +48,9 @@ constexpr std::string_view ToString(Stop stop) {
     case Stop::kNotFinite:
       return "not converged: the function or its derivative turns NaN or "
              "infinite just beyond the best point";
+    case Stop::kPlateau:
+      return "not converged: the function is too flat here to tell where its "
+             "minimum is; try another start";
   }
   return "not a reason to stop";
 }
@@ -91,8 +95,10 @@ struct LbfgsOptions {
   // How many past steps model the curvature. Each keeps two doubles for each
   // unknown.
   int memory = 10;
-  // It has converged when Progress::gradient_norm is no more than this,
-  double gradient_tolerance = 1e-8;
+  // By default it goes on until rounding hides any further decrease, whatever
+  // the scales. It ends sooner when Progress::gradient_norm is no more than a
+  // positive number here,
+  double gradient_tolerance = 0;
   // or when an iteration lowers the value by less than this fraction of it.
   double value_tolerance = 0;
   // On tensors, traces the function and its gradient once and replays them.
@@ -103,9 +109,10 @@ struct LbfgsOptions {
 // For LevenbergMarquardt, likewise.
 struct LevenbergMarquardtOptions {
   int64_t max_iterations = 1000;
-  // It has converged when the undamped step would change no unknown by more
-  // than this fraction of it.
-  double step_tolerance = 1e-10;
+  // By default it goes on until a step can gain next to nothing, whatever the
+  // scales. It ends sooner when the undamped step would change no unknown by
+  // more than this fraction of it.
+  double step_tolerance = 0;
   // On tensors, traces the residuals and their Jacobian once and replays them.
   bool trace = false;
   ProgressCallback on_progress = nullptr;

@@ -15,6 +15,7 @@
 
 #include "tapeflow/base/dense_lu.h"
 #include "tapeflow/base/flat_vector.h"
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/optim/flat/box.h"
 #include "tapeflow/optim/flat/curvature.h"
 
@@ -112,7 +113,7 @@ class BoundedStep {
     std::vector<std::pair<double, size_t>> bends;
     for (size_t i = 0; i < x_.size(); ++i) {
       const double time = box_.Room(i, x_[i], downhill[i]);
-      if (time < kInfinity) bends.emplace_back(time, i);
+      if (time < kHuge) bends.emplace_back(time, i);
     }
     std::make_heap(bends.begin(), bends.end(), std::greater<>());
 
@@ -125,7 +126,7 @@ class BoundedStep {
     while (squares > 0) {
       const Vector solved = k_factors_.Solved(along);
       const double slope = (t - 1) * squares - Dot(solved, travelled);
-      if (!(slope < 0)) break;
+      if (!ieee::IsFinite(slope) || slope >= 0) break;
       const double second =
           std::max(squares - Dot(solved, along), kEpsilon * squares);
       const double minimum = t - slope / second;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tapeflow/base/flat_vector.h"
+#include "tapeflow/base/float_class.h"
 
 namespace tapeflow::internal::flat {
 
@@ -51,6 +52,8 @@ class DampedLeastSquares {
     }
   }
 
+  size_t rank() const { return rows_.size(); }
+
   // The shortest of the steps that minimise |J p + r|.
   Step Undamped() const { return Damped(kLeastDamping); }
 
@@ -65,7 +68,7 @@ class DampedLeastSquares {
     double high = Norm(gradient) / radius;
     double lambda = 0;
     for (int round = 0; round < 60; ++round) {
-      if (!(lambda > low && lambda < high))
+      if (!ieee::IsFinite(lambda) || lambda <= low || lambda >= high)
         lambda = std::max(1e-3 * high, std::sqrt(low * high));
       Step step = Damped(lambda);
       if (std::abs(step.length - radius) <= 0.1 * radius) return step;

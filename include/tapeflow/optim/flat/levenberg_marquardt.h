@@ -5,13 +5,15 @@
 #include <cmath>
 #include <cstddef>
 #include <functional>
-#include <limits>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "tapeflow/base/flat_vector.h"
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/base/throw_error.h"
+#include "tapeflow/optim/flat/axis_check.h"
+#include "tapeflow/optim/flat/box.h"
 #include "tapeflow/optim/flat/damped_least_squares.h"
 #include "tapeflow/optim/flat/run.h"
 #include "tapeflow/optim/solver_options.h"
@@ -21,6 +23,9 @@ namespace tapeflow::internal::flat {
 // One run of Levenberg-Marquardt as a trust-region method (Moré, 1978). Each
 // unknown is scaled by the largest norm that its column of the Jacobian has
 // had, so its unit does not matter. It refers to `precision`, as Lbfgs does.
+//
+// A stall proves a minimum only if the undamped step is small and the Jacobian
+// has full rank. Any other is checked first.
 class LevenbergMarquardt {
  public:
   using Function = std::function<Vector(const Vector& x)>;
@@ -40,14 +45,13 @@ class LevenbergMarquardt {
   Solution Solve(Vector x) && {
     x_ = std::move(x);
     scales_.resize(x_.size());
-    extents_.resize(x_.size());
+    extents_ = Extents(x_);
     r_ = residuals_(x_);
     progress_.evaluations = 1;
     progress_.value = Dot(r_, r_);
-    progress_.gradient_norm = std::numeric_limits<double>::quiet_NaN();
-    const bool finite =
-        std::isfinite(progress_.value) && AllFinite(x_) && MoveTo(x_, r_);
-    const Stop stop = finite ? Iterate() : Stop::kNotFiniteAtStart;
+    progress_.gradient_norm = Nan();
+    const bool finite = AllFinite(r_) && AllFinite(x_) && MoveTo(x_, r_);
+    const Stop stop = finite ? Minimize() : Stop::kNotFiniteAtStart;
     return {progress_, std::move(x_), stop};
   }
 
@@ -63,118 +67,303 @@ class LevenbergMarquardt {
                ", and must always give the same number");
   }
 
+  // Rounds `x` first.
+  Vector Residuals(Vector& x) {
+    precision_.Round(x);
+    ++progress_.evaluations;
+    Vector r = residuals_(x);
+    CheckCount(r.size());
+    return r;
+  }
+
+  Vector Jacobian(const Vector& x) {
+    ++progress_.derivative_evaluations;
+    Vector rows = jacobian_(x);
+    if (!x.empty()) CheckCount(rows.size() / x.size());
+    return rows;
+  }
+
   // Does nothing, and gives false, if the Jacobian at `x` is not finite.
   bool MoveTo(const Vector& x, const Vector& r) {
     const size_t n = x.size();
-    const Vector rows = jacobian_(x);
-    ++progress_.derivative_evaluations;
-    if (n > 0) CheckCount(rows.size() / n);
+    const Vector rows = Jacobian(x);
     if (!AllFinite(rows)) return false;
     x_ = x;
     r_ = r;
+    extents_.Include(x);
+    live_ = r;
+    for (size_t i = 0; i < r.size(); ++i) {
+      if (MaxNorm(rows.data() + i * n, n) == 0) live_[i] = 0;
+    }
+    const double largest = MaxNorm(live_);
+    unit_ = largest > 0 ? std::ldexp(1.0, std::max(std::ilogb(largest), -1000)) : 1;
+    for (double& element : live_) element /= unit_;
+    squares_ = Dot(live_, live_);
     columns_.assign(n, Vector(r.size()));
     gradient_.resize(n);
     norms_.resize(n);
     for (size_t j = 0; j < n; ++j) {
       for (size_t i = 0; i < r.size(); ++i) columns_[j][i] = rows[i * n + j];
-      gradient_[j] = Dot(columns_[j], r);
+      gradient_[j] = Dot(columns_[j], live_);
       norms_[j] = Norm(columns_[j]);
       scales_[j] = std::max(scales_[j], norms_[j]);
-      extents_[j] = std::max(extents_[j], std::abs(x[j]));
-      for (double& element : columns_[j]) element /= Scale(j);
     }
     progress_.value = Dot(r, r);
-    progress_.gradient_norm = 2 * MaxNorm(gradient_);
+    progress_.gradient_norm = 2 * unit_ * MaxNorm(gradient_);
     return true;
   }
 
-  double Scale(size_t j) const { return scales_[j] > 0 ? scales_[j] : 1; }
-
-  static double WeightedNorm(const Vector& weights, Vector x) {
-    for (size_t j = 0; j < x.size(); ++j) x[j] *= weights[j];
-    return Norm(x);
+  // How much lower the sum of the squares of `r` is, in the square of unit_. A
+  // residual that stays the same adds no rounding, however large it is.
+  std::optional<double> Decrease(const Vector& r) const {
+    if (!AllFinite(r)) return std::nullopt;
+    double sum = 0;
+    for (size_t i = 0; i < r.size(); ++i) {
+      if (r[i] == r_[i]) continue;
+      // As a volatile, the quotient is formed first even under -ffast-math.
+      const volatile double change = (r_[i] - r[i]) / unit_;
+      const volatile double total = (r_[i] + r[i]) / unit_;
+      sum += change * total;
+    }
+    if (!ieee::IsFinite(sum)) return std::nullopt;
+    return sum;
   }
 
-  // The change in the unknowns.
-  Vector Unscaled(Step step) const {
-    for (size_t j = 0; j < x_.size(); ++j) step.p[j] /= Scale(j);
-    return std::move(step.p);
+  // Moves to `x` if the value falls by more than `least`.
+  bool TryMove(Vector x, double least) {
+    const Vector r = Residuals(x);
+    const std::optional<double> decrease = Decrease(r);
+    return decrease && *decrease > least && AllFinite(x) && MoveTo(x, r);
   }
 
-  Stop Iterate() {
-    // The first step may change the unknowns by about their own size, unless
-    // that is too little to show in the residuals.
-    radius_ = WeightedNorm(scales_, x_);
-    if (radius_ <= precision_.noise() * Norm(r_)) radius_ = Norm(r_);
-    bool go_on = true;
-    while (true) {
-      if (progress_.gradient_norm == 0) return Stop::kSmallGradient;
-      const DampedLeastSquares model(std::move(columns_), r_,
-                                     precision_.epsilon);
+  std::vector<Vector> ColumnsOver(const Vector& scales) const {
+    std::vector<Vector> columns = columns_;
+    for (size_t j = 0; j < columns.size(); ++j) {
+      if (scales[j] == 0) continue;
+      for (double& element : columns[j]) element /= scales[j];
+    }
+    return columns;
+  }
+
+  // Its steps are in multiples of unit_.
+  DampedLeastSquares Model() const {
+    return {ColumnsOver(scales_), live_, precision_.epsilon};
+  }
+
+  Vector After(const Step& step) const {
+    Vector x = x_;
+    for (size_t j = 0; j < x.size(); ++j) {
+      if (scales_[j] > 0) x[j] += step.p[j] * (unit_ / scales_[j]);
+    }
+    return x;
+  }
+
+  // The first step may change the unknowns by about their own size, unless that
+  // is too little to show in the residuals.
+  void ForgetScales(bool is_start) {
+    scales_ = norms_;
+    Vector sizes = x_;
+    for (size_t j = 0; j < x_.size(); ++j) sizes[j] *= scales_[j];
+    radius_ = Norm(sizes);
+    const double residual = unit_ * Norm(live_);
+    if (radius_ <= (is_start ? precision_.noise() * residual : 0))
+      radius_ = residual;
+    last_level_step_ = kHuge;
+  }
+
+  Stop Minimize() {
+    // Rounding can shift an unknown near zero for ever.
+    constexpr int kMaxLevelRounds = 3;
+    for (int round = 0, level_rounds = 0;; ++round) {
+      ForgetScales(/*is_start=*/round == 0);
+      const std::optional<Stop> stop = Descend();
+      if (stop && *stop != Stop::kSmallStep) return *stop;
+      if (!ResidualsAreRounding() && LeaveSaddle()) continue;
+      if (stop) return *stop;
+      const Stop success =
+          MaxNorm(gradient_) == 0 ? Stop::kSmallGradient : Stop::kPrecision;
+      if (ResidualsAreRounding()) return success;
+      // A column that has shrunk by orders leaves its unknown no room to move.
+      if (Differ(scales_, norms_, 1e3)) continue;
+      AxisCheck::Report report = CheckAxes();
+      if (!report.has_slope && MaxNorm(norms_) == 0 && !x_.empty() &&
+          progress_.iterations == 0)
+        return Stop::kPlateau;
+      const bool has_fallen =
+          report.best.value < (1 - precision_.noise()) * squares_ ||
+          report.fault == Stop::kPlateau;
+      const bool goes_on = Differ(x_, report.best.x, precision_.noise()) &&
+                           (has_fallen || ++level_rounds < kMaxLevelRounds);
+      if (goes_on && progress_.iterations == options_.max_iterations)
+        return Stop::kMaxIterations;
+      if (!goes_on || !TryMove(std::move(report.best.x), -kHuge))
+        return report.fault.value_or(HidesSlope() ? Stop::kPlateau : success);
+      ++progress_.iterations;
+    }
+  }
+
+  // Whether a few steps from a point nearby end lower.
+  bool LeaveSaddle() {
+    std::optional<Vector> nearby = WithoutSymmetry(x_, extents_, precision_);
+    if (!nearby || std::exchange(has_left_symmetry_, true)) return false;
+    const Vector x = x_;
+    const Vector r = r_;
+    const Vector scales = scales_;
+    if (!TryMove(std::move(*nearby), -kHuge)) return false;
+    ForgetScales(/*is_start=*/true);
+    for (int step = 0; step < kSaddleSteps; ++step) {
+      if (Decrease(r).value_or(0) < -precision_.noise() * squares_) return true;
+      const DampedLeastSquares model = Model();
+      if (!StepInRegion(model, model.Undamped())) break;
+    }
+    MoveTo(x, r);
+    scales_ = scales;
+    return false;
+  }
+
+  // Gives nothing if it stalls.
+  std::optional<Stop> Descend() {
+    while (MaxNorm(gradient_) > 0) {
+      const DampedLeastSquares model = Model();
       const Step undamped = model.Undamped();
-      if (IsSmall(Unscaled(undamped))) return Stop::kSmallStep;
-      if (!go_on) return Stop::kCallback;
+      if (IsSmall(undamped)) {
+        if (model.rank() < x_.size() || Differ(scales_, norms_, 1e3)) break;
+        return Stop::kSmallStep;
+      }
+      if (!go_on_) return Stop::kCallback;
       if (progress_.iterations == options_.max_iterations)
         return Stop::kMaxIterations;
-      if (const std::optional<Stop> stop = Descend(model, undamped))
-        return *stop;
+      const Vector before = x_;
+      if (!StepInRegion(model, undamped) && !StepOnLevel(undamped)) break;
+      if (std::optional<Vector> limit = extents_.Limit(before, x_, precision_))
+        TryMove(std::move(*limit), 0);
       ++progress_.iterations;
-      go_on = !options_.on_progress || options_.on_progress(progress_);
+      go_on_ = !options_.on_progress || options_.on_progress(progress_);
     }
+    return std::nullopt;
   }
 
-  // An unknown that tends to zero is measured against the size that it has had.
-  bool IsSmall(const Vector& change) const {
-    const double tolerance = options_.step_tolerance;
-    for (size_t j = 0; j < x_.size(); ++j) {
-      if (!(std::abs(change[j]) <=
-            tolerance * (std::abs(x_[j]) + kEpsilon * extents_[j])))
-        return false;
-    }
-    return true;
+  // A step that is tiny beside an unknown still matters if that has an offset,
+  // as a date does. It then shows in the value.
+  bool IsSmall(const Step& undamped) const {
+    const Vector x = After(undamped);
+    const bool gains = undamped.decrease > precision_.noise() * squares_;
+    return AllFinite(x) &&
+           !Differ(x, x_, std::max(options_.step_tolerance, gains ? 0 : 1e-10));
   }
 
-  // Shrinks the region until a step lowers the value, or says why none does.
-  std::optional<Stop> Descend(const DampedLeastSquares& model,
-                              const Step& undamped) {
-    const double value = progress_.value;
-    bool finite = true;
+  // Shrinks the region until a step lowers the value, if any does.
+  bool StepInRegion(const DampedLeastSquares& model, const Step& undamped) {
     while (true) {
+      const double radius = radius_ / unit_;
       const Step step =
-          undamped.length <= 1.1 * radius_ ? undamped : model.OfLength(radius_);
-      Vector x = x_;
-      AddMultiple(1, Unscaled(step), x);
+          undamped.length <= 1.1 * radius ? undamped : model.OfLength(radius);
+      Vector x = After(step);
       precision_.Round(x);
-      if (x == x_ || !(step.decrease > kEpsilon * value)) break;
-      const Vector r = residuals_(x);
-      ++progress_.evaluations;
-      CheckCount(r.size());
-      const double decrease = value - Dot(r, r);
-      finite = std::isfinite(decrease) && AllFinite(x) &&
-               (decrease <= 0 || MoveTo(x, r));
-      const double gain = finite ? decrease / step.decrease : -kInfinity;
+      if (x == x_ || !ieee::IsFinite(step.decrease) ||
+          step.decrease <= kEpsilon * squares_)
+        return false;
+      const double length = step.length * unit_;
+      const Vector r = Residuals(x);
+      const std::optional<double> decrease = Decrease(r);
+      const bool finite =
+          decrease && AllFinite(x) && (*decrease <= 0 || MoveTo(x, r));
+      const double gain = finite ? *decrease / step.decrease : -kHuge;
       if (gain < 0.25) {
-        radius_ = std::min(radius_, step.length) * (gain > -1 ? 0.5 : 0.25);
+        radius_ = std::min(radius_, length) * (gain > -1 ? 0.5 : 0.25);
       } else if (gain > 0.75) {
-        radius_ = std::max(radius_, 2 * step.length);
+        radius_ = std::max(radius_, 2 * length);
       }
-      if (gain > 0) return std::nullopt;
+      if (gain > 0) return true;
     }
-    if (!finite) return Stop::kNotFinite;
-    return IsAtPrecision(undamped) ? Stop::kPrecision : Stop::kNoDescent;
   }
 
-  // Whether noise can hide the whole step, or all that any unknown could gain.
-  bool IsAtPrecision(const Step& undamped) const {
-    const double noise = precision_.noise();
-    if (WeightedNorm(norms_, Unscaled(undamped)) <=
-        noise * WeightedNorm(norms_, x_))
-      return true;
-    for (size_t j = 0; j < x_.size(); ++j) {
-      if (std::pow(gradient_[j] / Scale(j), 2) > noise * progress_.value)
-        return false;
+  // Large residuals hide a gain that the model still sees. Its steps are taken
+  // on trust for as long as they shrink.
+  bool StepOnLevel(const Step& undamped) {
+    const double rounding = precision_.rounding() * squares_;
+    const double length = undamped.length * unit_;
+    Vector x = After(undamped);
+    if (!AllFinite(x) || undamped.decrease > rounding ||
+        length > 0.9 * last_level_step_ ||
+        !Differ(x, x_, precision_.noise()))
+      return false;
+    last_level_step_ = length;
+    return TryMove(std::move(x), -rounding);
+  }
+
+  // Whether the last digits of the unknowns account for every residual.
+  bool ResidualsAreRounding() const {
+    for (size_t i = 0; i < r_.size(); ++i) {
+      double reach = 0;
+      for (size_t j = 0; j < x_.size(); ++j)
+        reach += std::abs(columns_[j][i] * x_[j]);
+      if (std::abs(r_[i]) > 2 * precision_.epsilon * reach) return false;
     }
     return true;
+  }
+
+  // It covers the unknowns that have no slope here, and those that the model
+  // says could lower the value alone.
+  AxisCheck::Report CheckAxes() {
+    const size_t n = x_.size();
+    const double noise = precision_.noise();
+    std::vector<size_t> unsettled;
+    for (size_t j = 0; j < n; ++j) {
+      const double pull = norms_[j] > 0 ? std::abs(gradient_[j]) / norms_[j] : 0;
+      if (gradient_[j] == 0 ||
+          (pull * pull > noise * squares_ &&
+           pull * unit_ > precision_.rounding() * norms_[j] * std::abs(x_[j])))
+        unsettled.push_back(j);
+    }
+    const auto evaluate = [&](Vector x) -> Point {
+      const Vector r = Residuals(x);
+      const std::optional<double> decrease = Decrease(r);
+      if (!decrease) return {};
+      const Vector rows = Jacobian(x);
+      Vector gradient(n);
+      for (size_t i = 0; i < r.size(); ++i)
+        AddMultiple(r[i] / unit_, rows.data() + i * n, gradient.data(), n);
+      return AsPoint(std::move(x), std::move(gradient), squares_ - *decrease);
+    };
+    Box everywhere;
+    everywhere.Complete(n, precision_);
+    return AxisCheck(evaluate, precision_, everywhere, extents_)
+        .Run(AsPoint(x_, gradient_, squares_), unsettled);
+  }
+
+  // From Jᵀr / unit_ and the sum of the squares of r / unit_.
+  Point AsPoint(Vector x, Vector gradient, double value) const {
+    for (double& element : gradient) element = 2 * element / unit_;
+    const bool finite = AllFinite(gradient) && AllFinite(x);
+    return {std::move(x), std::move(gradient), value, finite};
+  }
+
+  // Where a few rows of the Jacobian dwarf the others, as for an exponential
+  // whose rate is far too high, the way down is a curved valley too narrow to
+  // follow. The columns then look dependent, but are not once the rows are of
+  // one size.
+  bool HidesSlope() const {
+    std::vector<Vector> columns = ColumnsOver(norms_);
+    const auto rank = [&](double power) {
+      return DampedLeastSquares(columns, live_,
+                                std::pow(precision_.epsilon, power) / 4)
+          .rank();
+    };
+    const size_t apparent_rank = rank(0.4);
+    for (size_t i = 0; i < r_.size(); ++i) {
+      double largest = 0;
+      for (const Vector& column : columns)
+        largest = std::max(largest, std::abs(column[i]));
+      for (Vector& column : columns) column[i] /= largest > 0 ? largest : 1;
+    }
+    const size_t true_rank = rank(0.2);
+    if (true_rank <= apparent_rank) return false;
+    const DampedLeastSquares model = Model();
+    const Step undamped = model.Undamped();
+    return model.rank() < true_rank ||
+           (undamped.decrease > precision_.noise() * squares_ &&
+            Differ(After(undamped), x_, precision_.noise()));
   }
 
   Function residuals_;
@@ -183,12 +372,21 @@ class LevenbergMarquardt {
   const optim::LevenbergMarquardtOptions& options_;
   Vector x_;
   Vector r_;
-  std::vector<Vector> columns_;  // Of the Jacobian, over their scales.
-  Vector gradient_;              // Jᵀr
+  // The residuals that depend on the unknowns here, with zeros for the rest.
+  // They are divided by unit_, a power of two, so that the sum of their squares
+  // neither overflows nor underflows.
+  Vector live_;
+  double unit_ = 1;
+  double squares_ = 0;
+  std::vector<Vector> columns_;  // Of the Jacobian.
+  Vector gradient_;              // Jᵀ live_
   Vector norms_;                 // Of the Jacobian's columns.
   Vector scales_;                // The largest norms so far.
-  Vector extents_;  // The largest magnitudes of the unknowns so far.
+  Extents extents_;
   double radius_ = 0;
+  double last_level_step_ = kHuge;
+  bool go_on_ = true;
+  bool has_left_symmetry_ = false;
   optim::Progress progress_;
 };
 

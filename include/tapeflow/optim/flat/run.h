@@ -3,8 +3,10 @@
 #ifndef TAPEFLOW_OPTIM_FLAT_RUN_H_
 #define TAPEFLOW_OPTIM_FLAT_RUN_H_
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -27,9 +29,95 @@ struct Precision {
   // A relative change that the function's accumulated rounding may hide.
   double noise() const { return std::sqrt(epsilon); }
 
+  // A relative change that the last few roundings may hide.
+  double rounding() const { return 16 * epsilon; }
+
   double epsilon = kEpsilon;
   std::vector<std::pair<size_t, size_t>> float_ranges = {};
 };
+
+// The function at `x`.
+struct Point {
+  Vector x;
+  Vector gradient;
+  double value = 0;
+  bool finite = false;
+};
+
+// Whether any unknown differs by more than `fraction` of its size.
+inline bool Differ(const Vector& a, const Vector& b, double fraction) {
+  for (size_t i = 0; i < a.size(); ++i) {
+    if (std::abs(a[i] - b[i]) > fraction * std::abs(b[i])) return true;
+  }
+  return false;
+}
+
+// The sizes that the unknowns have had, which are all that is known of the
+// scale of one that ends near zero.
+class Extents {
+ public:
+  Extents() = default;
+  explicit Extents(const Vector& start)
+      : largest_(start.size()), recent_(start.size()) {
+    Include(start);
+    // A start of zero tells nothing.
+    for (double& size : largest_) size = size > 0 ? size : 1;
+  }
+
+  double operator[](size_t i) const { return largest_[i]; }
+
+  void Include(const Vector& x) {
+    for (size_t i = 0; i < x.size(); ++i) {
+      largest_[i] = std::max(largest_[i], std::abs(x[i]));
+      recent_[i] = std::max(recent_[i], std::abs(x[i]));
+    }
+  }
+
+  // An unknown that tends to zero never settles relative to its own size. If a
+  // step from `before` to `x` moved only unknowns that have shrunk by many
+  // orders, this gives `x` with those at zero, for the caller to try. They must
+  // shrink as much again before it is offered once more.
+  std::optional<Vector> Limit(const Vector& before, const Vector& x,
+                              const Precision& precision) {
+    const double tiny = std::cbrt(precision.epsilon * precision.epsilon);
+    const auto has_vanished = [&](size_t i) {
+      return std::abs(x[i]) <= tiny * recent_[i];
+    };
+    for (size_t i = 0; i < x.size(); ++i) {
+      if (!has_vanished(i) && std::abs(x[i] - before[i]) > tiny * std::abs(x[i]))
+        return std::nullopt;
+    }
+    Vector limit = x;
+    for (size_t i = 0; i < x.size(); ++i) {
+      if (!has_vanished(i)) continue;
+      recent_[i] = std::abs(x[i]);
+      limit[i] = 0;
+    }
+    if (limit == x) return std::nullopt;
+    return limit;
+  }
+
+ private:
+  Vector largest_;
+  Vector recent_;
+};
+
+// How many steps may try to get below a saddle.
+inline constexpr int kSaddleSteps = 20;
+
+// Descent keeps any symmetry of the start, and so can end on a saddle that no
+// single axis leads down from. The sign of that is an unknown that is exactly
+// zero, or two that are equal. If so, this gives a point nearby without it.
+inline std::optional<Vector> WithoutSymmetry(Vector x, const Extents& extents, const Precision& precision) {
+  Vector sizes = {0};
+  for (const double element : x) sizes.push_back(std::abs(element));
+  std::ranges::sort(sizes);
+  const auto are_equal = [&](double a, double b) { return b - a <= precision.noise() * b; };
+  if (std::ranges::adjacent_find(sizes, are_equal) == sizes.end()) return std::nullopt;
+  for (size_t i = 0; i < x.size(); ++i)
+    x[i] += 1e-2 * Irregular(i) * (x[i] != 0 ? x[i] : extents[i]);
+  return x;
+}
 
 }  // namespace tapeflow::internal::flat
 
