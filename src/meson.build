@@ -205,6 +205,7 @@ library_sources = files(
   'remote/session.cc',
   'remote/task.cc',
   'remote/worker.cc',
+  'solve/scan_points.cc',
   'solve/solver_op.cc',
   'solve/solvers.cc',
   'solve/tensor_equations.cc',

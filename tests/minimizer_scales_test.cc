@@ -164,11 +164,12 @@ TEST_CASE("The minimisers do not take a plateau or a saddle for a minimum") {
   const Residuals two_rates = [](const Reals& x) {
     Reals r;
     for (int t = 0; t < 8; ++t)
-      r.push_back(exp(-x[0] * t) + exp(-x[1] * t) - std::exp(-t) - std::exp(-0.2 * t));
+      r.push_back(exp(-x[0] * t) + exp(-x[1] * t) - std::exp(-t) -
+                  std::exp(-0.2 * t));
     return r;
   };
   std::vector<Problem> problems = {{product, {0, 0}, {}},
- {two_rates, {1, 1}, {}}};
+                                   {two_rates, {1, 1}, {}}};
   for (const double start : {0.0, 10.0, 22.0, 1e6})
     problems.push_back({peak, {start}, {}});
   for (const double rate : {30.0, 100.0, 1e4})
@@ -203,7 +204,8 @@ TEST_CASE("L-BFGS tells a flat bottom from the ridge of a kink") {
   CHECK((!stuck.converged() || stuck.value < 1e-8));
 }
 
-TEST_CASE("Levenberg-Marquardt takes residuals whose squares are out of range") {
+TEST_CASE(
+    "Levenberg-Marquardt takes residuals whose squares are out of range") {
   for (const double height : {1e-200, 1e200}) {
     const Residuals residuals = [&](const Reals& x) {
       const Reals r = Valley(x);

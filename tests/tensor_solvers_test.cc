@@ -98,7 +98,8 @@ TEST_CASE("The solvers fit unknowns of unlike sizes in float32") {
     };
     const auto loss = [&](const Decay& d) { return Mean(Square(misfit(d))); };
     const Decay start = {Scalar(height / 2), Scalar(0.02F)};
-    for (const auto& fit : {optim::Lbfgs(loss, start), optim::LevenbergMarquardt(misfit, start)}) {
+    for (const auto& fit : {optim::Lbfgs(loss, start),
+                            optim::LevenbergMarquardt(misfit, start)}) {
       CAPTURE(height, fit.stop);
       CHECK(fit.converged());
       CHECK_THAT(NumberIn(fit.x.amplitudes) / height, WithinAbs(1, 1e-4));

@@ -7,6 +7,7 @@
 #include "src/solve/solver_op.h"
 
 #include <algorithm>
+#include <numeric>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -35,6 +36,8 @@ struct Task final : Function {
   int order = 0;
   // For each parameter, the block of the state that it belongs with.
   Indices blocks;
+  // For each parameter, that of the first block which it is or is a tangent of.
+  Indices origins;
   // Set if the op is a pullback.
   std::optional<Indices> wanted;
   GradOptions options;
@@ -53,6 +56,24 @@ TensorType InferSolver(const OpCall& call, int output) {
           Shape({call.input(0).size() * call.input(1).size()})};
 }
 
+// The parameters of the first block that any derivative is by, in order.
+Indices MovingIn(const Task& task) {
+  Indices moving;
+  for (size_t i = 0; i < task.num_parameters(); ++i) {
+    if (task.blocks[i] != 0 ||
+        (task.wanted && std::ranges::count(*task.wanted, i) > 0))
+      moving.push_back(task.origins[i]);
+  }
+  std::ranges::sort(moving);
+  moving.erase(std::unique(moving.begin(), moving.end()), moving.end());
+  return moving;
+}
+
+void AppendNumbers(const Tensor& x, Numbers& numbers) {
+  const Numbers more = NumbersOf(x);
+  numbers.insert(numbers.end(), more.begin(), more.end());
+}
+
 void RunSolver(const OpCall& call) {
   const Task& task = TaskIn(call.attributes);
   const Tensors inputs = Copy(call.inputs);
@@ -60,11 +81,12 @@ void RunSolver(const OpCall& call) {
   const Leaves parameters = Leaves(inputs).subspan(2, task.num_parameters());
   const Indices wanted = task.wanted.value_or(Indices());
   const int64_t block_size = start.size() >> task.order;
+  const Indices moving = MovingIn(task);
   TensorEquations values(
       task.values, {start.dtype(), Shape({block_size})},
-      parameters.first(std::ranges::count(task.blocks, size_t{0})), {},
+      parameters.first(std::ranges::count(task.blocks, size_t{0})), {}, {},
       task.options);
-  TensorEquations lifted(task.lifted, start.type(), parameters, wanted,
+  TensorEquations lifted(task.lifted, start.type(), parameters, wanted, moving,
                          task.options);
   const Numbers times = NumbersOf(inputs[0]);
   Problem problem = {values,     lifted, static_cast<size_t>(block_size),
@@ -74,7 +96,14 @@ void RunSolver(const OpCall& call) {
     double& size = problem.parameter_sizes[task.blocks[i]];
     size = std::max(size, flat::MaxNorm(NumbersOf(parameters[i])));
   }
+  problem.inner_blocks = task.num_blocks() / 2;
+  for (const size_t i : moving) AppendNumbers(parameters[i], problem.moving);
   if (!task.wanted) {
+    if (task.order == 1) {
+      Numbers& tangents = problem.tangents.emplace_back();
+      for (const Tensor& tangent : parameters.last(moving.size()))
+        AppendNumbers(tangent, tangents);
+    }
     call.outputs[0] =
         FromNumbers(task.solver->Solve(problem, NumbersOf(start)).data(),
                     InferSolver(call, 0));
@@ -150,6 +179,7 @@ class Point {
       lifted.inputs_.push_back(direction[i + 1]);
       lifted.task_.blocks.push_back(task_.blocks[moving[i]] +
                                     task_.num_blocks());
+      lifted.task_.origins.push_back(task_.origins[moving[i]]);
     }
     ++lifted.task_.order;
     lifted.task_.lifted = [f = task_.lifted, moving, options = task_.options](
@@ -245,6 +275,8 @@ Tensor ApplySolver(std::shared_ptr<const Solver> solver, bool start_is_guess,
   };
   task->lifted = task->values;
   task->blocks.resize(equations.num_captures());
+  task->origins.resize(equations.num_captures());
+  std::iota(task->origins.begin(), task->origins.end(), size_t{0});
   return equations.Call(
       kSolver,
       {StopGradient(times), start_is_guess ? StopGradient(start) : start}, {},

@@ -7,6 +7,7 @@
 #include "src/core/fail.h"
 #include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
+#include "src/solve/scan_points.h"
 #include "src/solve/solver_op.h"
 #include "src/transforms/flat.h"
 #include "tapeflow/ops/elementwise.h"
@@ -152,10 +153,11 @@ Tensors FlatIntegrate(FlatEquations f, Leaves initial, const Tensor& times,
   const Closure traced = equations.Traced(start);
   const Tensor moving = Snapshot(times);
   const auto solve = [&](const Tensor& from) {
-    return Reshape(
-        ApplySolver(std::make_shared<Integrator>(options, equations.epsilon()),
-                    /*start_is_guess=*/false, traced, moving, from),
-        {times.size(), start.size()});
+    return Reshape(ApplySolver(std::make_shared<Integrator>(
+                                   options, equations.epsilon(),
+                                   ScanPointsFor(traced.body(0)->graph())),
+                               /*start_is_guess=*/false, traced, moving, from),
+                   {times.size(), start.size()});
   };
   // No transform is working on the times.
   if (moving.handle().level() == 0) return equations.Unpack(solve(start));

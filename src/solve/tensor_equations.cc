@@ -33,11 +33,13 @@ Tensor FromNumbers(const double* values, const TensorType& type) {
 TensorEquations::TensorEquations(const VectorField& f, TensorType state,
                                  Leaves parameters,
                                  absl::Span<const size_t> wanted,
+                                 absl::Span<const size_t> moving,
                                  const GradOptions& options)
     : f_(f),
       state_(std::move(state)),
       parameters_(parameters),
       wanted_(wanted),
+      moving_(moving),
       options_(options) {}
 
 Tensor TensorEquations::Time(double t) const {
@@ -46,6 +48,17 @@ Tensor TensorEquations::Time(double t) const {
 
 void TensorEquations::Evaluate(double t, const double* x, double* f) {
   Store(f_(Time(t), FromNumbers(x, state_), parameters_), f);
+}
+
+void TensorEquations::EvaluateMoved(double t, const double* x,
+                                    const Numbers& moving, double* f) {
+  Tensors parameters = Copy(parameters_);
+  const double* next = moving.data();
+  for (const size_t i : moving_) {
+    parameters[i] = FromNumbers(next, parameters_[i].type());
+    next += parameters[i].size();
+  }
+  Store(f_(Time(t), FromNumbers(x, state_), parameters), f);
 }
 
 void TensorEquations::Pull(double t, const double* x, const double* df,

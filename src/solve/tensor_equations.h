@@ -22,11 +22,15 @@ Tensor FromNumbers(const double* values, const TensorType& type);
 
 class TensorEquations final : public Equations {
  public:
-  // `wanted` lists the parameters that Pull differentiates by.
+  // `wanted` lists the parameters that Pull differentiates by, and `moving`
+  // those that EvaluateMoved replaces.
   TensorEquations(const VectorField& f, TensorType state, Leaves parameters,
-                  absl::Span<const size_t> wanted, const GradOptions& options);
+                  absl::Span<const size_t> wanted,
+                  absl::Span<const size_t> moving, const GradOptions& options);
 
   void Evaluate(double t, const double* x, double* f) override;
+  void EvaluateMoved(double t, const double* x, const Numbers& moving,
+                     double* f) override;
   void Pull(double t, const double* x, const double* df, double* dx,
             double* dp) override;
   Numbers Jacobian(const double* x, size_t size) override;
@@ -38,6 +42,7 @@ class TensorEquations final : public Equations {
   TensorType state_;
   Leaves parameters_;
   absl::Span<const size_t> wanted_;
+  absl::Span<const size_t> moving_;
   GradOptions options_;
 };
 

@@ -135,6 +135,37 @@ TEST_CASE("Integrate differentiates only by what is asked for") {
   CHECK_THAT(Grad(end)(Vec({-1})), HasValues({1.25}, 1e-6));
 }
 
+TEST_CASE("Integrate on tensors is right for tiny states, pulses and jumps") {
+  const DType dtype = GENERATE(DType::kFloat32, DType::kFloat64);
+  const double tolerance = dtype == DType::kFloat32 ? 2e-3 : 1e-6;
+  const auto check = [&](Field f, double start, double p, double value,
+                         double slope) {
+    CAPTURE(dtype, start, p, value);
+    const Function end = [&](const Tensor& at) {
+      return At(Integrate(f, Cast(Scalar(start), dtype), Vec({0, 2}), at), 1);
+    };
+    const Tensor at = Cast(Scalar(p), dtype);
+    const auto [y, tangent] = Jvp(end, at, Ones({}, dtype));
+    CHECK_THAT(y, HasValues({value}, tolerance));
+    CHECK_THAT(tangent, HasValues({slope}, tolerance));
+    CHECK_THAT(Grad(end)(at), HasValues({slope}, tolerance));
+  };
+  const double decayed = 1e-20 * std::exp(-4);
+  check(Decay, 1e-20, 2, decayed, -2 * decayed);
+  const Field pulse = [](const Tensor& t, const Tensor& y, const Tensor& p) {
+    return Where(Abs(t - 1.3) < 0.005, p * y, 0 * y);
+  };
+  check(pulse, 1, 100, std::exp(1), 0.01 * std::exp(1));
+  const Field jump = [](const Tensor& /*t*/, const Tensor& y, const Tensor& p) {
+    return Where(y < 1, p, 0 * p + 3);
+  };
+  check(jump, 0, 0.8, 3.25, 3 / 0.64);
+  const Field tank = [](const Tensor& /*t*/, const Tensor& y, const Tensor& p) {
+    return p - 0.5 * Sqrt(y);
+  };
+  check(tank, 0, 1, 1.21536501, 1.53316599);
+}
+
 TEST_CASE("Integrate on tensors says what is wrong with its arguments") {
   const auto check = [](const Tensor& y0, const Tensor& times,
                         const std::vector<std::string>& parts) {

@@ -109,6 +109,28 @@ TEST_CASE("FindRoot shortens steps that overshoot or leave the domain") {
   CHECK_THAT(RootOf(log, Scalar(100.0))(Scalar(0.0)), HasValues({1}));
 }
 
+TEST_CASE("Roots in float32 may be tiny, zero or large") {
+  const Tensor tiny = Scalar(1e-24F);
+  CHECK_THAT(RootOf(Squares, Scalar(1.0F))(tiny), HasValues({1e-12}, 1e-6));
+  CHECK_THAT(Reverse(RootOf(Squares, Scalar(1.0F)))(tiny),
+             HasValues({5e11}, 1e-6));
+  const Equation kepler = [](const Tensor& x, const Tensor& p) {
+    return x - 0.5 * Sin(x) - p;
+  };
+  for (const float x : {0.0F, 5000.0F, 30000.0F}) {
+    const Tensor p = Scalar(x - 0.5F * std::sin(x));
+    for (const auto mode : {Forward, Reverse}) {
+      CHECK_THAT(mode(RootOf(kepler, Scalar(x + 1)))(p),
+                 HasValues({1 / (1 - 0.5 * std::cos(x))}, 1e-2));
+    }
+  }
+  const Equation halves = [](const Tensor& x, const Tensor& p) {
+    return x / 2 + p;
+  };
+  CHECK_THAT(FixedPointOf(halves, Scalar(1.0F))(tiny),
+             HasValues({2e-24}, 1e-5));
+}
+
 TEST_CASE("FixedPoint forms no matrix") {
   const Equation f = [](const Tensor& x, const Tensor& p) {
     return Mean(x) / 4 + x / 4 + p;

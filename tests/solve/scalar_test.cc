@@ -101,7 +101,7 @@ TEST_CASE("A dissipative flow has one gradient for any number of checkpoints") {
   int64_t calls = 0;
   const auto end = [&](auto k, int64_t checkpoints) {
     return Integrate(Follower{&calls}, 1.0, std::array{0.0, 5.0}, k,
-                     {.checkpoints = checkpoints})[1];
+                     {.checkpoints = checkpoints, .scan_points = 0})[1];
   };
   const double exact = Grad([](Real k) {
     return (k * k * std::cos(5) + k * std::sin(5)) / (k * k + 1);

@@ -40,7 +40,7 @@ class DenseLu {
       double taken = 0;
       for (size_t j = 0; j < k; ++j) taken += std::fabs(Row(k)[j] * Row(j)[k]);
       is_singular_ = !ieee::IsFinite(Row(k)[k]) || !ieee::IsFinite(taken) ||
- std::fabs(Row(k)[k]) <= 4 * epsilon * taken;
+                     std::fabs(Row(k)[k]) <= 4 * epsilon * taken;
       if (is_singular_) return;
       for (size_t i = k + 1; i < size; ++i) {
         const double factor = Row(i)[k] /= Row(k)[k];

@@ -1,4 +1,4 @@
-// Adaptive steps by the Runge-Kutta pair of orders 5 and 4 of Dormand and
+// One step of the Runge-Kutta pair of orders 5 and 4 of Dormand and
 // Prince (1980), with its interpolant of order 4.
 
 #ifndef TAPEFLOW_SOLVE_DORMAND_PRINCE_H_
@@ -8,105 +8,103 @@
 #include <array>
 #include <cmath>
 #include <cstddef>
-#include <cstdint>
 #include <functional>
-#include <limits>
 #include <utility>
+#include <vector>
 
-#include "tapeflow/base/throw_error.h"
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/solve/problem.h"
 
 namespace tapeflow::internal {
 
-// All that decides the steps from here on.
-struct OdePosition {
+using OdeSlope = std::function<void(double t, const double* y, double* slope)>;
+
+struct OdePoint {
   double t = 0;
   Numbers y = {};
   Numbers slope = {};
-  double step_size = 0;  // The next to try, or 0 if there is no guess.
-  int64_t steps = 0;     // Since the last of the requested times.
 };
 
 class DormandPrince {
  public:
-  static constexpr const char* kName = "Integrate";
-  using Slope = std::function<void(double t, const double* y, double* slope)>;
-
-  // `what` is named in errors. There is an absolute tolerance for each element.
-  DormandPrince(const char* what, Slope slope, double relative,
-                Numbers absolute, int64_t max_steps)
-      : what_(what),
-        slope_(std::move(slope)),
-        relative_(relative),
-        absolute_(std::move(absolute)),
-        max_steps_(max_steps),
-        other_(absolute_.size()) {
-    k_.fill(other_);
+  // The elements from `first_derivative` on may have an infinite slope at the
+  // start or at the target, as the derivatives of y' = 1 - √y have at y = 0.
+  DormandPrince(OdeSlope slope, size_t size, size_t first_derivative)
+      : slope_(std::move(slope)),
+        first_derivative_(first_derivative),
+        y0_(size),
+        y1_(size) {
+    k_.fill(y0_);
   }
 
-  // Completes a position whose t and y were set.
-  void Start(OdePosition& at) const {
-    at.slope.resize(at.y.size());
-    slope_(at.t, at.y.data(), at.slope.data());
-    if (!std::isfinite(flat::MaxNorm(at.y)) ||
-        !std::isfinite(flat::MaxNorm(at.slope)))
-      FailNotFinite(at.t);
-  }
+  const OdeSlope& slope() const { return slope_; }
+  size_t size() const { return y0_.size(); }
 
-  // Takes one step toward `target`, and not past it. Every run shares this one
-  // copy of the code, so that a recomputed step is the same to the bit.
-  [[gnu::noinline]] void Advance(OdePosition& at, double target) {
-    const double distance = std::fabs(target - at.t);
-    const double smallest =
-        16 * std::numeric_limits<double>::epsilon() * std::fabs(at.t) +
-        std::numeric_limits<double>::min();
-    if (at.step_size == 0) at.step_size = FirstStepSize(at, distance);
-    at.step_size = std::max(at.step_size, smallest);
-    k_[0].swap(at.slope);
-    for (double most_growth = 10;; most_growth = 1) {
-      const bool lands = 1.01 * at.step_size >= distance;
-      const double end =
-          lands ? target : at.t + std::copysign(at.step_size, target - at.t);
-      const double error = Try(at, end);
-      const double growth =
-          std::isfinite(error)
-              ? std::clamp(0.9 * std::pow(error, -0.2), 0.2, most_growth)
-              : 0.2;
-      const double next_size = growth * std::fabs(end - at.t);
-      if (error <= 1) {
-        // A step that was cut short says little about the next.
-        at.step_size = lands ? std::max(at.step_size, next_size) : next_size;
-        from_ = std::exchange(at.t, end);
-        at.y.swap(other_);
-        at.slope = k_[6];
-        if (!lands && ++at.steps >= max_steps_) FailTooManySteps(end, target);
-        return;
-      }
-      at.step_size = next_size;
-      if (next_size >= smallest) continue;
-      if (!std::isfinite(error)) FailNotFinite(at.t);
-      ThrowError(ErrorCode::kFailedPrecondition, kName, "the step size for ",
-                 what_, " underflowed at t = ", at.t,
-                 ". It may blow up there, or the tolerances may be finer than "
-                 "rounding allows");
+  // Gives whether the result is finite. The rest of the class describes it.
+  bool Take(const OdePoint& from, double end, bool lands) {
+    t0_ = from.t;
+    t1_ = end;
+    y0_ = from.y;
+    k_[0] = from.slope;
+    singular_.clear();
+    for (size_t i = first_derivative_; i < size(); ++i) {
+      if (!ieee::IsFinite(k_[0][i])) Replace(0, i, 0);
     }
+    RunStagesFrom<1>(lands);
+    return flat::AllFinite(y1_) && flat::AllFinite(k_[6]);
   }
 
-  // The time at which the last step began.
-  double from() const { return from_; }
+  double t0() const { return t0_; }
+  double t1() const { return t1_; }
+  double length() const { return std::fabs(t1_ - t0_); }
+  const Numbers& y0() const { return y0_; }
+  const Numbers& y1() const { return y1_; }
+  const Numbers& slope0() const { return k_[0]; }
+  const Numbers& slope1() const { return k_[6]; }
 
-  // The solution at a time within the last step, which ended at `end`.
-  void Interpolate(const OdePosition& end, double t, Numbers& y) const {
-    const double h = end.t - from_;
-    const double s = (t - from_) / h;
-    for (size_t i = 0; i < y.size(); ++i) {
+  // Whether element i has no finite slope at one end.
+  bool IsSingular(size_t i) const { return !singular_.empty() && singular_[i]; }
+  bool has_singular() const { return !singular_.empty(); }
+
+  // The estimated error. Beside a singularity it is all of the change.
+  double Error(size_t i) const {
+    return length() * (IsSingular(i) ? Spread(i) + std::fabs(k_[4][i])
+                                     : std::fabs(Combine<7>(kError, i)));
+  }
+
+  // The range of the slopes that were met.
+  double Spread(size_t i) const {
+    double low = k_[0][i];
+    double high = low;
+    for (size_t stage = 2; stage < 7; ++stage) {
+      low = std::min(low, k_[stage][i]);
+      high = std::max(high, k_[stage][i]);
+    }
+    return high - low;
+  }
+
+  // Whether no polynomial fits those slopes. Wherever a jump lies in the step,
+  // the estimate is at least 71/57600 of it.
+  bool IsRough(size_t i) const {
+    return !IsSingular(i) && Error(i) > 1e-3 * length() * Spread(i);
+  }
+
+  // The solution at a time within the step, and its slope unless that is null.
+  void Interpolate(double t, double* y, double* slope = nullptr) const {
+    const double h = t1_ - t0_;
+    const double s = (t - t0_) / h;
+    for (size_t i = 0; i < size(); ++i) {
       // Hermite's cubic, and a quartic term.
-      const double rise = end.y[i] - other_[i];
+      const double rise = y1_[i] - y0_[i];
       const double bend = h * k_[0][i] - rise;
       const double twist = rise - h * k_[6][i] - bend;
       const double quartic = h * Combine<7>(kQuartic, i);
-      y[i] = other_[i] +
+      y[i] = y0_[i] +
              s * (rise + (1 - s) * (bend + s * (twist + (1 - s) * quartic)));
+      if (slope == nullptr) continue;
+      slope[i] = (rise + (1 - 2 * s) * (bend + 2 * s * (1 - s) * quartic) +
+                  s * (2 - 3 * s) * twist) /
+                 h;
     }
   }
 
@@ -141,65 +139,34 @@ class DormandPrince {
   }
 
   template <size_t kStage>
-  void RunStagesFrom(const OdePosition& at, double end) {
-    const double h = end - at.t;
-    for (size_t i = 0; i < other_.size(); ++i)
-      other_[i] = at.y[i] + h * Combine<kStage>(kStages[kStage], i);
-    slope_(kNodes[kStage] == 1 ? end : at.t + kNodes[kStage] * h, other_.data(),
+  void RunStagesFrom(bool lands) {
+    const double h = t1_ - t0_;
+    for (size_t i = 0; i < size(); ++i)
+      y1_[i] = y0_[i] + h * Combine<kStage>(kStages[kStage], i);
+    slope_(kNodes[kStage] == 1 ? t1_ : t0_ + kNodes[kStage] * h, y1_.data(),
            k_[kStage].data());
-    if constexpr (kStage < 6) RunStagesFrom<kStage + 1>(at, end);
-  }
-
-  // Leaves the state at `end` in other_, and gives the largest error in units
-  // of the tolerance.
-  double Try(const OdePosition& at, double end) {
-    RunStagesFrom<1>(at, end);
-    double largest = 0;
-    for (size_t i = 0; i < other_.size(); ++i) {
-      const double size = std::max(std::fabs(at.y[i]), std::fabs(other_[i]));
-      const double error = std::fabs((end - at.t) * Combine<7>(kError, i)) /
-                           (absolute_[i] + relative_ * size);
-      if (!std::isfinite(error) || !std::isfinite(other_[i]))
-        return std::numeric_limits<double>::infinity();
-      largest = std::max(largest, error);
+    if (kNodes[kStage] == 1 && lands) {
+      for (size_t i = first_derivative_; i < size(); ++i) {
+        if (!ieee::IsFinite(k_[kStage][i])) Replace(kStage, i, k_[4][i]);
+      }
     }
-    return largest;
+    if constexpr (kStage < 6) RunStagesFrom<kStage + 1>(lands);
   }
 
-  // The time in which the state changes by a hundredth, if that means anything.
-  double FirstStepSize(const OdePosition& at, double distance) const {
-    double size = 0;
-    double speed = 0;
-    for (size_t i = 0; i < at.y.size(); ++i) {
-      const double unit = absolute_[i] + relative_ * std::fabs(at.y[i]);
-      size = std::max(size, std::fabs(at.y[i]) / unit);
-      speed = std::max(speed, std::fabs(at.slope[i]) / unit);
-    }
-    if (size < 1 || speed * distance < 1) return 1e-6 * distance;
-    return std::min(0.01 * size / speed, 0.1 * distance);
+  void Replace(size_t stage, size_t i, double slope) {
+    k_[stage][i] = slope;
+    singular_.resize(size());
+    singular_[i] = true;
   }
 
-  [[noreturn]] void FailNotFinite(double t) const {
-    ThrowError(ErrorCode::kFailedPrecondition, kName, what_,
-               " or its slope is NaN or infinite at t = ", t);
-  }
-
-  [[noreturn]] void FailTooManySteps(double t, double target) const {
-    ThrowError(ErrorCode::kResourceExhausted, kName, what_, " took ",
-               max_steps_, " steps and reached only t = ", t, " on the way to ",
-               target,
-               ". Raise max_steps or the tolerances; the equations may be "
-               "stiff");
-  }
-
-  const char* what_;
-  Slope slope_;
-  double relative_;
-  Numbers absolute_;
-  int64_t max_steps_;
+  OdeSlope slope_;
+  size_t first_derivative_;
+  double t0_ = 0;
+  double t1_ = 0;
+  Numbers y0_;
+  Numbers y1_;
   std::array<Numbers, 7> k_;
-  Numbers other_;  // The state at the end of the step where no position is.
-  double from_ = 0;
+  std::vector<bool> singular_;  // Empty if no element is.
 };
 
 }  // namespace tapeflow::internal

@@ -6,13 +6,13 @@
 #define TAPEFLOW_SOLVE_FIXED_POINT_H_
 
 #include <algorithm>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
 
 #include "tapeflow/base/throw_error.h"
 #include "tapeflow/solve/problem.h"
+#include "tapeflow/solve/settling.h"
 #include "tapeflow/solve/solver_verbs.h"
 #include "tapeflow/solve/tolerance.h"
 
@@ -29,20 +29,12 @@ class FixedPointIteration final : public Solver {
   Numbers Solve(const Problem& problem, const Numbers& start) const override {
     const size_t n = problem.block_size;
     Numbers x(start.data(), start.data() + n);
-    Iterate(
-        "the iteration", x,
-        [&](Numbers& next) {
-          problem.values.Evaluate(0, x.data(), next.data());
-        },
-        [&](const Numbers& change) {
-          for (size_t i = 0; i < n; ++i) {
-            if (std::fabs(change[i]) > limits_.tolerance.At(x[i])) return false;
-          }
-          return true;
-        });
+    Iterate("the iteration", limits_.tolerance, x, [&](Numbers& next) {
+      problem.values.Evaluate(0, x.data(), next.data());
+    });
     if (problem.order == 0) return x;
     x.resize(problem.size());
-    IterateDerivative(problem, x, [&](Numbers& next) {
+    IterateDerivative(x, [&](Numbers& next) {
       problem.lifted.Evaluate(0, x.data(), next.data());
       std::copy_n(x.begin(), n, next.begin());
     });
@@ -52,7 +44,7 @@ class FixedPointIteration final : public Solver {
   SolverGradient Pull(const Problem& problem, const Numbers& y,
                       const Numbers& dy) const override {
     Numbers u(y.size());
-    IterateDerivative(problem, u, [&](Numbers& next) {
+    IterateDerivative(u, [&](Numbers& next) {
       problem.lifted.Pull(0, y.data(), u.data(), next.data(), nullptr);
       for (size_t i = 0; i < next.size(); ++i) next[i] += dy[i];
     });
@@ -63,53 +55,52 @@ class FixedPointIteration final : public Solver {
   }
 
  private:
-  // Replaces x with what `advance` gives, until the change `is_small`.
-  template <class Advance, class IsSmall>
-  void Iterate(const char* what, Numbers& x, Advance advance,
-               IsSmall is_small) const {
-    Numbers other(x.size());
-    for (int64_t iteration = 1;; ++iteration) {
-      advance(other);
-      x.swap(other);
-      for (size_t i = 0; i < x.size(); ++i) other[i] -= x[i];
-      const double change = flat::MaxNorm(other);
-      if (!std::isfinite(change)) {
+  // Replaces x with what `advance` gives, until it has settled.
+  template <class Advance>
+  void Iterate(const char* what, const Tolerance& tolerance, Numbers& x,
+               Advance advance) const {
+    const double change =
+        Repeat(what, tolerance, x, advance, /*may_snap=*/true);
+    if (change == 0) return;
+    ThrowError(ErrorCode::kResourceExhausted, kName, what,
+               " did not converge in ", limits_.max_iterations,
+               " steps; the last change was ", change,
+               ". Raise max_iterations, or if the function contracts slowly or "
+               "not at all, use FindRoot");
+  }
+
+  // Gives 0 if x settles, or else a recent change.
+  template <class Advance>
+  double Repeat(const char* what, const Tolerance& tolerance, Numbers& x,
+                Advance& advance, bool may_snap) const {
+    Settling settling(tolerance, limits_.max_iterations, x);
+    Numbers before(x.size());
+    for (int64_t iteration = 1; iteration <= limits_.max_iterations;
+         ++iteration) {
+      advance(before);
+      x.swap(before);
+      if (!flat::AllFinite(x)) {
         ThrowError(ErrorCode::kFailedPrecondition, kName, what,
                    " did not converge: it is NaN or infinite after ", iteration,
                    " steps. If the function does not contract, use FindRoot");
       }
-      if (is_small(other)) return;
-      if (iteration == limits_.max_iterations) {
-        ThrowError(ErrorCode::kResourceExhausted, kName, what,
-                   " did not converge in ", iteration,
-                   " steps; the last change was ", change,
-                   ". Raise max_iterations, or if the function does not "
-                   "contract, use FindRoot");
-      }
+      if (x == before || settling.IsDone(before, x)) return 0;
     }
+    if (may_snap && settling.SnapToZero(x))
+      return Repeat(what, tolerance, x, advance, /*may_snap=*/false);
+    flat::AddMultiple(-1, x, before);
+    return std::max(flat::MaxNorm(before), tolerance.least);
   }
 
-  // A derivative may have any scale, so each block's change is compared with
-  // its largest so far. If I - J is singular, the changes never shrink.
+  // A derivative may have any scale, so no absolute tolerance suits it. If
+  // I - J is singular, its changes never shrink.
   template <class Advance>
-  void IterateDerivative(const Problem& problem, Numbers& x,
-                         Advance advance) const {
-    const size_t n = problem.block_size;
-    const double shrinkage = limits_.tolerance.relative > 0
-                                 ? limits_.tolerance.relative
-                                 : limits_.tolerance.absolute;
-    Numbers largest(problem.num_blocks());
-    Iterate("the derivative", x, advance, [&](const Numbers& changes) {
-      bool is_small = true;
-      for (size_t b = 0; b < largest.size(); ++b) {
-        const double change = flat::MaxNorm(changes.data() + b * n, n);
-        const double rounding =
-            4 * limits_.epsilon * flat::MaxNorm(x.data() + b * n, n);
-        largest[b] = std::max(largest[b], change);
-        is_small = is_small && change <= shrinkage * largest[b] + rounding;
-      }
-      return is_small;
-    });
+  void IterateDerivative(Numbers& x, Advance advance) const {
+    Tolerance tolerance = limits_.tolerance;
+    if (tolerance.relative == 0) tolerance.relative = tolerance.absolute;
+    tolerance.absolute = tolerance.least;
+    tolerance.is_scale_free = true;
+    Iterate("the derivative", tolerance, x, advance);
   }
 
   RootLimits limits_;

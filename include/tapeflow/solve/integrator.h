@@ -4,6 +4,7 @@
 // μ' = -λᵀ ∂f/∂p, which run backward with steps and error control of their own.
 // They need y. Running that backward would blow up wherever the flow contracts,
 // so its steps are recomputed forward from a bounded number of checkpoints.
+// In either mode a jump of f adds a term of its own, which Crossing finds.
 
 #ifndef TAPEFLOW_SOLVE_INTEGRATOR_H_
 #define TAPEFLOW_SOLVE_INTEGRATOR_H_
@@ -15,31 +16,39 @@
 #include <utility>
 #include <vector>
 
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/base/throw_error.h"
-#include "tapeflow/solve/dormand_prince.h"
+#include "tapeflow/solve/crossing.h"
 #include "tapeflow/solve/problem.h"
 #include "tapeflow/solve/solver_verbs.h"
+#include "tapeflow/solve/stepper.h"
 #include "tapeflow/solve/tolerance.h"
 
 namespace tapeflow::internal {
 
 class Integrator final : public Solver {
  public:
-  static constexpr const char* kName = DormandPrince::kName;
+  static constexpr const char* kName = Stepper::kName;
   static constexpr bool kSolveNeedsPull = false;
+  static constexpr int64_t kScanPoints = 2048;
 
-  Integrator(const IntegrateOptions& options, double epsilon)
+  Integrator(const IntegrateOptions& options, double epsilon,
+             int64_t scan_points = kScanPoints)
       : tolerance_(kName, options, epsilon, 1e-8),
         max_steps_(CheckAtLeast(kName, "max_steps", options.max_steps, 1)),
         checkpoints_(static_cast<size_t>(
-            CheckAtLeast(kName, "checkpoints", options.checkpoints, 1))) {}
+            CheckAtLeast(kName, "checkpoints", options.checkpoints, 1))),
+        scan_points_(CheckAtLeast(kName, "scan_points",
+                                  options.scan_points.value_or(scan_points),
+                                  0)) {}
 
   static void CheckTimes(const Numbers& times) {
     if (times.empty()) {
       ThrowError(ErrorCode::kInvalidArgument, kName,
                  "there are no times; the first is that of the initial state");
     }
-    if (!std::isfinite(flat::MaxNorm(times) + (times.back() - times.front())))
+    if (!flat::AllFinite(times) ||
+        !ieee::IsFinite(times.back() - times.front()))
       ThrowError(ErrorCode::kInvalidArgument, kName,
                  "the times must be finite");
     const bool rises = times.back() >= times.front();
@@ -53,14 +62,20 @@ class Integrator final : public Solver {
 
   Numbers Solve(const Problem& problem, const Numbers& start) const override {
     CheckTimes(problem.times);
-    OdePosition at = {.t = problem.times[0], .y = start};
-    DormandPrince stepper = ForwardStepper(problem, start);
-    stepper.Start(at);
+    Stepper stepper = ForwardStepper(problem, start, problem.inner_blocks);
+    OdePosition at = stepper.Start(problem.times[0], start);
     Numbers y(problem.times.size() * start.size());
     for (size_t time = 0; time < problem.times.size(); ++time) {
-      at.steps = 0;
-      while (at.t != problem.times[time])
+      at.BeginInterval(problem.times[time]);
+      while (at.t != problem.times[time]) {
         stepper.Advance(at, problem.times[time]);
+        bool has_changed = false;
+        for (const Jump& jump : stepper.jumps()) {
+          has_changed |=
+              Crossing(problem, tolerance_, jump, at.interval).Push(at.y);
+        }
+        if (has_changed) stepper.Refresh(at);
+      }
       ForEachAt(problem, time, [&](size_t i, size_t j) { y[j] = at.y[i]; });
     }
     return y;
@@ -69,41 +84,44 @@ class Integrator final : public Solver {
   SolverGradient Pull(const Problem& problem, const Numbers& y,
                       const Numbers& dy) const override {
     const size_t size = problem.size();
-    const auto solution_at = [&](size_t time) {
-      Numbers state(size);
-      ForEachAt(problem, time, [&](size_t i, size_t j) { state[i] = y[j]; });
-      return state;
-    };
     // The tolerances apply to a cotangent whose largest element is 1.
     const double scale = flat::MaxNorm(dy);
     if (scale == 0) return {Numbers(size), Numbers(problem.num_wanted)};
 
-    DormandPrince forward = ForwardStepper(problem, solution_at(0));
-    OdePosition ahead;  // The end of forward's last step.
     Numbers state(size);
-    OdePosition adjoint = {.t = problem.times.back(),
-                           .y = Numbers(size + problem.num_wanted)};
+    ForEachAt(problem, 0, [&](size_t i, size_t j) { state[i] = y[j]; });
+    Stepper forward = ForwardStepper(problem, state, problem.num_blocks());
+    std::vector<OdePosition> starts = IntervalStarts(problem, forward, state);
+    const size_t total = size + problem.num_wanted;
     const auto slope = [&](double t, const double* lambda, double* rate) {
-      forward.Interpolate(ahead, t, state);
+      forward.step().Interpolate(t, state.data());
       problem.lifted.Pull(t, state.data(), lambda, rate, rate + size);
-      for (size_t i = 0; i < adjoint.y.size(); ++i) rate[i] = -rate[i];
+      for (size_t i = 0; i < total; ++i) rate[i] = -rate[i];
     };
-    DormandPrince backward("the gradient", slope, tolerance_.relative,
-                           Numbers(adjoint.y.size(), tolerance_.absolute),
-                           max_steps_);
+    Stepper backward(slope, tolerance_,
+                     {.what = "the gradient",
+                      .absolute = Numbers(total, tolerance_.absolute),
+                      .block_size = problem.block_size,
+                      .first_time = problem.times.back(),
+                      .last_time = problem.times.front(),
+                      .max_steps = max_steps_,
+                      .scan_points = scan_points_});
+    OdePosition adjoint(problem.times.back(), Numbers(total));
     for (size_t time = problem.times.size(); time-- > 0;) {
       ForEachAt(problem, time,
                 [&](size_t i, size_t j) { adjoint.y[i] += dy[j] / scale; });
       if (time == 0) break;
-      adjoint.steps = 0;
-      ahead = {.t = problem.times[time - 1],
-               .y = solution_at(time - 1),
-               .step_size = ahead.step_size};
-      forward.Start(ahead);
-      VisitStepsBackward(forward, ahead, problem.times[time], [&] {
-        if (adjoint.t == problem.times[time]) backward.Start(adjoint);
-        while (adjoint.t != forward.from())
-          backward.Advance(adjoint, forward.from());
+      adjoint.BeginInterval(problem.times[time - 1]);
+      bool has_changed = true;
+      VisitStepsBackward(forward, starts[time - 1], problem.times[time], [&] {
+        if (std::exchange(has_changed, false)) backward.Refresh(adjoint);
+        while (adjoint.t != forward.step().t0())
+          backward.Advance(adjoint, forward.step().t0());
+        for (size_t k = forward.jumps().size(); k-- > 0;) {
+          has_changed |= Crossing(problem, tolerance_, forward.jumps()[k],
+                                  adjoint.interval)
+                             .Pull(adjoint.y);
+        }
       });
     }
     for (double& element : adjoint.y) element *= scale;
@@ -122,31 +140,62 @@ class Integrator final : public Solver {
     }
   }
 
-  // A tangent along a short direction gets a finer absolute tolerance.
-  DormandPrince ForwardStepper(const Problem& problem,
-                               const Numbers& start) const {
+  // A jump matters in the blocks that are differentiated, which are the first
+  // `watched_blocks`. A tangent along a short direction gets a finer absolute
+  // tolerance.
+  Stepper ForwardStepper(const Problem& problem, const Numbers& start,
+                         size_t watched_blocks) const {
     const size_t n = problem.block_size;
     Numbers absolute(n, tolerance_.absolute);
     for (size_t b = 1; b < problem.num_blocks(); ++b) {
       const double direction = std::max(problem.parameter_sizes[b],
                                         flat::MaxNorm(start.data() + b * n, n));
       const double scaled = tolerance_.absolute * direction;
+      const bool is_normal =
+          ieee::IsFinite(scaled) && scaled >= tolerance_.least;
       absolute.insert(absolute.end(), n,
-                      std::isnormal(scaled) ? scaled : tolerance_.absolute);
+                      is_normal && !tolerance_.is_scale_free
+                          ? scaled
+                          : tolerance_.absolute);
     }
-    return {problem.order == 0 ? "the solution" : "the solution's derivative",
-            [&equations = problem.lifted](double t, const double* y,
+    return {[&equations = problem.lifted](double t, const double* y,
                                           double* slope) {
               equations.Evaluate(t, y, slope);
             },
-            tolerance_.relative, std::move(absolute), max_steps_};
+            tolerance_,
+            {.what = problem.order == 0 ? "the solution"
+                                        : "the solution's derivative",
+             .absolute = std::move(absolute),
+             .block_size = n,
+             .first_derivative = n,
+             .num_watched = watched_blocks * n,
+             .first_time = problem.times.front(),
+             .last_time = problem.times.back(),
+             .max_steps = max_steps_,
+             .scan_points = scan_points_}};
+  }
+
+  // The position at each time but the last. The solution alone would lack what
+  // the stepper has learned of the scales by then.
+  static std::vector<OdePosition> IntervalStarts(const Problem& problem,
+                                                 Stepper& stepper,
+                                                 const Numbers& start) {
+    std::vector<OdePosition> starts;
+    OdePosition at = stepper.Start(problem.times[0], start);
+    for (size_t time = 0; time + 1 < problem.times.size(); ++time) {
+      while (at.t != problem.times[time])
+        stepper.Advance(at, problem.times[time]);
+      at.BeginInterval(problem.times[time + 1]);
+      starts.push_back(at);
+    }
+    return starts;
   }
 
   // Calls `visit` for each step from `at` to `target`, last first, just after
   // `stepper` has taken that step with `at`.
   template <class Visit>
-  void VisitStepsBackward(DormandPrince& stepper, OdePosition& at,
-                          double target, Visit visit) const {
+  void VisitStepsBackward(Stepper& stepper, OdePosition& at, double target,
+                          Visit visit) const {
     // Only a step that lands is not counted, so `steps` numbers the others.
     std::vector<OdePosition> saved;
     int64_t count = 0;
@@ -156,7 +205,8 @@ class Integrator final : public Solver {
     }
     if (count == 0) return;
     visit();
-    if (static_cast<size_t>(count) > checkpoints_ + 1) saved.resize(1);
+    if (static_cast<size_t>(count) > checkpoints_ + 1)
+      saved.erase(saved.begin() + 1, saved.end());
     for (int64_t step = count - 2; step >= 0; --step) {
       while (saved.back().steps > step) saved.pop_back();
       at = saved.back();
@@ -194,6 +244,7 @@ class Integrator final : public Solver {
   Tolerance tolerance_;
   int64_t max_steps_;
   size_t checkpoints_;
+  int64_t scan_points_;
 };
 
 }  // namespace tapeflow::internal

@@ -10,6 +10,7 @@
 #define TAPEFLOW_SOLVE_PROBLEM_H_
 
 #include <cstddef>
+#include <vector>
 
 #include "tapeflow/base/flat_vector.h"
 
@@ -23,6 +24,9 @@ class Equations {
   virtual ~Equations() = default;
 
   virtual void Evaluate(double t, const double* x, double* f) = 0;
+  // The same with other values for those parameters that Problem::moving lists.
+  virtual void EvaluateMoved(double t, const double* x, const Numbers& moving,
+                             double* f) = 0;
   // Sets dx to dfᵀ ∂f/∂x. Unless `dp` is null, it gets the same for the
   // parameters whose gradient is wanted.
   virtual void Pull(double t, const double* x, const double* df, double* dx,
@@ -50,6 +54,12 @@ struct Problem {
   // For each block, the largest magnitude among its parameters.
   Numbers parameter_sizes;
   size_t num_wanted = 0;  // The length of a `dp`.
+  // How many blocks there were before the last lifting.
+  size_t inner_blocks = 0;
+  // The values of the first block's parameters that any derivative is by.
+  Numbers moving = {};
+  // At order 1, their tangents in each further block.
+  std::vector<Numbers> tangents = {};
 
   size_t num_blocks() const { return parameter_sizes.size(); }
   size_t size() const { return num_blocks() * block_size; }

@@ -153,17 +153,37 @@ struct SolverCall {
   auto WithProblem(const Numbers& x, const Wanted& wanted, Use use) const {
     const auto& plain = system.values();
     const double* parameters = x.data() + system.size();
-    SystemEquations<std::decay_t<decltype(plain)>, Method::kSolveNeedsPull>
-        values(plain, parameters, wanted);
-    SystemEquations<System, kPulls> lifted(system, parameters, wanted);
-    Numbers sizes(System::kBlocks);
-    for (double& size : sizes) {
-      size = flat::MaxNorm(parameters, plain.num_parameters());
-      parameters += plain.num_parameters();
+    const size_t count = plain.num_parameters();
+    std::vector<size_t> moving;
+    for (size_t i = 0; i < count; ++i) {
+      bool moves = false;
+      for (size_t j = i; j < system.num_parameters(); j += count)
+        moves |= (j < wanted.size() && wanted[j] != 0) ||
+                 (j > i && parameters[j] != 0);
+      if (moves) moving.push_back(i);
     }
-    return use(Problem{
-        values, lifted, plain.size(), System::kOrder, times, std::move(sizes),
-        static_cast<size_t>(std::count(wanted.begin(), wanted.end(), 1))});
+    SystemEquations<std::decay_t<decltype(plain)>, Method::kSolveNeedsPull>
+        values(plain, parameters, wanted, moving);
+    SystemEquations<System, kPulls> lifted(system, parameters, wanted, moving);
+    Problem problem = {
+        values,
+        lifted,
+        plain.size(),
+        System::kOrder,
+        times,
+        {},
+        static_cast<size_t>(std::count(wanted.begin(), wanted.end(), 1)),
+        System::kInnerBlocks};
+    for (size_t block = 0; block < System::kBlocks; ++block) {
+      problem.parameter_sizes.push_back(flat::MaxNorm(parameters, count));
+      if (block == 0 || System::kOrder == 1) {
+        Numbers& part =
+            block == 0 ? problem.moving : problem.tangents.emplace_back();
+        for (const size_t i : moving) part.push_back(parameters[i]);
+      }
+      parameters += count;
+    }
+    return use(problem);
   }
 
   // The function's value at the start, to tell if what it refers to changes.

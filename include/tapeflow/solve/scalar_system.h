@@ -1,10 +1,10 @@
 // A user's function on trees of scalars, as the Equations of a solver.
 //
 // A *system* is the function on flat arrays of any scalar type T. It has
-//   kOrder, kBlocks            as in Problem
-//   size(), num_parameters()   of all its blocks
-//   values()                   the system before it was lifted
-//   Bind(p)                    a function of (t, x, f) at the parameters p
+//   kOrder, kBlocks, kInnerBlocks   as in Problem
+//   size(), num_parameters()        of all its blocks
+//   values()                        the system before it was lifted
+//   Bind(p)                         a function of (t, x, f) at the parameters p
 
 #ifndef TAPEFLOW_SOLVE_SCALAR_SYSTEM_H_
 #define TAPEFLOW_SOLVE_SCALAR_SYSTEM_H_
@@ -28,6 +28,7 @@ class TreeSystem {
  public:
   static constexpr int kOrder = 0;
   static constexpr size_t kBlocks = 1;
+  static constexpr size_t kInnerBlocks = 0;
 
   TreeSystem(const char* who, F f, State state, Parameters parameters)
       : who_(who),
@@ -92,6 +93,7 @@ template <class Inner, int kDirections>
 struct LiftedSystem {
   static constexpr int kOrder = Inner::kOrder + 1;
   static constexpr size_t kBlocks = Inner::kBlocks * (kDirections + 1);
+  static constexpr size_t kInnerBlocks = Inner::kBlocks;
 
   size_t size() const { return inner.size() * (kDirections + 1); }
   size_t num_parameters() const {
@@ -128,15 +130,24 @@ template <class System, bool kPulls>
 class SystemEquations final : public Equations {
  public:
   SystemEquations(const System& system, const double* parameters,
-                  const Wanted& wanted)
+                  const Wanted& wanted, const std::vector<size_t>& moving)
       : system_(system),
         parameters_(parameters),
         wanted_(wanted),
+        moving_(moving),
         bound_(system.Bind(parameters)) {}
 
   [[gnu::noinline]] void Evaluate(double t, const double* x,
                                   double* f) override {
     bound_(t, x, f);
+  }
+
+  void EvaluateMoved(double t, const double* x, const Numbers& moving,
+                     double* f) override {
+    Numbers parameters(parameters_, parameters_ + system_.num_parameters());
+    for (size_t i = 0; i < moving.size(); ++i)
+      parameters[moving_[i]] = moving[i];
+    system_.Bind(std::as_const(parameters).data())(t, x, f);
   }
 
   void Pull(double t, const double* x, const double* df, double* dx,
@@ -174,6 +185,7 @@ class SystemEquations final : public Equations {
   const System& system_;
   const double* parameters_;
   const Wanted& wanted_;
+  const std::vector<size_t>& moving_;  // Places among the parameters.
   decltype(std::declval<const System&>().Bind(parameters_)) bound_;
   std::vector<Real> x_, p_, f_;
 };

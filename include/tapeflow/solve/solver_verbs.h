@@ -24,9 +24,10 @@ namespace tapeflow {
 
 // For FindRoot and FixedPoint.
 struct RootOptions {
-  // The search ends when a step changes no element x by more than
-  // absolute_tolerance + relative_tolerance |x|. By default each is 1e-10, or
-  // in float32 1e-5.
+  // By default each element is found as precisely as rounding allows, at any
+  // scale. With tolerances, the search ends when no element x has further to go
+  // than absolute_tolerance + relative_tolerance |x|. The latter is then 1e-10
+  // unless given, or in float32 1e-5.
   std::optional<double> relative_tolerance = {};
   std::optional<double> absolute_tolerance = {};
   // Needing more is an error.
@@ -36,13 +37,18 @@ struct RootOptions {
 // For Integrate.
 struct IntegrateOptions {
   // A step's estimated error in each element y is at most absolute_tolerance +
-  // relative_tolerance |y|. By default each is 1e-8, or in float32 1e-5.
+  // relative_tolerance |y|. By default the latter is 1e-8, or in float32 1e-5,
+  // and the former only allows for rounding, so that it suits any scale.
   std::optional<double> relative_tolerance = {};
   std::optional<double> absolute_tolerance = {};
   // The most steps from one of the times to the next. Needing more is an error.
   int64_t max_steps = 100'000;
   // The most states that a gradient keeps. It recomputes the others.
   int64_t checkpoints = 32;
+  // At how many evenly spaced times the steps are checked for a pulse in f that
+  // they passed over. By default 2048, or fewer on tensors if the ops of f
+  // cannot make a pulse.
+  std::optional<int64_t> scan_points = {};
 };
 
 namespace internal {

@@ -148,7 +148,8 @@ class AxisCheck {
         if (!Arrives(w, probe, bottom[w.i])) walkers[left++] = w;
       }
       walkers.resize(left);
-      if (probe.finite && probe.value < lowest.value - Rounding()) lowest = std::move(probe);
+      if (probe.finite && probe.value < lowest.value - Rounding())
+        lowest = std::move(probe);
     }
     if (Differ(bottom, at.x, precision_.noise())) {
       Point probe = Probe(std::move(bottom));
@@ -250,8 +251,9 @@ class AxisCheck {
   // on a plateau, or the unknown may be unused. The nearest slope on each side
   // tells. Steps toward zero end at each order of magnitude on the way.
   void LookAcross(std::vector<size_t> group, double sign) {
-    for (const double part : {std::pow(precision_.epsilon, 0.75), 1e-4, 1e-2, 0.1, 0.5, 0.9,
-                              0.99, 0.9999, 0.999999, 1.0, 3.0, 10.0, 30.0, 100.0}) {
+    for (const double part :
+         {std::pow(precision_.epsilon, 0.75), 1e-4, 1e-2, 0.1, 0.5, 0.9, 0.99,
+          0.9999, 0.999999, 1.0, 3.0, 10.0, 30.0, 100.0}) {
       const Point& at = report_.best;
       std::erase_if(group,
                     [&](size_t i) { return at.x[i] == box_.Ahead(i, sign); });
@@ -275,7 +277,8 @@ class AxisCheck {
         }
         return slope > 0 || probe.x[i] == box_.Ahead(i, sign);
       });
-      // A slope that is close by may be rounding, unless the value bears it out.
+      // A slope that is close by may be rounding, unless the value bears it
+      // out.
       const bool is_level = probe.value <= at.value + Rounding();
       if (probe.value < at.value - Rounding() ||
           (is_downhill && is_level && part >= 1e-2)) {
@@ -296,9 +299,8 @@ class AxisCheck {
       return true;
     // An unknown near zero inherits the rounding of the others.
     for (size_t j = 0; j < at.x.size(); ++j) {
-      if (report_.scales[j] > 0 &&
-          std::sqrt(bottom.gain) * report_.scales[j] <=
-              1e3 * epsilon * std::abs(at.x[j]))
+      if (report_.scales[j] > 0 && std::sqrt(bottom.gain) * report_.scales[j] <=
+                                       1e3 * epsilon * std::abs(at.x[j]))
         return true;
     }
     return false;

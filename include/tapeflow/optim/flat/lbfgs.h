@@ -110,7 +110,8 @@ class Lbfgs {
                               Differ(before.x, at_.x, precision_.rounding());
       if (!has_fallen && !HasGoneFar(before.x) &&
           (!Differ(before.x, at_.x, precision_.noise()) ||
-           ++level_rounds >= kMaxLevelRounds) && !LeaveSaddle()) {
+           ++level_rounds >= kMaxLevelRounds) &&
+          !LeaveSaddle()) {
         return report.fault.value_or(progress_.gradient_norm == 0
                                          ? Stop::kSmallGradient
                                          : Stop::kPrecision);
@@ -133,8 +134,8 @@ class Lbfgs {
     std::optional<Vector> x = WithoutSymmetry(at_.x, extents_, precision_);
     if (!x || std::exchange(has_left_symmetry_, true)) return false;
     for (size_t i = 0; i < x->size(); ++i) {
-      const bool is_held = at_.gradient[i] != 0 &&
-                           at_.x[i] == box_.Ahead(i, -at_.gradient[i]);
+      const bool is_held =
+          at_.gradient[i] != 0 && at_.x[i] == box_.Ahead(i, -at_.gradient[i]);
       (*x)[i] = is_held ? at_.x[i] : box_.Clamp(i, (*x)[i]);
     }
     Point start = at_;

@@ -96,7 +96,8 @@ class LevenbergMarquardt {
       if (MaxNorm(rows.data() + i * n, n) == 0) live_[i] = 0;
     }
     const double largest = MaxNorm(live_);
-    unit_ = largest > 0 ? std::ldexp(1.0, std::max(std::ilogb(largest), -1000)) : 1;
+    unit_ =
+        largest > 0 ? std::ldexp(1.0, std::max(std::ilogb(largest), -1000)) : 1;
     for (double& element : live_) element /= unit_;
     squares_ = Dot(live_, live_);
     columns_.assign(n, Vector(r.size()));
@@ -285,8 +286,7 @@ class LevenbergMarquardt {
     const double length = undamped.length * unit_;
     Vector x = After(undamped);
     if (!AllFinite(x) || undamped.decrease > rounding ||
-        length > 0.9 * last_level_step_ ||
-        !Differ(x, x_, precision_.noise()))
+        length > 0.9 * last_level_step_ || !Differ(x, x_, precision_.noise()))
       return false;
     last_level_step_ = length;
     return TryMove(std::move(x), -rounding);
@@ -310,7 +310,8 @@ class LevenbergMarquardt {
     const double noise = precision_.noise();
     std::vector<size_t> unsettled;
     for (size_t j = 0; j < n; ++j) {
-      const double pull = norms_[j] > 0 ? std::abs(gradient_[j]) / norms_[j] : 0;
+      const double pull =
+          norms_[j] > 0 ? std::abs(gradient_[j]) / norms_[j] : 0;
       if (gradient_[j] == 0 ||
           (pull * pull > noise * squares_ &&
            pull * unit_ > precision_.rounding() * norms_[j] * std::abs(x_[j])))

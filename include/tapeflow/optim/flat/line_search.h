@@ -49,16 +49,17 @@ inline double Interpolate(const Sample& low, const Sample& far) {
   // enough.
   const double fall = -low.slope * width;
   const double parabola = fall / (2 * (far.value - low.value + fall));
-  if (ieee::IsFinite(parabola) && parabola < fraction) fraction = (fraction + parabola) / 2;
-  return low.step +
-         width * std::clamp(fraction, 1e-3, 0.9);
+  if (ieee::IsFinite(parabola) && parabola < fraction)
+    fraction = (fraction + parabola) / 2;
+  return low.step + width * std::clamp(fraction, 1e-3, 0.9);
 }
 
 // Calls `sample` at steps up to `max_step`, first at 1, until one is good
 // enough or only steps within `resolution` of each other are left. The caller
 // keeps the lowest.
 inline void SearchLine(const std::function<Sample(double)>& sample,
-                       const Sample& start, double max_step, double resolution) {
+                       const Sample& start, double max_step,
+                       double resolution) {
   constexpr double kDecrease = 1e-4;
   constexpr double kFlattening = 0.9;
   constexpr int kMaxSamples = 40;

@@ -84,7 +84,8 @@ class Extents {
       return std::abs(x[i]) <= tiny * recent_[i];
     };
     for (size_t i = 0; i < x.size(); ++i) {
-      if (!has_vanished(i) && std::abs(x[i] - before[i]) > tiny * std::abs(x[i]))
+      if (!has_vanished(i) &&
+          std::abs(x[i] - before[i]) > tiny * std::abs(x[i]))
         return std::nullopt;
     }
     Vector limit = x;
@@ -108,12 +109,16 @@ inline constexpr int kSaddleSteps = 20;
 // Descent keeps any symmetry of the start, and so can end on a saddle that no
 // single axis leads down from. The sign of that is an unknown that is exactly
 // zero, or two that are equal. If so, this gives a point nearby without it.
-inline std::optional<Vector> WithoutSymmetry(Vector x, const Extents& extents, const Precision& precision) {
+inline std::optional<Vector> WithoutSymmetry(Vector x, const Extents& extents,
+                                             const Precision& precision) {
   Vector sizes = {0};
   for (const double element : x) sizes.push_back(std::abs(element));
   std::ranges::sort(sizes);
-  const auto are_equal = [&](double a, double b) { return b - a <= precision.noise() * b; };
-  if (std::ranges::adjacent_find(sizes, are_equal) == sizes.end()) return std::nullopt;
+  const auto are_equal = [&](double a, double b) {
+    return b - a <= precision.noise() * b;
+  };
+  if (std::ranges::adjacent_find(sizes, are_equal) == sizes.end())
+    return std::nullopt;
   for (size_t i = 0; i < x.size(); ++i)
     x[i] += 1e-2 * Irregular(i) * (x[i] != 0 ? x[i] : extents[i]);
   return x;

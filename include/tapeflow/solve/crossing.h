@@ -1,0 +1,248 @@
+// What a jump of f adds to the derivatives of the solution.
+//
+// If the time τ of the jump moves by dτ, the state spends that much longer on
+// the slope before it. So a tangent gains (f⁻ - f⁺) dτ, the saltation term, and
+// a cotangent the transpose of that. A comparison has no derivative to read, so
+// the gradient of τ comes from central differences: an input is moved, and the
+// jump is found again. That gives first derivatives, and higher ones are
+// refused.
+
+#ifndef TAPEFLOW_SOLVE_CROSSING_H_
+#define TAPEFLOW_SOLVE_CROSSING_H_
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "tapeflow/base/flat_vector.h"
+#include "tapeflow/base/throw_error.h"
+#include "tapeflow/solve/jump_finder.h"
+#include "tapeflow/solve/problem.h"
+#include "tapeflow/solve/tolerance.h"
+
+namespace tapeflow::internal {
+
+// Its *inputs* are the elements of the first block, and then Problem::moving.
+class Crossing {
+ public:
+  // `interval` is the time between the requested times on either side.
+  Crossing(const Problem& problem, const Tolerance& tolerance, const Jump& jump,
+           double interval)
+      : problem_(problem),
+        tolerance_(tolerance),
+        jump_(jump),
+        interval_(interval),
+        n_(problem.block_size),
+        direction_(problem.times.back() > problem.times.front() ? 1 : -1),
+        part_(tolerance.is_float() ? 1e-2 : 1e-5) {}
+
+  // Updates the tangents in the lifted state `y`, and gives whether it did.
+  bool Push(Numbers& y) const {
+    const auto tangent = [&](size_t block, size_t input) {
+      if (input < n_) return y[block * n_ + input];
+      return problem_.order == 1 ? problem_.tangents[block - 1][input - n_] : 1;
+    };
+    const std::vector<size_t> movers = Movers([&](size_t input) {
+      for (size_t block = 1; block < problem_.num_blocks(); ++block) {
+        if (tangent(block, input) != 0) return true;
+      }
+      return false;
+    });
+    if (movers.empty()) return false;
+    const Numbers gradient = Gradient(movers, problem_.order);
+    for (size_t block = 1; block < problem_.num_blocks(); ++block) {
+      double delay = 0;
+      for (size_t k = 0; k < movers.size(); ++k)
+        delay += gradient[k] * tangent(block, movers[k]);
+      for (const size_t i : jump_.elements)
+        y[block * n_ + i] -= jump_.Size(i) * delay;
+    }
+    return true;
+  }
+
+  // The same for the cotangent of the state, followed by that of the
+  // parameters.
+  bool Pull(Numbers& adjoint) const {
+    if (std::ranges::all_of(jump_.elements,
+                            [&](size_t i) { return adjoint[i] == 0; }))
+      return false;
+    const std::vector<size_t> movers = Movers([](size_t) { return true; });
+    if (movers.empty()) return false;
+    const Numbers gradient = Gradient(movers, problem_.order + 1);
+    double weight = 0;
+    for (const size_t i : jump_.elements) weight -= jump_.Size(i) * adjoint[i];
+    for (size_t k = 0; k < movers.size(); ++k)
+      adjoint[movers[k]] += weight * gradient[k];
+    return true;
+  }
+
+ private:
+  using Inputs = std::span<const size_t>;
+
+  [[noreturn]] void Fail(const char* why) const {
+    ThrowError(ErrorCode::kFailedPrecondition, "Integrate",
+               "the function or its derivative jumps at t = ", jump_.before.t,
+               ", and that time depends on what is being differentiated. ", why,
+               ". Smooth the jump, or integrate up to it and on from it in two "
+               "calls, with its time among the times");
+  }
+
+  // A change in an input that is of its own scale. An element of the state may
+  // be passing through zero.
+  double Scale(size_t input) const {
+    const double size =
+        input < n_
+            ? std::max(std::fabs(jump_.before.y[input]),
+                       0.01 * interval_ * std::fabs(jump_.before.slope[input]))
+            : std::fabs(problem_.moving[input - n_]);
+    return (size > 0 ? size : 1) * flat::Irregular(input);
+  }
+
+  // f at `time` after `from` along its tangent, with each of `inputs` moved by
+  // `part` of its scale. It is empty if not finite, or outside the times.
+  Numbers Slope(const OdePoint& from, double time, Inputs inputs,
+                double part) const {
+    const double t = from.t + direction_ * time;
+    if (direction_ * (t - problem_.times.front()) < 0 ||
+        direction_ * (t - problem_.times.back()) > 0)
+      return {};
+    Numbers y = from.y;
+    flat::AddMultiple(direction_ * time, from.slope.data(), y.data(), n_);
+    Numbers moving = problem_.moving;
+    for (const size_t input : inputs)
+      (input < n_ ? y[input] : moving[input - n_]) += part * Scale(input);
+    Numbers slope(y.size());
+    problem_.lifted.EvaluateMoved(t, y.data(), moving, slope.data());
+    if (!flat::AllFinite(slope.data(), n_)) slope.clear();
+    return slope;
+  }
+
+  // Whether the jump stays between its two points when all of `inputs` move.
+  // Moving one way may leave the domain of f.
+  bool Stays(Inputs inputs) const {
+    for (const double part : {part_, -part_}) {
+      const Numbers before = Slope(jump_.before, 0, inputs, part);
+      const Numbers after = Slope(jump_.after, 0, inputs, part);
+      if (!before.empty() && !after.empty() &&
+          std::ranges::all_of(jump_.elements, [&](size_t i) {
+            return std::fabs(after[i] - before[i]) >=
+                   0.9 * std::fabs(jump_.Size(i));
+          }))
+        return true;
+    }
+    return false;
+  }
+
+  // Those inputs that `matter` and that move the jump. Most do not, so they are
+  // tested by halves.
+  template <class Matters>
+  std::vector<size_t> Movers(Matters matters) const {
+    std::vector<size_t> inputs;
+    for (size_t input = 0; input < n_ + problem_.moving.size(); ++input) {
+      if (matters(input)) inputs.push_back(input);
+    }
+    std::vector<size_t> movers;
+    std::vector<Inputs> pending = {inputs};
+    while (!pending.empty()) {
+      const Inputs some = pending.back();
+      pending.pop_back();
+      if (some.empty() || Stays(some)) continue;
+      if (some.size() > 1) {
+        pending.push_back(some.first(some.size() / 2));
+        pending.push_back(some.subspan(some.size() / 2));
+        continue;
+      }
+      movers.push_back(some[0]);
+      if (movers.size() > 256) Fail("It depends on too many numbers to follow");
+    }
+    return movers;
+  }
+
+  bool IsAfter(const Numbers& slope) const {
+    const size_t i = jump_.elements[0];
+    return std::fabs(slope[i] - jump_.after.slope[i]) <
+           std::fabs(slope[i] - jump_.before.slope[i]);
+  }
+
+  // Of τ, for a derivative of the solution of that `order`.
+  Numbers Gradient(const std::vector<size_t>& movers, int order) const {
+    if (order > 1) Fail("Only first derivatives can follow it");
+    const Numbers onward = Slope(jump_.after, 1e-3 * part_ * interval_, {}, 0);
+    if (!onward.empty() && !IsAfter(onward))
+      Fail("The solution slides along the jump and does not cross it");
+    Numbers gradient;
+    for (const size_t input : movers) gradient.push_back(Partial(input));
+    return gradient;
+  }
+
+  // It is trusted once two differences of unlike lengths agree.
+  double Partial(size_t input) const {
+    for (const double factor : {1.0, 3e-2, 30.0, 1e-3, 1e3}) {
+      const std::optional<double> coarse = Difference(input, factor * part_);
+      const std::optional<double> fine =
+          Difference(input, factor * part_ / 2.7);
+      if (coarse && fine &&
+          std::fabs(*coarse - *fine) <=
+              100 * tolerance_.usual * std::fabs(*fine))
+        return *coarse;
+    }
+    Fail(
+        "The solution grazes the jump, or meets it together with another or at "
+        "the first or last time");
+  }
+
+  std::optional<double> Difference(size_t input, double part) const {
+    const std::optional<double> up = Delay(input, part);
+    const std::optional<double> down = Delay(input, -part);
+    if (!up || !down) return std::nullopt;
+    return direction_ * (*up - *down) / (2 * part * Scale(input));
+  }
+
+  // How much later the whole jump comes when `input` moves by `part`.
+  std::optional<double> Delay(size_t input, double part) const {
+    const auto slope_at = [&](double time) {
+      return Slope(jump_.before, time, {&input, 1}, part);
+    };
+    double near = 0;
+    Numbers near_slope = slope_at(near);
+    if (near_slope.empty()) return std::nullopt;
+    const bool is_early = IsAfter(near_slope);
+    double far = (is_early ? -1e-3 : 1e-3) * part_ * part_ * interval_;
+    Numbers far_slope;
+    for (;; far *= 8) {
+      far_slope = slope_at(far);
+      if (far_slope.empty() || std::fabs(far) > interval_) return std::nullopt;
+      if (IsAfter(far_slope) != is_early) break;
+    }
+    for (int round = 0; round < (tolerance_.is_float() ? 20 : 36); ++round) {
+      const double middle = (near + far) / 2;
+      Numbers slope = slope_at(middle);
+      if (slope.empty()) return std::nullopt;
+      const bool is_near = IsAfter(slope) == is_early;
+      (is_near ? near : far) = middle;
+      (is_near ? near_slope : far_slope) = std::move(slope);
+    }
+    for (const size_t i : jump_.elements) {
+      const double size = (is_early ? -1 : 1) * (far_slope[i] - near_slope[i]);
+      if (std::fabs(size - jump_.Size(i)) > 0.05 * std::fabs(jump_.Size(i)))
+        return std::nullopt;
+    }
+    return (near + far) / 2;
+  }
+
+  const Problem& problem_;
+  const Tolerance& tolerance_;
+  const Jump& jump_;
+  double interval_;
+  size_t n_;
+  double direction_;
+  double part_;  // Of its scale, by which an input is moved.
+};
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SOLVE_CROSSING_H_

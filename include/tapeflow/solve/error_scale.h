@@ -1,0 +1,218 @@
+// How much error a step of Integrate may make in each element.
+//
+// No absolute tolerance suits every scale, so by default the error is relative
+// to the element itself, however small that gets. Three things cannot meet such
+// a demand, and each has an allowance: the rounding noise of f, a jump that
+// meets an element at zero, and the tail of a front that spreads into zeros.
+
+#ifndef TAPEFLOW_SOLVE_ERROR_SCALE_H_
+#define TAPEFLOW_SOLVE_ERROR_SCALE_H_
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "tapeflow/base/flat_vector.h"
+#include "tapeflow/base/float_class.h"
+#include "tapeflow/solve/dormand_prince.h"
+#include "tapeflow/solve/problem.h"
+#include "tapeflow/solve/tolerance.h"
+
+namespace tapeflow::internal {
+
+// What the steps so far have shown of the elements.
+struct ScaleHistory {
+  Numbers peaks = {};  // The largest magnitudes.
+  // Of the slopes. It is empty until some noise has limited a step.
+  Numbers noise = {};
+  // Whether an element has only ever been zero, or grown as a high power of the
+  // time since `birth`.
+  std::vector<bool> in_front = {};
+  double birth = 0;
+  int64_t acceptances = 0;
+  int64_t rejections = 0;
+};
+
+class ErrorScale {
+ public:
+  // There is an absolute tolerance for each element. Those of one block are of
+  // one order of derivative.
+  ErrorScale(const Tolerance& tolerance, Numbers absolute, size_t block_size)
+      : tolerance_(tolerance),
+        absolute_(std::move(absolute)),
+        block_size_(block_size),
+        allowed_(absolute_.size()) {}
+
+  // For each element, in the last step that was judged.
+  const Numbers& allowed() const { return allowed_; }
+
+  // The largest error of a finite step, in units of what is allowed. `interval`
+  // is the time between the two requested times that it lies between.
+  double Judge(const DormandPrince& step, const ScaleHistory& history,
+               double interval) {
+    const double h = step.length();
+    double largest = 0;
+    is_forced_ = false;
+    for (size_t first = 0; first < step.size(); first += block_size_) {
+      const size_t last = std::min(first + block_size_, step.size());
+      const double front_scale = FrontScale(step, history, first, last);
+      for (size_t i = first; i < last; ++i) {
+        const double size =
+            std::max({std::fabs(step.y0()[i]), std::fabs(step.y1()[i]),
+                      step.IsSingular(i) ? history.peaks[i] : 0});
+        double& allowed = allowed_[i];
+        allowed = absolute_[i] + tolerance_.relative * size;
+        const double error = Error(step, i);
+        if (!history.noise.empty())
+          allowed += kNoiseFactor * h * history.noise[i];
+        if (front_scale > 0 && history.in_front[i]) {
+          // What grows as the power p will soon be 1.5^p times as large.
+          const double power = Power(step, history, i);
+          const double soon = power > 500 || size == 0
+                                  ? front_scale
+                                  : size * std::pow(1.5, power);
+          allowed = std::max(allowed,
+                             tolerance_.relative * std::min(soon, front_scale));
+        }
+        if (error > allowed && MayForce(step, history, interval, i)) {
+          allowed = 2 * error;
+          is_forced_ = true;
+        }
+        const double ratio = error / allowed;
+        if (!ieee::IsFinite(ratio)) return flat::kHuge;
+        largest = std::max(largest, ratio);
+      }
+    }
+    return largest;
+  }
+
+  void Accept(const DormandPrince& step, ScaleHistory& history) const {
+    bool has_front = false;
+    for (size_t i = 0; i < step.size(); ++i)
+      has_front |= history.in_front[i] && step.y0()[i] != 0;
+    if (is_forced_ && !has_front) history.birth = step.t0();
+    for (size_t i = 0; i < step.size(); ++i) {
+      history.peaks[i] = std::max(history.peaks[i], std::fabs(step.y1()[i]));
+      // Powers up to the fourth are integrated exactly.
+      if (history.in_front[i] && step.y1()[i] != 0)
+        history.in_front[i] = Power(step, history, i) > 4.5;
+    }
+    if (history.noise.empty() || ++history.acceptances % 8 != 0) return;
+    // The noise fades with the terms that make it. A sudden drop only means
+    // that the last digits of a term no longer change.
+    const Numbers noise = MeasureNoise(step, 1.0 / 64);
+    for (size_t i = 0; i < step.size(); ++i) {
+      if (noise[i] > 1e-6 * history.noise[i])
+        history.noise[i] = std::min(history.noise[i], 4 * noise[i]);
+    }
+  }
+
+  // Now and then, looks whether noise is why the last step failed.
+  void Reject(const DormandPrince& step, ScaleHistory& history) const {
+    if (!tolerance_.is_scale_free || ++history.rejections % 4 != 0) return;
+    const Numbers noise = MeasureNoise(step, 1e-3);
+    for (size_t i = 0; i < step.size(); ++i) {
+      const double error = Error(step, i);
+      if (error <= allowed_[i] / 8 ||
+          error > 4 * kNoiseFactor * step.length() * noise[i])
+        continue;
+      history.noise.resize(step.size());
+      history.noise[i] = std::max(history.noise[i], noise[i]);
+    }
+  }
+
+ private:
+  static constexpr double kNoiseFactor = 16;
+
+  // Across a jump the estimate can be a hundredth of the true error.
+  double Error(const DormandPrince& step, size_t i) const {
+    return step.Error(i) *
+           (tolerance_.is_scale_free && step.IsRough(i) ? 20 : 1);
+  }
+
+  // The p for which the element grows as (t - birth)^p at the end of the step.
+  static double Power(const DormandPrince& step, const ScaleHistory& history,
+                      size_t i) {
+    if (step.y1()[i] == 0) return 0;
+    return (step.t1() - history.birth) * (step.slope1()[i] / step.y1()[i]);
+  }
+
+  // The largest magnitude in a block, if a front is spreading in it, or else 0.
+  double FrontScale(const DormandPrince& step, const ScaleHistory& history,
+                    size_t first, size_t last) const {
+    if (!tolerance_.is_scale_free) return 0;
+    size_t before = 0;
+    size_t now = 0;
+    for (size_t i = first; i < last; ++i) {
+      if (!history.in_front[i]) continue;
+      before += step.y0()[i] != 0 ? 1 : 0;
+      now += step.y1()[i] != 0 ? 1 : 0;
+    }
+    if (before < 2 || now < 4) return 0;
+    return flat::MaxNorm(history.peaks.data() + first, last - first);
+  }
+
+  // Where a slope sets in on an element that is next to zero, the relative
+  // error is the same for any step. So one will do that is a negligible part of
+  // the interval, unless the element was already racing, as it does toward a
+  // pole.
+  bool MayForce(const DormandPrince& step, const ScaleHistory& history,
+                double interval, size_t i) const {
+    const double finest =
+        std::min(64 * flat::kEpsilon * std::fabs(step.t0()), 1e-4 * interval);
+    return tolerance_.is_scale_free &&
+           step.length() <=
+               std::max(0.01 * tolerance_.relative * interval, finest) &&
+           std::fabs(step.slope0()[i]) * interval <= 1e5 * history.peaks[i] &&
+           (!step.IsSingular(i) || history.peaks[i] == 0);
+  }
+
+  // Over points so close that f is a polynomial on them, a sixth difference
+  // leaves only the noise (Moré and Wild, 2011). They are `spacing` of the step
+  // apart, and also differ in the last digits of every element. A jump can
+  // spoil only one of the two sets.
+  Numbers MeasureNoise(const DormandPrince& step, double spacing) const {
+    constexpr std::array<double, 7> kDifference = {1, -6, 15, -20, 15, -6, 1};
+    const size_t n = step.size();
+    const double h = step.t1() - step.t0();
+    const double digits = 3.7 * tolerance_.epsilon;
+    const double dt =
+        std::copysign(std::clamp(digits * std::fabs(step.t0()),
+                                 spacing * step.length(), step.length() / 16),
+                      h);
+    Numbers noise(n, flat::kHuge);
+    Numbers y(n);
+    Numbers slope(n);
+    for (size_t set = 0; set < 2; ++set) {
+      Numbers sum(n);
+      for (size_t k = 0; k < kDifference.size(); ++k) {
+        const auto place = static_cast<double>(7 * set + k + 1);
+        const double shift = digits * (set == 0 ? place + 7 : -place);
+        for (size_t i = 0; i < n; ++i) {
+          y[i] = step.y0()[i] + (shift * flat::Irregular(i) * step.y0()[i] +
+                                 place * spacing * h * step.slope0()[i]);
+        }
+        step.slope()(step.t0() + place * dt, y.data(), slope.data());
+        flat::AddMultiple(kDifference[k] / 30, slope, sum);
+      }
+      for (size_t i = 0; i < n; ++i)
+        noise[i] =
+            ieee::IsFinite(sum[i]) ? std::min(noise[i], std::fabs(sum[i])) : 0;
+    }
+    return noise;
+  }
+
+  const Tolerance& tolerance_;
+  Numbers absolute_;
+  size_t block_size_;
+  Numbers allowed_;
+  bool is_forced_ = false;
+};
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SOLVE_ERROR_SCALE_H_
