@@ -16,8 +16,10 @@
 // For the plumbing between an operator and the few instructions that it means.
 #ifdef __OPTIMIZE__
 #define TAPEFLOW_INLINE [[gnu::always_inline]] inline
+#define TAPEFLOW_INLINE_LAMBDA __attribute__((always_inline))
 #else
 #define TAPEFLOW_INLINE inline
+#define TAPEFLOW_INLINE_LAMBDA
 #endif
 
 // For state that a program and its shared libraries must have in common, even

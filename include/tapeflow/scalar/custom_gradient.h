@@ -204,7 +204,7 @@ std::vector<A> PushByRows(const std::vector<A>& x, const std::vector<T>& y,
       if (!ieee::IsFinite(slope) && IsModerate(ToDouble(y[i]))) {
         kind = SlopeKind::kSingular;
       } else if (ieee::IsZero(slope) &&
-                 (Layer<A>::OriginOf(x[j]) & kSteep) != 0) {
+                 (Layer<A>::OriginOf(x[j]) & kRough) != 0) {
         if (reached.empty()) {
           reached.resize(y.size());
           reached[i] = 1;

@@ -90,7 +90,7 @@ class Dual : public internal::scalar::ActiveBase<Dual<T, kDirections>> {
       origin_ = scalar::running_origin<Dual>;
     if (!internal::ieee::IsFinite(ToDouble(tangent)) &&
         scalar::IsModerate(ToDouble(value_))) [[unlikely]]
-      origin_ |= scalar::kRough | scalar::kSteep;
+      origin_ |= scalar::kRough;
   }
 
   // Drops the derivatives.
@@ -102,6 +102,9 @@ class Dual : public internal::scalar::ActiveBase<Dual<T, kDirections>> {
 
  private:
   friend struct internal::scalar::Layer<Dual>;
+
+  TAPEFLOW_INLINE Dual(const T& value, internal::scalar::Unset unset, internal::scalar::Origin origin)
+      : value_(value), tangents_(unset), origin_(origin) {}
 
   static int Checked(int direction) {
     if (direction < 0 || direction >= kDirections) ThrowNoSuch(direction);
@@ -125,17 +128,19 @@ struct Layer<Dual<T, kCount>> {
   using A = Dual<T, kCount>;
   static constexpr int kDirections = kCount;
 
+  // These follow slope_kind.h. A value is rough from a singular point on, until
+  // it meets a mask. Where no operand is, an infinite tangent has only
+  // overflowed, and any zero absorbs it.
   template <class Slope>
   TAPEFLOW_INLINE static A Chain(const T& y, const Slope& slope, const A& a,
                                  SlopeKind kind = SlopeKind::kMask) {
-    A result = y;
-    result.origin_ = a.origin_;
-    [[maybe_unused]] const bool is_plain =
-        result.tangents_.Assign(slope, a.tangents_);
-    if constexpr (ScalarType<Slope>) {
-      if (NeedsCare(a, kind, is_plain)) [[unlikely]]
-        result = Term(y, slope, a, kind);
-    }
+    A result(y, Unset(), Passed(a, kind));
+    result.tangents_.Assign(slope, a.tangents_, [&]() TAPEFLOW_INLINE_LAMBDA {
+      if (!IsRough(a)) [[likely]]
+        return true;
+      if (kind == SlopeKind::kMask && IsZero(slope)) result.origin_ ^= kRough;
+      return kind == SlopeKind::kMask;
+    });
     return result;
   }
 
@@ -144,15 +149,14 @@ struct Layer<Dual<T, kCount>> {
                                  const A& b,
                                  SlopeKind p_kind = SlopeKind::kFactor,
                                  SlopeKind q_kind = SlopeKind::kFactor) {
-    A result = y;
-    result.origin_ = a.origin_ | b.origin_;
-    [[maybe_unused]] const bool is_plain =
-        result.tangents_.Assign(p, a.tangents_, q, b.tangents_);
-    if constexpr (ScalarType<P> || ScalarType<Q>) {
-      if ((!is_plain && (result.origin_ & kRough) != 0) ||
-          NeedsCare(a, p_kind, true) || NeedsCare(b, q_kind, true)) [[unlikely]]
-        result = SumOfTerms(y, Number(p), a, p_kind, Number(q), b, q_kind);
-    }
+    A result(y, Unset(), Passed(a, p_kind) | Passed(b, q_kind));
+    result.tangents_.Assign(p, a.tangents_, q, b.tangents_, [&]() TAPEFLOW_INLINE_LAMBDA {
+      if (!IsRough(result)) [[likely]]
+        return std::pair(true, true);
+      if (IsRough(a) != IsRough(b) && (IsRough(a) ? Masks(p_kind, b) && IsZero(p) : Masks(q_kind, a) && IsZero(q)))
+        result.origin_ ^= kRough;
+      return std::pair(Masks(p_kind, b), Masks(q_kind, a));
+    });
     return result;
   }
 
@@ -160,9 +164,8 @@ struct Layer<Dual<T, kCount>> {
   // such.
   TAPEFLOW_INLINE static A AlongAxis(const T& value, int64_t direction,
                                      Origin origin) {
-    A result = value;
+    A result(value, Unset(), origin);
     result.tangents_.AssignAxis(direction);
-    result.origin_ = origin;
     return result;
   }
 
@@ -187,59 +190,28 @@ struct Layer<Dual<T, kCount>> {
   }
 
  private:
-  TAPEFLOW_INLINE static T Number(const T& slope) { return slope; }
-  template <int kSign>
-  TAPEFLOW_INLINE static T Number(formula::UnitSlope<kSign> /*slope*/) {
-    return kSign;
+  TAPEFLOW_INLINE static bool IsRough(const A& a) { return (a.origin_ & kRough) != 0; }
+
+  // The origin of `a` after an op.
+  TAPEFLOW_INLINE static Origin Passed(const A& a, SlopeKind kind) {
+    if (kind == SlopeKind::kSingular && a.origin_ != 0) [[unlikely]]
+      return a.origin_ | kRough;
+    return a.origin_;
   }
 
-  // Whether the exception to the zero rule, in slope_kind.h, may apply.
-  TAPEFLOW_INLINE static bool NeedsCare(const A& a, SlopeKind kind,
-                                        bool is_plain) {
-    return kind == SlopeKind::kSingular
-               ? a.origin_ != 0
-               : !is_plain && (a.origin_ & kRough) != 0;
+  // Whether a slope of this kind is a mask if it is zero.
+  TAPEFLOW_INLINE static bool Masks(SlopeKind kind, const A& other) {
+    return kind == SlopeKind::kMask || (kind == SlopeKind::kFactor && !IsRough(other));
   }
 
-  // These take values, so that the caller's stay in registers.
-  // NOLINTBEGIN(performance-unnecessary-value-param)
-  [[gnu::noinline, gnu::cold]] static A Term(T y, T slope, A a,
-                                             SlopeKind kind) {
-    A result = y;
-    result.origin_ = a.origin_;
-    const bool is_singular = kind == SlopeKind::kSingular && a.origin_ != 0;
-    const bool is_zero = ieee::IsZero(ToDouble(slope));
-    const bool masks = is_zero && kind == SlopeKind::kMask;
-    if (is_singular) result.origin_ |= kRough;
-    if (masks && IsStructuralZero(slope)) result.origin_ &= ~kHistory;
-    for (int i = 0; i < kCount; ++i) {
-      const T given = a.tangents_.get(i);
-      if (IsStructuralZero(given) && Backward<T>) continue;
-      const bool is_undetermined = is_zero && !masks &&
-                                   (a.origin_ & kSteep) != 0 &&
-                                   !ieee::IsFinite(ToDouble(given));
-      const T tangent = is_undetermined ? Undetermined(slope, given)
-                                        : ChainTimes(slope, given);
-      if (is_singular && !ieee::IsFinite(ToDouble(tangent)))
-        result.origin_ |= kSteep;
-      result.tangents_.set(i, tangent);
+  template <class Slope>
+  TAPEFLOW_INLINE static bool IsZero(const Slope& slope) {
+    if constexpr (ScalarType<Slope>) {
+      return ieee::IsZero(ToDouble(slope));
+    } else {
+      return false;
     }
-    return result;
   }
-
-  [[gnu::noinline, gnu::cold]] static A SumOfTerms(T y, T p, A a,
-                                                   SlopeKind p_kind, T q, A b,
-                                                   SlopeKind q_kind) {
-    const auto beside = [](const A& other, SlopeKind kind) {
-      if (kind != SlopeKind::kFactor) return kind;
-      return (other.origin_ & kRough) != 0 ? SlopeKind::kCurved
-                                           : SlopeKind::kMask;
-    };
-    const formula::UnitSlope<1> one;
-    return Chain(y, one, Term(y, p, a, beside(b, p_kind)), one,
-                 Term(y, q, b, beside(a, q_kind)));
-  }
-  // NOLINTEND(performance-unnecessary-value-param)
 };
 
 // One run of a function on the Dual type A. For its lifetime, tangents that are
@@ -259,7 +231,7 @@ class ForwardPass {
 
   // Throws if tangents from elsewhere have reached `output`.
   TAPEFLOW_INLINE void Check(const A& output) const {
-    if ((Layer<A>::OriginOf(output) & ~(origin_ | kHistory)) != 0)
+    if ((Layer<A>::OriginOf(output) & ~(origin_ | kRough)) != 0)
       ThrowMixedTangents();
   }
 

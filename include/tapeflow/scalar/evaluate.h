@@ -133,9 +133,7 @@ template <class Op, int I, class A>
 TAPEFLOW_INLINE A ChainThrough(const formula::Point<typename A::Value>& point,
                                const A& operand) {
   const auto slope = SlopeOf<Op, I>(point);
-  const SlopeKind kind = KindOf<Op, I>(point, slope);
-  return Layer<A>::Chain(point.y, slope, operand,
-                         kind == SlopeKind::kFactor ? SlopeKind::kMask : kind);
+  return Layer<A>::Chain(point.y, slope, operand, BesideConstant(KindOf<Op, I, A>(point, slope)));
 }
 
 // The same through the first two operands.
@@ -144,8 +142,8 @@ TAPEFLOW_INLINE A ChainThrough(const formula::Point<typename A::Value>& point,
                                const A& a, const A& b) {
   const auto p = SlopeOf<Op, 0>(point);
   const auto q = SlopeOf<Op, 1>(point);
-  return Layer<A>::Chain(point.y, p, a, q, b, KindOf<Op, 0>(point, p),
-                         KindOf<Op, 1>(point, q));
+  return Layer<A>::Chain(point.y, p, a, q, b, KindOf<Op, 0, A>(point, p),
+                         KindOf<Op, 1, A>(point, q));
 }
 
 template <class Op, class A>

@@ -12,6 +12,8 @@
 #include "tapeflow/base/zero_rule.h"
 #include "tapeflow/scalar/active.h"
 #include "tapeflow/scalar/evaluate.h"
+#include "tapeflow/scalar/operators.h"
+#include "tapeflow/scalar/strict_double.h"
 
 namespace tapeflow::internal::scalar {
 
@@ -44,10 +46,31 @@ struct Pack<double, 8> {
   Vector lanes;
 };
 
+// The product of the chain rule. A tangent of zero gives zero, and so does a
+// slope of zero that `absorbs`.
+template <ScalarType T>
+TAPEFLOW_INLINE T ScaledTangent(const T& slope, const T& tangent, bool absorbs) {
+  if constexpr (Active<T>) {
+    const auto y = ScaledTangent(slope.value(), tangent.value(), absorbs);
+    if (Backward<T> && ieee::IsNan(ToDouble(y))) [[unlikely]]
+      return Undetermined(slope, tangent);
+    return ChainThrough<formula::ChainMul>({slope.value(), tangent.value(), y, y}, slope, tangent);
+  } else {
+    const double product = Hidden(slope) * Hidden(tangent);
+    if (!ieee::IsNan(product)) [[likely]]
+      return product;
+    return ieee::IsZero(tangent) || (absorbs && ieee::IsZero(slope)) ? 0 : product;
+  }
+}
+
+struct Unset {};
+
 template <class T, int kCount>
 class Lanes {
  public:
-  constexpr Lanes() = default;
+  TAPEFLOW_INLINE constexpr Lanes() : packs_{} {}
+  // For lanes that are assigned next. Compilers do not always drop the zeros.
+  TAPEFLOW_INLINE explicit Lanes(Unset /*tag*/) {}
 
   // A trivial copy moves bytes in other widths than they were written in, which
   // stalls, and keeps the compiler from holding the whole number in registers.
@@ -98,37 +121,37 @@ class Lanes {
     }
   }
 
-  // Makes this slope a, under the zero rule. Gives false if that may have
-  // differed from the plain product.
-  template <class Slope>
-  TAPEFLOW_INLINE bool Assign(const Slope& slope, const Lanes& a) {
+  // Makes this slope a, under the zero rule. Only where that may differ from the
+  // plain product, `absorbs()` is asked whether a slope of zero absorbs a tangent
+  // that is not finite.
+  template <class Slope, class Absorbs>
+  TAPEFLOW_INLINE void Assign(const Slope& slope, const Lanes& a, Absorbs absorbs) {
     if (IsPlain(slope)) [[likely]] {
 #pragma GCC unroll 16
       for (int i = 0; i < kPacks; ++i)
-        packs_[i] = Scaled<false>(slope, a.packs_[i]);
-      return true;
-    }
+        packs_[i] = Scaled<false>(slope, a.packs_[i], true);
+    } else {
+      const bool zero_absorbs = absorbs();
 #pragma GCC unroll 16
-    for (int i = 0; i < kPacks; ++i)
-      packs_[i] = Scaled<true>(slope, a.packs_[i]);
-    return false;
+      for (int i = 0; i < kPacks; ++i)
+        packs_[i] = Scaled<true>(slope, a.packs_[i], zero_absorbs);
+    }
   }
 
-  // The same for p a + q b.
-  template <class P, class Q>
-  TAPEFLOW_INLINE bool Assign(const P& p, const Lanes& a, const Q& q,
-                              const Lanes& b) {
+  // The same for p a + q b, with a pair of answers.
+  template <class P, class Q, class Absorbs>
+  TAPEFLOW_INLINE void Assign(const P& p, const Lanes& a, const Q& q,
+                              const Lanes& b, Absorbs absorbs) {
     if constexpr (std::is_same_v<T, double> && kCount == 1) {
       // The rule changes nothing but a NaN, and one test is cheaper than two.
-      AssignSum<false>(p, a, q, b);
-      if (!ieee::IsNan(get(0))) [[likely]]
-        return true;
+      AssignSum<false>(p, a, q, b, {});
+      if (ieee::IsNan(get(0))) [[unlikely]]
+        AssignSum<true>(p, a, q, b, absorbs());
     } else if (ArePlain(p, q)) [[likely]] {
-      AssignSum<false>(p, a, q, b);
-      return true;
+      AssignSum<false>(p, a, q, b, {});
+    } else {
+      AssignSum<true>(p, a, q, b, absorbs());
     }
-    AssignSum<true>(p, a, q, b);
-    return false;
   }
 
  private:
@@ -160,8 +183,7 @@ class Lanes {
   }
 
   template <bool kGuarded, int kSign>
-  TAPEFLOW_INLINE static Part Scaled(formula::UnitSlope<kSign> /*slope*/,
-                                     const Part& a) {
+  TAPEFLOW_INLINE static Part Scaled(formula::UnitSlope<kSign> /*slope*/, const Part& a, bool /*absorbs*/) {
     if constexpr (kSign == 1) {
       return a;
     } else {
@@ -170,15 +192,18 @@ class Lanes {
   }
 
   template <bool kGuarded>
-  TAPEFLOW_INLINE static Part Scaled(const T& slope, const Part& a) {
+  TAPEFLOW_INLINE static Part Scaled(const T& slope, const Part& a, bool absorbs) {
     if constexpr (!kGuarded) {
       return {slope * a.lanes};
     } else if constexpr (kWidth == 1) {
       // A seed is mostly zeros, which an outer tape need not hear of.
       if (Backward<T> && IsStructuralZero(a.lanes)) return a;
-      return {ChainTimes(slope, a.lanes)};
+      return {ScaledTangent(slope, a.lanes, absorbs)};
     } else {
-      return ieee::IsZero(slope) ? Part{} : ScaledLaneByLane(slope, a);
+      // One of two slopes is mostly ordinary. With many packs, the code that
+      // takes advantage of that would keep its caller from being inlined.
+      if (kPacks == 1 && IsOrdinary(slope)) return {slope * a.lanes};
+      return absorbs && ieee::IsZero(slope) ? Part{} : ScaledLaneByLane(slope, a);
     }
   }
 
@@ -186,26 +211,26 @@ class Lanes {
   [[gnu::noinline, gnu::cold]] static Part ScaledLaneByLane(double slope,
                                                             Part a) {
     for (int i = 0; i < kWidth; ++i)
-      a.lanes[i] = ChainTimes(slope, static_cast<double>(a.lanes[i]));
+      a.lanes[i] = ScaledTangent<double>(slope, a.lanes[i], false);
     return a;
   }
 
   template <bool kGuarded, class P, class Q>
   TAPEFLOW_INLINE void AssignSum(const P& p, const Lanes& a, const Q& q,
-                                 const Lanes& b) {
+const Lanes& b, std::pair<bool, bool> absorbs) {
 #pragma GCC unroll 16
     for (int i = 0; i < kPacks; ++i) {
       if constexpr (std::is_same_v<Q, formula::UnitSlope<-1>>) {
         packs_[i].lanes =
-            Scaled<kGuarded>(p, a.packs_[i]).lanes - b.packs_[i].lanes;
+            Scaled<kGuarded>(p, a.packs_[i], absorbs.first).lanes - b.packs_[i].lanes;
       } else {
-        packs_[i].lanes = Scaled<kGuarded>(p, a.packs_[i]).lanes +
-                          Scaled<kGuarded>(q, b.packs_[i]).lanes;
+        packs_[i].lanes = Scaled<kGuarded>(p, a.packs_[i], absorbs.first).lanes +
+                          Scaled<kGuarded>(q, b.packs_[i], absorbs.second).lanes;
       }
     }
   }
 
-  Part packs_[kPacks] = {};
+  Part packs_[kPacks];
 };
 
 }  // namespace tapeflow::internal::scalar

@@ -81,16 +81,15 @@ struct Layer<Reverse<T>> {
                                  const A& b,
                                  SlopeKind p_kind = SlopeKind::kFactor,
                                  SlopeKind q_kind = SlopeKind::kFactor) {
-    if (!FitsBinaryEntry(p, p_kind) || !FitsBinaryEntry(q, q_kind)) [[unlikely]]
-      return Make(
-          y, RecordApart(Number(p), a.id_, p_kind, Number(q), b.id_, q_kind));
-    if (IsKnownConstant(a.id_)) return Chain(y, q, b);
-    if (IsKnownConstant(b.id_)) return Chain(y, p, a);
+    const bool fits = FitsBinaryEntry(p, p_kind) && FitsBinaryEntry(q, q_kind);
+    if (IsKnownConstant(a.id_)) return Chain(y, q, b, BesideConstant(q_kind));
+    if (IsKnownConstant(b.id_)) return Chain(y, p, a, BesideConstant(p_kind));
     Cursor<T>& open = cursor<T>;
-    if (TagOf((a.id_ ^ open.id) | (b.id_ ^ open.id)) == 0 &&
+    if (fits && TagOf((a.id_ ^ open.id) | (b.id_ ^ open.id)) == 0 &&
         open.at < open.limit) [[likely]]
       return Make(y, open.Append(EntryFor(p, SlotOf(a.id_), q, SlotOf(b.id_))));
-    return Make(y, RecordSlowly(p, a.id_, q, b.id_));
+    if (fits) return Make(y, RecordSlowly(p, a.id_, q, b.id_));
+    return Make(y, RecordApart(Number(p), a.id_, p_kind, Number(q), b.id_, q_kind));
   }
 
  private:

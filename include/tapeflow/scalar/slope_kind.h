@@ -35,6 +35,10 @@ enum class SlopeKind : uint8_t {
   kFactor,
 };
 
+constexpr SlopeKind BesideConstant(SlopeKind kind) {
+  return kind == SlopeKind::kFactor ? SlopeKind::kMask : kind;
+}
+
 // Whether an op with this value is singular if its slope is not finite. Beside
 // a huge value, as that of x⁻² at 1e-110, such a slope has only overflowed.
 TAPEFLOW_INLINE bool IsModerate(double value) {
@@ -44,8 +48,9 @@ TAPEFLOW_INLINE bool IsModerate(double value) {
 template <class Op, class... Ops>
 concept OneOf = (std::is_same_v<Op, Ops> || ...);
 
-// The kind of `slope`, which is that of y = Op(a, b) in operand I.
-template <class Op, int I, class T, class Slope>
+// The kind of `slope`, which is that of y = Op(a, b) in operand I, for the
+// layer A.
+template <class Op, int I, class A, class T, class Slope>
 TAPEFLOW_INLINE SlopeKind KindOf(const formula::Point<T>& p,
                                  const Slope& slope) {
   namespace f = formula;
@@ -54,10 +59,11 @@ TAPEFLOW_INLINE SlopeKind KindOf(const formula::Point<T>& p,
                 OneOf<Op, f::Fmax, f::Fmin, f::Fmod, f::Remainder, f::Ldexp> ||
                 (OneOf<Op, f::CopySign> && I == 1)) {
     return kMask;
-  } else if constexpr (OneOf<Op, f::Mul, f::Div, f::Fma, f::Atan2>) {
+  } else if constexpr (OneOf<Op, f::Mul, f::Div, f::Fma, f::Atan2> || (OneOf<Op, f::ChainMul> && Forward<A>)) {
     return kFactor;
   } else if constexpr (OneOf<Op, f::ChainMul>) {
-    // Zero times infinity is zero only while the zero stays.
+    // Zero times infinity is zero only while the zero stays. A Dual knows
+    // that already, from the op whose slope the infinity is.
     if (!ieee::IsNan(ToDouble(p.a) * ToDouble(p.b))) [[likely]]
       return kFactor;
     if (!ieee::IsZero(ToDouble(p.y))) return kFactor;

@@ -6,6 +6,8 @@
 #include <atomic>
 #include <cstdint>
 
+#include "tapeflow/scalar/active.h"
+
 namespace tapeflow::internal::scalar {
 
 using Tag = uint32_t;
@@ -41,29 +43,29 @@ inline Tag NewTag() {
 // complement, so the OR of two that differ is the origin of nothing.
 using Origin = uint64_t;
 
-// The two lowest bits say what the value has been through. It is rough after a
-// singular point, and also steep if that gave it a tangent that is not finite.
+// The lowest bit marks a value that has passed a singular point.
 inline constexpr Origin kRough = 1;
-inline constexpr Origin kSteep = 2;
-inline constexpr Origin kHistory = kRough | kSteep;
 
-inline constexpr Origin kOriginDigits = (Origin{1} << 31) - 1;
-
-constexpr Origin OriginNumber(uint64_t number) {
-  return number << 33 | (~number & kOriginDigits) << 2;
+constexpr Origin OriginNumber(uint32_t number) {
+  return Origin{number} << 32 | ~number << 1;
 }
 constexpr bool IsMixed(Origin origin) {
-  return (origin >> 33 & origin >> 2) != 0;
+  return (origin >> 32 & static_cast<uint32_t>(origin) >> 1) != 0;
 }
 
 // Of tangents that were set where no transform was running.
 inline constexpr Origin kByHand = OriginNumber(0);
 
-inline Origin NewOrigin() {
-  static constinit thread_local uint64_t last = 0;
-  if (last == 0) [[unlikely]]
-    last = uint64_t{Scattered(NewTagBatch())} + 1;
-  return OriginNumber(++last);
+// Each thread counts up from a place of its own, among numbers of 31 bits.
+[[gnu::noinline, gnu::cold]] inline Origin FirstOrigin() {
+  return OriginNumber(Scattered(NewTagBatch()) >> 2);
+}
+
+TAPEFLOW_INLINE Origin NewOrigin() {
+  static constinit thread_local Origin last = 0;
+  if (static_cast<uint32_t>(last) == 0) [[unlikely]]
+    last = FirstOrigin();
+  return last += OriginNumber(1) - OriginNumber(0);
 }
 
 }  // namespace tapeflow::internal::scalar
