@@ -262,20 +262,7 @@ test('tapeflow', tapeflow_tests, timeout: 2400, verbose: true)
 
 subdir('file_systems')
 
-test(
-  'scalar-limits',
-  executable(
-    'scalar-limits-test',
-    'scalar/limits_test.cc',
-    cpp_args: catch_args,
-    include_directories: include_dirs,
-    link_whole: catch_main,
-    dependencies: catch2_dep,
-    override_options: unoptimised,
-  ),
-  timeout: 300,
-)
-
+subdir('scalar')
 subdir('files')
 subdir('mpi')
 subdir('remote')

@@ -4,7 +4,7 @@
 #ifndef TAPEFLOW_BASE_ELEMENTARY_H_
 #define TAPEFLOW_BASE_ELEMENTARY_H_
 
-#include <limits>
+#include <cmath>
 #include <numbers>
 
 #include "tapeflow/base/formula.h"
@@ -51,7 +51,7 @@ struct LogAddExp {
       .name = "LogAddExp", .arity = 2, .reads = {kA | kB, kA | kB}};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
-    constexpr double kInfinity = std::numeric_limits<double>::infinity();
+    constexpr double kInfinity = HUGE_VAL;
     const T& mine = I == 0 ? p.a : p.b;
     const T& other = I == 0 ? p.b : p.a;
     const T lead = Select(mine == kInfinity && other == kInfinity,

@@ -101,7 +101,7 @@ struct MinimizerEngine<double> {
     } catch (const scalar::MixingError& error) {
       // Its advice, to lift the point, suits only a transform within `f`.
       if (scalar::cursor<double>.tape == nullptr &&
-          !scalar::ForwardScope<Dual<double>>::IsRunning())
+          !scalar::ForwardPass<Dual<double>>::IsRunning())
         throw;
       throw Error(
           error.code(),

@@ -23,7 +23,7 @@
 #endif
 
 // For state that a program and its shared libraries must have in common, even
-// if they hide their symbols.
+// if they hide their symbols, and for the types by which that state is named.
 #define TAPEFLOW_SHARED [[gnu::visibility("default")]]
 
 namespace tapeflow {

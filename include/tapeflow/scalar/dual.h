@@ -41,7 +41,8 @@ TAPEFLOW_SHARED constinit inline thread_local Origin running_origin = kByHand;
 // derivatives along kDirections directions. Doubles share SIMD vectors, so a
 // multiple of 8 directions costs least. Jvp passes a Dual<double>.
 template <class T, int kDirections = 1>
-class Dual : public internal::scalar::ActiveBase<Dual<T, kDirections>> {
+class TAPEFLOW_SHARED Dual
+    : public internal::scalar::ActiveBase<Dual<T, kDirections>> {
   static_assert(internal::scalar::ScalarType<T> && kDirections >= 1,
                 "tapeflow: Dual holds a double or an active scalar, and at "
                 "least one direction.");
@@ -103,7 +104,8 @@ class Dual : public internal::scalar::ActiveBase<Dual<T, kDirections>> {
  private:
   friend struct internal::scalar::Layer<Dual>;
 
-  TAPEFLOW_INLINE Dual(const T& value, internal::scalar::Unset unset, internal::scalar::Origin origin)
+  TAPEFLOW_INLINE Dual(const T& value, internal::scalar::Unset unset,
+                       internal::scalar::Origin origin)
       : value_(value), tangents_(unset), origin_(origin) {}
 
   static int Checked(int direction) {
@@ -150,13 +152,16 @@ struct Layer<Dual<T, kCount>> {
                                  SlopeKind p_kind = SlopeKind::kFactor,
                                  SlopeKind q_kind = SlopeKind::kFactor) {
     A result(y, Unset(), Passed(a, p_kind) | Passed(b, q_kind));
-    result.tangents_.Assign(p, a.tangents_, q, b.tangents_, [&]() TAPEFLOW_INLINE_LAMBDA {
-      if (!IsRough(result)) [[likely]]
-        return std::pair(true, true);
-      if (IsRough(a) != IsRough(b) && (IsRough(a) ? Masks(p_kind, b) && IsZero(p) : Masks(q_kind, a) && IsZero(q)))
-        result.origin_ ^= kRough;
-      return std::pair(Masks(p_kind, b), Masks(q_kind, a));
-    });
+    result.tangents_.Assign(
+        p, a.tangents_, q, b.tangents_, [&]() TAPEFLOW_INLINE_LAMBDA {
+          if (!IsRough(result)) [[likely]]
+            return std::pair(true, true);
+          if (IsRough(a) != IsRough(b) &&
+              (IsRough(a) ? Masks(p_kind, b) && IsZero(p)
+                          : Masks(q_kind, a) && IsZero(q)))
+            result.origin_ ^= kRough;
+          return std::pair(Masks(p_kind, b), Masks(q_kind, a));
+        });
     return result;
   }
 
@@ -190,7 +195,9 @@ struct Layer<Dual<T, kCount>> {
   }
 
  private:
-  TAPEFLOW_INLINE static bool IsRough(const A& a) { return (a.origin_ & kRough) != 0; }
+  TAPEFLOW_INLINE static bool IsRough(const A& a) {
+    return (a.origin_ & kRough) != 0;
+  }
 
   // The origin of `a` after an op.
   TAPEFLOW_INLINE static Origin Passed(const A& a, SlopeKind kind) {
@@ -201,7 +208,8 @@ struct Layer<Dual<T, kCount>> {
 
   // Whether a slope of this kind is a mask if it is zero.
   TAPEFLOW_INLINE static bool Masks(SlopeKind kind, const A& other) {
-    return kind == SlopeKind::kMask || (kind == SlopeKind::kFactor && !IsRough(other));
+    return kind == SlopeKind::kMask ||
+           (kind == SlopeKind::kFactor && !IsRough(other));
   }
 
   template <class Slope>
@@ -213,6 +221,15 @@ struct Layer<Dual<T, kCount>> {
     }
   }
 };
+
+// The union of the origins in a range of Duals.
+template <class Range>
+Origin OriginOfEach(const Range& duals) {
+  Origin origin = 0;
+  for (const auto& x : duals)
+    origin |= Layer<typename Range::value_type>::OriginOf(x);
+  return origin;
+}
 
 // One run of a function on the Dual type A. For its lifetime, tangents that are
 // set on this thread get an origin that no others have.
@@ -238,15 +255,6 @@ class ForwardPass {
  private:
   Origin origin_ = NewOrigin();
   Origin outer_;
-};
-
-// Does nothing that ForwardPass needs.
-template <Forward A>
-struct ForwardScope {
-  struct Suspend {};
-  explicit ForwardScope(const char* /*who*/) {}
-  explicit ForwardScope(Suspend /*tag*/) {}
-  static bool IsRunning() { return ForwardPass<A>::IsRunning(); }
 };
 
 }  // namespace internal::scalar

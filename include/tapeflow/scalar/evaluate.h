@@ -117,12 +117,6 @@ TAPEFLOW_INLINE auto SlopeOf(const formula::Point<T>& point) {
       return slope;
     }
   } else {
-    if constexpr (std::is_same_v<Op, formula::Hypot> && Active<T>) {
-      // At the origin it is zero, and jumps as soon as the operand moves.
-      if (ieee::IsZero(ToDouble(point.y))) [[unlikely]]
-        return formula::ChainProduct<T>(I == 0 ? point.a : point.b,
-                                        ieee::Infinity());
-    }
     return Op::template Partial<I>(point);
   }
 }
@@ -133,7 +127,8 @@ template <class Op, int I, class A>
 TAPEFLOW_INLINE A ChainThrough(const formula::Point<typename A::Value>& point,
                                const A& operand) {
   const auto slope = SlopeOf<Op, I>(point);
-  return Layer<A>::Chain(point.y, slope, operand, BesideConstant(KindOf<Op, I, A>(point, slope)));
+  return Layer<A>::Chain(point.y, slope, operand,
+                         BesideConstant(KindOf<Op, I, A>(point, slope)));
 }
 
 // The same through the first two operands.

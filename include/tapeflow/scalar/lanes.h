@@ -49,17 +49,20 @@ struct Pack<double, 8> {
 // The product of the chain rule. A tangent of zero gives zero, and so does a
 // slope of zero that `absorbs`.
 template <ScalarType T>
-TAPEFLOW_INLINE T ScaledTangent(const T& slope, const T& tangent, bool absorbs) {
+TAPEFLOW_INLINE T ScaledTangent(const T& slope, const T& tangent,
+                                bool absorbs) {
   if constexpr (Active<T>) {
     const auto y = ScaledTangent(slope.value(), tangent.value(), absorbs);
     if (Backward<T> && ieee::IsNan(ToDouble(y))) [[unlikely]]
       return Undetermined(slope, tangent);
-    return ChainThrough<formula::ChainMul>({slope.value(), tangent.value(), y, y}, slope, tangent);
+    return ChainThrough<formula::ChainMul>(
+        {slope.value(), tangent.value(), y, y}, slope, tangent);
   } else {
     const double product = Hidden(slope) * Hidden(tangent);
     if (!ieee::IsNan(product)) [[likely]]
       return product;
-    return ieee::IsZero(tangent) || (absorbs && ieee::IsZero(slope)) ? 0 : product;
+    return ieee::IsZero(tangent) || (absorbs && ieee::IsZero(slope)) ? 0
+                                                                     : product;
   }
 }
 
@@ -121,11 +124,12 @@ class Lanes {
     }
   }
 
-  // Makes this slope a, under the zero rule. Only where that may differ from the
-  // plain product, `absorbs()` is asked whether a slope of zero absorbs a tangent
-  // that is not finite.
+  // Makes this slope a, under the zero rule. Only where that may differ from
+  // the plain product, `absorbs()` is asked whether a slope of zero absorbs a
+  // tangent that is not finite.
   template <class Slope, class Absorbs>
-  TAPEFLOW_INLINE void Assign(const Slope& slope, const Lanes& a, Absorbs absorbs) {
+  TAPEFLOW_INLINE void Assign(const Slope& slope, const Lanes& a,
+                              Absorbs absorbs) {
     if (IsPlain(slope)) [[likely]] {
 #pragma GCC unroll 16
       for (int i = 0; i < kPacks; ++i)
@@ -183,7 +187,8 @@ class Lanes {
   }
 
   template <bool kGuarded, int kSign>
-  TAPEFLOW_INLINE static Part Scaled(formula::UnitSlope<kSign> /*slope*/, const Part& a, bool /*absorbs*/) {
+  TAPEFLOW_INLINE static Part Scaled(formula::UnitSlope<kSign> /*slope*/,
+                                     const Part& a, bool /*absorbs*/) {
     if constexpr (kSign == 1) {
       return a;
     } else {
@@ -192,7 +197,8 @@ class Lanes {
   }
 
   template <bool kGuarded>
-  TAPEFLOW_INLINE static Part Scaled(const T& slope, const Part& a, bool absorbs) {
+  TAPEFLOW_INLINE static Part Scaled(const T& slope, const Part& a,
+                                     bool absorbs) {
     if constexpr (!kGuarded) {
       return {slope * a.lanes};
     } else if constexpr (kWidth == 1) {
@@ -203,7 +209,8 @@ class Lanes {
       // One of two slopes is mostly ordinary. With many packs, the code that
       // takes advantage of that would keep its caller from being inlined.
       if (kPacks == 1 && IsOrdinary(slope)) return {slope * a.lanes};
-      return absorbs && ieee::IsZero(slope) ? Part{} : ScaledLaneByLane(slope, a);
+      return absorbs && ieee::IsZero(slope) ? Part{}
+                                            : ScaledLaneByLane(slope, a);
     }
   }
 
@@ -217,15 +224,18 @@ class Lanes {
 
   template <bool kGuarded, class P, class Q>
   TAPEFLOW_INLINE void AssignSum(const P& p, const Lanes& a, const Q& q,
-const Lanes& b, std::pair<bool, bool> absorbs) {
+                                 const Lanes& b,
+                                 std::pair<bool, bool> absorbs) {
 #pragma GCC unroll 16
     for (int i = 0; i < kPacks; ++i) {
       if constexpr (std::is_same_v<Q, formula::UnitSlope<-1>>) {
         packs_[i].lanes =
-            Scaled<kGuarded>(p, a.packs_[i], absorbs.first).lanes - b.packs_[i].lanes;
+            Scaled<kGuarded>(p, a.packs_[i], absorbs.first).lanes -
+            b.packs_[i].lanes;
       } else {
-        packs_[i].lanes = Scaled<kGuarded>(p, a.packs_[i], absorbs.first).lanes +
-                          Scaled<kGuarded>(q, b.packs_[i], absorbs.second).lanes;
+        packs_[i].lanes =
+            Scaled<kGuarded>(p, a.packs_[i], absorbs.first).lanes +
+            Scaled<kGuarded>(q, b.packs_[i], absorbs.second).lanes;
       }
     }
   }

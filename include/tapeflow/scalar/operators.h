@@ -93,8 +93,8 @@ A operator--(A& a, int) {
 namespace internal::scalar {
 
 // What zero times infinity is where the exception applies: NaN, and so is its
-// derivative in each direction in which a factor moves. It takes values, so that
-// the caller's stay in registers.
+// derivative in each direction in which a factor moves. It takes values, so
+// that the caller's stay in registers.
 template <ScalarType T>
 // NOLINTNEXTLINE(performance-unnecessary-value-param)
 [[gnu::noinline, gnu::cold]] T Undetermined(T a, T b) {

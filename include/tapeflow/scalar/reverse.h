@@ -18,7 +18,8 @@ namespace tapeflow {
 // A value of type T, which is `double` or another active scalar, and its place
 // on a tape. Grad and ScalarTape make the inputs; any other is a constant.
 template <class T>
-class Reverse : public internal::scalar::ActiveBase<Reverse<T>> {
+class TAPEFLOW_SHARED Reverse
+    : public internal::scalar::ActiveBase<Reverse<T>> {
   static_assert(internal::scalar::ScalarType<T>,
                 "tapeflow: Reverse holds a double or an active scalar.");
 
@@ -89,7 +90,8 @@ struct Layer<Reverse<T>> {
         open.at < open.limit) [[likely]]
       return Make(y, open.Append(EntryFor(p, SlotOf(a.id_), q, SlotOf(b.id_))));
     if (fits) return Make(y, RecordSlowly(p, a.id_, q, b.id_));
-    return Make(y, RecordApart(Number(p), a.id_, p_kind, Number(q), b.id_, q_kind));
+    return Make(
+        y, RecordApart(Number(p), a.id_, p_kind, Number(q), b.id_, q_kind));
   }
 
  private:

@@ -59,7 +59,8 @@ TAPEFLOW_INLINE SlopeKind KindOf(const formula::Point<T>& p,
                 OneOf<Op, f::Fmax, f::Fmin, f::Fmod, f::Remainder, f::Ldexp> ||
                 (OneOf<Op, f::CopySign> && I == 1)) {
     return kMask;
-  } else if constexpr (OneOf<Op, f::Mul, f::Div, f::Fma, f::Atan2> || (OneOf<Op, f::ChainMul> && Forward<A>)) {
+  } else if constexpr (OneOf<Op, f::Mul, f::Div, f::Fma, f::Atan2> ||
+                       (OneOf<Op, f::ChainMul> && Forward<A>)) {
     return kFactor;
   } else if constexpr (OneOf<Op, f::ChainMul>) {
     // Zero times infinity is zero only while the zero stays. A Dual knows

@@ -3,11 +3,14 @@
 #ifndef TAPEFLOW_SCALAR_STANDARD_H_
 #define TAPEFLOW_SCALAR_STANDARD_H_
 
+#include <cmath>
 #include <cstddef>
 #include <iosfwd>
 #include <limits>
 #include <string>  // The lightest header that declares std::hash.
+#include <type_traits>
 
+#include "tapeflow/base/zero_rule.h"
 #include "tapeflow/scalar/active.h"
 
 namespace tapeflow {
@@ -42,8 +45,15 @@ class std::numeric_limits<A> : public std::numeric_limits<double> {
   static constexpr A lowest() noexcept { return Limits::lowest(); }
   static constexpr A epsilon() noexcept { return Limits::epsilon(); }
   static constexpr A round_error() noexcept { return Limits::round_error(); }
-  static constexpr A infinity() noexcept { return Limits::infinity(); }
-  static constexpr A quiet_NaN() noexcept { return Limits::quiet_NaN(); }
+  // With -ffast-math the compiler must not see these two.
+  static constexpr A infinity() noexcept {
+    return std::is_constant_evaluated() ? HUGE_VAL
+                                        : tapeflow::internal::ieee::Infinity();
+  }
+  static constexpr A quiet_NaN() noexcept {
+    return std::is_constant_evaluated() ? Limits::quiet_NaN()
+                                        : tapeflow::internal::ieee::Nan();
+  }
   static constexpr A signaling_NaN() noexcept {
     return Limits::signaling_NaN();
   }

@@ -14,7 +14,9 @@
 #include <vector>
 
 #include "tapeflow/base/throw_error.h"
+#include "tapeflow/scalar/dual.h"
 #include "tapeflow/scalar/linear_step.h"
+#include "tapeflow/scalar/tags.h"
 #include "tapeflow/solve/problem.h"
 #include "tapeflow/solve/scalar_system.h"
 
@@ -37,12 +39,11 @@ struct SolverCall {
   std::vector<A> Solve(const std::vector<A>& x) const {
     if constexpr (Forward<A>) {
       constexpr int kCount = Layer<A>::kDirections;
-      const ForwardScope<A> scope(typename ForwardScope<A>::Suspend{});
       std::vector<typename A::Value> blocks(x.size() * (kCount + 1));
       Separate(Start(x), blocks.data());
       Separate(Parameters(x), blocks.data() + system.size() * (kCount + 1));
       std::vector<A> y(times.size() * system.size());
-      Interleave(Lifted<kCount>().Solve(blocks).data(), y);
+      Interleave(Lifted<kCount>().Solve(blocks).data(), y, OriginOfEach(x));
       return y;
     } else if constexpr (Backward<A>) {
       using T = typename A::Value;
@@ -67,9 +68,10 @@ struct SolverCall {
   std::vector<A> Pull(const std::vector<A>& x, const Wanted& wanted,
                       const Numbers& y, const std::vector<A>& dy) const {
     if constexpr (Forward<A>) {
-      const ForwardScope<A> scope(typename ForwardScope<A>::Suspend{});
       const auto values = Pull(ValuesOf(x), wanted, y, ValuesOf(dy));
       std::vector<A> g(values.begin(), values.end());
+      const Origin origin = OriginOfEach(x) | OriginOfEach(dy);
+      for (A& slope : g) Layer<A>::AddOrigin(slope, origin);
       for (int k = 0; k < Layer<A>::kDirections; ++k) {
         const auto along = [k](const A& a) { return a.tangent(k); };
         const auto tangents =

@@ -17,7 +17,9 @@
 #include <vector>
 
 #include "tapeflow/base/throw_error.h"
+#include "tapeflow/scalar/dual.h"
 #include "tapeflow/scalar/passes.h"
+#include "tapeflow/scalar/tags.h"
 #include "tapeflow/solve/problem.h"
 
 namespace tapeflow::internal::scalar {
@@ -72,9 +74,11 @@ class TreeSystem {
 
 // From values followed by their tangents along each direction, and back.
 template <class T, int kDirections>
-void Interleave(const T* blocks, std::vector<Dual<T, kDirections>>& duals) {
+void Interleave(const T* blocks, std::vector<Dual<T, kDirections>>& duals,
+                Origin origin = 0) {
   for (size_t i = 0; i < duals.size(); ++i) {
     duals[i] = blocks[i];
+    Layer<Dual<T, kDirections>>::AddOrigin(duals[i], origin);
     for (int k = 0; k < kDirections; ++k)
       duals[i].set_tangent(k, blocks[(k + 1) * duals.size() + i]);
   }
@@ -108,11 +112,8 @@ struct LiftedSystem {
     Interleave(p, parameters);
     return [bound = inner.Bind(std::as_const(parameters).data()),
             state = std::vector<D>(inner.size()),
-            result = std::vector<D>(inner.size()),
-            who = values().who()](double t, const T* x, T* f) mutable {
-      // These tangents are not those of any transform that is running.
-      const ForwardScope<D> outer(typename ForwardScope<D>::Suspend{});
-      const ForwardScope<D> own(who);
+            result = std::vector<D>(inner.size())](double t, const T* x,
+                                                   T* f) mutable {
       Interleave(x, state);
       bound(t, state.data(), result.data());
       Separate(result, f);

@@ -104,11 +104,12 @@ constexpr Mistake MistakeInCond() {
       FirstOf({MistakeInCall<ShowsItsTensors, IfTrue, const Operands&...>(),
                MistakeInCall<ShowsItsTensors, IfFalse, const Operands&...>()});
   if constexpr (kMistake == Mistake::kNone) {
-    using True = ResultOf<IfTrue, const Operands&...>;
-    using False = ResultOf<IfFalse, const Operands&...>;
-    if constexpr (std::is_void_v<True> || std::is_void_v<False>) {
-      if (!std::is_same_v<True, False>) return Mistake::kBranchesDiffer;
-    } else if (!std::is_convertible_v<Owned<False>, Owned<True>>) {
+    using TrueResult = ResultOf<IfTrue, const Operands&...>;
+    using FalseResult = ResultOf<IfFalse, const Operands&...>;
+    if constexpr (std::is_void_v<TrueResult> || std::is_void_v<FalseResult>) {
+      if (!std::is_same_v<TrueResult, FalseResult>)
+        return Mistake::kBranchesDiffer;
+    } else if (!std::is_convertible_v<Owned<FalseResult>, Owned<TrueResult>>) {
       return Mistake::kBranchesDiffer;
     }
   }
