@@ -5,6 +5,7 @@
 #include "tapeflow/transforms/infer_types.h"
 
 #include <algorithm>
+#include <ctime>
 #include <exception>
 #include <limits>
 #include <map>
@@ -29,6 +30,8 @@ constexpr int64_t kAccepted = std::numeric_limits<int64_t>::max();
 // Tracing computes constants, so the unknown sizes of one input may multiply to
 // no more than this.
 constexpr int64_t kMaxTrialElements = int64_t{1} << 18;
+// Trials go on up to this for a function whose tracing stays cheap.
+constexpr int64_t kMaxLargeTrialElements = int64_t{1} << 30;
 
 // Tries values for a few unknown numbers, and each choice only once.
 class Search {
@@ -56,6 +59,21 @@ class Search {
     for (size_t i = 0; i < count_; ++i) {
       if (CountAccepted(i, usual_) < 2) CountAccepted(i, rare_);
     }
+  }
+
+  // Null if no choice was accepted.
+  const std::optional<Numbers>& accepted() const { return accepted_; }
+
+  // The unknowns that have more than one value among the accepted choices.
+  std::vector<size_t> FreeUnknowns() const {
+    std::vector<size_t> free;
+    for (size_t i = 0; accepted_ && i < count_; ++i) {
+      if (std::ranges::any_of(progress_, [&](const auto& tried) {
+            return tried.second == kAccepted && tried.first[i] != (*accepted_)[i];
+          }))
+        free.push_back(i);
+    }
+    return free;
   }
 
  private:
@@ -187,7 +205,7 @@ Numbers SizesIn(const Graph& graph) {
 }
 
 // `specs` with `sizes` for the unknown ones, unless an input gets too large.
-std::optional<Specs> WithSizes(Specs specs, const Numbers& sizes) {
+std::optional<Specs> WithSizes(Specs specs, const Numbers& sizes, int64_t max_elements) {
   auto next = sizes.begin();
   for (TensorSpec& spec : specs) {
     Dims dims(spec.shape.begin(), spec.shape.end());
@@ -195,8 +213,8 @@ std::optional<Specs> WithSizes(Specs specs, const Numbers& sizes) {
     for (int64_t& dim : dims) {
       if (dim != kUnknownDim) continue;
       dim = *next++;
+      if (dim > max_elements / product) return std::nullopt;
       product *= std::max<int64_t>(dim, 1);
-      if (product > kMaxTrialElements) return std::nullopt;
     }
     spec.shape = Shape(dims, "InferTypes");
   }
@@ -208,6 +226,44 @@ bool HasEmptyValue(const Graph& graph) {
                      [](const Graph::Value& value) {
                        return value.type.shape.num_elements() == 0;
                      });
+}
+
+// The processor time that this thread spends on `work`.
+double SecondsFor(absl::FunctionRef<void()> work) {
+  const auto now = [] {
+    timespec time = {};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return static_cast<double>(time.tv_sec) +
+           1e-9 * static_cast<double>(time.tv_nsec);
+  };
+  const double start = now();
+  work();
+  return now() - start;
+}
+
+// C++ may branch on a size being large, so the unknowns at `growing` are made
+// eight times larger again and again. Tracing usually costs the same at every
+// size. Where the function loops over a size or computes constants of it, the
+// trials stop as soon as that shows, before time or memory run out.
+void TryLargeSizes(Body f, const Specs& inputs, Numbers sizes,
+                   absl::Span<const size_t> growing,
+                   std::optional<Specs>& found) {
+  constexpr double kNegligibleSeconds = 2e-3;
+  std::optional<double> allowed;
+  while (true) {
+    for (const size_t i : growing) sizes[i] = 8 * std::max<int64_t>(sizes[i], 1);
+    const std::optional<Specs> sized =
+        WithSizes(inputs, sizes, kMaxLargeTrialElements);
+    if (!sized) return;
+    const auto trial = [&] {
+      const Attempt attempt(f, *sized);
+      if (!attempt.error) JoinSpecs(found, attempt.outputs);
+    };
+    const double seconds = SecondsFor(trial);
+    if (!allowed) allowed = 3 * seconds + kNegligibleSeconds;
+    // Twice, since a page fault or a first use can slow any one trial.
+    if (seconds > *allowed && SecondsFor(trial) > *allowed) return;
+  }
 }
 
 class Inference {
@@ -233,7 +289,7 @@ class Inference {
     // that.
     int full_trials = 0;
     const auto trial = [&](const Numbers& sizes) -> int64_t {
-      const std::optional<Specs> sized = WithSizes(inputs, sizes);
+      const std::optional<Specs> sized = WithSizes(inputs, sizes, kMaxTrialElements);
       if (!sized) return -1;
       const Attempt attempt(f_, *sized);
       if (attempt.error) {
@@ -244,8 +300,13 @@ class Inference {
       if (!HasEmptyValue(attempt.graph)) ++full_trials;
       return kAccepted;
     };
-    Search(count, {12, 3, 2, 5, 1, 60, 0}, SizesIn(symbolic.graph), trial)
-        .Run();
+    Search search(count, {12, 3, 2, 5, 1, 60, 0}, SizesIn(symbolic.graph), trial);
+    search.Run();
+    // Each alone, and then all together, for those that are tied.
+    const std::vector<size_t> free = search.FreeUnknowns();
+    for (const size_t unknown : free)
+      TryLargeSizes(f_, inputs, *search.accepted(), {unknown}, found);
+    if (free.size() > 1) TryLargeSizes(f_, inputs, *search.accepted(), free, found);
 
     if (!found && symbolic.error) return furthest;
     const bool confirmed = found && !symbolic.error &&

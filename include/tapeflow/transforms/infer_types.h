@@ -40,7 +40,7 @@ std::vector<TensorSpec> InferFlatTypes(
 // assigned or drawn. `f` takes a vector or span of tensors and returns a tree.
 //
 // If something is unknown, `f` is traced several times: with kUnknownDim, and
-// at trial ranks and sizes, 0 among them. What differs among the trials that
+// at trial ranks and sizes, from 0 to 2³⁰. What differs among the trials that
 // `f` accepts is unknown in the result. If it accepts none, that is an error.
 template <class F>
 std::vector<TensorSpec> InferTypes(F&& f, absl::Span<const TensorSpec> inputs) {
