@@ -10,6 +10,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/base/verbs.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/core/tensor_tree.h"
@@ -106,7 +107,7 @@ struct Engine<Tensor> {
     pass.Finish(y);
     std::vector<Tensor> gradients = pass.Gradient();
     Refill(x, std::make_move_iterator(gradients.begin()));
-    return std::pair(std::move(y), std::move(x));
+    return std::pair(std::move(y), AsDerivative(std::move(x)));
   }
 
   template <class F, class Tree>
@@ -115,7 +116,7 @@ struct Engine<Tensor> {
     pass->WatchAll(x);
     auto y = CallOnConst(f, x);
     pass->Finish(y);
-    auto pullback = [pass, like_x = Skeleton(std::move(x)),
+    auto pullback = [pass, like_x = AsDerivative(Skeleton(std::move(x))),
                      like_y = Skeleton(y)](const decltype(y)& dy) {
       return Unflatten(like_x, pass->Pull(FlattenLike("Vjp", like_y, dy)));
     };
@@ -125,6 +126,7 @@ struct Engine<Tensor> {
   template <class F, class Tree, class Direction>
   static auto Jvp(F&& f, Tree x, const Direction& direction,
                   const GradOptions& options) {
+    CheckNumbersStay(x, direction);
     ForwardPass pass(options);
     VisitTensors(
         "Jvp",
@@ -133,7 +135,7 @@ struct Engine<Tensor> {
         },
         x, direction);
     auto y = CallOnConst(f, x);
-    auto dy = y;
+    auto dy = AsDerivative(y);
     VisitTensors(
         "Jvp",
         [&](const TreePath*, Tensor& value, Tensor& tangent) {
@@ -153,19 +155,37 @@ struct Engine<Tensor> {
     const auto blocks = FlatJacobian(flat, Flatten(x), options);
     std::vector<Tree> by_output;
     by_output.reserve(blocks.size());
-    for (const auto& row : blocks) by_output.push_back(Unflatten(x, row));
+    for (const auto& row : blocks) by_output.push_back(AsDerivative(Unflatten(x, row)));
     if constexpr (std::is_same_v<decltype(CallOnConst(f, x)), Tensor>) {
       results[0]
           .type();  // Throws if the function returned an undefined tensor.
       return by_output[0];
     } else if constexpr (std::is_same_v<Tree, Tensor>) {
-      return Unflatten(results[0], by_output);
+      return AsDerivative(Unflatten(results[0], by_output));
     } else {
       return by_output;
     }
   }
 
  private:
+  // A direction may repeat a number of the point, as MapTree does. Any other
+  // asks for a derivative that would be left out.
+  template <class Tree, class Direction>
+  static void CheckNumbersStay(Tree& x, const Direction& direction) {
+    VisitReals(
+        "Jvp",
+        [](const TreePath* path, auto number, auto tangent) {
+          if (ieee::IsNan(static_cast<double>(tangent)) || tangent == 0 ||
+              tangent == number)
+            return;
+          throw Error(ErrorCode::kInvalidArgument,
+                      "Jvp: the direction moves '" + ToString(path) +
+                          "', but only tensors are differentiated; make it a "
+                          "Tensor, with Scalar");
+        },
+        x, direction);
+  }
+
   // `f` cannot change the structure of `x`, which the gradient is to have.
   template <class F, class Tree>
   static auto CallOnConst(F& f, const Tree& x) {
