@@ -92,7 +92,8 @@ TEST_CASE("Bodies lie 64 deep in a graph", "[limits]") {
   Function f = Twice;
   const auto deepen = [&] {
     const auto deeper =
-        Trace([inner = f](T y) { return Cond(y > 0, inner, Twice, y); });
+        Trace([inner = f](T y) { return Cond(y > 0, inner, Twice, y); },
+              {.recheck = false});
     deeper.GraphFor(x);
     f = deeper;
   };

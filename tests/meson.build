@@ -32,6 +32,7 @@ kernel_test_sources = files(
 test_sources = files(
   'array_errors_test.cc',
   'bounds_test.cc',
+  'captures_test.cc',
   'check_gradients_test.cc',
   'custom_gradient_test.cc',
   'compiler/allocation_test.cc',

@@ -61,15 +61,17 @@ TEST_CASE("The solvers fit a tree of variables and leave it as it was") {
   CHECK(NumberIn(start.rate) == NumberIn(fit.x.rate));
 }
 
-TEST_CASE("A solver that traces calls the function once") {
+TEST_CASE("A solver that traces seldom calls the function") {
   int calls = 0;
   const auto loss = [&](const Decay& decay) {
     ++calls;
     return std::pair(Loss(decay), decay.rate);
   };
-  CHECK(optim::Lbfgs(loss, Decay{Ones({2}), Ones({})}, {.trace = true})
-            .evaluations > 5);
-  CHECK(calls == 1);
+  const auto fit =
+      optim::Lbfgs(loss, Decay{Ones({2}), Ones({})}, {.trace = true});
+  CHECK(fit.evaluations > 5);
+  // At evaluations 1, 2, 4 and so on.
+  CHECK(1 << (calls - 1) <= fit.evaluations);
 }
 
 TEST_CASE("The solvers converge in float32 where the minimum is not zero") {

@@ -79,8 +79,7 @@ TEST_CASE("A tape works inside a trace, and a trace inside a tape", "[trace]") {
   CHECK(slope.num_traces() == 1);
 }
 
-TEST_CASE("A watched capture is lifted, or refused if it was cached",
-          "[trace]") {
+TEST_CASE("A watched capture is lifted, even if it was cached", "[trace]") {
   Tensor w = GENERATE(false, true) ? Variable(Scalar(2.0)) : Scalar(2.0);
   const auto f = [&](const Tensor& x) { return x * Square(w); };
   const auto cached = Trace(f);
@@ -88,11 +87,12 @@ TEST_CASE("A watched capture is lifted, or refused if it was cached",
   const auto fresh = Trace(f);
   const Tensor x = Scalar(3.0);
   CHECK_THAT(outer(x), HasValues({12}));
+  CHECK_THAT(cached(x), HasValues({12}));
   for (int i = 0; i < 2; ++i) {
-    Tape tape;
+    Tape tape({.persistent = true});
     tape.Watch(w);
-    CHECK_THROWS_MATCHES(cached(x), Error, ErrorSays({"captured", "argument"}));
-    CHECK_THROWS_MATCHES(outer(x), Error, ErrorSays({"captured", "argument"}));
+    CHECK_THAT(tape.Gradient(cached(x), w), HasValues({12}));
+    CHECK_THAT(tape.Gradient(outer(x), w), HasValues({12}));
     CHECK_THAT(tape.Gradient(fresh(x), w), HasValues({12}));
   }
   CHECK(fresh.num_traces() == 2);

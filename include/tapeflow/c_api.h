@@ -357,8 +357,11 @@ typedef void (*tapeflow_body)(void* user_data, const tapeflow_list* inputs,
                               tapeflow_list* outputs, tapeflow_status* status);
 
 // A function that calls `body` once for each set of input types, compiles the
-// ops that it ran, and from then on replays them. `user_data` stays yours, and
-// must last as long as the function is used.
+// ops that it ran, and from then on replays them. It calls `body` again at
+// calls 2, 4, 8 and so on, and when a tensor that `body` used may have been
+// replaced. A replaced tensor is followed, and any other change in the ops is
+// an error. `user_data` stays yours, and must last as long as the function is
+// used.
 tapeflow_function* tapeflow_function_trace(const tapeflow_context* context,
                                            tapeflow_body body, void* user_data,
                                            tapeflow_status* status);

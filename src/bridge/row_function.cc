@@ -6,7 +6,10 @@
 #include <vector>
 
 #include "src/core/fail.h"
+#include "src/core/level.h"
+#include "src/core/placement.h"
 #include "src/cpu/host_tensor.h"
+#include "src/graph/graph_equality.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/registry.h"
@@ -76,11 +79,35 @@ Tensor ApplyRows(const Attribute& function, bool pull, const Tensors& inputs) {
   return Apply(kScalarFunction, Borrow(inputs), {function, pull});
 }
 
+// The elements of all examples, or null if `tensor` is traced.
+const Tensor* ElementsOf(const Tensor& tensor) {
+  const Tensor* top = &tensor;
+  while (top->defined() && top->handle().level() != 0)
+    top = &As<LevelHandle>(*top).beneath();
+  return top->defined() ? top : nullptr;
+}
+
+// The derivative calls the function again, which must still be the one that
+// gave the result.
+void CheckUnchanged(const ForwardOperation& op) {
+  const Tensor* x = ElementsOf(op.input(0));
+  const Tensor* y = ElementsOf(op.output());
+  if (x == nullptr || y == nullptr) return;
+  const OutsideTransforms outside;
+  if (AreSameConstant(ApplyRows(op.attributes()[0], false, {*x}), *y)) return;
+  FailWith(ErrorCode::kFailedPrecondition,
+           FunctionIn(op.attributes()[0]).name(),
+           "called again for its derivative, the function computed something "
+           "else: a value that it captures has changed. Capture it by value, "
+           "or pass it as an argument");
+}
+
 // Push or Pull, times dy, is the form u · Dᵏf(x)[v₁, ..., vₖ] with dy for u or
 // for a further v. That is linear in u and in each v, and symmetric in the v.
 Tensors GradientOfRows(const ForwardOperation& op,
                        absl::Span<const Tensor> dy) {
   const bool pull = op.attribute<bool>("pull");
+  if (op.num_inputs() == 1) CheckUnchanged(op);
   Tensors form;  // {x, u, v₁, ..., vₖ}
   form.reserve(op.num_inputs() + 1);
   for (int i = 0; i < op.num_inputs(); ++i) form.push_back(op.input(i));
@@ -99,7 +126,7 @@ Tensors GradientOfRows(const ForwardOperation& op,
 void RegisterOnce() {
   [[maybe_unused]] static const bool done = [] {
     AddUserOp(kScalarFunction);
-    RegisterGradient(kScalarFunction.name, GradientOfRows, {.outputs = false});
+    RegisterGradient(kScalarFunction.name, GradientOfRows);
     return true;
   }();
 }

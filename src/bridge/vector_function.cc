@@ -4,7 +4,12 @@
 #include <optional>
 
 #include "src/core/fail.h"
+#include "src/core/level.h"
 #include "src/core/read.h"
+#include "src/graph/graph_equality.h"
+#include "src/graph/replay.h"
+#include "src/graph/tracer.h"
+#include "src/tape/tape_level.h"
 #include "src/transforms/effect_journal.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"
@@ -16,7 +21,23 @@ namespace {
 
 constexpr const char* kName = "TensorStep";
 
+// Doubles carry no derivative, so one that `y` has would be lost.
+void CheckNotDifferentiated(const Tensor& y) {
+  for (const Tensor* top = &y; top != &StripTransparent(y);
+       top = &As<LevelHandle>(*top).beneath()) {
+    if (As<LevelHandle>(*top).LiveLevel(kName) == nullptr ||
+        (top->handle().kind() == HandleKind::kTaped &&
+         As<TapedHandle>(*top).id() == kUntracked))
+      continue;
+    FailWith(ErrorCode::kFailedPrecondition, kName,
+             "the function captured a tensor that is being differentiated, and "
+             "scalars cannot carry its derivative. Capture StopGradient of it, "
+             "or write the scalar code as a VectorOp");
+  }
+}
+
 std::vector<double> Read(const Tensor& y) {
+  CheckNotDifferentiated(y);
   return HostValue(y, kName).ToVector<double>();
 }
 
@@ -31,21 +52,68 @@ std::pair<Tensor, Tensor> SplitAt(const Tensor& both, size_t count) {
   return {Slice(both, 0, 0, middle), Slice(both, 0, middle, both.size())};
 }
 
+// A function whose later calls, all at the same point, are like its first.
+class RepeatedFunction {
+ public:
+  RepeatedFunction(std::function<Tensor(const Tensor&)> f, bool is_kept)
+      : f_(std::move(f)), is_kept_(is_kept) {}
+
+  Tensor operator()(const Tensor& x) {
+    if (graph_) return ReplayWith(*graph_, {x}, Apply)[0];
+    if (!effects_) return CallFirst(x);
+    if (result_.defined() && !AreSameConstant(Repeat(point_), result_)) {
+      FailWith(ErrorCode::kFailedPrecondition, kName,
+               "called again for its derivative, the function computed "
+               "something else: a value that it captures has changed. Capture "
+               "it by value, or pass it as an argument");
+    }
+    return Repeat(x);
+  }
+
+ private:
+  Tensor CallFirst(const Tensor& x) {
+    Tensor y;
+    {
+      EffectRecorder recorder;
+      y = AsVector(f_(x));
+      effects_ = recorder.outputs();
+    }
+    if (is_kept_) Keep(x);
+    return y;
+  }
+
+  Tensor Repeat(const Tensor& x) const {
+    const EffectReplayer replayer(kName, *effects_);
+    return AsVector(f_(x));
+  }
+
+  // A graph holds the captures as they are now. A function that reads values
+  // has none, and then its result at least shows a change.
+  void Keep(const Tensor& x) {
+    try {
+      graph_ = TraceGraph({{x.type()}}, [&](absl::Span<const Tensor> traced) {
+        return std::vector{Repeat(traced[0])};
+      });
+    } catch (const Error&) {
+      point_ = StripTransparent(x);
+      result_ = Repeat(point_);
+    }
+  }
+
+  std::function<Tensor(const Tensor&)> f_;
+  bool is_kept_;
+  std::optional<std::vector<Tensor>> effects_;
+  std::optional<Graph> graph_;
+  Tensor point_, result_;
+};
+
 }  // namespace
 
 VectorFunction VectorFunction::Repeatable(
-    std::function<Tensor(const Tensor&)> f) {
-  const auto effects = std::make_shared<std::optional<std::vector<Tensor>>>();
-  return VectorFunction([f = std::move(f), effects](const Tensor& x) {
-    if (const auto& recorded = *effects) {
-      EffectReplayer replayer(kName, *recorded);
-      return AsVector(f(x));
-    }
-    EffectRecorder recorder;
-    const Tensor y = f(x);
-    *effects = recorder.outputs();
-    return AsVector(y);
-  });
+    std::function<Tensor(const Tensor&)> f, bool is_kept) {
+  return VectorFunction(
+      [shared = std::make_shared<RepeatedFunction>(std::move(f), is_kept)](
+          const Tensor& x) { return (*shared)(x); });
 }
 
 VectorFunction::Doubles VectorFunction::operator()(const Doubles& x) const {

@@ -1,13 +1,12 @@
 #include "tapeflow/io/saved_function.h"
 
 #include <functional>
-#include <map>
 #include <utility>
 
 #include "src/core/fail.h"
 #include "src/core/variable_handle.h"
-#include "src/graph/replay.h"
 #include "src/io/function_file.h"
+#include "src/io/stand_ins.h"
 
 namespace tapeflow {
 namespace internal {
@@ -30,21 +29,13 @@ void CheckType(const char* what, size_t i, const Tensor& given,
 struct LoadedBody {
   Tensors operator()(const Tensors& stand_ins, const Tensors& inputs) const {
     const Tensors arguments = CheckedInputs(inputs);
-    std::map<const AbstractTensorHandle*, Tensor> replacements;
+    StandIns replacements;
     for (size_t i = 0; i < stand_ins.size(); ++i) {
       if (!stand_ins[i].defined()) continue;
       CheckType("variable", i, stand_ins[i], variables[i].type());
       replacements[&variables[i].handle()] = stand_ins[i];
     }
-    const auto capture = [&](const Tensor& captured) {
-      const auto found = replacements.find(&captured.handle());
-      return found == replacements.end() ? captured : found->second;
-    };
-    const auto apply = [](const OpCall& call) {
-      if (&call.op != &kReadVariable) return Apply(call);
-      call.outputs[0] = Snapshot(call.input(0));
-    };
-    return ReplayWith(graph.graph(), arguments, apply, capture);
+    return ReplayWithStandIns(graph.graph(), arguments, replacements);
   }
 
   Tensors CheckedInputs(Tensors inputs) const {
@@ -117,6 +108,8 @@ LoadedFunction LoadFunction(const std::string& path, TraceOptions options) {
     }
     return internal::DecodeFunction(internal::ReadFunctionFile(path));
   });
+  // A file holds no C++ value that could change.
+  options.recheck = false;
   std::vector<TensorType> input_types;
   input_types.reserve(graph.inputs.size());
   for (const internal::ValueId id : graph.inputs)

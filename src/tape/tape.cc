@@ -5,8 +5,10 @@
 
 #include "src/core/fail.h"
 #include "src/core/fork.h"
+#include "src/core/hash_map.h"
 #include "src/core/nesting.h"
 #include "src/core/variable_handle.h"
+#include "src/core/watched_variables.h"
 #include "src/ops/placement.h"
 #include "src/ops/primitives.h"
 #include "src/tape/tape_level.h"
@@ -44,12 +46,35 @@ int CountWrappers(const Tensor& tensor) {
 
 }  // namespace
 
+constinit thread_local bool may_watch_variables = false;
+
 class ExplicitTape final : public TapeLevel {
  public:
   explicit ExplicitTape(const TapeOptions& options)
       : TapeLevel(RulesOf(options.registry)), options_(options) {}
 
   bool RebindsSources() const override { return true; }
+
+  void Apply(const OpCall& call) override {
+    if (call.op.num_variables == 0) return TapeLevel::Apply(call);
+    const Busy busy(*this);
+    TapeLevel::Apply(call);
+  }
+
+  bool watches_variables() const { return !variables_.empty(); }
+
+  // Whether `tensor` is a watched variable that lacks this tape's handle.
+  bool Misses(const Tensor& tensor) const {
+    return !is_busy_ && tensor.handle().assignable() &&
+           tensor.handle().level() < serial() &&
+           variables_.contains(&StripTransparent(tensor).handle());
+  }
+
+  // Such a variable with the handle.
+  Tensor AsWatched(const Tensor& variable) const {
+    const Tensor& watched = variables_.at(&StripTransparent(variable).handle());
+    return Tensor(new TapedHandle(*this, Tensor(variable), IdOf(watched)));
+  }
 
   void Rebind(Tensor& tensor) {
     constexpr const char* kWatch = "Tape::Watch";
@@ -69,7 +94,14 @@ class ExplicitTape final : public TapeLevel {
                " tapes have watched this tensor, each before the last had "
                "ended, which is the limit. End a tape before the next watches");
     }
+    if (Misses(live)) {
+      tensor = AsWatched(live);
+      return;
+    }
     tensor = IdOf(live) != kUntracked ? live : Watch(Unwrap(live));
+    if (!tensor.handle().assignable()) return;
+    variables_.try_emplace(&StripTransparent(tensor).handle(), tensor);
+    may_watch_variables = true;
   }
 
   std::vector<Tensor> Gradient(absl::Span<const Tensor> targets,
@@ -85,7 +117,8 @@ class ExplicitTape final : public TapeLevel {
     std::vector<TensorId> source_ids;
     std::vector<Tensor> watched;
     for (size_t i = 0; i < sources.size(); ++i) {
-      const Tensor& source = Descend(sources[i]);
+      Tensor source = Descend(sources[i]);
+      if (Misses(source)) source = AsWatched(source);
       source_ids.push_back(IdOf(source));
       watched.push_back(Unwrap(source));
       if (source_ids.back() == kUntracked) {
@@ -106,6 +139,7 @@ class ExplicitTape final : public TapeLevel {
         seeds.back() = SeedBeside(seeds.back(), Unwrap(Descend(targets[i])));
     }
 
+    const Busy busy(*this);
     std::vector<Tensor> gradients =
         Sweep(target_ids, source_ids, seeds, options_.persistent);
     for (size_t i = 0; i < gradients.size(); ++i) {
@@ -127,6 +161,20 @@ class ExplicitTape final : public TapeLevel {
   }
 
  private:
+  // While it lives the tape is at work beneath itself, and takes no reads.
+  class Busy {
+   public:
+    explicit Busy(ExplicitTape& tape)
+        : is_busy_(tape.is_busy_), was_busy_(std::exchange(is_busy_, true)) {}
+    Busy(const Busy&) = delete;
+    Busy& operator=(const Busy&) = delete;
+    ~Busy() { is_busy_ = was_busy_; }
+
+   private:
+    bool& is_busy_;
+    bool was_busy_;
+  };
+
   // `tensor` without the handles of newer tapes.
   const Tensor& Descend(const Tensor& tensor) const {
     const Tensor* top = &tensor;
@@ -190,7 +238,49 @@ class ExplicitTape final : public TapeLevel {
   }
 
   TapeOptions options_;
+  HashMap<const AbstractTensorHandle*, Tensor> variables_;
+  bool is_busy_ = false;
 };
+
+namespace {
+
+// The newest open tape of this thread that misses a variable among `inputs`.
+const ExplicitTape* TapeThatMisses(Inputs inputs) {
+  const ExplicitTape* newest = nullptr;
+  bool any_watches = false;
+  Level::ForEachOpen([&](const Level& level) {
+    if (!level.RebindsSources()) return;
+    const auto& tape = static_cast<const ExplicitTape&>(level);
+    any_watches |= tape.watches_variables();
+    if (newest != nullptr && newest->serial() > tape.serial()) return;
+    for (const Tensor* input : inputs) {
+      if (tape.Misses(*input)) newest = &tape;
+    }
+  });
+  may_watch_variables = any_watches;
+  return newest;
+}
+
+}  // namespace
+
+bool IsWatchedVariable(const Tensor& tensor) {
+  return tensor.handle().assignable() && TapeThatMisses({&tensor}) != nullptr;
+}
+
+bool ApplyAsWatched(const OpCall& call, uint64_t serial) {
+  // An assignment has no derivative.
+  if (call.outputs.empty()) return false;
+  const ExplicitTape* tape = TapeThatMisses(call.inputs);
+  const Level* ambient = thread_state.ambient;
+  if (tape == nullptr || tape->serial() < serial ||
+      (ambient != nullptr && tape->serial() < ambient->serial()))
+    return false;
+  std::vector<Tensor> inputs;
+  for (const Tensor* input : call.inputs)
+    inputs.push_back(tape->Misses(*input) ? tape->AsWatched(*input) : *input);
+  Apply(call.With(Borrow(inputs)));
+  return true;
+}
 
 }  // namespace internal
 

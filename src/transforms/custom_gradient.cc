@@ -1,14 +1,16 @@
 #include "src/transforms/custom_gradient.h"
 
-#include <algorithm>
+#include <memory>
 #include <utility>
 
+#include "src/core/read.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "src/transforms/effect_journal.h"
+#include "src/transforms/recalled_function.h"
 #include "tapeflow/transforms/vmap.h"
 
 namespace tapeflow::internal {
@@ -63,52 +65,41 @@ constinit const OpDef kCustomGradient = {
     .control = Control::kRuleOnly,
 };
 
-std::vector<Tensor> Pull(const std::function<FlatPullback(Leaves)>& linearize,
-                         const CustomRule::Values& values) {
-  EffectReplayer replayer(kName, values.effects);
-  const FlatPullback pullback = linearize(values.x);
-  replayer.Finish();
-  std::vector<Tensor> dx = pullback(values.dy, values.y);
-  // An undefined gradient is a zero, unless it matches an undefined argument.
-  if (dx.size() > values.x.size())
-    std::erase_if(dx, [](const Tensor& leaf) { return !leaf.defined(); });
-  if (dx.size() != values.x.size()) {
-    Fail(kName, "the pullback returned ", dx.size(), " gradients for ",
-         values.x.size(),
-         " tensors; it needs one for each, with an undefined Tensor for zero");
-  }
-  for (Tensor& gradient : dx) {
-    if (gradient.defined()) gradient = Snapshot(gradient);
-  }
-  return dx;
-}
-
 }  // namespace
 
 OpDefs CustomRuleOps() { return {&kDetach, &kCustomGradient}; }
 
 std::vector<Tensor> ApplyCustomGradient(
-    Leaves x, absl::FunctionRef<std::vector<Tensor>(Leaves)> body,
-    std::function<FlatPullback(Leaves x)> linearize) {
+    Leaves x, absl::FunctionRef<Linearization(Leaves)> body,
+    std::function<Linearization(Leaves x)> linearize) {
   std::vector<Tensor> inputs;
   std::vector<Tensor> detached;
   for (const Tensor& argument : x) {
     inputs.push_back(Snapshot(argument));
-    detached.push_back(Apply(kDetach, {&inputs.back()}));
+    // A pullback that kept a tape's handle could not run in that tape's sweep.
+    const Tensor value = Apply(kDetach, {&inputs.back()});
+    detached.push_back(HasValues(value) ? StripTransparent(value) : value);
   }
-  std::vector<Tensor> y;
+  Linearization first;
   {
     EffectRecorder recorder;
-    y = body(detached);
-    inputs.insert(inputs.end(), y.begin(), y.end());
+    first = body(detached);
+    inputs.insert(inputs.end(), first.y.begin(), first.y.end());
     inputs.insert(inputs.end(), recorder.outputs().begin(),
                   recorder.outputs().end());
   }
+  std::vector<Tensor> y = first.y;
   if (y.empty()) return y;
-  const auto pull =
-      [linearize = std::move(linearize)](const CustomRule::Values& values) {
-        return Pull(linearize, values);
-      };
+  const Leaves all = inputs;
+  const auto function = std::make_shared<const RecalledFunction>(
+      std::move(linearize), std::move(first),
+      CustomRule::Values{.x = all.first(x.size()),
+                         .effects = all.subspan(x.size() + y.size()),
+                         .y = y,
+                         .dy = y});
+  const auto pull = [function](const CustomRule::Values& values) {
+    return function->Pull(values);
+  };
   Apply({kCustomGradient,
          Borrow(inputs),
          {std::make_shared<const CustomRule>(x.size(), pull)},

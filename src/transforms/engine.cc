@@ -1,6 +1,5 @@
 #include "src/transforms/engine.h"
 
-#include <algorithm>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -10,6 +9,7 @@
 #include "src/core/fork.h"
 #include "src/core/variable_handle.h"
 #include "src/tape/tape_level.h"
+#include "src/transforms/capture_watch.h"
 #include "tapeflow/transforms/trace.h"
 
 namespace tapeflow {
@@ -110,16 +110,7 @@ bool CapturesAreCurrent(const Graph& graph) {
   bool current = true;
   Level::ForEachOpen([&](const Level& level) {
     for (const Tensor& source : level.sources()) {
-      if (!std::binary_search(graph.used_tensors.begin(),
-                              graph.used_tensors.end(), source, HandleOrder))
-        continue;
-      if (level.RebindsSources()) {
-        FailWith(ErrorCode::kFailedPrecondition, "Trace", "a tape watches a ",
-                 source.type(),
-                 " tensor that this function captured when it was traced, so "
-                 "its gradient would be lost. Pass that tensor as an argument");
-      }
-      current = false;
+      current = current && !UsesHandle(graph, &source.handle());
     }
   });
   return current;

@@ -3,9 +3,11 @@
 #ifndef TAPEFLOW_SRC_TRANSFORMS_ENGINE_H_
 #define TAPEFLOW_SRC_TRANSFORMS_ENGINE_H_
 
+#include <algorithm>
 #include <string>
 
 #include "src/core/level.h"
+#include "src/core/watched_variables.h"
 #include "src/graph/device_function.h"
 #include "tapeflow/graph/traced_graph.h"
 
@@ -33,14 +35,22 @@ inline bool PrepareForEngine(absl::Span<const Tensor*> inputs) {
          thread_state.tracer == nullptr && !CheckingNumerics();
 }
 
+// If so, the tape has to see the ops, though no input shows that.
+inline bool UsesWatchedVariable(const Graph& graph, Inputs inputs) {
+  return may_watch_variables &&
+         (std::ranges::any_of(inputs, IsWatchedVariable,
+                              [](const Tensor* input) { return *input; }) ||
+          std::ranges::any_of(graph.captures, IsWatchedVariable,
+                              &Graph::Capture::tensor));
+}
+
 // Runs an Interpreter. A tape that watches an input then knows every output.
 void Replay(const Executable& as_traced, Inputs inputs,
             absl::Span<Tensor> outputs);
 
 // A graph holds its captures as they were, so a transform that has since begun
-// on one of them would silently see a constant. A tape has rebound the caller's
-// tensor, which is an error. Any other transform has a copy that the function
-// may or may not reach, and only a new trace can tell.
+// on one of them would silently see a constant. Only a new trace can tell
+// whether the function reaches the transform's handle.
 bool CapturesAreCurrent(const Graph& graph);
 
 }  // namespace tapeflow::internal

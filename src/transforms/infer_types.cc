@@ -69,7 +69,8 @@ class Search {
     std::vector<size_t> free;
     for (size_t i = 0; accepted_ && i < count_; ++i) {
       if (std::ranges::any_of(progress_, [&](const auto& tried) {
-            return tried.second == kAccepted && tried.first[i] != (*accepted_)[i];
+            return tried.second == kAccepted &&
+                   tried.first[i] != (*accepted_)[i];
           }))
         free.push_back(i);
     }
@@ -205,7 +206,8 @@ Numbers SizesIn(const Graph& graph) {
 }
 
 // `specs` with `sizes` for the unknown ones, unless an input gets too large.
-std::optional<Specs> WithSizes(Specs specs, const Numbers& sizes, int64_t max_elements) {
+std::optional<Specs> WithSizes(Specs specs, const Numbers& sizes,
+                               int64_t max_elements) {
   auto next = sizes.begin();
   for (TensorSpec& spec : specs) {
     Dims dims(spec.shape.begin(), spec.shape.end());
@@ -251,7 +253,8 @@ void TryLargeSizes(Body f, const Specs& inputs, Numbers sizes,
   constexpr double kNegligibleSeconds = 2e-3;
   std::optional<double> allowed;
   while (true) {
-    for (const size_t i : growing) sizes[i] = 8 * std::max<int64_t>(sizes[i], 1);
+    for (const size_t i : growing)
+      sizes[i] = 8 * std::max<int64_t>(sizes[i], 1);
     const std::optional<Specs> sized =
         WithSizes(inputs, sizes, kMaxLargeTrialElements);
     if (!sized) return;
@@ -289,7 +292,8 @@ class Inference {
     // that.
     int full_trials = 0;
     const auto trial = [&](const Numbers& sizes) -> int64_t {
-      const std::optional<Specs> sized = WithSizes(inputs, sizes, kMaxTrialElements);
+      const std::optional<Specs> sized =
+          WithSizes(inputs, sizes, kMaxTrialElements);
       if (!sized) return -1;
       const Attempt attempt(f_, *sized);
       if (attempt.error) {
@@ -300,13 +304,15 @@ class Inference {
       if (!HasEmptyValue(attempt.graph)) ++full_trials;
       return kAccepted;
     };
-    Search search(count, {12, 3, 2, 5, 1, 60, 0}, SizesIn(symbolic.graph), trial);
+    Search search(count, {12, 3, 2, 5, 1, 60, 0}, SizesIn(symbolic.graph),
+                  trial);
     search.Run();
     // Each alone, and then all together, for those that are tied.
     const std::vector<size_t> free = search.FreeUnknowns();
     for (const size_t unknown : free)
       TryLargeSizes(f_, inputs, *search.accepted(), {unknown}, found);
-    if (free.size() > 1) TryLargeSizes(f_, inputs, *search.accepted(), free, found);
+    if (free.size() > 1)
+      TryLargeSizes(f_, inputs, *search.accepted(), free, found);
 
     if (!found && symbolic.error) return furthest;
     const bool confirmed = found && !symbolic.error &&

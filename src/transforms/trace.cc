@@ -1,6 +1,7 @@
 #include "tapeflow/transforms/trace.h"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstdio>
 #include <mutex>
@@ -12,12 +13,15 @@
 #include "src/core/level.h"
 #include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
+#include "src/graph/graph_equality.h"
 #include "src/graph/interpreter.h"
 #include "src/graph/placed_program.h"
 #include "src/graph/tracer.h"
+#include "src/transforms/capture_watch.h"
 #include "src/transforms/custom_gradient.h"
 #include "src/transforms/eager_comparison.h"
 #include "src/transforms/engine.h"
+#include "src/transforms/trial_run.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -42,16 +46,25 @@ Graph WithoutCustomRules(Graph graph) {
   return graph;
 }
 
+// What is known of whether a graph is still what its function would give.
+struct Freshness {
+  CaptureWatch watch;
+  uint64_t calls = 0;
+  bool is_due = false;  // For a check of the C++ values.
+};
+
 class Entry {
  public:
-  Entry(const TraceKey& key, Graph graph, std::shared_ptr<const void> skeleton,
-        bool may_cache)
+  Entry(const TraceKey& key, Graph graph, TracedResult result, bool may_cache,
+        bool rechecks)
       : key_(key),
         as_traced_(std::make_shared<const Interpreter>(std::move(graph))),
         graph_(as_traced_->graph()),
-        skeleton_(std::move(skeleton)),
+        skeleton_(std::move(result.skeleton)),
+        result_values_(std::move(result.values)),
         cached_(may_cache && !graph_.HasHiddenInputs()),
-        uses_devices_(UsesDevices(graph_)) {}
+        uses_devices_(UsesDevices(graph_)),
+        freshness_{CaptureWatch(graph_, rechecks)} {}
 
   const TraceKey& key() const { return key_; }
   const SharedExecutable& as_traced() const { return as_traced_; }
@@ -59,6 +72,26 @@ class Entry {
   const void* skeleton() const { return skeleton_.get(); }
   // If not, the graph runs once, and is not worth compiling.
   bool cached() const { return cached_; }
+  // Under the cache's lock.
+  Freshness& freshness() const { return freshness_; }
+  // True once, for the first run on the engine.
+  bool TakeFirstRun() const {
+    return !has_run_.load(std::memory_order_relaxed) &&
+           !has_run_.exchange(true);
+  }
+  // Some ops are traced otherwise once the program has made a device.
+  bool IsComparableWith(const Entry& other) const {
+    return knew_devices_ == other.knew_devices_;
+  }
+
+  // `inputs` are null if nothing may run.
+  bool ComputesSameAs(const Entry& other, const Inputs* inputs) const {
+    if (result_values_ != other.result_values_) return false;
+    const Likeness likeness = CompareTraces(graph_, other.graph_);
+    if (likeness == Likeness::kUnknown && inputs != nullptr)
+      return !GiveDifferentResults(graph_, other.graph_, *inputs);
+    return likeness != Likeness::kDifferent;
+  }
 
   // What runs the graph on these concrete inputs.
   const Executable& Prepared(const HostCompiler& compiler,
@@ -74,8 +107,12 @@ class Entry {
   SharedExecutable as_traced_;
   const Graph& graph_;
   std::shared_ptr<const void> skeleton_;
+  std::string result_values_;
   bool cached_;
   bool uses_devices_;
+  bool knew_devices_ = DevicesInUse();
+  mutable std::atomic<bool> has_run_ = false;
+  mutable Freshness freshness_;
   LazyExecutable on_host_;
   LazyExecutable placed_;
 };
@@ -84,7 +121,15 @@ using SharedEntry = std::shared_ptr<const Entry>;
 
 // Tracing that was asked for, or that is a part of another trace, is no sign of
 // trouble.
-enum class Purpose : uint8_t { kCall, kAheadOfCall };
+enum class Purpose : uint8_t { kCall, kAheadOfCall, kInspection };
+
+[[noreturn]] void FailStale() {
+  FailWith(ErrorCode::kFailedPrecondition, "Trace",
+           "traced again as a check, the function gave a different graph: a "
+           "value that it captures has changed, and calls since the last check "
+           "may have used the old one. Pass that value as an argument, keep it "
+           "in a Variable, or make a new traced function when it changes");
+}
 
 // For ragged tensors, which no one graph can serve.
 std::shared_ptr<const void> RunUntraced(TraceCall& call,
@@ -131,11 +176,22 @@ class TraceCache::State {
   }
 
   SharedEntry EntryFor(const TraceCall& call, Body body, Purpose purpose) {
-    SharedEntry entry = Find(call.key, purpose);
+    // The outer trace has its own checks, which must see through this call.
+    if (thread_state.tracer != nullptr && options_.recheck)
+      return Trace(call, body, /*may_cache=*/false);
+    bool is_in_doubt = false;
+    SharedEntry entry = Find(call.key, purpose, is_in_doubt);
     if (entry == nullptr ||
         (thread_state.open_levels != 0 && !CapturesAreCurrent(entry->graph())))
-      entry = Trace(call, body, /*may_cache=*/entry == nullptr, purpose);
+      return Admit(Trace(call, body, /*may_cache=*/entry == nullptr), purpose);
+    if (is_in_doubt) return Recheck(std::move(entry), call, body, purpose);
     return entry;
+  }
+
+  // A compiled graph is one more owner of the tensors that it captures.
+  void CountOwners(const Entry& entry) {
+    const std::lock_guard lock(mutex_);
+    entry.freshness().watch.CountOwners();
   }
 
   const Executable& Prepared(const Entry& entry, Inputs inputs) const {
@@ -157,67 +213,144 @@ class TraceCache::State {
                         [&](const auto& entry) { return entry->key() == key; });
   }
 
-  SharedEntry Find(const TraceKey& key, Purpose purpose) {
+  SharedEntry Find(const TraceKey& key, Purpose purpose, bool& is_in_doubt) {
     const std::lock_guard lock(mutex_);
     if (purpose == Purpose::kCall) recent_traces_ <<= 1;
     const auto found = Position(key);
     if (found == entries_.end()) return nullptr;
     if (found != entries_.begin())
       std::rotate(entries_.begin(), found, found + 1);
+    Freshness& freshness = entries_.front()->freshness();
+    if (purpose == Purpose::kCall ? std::has_single_bit(++freshness.calls)
+                                  : purpose == Purpose::kInspection)
+      freshness.is_due |= IsCheckWanted(freshness, purpose);
+    is_in_doubt = freshness.is_due || has_gone_stale_ ||
+                  !freshness.watch.FindSuspects().empty();
     return entries_.front();
   }
 
+  bool IsCheckWanted(const Freshness& freshness, Purpose purpose) const {
+    if (purpose != Purpose::kCall) return options_.recheck;
+    // The comparison with eager finds more, and says where.
+    const bool is_compared =
+        options_.compare_with_eager && thread_state.ambient == nullptr;
+    return options_.recheck && freshness.calls > 1 && !is_compared;
+  }
+
   // Runs without the lock, since `body` may call this function again.
-  SharedEntry Trace(const TraceCall& call, Body body, bool may_cache,
-                    Purpose purpose) {
+  SharedEntry Trace(const TraceCall& call, Body body, bool may_cache) const {
     std::vector<Graph::Value> inputs;
     for (const Tensor* input : call.inputs) {
       if (IsRagged(*input)) ThrowRagged("Trace", input->type());
       inputs.push_back(ValueLike(*input));
     }
-    std::shared_ptr<const void> skeleton;
+    TracedResult result;
     Graph graph = TraceGraph(inputs, [&](absl::Span<const Tensor> arguments) {
-      TracedResult result = body(arguments);
-      skeleton = std::move(result.skeleton);
+      result = body(arguments);
       return std::move(result.leaves);
     });
-    auto entry = std::make_shared<const Entry>(call.key, std::move(graph),
-                                               std::move(skeleton), may_cache);
-    if (const char* cause = Admit(entry, purpose)) Warn(cause);
-    return entry;
+    return std::make_shared<const Entry>(call.key, std::move(graph),
+                                         std::move(result), may_cache,
+                                         options_.recheck);
   }
 
-  // Gives the cause of the retracing if it is time to warn. Threads that raced
-  // to trace one key count as one, and all get the winner's entry.
-  const char* Admit(SharedEntry& entry, Purpose purpose) {
-    const std::lock_guard lock(mutex_);
-    const char* cause =
-        "its arguments keep changing shape or dtype. Pad them to a few sizes";
-    if (!entry->cached()) {
-      cause =
-          "it captures a tensor that a tape or transform is working on. Pass "
-          "that tensor as an argument";
-    } else if (!entries_.empty() &&
-               entries_.front()->key().HasTypesOf(entry->key())) {
-      cause =
-          "an argument that is not a tensor keeps changing. Pass it as a "
-          "tensor, made with Scalar";
+  // Traces again, and gives what the call is to run. A rebound tensor is seen
+  // at the very next call, so its new graph can take over. Any other change may
+  // be many calls old, and the user has to know.
+  [[gnu::noinline]] SharedEntry Recheck(SharedEntry entry,
+                                        const TraceCall& call, Body body,
+                                        Purpose purpose) {
+    const std::lock_guard one_at_a_time(rechecking_);
+    CaptureWatch::Suspects suspects;
+    {
+      // Another thread may have settled it meanwhile.
+      const std::lock_guard lock(mutex_);
+      if (const auto found = Position(call.key); found != entries_.end())
+        entry = *found;
+      suspects = entry->freshness().watch.FindSuspects();
+      if (suspects.empty() && !entry->freshness().is_due && !has_gone_stale_)
+        return entry;
     }
+    SharedEntry again = Trace(call, body, /*may_cache=*/true);
+    if (!again->cached()) return Admit(std::move(again), purpose);
+    const bool has_lost_tensor = std::ranges::any_of(
+        suspects, [&](const CaptureWatch::Suspect& suspect) {
+          return !UsesHandle(again->graph(), suspect.handle);
+        });
+    const Inputs inputs = call.inputs;
+    if (!has_lost_tensor &&
+        entry->ComputesSameAs(*again,
+                              purpose == Purpose::kCall ? &inputs : nullptr)) {
+      Confirm(*entry, std::move(again), suspects);
+      return entry;
+    }
+    if (!has_lost_tensor && entry->IsComparableWith(*again) &&
+        std::ranges::none_of(suspects, &CaptureWatch::Suspect::was_let_go)) {
+      const std::lock_guard lock(mutex_);
+      has_gone_stale_ = true;
+      FailStale();
+    }
+    again = Admit(std::move(again), purpose, entry.get());
+    entry = nullptr;
+    CountOwners(*again);
+    return again;
+  }
+
+  void Confirm(const Entry& entry, SharedEntry again,
+               const CaptureWatch::Suspects& suspects) {
+    Freshness& freshness = entry.freshness();
+    std::unique_lock lock(mutex_);
+    freshness.watch.KeepSharedWith(again->graph());
+    lock.unlock();
+    // It must not be counted as an owner, and may run a user's destructors.
+    again = nullptr;
+    lock.lock();
+    if (std::exchange(freshness.is_due, false)) freshness.watch.RenewPatience();
+    freshness.watch.Dismiss(suspects);
+  }
+
+  // Gives the entry to use. Threads that raced to trace one key count as one,
+  // and all get the winner's entry.
+  SharedEntry Admit(SharedEntry entry, Purpose purpose,
+                    const Entry* outdated = nullptr) {
+    std::unique_lock lock(mutex_);
+    const char* const cause = CauseOfTracing(*entry, outdated != nullptr);
     ++num_traces_;
     if (entry->cached()) {
       if (const auto found = Position(entry->key()); found != entries_.end()) {
-        entry = *found;
-        return nullptr;
+        if (found->get() != outdated) return *found;
+        entries_.erase(found);
       }
+      entry->freshness().calls = purpose == Purpose::kCall ? 1 : 0;
       entries_.insert(entries_.begin(), entry);
       if (std::ssize(entries_) > options_.cache_size) entries_.pop_back();
     }
-    if (purpose != Purpose::kCall) return nullptr;
+    if (purpose != Purpose::kCall) return entry;
     recent_traces_ |= 1;
-    return std::popcount(recent_traces_) >= kTooManyTraces &&
-                   !std::exchange(warned_, true)
-               ? cause
-               : nullptr;
+    if (std::popcount(recent_traces_) >= kTooManyTraces &&
+        !std::exchange(warned_, true)) {
+      lock.unlock();
+      Warn(cause);
+    }
+    return entry;
+  }
+
+  const char* CauseOfTracing(const Entry& entry, bool was_rebound) const {
+    if (was_rebound) {
+      return "a tensor that it captures keeps being rebound. Pass that tensor "
+             "as an argument, or make it a Variable and Assign to it";
+    }
+    if (!entry.cached()) {
+      return "it captures a tensor that a tape or transform is working on. "
+             "Pass "
+             "that tensor as an argument";
+    }
+    if (!entries_.empty() && entries_.front()->key().HasTypesOf(entry.key())) {
+      return "an argument that is not a tensor keeps changing. Pass it as a "
+             "tensor, made with Scalar";
+    }
+    return "its arguments keep changing shape or dtype. Pad them to a few "
+           "sizes";
   }
 
   void Warn(const char* cause) const {
@@ -231,11 +364,14 @@ class TraceCache::State {
 
   const TraceOptions options_;
   const HostCompiler compiler_;
+  RobustMutex rechecking_;
   Mutex mutex_;
   Entries entries_;  // The most recently used first.
   int64_t num_traces_ = 0;
   uint16_t recent_traces_ = 0;  // A bit for each recent call.
   bool warned_ = false;
+  // A check has failed, so from now on every call is checked.
+  bool has_gone_stale_ = false;
 };
 
 TraceCache::TraceCache(TraceOptions options)
@@ -257,8 +393,9 @@ std::shared_ptr<const void> TraceCache::Run(TraceCall& call, Body body) {
     if (thread_state.tracer != nullptr) throw;
     return RunUntraced(call, body);
   }
-  const bool use_engine =
-      PrepareForEngine(absl::MakeSpan(call.inputs)) && entry->cached();
+  const bool use_engine = PrepareForEngine(absl::MakeSpan(call.inputs)) &&
+                          entry->cached() &&
+                          !UsesWatchedVariable(entry->graph(), call.inputs);
   call.outputs.resize(entry->graph().outputs.size());
   const auto run = [&] {
     const absl::Span<Tensor> outputs = absl::MakeSpan(call.outputs);
@@ -273,18 +410,20 @@ std::shared_ptr<const void> TraceCache::Run(TraceCall& call, Body body) {
   } else {
     run();
   }
+  if (use_engine && entry->TakeFirstRun()) state_->CountOwners(*entry);
   const void* skeleton = entry->skeleton();
   return {std::move(entry), skeleton};
 }
 
 void TraceCache::Compile(const TraceCall& call, Body body) {
   const SharedEntry entry = state_->EntryFor(call, body, Purpose::kAheadOfCall);
-  if (entry->cached() && PrepareForEngine({}))
-    state_->Prepared(*entry, call.inputs);
+  if (!entry->cached() || !PrepareForEngine({})) return;
+  state_->Prepared(*entry, call.inputs);
+  state_->CountOwners(*entry);
 }
 
 TracedGraph TraceCache::GraphFor(const TraceCall& call, Body body) {
-  const SharedEntry entry = state_->EntryFor(call, body, Purpose::kAheadOfCall);
+  const SharedEntry entry = state_->EntryFor(call, body, Purpose::kInspection);
   if (entry->graph().HasHiddenInputs()) {
     FailWith(ErrorCode::kFailedPrecondition, "GraphFor",
              "the function captures a tensor that a tape or transform is "

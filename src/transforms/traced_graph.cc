@@ -4,6 +4,7 @@
 #include "src/core/variable_handle.h"
 #include "src/graph/interpreter.h"
 #include "src/graph/placed_program.h"
+#include "src/transforms/capture_watch.h"
 #include "src/transforms/engine.h"
 
 namespace tapeflow {
@@ -33,6 +34,24 @@ std::vector<Tensor> Checked(const char* who, const Graph& graph,
                                         : internal::Snapshot(given[i]));
   }
   return checked;
+}
+
+// There is no function to trace again, and a tape has rebound the caller's
+// tensor. It does see the reads of a variable.
+void CheckNoCaptureIsWatched(const Graph& graph) {
+  internal::Level::ForEachOpen([&](const internal::Level& level) {
+    if (!level.RebindsSources()) return;
+    for (const Tensor& source : level.sources()) {
+      if (source.handle().assignable() ||
+          !internal::UsesHandle(graph, &source.handle()))
+        continue;
+      internal::FailWith(
+          ErrorCode::kFailedPrecondition, "TracedGraph", "a tape watches a ",
+          source.type(),
+          " tensor that this graph captured when it was traced, so its "
+          "gradient would be lost. Pass that tensor as an argument");
+    }
+  });
 }
 
 }  // namespace
@@ -108,12 +127,12 @@ std::vector<Tensor> TracedGraph::operator()(
   const Graph& traced = graph_as_traced();
   const std::vector<Tensor> checked =
       Checked("TracedGraph", traced, traced.inputs, arguments);
-  // There is no function to trace again, so only a tape's watch matters.
-  internal::CapturesAreCurrent(traced);
+  CheckNoCaptureIsWatched(traced);
   internal::InputList operands = internal::Borrow(checked);
   std::vector<Tensor> results(traced.outputs.size());
   if (internal::PrepareForEngine(absl::MakeSpan(operands)) &&
-      optimized_ != nullptr && !internal::NeedsPlacement(operands)) {
+      optimized_ != nullptr && !internal::NeedsPlacement(operands) &&
+      !internal::UsesWatchedVariable(traced, operands)) {
     optimized_->Run(operands, absl::MakeSpan(results));
   } else {
     internal::Replay(*as_traced_, operands, absl::MakeSpan(results));

@@ -261,9 +261,11 @@ void TestFunctions(void) {
   CHECK_VALUES(Call(f, x, 0), 3, 8);
   tapeflow_variable_assign(model.weights, VECTOR(10, 20), status);
   CHECK_VALUES(Call(f, x, 1), 110);
-  CHECK(model.num_traces == 1);
-  CHECK_VALUES(Call(f, VECTOR(2), 1), 60);
+  // The second call traced again as a check, and the third does not.
+  CHECK_VALUES(Call(f, x, 1), 110);
   CHECK(model.num_traces == 2);
+  CHECK_VALUES(Call(f, VECTOR(2), 1), 60);
+  CHECK(model.num_traces == 3);
   CHECK_FAILS(RUN("Neg", model.escaped), TAPEFLOW_FAILED_PRECONDITION,
               "escaped");
   CHECK_OK(tapeflow_function_save(f, TENSORS(x), 1, scratch_path, status));

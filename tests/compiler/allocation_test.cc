@@ -36,7 +36,7 @@ TEST_CASE("A warm training step makes no allocation", "[compiler]") {
     sgd.Step(gradients);
     return value;
   };
-  const auto step = Trace(train);
+  const auto step = Trace(train, {.recheck = false});
   const Tensor x = Normal({32, 16}, kSingle);
   const Tensor y = Normal({32, 1}, kSingle);
   const auto allocations_in = [](const auto& run) {

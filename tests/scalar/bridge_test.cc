@@ -133,5 +133,43 @@ TEST_CASE("A tensor step's derivative sees the random draws of its value") {
   CHECK(noisy(2.0)[0] != value);
 }
 
+TEST_CASE("A tensor step refuses to lose a captured tensor's gradient") {
+  const auto through = [](const Tensor& w) {
+    return TensorStep([w](const Tensor& x) { return w * x; })(2.0)[0];
+  };
+  const Op1 lossy = [&](const Tensor& w) { return w + through(w); };
+  const Op1 stopped = [&](const Tensor& w) {
+    return w + through(StopGradient(w));
+  };
+  const Tensor w = Scalar(3.0);
+  CHECK_THROWS_WITH(Grad(lossy)(w), ContainsSubstring("StopGradient"));
+  CHECK_THROWS_WITH(Jvp(lossy, w, w), ContainsSubstring("StopGradient"));
+  CHECK(Grad(stopped)(w).item<double>() == 1);
+}
+
+TEST_CASE("No bridge differentiates a later value of a capture") {
+  double factor = 2;
+  const auto step = TensorStep([&](const Tensor& x) { return factor * x * x; });
+  const auto sum = [&](const auto& x) {
+    factor = 2;
+    const auto first = step(x)[0];
+    factor = 5;
+    return first + step(x)[0];
+  };
+  CHECK(Grad(Grad(sum))(0.0) == 14);
+
+  const Tensor x = Scalar(3.0);
+  const auto pullback =
+      Vjp(Op1(ElementwiseOp([&](const Real& a) { return factor * a; })), x)
+          .second;
+  const auto traced = Trace([&](const Tensor& at) {
+    return ElementwiseOp([now = factor](const Real& a) { return now * a; })(at);
+  });
+  for (int call = 1; call <= 3; ++call) CHECK(traced(x).item<double>() == 15);
+  factor = 7;
+  CHECK_THROWS_WITH(pullback(x), ContainsSubstring("captures has changed"));
+  CHECK_THROWS_WITH(traced(x), ContainsSubstring("captures has changed"));
+}
+
 }  // namespace
 }  // namespace tapeflow::bridge_test

@@ -18,6 +18,16 @@
 namespace tapeflow {
 namespace internal::scalar {
 
+// Whether CallVectorFunction leaves the function on a tape, for the sweep.
+template <class A>
+constexpr bool KeepsVectorFunction() {
+  if constexpr (!Active<A> || std::is_same_v<A, Real>) {
+    return false;
+  } else {
+    return Backward<A> || KeepsVectorFunction<typename A::Value>();
+  }
+}
+
 template <class A>
 std::vector<A> CallVectorFunction(const VectorFunction& f,
                                   const std::vector<A>& x) {
@@ -58,7 +68,8 @@ std::vector<A> CallVectorFunction(const VectorFunction& f,
 // Makes a function of scalars from `f`, which maps a Tensor to a Tensor. `f`
 // gets all the scalars of the arguments, in order, as one float64 vector, and
 // the elements of its result come back as a std::vector of the scalar type. A
-// tape holds the call as one step. It has every order that `f` has.
+// tape holds the call as one step. It has every order that `f` has. It is an
+// error if `f` captures a tensor that is being differentiated.
 template <class F>
 auto TensorStep(F f) {
   return [shared = std::make_shared<F>(std::move(f))](const auto&... x) {
@@ -67,10 +78,12 @@ auto TensorStep(F f) {
                   "tapeflow: a TensorStep takes scalars and trees of them. "
                   "Write 2.0, not 2.");
     const auto arguments = std::tie(x...);
+    using Scalar = scalar::LeafOf<decltype(arguments)>;
     return scalar::CallVectorFunction(
         internal::VectorFunction::Repeatable(
-            [shared](const Tensor& at) { return (*shared)(at); }),
-        scalar::FlattenScalars<scalar::LeafOf<decltype(arguments)>>(arguments));
+            [shared](const Tensor& at) { return (*shared)(at); },
+            scalar::KeepsVectorFunction<Scalar>()),
+        scalar::FlattenScalars<Scalar>(arguments));
   };
 }
 

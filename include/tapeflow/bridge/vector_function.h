@@ -16,8 +16,10 @@ class VectorFunction {
   using Doubles = std::vector<double>;
   using Linearized = std::pair<Doubles, std::function<Doubles(const Doubles&)>>;
 
-  // Later calls of `f` see the random draws and variables of the first.
-  static VectorFunction Repeatable(std::function<Tensor(const Tensor&)> f);
+  // Later calls of `f` see the random draws and variables of the first. If
+  // `is_kept`, they may come when what it captures has changed.
+  static VectorFunction Repeatable(std::function<Tensor(const Tensor&)> f,
+                                   bool is_kept);
 
   Doubles operator()(const Doubles& x) const;
   // The result, and a pullback that does not call the function again.

@@ -53,6 +53,18 @@ class AbstractTensorHandle {
     }
   }
 
+  // What tells a cached graph that a tensor it captured may have been rebound.
+  int32_t num_owners() const { return count_.load(std::memory_order_relaxed); }
+  // It is 0 until CountRebindings. After that it is odd, and changes whenever
+  // an owner is assigned another tensor.
+  uint16_t rebindings() const {
+    return rebindings_.load(std::memory_order_relaxed);
+  }
+  void CountRebindings() const {
+    rebindings_.fetch_or(1, std::memory_order_relaxed);
+  }
+  [[gnu::cold]] void NoteRebinding() const noexcept;
+
   // Handles come from the pool.
   static void* operator new(size_t bytes);
   static void operator delete(void* block, size_t bytes);
@@ -69,6 +81,7 @@ class AbstractTensorHandle {
   mutable std::atomic<int32_t> count_{1};
   HandleKind kind_;
   bool assignable_;
+  mutable std::atomic<uint16_t> rebindings_{0};
   uint64_t level_;
   const LibraryCopy* maker_ = &kThisCopy;
   TensorType type_;

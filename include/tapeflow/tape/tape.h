@@ -45,8 +45,9 @@ class Tape {
   Tape& operator=(Tape&&) noexcept;
   ~Tape();
 
-  // Rebinds a floating tensor to a handle that records. Earlier copies of it do
-  // not, and a tape watches nothing by itself, not even variables.
+  // Rebinds a floating tensor to a handle that records. Earlier copies of a
+  // plain tensor do not, but every copy of a variable does. A tape watches
+  // nothing by itself, not even variables.
   void Watch(Tensor& tensor);
   // The same for each tensor of a tree.
   template <internal::TensorTree Tree>
@@ -68,7 +69,7 @@ class Tape {
   auto Gradient(const Tensor& target, const Tree& sources,
                 const Tensor& output_gradient = {}) {
     return internal::Unflatten(
-        internal::OwningCopy(sources),
+        internal::AsDerivative(internal::OwningCopy(sources)),
         Gradient({&target, 1}, internal::Flatten(sources),
                  {&output_gradient, 1}));
   }

@@ -23,10 +23,18 @@ using Leaves = absl::Span<const Tensor>;
 // Its result has an entry for each leaf, undefined ones too.
 using FlatPullback = std::function<std::vector<Tensor>(Leaves dy, Leaves y)>;
 
-// Gives `body(x)`, whose gradient is to come from `linearize(x)`.
+// What one call of the user's function gave.
+struct Linearization {
+  std::vector<Tensor> y;
+  FlatPullback pullback;
+  bool is_mutable = false;  // Whether a call of the pullback may change it.
+};
+
+// Gives `body(x).y`, with the gradient of its pullback. `linearize` is the same
+// function, for later calls.
 std::vector<Tensor> ApplyCustomGradient(
-    Leaves x, absl::FunctionRef<std::vector<Tensor>(Leaves)> body,
-    std::function<FlatPullback(Leaves x)> linearize);
+    Leaves x, absl::FunctionRef<Linearization(Leaves)> body,
+    std::function<Linearization(Leaves x)> linearize);
 
 template <>
 struct CustomGradientEngine<Tensor> {
@@ -43,25 +51,30 @@ struct CustomGradientEngine<Tensor> {
     const std::vector<Tensor> y = ApplyCustomGradient(
         Flatten(arguments),
         [&](Leaves x) {
-          const auto detached = Unflatten(arguments, x);
-          return Flatten(
-              result.emplace_back(std::get<0>(std::apply(*f, detached))));
+          return Linearize(
+              *f, Unflatten(arguments, x),
+              [&](const Result& first) { result.push_back(first); });
         },
         [f, like = Skeleton(arguments)](Leaves x) {
-          return Linearize(*f, Unflatten(like, x));
+          return Linearize(*f, Unflatten(like, x), [](const Result&) {});
         });
     return Unflatten(std::move(result[0]), y);
   }
 
-  template <class F, class Arguments>
-  static FlatPullback Linearize(F& function, Arguments x) {
+  template <class F, class Arguments, class SeeResult>
+  static Linearization Linearize(F& function, Arguments x,
+                                 const SeeResult& see_result) {
     // The pullback may refer to the arguments, so they live as long.
     auto arguments = std::make_shared<const Arguments>(std::move(x));
     auto call = std::make_shared<decltype(std::apply(function, *arguments))>(
         std::apply(function, *arguments));
-    return [arguments, call](Leaves dy, Leaves y) {
+    using Result = std::decay_t<decltype(std::get<0>(*call))>;
+    using Pullback = std::decay_t<decltype(std::get<1>(*call))>;
+    constexpr bool kTakesResult =
+        std::is_invocable_v<Pullback&, const Result&, const Result&>;
+    see_result(std::get<0>(*call));
+    const auto flat = [arguments, call](Leaves dy, Leaves y) {
       auto& [like, pullback] = *call;
-      using Result = std::decay_t<decltype(like)>;
       if (Flatten(like).size() != y.size()) {
         throw Error(ErrorCode::kFailedPrecondition,
                     "CustomGradient: called again for its gradient, the "
@@ -74,14 +87,18 @@ struct CustomGradientEngine<Tensor> {
             [&](const TreePath*, const Tensor& leaf) { dx.push_back(leaf); },
             gradients);
       };
-      if constexpr (std::is_invocable_v<decltype(pullback)&, const Result&,
-                                        const Result&>) {
+      if constexpr (kTakesResult) {
         collect(pullback(Unflatten(like, dy), Unflatten(like, y)));
       } else {
         collect(pullback(Unflatten(like, dy)));
       }
       return dx;
     };
+    using IsConst = std::conditional_t<
+        kTakesResult,
+        std::is_invocable<const Pullback&, const Result&, const Result&>,
+        std::is_invocable<const Pullback&, const Result&>>;
+    return {Flatten(std::get<0>(*call)), flat, !IsConst::value};
   }
 };
 

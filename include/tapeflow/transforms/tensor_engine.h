@@ -155,7 +155,8 @@ struct Engine<Tensor> {
     const auto blocks = FlatJacobian(flat, Flatten(x), options);
     std::vector<Tree> by_output;
     by_output.reserve(blocks.size());
-    for (const auto& row : blocks) by_output.push_back(AsDerivative(Unflatten(x, row)));
+    for (const auto& row : blocks)
+      by_output.push_back(AsDerivative(Unflatten(x, row)));
     if constexpr (std::is_same_v<decltype(CallOnConst(f, x)), Tensor>) {
       results[0]
           .type();  // Throws if the function returned an undefined tensor.

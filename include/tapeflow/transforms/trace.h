@@ -33,12 +33,16 @@ struct TraceOptions {
   bool fuse = true;
   int min_cluster_size = 2;
   // Runs the function eagerly beside each call, and throws if an output or a
-  // variable differs. This finds a captured value that has changed.
+  // variable differs. This finds a changed capture at the first call after.
   bool compare_with_eager = false;
   // How many graphs are kept. The one used least recently goes first.
   int cache_size = 32;
   // Told once if the function keeps retracing. By default it prints to stderr.
   std::function<void(const std::string& warning)> on_warning = nullptr;
+  // Traces again, without compiling, at a graph's calls 2, 4, 8 and so on, and
+  // throws if a captured C++ value has changed. Those calls are slower and
+  // allocate, which a real-time loop may not allow.
+  bool recheck = true;
 };
 
 // Runs one graph, from its inputs to its outputs. Several threads may call it
@@ -142,6 +146,36 @@ struct TraceCall {
 struct TracedResult {
   std::vector<Tensor> leaves;
   std::shared_ptr<const void> skeleton;
+  std::string values;  // The bytes of its sizes, numbers and strings.
+};
+
+// Writes TracedResult::values. It is the visitor of the result's tree.
+struct ValueWriter {
+  template <class Result>
+  static std::string Of(const Result& result) {
+    ValueWriter writer;
+    TreeWalker<Tensor, ValueWriter>(writer).Walk(nullptr, result);
+    return std::move(writer.bytes);
+  }
+
+  void OnLeaf(const TreePath* /*path*/, const Tensor& leaf) {
+    OnOther(leaf.defined());
+  }
+  template <class T>
+  void OnOther([[maybe_unused]] const T& value) {
+    if constexpr (std::is_same_v<T, std::string>) {
+      OnOther(value.size());
+      bytes += value;
+    } else if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {
+      // A long double has padding.
+      using Plain = std::conditional_t<std::is_floating_point_v<T>, double, T>;
+      const auto plain = static_cast<Plain>(value);
+      bytes.append(reinterpret_cast<const char*>(&plain), sizeof(plain));
+    }
+  }
+
+  static constexpr const char* who = "Trace";
+  std::string bytes;
 };
 
 class TraceCache {
@@ -208,7 +242,7 @@ class Traced {
     return cache_->GraphFor(internal::TraceCall::Of(args...), BodyFor(args...));
   }
 
-  // How many times the function has been traced.
+  // How many times the function has been traced for a new graph.
   int64_t num_traces() const { return cache_->num_traces(); }
 
  private:
@@ -241,7 +275,8 @@ class Traced {
       const Result result = this->Evaluate(inputs, args...);
       return internal::TracedResult{
           internal::Flatten(result),
-          std::make_shared<const Result>(internal::Skeleton(result))};
+          std::make_shared<const Result>(internal::Skeleton(result)),
+          internal::ValueWriter::Of(result)};
     };
   }
 
@@ -252,9 +287,10 @@ class Traced {
 // Runs `f` once for each set of shapes, dtypes and non-tensor values in its
 // arguments, and after that replays the ops that it called.
 //
-// Variables are read and assigned, and random tensors drawn, at every call. Any
-// other tensor or value that `f` captures is fixed when it is traced, and so is
-// each C++ branch and loop. Inside `f`, tensors have no values to read.
+// Variables are read and assigned, and random tensors drawn, at every call, and
+// a captured tensor that is rebound makes a new graph. A captured C++ value
+// must not change: see TraceOptions::recheck. What `f` refers to must last as
+// long as it is called. Inside `f`, tensors have no values to read.
 template <class F>
 auto Trace(F f, TraceOptions options = {}) {
   return internal::Transformed<Traced<F>, F>(std::move(f), std::move(options));

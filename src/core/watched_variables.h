@@ -1,0 +1,28 @@
+// A copy of a variable is the same variable. So a tape that watches one must
+// also see the reads through copies that were made before, which carry no
+// handle of that tape.
+
+#ifndef TAPEFLOW_SRC_CORE_WATCHED_VARIABLES_H_
+#define TAPEFLOW_SRC_CORE_WATCHED_VARIABLES_H_
+
+#include <cstdint>
+
+#include "src/core/op.h"
+
+namespace tapeflow::internal {
+
+// False if no open Tape of this thread watches a variable. It and the functions
+// below, which are worth calling only while it is true, are defined with Tape.
+extern constinit thread_local bool may_watch_variables;
+
+// Whether an open tape of this thread watches the variable.
+bool IsWatchedVariable(const Tensor& tensor);
+
+// Applies an effect with the handles of a tape on the variables that it
+// watches, if such a tape is next in turn. `serial` is the newest level among
+// the inputs. Gives whether it did.
+bool ApplyAsWatched(const OpCall& call, uint64_t serial);
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_CORE_WATCHED_VARIABLES_H_

@@ -1,0 +1,200 @@
+#include "src/transforms/recalled_function.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <exception>
+#include <new>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "src/core/fail.h"
+#include "src/core/level.h"
+#include "src/core/ragged.h"
+#include "src/core/read.h"
+#include "src/core/variable_handle.h"
+#include "src/graph/graph_equality.h"
+#include "src/graph/tracer.h"
+#include "src/transforms/effect_journal.h"
+#include "src/transforms/flat.h"
+
+namespace tapeflow::internal {
+namespace {
+
+constexpr const char* kCustom = "CustomGradient";
+
+// A pullback may call its own function, whose rule must not be traced in turn.
+constinit thread_local bool is_tracing_rule = false;
+
+// The open transforms that work on some tensors.
+struct LevelCensus {
+  explicit LevelCensus(Leaves tensors) {
+    for (const Tensor& tensor : tensors) {
+      for (const Tensor* top = &tensor;
+           top->defined() && top->handle().level() != 0;
+           top = &As<LevelHandle>(*top).beneath())
+        Add(As<LevelHandle>(*top));
+    }
+  }
+
+  void Add(const LevelHandle& handle) {
+    if (handle.LiveLevel(kCustom) == nullptr) return;
+    has_tape |= handle.kind() == HandleKind::kTaped;
+    has_several |= serial != 0 && serial != handle.level();
+    serial = handle.level();
+  }
+
+  uint64_t serial = 0;  // Of any of them.
+  bool has_tape = false;
+  bool has_several = false;
+};
+
+std::vector<Tensor> RootsOf(Leaves tensors) {
+  std::vector<Tensor> roots;
+  for (const Tensor& tensor : tensors)
+    roots.push_back(StripTransparent(tensor));
+  return roots;
+}
+
+bool HaveSameRoot(const Tensor& a, const Tensor& b) {
+  return &StripTransparent(a).handle() == &StripTransparent(b).handle();
+}
+
+[[noreturn]] void FailChangedCapture() {
+  FailWith(ErrorCode::kFailedPrecondition, kCustom,
+           "called again for its gradient, the function computed something "
+           "else: a value that it captures has changed. Pass that value as an "
+           "argument, and draw random numbers with tapeflow's generators");
+}
+
+void CheckSameResult(Leaves again, Leaves first) {
+  // A variable that is returned may have been assigned since.
+  const auto has_lasting_value = [](const Tensor& y) {
+    return HasValues(y) && !y.handle().assignable();
+  };
+  if (std::ranges::all_of(again, has_lasting_value) &&
+      !std::ranges::equal(again, first, AreSameConstant))
+    FailChangedCapture();
+}
+
+std::vector<Tensor> CallPullback(const FlatPullback& pullback,
+                                 const CustomRule::Values& values) {
+  std::vector<Tensor> dx = pullback(values.dy, values.y);
+  // An undefined gradient is a zero, unless it matches an undefined argument.
+  if (dx.size() > values.x.size())
+    std::erase_if(dx, [](const Tensor& leaf) { return !leaf.defined(); });
+  if (dx.size() != values.x.size()) {
+    Fail(kCustom, "the pullback returned ", dx.size(), " gradients for ",
+         values.x.size(),
+         " tensors; it needs one for each, with an undefined Tensor for zero");
+  }
+  for (Tensor& gradient : dx) {
+    if (gradient.defined()) gradient = Snapshot(gradient);
+  }
+  return dx;
+}
+
+}  // namespace
+
+RecalledFunction::RecalledFunction(
+    std::function<Linearization(Leaves)> linearize, Linearization first,
+    const CustomRule::Values& values)
+    : linearize_(std::move(linearize)), is_mutable_(first.is_mutable) {
+  if (is_tracing_rule || thread_state.open_levels == 0) return;
+  if (thread_state.tracer != nullptr) {
+    KeepGraph(values);
+    return;
+  }
+  const LevelCensus on_x(values.x);
+  // Forward mode asks at once, before anything can change.
+  if (!on_x.has_tape) return;
+  const bool body_is_plain = LevelCensus(values.y).serial == 0 &&
+                             LevelCensus(values.effects).serial == 0 &&
+                             std::ranges::all_of(values.x, HasValues);
+  if (body_is_plain) first_x_ = RootsOf(values.x);
+  if (body_is_plain && !on_x.has_several) {
+    first_pullback_ = std::move(first.pullback);
+  } else {
+    KeepGraph(values);
+  }
+}
+
+std::vector<Tensor> RecalledFunction::Pull(
+    const CustomRule::Values& values) const {
+  if (graph_ && knew_devices_ == DevicesInUse()) {
+    if (CompareTraces(*graph_, TraceRule(values)) == Likeness::kDifferent)
+      FailChangedCapture();
+  } else if (first_x_ &&
+             std::ranges::equal(*first_x_, values.x, HaveSameRoot)) {
+    if (first_pullback_ && !(is_mutable_ && has_pulled_.exchange(true)))
+      return PullWithFirst(values);
+    CheckResult(values);
+  }
+  return CallAndPull(values);
+}
+
+std::vector<Tensor> RecalledFunction::CallAndPull(
+    const CustomRule::Values& values) const {
+  EffectReplayer replayer(kCustom, values.effects);
+  const Linearization again = linearize_(values.x);
+  replayer.Finish();
+  return CallPullback(again.pullback, values);
+}
+
+// The first pullback may still refer to the value that changed, and the replay
+// also shows it the variables as they were.
+std::vector<Tensor> RecalledFunction::PullWithFirst(
+    const CustomRule::Values& values) const {
+  EffectReplayer replayer(kCustom, values.effects);
+  CheckSameResult(linearize_(values.x).y, values.y);
+  replayer.Finish();
+  return CallPullback(first_pullback_, values);
+}
+
+// On plain tensors, as at first, since a transform may round otherwise.
+void RecalledFunction::CheckResult(const CustomRule::Values& values) const {
+  const std::vector<Tensor> effects = RootsOf(values.effects);
+  const EffectReplayer replayer(kCustom, effects);
+  CheckSameResult(linearize_(*first_x_).y, values.y);
+}
+
+Graph RecalledFunction::TraceRule(const CustomRule::Values& like) const {
+  const absl::Cleanup restore = [was = std::exchange(is_tracing_rule, true)] {
+    is_tracing_rule = was;
+  };
+  std::vector<Graph::Value> inputs;
+  for (const Tensor& input : Join({like.x, like.effects, like.y, like.y}))
+    inputs.push_back({input.type()});
+  const size_t num_x = like.x.size();
+  const size_t num_y = like.y.size();
+  return TraceGraph(inputs, [&](Leaves all) {
+    std::vector<Tensor> dx =
+        CallAndPull({.x = all.first(num_x),
+                     .effects = all.subspan(num_x, like.effects.size()),
+                     .y = all.last(2 * num_y).first(num_y),
+                     .dy = all.last(num_y)});
+    std::erase_if(dx, [](const Tensor& leaf) { return !leaf.defined(); });
+    return dx;
+  });
+}
+
+void RecalledFunction::KeepGraph(const CustomRule::Values& values) {
+  if (std::ranges::any_of(Join({values.x, values.y}), HasUnknownSize,
+                          &Tensor::shape))
+    return;
+  try {
+    graph_ = TraceRule(values);
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception&) {
+    // The rule reads values or refuses, which is an error only if it is used.
+    return;
+  }
+  InheritUsedTensors(*graph_);
+  // What a tape has a handle on now, a later trace will fold as a constant.
+  for (const Graph::Capture& capture : graph_->captures) {
+    if (&StripTransparent(capture.tensor) != &capture.tensor)
+      return graph_.reset();
+  }
+}
+
+}  // namespace tapeflow::internal
