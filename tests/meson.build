@@ -119,6 +119,7 @@ test_sources = files(
   'scalar/cmath_test.cc',
   'scalar/complex_eigen_test.cc',
   'scalar/complex_test.cc',
+  'scalar/eigen_decompositions_test.cc',
   'scalar/every_mode.cc',
   'scalar/like_double_test.cc',
   'scalar/random_programs_test.cc',

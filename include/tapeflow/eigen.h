@@ -5,14 +5,24 @@
 #define TAPEFLOW_EIGEN_H_
 
 // IWYU pragma: begin_exports
+#include "tapeflow/eigen/angle_axis.h"
 #include "tapeflow/eigen/blocks.h"
+#include "tapeflow/eigen/complex.h"
+#include "tapeflow/eigen/factorizations.h"
+#include "tapeflow/eigen/givens.h"
 #include "tapeflow/eigen/iterative.h"
 #include "tapeflow/eigen/linalg.h"
+#include "tapeflow/eigen/matrix_base.h"
+#include "tapeflow/eigen/matrix_functions.h"
 #include "tapeflow/eigen/num_traits.h"
 #include "tapeflow/eigen/products.h"
+#include "tapeflow/eigen/quaternion.h"
+#include "tapeflow/eigen/schur.h"
 #include "tapeflow/eigen/sparse.h"
 #include "tapeflow/eigen/sparse_qr.h"
 #include "tapeflow/eigen/sparse_zeros.h"
+#include "tapeflow/eigen/svd.h"
+#include "tapeflow/eigen/umeyama.h"
 #include "tapeflow/scalar.h"
 // IWYU pragma: end_exports
 

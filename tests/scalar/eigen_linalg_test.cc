@@ -289,6 +289,34 @@ TEST_CASE("A zero beats infinity in the derivatives of a large step") {
   CHECK(slopes(1, 0) == 1);
 }
 
+TEST_CASE("A large step tells a mask from a zero that merely happens") {
+  const MatrixXd identity = MatrixXd::Identity(kLarge, kLarge);
+  const auto root = []<class T>(const T& t) {
+    Matrix<T> a = Along(t, MatrixXd::Identity(kLarge, kLarge), 1);
+    a(1, 2) = a(2, 1) = sqrt(t);
+    return a;
+  };
+  const auto masked = [&]<class T>(const T& t) {
+    return Matrix<T>(identity * root(t))(0, 1) + Solve(identity, root(t))(0, 1);
+  };
+  const double slope = 2 * Scattered(kLarge, kLarge, 1)(0, 1);
+  CHECK_THAT(Grad(masked)(0.0), Is(slope));
+  CHECK_THAT(Jvp(masked, 0.0, 1.0).second, Is(slope));
+  const auto curved = [&]<class T>(const T& t) {
+    return cos(Matrix<T>(identity * root(t))(1, 2));
+  };
+  CHECK(std::isnan(Grad(curved)(0.0)));
+  CHECK(std::isnan(Jvp(curved, 0.0, 1.0).second));
+}
+
+TEST_CASE("A product or a solve can be part of a larger expression") {
+  const MatrixXd a = MatrixXd::Identity(kLarge, kLarge) * 2;
+  const auto f = [](const Matrix<Real>& x) {
+    return (x * x).sum() + x.lu().solve(x).sum();
+  };
+  CHECK(Grad(f)(a).isApprox(MatrixXd::Constant(kLarge, kLarge, 4)));
+}
+
 TEST_CASE("Matrix functions reject what they cannot factor") {
   const MatrixXd singular = TwoByTwo(1.0, 2.0, 2.0, 4.0);
   const VectorXd ones = VectorXd::Ones(2);

@@ -7,10 +7,14 @@
 #include <Eigen/Core>
 #include <Eigen/LU>
 #include <cmath>
+#include <limits>
 #include <utility>
 
+#include "tapeflow/base/zero_rule.h"
+#include "tapeflow/eigen/coefficients.h"
 #include "tapeflow/eigen/lu.h"
 #include "tapeflow/eigen/matrix_step.h"
+#include "tapeflow/eigen/singularity.h"
 
 namespace tapeflow::internal::scalar {
 
@@ -39,7 +43,7 @@ A DeterminantAtAnyRank(Dense<A> a) {
     double largest = 0;
     for (Eigen::Index j = k; j < n; ++j) {
       for (Eigen::Index i = k; i < n; ++i) {
-        const double size = std::fabs(ToDouble(a.coeff(i, j)));
+        const double size = SizeOf(a.coeff(i, j));
         if (size <= largest) continue;
         largest = size;
         row = i;
@@ -48,7 +52,7 @@ A DeterminantAtAnyRank(Dense<A> a) {
     }
     // A product of more zeros than there are derivatives has none.
     if (largest == 0)
-      return n - k > DerivativeOrder<A>() ? A(0) : product * ExpandMinors(a, k);
+      return n - k > kOrderOf<A> ? A(0) : product * ExpandMinors(a, k);
     SwapRow(a, k, row);
     for (Eigen::Index i = k; i < n; ++i)
       std::swap(a.coeffRef(i, k), a.coeffRef(i, column));
@@ -58,24 +62,60 @@ A DeterminantAtAnyRank(Dense<A> a) {
   return product;
 }
 
+// Whether the product of the pivots has accurate derivatives. Those of the
+// factors divide by the pivots, so none may be far smaller than another.
+template <class Packed>
+bool HasEvenPivots(const Packed& factors) {
+  constexpr double kLeastPivotRatio = 1e-6;
+  double least = std::numeric_limits<double>::max();
+  double most = 0;
+  for (Eigen::Index k = 0; k < factors.rows(); ++k) {
+    least = std::fmin(least, SizeOf(factors.coeff(k, k)));
+    most = std::fmax(most, SizeOf(factors.coeff(k, k)));
+  }
+  return least > kLeastPivotRatio * most;
+}
+
 template <class A>
 A DeterminantOf(const Dense<A>& a) {
-  if (a.rows() >= kLargeOrder) {
-    // The factors' derivatives divide by the pivots.
-    constexpr double kLeastPivotRatio = 1e-6;
-    Pivots pivots;
-    const Dense<A> lu = FactorLu(a, pivots);
-    A product = SignOf(pivots);
-    double least = std::fabs(ToDouble(lu.coeff(0, 0)));
-    double most = least;
-    for (Eigen::Index k = 0; k < lu.rows(); ++k) {
-      product *= lu.coeff(k, k);
-      least = std::fmin(least, std::fabs(ToDouble(lu.coeff(k, k))));
-      most = std::fmax(most, std::fabs(ToDouble(lu.coeff(k, k))));
+  if constexpr (!kIsComplex<A>) {
+    if (a.rows() >= kLargeOrder) {
+      Pivots pivots;
+      const Dense<A> lu = FactorLu(a, pivots);
+      A product = SignOf(pivots);
+      for (Eigen::Index k = 0; k < lu.rows(); ++k) product *= lu.coeff(k, k);
+      if (!Active<A> || HasEvenPivots(lu)) return product;
     }
-    if (!Active<A> || least > kLeastPivotRatio * most) return product;
   }
   return DeterminantAtAnyRank(a);
+}
+
+template <class A>
+struct LogDeterminant {
+  A sign;
+  A log_abs;
+};
+
+template <class A>
+LogDeterminant<A> LogDeterminantOf(const Dense<A>& a) {
+  using std::fabs, std::log;
+  if (!IsFinite(a)) {
+    const A nan = NotNumbers<A>(a, 1, 1).value();
+    return {nan, nan};
+  }
+  Pivots pivots;
+  const Dense<A> lu = FactorLu(a, pivots);
+  if (HasZeroPivot(lu)) {
+    // There is no derivative here, and a finite one would mislead.
+    return {0, WithValue(NotNumbers<A>(a, 1, 1).value(), -ieee::Infinity())};
+  }
+  double sign = SignOf(pivots);
+  A log_abs = 0;
+  for (Eigen::Index k = 0; k < lu.rows(); ++k) {
+    if (lu(k, k) < 0) sign = -sign;
+    log_abs += log(fabs(lu(k, k)));
+  }
+  return {sign, log_abs};
 }
 
 }  // namespace tapeflow::internal::scalar
@@ -85,8 +125,9 @@ namespace Eigen::internal {
 // NOLINTBEGIN(readability-identifier-naming)
 // Up to 4 x 4 Eigen has polynomials, which are right as they are.
 template <class Square, int kSize>
-  requires(tapeflow::internal::scalar::Active<typename Square::Scalar> &&
-           (kSize == Dynamic || kSize > 4))
+  requires(
+      tapeflow::internal::scalar::ActiveCoefficient<typename Square::Scalar> &&
+      (kSize == Dynamic || kSize > 4))
 struct determinant_impl<Square, kSize> {
   static typename Square::Scalar run(const Square& a) {
     return tapeflow::internal::scalar::DeterminantOf<typename Square::Scalar>(

@@ -7,30 +7,19 @@
 #define TAPEFLOW_EIGEN_LINALG_H_
 
 #include <Eigen/Core>
-#include <algorithm>
-#include <cmath>
-#include <limits>
-#include <memory>
-#include <numeric>
 #include <utility>
 
-#include "tapeflow/base/error.h"
-#include "tapeflow/base/throw_error.h"
 #include "tapeflow/base/tree.h"
 #include "tapeflow/eigen/blocks.h"
 #include "tapeflow/eigen/cholesky.h"
 #include "tapeflow/eigen/determinant.h"
 #include "tapeflow/eigen/eigenproblem.h"
-#include "tapeflow/eigen/lu.h"
-#include "tapeflow/eigen/qr.h"
+#include "tapeflow/eigen/least_squares.h"
+#include "tapeflow/eigen/matrix_step.h"
+#include "tapeflow/eigen/refinement.h"
 
 namespace tapeflow {
 namespace internal::scalar {
-
-template <class... Parts>
-[[noreturn]] void ThrowBadMatrix(const char* who, const Parts&... parts) {
-  ThrowError(ErrorCode::kInvalidArgument, who, parts...);
-}
 
 template <class Block>
 Dense<typename Block::Scalar> CheckedSquare(const char* who, const Block& a) {
@@ -48,72 +37,8 @@ void CheckSameRows(const char* who, const Lhs& a, const Rhs& b) {
 }
 
 template <class X>
-bool IsFinite(const Dense<X>& a) {
-  return std::all_of(a.data(), a.data() + a.size(),
-                     [](const X& x) { return std::isfinite(ToDouble(x)); });
-}
-
-// A result of `a` that is NaN, as its derivatives are.
-template <class A, class X>
-Dense<A> NotNumbers(const Dense<X>& a, Eigen::Index rows, Eigen::Index cols) {
-  const A nan = std::accumulate(a.data(), a.data() + a.size(), X(0)) *
-                std::numeric_limits<double>::quiet_NaN();
-  return Each(Dense<A>(rows, cols), [&](const A& /*unset*/) { return nan; });
-}
-
-template <class X>
 Dense<X> Symmetrized(const Dense<X>& a) {
   return Each(Added(a, Transposed(a)), [](const X& x) { return x * 0.5; });
-}
-
-template <class X, class Y>
-Dense<Deepest<X, Y>> SolveSquare(const char* who, const Dense<X>& a,
-                                 const Dense<Y>& b) {
-  if (!IsFinite(a)) return NotNumbers<Deepest<X, Y>>(a, b.rows(), b.cols());
-  using Method = LuMethod<LazyDouble<X>>;
-  auto factors = std::make_shared<typename Method::Factors>();
-  factors->lu = FactorLu(Doubles(a), factors->pivots);
-  if (HasZeroPivot(factors->lu)) ThrowBadMatrix(who, "the matrix is singular");
-  return SolveBy(Method{std::move(factors)}, a, b, Arithmetic::kValues);
-}
-
-// The triangular factor of the values of a tall matrix.
-template <class Double>
-Dense<Double> FullRankFactor(const Dense<Double>& a) {
-  Dense<Double> packed = a;
-  Dense<Double> taus(a.cols(), 1);
-  Reflect(packed, taus);
-  const Dense<Double> r = packed.topRows(a.cols());
-  const double noise =
-      static_cast<double>(a.rows()) * std::numeric_limits<double>::epsilon();
-  for (Eigen::Index k = 0; k < a.cols(); ++k) {
-    if (std::fabs(r(k, k)) <= noise * a.col(k).norm())
-      ThrowBadMatrix("LeastSquares", "the matrix does not have full rank");
-  }
-  return kUpper.Mask(r);
-}
-
-// Write the tall one of a and aᵀ as q r, with r held constant. Then q is nearly
-// orthonormal, so its normal equations lose no accuracy, and they are products
-// and solves.
-template <class X, class Y>
-Dense<Deepest<X, Y>> LeastSquaresOf(const Dense<X>& a, const Dense<Y>& b) {
-  constexpr Arithmetic kValues = Arithmetic::kValues;
-  constexpr const char* kWho = "LeastSquares";
-  if (!IsFinite(a)) return NotNumbers<Deepest<X, Y>>(a, a.cols(), b.cols());
-  const bool is_tall = a.rows() >= a.cols();
-  const Dense<X> wide = is_tall ? Transposed(a) : a;
-  const auto r = FullRankFactor(Transposed(Doubles(wide)));
-  const Dense<X> qt = SolveBy(kLower, Transposed(r), wide, kValues);
-  const Dense<X> q = Transposed(qt);
-  const Dense<X> gram = Multiply(qt, q, kValues);
-  if (is_tall) {
-    return SolveBy(kUpper, r, SolveSquare(kWho, gram, Multiply(qt, b, kValues)),
-                   kValues);
-  }
-  return Multiply(
-      q, SolveSquare(kWho, gram, SolveBy(kLower, Transposed(r), b, kValues)),
-      kValues);
 }
 
 // The type of the x in a x = b.
@@ -141,7 +66,8 @@ internal::scalar::Solution<Lhs, Rhs> LeastSquares(
     const Eigen::MatrixBase<Lhs>& a, const Eigen::MatrixBase<Rhs>& b) {
   internal::scalar::CheckSameRows("LeastSquares", a, b);
   return internal::scalar::LeastSquaresOf<typename Lhs::Scalar,
-                                          typename Rhs::Scalar>(a, b);
+                                          typename Rhs::Scalar>(
+      a, b, internal::scalar::Rank::kChecked);
 }
 
 // a⁻¹. An exactly singular `a` is an error. Solve is cheaper and more accurate
@@ -177,27 +103,8 @@ template <class Square>
 MatrixLogDetResult<typename Square::Scalar> LogDet(
     const Eigen::MatrixBase<Square>& a) {
   namespace scalar = internal::scalar;
-  using A = typename Square::Scalar;
-  using std::fabs, std::log;
-  const auto square = scalar::CheckedSquare("LogDet", a);
-  if (!scalar::IsFinite(square)) {
-    const A nan = scalar::NotNumbers<A>(square, 1, 1).value();
-    return {nan, nan};
-  }
-  scalar::Pivots pivots;
-  const auto lu = scalar::FactorLu(square, pivots);
-  double sign = scalar::SignOf(pivots);
-  A log_abs = 0;
-  for (Eigen::Index k = 0; k < lu.rows(); ++k) {
-    if (lu(k, k) == 0) {
-      // There is no derivative here, and a finite one would mislead.
-      const A nan = scalar::NotNumbers<A>(square, 1, 1).value();
-      return {0,
-              scalar::WithValue(nan, -std::numeric_limits<double>::infinity())};
-    }
-    if (lu(k, k) < 0) sign = -sign;
-    log_abs += log(fabs(lu(k, k)));
-  }
+  const auto [sign, log_abs] =
+      scalar::LogDeterminantOf(scalar::CheckedSquare("LogDet", a));
   return {sign, log_abs};
 }
 
@@ -245,11 +152,8 @@ MatrixEighResult<typename Square::Scalar, Square::RowsAtCompileTime> Eigh(
   values.leftCols(n) = solver.eigenvectors();
   values.col(n) = solver.eigenvalues();
   for (Eigen::Index j = 0; j < n; ++j) {
-    const double* column = values.data() + j * n;
-    const double largest = *std::max_element(
-        column, column + n,
-        [](double x, double y) { return std::fabs(x) < std::fabs(y); });
-    if (largest < 0) values.col(j) *= -1;
+    if (values(scalar::LargestInColumn(values, j), j) < 0)
+      scalar::ScaleColumn(values, j, -1.0);
   }
   const scalar::Dense<A> pairs = scalar::Eigenpairs(symmetric, values);
   return {pairs.col(n), pairs.leftCols(n)};

@@ -9,6 +9,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "tapeflow/base/float_class.h"
+#include "tapeflow/eigen/coefficients.h"
 #include "tapeflow/eigen/matrix_step.h"
 
 namespace tapeflow::internal::scalar {
@@ -44,6 +46,17 @@ struct ProductRule {
     if (da != nullptr) *da = Multiply(dy, Transposed(b));
     if (db != nullptr) *db = Transposed(Multiply(Transposed(dy), a));
   }
+  // A constant factor of zero is a mask.
+  void Reach(const Dense<double>& read, Dense<double>* in_a,
+             Dense<double>* in_b) const {
+    const auto factors = [](const auto& x, bool varies) {
+      return Transposed(Each(x, [&](const auto& factor) {
+        return varies || !IsStructuralZero(factor) ? 1.0 : 0.0;
+      }));
+    };
+    if (in_a != nullptr) *in_a = Multiply(read, factors(b, in_b != nullptr));
+    if (in_b != nullptr) *in_b = Multiply(factors(a, in_a != nullptr), read);
+  }
 
   Dense<X> a;
   Dense<Y> b;
@@ -59,7 +72,8 @@ bool IsLargeProduct(const Dense<X>& a, const Dense<Y>& b) {
                              (std::is_same_v<Y, A> ? b.size() : 0) +
                              a.rows() * b.cols();
   return work >= kLeastWork &&
-         (Backward<A> ? a.cols() >= 4 : work >= 4 * moved);
+         (Backward<A> ? a.cols() >= 4 : work >= 4 * moved) && !IsRough<A>(a) &&
+         !IsRough<A>(b);
 }
 
 template <class X, class Y>
@@ -85,31 +99,47 @@ Dense<Deepest<X, Y>> Multiply(const Dense<X>& a, const Dense<Y>& b,
   for (Eigen::Index j = 0; j < y.cols(); ++j) {
     for (Eigen::Index i = 0; i < y.rows(); ++i, ++entry) {
       // The kernel's result stands unless a zero may have met ∞ or NaN.
-      if (Active<A> || std::isnan(ToDouble(*entry)))
+      if (Active<A> || ieee::IsNan(ToDouble(*entry)))
         *entry = RowTimesColumn(a, i, b, j, arithmetic);
     }
   }
   return y;
 }
 
+// a b, among values that are real or complex.
+template <class X, class Y>
+auto Product(const Dense<X>& a, const Dense<Y>& b) {
+  if constexpr (kIsComplex<X> || kIsComplex<Y>) {
+    Dense<Wider<X, Y>> y(a.rows(), b.cols());
+    for (Eigen::Index j = 0; j < b.cols(); ++j) {
+      for (Eigen::Index k = 0; k < b.rows(); ++k) {
+        for (Eigen::Index i = 0; i < a.rows(); ++i)
+          y.coeffRef(i, j) += a.coeff(i, k) * b.coeff(k, j);
+      }
+    }
+    return y;
+  } else {
+    return Multiply(a, b, Arithmetic::kValues);
+  }
+}
+
 template <class Lhs, class Rhs>
-concept ActiveOperands =
-    Active<typename Lhs::Scalar> || Active<typename Rhs::Scalar>;
+concept ActiveOperands = ActiveCoefficient<typename Lhs::Scalar> ||
+                         ActiveCoefficient<typename Rhs::Scalar>;
 
 // What Eigen asks of a product's implementation.
 // NOLINTBEGIN(readability-identifier-naming)
 template <class Lhs, class Rhs>
 struct ActiveProduct {
-  using Scalar = Deepest<typename Lhs::Scalar, typename Rhs::Scalar>;
+  using Scalar = Wider<typename Lhs::Scalar, typename Rhs::Scalar>;
 
   static Dense<Scalar> Of(const Lhs& lhs, const Rhs& rhs) {
-    return Multiply<typename Lhs::Scalar, typename Rhs::Scalar>(
-        lhs, rhs, Arithmetic::kValues);
+    return Product<typename Lhs::Scalar, typename Rhs::Scalar>(lhs, rhs);
   }
 
   template <class Target>
   static void evalTo(Target& target, const Lhs& lhs, const Rhs& rhs) {
-    target = Of(lhs, rhs);
+    CopyInto(target, Of(lhs, rhs));
   }
   template <class Target>
   static void addTo(Target& target, const Lhs& lhs, const Rhs& rhs) {

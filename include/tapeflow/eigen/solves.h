@@ -79,7 +79,7 @@ struct Triangle {
     } else {
       read.template triangularView<Eigen::Upper>().solveInPlace(x);
     }
-    if (arithmetic == Arithmetic::kChainRule && x.hasNaN())
+    if (arithmetic == Arithmetic::kChainRule && !IsFinite(x))
       Substitute(a, x = b, arithmetic);
     return x;
   }
@@ -108,6 +108,16 @@ struct SolveRule {
     if (da != nullptr)
       *da = method.Mask(Multiply(Negated(adjoint), Transposed(x)));
     if (db != nullptr) *db = std::move(adjoint);
+  }
+  // Columns do not mix, and the zeros of a constant matrix are masks.
+  void Reach(const Dense<double>& read, Dense<double>* in_a,
+             Dense<double>* in_b) const {
+    const Dense<double> ones = Filled(1.0, a.rows(), a.rows());
+    if (in_a != nullptr) *in_a = method.Mask(ones);
+    if (in_b == nullptr) return;
+    *in_b = in_a != nullptr
+                ? Multiply(ones, read)
+                : SolveBy(method.Transposed(), Transposed(Doubles(a)), read);
   }
 
   Method method;
@@ -155,9 +165,12 @@ struct ActiveTriangularSolver {
     if constexpr (kMayBeLarge<Lhs> && Active<A>) {
       // A few columns do not repay splitting a matrix into its directions.
       if (a.rows() >= kLargeOrder && (Backward<A> || x.cols() >= kLargeOrder)) {
-        x = SolveBy(triangle, triangle.Mask(Dense<typename Lhs::Scalar>(a)),
-                    Dense<A>(x), Arithmetic::kValues);
-        return;
+        const auto read = triangle.Mask(Dense<typename Lhs::Scalar>(a));
+        if (!IsRough<A>(read)) {
+          CopyInto(x,
+                   SolveBy(triangle, read, Dense<A>(x), Arithmetic::kValues));
+          return;
+        }
       }
     }
     triangle.Substitute(a, x, Arithmetic::kValues);
