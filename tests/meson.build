@@ -265,6 +265,16 @@ test('tapeflow', tapeflow_tests, timeout: 2400, verbose: true)
 subdir('file_systems')
 
 subdir('scalar')
+test(
+  'scalar-include-order',
+  executable(
+    'scalar-include-order-test',
+    'scalar/include_order_test.cc',
+    include_directories: include_dirs,
+    override_options: unoptimised,
+  ),
+)
+
 subdir('files')
 subdir('mpi')
 subdir('remote')

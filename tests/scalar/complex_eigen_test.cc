@@ -4,7 +4,6 @@
 #include <complex>
 
 #include "tapeflow/eigen.h"
-#include "tapeflow/eigen/complex.h"
 #include "tests/catch.h"
 #include "tests/scalar/linear_systems.h"
 
