@@ -48,6 +48,31 @@ namespace {
   std::ranges::move(MapComponents(call.inputs, apply), call.outputs.begin());
 }
 
+// Stands for a ragged tensor before a shape rule, which takes unknown sizes but
+// would be refused a size on which components differ.
+class UnknownSizes final : public AbstractTensorHandle {
+ public:
+  explicit UnknownSizes(const Tensor& ragged)
+      : AbstractTensorHandle(
+            HandleKind::kPlaced,
+            {ragged.dtype(), Shape(absl::Span<const int64_t>(ragged.shape()))},
+            0, ragged.handle().assignable()) {}
+};
+
+bool HasRaggedShape(const Tensor* tensor) {
+  return tensor->shape().is_ragged();
+}
+
+[[gnu::noinline]] absl::InlinedVector<TensorType, 1> InferFromRagged(
+    const OpCall& call) {
+  TensorList inputs;
+  for (const Tensor* input : call.inputs) {
+    inputs.push_back(HasRaggedShape(input) ? Tensor(new UnknownSizes(*input))
+                                           : *input);
+  }
+  return InferTypes(call.With(Borrow(inputs)));
+}
+
 }  // namespace
 
 void OpCall::ThrowWrongAttribute(size_t i) const {
@@ -91,6 +116,8 @@ void Apply(const OpCall& call) {
 }
 
 absl::InlinedVector<TensorType, 1> InferTypes(const OpCall& call) {
+  if (DevicesInUse() && std::ranges::any_of(call.inputs, HasRaggedShape))
+    return InferFromRagged(call);
   absl::InlinedVector<TensorType, 1> types;
   if (call.outputs.empty()) call.op.infer(call, 0);
   for (size_t i = 0; i < call.outputs.size(); ++i) {

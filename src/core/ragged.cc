@@ -19,14 +19,14 @@ TensorType TypeOfComponents(const char* who, Inputs components) {
       if (dims[axis] != component->shape().data()[axis])
         dims[axis] = kUnknownDim;
     }
-    type.shape = Shape(dims);
+    type.shape = Shape::Ragged(dims);
   }
   return type;
 }
 
 bool HasUnknownSize(const Shape& shape) {
-  return shape.num_elements() <= 0 &&
-         std::ranges::count(shape, kUnknownDim) > 0;
+  return shape.is_ragged() || (shape.num_elements() <= 0 &&
+                               std::ranges::count(shape, kUnknownDim) > 0);
 }
 
 AbstractDevice* ParallelDeviceOf(Inputs tensors) {

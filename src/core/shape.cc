@@ -5,6 +5,7 @@
 #include <ostream>
 
 #include "src/core/fail.h"
+#include "src/core/ragged.h"
 
 namespace tapeflow {
 namespace {
@@ -47,13 +48,27 @@ Shape::Shape(absl::Span<const int64_t> dims, const char* op) {
     for (size_t i = 0; i < kInlineRank; ++i)
       rep_.dims[i] = i < dims.size() ? dims[i] : 0;
   }
-  rep_.rank = static_cast<int64_t>(dims.size());
+  rep_.rank = static_cast<int32_t>(dims.size());
+}
+
+Shape Shape::Ragged(absl::Span<const int64_t> dims) {
+  Shape shape(dims);
+  shape.rep_.is_ragged = std::ranges::count(dims, kUnknownDim) > 0 ? 1 : 0;
+  return shape;
 }
 
 void Shape::CopyHeap() {
   const int64_t* source = rep_.heap;
   rep_.heap = new int64_t[size()];
   std::copy_n(source, size(), rep_.heap);
+}
+
+void Shape::ThrowNoSingleSize() const {
+  throw internal::RaggedError(
+      ErrorCode::kFailedPrecondition,
+      internal::Text("Shape: the components of a tensor of shape ", *this,
+                     " differ in shape, so it has no single size; count with "
+                     "Sum(OnesLike(x)), or take it apart with Unpack"));
 }
 
 void Shape::ThrowNoAxis(int64_t axis) const {

@@ -5,6 +5,7 @@
 #include "src/core/level.h"
 #include "src/core/placement.h"
 #include "src/core/pool.h"
+#include "src/core/ragged.h"
 #include "src/core/read.h"
 #include "src/core/variable_handle.h"
 
@@ -93,7 +94,7 @@ Device Tensor::backing_device() const {
 void Tensor::CheckReadable(const char* reader, DType requested,
                            bool single) const {
   if (!internal::HasValues(*this)) internal::ConcreteValue(*this, reader);
-  if (size() == kUnknownDim) {
+  if (internal::HasUnknownSize(shape())) {
     internal::FailWith(ErrorCode::kFailedPrecondition, reader,
                        "the components of a ", type(),
                        " tensor differ in shape; take it apart with Unpack");

@@ -203,7 +203,7 @@ class HookedDevice final : public AbstractDevice {
              const TensorType& expected) const {
     if (!tensor.data.has_value()) Blame(op, hook, "a tensor with no data");
     CheckType(op, hook, tensor.type, expected);
-    if (tensor.type != expected && expected.shape.num_elements() != kUnknownDim)
+    if (tensor.type != expected && !HasUnknownSize(expected.shape))
       Blame(op, hook, tensor.type, ", and must give ", expected);
   }
 

@@ -40,7 +40,8 @@ void CheckInput(const char* who, const Tensor& x, const Tensor& kernel,
   if (kernel.rank() < 3 || groups < 1 || groups > kernel.shape()[-1]) return;
   const int64_t channels = kernel.shape()[-2] * groups;
   if (x.rank() == 0 || x.dtype() != kernel.dtype() ||
-      (x.shape()[-1] != channels && x.shape()[-1] != kUnknownDim)) {
+      (x.shape().size_or_unknown(-1) != channels &&
+       x.shape().size_or_unknown(-1) != kUnknownDim)) {
     internal::Fail(who, "the layer needs a ", kernel.dtype(), " input with ",
                    channels, " channels on its last axis, got ", x.type());
   }

@@ -23,7 +23,7 @@ void CheckMatrix(const char* op, const Tensor& a) {
 
 void CheckSquare(const char* op, const Tensor& a) {
   CheckMatrix(op, a);
-  if (!MayEqual(a.shape()[-2], a.shape()[-1]))
+  if (!MayEqual(a.shape().size_or_unknown(-2), a.shape().size_or_unknown(-1)))
     Fail(op, "needs square matrices, got shape ", a.shape());
 }
 

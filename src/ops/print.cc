@@ -91,7 +91,7 @@ std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
     const bool batched = internal::StripTransparent(tensor).handle().kind() ==
                          internal::HandleKind::kBatched;
     out << (batched ? "batched" : "traced");
-  } else if (tensor.size() == 0) {
+  } else if (std::ranges::count(tensor.shape(), 0) > 0) {
     out << "[]";
   } else {
     Printer(internal::HostValue(tensor, "operator<<"), out).Print(out);

@@ -68,9 +68,10 @@ Tensor ArgSort(const Tensor& x, int64_t axis, SortOptions options) {
 
 TopKResult TopK(const Tensor& x, int64_t k, int64_t axis) {
   const Tensor rows = internal::RowsAlong("TopK", x, axis);
-  if (k < 0 || (k > rows.shape()[-1] && rows.shape()[-1] != kUnknownDim)) {
+  const int64_t size = rows.shape().size_or_unknown(-1);
+  if (k < 0 || (k > size && size != kUnknownDim)) {
     internal::Fail("TopK", "got k = ", k, " for axis ", axis, " of shape ",
-                   x.shape(), "; it must be from 0 to ", rows.shape()[-1]);
+                   x.shape(), "; it must be from 0 to ", size);
   }
   const Tensor indices =
       internal::Apply(internal::kArgSort, {&rows}, {k, true, true});

@@ -18,9 +18,10 @@ void CheckSizes(const OpCall& call) {
       break;
     }
   }
-  if (total < 0 || !MayEqual(total, shape[axis])) {
+  if (total < 0 || !MayEqual(total, shape.size_or_unknown(axis))) {
     Fail("Split", "sizes ", Listed{sizes}, " must be 0 or more and add up to ",
-         shape[axis], ", the size of axis ", axis, " of shape ", shape);
+         shape.size_or_unknown(axis), ", the size of axis ", axis, " of shape ",
+         shape);
   }
   if (sizes.size() != call.outputs.size())
     Fail("Split", "has ", sizes.size(), " outputs, got ", call.outputs.size());

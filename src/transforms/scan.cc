@@ -125,7 +125,8 @@ OpDefs ScanOps() { return {&kScan}; }
 Tensors FlatScan(FlatBody body, Leaves carry, Leaves xs, ScanOptions options) {
   if (xs.empty()) Fail("Scan", "needs a tensor to scan over, or a length");
   for (const Tensor& x : xs) {
-    if (x.rank() > 0 && x.shape()[0] == kUnknownDim) RefuseRagged("Scan", {x});
+    if (x.rank() > 0 && x.shape().size_or_unknown(0) == kUnknownDim)
+      RefuseRagged("Scan", {x});
     if (x.rank() == 0 || x.shape()[0] != xs[0].shape()[0]) {
       Fail("Scan",
            "the tensors to scan over must share a first axis, got shapes ",

@@ -72,7 +72,8 @@ void BatchPass::Map(size_t argument, Tensor& leaf) {
   const std::optional<int64_t> axis =
       options_.in_axes.empty() ? 0 : options_.in_axes[argument];
   if (!axis) return;
-  const int64_t size = leaf.shape()[NormalizeAxis("Vmap", *axis, leaf.shape())];
+  const int64_t size =
+      leaf.shape().size_or_unknown(NormalizeAxis("Vmap", *axis, leaf.shape()));
   if (size == kUnknownDim) RefuseRagged("Vmap", {leaf});
   if (level_->size.value_or(size) != size) {
     Fail("Vmap", "argument ", argument, " has size ", size, " on axis ", *axis,

@@ -142,8 +142,8 @@ std::vector<Tensors> OtherShapes(const Tensors& x) {
 // Each of these rows needs some size to be known.
 bool MayRefuseRagged(std::string_view row) {
   return std::ranges::any_of(
-      std::array{"Attention", "MergeAxes", "Scan", "Squeeze", "Unstack",
-                 "ZerosLike, OnesLike and Filled"},
+      std::array{"Arange", "Attention", "MergeAxes", "Scan", "Squeeze",
+                 "Unstack", "ZerosLike, OnesLike and Filled"},
       [&](const char* name) { return row.starts_with(name); });
 }
 
@@ -151,8 +151,6 @@ TEST_CASE("Ops and their derivatives are right on ragged components", "[ops]") {
   const TwoComponents on;
   int checked = 0;
   ForSomeSamples([&](const Sample& sample) {
-    // That row passes the size of its input as a number, which is then -1.
-    if (sample.row.name == "Arange") return;
     const Tensors a = ValuesOf(sample);
     for (const Tensors& b : OtherShapes(a)) {
       for (const bool slopes : {false, true}) {

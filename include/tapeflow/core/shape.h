@@ -37,6 +37,9 @@ class Shape {
   Shape(std::initializer_list<int64_t> dims)
       : Shape(absl::MakeConstSpan(dims.begin(), dims.size())) {}
 
+  // The shape of components that differ wherever `dims` has kUnknownDim.
+  static Shape Ragged(absl::Span<const int64_t> dims);
+
   Shape(const Shape& other) : rep_(other.rep_) {
     if (on_heap()) CopyHeap();
   }
@@ -53,12 +56,20 @@ class Shape {
   size_t size() const { return static_cast<size_t>(rep_.rank); }
   // Whether the rank is 0. For "has no elements", use num_elements().
   bool empty() const { return rep_.rank == 0; }
-  // The product of the sizes, or kUnknownDim.
-  int64_t num_elements() const { return rep_.num_elements; }
+  // Whether this is the shape of a tensor whose components differ in shape.
+  // Each size on which they differ is unknown.
+  bool is_ragged() const { return rep_.is_ragged != 0; }
+  // The product of the sizes, or kUnknownDim. Throws if components differ in
+  // it.
+  int64_t num_elements() const { return Agreed(rep_.num_elements); }
 
   // The size of an axis. A negative one counts from the end. Throws if there is
-  // no such axis.
+  // no such axis, or if components differ in its size.
   int64_t operator[](int64_t axis) const {
+    return Agreed(size_or_unknown(axis));
+  }
+  // The same, but kUnknownDim where components differ.
+  int64_t size_or_unknown(int64_t axis) const {
     if (axis < -rep_.rank || axis >= rep_.rank) ThrowNoAxis(axis);
     return data()[axis < 0 ? axis + rep_.rank : axis];
   }
@@ -82,7 +93,8 @@ class Shape {
   // take a fixed handful of instructions.
   static constexpr int kInlineRank = 4;
   struct Rep {
-    int64_t rank = 0;
+    int32_t rank = 0;
+    int32_t is_ragged = 0;
     int64_t num_elements = 1;
     union {
       int64_t dims[kInlineRank] = {};
@@ -91,7 +103,12 @@ class Shape {
   };
 
   bool on_heap() const { return rep_.rank > kInlineRank; }
+  int64_t Agreed(int64_t size) const {
+    if (is_ragged() && size == kUnknownDim) ThrowNoSingleSize();
+    return size;
+  }
   void CopyHeap();
+  [[noreturn]] void ThrowNoSingleSize() const;
   [[noreturn]] void ThrowNoAxis(int64_t axis) const;
 
   Rep rep_;

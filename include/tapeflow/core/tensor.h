@@ -48,7 +48,8 @@ class Tensor {
   DType dtype() const { return type().dtype; }
   const Shape& shape() const { return type().shape; }
   int64_t rank() const { return static_cast<int64_t>(shape().size()); }
-  // The number of elements, or kUnknownDim if a size is unknown.
+  // The number of elements, or kUnknownDim if InferTypes left a size unknown.
+  // Throws if the components of a parallel tensor differ in it.
   int64_t size() const { return shape().num_elements(); }
 
   // Where ops on this tensor run. Throws for a traced tensor, which is nowhere.
