@@ -106,7 +106,7 @@ Tensor BatchNorm::operator()(const Tensor& x, Phase phase) const {
   const Tensor& mean = running_mean.value;
   const Tensor& variance = running_variance.value;
   CheckMade("BatchNorm", mean);
-  if (phase == Phase::kEvaluation)
+  if (phase == Phase::kEvaluation || internal::FrozenScope::Holds(mean))
     return tapeflow::BatchNorm(x, scale, offset, mean, variance, {epsilon});
 
   const BatchNormResult batch =

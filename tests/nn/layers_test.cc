@@ -216,5 +216,39 @@ TEST_CASE("BatchNorm refuses to train inside Vmap", "[nn]") {
   CHECK_THAT(layer.running_mean.value, HasValues({0, 0}));
 }
 
+// A user's layer that has state, beside the library's.
+struct CountingBlock {
+  nn::BatchNorm norm{3, {.dtype = kDouble}};
+  Tensor calls = Variable(Scalar(0.0));
+  TAPEFLOW_FIELDS(norm, calls);
+
+  Tensor operator()(T x, Phase phase, T log) const {
+    Assign(calls, calls + 1);
+    Assign(log, log + 1);
+    return norm(x, phase);
+  }
+};
+
+TEST_CASE("A frozen layer keeps its state in training", "[nn]") {
+  using Block = nn::Frozen<CountingBlock>;
+  const Block block;
+  const Tensor log = Variable(Scalar(0.0));
+  const Tensor x = Wave(0, {4, 3});
+  const auto loss = [&](const Block& at) {
+    return Sum(at(x, Phase::kTraining, log));
+  };
+  const Tensor expected = Sum(block.value.norm(x, Phase::kEvaluation));
+  CHECK_THAT(ValueAndGrad(loss)(block).first, IsCloseTo(expected));
+  CHECK_THAT(Trace(loss)(block), IsCloseTo(expected));
+  CHECK_THAT(block.value.calls, HasValues({0}));
+  CHECK_THAT(block.value.norm.running_mean.value, HasValues({0, 0, 0}));
+  CHECK_THAT(log, HasValues({2}));
+  block.value(x, Phase::kTraining, log);
+  CHECK_THAT(block.value.calls, HasValues({1}));
+
+  const nn::Frozen dropout{nn::Dropout{1}};
+  CHECK_THAT(dropout(Vec({1}), Phase::kTraining), HasValues({0}));
+}
+
 }  // namespace
 }  // namespace tapeflow::testing::layers_test

@@ -86,7 +86,8 @@ struct BatchNormOptions {
 };
 
 // In training it normalises by the batch's statistics and, if those are finite,
-// moves the running ones toward them. In evaluation it uses the running ones.
+// moves the running ones toward them. In evaluation, or within a Frozen, it
+// uses the running ones.
 struct BatchNorm {
   BatchNorm() = default;
   explicit BatchNorm(int64_t features, BatchNormOptions options = {});
