@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <fstream>
 #include <functional>
@@ -209,17 +210,14 @@ class Training {
     return false;
   }
 
-  // Whether each variable has its first value or the one in `finished`.
+  // Whether all variables have their first values, or all those in `finished`.
   bool IsWhole(const Training& finished) const {
     const auto now = internal::Flatten(state_);
-    const auto after = internal::Flatten(finished.state_);
-    const auto before = internal::Flatten(first_);
-    for (size_t i = 0; i < now.size(); ++i) {
-      if (Values(now[i]) != Values(before[i]) &&
-          Values(now[i]) != Values(after[i]))
-        return false;
-    }
-    return true;
+    const auto is_like = [&](const auto& state) {
+      return std::ranges::equal(now, internal::Flatten(state), {}, Values,
+                                Values);
+    };
+    return is_like(first_) || is_like(finished.state_);
   }
 
   bool RepeatsAfterReset(const Training& finished) {

@@ -10,6 +10,7 @@
 #include "src/core/pool.h"
 #include "src/cpu/host_tensor.h"
 #include "src/cpu/kernels.h"
+#include "src/ops/optimizer.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -158,7 +159,7 @@ bool MayAssignEarly(const GraphIndex& index, ValueId variable, NodeId from,
   constexpr NodeId kMaxDistance = 256;
   const auto is_harmless = [&](const Node& node) {
     return (node.op == &kFused || IsMap(node) || IsView(node) ||
-            IsEffect(node)) &&
+            (IsEffect(node) && !PreparesUpdate(*node.op))) &&
            std::ranges::count(node.inputs, variable) == 0;
   };
   const auto& nodes = index.graph().nodes;

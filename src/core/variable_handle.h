@@ -1,6 +1,7 @@
 #ifndef TAPEFLOW_SRC_CORE_VARIABLE_HANDLE_H_
 #define TAPEFLOW_SRC_CORE_VARIABLE_HANDLE_H_
 
+#include <limits>
 #include <mutex>
 #include <utility>
 
@@ -14,42 +15,54 @@ namespace tapeflow::internal {
 // tensor and an assignment replaces it, so a snapshot costs no copy.
 class VariableHandle final : public AbstractTensorHandle {
  public:
+  static constexpr double kNoBound = std::numeric_limits<double>::infinity();
+
+  struct Contents {
+    Tensor value;
+    // No element is larger in magnitude. An optimizer notes this as it writes
+    // its state, and so can tell that its next step is safe without reading it.
+    double bound = kNoBound;
+  };
+
   explicit VariableHandle(Tensor value)
       : AbstractTensorHandle(HandleKind::kVariable, value.type(), 0,
                              /*assignable=*/true),
-        value_(std::move(value)) {}
+        contents_{std::move(value)} {}
 
   Tensor Read() const {
     const std::lock_guard lock(mutex_);
-    return value_;
+    return contents_.value;
   }
 
   // Calls `update(Tensor&)` while no other thread can read or assign.
   template <class Update>
   void Modify(Update&& update) const {
     const std::lock_guard lock(mutex_);
-    update(value_);
+    contents_.bound = kNoBound;
+    update(contents_.value);
   }
 
   // The same, unless another thread is at it. Gives whether it ran.
   template <class Update>
   bool TryModify(Update&& update) const {
     const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (lock) update(value_);
-    return lock.owns_lock();
+    if (!lock) return false;
+    contents_.bound = kNoBound;
+    update(contents_.value);
+    return true;
   }
 
-  // The same for three different variables, whatever order others name them in.
-  template <class Update>
-  static void Modify(const VariableHandle& a, const VariableHandle& b,
-                     const VariableHandle& c, Update&& update) {
-    const std::scoped_lock lock(a.mutex_, b.mutex_, c.mutex_);
-    update(a.value_, b.value_, c.value_);
+  // Calls `update(Contents&...)`, which must keep the bounds true, while no
+  // other thread can use any of these different variables.
+  template <class Update, class... Variables>
+  static void ModifyAll(Update&& update, const Variables&... variables) {
+    const std::scoped_lock lock(variables.mutex_...);
+    update(variables.contents_...);
   }
 
  private:
   mutable Mutex mutex_;
-  mutable Tensor value_;
+  mutable Contents contents_;
 };
 
 extern const OpDef kReadVariable;

@@ -40,6 +40,13 @@ struct AdamCoefficients {
   double beta1, beta2, decay, step_size, v_scale, epsilon;
 };
 
+// u = momentum u + g;  w = w - rate u, or w - rate (momentum u + g) if
+// nesterov. With no velocity u, w = w - rate g.
+struct SgdCoefficients {
+  double rate, momentum;
+  bool nesterov;
+};
+
 struct VectorKernels {
   static constexpr int kNumOps = formula::ElementwiseOps::kSize;
 
@@ -73,8 +80,13 @@ struct VectorKernels {
   void (*transpose[kNumDTypes])(int64_t rows, int64_t columns, const void* in,
                                 int64_t in_stride, void* out,
                                 int64_t out_stride) = {};
-  void (*adam[kNumDTypes])(int64_t n, const AdamCoefficients& coefficients,
-                           const void* g, void* w, void* m, void* v) = {};
+  // Σ |x|, which is at least the largest |x|, and is not finite if one is not.
+  double (*magnitude[kNumDTypes])(int64_t n, const void* in) = {};
+  // These give that sum for the new state. The velocity `u` may be null.
+  double (*sgd[kNumDTypes])(int64_t n, const SgdCoefficients& coefficients,
+                            const void* g, void* w, void* u) = {};
+  double (*adam[kNumDTypes])(int64_t n, const AdamCoefficients& coefficients,
+                             const void* g, void* w, void* m, void* v) = {};
 };
 
 }  // namespace tapeflow::internal::cpu

@@ -1,39 +1,73 @@
 #include "src/ops/optimizer.h"
 
+#include <cstddef>
+#include <string>
+
+#include "absl/types/span.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/rounding.h"
 #include "tapeflow/ops/variable.h"
 
 namespace tapeflow::internal {
 namespace {
 
-TensorType InferAdamUpdate(const OpCall& call, int /*output*/) {
-  const Tensor& gradient = call.input(3);
+// The inputs after the variables.
+const Tensor& GradientIn(const OpCall& call) {
+  return call.input(call.op.num_variables);
+}
+const Tensor& RateIn(const OpCall& call) {
+  return call.input(call.op.num_variables + 1);
+}
+const Tensor& StepIn(const OpCall& call) { return *call.inputs.back(); }
+
+TensorType InferUpdate(const OpCall& call, int /*output*/) {
+  const Tensor& gradient = GradientIn(call);
   CheckFloating(call.op.name, gradient);
   for (int i = 0; i < call.op.num_variables; ++i) {
     CheckVariable(call, i);
-    if (call.input(i).type() != gradient.type() ||
-        &call.input(i).handle() == &call.input((i + 1) % 3).handle()) {
-      Fail(call.op.name, "needs three different ", gradient.type(),
+    bool fits = call.input(i).type() == gradient.type();
+    for (int j = 0; j < i; ++j)
+      fits &= &call.input(i).handle() != &call.input(j).handle();
+    if (!fits) {
+      Fail(call.op.name, "needs different ", gradient.type(),
            " variables, got ", call.input(i).type());
     }
   }
-  if (call.input(4).type() != TensorType{DType::kFloat64, {}} ||
-      call.input(5).type() != TensorType{DType::kInt64, {}}) {
+  const Tensor& rate = RateIn(call);
+  const Tensor& step = StepIn(call);
+  if (rate.dtype() != DType::kFloat64 || rate.rank() != 0 ||
+      step.dtype() != DType::kInt64 || step.rank() != 0) {
     Fail(call.op.name, "needs a float64[] rate and an int64[] step, got ",
-         call.input(4).type(), " and ", call.input(5).type());
+         rate.type(), " and ", step.type());
   }
-  return gradient.type();
+  return step.type();
 }
 
-void ExpandAdamUpdate(const OpCall& call) {
-  InferAdamUpdate(call, 0);
-  const Tensor& gradient = call.input(3);
-  const Tensor& rate = call.input(4);
-  const Tensor step = Cast(call.input(5), DType::kFloat64);
+// Each of these gives the new values of an update's variables.
+
+TensorList AfterSgd(const OpCall& call) {
+  const Tensor& gradient = GradientIn(call);
+  return {call.input(0) - Cast(RateIn(call), gradient.dtype()) * gradient};
+}
+
+TensorList AfterMomentum(const OpCall& call) {
+  const Tensor& gradient = GradientIn(call);
+  const double momentum = call.attribute<double>(0);
+  const Tensor velocity = momentum * call.input(1) + gradient;
+  const Tensor direction =
+      call.attribute<bool>(1) ? momentum * velocity + gradient : velocity;
+  return {call.input(0) - Cast(RateIn(call), gradient.dtype()) * direction,
+          velocity};
+}
+
+TensorList AfterAdam(const OpCall& call) {
+  const Tensor& gradient = GradientIn(call);
+  const Tensor& rate = RateIn(call);
+  const Tensor step = Cast(StepIn(call), DType::kFloat64);
   const double beta1 = call.attribute<double>(0);
   const double beta2 = call.attribute<double>(1);
   const auto narrow = [&](const Tensor& x) {
@@ -43,11 +77,70 @@ void ExpandAdamUpdate(const OpCall& call) {
   const Tensor v = beta2 * call.input(2) + (1 - beta2) * gradient * gradient;
   const Tensor size = Sqrt(v) * narrow(1 / Sqrt(1 - Pow(beta2, step))) +
                       call.attribute<double>(2);
-  Assign(call.input(0),
-         narrow(1 - rate * call.attribute<double>(3)) * call.input(0) -
-             narrow(rate / (1 - Pow(beta1, step))) * m / size);
-  Assign(call.input(1), m);
-  Assign(call.input(2), v);
+  return {narrow(1 - rate * call.attribute<double>(3)) * call.input(0) -
+              narrow(rate / (1 - Pow(beta1, step))) * m / size,
+          m, v};
+}
+
+template <TensorList (*kAfter)(const OpCall&)>
+void ExpandUpdate(const OpCall& call) {
+  InferUpdate(call, 0);
+  const TensorList values = kAfter(call);
+  for (size_t i = 0; i < values.size(); ++i) Assign(call.input(i), values[i]);
+}
+
+template <TensorList (*kAfter)(const OpCall&)>
+void ExpandPreparation(const OpCall& call) {
+  InferUpdate(call, 0);
+  const size_t last = call.attributes.size() - 1;
+  if (!call.attribute<bool>(last)) {
+    call.outputs[0] = StepIn(call);
+    return;
+  }
+  const auto& path = call.attribute<std::string>(last - 1);
+  const TensorList values = kAfter(call);
+  TensorList inputs = {StepIn(call) - 1, GradientIn(call)};
+  std::string labels = GradientLabel(path) + '\n';
+  for (size_t i = 1; i < values.size(); ++i) {
+    inputs.push_back(values[i]);
+    labels += NewStateLabel(path) + '\n';
+  }
+  inputs.push_back(Where(IsFinite(call.input(0)), values[0], 0));
+  call.outputs[0] =
+      Apply(kCountFiniteStep, Borrow(inputs),
+            {call.attributes[last - 2], labels + NewValueLabel(path)});
+}
+
+// The attributes of a preparation, of which its update has all but the last
+// three.
+using Names = absl::Span<const char* const>;
+
+template <TensorList (*kAfter)(const OpCall&)>
+constexpr OpDef UpdateOp(const char* name, int num_variables, Names names) {
+  return {.name = name,
+          .num_inputs = num_variables + 3,
+          .num_outputs = 0,
+          .attribute_names = {names.data(), names.size() - 3},
+          .infer = InferUpdate,
+          .batch = RefuseBatchedUpdate,
+          .expand = ExpandUpdate<kAfter>,
+          .num_variables = num_variables};
+}
+
+template <TensorList (*kAfter)(const OpCall&)>
+constexpr OpDef PreparationOp(const char* name, int num_variables,
+                              Names names) {
+  return {.name = name,
+          .num_inputs = num_variables + 3,
+          .attribute_names = names,
+          .infer = InferUpdate,
+          .batch = RefuseBatchedUpdate,
+          .expand = ExpandPreparation<kAfter>,
+          .num_variables = num_variables};
+}
+
+std::string LabelAt(const char* what, const std::string& path) {
+  return path.empty() ? what : what + (" of '" + path + "'");
 }
 
 TensorType InferCountFiniteStep(const OpCall& call, int /*output*/) {
@@ -60,21 +153,27 @@ TensorType InferCountFiniteStep(const OpCall& call, int /*output*/) {
 }
 
 constexpr const char* kCheckAttributes[] = {"caller", "labels"};
-constexpr const char* kAdamAttributes[] = {"beta1", "beta2", "epsilon",
-                                           "weight_decay"};
+constexpr const char* kSgdAttributes[] = {"caller", "path", "checks"};
+constexpr const char* kMomentumAttributes[] = {"momentum", "nesterov", "caller",
+                                               "path", "checks"};
+constexpr const char* kAdamAttributes[] = {
+    "beta1", "beta2", "epsilon", "weight_decay", "caller", "path", "checks"};
 
 }  // namespace
 
-constinit const OpDef kAdamUpdate = {
-    .name = "AdamUpdate",
-    .num_inputs = 6,
-    .num_outputs = 0,
-    .attribute_names = kAdamAttributes,
-    .infer = InferAdamUpdate,
-    .batch = RefuseBatchedUpdate,
-    .expand = ExpandAdamUpdate,
-    .num_variables = 3,
-};
+constinit const OpDef kSgdUpdate =
+    UpdateOp<AfterSgd>("SgdUpdate", 1, kSgdAttributes);
+constinit const OpDef kMomentumUpdate =
+    UpdateOp<AfterMomentum>("MomentumUpdate", 2, kMomentumAttributes);
+constinit const OpDef kAdamUpdate =
+    UpdateOp<AfterAdam>("AdamUpdate", 3, kAdamAttributes);
+
+constinit const OpDef kPrepareSgdUpdate =
+    PreparationOp<AfterSgd>("PrepareSgdUpdate", 1, kSgdAttributes);
+constinit const OpDef kPrepareMomentumUpdate = PreparationOp<AfterMomentum>(
+    "PrepareMomentumUpdate", 2, kMomentumAttributes);
+constinit const OpDef kPrepareAdamUpdate =
+    PreparationOp<AfterAdam>("PrepareAdamUpdate", 3, kAdamAttributes);
 
 constinit const OpDef kCountFiniteStep = {
     .name = "CountFiniteStep",
@@ -83,6 +182,20 @@ constinit const OpDef kCountFiniteStep = {
     .infer = InferCountFiniteStep,
 };
 
-OpDefs OptimizerOps() { return {&kAdamUpdate, &kCountFiniteStep}; }
+OpDefs OptimizerOps() {
+  return {&kSgdUpdate,        &kMomentumUpdate,        &kAdamUpdate,
+          &kPrepareSgdUpdate, &kPrepareMomentumUpdate, &kPrepareAdamUpdate,
+          &kCountFiniteStep};
+}
+
+std::string GradientLabel(const std::string& path) {
+  return LabelAt("the gradient", path);
+}
+std::string NewValueLabel(const std::string& path) {
+  return LabelAt("the new value", path);
+}
+std::string NewStateLabel(const std::string& path) {
+  return LabelAt("the new state", path);
+}
 
 }  // namespace tapeflow::internal

@@ -3,13 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <utility>
+#include <memory>
+#include <vector>
 
 #include "src/core/fail.h"
 #include "src/ops/optimizer.h"
 #include "src/optim/stepper.h"
-#include "tapeflow/ops/elementwise.h"
-#include "tapeflow/ops/variable.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -17,35 +16,19 @@ namespace {
 class SgdStepper final : public Stepper {
  public:
   SgdStepper(const ParameterList& parameters, const optim::SgdOptions& options)
-      : Stepper("Sgd", parameters, options, options.weight_decay),
-        momentum_(options.momentum),
-        nesterov_(options.nesterov) {
-    CheckRange("momentum", momentum_, 1);
-    if (nesterov_ && momentum_ == 0)
-      Fail("Sgd", "nesterov needs a momentum above 0");
-    if (momentum_ > 0) velocities_ = NewSlots(&optim::State::velocity);
-  }
-
- private:
-  void Update(absl::Span<Tensor> gradients, const Tensor& rate,
-              const Tensor& /*step*/) const override {
-    Tensor narrow_rate = rate;
-    for (size_t i = 0; i < gradients.size(); ++i) {
-      Tensor& direction = gradients[i];
-      if (narrow_rate.dtype() != direction.dtype())
-        narrow_rate = Cast(rate, direction.dtype());
-      if (momentum_ > 0) {
-        const Tensor velocity = momentum_ * velocities_[i] + direction;
-        Assign(velocities_[i], velocity);
-        direction = nesterov_ ? momentum_ * velocity + direction : velocity;
-      }
-      Assign(trained()[i], trained()[i] - narrow_rate * direction);
+      : Stepper("Sgd", parameters, options, options.weight_decay) {
+    CheckRange("momentum", options.momentum, 1);
+    if (options.momentum == 0) {
+      if (options.nesterov) Fail("Sgd", "nesterov needs a momentum above 0");
+      SetUpdate(kPrepareSgdUpdate, kSgdUpdate,
+                [](DType) { return std::vector<Attribute>(); });
+      return;
     }
+    AddSlots(&optim::State::velocity);
+    SetUpdate(kPrepareMomentumUpdate, kMomentumUpdate, [&](DType) {
+      return std::vector<Attribute>{options.momentum, options.nesterov};
+    });
   }
-
-  double momentum_;
-  bool nesterov_;
-  std::vector<Tensor> velocities_;
 };
 
 // The gradient whose second moment is the smallest normal number. A smaller one
@@ -69,30 +52,15 @@ class AdamStepper final : public Stepper {
     CheckRange("beta2", options.beta2, 1);
     CheckRange("epsilon", options.epsilon);
     CheckRange("weight_decay", decay);
-    for (const Tensor& parameter : trained()) {
-      const double epsilon = std::max(
-          options.epsilon, LeastEpsilon(parameter.dtype(), options.beta2));
-      attributes_.push_back({options.beta1, options.beta2, epsilon, decay});
-    }
-    first_moments_ = NewSlots(&optim::State::first_moment);
-    second_moments_ = NewSlots(&optim::State::second_moment);
+    AddSlots(&optim::State::first_moment);
+    AddSlots(&optim::State::second_moment);
+    SetUpdate(kPrepareAdamUpdate, kAdamUpdate, [&](DType dtype) {
+      const double epsilon =
+          std::max(options.epsilon, LeastEpsilon(dtype, options.beta2));
+      return std::vector<Attribute>{options.beta1, options.beta2, epsilon,
+                                    decay};
+    });
   }
-
- private:
-  void Update(absl::Span<Tensor> gradients, const Tensor& rate,
-              const Tensor& step) const override {
-    for (size_t i = 0; i < gradients.size(); ++i) {
-      Apply({kAdamUpdate,
-             {&trained()[i], &first_moments_[i], &second_moments_[i],
-              &gradients[i], &rate, &step},
-             attributes_[i],
-             {}});
-    }
-  }
-
-  std::vector<std::vector<Attribute>> attributes_;
-  std::vector<Tensor> first_moments_;
-  std::vector<Tensor> second_moments_;
 };
 
 }  // namespace

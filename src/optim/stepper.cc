@@ -1,6 +1,7 @@
 #include "src/optim/stepper.h"
 
 #include <algorithm>
+#include <cmath>
 #include <string_view>
 #include <utility>
 
@@ -47,26 +48,26 @@ void Stepper::Initialize(const ParameterList& parameters,
   }
   CheckRange("weight_decay", coupled_decay_);
   AddLeaves(parameters, frozen);
-  const Device first = trained_[0].device();
-  is_spread_ = std::ranges::any_of(
-      trained_, [&](const Tensor& leaf) { return leaf.device() != first; });
+  const Device first = trained_[0].variables[0].device();
+  is_spread_ = std::ranges::any_of(trained_, [&](const Trained& each) {
+    return each.variables[0].device() != first;
+  });
   const DeviceScope home(is_spread_ ? Device() : first);
   state_.step = Variable(Scalar(int64_t{0}));
   state_.learning_rate = Variable(Scalar(0.0));
   SetLearningRate(learning_rate);
 
-  if (schedule_) labels_.emplace_back("the scheduled learning rate");
-  for (const Leaf& leaf : leaves_) {
-    if (!leaf.is_trained) continue;
-    labels_.push_back(leaf.path.empty()
-                          ? "the gradient"
-                          : Text("the gradient of '", leaf.path, "'"));
-  }
-  std::string lines;
-  for (const std::string& label : labels_) lines += label + '\n';
   labels_.emplace_back("the loss");
-  check_attributes_.emplace_back(std::string(name_));
-  check_attributes_.emplace_back(lines + labels_.back());
+  if (schedule_) labels_.emplace_back("the scheduled learning rate");
+  if (clip_value_ || clip_norm_) {
+    for (const Trained& each : trained_)
+      labels_.push_back(GradientLabel(each.path));
+  }
+  if (clip_norm_) labels_.emplace_back("the joint norm of the gradients");
+  std::string lines;
+  for (size_t i = 1; i < labels_.size(); ++i) lines += labels_[i] + '\n';
+  check_attributes_[0] = {std::string(name_), lines};
+  check_attributes_[1] = {std::string(name_), labels_[0] + '\n' + lines};
 }
 
 void Stepper::AddLeaves(const ParameterList& parameters,
@@ -94,9 +95,9 @@ void Stepper::AddLeaves(const ParameterList& parameters,
       Fail(name_, "the parameter at ", Quoted(path), " (", leaf.type(),
            ") must be a variable; make the parameters with Variable(tree)");
     }
-    trained_.push_back(StripTransparent(leaf));
+    trained_.push_back({path, {StripTransparent(leaf)}, {}});
     const auto [place, is_new] =
-        places.try_emplace(&trained_.back().handle(), path);
+        places.try_emplace(&StripTransparent(leaf).handle(), path);
     if (!is_new) {
       Fail(name_, Quoted(place->second), " and ", Quoted(path),
            " are one variable; to share a parameter, keep it in the tree once "
@@ -121,18 +122,27 @@ void Stepper::CheckRange(const char* option, double value, double limit) const {
          value);
 }
 
-std::vector<Tensor> Stepper::NewSlots(Slots optim::State::* part) {
-  std::vector<Tensor> slots;
-  for (const Leaf& leaf : leaves_) {
-    if (!leaf.is_trained) continue;
-    const Tensor& parameter = trained_[slots.size()];
-    const DeviceScope beside(parameter.device());
-    slots.push_back(Variable(ZerosLike(parameter)));
-    if (!(state_.*part).try_emplace(leaf.path, slots.back()).second)
-      Fail(name_, "two parameters have the path ", Quoted(leaf.path),
+void Stepper::AddSlots(Slots optim::State::* part) {
+  for (Trained& each : trained_) {
+    const DeviceScope beside(each.variables[0].device());
+    each.variables.push_back(Variable(ZerosLike(each.variables[0])));
+    if (!(state_.*part).try_emplace(each.path, each.variables.back()).second)
+      Fail(name_, "two parameters have the path ", Quoted(each.path),
            "; give them different keys");
   }
-  return slots;
+}
+
+void Stepper::SetUpdate(
+    const OpDef& prepare, const OpDef& update,
+    absl::FunctionRef<std::vector<Attribute>(DType)> attributes_for) {
+  prepare_ = &prepare;
+  update_ = &update;
+  for (Trained& each : trained_) {
+    each.attributes = attributes_for(each.variables[0].dtype());
+    each.attributes.emplace_back(std::string(name_));
+    each.attributes.emplace_back(each.path);
+    each.attributes.emplace_back(check_finite_);
+  }
 }
 
 Stepper::Gradients Stepper::Match(TensorWalk walk) const {
@@ -183,56 +193,88 @@ Tensor Stepper::RateAfter(const Tensor& steps) const {
   return state_.learning_rate * Cast(factor, DType::kFloat64);
 }
 
-Tensor Stepper::NextStep(const Tensor& steps, const Gradients& gradients,
-                         const Tensor& loss, const Tensor& rate) const {
-  if (loss.defined() && !IsFloating(loss.dtype()))
-    Fail(name_, "the loss must be floating, got ", loss.type());
-  if (!check_finite_) return steps + 1;
-  absl::InlinedVector<const Tensor*, 20> inputs = {&steps};
-  if (schedule_) inputs.push_back(&rate);
-  for (const Tensor& gradient : gradients) inputs.push_back(&gradient);
-  const Tensor near_loss =
-      loss.defined() && IsPlaced(state_.step) ? CopyLike(loss, steps) : loss;
-  if (loss.defined()) inputs.push_back(&near_loss);
-  if (!is_spread_) return Apply(kCountFiniteStep, inputs, check_attributes_);
-  // Each is checked where it is. The count comes back to the host unchanged by
-  // way of its variable, and so the step waits for every check.
-  for (size_t i = inputs.size() - 1; i > 0; --i) {
-    Assign(state_.step, Apply(kCountFiniteStep, {&state_.step, inputs[i]},
-                              {check_attributes_[0], labels_[i - 1]}) -
-                            1);
-  }
-  return state_.step + 1;
-}
-
-void Stepper::Clip(Gradients& gradients) const {
+Tensor Stepper::Clip(Gradients& gradients) const {
   if (clip_value_) {
     for (Tensor& gradient : gradients)
       gradient = Clamp(gradient, -*clip_value_, *clip_value_);
   }
-  if (!clip_norm_) return;
+  if (!clip_norm_) return {};
   std::vector<Tensor> norms;
   norms.reserve(gradients.size());
   for (const Tensor& gradient : gradients) {
     const Tensor norm = Cast(Norm(gradient), DType::kFloat64);
     norms.push_back(is_spread_ ? CopyTo(norm, Device()) : norm);
   }
-  const Tensor scale = Minimum(*clip_norm_ / (Norm(Stack(norms)) + 1e-6), 1);
-  for (Tensor& gradient : gradients) gradient *= Cast(scale, gradient.dtype());
+  Tensor norm = Norm(Stack(norms));
+  // The scale may underflow where its root does not. A norm that overflowed
+  // makes it NaN, since 0 would pass for a step.
+  const Tensor root =
+      Minimum(std::sqrt(*clip_norm_) / Sqrt(norm + 1e-6), 1) + norm * 0;
+  for (Tensor& gradient : gradients) {
+    const Tensor factor = Cast(root, gradient.dtype());
+    gradient = gradient * factor * factor;
+  }
+  return norm;
+}
+
+Tensor Stepper::NextStep(const Tensor& steps, const Tensor& loss,
+                         const Tensor& rate, const Gradients& unclipped,
+                         const Tensor& norm) const {
+  if (!check_finite_) return steps + 1;
+  absl::InlinedVector<const Tensor*, 20> inputs = {&steps};
+  const Tensor near_loss =
+      loss.defined() && IsPlaced(state_.step) ? CopyLike(loss, steps) : loss;
+  if (loss.defined()) inputs.push_back(&near_loss);
+  if (schedule_) inputs.push_back(&rate);
+  for (const Tensor& gradient : unclipped) inputs.push_back(&gradient);
+  if (norm.defined()) inputs.push_back(&norm);
+  const auto& attributes = check_attributes_[loss.defined() ? 1 : 0];
+  if (!is_spread_) return Apply(kCountFiniteStep, inputs, attributes);
+  // Each is checked where it is. The count comes back to the host unchanged by
+  // way of its variable, and so the step waits for every check.
+  auto label = labels_.begin() + (loss.defined() ? 0 : 1);
+  for (const Tensor* input : absl::MakeConstSpan(inputs).subspan(1)) {
+    Assign(state_.step, Apply(kCountFiniteStep, {&state_.step, input},
+                              {attributes[0], *label++}) -
+                            1);
+  }
+  return state_.step + 1;
 }
 
 void Stepper::Step(TensorWalk walk, const Tensor& loss) const {
   const WithoutDeviceScope no_scope;
   Gradients gradients = Match(walk);
+  if (loss.defined() && !IsFloating(loss.dtype()))
+    Fail(name_, "the loss must be floating, got ", loss.type());
   const Tensor steps = Snapshot(state_.step);
   const Tensor rate = RateAfter(steps);
-  const Tensor step = NextStep(steps, gradients, loss, rate);
-  Clip(gradients);
+  Gradients unclipped;
+  if (clip_value_ || clip_norm_) unclipped = gradients;
+  const Tensor norm = Clip(gradients);
+  Tensor step = NextStep(steps, loss, rate, unclipped, norm);
+  unclipped.clear();
   for (size_t i = 0; coupled_decay_ > 0 && i < gradients.size(); ++i)
-    gradients[i] += coupled_decay_ * trained_[i];
-  // A graph keeps its assignments in order, and this one waits for the check.
+    gradients[i] += coupled_decay_ * trained_[i].variables[0];
+
+  const auto inputs_of = [&](size_t i) {
+    absl::InlinedVector<const Tensor*, 6> inputs;
+    for (const Tensor& each : trained_[i].variables) inputs.push_back(&each);
+    inputs.insert(inputs.end(), {&gradients[i], &rate, &step});
+    return inputs;
+  };
+  for (size_t i = 0; i < trained_.size(); ++i) {
+    step = Apply(*prepare_, inputs_of(i), trained_[i].attributes);
+    if (!is_spread_) continue;
+    Assign(state_.step, step - 1);
+    step = state_.step + 1;
+  }
+  // A graph keeps its effects in order, and this one waits for every check.
   Assign(state_.step, step);
-  Update(absl::MakeSpan(gradients), rate, step);
+  for (size_t i = 0; i < trained_.size(); ++i) {
+    const Attributes attributes(trained_[i].attributes.data(),
+                                update_->attribute_names.size());
+    Apply({*update_, inputs_of(i), attributes, {}});
+  }
 }
 
 }  // namespace tapeflow::internal

@@ -1,5 +1,5 @@
 // The part of a step that all first-order optimizers share: the checks, the
-// schedule and the clipping.
+// schedule, the clipping, and the order that makes it all or nothing.
 
 #ifndef TAPEFLOW_SRC_OPTIM_STEPPER_H_
 #define TAPEFLOW_SRC_OPTIM_STEPPER_H_
@@ -12,7 +12,9 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
+#include "src/core/op.h"
 #include "tapeflow/core/attribute.h"
 #include "tapeflow/optim/first_order.h"
 
@@ -44,13 +46,15 @@ class Stepper {
     Initialize(parameters, options.frozen, options.learning_rate);
   }
 
-  // Gives a variable of zeros beside each trained parameter, and lists them in
-  // that part of the state.
-  std::vector<Tensor> NewSlots(Slots optim::State::* part);
+  // Puts a variable of zeros beside each trained parameter, in that part of the
+  // state. It is the next input of the parameter's update.
+  void AddSlots(Slots optim::State::* part);
+  // Chooses the ops of src/ops/optimizer.h, and their attributes for a dtype.
+  void SetUpdate(
+      const OpDef& prepare, const OpDef& update,
+      absl::FunctionRef<std::vector<Attribute>(DType)> attributes_for);
   void CheckRange(const char* option, double value,
                   double limit = std::numeric_limits<double>::infinity()) const;
-
-  const std::vector<Tensor>& trained() const { return trained_; }
 
  private:
   using Gradients = absl::InlinedVector<Tensor, 16>;
@@ -61,9 +65,13 @@ class Stepper {
     bool is_trained;
   };
 
-  // Moves the trained parameters. `rate` is float64, and `step` counts from 1.
-  virtual void Update(absl::Span<Tensor> gradients, const Tensor& rate,
-                      const Tensor& step) const = 0;
+  struct Trained {
+    std::string path;
+    // The parameter, and then its state.
+    std::vector<Tensor> variables;
+    // Those of its preparation, which start with those of its update.
+    std::vector<Attribute> attributes;
+  };
 
   void Initialize(const ParameterList& parameters,
                   absl::Span<const std::string> frozen, double learning_rate);
@@ -73,9 +81,12 @@ class Stepper {
   Gradients Match(TensorWalk walk) const;
   [[noreturn]] void FailToMatch(TensorWalk walk) const;
   Tensor RateAfter(const Tensor& steps) const;
-  Tensor NextStep(const Tensor& steps, const Gradients& gradients,
-                  const Tensor& loss, const Tensor& rate) const;
-  void Clip(Gradients& gradients) const;
+  // Gives the joint norm, if it clips by that.
+  Tensor Clip(Gradients& gradients) const;
+  // The number of this step, once the tensors that it is given are found
+  // finite. The gradients are needed only where clipping would hide them.
+  Tensor NextStep(const Tensor& steps, const Tensor& loss, const Tensor& rate,
+                  const Gradients& unclipped, const Tensor& norm) const;
 
   const char* name_;
   optim::Schedule schedule_;
@@ -84,13 +95,16 @@ class Stepper {
   double coupled_decay_;
   bool check_finite_;
   std::vector<Leaf> leaves_;
-  std::vector<Tensor> trained_;
+  std::vector<Trained> trained_;
+  const OpDef* prepare_ = nullptr;
+  const OpDef* update_ = nullptr;
   // The count and the rate are on the device of the parameters, unless those
   // are spread over several. They are then on the host, which all can read.
   bool is_spread_ = false;
-  // What NextStep checks, in order.
+  // What NextStep checks, in order, and its op's attributes without the loss
+  // and with it.
   std::vector<std::string> labels_;
-  std::vector<Attribute> check_attributes_;
+  std::vector<Attribute> check_attributes_[2];
   optim::State state_;
 };
 

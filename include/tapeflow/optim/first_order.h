@@ -36,7 +36,7 @@ struct SgdOptions {
   std::optional<double> clip_norm = {};
   // Paths of parts of the tree to leave alone, such as "blocks.0".
   std::vector<std::string> frozen = {};
-  // Whether Step refuses a NaN or an infinity.
+  // Whether Step refuses a NaN, an infinity or an overflow.
   bool check_finite = true;
 };
 
@@ -108,9 +108,10 @@ class Stepper;
 // What Sgd, Adam and AdamW can all do.
 class Optimizer {
  public:
-  // Updates the parameters. `gradients` is a tree like theirs. If it is not, or
-  // if a gradient or the `loss` holds a NaN or an infinity, this throws and
-  // changes nothing.
+  // Updates the parameters. `gradients` is a tree like theirs. This throws
+  // and changes nothing if it is not, if a gradient or the `loss` holds a NaN
+  // or an infinity, if a parameter or the state would overflow, or if memory
+  // runs out.
   template <TensorTree Tree>
   void Step(const Tree& gradients, const Tensor& loss = {}) const {
     Update([&](TensorVisitor visit) { VisitTensors("", visit, gradients); },

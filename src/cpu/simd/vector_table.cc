@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "src/cpu/simd/adam.h"
+#include "src/cpu/simd/optimizer.h"
 #include "src/cpu/simd/random.h"
 #include "src/cpu/simd/reduce.h"
 #include "src/cpu/simd/softmax.h"
@@ -31,6 +31,8 @@ void FillFloating(VectorKernels& kernels) {
   kernels.normal[kAt] = Draw<Distribution::kNormal, T>;
   kernels.has_nan[kAt] = HasNan<T>;
   kernels.transpose[kAt] = Transpose<T>;
+  kernels.magnitude[kAt] = Magnitude<T>;
+  kernels.sgd[kAt] = Sgd<T>;
   kernels.adam[kAt] = Adam<T>;
 }
 
