@@ -59,8 +59,8 @@ TEST_CASE("Bad indices and updates are named", "[errors]") {
   CHECK_REFUSED(ScatterAdd(x > 0, two, 1), "ScatterAdd", "bool");
   CHECK_REFUSED(OneHot(two, -1), "OneHot", "depth");
   auto one_hot = Trace([](const Tensor& i) { return OneHot(i, 2); });
-  CHECK_THAT(one_hot(two - 3), HasValues({0, 1}));
-  CHECK_REFUSED(one_hot(two), "OneHot", "index 2");
+  CHECK_THAT(one_hot(two - 1), HasValues({0, 1}));
+  CHECK_REFUSED(one_hot(two), "OneHot", "from 0 to 1, got 2");
 }
 
 TEST_CASE("Bad arguments to statistics and losses are named", "[errors]") {

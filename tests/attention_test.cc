@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -78,7 +79,11 @@ void CheckAgainstOrdinaryOps(const Tensors& x, const Tensor& mask,
   const Function fused = [&](const Tensors& at) {
     return Attention(
         at[0], at[1], at[2],
-        {.causal = causal, .mask = mask, .bias = at[3], .scale = 0.4});
+        {.causal = causal,
+         .mask = mask,
+         .bias = at[3],
+         .scale = 0.4,
+         .query_offset = causal ? std::optional<int64_t>(0) : std::nullopt});
   };
   const Function unfused = [&](const Tensors& at) {
     return internal::UnfusedAttention(
@@ -124,7 +129,8 @@ TEST_CASE("Attention ignores masked keys and values", "[attention]") {
   const Tensor g = Wave({37, 2, 3}, 4);
   const Tensor seen = Arange(70) < 37;
   for (const AttentionOptions& options :
-       {AttentionOptions{.causal = true}, AttentionOptions{.mask = seen},
+       {AttentionOptions{.causal = true, .query_offset = 0},
+        AttentionOptions{.mask = seen},
         AttentionOptions{.bias = Where(seen, Wave({37, 70}, 5), -kInf)}}) {
     const Function f = [&](const Tensors& x) {
       return Attention(x[0], x[1], x[2], options);
@@ -262,6 +268,24 @@ TEST_CASE("Attention says what is wrong with its arguments", "[attention]") {
   refused(x, x, x, {.mask = Zeros({5, 2}) > 0}, "[2, 5, 5]");
   refused(x, x, x, {.bias = Zeros({3, 2, 5, 5})}, "[2, 5, 5]");
   refused(x, x, x, {.scale = kNan}, "finite");
+}
+
+TEST_CASE("Causal attention is told where few queries lie", "[attention]") {
+  const Tensor q = Wave({6, 2, 4}, 1);
+  const Tensor k = Wave({6, 2, 4}, 2);
+  const Tensor v = Wave({6, 2, 3}, 3);
+  const Tensor whole = Attention(q, k, v, {.causal = true});
+  for (const int64_t first : {0, 3, 4}) {
+    CHECK_THAT(Attention(Slice(q, 0, first, first + 2), k, v,
+                         {.causal = true, .query_offset = first}),
+               IsCloseTo(Slice(whole, 0, first, first + 2)));
+  }
+  CHECK_REFUSED(Attention(Slice(q, 0, 4, 6), k, v, {.causal = true}),
+                "query_offset: 4 if the queries come last");
+  CHECK_REFUSED(Attention(q, k, v, {.query_offset = 1}),
+                "needs the option causal");
+  CHECK_REFUSED(Attention(q, k, v, {.causal = true, .query_offset = -1}),
+                "0 or more");
 }
 
 }  // namespace

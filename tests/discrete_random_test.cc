@@ -49,8 +49,6 @@ TEST_CASE("RandomCategorical follows the softmax", "[random]") {
                    {0, 0.125, 0, 0.25, 0.625, 0, 0});
   CheckFrequencies(draw(Vec({1e17, 1e17})), {0.5, 0.5, 0});
   CheckFrequencies(draw(Vec({3, kInfinity})), {0, 1});
-  CheckFrequencies(draw(Vec({-kInfinity, -kInfinity})), {0, 0, 1});
-  CheckFrequencies(draw(Vec({0, std::nan("")})), {0, 0, 1});
 }
 
 TEST_CASE("RandomInteger is uniform on any range", "[random]") {
@@ -64,7 +62,7 @@ TEST_CASE("RandomInteger is uniform on any range", "[random]") {
   const Tensor wide =
       RandomInteger(-kLargest - 1, kLargest, {kDraws}, {&generator});
   CheckFrequencies(wide < 0, {0.5, 0.5});
-  CheckFrequencies(Cast(wide, DType::kUInt8), std::vector(256, 1.0 / 256));
+  CheckFrequencies(Mod(wide, 256), std::vector(256, 1.0 / 256));
 }
 
 TEST_CASE("RandomPermutation gives each order equally", "[random]") {

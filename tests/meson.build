@@ -31,6 +31,7 @@ kernel_test_sources = files(
 
 test_sources = files(
   'array_errors_test.cc',
+  'bad_values_test.cc',
   'bounds_test.cc',
   'captures_test.cc',
   'check_gradients_test.cc',
@@ -45,6 +46,7 @@ test_sources = files(
   'compiler/shifts_test.cc',
   'control_flow_test.cc',
   'custom_jvp_test.cc',
+  'devices/parallel_training_test.cc',
   'edge_cases/singular_points_test.cc',
   'files/checkpoint_test.cc',
   'fork_test.cc',
@@ -99,6 +101,7 @@ test_sources = files(
   'nn/layers_test.cc',
   'op_errors_test.cc',
   'optim_test.cc',
+  'optimizer_overflow_test.cc',
   'pytorch/cases.cc',
   'pytorch/named_values.cc',
   'pytorch/pytorch_test.cc',

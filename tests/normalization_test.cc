@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <vector>
 
@@ -132,6 +133,46 @@ TEST_CASE("Normalisation, embedding and dropout refuse bad input", "[errors]") {
     CHECK_THROWS_MATCHES(Dropout(x, rate), Error,
                          ErrorSays({"Dropout", "from 0 to 1"}));
   }
+}
+
+TEST_CASE("Normalisation does not depend on the scale of its input",
+          "[normalization]") {
+  using Function = std::function<Tensor(const Tensor&)>;
+  const Function functions[] = {
+      [](const Tensor& x) { return LayerNorm(x, {}, {}, {.epsilon = 0}); },
+      [](const Tensor& x) { return RmsNorm(x, {}, {.epsilon = 0}); },
+      [](const Tensor& x) {
+        return Transpose(
+            BatchNorm(Transpose(x), {}, {}, {.epsilon = 0}).output);
+      }};
+  const DType dtype = GENERATE(DType::kFloat32, DType::kFloat64);
+  const Generator generator(1);
+  const Tensor x = RandomNormal({3, 21}, {dtype, &generator}) + 3;
+  const Tensor v = RandomNormal({3, 21}, {dtype, &generator});
+  for (const Function& f : functions) {
+    // The value, and the derivatives in both modes, as they are at scale 1.
+    const auto at_scale = [&](const Tensor& scale) {
+      auto [y, pullback] = Vjp(f, x * scale);
+      return Stack(
+          {y, pullback(v) * scale, Jvp(f, x * scale, v * scale).second});
+    };
+    for (const int exponent : {-100, -70, 50, 65, 124}) {
+      CAPTURE(&f - functions, exponent);
+      const double scale =
+          std::ldexp(1, exponent * (dtype == DType::kFloat32 ? 1 : 8));
+      CHECK_THAT(at_scale(Cast(Reshape(Vec({scale, 1, scale}), {3, 1}), dtype)),
+                 IsCloseTo(at_scale(Ones({}, dtype)), 1e-4, 1e-4));
+    }
+  }
+  CHECK_THAT(LayerNorm(Full({5}, 3e38F), {}, {}), IsCloseTo(Zeros({5})));
+}
+
+TEST_CASE("A variance is finite wherever its dtype can hold it",
+          "[normalization]") {
+  CHECK_THAT(Variance(Constant<float>({2e19F, -2e19F, 0, 0})),
+             HasValues({2e38}, 1e-6));
+  CHECK_THAT(Variance(Full({3}, 3e38F)), HasValues({0}));
+  CHECK_THAT(StdDev(Constant<float>({3e38F, 2e38F})), HasValues({5e37}, 1e-6));
 }
 
 }  // namespace

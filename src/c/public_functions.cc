@@ -1,6 +1,9 @@
 // The functions of the C++ API that are more than one op on their arguments.
 // Their attributes have the names and defaults of the C++ parameters.
 
+#include <cstdint>
+#include <optional>
+
 #include "src/c/signature.h"
 #include "src/core/fail.h"
 #include "tapeflow/core/tensor_tree.h"
@@ -20,6 +23,7 @@
 #include "tapeflow/ops/random.h"
 #include "tapeflow/ops/rearrange.h"
 #include "tapeflow/ops/reduction.h"
+#include "tapeflow/ops/rounding.h"
 #include "tapeflow/ops/shape.h"
 #include "tapeflow/ops/softmax.h"
 #include "tapeflow/ops/sort.h"
@@ -35,6 +39,9 @@ constexpr Parameter Int(const char* name) {
 }
 constexpr Parameter Int(const char* name, double fallback) {
   return {name, TAPEFLOW_ATTRIBUTE_INT, false, fallback};
+}
+constexpr Parameter OptionalInt(const char* name) {
+  return {name, TAPEFLOW_ATTRIBUTE_INT, false};
 }
 constexpr Parameter Bool(const char* name, bool fallback = false) {
   return {name, TAPEFLOW_ATTRIBUTE_BOOL, false, fallback ? 1.0 : 0.0};
@@ -67,6 +74,10 @@ constexpr Parameters kPool = {Ints("window"), OptionalInts("stride"),
 
 absl::Span<const int64_t> Axes(const Call& c) {
   return c.Ints("axes", kAllAxes);
+}
+
+std::optional<int64_t> IntIfSet(const Call& c, const char* name) {
+  return c.Find(name) != nullptr ? std::optional(c.Int(name)) : std::nullopt;
 }
 
 PerAxis PerAxisOf(const Call& c, const char* name, PerAxis if_unset = {}) {
@@ -191,6 +202,8 @@ constexpr PublicFunction kFunctions[] = {
     // Elementwise.
     {"Greater", 2, {}, Binary<Greater>},
     {"GreaterEqual", 2, {}, Binary<GreaterEqual>},
+    {"FloorDiv", 2, {}, Binary<FloorDiv>},
+    {"Mod", 2, {}, Binary<Mod>},
     {"StopGradient", 1, {}, Unary<StopGradient>},
     {"LogSigmoid", 1, {}, Unary<LogSigmoid>},
     {"Cast",
@@ -394,13 +407,21 @@ constexpr PublicFunction kFunctions[] = {
      }},
     {"Attention",
      3,
-     {Bool("causal"), Parameter{"scale", TAPEFLOW_ATTRIBUTE_DOUBLE, false}},
+     {Bool("causal"), Parameter{"scale", TAPEFLOW_ATTRIBUTE_DOUBLE, false},
+      OptionalInt("query_offset")},
      [](const Call& c) {
        AttentionOptions options = {c.Bool("causal")};
+       options.query_offset = IntIfSet(c, "query_offset");
        if (c.Find("scale") != nullptr) options.scale = c.Double("scale");
        return Attention(c.x[0], c.x[1], c.x[2], options);
      }},
-    {"SoftmaxCrossEntropy", 2, {}, Binary<SoftmaxCrossEntropy>},
+    {"SoftmaxCrossEntropy",
+     2,
+     {OptionalInt("ignore_label")},
+     [](const Call& c) {
+       return SoftmaxCrossEntropy(c.x[0], c.x[1],
+                                  {IntIfSet(c, "ignore_label")});
+     }},
     {"SigmoidCrossEntropy", 2, {}, Binary<SigmoidCrossEntropy>},
     {"Huber",
      2,

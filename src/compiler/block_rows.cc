@@ -16,6 +16,7 @@
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/convolution.h"
+#include "src/ops/require.h"
 #include "src/ops/share_among_ties.h"
 
 namespace tapeflow::internal {
@@ -91,7 +92,7 @@ std::optional<Split> SplitOf(const GraphIndex& index, const Node& node,
     }
     return split;
   }
-  bool separate = node.op == ops.reshape;
+  bool separate = node.op == ops.reshape || node.op == &kRequire;
   if (node.op->batch == BatchAlongAxes || node.op == &kShareAmongTies) {
     const auto* axes = std::get_if<Dims>(node.attributes.data());
     separate = axes != nullptr ? std::ranges::count(*axes, 0) == 0

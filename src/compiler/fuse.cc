@@ -94,7 +94,10 @@ class Fuser {
     const bool follows_map = node.inputs.size() == 1 &&
                              SourceOf(id) != kNoNode &&
                              roles_[SourceOf(id)] == Role::kMap;
-    return follows_map && FusedAxesOf(node, index_.shape(node.inputs[0]))
+    // A region cannot widen the narrow integers that it sums.
+    return follows_map && FusedAxesOf(node, index_.shape(node.inputs[0])) &&
+                   index_.type(node.inputs[0]).dtype ==
+                       index_.type(node.outputs[0]).dtype
                ? Role::kReduction
                : Role::kHeavy;
   }

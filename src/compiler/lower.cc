@@ -8,6 +8,8 @@
 #include "src/cpu/isa.h"
 #include "src/cpu/tile_kernels.h"
 #include "src/graph/tracer.h"
+#include "src/ops/component_number.h"
+#include "tapeflow/ops/creation.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -50,6 +52,11 @@ Graph Lower(const Graph& graph) {
           expands.try_emplace({IntAttribute(node, 0), IntAttribute(node, 1)});
       if (is_new) entry->second = FusesBetterExpanded(node);
       if (entry->second) return rewriter.Copy(node, node.op->expand);
+    }
+    // Its input would otherwise have to be stored, though it is never read.
+    if (node.op == &kComponentNumber) {
+      rewriter[node.outputs[0]] = Scalar(ComponentNumberHere(node.attributes));
+      return;
     }
     if (node.op == ops.read_variable) {
       Tensor& known = known_values[node.inputs[0]];

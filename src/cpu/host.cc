@@ -28,6 +28,7 @@ KernelRegistry::KernelRegistry() : kernels_(BuiltInOps().size()) {
   AddPoolingKernels(*this);
   AddRandomKernels(*this);
   AddReductionKernels(*this);
+  AddRequireKernels(*this);
   AddShapeKernels(*this);
   AddSoftmaxKernels(*this);
   AddSortKernels(*this);

@@ -51,6 +51,7 @@ void AddOrthogonalKernels(KernelRegistry& kernels);
 void AddPoolingKernels(KernelRegistry& kernels);
 void AddRandomKernels(KernelRegistry& kernels);
 void AddReductionKernels(KernelRegistry& kernels);
+void AddRequireKernels(KernelRegistry& kernels);
 void AddShapeKernels(KernelRegistry& kernels);
 void AddSoftmaxKernels(KernelRegistry& kernels);
 void AddSortKernels(KernelRegistry& kernels);

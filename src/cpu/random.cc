@@ -5,6 +5,7 @@
 #include "src/cpu/isa.h"
 #include "src/cpu/kernels.h"
 #include "src/cpu/thread_pool.h"
+#include "src/ops/component_number.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -78,9 +79,15 @@ void IntegerKernel(const OpCall& call) {
   });
 }
 
+void ComponentNumberKernel(const OpCall& call) {
+  const Tensor& out = AllocateOutput(call);
+  *Data<int64_t>(out) = ComponentNumberHere(call.attributes);
+}
+
 }  // namespace
 
 void AddRandomKernels(KernelRegistry& kernels) {
+  kernels.Add("ComponentNumber", ComponentNumberKernel);
   kernels.Add("NextKey", NextKeyKernel);
   kernels.Add("RandomUniform", DrawKernel<&VectorKernels::uniform>);
   kernels.Add("RandomNormal", DrawKernel<&VectorKernels::normal>);

@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <functional>
 
 #include "src/cpu/host_tensor.h"
 #include "src/cpu/isa.h"
 #include "src/cpu/kernels.h"
+#include "src/cpu/strided_loop.h"
 #include "src/cpu/thread_pool.h"
 
 namespace tapeflow::internal::cpu {
@@ -67,6 +69,54 @@ void ReduceKernel(const OpCall& call) {
     ReduceMiddle(call, loop, split, x, partial);
     x = std::move(partial);
   }
+}
+
+// Sums or multiplies bool or narrow integers in int64, where they lie, so that
+// no wide copy is made. Unsigned arithmetic wraps as the other kernels' does.
+template <class Combine, class T>
+void AccumulateNarrow(const Tensor& x, const Dims& axes, const Tensor& out) {
+  Dims kept(x.shape().begin(), x.shape().end());
+  for (const int64_t axis : axes) kept[axis] = 1;
+  StridedLoop loop(x.shape());
+  loop.AddOperand(x.shape(), Host(x).strides());
+  loop.AddOperand(kept, nullptr);
+  loop.Simplify();
+  const int64_t from_step = loop.column_stride(0);
+  const int64_t to_step = loop.column_stride(1);
+  const auto accumulate = [&](const int64_t* offsets, int64_t rows,
+                              int64_t columns) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const T* from = Data<T>(x) + offsets[0] + row * loop.row_stride(0);
+      uint64_t* to =
+          Data<uint64_t>(out) + offsets[1] + row * loop.row_stride(1);
+      const auto term = [&](int64_t i) {
+        return static_cast<uint64_t>(int64_t{from[i * from_step]});
+      };
+      if (to_step == 0) {
+        uint64_t total = *to;
+        for (int64_t i = 0; i < columns; ++i) total = Combine()(total, term(i));
+        *to = total;
+      } else {
+        for (int64_t i = 0; i < columns; ++i)
+          to[i * to_step] = Combine()(to[i * to_step], term(i));
+      }
+    }
+  };
+  // Blocks share results, so the grain keeps them all on one thread.
+  loop.ForEachBlock(x.size(), accumulate);
+}
+
+template <auto kLoops, int kIdentity, class Combine>
+void AccumulateKernel(const OpCall& call) {
+  const Tensor& x = call.input(0);
+  if (x.dtype() >= DType::kInt64 || x.size() == 0)
+    return ReduceKernel<kLoops, kIdentity>(call);
+  const Tensor& out = AllocateOutput(call);
+  std::fill_n(Data<int64_t>(out), out.size(), kIdentity);
+  const auto accumulate = x.dtype() == DType::kInt32
+                              ? AccumulateNarrow<Combine, int32_t>
+                              : AccumulateNarrow<Combine, uint8_t>;
+  accumulate(x, call.attribute<Dims>(0), out);
 }
 
 template <class Better, class T>
@@ -240,8 +290,9 @@ void ShareAmongTiesKernel(const OpCall& call) {
 }  // namespace
 
 void AddReductionKernels(KernelRegistry& kernels) {
-  kernels.Add("Sum", ReduceKernel<&VectorKernels::sum, 0>);
-  kernels.Add("Prod", ReduceKernel<&VectorKernels::product, 1>);
+  kernels.Add("Sum", AccumulateKernel<&VectorKernels::sum, 0, std::plus<>>);
+  kernels.Add("Prod",
+              AccumulateKernel<&VectorKernels::product, 1, std::multiplies<>>);
   // The shape rule refuses an empty axis, so these need no identity.
   kernels.Add("Max", ReduceKernel<&VectorKernels::max, 0>);
   kernels.Add("Min", ReduceKernel<&VectorKernels::min, 0>);

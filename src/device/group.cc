@@ -11,6 +11,7 @@
 #include "src/device/host_parts.h"
 #include "src/ops/checks.h"
 #include "src/ops/collective.h"
+#include "src/ops/component_number.h"
 #include "tapeflow/ops/placement.h"
 #include "tapeflow/ops/shape.h"
 
@@ -99,6 +100,7 @@ class DeviceCommunicator final : public Communicator {
 
 Communicator::Communicator(int size, int first_rank, Device device)
     : size_(size), first_rank_(first_rank), device_(std::move(device)) {
+  if (first_rank > 0) SetProcessRank(first_rank);
   // Without ops, which a trace that is running would take.
   const WithoutDeviceScope no_scope;
   AbstractDevice& target = *device_.shared();

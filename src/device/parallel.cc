@@ -17,6 +17,7 @@
 #include "src/cpu/own_thread.h"
 #include "src/device/fan_out.h"
 #include "src/graph/graph_equality.h"
+#include "src/graph/renumber.h"
 #include "tapeflow/ops/variable.h"
 
 namespace tapeflow {
@@ -82,17 +83,22 @@ class ParallelDeviceImpl final : public AbstractDevice {
   }
 
   void Execute(const OpCall& call) override {
+    const bool renumbers = AsksComponentNumber(call.op, call.attributes);
     Map(call.op.name, call.inputs, call.outputs,
-        [&](AbstractDevice& device, Inputs inputs, absl::Span<Tensor> outputs) {
-          device.Execute({call.op, inputs, call.attributes, outputs});
+        [&](int i, Inputs inputs, absl::Span<Tensor> outputs) {
+          if (!renumbers)
+            return device(i).Execute(
+                {call.op, inputs, call.attributes, outputs});
+          device(i).Execute(
+              {call.op, inputs, Renumber(call, i, num_components()), outputs});
         });
   }
 
   void Run(const SharedFunction& function, Inputs inputs,
            absl::Span<Tensor> outputs) override {
     Map("Trace", inputs, outputs,
-        [&](AbstractDevice& device, Inputs own, absl::Span<Tensor> results) {
-          device.Run(function, own, results);
+        [&](int i, Inputs own, absl::Span<Tensor> results) {
+          device(i).Run(function, own, results);
         });
   }
 
@@ -197,7 +203,7 @@ class ParallelDeviceImpl final : public AbstractDevice {
     ForEachComponent([&](int i) {
       InputList own;
       for (const Tensor* input : inputs) own.push_back(&ComponentOf(*input, i));
-      work(device(i), own, absl::MakeSpan(results).subspan(i * count, count));
+      work(i, own, absl::MakeSpan(results).subspan(i * count, count));
     });
     for (size_t output = 0; output < count; ++output) {
       Components components;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -10,7 +11,9 @@
 #include "src/core/fork.h"
 #include "src/core/placement.h"
 #include "src/graph/outline.h"
+#include "src/graph/renumber.h"
 #include "src/graph/subgraph.h"
+#include "src/ops/optimizer.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -60,7 +63,16 @@ bool LeavesResultOnHost(const Graph::Node& node,
   });
 }
 
-// Follows the rules of ExecutePlaced. A node that needs a copy has no group.
+// Whether a parallel device must be handed this node by itself: to number its
+// components, or so that none updates its parameters until all have passed the
+// optimizer's checks. `cleared` is the result of the latest such check.
+bool MeetsComponents(const Graph::Node& node, ValueId cleared) {
+  return AsksComponentNumber(*node.op, node.attributes) ||
+         (node.op->name == std::string_view("Assign") &&
+          node.inputs[1] == cleared);
+}
+
+// Follows the rules of ExecutePlaced. A node that runs alone has no group.
 // Gives nothing if only running a body tells where its results are.
 std::optional<std::vector<int>> GroupByDevice(const Graph& graph,
                                               const Spread& spread) {
@@ -69,7 +81,9 @@ std::optional<std::vector<int>> GroupByDevice(const Graph& graph,
     places[graph.inputs[i]] = spread[i];
   std::vector<int> groups;
   groups.reserve(graph.nodes.size());
+  ValueId cleared = -1;
   for (const Graph::Node& node : graph.nodes) {
+    if (PreparesUpdate(*node.op)) cleared = node.outputs[0];
     const auto is_placed = [&](ValueId id) { return places[id] != kHostGroup; };
     const auto leader = node.op->num_variables > 0
                             ? node.inputs.begin()
@@ -80,13 +94,15 @@ std::optional<std::vector<int>> GroupByDevice(const Graph& graph,
       return places[id] != place &&
              (is_placed(id) || graph.values[id].is_variable);
     });
-    if (copies && HoldsBody(*node.op)) return std::nullopt;
+    const bool is_alone =
+        copies || (place % 2 == 1 && MeetsComponents(node, cleared));
+    if (is_alone && HoldsBody(*node.op)) return std::nullopt;
     if (place % 2 == 1 && !node.inputs.empty() &&
         RunsOneBody(*node.op, is_placed(node.inputs[0])) &&
         LeavesResultOnHost(node, places))
       return std::nullopt;
     for (const ValueId id : node.outputs) places[id] = place;
-    groups.push_back(copies ? kNoGroup : place);
+    groups.push_back(is_alone ? kNoGroup : place);
   }
   return groups;
 }

@@ -18,7 +18,8 @@ void BatchPlan::Measure(const TreePath* path, const Tensor& tensor) {
   if (tensor.rank() == 0)
     Fail("Batches", name, " is ", tensor.type(),
          ", but needs a first axis of examples");
-  if (tensor.shape()[0] == kUnknownDim) RefuseRagged("Batches", {tensor});
+  if (tensor.shape().size_or_unknown(0) == kUnknownDim)
+    RefuseRagged("Batches", {tensor});
   if (rows_ >= 0 && tensor.shape()[0] != rows_) {
     Fail("Batches", name, " has ", tensor.shape()[0],
          " examples, but the tensors before it have ", rows_);
@@ -49,10 +50,11 @@ void BatchPlan::Cut(int64_t batch_size, const nn::BatchOptions& options) {
     order_ = RandomPermutation(rows_, {options.generator});
     if (group_) order_ = group_->shared()->FromLeader(order_);
   }
-  rows_ -= rows_ % ranks;
   batch_size_ = batch_size;
   size_ = rows_ / batch_size;
-  if (!options.drop_last && rows_ % batch_size != 0) ++size_;
+  if (options.drop_last) rows_ -= rows_ % batch_size;
+  // Rows that are too few for each rank to have one join the batch before them.
+  if (rows_ % batch_size >= ranks) ++size_;
 }
 
 Tensor BatchPlan::Take(const Tensor& tensor, int64_t batch) const {
@@ -60,7 +62,7 @@ Tensor BatchPlan::Take(const Tensor& tensor, int64_t batch) const {
     FailWith(ErrorCode::kOutOfRange, "Batches", "there are ", size_,
              " batches, so none has the number ", batch);
   const int64_t start = batch * batch_size_;
-  const int64_t count = std::min(batch_size_, rows_ - start);
+  const int64_t count = batch + 1 < size_ ? batch_size_ : rows_ - start;
   const auto take = [&](int64_t from, int64_t to) {
     return order_.defined() ? Gather(tensor, Slice(order_, 0, from, to))
                             : Slice(tensor, 0, from, to);
@@ -69,9 +71,12 @@ Tensor BatchPlan::Take(const Tensor& tensor, int64_t batch) const {
   // The rows are picked where the data is, and only they are moved.
   const WithoutDeviceScope no_scope;
   const int64_t share = count / group_->size();
-  return group_->shared()->ForEachRank([&](int rank) {
-    return take(start + rank * share, start + (rank + 1) * share);
-  });
+  const int64_t spare = count % group_->size();
+  const auto start_of = [&](int64_t rank) {
+    return start + rank * share + std::min(rank, spare);
+  };
+  return group_->shared()->ForEachRank(
+      [&](int rank) { return take(start_of(rank), start_of(rank + 1)); });
 }
 
 }  // namespace tapeflow::internal

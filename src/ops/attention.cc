@@ -2,13 +2,18 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <utility>
+#include <vector>
 
 #include "src/core/ragged.h"
 #include "src/ops/attention.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/registry.h"
+#include "tapeflow/ops/creation.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/rearrange.h"
 #include "tapeflow/ops/shape.h"
 
 namespace tapeflow {
@@ -145,6 +150,39 @@ void BatchGradient(const BatchedCall& batch) {
   }
 }
 
+// Each component has its own lengths. `inputs` are those of kAttention.
+Tensor AttendByComponent(Inputs inputs, AttentionOptions options) {
+  return MapComponents(inputs, [&](absl::Span<const Tensor> parts) {
+    if (options.bias.defined()) options.bias = parts[3];
+    if (options.mask.defined()) options.mask = parts.back();
+    return std::vector{Attention(parts[0], parts[1], parts[2], options)};
+  })[0];
+}
+
+// The place of the first query among the keys. With fewer queries than keys,
+// some libraries put them first and others last, so the caller must say.
+int64_t QueryOffset(const Tensor& query, const Tensor& key,
+                    const AttentionOptions& options) {
+  if (options.query_offset) {
+    if (!options.causal) Fail(kName, "query_offset needs the option causal");
+    if (*options.query_offset < 0)
+      Fail(kName, "query_offset must be 0 or more, got ",
+           *options.query_offset);
+    return *options.query_offset;
+  }
+  // The shape rule refuses a lower rank.
+  if (!options.causal || query.rank() < 3 || key.rank() < 3) return 0;
+  const int64_t queries = query.shape()[-3];
+  const int64_t keys = key.shape()[-3];
+  if (queries > 0 && queries < keys) {
+    Fail(kName, "causal attention of ", queries, " queries to ", keys,
+         " keys needs the option query_offset: ", keys - queries,
+         " if the queries come last, after cached keys, or 0 if they come "
+         "first");
+  }
+  return 0;
+}
+
 constexpr const char* kAttentionAttributes[] = {"causal", "scale"};
 constexpr const char* kGradientAttributes[] = {"causal", "scale",
                                                "bias_gradient"};
@@ -218,13 +256,28 @@ Tensor Attention(const Tensor& query, const Tensor& key, const Tensor& value,
     }
     inputs.push_back(&options.mask);
   }
+  if (internal::AnyRagged(inputs))
+    return internal::AttendByComponent(inputs, options);
   const int64_t depth =
       query.defined() && query.rank() > 0 ? query.shape()[-1] : 1;
-  if (depth == kUnknownDim && !options.scale)
-    internal::RefuseRagged(kName, {query});
   const double scale =
       options.scale.value_or(1 / std::sqrt(std::max<int64_t>(depth, 1)));
-  return internal::Apply(internal::kAttention, inputs, {options.causal, scale});
+  const int64_t offset = internal::QueryOffset(query, key, options);
+  if (offset == 0)
+    return internal::Apply(internal::kAttention, inputs,
+                           {options.causal, scale});
+
+  // The kernel's causal queries start at the first key, so these take a mask.
+  internal::ResultType({internal::kAttention, inputs, {true, scale}, {}}, 0);
+  const int64_t keys = key.shape()[-3];
+  Tensor mask = Arange(keys) - std::min(offset, keys) <=
+                ExpandDims(Arange(query.shape()[-3]), 1);
+  if (options.mask.defined()) {
+    mask = mask && options.mask;
+    inputs.pop_back();
+  }
+  inputs.push_back(&mask);
+  return internal::Apply(internal::kAttention, inputs, {false, scale});
 }
 
 }  // namespace tapeflow

@@ -9,6 +9,7 @@
 
 #include "src/core/ragged.h"
 #include "src/ops/checks.h"
+#include "src/ops/primitives.h"
 #include "tapeflow/ops/diagonal.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/matmul.h"
@@ -265,7 +266,8 @@ class Contraction {
     Term& term = terms_[i];
     const Labels summed = Without(term.labels, NeededBeyond(i, i));
     if (summed.empty()) return;
-    term = {Cast(Sum(term.value, AxesOf(term, summed)), term.value.dtype()),
+    term = {UncheckedCast(Sum(term.value, AxesOf(term, summed)),
+                          term.value.dtype()),
             Without(term.labels, summed)};
   }
 
@@ -325,7 +327,7 @@ Tensor Dot(const Tensor& a, const Tensor& b) {
   }
   if (b.rank() == 1) return MatMul(a, b);
   if (a.rank() == 1) return MatMul(b, a);
-  return Cast(Sum(a * b, {-1}), a.dtype());
+  return internal::UncheckedCast(Sum(a * b, {-1}), a.dtype());
 }
 
 Tensor Outer(const Tensor& a, const Tensor& b) {

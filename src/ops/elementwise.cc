@@ -77,6 +77,10 @@ OpDefs ElementwiseOps() {
   return ops;
 }
 
+Tensor UncheckedCast(const Tensor& x, DType dtype) {
+  return x.dtype() == dtype ? Snapshot(x) : Apply(kCast, {&x}, {dtype});
+}
+
 void AddTo(Tensor& sum, Tensor term) {
   sum = sum.defined() ? std::move(sum) + std::move(term) : std::move(term);
 }
@@ -132,6 +136,11 @@ Tensor Minimum(const Operand& a, const Operand& b) {
   return Map<formula::Minimum>(a, b);
 }
 Tensor Clamp(const Operand& x, const Operand& low, const Operand& high) {
+  if (low.tensor() == nullptr && high.tensor() == nullptr &&
+      low.number().real > high.number().real) {
+    internal::Fail("Clamp", "the low bound, ", low.number().real,
+                   ", must not be above the high one, ", high.number().real);
+  }
   return internal::ApplyToOperands(internal::DefOf<formula::Clamp>(),
                                    {&x, &low, &high});
 }
@@ -171,11 +180,6 @@ Tensor Where(const Tensor& condition, const Operand& if_true,
   const Operand mask = condition;
   return internal::ApplyToOperands(
       internal::kWhere, {&mask, &if_true, &if_false}, /*first_typed=*/1);
-}
-
-Tensor Cast(const Tensor& x, DType dtype) {
-  if (x.dtype() == dtype) return internal::Snapshot(x);
-  return internal::Apply(internal::kCast, {&x}, {dtype});
 }
 
 Tensor StopGradient(const Tensor& x) {

@@ -1,9 +1,14 @@
 // The elementwise functions beyond those of elementwise.h.
 
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+
 #include "src/core/fail.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/checks.h"
 #include "src/ops/elementwise_def.h"
+#include "src/ops/require.h"
 #include "tapeflow/ops/activation.h"
 #include "tapeflow/ops/elementary.h"
 #include "tapeflow/ops/elementwise.h"
@@ -25,6 +30,27 @@ bool IsInteger(const Tensor& x) {
 template <class Formula>
 Tensor ToWhole(const Tensor& x) {
   return IsInteger(x) ? internal::Snapshot(x) : Map<Formula>(x);
+}
+
+// The dtype that the operands of a binary op take.
+DType DTypeOf(const Operand& a, const Operand& b) {
+  if (a.tensor() != nullptr) return a.tensor()->dtype();
+  if (b.tensor() != nullptr) return b.tensor()->dtype();
+  return std::max(a.number().dtype, b.number().dtype);
+}
+
+// An integer has no ∞ or NaN with which to answer a divisor of 0.
+template <class Formula>
+Tensor DivideWhole(const Operand& a, const Operand& b) {
+  constexpr const char* kName = Formula::kSignature.name;
+  if (internal::IsFloating(DTypeOf(a, b))) return Map<Formula>(a, b);
+  const Tensor divisor =
+      b.tensor() != nullptr
+          ? internal::Snapshot(*b.tensor())
+          : internal::ScalarOf(kName, b.number(), DTypeOf(a, b));
+  if (!IsInteger(divisor)) return Map<Formula>(a, divisor);
+  return Map<Formula>(a, internal::Require(kName, divisor, divisor != 0,
+                                           "an integer divisor other than 0"));
 }
 
 }  // namespace
@@ -90,10 +116,26 @@ Tensor RoundHalfAway(const Tensor& x) {
   return ToWhole<formula::RoundHalfAway>(x);
 }
 Tensor FloorDiv(const Operand& a, const Operand& b) {
-  return Map<formula::FloorDiv>(a, b);
+  const DType dtype = DTypeOf(a, b);
+  const bool may_overflow =
+      (dtype == DType::kInt32 || dtype == DType::kInt64) &&
+      (b.tensor() != nullptr || b.number().integer == -1);
+  if (!may_overflow) return DivideWhole<formula::FloorDiv>(a, b);
+  // The least integer over -1 is one more than the greatest, and wraps to
+  // itself. No other quotient by -1 is the least integer.
+  const Tensor divisor =
+      b.tensor() != nullptr ? internal::Snapshot(*b.tensor())
+                            : internal::ScalarOf("FloorDiv", b.number(), dtype);
+  const Tensor quotient = DivideWhole<formula::FloorDiv>(a, divisor);
+  const int64_t least = dtype == DType::kInt32
+                            ? std::numeric_limits<int32_t>::min()
+                            : std::numeric_limits<int64_t>::min();
+  return internal::Require("FloorDiv", quotient,
+                           quotient != least || divisor != -1,
+                           "a dividend whose quotient by -1 is in range");
 }
 Tensor Mod(const Operand& a, const Operand& b) {
-  return Map<formula::Mod>(a, b);
+  return DivideWhole<formula::Mod>(a, b);
 }
 Tensor Fmod(const Operand& a, const Operand& b) {
   return Map<formula::Fmod>(a, b);

@@ -4,14 +4,17 @@
 #include <cmath>
 #include <numeric>
 
+#include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/normalization.h"
+#include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/elementary.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/reduction.h"
+#include "tapeflow/ops/rounding.h"
 
 namespace tapeflow {
 namespace internal {
@@ -27,9 +30,11 @@ void CheckFeatures(const char* op, const Tensor& x, double epsilon) {
 void CheckPerFeature(const char* op, const Tensor& x, const char* name,
                      const Tensor& vector) {
   if (vector.dtype() != x.dtype() || vector.rank() != 1 ||
-      !MayEqual(vector.shape()[0], x.shape()[-1])) {
+      !MayEqual(vector.shape().size_or_unknown(0),
+                x.shape().size_or_unknown(-1))) {
     Fail(op, "x is ", x.type(), ", so the ", name, " must be ",
-         TensorType{x.dtype(), {x.shape()[-1]}}, ", got ", vector.type());
+         TensorType{x.dtype(), {x.shape().size_or_unknown(-1)}}, ", got ",
+         vector.type());
   }
 }
 
@@ -40,12 +45,44 @@ void CheckArguments(const char* op, const Tensor& x, const Tensor& scale,
   if (offset.defined()) CheckPerFeature(op, x, "offset", offset);
 }
 
-Tensor Standardize(const Tensor& centered, const Tensor& variance,
-                   const Tensor& scale, const Tensor& offset, double epsilon) {
-  Tensor factor = Rsqrt(variance + epsilon);
-  if (scale.defined()) factor *= scale;
+// The slope of Rsqrt is a cube, and would underflow for a large variance.
+Tensor Standardize(const Tensor& centered, const Tensor& square,
+                   const Tensor& scale, const Tensor& offset) {
+  const Tensor factor =
+      scale.defined() ? scale / Sqrt(square) : 1 / Sqrt(square);
   return offset.defined() ? centered * factor + offset : centered * factor;
 }
+
+// Values less their mean, times a power of two that keeps their squares, and
+// the derivatives of those, in range. That is 1 for ordinary values. As the
+// result of a normalisation does not depend on it, it needs no derivative.
+struct Rescaled {
+  Rescaled(const Tensor& centered, const Dims& axes, double epsilon,
+           bool keep_dims)
+      : factor(PowerOfTwo(centered, axes, epsilon, keep_dims)),
+        values(centered * factor),
+        variance(Mean(Square(values), axes, {keep_dims})),
+        square(variance + epsilon * factor * factor) {}
+
+  static Tensor PowerOfTwo(const Tensor& x, const Dims& axes, double epsilon,
+                           bool keep_dims) {
+    if (IsRagged(x))
+      return ByComponent(PowerOfTwo, x, axes, epsilon, keep_dims);
+    if (x.size() == 0) return Sum(StopGradient(x), axes, {keep_dims}) + 1;
+    const bool narrow = x.dtype() == DType::kFloat32;
+    const int ordinary = narrow ? 16 : 128;
+    const int most = narrow ? 120 : 1000;
+    const Tensor largest = Max(Abs(StopGradient(x)), axes, {keep_dims});
+    const Tensor exponent = Floor(Log2(Maximum(largest, std::sqrt(epsilon))));
+    return Ldexp(1.0, Clamp(Clamp(exponent, -ordinary, ordinary) - exponent,
+                            -most, most));
+  }
+
+  Tensor factor;
+  Tensor values;
+  Tensor variance;  // Of `values`.
+  Tensor square;    // With epsilon, at the same scale.
+};
 
 Dims AxesBeforeLast(const Tensor& x) {
   Dims axes(x.rank() - 1);
@@ -58,13 +95,17 @@ Tensor RowMean(const Tensor& x) { return Mean(x, {-1}, {.keep_dims = true}); }
 // The rows of input 0, as u = (x - mean) f with f = 1 / √(variance + epsilon).
 struct UnitRows {
   explicit UnitRows(const OpCall& call) : unit(call.input(0)) {
+    const Dims last = {unit.rank() - 1};
     if (call.attribute<bool>(1)) {
       // The second mean removes the rounding error of the first.
-      unit = unit - RowMean(unit);
+      unit = unit - RoughMean(unit, last, /*keep_dims=*/true);
       unit = unit - RowMean(unit);
     }
-    factor = Rsqrt(RowMean(Square(unit)) + call.attribute<double>(0));
-    unit = unit * factor;
+    const Rescaled rows(unit, last, call.attribute<double>(0),
+                        /*keep_dims=*/true);
+    const Tensor scaled_factor = Rsqrt(rows.square);
+    unit = rows.values * scaled_factor;
+    factor = scaled_factor * rows.factor;
   }
 
   Tensor unit;
@@ -186,14 +227,14 @@ BatchNormResult BatchNorm(const Tensor& x, const Tensor& scale,
   // Two means, as in UnitRows. The first is only a shift, and needs no
   // derivative.
   const Tensor value = internal::Snapshot(x);
-  const Tensor shift = Mean(StopGradient(value), axes);
+  const Tensor shift = internal::RoughMean(value, axes, /*keep_dims=*/false);
   const Tensor shifted = value - shift;
   const Tensor rest = Mean(shifted, axes);
-  const Tensor centered = shifted - rest;
-  const Tensor variance = Mean(Square(centered), axes);
+  const internal::Rescaled centered(shifted - rest, axes, options.epsilon,
+                                    /*keep_dims=*/false);
   return {
-      internal::Standardize(centered, variance, scale, offset, options.epsilon),
-      shift + rest, variance};
+      internal::Standardize(centered.values, centered.square, scale, offset),
+      shift + rest, centered.variance / centered.factor / centered.factor};
 }
 
 Tensor BatchNorm(const Tensor& x, const Tensor& scale, const Tensor& offset,
@@ -204,8 +245,8 @@ Tensor BatchNorm(const Tensor& x, const Tensor& scale, const Tensor& offset,
     internal::Fail("BatchNorm", "the mean and the variance cannot be left out");
   internal::CheckPerFeature("BatchNorm", x, "mean", mean);
   internal::CheckPerFeature("BatchNorm", x, "variance", variance);
-  return internal::Standardize(x - mean, variance, scale, offset,
-                               options.epsilon);
+  return internal::Standardize(x - mean, variance + options.epsilon, scale,
+                               offset);
 }
 
 }  // namespace tapeflow

@@ -38,6 +38,15 @@ Tensor MergeAxes(const Tensor& x, absl::Span<const int64_t> axes);
 Tensor UnmergeAxes(const Tensor& merged, absl::Span<const int64_t> axes,
                    const Shape& shape);
 
+// The mean, without a derivative and perhaps a few roundings off, by a sum that
+// does not overflow. It serves as a shift that keeps large values' digits.
+Tensor RoughMean(const Tensor& x, absl::Span<const int64_t> axes,
+                 bool keep_dims);
+
+// Cast without its check. Between integers it wraps, as their arithmetic does.
+// From a floating dtype it saturates, with NaN as 0.
+Tensor UncheckedCast(const Tensor& x, DType dtype);
+
 // Casts bool and narrow integers to int64, in which NumPy accumulates them.
 Tensor WidenIntegers(const Tensor& x);
 

@@ -8,8 +8,10 @@
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/component_number.h"
 #include "src/ops/random_key.h"
 #include "src/ops/registry.h"
+#include "src/ops/require.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/cumulative.h"
 #include "tapeflow/ops/elementwise.h"
@@ -111,6 +113,18 @@ Tensor FineUniformLike(const Tensor& x, DiscreteOptions options) {
   return UniformLike(x, NextKey(options.generator), DType::kFloat64);
 }
 
+// The next key, with a seed of its own for each component that `x` is on. The
+// seeds are far apart, so that nearby seeds of the user's share no stream.
+Tensor NextKeyOfComponent(const Tensor& x, const Generator* generator) {
+  constexpr auto kSeedStride = static_cast<int64_t>(0xD1B54A32D192ED03);
+  const Tensor number = ComponentNumber(x);
+  const Tensor shift = [&] {
+    const WithoutDeviceScope no_scope;
+    return number * Constant<int64_t>({kSeedStride, 0});
+  }();
+  return NextKey(generator) + shift;
+}
+
 }  // namespace
 
 constinit const OpDef kNextKey = {
@@ -130,7 +144,8 @@ constinit const OpDef kNextKey = {
 };
 
 OpDefs RandomOps() {
-  return {&kNextKey, &kRandomUniform, &kRandomNormal, &kRandomInteger};
+  return {&kNextKey, &kRandomUniform, &kRandomNormal, &kRandomInteger,
+          &kComponentNumber};
 }
 
 Tensor NextKey(const Generator* generator) {
@@ -176,22 +191,29 @@ Tensor RandomInteger(int64_t low, int64_t high, absl::Span<const int64_t> shape,
 
 Tensor RandomBernoulli(const Tensor& p, DiscreteOptions options) {
   internal::CheckFloating("RandomBernoulli", p);
-  return internal::FineUniformLike(p, options) <
-         Cast(StopGradient(p), DType::kFloat64);
+  const Tensor chance = Cast(StopGradient(p), DType::kFloat64);
+  const Tensor checked =
+      internal::Require("RandomBernoulli", chance, chance >= 0 && chance <= 1,
+                        "probabilities from 0 to 1");
+  return internal::FineUniformLike(p, options) < checked;
 }
 
 // Inverts the distribution function. A class of weight 0 adds no step to it.
 Tensor RandomCategorical(const Tensor& logits, DiscreteOptions options) {
   internal::CheckFloating("RandomCategorical", logits);
-  if (logits.rank() == 0 || logits.shape()[-1] == 0) {
+  if (logits.rank() == 0 || logits.shape().size_or_unknown(-1) == 0) {
     internal::Fail("RandomCategorical",
                    "needs a last axis of one class or more, got ",
                    logits.type());
   }
   const Tensor cumulative =
       CumSum(Softmax(Cast(StopGradient(logits), DType::kFloat64)));
-  const Tensor total =
+  const Tensor sum =
       Slice(cumulative, -1, -1, std::numeric_limits<int64_t>::max());
+  const Tensor total =
+      internal::Require("RandomCategorical", sum, sum > 0,
+                        "rows with no NaN and a logit above -inf, whose "
+                        "probabilities add up to 1");
   const Tensor point = total * internal::FineUniformLike(total, options);
   return Sum(!(point < cumulative), {-1});
 }
@@ -207,9 +229,9 @@ Tensor Dropout(const Tensor& x, double rate, DiscreteOptions options) {
   if (std::isnan(rate) || rate < 0 || rate > 1)
     internal::Fail("Dropout", "the rate must be from 0 to 1, got ", rate);
   if (rate == 0) return internal::Snapshot(x);
-  const Tensor kept =
-      internal::UniformLike(x, internal::NextKey(options.generator),
-                            DType::kFloat32) >= rate;
+  const Tensor kept = internal::UniformLike(
+                          x, internal::NextKeyOfComponent(x, options.generator),
+                          DType::kFloat32) >= rate;
   return Where(kept, x * (rate < 1 ? 1 / (1 - rate) : 1), 0);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
@@ -40,10 +41,9 @@ Shape ReducedShape(const OpCall& call) {
   return Shape(dims);
 }
 
+// Bool and narrow integers are accumulated in int64.
 TensorType InferAccumulation(const OpCall& call, int /*output*/) {
-  if (call.input(0).dtype() != DType::kInt64)
-    CheckFloating(call.op.name, call.input(0));
-  return {call.input(0).dtype(), ReducedShape(call)};
+  return {std::max(call.input(0).dtype(), DType::kInt64), ReducedShape(call)};
 }
 
 TensorType InferExtremum(const OpCall& call, int /*output*/) {
@@ -89,6 +89,14 @@ Tensor Reduce(const OpDef& op, const Tensor& x, absl::Span<const int64_t> axes,
   return Apply(op, {&x}, attributes);
 }
 
+// Over no axes the op does not run, and so does not widen.
+Tensor Accumulate(const OpDef& op, const Tensor& x,
+                  absl::Span<const int64_t> axes, ReduceOptions options) {
+  Tensor result = Reduce(op, x, axes, options);
+  return result.dtype() < DType::kInt64 ? WidenIntegers(result)
+                                        : std::move(result);
+}
+
 // Max or Min of truth values, which unlike numbers have an identity.
 Tensor ReduceTruth(const char* name, const OpDef& op, bool identity,
                    const Tensor& x, absl::Span<const int64_t> axes,
@@ -123,7 +131,7 @@ Tensor SumTo(Tensor x, const Shape& shape) {
   const int64_t added = x.rank() - std::ssize(shape);
   Dims axes;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    if (axis < added || shape[axis - added] != x.shape()[axis])
+    if (axis < added || shape[axis - added] != x.shape().size_or_unknown(axis))
       axes.push_back(axis);
   }
   Tensor sum = Sum(x, axes, {.keep_dims = std::ssize(axes) != added});
@@ -136,12 +144,12 @@ using internal::Reduce;
 
 Tensor Sum(const Tensor& x, absl::Span<const int64_t> axes,
            ReduceOptions options) {
-  return Reduce(internal::kSum, internal::WidenIntegers(x), axes, options);
+  return internal::Accumulate(internal::kSum, x, axes, options);
 }
 
 Tensor Prod(const Tensor& x, absl::Span<const int64_t> axes,
             ReduceOptions options) {
-  return Reduce(internal::kProd, internal::WidenIntegers(x), axes, options);
+  return internal::Accumulate(internal::kProd, x, axes, options);
 }
 
 Tensor Mean(const Tensor& x, absl::Span<const int64_t> axes,

@@ -18,8 +18,9 @@ class Registry {
              DrawStreamOps,  ElementwiseOps,   IndexingOps,   LinalgOps,
              MatMulOps,      NormalizationOps, OptimizerOps,  PartialOps,
              PlacementOps,   PoolingOps,       RandomOps,     ReductionOps,
-             ScanOps,        ScatterOps,       ShapeOps,      SoftmaxOps,
-             SortOps,        StatisticsOps,    VariableOps,   WhileOps,
+             RequireOps,     ScanOps,          ScatterOps,    ShapeOps,
+             SoftmaxOps,     SortOps,          StatisticsOps, VariableOps,
+             WhileOps,
          }) {
       for (const OpDef* op : family()) {
         Add(*op);

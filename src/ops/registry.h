@@ -43,6 +43,7 @@ OpDefs PlacementOps();
 OpDefs PoolingOps();
 OpDefs RandomOps();
 OpDefs ReductionOps();
+OpDefs RequireOps();
 OpDefs ScanOps();
 OpDefs ScatterOps();
 OpDefs ShapeOps();

@@ -8,6 +8,7 @@
 #include "src/ops/checks.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
+#include "src/ops/require.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/indexing.h"
@@ -179,7 +180,8 @@ Tensor Scatter(const Tensor& x, const Tensor& indices, const Operand& updates,
 
 Tensor OneHot(const Tensor& indices, int64_t depth, DType dtype) {
   if (depth < 0) Fail("OneHot", "the depth must be 0 or more, got ", depth);
-  const Tensor places = internal::NormalizeIndices("OneHot", indices, depth);
+  internal::CheckIndices("OneHot", indices);
+  const Tensor places = internal::CheckedLabels("OneHot", indices, depth);
   return Cast(ExpandDims(places, -1) == Arange(depth), dtype);
 }
 

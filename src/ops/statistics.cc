@@ -47,7 +47,7 @@ Dims CheckedAxes(const char* op, const Tensor& x,
 // elements give exact zeros. A shift does not change the result, and so the
 // first mean needs no derivative.
 Tensor Centered(const Tensor& x, const Dims& axes) {
-  const Tensor rough = x - Mean(StopGradient(x), axes, kKeepDims);
+  const Tensor rough = x - internal::RoughMean(x, axes, /*keep_dims=*/true);
   return rough - Mean(rough, axes, kKeepDims);
 }
 
@@ -95,14 +95,25 @@ Tensor ScaledNorm(const Tensor& x, const Dims& axes, double order,
 
 internal::OpDefs internal::StatisticsOps() { return {&kNorm}; }
 
+Tensor internal::RoughMean(const Tensor& x, absl::Span<const int64_t> axes,
+                           bool keep_dims) {
+  if (IsRagged(x)) return ByComponent(RoughMean, x, axes, keep_dims);
+  double count = 1;
+  for (const int64_t axis : axes) count *= static_cast<double>(x.shape()[axis]);
+  return Sum(StopGradient(x) * (1 / count), axes, {keep_dims});
+}
+
 Tensor Variance(const Tensor& x, absl::Span<const int64_t> axes,
                 VarianceOptions options) {
   if (internal::IsRagged(x))
     return internal::ByComponent(Variance, x, axes, options);
   const Dims sorted = CheckedAxes("Variance", x, axes);
-  return SquaredNorm(Centered(internal::Snapshot(x), sorted), sorted,
-                     {options.keep_dims}) /
-         DegreesOfFreedom(x, sorted, options.ddof);
+  const Tensor centered = Centered(internal::Snapshot(x), sorted);
+  const double divisor = DegreesOfFreedom(x, sorted, options.ddof);
+  if (divisor == 0)
+    return SquaredNorm(centered, sorted, {options.keep_dims}) / divisor;
+  // Dividing first, since the squares may overflow when the result does not.
+  return Sum(centered * (centered / divisor), sorted, {options.keep_dims});
 }
 
 Tensor StdDev(const Tensor& x, absl::Span<const int64_t> axes,

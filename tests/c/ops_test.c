@@ -22,6 +22,17 @@ void TestOps(void) {
   CHECK_VALUES(Output(split, 0), 1, 4);
   CHECK_VALUES(Output(split, 1), 2, 3, 5, 6);
 
+  tapeflow_op* loss = OpOn("SoftmaxCrossEntropy", VECTOR(1, 2));
+  const int64_t padding = -100;
+  CHECK_OK(tapeflow_op_add_input(
+      loss,
+      Keep(tapeflow_tensor_new(context, TAPEFLOW_INT64, NULL, 0, &padding,
+                               sizeof padding, status)),
+      status));
+  CHECK_FAILS(tapeflow_op_run(loss, status), TAPEFLOW_OUT_OF_RANGE, "-100");
+  CHECK_OK(tapeflow_op_set_int(loss, "ignore_label", padding, status));
+  CHECK_VALUES(Output(loss, 0), 0);
+
   // An op keeps its inputs.
   tapeflow_tensor* brief = tapeflow_tensor_share(VECTOR(5), status);
   tapeflow_op* sub = OpOn("Sub", brief);

@@ -26,9 +26,16 @@ TEST_CASE("Ranks share each batch in the leader's order", "[threads]") {
       REQUIRE(shared.size() == 3);
       for (const int64_t i : {0, 1})
         CheckRows(shared[i], Reshape(whole[i], {n, 2}), group);
-      CheckRows(shared[2], Reshape(Slice(whole[2], 0, 0, n), {n, 1}), group);
+      // The last rank has one row of the last batch, and the others two.
+      const Tensor first = 2 * Arange(n);
+      const Tensor last = Minimum(first + 1, 2 * n - 2);
+      CheckRows(Gather(shared[2], Constant<int64_t>({0, -1})),
+                Gather(whole[2], Stack({first, last}, 1)), group);
     }
     if (n == 1) continue;
+    const nn::Batches joined(Ones({2 * n + 1}), n, {.group = group});
+    REQUIRE(joined.size() == 2);
+    CheckRows(Sum(joined[1]), Cast(Arange(n) == 0, DType::kFloat32) + 1, group);
     CHECK_THROWS_MATCHES(nn::Batches(data, n + 1, {.group = group}), Error,
                          ErrorSays({"Batches", "multiple"}));
     CHECK_THROWS_MATCHES(nn::Batches(Arange(1), n, {.group = group}), Error,
@@ -87,6 +94,16 @@ TEST_CASE("A group trains the mlp as one device does", "[threads]") {
       // Rounding may tip one of the 256 examples.
       CHECK(std::abs(together.accuracy - alone.accuracy) <= 1.0 / 256);
     }
+  }
+}
+
+TEST_CASE("Each rank draws a dropout mask of its own", "[threads]") {
+  for (const Group& group : GroupsUnderTest()) {
+    SetSeed(1);
+    const Tensor ones = Broadcast(Ones({1, 64}), group);
+    const Tensor masks = AllGather(Dropout(ones, 0.5), group);
+    const Tensor are_equal = All(ExpandDims(masks, 1) == masks, {2});
+    CHECK_THAT(Sum(are_equal), HasValues({static_cast<double>(group.size())}));
   }
 }
 

@@ -179,10 +179,12 @@ TEST_CASE("Kinks and jumps of the piecewise functions", "[edge]") {
 TEMPLATE_TEST_CASE("Integer division never traps", "[edge]", int32_t, int64_t) {
   using V = std::vector<TestType>;
   constexpr TestType kMin = std::numeric_limits<TestType>::min();
-  const Tensor a = Constant<TestType>({-7, 7, -7, 5, kMin, kMin});
-  const Tensor b = Constant<TestType>({2, -2, -2, 0, -1, kMin});
-  CHECK(FloorDiv(a, b).ToVector<TestType>() == V{-4, -4, 3, 0, kMin, 1});
-  CHECK(Mod(a, b).ToVector<TestType>() == V{1, -1, -1, 0, 0, 0});
+  const Tensor a = Constant<TestType>({-7, 7, -7, kMin + 1, kMin});
+  const Tensor b = Constant<TestType>({2, -2, -2, -1, kMin});
+  CHECK(FloorDiv(a, b).ToVector<TestType>() == V{-4, -4, 3, -(kMin + 1), 1});
+  CHECK(Mod(a, b).ToVector<TestType>() == V{1, -1, -1, 0, 0});
+  CHECK(Mod(a, -1).ToVector<TestType>() == V(5));
+  CHECK_REFUSED(FloorDiv(a, -1), "FloorDiv", "by -1 is in range");
 }
 
 TEST_CASE("255 is an ordinary divisor of bytes", "[edge]") {

@@ -23,7 +23,7 @@ TEST_CASE("Repeated, negative and bad indices", "[edge]") {
               point, {"Gather", "index 3", "size 3"});
   ExpectError("E71",
               [](X x) { return SoftmaxCrossEntropy(x, Scalar(int64_t{2})); },
-              Vec({0, 0}), {"index 2", "labels", "size 2"});
+              Vec({0, 0}), {"labels from 0 to 1", "got 2"});
 }
 
 TEST_CASE("A gradient undoes broadcasting", "[edge]") {

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "src/ops/elementwise_def.h"
+#include "src/ops/primitives.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/catch.h"
 #include "tests/export/c_program.h"
@@ -98,9 +99,10 @@ Tensor Extremes(DType dtype) {
                 dtype);
   }
   using Limits = std::numeric_limits<int64_t>;
-  return Cast(Constant<int64_t>({Limits::min(), INT32_MIN, -7, -1, 0, 1, 2, 200,
-                                 INT32_MAX, Limits::max()}),
-              dtype);
+  return internal::UncheckedCast(
+      Constant<int64_t>({Limits::min(), INT32_MIN, -7, -1, 0, 1, 2, 200,
+                         INT32_MAX, Limits::max()}),
+      dtype);
 }
 
 bool Accepts(internal::formula::Domain domain, DType dtype) {
@@ -131,7 +133,7 @@ TEST_CASE("Exported elementwise ops agree at extreme values", "[export]") {
     const auto casts = [](const Tensors& in) {
       Tensors all;
       for (int to = 0; to < internal::kNumDTypes; ++to)
-        all.push_back(Cast(in[0], static_cast<DType>(to)));
+        all.push_back(internal::UncheckedCast(in[0], static_cast<DType>(to)));
       return all;
     };
     program.Add("casts", casts, {x}, {.epsilons = 0});

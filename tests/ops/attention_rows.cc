@@ -18,6 +18,7 @@ struct Variant {
   bool bias = false;
   bool mask = false;
   std::optional<double> scale = std::nullopt;
+  std::optional<int64_t> offset = std::nullopt;
 };
 
 // Swaps the length and the heads, in either direction.
@@ -59,7 +60,8 @@ Array Reference(const Variant& variant, const Arrays& x) {
     const int64_t first_key = row / queries * keys;
     Numbers weights(keys);
     for (int64_t j = 0; j < keys; ++j) {
-      if (mask[row * keys + j] == 0 || (variant.causal && j > row % queries))
+      if (mask[row * keys + j] == 0 ||
+          (variant.causal && j > row % queries + variant.offset.value_or(0)))
         continue;
       double score = bias[row * keys + j];
       for (int64_t d = 0; d < depth; ++d)
@@ -81,7 +83,8 @@ Tensor Attend(const Variant& variant, const Tensors& x) {
                    {.causal = variant.causal,
                     .mask = variant.mask ? x.back() : Tensor(),
                     .bias = variant.bias ? x[3] : Tensor(),
-                    .scale = variant.scale});
+                    .scale = variant.scale,
+                    .query_offset = variant.offset});
 }
 
 OpCase Row(std::string name, const Variant& variant,
@@ -140,13 +143,17 @@ OpCases Rows() {
     return all;
   };
   return {Row("Attention", {}, plain),
-          Row("Attention causal", {.causal = true, .scale = 0.3}, plain),
+          Row("Attention causal", {.causal = true, .scale = 0.3, .offset = 0},
+              plain),
           Row("Attention with a mask", {.mask = true},
               with({{{5, 4}}, {{2, 1, 1, 4}}, {{5, 1}}})),
           Row("Attention with a bias", {.bias = true},
               with({{{2, 3, 5, 4}}, {{3, 1, 4}}, {{5, 1}}, {Sizes{}}})),
           Row("Attention with all three",
               {.causal = true, .bias = true, .mask = true},
+              with({{{5, 4}, {2, 1, 1, 4}}})),
+          Row("Attention after cached keys",
+              {.causal = true, .bias = true, .mask = true, .offset = 2},
               with({{{5, 4}, {2, 1, 1, 4}}})),
           GradientRow()};
 }

@@ -167,7 +167,7 @@ Array CrossEntropyOfLabels(const Arrays& x) {
   Array one_hot = {x[0].dtype, x[0].shape, Numbers(x[0].values.size())};
   for (int64_t i = 0; i < x[0].shape[0]; ++i) {
     const auto label = static_cast<int64_t>(x[1].values[i]);
-    one_hot.values[i * classes + (label + classes) % classes] = 1;
+    one_hot.values[i * classes + label] = 1;
   }
   return CrossEntropyOfWeights({x[0], one_hot});
 }
@@ -242,7 +242,7 @@ OpCases Rows() {
        CrossEntropyOfLabels,
        {{{7, 5}, {7}}, {{0, 5}, {0}}, {{1001, 67}, {1001}}},
        kFloating,
-       {{}, Indices(5, DType::kInt32)}},
+       {{}, {0, 4, DType::kInt32}}},
   };
   AddReduction(rows, {"Sum", Sum, SumOf, kAll, {}, true, true});
   AddReduction(rows, {"Prod", Prod, ProdOf, kAll, factors, true, true});

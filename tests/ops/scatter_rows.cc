@@ -90,7 +90,7 @@ OpCases Rows() {
        },
        {{{}, {}}, {{3, 7}, {}}, {{0}, {}}},
        kAll,
-       {Indices(kSize), {}}},
+       {{0, kSize - 1, DType::kInt64}, {}}},
   };
 }
 

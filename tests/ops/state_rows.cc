@@ -3,8 +3,10 @@
 #include <cstdint>
 #include <numeric>
 #include <string>
+#include <vector>
 
 #include "src/core/op.h"
+#include "src/ops/component_number.h"
 #include "src/ops/optimizer.h"
 #include "src/ops/primitives.h"
 #include "src/ops/random_key.h"
@@ -22,14 +24,49 @@ constexpr double kEpsilon = 1e-3;
 constexpr double kDecay = 0.2;
 constexpr int64_t kStep = 3;
 
+constexpr double kMomentum = 0.8;
+
+// Prepares and makes an update. The last of `x` is the gradient.
+Tensors Update(const internal::OpDef& prepare, const internal::OpDef& update,
+               std::vector<Attribute> attributes, Tensors x) {
+  const auto own = attributes;
+  attributes.insert(attributes.end(),
+                    {std::string("Test"), std::string("w"), true});
+  x.insert(x.end(), {Scalar(kRate), Scalar(kStep)});
+  x.back() = internal::Apply(prepare, internal::Borrow(x), attributes);
+  internal::Apply({update, internal::Borrow(x), own, {}});
+  x.resize(update.num_variables);
+  for (Tensor& variable : x) variable = variable + 0;
+  return x;
+}
+
+Tensors SgdStep(Tensors& x) {
+  return Update(internal::kPrepareSgdUpdate, internal::kSgdUpdate, {}, x);
+}
+
+Tensors NesterovStep(Tensors& x) {
+  return Update(internal::kPrepareMomentumUpdate, internal::kMomentumUpdate,
+                {kMomentum, true}, x);
+}
+
 Tensors AdamStep(Tensors& x) {
-  const Tensor rate = Scalar(kRate);
-  const Tensor step = Scalar(kStep);
-  internal::Apply({internal::kAdamUpdate,
-                   {&x.front(), &x[1], &x[2], &x[3], &rate, &step},
-                   {kBeta1, kBeta2, kEpsilon, kDecay},
-                   {}});
-  return {x[0] + 0, x[1] + 0, x[2] + 0};
+  return Update(internal::kPrepareAdamUpdate, internal::kAdamUpdate,
+                {kBeta1, kBeta2, kEpsilon, kDecay}, x);
+}
+
+Array SgdReference(const Arrays& x) {
+  return MapElements(x, [](const double* v) { return v[0] - kRate * v[1]; });
+}
+
+Arrays NesterovReference(const Arrays& x) {
+  return {
+      MapElements(x,
+                  [](const double* v) {
+                    return v[0] -
+                           kRate *
+                               (kMomentum * (kMomentum * v[1] + v[2]) + v[2]);
+                  }),
+      MapElements(x, [](const double* v) { return kMomentum * v[1] + v[2]; })};
 }
 
 Arrays AdamReference(const Arrays& x) {
@@ -90,6 +127,24 @@ OpCases Rows() {
        {{{}, {}}, {{3, 5}, {3, 5}}, {{0}, {0}}},
        DTypes::kAll,
        {variable, {}}},
+      {"SgdUpdate",
+       SgdStep,
+       SgdReference,
+       {Shapes(2, Sizes{3, 19}), Shapes(2, Sizes{0}),
+        Shapes(2, Sizes{257, 259})},
+       DTypes::kFloating,
+       {variable, {}}},
+      {"MomentumUpdate",
+       NesterovStep,
+       NesterovReference,
+       {Shapes(3, Sizes{3, 19}), Shapes(3, Sizes{0}),
+        Shapes(3, Sizes{257, 259})},
+       DTypes::kFloating,
+       {variable, variable, {}}},
+      {"ComponentNumber",
+       [](Tensors& x) { return internal::ComponentNumber(x[0]) >= 0; },
+       [yes](X) { return yes; },
+       {{{3, 5}}, {{0}}}},
       {"AdamUpdate",
        AdamStep,
        AdamReference,

@@ -26,7 +26,7 @@ double Magnitude(const Tensor& x) {
 // A rounded result has bits far below 2⁻¹⁰.
 bool HasFewBits(const Tensor& x) {
   const Tensor scaled = x * 1024;
-  return Count(Cast(Cast(scaled, DType::kInt32), x.dtype()) != scaled) == 0;
+  return Count(Trunc(scaled) != scaled) == 0;
 }
 
 }  // namespace

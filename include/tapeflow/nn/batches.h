@@ -21,8 +21,10 @@ struct BatchOptions {
   bool drop_last = false;
   const Generator* generator = nullptr;  // Null for the default one.
   // Gives each rank an equal share of every batch, in the order that rank 0
-  // draws. All ranks pass the whole data, and the batch size counts them all. A
-  // short last batch leaves out the few rows that cannot be shared equally.
+  // draws. All ranks pass the whole data, and the batch size counts them all.
+  // In the last batch the first ranks may have one row more than the others,
+  // and rows that are too few for each rank to have one join the batch before
+  // them.
   std::optional<Group> group = std::nullopt;
 };
 

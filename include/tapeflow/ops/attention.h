@@ -1,6 +1,7 @@
 #ifndef TAPEFLOW_OPS_ATTENTION_H_
 #define TAPEFLOW_OPS_ATTENTION_H_
 
+#include <cstdint>
 #include <optional>
 
 #include "tapeflow/core/tensor.h"
@@ -10,7 +11,7 @@ namespace tapeflow {
 // `mask` and `bias` broadcast to [..., heads, query_length, key_length]. A
 // query attends to a key only if `causal`, `mask` and `bias` all allow it.
 struct AttentionOptions {
-  // Query i attends to keys 0 to i, whatever the two lengths.
+  // Query i attends to keys 0 to i + query_offset.
   bool causal = false;
   // Of dtype bool: true where a query may attend to a key.
   Tensor mask = {};
@@ -18,6 +19,10 @@ struct AttentionOptions {
   Tensor bias = {};
   // Multiplies the dot products. The default is 1 / √depth.
   std::optional<double> scale = std::nullopt;
+  // For `causal`: the place of the first query among the keys, which is the
+  // number of cached keys. It must be given if there are fewer queries than
+  // keys, and is otherwise 0.
+  std::optional<int64_t> query_offset = std::nullopt;
 };
 
 // softmax(scale Q Kᵀ + bias) V for each head.

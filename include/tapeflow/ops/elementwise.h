@@ -70,8 +70,9 @@ Tensor LogicalNot(const Tensor& x);
 Tensor Where(const Tensor& condition, const Operand& if_true,
              const Operand& if_false);
 
-// Converts to `dtype`. Floating values go to integers by truncation,
-// saturating, with NaN as 0. Gradients pass between the floating dtypes.
+// Converts to `dtype`. Floating values go to integers by truncation. A value
+// that an integer dtype cannot hold, such as NaN, is an error. Gradients pass
+// between the floating dtypes.
 Tensor Cast(const Tensor& x, DType dtype);
 
 // The value of `x`, which every derivative treats as a constant.

@@ -33,6 +33,7 @@ Tensor Scatter(const Tensor& x, const Tensor& indices, const Operand& updates,
                int64_t axis = 0);
 
 // Adds a last axis of size `depth`, which is 1 at each index and 0 elsewhere.
+// The indices are class labels, from 0 to depth - 1.
 Tensor OneHot(const Tensor& indices, int64_t depth,
               DType dtype = DType::kFloat32);
 

@@ -53,17 +53,18 @@ struct DiscreteOptions {
 Tensor RandomInteger(int64_t low, int64_t high, absl::Span<const int64_t> shape,
                      DiscreteOptions options = {});
 // A bool for each element of the floating `p`, true with that probability.
+// One that is not from 0 to 1 is an error.
 Tensor RandomBernoulli(const Tensor& p, DiscreteOptions options = {});
 // An int64 class for each row of `logits`, drawn from its softmax, so never one
-// at -∞. A row with no other class, or with a NaN, gives the number of classes,
-// which every index op refuses.
+// at -∞. A row with no other class, or with a NaN, is an error.
 Tensor RandomCategorical(const Tensor& logits, DiscreteOptions options = {});
 // 0, ..., n - 1 as int64, with every order equally likely.
 Tensor RandomPermutation(int64_t n, DiscreteOptions options = {});
 
 // Sets each element of the floating `x` to 0 with probability `rate`, from 0 to
 // 1, and divides the others by 1 - rate, which keeps the expected value. A rate
-// of 0 gives `x` and draws nothing.
+// of 0 gives `x` and draws nothing. Each component of a parallel device, and
+// each rank of a group, draws a mask of its own.
 Tensor Dropout(const Tensor& x, double rate, DiscreteOptions options = {});
 
 }  // namespace tapeflow

@@ -19,7 +19,8 @@ Tensor Round(const Tensor& x);
 Tensor RoundHalfAway(const Tensor& x);
 
 // As in NumPy, on integers too: the quotient is rounded down, so the remainder
-// has the sign of b. An integer divided by 0 gives 0 for both.
+// has the sign of b. An integer divisor of 0 is an error, and so is a quotient
+// that overflows.
 Tensor FloorDiv(const Operand& a, const Operand& b);
 Tensor Mod(const Operand& a, const Operand& b);
 // As in C: what is left by the quotient rounded towards 0, and to the nearest.

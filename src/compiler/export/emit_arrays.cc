@@ -81,6 +81,20 @@ void ForEachPair(
   });
 }
 
+Views EmitRequire(const Site& site) {
+  const View& holds = site.inputs[1];
+  site.out.ForEach(holds.shape, [&](const Index& at) {
+    site.out.ReturnIf("!" + holds.At(at),
+                      site.attribute<bool>(2) ? "bad_index" : "bad_value");
+  });
+  return {site.inputs[0]};
+}
+
+// Exported code runs on no parallel device.
+Views EmitComponentNumber(const Site& site) {
+  return {View::Filled("0", site.types[0])};
+}
+
 Views EmitGather(const Site& site) {
   const View y = site.AllocateOutput();
   ForEachPair(site, site.inputs[0], y,
@@ -132,6 +146,8 @@ void AddArrayEmitters(Emitters& emitters) {
                    {"Gather", EmitGather},
                    {"ScatterAdd", EmitScatterAdd},
                    {"NormalizeIndices", EmitNormalizeIndices},
+                   {"Require", EmitRequire},
+                   {"ComponentNumber", EmitComponentNumber},
                    {"ScatterSources", EmitScatterSources}});
 }
 

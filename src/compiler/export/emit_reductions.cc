@@ -1,5 +1,6 @@
 // The ops that work along axes: reductions, softmax, running sums and sorting.
 
+#include <algorithm>
 #include <string_view>
 
 #include "src/compiler/export/emit.h"
@@ -16,11 +17,13 @@ bool IsOp(const Site& site, std::string_view name) {
   return site.node.op->name == name;
 }
 
-// Declares `sum`, and leaves in sum[0] the total of the terms of `x`.
+// Declares `sum`, and leaves in sum[0] the total of the terms of `x`. Narrow
+// integers are added in int64.
 void DeclareSum(Writer& out, const View& x, Term term) {
-  out.Line(TypeName(x.dtype), " sum[2] = {0, 0};");
+  const DType dtype = std::max(x.dtype, DType::kInt64);
+  out.Line(TypeName(dtype), " sum[2] = {0, 0};");
   out.ForEach(x.shape, [&](const Index& at) {
-    out.Line(out.Call("Accumulate", x.dtype, {"sum", term(x.At(at))}), ";");
+    out.Line(out.Call("Accumulate", dtype, {"sum", term(x.At(at))}), ";");
   });
 }
 
@@ -60,7 +63,12 @@ Views EmitSum(const Site& site) {
 
 Views EmitProd(const Site& site) {
   return Reduce(site, site.attribute<Dims>(0), [&](const View& x) {
-    DeclareFold(site.out, x, "Mul", "1", Itself);
+    const DType dtype = site.types[0].dtype;
+    site.out.Line(TypeName(dtype), " folded = 1;");
+    site.out.ForEach(x.shape, [&](const Index& at) {
+      site.out.Line(
+          "folded = ", site.out.Call("Mul", dtype, {"folded", x.At(at)}), ";");
+    });
     return "folded";
   });
 }

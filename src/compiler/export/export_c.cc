@@ -28,8 +28,9 @@ workspace need not be set or kept, and each thread needs its own.
 
 The result is $name_ok, which is 0; or $name_bad_index for an index out of
 range; $name_bad_matrix for a matrix that is singular or not positive
-definite; or $name_not_finite for a step that an optimizer refused. After an
-error, nothing but the workspace has changed.
+definite; $name_not_finite for a step that an optimizer refused; or
+$name_bad_value for any other input that has no result, such as an integer
+divisor of 0. After an error, nothing but the workspace has changed.
 
 Compile as C99 or later, and link with -lm. For the declarations alone, define
 $name_DECLARATIONS_ONLY and include this file.)";
@@ -41,7 +42,13 @@ constexpr const char* kFile = R"(
 extern "C" {
 #endif
 
-enum { $name_ok, $name_bad_index, $name_bad_matrix, $name_not_finite };
+enum {
+  $name_ok,
+  $name_bad_index,
+  $name_bad_matrix,
+  $name_not_finite,
+  $name_bad_value
+};
 
 typedef struct $name_workspace {
 $members} $name_workspace;

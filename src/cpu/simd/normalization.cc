@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <initializer_list>
+#include <limits>
 
 #include "src/cpu/normalization_kernels.h"
 #include "src/cpu/simd/reduce.h"
@@ -68,7 +70,14 @@ class Block {
       const V centered = Centered(r, at);
       return centered * centered;
     });
-    (1 / sqrt(variances + all.epsilon)).Store(factors_);
+    const V squares = variances + all.epsilon;
+    (1 / sqrt(squares)).Store(factors_);
+    if (All(IsInRange(squares))) return;
+    uint8_t is_in_range[kLanes];
+    IsInRange(squares).Store(is_in_range);
+    for (int r = 0; r < rows_; ++r) {
+      if (is_in_range[r] == 0) MeasureWithCare(r, all.epsilon);
+    }
   }
 
   void Forward(const T* offset, T* y) const {
@@ -114,6 +123,41 @@ class Block {
 
  private:
   static V Times(V a, V b) { return formula::Algebra<V>::ChainMul(a, b); }
+
+  // Whether a mean square neither overflowed nor lost terms to underflow.
+  static Mask<T> IsInRange(V square) {
+    using Limits = std::numeric_limits<T>;
+    return square >= Limits::min() / Limits::epsilon() && square < kInfinity<T>;
+  }
+
+  // Finds a row's moments again, in float64 and from the ratios of its elements
+  // to the largest. A row that is not finite gives NaN.
+  [[gnu::cold, gnu::noinline]] void MeasureWithCare(int r, double epsilon) {
+    const T* const x = x_ + r * length_;
+    const auto count = static_cast<double>(length_);
+    const auto centered = [&](int64_t i) -> double {
+      return x[i] - shifts_[r] - residues_[r];
+    };
+    shifts_[r] = residues_[r] = 0;
+    for (T* part : {shifts_ + r, residues_ + r}) {
+      double mean = 0;
+      // A running mean stays in range, and is exact for equal elements.
+      for (int64_t i = 0; centers_ && i < length_; ++i) {
+        const auto seen = static_cast<double>(i + 1);
+        mean += centered(i) / seen - mean / seen;
+      }
+      *part = static_cast<T>(mean);
+    }
+    double largest = __builtin_sqrt(epsilon);
+    for (int64_t i = 0; i < length_; ++i)
+      largest = __builtin_fmax(largest, __builtin_fabs(centered(i)));
+    const double root = __builtin_sqrt(epsilon) / largest;
+    double square = 0;
+    for (int64_t i = 0; i < length_; ++i)
+      square += (centered(i) / largest) * (centered(i) / largest);
+    factors_[r] = static_cast<T>(
+        1 / __builtin_sqrt(square / count + root * root) / largest);
+  }
 
   // The passes over a cached block would otherwise leave memory idle.
   void PrefetchNextBlock(const T* row, auto at) const {
