@@ -16,6 +16,7 @@
 #include "tapeflow/ops/rearrange.h"
 #include "tapeflow/ops/reduction.h"
 #include "tapeflow/ops/shape.h"
+#include "tapeflow/ops/statistics.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -108,6 +109,22 @@ Tensor CholeskyGradient(const ForwardOperation& op, const Tensor& g) {
   return Symmetrized(solve(Transposed(solve(0.5 * middle))));
 }
 
+constexpr double kKernelEpsilon = std::numeric_limits<double>::epsilon();
+
+double EpsilonOf(const Tensor& x) {
+  return x.dtype() == DType::kFloat32 ? std::numeric_limits<float>::epsilon()
+                                      : kKernelEpsilon;
+}
+
+// True on the diagonal of a square R where a column of A is a combination of
+// the earlier ones but for rounding.
+Tensor DependentPivots(const Tensor& q, const Tensor& r) {
+  const Tensor fixed = StopGradient(r);
+  const double tolerance = EpsilonOf(r) + 4 * kKernelEpsilon * q.shape()[-2];
+  return Abs(fixed) <= tolerance * AsRow(Norm(fixed, {-2})) &&
+         Eye(r.shape()[-1], r.dtype()) != 0;
+}
+
 // For a square R, Ā = (Q̄ + Q MirrorLower(R R̄ᵀ - Q̄ᵀ Q)) R⁻ᵀ.
 Tensor TallQrGradient(const Tensor& q, const Tensor& r, Tensor dq,
                       const Tensor& dr) {
@@ -115,7 +132,9 @@ Tensor TallQrGradient(const Tensor& q, const Tensor& r, Tensor dq,
   if (dr.defined()) middle = ChainMatMul(r, dr, kTransposeB);
   if (dq.defined()) AddTo(middle, -ChainMatMul(dq, q, kTransposeA));
   AddTo(dq, ChainMatMul(q, MirrorLower(middle)));
-  return Transposed(ChainTriangularSolve(r, Transposed(dq), {.lower = false}));
+  // Dividing by rounding noise would give a finite derivative where none exists.
+  const Tensor exact = r - Where(DependentPivots(q, r), StopGradient(r), 0);
+  return Transposed(ChainTriangularSolve(exact, Transposed(dq), {.lower = false}));
 }
 
 // A wide A is [X Y], where the square X alone fixes Q, and R ends in Qᵀ Y.
@@ -141,14 +160,10 @@ void QrGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
 
 // Whether values i and j are equal but for rounding, for each i and j.
 Tensor RepeatedPairs(const Tensor& values) {
-  constexpr double kKernelEpsilon = std::numeric_limits<double>::epsilon();
-  const double epsilon = values.dtype() == DType::kFloat32
-                             ? std::numeric_limits<float>::epsilon()
-                             : kKernelEpsilon;
   const Tensor fixed = StopGradient(values);
   const Tensor sizes = Abs(fixed);
   const Tensor noise =
-      epsilon * sizes + 4 * kKernelEpsilon * values.shape()[-1] *
+      EpsilonOf(values) * sizes + 4 * kKernelEpsilon * values.shape()[-1] *
                             Max(sizes, {-1}, {.keep_dims = true});
   return Abs(AsRow(fixed) - AsColumn(fixed)) <= AsRow(noise) + AsColumn(noise);
 }
@@ -191,9 +206,8 @@ Tensor SingularInQr(const ForwardOperation& op, int output) {
   const Tensor& r = op.output(1);
   const int64_t k = r.shape()[-2];
   if (k == 0) return {};
-  const Tensor is_zero_pivot =
-      Slice(r, -1, 0, k) == 0 && Eye(k, r.dtype()) != 0;
-  const Tensor singular = CumSum(Sum(is_zero_pivot, {-1}), -1) > 0;
+  const Tensor dependent = DependentPivots(op.output(0), Slice(r, -1, 0, k));
+  const Tensor singular = CumSum(Sum(dependent, {-1}), -1) > 0;
   return output == 0 ? AsRow(singular) : AsColumn(singular);
 }
 

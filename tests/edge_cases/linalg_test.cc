@@ -62,6 +62,15 @@ TEST_CASE("Factorisations fail with errors", "[edge][linalg]") {
               {0});
 }
 
+TEST_CASE("Rounding noise does not pass for a pivot", "[edge][linalg]") {
+  const Tensor rank_two = Reshape(Arange(1.0, 10.0), {3, 3}) / 10;
+  ExpectError("Inverse", Inverse, rank_two, {"Inverse", "singular"});
+  ExpectValue("units", [](X a) { return Solve(a, Vec({4e-150, 3e150})); },
+              Square2(1e-150, 3e-150, 2e150, 1e150), {1, 1});
+  const auto last_pivot = [](X a) { return Entry(Qr(a).q, 8); };
+  CHECK_FALSE(All(IsFinite(Grad(last_pivot)(rank_two))).item<bool>());
+}
+
 TEST_CASE("Cholesky has a symmetric gradient", "[edge][linalg]") {
   ExpectGradient(
       "E81", [](X a) { return 2 * Log(Diagonal(Cholesky(a))); },

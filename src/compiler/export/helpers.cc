@@ -268,7 +268,8 @@ constexpr Helper kMatrices[] = {
   })",
      "long m, $T* b, long i, long k", "void"},
     // Makes a upper triangular by row operations with partial pivoting, does
-    // the same to b, and gives the sign of the permutation.
+    // the same to b, and gives the sign of the permutation. The multipliers
+    // stay below the diagonal.
     {"Eliminate", kFloating, R"(
   int sign = 1;
   for (long k = 0; k < n; ++k) {
@@ -280,17 +281,24 @@ constexpr Helper kMatrices[] = {
     @SwapRows(n, a, best, k);
     @SwapRows(m, b, best, k);
     for (long i = k + 1; i < n && a[k * n + k] != 0; ++i) {
-      const $T factor = a[i * n + k] / a[k * n + k];
+      const $T factor = a[i * n + k] /= a[k * n + k];
       for (long j = k + 1; j < n; ++j) a[i * n + j] -= factor * a[k * n + j];
       for (long j = 0; j < m; ++j) b[i * m + j] -= factor * b[k * m + j];
     }
   }
   return sign;)",
      "long n, long m, $T* a, $T* b", "int"},
+    // Gives whether a pivot is no larger than its own rounding error.
     {"Solve", kFloating, R"(
+  int singular = 0;
   if (!@CheckFinite(n, a, n * m, b)) return 0;
   @Eliminate(n, m, a, b);
-  return @Substitute(n, m, a, b, 0, 0);)",
+  for (long k = 0; k < n; ++k) {
+    $T sizes = 0;
+    for (long j = 0; j < k; ++j) sizes += fabs$f(a[k * n + j] * a[j * n + k]);
+    singular |= fabs$f(a[k * n + k]) <= 0x1p-52 * n * sizes;
+  }
+  return @Substitute(n, m, a, b, 0, 0) | singular;)",
      "long n, long m, $T* a, $T* b", "int"},
     // Writes the determinant, its sign, and the logarithm of its size. The
     // exponent is kept apart, so that no partial product overflows.

@@ -68,6 +68,8 @@ class Lu {
   explicit Lu(const Matrix& a);
 
   bool singular() const;
+  // Whether a pivot is no larger than its own rounding error.
+  bool nearly_singular() const;
   Matrix Solve(const Matrix& b) const;
   // The determinant is the result times 2^exponent, which cannot overflow.
   double Determinant(int& exponent) const;

@@ -6,6 +6,7 @@
 #include <Eigen/Cholesky>
 #include <Eigen/LU>
 #include <cmath>
+#include <limits>
 #include <numbers>
 #include <utility>
 
@@ -41,6 +42,20 @@ Lu::Lu(const Matrix& a) {
 
 bool Lu::singular() const { return HasZeroOnDiagonal(factors_); }
 
+// Pivot k is what is left after subtracting the products l[k, j] u[j, k], so
+// their sizes bound its rounding error, whatever the units of rows and columns.
+bool Lu::nearly_singular() const {
+  const double tolerance = std::numeric_limits<double>::epsilon() *
+                           static_cast<double>(factors_.rows());
+  for (Index k = 0; k < factors_.rows(); ++k) {
+    double error = 0;
+    for (Index j = 0; j < k; ++j)
+      error += tolerance * std::abs(factors_(k, j) * factors_(j, k));
+    if (std::abs(factors_(k, k)) <= error) return true;
+  }
+  return false;
+}
+
 Matrix Lu::Solve(const Matrix& b) const {
   Matrix x = pivots_ * b;
   factors_.triangularView<Eigen::UnitLower>().solveInPlace(x);
@@ -66,7 +81,7 @@ namespace {
 // The attributes of Solve, and the further ones of TriangularSolve.
 enum : size_t { kChain, kTranspose, kLower, kUnitDiagonal };
 
-constexpr const char* kSingular = "is singular; it must be invertible";
+constexpr const char* kSingular = "is singular to within rounding; it must be invertible";
 
 Matrix Number(double value) { return Matrix::Constant(1, 1, value); }
 
@@ -74,7 +89,7 @@ Matrix SolveGeneral(const MatrixCall& element, const Matrix& a, const Matrix& b,
                     bool refuse_singular) {
   if (!IsFinite(a)) return Matrix::Constant(b.rows(), b.cols(), std::nan(""));
   const Lu lu(a);
-  if (refuse_singular && lu.singular())
+  if (refuse_singular && lu.nearly_singular())
     element.Refuse(element.call.op.name, kSingular);
   return lu.Solve(b);
 }
