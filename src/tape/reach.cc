@@ -25,10 +25,12 @@ using Flags = absl::InlinedVector<bool, 4>;
 
 // Runs an op's rule on markers in the place of derivatives, to see where they
 // arrive. A value that varies is replaced by one that cannot make a slope zero.
+// A user's rule might not bear that, and has such values nudged instead: a zero
+// that survives the nudge is a mask.
 class Probe {
  public:
-  explicit Probe(const RecordedCall& call)
-      : call_(call), is_positive_(HasPositiveSlopes(call)) {
+  explicit Probe(const RecordedCall& call, bool nudges = false)
+      : call_(call), is_positive_(HasPositiveSlopes(call)), nudges_(nudges) {
     for (size_t i = 0; i < call.inputs.size(); ++i)
       Save(call.inputs[i], call.varies[i]);
     for (const SavedValue& output : call.outputs) Save(output, true);
@@ -72,6 +74,11 @@ class Probe {
     } else if (varies && call_.rule.masking == Masking::kByConstants) {
       value = BroadcastTo(ScalarOf("Probe", kNan, value.dtype()),
                           call_.op.elementwise ? Shape() : value.shape());
+    } else if (varies && nudges_) {
+      // Each value moves by a step of its own, so that differences move too.
+      const double step = (value.dtype() == DType::kFloat32 ? 1e-4 : 1e-9) *
+                          static_cast<double>(values_.size());
+      value = StopGradient(value + step * (Abs(value) + 1));
     } else if (IsDifferentiated(value)) {
       value = StopGradient(value);
     }
@@ -79,6 +86,7 @@ class Probe {
 
   const RecordedCall& call_;
   bool is_positive_;
+  bool nudges_;
   absl::InlinedVector<SavedValue, 4> values_;
 };
 
@@ -136,8 +144,8 @@ Reach PullElementwise(const RecordedCall& call, const Reach& output, size_t i) {
 
 std::vector<Reach> PullByProbe(const RecordedCall& call,
                                absl::Span<const Reach> outputs,
-                               absl::Span<const bool> wanted) {
-  const Probe probe(call);
+                               absl::Span<const bool> wanted, bool nudges) {
+  const Probe probe(call, nudges);
   TensorList dy(outputs.size());
   for (size_t i = 0; i < dy.size(); ++i) {
     const TensorType& type = *call.outputs[i].type;
@@ -170,7 +178,7 @@ bool HasUnknownSizes(absl::Span<const SavedValue> values) {
 
 // Whether a slope of the op can be zero without being a mask.
 bool CanVanishByChance(const RecordedCall& call, size_t i) {
-  return call.rule.masking == Masking::kByConstants &&
+  return (call.rule.by_user || call.rule.masking == Masking::kByConstants) &&
          CountReads(call, i).second > 0;
 }
 
@@ -246,8 +254,15 @@ std::vector<Reach> PullReach(const RecordedCall& call,
   }
   if (call.rule.body != nullptr)
     return call.rule.body->PullReach(call.Operation(), outputs);
-  const auto pull = [&] { return PullByProbe(call, outputs, wanted); };
-  return !call.rule.by_user || IsRepeatable(pull) ? pull() : whole;
+  if (!call.rule.by_user) return PullByProbe(call, outputs, wanted, /*nudges=*/false);
+  const auto pull = [&] {
+    inputs = PullByProbe(call, outputs, wanted, /*nudges=*/false);
+    const std::vector<Reach> nearby = PullByProbe(call, outputs, wanted, /*nudges=*/true);
+    for (size_t i = 0; i < inputs.size(); ++i) inputs[i].Add(nearby[i]);
+  };
+  if (!IsRepeatable(pull)) return whole;
+  pull();
+  return inputs;
 }
 
 void RestoreAbsorbedTangents(
@@ -265,7 +280,7 @@ void RestoreAbsorbedTangents(
   if (std::ranges::none_of(singular, &Tensor::defined)) return;
 
   TensorList arrived(dy.size());
-  if (call.op.elementwise) {
+  if (call.op.elementwise && !call.rule.by_user) {
     for (size_t i = 0; i < dx.size(); ++i) {
       if (!singular[i].defined()) continue;
       const Tensor open = Unmasked(call, i);
@@ -276,8 +291,8 @@ void RestoreAbsorbedTangents(
     for (const Tensor& mask : singular) {
       if (mask.defined()) Unite(any, AnyInBatch(mask));
     }
-    const auto find = [&] {
-      const Probe probe(call);
+    const auto push_markers = [&] {
+      const Probe probe(call, /*nudges=*/call.rule.by_user);
       TensorList markers(dx.size());
       Flags wanted(dx.size());
       for (size_t i = 0; i < dx.size(); ++i) {
@@ -291,6 +306,11 @@ void RestoreAbsorbedTangents(
       for (const Tensor& result : results)
         sets.emplace_back(result.defined() ? probe.Arrived(result) : Tensor());
       return sets;
+    };
+    const auto find = [&] {
+      return !call.rule.by_user || IsRepeatable(push_markers)
+                 ? push_markers()
+                 : std::vector<Reach>(dy.size(), Reach::Whole());
     };
     const std::vector<Reach> sets = FindIfNeeded([&] { return any; }, find);
     for (size_t i = 0; i < sets.size(); ++i) {

@@ -35,7 +35,8 @@ enum class Masking : uint8_t {
   // All of them, and unless it is elementwise it has no negative slope: a
   // gather, a maximum.
   kSelects,
-  // All of them, among slopes of either sign: a softmax, a user's rule.
+  // All of them, among slopes of either sign: a softmax. For a user's rule,
+  // those that are zero nearby too.
   kWeighs,
   // Its rule cannot be run to find out, so it is taken to mask nothing.
   kUnknown,

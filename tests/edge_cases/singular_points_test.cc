@@ -50,7 +50,11 @@ std::vector<Named> InBodies(const Function& f) {
 
 TEST_CASE("A computed zero does not absorb a singular point", "[edge]") {
   const Tensor zero = Scalar(0.0);
+  const auto square = CustomGradient([](X y) {
+    return std::pair(y * y, [y](X dy) { return ChainMul(dy, 2 * y); });
+  });
   const std::vector<Named> at_zero = {
+      {"user's rule", [&](X x) { return square(Sqrt(x)); }},
       {"E89", [](X x) { return Sqrt(x) * Sqrt(x); }},
       {"cosine", CosOfRoot},
       {"cube root", [](X x) { return Pow(Cbrt(x), 3); }},
