@@ -65,6 +65,14 @@ use_scalar_header() {
   grep -qx 'x = 1.0000, y = 1.0000' "$SCRATCH/printed"
 }
 
+# Programs that once gave wrong answers, built against an installation.
+known_faults_are_mended() {
+  use_local_packages
+  meson configure "$STATIC" --prefix "$SCRATCH/prefix" --libdir lib
+  meson install -C "$STATIC" --no-rebuild --quiet
+  PKG_CONFIG_PATH=$SCRATCH/prefix/lib/pkgconfig CXX=g++ "$OUTSIDE_DATA/faults/check"
+}
+
 python_drives_c_api() {
   local prefix=$DEPS_DIR/interop
   [[ -x $prefix/bin/python ]] ||
@@ -90,6 +98,7 @@ step_release() {
       "$STATIC/bench/tapeflow-gradbench"
     check 'NIST regressions' "$STATIC/bench/tapeflow-nist" "$OUTSIDE_DATA/nist"
     check 'tensor files' "$STATIC/tests/files/tapeflow-check-files" "$OUTSIDE_DATA/files"
+    check 'known faults' known_faults_are_mended
   fi
 
   check '-Werror build, GCC, shared' dev_shared build tests/c/c-api-test
