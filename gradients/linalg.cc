@@ -132,9 +132,11 @@ Tensor TallQrGradient(const Tensor& q, const Tensor& r, Tensor dq,
   if (dr.defined()) middle = ChainMatMul(r, dr, kTransposeB);
   if (dq.defined()) AddTo(middle, -ChainMatMul(dq, q, kTransposeA));
   AddTo(dq, ChainMatMul(q, MirrorLower(middle)));
-  // Dividing by rounding noise would give a finite derivative where none exists.
+  // Dividing by rounding noise would give a finite derivative where none
+  // exists.
   const Tensor exact = r - Where(DependentPivots(q, r), StopGradient(r), 0);
-  return Transposed(ChainTriangularSolve(exact, Transposed(dq), {.lower = false}));
+  return Transposed(
+      ChainTriangularSolve(exact, Transposed(dq), {.lower = false}));
 }
 
 // A wide A is [X Y], where the square X alone fixes Q, and R ends in Qᵀ Y.
@@ -164,7 +166,7 @@ Tensor RepeatedPairs(const Tensor& values) {
   const Tensor sizes = Abs(fixed);
   const Tensor noise =
       EpsilonOf(values) * sizes + 4 * kKernelEpsilon * values.shape()[-1] *
-                            Max(sizes, {-1}, {.keep_dims = true});
+                                      Max(sizes, {-1}, {.keep_dims = true});
   return Abs(AsRow(fixed) - AsColumn(fixed)) <= AsRow(noise) + AsColumn(noise);
 }
 

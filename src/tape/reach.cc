@@ -254,10 +254,12 @@ std::vector<Reach> PullReach(const RecordedCall& call,
   }
   if (call.rule.body != nullptr)
     return call.rule.body->PullReach(call.Operation(), outputs);
-  if (!call.rule.by_user) return PullByProbe(call, outputs, wanted, /*nudges=*/false);
+  if (!call.rule.by_user)
+    return PullByProbe(call, outputs, wanted, /*nudges=*/false);
   const auto pull = [&] {
     inputs = PullByProbe(call, outputs, wanted, /*nudges=*/false);
-    const std::vector<Reach> nearby = PullByProbe(call, outputs, wanted, /*nudges=*/true);
+    const std::vector<Reach> nearby =
+        PullByProbe(call, outputs, wanted, /*nudges=*/true);
     for (size_t i = 0; i < inputs.size(); ++i) inputs[i].Add(nearby[i]);
   };
   if (!IsRepeatable(pull)) return whole;

@@ -81,7 +81,8 @@ namespace {
 // The attributes of Solve, and the further ones of TriangularSolve.
 enum : size_t { kChain, kTranspose, kLower, kUnitDiagonal };
 
-constexpr const char* kSingular = "is singular to within rounding; it must be invertible";
+constexpr const char* kSingular =
+    "is singular to within rounding; it must be invertible";
 
 Matrix Number(double value) { return Matrix::Constant(1, 1, value); }
 
