@@ -20,14 +20,14 @@ MACROS = re.compile(
     )\b""",
     re.VERBOSE,
 )
-# Eigen has these too, so tapeflow/eigen.h sets them aside while it is read.
-EIGENS = ("Complex", "Success")
-NOT_CODE = re.compile(r'"(?:\\.|[^"\\])*"|//.*|/\*.*?\*/')
+# Eigen has these too, so the headers that include it set them aside.
+EIGENS = ("Complex", "Status", "Success")
+NOT_CODE = re.compile(r'"(?:\\.|[^"\\])*"|//.*|/\*.*?\*/|^#undef .*')
 
 
 def faults(file: Path) -> Iterator[str]:
     name = file.relative_to(ROOT).as_posix()
-    allowed = EIGENS if name.startswith("include/tapeflow/eigen") else ()
+    allowed = EIGENS if "/eigen" in name else ()
     for number, line in enumerate(file.read_text().splitlines(), start=1):
         for word in MACROS.findall(NOT_CODE.sub("", line)):
             if word not in allowed:

@@ -4,6 +4,14 @@
 #ifndef TAPEFLOW_EIGEN_H_
 #define TAPEFLOW_EIGEN_H_
 
+// X11 defines these as macros, and Eigen uses them as names.
+#pragma push_macro("Complex")
+#pragma push_macro("Status")
+#pragma push_macro("Success")
+#undef Complex
+#undef Status
+#undef Success
+
 // IWYU pragma: begin_exports
 #include "tapeflow/eigen/angle_axis.h"
 #include "tapeflow/eigen/blocks.h"
@@ -25,5 +33,9 @@
 #include "tapeflow/eigen/umeyama.h"
 #include "tapeflow/scalar.h"
 // IWYU pragma: end_exports
+
+#pragma pop_macro("Complex")
+#pragma pop_macro("Status")
+#pragma pop_macro("Success")
 
 #endif  // TAPEFLOW_EIGEN_H_

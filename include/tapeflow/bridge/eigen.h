@@ -3,7 +3,12 @@
 #ifndef TAPEFLOW_BRIDGE_EIGEN_H_
 #define TAPEFLOW_BRIDGE_EIGEN_H_
 
+// X11 defines this as a macro, and Eigen uses it as a name.
+#pragma push_macro("Success")
+#undef Success
 #include <Eigen/Core>
+#pragma pop_macro("Success")
+
 #include <memory>
 #include <type_traits>
 #include <utility>

@@ -47,6 +47,8 @@ std::vector<A> CallVectorFunction(const VectorFunction& f,
         });
   } else {
     std::vector<A> y = Lift<A>(CallVectorFunction(f, ValuesOf(x)));
+    const Origin origin = OriginOfEach(x);
+    for (A& output : y) Layer<A>::AddOrigin(output, origin);
     for (int direction = 0; direction < Layer<A>::kDirections; ++direction) {
       auto both = ValuesOf(x);
       bool moves = false;

@@ -5,7 +5,12 @@
 #include <span>
 #include <vector>
 
+// X11 defines this as a macro, and Abseil uses it as a name.
+#pragma push_macro("Status")
+#undef Status
 #include "absl/status/statusor.h"
+#pragma pop_macro("Status")
+
 #include "absl/types/span.h"
 #include "tapeflow/core/tensor.h"
 
