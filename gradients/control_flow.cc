@@ -1,18 +1,23 @@
 // The derivative of a branch or a loop is a branch or a loop of the derivative
-// of its body. Only the op's inputs are saved, and the body runs again.
+// of its body. Only the op's inputs are saved, and the body runs again. If it
+// has effects, which must happen once, the gradient answers them from a
+// journal, and the tangents are computed together with the values.
 
 #include <algorithm>
+#include <functional>
 #include <tuple>
 #include <utility>
 
 #include "gradients/body_sweep.h"
 #include "gradients/families.h"
-#include "src/core/fail.h"
 #include "src/core/level.h"
 #include "src/core/ragged.h"
 #include "src/core/read.h"
 #include "src/ops/placement.h"
 #include "src/ops/primitives.h"
+#include "src/ops/registry.h"
+#include "src/transforms/body_effects.h"
+#include "src/transforms/effect_journal.h"
 #include "src/transforms/loop_ops.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/transforms/checkpoint.h"
@@ -40,25 +45,37 @@ BodyAdjoints CheckpointGradient(const ForwardOperation& op,
                     WantedZeros(op), dy);
 }
 
+// Values beside their tangents.
+using Dual = std::pair<Tensors, Tensors>;
+
+// The tangents, after the values if those are wanted too.
+template <bool kWithValues>
+Tensors Given(const Dual& y) {
+  return kWithValues ? Join({y.first, y.second}) : y.second;
+}
+
+template <bool kWithValues>
 Tensors CheckpointTangent(const ForwardOperation& op, Leaves dx,
                           bool singular) {
   const auto push = [&](Leaves x, Leaves tangents) {
-    return PushForward(SubgraphOf(op.attributes()[0]), x, tangents,
-                       GradOptionsOf(op), singular)
-        .second;
+    return Given<kWithValues>(PushForward(SubgraphOf(op.attributes()[0]), x,
+                                          tangents, GradOptionsOf(op),
+                                          singular));
   };
   return Checkpoint(push)(InputTensorsOf(op), dx);
 }
 
 // In a Checkpoint of its own, or a compiler would keep its values for the
 // gradient.
-Tensor CheckpointMeets(const ForwardOperation& op) {
+Tensor MeetsInCheckpoint(const ForwardOperation& op, FlatBody body) {
   const auto meets = [&](Leaves x) {
-    return RunAndSearch(op.rules(), SubgraphOf(op.attributes()[0]), x,
-                        WantedZeros(op))
-        .meets;
+    return RunAndSearch(op.rules(), body, x, WantedZeros(op)).meets;
   };
   return Checkpoint(meets)(InputTensorsOf(op));
+}
+
+Tensor CheckpointMeets(const ForwardOperation& op) {
+  return MeetsInCheckpoint(op, SubgraphOf(op.attributes()[0]));
 }
 
 // `derive(branch)` for the branch that was taken, as a function of all inputs.
@@ -81,11 +98,11 @@ BodyAdjoints CondGradient(const ForwardOperation& op, const BodyAdjoints& dy,
   });
 }
 
+template <bool kWithValues>
 Tensors CondTangent(const ForwardOperation& op, Leaves dx, bool singular) {
   return InTakenBranch(op, [&](FlatBody body) {
-    return PushForward(body, InputTensorsOf(op), dx, GradOptionsOf(op),
-                       singular)
-        .second;
+    return Given<kWithValues>(
+        PushForward(body, InputTensorsOf(op), dx, GradOptionsOf(op), singular));
   });
 }
 
@@ -176,9 +193,7 @@ Tensor ScanMeets(const ForwardOperation& op) {
       .first.second;
 }
 
-// A loop's carry beside its tangent.
-using Dual = std::pair<Tensors, Tensors>;
-
+template <bool kWithValues>
 Tensors ScanTangent(const ForwardOperation& op, Leaves dx, bool singular) {
   const ScanParts parts(op.attributes());
   const Tensors inputs = InputTensorsOf(op);
@@ -187,17 +202,20 @@ Tensors ScanTangent(const ForwardOperation& op, Leaves dx, bool singular) {
         parts.body, Join({parts.Captures(inputs), carry.first, x.first}),
         Join({parts.Captures(dx), carry.second, x.second}), GradOptionsOf(op),
         singular);
-    return std::pair(Dual(Copy(parts.NextCarry(y)), Copy(parts.NextCarry(dy))),
-                     Copy(parts.Ys(dy)));
+    return std::pair(
+        Dual(Copy(parts.NextCarry(y)), Copy(parts.NextCarry(dy))),
+        Dual(kWithValues ? Copy(parts.Ys(y)) : Tensors(), Copy(parts.Ys(dy))));
   };
   const Dual first(Copy(parts.Carry(inputs)),
                    FillFloating(parts.Carry(dx), parts.Carry(inputs)));
-  const auto [last, dys] =
+  const auto [last, ys] =
       Scan(advance, first, Dual(Copy(parts.Xs(inputs)), Copy(parts.Xs(dx))),
            {parts.reverse});
-  return Join({last.second, dys});
+  return Given<kWithValues>(
+      {Join({last.first, ys.first}), Join({last.second, ys.second})});
 }
 
+template <bool kWithValues>
 Tensors WhileTangent(const ForwardOperation& op, Leaves dx, bool singular) {
   const WhileParts parts(op.attributes());
   const Tensors inputs = InputTensorsOf(op);
@@ -209,30 +227,27 @@ Tensors WhileTangent(const ForwardOperation& op, Leaves dx, bool singular) {
                        Join({parts.Captures(dx), carry.second}),
                        GradOptionsOf(op), singular);
   };
-  return While(holds, advance,
-               Dual(Copy(parts.Carry(inputs)),
-                    FillFloating(parts.Carry(dx), parts.Carry(inputs))),
-               parts.options)
-      .second;
+  return Given<kWithValues>(
+      While(holds, advance,
+            Dual(Copy(parts.Carry(inputs)),
+                 FillFloating(parts.Carry(dx), parts.Carry(inputs))),
+            parts.options));
 }
 
 // With values at hand the loop is run on a tape. Otherwise it is a scan of
-// max_iterations steps, of which the last do nothing.
+// max_iterations steps. The op itself, which is never dropped, has checked that
+// those are enough.
 BodyAdjoints WhileGradient(const ForwardOperation& op, const BodyAdjoints& dy,
                            const BodySweep& sweep) {
   const WhileParts parts(op.attributes());
   const Tensors inputs = InputTensorsOf(op);
   const bool readable =
       thread_state.tracer == nullptr && std::ranges::all_of(inputs, HasValues);
-  if (!readable && !parts.options.max_iterations) {
-    FailWith(
-        ErrorCode::kFailedPrecondition, "While",
-        "reverse mode inside a trace or a Vmap must know how many steps to "
-        "keep. Give the loop {.max_iterations = n}, or use forward mode");
-  }
+  if (!readable && !parts.options.max_iterations) ThrowUnboundedLoop();
   const std::function<Tensors(Leaves)> loop = [&](Leaves all) {
+    if (!readable) return WhileAsScan(parts, all);
     // Components may differ in their number of steps.
-    if (readable && ParallelDeviceOf(Borrow(all)) != nullptr)
+    if (ParallelDeviceOf(Borrow(all)) != nullptr)
       return MapComponents(Borrow(all), loop);
     const auto holds = [&](const Tensors& carry) {
       return parts.Holds(parts.Captures(all), carry);
@@ -240,16 +255,7 @@ BodyAdjoints WhileGradient(const ForwardOperation& op, const BodyAdjoints& dy,
     const auto step = [&](const Tensors& carry) {
       return parts.body(Join({parts.Captures(all), carry}));
     };
-    if (readable)
-      return While(holds, step, Copy(parts.Carry(all)), parts.options);
-    const auto guarded = [&](const Tensors& carry, const Tensor& /*index*/) {
-      return std::pair(Cond(
-                           holds(carry), step,
-                           [](const Tensors& same) { return same; }, carry),
-                       std::tuple());
-    };
-    return Scan(guarded, Copy(parts.Carry(all)), *parts.options.max_iterations)
-        .first;
+    return While(holds, step, Copy(parts.Carry(all)), parts.options);
   };
   return sweep.Pull(loop, inputs, WantedZeros(op), dy);
 }
@@ -257,14 +263,54 @@ BodyAdjoints WhileGradient(const ForwardOperation& op, const BodyAdjoints& dy,
 // The sweep of the loop looks more closely.
 Tensor WhileMeets(const ForwardOperation& /*op*/) { return Scalar(true); }
 
+// An op with effects as a pure function of what the tape has saved of it: its
+// inputs, and then its journal.
+auto FromJournal(const ForwardOperation& op) {
+  return [&op, def = &FindOp(op.name())](Leaves inputs) {
+    return RunFromJournal(*def, op.attributes(), inputs);
+  };
+}
+
+BodyAdjoints JournalGradient(const ForwardOperation& op, const BodyAdjoints& dy,
+                             const BodySweep& sweep) {
+  return sweep.Pull(FromJournal(op), InputTensorsOf(op), WantedZeros(op), dy);
+}
+
+Tensor JournalMeets(const ForwardOperation& op) {
+  return MeetsInCheckpoint(op, FromJournal(op));
+}
+
+template <auto kValuesAndTangents>
+Tensors TangentWithEffects(const ForwardOperation& op, Leaves dx,
+                           bool singular) {
+  const Tensors both = kValuesAndTangents(op, dx, singular);
+  SupplyOutputs(Copy(Leaves(both).first(both.size() / 2)));
+  return Copy(Leaves(both).last(both.size() / 2));
+}
+
+template <auto kValuesAndTangents>
+Rule RuleWithEffects() {
+  return RerunningRule(
+      {JournalGradient, TangentWithEffects<kValuesAndTangents>, JournalMeets});
+}
+
 }  // namespace
 
 void AddControlFlowRules(RuleTable& rules) {
-  rules.Add("Checkpoint", RerunningRule({CheckpointGradient, CheckpointTangent,
-                                         CheckpointMeets}));
-  rules.Add("Cond", RerunningRule({CondGradient, CondTangent, CondMeets}));
-  rules.Add("Scan", RerunningRule({ScanGradient, ScanTangent, ScanMeets}));
-  rules.Add("While", RerunningRule({WhileGradient, WhileTangent, WhileMeets}));
+  rules.Add("Checkpoint",
+            RerunningRule({CheckpointGradient, CheckpointTangent<false>,
+                           CheckpointMeets}));
+  rules.Add("Cond",
+            RerunningRule({CondGradient, CondTangent<false>, CondMeets}));
+  rules.Add("Scan",
+            RerunningRule({ScanGradient, ScanTangent<false>, ScanMeets}));
+  rules.Add("While",
+            RerunningRule({WhileGradient, WhileTangent<false>, WhileMeets}));
+  rules.Add("CheckpointWithEffects",
+            RuleWithEffects<CheckpointTangent<true>>());
+  rules.Add("CondWithEffects", RuleWithEffects<CondTangent<true>>());
+  rules.Add("ScanWithEffects", RuleWithEffects<ScanTangent<true>>());
+  rules.Add("WhileWithEffects", RuleWithEffects<WhileTangent<true>>());
 }
 
 }  // namespace tapeflow::internal

@@ -1,5 +1,6 @@
 #include <cmath>
 #include <cstdint>
+#include <functional>
 #include <set>
 #include <tuple>
 #include <utility>
@@ -15,6 +16,7 @@ namespace tapeflow::testing::control_flow_test {
 namespace {
 
 using T = const Tensor&;
+using Unary = std::function<Tensor(T)>;
 constexpr RandomOptions kDouble = {.dtype = DType::kFloat64};
 
 Tensor NewtonRoot(T p, WhileOptions options = {}) {
@@ -192,6 +194,16 @@ TEST_CASE("A batched While does not step a finished example", "[control]") {
   };
   CHECK_THAT(Vmap(tail_sum)(Constant({2, 0, 3})), HasValues({4, 7, 0}));
   CHECK_THAT(Trace(Vmap(tail_sum))(Constant({2, 0, 3})), HasValues({4, 7, 0}));
+  const auto scaled = [](T x, T start) {
+    const auto step = [&](const State& s) {
+      return State(s.first + 1, s.second + x * Gather(Vec({1, 2, 4}), s.first));
+    };
+    return While([](const State& s) { return s.first < 3; }, step,
+                 State(start, Scalar(0.0)), {.max_iterations = 5})
+        .second;
+  };
+  CHECK_THAT(Vmap(Grad(scaled))(Vec({1, 1, 1}), Constant({2, 0, 3})),
+             HasValues({4, 7, 0}));
 }
 
 TEST_CASE("Control flow refuses what a graph cannot hold", "[control]") {
@@ -295,14 +307,75 @@ TEST_CASE("Checkpoints keep under a tenth of a long recurrence",
   CHECK(10 * bytes < plain_bytes);
 }
 
-TEST_CASE("A While that reaches its limit has every step's gradient",
-          "[control]") {
-  const auto fourth_power = [](T x) {
-    return While([](T y) { return y > 0; }, [&](T y) { return y * x; }, x,
-                 {.max_iterations = 3});
+TEST_CASE("A While may use its whole limit, and no more", "[control]") {
+  const auto power = [](int64_t limit) -> Unary {
+    return [limit](T x) {
+      return While([](T y) { return y < 10; }, [&](T y) { return y * x; }, x,
+                   {.max_iterations = limit});
+    };
   };
-  CHECK_THAT(Grad(fourth_power)(Scalar(2.0)), HasValues({32}));
-  CHECK_THAT(Trace(Grad(fourth_power))(Scalar(2.0)), HasValues({32}));
+  const Tensor x = Scalar(2.0);
+  CHECK_THAT(Grad(power(3))(x), HasValues({32}));
+  CHECK_THAT(Trace(Grad(power(3)))(x), HasValues({32}));
+  const Unary cut = power(2);
+  const Unary tangent = [&](T at) { return Jvp(cut, at, at).second; };
+  const Unary nested =
+      Grad([&](T at) { return Cond(at > 0, Checkpoint(cut), cut, at); });
+  for (const Unary& f : {cut, Unary(Grad(cut)), tangent, nested}) {
+    CHECK_REFUSED(f(x), "While", "still holds");
+    CHECK_REFUSED(Unary(Trace(f))(x), "While", "still holds");
+    CHECK_REFUSED(Vmap(f)(Vec({5, 2})), "While", "still holds");
+  }
+}
+
+TEST_CASE("A Scan refuses a negative length", "[control]") {
+  CHECK_REFUSED(Scan([](T h, T) { return std::pair(h, h); }, Scalar(0.0), -1),
+                "Scan", "negative");
+}
+
+// It never ends unless x is positive.
+Tensor DoubledPast100(T x) {
+  return While([](T y) { return y < 100; }, [](T y) { return 2 * y; }, x);
+}
+
+TEST_CASE("Tracing does not fail or hang on guarded constants", "[control]") {
+  const Tensor singular = Ones({2, 2}, DType::kFloat64);
+  const Unary inverts = [&](T x) { return x * Sum(Inverse(singular)); };
+  const Unary hangs = [](T x) { return x * DoubledPast100(Scalar(0.0)); };
+  const Unary indexes = [](T x) { return x * Gather(Vec({1}), Scalar(7)); };
+  for (const Unary& guarded :
+       {inverts, hangs, indexes, Unary(Trace(inverts))}) {
+    const Unary f = [&](T x) {
+      return Cond(x > 0, guarded, [](T y) { return 3 * y; }, x);
+    };
+    CHECK_THAT(Unary(Trace(f))(Scalar(-1.0)), HasValues({-3}));
+    CHECK_THAT(Unary(Trace(Grad(f)))(Scalar(-1.0)), HasValues({3}));
+    CHECK_THAT(Vmap(f)(Vec({-1, -2})), HasValues({-3, -6}));
+  }
+  CHECK_REFUSED(
+      Trace([&](T x) { return Cond(x > 0, inverts, Sin, x); })(Scalar(1.0)),
+      "singular");
+}
+
+TEST_CASE("Vmap keeps each example out of the other branch", "[control]") {
+  const Unary grows = Vmap([](T x) {
+    return Cond(x > 0, DoubledPast100, [](T y) { return y; }, x);
+  });
+  const Unary slopes = Vmap(Grad([](T x) {
+    const auto look_up = [&] {
+      return Sqrt(x) * Gather(Vec({2, 6}), Cast(x, DType::kInt64));
+    };
+    return Cond(x > 0, look_up, [&] { return 5 * x; });
+  }));
+  for (const bool traced : {false, true}) {
+    const auto run = [&](const Unary& f, T x) {
+      return traced ? Trace(f)(x) : f(x);
+    };
+    CHECK_THAT(run(grows, Vec({-1, 3, 0})), HasValues({-1, 192, 0}));
+    CHECK_THAT(run(grows, Vec({-1, 0})), HasValues({-1, 0}));
+    CHECK(run(grows, Vec({})).size() == 0);
+    CHECK_THAT(run(slopes, Vec({-9, 1, 0.25, 0})), HasValues({5, 3, 2, 5}));
+  }
 }
 
 }  // namespace

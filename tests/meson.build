@@ -32,6 +32,7 @@ kernel_test_sources = files(
 test_sources = files(
   'array_errors_test.cc',
   'bad_values_test.cc',
+  'body_effects_test.cc',
   'bounds_test.cc',
   'captures_test.cc',
   'check_gradients_test.cc',

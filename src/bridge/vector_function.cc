@@ -92,7 +92,12 @@ class RepeatedFunction {
   void Keep(const Tensor& x) {
     try {
       graph_ = TraceGraph({{x.type()}}, [&](absl::Span<const Tensor> traced) {
-        return std::vector{Repeat(traced[0])};
+        // A graph reads a variable once for a whole loop, and eager code at
+        // each step, so the journal may not fit.
+        EffectReplayer replayer(kName, *effects_);
+        std::vector<Tensor> y = {AsVector(f_(traced[0]))};
+        replayer.Finish();
+        return y;
       });
     } catch (const Error&) {
       point_ = StripTransparent(x);

@@ -2,10 +2,10 @@
 // each expands to the op that it came from.
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "src/compiler/compiled_body.h"
 #include "src/compiler/known_ops.h"
@@ -14,6 +14,7 @@
 #include "src/core/cancellation.h"
 #include "src/core/fork.h"
 #include "src/cpu/host_tensor.h"
+#include "src/ops/registry.h"
 #include "src/transforms/loop_ops.h"
 
 namespace tapeflow::internal {
@@ -54,10 +55,11 @@ void RunWhile(const OpCall& call) {
   BodyTensors carry = AfterCaptures(call, parts.num_captures);
   BodyTensors verdict(parts.condition.num_outputs());
   const BodyInputs inputs = WithCaptures(call, parts.num_captures, carry);
-  for (int64_t step = 0; step != parts.options.max_iterations; ++step) {
+  for (int64_t step = 0;; ++step) {
     ThrowIfCancelled("While");
     CompiledBodyOf(call.attributes[0]).Run(inputs, absl::MakeSpan(verdict));
     if (!*cpu::Data<bool>(verdict.back())) break;
+    if (step == parts.options.max_iterations) ThrowUnfinishedLoop();
     CompiledBodyOf(call.attributes[1]).Run(inputs, call.outputs);
     std::ranges::move(call.outputs, carry.begin());
   }
@@ -80,12 +82,13 @@ struct CompiledOp : OpDef {
 }  // namespace
 
 void CompileBodies(Graph& graph, const OptimizeOptions& options) {
-  const KnownOps& ops = Known();
-  const auto& compiled_ops = Singleton([&] {
-    return std::array{CompiledOp(ops.checkpoint, RunCheckpoint),
-                      CompiledOp(ops.cond, RunCond),
-                      CompiledOp(ops.scan, RunScan),
-                      CompiledOp(ops.while_loop, RunWhile)};
+  const auto& compiled_ops = Singleton([] {
+    std::vector<CompiledOp> all;
+    for (const OpDef* op : CheckpointOps()) all.emplace_back(op, RunCheckpoint);
+    for (const OpDef* op : CondOps()) all.emplace_back(op, RunCond);
+    for (const OpDef* op : ScanOps()) all.emplace_back(op, RunScan);
+    for (const OpDef* op : WhileOps()) all.emplace_back(op, RunWhile);
+    return all;
   });
   // The checkpoints of a loop share one body.
   std::map<std::shared_ptr<const Function>, std::shared_ptr<const Function>>
@@ -99,7 +102,7 @@ void CompileBodies(Graph& graph, const OptimizeOptions& options) {
       auto* body = std::get_if<std::shared_ptr<const Function>>(&attribute);
       if (body == nullptr) continue;
       const Graph& source = SubgraphOf(attribute).graph();
-      if (op->original == ops.scan) {
+      if (IsScan(*op)) {
         *body =
             std::make_shared<const CompiledBody>(CompileStep(source, options));
         continue;

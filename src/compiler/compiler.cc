@@ -18,8 +18,8 @@ bool Has(const Graph& graph, bool (*is_sought)(const Node&)) {
 }
 
 bool IsControlFlow(const Node& node) {
-  return node.op == Known().scan || node.op == Known().while_loop ||
-         node.op == Known().cond;
+  return node.op->control == Control::kLoop ||
+         node.op->control == Control::kBranch;
 }
 
 Graph Optimize(Graph graph, const OptimizeOptions& options) {

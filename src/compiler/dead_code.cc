@@ -5,17 +5,29 @@
 
 #include "src/compiler/known_ops.h"
 #include "src/compiler/passes.h"
+#include "src/transforms/loop_ops.h"
 
 namespace tapeflow::internal {
+namespace {
+
+// A While with a limit fails if it is cut short. Its gradient, which does not
+// read its results, relies on that.
+bool MustRun(const Node& node) {
+  return IsWrite(node) ||
+         (IsWhile(*node.op) &&
+          WhileParts(node.attributes).options.max_iterations.has_value());
+}
+
+}  // namespace
 
 void RemoveDeadCode(Graph& graph) {
   std::vector<bool> live(graph.values.size());
   for (const ValueId output : graph.outputs) live[output] = true;
   for (Node& node : std::views::reverse(graph.nodes)) {
-    const bool writes = IsWrite(node);
-    if (!writes && std::ranges::none_of(
-                       node.outputs,
-                       [&](ValueId output) -> bool { return live[output]; })) {
+    if (!MustRun(node) &&
+        std::ranges::none_of(node.outputs, [&](ValueId output) -> bool {
+          return live[output];
+        })) {
       node.op = nullptr;
       continue;
     }

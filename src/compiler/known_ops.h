@@ -20,9 +20,7 @@ struct KnownOps {
   Op broadcast_to = &FindOp("BroadcastTo");
   Op cast = &FindOp("Cast");
   Op chain_matmul = &FindOp("ChainMatMul");
-  Op checkpoint = &FindOp("Checkpoint");
   Op concat = &FindOp("Concat");
-  Op cond = &FindOp("Cond");
   Op custom_gradient = &FindOp("CustomGradient");
   Op detach = &FindOp("Detach");
   Op gather = &FindOp("Gather");
@@ -35,7 +33,6 @@ struct KnownOps {
   Op read_variable = &FindOp("ReadVariable");
   Op reshape = &FindOp("Reshape");
   Op scale_by_partial = &FindOp("ScaleByPartial");
-  Op scan = &FindOp("Scan");
   Op scatter_add = &FindOp("ScatterAdd");
   Op slice = &FindOp("Slice");
   Op softmax = &FindOp("Softmax");
@@ -45,7 +42,6 @@ struct KnownOps {
   Op transpose = &FindOp("Transpose");
   Op unslice = &FindOp("Unslice");
   Op where = &FindOp("Where");
-  Op while_loop = &FindOp("While");
 };
 
 const KnownOps& Known();

@@ -66,8 +66,8 @@ Graph Lower(const Graph& graph) {
       return;
     }
     rewriter.Copy(node);
-    for (int i = 0; i < node.op->num_variables; ++i)
-      known_values.erase(node.inputs[i]);
+    if (!IsEffect(node)) return;
+    for (const ValueId input : node.inputs) known_values.erase(input);
     if (node.op == ops.assign)
       known_values[node.inputs[0]] = rewriter[node.inputs[1]];
   });

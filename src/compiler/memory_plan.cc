@@ -159,7 +159,8 @@ bool MayAssignEarly(const GraphIndex& index, ValueId variable, NodeId from,
   constexpr NodeId kMaxDistance = 256;
   const auto is_harmless = [&](const Node& node) {
     return (node.op == &kFused || IsMap(node) || IsView(node) ||
-            (IsEffect(node) && !PreparesUpdate(*node.op))) &&
+            (IsEffect(node) && !PreparesUpdate(*node.op) &&
+             !HoldsBody(*node.op))) &&
            std::ranges::count(node.inputs, variable) == 0;
   };
   const auto& nodes = index.graph().nodes;

@@ -5,7 +5,7 @@
 namespace tapeflow::internal {
 
 Graph Rewriter::Run(absl::FunctionRef<void(const Node&)> visit) {
-  Graph result = TraceLike(graph(), [&](absl::Span<const Tensor> arguments) {
+  const auto rewrite = [&](absl::Span<const Tensor> arguments) {
     tensors_.resize(graph().values.size());
     for (size_t i = 0; i < arguments.size(); ++i)
       tensors_[graph().inputs[i]] = arguments[i];
@@ -17,7 +17,9 @@ Graph Rewriter::Run(absl::FunctionRef<void(const Node&)> visit) {
       outputs.push_back(tensors_[output]);
     tensors_.clear();
     return outputs;
-  });
+  };
+  // An op that fails must do so in its turn, after the assignments before it.
+  Graph result = TraceLike(graph(), rewrite, Folding::kHarmless);
   result.used_tensors.clear();
   MergeCommonSubexpressions(result);
   RemoveDeadCode(result);

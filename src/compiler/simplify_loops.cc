@@ -17,6 +17,64 @@ namespace {
 constexpr int64_t kMaxUnrolledNodes = 6000;
 constexpr int64_t kMaxUnrolledInGraph = 30000;
 
+// These bound the memory that unrolling adds, past what goes with the size of
+// the stacks that a scan has anyway.
+constexpr double kMaxUnrolledBytes = 32 << 20;
+constexpr double kMaxUnrolledBytesInGraph = 128 << 20;
+
+// The bytes that one step computes. Unrolled, those of all the steps may be
+// alive at once, since fusion starts each op as early as it can. Left out are
+// views, what all steps share, and products that are added up in a carry, as a
+// weight's gradient is.
+double BytesOfStep(const ScanParts& parts) {
+  const Graph& body = parts.body.graph();
+  const GraphIndex index(body);
+  const auto carries =
+      absl::MakeConstSpan(body.outputs).first(parts.num_carried);
+  const auto sums_product = [&](const Node& node) {
+    return Is<formula::Add>(node) &&
+           std::ranges::count(carries, node.outputs[0]) > 0 &&
+           std::ranges::any_of(node.inputs, [&](ValueId term) {
+             return index.producer(term) != nullptr &&
+                    IsProduct(*index.producer(term));
+           });
+  };
+  std::vector<bool> varies(body.values.size());
+  for (size_t i = parts.num_captures; i < body.inputs.size(); ++i)
+    varies[body.inputs[i]] = true;
+  double bytes = 0;
+  for (const Node& node : body.nodes) {
+    if (!IsEffect(node) &&
+        std::ranges::none_of(node.inputs,
+                             [&](ValueId id) -> bool { return varies[id]; }))
+      continue;
+    const bool is_summed =
+        sums_product(node) ||
+        (IsProduct(node) && index.has_one_use(node.outputs[0]) &&
+         !index.is_output(node.outputs[0]) &&
+         sums_product(body.nodes[index.users(node.outputs[0])[0]]));
+    for (const ValueId output : node.outputs) {
+      varies[output] = true;
+      if (!is_summed && !IsView(node) && node.op != Known().split)
+        bytes += static_cast<double>(BytesOf(index.type(output)));
+    }
+  }
+  return bytes;
+}
+
+// What unrolling the scan may add to its memory, past twice its stacks.
+double ExtraBytesUnrolled(const GraphIndex& index, const Node& scan) {
+  const ScanParts parts(scan.attributes);
+  const auto length = static_cast<double>(index.shape(scan.inputs.back())[0]);
+  double bytes = (length - 1) * BytesOfStep(parts);
+  for (size_t i = parts.num_captures + parts.num_carried;
+       i < scan.inputs.size(); ++i)
+    bytes -= 2 * static_cast<double>(BytesOf(index.type(scan.inputs[i])));
+  for (size_t i = parts.num_carried; i < scan.outputs.size(); ++i)
+    bytes -= 2 * static_cast<double>(BytesOf(index.type(scan.outputs[i])));
+  return std::max(bytes, 0.0);
+}
+
 // Whether the values that an unrolled gradient would keep cost more to fetch
 // than to compute again. They need not be kept if all the steps, both ways,
 // become one region, which a join or a padding prevents. Products are too dear
@@ -112,14 +170,15 @@ void HoistWhile(Rewriter& rewriter, const Node& node) {
 }  // namespace
 
 Graph SimplifyLoops(const Graph& graph) {
-  const KnownOps& ops = Known();
   Rewriter rewriter(graph);
   int64_t budget = kMaxUnrolledInGraph;
+  double bytes_left = kMaxUnrolledBytesInGraph;
   return rewriter.Run([&](const Node& node) {
-    if (node.op == ops.while_loop) return HoistWhile(rewriter, node);
-    if (node.op == ops.cond && HasValues(rewriter[node.inputs[0]]))
+    if (IsWhile(*node.op)) return HoistWhile(rewriter, node);
+    if (node.op->control == Control::kBranch &&
+        HasValues(rewriter[node.inputs[0]]))
       return rewriter.Copy(node, node.op->run);
-    if (node.op != ops.scan) return rewriter.Copy(node);
+    if (!IsScan(*node.op)) return rewriter.Copy(node);
     const Graph& body = SubgraphOf(node.attributes[0]).graph();
     const int64_t length =
         std::min(rewriter.shape(node.inputs.back())[0], kMaxUnrolledNodes + 1);
@@ -136,7 +195,11 @@ Graph SimplifyLoops(const Graph& graph) {
     if (!is_innermost || unrolled > std::min(budget, kMaxUnrolledNodes) ||
         IsBetterRolled(body, length))
       return HoistScan(rewriter, node);
+    const double bytes = ExtraBytesUnrolled(rewriter, node);
+    if (bytes > std::min(bytes_left, kMaxUnrolledBytes))
+      return HoistScan(rewriter, node);
     budget -= unrolled;
+    bytes_left -= bytes;
     rewriter.Copy(node, node.op->run);
   });
 }

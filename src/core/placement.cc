@@ -53,7 +53,9 @@ bool IsRunByCaller(const OpCall& call) {
   const bool host_counts = device.num_components() > 0 &&
                            RunsOneBody(call.op, IsPlaced(call.input(0)));
   return std::ranges::any_of(call.inputs, [&](const Tensor* input) {
-    return IsPlaced(*input) ? &DeviceOf(*input) != &device : host_counts;
+    if (IsPlaced(*input)) return &DeviceOf(*input) != &device;
+    // A variable cannot be taken along.
+    return host_counts || input->handle().assignable();
   });
 }
 
@@ -87,8 +89,9 @@ void ExecutePlaced(const OpCall& call) {
   if (call.op.crosses_devices) return call.op.run(call);
   if (!NeedsPlacement(call.inputs)) return ExecuteOnHost(call);
   if (IsRunByCaller(call)) return call.op.run(call);
-  AbstractDevice& device = call.op.num_variables > 0 ? DeviceOfVariables(call)
-                                                     : DeviceFor(call.inputs);
+  AbstractDevice& device = call.op.num_variables > 0 && !HoldsBody(call.op)
+                               ? DeviceOfVariables(call)
+                               : DeviceFor(call.inputs);
   const WithoutDeviceScope no_scope;
   InputList inputs(call.inputs.begin(), call.inputs.end());
   absl::InlinedVector<Tensor, 5> copies(inputs.size());

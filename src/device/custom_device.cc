@@ -12,6 +12,7 @@
 #include "src/core/read.h"
 #include "src/core/variable_handle.h"
 #include "src/graph/device_function.h"
+#include "src/graph/subgraph.h"
 #include "src/ops/checks.h"
 #include "src/ops/registry.h"
 
@@ -59,6 +60,7 @@ class HookedDevice final : public AbstractDevice {
 
   void Execute(const OpCall& call) override {
     const OutsideTransforms outside;
+    if (HoldsEffects(call.op)) return ExecuteBodies(call);
     if (call.op.num_variables > 0) return ExecuteEffect(call);
     std::vector<Tensor> inputs;
     inputs.reserve(call.inputs.size());
@@ -163,6 +165,15 @@ class HookedDevice final : public AbstractDevice {
 
   Tensor Here(const Tensor& tensor) {
     return IsPlaced(tensor) ? tensor : CopyIn(tensor);
+  }
+
+  // Op by op, since the hook could not pass the variables on.
+  void ExecuteBodies(const OpCall& call) {
+    {
+      const DeviceScope scope{Device(shared_from_this())};
+      call.op.run(call);
+    }
+    for (Tensor& output : call.outputs) output = Here(output);
   }
 
   // A variable only names one tensor after another, so it needs no hook.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
+#include <string>
 #include <utility>
 
 #include "src/core/device.h"
@@ -10,51 +12,99 @@
 #include "src/core/variable_handle.h"
 #include "src/graph/graph_equality.h"
 #include "src/graph/tracer.h"
-#include "src/ops/random_key.h"
-#include "tapeflow/ops/elementwise.h"
-#include "tapeflow/ops/variable.h"
+#include "src/ops/registry.h"
 
 namespace tapeflow::internal {
 namespace {
 
 using Key = const AbstractTensorHandle*;
 
-Key VariableKey(const Tensor& variable) {
-  return &StripTransparent(variable).handle();
+// Two handles are surely different variables only if both are on the host. A
+// traced one may stand for any variable of its type at a later call.
+bool MayAlias(const Tensor& a, const Tensor& b) {
+  const AbstractTensorHandle& x = StripTransparent(a).handle();
+  const AbstractTensorHandle& y = StripTransparent(b).handle();
+  if (x.kind() == HandleKind::kVariable && y.kind() == HandleKind::kVariable)
+    return &x == &y;
+  return a.type() == b.type();
 }
 
-// Whatever was assigned, a read credits the handle that it went through.
-Tensor WithDerivativeOf(const Tensor& value, const Tensor& source) {
-  if (!IsFloating(value.dtype()) || source.handle().level() == 0) return value;
-  const Tensor zero = StopGradient(source) - source;
-  return StopGradient(value) - Where(zero == 0, zero, 0);
-}
-
-// Runs effects on values that stand for the variables.
-class StateThreader final : public AmbientLevel {
- public:
-  void Apply(const OpCall& call) override {
-    if (call.op.expand != nullptr) return call.op.expand(call);
-    if (&call.op != &kReadVariable) {
-      states.at(VariableKey(call.input(0))) = StopGradient(call.input(1));
-    } else if (const auto state = states.find(VariableKey(call.input(0)));
-               state != states.end()) {
-      call.outputs[0] = WithDerivativeOf(state->second,
-                                         snapshots.at(&call.input(0).handle()));
-    } else {
-      call.outputs[0] = snapshots.at(&call.input(0).handle());
+// Adds the variables that `graph` may write, that a body within it reads for
+// itself, or that are the flags of a condition.
+void AddChanging(const Graph& graph, bool is_condition,
+                 std::vector<Tensor>& changing) {
+  std::vector<bool> changes(graph.values.size());
+  for (const Graph::Node& node : graph.nodes) {
+    if (node.op->num_variables == 0) continue;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const Graph::Value& value = graph.values[node.inputs[i]];
+      const bool is_flag = is_condition && value.type.dtype == DType::kBool;
+      if (value.is_variable && (is_flag || HoldsEffects(*node.op) ||
+                                WritesInput(*node.op, node.attributes, i)))
+        changes[node.inputs[i]] = true;
     }
   }
+  for (const auto& [value, tensor] : graph.captures) {
+    if (changes[value]) changing.push_back(tensor);
+  }
+}
 
-  HashMap<Key, Tensor> states;
-  // From before the op, each through whatever watches the variable.
+// Reads each variable that cannot change once, before the op, and has the
+// bodies capture that value. Bodies that only read then have no effects.
+void HoistReads(std::vector<Graph>& graphs, bool first_is_condition) {
+  std::vector<Tensor> changing;
+  for (size_t i = 0; i < graphs.size(); ++i)
+    AddChanging(graphs[i], first_is_condition && i == 0, changing);
   HashMap<Key, Tensor> snapshots;
-};
+  std::vector<Tensor> variables;  // They keep the keys alive.
+  for (Graph& graph : graphs) {
+    for (auto& [value, tensor] : graph.captures) {
+      const Tensor variable = tensor;
+      if (!variable.handle().assignable() ||
+          std::ranges::any_of(changing, [&](const Tensor& other) {
+            return MayAlias(variable, other);
+          }))
+        continue;
+      Tensor& snapshot = snapshots[&variable.handle()];
+      if (!snapshot.defined()) snapshot = Snapshot(variable);
+      variables.push_back(variable);
+      tensor = snapshot;
+      graph.values[value].is_variable = false;
+    }
+    if (variables.empty()) continue;
+    const auto is_hoisted = [&](const Graph::Node& node) {
+      return node.op == &kReadVariable &&
+             !graph.values[node.inputs[0]].is_variable;
+    };
+    std::vector<ValueId> same(graph.values.size());
+    std::iota(same.begin(), same.end(), 0);
+    for (Graph::Node& node : graph.nodes) {
+      for (ValueId& id : node.inputs) id = same[id];
+      if (is_hoisted(node)) same[node.outputs[0]] = node.inputs[0];
+    }
+    for (ValueId& id : graph.outputs) id = same[id];
+    std::erase_if(graph.nodes, is_hoisted);
+  }
+}
 
-std::vector<Graph::Value> ValuesOf(absl::Span<const TensorType> types) {
-  std::vector<Graph::Value> values;
-  for (const TensorType& type : types) values.push_back({type});
-  return values;
+// For each value, whether it is a capture that must be an input of the op. Only
+// a number on the host may stay in the body, and not even that if an op has
+// nothing but such inputs: whoever traced the body again would run that op.
+std::vector<bool> FindLifted(const Graph& graph) {
+  std::vector<bool> stays(graph.values.size());
+  std::vector<bool> lifted(graph.values.size());
+  for (const auto& [value, tensor] : graph.captures) {
+    stays[value] = tensor.handle().level() == 0 && tensor.rank() == 0 &&
+                   !tensor.handle().assignable() && !IsPlaced(tensor);
+    lifted[value] = !stays[value];
+  }
+  for (const Graph::Node& node : graph.nodes) {
+    if (!node.inputs.empty() &&
+        std::ranges::all_of(node.inputs,
+                            [&](ValueId id) -> bool { return stays[id]; }))
+      lifted[node.inputs[0]] = true;
+  }
+  return lifted;
 }
 
 // A loop that checkpoints each step traces the same graph each time, and the
@@ -63,7 +113,11 @@ std::shared_ptr<const Subgraph> SharedBody(Graph graph) {
   static thread_local std::array<std::weak_ptr<const Subgraph>, 4> recent;
   for (const auto& weak : recent) {
     auto other = weak.lock();
-    if (other != nullptr && AreSameGraph(other->graph(), graph)) return other;
+    if (other != nullptr && AreSameGraph(other->graph(), graph) &&
+        std::ranges::equal(other->graph().values, graph.values, {},
+                           &Graph::Value::is_variable,
+                           &Graph::Value::is_variable))
+      return other;
   }
   auto subgraph = std::make_shared<const Subgraph>(std::move(graph));
   std::move_backward(recent.begin(), recent.end() - 1, recent.end());
@@ -74,20 +128,16 @@ std::shared_ptr<const Subgraph> SharedBody(Graph graph) {
 }  // namespace
 
 Closure::Closure(absl::Span<const Body> functions,
-                 absl::Span<const TensorType> arguments) {
+                 absl::Span<const TensorType> arguments,
+                 bool first_is_condition) {
+  std::vector<Graph::Value> inputs;
+  for (const TensorType& type : arguments) inputs.push_back({type});
   std::vector<Graph> graphs;
-  bool uses_variables = false;
   for (const Body function : functions) {
-    graphs.push_back(TraceGraph(ValuesOf(arguments), function));
+    graphs.push_back(TraceGraph(inputs, function, Folding::kHarmless));
     InheritUsedTensors(graphs.back());
-    FindStates(graphs.back());
-    for (const Graph::Value& value : graphs.back().values)
-      uses_variables |= value.is_variable;
   }
-  if (uses_variables) {
-    for (Graph& graph : graphs)
-      graph = WithoutEffects(std::move(graph), arguments);
-  }
+  HoistReads(graphs, first_is_condition);
   LiftCaptures(graphs);
   for (Graph& graph : graphs) {
     graph.used_tensors.clear();
@@ -95,83 +145,37 @@ Closure::Closure(absl::Span<const Body> functions,
   }
 }
 
-void Closure::FindStates(const Graph& graph) {
-  HashMap<ValueId, const Tensor*> captured;
-  for (const Graph::Capture& capture : graph.captures)
-    captured[capture.value] = &capture.tensor;
-  HashMap<Key, size_t> positions;
-  for (size_t i = 0; i < states_.size(); ++i)
-    positions[VariableKey(states_[i].variable)] = i;
-  has_effects_.push_back(false);
-  for (const Graph::Node& node : graph.nodes) {
-    if (node.op == &kReadVariable) continue;
-    for (int i = 0; i < node.op->num_variables; ++i) {
-      has_effects_.back() = true;
-      const Tensor& variable = *captured.at(node.inputs[i]);
-      const auto [position, is_new] =
-          positions.try_emplace(VariableKey(variable), states_.size());
-      if (is_new) states_.push_back({variable});
-      states_[position->second].draws |= node.op->differs_by_example;
-    }
-  }
-}
-
-Graph Closure::WithoutEffects(Graph graph,
-                              absl::Span<const TensorType> arguments) const {
-  HashMap<Key, Tensor> snapshots;
-  for (const Graph::Capture& capture : graph.captures) {
-    if (capture.tensor.handle().assignable())
-      snapshots[&capture.tensor.handle()] = Snapshot(capture.tensor);
-  }
-  std::vector<TensorType> inputs;
-  inputs.reserve(states_.size() + arguments.size());
-  for (const State& state : states_) inputs.push_back(state.variable.type());
-  inputs.insert(inputs.end(), arguments.begin(), arguments.end());
-  const Subgraph with_effects(std::move(graph));
-  return TraceGraph(ValuesOf(inputs), [&](absl::Span<const Tensor> values) {
-    StateThreader threader;
-    threader.snapshots = std::move(snapshots);
-    for (size_t i = 0; i < states_.size(); ++i)
-      threader.states[VariableKey(states_[i].variable)] = values[i];
-    const std::vector<Tensor> results =
-        with_effects(values.subspan(states_.size()));
-    std::vector<Tensor> outputs;
-    outputs.reserve(states_.size() + results.size());
-    for (const State& state : states_)
-      outputs.push_back(threader.states[VariableKey(state.variable)]);
-    outputs.insert(outputs.end(), results.begin(), results.end());
-    return outputs;
-  });
-}
-
 void Closure::LiftCaptures(std::vector<Graph>& graphs) {
-  const auto is_lifted = [](const Graph::Capture& capture) {
-    return capture.tensor.handle().level() != 0 || capture.tensor.rank() > 0 ||
-           IsPlaced(capture.tensor);
-  };
+  // For each graph, its value for each of the op's captures, or -1.
+  std::vector<std::vector<ValueId>> inputs(graphs.size());
   HashMap<Key, size_t> positions;
-  for (const Graph& graph : graphs) {
-    for (const Graph::Capture& capture : graph.captures) {
-      if (is_lifted(capture) &&
-          positions.try_emplace(&capture.tensor.handle(), captures_.size())
-              .second) {
-        captures_.push_back(capture.tensor);
-      }
+  for (size_t g = 0; g < graphs.size(); ++g) {
+    const std::vector<bool> lifted = FindLifted(graphs[g]);
+    for (const auto& [value, tensor] : graphs[g].captures) {
+      if (!lifted[value]) continue;
+      size_t position =
+          positions.try_emplace(&tensor.handle(), captures_.size())
+              .first->second;
+      inputs[g].resize(captures_.size() + 1, -1);
+      // A variable's value may be a tensor that the graph captures as well.
+      if (inputs[g][position] >= 0) position = captures_.size();
+      if (position == captures_.size()) captures_.push_back(tensor);
+      inputs[g][position] = value;
     }
+    std::erase_if(graphs[g].captures, [&](const Graph::Capture& capture) {
+      return lifted[capture.value];
+    });
   }
-  for (Graph& graph : graphs) {
-    std::vector<ValueId> inputs(captures_.size(), -1);
-    for (const Graph::Capture& capture : graph.captures) {
-      if (is_lifted(capture))
-        inputs[positions[&capture.tensor.handle()]] = capture.value;
+  for (size_t g = 0; g < graphs.size(); ++g) {
+    Graph& graph = graphs[g];
+    inputs[g].resize(captures_.size(), -1);
+    for (size_t i = 0; i < captures_.size(); ++i) {
+      if (inputs[g][i] >= 0) continue;
+      inputs[g][i] = static_cast<ValueId>(graph.values.size());
+      graph.values.push_back(ValueLike(captures_[i]));
     }
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i] >= 0) continue;
-      inputs[i] = static_cast<ValueId>(graph.values.size());
-      graph.values.push_back({captures_[i].type()});
-    }
-    std::erase_if(graph.captures, is_lifted);
-    graph.inputs.insert(graph.inputs.begin(), inputs.begin(), inputs.end());
+    graph.inputs.insert(graph.inputs.begin(), inputs[g].begin(),
+                        inputs[g].end());
   }
 }
 
@@ -180,20 +184,17 @@ std::vector<Tensor> Closure::Call(const OpDef& op,
                                   absl::Span<const Tensor> after,
                                   Attributes attributes,
                                   size_t num_outputs) const {
-  std::vector<Tensor> inputs(before.begin(), before.end());
-  inputs.insert(inputs.end(), captures_.begin(), captures_.end());
-  for (const State& state : states_)
-    inputs.push_back(state.draws ? BeginDraws(state.variable)
-                                 : Snapshot(state.variable));
-  inputs.insert(inputs.end(), after.begin(), after.end());
+  const bool takes_variables = std::ranges::any_of(
+      captures_,
+      [](const Tensor& capture) { return capture.handle().assignable(); });
   std::vector<Tensor> outputs(num_outputs);
-  if (outputs.empty()) return outputs;
-  Apply({op, Borrow(inputs), attributes, absl::MakeSpan(outputs)});
-  for (size_t i = 0; i < states_.size(); ++i) {
-    states_[i].draws ? EndDraws(states_[i].variable, outputs[i])
-                     : Assign(states_[i].variable, outputs[i]);
-  }
-  outputs.erase(outputs.begin(), outputs.begin() + std::ssize(states_));
+  if (outputs.empty() && !takes_variables) return outputs;
+  std::vector<Tensor> inputs;
+  for (const Tensor& input : before) inputs.push_back(Snapshot(input));
+  inputs.insert(inputs.end(), captures_.begin(), captures_.end());
+  for (const Tensor& input : after) inputs.push_back(Snapshot(input));
+  Apply({takes_variables ? FindOp(std::string(op.name) + "WithEffects") : op,
+         Borrow(inputs), attributes, absl::MakeSpan(outputs)});
   return outputs;
 }
 

@@ -1,11 +1,11 @@
 #include "src/graph/outline.h"
 
-#include <limits>
 #include <map>
 #include <utility>
 
 #include "src/core/device.h"
 #include "src/core/hash_map.h"
+#include "src/graph/subgraph.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -30,8 +30,7 @@ constinit const OpDef kCallPart = {
               *call.attribute<std::shared_ptr<const Function>>(0))
               .executable->Run(call.inputs, call.outputs);
         },
-    // Any input may be a variable.
-    .num_variables = std::numeric_limits<int>::max(),
+    .num_variables = kAnyVariables,
     .crosses_devices = true,
 };
 

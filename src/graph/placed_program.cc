@@ -85,7 +85,7 @@ std::optional<std::vector<int>> GroupByDevice(const Graph& graph,
   for (const Graph::Node& node : graph.nodes) {
     if (PreparesUpdate(*node.op)) cleared = node.outputs[0];
     const auto is_placed = [&](ValueId id) { return places[id] != kHostGroup; };
-    const auto leader = node.op->num_variables > 0
+    const auto leader = node.op->num_variables > 0 && !HoldsBody(*node.op)
                             ? node.inputs.begin()
                             : std::ranges::find_if(node.inputs, is_placed);
     const int place =

@@ -40,11 +40,12 @@ std::vector<Tensor> ReplayWith(const Graph& graph,
 
 Graph TraceLike(
     const Graph& graph,
-    absl::FunctionRef<std::vector<Tensor>(absl::Span<const Tensor>)> body) {
+    absl::FunctionRef<std::vector<Tensor>(absl::Span<const Tensor>)> body,
+    Folding folding) {
   std::vector<Graph::Value> inputs;
   inputs.reserve(graph.inputs.size());
   for (const ValueId id : graph.inputs) inputs.push_back(graph.values[id]);
-  return TraceGraph(inputs, body);
+  return TraceGraph(inputs, body, folding);
 }
 
 }  // namespace tapeflow::internal

@@ -7,6 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "src/graph/graph.h"
+#include "src/graph/tracer.h"
 
 namespace tapeflow::internal {
 
@@ -30,7 +31,8 @@ std::vector<Tensor> ReplayWith(const Graph& graph,
 // Traces `body` on inputs like those of `graph`.
 Graph TraceLike(
     const Graph& graph,
-    absl::FunctionRef<std::vector<Tensor>(absl::Span<const Tensor>)> body);
+    absl::FunctionRef<std::vector<Tensor>(absl::Span<const Tensor>)> body,
+    Folding folding = Folding::kAll);
 
 }  // namespace tapeflow::internal
 

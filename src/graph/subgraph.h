@@ -1,26 +1,40 @@
 #ifndef TAPEFLOW_SRC_GRAPH_SUBGRAPH_H_
 #define TAPEFLOW_SRC_GRAPH_SUBGRAPH_H_
 
+#include <cstddef>
+#include <limits>
 #include <memory>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "src/graph/interpreter.h"
 
 namespace tapeflow::internal {
 
-// The body of an op such as Scan. It has no effects, and captures nothing but
-// constants of rank 0 on the host.
+// The body of an op such as Scan. It captures nothing but constants of rank 0
+// on the host, so the variables of its effects are among its inputs.
 class Subgraph : public Function {
  public:
   explicit Subgraph(Graph graph)
       : interpreter_(std::move(graph)),
         crosses_devices_(interpreter_.graph().CrossesDevices()),
         sums_components_(AnySumsComponents(interpreter_.graph())),
-        depth_(DepthOf(interpreter_.graph())) {}
+        depth_(DepthOf(interpreter_.graph())) {
+    FindEffects();
+  }
 
   bool crosses_devices() const override { return crosses_devices_; }
   bool sums_components() const override { return sums_components_; }
+
+  // Whether it, or a body within it, takes a random key.
+  bool draws() const { return draws_; }
+  // Whether it changes a variable in any other way.
+  bool assigns() const { return assigns_; }
+  // Whether it changes the variable that is its input i, in either way.
+  bool writes(size_t i) const {
+    return !written_.empty() && written_[graph().inputs[i]];
+  }
 
   const Graph& graph() const { return interpreter_.graph(); }
   size_t num_outputs() const { return graph().outputs.size(); }
@@ -38,17 +52,44 @@ class Subgraph : public Function {
   static bool AnySumsComponents(const Graph& graph);
   // 1 for a body that holds no other. Throws past kMaxBodyDepth.
   static int DepthOf(const Graph& graph);
+  void FindEffects();
 
   Interpreter interpreter_;
   bool crosses_devices_;
   bool sums_components_;
   int depth_;
+  bool draws_ = false;
+  bool assigns_ = false;
+  std::vector<bool>
+      written_;  // For each value, or empty if there is no effect.
 };
 
 inline const Subgraph& SubgraphOf(const Attribute& attribute) {
   return static_cast<const Subgraph&>(
       *std::get<std::shared_ptr<const Function>>(attribute));
 }
+
+// The OpDef::num_variables of an op of which any input may be a variable.
+inline constexpr int kAnyVariables = std::numeric_limits<int>::max();
+
+// Whether `op` is the form of Cond, Scan, While or Checkpoint whose bodies have
+// effects. It takes their variables by reference, among its captures.
+inline bool HoldsEffects(const OpDef& op) {
+  return op.num_variables > 0 && HoldsBody(op);
+}
+
+// The attributes that are the bodies of an op that holds some.
+inline Attributes BodiesIn(Attributes attributes) {
+  const bool has_two =
+      attributes.size() > 1 &&
+      std::holds_alternative<std::shared_ptr<const Function>>(attributes[1]);
+  return attributes.first(has_two ? 2 : 1);
+}
+
+// The questions of a Subgraph, asked of any op with these attributes.
+bool Draws(const OpDef& op, Attributes attributes);
+bool Assigns(const OpDef& op, Attributes attributes);
+bool WritesInput(const OpDef& op, Attributes attributes, size_t i);
 
 }  // namespace tapeflow::internal
 

@@ -1,13 +1,16 @@
 #include "src/graph/tracer.h"
 
 #include <algorithm>
+#include <exception>
 #include <utility>
 
 #include "src/core/boundary.h"
+#include "src/core/device.h"
 #include "src/core/hash_map.h"
 #include "src/core/level.h"
 #include "src/core/placement.h"
 #include "src/core/ragged.h"
+#include "src/ops/registry.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -27,8 +30,31 @@ class TracedHandle final : public LevelHandle {
   ValueId id_;
 };
 
+// Runs an op on constants, unless that could hang, fails, or could leave an
+// error on a device. Gives whether it ran.
+bool RunIfHarmless(const OpCall& call) {
+  const bool is_users = call.op.index >= std::ssize(BuiltInOps());
+  if (HoldsBody(call.op) || (is_users && !call.inputs.empty()) ||
+      (NeedsPlacement(call.inputs) && !AnyRagged(call.inputs)))
+    return false;
+  try {
+    Execute(call);
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
 class Tracer final : public AmbientLevel {
  public:
+  explicit Tracer(Folding folding) {
+    if (folding == Folding::kHarmless) {
+      guard_ = this;
+    } else if (tracing_.enclosing() != nullptr) {
+      guard_ = static_cast<Tracer*>(tracing_.enclosing())->guard_;
+    }
+  }
+
   Tensor AddInput(const Graph::Value& value) {
     graph_.inputs.push_back(AddValue(value));
     return HandleFor(graph_.inputs.back());
@@ -45,7 +71,9 @@ class Tracer final : public AmbientLevel {
     const OpCall live = call.With(inputs);
     if (constant) {
       for (const Tensor* input : inputs) NoteUse(*input);
-      return Execute(live);
+      if (guard_ == nullptr) return Execute(live);
+      if (guard_ != this) return guard_->Apply(live);
+      if (RunIfHarmless(live)) return;
     }
     Graph::Node node = {
         .op = &call.op,
@@ -112,6 +140,9 @@ class Tracer final : public AmbientLevel {
   ScopedLevel tracing_{thread_state.tracer, this};
   // A scope applies when the graph runs, so one graph serves every device.
   WithoutDeviceScope no_scope_;
+  // The innermost trace of code that may never run. It takes the ops on
+  // constants of any traced function that this code calls.
+  Tracer* guard_ = nullptr;
   Graph graph_;
   FlatMap<const AbstractTensorHandle*, ValueId> captured_;
   FlatMap<const AbstractTensorHandle*, Tensor> used_;
@@ -121,8 +152,9 @@ class Tracer final : public AmbientLevel {
 
 Graph TraceGraph(
     absl::Span<const Graph::Value> inputs,
-    absl::FunctionRef<std::vector<Tensor>(absl::Span<const Tensor>)> body) {
-  Tracer tracer;
+    absl::FunctionRef<std::vector<Tensor>(absl::Span<const Tensor>)> body,
+    Folding folding) {
+  Tracer tracer(folding);
   std::vector<Tensor> arguments;
   for (const Graph::Value& input : inputs)
     arguments.push_back(tracer.AddInput(input));

@@ -1,6 +1,7 @@
 #ifndef TAPEFLOW_SRC_GRAPH_TRACER_H_
 #define TAPEFLOW_SRC_GRAPH_TRACER_H_
 
+#include <cstdint>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -8,11 +9,20 @@
 
 namespace tapeflow::internal {
 
+// Which ops on constants alone run at once, and so give constants.
+enum class Folding : uint8_t {
+  kAll,
+  // For code that may never run, such as a branch. An op that fails is recorded
+  // instead, and so is one that might: a loop, a user's op or a device's.
+  kHarmless,
+};
+
 // Calls `body` on tensors that have the given types and no values, and records
-// its ops. An op on constants alone runs at once, and gives a constant.
+// its ops.
 Graph TraceGraph(
     absl::Span<const Graph::Value> inputs,
-    absl::FunctionRef<std::vector<Tensor>(absl::Span<const Tensor>)> body);
+    absl::FunctionRef<std::vector<Tensor>(absl::Span<const Tensor>)> body,
+    Folding folding = Folding::kAll);
 
 // What the tracer needs to know of `tensor` as an input.
 inline Graph::Value ValueLike(const Tensor& tensor) {

@@ -90,6 +90,13 @@ Types ResultsOf(const OpCall& call, const Subgraph& body, TypeSpan inputs) {
   const Graph& graph = body.graph();
   Require(TypeSpan(TypesIn(graph, graph.inputs)) == inputs, call,
           "a body that takes the types of its inputs");
+  const auto last =
+      call.inputs.last(std::min(inputs.size(), call.inputs.size()));
+  for (size_t i = 0; HoldsBody(call.op) && i < last.size(); ++i) {
+    Require(graph.values[graph.inputs[i]].is_variable ==
+                last[i]->handle().assignable(),
+            call, "a body that takes its variables, and no others");
+  }
   return TypesIn(graph, graph.outputs);
 }
 
@@ -101,12 +108,19 @@ Types OutputsOf(const OpCall& call, size_t attribute, TypeSpan inputs) {
   return types;
 }
 
+// An op may have variables only among its captures.
+void RequirePlain(const OpCall& call, Inputs inputs) {
+  for (const Tensor* input : inputs)
+    Require(!input->handle().assignable(), call, "plain tensors to work on");
+}
+
 void CheckCheckpoint(const OpCall& call, TypeSpan inputs) {
   OutputsOf(call, 0, inputs);
 }
 
 void CheckCond(const OpCall& call, TypeSpan inputs) {
   Require(IsPredicate(inputs[0]), call, "a bool[] predicate");
+  RequirePlain(call, call.inputs.first(1));
   inputs.remove_prefix(1);
   Require(OutputsOf(call, 0, inputs) == OutputsOf(call, 1, inputs), call,
           "branches that give the same types");
@@ -118,6 +132,7 @@ void CheckScan(const OpCall& call, TypeSpan inputs) {
   Require(captures < inputs.size() && carried < inputs.size() - captures &&
               carried <= call.outputs.size(),
           call, "its captures, its carry and a tensor to scan over");
+  RequirePlain(call, call.inputs.subspan(captures));
   Types step(inputs.begin(), inputs.end());
   for (size_t i = inputs.size(); i-- > captures + carried;) {
     const Shape& shape = inputs[i].shape;
@@ -138,6 +153,10 @@ void CheckWhile(const OpCall& call, TypeSpan inputs) {
   Require(carry.size() <= inputs.size() &&
               inputs.last(carry.size()) == TypeSpan(carry),
           call, "a body that keeps the types of the carry");
+  RequirePlain(call, call.inputs.last(carry.size()));
+  const Subgraph& condition = SubgraphOf(call.attributes[0]);
+  Require(!condition.assigns() && !condition.draws(), call,
+          "a condition that changes no variable");
   Require(call.attribute<int64_t>(2) >= -1, call,
           "max_iterations of 0 or more, or -1 for none");
 }
@@ -171,15 +190,19 @@ void CheckMatrixExpDerivative(const OpCall& call, TypeSpan inputs) {
 constexpr std::pair<std::string_view, void (*)(const OpCall&, TypeSpan)>
     kChecks[] = {
         {"Checkpoint", CheckCheckpoint},
+        {"CheckpointWithEffects", CheckCheckpoint},
         {"Cond", CheckCond},
+        {"CondWithEffects", CheckCond},
         {"CustomGradient", CheckCustomGradient},
         {"MatrixExpDerivative", CheckMatrixExpDerivative},
         {"Max", CheckReduction},
         {"Min", CheckReduction},
         {"Prod", CheckReduction},
         {"Scan", CheckScan},
+        {"ScanWithEffects", CheckScan},
         {"Sum", CheckReduction},
         {"While", CheckWhile},
+        {"WhileWithEffects", CheckWhile},
 };
 
 void CheckCount(const OpCall& call, const char* what, int needed, size_t got) {
@@ -225,10 +248,9 @@ void CheckAttributeKind(const OpDef& op, std::string_view attribute,
 }
 
 void CheckIsBody(const Graph& graph) {
-  for (const Graph::Value& value : graph.values) {
-    if (value.is_variable) FailMalformed("a body uses a variable");
-  }
   for (const Graph::Capture& capture : graph.captures) {
+    if (capture.tensor.handle().assignable())
+      FailMalformed("a body uses a variable that is not its input");
     if (capture.tensor.rank() > 0)
       FailMalformed("a body holds a constant that is not of rank 0");
   }
@@ -238,13 +260,14 @@ void CheckSavedCall(const OpCall& call) {
   const OpDef& op = call.op;
   if (!IsSavedByName(op) || op.crosses_devices) Fail(op.name, "is never saved");
   CheckCount(call, "inputs", op.num_inputs, call.inputs.size());
-  CheckCount(call, "outputs", op.num_outputs, call.outputs.size());
+  if (!HoldsEffects(op))
+    CheckCount(call, "outputs", op.num_outputs, call.outputs.size());
   Types types;
   bool is_constant = op.num_variables == 0;
   for (const Tensor* input : call.inputs) {
-    Require(
-        input->handle().assignable() == (std::ssize(types) < op.num_variables),
-        call, "variables for what it reads or assigns, and no others");
+    Require(HoldsEffects(op) || input->handle().assignable() ==
+                                    (std::ssize(types) < op.num_variables),
+            call, "variables for what it reads or assigns, and no others");
     is_constant &= input->handle().level() == 0;
     types.push_back(input->type());
   }

@@ -1,5 +1,6 @@
-// Lends a generator's state to a loop or a branch, which takes its keys from it
-// as a plain value. Outside Vmap these two are a read and an assignment.
+// Taking keys as reads and assignments. A saved function may hold BeginDraws
+// and EndDraws, which lend a generator's state to a loop or a branch as a plain
+// value. Outside Vmap these two are a read and an assignment.
 
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"

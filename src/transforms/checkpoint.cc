@@ -6,8 +6,9 @@
 #include "src/core/level.h"
 #include "src/core/ragged.h"
 #include "src/graph/closure.h"
-#include "src/ops/batching.h"
 #include "src/ops/registry.h"
+#include "src/transforms/batch_bodies.h"
+#include "src/transforms/body_effects.h"
 #include "src/transforms/flat.h"
 
 namespace tapeflow::internal {
@@ -15,28 +16,25 @@ namespace {
 
 constexpr const char* kCheckpointAttributes[] = {"body"};
 
-constinit const OpDef kCheckpoint = {
-    .name = "Checkpoint",
-    .num_inputs = kVariadic,
-    .num_outputs = kVariadic,
-    .attribute_names = kCheckpointAttributes,
-    .infer = InferFromBody,
-    .batch =
-        [](const BatchedCall& batch) {
-          const auto mapped = [&](Leaves x) {
-            return MapOver(SubgraphOf(batch.call.attributes[0]), x,
-                           batch.batched);
-          };
-          SetOutputs(batch.call, FlatCheckpoint(mapped, Copy(batch.values)));
-        },
-    .run = ReplayBody,
-    .linearity = Linearity::kUnknown,
-    .control = Control::kCall,
-};
+constexpr OpDef CheckpointOp() {
+  return {.name = "Checkpoint",
+          .num_inputs = kVariadic,
+          .num_outputs = kVariadic,
+          .attribute_names = kCheckpointAttributes,
+          .infer = InferFromAnyBody<0>,
+          .batch = BatchBodies,
+          .run = ReplayBody,
+          .linearity = Linearity::kUnknown,
+          .control = Control::kCall};
+}
+
+constinit const OpDef kCheckpoint = CheckpointOp();
+constinit const OpDef kCheckpointWithEffects =
+    WithEffects(CheckpointOp(), "CheckpointWithEffects");
 
 }  // namespace
 
-OpDefs CheckpointOps() { return {&kCheckpoint}; }
+OpDefs CheckpointOps() { return {&kCheckpoint, &kCheckpointWithEffects}; }
 
 Tensors FlatCheckpoint(FlatBody body, Leaves x) {
   if (thread_state.open_levels == 0 || AnyRagged(Borrow(x)))

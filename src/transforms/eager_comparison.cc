@@ -45,7 +45,8 @@ class Sandbox final : public AmbientLevel {
 
   void Apply(const OpCall& call) override {
     InputList inputs(call.inputs.begin(), call.inputs.end());
-    std::vector<Tensor> copies(call.op.num_variables);
+    std::vector<Tensor> copies(
+        std::min<size_t>(call.op.num_variables, inputs.size()));
     for (size_t i = 0; i < copies.size(); ++i) {
       if (!IsConcreteVariable(call.input(i))) continue;  // The op refuses it.
       copies[i] =

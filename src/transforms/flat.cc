@@ -12,7 +12,6 @@
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/shape.h"
 #include "tapeflow/transforms/tensor_engine.h"
-#include "tapeflow/transforms/vmap.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -103,15 +102,6 @@ std::pair<Tensors, Tensors> PushForward(FlatBody f, Leaves x, Leaves dx,
   }
   Tensors floating = FillFloating(dy, y);
   return {std::move(y), std::move(floating)};
-}
-
-Tensors MapOver(FlatBody f, Leaves x, absl::Span<const bool> batched) {
-  Tensors mapped(x.size());
-  for (size_t i = 0; i < x.size(); ++i) {
-    if (batched[i]) mapped[i] = x[i];
-  }
-  return Vmap([&](const Tensors& chosen) { return f(Filling(chosen, x)); })(
-      mapped);
 }
 
 Tensors SelectExamples(const Tensor& predicates, Leaves if_true,

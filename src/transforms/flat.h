@@ -43,8 +43,6 @@ Tensors PullBack(FlatBody f, Leaves x, Leaves wanted, Leaves dy,
 std::pair<Tensors, Tensors> PushForward(FlatBody f, Leaves x, Leaves dx,
                                         const GradOptions& options,
                                         bool may_be_singular = false);
-// Vmap over those of x that are `batched`. Every output is.
-Tensors MapOver(FlatBody f, Leaves x, absl::Span<const bool> batched);
 
 // For each example, one of two lists, by a predicate for each example.
 Tensors SelectExamples(const Tensor& predicates, Leaves if_true,

@@ -49,13 +49,13 @@ std::vector<Tensors> FlatJacobian(FlatBody f, Leaves arguments,
   const Tensors x = Snapshots(arguments);
   const GradOptions derivative = {.registry = options.registry};
   Tensors effects;
-  auto [y, pullback] = [&] {
+  const auto first = [&](const Tensors& at) {
     EffectRecorder recorder;
-    auto result =
-        tapeflow::Vjp([&](const Tensors& at) { return f(at); }, x, derivative);
+    Tensors result = f(at);
     effects = recorder.outputs();
     return result;
-  }();
+  };
+  auto [y, pullback] = tapeflow::Vjp(first, x, derivative);
   for (const Tensor& output : y) CheckFloating("Jacobian", output);
 
   const std::vector<int64_t> columns = OffsetsOf(x);

@@ -1,9 +1,10 @@
-// The attributes of Scan and While.
+// The attributes of Scan and While, and what their rules share.
 
 #ifndef TAPEFLOW_SRC_TRANSFORMS_LOOP_OPS_H_
 #define TAPEFLOW_SRC_TRANSFORMS_LOOP_OPS_H_
 
 #include <cstddef>
+#include <string_view>
 
 #include "src/graph/subgraph.h"
 #include "src/transforms/flat.h"
@@ -58,6 +59,27 @@ struct WhileParts {
   size_t num_captures;
   WhileOptions options;
 };
+
+// With effects or without.
+inline bool IsScan(const OpDef& op) {
+  return op.control == Control::kLoop &&
+         std::string_view(op.name).starts_with("Scan");
+}
+inline bool IsWhile(const OpDef& op) {
+  return op.control == Control::kLoop && !IsScan(op);
+}
+
+// FlatScan as one op even in eager code, so that a tape keeps only its inputs.
+Tensors StagedScan(FlatBody body, Leaves carry, Leaves xs, ScanOptions options);
+
+// The last carry of a While on `inputs`, by a scan of max_iterations steps, of
+// which the last do nothing. It does not check that the loop has ended.
+Tensors WhileAsScan(const WhileParts& parts, Leaves inputs);
+
+// The error of a While whose condition holds after max_iterations steps.
+[[noreturn]] void ThrowUnfinishedLoop();
+// The error of a gradient that needs max_iterations.
+[[noreturn]] void ThrowUnboundedLoop();
 
 }  // namespace tapeflow::internal
 

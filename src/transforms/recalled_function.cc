@@ -9,10 +9,12 @@
 #include "absl/cleanup/cleanup.h"
 #include "src/core/fail.h"
 #include "src/core/level.h"
+#include "src/core/placement.h"
 #include "src/core/ragged.h"
 #include "src/core/read.h"
 #include "src/core/variable_handle.h"
 #include "src/graph/graph_equality.h"
+#include "src/graph/replay.h"
 #include "src/graph/tracer.h"
 #include "src/transforms/effect_journal.h"
 #include "src/transforms/flat.h"
@@ -101,6 +103,7 @@ RecalledFunction::RecalledFunction(
     : linearize_(std::move(linearize)), is_mutable_(first.is_mutable) {
   if (is_tracing_rule || thread_state.open_levels == 0) return;
   if (thread_state.tracer != nullptr) {
+    was_traced_ = true;
     KeepGraph(values);
     return;
   }
@@ -129,7 +132,28 @@ std::vector<Tensor> RecalledFunction::Pull(
       return PullWithFirst(values);
     CheckResult(values);
   }
+  const auto holds_body = [](const Graph::Node& node) {
+    return HoldsBody(*node.op);
+  };
+  if (was_traced_ && graph_ && !values.effects.empty() &&
+      thread_state.tracer == nullptr &&
+      std::ranges::any_of(graph_->nodes, holds_body))
+    return PullAsTraced(values);
   return CallAndPull(values);
+}
+
+// The journal has a traced branch or loop whole, which eager code cannot use.
+std::vector<Tensor> RecalledFunction::PullAsTraced(
+    const CustomRule::Values& values) const {
+  std::vector<bool> has_gradient;
+  const Graph rule = TraceRule(values, &has_gradient);
+  const std::vector<Tensor> given = ReplayWith(
+      rule, Join({values.x, values.effects, values.y, values.dy}), Apply);
+  std::vector<Tensor> dx;
+  dx.reserve(has_gradient.size());
+  auto next = given.begin();
+  for (const bool has : has_gradient) dx.push_back(has ? *next++ : Tensor());
+  return dx;
 }
 
 std::vector<Tensor> RecalledFunction::CallAndPull(
@@ -157,7 +181,8 @@ void RecalledFunction::CheckResult(const CustomRule::Values& values) const {
   CheckSameResult(linearize_(*first_x_).y, values.y);
 }
 
-Graph RecalledFunction::TraceRule(const CustomRule::Values& like) const {
+Graph RecalledFunction::TraceRule(const CustomRule::Values& like,
+                                  std::vector<bool>* has_gradient) const {
   const absl::Cleanup restore = [was = std::exchange(is_tracing_rule, true)] {
     is_tracing_rule = was;
   };
@@ -172,6 +197,8 @@ Graph RecalledFunction::TraceRule(const CustomRule::Values& like) const {
                      .effects = all.subspan(num_x, like.effects.size()),
                      .y = all.last(2 * num_y).first(num_y),
                      .dy = all.last(num_y)});
+    for (size_t i = 0; has_gradient != nullptr && i < dx.size(); ++i)
+      has_gradient->push_back(dx[i].defined());
     std::erase_if(dx, [](const Tensor& leaf) { return !leaf.defined(); });
     return dx;
   });

@@ -33,7 +33,10 @@ class RecalledFunction {
   std::vector<Tensor> CallAndPull(const CustomRule::Values& values) const;
   std::vector<Tensor> PullWithFirst(const CustomRule::Values& values) const;
   void CheckResult(const CustomRule::Values& values) const;
-  Graph TraceRule(const CustomRule::Values& like) const;
+  std::vector<Tensor> PullAsTraced(const CustomRule::Values& values) const;
+  // Its outputs are the gradients for which it sets `has_gradient`, if given.
+  Graph TraceRule(const CustomRule::Values& like,
+                  std::vector<bool>* has_gradient = nullptr) const;
   void KeepGraph(const CustomRule::Values& values);
 
   std::function<Linearization(Leaves)> linearize_;
@@ -42,6 +45,7 @@ class RecalledFunction {
   // The arguments of the first call, if that ran on plain tensors alone.
   std::optional<std::vector<Tensor>> first_x_;
   FlatPullback first_pullback_;
+  bool was_traced_ = false;
   bool is_mutable_ = false;
   mutable std::atomic<bool> has_pulled_ = false;
 };

@@ -2,13 +2,18 @@
 #include <utility>
 
 #include "src/core/cancellation.h"
+#include "src/core/device.h"
 #include "src/core/fail.h"
 #include "src/core/level.h"
+#include "src/core/placement.h"
 #include "src/core/ragged.h"
 #include "src/graph/closure.h"
 #include "src/ops/batching.h"
 #include "src/ops/registry.h"
+#include "src/transforms/batch_bodies.h"
+#include "src/transforms/body_effects.h"
 #include "src/transforms/loop_ops.h"
+#include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/shape.h"
 
 namespace tapeflow::internal {
@@ -55,16 +60,32 @@ Tensors RunSteps(FlatBody body, Tensors carry, Leaves xs, bool reverse) {
 int64_t LengthOf(const OpCall& call) { return call.inputs.back()->shape()[0]; }
 
 TensorType InferScan(const OpCall& call, int output) {
+  if (call.outputs.empty()) return {};
   const ScanParts parts(call.attributes);
   const TensorType& type = parts.body.output_type(output);
   if (static_cast<size_t>(output) < parts.num_carried) return type;
   return {type.dtype, Shape(Prepend(LengthOf(call), type.shape), "Scan")};
 }
 
+// The caller runs a scan whose variables are not on its parallel device. The
+// carry must be there from the start even so, as it is when the device runs the
+// gradient's scan, or the two would draw different masks for Dropout.
+void PlaceCarry(const OpCall& call, Tensors& carry) {
+  if (!DevicesInUse() || HoldsCrossingFunction(call.attributes)) return;
+  AbstractDevice* device = ParallelDeviceOf(call.inputs);
+  if (device == nullptr ||
+      std::ranges::any_of(call.inputs, [&](const Tensor* x) {
+        return IsPlaced(*x) && &DeviceOf(*x) != device;
+      }))
+    return;
+  for (Tensor& each : carry) each = Transfer("Scan", each, *device);
+}
+
 void RunScan(const OpCall& call) {
   const ScanParts parts(call.attributes);
   const Tensors inputs = Copy(call.inputs);
   Tensors carry = Copy(parts.Carry(inputs));
+  if (HoldsEffects(call.op)) PlaceCarry(call, carry);
   if (LengthOf(call) > 0) {
     const auto step = [&](Leaves rest) {
       return parts.body(Join({parts.Captures(inputs), rest}));
@@ -79,48 +100,33 @@ void RunScan(const OpCall& call) {
   SetOutputs(call, std::move(carry));
 }
 
-// A scan of the batched body, in which the whole carry is batched.
-void BatchScan(const BatchedCall& batch) {
-  const ScanParts parts(batch.call.attributes);
-  Tensors inputs = Copy(batch.values);
-  absl::InlinedVector<bool, 8> batched(batch.batched.begin(),
-                                       batch.batched.end());
-  for (size_t i = parts.num_captures; i < inputs.size(); ++i) {
-    if (i < parts.num_captures + parts.num_carried) {
-      inputs[i] = batch.Leading(i);
-      batched[i] = true;
-    } else if (batched[i]) {
-      inputs[i] = MoveAxis(inputs[i], 0, 1);
-    }
-  }
-  const auto step = [&](Leaves rest) {
-    return MapOver(parts.body, Join({parts.Captures(inputs), rest}), batched);
-  };
-  Tensors outputs =
-      FlatScan(step, parts.Carry(inputs), parts.Xs(inputs), {parts.reverse});
-  for (size_t i = parts.num_carried; i < outputs.size(); ++i)
-    outputs[i] = MoveAxis(outputs[i], 1, 0);
-  SetOutputs(batch.call, std::move(outputs));
-}
-
 constexpr const char* kScanAttributes[] = {"body", "num_captures",
                                            "num_carried", "reverse"};
 
-constinit const OpDef kScan = {
-    .name = "Scan",
-    .num_inputs = kVariadic,
-    .num_outputs = kVariadic,
-    .attribute_names = kScanAttributes,
-    .infer = InferScan,
-    .batch = BatchScan,
-    .run = RunScan,
-    .linearity = Linearity::kUnknown,
-    .control = Control::kLoop,
-};
+constexpr OpDef ScanOp() {
+  return {.name = "Scan",
+          .num_inputs = kVariadic,
+          .num_outputs = kVariadic,
+          .attribute_names = kScanAttributes,
+          .infer = InferScan,
+          .batch = BatchBodies,
+          .run = RunScan,
+          .linearity = Linearity::kUnknown,
+          .control = Control::kLoop};
+}
+
+constinit const OpDef kScan = ScanOp();
+constinit const OpDef kScanWithEffects =
+    WithEffects(ScanOp(), "ScanWithEffects");
 
 }  // namespace
 
-OpDefs ScanOps() { return {&kScan}; }
+OpDefs ScanOps() { return {&kScan, &kScanWithEffects}; }
+
+Tensor StepNumbers(int64_t length) {
+  if (length < 0) Fail("Scan", "the length must not be negative, got ", length);
+  return Arange(length);
+}
 
 Tensors FlatScan(FlatBody body, Leaves carry, Leaves xs, ScanOptions options) {
   if (xs.empty()) Fail("Scan", "needs a tensor to scan over, or a length");
@@ -137,6 +143,11 @@ Tensors FlatScan(FlatBody body, Leaves carry, Leaves xs, ScanOptions options) {
   if (thread_state.tracer == nullptr && xs[0].shape()[0] > 0) {
     return RunSteps(body, Snapshots(carry), Snapshots(xs), options.reverse);
   }
+  return StagedScan(body, carry, xs, options);
+}
+
+Tensors StagedScan(FlatBody body, Leaves carry, Leaves xs,
+                   ScanOptions options) {
   RefuseRagged("Scan", Join({carry, xs}));
   std::vector<TensorType> types = TypesOf(carry);
   for (const Tensor& x : xs) types.push_back(RowType(x));
@@ -148,8 +159,7 @@ Tensors FlatScan(FlatBody body, Leaves carry, Leaves xs, ScanOptions options) {
   const Closure closure({checked}, types);
   const Attribute attributes[] = {
       closure.body(0), static_cast<int64_t>(closure.num_captures()),
-      static_cast<int64_t>(closure.num_states() + carry.size()),
-      options.reverse};
+      static_cast<int64_t>(carry.size()), options.reverse};
   return closure.Call(kScan, {}, Join({carry, xs}), attributes,
                       closure.body(0)->num_outputs());
 }

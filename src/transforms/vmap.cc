@@ -5,9 +5,11 @@
 
 #include "src/core/boundary.h"
 #include "src/core/ragged.h"
+#include "src/graph/subgraph.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/tape/tape_level.h"
+#include "src/transforms/batch_bodies.h"
 #include "tapeflow/ops/shape.h"
 
 namespace tapeflow::internal {
@@ -30,6 +32,12 @@ class BatchLevel final : public AmbientLevel {
   Tensor Wrap(Tensor batch) const {
     return Tensor(new BatchedHandle(*this, std::move(batch)));
   }
+  // A function's result, with the batch axis first.
+  Tensor Unwrap(const Tensor& output) const {
+    const Tensor result = ResultWithin(*this, output, "Vmap");
+    return Owns(result) ? As<LevelHandle>(result).beneath()
+                        : RepeatAlongBatch(result, *size);
+  }
   using Level::AddSource;
 
   void Apply(const OpCall& call) override {
@@ -39,23 +47,42 @@ class BatchLevel final : public AmbientLevel {
       batched.push_back(Owns(*value));
       if (batched.back()) value = &As<LevelHandle>(*value).beneath();
     }
-    if (call.op.num_variables > 0 && !call.op.differs_by_example &&
+    if (call.op.num_variables > 0 && !Draws(call.op, call.attributes) &&
         std::count(batched.begin(), batched.end(), true) == 0) {
       return ApplyBeneath(call);
     }
     // On the examples' types, so that errors show the shapes the user wrote.
-    InferTypes(call);
+    const auto types = InferTypes(call);
     {
       const ScopedLevel hidden = Hide();
       (call.op.batch != nullptr ? call.op.batch
                                 : BatchByLoop)({call, values, batched, *size});
     }
-    for (Tensor& output : call.outputs) output = Wrap(std::move(output));
+    for (size_t i = 0; i < call.outputs.size(); ++i) {
+      Tensor& output = call.outputs[i];
+      if (output.shape().size() > types[i].shape.size())
+        output = Wrap(std::move(output));
+    }
   }
 
   std::optional<int64_t> size;
   TensorList transformed_inputs;
 };
+
+Tensors MapSome(FlatBody f, int64_t size, Leaves x,
+                absl::Span<const bool> batched, absl::Span<const bool> vary) {
+  BatchLevel level;
+  level.size = size;
+  Tensors examples = Copy(x);
+  for (size_t i = 0; i < x.size(); ++i) {
+    if (batched[i]) examples[i] = level.Wrap(StripClosed(x[i], "Vmap"));
+  }
+  Tensors outputs = f(examples);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (vary[i]) outputs[i] = level.Unwrap(outputs[i]);
+  }
+  return outputs;
+}
 
 BatchPass::BatchPass(const VmapOptions& options, size_t num_arguments)
     : options_(options) {
@@ -92,10 +119,7 @@ void BatchPass::Start() const {
 }
 
 void BatchPass::Stack(Tensor& output) const {
-  const Tensor result = ResultWithin(*level_, output, "Vmap");
-  const Tensor batch = level_->Owns(result)
-                           ? As<LevelHandle>(result).beneath()
-                           : RepeatAlongBatch(result, *level_->size);
+  const Tensor batch = level_->Unwrap(output);
   output = MoveAxis(batch, 0,
                     NormalizeAxis("Vmap", options_.out_axis, batch.shape()));
   for (const Tensor& input : level_->transformed_inputs)

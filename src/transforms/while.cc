@@ -1,3 +1,4 @@
+#include <optional>
 #include <utility>
 
 #include "src/core/cancellation.h"
@@ -5,12 +6,10 @@
 #include "src/core/level.h"
 #include "src/core/ragged.h"
 #include "src/graph/closure.h"
-#include "src/ops/batching.h"
 #include "src/ops/registry.h"
+#include "src/transforms/batch_bodies.h"
+#include "src/transforms/body_effects.h"
 #include "src/transforms/loop_ops.h"
-#include "tapeflow/ops/elementwise.h"
-#include "tapeflow/ops/indexing.h"
-#include "tapeflow/ops/reduction.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -18,15 +17,14 @@ namespace {
 // Steps for as long as the condition can be read. Gives whether the loop ended.
 bool RunReadableSteps(FlatBody condition, FlatBody body, Tensors& carry,
                       WhileOptions& options) {
-  while (options.max_iterations != 0) {
+  while (true) {
     ThrowIfCancelled("While");
     const std::optional<bool> holds = Decision(condition(carry)[0]);
-    if (!holds) return false;
-    if (!*holds) break;
+    if (!holds || !*holds) return holds.has_value();
+    if (options.max_iterations == 0) ThrowUnfinishedLoop();
     carry = body(carry);
     if (options.max_iterations) --*options.max_iterations;
   }
-  return true;
 }
 
 void RunWhile(const OpCall& call) {
@@ -34,67 +32,62 @@ void RunWhile(const OpCall& call) {
   const Tensors inputs = Copy(call.inputs);
   const Leaves captures = parts.Captures(inputs);
   Tensors carry = Copy(parts.Carry(inputs));
-  RunReadableSteps(
+  const bool ended = RunReadableSteps(
       [&](Leaves now) { return Tensors{parts.Holds(captures, now)}; },
       [&](Leaves now) { return parts.body(Join({captures, now})); }, carry,
       parts.options);
+  if (!ended) ThrowComponentsDisagree("While");
   SetOutputs(call, std::move(carry));
-}
-
-// Runs until every example is done. Those that finish early keep their carry.
-void BatchWhile(const BatchedCall& batch) {
-  const WhileParts parts(batch.call.attributes);
-  Tensors inputs = Copy(batch.values);
-  absl::InlinedVector<bool, 8> batched(batch.batched.begin(),
-                                       batch.batched.end());
-  for (size_t i = parts.num_captures; i < inputs.size(); ++i) {
-    inputs[i] = batch.Leading(i);
-    batched[i] = true;
-  }
-  const auto mapped = [&](const Subgraph& function, Leaves carry) {
-    return MapOver(function, Join({parts.Captures(inputs), carry}), batched);
-  };
-  const auto any_holds = [&](Leaves carry) {
-    return Tensors{Sum(mapped(parts.condition, carry).back()) > 0};
-  };
-  const auto step = [&](Leaves carry) {
-    const Tensor holds = mapped(parts.condition, carry).back();
-    Tensors running = Join({parts.Captures(inputs), carry});
-    if (batch.size > 0) {
-      // The body may fail past a loop's end, so a finished example repeats the
-      // work of one that runs.
-      const Tensor donors = Where(holds, Arange(batch.size), ArgMax(holds));
-      for (size_t i = 0; i < running.size(); ++i) {
-        if (batched[i]) running[i] = Gather(running[i], donors);
-      }
-    }
-    return SelectExamples(holds, MapOver(parts.body, running, batched), carry);
-  };
-  SetOutputs(batch.call,
-             FlatWhile(any_holds, step, parts.Carry(inputs), parts.options));
 }
 
 constexpr const char* kWhileAttributes[] = {"condition", "body",
                                             "max_iterations"};
 
-constinit const OpDef kWhile = {
-    .name = "While",
-    .num_inputs = kVariadic,
-    .num_outputs = kVariadic,
-    .attribute_names = kWhileAttributes,
-    .infer =
-        [](const OpCall& call, int output) {
-          return SubgraphOf(call.attributes[1]).output_type(output);
-        },
-    .batch = BatchWhile,
-    .run = RunWhile,
-    .linearity = Linearity::kUnknown,
-    .control = Control::kLoop,
-};
+constexpr OpDef WhileOp() {
+  return {.name = "While",
+          .num_inputs = kVariadic,
+          .num_outputs = kVariadic,
+          .attribute_names = kWhileAttributes,
+          .infer = InferFromAnyBody<1>,
+          .batch = BatchBodies,
+          .run = RunWhile,
+          .linearity = Linearity::kUnknown,
+          .control = Control::kLoop};
+}
+
+constinit const OpDef kWhile = WhileOp();
+constinit const OpDef kWhileWithEffects =
+    WithEffects(WhileOp(), "WhileWithEffects");
 
 }  // namespace
 
-OpDefs WhileOps() { return {&kWhile}; }
+OpDefs WhileOps() { return {&kWhile, &kWhileWithEffects}; }
+
+void ThrowUnfinishedLoop() {
+  FailWith(ErrorCode::kOutOfRange, "While",
+           "the condition still holds after max_iterations steps. Raise "
+           "max_iterations, or, to stop early on purpose, carry a count and "
+           "test it in the condition");
+}
+
+void ThrowUnboundedLoop() {
+  FailWith(ErrorCode::kFailedPrecondition, "While",
+           "reverse mode inside a trace or a Vmap must know how many steps to "
+           "keep. Give the loop {.max_iterations = n}, or use forward mode");
+}
+
+Tensors WhileAsScan(const WhileParts& parts, Leaves inputs) {
+  const Leaves captures = parts.Captures(inputs);
+  const auto step = [&](Leaves carry_and_number) {
+    const Leaves carry = carry_and_number.first(parts.body.num_outputs());
+    return FlatCond(
+        parts.Holds(captures, carry),
+        [&](Leaves) { return parts.body(Join({captures, carry})); },
+        [&](Leaves) { return Copy(carry); });
+  };
+  return FlatScan(step, parts.Carry(inputs),
+                  {StepNumbers(*parts.options.max_iterations)}, {});
+}
 
 Tensors FlatWhile(FlatBody condition, FlatBody body, Leaves carry,
                   WhileOptions options) {
@@ -116,7 +109,8 @@ Tensors FlatWhile(FlatBody condition, FlatBody body, Leaves carry,
     return now;
 
   RefuseRagged("While", now);
-  const Closure closure({test, step}, TypesOf(now));
+  const Closure closure({test, step}, TypesOf(now),
+                        /*first_is_condition=*/true);
   if (closure.has_effects(0)) {
     Fail("While",
          "the condition must not assign variables or draw random numbers; do "

@@ -135,6 +135,20 @@ TEST_CASE(
   CHECK(scans_at(30000) == 2);
 }
 
+TEST_CASE("A short scan stays a loop if its steps compute much", "[compiler]") {
+  const auto scans_at = [](int64_t size) {
+    const auto f = Trace([](T grid) {
+      const auto step = [&](T u, T t) {
+        return std::pair(u + Sin(grid * Cast(t, grid.dtype())), std::tuple());
+      };
+      return Scan(step, grid, 100).first;
+    });
+    return CountOf(f.GraphFor(Zeros({size})).Optimized(), "Scan");
+  };
+  CHECK(scans_at(1000) == 0);
+  CHECK(scans_at(100000) == 1);
+}
+
 TEST_CASE("A scan's results outlast its next call, and an error",
           "[compiler]") {
   const auto sum_of = [](T table, T indices) {

@@ -116,6 +116,42 @@ TEST_CASE_METHOD(Bodies, "A body leaves the host's results there",
       host, 40, 40);
 }
 
+TEST_CASE_METHOD(Bodies, "Each component's loop assigns its own variable",
+                 "[threads]") {
+  const Tensor steps = Variable(CopyTo(Vec({0}), both));
+  const auto f = [&](const Tensor& x) {
+    const auto step = [&](const Tensor& y) {
+      Assign(steps, steps + 1);
+      return 2 * y;
+    };
+    return Sum(While([](const Tensor& y) { return y < 5; }, step, x,
+                     {.max_iterations = 4}));
+  };
+  for (const Tensor& slope : {Grad(f)(parts), Trace(Grad(f))(parts)}) {
+    CHECK_THAT(Part(slope, 0), HasValues({8}));
+    CHECK_THAT(Part(slope, 1), HasValues({2}));
+  }
+  CHECK_THAT(Part(steps + 0, 0), HasValues({6}));
+  CHECK_THAT(Part(steps + 0, 1), HasValues({2}));
+}
+
+TEST_CASE_METHOD(Bodies, "A placed loop's gradient keeps the host's draws",
+                 "[threads]") {
+  const auto f = [](const Tensor& x) {
+    const auto step = [&](const Tensor& y, const Tensor&) {
+      return std::pair(Dropout(y, 0.25) * x, std::tuple());
+    };
+    return Sum(Scan(step, Ones({64}, DType::kFloat64), 2).first);
+  };
+  // The value is a multiple of x².
+  const auto traced = Trace(ValueAndGrad(f));
+  const auto [value, slope] = traced(parts);
+  for (const int i : {0, 1})
+    CHECK_THAT(Part(Sum(slope * parts), i), IsCloseTo(Part(2 * value, i)));
+  const auto [placed_value, placed_slope] = traced(there);
+  CHECK_THAT(Sum(placed_slope * there), IsCloseTo(2 * placed_value));
+}
+
 TEST_CASE_METHOD(Bodies, "A solver refuses a collective", "[threads]") {
   const auto f = [&](const Tensor& y, const Tensor& p) {
     return y + AllReduce(y, Group(both), ReduceOp::kMean) - p;

@@ -42,7 +42,7 @@ TEST_CASE("Each component takes its own branch and steps", "[threads]") {
   CheckAnywhere([](const Tensor& x) {
     return Sum(While([](const Tensor& t) { return Sum(t) < 12; },
                      [&](const Tensor& t) { return t * 1.5 + x; }, x,
-                     {.max_iterations = 4}));
+                     {.max_iterations = 8}));
   });
   CheckAnywhere([](const Tensor& x) {
     const auto step = [](const Tensor& s, const Tensor& t) {

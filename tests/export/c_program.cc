@@ -144,10 +144,12 @@ void CProgram::Add(const std::string& label, const Function& function,
       // A variable's value now, not its last.
       for (Tensor& each : call.expected) each = StopGradient(each);
     } catch (const Error& error) {
-      const bool is_refused_step =
-          std::string_view(error.what()).find("nothing was updated") !=
-          std::string_view::npos;
-      call.status = is_refused_step                          ? 3
+      const auto says = [&](std::string_view part) {
+        return std::string_view(error.what()).find(part) !=
+               std::string_view::npos;
+      };
+      call.status = says("max_iterations")                   ? 4
+                    : says("nothing was updated")            ? 3
                     : error.code() == ErrorCode::kOutOfRange ? 1
                                                              : 2;
     }

@@ -262,9 +262,29 @@ void AddStateCases(CProgram& program) {
   };
   program.Add("swap", swap, {Variable(Vec({7, 8})), Variable(Vec({1, 2}))},
               {.calls = 3});
+
+  const auto epoch = Trace([](const Tensor& a, const Tensor& b) {
+    const auto step = [&](const Tensor& before, const Tensor& i) {
+      const Tensor now = StopGradient(a);
+      Cond(i > 0, [&] { Assign(a, a + before); }, [&] { Assign(b, b * 2); });
+      return std::pair(now, b + 0);
+    };
+    return Scan(step, Vec({1, 1}), 3).second;
+  });
+  program.Add(
+      "bodies that assign",
+      [&](const Tensors& x) { return Tensors{epoch(w, x[0]), epoch(w, w)}; },
+      {Variable(Vec({7, 8}))}, {.calls = 2});
 }
 
 void AddFailingCases(CProgram& program) {
+  const auto halve = [](const Tensors& x) {
+    return Tensors{While([](const Tensor& v) { return v > 1; },
+                         [](const Tensor& v) { return v / 2; }, x[0],
+                         {.max_iterations = 3})};
+  };
+  for (const double start : {8.0, 9.0})
+    program.Add("limit", WithGradient(halve), {Scalar(start)});
   const auto gather = [](const Tensors& x) {
     return Tensors{Gather(x[0], x[1], 0)};
   };

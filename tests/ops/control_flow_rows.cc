@@ -3,6 +3,7 @@
 #include <tuple>
 #include <utility>
 
+#include "src/ops/random_key.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/ops/op_case.h"
 #include "tests/ops/reference.h"
@@ -48,31 +49,58 @@ OpCase ScanRow(bool reverse) {
 }
 
 // Shrinks x[0] by the captured x[1] until it is below 1.
-OpCase WhileRow(int64_t limit) {
-  const auto op = [limit](Tensors& x) {
+OpCase WhileRow() {
+  const auto op = [](Tensors& x) {
     return While([](T y) { return y > 1; }, [&](T y) { return y * x[1]; }, x[0],
-                 {.max_iterations = limit});
+                 {.max_iterations = 6});
   };
-  const auto reference = [limit](X x) {
+  const auto reference = [](X x) {
     Array y = x[0];
-    for (int64_t i = 0; i < limit && y.values[0] > 1; ++i)
-      y.values[0] *= x[1].values[0];
+    while (y.values[0] > 1) y.values[0] *= x[1].values[0];
     return y;
   };
-  return {"While of at most " + std::to_string(limit),
+  return {"While",           op,
+          reference,         {{{}, {}}, {{1}, {}}},
+          DTypes::kFloating, {{0.5, 9}, {0.3, 0.6}}};
+}
+
+Input AsVariable(Input input) {
+  input.variable = true;
+  return input;
+}
+
+// Adds x[1] to the variable x[0] in two of a loop's four steps.
+OpCase EffectsRow() {
+  const auto op = [](Tensors& x) {
+    const auto add = [&] { Assign(x[0], x[0] + x[1]); };
+    const auto step = [&](T count) {
+      Cond(count > 1, add, [] {});
+      return count + 1;
+    };
+    While([](T count) { return count < 4; }, step, Scalar(0));
+    return Checkpoint([&](T by) {
+      Assign(x[0], x[0] * by);
+      return x[0] + 0;
+    })(x[1]);
+  };
+  const auto reference = [](X x) {
+    return MapElements(
+        x, [](const double* v) { return (v[0] + v[1] + v[1]) * v[1]; });
+  };
+  return {"Bodies that assign",
           op,
           reference,
-          {{{}, {}}, {{1}, {}}},
+          {{{3}, {3}}, {{}, {}}},
           DTypes::kFloating,
-          {{0.5, 9}, {0.3, 0.6}}};
+          {AsVariable({0.5, 1}), {0.5, 1}}};
 }
 
 OpCases Rows() {
   return {
       ScanRow(false),
       ScanRow(true),
-      WhileRow(1),
-      WhileRow(6),
+      WhileRow(),
+      EffectsRow(),
       {"Cond",
        [](Tensors& x) {
          return Cond(
@@ -122,12 +150,16 @@ OpCases Rows() {
        [](X) { return Array{DType::kInt64, {2}, {7, 5}}; },
        {{{2}, {}}},
        DTypes::kFloating,
-       {[] {
-          Input state = Fixed({7, 2});
-          state.variable = true;
-          return state;
-        }(),
-        {}}},
+       {AsVariable(Fixed({7, 2})), {}}},
+      {"A generator that is lent, as in a saved function",
+       [](Tensors& x) {
+         internal::EndDraws(x[0], internal::BeginDraws(x[0]) * 2);
+         return x[0] + 0;
+       },
+       [](X) { return Array{DType::kInt64, {2}, {14, 4}}; },
+       {{{2}, {}}},
+       DTypes::kFloating,
+       {AsVariable(Fixed({7, 2})), {}}},
   };
 }
 

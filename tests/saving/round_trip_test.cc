@@ -63,7 +63,7 @@ Tensor Loops(const Tensor& x) {
   };
   return While([](const Tensor& z) { return Sum(Abs(z)) < 20; },
                [](const Tensor& z) { return z * 2 + Tanh(z); },
-               Scan(step, Scalar(0.5), x).second, {.max_iterations = 4});
+               Scan(step, Scalar(0.5), x).second, {.max_iterations = 8});
 }
 
 TEST_CASE("A loaded function acts as its source under every transform") {

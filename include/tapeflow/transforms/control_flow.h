@@ -30,9 +30,9 @@ struct ScanOptions {
 
 // The last argument of While.
 struct WhileOptions {
-  // Stops after this many steps even if the condition holds. Reverse mode
-  // inside a trace or a Vmap needs it, and takes time and memory in proportion
-  // to it.
+  // It is an error if the condition still holds after this many steps. Reverse
+  // mode inside a trace or a Vmap needs the limit, and takes time and memory in
+  // proportion to it.
   std::optional<int64_t> max_iterations = {};
 };
 
@@ -49,6 +49,8 @@ std::vector<Tensor> FlatScan(FlatBody body, absl::Span<const Tensor> carry,
 std::vector<Tensor> FlatWhile(FlatBody condition, FlatBody body,
                               absl::Span<const Tensor> carry,
                               WhileOptions options);
+// 0, 1, ... for `length` steps, which must not be negative.
+Tensor StepNumbers(int64_t length);
 
 // The structure of the trees that a function returns, which must not change,
 // since a graph has only the tensors.
@@ -87,7 +89,7 @@ class FixedStructure {
 
 // if_true(operands...) or if_false(operands...), by a bool tensor of one
 // element. Both return trees of the same types, or nothing. If Vmap gives
-// examples different predicates, both run.
+// examples different predicates, each gets only its own branch.
 template <class IfTrue, class IfFalse, class... Operands>
 auto Cond(const Tensor& predicate, IfTrue&& if_true, IfFalse&& if_false,
           const Operands&... operands) {
@@ -153,7 +155,7 @@ auto Scan(Body&& body, const Carry& initial, const Xs& xs,
 template <class Body, class Carry>
 auto Scan(Body&& body, const Carry& initial, int64_t length,
           ScanOptions options = {}) {
-  return Scan(body, initial, Arange(length), options);
+  return Scan(body, initial, internal::StepNumbers(length), options);
 }
 
 // while (condition(carry)) carry = body(carry). The condition gives a bool

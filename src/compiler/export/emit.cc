@@ -117,11 +117,17 @@ Views EmitGraph(Writer& out, const Graph& graph,
   return use(graph.outputs);
 }
 
-Views EmitBody(Writer& out, const Graph& body, absl::Span<const View> inputs) {
-  const Graph graph = Lower(body).graph;
+Views EmitBody(Writer& out, const Graph& body, absl::Span<const View> inputs,
+               absl::Span<const size_t> written) {
+  const auto [graph, assigned] = Lower(body);
   std::map<ValueId, View> bound;
   for (size_t i = 0; i < inputs.size(); ++i) bound[graph.inputs[i]] = inputs[i];
-  return EmitGraph(out, graph, bound);
+  Views results = EmitGraph(out, graph, bound);
+  for (size_t i = 0; i < assigned.size(); ++i)
+    bound[assigned[i]] = results[body.outputs.size() + i];
+  results.resize(body.outputs.size());
+  for (const size_t i : written) results.push_back(bound[graph.inputs[i]]);
+  return results;
 }
 
 }  // namespace tapeflow::internal::c99

@@ -45,8 +45,11 @@ void AddWindowEmitters(Emitters& emitters);
 Views EmitGraph(Writer& out, const Graph& graph,
                 const std::map<ValueId, View>& bound);
 
-// Lowers and writes a graph without effects, whose inputs are `inputs`.
-Views EmitBody(Writer& out, const Graph& body, absl::Span<const View> inputs);
+// Lowers and writes a body, whose inputs are `inputs`. Gives its results, and
+// then the last value of each variable that `written` lists, by its position
+// among the inputs.
+Views EmitBody(Writer& out, const Graph& body, absl::Span<const View> inputs,
+               absl::Span<const size_t> written = {});
 
 }  // namespace tapeflow::internal::c99
 

@@ -1,12 +1,28 @@
 // Cond, Scan and While, as C's own branches and loops.
 
+#include <cstddef>
 #include <utility>
+#include <vector>
 
 #include "src/compiler/export/emit.h"
+#include "src/ops/registry.h"
 #include "src/transforms/loop_ops.h"
 
 namespace tapeflow::internal::c99 {
 namespace {
+
+// Where the variables that the op writes are among its bodies' inputs. Its last
+// outputs are their new values.
+std::vector<size_t> WrittenInputs(const Site& site) {
+  const Graph::Node& node = site.node;
+  const size_t skipped = node.op->control == Control::kBranch ? 1 : 0;
+  std::vector<size_t> written;
+  for (size_t i = skipped; i < node.inputs.size(); ++i) {
+    if (WritesInput(*node.op, node.attributes, i))
+      written.push_back(i - skipped);
+  }
+  return written;
+}
 
 Views EmitCond(const Site& site) {
   Writer& out = site.out;
@@ -14,9 +30,10 @@ Views EmitCond(const Site& site) {
   for (size_t i = 0; i < site.types.size(); ++i)
     outputs.push_back(site.AllocateOutput(i));
   const auto branch = [&](size_t i) {
-    out.CopyAll(outputs,
-                EmitBody(out, SubgraphOf(site.node.attributes[i]).graph(),
-                         absl::MakeSpan(site.inputs).subspan(1)));
+    out.CopyAll(
+        outputs,
+        EmitBody(out, SubgraphOf(site.node.attributes[i]).graph(),
+                 absl::MakeSpan(site.inputs).subspan(1), WrittenInputs(site)));
   };
   out.Block("if (" + site.inputs[0].At({}) + ")", [&] { branch(0); });
   out.Block("else", [&] { branch(1); });
@@ -33,23 +50,31 @@ Views MakeCarry(Writer& out, Views& inputs, size_t first, size_t count) {
   return carry;
 }
 
+// The same for the variables, which a loop carries after its own outputs.
+void CarryVariables(const Site& site, Views& inputs, Views& outputs) {
+  for (const size_t i : WrittenInputs(site))
+    outputs.push_back(MakeCarry(site.out, inputs, i, 1)[0]);
+}
+
 Views EmitScan(const Site& site) {
   Writer& out = site.out;
   const ScanParts parts(site.node.attributes);
   Views inputs = site.inputs;
   Views outputs = MakeCarry(out, inputs, parts.num_captures, parts.num_carried);
-  for (size_t i = parts.num_carried; i < site.types.size(); ++i)
+  for (size_t i = parts.num_carried; i < parts.body.num_outputs(); ++i)
     outputs.push_back(site.AllocateOutput(i));
+  CarryVariables(site, inputs, outputs);
 
   out.ForEach({inputs.back().shape[0]}, [&](const Index& step) {
-    const auto at_step = [&](Views views, size_t first_stacked) {
-      for (size_t i = first_stacked; i < views.size(); ++i)
+    const auto at_step = [&](Views views, size_t first_stacked, size_t end) {
+      for (size_t i = first_stacked; i < end; ++i)
         views[i] = views[i].Reversed(0, parts.reverse).Within(step);
       return views;
     };
-    const Views now = at_step(inputs, parts.num_captures + parts.num_carried);
-    out.CopyAll(at_step(outputs, parts.num_carried),
-                EmitBody(out, parts.body.graph(), now));
+    const Views now =
+        at_step(inputs, parts.num_captures + parts.num_carried, inputs.size());
+    out.CopyAll(at_step(outputs, parts.num_carried, parts.body.num_outputs()),
+                EmitBody(out, parts.body.graph(), now, WrittenInputs(site)));
   });
   return outputs;
 }
@@ -58,16 +83,20 @@ Views EmitWhile(const Site& site) {
   Writer& out = site.out;
   const WhileParts parts(site.node.attributes);
   Views inputs = site.inputs;
-  Views carry = MakeCarry(out, inputs, parts.num_captures, site.types.size());
+  Views carry =
+      MakeCarry(out, inputs, parts.num_captures, parts.body.num_outputs());
+  CarryVariables(site, inputs, carry);
   const auto limit = parts.options.max_iterations;
-  const std::string loop = limit ? absl::StrCat("for (int64_t left = ", *limit,
-                                                "; left > 0; --left)")
-                                 : "for (;;)";
+  const std::string loop =
+      limit ? absl::StrCat("for (int64_t left = ", *limit, ";; --left)")
+            : "for (;;)";
   out.Block(loop, [&] {
     const std::string holds =
         EmitBody(out, parts.condition.graph(), inputs).back().At({});
     out.Line("if (!", holds, ") break;");
-    out.CopyAll(carry, EmitBody(out, parts.body.graph(), inputs));
+    if (limit) out.ReturnIf("left == 0", "bad_value");
+    out.CopyAll(carry,
+                EmitBody(out, parts.body.graph(), inputs, WrittenInputs(site)));
   });
   return carry;
 }
@@ -75,8 +104,9 @@ Views EmitWhile(const Site& site) {
 }  // namespace
 
 void AddControlFlowEmitters(Emitters& emitters) {
-  emitters.insert(
-      {{"Cond", EmitCond}, {"Scan", EmitScan}, {"While", EmitWhile}});
+  for (const OpDef* op : CondOps()) emitters[op->name] = EmitCond;
+  for (const OpDef* op : ScanOps()) emitters[op->name] = EmitScan;
+  for (const OpDef* op : WhileOps()) emitters[op->name] = EmitWhile;
 }
 
 }  // namespace tapeflow::internal::c99
