@@ -78,7 +78,7 @@ GRADIENT_RULES = (
     Break(
         "float-eigenvalues-never-repeat",
         "[linalg]",
-        "epsilon * sizes +",
+        "EpsilonOf(values) * sizes +",
         "kKernelEpsilon * sizes +",
     ),
 )

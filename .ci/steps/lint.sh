@@ -11,6 +11,7 @@ step_lint() {
   check 'shellcheck' dev_lint shell
   check 'ruff and mypy' dev_lint python
   check 'layers include only downward' dev_lint layers
+  check "no name is one of X11's macros" dev_lint macros
   check 'each file compiles alone' dev_lint alone
   check 'clang-tidy' dev_lint tidy
 }
