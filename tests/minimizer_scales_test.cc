@@ -176,6 +176,16 @@ TEST_CASE("The minimisers do not take a plateau or a saddle for a minimum") {
     problems.push_back({Decay, {1, rate, 0}, {}});
   for (const double rate : {0.5, 1.0, 2.0, 3.0})
     problems.push_back({Growth, {1, rate}, {}});
+  // A peak far from the data, on a baseline that still fits something.
+  const Residuals spectrum = [](const Reals& x) {
+    Reals r;
+    for (int t = 0; t <= 10; ++t)
+      r.push_back(x[0] * exp(-pow(t - x[1], 2)) + x[2] -
+                  2 * std::exp(-(t - 5) * (t - 5)) - 1);
+    return r;
+  };
+  for (const double centre : {-20.0, 50.0, 1e3})
+    problems.push_back({spectrum, {1, centre, 0}, {}});
   for (const Problem& problem : problems) {
     int which = 0;
     for (const auto& fit :
@@ -192,11 +202,11 @@ TEST_CASE("The minimisers do not take a plateau or a saddle for a minimum") {
 
 TEST_CASE("L-BFGS tells a flat bottom from the ridge of a kink") {
   const Loss hinge = [](const Reals& x) {
-    return 1 + pow(fmax(x[0] - 1, 0.0), 2) + pow(x[1] - 2, 2);
+    return pow(fmax(x[0] - 1, 0.0), 2) + pow(fmax(x[0] + x[1], 0.0), 2);
   };
   const auto bottom = optim::Lbfgs(hinge, Point{5, 5, 5});
   CHECK(bottom.converged());
-  CHECK_THAT(bottom.value, WithinAbs(1, 1e-14));
+  CHECK_THAT(bottom.value, WithinAbs(0, 1e-14));
   const Loss ridge = [](const Reals& x) {
     return 30 * abs(x[1] - x[0] * x[0]) + pow(1 - x[0], 2);
   };

@@ -166,6 +166,18 @@ TEST_CASE("Integrate on tensors is right for tiny states, pulses and jumps") {
   check(tank, 0, 1, 1.21536501, 1.53316599);
 }
 
+TEST_CASE("Integrate follows a batch across its own thresholds") {
+  const Function end = [](const Tensor& p) {
+    const Field f = [](const Tensor& /*t*/, const Tensor& y,
+                       const Tensor& speeds) {
+      return Where(y < 1, speeds, 0 * speeds + 3);
+    };
+    return Sum(
+        Integrate(f, Vec({0, 0, 0}), Vec({0, 2}), p, {.scan_points = 0}));
+  };
+  CHECK_THAT(Grad(end)(Vec({1, 2, 1})), HasValues({3, 0.75, 3}, 1e-6));
+}
+
 TEST_CASE("Integrate on tensors says what is wrong with its arguments") {
   const auto check = [](const Tensor& y0, const Tensor& times,
                         const std::vector<std::string>& parts) {

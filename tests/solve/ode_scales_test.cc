@@ -31,6 +31,7 @@ enum class Kind {
   kSliding,
   kTank,
   kRoot,
+  kDrain,
   kSpring,
   kExpm1,
 };
@@ -70,6 +71,8 @@ struct Field {
         return y < b ? a : -a;
       case Kind::kTank:
         return a - b * sqrt(y);
+      case Kind::kDrain:
+        return y > 0 ? -a * sqrt(y) : T(0);
       case Kind::kRoot:
         return a * sqrt(y);
       default:
@@ -212,6 +215,8 @@ TEST_CASE("Integrate's derivatives pass an infinite slope at the start") {
   };
   CheckAgainst({{Kind::kTank}, {0, 2}}, {0, 1, 0.5}, level);
   CheckAgainst({{Kind::kTank, 1e-9}, {5, 6, 7}}, {0, 1, 0.5}, level);
+  const End dry = {{Kind::kDrain}, {0, 3}};
+  CHECK_THAT(Grad(dry)(Inputs{1, 1, 0})[1], WithinAbs(0, 1e-8));
   // Here the derivative by the start is truly infinite.
   const End at_rest = {{Kind::kRoot}, {0, 1}};
   CHECK_THROWS_AS(Grad(at_rest)(Inputs{0, 1, 0}), Error);
@@ -219,11 +224,11 @@ TEST_CASE("Integrate's derivatives pass an infinite slope at the start") {
 }
 
 TEST_CASE("Integrate comes to rest in the rounding of its function") {
-  const End spring = {{Kind::kSpring}, {0, 100, 200}};
+  const End spring = {{Kind::kSpring}, {0, 60, 90}};
   CHECK_THAT(spring(Inputs{1, 3, 1}), WithinRel(0.3, 1e-12));
   CHECK_THAT(Grad(spring)(Inputs{1, 3, 1})[1], WithinAbs(0, 1e-12));
   CHECK_THAT(Tangent(spring, {1, 3, 1}, 1), WithinAbs(0, 1e-12));
-  const End relaxing = {{Kind::kExpm1}, {0, 30, 100}};
+  const End relaxing = {{Kind::kExpm1}, {0, 30, 45}};
   CHECK_THAT(relaxing(Inputs{1, 1, 0}), WithinAbs(0, 1e-14));
   CHECK_THAT(Grad(relaxing)(Inputs{1, 1, 0})[1], WithinAbs(0, 1e-13));
 }

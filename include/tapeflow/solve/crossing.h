@@ -13,6 +13,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <map>
 #include <optional>
 #include <span>
 #include <utility>
@@ -42,26 +43,28 @@ class Crossing {
 
   // Updates the tangents in the lifted state `y`, and gives whether it did.
   bool Push(Numbers& y) const {
+    const Numbers before = y;
     const auto tangent = [&](size_t block, size_t input) {
-      if (input < n_) return y[block * n_ + input];
+      if (input < n_) return before[block * n_ + input];
       return problem_.order == 1 ? problem_.tangents[block - 1][input - n_] : 1;
     };
-    const std::vector<size_t> movers = Movers([&](size_t input) {
+    const Parts parts = Split([&](size_t input) {
       for (size_t block = 1; block < problem_.num_blocks(); ++block) {
         if (tangent(block, input) != 0) return true;
       }
       return false;
     });
-    if (movers.empty()) return false;
-    const Numbers gradient = Gradient(movers, problem_.order);
-    for (size_t block = 1; block < problem_.num_blocks(); ++block) {
-      double delay = 0;
-      for (size_t k = 0; k < movers.size(); ++k)
-        delay += gradient[k] * tangent(block, movers[k]);
-      for (const size_t i : jump_.elements)
-        y[block * n_ + i] -= jump_.Size(i) * delay;
+    for (const auto& [movers, elements] : parts) {
+      const Numbers gradient = Gradient(elements, movers, problem_.order);
+      for (size_t block = 1; block < problem_.num_blocks(); ++block) {
+        double delay = 0;
+        for (size_t k = 0; k < movers.size(); ++k)
+          delay += gradient[k] * tangent(block, movers[k]);
+        for (const size_t i : elements)
+          y[block * n_ + i] -= jump_.Size(i) * delay;
+      }
     }
-    return true;
+    return !parts.empty();
   }
 
   // The same for the cotangent of the state, followed by that of the
@@ -70,18 +73,22 @@ class Crossing {
     if (std::ranges::all_of(jump_.elements,
                             [&](size_t i) { return adjoint[i] == 0; }))
       return false;
-    const std::vector<size_t> movers = Movers([](size_t) { return true; });
-    if (movers.empty()) return false;
-    const Numbers gradient = Gradient(movers, problem_.order + 1);
-    double weight = 0;
-    for (const size_t i : jump_.elements) weight -= jump_.Size(i) * adjoint[i];
-    for (size_t k = 0; k < movers.size(); ++k)
-      adjoint[movers[k]] += weight * gradient[k];
-    return true;
+    const Numbers after = adjoint;
+    const Parts parts = Split([](size_t) { return true; });
+    for (const auto& [movers, elements] : parts) {
+      const Numbers gradient = Gradient(elements, movers, problem_.order + 1);
+      double weight = 0;
+      for (const size_t i : elements) weight -= jump_.Size(i) * after[i];
+      for (size_t k = 0; k < movers.size(); ++k)
+        adjoint[movers[k]] += weight * gradient[k];
+    }
+    return !parts.empty();
   }
 
  private:
-  using Inputs = std::span<const size_t>;
+  using Indices = std::span<const size_t>;
+  // From the inputs that move a jump, to the elements that it is in.
+  using Parts = std::map<std::vector<size_t>, std::vector<size_t>>;
 
   [[noreturn]] void Fail(const char* why) const {
     ThrowError(ErrorCode::kFailedPrecondition, "Integrate",
@@ -104,7 +111,7 @@ class Crossing {
 
   // f at `time` after `from` along its tangent, with each of `inputs` moved by
   // `part` of its scale. It is empty if not finite, or outside the times.
-  Numbers Slope(const OdePoint& from, double time, Inputs inputs,
+  Numbers Slope(const OdePoint& from, double time, Indices inputs,
                 double part) const {
     const double t = from.t + direction_ * time;
     if (direction_ * (t - problem_.times.front()) < 0 ||
@@ -123,12 +130,12 @@ class Crossing {
 
   // Whether the jump stays between its two points when all of `inputs` move.
   // Moving one way may leave the domain of f.
-  bool Stays(Inputs inputs) const {
+  bool Stays(Indices elements, Indices inputs) const {
     for (const double part : {part_, -part_}) {
       const Numbers before = Slope(jump_.before, 0, inputs, part);
       const Numbers after = Slope(jump_.after, 0, inputs, part);
       if (!before.empty() && !after.empty() &&
-          std::ranges::all_of(jump_.elements, [&](size_t i) {
+          std::ranges::all_of(elements, [&](size_t i) {
             return std::fabs(after[i] - before[i]) >=
                    0.9 * std::fabs(jump_.Size(i));
           }))
@@ -137,23 +144,35 @@ class Crossing {
     return false;
   }
 
-  // Those inputs that `matter` and that move the jump. Most do not, so they are
-  // tested by halves.
+  // Equal members of a batch cross their own thresholds at one instant, so the
+  // elements are grouped by which of the inputs that `matter` move their jump.
   template <class Matters>
-  std::vector<size_t> Movers(Matters matters) const {
+  Parts Split(Matters matters) const {
     std::vector<size_t> inputs;
     for (size_t input = 0; input < n_ + problem_.moving.size(); ++input) {
       if (matters(input)) inputs.push_back(input);
     }
+    inputs = Movers(jump_.elements, inputs);
+    Parts parts;
+    if (inputs.empty()) return parts;
+    for (const size_t i : jump_.elements) {
+      std::vector<size_t> movers = Movers({&i, 1}, inputs);
+      if (!movers.empty()) parts[std::move(movers)].push_back(i);
+    }
+    return parts;
+  }
+
+  // Most inputs do not move the jump, so they are tested by halves.
+  std::vector<size_t> Movers(Indices elements, Indices inputs) const {
     std::vector<size_t> movers;
-    std::vector<Inputs> pending = {inputs};
+    std::vector<Indices> pending = {inputs};
     while (!pending.empty()) {
-      const Inputs some = pending.back();
+      const Indices some = pending.back();
       pending.pop_back();
-      if (some.empty() || Stays(some)) continue;
+      if (some.empty() || Stays(elements, some)) continue;
       if (some.size() > 1) {
-        pending.push_back(some.first(some.size() / 2));
         pending.push_back(some.subspan(some.size() / 2));
+        pending.push_back(some.first(some.size() / 2));
         continue;
       }
       movers.push_back(some[0]);
@@ -162,29 +181,31 @@ class Crossing {
     return movers;
   }
 
-  bool IsAfter(const Numbers& slope) const {
-    const size_t i = jump_.elements[0];
+  bool IsAfter(Indices elements, const Numbers& slope) const {
+    const size_t i = elements[0];
     return std::fabs(slope[i] - jump_.after.slope[i]) <
            std::fabs(slope[i] - jump_.before.slope[i]);
   }
 
   // Of τ, for a derivative of the solution of that `order`.
-  Numbers Gradient(const std::vector<size_t>& movers, int order) const {
+  Numbers Gradient(Indices elements, Indices movers, int order) const {
     if (order > 1) Fail("Only first derivatives can follow it");
     const Numbers onward = Slope(jump_.after, 1e-3 * part_ * interval_, {}, 0);
-    if (!onward.empty() && !IsAfter(onward))
+    if (!onward.empty() && !IsAfter(elements, onward))
       Fail("The solution slides along the jump and does not cross it");
     Numbers gradient;
-    for (const size_t input : movers) gradient.push_back(Partial(input));
+    for (const size_t input : movers)
+      gradient.push_back(Partial(elements, input));
     return gradient;
   }
 
   // It is trusted once two differences of unlike lengths agree.
-  double Partial(size_t input) const {
+  double Partial(Indices elements, size_t input) const {
     for (const double factor : {1.0, 3e-2, 30.0, 1e-3, 1e3}) {
-      const std::optional<double> coarse = Difference(input, factor * part_);
+      const std::optional<double> coarse =
+          Difference(elements, input, factor * part_);
       const std::optional<double> fine =
-          Difference(input, factor * part_ / 2.7);
+          Difference(elements, input, factor * part_ / 2.7);
       if (coarse && fine &&
           std::fabs(*coarse - *fine) <=
               100 * tolerance_.usual * std::fabs(*fine))
@@ -195,38 +216,40 @@ class Crossing {
         "the first or last time");
   }
 
-  std::optional<double> Difference(size_t input, double part) const {
-    const std::optional<double> up = Delay(input, part);
-    const std::optional<double> down = Delay(input, -part);
+  std::optional<double> Difference(Indices elements, size_t input,
+                                   double part) const {
+    const std::optional<double> up = Delay(elements, input, part);
+    const std::optional<double> down = Delay(elements, input, -part);
     if (!up || !down) return std::nullopt;
     return direction_ * (*up - *down) / (2 * part * Scale(input));
   }
 
   // How much later the whole jump comes when `input` moves by `part`.
-  std::optional<double> Delay(size_t input, double part) const {
+  std::optional<double> Delay(Indices elements, size_t input,
+                              double part) const {
     const auto slope_at = [&](double time) {
       return Slope(jump_.before, time, {&input, 1}, part);
     };
     double near = 0;
     Numbers near_slope = slope_at(near);
     if (near_slope.empty()) return std::nullopt;
-    const bool is_early = IsAfter(near_slope);
+    const bool is_early = IsAfter(elements, near_slope);
     double far = (is_early ? -1e-3 : 1e-3) * part_ * part_ * interval_;
     Numbers far_slope;
     for (;; far *= 8) {
       far_slope = slope_at(far);
       if (far_slope.empty() || std::fabs(far) > interval_) return std::nullopt;
-      if (IsAfter(far_slope) != is_early) break;
+      if (IsAfter(elements, far_slope) != is_early) break;
     }
     for (int round = 0; round < (tolerance_.is_float() ? 20 : 36); ++round) {
       const double middle = (near + far) / 2;
       Numbers slope = slope_at(middle);
       if (slope.empty()) return std::nullopt;
-      const bool is_near = IsAfter(slope) == is_early;
+      const bool is_near = IsAfter(elements, slope) == is_early;
       (is_near ? near : far) = middle;
       (is_near ? near_slope : far_slope) = std::move(slope);
     }
-    for (const size_t i : jump_.elements) {
+    for (const size_t i : elements) {
       const double size = (is_early ? -1 : 1) * (far_slope[i] - near_slope[i]);
       if (std::fabs(size - jump_.Size(i)) > 0.05 * std::fabs(jump_.Size(i)))
         return std::nullopt;

@@ -38,6 +38,7 @@ class DormandPrince {
   }
 
   const OdeSlope& slope() const { return slope_; }
+  bool IsDerivative(size_t i) const { return i >= first_derivative_; }
   size_t size() const { return y0_.size(); }
 
   // Gives whether the result is finite. The rest of the class describes it.

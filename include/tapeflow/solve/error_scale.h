@@ -66,7 +66,7 @@ class ErrorScale {
                       step.IsSingular(i) ? history.peaks[i] : 0});
         double& allowed = allowed_[i];
         allowed = absolute_[i] + tolerance_.relative * size;
-        const double error = Error(step, i);
+        const double error = Error(step, i, interval);
         if (!history.noise.empty())
           allowed += kNoiseFactor * h * history.noise[i];
         if (front_scale > 0 && history.in_front[i]) {
@@ -116,8 +116,8 @@ class ErrorScale {
     if (!tolerance_.is_scale_free || ++history.rejections % 4 != 0) return;
     const Numbers noise = MeasureNoise(step, 1e-3);
     for (size_t i = 0; i < step.size(); ++i) {
-      const double error = Error(step, i);
-      if (error <= allowed_[i] / 8 ||
+      const double error = step.Error(i);
+      if (error <= allowed_[i] / (8 * kJumpFactor) ||
           error > 4 * kNoiseFactor * step.length() * noise[i])
         continue;
       history.noise.resize(step.size());
@@ -127,11 +127,15 @@ class ErrorScale {
 
  private:
   static constexpr double kNoiseFactor = 16;
+  static constexpr double kJumpFactor = 20;
 
-  // Across a jump the estimate can be a hundredth of the true error.
-  double Error(const DormandPrince& step, size_t i) const {
-    return step.Error(i) *
-           (tolerance_.is_scale_free && step.IsRough(i) ? 20 : 1);
+  // Across a jump the estimate can be a hundredth of the true error. Stiffness
+  // also makes steps rough, but not so short.
+  double Error(const DormandPrince& step, size_t i, double interval) const {
+    const bool may_jump = tolerance_.is_scale_free &&
+                          step.length() <= 1e3 * tolerance_.usual * interval &&
+                          step.IsRough(i);
+    return step.Error(i) * (may_jump ? kJumpFactor : 1);
   }
 
   // The p for which the element grows as (t - birth)^p at the end of the step.
@@ -164,8 +168,19 @@ class ErrorScale {
                 double interval, size_t i) const {
     const double finest =
         std::min(64 * flat::kEpsilon * std::fabs(step.t0()), 1e-4 * interval);
-    return tolerance_.is_scale_free &&
-           step.length() <=
+    if (!tolerance_.is_scale_free) return false;
+    // A derivative may die out within an instant, as when a tank runs dry, and
+    // others may set in during that instant.
+    if (step.length() <= finest && step.IsDerivative(i) &&
+        !step.IsSingular(i)) {
+      const double y = step.y0()[i];
+      const double change = (step.t1() - step.t0()) * step.slope1()[i];
+      const bool dies = y != 0 && (y > 0 ? change : -change) <= 0 &&
+                        std::fabs(step.y1()[i]) <= 2 * std::fabs(y);
+      if (dies || step.Spread(i) * interval <= flat::MaxNorm(history.peaks))
+        return true;
+    }
+    return step.length() <=
                std::max(0.01 * tolerance_.relative * interval, finest) &&
            std::fabs(step.slope0()[i]) * interval <= 1e5 * history.peaks[i] &&
            (!step.IsSingular(i) || history.peaks[i] == 0);

@@ -19,16 +19,16 @@
 #include "tapeflow/base/float_class.h"
 #include "tapeflow/base/throw_error.h"
 #include "tapeflow/solve/crossing.h"
+#include "tapeflow/solve/ode_stepper.h"
 #include "tapeflow/solve/problem.h"
 #include "tapeflow/solve/solver_verbs.h"
-#include "tapeflow/solve/stepper.h"
 #include "tapeflow/solve/tolerance.h"
 
 namespace tapeflow::internal {
 
 class Integrator final : public Solver {
  public:
-  static constexpr const char* kName = Stepper::kName;
+  static constexpr const char* kName = OdeStepper::kName;
   static constexpr bool kSolveNeedsPull = false;
   static constexpr int64_t kScanPoints = 2048;
 
@@ -62,7 +62,7 @@ class Integrator final : public Solver {
 
   Numbers Solve(const Problem& problem, const Numbers& start) const override {
     CheckTimes(problem.times);
-    Stepper stepper = ForwardStepper(problem, start, problem.inner_blocks);
+    OdeStepper stepper = ForwardStepper(problem, start, problem.inner_blocks);
     OdePosition at = stepper.Start(problem.times[0], start);
     Numbers y(problem.times.size() * start.size());
     for (size_t time = 0; time < problem.times.size(); ++time) {
@@ -90,7 +90,7 @@ class Integrator final : public Solver {
 
     Numbers state(size);
     ForEachAt(problem, 0, [&](size_t i, size_t j) { state[i] = y[j]; });
-    Stepper forward = ForwardStepper(problem, state, problem.num_blocks());
+    OdeStepper forward = ForwardStepper(problem, state, problem.num_blocks());
     std::vector<OdePosition> starts = IntervalStarts(problem, forward, state);
     const size_t total = size + problem.num_wanted;
     const auto slope = [&](double t, const double* lambda, double* rate) {
@@ -98,14 +98,14 @@ class Integrator final : public Solver {
       problem.lifted.Pull(t, state.data(), lambda, rate, rate + size);
       for (size_t i = 0; i < total; ++i) rate[i] = -rate[i];
     };
-    Stepper backward(slope, tolerance_,
-                     {.what = "the gradient",
-                      .absolute = Numbers(total, tolerance_.absolute),
-                      .block_size = problem.block_size,
-                      .first_time = problem.times.back(),
-                      .last_time = problem.times.front(),
-                      .max_steps = max_steps_,
-                      .scan_points = scan_points_});
+    OdeStepper backward(slope, tolerance_,
+                        {.what = "the gradient",
+                         .absolute = Numbers(total, tolerance_.absolute),
+                         .block_size = problem.block_size,
+                         .first_time = problem.times.back(),
+                         .last_time = problem.times.front(),
+                         .max_steps = max_steps_,
+                         .scan_points = scan_points_});
     OdePosition adjoint(problem.times.back(), Numbers(total));
     for (size_t time = problem.times.size(); time-- > 0;) {
       ForEachAt(problem, time,
@@ -143,8 +143,8 @@ class Integrator final : public Solver {
   // A jump matters in the blocks that are differentiated, which are the first
   // `watched_blocks`. A tangent along a short direction gets a finer absolute
   // tolerance.
-  Stepper ForwardStepper(const Problem& problem, const Numbers& start,
-                         size_t watched_blocks) const {
+  OdeStepper ForwardStepper(const Problem& problem, const Numbers& start,
+                            size_t watched_blocks) const {
     const size_t n = problem.block_size;
     Numbers absolute(n, tolerance_.absolute);
     for (size_t b = 1; b < problem.num_blocks(); ++b) {
@@ -178,7 +178,7 @@ class Integrator final : public Solver {
   // The position at each time but the last. The solution alone would lack what
   // the stepper has learned of the scales by then.
   static std::vector<OdePosition> IntervalStarts(const Problem& problem,
-                                                 Stepper& stepper,
+                                                 OdeStepper& stepper,
                                                  const Numbers& start) {
     std::vector<OdePosition> starts;
     OdePosition at = stepper.Start(problem.times[0], start);
@@ -194,7 +194,7 @@ class Integrator final : public Solver {
   // Calls `visit` for each step from `at` to `target`, last first, just after
   // `stepper` has taken that step with `at`.
   template <class Visit>
-  void VisitStepsBackward(Stepper& stepper, OdePosition& at, double target,
+  void VisitStepsBackward(OdeStepper& stepper, OdePosition& at, double target,
                           Visit visit) const {
     // Only a step that lands is not counted, so `steps` numbers the others.
     std::vector<OdePosition> saved;

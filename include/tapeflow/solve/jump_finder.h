@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -16,6 +17,7 @@
 #include "tapeflow/solve/dormand_prince.h"
 #include "tapeflow/solve/error_scale.h"
 #include "tapeflow/solve/problem.h"
+#include "tapeflow/solve/tolerance.h"
 
 namespace tapeflow::internal {
 
@@ -32,11 +34,13 @@ class JumpFinder {
   // It looks at the first `num_watched` elements, and calls f only at times
   // from `earliest` to `latest`.
   JumpFinder(const DormandPrince& step, const ScaleHistory& history,
-             size_t num_watched, double epsilon, double earliest, double latest)
+             size_t num_watched, const Tolerance& tolerance, double earliest,
+             double latest)
       : step_(step),
         history_(history),
         num_watched_(num_watched),
-        epsilon_(epsilon),
+        epsilon_(tolerance.epsilon),
+        least_(tolerance.least),
         earliest_(earliest),
         latest_(latest) {}
 
@@ -44,12 +48,10 @@ class JumpFinder {
   std::vector<Jump> Find(const Numbers& allowed) && {
     for (size_t i = 0; i < num_watched_; ++i) {
       if (step_.IsRough(i) && step_.Spread(i) > Rounding(i))
-        suspects_.push_back(i);
+        suspects_.emplace_back(step_.Error(i) / allowed[i], i);
     }
     if (suspects_.empty() || step_.has_singular()) return {};
-    std::ranges::sort(suspects_, [&](size_t a, size_t b) {
-      return step_.Error(a) / allowed[a] > step_.Error(b) / allowed[b];
-    });
+    std::ranges::sort(suspects_, std::greater<>());
     Search({step_.t0(), step_.y0(), step_.slope0()},
            {step_.t1(), step_.y1(), step_.slope1()});
     return std::move(jumps_);
@@ -57,7 +59,7 @@ class JumpFinder {
 
  private:
   double Rounding(size_t i) const {
-    return 64 * epsilon_ * std::fabs(step_.slope0()[i]) +
+    return least_ / epsilon_ + 64 * epsilon_ * std::fabs(step_.slope0()[i]) +
            (history_.noise.empty() ? 0 : 100 * history_.noise[i]);
   }
 
@@ -69,7 +71,7 @@ class JumpFinder {
   // this gives up after a few that do not jump.
   void Search(const OdePoint& a, const OdePoint& b) {
     int misses = 0;
-    for (const size_t i : suspects_) {
+    for (const auto& [error, i] : suspects_) {
       if (!Differ(a, b, i)) continue;
       if (const std::optional<Jump> jump = Bisect(a, b, i)) {
         Search(a, jump->before);
@@ -153,9 +155,11 @@ class JumpFinder {
   const ScaleHistory& history_;
   size_t num_watched_;
   double epsilon_;
+  double least_;
   double earliest_;
   double latest_;
-  std::vector<size_t> suspects_;  // The roughest first.
+  // Rough elements after their errors, the largest first.
+  std::vector<std::pair<double, size_t>> suspects_;
   std::vector<Jump> jumps_;
 };
 

@@ -47,6 +47,8 @@ class AxisCheck {
 
   Report Run(Point at, const std::vector<size_t>& unknowns) && {
     report_.scales.resize(at.x.size());
+    for (size_t i = 0; i < at.x.size(); ++i)
+      has_descended_ |= extents_.had_slope(i);
     report_.best = std::move(at);
     // Many unknowns walk in a few groups. Each leaves its group at its wall, so
     // the stiff ones do not hide the rest.
@@ -60,8 +62,7 @@ class AxisCheck {
       }
       report_.has_slope |= !sloping.empty();
       WalkDownhill(sloping);
-      LookAcross(level, -1);
-      LookAcross(level, 1);
+      CheckLevel(level);
       CheckForKinks();
     }
     if (!report_.fault && !std::ranges::all_of(bottoms_, [&](const Bottom& b) {
@@ -86,6 +87,15 @@ class AxisCheck {
     double near = 0;
     double far = 0;
     bool has_wall = false;
+  };
+
+  // Of an unknown whose slope is zero.
+  struct Surroundings {
+    bool has_slope = false;
+    bool has_wall = false;  // Close by, or on a parabola.
+    // The last move that met a rising slope further off, and that slope.
+    double move = 0;
+    double slope = 0;
   };
 
   struct Wall {
@@ -115,6 +125,8 @@ class AxisCheck {
     const double size = std::abs(report_.best.x[i]);
     return size > 0 ? size : extents_[i];
   }
+
+  double Extent(size_t i) const { return std::max(Size(i), extents_[i]); }
 
   // The most that rounding alone can change the value.
   double Rounding() const {
@@ -180,7 +192,7 @@ class AxisCheck {
         return Narrow(w, bottom);
       }
       bottoms_.push_back({i, way, way * w.fall / 2});
-      NoteWall(i, w.sign, distance, slope);
+      if (w.near == 0) close_walls_.push_back({i, w.sign, slope});
       report_.scales[i] = std::sqrt(distance) / std::sqrt(rise);
       bottom += w.sign * way;
       return true;
@@ -196,7 +208,7 @@ class AxisCheck {
     if (has_changed && report_.scales[i] == 0)
       report_.scales[i] = std::sqrt(distance) / std::sqrt(w.fall);
     if (w.far > 0) return Narrow(w, bottom);
-    if (has_changed && distance > 1e3 * std::max(Size(i), extents_[i])) {
+    if (has_changed && distance > 1e3 * Extent(i)) {
       report_.fault =
           std::abs(slope) < w.fall / kWall ? Stop::kPlateau : Stop::kNoDescent;
       return true;
@@ -222,11 +234,6 @@ class AxisCheck {
     return true;
   }
 
-  void NoteWall(size_t i, double sign, double distance, double slope) {
-    if (distance <= 2 * std::pow(precision_.epsilon, 0.75) * Size(i))
-      close_walls_.push_back({i, sign, slope});
-  }
-
   // A wall that begins at once and gets no steeper is a kink. The function may
   // fall along its crease, which no axis follows.
   void CheckForKinks() {
@@ -234,8 +241,8 @@ class AxisCheck {
     if (walls.empty() || report_.best.x.size() == 1) return;
     Vector x = report_.best.x;
     for (const Wall& wall : walls) {
-      const double distance = std::pow(precision_.epsilon, 0.3) *
-                              std::max(Size(wall.i), extents_[wall.i]);
+      const double distance =
+          std::pow(precision_.epsilon, 0.3) * Extent(wall.i);
       x[wall.i] = box_.Clamp(wall.i, x[wall.i] + wall.sign * distance);
     }
     const Point probe = Probe(std::move(x));
@@ -248,45 +255,105 @@ class AxisCheck {
   }
 
   // Where the slope is exactly zero, the point may be a minimum, a maximum or
-  // on a plateau, or the unknown may be unused. The nearest slope on each side
-  // tells. Steps toward zero end at each order of magnitude on the way.
-  void LookAcross(std::vector<size_t> group, double sign) {
-    for (const double part :
-         {std::pow(precision_.epsilon, 0.75), 1e-4, 1e-2, 0.1, 0.5, 0.9, 0.99,
-          0.9999, 0.999999, 1.0, 3.0, 10.0, 30.0, 100.0}) {
-      const Point& at = report_.best;
-      std::erase_if(group,
-                    [&](size_t i) { return at.x[i] == box_.Ahead(i, sign); });
-      if (group.empty()) return;
+  // on a plateau, or the unknown may have no effect. The slopes to each side
+  // tell.
+  void CheckLevel(const std::vector<size_t>& group) {
+    if (group.empty()) return;
+    std::vector<Surroundings> seen(group.size());
+    if (LookAcross(group, -1, seen) || LookAcross(group, 1, seen)) {
+      report_.fault = Stop::kPlateau;
+      return;
+    }
+    // A loss that has come down to zero needs no wall.
+    if (report_.best.value == 0 && has_descended_) return;
+    FindParabolas(group, seen);
+    // A factor that is zero, or is held by a bound, can switch an unknown off.
+    bool may_be_off = false;
+    for (size_t i = 0; i < report_.best.x.size(); ++i) {
+      const double x = report_.best.x[i];
+      may_be_off |= x == 0 || x == box_.lower[i] || x == box_.upper[i];
+    }
+    for (size_t k = 0; k < group.size(); ++k) {
+      if (!seen[k].has_wall &&
+          (seen[k].has_slope || (extents_.had_slope(group[k]) && !may_be_off)))
+        report_.fault = Stop::kPlateau;
+    }
+  }
+
+  // An unknown that is zero gives no hint of what is close. Its wall shows in
+  // that the slope grows in proportion to the distance.
+  void FindParabolas(const std::vector<size_t>& group,
+                     std::vector<Surroundings>& seen) const {
+    Vector x = report_.best.x;
+    for (size_t k = 0; k < group.size(); ++k) {
+      const size_t i = group[k];
+      if (!seen[k].has_wall) x[i] = box_.Clamp(i, x[i] + 1e3 * seen[k].move);
+    }
+    if (x == report_.best.x) return;
+    const Point probe = Probe(std::move(x));
+    for (size_t k = 0; k < group.size() && probe.finite; ++k) {
+      if (seen[k].slope == 0) continue;
+      const double growth = probe.gradient[group[k]] / seen[k].slope;
+      seen[k].has_wall |= growth > 2e2 && growth < 5e3;
+    }
+  }
+
+  // Gives whether it found a way down. Its steps toward zero end at several
+  // orders of magnitude on the way.
+  bool LookAcross(const std::vector<size_t>& group, double sign,
+                  std::vector<Surroundings>& seen) {
+    constexpr double kClose = 1e-2;
+    const Point& at = report_.best;
+    std::vector<size_t> open;  // Places in the group.
+    for (size_t k = 0; k < group.size(); ++k) {
+      if (at.x[group[k]] != box_.Ahead(group[k], sign)) open.push_back(k);
+    }
+    for (const double part : {std::pow(precision_.epsilon, 0.75), 1e-4, kClose,
+                              0.1, 0.5, 0.75, 0.9, 0.99, 0.9999, 0.999999, 1.0,
+                              3.0, 10.0, 30.0, 100.0, 1e6, 1e12, 1e18}) {
+      // Only an unknown that is known to matter is followed so far.
+      std::erase_if(open, [&](size_t k) {
+        return part > 100 &&
+               (seen[k].has_slope || !extents_.had_slope(group[k]));
+      });
+      if (open.empty()) break;
       Vector x = at.x;
-      for (const size_t i : group) {
-        const double size = part > 1 ? std::max(Size(i), extents_[i]) : Size(i);
+      for (const size_t k : open) {
+        const size_t i = group[k];
+        const double size = part > kClose && part <= 1 ? Size(i) : Extent(i);
         x[i] = box_.Clamp(i, x[i] + sign * part * size);
       }
       Point probe = Probe(std::move(x));
-      if (!probe.finite) return;
+      if (!probe.finite) break;
       bool is_downhill = false;
-      std::erase_if(group, [&](size_t i) {
+      std::erase_if(open, [&](size_t k) {
+        const size_t i = group[k];
         const double slope = sign * probe.gradient[i];
+        seen[k].has_slope |= slope != 0;
         report_.has_slope |= slope != 0;
         is_downhill |= slope < 0;
         if (slope > 0) {
-          const double distance = std::abs(probe.x[i] - at.x[i]);
-          report_.scales[i] = std::sqrt(distance) / std::sqrt(slope);
-          NoteWall(i, sign, distance, slope);
+          seen[k].move = probe.x[i] - at.x[i];
+          seen[k].slope = probe.gradient[i];
         }
-        return slope > 0 || probe.x[i] == box_.Ahead(i, sign);
+        if (slope <= 0 || part > kClose)
+          return probe.x[i] == box_.Ahead(i, sign);
+        const double distance = std::abs(probe.x[i] - at.x[i]);
+        report_.scales[i] = std::sqrt(distance) / std::sqrt(slope);
+        if (part < 1e-4) close_walls_.push_back({i, sign, slope});
+        seen[k].has_wall = true;
+        return true;
       });
       // A slope that is close by may be rounding, unless the value bears it
       // out.
       const bool is_level = probe.value <= at.value + Rounding();
       if (probe.value < at.value - Rounding() ||
-          (is_downhill && is_level && part >= 1e-2)) {
+          (is_downhill && is_level && part >= kClose)) {
         report_.best = std::move(probe);
-        report_.fault = Stop::kPlateau;
-        return;
+        return true;
       }
     }
+    return false;
   }
 
   // Whether rounding explains why the minimiser did not get there.
@@ -311,6 +378,7 @@ class AxisCheck {
   const Box& box_;
   const Extents& extents_;
   Report report_;
+  bool has_descended_ = false;
   std::vector<Bottom> bottoms_;
   std::vector<Wall> close_walls_;
 };

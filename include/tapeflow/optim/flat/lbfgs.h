@@ -71,7 +71,7 @@ class Lbfgs {
 
   void MoveTo(Point point) {
     at_ = std::move(point);
-    extents_.Include(at_.x);
+    extents_.Include(at_.x, at_.gradient);
     progress_.value = at_.value;
     progress_.gradient_norm = MaxNorm(box_.Downhill(at_.x, at_.gradient));
   }

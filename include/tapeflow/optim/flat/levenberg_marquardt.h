@@ -45,6 +45,7 @@ class LevenbergMarquardt {
   Solution Solve(Vector x) && {
     x_ = std::move(x);
     scales_.resize(x_.size());
+    start_ = x_;
     extents_ = Extents(x_);
     r_ = residuals_(x_);
     progress_.evaluations = 1;
@@ -90,7 +91,6 @@ class LevenbergMarquardt {
     if (!AllFinite(rows)) return false;
     x_ = x;
     r_ = r;
-    extents_.Include(x);
     live_ = r;
     for (size_t i = 0; i < r.size(); ++i) {
       if (MaxNorm(rows.data() + i * n, n) == 0) live_[i] = 0;
@@ -109,6 +109,7 @@ class LevenbergMarquardt {
       norms_[j] = Norm(columns_[j]);
       scales_[j] = std::max(scales_[j], norms_[j]);
     }
+    extents_.Include(x, norms_);
     progress_.value = Dot(r, r);
     progress_.gradient_norm = 2 * unit_ * MaxNorm(gradient_);
     return true;
@@ -344,7 +345,7 @@ class LevenbergMarquardt {
   // whose rate is far too high, the way down is a curved valley too narrow to
   // follow. The columns then look dependent, but are not once the rows are of
   // one size.
-  bool HidesSlope() const {
+  bool HidesSlope() {
     std::vector<Vector> columns = ColumnsOver(norms_);
     const auto rank = [&](double power) {
       return DampedLeastSquares(columns, live_,
@@ -358,6 +359,11 @@ class LevenbergMarquardt {
         largest = std::max(largest, std::abs(column[i]));
       for (Vector& column : columns) column[i] /= largest > 0 ? largest : 1;
     }
+    if (apparent_rank < x_.size() && HasRunOff()) return true;
+    if (rank(0.2) <= apparent_rank) return false;
+    for (const size_t i : TurningRows()) {
+      for (Vector& column : columns) column[i] = 0;
+    }
     const size_t true_rank = rank(0.2);
     if (true_rank <= apparent_rank) return false;
     const DampedLeastSquares model = Model();
@@ -367,10 +373,41 @@ class LevenbergMarquardt {
             Differ(After(undamped), x_, precision_.noise()));
   }
 
+  // A step can fling unknowns that have almost no effect so far that their part
+  // of the model turns into a constant.
+  bool HasRunOff() const {
+    for (size_t j = 0; j < x_.size(); ++j) {
+      if (start_[j] != 0 && std::abs(x_[j]) > 1e5 * std::abs(start_[j]))
+        return true;
+    }
+    return false;
+  }
+
+  // The rows that are small only because their residual is at its own minimum.
+  // A slight move changes those entirely.
+  std::vector<size_t> TurningRows() {
+    const size_t n = x_.size();
+    Vector x = x_;
+    for (size_t j = 0; j < n; ++j)
+      x[j] += std::cbrt(precision_.epsilon) * Irregular(j) * x[j];
+    const Vector rows = Jacobian(x);
+    std::vector<size_t> turning;
+    for (size_t i = 0; i < r_.size() && AllFinite(rows.data() + i * n, n);
+         ++i) {
+      bool turns = true;
+      for (size_t j = 0; j < n; ++j)
+        turns &= std::abs(rows[i * n + j] - columns_[j][i]) >=
+                 std::abs(columns_[j][i]);
+      if (turns) turning.push_back(i);
+    }
+    return turning;
+  }
+
   Function residuals_;
   Function jacobian_;
   const Precision& precision_;
   const optim::LevenbergMarquardtOptions& options_;
+  Vector start_;
   Vector x_;
   Vector r_;
   // The residuals that depend on the unknowns here, with zeros for the rest.

@@ -53,21 +53,26 @@ inline bool Differ(const Vector& a, const Vector& b, double fraction) {
 }
 
 // The sizes that the unknowns have had, which are all that is known of the
-// scale of one that ends near zero.
+// scale of one that ends near zero, and whether each has had a slope.
 class Extents {
  public:
   Extents() = default;
   explicit Extents(const Vector& start)
-      : largest_(start.size()), recent_(start.size()) {
-    Include(start);
+      : largest_(start.size()),
+        recent_(start.size()),
+        had_slope_(start.size()) {
+    Include(start, Vector(start.size()));
     // A start of zero tells nothing.
     for (double& size : largest_) size = size > 0 ? size : 1;
   }
 
   double operator[](size_t i) const { return largest_[i]; }
 
-  void Include(const Vector& x) {
+  bool had_slope(size_t i) const { return had_slope_[i]; }
+
+  void Include(const Vector& x, const Vector& gradient) {
     for (size_t i = 0; i < x.size(); ++i) {
+      if (gradient[i] != 0) had_slope_[i] = true;
       largest_[i] = std::max(largest_[i], std::abs(x[i]));
       recent_[i] = std::max(recent_[i], std::abs(x[i]));
     }
@@ -101,6 +106,7 @@ class Extents {
  private:
   Vector largest_;
   Vector recent_;
+  std::vector<bool> had_slope_;
 };
 
 // How many steps may try to get below a saddle.

@@ -1,7 +1,7 @@
 // Chooses the steps of Integrate.
 
-#ifndef TAPEFLOW_SOLVE_STEPPER_H_
-#define TAPEFLOW_SOLVE_STEPPER_H_
+#ifndef TAPEFLOW_SOLVE_ODE_STEPPER_H_
+#define TAPEFLOW_SOLVE_ODE_STEPPER_H_
 
 #include <algorithm>
 #include <cmath>
@@ -45,7 +45,7 @@ struct OdePosition : OdePoint {
   std::optional<double> waypoint;
 };
 
-class Stepper {
+class OdeStepper {
  public:
   static constexpr const char* kName = "Integrate";
 
@@ -61,7 +61,7 @@ class Stepper {
     int64_t scan_points;
   };
 
-  Stepper(OdeSlope slope, const Tolerance& tolerance, Settings settings)
+  OdeStepper(OdeSlope slope, const Tolerance& tolerance, Settings settings)
       : tolerance_(tolerance),
         settings_(std::move(settings)),
         step_(std::move(slope), settings_.absolute.size(),
@@ -152,8 +152,8 @@ class Stepper {
   bool FindJumps(const OdePosition& at) {
     const auto [earliest, latest] =
         std::minmax(settings_.first_time, settings_.last_time);
-    jumps_ = JumpFinder(step_, at.history, settings_.num_watched,
-                        tolerance_.epsilon, earliest, latest)
+    jumps_ = JumpFinder(step_, at.history, settings_.num_watched, tolerance_,
+                        earliest, latest)
                  .Find(scale_.allowed());
     return jumps_.empty() || step_.length() <= tolerance_.usual * at.interval;
   }
@@ -199,4 +199,4 @@ class Stepper {
 
 }  // namespace tapeflow::internal
 
-#endif  // TAPEFLOW_SOLVE_STEPPER_H_
+#endif  // TAPEFLOW_SOLVE_ODE_STEPPER_H_
