@@ -227,21 +227,30 @@ class Transfer {
   Clock::time_point last_progress_ = Clock::now();
 };
 
-CURL* NewHandle() {
-  static const CURLcode kStarted = curl_global_init(CURL_GLOBAL_DEFAULT);
-  CURL* const curl = kStarted == CURLE_OK ? curl_easy_init() : nullptr;
+// A forked child does not clean it up, which would end its parent's connection.
+std::shared_ptr<CURL> NewHandle() {
+  const CURLcode started =
+      Singleton([] { return curl_global_init(CURL_GLOBAL_DEFAULT); });
+  CURL* const curl = started == CURLE_OK ? curl_easy_init() : nullptr;
   if (curl == nullptr)
     throw Error(ErrorCode::kResourceExhausted, "cannot start libcurl");
-  return curl;
+  return {curl, [depth = ForkDepth()](CURL* handle) {
+            if (depth == ForkDepth()) curl_easy_cleanup(handle);
+          }};
 }
 
 }  // namespace
 
 HttpClient::HttpClient(RemoteOptions options)
-    : options_(std::move(options)), curl_(NewHandle(), curl_easy_cleanup) {}
+    : options_(std::move(options)), curl_(NewHandle()) {}
 
 void HttpClient::Get(const std::string& url, const std::string& range,
                      OnHead on_head, OnBody on_body) {
+  // Two processes on one connection would get each other's answers.
+  if (fork_depth_ != ForkDepth()) {
+    curl_ = NewHandle();
+    fork_depth_ = ForkDepth();
+  }
   CURL* const curl = curl_.get();
   Url target(url);
   // libcurl could follow redirects, but not choose a proxy for each or refuse

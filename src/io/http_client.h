@@ -12,6 +12,7 @@
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
+#include "src/core/fork.h"
 #include "tapeflow/base/error.h"
 #include "tapeflow/io/file_system.h"
 
@@ -61,7 +62,8 @@ class HttpClient {
 
  private:
   RemoteOptions options_;
-  std::unique_ptr<CURL, void (*)(CURL*)> curl_;
+  std::shared_ptr<CURL> curl_;
+  int fork_depth_ = ForkDepth();  // That of the process which made `curl_`.
   bool has_had_answer_ = false;
 };
 

@@ -14,6 +14,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "src/core/fail.h"
+#include "src/core/fork.h"
 #include "src/io/http_client.h"
 #include "src/io/local_file.h"
 
@@ -171,6 +172,11 @@ class HttpFile final : public ReadableFile {
     // A connection that brought this much is resumed at once, however often.
     constexpr uint64_t kProgress = 1024;
     const std::lock_guard lock(mutex_);
+    if (mutex_.was_abandoned()) {
+      throw Error(ErrorCode::kFailedPrecondition,
+                  "another thread was reading it when this process was forked; "
+                  "open it again");
+    }
     Range rest = {offset, into};
     Backoff backoff(options_.stall_seconds);
     while (!rest.into.empty() && whole_ == nullptr) {
@@ -363,7 +369,7 @@ class HttpFile final : public ReadableFile {
   uint64_t size_ = 0;
   std::string version_;  // Empty if it was downloaded on opening.
 
-  mutable std::mutex mutex_;
+  mutable RobustMutex mutex_;
   mutable HttpClient client_;
   // Where the redirects led. It is asked for as long as it answers, since url_
   // may lead to another file by now.

@@ -23,17 +23,19 @@ namespace {
 constexpr size_t kLocalTokenBytes = 64;
 constexpr std::string_view kTokenFilePrefix = "tapeflow-token-";
 
+}  // namespace
+
 // Every check is made on what was opened, and not on a path that another user
 // could change meanwhile.
-class OpenFile {
+class FileDescriptor {
  public:
-  OpenFile(int folder, const std::string& name, int flags)
+  FileDescriptor(int folder, const std::string& name, int flags)
       : descriptor_(openat(folder, name.c_str(),
                            flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK,
                            S_IRUSR | S_IWUSR)) {}
-  OpenFile(OpenFile&& other) noexcept
+  FileDescriptor(FileDescriptor&& other) noexcept
       : descriptor_(std::exchange(other.descriptor_, -1)) {}
-  ~OpenFile() {
+  ~FileDescriptor() {
     if (is_open()) close(descriptor_);
   }
 
@@ -71,10 +73,12 @@ class OpenFile {
   int descriptor_;
 };
 
+namespace {
+
 // Keeps workers that start at once from removing each other's new files.
 class FolderLock {
  public:
-  explicit FolderLock(const OpenFile& folder) : folder_(folder) {
+  explicit FolderLock(const FileDescriptor& folder) : folder_(folder) {
     folder_.Lock(LOCK_EX);
   }
   FolderLock(const FolderLock&) = delete;
@@ -82,7 +86,7 @@ class FolderLock {
   ~FolderLock() { folder_.Lock(LOCK_UN); }
 
  private:
-  const OpenFile& folder_;
+  const FileDescriptor& folder_;
 };
 
 // IPv6 has one loopback address, however it is spelt.
@@ -92,16 +96,16 @@ std::string TokenFileName(const Address& address) {
               address.port);
 }
 
-OpenFile OpenTokenFolder(const std::string& path) {
+FileDescriptor OpenTokenFolder(const std::string& path) {
   return {AT_FDCWD, path, O_RDONLY | O_DIRECTORY};
 }
 
-void RemoveDeadTokens(const OpenFile& folder, const std::string& path) {
+void RemoveDeadTokens(const FileDescriptor& folder, const std::string& path) {
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(path, ignored)) {
     const std::string name = entry.path().filename();
     if (!name.starts_with(kTokenFilePrefix)) continue;
-    const OpenFile file(folder.descriptor(), name, O_RDONLY);
+    const FileDescriptor file(folder.descriptor(), name, O_RDONLY);
     if (file.IsOwnSecret() && !file.IsLockedElsewhere())
       unlinkat(folder.descriptor(), name.c_str(), 0);
   }
@@ -118,8 +122,8 @@ void RemoveDeadTokens(const OpenFile& folder, const std::string& path) {
 }  // namespace
 
 struct PublishedToken::Files {
-  OpenFile folder;
-  OpenFile file;
+  FileDescriptor folder;
+  FileDescriptor file;
   std::string name;
 };
 
@@ -144,15 +148,16 @@ PublishedToken::PublishedToken(const Address& address,
   const std::string path = TokenFolder();
   if (mkdir(path.c_str(), S_IRWXU) != 0 && errno != EEXIST)
     FailToPublish(path, std::generic_category().message(errno));
-  OpenFile folder = OpenTokenFolder(path);
+  FileDescriptor folder = OpenTokenFolder(path);
   if (!folder.IsOwnFolder())
     FailToPublish(path, "that is not a folder to which only you can write");
   std::string name = TokenFileName(address);
-  OpenFile file = [&] {
+  FileDescriptor file = [&] {
     const FolderLock lock(folder);
     RemoveDeadTokens(folder, path);
     unlinkat(folder.descriptor(), name.c_str(), 0);
-    OpenFile fresh(folder.descriptor(), name, O_WRONLY | O_CREAT | O_EXCL);
+    FileDescriptor fresh(folder.descriptor(), name,
+                         O_WRONLY | O_CREAT | O_EXCL);
     if (!fresh.is_open() || !fresh.Lock(LOCK_EX) ||
         write(fresh.descriptor(), token.data(), token.size()) !=
             std::ssize(token))
@@ -174,9 +179,10 @@ PublishedToken::~PublishedToken() {
 
 std::string FindLocalToken(const Address& address) {
   if (!address.is_loopback) return "";
-  const OpenFile folder = OpenTokenFolder(TokenFolder());
+  const FileDescriptor folder = OpenTokenFolder(TokenFolder());
   if (!folder.IsOwnFolder()) return "";
-  const OpenFile file(folder.descriptor(), TokenFileName(address), O_RDONLY);
+  const FileDescriptor file(folder.descriptor(), TokenFileName(address),
+                            O_RDONLY);
   std::string token(kLocalTokenBytes, '\0');
   const bool is_good =
       file.IsOwnSecret() && file.IsLockedElsewhere() &&

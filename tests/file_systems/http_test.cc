@@ -1,3 +1,6 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <cstdlib>
 #include <ctime>
@@ -182,6 +185,28 @@ TEST_CASE_METHOD(Served, "Other answers are errors that give the cause") {
   CHECK_THROWS_WITH(Get("encoded/file"), ContainsSubstring("Content-Encoding"));
   CHECK_THROWS_WITH(WriteFileBytes(server.Http("file"), "a"),
                     ContainsSubstring("read-only"));
+}
+
+TEST_CASE_METHOD(Served, "A child and its parent read one open file",
+                 "[fork]") {
+  SetRemoteOptions({.cache_bytes = 0});
+  const auto file = OpenFile(server.Http("file"));
+  const auto reads_right = [&](uint64_t offset) {
+    bool is_right = true;
+    for (int i = 0; i < 20; ++i)
+      is_right &= ReadString(*file, offset, 99) == content.substr(offset, 99);
+    return is_right;
+  };
+  CHECK(reads_right(0));
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    _exit(reads_right(3 * kBlock) ? 0 : 1);
+  }
+  CHECK(reads_right(9 * kBlock));
+  int status = -1;
+  REQUIRE(waitpid(child, &status, 0) == child);
+  CHECK(status == 0);
 }
 
 TEST_CASE_METHOD(Served, "Threads share a remote file", "[threads]") {
