@@ -50,7 +50,7 @@ bool IsOnlyThread() {
 
 // This raises a flag and then reads the count of forks; BeforeFork raises the
 // count and then reads the flags. At least one of them sees the other.
-bool TryRaise(ReaderFlag& flag) {
+[[gnu::always_inline]] inline bool TryRaise(ReaderFlag& flag) {
   if (IsOnlyThread()) {
     flag.raised.store(true, std::memory_order_relaxed);
     return true;

@@ -128,9 +128,10 @@ class LevelHandle : public AbstractTensorHandle {
 
   // Null if the level has closed. Throws in the name of `who` if it belongs to
   // another thread, or has closed and the handle is not transparent.
-  Level* LiveLevel(const char* who) const {
+  Level* LiveLevel(const char* who,
+                   const ThreadState& state = thread_state) const {
     if (slot_->serial.load(std::memory_order_acquire) == level() &&
-        slot_->thread.load(std::memory_order_relaxed) == &thread_state) {
+        slot_->thread.load(std::memory_order_relaxed) == &state) {
       return slot_->level;
     }
     CheckClosed(who);

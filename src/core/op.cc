@@ -7,6 +7,7 @@
 #include "src/core/library_copy.h"
 #include "src/core/placement.h"
 #include "src/core/ragged.h"
+#include "src/core/thread_local.h"
 #include "src/core/variable_handle.h"
 
 namespace tapeflow::internal {
@@ -73,24 +74,21 @@ bool HasRaggedShape(const Tensor* tensor) {
   return InferTypes(call.With(Borrow(inputs)));
 }
 
-}  // namespace
+void ApplyAfterChecks(const OpCall& call);
 
-void OpCall::ThrowWrongAttribute(size_t i) const {
-  Fail(op.name, "attribute '", op.attribute_names[i], "' has the wrong type");
-}
-
-void Apply(const OpCall& call) {
+// Its loop makes no call that returns, and so keeps everything in registers.
+template <bool kInputsAreChecked>
+[[gnu::always_inline]] inline void Dispatch(const OpCall& call) {
+  const ThreadState& state = FindOnce(thread_state);
   const OpDef& op = call.op;
   const AbstractTensorHandle* top = nullptr;
   uint64_t serial = 0;
   int last_variable = -1;
   for (int i = 0; i < static_cast<int>(call.inputs.size()); ++i) {
-    if (!call.input(i).defined()) {
-      Fail(op.name, "input ", i,
-           " is an undefined tensor: it was default-constructed or moved from");
-    }
+    if (!kInputsAreChecked &&
+        (!call.input(i).defined() || call.input(i).handle().is_foreign()))
+      return ApplyAfterChecks(call);
     const AbstractTensorHandle& handle = call.input(i).handle();
-    CheckUsable(handle);
     if (handle.assignable()) last_variable = i;
     if (handle.level() > serial) {
       serial = handle.level();
@@ -99,12 +97,11 @@ void Apply(const OpCall& call) {
   }
   if (last_variable >= op.num_variables) return ApplyToSnapshots(call);
 
-  Level* level =
-      op.num_variables > 0 ? thread_state.ambient : thread_state.tracer;
+  Level* level = op.num_variables > 0 ? state.ambient : state.tracer;
   if (level != nullptr && level->serial() >= serial) return level->Apply(call);
 
   if (top == nullptr) return Execute(call);
-  level = static_cast<const LevelHandle*>(top)->LiveLevel(op.name);
+  level = static_cast<const LevelHandle*>(top)->LiveLevel(op.name, state);
   if (level == nullptr) return ApplyWithoutClosedLevels(call);
   if (DevicesInUse()) {
     if (op.crosses_devices) return ApplyOutsideScope(*level, call);
@@ -114,6 +111,25 @@ void Apply(const OpCall& call) {
   if (op.expand != nullptr) return op.expand(call);
   level->Apply(call);
 }
+
+[[gnu::cold, gnu::noinline]] void ApplyAfterChecks(const OpCall& call) {
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    if (!call.input(i).defined()) {
+      Fail(call.op.name, "input ", i,
+           " is an undefined tensor: it was default-constructed or moved from");
+    }
+    CheckUsable(call.input(i).handle());
+  }
+  Dispatch</*kInputsAreChecked=*/true>(call);
+}
+
+}  // namespace
+
+void OpCall::ThrowWrongAttribute(size_t i) const {
+  Fail(op.name, "attribute '", op.attribute_names[i], "' has the wrong type");
+}
+
+void Apply(const OpCall& call) { Dispatch</*kInputsAreChecked=*/false>(call); }
 
 absl::InlinedVector<TensorType, 1> InferTypes(const OpCall& call) {
   if (DevicesInUse() && std::ranges::any_of(call.inputs, HasRaggedShape))

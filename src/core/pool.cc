@@ -1,6 +1,7 @@
 #include "src/core/pool.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <bit>
 #include <cstdlib>
@@ -10,7 +11,7 @@
 
 #include "absl/base/config.h"
 #include "src/core/fork.h"
-#include "src/core/thread_exit.h"
+#include "src/core/thread_local.h"
 
 namespace tapeflow::internal::pool {
 namespace {
@@ -37,6 +38,12 @@ constexpr size_t BytesOf(size_t size_class) {
 
 constexpr size_t kMaxSmallBytes = size_t{32} << 10;
 constexpr size_t kSmallClasses = ClassOf(kMaxSmallBytes) + 1;
+constexpr auto kSmallBytes = [] {
+  std::array<int64_t, kSmallClasses> bytes = {};
+  for (size_t i = 0; i < kSmallClasses; ++i)
+    bytes[i] = static_cast<int64_t>(BytesOf(i));
+  return bytes;
+}();
 constexpr size_t kAllClasses = ClassOf(size_t{1} << 63) + 1;
 constexpr int64_t kThreadCacheBytes = int64_t{32} << 20;
 constexpr int64_t kMinSharedCacheBytes = int64_t{64} << 20;
@@ -197,22 +204,22 @@ SharedCache& Shared() {
 }  // namespace
 
 void* Allocate(size_t bytes) noexcept {
+  ThreadCache& cache = FindOnce(thread_cache);
   const size_t size_class = ClassOf(bytes);
-  ThreadCache& cache = thread_cache;
   if (size_class >= kSmallClasses || cache.lists[size_class] == nullptr)
     return AllocateUncached(size_class);
-  cache.room += static_cast<int64_t>(BytesOf(size_class));
+  cache.room += kSmallBytes[size_class];
   return Pop(cache.lists[size_class]);
 }
 
 void Free(void* block, size_t bytes) noexcept {
+  ThreadCache& cache = FindOnce(thread_cache);
   const size_t size_class = ClassOf(bytes);
-  ThreadCache& cache = thread_cache;
   if (size_class >= kSmallClasses || cache.room <= 0) {
     FreeUncached(block, size_class);
     return;
   }
-  cache.room -= static_cast<int64_t>(BytesOf(size_class));
+  cache.room -= kSmallBytes[size_class];
   Push(cache.lists[size_class], block);
 }
 

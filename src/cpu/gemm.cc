@@ -6,7 +6,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "src/core/thread_exit.h"
+#include "src/core/thread_local.h"
 #include "src/cpu/gemm_kernels.h"
 #include "src/cpu/isa.h"
 #include "src/cpu/own_thread.h"

@@ -1,5 +1,7 @@
-#ifndef TAPEFLOW_SRC_CORE_THREAD_EXIT_H_
-#define TAPEFLOW_SRC_CORE_THREAD_EXIT_H_
+// Thread-local state that is cheap in a program, and safe in a plug-in.
+
+#ifndef TAPEFLOW_SRC_CORE_THREAD_LOCAL_H_
+#define TAPEFLOW_SRC_CORE_THREAD_LOCAL_H_
 
 #include <pthread.h>
 
@@ -8,6 +10,15 @@
 #include "src/core/fork.h"
 
 namespace tapeflow::internal {
+
+// To the compiler, finding a thread_local is a call, which it would repeat at
+// each use and save registers for. A hot function calls this first instead.
+template <class T>
+[[gnu::always_inline]] inline T& FindOnce(T& variable) {
+  T* address = &variable;
+  asm volatile("" : "+r"(address));
+  return *address;
+}
 
 // Calls `CleanUp` when this thread ends. A thread_local's destructor would need
 // the dynamic loader's lock, and so hang the workers that a plug-in waits for
@@ -24,4 +35,4 @@ void AtThreadExit() {
 
 }  // namespace tapeflow::internal
 
-#endif  // TAPEFLOW_SRC_CORE_THREAD_EXIT_H_
+#endif  // TAPEFLOW_SRC_CORE_THREAD_LOCAL_H_
