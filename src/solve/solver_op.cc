@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "src/core/fork.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "src/solve/tensor_equations.h"
@@ -252,12 +253,12 @@ Tensors SolverGradients(const ForwardOperation& op, Leaves dy) {
 
 // On first use, so that only a program that solves something has the op.
 void RegisterOnce() {
-  [[maybe_unused]] static const bool done = [] {
+  Singleton([] {
     AddUserOp(kSolver);
     RegisterGradient(kSolver.name, SolverGradients);
     RegisterTangent(kSolver.name, SolverTangents);
     return true;
-  }();
+  });
 }
 
 }  // namespace
