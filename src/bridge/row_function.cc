@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "src/core/fail.h"
+#include "src/core/fork.h"
 #include "src/core/level.h"
 #include "src/core/placement.h"
 #include "src/cpu/host_tensor.h"
@@ -124,11 +125,11 @@ Tensors GradientOfRows(const ForwardOperation& op,
 
 // On first use, so that only a program that has such a function has the op.
 void RegisterOnce() {
-  [[maybe_unused]] static const bool done = [] {
+  Singleton([] {
     AddUserOp(kScalarFunction);
     RegisterGradient(kScalarFunction.name, GradientOfRows);
     return true;
-  }();
+  });
 }
 
 }  // namespace
