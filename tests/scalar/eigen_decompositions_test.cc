@@ -147,6 +147,20 @@ TEST_CASE("Factorisations solve with the derivatives of zeros") {
   }));
 }
 
+TEST_CASE("A large pivoting solve records few operations") {
+  constexpr int kOrder = 32;
+  AtZero([](const T& t) {
+    const Matrix a = Moved(Diagonal(kOrder, kOrder, 1, 1), t);
+    const auto next_slot = [&] {
+      return internal::scalar::SlotOf(internal::scalar::IdOf(t * t));
+    };
+    const auto start = next_slot();
+    const Matrix x = SolveWith<Eigen::ColPivHouseholderQR<Matrix>>(a);
+    CHECK(next_slot() - start < 2 * kOrder * kOrder);
+    return x(0);
+  });
+}
+
 TEST_CASE("A factorisation's determinant is right at singular matrices") {
   const int n = GENERATE(3, kLarge);
   const int nullity = GENERATE(0, 1, 2);

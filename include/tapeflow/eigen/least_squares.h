@@ -144,7 +144,7 @@ enum class Rank : bool { kChecked, kFull };
 
 // a⁺ b, for an `a` of any shape and of full rank.
 template <class X, class Y>
-Dense<Deepest<X, Y>> LeastSquaresOf(const Dense<X>& a, const Dense<Y>& b,
+auto LeastSquaresOf(const Dense<X>& a, const Dense<Y>& b,
                                     Rank rank) {
   if (!IsFinite(a)) return NotNumbers<Deepest<X, Y>>(a, a.cols(), b.cols());
   const bool is_tall = a.rows() >= a.cols();

@@ -168,6 +168,13 @@ struct internal::dense_xpr_base<Derived, MatrixXpr> {
   using type = TapeflowMatrixBase<Derived>;
 };
 
+// numext::hypot, which also starts from absolute values.
+template <tapeflow::internal::scalar::Active A>
+struct internal::hypot_impl<A> {
+  // NOLINTNEXTLINE(readability-identifier-naming)
+  static A run(const A& x, const A& y) { return tapeflow::hypot(x, y); }
+};
+
 }  // namespace Eigen
 
 #endif  // TAPEFLOW_EIGEN_MATRIX_BASE_H_
