@@ -123,7 +123,6 @@ test_sources = files(
   'scalar/cmath_test.cc',
   'scalar/complex_eigen_test.cc',
   'scalar/complex_test.cc',
-  'scalar/eigen_decompositions_test.cc',
   'scalar/every_mode.cc',
   'scalar/like_double_test.cc',
   'scalar/random_programs_test.cc',
@@ -192,7 +191,11 @@ endif
 
 # Eigen's templates make these the largest by far, so they stay out of the units.
 if all_tests
-  test_sources += files('scalar/eigen_linalg_test.cc', 'scalar/eigen_test.cc')
+  test_sources += files(
+    'scalar/eigen_decompositions_test.cc',
+    'scalar/eigen_linalg_test.cc',
+    'scalar/eigen_test.cc',
+  )
 endif
 
 # It replaces operator new, as ThreadSanitizer does.

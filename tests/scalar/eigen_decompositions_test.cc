@@ -284,6 +284,15 @@ TEST_CASE("The symmetric eigenproblem is right or NaN at ties") {
   const Matrix identity = Diagonal(3, 3, 1, 0);
   CheckedSlope(
       From(identity, [](const Matrix& a) { return Solver(a).operatorSqrt(); }));
+  CHECK_THAT(
+      CheckedSlope([](const T& t) {
+        const Eigen::VectorX<T> diagonal{{1}, {3}};
+        const Eigen::VectorX<T> beneath{{t}};
+        const Matrix v =
+            Solver().computeFromTridiagonal(diagonal, beneath).eigenvectors();
+        return v(0, 1) * v(1, 1);
+      }),
+      Is(0.5));
   const Matrix two_tied{{1, 0, 0}, {0, 1, 0}, {0, 0, 3}};
   CheckedSlope(From(two_tied, [](const Matrix& a) {
     const auto [values, vectors] = Eigh(a);

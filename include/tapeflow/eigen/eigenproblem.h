@@ -182,6 +182,17 @@ class SelfAdjointEigenSolver<Square> {
                  Plain().computeDirect(
                      tapeflow::internal::scalar::PlainValues(symmetric)));
   }
+  template <class Beneath>
+  SelfAdjointEigenSolver& computeFromTridiagonal(
+      const RealVectorType& diagonal, const Beneath& beneath,
+      int /*options*/ = ComputeEigenvectors) {
+    Dense a(diagonal.size(), diagonal.size());
+    for (Index k = 0; k < a.rows(); ++k) {
+      a(k, k) = diagonal[k];
+      if (k > 0) a(k, k - 1) = beneath[k - 1];
+    }
+    return compute(a);
+  }
 
   const EigenvectorsType& eigenvectors() const { return m_eivec; }
   const RealVectorType& eigenvalues() const { return values_; }

@@ -144,8 +144,7 @@ enum class Rank : bool { kChecked, kFull };
 
 // a⁺ b, for an `a` of any shape and of full rank.
 template <class X, class Y>
-auto LeastSquaresOf(const Dense<X>& a, const Dense<Y>& b,
-                                    Rank rank) {
+auto LeastSquaresOf(const Dense<X>& a, const Dense<Y>& b, Rank rank) {
   if (!IsFinite(a)) return NotNumbers<Deepest<X, Y>>(a, a.cols(), b.cols());
   const bool is_tall = a.rows() >= a.cols();
   const Dense<X> tall = is_tall ? a : Transposed(a);
