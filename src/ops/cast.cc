@@ -1,4 +1,4 @@
-// Cast, which refuses a value that an integer dtype cannot hold.
+// Cast, which refuses to make an integer of a NaN, or to wrap one.
 
 #include <cstdint>
 #include <limits>
@@ -8,23 +8,19 @@
 #include "src/ops/primitives.h"
 #include "src/ops/require.h"
 #include "tapeflow/ops/elementwise.h"
-#include "tapeflow/ops/rounding.h"
 
 namespace tapeflow {
 namespace {
 
 template <class Integer>
-Tensor CastIfInRange(const Tensor& x) {
-  constexpr int64_t kLeast = std::numeric_limits<Integer>::min();
-  constexpr int64_t kGreatest = std::numeric_limits<Integer>::max();
-  // One more than the greatest is a power of two, and so is exact as a float.
-  constexpr auto kLimit =
-      static_cast<double>(uint64_t{1} << std::numeric_limits<Integer>::digits);
+Tensor Narrow(const Tensor& x) {
+  using Limits = std::numeric_limits<Integer>;
   constexpr DType kTarget = internal::kDTypeOf<Integer>;
   const Tensor value = internal::Snapshot(x);
-  const Tensor fits = internal::IsFloating(x.dtype())
-                          ? Trunc(value) >= kLeast && value < kLimit
-                          : value >= kLeast && value <= kGreatest;
+  const Tensor fits =
+      internal::IsFloating(x.dtype())
+          ? !IsNan(value)
+          : value >= int64_t{Limits::min()} && value <= int64_t{Limits::max()};
   return internal::UncheckedCast(
       internal::Require("Cast", value, fits,
                         internal::Text("values that ", kTarget,
@@ -37,9 +33,9 @@ Tensor CastIfInRange(const Tensor& x) {
 Tensor Cast(const Tensor& x, DType dtype) {
   // In their order, each integer dtype holds all that those before it do.
   if (dtype < x.dtype()) {
-    if (dtype == DType::kUInt8) return CastIfInRange<uint8_t>(x);
-    if (dtype == DType::kInt32) return CastIfInRange<int32_t>(x);
-    if (dtype == DType::kInt64) return CastIfInRange<int64_t>(x);
+    if (dtype == DType::kUInt8) return Narrow<uint8_t>(x);
+    if (dtype == DType::kInt32) return Narrow<int32_t>(x);
+    if (dtype == DType::kInt64) return Narrow<int64_t>(x);
   }
   return internal::UncheckedCast(x, dtype);
 }

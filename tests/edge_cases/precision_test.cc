@@ -31,11 +31,11 @@ TEST_CASE("Nothing is narrowed silently", "[edge]") {
   ExpectValue("E122", [](X x) { return x * 0.5; }, Scalar(1e-308), {5e-309});
 }
 
-TEST_CASE("Casts truncate, and pass gradients between floats", "[edge]") {
+TEST_CASE("Casts saturate, and pass gradients between floats", "[edge]") {
   ExpectValue("to uint8", [](X x) { return Cast(x, DType::kUInt8); },
-              Vec({-0.9, 2.9, 255.9}), {0, 2, 255});
+              Vec({-5, 2.9, 300, kInf}), {0, 2, 255, 255});
   ExpectValue("to int32", [](X x) { return Cast(x, DType::kInt32); },
-              Vec({-2147483648.5, -2.9, 2147483647.5}),
+              Vec({-1e10, -2.9, 1e10}),
               {-2147483648.0, -2, 2147483647});
   ExpectGradient("through float32",
                  [](X x) { return Square(Cast(x, DType::kFloat32)); },

@@ -70,8 +70,8 @@ Tensor LogicalNot(const Tensor& x);
 Tensor Where(const Tensor& condition, const Operand& if_true,
              const Operand& if_false);
 
-// Converts to `dtype`. Floating values go to integers by truncation. A value
-// that an integer dtype cannot hold, such as NaN, is an error. Gradients pass
+// Converts to `dtype`. Floating values go to integers by truncation,
+// saturating. A NaN is an error, as is an integer that does not fit. Gradients pass
 // between the floating dtypes.
 Tensor Cast(const Tensor& x, DType dtype);
 
