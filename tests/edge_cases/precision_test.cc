@@ -35,8 +35,7 @@ TEST_CASE("Casts saturate, and pass gradients between floats", "[edge]") {
   ExpectValue("to uint8", [](X x) { return Cast(x, DType::kUInt8); },
               Vec({-5, 2.9, 300, kInf}), {0, 2, 255, 255});
   ExpectValue("to int32", [](X x) { return Cast(x, DType::kInt32); },
-              Vec({-1e10, -2.9, 1e10}),
-              {-2147483648.0, -2, 2147483647});
+              Vec({-1e10, -2.9, 1e10}), {-2147483648.0, -2, 2147483647});
   ExpectGradient("through float32",
                  [](X x) { return Square(Cast(x, DType::kFloat32)); },
                  Vec({1.5, -2}), {3, -4});

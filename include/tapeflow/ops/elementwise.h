@@ -71,8 +71,8 @@ Tensor Where(const Tensor& condition, const Operand& if_true,
              const Operand& if_false);
 
 // Converts to `dtype`. Floating values go to integers by truncation,
-// saturating. A NaN is an error, as is an integer that does not fit. Gradients pass
-// between the floating dtypes.
+// saturating. A NaN is an error, as is an integer that does not fit. Gradients
+// pass between the floating dtypes.
 Tensor Cast(const Tensor& x, DType dtype);
 
 // The value of `x`, which every derivative treats as a constant.
