@@ -40,6 +40,12 @@ Tensor ExtremumGradient(const ForwardOperation& op, const Tensor& g) {
                         op.attribute<Dims>("axes"), kIsMax);
 }
 
+// What divides x to give its direction. A norm that overflowed becomes NaN,
+// since it would otherwise give slopes of 0.
+Tensor DivisorOf(const Tensor& norm, const Tensor& regular) {
+  return Where(regular, norm + StopGradient(norm) * 0, 1);
+}
+
 // g x / ‖x‖ along the last axis. At 0 that is 0 times ∞, which the zero rule
 // makes 0. The ∞ is kept, for it is what makes higher derivatives singular.
 Tensor NormGradient(const ForwardOperation& op, const Tensor& g) {
@@ -48,7 +54,7 @@ Tensor NormGradient(const ForwardOperation& op, const Tensor& g) {
   const Tensor norm = Reshape(op.output(), column);
   const Tensor regular = norm != 0;
   return ChainMul(ChainMul(Reshape(g, column), 1 / Cast(regular, x.dtype())),
-                  x / Where(regular, norm, 1));
+                  x / DivisorOf(norm, regular));
 }
 
 Tensor NormIsZero(const ForwardOperation& op, int /*output*/) {
@@ -60,7 +66,7 @@ void NormTangent(const ForwardOperation& op, absl::Span<const Tensor> dx,
                  absl::Span<Tensor> dy) {
   const Tensor& x = op.input(0);
   const Tensor regular = op.output() != 0;
-  const Tensor divisor = Reshape(Where(regular, op.output(), 1),
+  const Tensor divisor = Reshape(DivisorOf(op.output(), regular),
                                  KeptDims(x.shape(), {x.rank() - 1}));
   const Tensor along = Sum(ChainMul(dx[0], x / divisor), {-1});
   dy[0] = ChainMul(along, 1 / Cast(regular, x.dtype()));

@@ -175,5 +175,12 @@ TEST_CASE("A variance is finite wherever its dtype can hold it",
   CHECK_THAT(StdDev(Constant<float>({3e38F, 2e38F})), HasValues({5e37}, 1e-6));
 }
 
+TEST_CASE("A norm that overflows has no slope of 0", "[normalization]") {
+  const auto norm = [](const Tensor& x) { return Norm(x); };
+  const Tensor x = Full({2}, 3e38F);
+  CHECK_THAT(Grad(norm)(x), HasValues({kNan, kNan}));
+  CHECK_THAT(Jvp(norm, x, Ones({2})).second, HasValues({kNan}));
+}
+
 }  // namespace
 }  // namespace tapeflow::testing::normalization_test

@@ -10,6 +10,7 @@
 #include "tests/catch.h"
 #include "tests/cpu_settings.h"
 #include "tests/tensor_testing.h"
+#include "src/core/pool.h"
 
 namespace tapeflow::testing::tensor_test {
 namespace {
@@ -110,6 +111,17 @@ TEST_CASE("Under Vmap each example gets its own draw", "[random]") {
       Vmap([](const Tensor& x) { return x + RandomUniform({4}); })(Zeros({2}));
   REQUIRE(draws.shape() == Shape{2, 4});
   CHECK(Values(Slice(draws, 0, 0, 1)) != Values(Slice(draws, 0, 1, 2)));
+}
+
+TEST_CASE("Narrow integers are summed without a wide copy", "[tensor]") {
+  const Tensor bytes = Full({1 << 16}, 255, DType::kUInt8);
+  const Tensor numbers =
+      BroadcastTo(Constant<int32_t>({-3, 1 << 30}), {1 << 16, 2});
+  internal::pool::ResetPeak();
+  const int64_t before = internal::pool::CurrentUsage().large;
+  CHECK_THAT(Sum(bytes), HasValues({255 * 0x1p16}));
+  CHECK_THAT(Sum(numbers, {0}), HasValues({-3 * 0x1p16, 0x1p46}));
+  CHECK(internal::pool::CurrentUsage().large_peak == before);
 }
 
 }  // namespace

@@ -136,7 +136,8 @@ TEST_CASE("Layers that are made in a scope live there", "[threads]") {
   };
   const Tensor expected = run(Device());
   CHECK_THAT(run(on.second), IsCloseTo(expected, 1e-4, 1e-6));
-  CHECK_THAT(run(on.both), IsCloseTo(expected, 1e-4, 1e-6));
+  // The other component has a dropout mask of its own.
+  CHECK_THAT(on.Part(run(on.both), 0), IsCloseTo(expected, 1e-4, 1e-6));
 }
 
 TEST_CASE("A checkpoint is restored to the devices of its tree") {
