@@ -12,6 +12,7 @@
 #include "tapeflow/ops/reduction.h"
 #include "tapeflow/ops/shape.h"
 #include "tapeflow/ops/variable.h"
+#include "src/ops/freezing_level.h"
 
 namespace tapeflow::nn {
 namespace {
@@ -106,7 +107,7 @@ Tensor BatchNorm::operator()(const Tensor& x, Phase phase) const {
   const Tensor& mean = running_mean.value;
   const Tensor& variance = running_variance.value;
   CheckMade("BatchNorm", mean);
-  if (phase == Phase::kEvaluation || internal::FrozenScope::Holds(mean))
+  if (phase == Phase::kEvaluation || internal::FreezingLevel::Freezes(mean))
     return tapeflow::BatchNorm(x, scale, offset, mean, variance, {epsilon});
 
   const BatchNormResult batch =

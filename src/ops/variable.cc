@@ -8,6 +8,7 @@
 #include "src/ops/checks.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/shape.h"
+#include "src/ops/freezing_level.h"
 
 namespace tapeflow {
 namespace internal {
@@ -77,6 +78,7 @@ void Assign(const Tensor& variable, const Operand& value) {
                                                  variable.dtype()),
                               variable.shape()));
   }
+  if (internal::FreezingLevel::Freezes(variable)) return;
   internal::Apply({internal::kAssign, {&variable, value.tensor()}, {}, {}});
 }
 

@@ -3,6 +3,8 @@
 #include <limits>
 #include <string>
 #include <vector>
+#include <tuple>
+#include <utility>
 
 #include "tests/nn/layer_testing.h"
 
@@ -225,6 +227,11 @@ struct CountingBlock {
   Tensor operator()(T x, Phase phase, T log) const {
     Assign(calls, calls + 1);
     Assign(log, log + 1);
+    const auto count = [&](T carry, T) {
+      Assign(calls, calls + 1);
+      return std::pair(carry, std::tuple());
+    };
+    Scan(count, x, 2);
     return norm(x, phase);
   }
 };
@@ -244,7 +251,7 @@ TEST_CASE("A frozen layer keeps its state in training", "[nn]") {
   CHECK_THAT(block.value.norm.running_mean.value, HasValues({0, 0, 0}));
   CHECK_THAT(log, HasValues({2}));
   block.value(x, Phase::kTraining, log);
-  CHECK_THAT(block.value.calls, HasValues({1}));
+  CHECK_THAT(block.value.calls, HasValues({3}));
 
   const nn::Frozen dropout{nn::Dropout{1}};
   CHECK_THAT(dropout(Vec({1}), Phase::kTraining), HasValues({0}));

@@ -23,9 +23,6 @@ class FrozenScope {
   FrozenScope& operator=(const FrozenScope&) = delete;
   ~FrozenScope();
 
-  // Whether a scope on this thread holds `variable`.
-  static bool Holds(const Tensor& variable);
-
  private:
   std::unique_ptr<FreezingLevel> level_;
 };
