@@ -174,6 +174,7 @@ library_sources = files(
   'ops/einsum.cc',
   'ops/elementwise.cc',
   'ops/elementwise_def.cc',
+  'ops/freezing_level.cc',
   'ops/indexing.cc',
   'ops/linalg.cc',
   'ops/loss.cc',

@@ -9,6 +9,7 @@
 #include "tapeflow/tapeflow.h"
 #include "tests/catch.h"
 #include "tests/cpu_settings.h"
+#include "tests/export/c_program.h"
 #include "tests/tensor_testing.h"
 
 namespace tapeflow::testing::normalization_test {
@@ -180,6 +181,20 @@ TEST_CASE("A norm that overflows has no slope of 0", "[normalization]") {
   const Tensor x = Full({2}, 3e38F);
   CHECK_THAT(Grad(norm)(x), HasValues({kNan, kNan}));
   CHECK_THAT(Jvp(norm, x, Ones({2})).second, HasValues({kNan}));
+}
+
+TEST_CASE("Exported normalisation is right for large input",
+          "[normalization]") {
+  const auto f = [](const Tensors& x) {
+    auto [y, pullback] =
+        Vjp([](const Tensor& at) { return LayerNorm(at, {}, {}); }, x[0]);
+    return Tensors{y, pullback(x[0] * x[1]), RmsNorm(x[0], {})};
+  };
+  CProgram program;
+  program.Add(
+      "large", f,
+      {Constant<float>({3e25F, -1e25F, 0}), Constant<float>({1, -1, 2})});
+  program.Check("-O0");
 }
 
 }  // namespace

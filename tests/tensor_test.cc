@@ -5,12 +5,12 @@
 #include <string>
 #include <vector>
 
+#include "src/core/pool.h"
 #include "src/cpu/host_tensor.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/catch.h"
 #include "tests/cpu_settings.h"
 #include "tests/tensor_testing.h"
-#include "src/core/pool.h"
 
 namespace tapeflow::testing::tensor_test {
 namespace {

@@ -3,12 +3,14 @@
 #include <utility>
 
 #include "src/compiler/passes.h"
+#include "src/compiler/region_limits.h"
 #include "src/compiler/rewriter.h"
 #include "src/core/hash_map.h"
 #include "src/cpu/isa.h"
 #include "src/cpu/tile_kernels.h"
 #include "src/graph/tracer.h"
 #include "src/ops/component_number.h"
+#include "src/ops/primitives.h"
 #include "tapeflow/ops/creation.h"
 
 namespace tapeflow::internal {
@@ -35,6 +37,16 @@ bool FusesBetterExpanded(const Node& node) {
          });
 }
 
+// Such a sum joins the map's region if the cast is an op of its own, and then
+// neither the narrow integers nor the wide ones are stored.
+bool SumsNarrowMap(const Rewriter& rewriter, const Node& node) {
+  if (node.op != Known().sum) return false;
+  const Node* producer = rewriter.producer(node.inputs[0]);
+  return producer != nullptr && IsMap(*producer) &&
+         rewriter.type(node.inputs[0]).dtype < DType::kInt64 &&
+         FusedAxesOf(node, rewriter.shape(node.inputs[0])).has_value();
+}
+
 }  // namespace
 
 Graph Lower(const Graph& graph) {
@@ -52,6 +64,11 @@ Graph Lower(const Graph& graph) {
           expands.try_emplace({IntAttribute(node, 0), IntAttribute(node, 1)});
       if (is_new) entry->second = FusesBetterExpanded(node);
       if (entry->second) return rewriter.Copy(node, node.op->expand);
+    }
+    if (SumsNarrowMap(rewriter, node)) {
+      const Tensor wide = WidenIntegers(rewriter[node.inputs[0]]);
+      rewriter[node.outputs[0]] = Apply(*node.op, {&wide}, node.attributes);
+      return;
     }
     // Its input would otherwise have to be stored, though it is never read.
     if (node.op == &kComponentNumber) {

@@ -6,13 +6,13 @@
 #include "src/core/level.h"
 #include "src/core/ragged.h"
 #include "src/nn/parameters.h"
+#include "src/ops/freezing_level.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/indexing.h"
 #include "tapeflow/ops/normalization.h"
 #include "tapeflow/ops/reduction.h"
 #include "tapeflow/ops/shape.h"
 #include "tapeflow/ops/variable.h"
-#include "src/ops/freezing_level.h"
 
 namespace tapeflow::nn {
 namespace {

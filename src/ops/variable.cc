@@ -6,9 +6,9 @@
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/freezing_level.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/shape.h"
-#include "src/ops/freezing_level.h"
 
 namespace tapeflow {
 namespace internal {

@@ -148,10 +148,11 @@ void CProgram::Add(const std::string& label, const Function& function,
         return std::string_view(error.what()).find(part) !=
                std::string_view::npos;
       };
-      call.status = says("max_iterations")                   ? 4
-                    : says("nothing was updated")            ? 3
+      call.status = says("nothing was updated")              ? 3
+                    : says("max_iterations")                 ? 4
                     : error.code() == ErrorCode::kOutOfRange ? 1
-                                                             : 2;
+                    : says("the matrix")                     ? 2
+                                                             : 4;
     }
     calls_.push_back(call);
   }

@@ -2,9 +2,9 @@
 #include <functional>
 #include <limits>
 #include <string>
-#include <vector>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 #include "tests/nn/layer_testing.h"
 

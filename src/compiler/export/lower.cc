@@ -54,7 +54,8 @@ std::vector<ValueId> RemoveEffects(Graph& graph) {
   std::vector<Graph::Node> kept;
   for (Graph::Node& node : graph.nodes) {
     const std::string_view name = node.op->name;
-    if (name == "ReadVariable") {
+    // An expansion may have stopped a gradient.
+    if (name == "ReadVariable" || name == "StopGradient") {
       current[node.outputs[0]] = current[node.inputs[0]];
     } else if (name == "Assign") {
       current[node.inputs[0]] = current[node.inputs[1]];
