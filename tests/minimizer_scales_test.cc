@@ -43,6 +43,7 @@ Reals Growth(const Reals& x) {
 // 3 exp(-t / 2) + 1 as a exp(-b t) + c.
 Reals Decay(const Reals& x) {
   Reals r;
+  r.reserve(8);
   for (int t = 0; t < 8; ++t)
     r.push_back(x[0] * exp(-x[1] * t) + x[2] - 3 * std::exp(-0.5 * t) - 1);
   return r;
@@ -163,6 +164,7 @@ TEST_CASE("The minimisers do not take a plateau or a saddle for a minimum") {
   };
   const Residuals two_rates = [](const Reals& x) {
     Reals r;
+    r.reserve(8);
     for (int t = 0; t < 8; ++t)
       r.push_back(exp(-x[0] * t) + exp(-x[1] * t) - std::exp(-t) -
                   std::exp(-0.2 * t));

@@ -28,6 +28,17 @@ if get_option('b_sanitize') == 'none'
       override_options: ['optimization=2'],
     ),
   )
+  test(
+    'solvers-fast-math',
+    executable(
+      'solvers-fast-math-test',
+      '../solve/fast_math_test.cc',
+      cpp_args: '-ffast-math',
+      link_args: '-ffast-math',
+      include_directories: include_dirs,
+      override_options: ['optimization=2'],
+    ),
+  )
 
   scalar_library = shared_library(
     'scalar-library',

@@ -194,6 +194,7 @@ class Crossing {
     if (!onward.empty() && !IsAfter(elements, onward))
       Fail("The solution slides along the jump and does not cross it");
     Numbers gradient;
+    gradient.reserve(movers.size());
     for (const size_t input : movers)
       gradient.push_back(Partial(elements, input));
     return gradient;
