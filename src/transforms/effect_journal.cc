@@ -43,6 +43,7 @@ EntryTypes EntriesOf(const OpDef& op, Attributes attributes, int64_t rows) {
     const WhileParts parts(attributes);
     if (parts.options.max_iterations) return EntriesOf(BoundedWhile(parts));
     EntryTypes results;
+    results.reserve(parts.body.num_outputs());
     for (size_t i = 0; i < parts.body.num_outputs(); ++i)
       results.push_back(parts.body.output_type(i));
     return results;

@@ -2,6 +2,8 @@
 #include <any>
 #include <memory>
 #include <string>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "tapeflow/tapeflow.h"
@@ -50,6 +52,26 @@ TEST_CASE("A custom device sees names, attributes and inputs") {
   CHECK(y.backing_device() == Device());
   CHECK_THAT(y, HasValues({1, 2, 3}));
   CHECK(log == OpNames{"Concat"});
+}
+
+TEST_CASE("A traced loop assigns a variable on another device", "[threads]") {
+  OpNames log;
+  const Device custom = MakeCustomDevice(Logging(log));
+  for (const Device& device : std::vector<Device>{
+           custom, AsyncDevice(custom), AsyncDevice(Context().devices()[0])}) {
+    const Tensor total = Variable(CopyTo(Scalar(1.0), device));
+    const auto f = Trace([&](const Tensor& x) {
+      const auto step = [&](const Tensor& y, const Tensor& /*number*/) {
+        Assign(total, total + y);
+        return std::pair(y * total, std::tuple());
+      };
+      return Scan(step, x, 2).first;
+    });
+    const Tensor x = CopyTo(Scalar(1.0), device);
+    CHECK_THAT(f(x), HasValues({2 * 4}));
+    CHECK_THAT(Grad(f)(x), HasValues({5 * 10}));
+    CHECK_THAT(total, HasValues({10}));
+  }
 }
 
 TEST_CASE("Transforms and variables work on a custom device over any other",

@@ -69,7 +69,7 @@ Input AsVariable(Input input) {
   return input;
 }
 
-// Adds x[1] to the variable x[0] in two of a loop's four steps.
+// Adds x[1] to the variable x[0] in two of a loop's four steps, and once more.
 OpCase EffectsRow() {
   const auto op = [](Tensors& x) {
     const auto add = [&] { Assign(x[0], x[0] + x[1]); };
@@ -78,6 +78,7 @@ OpCase EffectsRow() {
       return count + 1;
     };
     While([](T count) { return count < 4; }, step, Scalar(0));
+    Cond(Sum(x[1]) > 0, add, [] {});
     return Checkpoint([&](T by) {
       Assign(x[0], x[0] * by);
       return x[0] + 0;
@@ -85,7 +86,7 @@ OpCase EffectsRow() {
   };
   const auto reference = [](X x) {
     return MapElements(
-        x, [](const double* v) { return (v[0] + v[1] + v[1]) * v[1]; });
+        x, [](const double* v) { return (v[0] + v[1] + v[1] + v[1]) * v[1]; });
   };
   return {"Bodies that assign",
           op,
