@@ -97,18 +97,29 @@ TEST_CASE("A traced function follows a rebound tensor at once", "[captures]") {
       all.emplace_back(Trace(body, Quietly(recheck)));
   }
   std::mt19937 random(1);
+  std::vector<Tensor> history;
   double value = 1;
   for (int step = 0; step < 40; ++step) {
     const auto change = random() % 8;
     CAPTURE(step, change);
     if (change == 3 && !recheck) continue;
     if (change < 4) ++value;
+    if (change == 0) history.push_back(*w);
     if (change <= 1) *w = Scalar(value);
     if (change == 2) *w = Variable(Scalar(value));
     if (change == 3) w = std::make_unique<Tensor>(Scalar(value));
     for (const Function& f : all)
       REQUIRE_THAT(f(Scalar(1.0)), HasValues({value}));
   }
+}
+
+TEST_CASE("A traced function follows a tensor whose value it reads",
+          "[captures]") {
+  Tensor w = Scalar(2.0);
+  const auto f = Trace([&](T x) { return x * w.item<double>(); });
+  for (int call = 1; call <= 2; ++call) f(Scalar(1.0));
+  w = Scalar(5.0);
+  CHECK_THAT(f(Scalar(1.0)), HasValues({5}));
 }
 
 TEST_CASE("Copies of a captured tensor cost only a few traces", "[captures]") {
@@ -146,6 +157,39 @@ TEST_CASE("Threads check a traced function one at a time",
   for (std::thread& thread : threads) thread.join();
   CHECK(right == 400);
   CHECK(traces < 100);
+}
+
+TEST_CASE("A tape sees every copy of a variable that it watches",
+          "[captures]") {
+  const Tensor copy = Variable(Scalar(3.0));
+  const Function times = [copy](T x) { return x * copy; };
+  const auto cached = Trace(times);
+  const auto square = Trace([](T v) { return v * v; });
+  const Tensor three = Scalar(3.0);
+  cached(three);
+  std::vector<Function> all = Wrapped(times);
+  all.insert(all.end(), {cached, [&](T) { return square(copy) / 2; },
+                         [&](T x) { return Vmap(times)(ExpandDims(x, 0)); },
+                         [&](T x) { return Grad(Square)(copy) * x / 2; }});
+  for (size_t i = 0; i < all.size(); ++i) {
+    CAPTURE(i);
+    Tensor w = copy;
+    Tape tape({.persistent = true});
+    tape.Watch(w);
+    const Tensor y = w + all[i](three);
+    CHECK_THAT(tape.Gradient(y, w), HasValues({4}));
+    CHECK_THAT(tape.Gradient(y, copy), HasValues({4}));
+  }
+
+  Tensor a = copy;
+  Tensor b = copy;
+  Tape outer;
+  outer.Watch(a);
+  Tape inner;
+  inner.Watch(b);
+  const Tensor slope = inner.Gradient(a * b * copy, b);
+  CHECK_THAT(slope, HasValues({27}));
+  CHECK_THAT(outer.Gradient(slope, a), HasValues({18}));
 }
 
 // The sum of `f` with `factor` at 2 and at 5.
@@ -234,6 +278,13 @@ TEST_CASE("Inferred types allow for a branch on a large size", "[captures]") {
     return Sum(Exp(Eye(x[0].shape()[0]))) + Sum(x[0], {0});
   };
   CHECK(InferTypes(costly, {rows})[0].shape == Shape{3});
+}
+
+TEST_CASE("An optimised graph exports as the traced one does", "[captures]") {
+  const TracedGraph graph = Trace(Grad([](T x) {
+                              return Sum(Tanh(Roll(x, 1, 0)) * x);
+                            })).GraphFor(Ones({4}));
+  CHECK(ExportC(graph.Optimized()) == ExportC(graph));
 }
 
 struct Scaled {

@@ -167,9 +167,11 @@ TEST_CASE("A long run keeps the pool and the heap flat", "[stress]") {
   const auto run = [&](int count) {
     for (int i = 0; i < count; ++i) step(Scalar(1.0));
   };
-  run(8);
+  // Enough checks of the captures to replace the bodies that a thread
+  // remembers.
+  run(32);
   CheckKeepsNothing([&] { run(200); });
-  CHECK_THAT(adam.state().step, HasValues({208}));
+  CHECK_THAT(adam.state().step, HasValues({232}));
 }
 
 TEST_CASE("A full trace cache does not grow", "[stress]") {

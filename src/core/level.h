@@ -30,6 +30,8 @@ struct ThreadState {
   Level* tracer = nullptr;
   int open_levels = 0;
   bool has_opened_level = false;
+  // False if no open Tape watches a variable. See watched_variables.h.
+  bool may_watch_variables = false;
   // That of the innermost DeviceScope. Null stands for the host.
   AbstractDevice* device = nullptr;
 };
@@ -67,6 +69,9 @@ class Level {
   const std::vector<Tensor>& sources() const { return sources_; }
   // Whether taking a source rebinds the caller's own tensor, as Watch does.
   virtual bool RebindsSources() const { return false; }
+
+  // Tells a trace that its graph depends on a concrete tensor.
+  virtual void NoteUse(const Tensor& /*tensor*/) {}
 
   // Calls `visit` for each level that is open on this thread.
   static void ForEachOpen(absl::FunctionRef<void(const Level&)> visit);

@@ -9,6 +9,7 @@
 #include "src/core/ragged.h"
 #include "src/core/thread_local.h"
 #include "src/core/variable_handle.h"
+#include "src/core/watched_variables.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -96,6 +97,9 @@ template <bool kInputsAreChecked>
     }
   }
   if (last_variable >= op.num_variables) return ApplyToSnapshots(call);
+  if (op.num_variables > 0 && state.may_watch_variables &&
+      ApplyAsWatched(call, serial)) [[unlikely]]
+    return;
 
   Level* level = op.num_variables > 0 ? state.ambient : state.tracer;
   if (level != nullptr && level->serial() >= serial) return level->Apply(call);

@@ -32,7 +32,10 @@ bool HasValues(const Tensor& tensor) {
 Tensor ConcreteValue(const Tensor& tensor, const char* who) {
   const Tensor snapshot = Snapshot(StripTransparent(tensor));
   const Tensor& root = StripTransparent(snapshot);
-  if (root.handle().level() == 0) return root;
+  if (root.handle().level() == 0) {
+    if (thread_state.tracer != nullptr) thread_state.tracer->NoteUse(root);
+    return root;
+  }
   As<LevelHandle>(root).LiveLevel(who);
   if (root.handle().kind() == HandleKind::kTraced) {
     FailWith(ErrorCode::kFailedPrecondition, who, "a traced ", tensor.type(),

@@ -11,9 +11,8 @@
 
 namespace tapeflow::internal {
 
-// False if no open Tape of this thread watches a variable. It and the functions
-// below, which are worth calling only while it is true, are defined with Tape.
-extern constinit thread_local bool may_watch_variables;
+// Both are defined with Tape, and are worth calling only while
+// `thread_state.may_watch_variables`.
 
 // Whether an open tape of this thread watches the variable.
 bool IsWatchedVariable(const Tensor& tensor);

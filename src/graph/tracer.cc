@@ -91,7 +91,7 @@ class Tracer final : public AmbientLevel {
     graph_.nodes.push_back(std::move(node));
   }
 
-  void NoteUse(const Tensor& tensor) {
+  void NoteUse(const Tensor& tensor) override {
     used_.FindOrAdd(&tensor.handle(), [&] { return tensor; });
   }
 
@@ -165,7 +165,7 @@ Graph TraceGraph(
 void InheritUsedTensors(const Graph& graph) {
   if (thread_state.tracer == nullptr) return;
   for (const Tensor& tensor : graph.used_tensors)
-    static_cast<Tracer*>(thread_state.tracer)->NoteUse(tensor);
+    thread_state.tracer->NoteUse(tensor);
 }
 
 }  // namespace tapeflow::internal

@@ -46,8 +46,6 @@ int CountWrappers(const Tensor& tensor) {
 
 }  // namespace
 
-constinit thread_local bool may_watch_variables = false;
-
 class ExplicitTape final : public TapeLevel {
  public:
   explicit ExplicitTape(const TapeOptions& options)
@@ -101,7 +99,7 @@ class ExplicitTape final : public TapeLevel {
     tensor = IdOf(live) != kUntracked ? live : Watch(Unwrap(live));
     if (!tensor.handle().assignable()) return;
     variables_.try_emplace(&StripTransparent(tensor).handle(), tensor);
-    may_watch_variables = true;
+    thread_state.may_watch_variables = true;
   }
 
   std::vector<Tensor> Gradient(absl::Span<const Tensor> targets,
@@ -257,7 +255,7 @@ const ExplicitTape* TapeThatMisses(Inputs inputs) {
       if (tape.Misses(*input)) newest = &tape;
     }
   });
-  may_watch_variables = any_watches;
+  thread_state.may_watch_variables = any_watches;
   return newest;
 }
 

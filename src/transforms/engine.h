@@ -37,7 +37,7 @@ inline bool PrepareForEngine(absl::Span<const Tensor*> inputs) {
 
 // If so, the tape has to see the ops, though no input shows that.
 inline bool UsesWatchedVariable(const Graph& graph, Inputs inputs) {
-  return may_watch_variables &&
+  return thread_state.may_watch_variables &&
          (std::ranges::any_of(inputs, IsWatchedVariable,
                               [](const Tensor* input) { return *input; }) ||
           std::ranges::any_of(graph.captures, IsWatchedVariable,

@@ -191,7 +191,7 @@ Graph RecalledFunction::TraceRule(const CustomRule::Values& like,
     inputs.push_back({input.type()});
   const size_t num_x = like.x.size();
   const size_t num_y = like.y.size();
-  return TraceGraph(inputs, [&](Leaves all) {
+  const auto rule = [&](Leaves all) {
     std::vector<Tensor> dx =
         CallAndPull({.x = all.first(num_x),
                      .effects = all.subspan(num_x, like.effects.size()),
@@ -201,7 +201,9 @@ Graph RecalledFunction::TraceRule(const CustomRule::Values& like,
       has_gradient->push_back(dx[i].defined());
     std::erase_if(dx, [](const Tensor& leaf) { return !leaf.defined(); });
     return dx;
-  });
+  };
+  // The same in a branch and outside one, so that the two graphs compare.
+  return TraceGraph(inputs, rule, Folding::kHarmless);
 }
 
 void RecalledFunction::KeepGraph(const CustomRule::Values& values) {

@@ -32,6 +32,9 @@ class Tensor {
   Tensor(Tensor&& other) noexcept
       : handle_(std::exchange(other.handle_, nullptr)) {}
   Tensor& operator=(Tensor other) noexcept {
+    if (handle_ != nullptr && other.handle_ != nullptr &&
+        handle_->rebindings() != 0)
+      handle_->NoteRebinding();
     std::swap(handle_, other.handle_);
     return *this;
   }

@@ -282,17 +282,19 @@ class Exporter {
 std::string ExportC(const TracedGraph& graph, const ExportOptions& options) {
   const internal::DefaultFloatMode mode;
   internal::c99::CheckFunctionName(options.name);
-  if (graph.graph().HasHiddenInputs()) {
+  // The compiler's own ops have no C, and the exporter optimises for itself.
+  const internal::Graph& traced = graph.graph_as_traced();
+  if (traced.HasHiddenInputs()) {
     internal::FailWith(ErrorCode::kFailedPrecondition, "ExportC",
                        "the function captured a tensor of a tape or of another "
                        "transform; pass that as an argument");
   }
-  if (internal::UsesDevices(graph.graph())) {
+  if (internal::UsesDevices(traced)) {
     internal::FailWith(ErrorCode::kFailedPrecondition, "ExportC",
                        "the function uses devices; copy what it captures to "
                        "the host, with CopyTo(tensor, Device())");
   }
-  return internal::c99::Exporter(graph.graph(), options).File();
+  return internal::c99::Exporter(traced, options).File();
 }
 
 }  // namespace tapeflow
