@@ -176,7 +176,8 @@ TEST_CASE("Assign sees through Watch and stores no derivative",
   const Tensor square = w * w;
   Assign(w, square);
   CHECK_THAT(alias, HasValues({9}));
-  CHECK_THAT(tape.Gradient(square + alias, w), HasValues({6}));
+  // The read of the alias adds 1, and not the slope of what was assigned.
+  CHECK_THAT(tape.Gradient(square + alias, w), HasValues({6 + 1}));
   CHECK_THROWS_MATCHES(Assign(w, Vec({1, 2})), Error,
                        ErrorSays({"Assign", "[2]"}));
   CHECK_THROWS_MATCHES(Vmap([&](const Tensor& x) {

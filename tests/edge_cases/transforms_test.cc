@@ -52,7 +52,7 @@ TEST_CASE("E91-E94: tracing keeps the arithmetic as written", "[edge]") {
         std::vector<double>{0.3, 0.3});
 }
 
-TEST_CASE("E95-E97: variables and draws are fresh, captured numbers are not",
+TEST_CASE("E95-E97: variables and draws are fresh, and no number is stale",
           "[edge]") {
   const Tensor w = Variable(Scalar(2.0));
   double c = 2;
@@ -60,6 +60,8 @@ TEST_CASE("E95-E97: variables and draws are fresh, captured numbers are not",
   CHECK_THAT(f(Scalar(1.0)), HasValues({4}));
   Assign(w, 5);
   c = 7;
+  CHECK_REFUSED(f(Scalar(1.0)), "captures has changed");
+  c = 2;
   CHECK_THAT(f(Scalar(1.0)), HasValues({5 * 2}));
   const Function noisy =
       Trace([](const Tensor& x) { return x + RandomUniform({}); });
