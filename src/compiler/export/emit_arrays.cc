@@ -1,5 +1,6 @@
 // The ops that move elements: views, joins and indexing.
 
+#include "absl/strings/str_cat.h"
 #include "src/compiler/export/emit.h"
 #include "src/ops/checks.h"
 
@@ -84,7 +85,7 @@ void ForEachPair(
 Views EmitRequire(const Site& site) {
   const View& holds = site.inputs[1];
   site.out.ForEach(holds.shape, [&](const Index& at) {
-    site.out.ReturnIf("!" + holds.At(at),
+    site.out.ReturnIf(absl::StrCat("!", holds.At(at)),
                       site.attribute<bool>(2) ? "bad_index" : "bad_value");
   });
   return {site.inputs[0]};

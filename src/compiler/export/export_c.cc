@@ -76,6 +76,10 @@ $state$head;
 #elif defined(__GCC_IEC_559) && __GCC_IEC_559 == 0
 #define $name_RESTORES_OPTIONS
 #pragma GCC push_options
+#ifndef __OPTIMIZE__
+/* Without optimisation, GCC would still turn comparisons round. */
+#pragma GCC optimize("O1")
+#endif
 #pragma GCC optimize("no-fast-math", "no-unsafe-math-optimizations")
 #pragma GCC optimize("no-associative-math", "no-reciprocal-math")
 #pragma GCC optimize("no-finite-math-only", "signed-zeros")
