@@ -123,9 +123,10 @@ std::vector<NamedValue::Store> ReadValues(const TensorReader& reader,
   for (const NamedValue& named : tree.values) {
     const auto found = saved.extract(named.name);
     if (found.empty()) {
+      if (options.allow_missing_values) continue;
       throw Error(ErrorCode::kNotFound,
                   Text("it has no value '", named.name,
-                       "'; load it into a tree like the one that was saved"));
+                       "'; pass {.allow_missing_values = true} to keep the tree's"));
     }
     if (found.mapped() == named.text) continue;
     stores.push_back(named.parse ? named.parse(found.mapped()) : nullptr);

@@ -165,8 +165,10 @@ bool IsNameOf(const std::string& path, const FileDescriptor& file) {
 
 // A writer locks its file, and the lock ends with its process.
 bool RemoveIfAbandoned(const std::string& path) {
+  // NFS locks only a file that is open for writing, which its mode may forbid.
+  const int mode = access(path.c_str(), W_OK) == 0 ? O_WRONLY : O_RDONLY;
   const FileDescriptor file(
-      open(path.c_str(), O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+      open(path.c_str(), mode | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
   return file.number() >= 0 && flock(file.number(), LOCK_EX | LOCK_NB) == 0 &&
          IsNameOf(path, file) && unlink(path.c_str()) == 0;
 }

@@ -15,6 +15,7 @@
 #include <string>
 #include <thread>
 #include <tuple>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -118,6 +119,15 @@ TEST_CASE("A value that cannot be loaded changes nothing", "[files]") {
     CHECK_THAT(w, HasValues({0}));
     LoadInto(url, fewer, {.allow_extra = true});
     CHECK(std::get<1>(fewer) == 7);
+    more = {w, 0, 0, 9};
+    LoadInto(url, more, {.allow_missing_values = true});
+    CHECK(std::get<2>(more) == 300);
+    CHECK(std::get<3>(more) == 9);
+
+    std::pair<Tensor, std::unordered_map<int, int>> table = {w, {{1, 2}}};
+    SaveAll(url, table);
+    LoadInto(url, table);
+    CHECK(table.second.at(1) == 2);
   }
 }
 

@@ -48,6 +48,10 @@ concept MapNode = RangeNode<T> && requires { typename T::mapped_type; };
 template <class T>
 concept TupleNode = !RangeNode<T> && requires { std::tuple_size<T>::value; };
 
+// A container whose elements have no order.
+template <class T>
+concept HashTable = requires { typename T::hasher; };
+
 template <class T>
 concept OptionalNode = requires(T& node) {
   typename T::value_type;
@@ -162,7 +166,7 @@ class TreeWalker {
         Walk(path, *tree, *others...);
     } else if constexpr (RangeNode<T>) {
       static_assert(
-          !requires { typename T::hasher; } || !Holds<Leaf, T>(),
+          !HashTable<T> || !Holds<Leaf, T>(),
           "tapeflow: the leaves of a tree need an order: use std::map");
       if constexpr (Holds<T, typename T::value_type>())
         CheckTreeDepth(visitor_.who, path);

@@ -86,7 +86,7 @@ Tree Skeleton(Tree tree) {
 // at a hash table, which it could not go through in order.
 struct AnyReal {};
 template <class T>
-  requires std::is_floating_point_v<T> || requires { typename T::hasher; }
+  requires std::is_floating_point_v<T> || HashTable<T>
 inline constexpr bool kIsLeaf<AnyReal, T> = true;
 
 // Calls `visit(path, number, other_number)` for each floating number that

@@ -43,11 +43,12 @@ concept Streamable =
       in >> value;
     };
 
-// The Leaf for base/tree.h that stands for all of these.
+// The Leaf for base/tree.h that stands for all of these. A walk also stops at a
+// hash table, which is not kept.
 struct ListedValue {};
 template <class T>
   requires ListedNumber<T> || NumberList<T> || OptionalNumber<T> ||
-               Streamable<T>
+               Streamable<T> || HashTable<T>
 inline constexpr bool kIsLeaf<ListedValue, T> = true;
 template <>
 inline constexpr bool kWalksKeys<ListedValue> = false;
@@ -146,11 +147,13 @@ std::vector<NamedValue> NameValues(Tree& tree) {
   VisitLeaves<ListedValue>(
       "",
       [&]<class T>(const TreePath* path, T& value) {
+        if constexpr (!HashTable<T>) {
         named.push_back({ToString(path), ValueToText(value)});
         if constexpr (!std::is_const_v<T>) {
           named.back().parse = [&value](std::string_view text) {
             return ParseFor(value, text);
           };
+        }
         }
       },
       tree);

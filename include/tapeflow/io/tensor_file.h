@@ -33,6 +33,9 @@ struct LoadOptions {
   // Whether the file may hold tensors and values that the tree has no place
   // for.
   bool allow_extra = false;
+  // Whether a value of the tree that the file lacks, such as a counter that was
+  // added since, may stay as it is.
+  bool allow_missing_values = false;
 };
 
 namespace internal {
