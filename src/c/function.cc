@@ -42,15 +42,30 @@ struct tapeflow_function {
   c::AnyFunction value;
 };
 
+namespace {
+
+tapeflow_function* NewTraced(const c::Arguments& args,
+                             const tapeflow_context* context, const c::Body& body,
+                             bool recheck, tapeflow_status* status) {
+  return c::GuardResult(status, [&] {
+    args.NotNull(context, "context");
+    args.NotNull(body.callback, "body");
+    return new tapeflow_function{tapeflow::Trace(body, {.recheck = recheck})};
+  });
+}
+
+}  // namespace
+
 tapeflow_function* tapeflow_function_trace(const tapeflow_context* context,
                                            tapeflow_body body, void* user_data,
                                            tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
-    args.NotNull(context, "context");
-    return new tapeflow_function{
-        tapeflow::Trace(c::Body{args.NotNull(body, "body"), user_data})};
-  });
+  return NewTraced(c::Arguments(__func__), context, {body, user_data}, /*recheck=*/true, status);
+}
+
+tapeflow_function* tapeflow_function_trace_unchecked(const tapeflow_context* context,
+                                           tapeflow_body body, void* user_data,
+                                           tapeflow_status* status) {
+  return NewTraced(c::Arguments(__func__), context, {body, user_data}, /*recheck=*/false, status);
 }
 
 tapeflow_function* tapeflow_function_load(const tapeflow_context* context,

@@ -285,5 +285,11 @@ void TestFunctions(void) {
   CHECK_FAILS(tapeflow_function_trace(context, NULL, NULL, status),
               TAPEFLOW_INVALID_ARGUMENT, "NULL for body");
   tapeflow_function_delete(f);
+
+  model.num_traces = 0;
+  f = tapeflow_function_trace_unchecked(context, Predict, &model, status);
+  for (int i = 0; i < 4; ++i) CHECK_VALUES(Call(f, VECTOR(3, 4), 1), 110);
+  CHECK(model.num_traces == 1);
+  tapeflow_function_delete(f);
   CheckLoaded();
 }
