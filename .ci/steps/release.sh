@@ -69,6 +69,7 @@ use_scalar_header() {
 known_faults_are_mended() {
   use_local_packages
   meson configure "$STATIC" --prefix "$SCRATCH/prefix" --libdir lib
+  meson compile -C "$STATIC" tapeflow
   meson install -C "$STATIC" --no-rebuild --quiet
   PKG_CONFIG_PATH=$SCRATCH/prefix/lib/pkgconfig CXX=g++ "$OUTSIDE_DATA/faults/check"
 }

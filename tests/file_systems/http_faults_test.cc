@@ -116,10 +116,10 @@ TEST_CASE_METHOD(Uncached, "Retries are bounded", "[scripted]") {
     CHECK_THROWS_WITH(InPieces(server), ContainsSubstring("a wait of 3600 s"));
     CHECK(server.requests() == 1);
   }
-  SetRemoteOptions({.stall_seconds = 0.65});
+  SetRemoteOptions({.stall_seconds = 3});
   const Server down(
       [](const Request& /*request*/) { return Server::Answer(503); });
-  CHECK_THROWS_WITH(InPieces(down), ContainsSubstring("status 503, at try 3"));
+  CHECK_THROWS_WITH(InPieces(down), ContainsSubstring("status 503, at try 5"));
 }
 
 TEST_CASE_METHOD(Uncached, "A connection may drop often if bytes arrive",
