@@ -367,9 +367,9 @@ tapeflow_function* tapeflow_function_trace(const tapeflow_context* context,
                                            tapeflow_status* status);
 // The same without the calls that check, for a real-time loop. You promise that
 // nothing changes which `body` reads, apart from its inputs and variables.
-tapeflow_function* tapeflow_function_trace_unchecked(const tapeflow_context* context,
-                                           tapeflow_body body, void* user_data,
-                                           tapeflow_status* status);
+tapeflow_function* tapeflow_function_trace_unchecked(
+    const tapeflow_context* context, tapeflow_body body, void* user_data,
+    tapeflow_status* status);
 // Reads what tapeflow_function_save or tapeflow::SaveFunction wrote. Each load
 // makes new variables. Ops that were registered must be registered first.
 tapeflow_function* tapeflow_function_load(const tapeflow_context* context,

@@ -45,8 +45,9 @@ struct tapeflow_function {
 namespace {
 
 tapeflow_function* NewTraced(const c::Arguments& args,
-                             const tapeflow_context* context, const c::Body& body,
-                             bool recheck, tapeflow_status* status) {
+                             const tapeflow_context* context,
+                             const c::Body& body, bool recheck,
+                             tapeflow_status* status) {
   return c::GuardResult(status, [&] {
     args.NotNull(context, "context");
     args.NotNull(body.callback, "body");
@@ -59,13 +60,15 @@ tapeflow_function* NewTraced(const c::Arguments& args,
 tapeflow_function* tapeflow_function_trace(const tapeflow_context* context,
                                            tapeflow_body body, void* user_data,
                                            tapeflow_status* status) {
-  return NewTraced(c::Arguments(__func__), context, {body, user_data}, /*recheck=*/true, status);
+  return NewTraced(c::Arguments(__func__), context, {body, user_data},
+                   /*recheck=*/true, status);
 }
 
-tapeflow_function* tapeflow_function_trace_unchecked(const tapeflow_context* context,
-                                           tapeflow_body body, void* user_data,
-                                           tapeflow_status* status) {
-  return NewTraced(c::Arguments(__func__), context, {body, user_data}, /*recheck=*/false, status);
+tapeflow_function* tapeflow_function_trace_unchecked(
+    const tapeflow_context* context, tapeflow_body body, void* user_data,
+    tapeflow_status* status) {
+  return NewTraced(c::Arguments(__func__), context, {body, user_data},
+                   /*recheck=*/false, status);
 }
 
 tapeflow_function* tapeflow_function_load(const tapeflow_context* context,

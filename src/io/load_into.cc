@@ -124,9 +124,10 @@ std::vector<NamedValue::Store> ReadValues(const TensorReader& reader,
     const auto found = saved.extract(named.name);
     if (found.empty()) {
       if (options.allow_missing_values) continue;
-      throw Error(ErrorCode::kNotFound,
-                  Text("it has no value '", named.name,
-                       "'; pass {.allow_missing_values = true} to keep the tree's"));
+      throw Error(
+          ErrorCode::kNotFound,
+          Text("it has no value '", named.name,
+               "'; pass {.allow_missing_values = true} to keep the tree's"));
     }
     if (found.mapped() == named.text) continue;
     stores.push_back(named.parse ? named.parse(found.mapped()) : nullptr);

@@ -148,12 +148,12 @@ std::vector<NamedValue> NameValues(Tree& tree) {
       "",
       [&]<class T>(const TreePath* path, T& value) {
         if constexpr (!HashTable<T>) {
-        named.push_back({ToString(path), ValueToText(value)});
-        if constexpr (!std::is_const_v<T>) {
-          named.back().parse = [&value](std::string_view text) {
-            return ParseFor(value, text);
-          };
-        }
+          named.push_back({ToString(path), ValueToText(value)});
+          if constexpr (!std::is_const_v<T>) {
+            named.back().parse = [&value](std::string_view text) {
+              return ParseFor(value, text);
+            };
+          }
         }
       },
       tree);

@@ -38,7 +38,7 @@ struct NormOptions {
 // overflows or underflows only if the result does, and has gradient 0 at 0.
 Tensor Norm(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
             NormOptions options = {});
-// Σ x². Unlike the square of Norm, it has the right Hessian at 0.
+// Σ x². Its Hessian at 0 is 2I, where that of the square of Norm is NaN.
 Tensor SquaredNorm(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
                    ReduceOptions options = {});
 
