@@ -29,6 +29,12 @@ T Cancelled(const T& root) {
   return exp(root) - root;
 }
 
+// The quotient has slope 1 at 0, and so shares its operand's slot on a tape.
+template <class T>
+T LessItsTangent(const T& root) {
+  return T(-1) / (1 + root) - root;
+}
+
 TEST_CASE("A slope that happens to be zero hides no singular point",
           "[scalar][edge]") {
   for (const Function& f : {
@@ -41,6 +47,7 @@ TEST_CASE("A slope that happens to be zero hides no singular point",
            F(Square(acos(1 - a))),
            F(hypot(sqrt(a), T(1))),
            F(Cancelled(sqrt(a))),
+           F(LessItsTangent(sqrt(a))),
            F(exp(2 * log(sqrt(a)) + 1) + cosh(sqrt(a))),
        }) {
     ExpectGradient(f, {0}, {kNan});

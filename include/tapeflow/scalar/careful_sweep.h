@@ -102,10 +102,12 @@ class CarefulVisitor {
     plain_.OnSum(slot, a, b);
   }
 
-  // x - x is constant.
+  // Operands that share a slot have the same slopes, so nothing passes their
+  // difference. They may still differ in curvature, as eˢ and s do at 0, and
+  // that counts if s has passed a singular point.
   void OnDifference(Slot slot, Slot a, Slot b) {
     const bool is_reached = TakeReached(slot);
-    if (a == b) {
+    if (a == b && !rough_.Contains(a)) {
       adjoints_.Take(slot);
       return;
     }
