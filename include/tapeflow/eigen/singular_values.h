@@ -190,7 +190,11 @@ TallSvd<S> DifferentiateSvd(const Dense<S>& a,
     if (is_zero) couplings = Stacked(couplings, CouplingsOfZeros(x, begin));
     AddToColumns(svd.values, begin, end, real(SumOver(couplings, Kink<S>)));
     if constexpr (!kIsComplex<S>) {
-      if (has_both && !is_zero) {
+      // Only adjoints tell whether a result reads a single vector. Forward mode
+      // must not choose a basis for values that first derivatives tell apart.
+      const bool may_choose_basis =
+          Backward<S> || Ties(values, n, 1).ShareRun(begin, end - 1);
+      if (has_both && !is_zero && may_choose_basis) {
         GuardTiedRun(svd, couplings, begin, end);
         continue;
       }
