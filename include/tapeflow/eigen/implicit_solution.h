@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "tapeflow/eigen/coefficients.h"
+#include "tapeflow/scalar/dual.h"
 #include "tapeflow/scalar/linear_step.h"
 #include "tapeflow/scalar/tags.h"
 
@@ -57,8 +58,7 @@ std::vector<A> MapLinearly(const LinearMap& map, const std::vector<A>& r,
       return RecordStep(r, y, LinearPullback<T>{map, is_transposed});
     } else {
       std::vector<A> result(y.begin(), y.end());
-      Origin origin = 0;
-      for (const A& entry : r) origin |= Layer<A>::OriginOf(entry);
+      const Origin origin = OriginOfEach(r);
       for (A& entry : result) Layer<A>::AddOrigin(entry, origin);
       for (int direction = 0; direction < Layer<A>::kDirections; ++direction) {
         for (size_t i = 0; i < r.size(); ++i) part[i] = r[i].tangent(direction);

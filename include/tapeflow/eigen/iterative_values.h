@@ -18,6 +18,7 @@
 #include "tapeflow/base/float_class.h"
 #include "tapeflow/base/throw_error.h"
 #include "tapeflow/eigen/coefficients.h"
+#include "tapeflow/scalar/tags.h"
 
 namespace tapeflow::internal::scalar {
 
@@ -167,7 +168,7 @@ class DerivativeSystem {
   Column Tangent(const Column& r) {
     if (!is_prepared_) {
       preconditioner_ = method_.precondition(a_);
-      Solve(a_, preconditioner_, Scattered(r.size(), 0));
+      Solve(a_, preconditioner_, RandomDirection(r.size(), 0));
       is_prepared_ = true;
     }
     return Solve(a_, preconditioner_, r);
@@ -191,11 +192,12 @@ class DerivativeSystem {
   }
 
   // A unit vector that has nothing to do with any matrix.
-  static Column Scattered(Eigen::Index size, uint64_t seed) {
+  static Column RandomDirection(Eigen::Index size, uint64_t seed) {
     Column v(size);
+    uint32_t bits = 0;
     for (V& entry : v) {
-      seed = seed * 6364136223846793005 + 1442695040888963407;
-      entry = std::ldexp(static_cast<double>(seed >> 32), -32) - 0.25;
+      bits = Scattered(bits + ++seed);
+      entry = std::ldexp(static_cast<double>(bits), -32) - 0.25;
     }
     return v / v.norm();
   }
@@ -249,7 +251,7 @@ class DerivativeSystem {
       const double length = residual.norm();
       Column step = Column::Zero(n);
       if (failures > 0) {
-        step = Scattered(n, round);
+        step = RandomDirection(n, round);
         step = step / Times(a, step).norm();
       }
       Improve(a, preconditioner, residual / length, step);

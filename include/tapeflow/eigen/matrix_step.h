@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <numeric>
+#include <span>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -17,6 +18,7 @@
 #include "tapeflow/base/float_class.h"
 #include "tapeflow/base/zero_rule.h"
 #include "tapeflow/eigen/num_traits.h"
+#include "tapeflow/scalar/dual.h"
 #include "tapeflow/scalar/linear_step.h"
 #include "tapeflow/scalar/tags.h"
 
@@ -146,7 +148,7 @@ bool IsFinite(const Dense<X>& a) {
 template <class A, class X>
 Dense<A> NotNumbers(const Dense<X>& a, Eigen::Index rows, Eigen::Index cols) {
   const A nan =
-      std::accumulate(a.data(), a.data() + a.size(), X(0)) * ieee::Nan();
+      std::accumulate(a.data(), a.data() + a.size(), X(0)) * X(ieee::Nan());
   return Filled(nan, rows, cols);
 }
 
@@ -187,12 +189,11 @@ Dense<typename A::Value> Tangents(const Dense<X>& a, int direction) {
 // The union of the origins in the forward layer A.
 template <Forward A, class X>
 Origin OriginOfAll(const Dense<X>& a) {
-  Origin origin = 0;
   if constexpr (std::is_same_v<X, A>) {
-    for (Eigen::Index i = 0; i < a.size(); ++i)
-      origin |= Layer<A>::OriginOf(a.data()[i]);
+    return OriginOfEach(std::span(a.data(), a.data() + a.size()));
+  } else {
+    return 0;
   }
-  return origin;
 }
 
 // Whether a coefficient is known to have passed a singular point. Only single
