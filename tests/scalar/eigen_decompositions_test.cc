@@ -201,6 +201,14 @@ Matrix SolveBySvd(const Matrix& a) {
       .solve(Scattered(a.rows(), 2, 5));
 }
 
+TEST_CASE("The determinant of a matrix that holds NaN is NaN") {
+  const Curve f = [](const T& t) {
+    return Matrix{{1 + t, std::nan("")}, {2, 0}}.determinant();
+  };
+  CHECK(std::isnan(ToDouble(f(0))));
+  CHECK(HasNoSlope(f));
+}
+
 TEST_CASE("The polar factor and the SVD's solve are right at ties") {
   CHECK_THAT(CheckedSlope([](const T& t) {
                return PolarFactor(Matrix{{3, t}, {0, 1}})(0, 1);

@@ -10,6 +10,7 @@
 #include <limits>
 #include <utility>
 
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/base/zero_rule.h"
 #include "tapeflow/eigen/coefficients.h"
 #include "tapeflow/eigen/lu.h"
@@ -44,6 +45,7 @@ A DeterminantAtAnyRank(Dense<A> a) {
     for (Eigen::Index j = k; j < n; ++j) {
       for (Eigen::Index i = k; i < n; ++i) {
         const double size = SizeOf(a.coeff(i, j));
+        if (ieee::IsNan(size)) return NotNumbers<A>(a, 1, 1).value();
         if (size <= largest) continue;
         largest = size;
         row = i;
