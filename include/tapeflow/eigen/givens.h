@@ -13,6 +13,7 @@
 #include "tapeflow/eigen/coefficients.h"
 #include "tapeflow/eigen/num_traits.h"
 #include "tapeflow/eigen/singularity.h"
+#include "tapeflow/scalar/complex.h"
 
 namespace Eigen {
 
@@ -63,7 +64,7 @@ class JacobiRotation<S> {
       c_ = 1 / sqrt(1 + numext::abs2(tangent));
       s_ = -tangent * c_;
     }
-    return !scalar::IsStructuralZero(y);
+    return !scalar::IsConstantZero(y);
   }
   template <class Derived>
   bool makeJacobi(const MatrixBase<Derived>& m, Index p, Index q) {
