@@ -167,15 +167,17 @@ TEST_CASE("Pruning keeps a zero that varies, and drops a constant one",
     Sparse<Real> a = dense.sparseView();
     CHECK(a.nonZeros() == 3);
     CHECK(Sparse<Real>(dense.sparseView(1)).nonZeros() == 3);
-    CHECK(Sparse<Real>(dense.sparseView(1, 1e-3)).nonZeros() == 2);
+    CHECK(Sparse<Real>(dense.sparseView(1, 1e-9)).nonZeros() == 2);
     const Sparse<Real> square = (a * a).pruned();
     a.prune(Real(0));
+    a.prune(Real(1), Real(0));
     Sparse<Real> x = a;
     square.triangularView<Eigen::Lower>().solveInPlace(x);
     Sparse<Real> large = a;
     large.prune(Real(1), 1e-3);
     CHECK(large.nonZeros() == 2);
     CHECK(dense.row(1).head(1).isZero(0));
+    CHECK(dense.isIdentity(0));
     return a.coeff(1, 0) + 10 * square.coeff(1, 0) + 100 * x.coeff(1, 0);
   };
   CHECK(Grad(f)(0.0) == 1 + 20 - 100);

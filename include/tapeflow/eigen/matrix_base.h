@@ -141,6 +141,17 @@ class TapeflowMatrixBase : public MatrixBase<Derived> {
     }
   }
 
+  // These ask about the values alone. Eigen's share their test with the sparse
+  // prune, for which a zero that varies is not zero.
+  bool isZero(const RealScalar& precision =
+                  NumTraits<double>::dummy_precision()) const {
+    return Values().isZero(tapeflow::ToDouble(precision));
+  }
+  bool isIdentity(const RealScalar& precision =
+                      NumTraits<double>::dummy_precision()) const {
+    return Values().isIdentity(tapeflow::ToDouble(precision));
+  }
+
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
   auto eulerAngles(Index a0, Index a1, Index a2) const {
@@ -157,6 +168,13 @@ class TapeflowMatrixBase : public MatrixBase<Derived> {
   TapeflowMatrixBase() = default;
   TapeflowMatrixBase(const TapeflowMatrixBase&) = default;
   ~TapeflowMatrixBase() = default;
+
+ private:
+  auto Values() const {
+    return this->unaryExpr([](const Scalar& x) {
+      return tapeflow::internal::scalar::PlainValue(x);
+    });
+  }
 };
 // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 // NOLINTEND(readability-identifier-naming, bugprone-crtp-constructor-*)

@@ -95,9 +95,8 @@ struct scalar_fuzzy_impl<X>
   static bool isMuchSmallerThan(const X& x, const Other& reference,
                                 const typename NumTraits<X>::Real& precision) {
     namespace scalar = tapeflow::internal::scalar;
-    const double size = std::abs(scalar::PlainValue(reference));
-    // isZero(0) asks about the values alone, and has a reference of 1.
-    const bool has_threshold = size != 0 && (precision != 0 || size == 1);
+    const bool has_threshold =
+        scalar::PlainValue(reference) != 0.0 && precision != 0;
     if (!has_threshold && scalar::HasDerivative(x)) return false;
     return scalar_fuzzy_default_impl<X, NumTraits<X>::IsComplex,
                                      false>::isMuchSmallerThan(x, reference,
@@ -105,8 +104,9 @@ struct scalar_fuzzy_impl<X>
   }
 };
 
-// sparseView and pruned. A threshold under kNoise is there to find zeros
-// through rounding errors, so an entry that varies stays, with the value zero.
+// sparseView and pruned. A threshold up to Eigen's default precision is there
+// to find zeros through rounding errors, so an entry that varies stays, with
+// the value zero.
 template <class Nested>
   requires tapeflow::internal::scalar::ActiveCoefficient<
       typename Nested::Scalar>
@@ -121,7 +121,7 @@ struct evaluator<SparseView<Nested>>
     using Entry =
         inner_iterator_selector<Nested,
                                 typename evaluator_traits<Nested>::Kind>;
-    constexpr double kNoise = 1e-8;
+    const double noise = NumTraits<double>::dummy_precision();
     const double threshold = std::abs(scalar::PlainValue(view.reference())) *
                              tapeflow::ToDouble(view.epsilon());
     const evaluator<Nested> nested(view.nestedExpression());
@@ -131,7 +131,7 @@ struct evaluator<SparseView<Nested>>
         typename Nested::Scalar x = entry.value();
         const double size = std::abs(scalar::PlainValue(x));
         if (!tapeflow::internal::ieee::IsNan(size) && size <= threshold) {
-          if (threshold >= kNoise || !scalar::HasDerivative(x)) continue;
+          if (threshold > noise || !scalar::HasDerivative(x)) continue;
           x -= scalar::PlainValue(x);
         }
         kept_.insertBackByOuterInnerUnordered(outer, entry.index()) = x;
