@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <functional>
 #include <random>
+#include <stdexcept>
 #include <vector>
 
 #include "tests/catch.h"
@@ -200,6 +201,28 @@ TEST_CASE("The minimisers do not take a plateau or a saddle for a minimum") {
   }
   CHECK(optim::Lbfgs(SumOfSquares(peak), Point{-1e6}).stop == Stop::kPlateau);
   CHECK(optim::LevenbergMarquardt(peak, Point{-1e6}).stop == Stop::kPlateau);
+}
+
+TEST_CASE("A function may throw at the points that only check its minimum") {
+  const Residuals shares = [](const Reals& x) {
+    if (x[0] + x[1] >= 1) throw std::domain_error("the shares exceed 1");
+    return Reals{x[0] - 0.498, x[0] - 0.5, x[1] - 0.498, x[1] - 0.5};
+  };
+  // The first step of L-BFGS has the length 1, so its unknowns are percentages.
+  const Loss percentages = SumOfSquares(
+      [&](const Reals& x) { return shares({x[0] / 100, x[1] / 100}); });
+  const auto fit = optim::LevenbergMarquardt(shares, Point{0.4, 0.4});
+  const auto minimum = optim::Lbfgs(percentages, Point{49, 49});
+  CHECK(fit.converged());
+  CHECK(minimum.converged());
+  for (const size_t i : {0, 1}) {
+    CHECK_THAT(fit.x[i], WithinAbs(0.499, 1e-9));
+    CHECK_THAT(minimum.x[i], WithinAbs(49.9, 1e-7));
+  }
+  CHECK_THROWS_AS(optim::LevenbergMarquardt(shares, Point{1, 1}),
+                  std::domain_error);
+  CHECK_THROWS_AS(optim::Lbfgs(SumOfSquares(shares), Point{0.4, 0.4}),
+                  std::domain_error);
 }
 
 TEST_CASE("L-BFGS tells a flat bottom from the ridge of a kink") {

@@ -11,6 +11,7 @@
 
 #include "tapeflow/base/flat_vector.h"
 #include "tapeflow/base/float_class.h"
+#include "tapeflow/base/zero_rule.h"
 
 namespace tapeflow::internal::flat {
 
@@ -55,7 +56,7 @@ class DenseLu {
   // x ← A⁻¹ x, which is NaN if A is singular.
   void Solve(double* x) const {
     if (is_singular_) {
-      std::fill_n(x, size_, Nan());
+      std::fill_n(x, size_, ieee::Nan());
       return;
     }
     for (size_t i = 0; i < size_; ++i) std::swap(x[i], x[pivots_[i]]);

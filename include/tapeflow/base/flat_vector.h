@@ -6,10 +6,8 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
 #include <cstddef>
-#include <cstdint>
 #include <limits>
 #include <vector>
 
@@ -22,12 +20,6 @@ using Vector = std::vector<double>;
 // It stands in for infinity, which -ffast-math does not let a program name.
 inline constexpr double kHuge = std::numeric_limits<double>::max();
 inline constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
-
-// A NaN that -ffast-math cannot see, and so cannot replace.
-inline double Nan() {
-  const volatile uint64_t bits = uint64_t{0xfff} << 51;
-  return std::bit_cast<double>(uint64_t{bits});
-}
 
 // Four sums, so that each addition need not wait for the last.
 inline double Dot(const double* a, const double* b, size_t size) {

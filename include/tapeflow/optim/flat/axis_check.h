@@ -18,7 +18,6 @@
 #include <utility>
 #include <vector>
 
-#include "tapeflow/base/error.h"
 #include "tapeflow/base/flat_vector.h"
 #include "tapeflow/optim/flat/box.h"
 #include "tapeflow/optim/flat/run.h"
@@ -28,6 +27,7 @@ namespace tapeflow::internal::flat {
 
 class AxisCheck {
  public:
+  // It gives a point that is not finite where the function refuses.
   using Function = std::function<Point(Vector x)>;
 
   struct Report {
@@ -111,16 +111,6 @@ class AxisCheck {
     double gain;
   };
 
-  // A function may refuse a point that the minimiser itself would never have
-  // tried, which must not cost the user the result.
-  Point Probe(Vector x) const {
-    try {
-      return f_(std::move(x));
-    } catch (const Error&) {
-      return {};
-    }
-  }
-
   double Size(size_t i) const {
     const double size = std::abs(report_.best.x[i]);
     return size > 0 ? size : extents_[i];
@@ -150,7 +140,7 @@ class AxisCheck {
       Vector x = at.x;
       for (const Walker& w : walkers)
         x[w.i] = box_.Clamp(w.i, x[w.i] + w.sign * w.distance);
-      Point probe = Probe(std::move(x));
+      Point probe = f_(std::move(x));
       if (probes == kMaxProbes) {
         report_.fault = Stop::kNoDescent;
         break;
@@ -164,7 +154,7 @@ class AxisCheck {
         lowest = std::move(probe);
     }
     if (Differ(bottom, at.x, precision_.noise())) {
-      Point probe = Probe(std::move(bottom));
+      Point probe = f_(std::move(bottom));
       if (probe.finite && probe.value <= lowest.value + Rounding())
         lowest = std::move(probe);
     }
@@ -245,7 +235,7 @@ class AxisCheck {
           std::pow(precision_.epsilon, 0.3) * Extent(wall.i);
       x[wall.i] = box_.Clamp(wall.i, x[wall.i] + wall.sign * distance);
     }
-    const Point probe = Probe(std::move(x));
+    const Point probe = f_(std::move(x));
     if (!probe.finite) return;
     for (const auto& [i, sign, slope] : walls) {
       if (probe.x[i] != box_.Ahead(i, sign) &&
@@ -290,7 +280,7 @@ class AxisCheck {
       if (!seen[k].has_wall) x[i] = box_.Clamp(i, x[i] + 1e3 * seen[k].move);
     }
     if (x == report_.best.x) return;
-    const Point probe = Probe(std::move(x));
+    const Point probe = f_(std::move(x));
     for (size_t k = 0; k < group.size() && probe.finite; ++k) {
       if (seen[k].slope == 0) continue;
       const double growth = probe.gradient[group[k]] / seen[k].slope;
@@ -323,7 +313,7 @@ class AxisCheck {
         const double size = part > kClose && part <= 1 ? Size(i) : Extent(i);
         x[i] = box_.Clamp(i, x[i] + sign * part * size);
       }
-      Point probe = Probe(std::move(x));
+      Point probe = f_(std::move(x));
       if (!probe.finite) break;
       bool is_downhill = false;
       std::erase_if(open, [&](size_t k) {

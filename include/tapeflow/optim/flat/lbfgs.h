@@ -63,8 +63,9 @@ class Lbfgs {
     point.x = std::move(x);
     precision_.Round(point.x);
     progress_.derivative_evaluations = ++progress_.evaluations;
-    point.value = f_(point.x, point.gradient);
-    point.finite = ieee::IsFinite(point.value) && AllFinite(point.gradient) &&
+    const bool has_returned = Attempt(
+        is_probing_, [&] { point.value = f_(point.x, point.gradient); });
+    point.finite = has_returned && ieee::IsFinite(point.value) && AllFinite(point.gradient) &&
                    AllFinite(point.x);
     return point;
   }
@@ -92,6 +93,7 @@ class Lbfgs {
     // Rounding can shift an unknown near zero for ever.
     constexpr int kMaxLevelRounds = 3;
     if (const std::optional<Stop> stop = Descend()) return *stop;
+    is_probing_ = true;
     std::vector<size_t> all(at_.x.size());
     std::iota(all.begin(), all.end(), size_t{0});
     for (int level_rounds = 0;;) {
@@ -206,7 +208,9 @@ class Lbfgs {
     if (!limit) return;
     for (size_t i = 0; i < limit->size(); ++i)
       (*limit)[i] = box_.Clamp(i, (*limit)[i]);
+    const bool was_probing = std::exchange(is_probing_, true);
     Point point = Evaluate(std::move(*limit));
+    is_probing_ = was_probing;
     if (point.finite && point.value < at_.value) MoveTo(std::move(point));
   }
 
@@ -313,6 +317,7 @@ class Lbfgs {
   Point at_;
   Extents extents_;
   bool go_on_ = true;
+  bool is_probing_ = false;  // Every point after the first stall is a probe.
   bool has_left_symmetry_ = false;
   optim::Progress progress_;
 };

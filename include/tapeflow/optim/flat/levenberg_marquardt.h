@@ -12,6 +12,7 @@
 #include "tapeflow/base/flat_vector.h"
 #include "tapeflow/base/float_class.h"
 #include "tapeflow/base/throw_error.h"
+#include "tapeflow/base/zero_rule.h"
 #include "tapeflow/optim/flat/axis_check.h"
 #include "tapeflow/optim/flat/box.h"
 #include "tapeflow/optim/flat/damped_least_squares.h"
@@ -50,7 +51,7 @@ class LevenbergMarquardt {
     r_ = residuals_(x_);
     progress_.evaluations = 1;
     progress_.value = Dot(r_, r_);
-    progress_.gradient_norm = Nan();
+    progress_.gradient_norm = ieee::Nan();
     const bool finite = AllFinite(r_) && AllFinite(x_) && MoveTo(x_, r_);
     const Stop stop = finite ? Minimize() : Stop::kNotFiniteAtStart;
     return {progress_, std::move(x_), stop};
@@ -72,15 +73,23 @@ class LevenbergMarquardt {
   Vector Residuals(Vector& x) {
     precision_.Round(x);
     ++progress_.evaluations;
-    Vector r = residuals_(x);
-    CheckCount(r.size());
+    Vector r;
+    const bool has_returned = Attempt(is_probing_, [&] {
+      r = residuals_(x);
+      CheckCount(r.size());
+    });
+    if (!has_returned) r.assign(r_.size(), ieee::Nan());
     return r;
   }
 
   Vector Jacobian(const Vector& x) {
     ++progress_.derivative_evaluations;
-    Vector rows = jacobian_(x);
-    if (!x.empty()) CheckCount(rows.size() / x.size());
+    Vector rows;
+    const bool has_returned = Attempt(is_probing_, [&] {
+      rows = jacobian_(x);
+      if (!x.empty()) CheckCount(rows.size() / x.size());
+    });
+    if (!has_returned) rows.assign(r_.size() * x.size(), ieee::Nan());
     return rows;
   }
 
@@ -180,6 +189,7 @@ class LevenbergMarquardt {
       ForgetScales(/*is_start=*/round == 0);
       const std::optional<Stop> stop = Descend();
       if (stop && *stop != Stop::kSmallStep) return *stop;
+      is_probing_ = true;
       if (!ResidualsAreRounding() && LeaveSaddle()) continue;
       if (stop) return *stop;
       const Stop success =
@@ -237,8 +247,11 @@ class LevenbergMarquardt {
         return Stop::kMaxIterations;
       const Vector before = x_;
       if (!StepInRegion(model, undamped) && !StepOnLevel(undamped)) break;
-      if (std::optional<Vector> limit = extents_.Limit(before, x_, precision_))
+      if (std::optional<Vector> limit = extents_.Limit(before, x_, precision_)) {
+        const bool was_probing = std::exchange(is_probing_, true);
         TryMove(std::move(*limit), 0);
+        is_probing_ = was_probing;
+      }
       ++progress_.iterations;
       go_on_ = !options_.on_progress || options_.on_progress(progress_);
     }
@@ -424,6 +437,7 @@ class LevenbergMarquardt {
   double radius_ = 0;
   double last_level_step_ = kHuge;
   bool go_on_ = true;
+  bool is_probing_ = false;  // Every point after the first stall is a probe.
   bool has_left_symmetry_ = false;
   optim::Progress progress_;
 };

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <exception>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -43,6 +44,20 @@ struct Point {
   double value = 0;
   bool finite = false;
 };
+
+// Calls `evaluate`, and gives whether it returned. A *probe* is a point that is
+// tried only to check or to polish a result. The function may refuse one by
+// throwing, which must not cost the user that result.
+template <class Evaluate>
+bool Attempt(bool is_probe, const Evaluate& evaluate) {
+  try {
+    evaluate();
+    return true;
+  } catch (const std::exception&) {
+    if (!is_probe) throw;
+    return false;
+  }
+}
 
 // Whether any unknown differs by more than `fraction` of its size.
 inline bool Differ(const Vector& a, const Vector& b, double fraction) {
