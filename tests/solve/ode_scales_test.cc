@@ -23,6 +23,7 @@ enum class Kind {
   kDecay,
   kDriven,
   kDose,
+  kLate,
   kBump,
   kWindow,
   kThreshold,
@@ -57,6 +58,8 @@ struct Field {
         return a * std::cos(40 * t);
       case Kind::kDose:
         return (t > b && t < b + width ? a : T(0)) - 0.1 * y;
+      case Kind::kLate:
+        return t > 1 + b / width ? a : T(0);
       case Kind::kBump:
         return a * exp(-(t - b) * (t - b) / (width * width));
       case Kind::kWindow:
@@ -188,6 +191,18 @@ TEST_CASE("Integrate's derivatives follow a jump in the state") {
                [](Real y, Real a, Real b) {
                  return y + a * (b * b + (3 - b) * (3 - b)) / 2;
                });
+}
+
+TEST_CASE("Integrate's derivatives follow a jump that a tiny offset moves") {
+  for (const double width : {1.0, 1e-9}) {
+    for (const double offset : {1e-4, 1e-8, -1e-10, 1e-12, 1e-17, 1e-200}) {
+      CAPTURE(width, offset);
+      const End end = {{Kind::kLate, 1, width}, {0, 2}};
+      const Inputs x = {0, 1, offset * width};
+      CHECK_THAT(Grad(end)(x)[2], WithinRel(-1 / width, 1e-6));
+      CHECK_THAT(Tangent(end, x, 2), WithinRel(-1 / width, 1e-6));
+    }
+  }
 }
 
 TEST_CASE("Integrate refuses the derivatives that a jump would spoil") {

@@ -14,6 +14,7 @@
 #include <cmath>
 #include <cstddef>
 #include <map>
+#include <numbers>
 #include <optional>
 #include <span>
 #include <utility>
@@ -90,6 +91,14 @@ class Crossing {
   // From the inputs that move a jump, to the elements that it is in.
   using Parts = std::map<std::vector<size_t>, std::vector<size_t>>;
 
+  // By `part` of an input's scale, or of `least` if that is larger. A tiny
+  // input may be in tiny units, or be added to something large, as in
+  // t > 1 + p. There rounding swallows any move of its own scale.
+  struct Move {
+    double part = 0;
+    double least = 0;
+  };
+
   [[noreturn]] void Fail(const char* why) const {
     ThrowError(ErrorCode::kFailedPrecondition, "Integrate",
                "the function or its derivative jumps at t = ", jump_.before.t,
@@ -106,13 +115,21 @@ class Crossing {
             ? std::max(std::fabs(jump_.before.y[input]),
                        0.01 * interval_ * std::fabs(jump_.before.slope[input]))
             : std::fabs(problem_.moving[input - n_]);
-    return (size > 0 ? size : 1) * flat::Irregular(input);
+    return size > 0 ? size : 1;
   }
 
-  // f at `time` after `from` along its tangent, with each of `inputs` moved by
-  // `part` of its scale. It is empty if not finite, or outside the times.
-  Numbers Slope(const OdePoint& from, double time, Indices inputs,
-                double part) const {
+  bool IsTiny(size_t input, double beside) const {
+    return Scale(input) < 0.1 * beside;
+  }
+
+  double Length(size_t input, Move move) const {
+    return move.part * std::max(Scale(input), move.least) *
+           flat::Irregular(input);
+  }
+
+  // f at `time` after `from` along its tangent, with each of `inputs` moved. It
+  // is empty if not finite, or outside the times.
+  Numbers Slope(const OdePoint& from, double time, Indices inputs, Move move) const {
     const double t = from.t + direction_ * time;
     if (direction_ * (t - problem_.times.front()) < 0 ||
         direction_ * (t - problem_.times.back()) > 0)
@@ -121,7 +138,7 @@ class Crossing {
     flat::AddMultiple(direction_ * time, from.slope.data(), y.data(), n_);
     Numbers moving = problem_.moving;
     for (const size_t input : inputs)
-      (input < n_ ? y[input] : moving[input - n_]) += part * Scale(input);
+      (input < n_ ? y[input] : moving[input - n_]) += Length(input, move);
     Numbers slope(y.size());
     problem_.lifted.EvaluateMoved(t, y.data(), moving, slope.data());
     if (!flat::AllFinite(slope.data(), n_)) slope.clear();
@@ -130,10 +147,10 @@ class Crossing {
 
   // Whether the jump stays between its two points when all of `inputs` move.
   // Moving one way may leave the domain of f.
-  bool Stays(Indices elements, Indices inputs) const {
+  bool Stays(Indices elements, Indices inputs, double least) const {
     for (const double part : {part_, -part_}) {
-      const Numbers before = Slope(jump_.before, 0, inputs, part);
-      const Numbers after = Slope(jump_.after, 0, inputs, part);
+      const Numbers before = Slope(jump_.before, 0, inputs, {part, least});
+      const Numbers after = Slope(jump_.after, 0, inputs, {part, least});
       if (!before.empty() && !after.empty() &&
           std::ranges::all_of(elements, [&](size_t i) {
             return std::fabs(after[i] - before[i]) >=
@@ -165,18 +182,29 @@ class Crossing {
   // Most inputs do not move the jump, so they are tested by halves.
   std::vector<size_t> Movers(Indices elements, Indices inputs) const {
     std::vector<size_t> movers;
+    size_t num_sure = 0;
     std::vector<Indices> pending = {inputs};
     while (!pending.empty()) {
       const Indices some = pending.back();
       pending.pop_back();
-      if (some.empty() || Stays(elements, some)) continue;
+      if (some.empty()) continue;
+      const bool stays = Stays(elements, some, 0);
+      const auto is_tiny = [&](size_t input) { return IsTiny(input, 1); };
+      if (stays &&
+          (std::ranges::none_of(some, is_tiny) || Stays(elements, some, 1)))
+        continue;
       if (some.size() > 1) {
         pending.push_back(some.subspan(some.size() / 2));
         pending.push_back(some.first(some.size() / 2));
         continue;
       }
+      // A long move can also hide a jump that it leaves in place. Measuring
+      // tells, but only for one element at a time.
+      if (stays && elements.size() == 1 && !LongPartial(elements, some[0]))
+        continue;
       movers.push_back(some[0]);
-      if (movers.size() > 256) Fail("It depends on too many numbers to follow");
+      if ((!stays || elements.size() == 1) && ++num_sure > 256)
+        Fail("It depends on too many numbers to follow");
     }
     return movers;
   }
@@ -190,7 +218,7 @@ class Crossing {
   // Of τ, for a derivative of the solution of that `order`.
   Numbers Gradient(Indices elements, Indices movers, int order) const {
     if (order > 1) Fail("Only first derivatives can follow it");
-    const Numbers onward = Slope(jump_.after, 1e-3 * part_ * interval_, {}, 0);
+    const Numbers onward = Slope(jump_.after, 1e-3 * part_ * interval_, {}, {});
     if (!onward.empty() && !IsAfter(elements, onward))
       Fail("The solution slides along the jump and does not cross it");
     Numbers gradient;
@@ -200,36 +228,64 @@ class Crossing {
     return gradient;
   }
 
-  // It is trusted once two differences of unlike lengths agree.
+  // Long moves suffer less from rounding, so they are preferred unless the
+  // short ones contradict them.
   double Partial(Indices elements, size_t input) const {
-    for (const double factor : {1.0, 3e-2, 30.0, 1e-3, 1e3}) {
-      const std::optional<double> coarse =
-          Difference(elements, input, factor * part_);
-      const std::optional<double> fine =
-          Difference(elements, input, factor * part_ / 2.7);
-      if (coarse && fine &&
-          std::fabs(*coarse - *fine) <=
-              100 * tolerance_.usual * std::fabs(*fine))
-        return *coarse;
-    }
+    const std::optional<double> near = Measure(elements, input, 0);
+    const std::optional<double> far = LongPartial(elements, input);
+    if (far && (!near || *near == 0 ||
+                std::fabs(*near - *far) < 0.1 * std::fabs(*far)))
+      return *far;
+    if (near) return *near;
     Fail(
         "The solution grazes the jump, or meets it together with another or at "
         "the first or last time");
   }
 
-  std::optional<double> Difference(Indices elements, size_t input,
-                                   double part) const {
-    const std::optional<double> up = Delay(elements, input, part);
-    const std::optional<double> down = Delay(elements, input, -part);
-    if (!up || !down) return std::nullopt;
-    return direction_ * (*up - *down) / (2 * part * Scale(input));
+  // By moves that are long for a tiny input, if those shift the jump.
+  std::optional<double> LongPartial(Indices elements, size_t input) const {
+    double least = 1;
+    while (IsTiny(input, least) && !Stays(elements, {&input, 1}, least)) {
+      const std::optional<double> partial = Measure(elements, input, least);
+      if (partial) return *partial != 0 ? partial : std::nullopt;
+      least *= 1e-6;
+    }
+    return std::nullopt;
   }
 
-  // How much later the whole jump comes when `input` moves by `part`.
+  // It is trusted once two differences of unlike lengths agree. Their ratio is
+  // irrational, so that rounding to a few last digits cannot make them agree.
+  std::optional<double> Measure(Indices elements, size_t input,
+                                double least) const {
+    for (const double factor : {1.0, 3e-2, 30.0, 1e-3, 1e3}) {
+      const double part = factor * part_;
+      const std::optional<double> coarse =
+          Difference(elements, input, {part, least});
+      if (!coarse) continue;
+      const std::optional<double> fine =
+          Difference(elements, input, {part / std::numbers::e, least});
+      if (fine && std::fabs(*coarse - *fine) <=
+                      100 * tolerance_.usual * std::fabs(*fine))
+        return coarse;
+    }
+    return std::nullopt;
+  }
+
+  std::optional<double> Difference(Indices elements, size_t input,
+                                   Move move) const {
+    const std::optional<double> up = Delay(elements, input, move);
+    if (!up) return std::nullopt;
+    const std::optional<double> down =
+        Delay(elements, input, {-move.part, move.least});
+    if (!down) return std::nullopt;
+    return direction_ * (*up - *down) / (2 * Length(input, move));
+  }
+
+  // How much later the whole jump comes when `input` moves.
   std::optional<double> Delay(Indices elements, size_t input,
-                              double part) const {
+                              Move move) const {
     const auto slope_at = [&](double time) {
-      return Slope(jump_.before, time, {&input, 1}, part);
+      return Slope(jump_.before, time, {&input, 1}, move);
     };
     double near = 0;
     Numbers near_slope = slope_at(near);
