@@ -21,7 +21,10 @@ enum class Kind {
   kOffset,
   kCosine,
   kFading,
+  kBell,
+  kRamp,
   kGap,
+  kLogistic,
   kLinear,
   kHeron
 };
@@ -42,6 +45,12 @@ struct Equation {
         return 1 - cos(x) - p;
       case Kind::kFading:
         return p * exp(-x);
+      case Kind::kBell:
+        return (x - p) * exp(-(x - p) * (x - p));
+      case Kind::kRamp:
+        return x > p ? x - p : T(0);
+      case Kind::kLogistic:
+        return rate * x / (1 + x / p);
       case Kind::kGap:
         return x + (x < 0 ? -p : p);
       case Kind::kLinear:
@@ -113,6 +122,46 @@ TEST_CASE("The solvers refuse what only looks like an answer") {
     return Pair{next + (x[0] - mean) / 2, next + (x[1] - mean) / 2};
   };
   CHECK_THROWS_WITH(FixedPoint(two_rates, Pair{1, 2}, 5.0), failure);
+}
+
+TEST_CASE("FindRoot does not take an underflow for a root") {
+  for (const double centre : {0.0, 100.0}) {
+    CHECK_THAT(Root(Kind::kBell, centre + 0.4)(centre),
+               WithinAbs(centre, 1e-12));
+    for (const double offset : {-1.0, -0.71, 0.7, 0.708, 0.71, 0.7167, 2.0}) {
+      CAPTURE(centre, offset);
+      CHECK_THROWS_WITH(Root(Kind::kBell, centre + offset)(centre),
+                        ContainsSubstring("did not converge"));
+    }
+    // A function may truly be flat beyond its root.
+    CHECK(Root(Kind::kRamp, centre + 1)(centre) == centre);
+  }
+}
+
+TEST_CASE("FixedPoint does not take a tiny fixed point for zero") {
+  const auto mixed = [](const Pair& x, double c) {
+    return Pair{std::sqrt(c * x[0]), 0.9 * x[1]};
+  };
+  const Pair x = FixedPoint(mixed, Pair{1, 1}, 1e-10);
+  CHECK_THAT(x[0], WithinRel(1e-10, 1e-12));
+  CHECK(x[1] == 0);
+  CHECK(Fixed({Kind::kLogistic, 0.95}, 1)(1e-7) == 0);
+  CHECK_THAT(Fixed({Kind::kLogistic, 1.015}, 1)(1e-7), WithinRel(1.5e-9, 1e-8));
+  const Equation slow = {Kind::kLogistic, 1.005};
+  CHECK_THROWS_WITH(Fixed(slow, 1)(1e-7), ContainsSubstring("max_iterations"));
+  CHECK_THAT(FixedPoint(slow, 1.0, 1e-7, {.max_iterations = 5000}),
+             WithinRel(5e-10, 1e-8));
+}
+
+TEST_CASE("A gradient refuses a function that has changed only at its root") {
+  double slope = 2;
+  const auto root = [&](const Real& p) {
+    const Real x = FindRoot(
+        [&](const auto& at, const auto& q) { return slope * at - q; }, 0.0, p);
+    slope = 3;
+    return x;
+  };
+  CHECK_THROWS_WITH(Grad(root)(1.0), ContainsSubstring("another result"));
 }
 
 TEST_CASE(

@@ -129,7 +129,8 @@ class Crossing {
 
   // f at `time` after `from` along its tangent, with each of `inputs` moved. It
   // is empty if not finite, or outside the times.
-  Numbers Slope(const OdePoint& from, double time, Indices inputs, Move move) const {
+  Numbers Slope(const OdePoint& from, double time, Indices inputs,
+                Move move) const {
     const double t = from.t + direction_ * time;
     if (direction_ * (t - problem_.times.front()) < 0 ||
         direction_ * (t - problem_.times.back()) > 0)
@@ -282,8 +283,7 @@ class Crossing {
   }
 
   // How much later the whole jump comes when `input` moves.
-  std::optional<double> Delay(Indices elements, size_t input,
-                              Move move) const {
+  std::optional<double> Delay(Indices elements, size_t input, Move move) const {
     const auto slope_at = [&](double time) {
       return Slope(jump_.before, time, {&input, 1}, move);
     };

@@ -6,10 +6,12 @@
 #define TAPEFLOW_SOLVE_FIXED_POINT_H_
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
 
+#include "tapeflow/base/flat_vector.h"
 #include "tapeflow/base/throw_error.h"
 #include "tapeflow/solve/problem.h"
 #include "tapeflow/solve/settling.h"
@@ -86,10 +88,51 @@ class FixedPointIteration final : public Solver {
       }
       if (x == before || settling.IsDone(before, x)) return 0;
     }
-    if (may_snap && settling.SnapToZero(x))
+    if (Numbers last = x; may_snap && settling.SnapToZero(x)) {
+      const double change =
+          Repeat(what, tolerance, x, advance, /*may_snap=*/false);
+      if (change != 0 || !ZeroRepels(tolerance, last, x, advance))
+        return change;
+      x = std::move(last);
       return Repeat(what, tolerance, x, advance, /*may_snap=*/false);
+    }
     flat::AddMultiple(-1, x, before);
     return std::max(flat::MaxNorm(before), tolerance.least);
+  }
+
+  // Zero can be a fixed point that the iteration would never have reached from
+  // `last`, as for a population that settles at a tiny size. So the zeros of
+  // the fixed point x are seeded with far tinier values, to see if those grow.
+  template <class Advance>
+  bool ZeroRepels(const Tolerance& tolerance, const Numbers& last, Numbers& x,
+                  Advance& advance) const {
+    Numbers seeds(x.size());
+    for (size_t i = 0; i < x.size(); ++i) {
+      if (x[i] != 0 || last[i] == 0) continue;
+      seeds[i] = std::copysign(
+          std::max(std::fabs(last[i]) * std::sqrt(tolerance.least),
+                   tolerance.least / tolerance.epsilon),
+          last[i]);
+    }
+    const auto exceeds = [&](double part) {
+      for (size_t i = 0; i < x.size(); ++i) {
+        if (seeds[i] != 0 && std::fabs(x[i]) > part * std::fabs(seeds[i]))
+          return true;
+      }
+      return false;
+    };
+    Numbers fixed = x;
+    flat::AddMultiple(1, seeds, x);
+    Numbers next(x.size());
+    for (int64_t iteration = 0; iteration < limits_.max_iterations &&
+                                flat::AllFinite(x) && exceeds(1e-3);
+         ++iteration) {
+      advance(next);
+      x.swap(next);
+    }
+    const bool repels = !flat::AllFinite(x) || exceeds(1);
+    x = std::move(fixed);
+    return repels;
   }
 
   // A derivative may have any scale, so no absolute tolerance suits it. If

@@ -16,6 +16,7 @@
 
 #include "tapeflow/base/dense_lu.h"
 #include "tapeflow/base/flat_vector.h"
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/base/throw_error.h"
 #include "tapeflow/solve/problem.h"
 #include "tapeflow/solve/tolerance.h"
@@ -115,10 +116,12 @@ class RootSearch {
     return {std::move(jacobian), n, tolerance_.epsilon};
   }
 
-  // A function such as exp(-x) leads the search outward until it underflows to
-  // zero, which is no root.
+  // A function such as exp(-x) leads the search onward until it underflows to
+  // zero, which is no root. Its steps go outward, or do not shrink.
   void CheckNotFading(const Numbers& step) {
-    bool recedes = false;
+    const double length = Excess(step);
+    bool recedes = length > 0.99 * last_length_;
+    last_length_ = length;
     bool underflows = false;
     for (size_t i = 0; i < x_.size(); ++i) {
       recedes |= std::fabs(x_[i] - step[i]) > 1.0001 * std::fabs(x_[i]);
@@ -128,7 +131,35 @@ class RootSearch {
     if (!underflows || receding_steps_ < 10) return;
     ThrowError(ErrorCode::kFailedPrecondition, kName,
                "did not converge: the function only fades away as the search "
-               "goes outward. Try another guess");
+               "goes on. Try another guess");
+  }
+
+  // Whether `step` has leapt to where an equation has faded away, with the
+  // residuals `f` at `trial`. Unlike at a root, that residual is then gone half
+  // way there already, and its slope is gone too.
+  bool HasFaded(const Numbers& trial, const Numbers& f, const Numbers& step) {
+    const size_t n = x_.size();
+    std::vector<size_t> gone;
+    for (size_t i = 0; i < n; ++i) {
+      if (std::fabs(f[i]) < 1e3 * tolerance_.least && f_[i] != 0)
+        gone.push_back(i);
+    }
+    if (gone.empty()) return false;
+    Numbers middle = x_;
+    flat::AddMultiple(-0.5, step, middle);
+    Numbers half_way(n);
+    equations_.Evaluate(0, middle.data(), half_way.data());
+    std::erase_if(gone, [&](size_t i) {
+      return std::fabs(half_way[i]) >= 1e-3 * std::fabs(f_[i]);
+    });
+    if (gone.empty()) return false;
+    const Numbers jacobian = equations_.Jacobian(trial.data(), n);
+    return std::ranges::any_of(gone, [&](size_t i) {
+      const double slope = flat::MaxNorm(&jacobian[i * n], n);
+      return ieee::IsNan(slope) ||
+             slope <
+                 tolerance_.least / (tolerance_.epsilon * tolerance_.epsilon);
+    });
   }
 
   double Allowed(size_t i) const {
@@ -166,7 +197,8 @@ class RootSearch {
       Numbers trial = x_;
       flat::AddMultiple(-1, step, trial);
       equations_.Evaluate(0, trial.data(), f.data());
-      if (Distance(jacobian, f) < (1 - part / 4) * distance) {
+      if (Distance(jacobian, f) < (1 - part / 4) * distance &&
+          !HasFaded(trial, f, step)) {
         x_ = std::move(trial);
         f_ = std::move(f);
         return true;
@@ -221,6 +253,7 @@ class RootSearch {
   // How much each residual changes with the last digits of x_.
   Numbers rounding_;
   int64_t receding_steps_ = 0;
+  double last_length_ = flat::kHuge;
 };
 
 }  // namespace tapeflow::internal

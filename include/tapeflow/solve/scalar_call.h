@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/base/throw_error.h"
 #include "tapeflow/scalar/dual.h"
 #include "tapeflow/scalar/linear_step.h"
@@ -49,13 +50,13 @@ struct SolverCall {
       using T = typename A::Value;
       std::vector<T> values = ValuesOf(x);
       const std::vector<T> y = Solve(values);
-      return RecordStep(
-          x, y,
-          [*this, probe = Probe(values), values, wanted = ActiveIn(x),
-           solution = NumbersOf(y)](const std::vector<T>& dy) {
-            CheckUnchanged(values, probe);
-            return Pull(values, wanted, solution, dy);
-          });
+      return RecordStep(x, y,
+                        [*this, probe = Probe(values, NumbersOf(y)), values,
+                         wanted = ActiveIn(x),
+                         solution = NumbersOf(y)](const std::vector<T>& dy) {
+                          CheckUnchanged(values, solution, probe);
+                          return Pull(values, wanted, solution, dy);
+                        });
     } else {
       return WithProblem<false>(x, {}, [&](const Problem& problem) {
         return method.Solve(problem, Start(x));
@@ -87,9 +88,9 @@ struct SolverCall {
       // The Hessian is symmetric, so g's pullback is its tangent again.
       return RecordStep(
           Chained(x, dy), Pull(values, wanted, y, ValuesOf(dy)),
-          [*this, probe = Probe(values), values, active = ActiveIn(x),
+          [*this, probe = Probe(values, y), values, y, active = ActiveIn(x),
            w = ValuesOf(dy)](const std::vector<T>& dg) {
-            CheckUnchanged(values, probe);
+            CheckUnchanged(values, y, probe);
             const auto [by_x, by_dy] =
                 Curvature(values, dg, active, w, std::vector<T>(w.size()));
             return Chained(by_x, by_dy);
@@ -188,20 +189,29 @@ struct SolverCall {
     return use(problem);
   }
 
-  // The function's value at the start, to tell if what it refers to changes.
+  // The function's values at the start and along the solution `y`, to tell if
+  // what it refers to changes.
   template <class T>
-  Numbers Probe(const std::vector<T>& x) const {
+  Numbers Probe(const std::vector<T>& x, const Numbers& y) const {
     const Numbers at = NumbersOf(x);
     return WithProblem<false>(at, {}, [&](const Problem& problem) {
-      Numbers f(problem.block_size);
+      const size_t n = problem.block_size;
+      Numbers f((times.size() + 1) * n);
       problem.values.Evaluate(times[0], at.data(), f.data());
+      for (size_t k = 0; k < times.size(); ++k)
+        problem.values.Evaluate(times[k], y.data() + k * n,
+                                f.data() + (k + 1) * n);
       return f;
     });
   }
 
   template <class T>
-  void CheckUnchanged(const std::vector<T>& x, const Numbers& probe) const {
-    if (Probe(x) == probe) return;
+  void CheckUnchanged(const std::vector<T>& x, const Numbers& y,
+                      const Numbers& probe) const {
+    const auto are_same = [](double a, double b) {
+      return a == b || (ieee::IsNan(a) && ieee::IsNan(b));
+    };
+    if (std::ranges::equal(Probe(x, y), probe, are_same)) return;
     ThrowError(ErrorCode::kFailedPrecondition, Method::kName,
                "the function gave another result when it ran again for the "
                "gradient. It must capture by value what changes or ends before "

@@ -69,11 +69,9 @@ class Settling {
     Numbers snapped = x;
     for (size_t i = 0; i < x.size(); ++i) {
       const Element& element = elements_[i];
-      if (std::fabs(x[i]) <= Loosest() * element.extent) {
-        snapped[i] = 0;
-      } else if (!element.has_settled) {
-        return false;
-      }
+      if (element.has_settled) continue;
+      if (std::fabs(x[i]) > Loosest() * element.extent) return false;
+      snapped[i] = 0;
     }
     x.swap(snapped);
     return true;

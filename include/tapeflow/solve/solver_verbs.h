@@ -8,7 +8,8 @@
 // On tensors `f` is traced, so it may capture any tensor, and cannot read
 // values, assign or draw. On scalars it is a template that takes all that is
 // differentiated in `parameters`. A copy of it is called again for a gradient,
-// so what it refers to must be alive and unchanged then.
+// so what it refers to must be alive until the gradient is done. A change to
+// that which alters `f` at the start or at the result is an error.
 
 #ifndef TAPEFLOW_SOLVE_SOLVER_VERBS_H_
 #define TAPEFLOW_SOLVE_SOLVER_VERBS_H_

@@ -65,8 +65,8 @@ class Lbfgs {
     progress_.derivative_evaluations = ++progress_.evaluations;
     const bool has_returned = Attempt(
         is_probing_, [&] { point.value = f_(point.x, point.gradient); });
-    point.finite = has_returned && ieee::IsFinite(point.value) && AllFinite(point.gradient) &&
-                   AllFinite(point.x);
+    point.finite = has_returned && ieee::IsFinite(point.value) &&
+                   AllFinite(point.gradient) && AllFinite(point.x);
     return point;
   }
 

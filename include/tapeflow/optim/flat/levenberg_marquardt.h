@@ -247,7 +247,8 @@ class LevenbergMarquardt {
         return Stop::kMaxIterations;
       const Vector before = x_;
       if (!StepInRegion(model, undamped) && !StepOnLevel(undamped)) break;
-      if (std::optional<Vector> limit = extents_.Limit(before, x_, precision_)) {
+      if (std::optional<Vector> limit =
+              extents_.Limit(before, x_, precision_)) {
         const bool was_probing = std::exchange(is_probing_, true);
         TryMove(std::move(*limit), 0);
         is_probing_ = was_probing;
