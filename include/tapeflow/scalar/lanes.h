@@ -77,13 +77,6 @@ class Lanes {
 
   // A trivial copy moves bytes in other widths than they were written in, which
   // stalls, and keeps the compiler from holding the whole number in registers.
-  // Only the smallest gains by it, since it is then passed in registers.
-  constexpr Lanes(const Lanes&)
-    requires(sizeof(T) * kCount == sizeof(double))
-  = default;
-  constexpr Lanes& operator=(const Lanes&)
-    requires(sizeof(T) * kCount == sizeof(double))
-  = default;
   TAPEFLOW_INLINE constexpr Lanes(const Lanes& other) noexcept {
     *this = other;
   }
