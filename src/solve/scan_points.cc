@@ -42,7 +42,12 @@ int64_t ScanPointsFor(const Graph& equations) {
     for (const ValueId id : node.outputs) sources[id] = source;
     const bool scales =
         IsOneOf(*node.op, {"Div"}) && sources[node.inputs[1]] == kConstant;
-    if (source == kConstant || scales || CannotPulse(*node.op)) continue;
+    if (source == kConstant || scales) continue;
+    // A cast to an integer is a staircase, and may index a table of pulses.
+    if (IsOneOf(*node.op, {"Cast"}) &&
+        !IsFloating(equations.values[node.outputs[0]].type.dtype))
+      return Integrator::kScanPoints;
+    if (CannotPulse(*node.op)) continue;
     if (source == kTime || !IsMild(*node.op)) return Integrator::kScanPoints;
     points = Integrator::kScanPoints / 16;
   }

@@ -68,10 +68,10 @@ auto __complex_pow(const std::complex<A>& z, const std::complex<A>& w) {
 #define TAPEFLOW_REFUSE_WIDTH(kWidth)             \
   TAPEFLOW_REFUSE(tapeflow::Dual<double, kWidth>) \
   TAPEFLOW_REFUSE(tapeflow::Reverse<tapeflow::Dual<double, kWidth>>)
-#define TAPEFLOW_REFUSE_WIDTHS(kFrom)                               \
-  TAPEFLOW_REFUSE_WIDTH(kFrom + 2)                                  \
-  TAPEFLOW_REFUSE_WIDTH(kFrom + 4) TAPEFLOW_REFUSE_WIDTH(kFrom + 6) \
-      TAPEFLOW_REFUSE_WIDTH(kFrom + 8)
+#define TAPEFLOW_REFUSE_WIDTHS(kFrom) \
+  TAPEFLOW_REFUSE_WIDTH(kFrom + 2)    \
+  TAPEFLOW_REFUSE_WIDTH(kFrom + 4)    \
+  TAPEFLOW_REFUSE_WIDTH(kFrom + 6) TAPEFLOW_REFUSE_WIDTH(kFrom + 8)
 
 namespace std {
 TAPEFLOW_REFUSE(tapeflow::Real)
