@@ -1,7 +1,9 @@
 #include "gradients/body_sweep.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <memory>
+#include <string_view>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -65,11 +67,48 @@ Tensors DenseOutputSets(const ForwardOperation& op,
   return dense;
 }
 
+// What is known of a value's elements that are not NaN, from least to most.
+enum class LowerBound : uint8_t { kNone, kZero, kPositive };
+
+LowerBound BoundOf(const Graph::Node& node,
+                   const std::vector<LowerBound>& bounds) {
+  const std::string_view op = node.op->name;
+  if (node.inputs.empty()) return LowerBound::kNone;
+  const LowerBound a = bounds[node.inputs.front()];
+  const LowerBound b = bounds[node.inputs.back()];
+  if (op == "Square" || op == "Abs" || op == "Exp" ||
+      (op == "Mul" && node.inputs[0] == node.inputs[1]))
+    return LowerBound::kZero;
+  if (op == "Maximum") return std::max(a, b);
+  if (op == "Add" && std::min(a, b) != LowerBound::kNone) return std::max(a, b);
+  if (op == "Reshape" || op == "BroadcastTo") return a;
+  // A sum may be empty, and a product or a quotient may underflow.
+  if (op == "Sum" || op == "Mul" || op == "Div")
+    return std::min({a, b, LowerBound::kZero});
+  return LowerBound::kNone;
+}
+
+// A root of squares plus a positive constant is common, and is never singular.
 bool HasOpThatMayBeSingular(const RuleTable& rules, const Graph& graph) {
-  return std::ranges::any_of(graph.nodes, [&](const Graph::Node& node) {
+  std::vector<LowerBound> bounds(graph.values.size());
+  for (const auto& [value, constant] : graph.captures) {
+    if (!IsFloating(constant.dtype()) || constant.rank() != 0) continue;
+    const double number = constant.dtype() == DType::kFloat32
+                              ? constant.item<float>()
+                              : constant.item<double>();
+    if (number >= 0)
+      bounds[value] = number > 0 ? LowerBound::kPositive : LowerBound::kZero;
+  }
+  for (const Graph::Node& node : graph.nodes) {
+    if (node.outputs.size() == 1) bounds[node.outputs[0]] = BoundOf(node, bounds);
+    if (node.op->name == std::string_view("Sqrt") &&
+        bounds[node.inputs[0]] == LowerBound::kPositive)
+      continue;
     const Rule* rule = rules.Find(*node.op);
-    return rule != nullptr && MayBeSingular(rules, *rule, node.attributes);
-  });
+    if (rule != nullptr && MayBeSingular(rules, *rule, node.attributes))
+      return true;
+  }
+  return false;
 }
 
 class RerunningBodyRules final : public BodyRules {

@@ -86,6 +86,30 @@ TEST_CASE("Checks come at powers of two, and have no effects", "[captures]") {
   CHECK(f.num_traces() == 1);
 }
 
+TEST_CASE("Copies of a captured tensor do not hide its rebinding", "[captures]") {
+  Tensor w = Scalar(1.0);
+  const auto f = Trace([&](T x) { return x * w; }, Quietly(true));
+  std::vector<Tensor> history;
+  for (int call = 0; call < 20; ++call) {
+    history.push_back(w);
+    f(Scalar(1.0));
+  }
+  w = Scalar(2.0);
+  CHECK_THAT(f(Scalar(1.0)), HasValues({2}));
+}
+
+TEST_CASE("A loop can carry a gradient that has numbers", "[captures]") {
+  using Model = std::pair<Tensor, double>;
+  const auto last_gradient = [](T w) {
+    const auto step = [&](const Model&, T) {
+      const auto loss = [](const Model& m) { return m.first * m.second; };
+      return std::pair(Grad(loss)(Model(w, 3)), std::tuple());
+    };
+    return Scan(step, Model(w, 3), 2).first.first;
+  };
+  CHECK_THAT(Trace(last_gradient)(Scalar(1.0)), HasValues({3}));
+}
+
 TEST_CASE("A traced function follows a rebound tensor at once", "[captures]") {
   const bool recheck = GENERATE(false, true);
   auto w = std::make_unique<Tensor>(Scalar(1.0));

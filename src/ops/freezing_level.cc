@@ -22,6 +22,28 @@ bool FreezingLevel::Freezes(const Tensor& variable) {
   return holds;
 }
 
+std::vector<const AbstractTensorHandle*> FreezingLevel::Frozen() {
+  std::vector<const AbstractTensorHandle*> variables;
+  Level::ForEachOpen([&](const Level& level) {
+    const auto* freezing = dynamic_cast<const FreezingLevel*>(&level);
+    if (freezing == nullptr) return;
+    for (const Tensor& tensor : freezing->tensors_) {
+      if (tensor.handle().assignable())
+        variables.push_back(&StripTransparent(tensor).handle());
+    }
+  });
+  return variables;
+}
+
+bool FreezingLevel::AreAlone() {
+  bool alone = true;
+  Level::ForEachOpen([&](const Level& level) {
+    alone &= dynamic_cast<const AmbientLevel*>(&level) == nullptr ||
+             dynamic_cast<const FreezingLevel*>(&level) != nullptr;
+  });
+  return alone;
+}
+
 bool FreezingLevel::Holds(const Tensor& variable) const {
   const AbstractTensorHandle* sought = &StripTransparent(variable).handle();
   return std::ranges::any_of(tensors_, [&](const Tensor& tensor) {

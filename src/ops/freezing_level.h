@@ -23,6 +23,12 @@ class FreezingLevel final : public AmbientLevel {
   // Whether such a level on this thread holds `variable`.
   static bool Freezes(const Tensor& variable);
 
+  // The variables that such levels on this thread hold.
+  static std::vector<const AbstractTensorHandle*> Frozen();
+
+  // Whether no other kind of level on this thread takes effects.
+  static bool AreAlone();
+
  private:
   bool Holds(const Tensor& variable) const;
 

@@ -52,6 +52,9 @@ class Probe {
                         : Where(mask, ScalarOf("Probe", kNan, dtype), 0);
   }
 
+  // For a rule that might drop a NaN.
+  void UseOnes() { is_positive_ = true; }
+
   Tensor Arrived(const Tensor& result) const {
     return is_positive_ ? result != 0 : IsNan(result);
   }
@@ -145,7 +148,8 @@ Reach PullElementwise(const RecordedCall& call, const Reach& output, size_t i) {
 std::vector<Reach> PullByProbe(const RecordedCall& call,
                                absl::Span<const Reach> outputs,
                                absl::Span<const bool> wanted, bool nudges) {
-  const Probe probe(call, nudges);
+  Probe probe(call, nudges);
+  if (nudges) probe.UseOnes();
   TensorList dy(outputs.size());
   for (size_t i = 0; i < dy.size(); ++i) {
     const TensorType& type = *call.outputs[i].type;

@@ -4,6 +4,7 @@
 #include <ranges>
 #include <utility>
 
+#include "src/core/level.h"
 #include "src/core/read.h"
 #include "tapeflow/ops/elementwise.h"
 
@@ -17,6 +18,11 @@ void SpoilReachedZeros(const Tensor& singular, const Reach& reach, Tensor& dy) {
   if (!reach.whole()) hides = hides && reach.mask();
   const DType dtype = dy.dtype();
   dy = std::move(dy) / Cast(!hides, dtype);
+}
+
+bool IsTracedOrDifferentiated(const Tensor& value) {
+  return value.defined() && IsFloating(value.dtype()) &&
+         (!HasValues(value) || IsDifferentiated(value));
 }
 
 }  // namespace
@@ -63,6 +69,9 @@ TapeLevel::SingularPoints::SingularPoints(
     std::fill_n(is_singular.begin() + entry->first_output, entry->num_outputs,
                 true);
   const std::vector<bool> is_after = Following(is_singular);
+  // A body's sweep is traced before any older transform sees it.
+  if (body != nullptr && thread_state.tracer != nullptr)
+    may_vary_outside_ = IsTracedOrDifferentiated;
   const bool holds_unreached =
       IsUnderDerivative() && HasOnlyFixedMasks(output_gradients);
 
@@ -168,7 +177,7 @@ bool TapeLevel::SingularPoints::IsUnderDerivative() const {
     const absl::Span<const SavedValue> values(
         &level_.values_[entry->backward.first_value],
         entry->num_inputs + entry->num_outputs);
-    return std::ranges::any_of(values, IsDifferentiated, &SavedValue::value);
+    return std::ranges::any_of(values, may_vary_outside_, &SavedValue::value);
   });
 }
 
@@ -179,7 +188,7 @@ bool TapeLevel::SingularPoints::HasOnlyFixedMasks(
   for (const Entry& entry : level_.tape_.op_tape()) {
     const SavedValue* saved = &level_.values_[entry.backward.first_value];
     for (const TensorId id : level_.tape_.InputsOf(entry)) {
-      if ((id == kUntracked || !varies_[id]) && IsDifferentiated(saved->value))
+      if ((id == kUntracked || !varies_[id]) && may_vary_outside_(saved->value))
         return false;
       ++saved;
     }
@@ -196,7 +205,7 @@ void TapeLevel::SingularPoints::HoldUnreached(const Entry& entry,
   const auto hold = [&](size_t i, TensorId id) {
     const Tensor& value = saved[i].value;
     if (id == kUntracked || !reach[id].mask().defined() ||
-        !IsDifferentiated(value))
+        !may_vary_outside_(value))
       return;
     std::vector<SavedValue>& values = care_[&entry.backward].values;
     if (values.empty())

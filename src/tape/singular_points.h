@@ -59,6 +59,8 @@ class TapeLevel::SingularPoints {
   void HoldUnreached(const Entry& entry, absl::Span<const Reach> reach);
 
   const TapeLevel& level_;
+  // Whether an older transform may differentiate a saved value.
+  bool (*may_vary_outside_)(const Tensor&) = IsDifferentiated;
   std::vector<bool> varies_;  // By id: whether it depends on a source.
   std::vector<const Entry*> candidates_;
   std::map<const Backward*, Care> care_;

@@ -38,7 +38,7 @@ CaptureWatch::Suspects CaptureWatch::FindSuspects() {
     if (owners == watched.owners && !was_rebound) [[likely]]
       continue;
     const bool is_patient = watched.false_alarms < kMaxFalseAlarms;
-    if (owners < watched.owners || (was_rebound && is_patient)) {
+    if (owners < watched.owners || (was_rebound && watched.false_rebindings < kMaxFalseAlarms)) {
       suspects.push_back({&watched.tensor.handle(), true});
     } else if (is_patient && suspects_gains_) {
       suspects.push_back({&watched.tensor.handle(), false});
@@ -60,6 +60,9 @@ void CaptureWatch::Dismiss(const Suspects& suspects) {
         std::ranges::binary_search(suspects, &watched.tensor.handle(), {},
                                    &Suspect::handle))
       ++watched.false_alarms;
+    if (watched.false_rebindings < kMaxFalseAlarms &&
+        watched.tensor.handle().rebindings() != watched.rebindings)
+      ++watched.false_rebindings;
     const int32_t owners = watched.tensor.handle().num_owners();
     if (owners < watched.owners || watched.false_alarms < kMaxFalseAlarms)
       watched.owners = owners;
@@ -68,7 +71,7 @@ void CaptureWatch::Dismiss(const Suspects& suspects) {
 }
 
 void CaptureWatch::RenewPatience() {
-  for (Watched& watched : watched_) watched.false_alarms = 0;
+  for (Watched& watched : watched_) watched.false_alarms = watched.false_rebindings = 0;
 }
 
 void CaptureWatch::KeepSharedWith(const Graph& again) {

@@ -49,6 +49,8 @@ class CaptureWatch {
     int32_t owners;
     uint16_t rebindings;
     uint16_t false_alarms = 0;
+    // Those of them that came of a rebinding, which copies must not use up.
+    uint16_t false_rebindings = 0;
   };
 
   std::vector<Watched> watched_;  // By address, as are all Suspects.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <exception>
+#include <new>
 #include <vector>
 
 #include "src/core/level.h"
@@ -10,7 +12,6 @@
 #include "src/graph/tracer.h"
 #include "src/tape/reach.h"
 #include "src/transforms/flat.h"
-#include "tapeflow/base/error.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/shape.h"
 
@@ -91,7 +92,9 @@ bool IsRepeatable(absl::FunctionRef<void()> f) {
            std::ranges::none_of(graph.nodes, [](const Graph::Node& node) {
              return node.op->num_variables > 0;
            });
-  } catch (const Error&) {
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception&) {
     return false;
   }
 }

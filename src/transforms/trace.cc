@@ -6,6 +6,9 @@
 #include <cstdio>
 #include <mutex>
 #include <numeric>
+#include <optional>
+#include <string>
+#include <string_view>
 #include <utility>
 
 #include "src/core/fail.h"
@@ -17,6 +20,7 @@
 #include "src/graph/interpreter.h"
 #include "src/graph/placed_program.h"
 #include "src/graph/tracer.h"
+#include "src/ops/freezing_level.h"
 #include "src/transforms/capture_watch.h"
 #include "src/transforms/custom_gradient.h"
 #include "src/transforms/eager_comparison.h"
@@ -44,6 +48,13 @@ Graph WithoutCustomRules(Graph graph) {
     return node.op->control == Control::kRuleOnly;
   });
   return graph;
+}
+
+bool OnlyReadsVariables(const Graph& graph) {
+  return std::ranges::all_of(graph.nodes, [](const Graph::Node& node) {
+    return node.op->num_variables == 0 ||
+           node.op->name == std::string_view("ReadVariable");
+  });
 }
 
 // What is known of whether a graph is still what its function would give.
@@ -383,6 +394,11 @@ int64_t TraceCache::num_traces() const { return state_->num_traces(); }
 
 std::shared_ptr<const void> TraceCache::Run(TraceCall& call, Body body) {
   if (AnyRagged(call.inputs)) return RunUntraced(call, body);
+  // A layer is traced otherwise while it is frozen.
+  if (thread_state.ambient != nullptr) {
+    for (const AbstractTensorHandle* variable : FreezingLevel::Frozen())
+      call.key.AddText(std::to_string(reinterpret_cast<uintptr_t>(variable)));
+  }
   SharedEntry entry;
   try {
     entry = state_->EntryFor(call, body,
@@ -393,6 +409,11 @@ std::shared_ptr<const void> TraceCache::Run(TraceCall& call, Body body) {
     if (thread_state.tracer != nullptr) throw;
     return RunUntraced(call, body);
   }
+  // Freezing has nothing to stop in a graph that only reads.
+  std::optional<ScopedLevel> thawed;
+  if (thread_state.ambient != nullptr && FreezingLevel::AreAlone() &&
+      OnlyReadsVariables(entry->graph()))
+    thawed.emplace(thread_state.ambient, nullptr);
   const bool use_engine = PrepareForEngine(absl::MakeSpan(call.inputs)) &&
                           entry->cached() &&
                           !UsesWatchedVariable(entry->graph(), call.inputs);

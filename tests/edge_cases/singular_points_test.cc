@@ -53,8 +53,12 @@ TEST_CASE("A computed zero does not absorb a singular point", "[edge]") {
   const auto square = CustomGradient([](X y) {
     return std::pair(y * y, [y](X dy) { return ChainMul(dy, 2 * y); });
   });
+  const auto filter = CustomGradient([](X y) {
+    return std::pair(y + 0, [](X dy) { return Where(IsNan(StopGradient(dy)), 0, dy); });
+  });
   const std::vector<Named> at_zero = {
       {"user's rule", [&](X x) { return square(Sqrt(x)); }},
+      {"rule that drops NaN", [&](X x) { return Cos(filter(Sqrt(x))); }},
       {"E89", [](X x) { return Sqrt(x) * Sqrt(x); }},
       {"cosine", CosOfRoot},
       {"cube root", [](X x) { return Pow(Cbrt(x), 3); }},
@@ -123,6 +127,11 @@ TEST_CASE("A mask holds at a singular point at second order", "[edge]") {
     return Square(Where(x > 0, Cos(Sqrt(x)) * Sqrt(x), x + 1));
   };
   ExpectHessian("untaken", f, Scalar(0.0), {2});
+  const auto in_cond = [](X x) {
+    const auto masked = [](X y) { return Square(Where(y > 0, Sqrt(y), y)); };
+    return Cond(x < 1, masked, [](X y) { return y; }, x);
+  };
+  ExpectHessian("in a body", in_cond, Scalar(0.0), {2});
   const auto distances = [](X x) {
     const Tensor gaps = Column(x) - x;
     return Where(gaps != 0, Square(Sqrt(gaps * gaps)), 0);

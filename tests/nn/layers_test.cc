@@ -236,6 +236,13 @@ struct CountingBlock {
   }
 };
 
+struct Calling {
+  nn::BatchNorm norm;
+  std::function<Tensor(T)> f;
+  TAPEFLOW_FIELDS(norm, f);
+  Tensor operator()(T x) const { return f(x); }
+};
+
 TEST_CASE("A frozen layer keeps its state in training", "[nn]") {
   using Block = nn::Frozen<CountingBlock>;
   const Block block;
@@ -252,6 +259,12 @@ TEST_CASE("A frozen layer keeps its state in training", "[nn]") {
   CHECK_THAT(log, HasValues({2}));
   block.value(x, Phase::kTraining, log);
   CHECK_THAT(block.value.calls, HasValues({3}));
+
+  const nn::BatchNorm& norm = block.value.norm;
+  const auto traced = Trace([&](T batch) { return norm(batch, Phase::kTraining); });
+  const nn::Frozen<Calling> frozen = {{norm, traced}};
+  traced(x);
+  CHECK_THAT(frozen(x), IsCloseTo(norm(x, Phase::kEvaluation)));
 
   const nn::Frozen dropout{nn::Dropout{1}};
   CHECK_THAT(dropout(Vec({1}), Phase::kTraining), HasValues({0}));

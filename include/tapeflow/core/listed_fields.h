@@ -36,10 +36,34 @@ constexpr bool TakesMoreInitializers(std::index_sequence<I...> /*listed*/) {
          !requires { Struct{AnyEmptyBase(), (void(I), AnyMember())...}; };
 }
 
-// An array or a struct that starts with a Tensor, and that is no tree.
+// Initialises only a member that would take anything, as std::any does.
+struct Stranger {};
+
+template <class Struct, size_t... I>
+constexpr bool HasTensorAfter(std::index_sequence<I...> /*members*/) {
+  return requires(const Tensor& tensor) {
+    Struct{(void(I), AnyMember())..., tensor};
+  } && !requires { Struct{(void(I), AnyMember())..., Stranger()}; };
+}
+
+// Whether an array or a struct has a Tensor among its first members.
 template <class T>
-concept ConcealsTensors = std::is_aggregate_v<T> && !Holds<Tensor, T>() &&
-                          requires(const Tensor& first) { T{first}; };
+constexpr bool IsAggregateOfTensors() {
+  if constexpr (std::is_aggregate_v<T>) {
+    constexpr size_t kMostMembers = 12;
+    return []<size_t... I>(std::index_sequence<I...>) {
+      return (HasTensorAfter<T>(std::make_index_sequence<I>()) || ...);
+    }(std::make_index_sequence<kMostMembers>());
+  } else {
+    return false;
+  }
+}
+
+// Such an aggregate, or a container of them, that is no tree.
+template <class T>
+concept ConcealsTensors =
+    !Holds<Tensor, T>() && (IsAggregateOfTensors<T>() ||
+                            IsAggregateOfTensors<typename T::value_type>());
 
 template <class Struct,
           class = decltype(std::declval<Struct&>().tapeflow_fields())>

@@ -106,6 +106,15 @@ void VisitReals(const char* who, Visit&& visit, Tree& tree,
   }
 }
 
+// Gives each floating number of `tree` that is NaN the value in `other`.
+template <class Tree, class Other>
+void FillNanNumbers(const char* who, Tree& tree, const Other& other) {
+  const auto fill = [](const TreePath*, auto& number, const auto& given) {
+    if (ieee::IsNan(static_cast<double>(number))) number = given;
+  };
+  VisitReals(who, fill, tree, other);
+}
+
 // Only tensors are differentiated. So a floating number in a tree of
 // derivatives is NaN, which nobody can take for its derivative.
 template <class Tree>
@@ -143,11 +152,7 @@ auto MapTree(F&& f, const Tree& tree, const Others&... others) {
         leaf = f(std::as_const(leaf), other_leaves...);
       },
       result, others...);
-  [[maybe_unused]] const auto fill = [](const internal::TreePath*, auto& number,
-                                        const auto& other) {
-    if (internal::ieee::IsNan(static_cast<double>(number))) number = other;
-  };
-  (internal::VisitReals("MapTree", fill, result, others), ...);
+  (internal::FillNanNumbers("MapTree", result, others), ...);
   return result;
 }
 

@@ -62,12 +62,14 @@ class FixedStructure {
 
   std::vector<Tensor> Flatten(const Tree& tree) {
     Tree skeleton = Skeleton(tree);
-    TraceCall call = {TraceKey(nullptr)};
-    TreeWalker<Tensor, TraceCall>(skeleton_ ? call : first_)
-        .Walk(nullptr, skeleton);
     if (!skeleton_) {
       skeleton_.emplace(std::move(skeleton));
-    } else if (call.key != first_.key) {
+      return internal::Flatten(tree);
+    }
+    // A number in a gradient is NaN, and stands for the model's.
+    FillNanNumbers(what_, skeleton, *skeleton_);
+    FillNanNumbers(what_, *skeleton_, skeleton);
+    if (KeyOf(skeleton) != KeyOf(*skeleton_)) {
       throw Error(ErrorCode::kInvalidArgument,
                   std::string(what_) +
                       " must have one structure, and differ only in tensors");
@@ -80,9 +82,14 @@ class FixedStructure {
   }
 
  private:
+  static TraceKey KeyOf(Tree& skeleton) {
+    TraceCall call = {TraceKey(nullptr)};
+    TreeWalker<Tensor, TraceCall>(call).Walk(nullptr, skeleton);
+    return std::move(call.key);
+  }
+
   const char* what_;
   std::optional<Tree> skeleton_;
-  TraceCall first_ = {TraceKey(nullptr)};
 };
 
 }  // namespace internal
