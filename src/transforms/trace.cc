@@ -7,7 +7,6 @@
 #include <mutex>
 #include <numeric>
 #include <optional>
-#include <string>
 #include <string_view>
 #include <utility>
 
@@ -397,7 +396,7 @@ std::shared_ptr<const void> TraceCache::Run(TraceCall& call, Body body) {
   // A layer is traced otherwise while it is frozen.
   if (thread_state.ambient != nullptr) {
     for (const AbstractTensorHandle* variable : FreezingLevel::Frozen())
-      call.key.AddText(std::to_string(reinterpret_cast<uintptr_t>(variable)));
+      call.key.AddValue(reinterpret_cast<uintptr_t>(variable));
   }
   SharedEntry entry;
   try {

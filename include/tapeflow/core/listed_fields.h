@@ -83,16 +83,13 @@ struct FieldList<Struct, std::tuple<Fields&...>> {
     constexpr size_t kMostBytes =
         kAlignment * (size_t{kTableBytes != 0} + ... +
                       ((sizeof(Fields) + kAlignment - 1) / kAlignment));
-    if constexpr (std::is_empty_v<Struct> || sizeof(Struct) <= kListedBytes) {
-      return false;
-    } else if constexpr (sizeof(Struct) > kMostBytes) {
-      return true;
-    } else if constexpr (std::is_aggregate_v<Struct> &&
+    constexpr bool kHasRoom = !std::is_empty_v<Struct> && sizeof(Struct) > kListedBytes;
+    if constexpr (kHasRoom && sizeof(Struct) <= kMostBytes && std::is_aggregate_v<Struct> &&
                          !(std::is_array_v<Fields> || ...)) {
       return TakesMoreInitializers<Struct>(
           std::index_sequence_for<Fields...>());
     } else {
-      return false;
+      return kHasRoom && sizeof(Struct) > kMostBytes;
     }
   }
 
