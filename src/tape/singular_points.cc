@@ -84,6 +84,7 @@ TapeLevel::SingularPoints::SingularPoints(
     const std::vector<bool>& is_kept = holds_unreached ? is_after : is_singular;
     const auto find = [&] {
       std::vector<Reach> seeds;
+      seeds.reserve(targets.size());
       for (size_t i = 0; i < targets.size(); ++i) {
         seeds.push_back(targets[i] == kUntracked
                             ? Reach()

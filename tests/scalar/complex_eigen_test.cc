@@ -18,7 +18,8 @@ TEST_CASE("A complex solve keeps the derivatives of zeros", "[eigen]") {
     Matrix<Z> a = NearlyDiagonal<Z>(t, 3, 3);
     a(1, 0) = a(2, 0) = a(2, 1) = 0;
     const Vector<Z> b = NearlyAxis<Z>(t, 3);
-    Vector<Z> x = b;
+    // solveInPlace writes through a const reference.
+    Vector<Z> x = b;  // NOLINT(performance-unnecessary-copy-initialization)
     a.triangularView<Eigen::Upper>().solveInPlace(x);
     return Digest(x) - Digest(Reference(a, b));
   });

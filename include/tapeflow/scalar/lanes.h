@@ -77,6 +77,13 @@ class Lanes {
 
   // A trivial copy moves bytes in other widths than they were written in, which
   // stalls, and keeps the compiler from holding the whole number in registers.
+  // The smallest keeps it, as programs copy a Dual<double> like a double.
+  constexpr Lanes(const Lanes&)
+    requires(sizeof(T) * kCount == sizeof(double))
+  = default;
+  constexpr Lanes& operator=(const Lanes&)
+    requires(sizeof(T) * kCount == sizeof(double))
+  = default;
   TAPEFLOW_INLINE constexpr Lanes(const Lanes& other) noexcept {
     *this = other;
   }
