@@ -100,7 +100,8 @@ bool HasOpThatMayBeSingular(const RuleTable& rules, const Graph& graph) {
       bounds[value] = number > 0 ? LowerBound::kPositive : LowerBound::kZero;
   }
   for (const Graph::Node& node : graph.nodes) {
-    if (node.outputs.size() == 1) bounds[node.outputs[0]] = BoundOf(node, bounds);
+    if (node.outputs.size() == 1)
+      bounds[node.outputs[0]] = BoundOf(node, bounds);
     if (node.op->name == std::string_view("Sqrt") &&
         bounds[node.inputs[0]] == LowerBound::kPositive)
       continue;

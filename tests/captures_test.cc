@@ -86,7 +86,8 @@ TEST_CASE("Checks come at powers of two, and have no effects", "[captures]") {
   CHECK(f.num_traces() == 1);
 }
 
-TEST_CASE("Copies of a captured tensor do not hide its rebinding", "[captures]") {
+TEST_CASE("Copies of a captured tensor do not hide its rebinding",
+          "[captures]") {
   Tensor w = Scalar(1.0);
   const auto f = Trace([&](T x) { return x * w; }, Quietly(true));
   std::vector<Tensor> history;

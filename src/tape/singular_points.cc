@@ -256,6 +256,7 @@ std::vector<Reach> TapeLevel::ReachOf(absl::Span<const TensorId> sources,
   const SingularPoints points(*this, sources);
   const std::vector<Reach> all = points.Sweep(points.varies(), targets, reach);
   std::vector<Reach> found;
+  found.reserve(sources.size());
   for (const TensorId source : sources) found.push_back(all[source]);
   return found;
 }

@@ -38,7 +38,8 @@ CaptureWatch::Suspects CaptureWatch::FindSuspects() {
     if (owners == watched.owners && !was_rebound) [[likely]]
       continue;
     const bool is_patient = watched.false_alarms < kMaxFalseAlarms;
-    if (owners < watched.owners || (was_rebound && watched.false_rebindings < kMaxFalseAlarms)) {
+    if (owners < watched.owners ||
+        (was_rebound && watched.false_rebindings < kMaxFalseAlarms)) {
       suspects.push_back({&watched.tensor.handle(), true});
     } else if (is_patient && suspects_gains_) {
       suspects.push_back({&watched.tensor.handle(), false});
@@ -71,7 +72,8 @@ void CaptureWatch::Dismiss(const Suspects& suspects) {
 }
 
 void CaptureWatch::RenewPatience() {
-  for (Watched& watched : watched_) watched.false_alarms = watched.false_rebindings = 0;
+  for (Watched& watched : watched_)
+    watched.false_alarms = watched.false_rebindings = 0;
 }
 
 void CaptureWatch::KeepSharedWith(const Graph& again) {

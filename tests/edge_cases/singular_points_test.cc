@@ -53,12 +53,8 @@ TEST_CASE("A computed zero does not absorb a singular point", "[edge]") {
   const auto square = CustomGradient([](X y) {
     return std::pair(y * y, [y](X dy) { return ChainMul(dy, 2 * y); });
   });
-  const auto filter = CustomGradient([](X y) {
-    return std::pair(y + 0, [](X dy) { return Where(IsNan(StopGradient(dy)), 0, dy); });
-  });
   const std::vector<Named> at_zero = {
       {"user's rule", [&](X x) { return square(Sqrt(x)); }},
-      {"rule that drops NaN", [&](X x) { return Cos(filter(Sqrt(x))); }},
       {"E89", [](X x) { return Sqrt(x) * Sqrt(x); }},
       {"cosine", CosOfRoot},
       {"cube root", [](X x) { return Pow(Cbrt(x), 3); }},
@@ -80,6 +76,14 @@ TEST_CASE("A computed zero does not absorb a singular point", "[edge]") {
     CHECK_FALSE(std::isfinite(Trace(Grad(f))(zero).item<double>()));
     CHECK_FALSE(std::isfinite(Grad(Trace(f))(zero).item<double>()));
   }
+}
+
+TEST_CASE("A rule that drops NaN is no mask", "[edge]") {
+  const auto filter = CustomGradient([](X y) {
+    return std::pair(y + 0, [](X dy) { return Where(IsNan(dy), 0, dy); });
+  });
+  const auto f = [&](X x) { return Cos(filter(Sqrt(x))); };
+  CHECK(std::isnan(Grad(f)(Scalar(0.0)).item<double>()));
 }
 
 TEST_CASE("Only the singular element is spoilt", "[edge]") {

@@ -261,7 +261,8 @@ TEST_CASE("A frozen layer keeps its state in training", "[nn]") {
   CHECK_THAT(block.value.calls, HasValues({3}));
 
   const nn::BatchNorm& norm = block.value.norm;
-  const auto traced = Trace([&](T batch) { return norm(batch, Phase::kTraining); });
+  const auto traced =
+      Trace([&](T batch) { return norm(batch, Phase::kTraining); });
   const nn::Frozen<Calling> frozen = {{norm, traced}};
   traced(x);
   CHECK_THAT(frozen(x), IsCloseTo(norm(x, Phase::kEvaluation)));

@@ -83,9 +83,11 @@ struct FieldList<Struct, std::tuple<Fields&...>> {
     constexpr size_t kMostBytes =
         kAlignment * (size_t{kTableBytes != 0} + ... +
                       ((sizeof(Fields) + kAlignment - 1) / kAlignment));
-    constexpr bool kHasRoom = !std::is_empty_v<Struct> && sizeof(Struct) > kListedBytes;
-    if constexpr (kHasRoom && sizeof(Struct) <= kMostBytes && std::is_aggregate_v<Struct> &&
-                         !(std::is_array_v<Fields> || ...)) {
+    constexpr bool kHasRoom =
+        !std::is_empty_v<Struct> && sizeof(Struct) > kListedBytes;
+    if constexpr (kHasRoom && sizeof(Struct) <= kMostBytes &&
+                  std::is_aggregate_v<Struct> &&
+                  !(std::is_array_v<Fields> || ...)) {
       return TakesMoreInitializers<Struct>(
           std::index_sequence_for<Fields...>());
     } else {

@@ -93,7 +93,8 @@ template <class T>
 bool ValueFromText(std::string_view text, T& value) {
   if constexpr (ListedNumber<T>) {
     auto wide = Widened(T());
-    const auto [last, error] = std::from_chars(text.data(), text.data() + text.size(), wide);
+    const auto [last, error] =
+        std::from_chars(text.data(), text.data() + text.size(), wide);
     value = static_cast<T>(wide);
     return error == std::errc() && last == text.data() + text.size() &&
            (std::is_floating_point_v<T> || Widened(value) == wide);
