@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstddef>
 #include <functional>
+#include <numbers>
 #include <random>
 #include <stdexcept>
 #include <vector>
@@ -201,6 +202,45 @@ TEST_CASE("The minimisers do not take a plateau or a saddle for a minimum") {
   }
   CHECK(optim::Lbfgs(SumOfSquares(peak), Point{-1e6}).stop == Stop::kPlateau);
   CHECK(optim::LevenbergMarquardt(peak, Point{-1e6}).stop == Stop::kPlateau);
+}
+
+TEST_CASE("Levenberg-Marquardt leaves a start that is level but for rounding") {
+  constexpr double kPi = std::numbers::pi;
+  const auto wave = [](double sign) -> Residuals {
+    return [=](const Reals& x) {
+      Reals r;
+      r.reserve(8);
+      for (int i = 0; i < 8; ++i)
+        r.push_back(cos(i * kPi / 4 + x[0]) + sign * std::cos(i * kPi / 4));
+      return r;
+    };
+  };
+  // From the tip of a jointed arm to a target.
+  const auto arm = [](const Point& links, double x, double y) -> Residuals {
+    return [=](const Reals& joints) {
+      Reals r = {Real(-x), Real(-y)};
+      Real angle = 0;
+      for (size_t i = 0; i < links.size(); ++i) {
+        angle += joints[i];
+        r[0] += links[i] * cos(angle);
+        r[1] += links[i] * sin(angle);
+      }
+      return r;
+    };
+  };
+  const std::vector<Problem> problems = {
+      {wave(1), {0}, {}},
+      {wave(-1), {kPi}, {}},
+      {arm({1, 1}, 0, 1.2), {kPi / 2, 0}, {}},
+      {arm({1, 1}, 1.2 * std::cos(1), 1.2 * std::sin(1)), {1, 0}, {}},
+      {arm({1, 1, 1}, 0, 2), {kPi / 2, 0, 0}, {}},
+      {arm({1, 0.5}, 1.2, 0), {0, kPi}, {}}};
+  for (const Problem& problem : problems) {
+    const auto fit = optim::LevenbergMarquardt(problem.residuals, problem.start);
+    CAPTURE(problem.start, fit.stop, fit.x);
+    CHECK(fit.converged());
+    CHECK_THAT(fit.value, WithinAbs(0, 1e-20));
+  }
 }
 
 TEST_CASE("A function may throw at the points that only check its minimum") {

@@ -214,9 +214,31 @@ class LevenbergMarquardt {
     }
   }
 
+  // The model has no negative curvature, so it takes a maximum for a minimum.
+  // An unknown that is level and that only rounding has moved from its start may
+  // be on one, as an angle of 0 or π often is. If so, this gives a point nearby.
+  std::optional<Vector> OffTheStart() const {
+    const double slight = std::cbrt(precision_.epsilon);
+    const double residual = Norm(r_);
+    Vector x = x_;
+    bool has_stayed = false;
+    for (size_t j = 0; j < x.size(); ++j) {
+      const double way = std::abs(x[j] - start_[j]);
+      const bool is_level =
+          std::abs(gradient_[j]) * unit_ < slight * norms_[j] * residual;
+      if (!is_level || way > slight * extents_[j] || way * norms_[j] > slight * residual)
+        continue;
+      x[j] = start_[j];
+      has_stayed = true;
+    }
+    if (!has_stayed) return std::nullopt;
+    return Nearby(std::move(x), extents_);
+  }
+
   // Whether a few steps from a point nearby end lower.
   bool LeaveSaddle() {
-    std::optional<Vector> nearby = WithoutSymmetry(x_, extents_, precision_);
+    std::optional<Vector> nearby = OffTheStart();
+    if (!nearby) nearby = WithoutSymmetry(x_, extents_, precision_);
     if (!nearby || std::exchange(has_left_symmetry_, true)) return false;
     const Vector x = x_;
     const Vector r = r_;

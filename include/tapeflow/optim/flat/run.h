@@ -127,6 +127,13 @@ class Extents {
 // How many steps may try to get below a saddle.
 inline constexpr int kSaddleSteps = 20;
 
+// A point near `x` that has none of its symmetries.
+inline Vector Nearby(Vector x, const Extents& extents) {
+  for (size_t i = 0; i < x.size(); ++i)
+    x[i] += 1e-2 * Irregular(i) * (x[i] != 0 ? x[i] : extents[i]);
+  return x;
+}
+
 // Descent keeps any symmetry of the start, and so can end on a saddle that no
 // single axis leads down from. The sign of that is an unknown that is exactly
 // zero, or two that are equal. If so, this gives a point nearby without it.
@@ -140,9 +147,7 @@ inline std::optional<Vector> WithoutSymmetry(Vector x, const Extents& extents,
   };
   if (std::ranges::adjacent_find(sizes, are_equal) == sizes.end())
     return std::nullopt;
-  for (size_t i = 0; i < x.size(); ++i)
-    x[i] += 1e-2 * Irregular(i) * (x[i] != 0 ? x[i] : extents[i]);
-  return x;
+  return Nearby(std::move(x), extents);
 }
 
 }  // namespace tapeflow::internal::flat
