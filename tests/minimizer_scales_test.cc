@@ -236,7 +236,8 @@ TEST_CASE("Levenberg-Marquardt leaves a start that is level but for rounding") {
       {arm({1, 1, 1}, 0, 2), {kPi / 2, 0, 0}, {}},
       {arm({1, 0.5}, 1.2, 0), {0, kPi}, {}}};
   for (const Problem& problem : problems) {
-    const auto fit = optim::LevenbergMarquardt(problem.residuals, problem.start);
+    const auto fit =
+        optim::LevenbergMarquardt(problem.residuals, problem.start);
     CAPTURE(problem.start, fit.stop, fit.x);
     CHECK(fit.converged());
     CHECK_THAT(fit.value, WithinAbs(0, 1e-20));

@@ -28,6 +28,10 @@ enum class Kind {
   kWindow,
   kThreshold,
   kMovingWall,
+  kRipple,
+  kRate,
+  kFee,
+  kTrickle,
   kKink,
   kSliding,
   kTank,
@@ -68,6 +72,14 @@ struct Field {
         return y < b ? a : y > b ? T(3) : (a + 3) / 2;
       case Kind::kMovingWall:
         return y * y < b * t ? a : T(3);
+      case Kind::kRipple:
+        return std::cos(t) + (t < b ? a : T(0));
+      case Kind::kRate:
+        return (0.05 + (t < b ? a : T(0))) * y;
+      case Kind::kFee:
+        return 0.05 * y - (y > b ? a : T(0));
+      case Kind::kTrickle:
+        return (t < b ? a : T(0)) - 0.2 * y;
       case Kind::kKink:
         return a * abs(t - b);
       case Kind::kSliding:
@@ -202,6 +214,23 @@ TEST_CASE("Integrate's derivatives follow a jump that a tiny offset moves") {
       CHECK_THAT(Grad(end)(x)[2], WithinRel(-1 / width, 1e-6));
       CHECK_THAT(Tangent(end, x, 2), WithinRel(-1 / width, 1e-6));
     }
+  }
+}
+
+TEST_CASE("Integrate's derivatives follow a jump that is slight beside f") {
+  const auto check = [](Kind kind, const Inputs& x, double expected) {
+    CAPTURE(kind, x);
+    const End end = {{kind}, {0, 10}};
+    CHECK_THAT(Grad(end)(x)[2], WithinRel(expected, 1e-5));
+    CHECK_THAT(Tangent(end, x, 2), WithinRel(expected, 1e-5));
+  };
+  for (const double size : {1.0, 0.1, 0.01}) {
+    check(Kind::kRipple, {0, 1e-3 * size, 4}, 1e-3 * size);
+    check(Kind::kRate, {1e6, 1e-5 * size, 4},
+          10 * size * std::exp(0.5 + 4e-5 * size));
+    check(Kind::kFee, {1e6, 10 * size, 1.2e6},
+          10 * size / 6e4 * std::exp(0.5) / 1.2);
+    check(Kind::kTrickle, {100, 1e-4 * size, 4}, 1e-4 * size * std::exp(-1.2));
   }
 }
 

@@ -113,11 +113,12 @@ TEST_CASE("A dissipative flow has one gradient for any number of checkpoints") {
   const double slope = Grad(end)(50.0, 100'000);
   CHECK_THAT(slope, WithinAbs(exact, 1e-8));
   // One run solves and one counts. C(s + r, s) is over 1000 for each of these,
-  // so r more runs recompute, and a last one gives the interpolants.
+  // so r more runs recompute, and a last one gives the interpolants. The
+  // search for slight jumps costs about one more.
   for (const auto& [s, r] : {std::pair(32, 3), {8, 5}, {3, 17}, {2, 44}}) {
     calls = 0;
     CHECK(Grad(end)(50.0, s) == slope);
-    CHECK(calls < (r + 3) * one_run);
+    CHECK(calls < (r + 4) * one_run);
   }
   CHECK(Grad(end)(50.0, 1) == slope);
 }

@@ -40,7 +40,8 @@ class Integrator final : public Solver {
             CheckAtLeast(kName, "checkpoints", options.checkpoints, 1))),
         scan_points_(CheckAtLeast(kName, "scan_points",
                                   options.scan_points.value_or(scan_points),
-                                  0)) {}
+                                  0)),
+        may_jump_(scan_points == kScanPoints) {}
 
   static void CheckTimes(const Numbers& times) {
     if (times.empty()) {
@@ -169,6 +170,9 @@ class Integrator final : public Solver {
              .block_size = n,
              .first_derivative = n,
              .num_watched = watched_blocks * n,
+             // In float32 a high difference shows little but rounding.
+             .finds_slight_jumps =
+                 may_jump_ && watched_blocks > 0 && !tolerance_.is_float(),
              .first_time = problem.times.front(),
              .last_time = problem.times.back(),
              .max_steps = max_steps_,
@@ -245,6 +249,7 @@ class Integrator final : public Solver {
   int64_t max_steps_;
   size_t checkpoints_;
   int64_t scan_points_;
+  bool may_jump_;  // A coarser default grid means that f makes no comparison.
 };
 
 }  // namespace tapeflow::internal

@@ -5,6 +5,7 @@
 #define TAPEFLOW_SOLVE_JUMP_FINDER_H_
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <functional>
@@ -57,14 +58,106 @@ class JumpFinder {
     return std::move(jumps_);
   }
 
+  // A jump that is slight beside the smooth change of f leaves the step looking
+  // smooth. It still shows in an eighth difference along the chord, which is at
+  // least the jump, and for a smooth f falls 256-fold as the chord is halved.
+  // This gives the first jump that would add up to more than is `allowed` over
+  // the time `interval`.
+  std::vector<Jump> FindSlight(const Numbers& allowed, double interval) && {
+    if (step_.has_singular()) return {};
+    for (size_t i = 0; i < num_watched_; ++i) {
+      negligible_.push_back(allowed[i] / interval + 8 * Rounding(i) +
+                            512 * epsilon_ * step_.Spread(i));
+    }
+    forks_.resize(num_watched_);
+    Window window;
+    window.front() = {step_.t0(), step_.y0(), step_.slope0()};
+    window.back() = {step_.t1(), step_.y1(), step_.slope1()};
+    if (Fill(window, 4)) Zoom(window);
+    return std::move(jumps_);
+  }
+
  private:
+  // Evenly spaced points on the chord.
+  using Window = std::array<OdePoint, 9>;
+
+  // Adds the points at the odd multiples of `stride`, and all between those.
+  bool Fill(Window& window, size_t stride) const {
+    for (; stride > 0; stride /= 2) {
+      for (size_t k = stride; k < window.size(); k += 2 * stride) {
+        window[k] = window[k - stride];
+        if (!Halve(window[k - stride], window[k + stride], window[k]))
+          return false;
+      }
+    }
+    return true;
+  }
+
+  // Sets `middle`, and gives whether its slope is finite.
+  bool Halve(const OdePoint& a, const OdePoint& b, OdePoint& middle) const {
+    middle.t = a.t + (b.t - a.t) / 2;
+    for (size_t j = 0; j < a.y.size(); ++j)
+      middle.y[j] = a.y[j] + (b.y[j] - a.y[j]) / 2;
+    step_.slope()(middle.t, middle.y.data(), middle.slope.data());
+    return flat::AllFinite(middle.slope.data(), num_watched_);
+  }
+
+  // Noise shows in both halves of every window, so an element that has done so
+  // several times is left alone.
+  bool MayJump(const Window& window, size_t i) const {
+    constexpr std::array<double, 9> kDifference = {1,   -8, 28, -56, 70,
+                                                   -56, 28, -8, 1};
+    double sum = 0;
+    for (size_t k = 0; k < window.size(); ++k)
+      sum += kDifference[k] * (window[k].slope[i] - window[0].slope[i]);
+    return forks_[i] < 4 && std::fabs(sum) > negligible_[i];
+  }
+
+  // Halves the window until a jump is most of the change in it.
+  void Zoom(const Window& window) {
+    bool may_jump = false;
+    for (size_t i = 0; i < num_watched_ && jumps_.empty(); ++i) {
+      if (!MayJump(window, i)) continue;
+      may_jump = true;
+      std::array<double, 8> changes = {};
+      double total = 0;
+      for (size_t k = 0; k < changes.size(); ++k) {
+        changes[k] = std::fabs(window[k + 1].slope[i] - window[k].slope[i]);
+        total += changes[k];
+      }
+      const auto k = static_cast<size_t>(std::ranges::max_element(changes) -
+                                         changes.begin());
+      if (changes[k] < 0.8 * total) continue;
+      if (zooms_left_ <= 0) return;
+      zooms_left_ -= 8;
+      if (std::optional<Jump> jump =
+              Bisect(window[k], window[k + 1], i, changes[k] / 4)) {
+        jumps_.push_back(std::move(*jump));
+      } else {
+        ++forks_[i];
+      }
+    }
+    if (!may_jump || !jumps_.empty() || --zooms_left_ < 0) return;
+    std::array<Window, 2> halves;
+    for (size_t half = 0; half < 2; ++half) {
+      for (size_t k = 0; k <= 4; ++k)
+        halves[half][2 * k] = window[4 * half + k];
+      if (!Fill(halves[half], 1)) return;
+    }
+    for (size_t i = 0; i < num_watched_; ++i) {
+      if (MayJump(halves[0], i) && MayJump(halves[1], i)) ++forks_[i];
+    }
+    for (const Window& half : halves) Zoom(half);
+  }
+
   double Rounding(size_t i) const {
     return least_ / epsilon_ + 64 * epsilon_ * std::fabs(step_.slope0()[i]) +
            (history_.noise.empty() ? 0 : 100 * history_.noise[i]);
   }
 
-  bool Differ(const OdePoint& a, const OdePoint& b, size_t i) const {
-    return std::fabs(b.slope[i] - a.slope[i]) > step_.Spread(i) / 100;
+  static bool Differ(const OdePoint& a, const OdePoint& b, size_t i,
+                     double by) {
+    return std::fabs(b.slope[i] - a.slope[i]) > by;
   }
 
   // Stiffness and noise also make a step rough, in any number of elements, so
@@ -72,8 +165,9 @@ class JumpFinder {
   void Search(const OdePoint& a, const OdePoint& b) {
     int misses = 0;
     for (const auto& [error, i] : suspects_) {
-      if (!Differ(a, b, i)) continue;
-      if (const std::optional<Jump> jump = Bisect(a, b, i)) {
+      const double smallest = step_.Spread(i) / 100;
+      if (!Differ(a, b, i, smallest)) continue;
+      if (const std::optional<Jump> jump = Bisect(a, b, i, smallest)) {
         Search(a, jump->before);
         jumps_.push_back(*jump);
         Search(jump->after, b);
@@ -84,27 +178,24 @@ class JumpFinder {
   }
 
   std::optional<Jump> Bisect(const OdePoint& first, const OdePoint& last,
-                             size_t i) const {
+                             size_t i, double smallest) const {
     OdePoint a = first;
     OdePoint b = last;
     OdePoint middle = a;
     for (int round = 0; round < 64; ++round) {
-      middle.t = a.t + (b.t - a.t) / 2;
-      for (size_t j = 0; j < a.y.size(); ++j)
-        middle.y[j] = a.y[j] + (b.y[j] - a.y[j]) / 2;
+      if (!Halve(a, b, middle)) return std::nullopt;
       if ((middle.t == a.t && middle.y == a.y) ||
           (middle.t == b.t && middle.y == b.y))
         break;
-      step_.slope()(middle.t, middle.y.data(), middle.slope.data());
-      if (!flat::AllFinite(middle.slope.data(), num_watched_))
-        return std::nullopt;
       const bool is_past = std::fabs(middle.slope[i] - a.slope[i]) >
                            std::fabs(middle.slope[i] - b.slope[i]);
       std::swap(middle, is_past ? b : a);
-      if (!Differ(a, b, i)) return std::nullopt;
+      if (!Differ(a, b, i, smallest)) return std::nullopt;
     }
-    Nudge(a, first);
-    Nudge(b, last);
+    // A window may end right on the jump, so its points go toward the step's.
+    const bool is_window = !forks_.empty();
+    Nudge(a, is_window ? OdePoint{step_.t0(), step_.y0()} : first);
+    Nudge(b, is_window ? OdePoint{step_.t1(), step_.y1()} : last);
     const Numbers steps = StairHeights(a);
     Jump jump = {std::move(a), std::move(b), {}};
     for (size_t j = 0; j < num_watched_; ++j) {
@@ -161,6 +252,9 @@ class JumpFinder {
   // Rough elements after their errors, the largest first.
   std::vector<std::pair<double, size_t>> suspects_;
   std::vector<Jump> jumps_;
+  Numbers negligible_;  // For each element, the largest jump that is ignored.
+  std::vector<int> forks_;  // For each, how often it has looked like noise.
+  int zooms_left_ = 128;
 };
 
 }  // namespace tapeflow::internal

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -55,6 +56,7 @@ class OdeStepper {
     size_t block_size;
     size_t first_derivative = 0;  // The elements before it are values.
     size_t num_watched = 0;       // Jumps are found in so many first elements.
+    bool finds_slight_jumps = false;
     double first_time;
     double last_time;
     int64_t max_steps;
@@ -152,9 +154,23 @@ class OdeStepper {
   bool FindJumps(const OdePosition& at) {
     const auto [earliest, latest] =
         std::minmax(settings_.first_time, settings_.last_time);
-    jumps_ = JumpFinder(step_, at.history, settings_.num_watched, tolerance_,
-                        earliest, latest)
-                 .Find(scale_.allowed());
+    const auto finder = [&, from = earliest, to = latest] {
+      return JumpFinder(step_, at.history, settings_.num_watched, tolerance_,
+                        from, to);
+    };
+    jumps_ = finder().Find(scale_.allowed());
+    // A step that is recomputed is searched again only if it had a jump.
+    const std::pair ends(step_.t0(), step_.t1());
+    const double reach = std::fabs(step_.t1() - settings_.first_time);
+    if (jumps_.empty() && settings_.finds_slight_jumps &&
+        (reach > searched_ || slight_steps_.contains(ends))) {
+      jumps_ = finder().FindSlight(scale_.allowed(), at.interval);
+      if (jumps_.empty()) {
+        searched_ = reach;
+      } else {
+        slight_steps_.insert(ends);
+      }
+    }
     return jumps_.empty() || step_.length() <= tolerance_.usual * at.interval;
   }
 
@@ -195,6 +211,10 @@ class OdeStepper {
   ErrorScale scale_;
   PulseScan scan_;
   std::vector<Jump> jumps_;
+  // How far from the first time slight jumps have been looked for, and the ends
+  // of the steps that had one.
+  double searched_ = 0;
+  std::set<std::pair<double, double>> slight_steps_;
 };
 
 }  // namespace tapeflow::internal

@@ -215,8 +215,9 @@ class LevenbergMarquardt {
   }
 
   // The model has no negative curvature, so it takes a maximum for a minimum.
-  // An unknown that is level and that only rounding has moved from its start may
-  // be on one, as an angle of 0 or π often is. If so, this gives a point nearby.
+  // An unknown that is level and that only rounding has moved from its start
+  // may be on one, as an angle of 0 or π often is. If so, this gives a point
+  // nearby.
   std::optional<Vector> OffTheStart() const {
     const double slight = std::cbrt(precision_.epsilon);
     const double residual = Norm(r_);
@@ -226,7 +227,8 @@ class LevenbergMarquardt {
       const double way = std::abs(x[j] - start_[j]);
       const bool is_level =
           std::abs(gradient_[j]) * unit_ < slight * norms_[j] * residual;
-      if (!is_level || way > slight * extents_[j] || way * norms_[j] > slight * residual)
+      if (!is_level || way > slight * extents_[j] ||
+          way * norms_[j] > slight * residual)
         continue;
       x[j] = start_[j];
       has_stayed = true;
