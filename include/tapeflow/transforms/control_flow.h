@@ -69,7 +69,7 @@ class FixedStructure {
     // A number in a gradient is NaN, and stands for the model's.
     FillNanNumbers(what_, skeleton, *skeleton_);
     FillNanNumbers(what_, *skeleton_, skeleton);
-    if (KeyOf(skeleton) != KeyOf(*skeleton_)) {
+    if (!HaveOneKey(skeleton, *skeleton_)) {
       throw Error(ErrorCode::kInvalidArgument,
                   std::string(what_) +
                       " must have one structure, and differ only in tensors");
@@ -82,10 +82,12 @@ class FixedStructure {
   }
 
  private:
-  static TraceKey KeyOf(Tree& skeleton) {
-    TraceCall call = {TraceKey(nullptr)};
-    TreeWalker<Tensor, TraceCall>(call).Walk(nullptr, skeleton);
-    return std::move(call.key);
+  static bool HaveOneKey(Tree& a, Tree& b) {
+    TraceCall first = {TraceKey(nullptr)};
+    TraceCall second = {TraceKey(nullptr)};
+    TreeWalker<Tensor, TraceCall>(first).Walk(nullptr, a);
+    TreeWalker<Tensor, TraceCall>(second).Walk(nullptr, b);
+    return first.key == second.key;
   }
 
   const char* what_;
