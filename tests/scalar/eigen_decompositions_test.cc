@@ -255,7 +255,7 @@ TEST_CASE("Singular values and vectors are right, or have no derivatives") {
   CHECK(HasNoSlope([&](const T& t) {
     const Svd svd(shear(t), kBothSides);
     T entry = 0;
-    for (int k = 0; k < 2; ++k)
+    for (const int k : {0, 1})
       entry +=
           svd.matrixU()(0, k) * svd.singularValues()(k) * svd.matrixV()(1, k);
     return entry;
