@@ -143,7 +143,7 @@ OpCases Rows() {
        {variable, variable, {}}},
       {"ComponentNumber",
        [](Tensors& x) { return internal::ComponentNumber(x[0]) >= 0; },
-       [yes](X) { return Tensor(yes); },
+       [yes](X) { return Array(yes); },
        {{{3, 5}}, {{0}}}},
       {"AdamUpdate",
        AdamStep,
