@@ -102,11 +102,21 @@ class Fuser {
                : Role::kHeavy;
   }
 
+  // Such a branch is small and seldom taken, as in the search for singular
+  // points, and must not part the maps before it from those after.
+  bool GivesOnlyMasks(const Node& node) const {
+    return node.op == Known().cond &&
+           std::ranges::all_of(node.outputs, [&](ValueId output) {
+             return index_.type(output).dtype == DType::kBool;
+           });
+  }
+
   // As early as can be, but heavy ops keep their order and nothing that costs
   // memory passes one, so the program keeps the lifetimes and the locality that
   // it had.
   void AssignStages() {
     int last_heavy = -1;
+    int last_barrier = -1;  // For maps.
     int last_effect = -1;
     HashMap<std::pair<int, int64_t>, TileOrder> orders;
     for (NodeId id = 0; id < std::ssize(nodes_); ++id) {
@@ -117,7 +127,7 @@ class Fuser {
         stage = stages_[SourceOf(id)];
         continue;
       }
-      stage = role == Role::kMap ? last_heavy + 1
+      stage = role == Role::kMap ? last_barrier + 1
               : IsView(node)     ? -1
                                  : last_heavy;
       // An op that fails must find the assignments before it done.
@@ -140,7 +150,9 @@ class Fuser {
           stage += 2;
       }
       if (IsEffect(node)) last_effect = stage;
-      if (role == Role::kHeavy) last_heavy = stage;
+      if (role != Role::kHeavy) continue;
+      last_heavy = stage;
+      if (!GivesOnlyMasks(node)) last_barrier = stage;
     }
   }
 

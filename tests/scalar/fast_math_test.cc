@@ -45,7 +45,7 @@ template <class F>
 
 #define EXPECT(...) Expect(__LINE__, __VA_ARGS__)
 #define EXPECT_SLOPE(expression, at, expected) \
-  ExpectSlope(__LINE__, [](auto x) { return expression; }, at, expected)
+  ExpectSlope(__LINE__, [](const auto& x) { return expression; }, at, expected)
 
 void TestZeroRule() {
   EXPECT_SLOPE(sqrt(x), 0, ieee::Infinity());
@@ -57,9 +57,10 @@ void TestZeroRule() {
   EXPECT_SLOPE(sqrt(x) * sqrt(x), 0, ieee::Nan());
   EXPECT_SLOPE(1 / (1 + exp(-x)), -800, 0);
   EXPECT_SLOPE(pow(x, 0) + pow(x, 1) + pow(x, 2), 0, 1);
-  const auto square = [](auto x) { return hypot(x, 0) * hypot(x, 0); };
-  EXPECT_SLOPE(tapeflow::Grad([](auto y) { return pow(y, 1) + pow(y, 2); })(x),
-               0, 2);
+  const auto square = [](const auto& x) { return hypot(x, 0) * hypot(x, 0); };
+  EXPECT_SLOPE(
+      tapeflow::Grad([](const auto& y) { return pow(y, 1) + pow(y, 2); })(x), 0,
+      2);
   ExpectSlope(__LINE__, tapeflow::Grad(square), 0, ieee::Nan());
 }
 
