@@ -105,7 +105,7 @@ class Fuser {
   // Such a branch is small and seldom taken, as in the search for singular
   // points, and must not part the maps before it from those after.
   bool GivesOnlyMasks(const Node& node) const {
-    return node.op == Known().cond &&
+    return node.op->control == Control::kBranch &&
            std::ranges::all_of(node.outputs, [&](ValueId output) {
              return index_.type(output).dtype == DType::kBool;
            });
