@@ -75,7 +75,7 @@ Tensor ReuseOrAllocate(const OpCall& call, const TensorType& type) {
 
 // Small dense operands of one type, or scalars, are most calls in most models.
 // They need no shape rule, as they can only be right.
-void MapAlike(const OpCall& call, MapLoop loop) {
+[[gnu::flatten]] void MapAlike(const OpCall& call, MapLoop loop) {
   const TensorType* type = &call.input(0).type();
   MapInput inputs[kMaxInputs];
   for (size_t i = 0; i < call.inputs.size(); ++i) {

@@ -8,9 +8,9 @@
 #include "src/core/device.h"
 #include "src/core/fail.h"
 #include "src/core/placement.h"
+#include "src/ops/elementwise_def.h"
 #include "src/ops/primitives.h"
 #include "src/tape/singular_points.h"
-#include "tapeflow/ops/elementwise.h"
 
 namespace tapeflow::internal {
 
@@ -24,7 +24,12 @@ class TapeLevel::Space {
   static Tensor Zeros(const TensorType* type) { return Filled(*type, 0); }
   static Tensor Ones(const TensorType* type) { return Filled(*type, 1); }
   static Tensor Add(Tensor&& a, Tensor&& b) {
-    return tapeflow::Add(std::move(a), std::move(b));
+    // Both are tensors, so the conversions of tapeflow::Add are not needed.
+    const Tensor* const terms[] = {&a, &b};
+    Tensor sum;
+    internal::Apply(
+        {DefOf<formula::Add>(), terms, {}, {&sum, 1}, /*donated=*/0b11});
+    return sum;
   }
 
   void CallBackward(const Backward& backward, absl::Span<Tensor> dy,
@@ -81,7 +86,9 @@ void TapeLevel::Apply(const OpCall& call) {
   ApplyWithRule(call, rules_.Find(call.op));
 }
 
-void TapeLevel::ApplyWithRule(const OpCall& call, const Rule* rule) {
+// A small op spends much of its time here, so the calls within are inlined.
+[[gnu::flatten]] void TapeLevel::ApplyWithRule(const OpCall& call,
+                                               const Rule* rule) {
   if (sweeping_) {
     FailWith(ErrorCode::kFailedPrecondition, call.op.name,
              "a gradient function captured a tensor of the tape that is "
@@ -93,10 +100,15 @@ void TapeLevel::ApplyWithRule(const OpCall& call, const Rule* rule) {
   bool tracked = false;
   Reads reads = kReadsNothing;
   uint32_t donated = 0;
+  // Whether no other level has to see the op.
+  bool concrete = call.op.num_variables == 0 && thread_state.tracer == nullptr;
   for (size_t i = 0; i < count; ++i) {
     const Tensor& input = call.input(i);
     inputs[i] = &Unwrap(input);
     ids[i] = IdOf(input);
+    const AbstractTensorHandle& beneath = inputs[i]->handle();
+    concrete &=
+        beneath.level() == 0 && !beneath.assignable() && !beneath.is_foreign();
     // A plain input is not passed on, because recording needs its type.
     if (i < 32 && (call.donated >> i & 1) != 0 && Owns(input) &&
         input.handle().unique())
@@ -105,7 +117,9 @@ void TapeLevel::ApplyWithRule(const OpCall& call, const Rule* rule) {
     tracked = true;
     if (rule != nullptr) reads |= rule->reads[std::min<size_t>(i, 2)];
   }
-  internal::Apply(call.With(inputs, (reads & kReadsInputs) == 0 ? donated : 0));
+  const OpCall unwrapped =
+      call.With(inputs, (reads & kReadsInputs) == 0 ? donated : 0);
+  concrete ? Execute(unwrapped) : internal::Apply(unwrapped);
 
   const auto is_floating = [](const Tensor& output) {
     return IsFloating(output.dtype());
