@@ -142,8 +142,9 @@ std::vector<Tensors> OtherShapes(const Tensors& x) {
 // Each of these rows needs some size to be known.
 bool MayRefuseRagged(std::string_view row) {
   return std::ranges::any_of(
-      std::array{"Arange", "Attention", "MergeAxes", "Scan", "Squeeze",
-                 "Unstack", "ZerosLike, OnesLike and Filled"},
+      std::array{"Arange", "Attention", "Bodies that assign", "MergeAxes",
+                 "Scan", "Squeeze", "Unstack",
+                 "ZerosLike, OnesLike and Filled"},
       [&](const char* name) { return row.starts_with(name); });
 }
 

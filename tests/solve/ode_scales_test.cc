@@ -134,10 +134,10 @@ void CheckAgainst(const End& end, const Inputs& x, Exact exact) {
   const Inputs pulled = Grad(end)(x);
   for (size_t i = 0; i < x.size(); ++i) {
     CAPTURE(i);
-    const auto is_right = WithinRel(gradient[i], 2e-6) ||
-                          WithinAbs(gradient[i], 1e-6 * std::abs(value));
-    CHECK_THAT(pulled[i], is_right);
-    CHECK_THAT(Tangent(end, x, i), is_right);
+    const auto relative = WithinRel(gradient[i], 2e-6);
+    const auto absolute = WithinAbs(gradient[i], 1e-6 * std::abs(value));
+    CHECK_THAT(pulled[i], relative || absolute);
+    CHECK_THAT(Tangent(end, x, i), relative || absolute);
   }
 }
 
