@@ -193,8 +193,8 @@ Tensor RandomBernoulli(const Tensor& p, DiscreteOptions options) {
   internal::CheckFloating("RandomBernoulli", p);
   const Tensor chance = Cast(StopGradient(p), DType::kFloat64);
   const Tensor checked =
-      internal::Require("RandomBernoulli", chance, chance >= 0 && chance <= 1,
-                        "probabilities from 0 to 1");
+      internal::Require("RandomBernoulli", chance, !IsNan(chance),
+                        "probabilities that are not NaN");
   return internal::FineUniformLike(p, options) < checked;
 }
 
