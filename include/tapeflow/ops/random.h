@@ -53,7 +53,7 @@ struct DiscreteOptions {
 Tensor RandomInteger(int64_t low, int64_t high, absl::Span<const int64_t> shape,
                      DiscreteOptions options = {});
 // A bool for each element of the floating `p`, true with that probability.
-// One that is not from 0 to 1 is an error.
+// A NaN is an error.
 Tensor RandomBernoulli(const Tensor& p, DiscreteOptions options = {});
 // An int64 class for each row of `logits`, drawn from its softmax, so never one
 // at -∞. A row with no other class, or with a NaN, is an error.
