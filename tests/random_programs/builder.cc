@@ -10,6 +10,7 @@
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/reduction.h"
+#include "tapeflow/ops/rounding.h"
 
 namespace tapeflow::testing {
 namespace {
