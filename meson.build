@@ -19,7 +19,7 @@ cpp = meson.get_compiler('cpp')
 fs = import('fs')
 
 public_include_dirs = include_directories('include')
-# Private headers are named from the root, as in "src/cpu/kernel_table.h".
+# Private headers are named from the root, as in "src/core/op.h".
 include_dirs = [public_include_dirs, include_directories('.')]
 
 # Dependencies are system headers, so that their warnings are not ours.

@@ -19,8 +19,8 @@
 #include <string>
 #include <vector>
 
-#include "src/cpu/gemm.h"
-#include "src/cpu/isa.h"
+#include "src/backends/cpu/kernels/linalg/gemm.h"
+#include "src/backends/cpu/runtime/isa.h"
 #include "tapeflow/core/threads.h"
 
 namespace {

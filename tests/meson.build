@@ -1,42 +1,40 @@
 # What the instruction set can affect. These also make a program of their own.
 kernel_test_sources = files(
-  'attention_test.cc',
-  'convolution_test.cc',
-  'float_mode_test.cc',
-  'gemm_test.cc',
-  'ops/attention_rows.cc',
-  'ops/control_flow_rows.cc',
-  'ops/convolution_rows.cc',
-  'ops/einsum_rows.cc',
-  'ops/elementwise_rows.cc',
-  'ops/linalg_rows.cc',
-  'ops/math_rows.cc',
-  'ops/matmul_rows.cc',
-  'ops/normalization_rows.cc',
+  'backends/cpu/float_mode_test.cc',
+  'backends/cpu/gemm_test.cc',
+  'backends/cpu/vector_kernels_test.cc',
+  'backends/cpu/vector_math_test.cc',
+  'backends/cpu/vector_random_test.cc',
+  'backends/cpu/vector_reductions_test.cc',
+  'ops/array/rearrange_rows.cc',
+  'ops/array/scatter_rows.cc',
+  'ops/array/shape_rows.cc',
+  'ops/control/control_flow_rows.cc',
+  'ops/linalg/einsum_rows.cc',
+  'ops/linalg/linalg_rows.cc',
+  'ops/linalg/matmul_rows.cc',
+  'ops/math/elementwise_rows.cc',
+  'ops/math/math_rows.cc',
+  'ops/nn/attention_rows.cc',
+  'ops/nn/attention_test.cc',
+  'ops/nn/convolution_rows.cc',
+  'ops/nn/convolution_test.cc',
+  'ops/nn/normalization_rows.cc',
   'ops/op_case.cc',
   'ops/op_table_test.cc',
-  'ops/rearrange_rows.cc',
-  'ops/reduction_rows.cc',
+  'ops/reduce/reduction_rows.cc',
+  'ops/reduce/statistics_rows.cc',
   'ops/reference.cc',
-  'ops/scatter_rows.cc',
-  'ops/shape_rows.cc',
-  'ops/state_rows.cc',
-  'ops/statistics_rows.cc',
-  'tensor_testing.cc',
-  'vector_kernels_test.cc',
-  'vector_math_test.cc',
-  'vector_random_test.cc',
-  'vector_reductions_test.cc',
+  'ops/state/state_rows.cc',
+  'support/tensor_testing.cc',
 )
 
 test_sources = files(
-  'array_errors_test.cc',
-  'bad_values_test.cc',
-  'body_effects_test.cc',
-  'bounds_test.cc',
-  'captures_test.cc',
-  'check_gradients_test.cc',
-  'custom_gradient_test.cc',
+  'backends/c99/c_program.cc',
+  'backends/c99/export_c_test.cc',
+  'backends/cpu/thread_pool_test.cc',
+  'bridge/bridge_eigen_test.cc',
+  'bridge/bridge_test.cc',
   'compiler/allocation_test.cc',
   'compiler/compiler_testing.cc',
   'compiler/fusion_test.cc',
@@ -45,72 +43,74 @@ test_sources = files(
   'compiler/passes_test.cc',
   'compiler/random_programs_test.cc',
   'compiler/shifts_test.cc',
-  'control_flow_test.cc',
-  'custom_jvp_test.cc',
-  'devices/parallel_training_test.cc',
-  'edge_cases/singular_points_test.cc',
-  'files/checkpoint_test.cc',
-  'fork_test.cc',
-  'jacobian_test.cc',
-  'custom_op_test.cc',
-  'devices/placed_ops_test.cc',
-  'devices/parallel_gradient_test.cc',
-  'devices/parallel_test.cc',
-  'devices/placed_bodies_test.cc',
-  'devices/placed_library_test.cc',
-  'devices/placed_training_test.cc',
-  'devices/async_test.cc',
-  'devices/collectives_test.cc',
-  'devices/data_parallel_test.cc',
-  'devices/device_groups_test.cc',
-  'devices/custom_device_test.cc',
-  'devices/placement_test.cc',
-  'discrete_random_test.cc',
-  'dlpack_test.cc',
+  'core/fork_test.cc',
+  'core/locale_test.cc',
+  'core/tensor_test.cc',
+  'device/async_test.cc',
+  'device/custom_device_test.cc',
+  'device/placed_bodies_test.cc',
+  'device/placed_library_test.cc',
+  'device/placed_ops_test.cc',
+  'device/placed_training_test.cc',
+  'device/placement_test.cc',
+  'distributed/parallel/collectives_test.cc',
+  'distributed/parallel/data_parallel_test.cc',
+  'distributed/parallel/device_groups_test.cc',
+  'distributed/parallel/parallel_gradient_test.cc',
+  'distributed/parallel/parallel_test.cc',
+  'distributed/parallel/parallel_training_test.cc',
+  'distributed/remote/coordination_test.cc',
+  'distributed/remote/device_test.cc',
+  'distributed/remote/every_op_test.cc',
+  'distributed/remote/local_token_test.cc',
+  'distributed/remote/requests_test.cc',
   'edge_cases/edge_case.cc',
   'edge_cases/exponentials_test.cc',
   'edge_cases/kinks_test.cc',
+  'edge_cases/linalg_test.cc',
+  'edge_cases/math_functions_test.cc',
   'edge_cases/norms_test.cc',
   'edge_cases/order_test.cc',
-  'edge_cases/math_functions_test.cc',
-  'edge_cases/linalg_test.cc',
   'edge_cases/precision_test.cc',
   'edge_cases/shapes_test.cc',
+  'edge_cases/singular_points_test.cc',
   'edge_cases/transforms_test.cc',
   'edge_cases/zero_rule_test.cc',
-  'engine_test.cc',
-  'extremum_gradient_test.cc',
-  'export/c_program.cc',
-  'export/export_c_test.cc',
-  'files/formats_test.cc',
-  'files/trees_test.cc',
-  'file_systems/block_cache_test.cc',
-  'file_systems/callbacks_test.cc',
-  'file_systems/file_system_test.cc',
-  'infer_types_test.cc',
-  'inspect_test.cc',
-  'interface_test.cc',
-  'lbfgs_test.cc',
-  'leaks_test.cc',
-  'levenberg_marquardt_test.cc',
-  'linalg_test.cc',
-  'locale_test.cc',
-  'minimizer_scales_test.cc',
-  'normalization_test.cc',
+  'eigen/complex_eigen_test.cc',
+  'eigen/sparse_solvers_test.cc',
+  'eigen/sparse_test.cc',
+  'graph/inspect_test.cc',
+  'io/dlpack_test.cc',
+  'io/file_systems/block_cache_test.cc',
+  'io/file_systems/callbacks_test.cc',
+  'io/file_systems/file_system_test.cc',
+  'io/functions/file_test.cc',
+  'io/functions/round_trip_test.cc',
+  'io/tensors/checkpoint_test.cc',
+  'io/tensors/formats_test.cc',
+  'io/tensors/trees_test.cc',
   'nn/batches_test.cc',
   'nn/convolution_test.cc',
   'nn/layers_test.cc',
-  'op_errors_test.cc',
-  'optim_test.cc',
-  'optimizer_overflow_test.cc',
+  'ops/array/array_errors_test.cc',
+  'ops/bad_values_test.cc',
+  'ops/control/body_effects_test.cc',
+  'ops/control/control_flow_test.cc',
+  'ops/custom_op_test.cc',
+  'ops/linalg/linalg_test.cc',
+  'ops/nn/normalization_test.cc',
+  'ops/op_errors_test.cc',
+  'ops/random/discrete_random_test.cc',
+  'ops/reduce/extremum_gradient_test.cc',
+  'optim/lbfgs_test.cc',
+  'optim/levenberg_marquardt_test.cc',
+  'optim/minimizer_scales_test.cc',
+  'optim/optim_test.cc',
+  'optim/optimizer_overflow_test.cc',
+  'optim/tensor_solvers_test.cc',
   'pytorch/cases.cc',
   'pytorch/named_values.cc',
   'pytorch/pytorch_test.cc',
-  'remote/coordination_test.cc',
-  'remote/device_test.cc',
-  'remote/every_op_test.cc',
-  'remote/local_token_test.cc',
-  'remote/requests_test.cc',
   'random_programs/agreement_test.cc',
   'random_programs/array_patterns.cc',
   'random_programs/builder.cc',
@@ -118,41 +118,41 @@ test_sources = files(
   'random_programs/elementwise_patterns.cc',
   'random_programs/generator.cc',
   'random_programs/program.cc',
-  'saving/file_test.cc',
-  'saving/round_trip_test.cc',
+  'scalar/check_gradients_test.cc',
   'scalar/cmath_test.cc',
-  'scalar/complex_eigen_test.cc',
   'scalar/complex_test.cc',
   'scalar/every_mode.cc',
   'scalar/like_double_test.cc',
   'scalar/random_programs_test.cc',
   'scalar/rules_test.cc',
   'scalar/singular_points_test.cc',
-  'scalar/sparse_solvers_test.cc',
   'scalar/tape_test.cc',
   'scalar/verbs_test.cc',
-  'scalar/bridge_eigen_test.cc',
-  'scalar/bridge_test.cc',
-  'scalar/check_gradients_test.cc',
-  'scalar/sparse_test.cc',
   'solve/integrate_test.cc',
   'solve/ode_scales_test.cc',
   'solve/root_scales_test.cc',
   'solve/roots_test.cc',
   'solve/scalar_test.cc',
-  'stress_test.cc',
-  'tape_test.cc',
-  'tensor_solvers_test.cc',
-  'tensor_test.cc',
-  'thread_pool_test.cc',
-  'trace_test.cc',
-  'transforms_test.cc',
+  'tape/tape_test.cc',
+  'transforms/captures_test.cc',
+  'transforms/check_gradients_test.cc',
+  'transforms/custom_gradient_test.cc',
+  'transforms/custom_jvp_test.cc',
+  'transforms/engine_test.cc',
+  'transforms/infer_types_test.cc',
+  'transforms/jacobian_test.cc',
+  'transforms/trace_test.cc',
+  'transforms/transforms_test.cc',
+  'whole_library/bounds_test.cc',
+  'whole_library/interface_test.cc',
+  'whole_library/leaks_test.cc',
+  'whole_library/stress_test.cc',
 )
 test_deps = [tapeflow_dep, catch2_dep, eigen_dep, zlib_dep]
 
 if examples_option.allowed()
-  test_sources += files('example_support_test.cc', 'fashion_mnist_test.cc')
-  test_sources += files('char_transformer_test.cc')
+  test_sources += files('examples/example_support_test.cc', 'examples/fashion_mnist_test.cc')
+  test_sources += files('examples/char_transformer_test.cc')
   test_deps += [corpus_dep, fashion_mnist_dep]
 endif
 
@@ -170,12 +170,13 @@ endif
 
 if group_sources
   # The other folders share a unit, since each would repeat the same templates.
-  large_folders = ['devices', 'scalar', 'solve', 'tests']
+  large_folders = ['eigen', 'scalar', 'solve', 'transforms']
   units = {}
   foreach file : test_sources
     path = meson.global_source_root() / fs.parent(file) / fs.name(file)
-    line = '#include "@0@"\n'.format(path.split(meson.project_source_root() / '')[-1])
-    folder = fs.name(fs.parent(file))
+    path = path.split(meson.project_source_root() / '')[-1]
+    line = '#include "@0@"\n'.format(path)
+    folder = path.split('/')[1]
     folder = folder in large_folders ? folder : 'others'
     units += {folder: units.get(folder, '') + line}
   endforeach
@@ -192,15 +193,15 @@ endif
 # Eigen's templates make these the largest by far, so they stay out of the units.
 if all_tests
   test_sources += files(
-    'scalar/eigen_decompositions_test.cc',
-    'scalar/eigen_linalg_test.cc',
-    'scalar/eigen_test.cc',
+    'eigen/eigen_decompositions_test.cc',
+    'eigen/eigen_linalg_test.cc',
+    'eigen/eigen_test.cc',
   )
 endif
 
 # It replaces operator new, as ThreadSanitizer does.
 if all_tests
-  test_sources += files('heap.cc')
+  test_sources += files('support/heap.cc')
 endif
 
 fixture = configuration_data()
@@ -211,7 +212,7 @@ fixture.set_quoted(
 configure_file(output: 'pytorch_fixture_path.h', configuration: fixture)
 
 saved = configuration_data()
-saved.set_quoted('TAPEFLOW_SAVED_FIXTURES', meson.current_source_dir() / 'saving')
+saved.set_quoted('TAPEFLOW_SAVED_FIXTURES', meson.current_source_dir() / 'io')
 configure_file(output: 'saved_fixtures_path.h', configuration: saved)
 
 catch_args = ['-DTAPEFLOW_CATCH_VERSION=' + catch2_dep.version().split('.')[0]]
@@ -222,7 +223,7 @@ unoptimised = ['optimization=0']
 
 catch_main = static_library(
   'catch_main',
-  'catch_main.cc',
+  'support/catch_main.cc',
   cpp_args: catch_args,
   include_directories: include_dirs,
   dependencies: catch2_dep,
@@ -232,7 +233,7 @@ catch_main = static_library(
 # CheckNumerics finds source lines in debug information.
 tests_with_lines = static_library(
   'tests_with_lines',
-  'check_numerics_test.cc',
+  'transforms/check_numerics_test.cc',
   cpp_args: catch_args + '-g1',
   include_directories: include_dirs,
   dependencies: test_deps,
@@ -269,7 +270,7 @@ tapeflow_tests = executable(
 
 test('tapeflow', tapeflow_tests, timeout: 2400, verbose: true)
 
-subdir('file_systems')
+subdir('io/file_systems')
 
 subdir('scalar')
 test(
@@ -282,7 +283,7 @@ test(
   ),
 )
 
-subdir('files')
-subdir('mpi')
-subdir('remote')
+subdir('io/tensors')
+subdir('distributed/mpi')
+subdir('distributed/remote')
 subdir('c')

@@ -23,7 +23,7 @@ LARGE_HEADERS = (
     "xsimd/xsimd.hpp",
     "src/core/op.h",
 )
-CATCH = "tests/catch.h"
+CATCH = "tests/support/catch.h"
 # Fewer files than this parse in less time than precompiling takes.
 MIN_SHARING_FILES = 4
 

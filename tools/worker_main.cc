@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "src/core/fail.h"
-#include "src/remote/security.h"
+#include "src/distributed/remote/security.h"
 #include "tapeflow/core/threads.h"
 #include "tapeflow/remote/worker.h"
 

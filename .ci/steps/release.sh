@@ -30,7 +30,7 @@ demo_is_accurate() {
 # Meson leaves this test out where nginx is missing, so it is run by name.
 http_against_nginx() {
   use_local_packages
-  dev_static build tests/file_systems/http-test
+  dev_static build tests/io/file_systems/http-test
   "$STATIC/tests/file_systems/http-test"
 }
 
@@ -98,7 +98,7 @@ step_release() {
     check 'GradBench' "$OUTSIDE_DATA/gradbench/check" --tolerance 1e-9 -- \
       "$STATIC/bench/tapeflow-gradbench"
     check 'NIST regressions' "$STATIC/bench/tapeflow-nist" "$OUTSIDE_DATA/nist"
-    check 'tensor files' "$STATIC/tests/files/tapeflow-check-files" "$OUTSIDE_DATA/files"
+    check 'tensor files' "$STATIC/tests/io/tensors/tapeflow-check-files" "$OUTSIDE_DATA/files"
     check 'known faults' known_faults_are_mended
   fi
 

@@ -1,5 +1,5 @@
 """Counts the evaluations that SciPy's L-BFGS-B needs on the problems of
-tests/lbfgs_test.cc, with exact gradients, a memory of 10, and a projected
+tests/optim/lbfgs_test.cc, with exact gradients, a memory of 10, and a projected
 gradient of at most 1e-5 as the only way to stop."""
 
 from collections.abc import Callable

@@ -5,11 +5,11 @@
 
 #include <vector>
 
+#include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/core/fail.h"
 #include "src/core/fork.h"
 #include "src/core/level.h"
 #include "src/core/placement.h"
-#include "src/cpu/host_tensor.h"
 #include "src/graph/graph_equality.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"

@@ -7,7 +7,7 @@
 #include "src/core/level.h"
 #include "src/device/async.h"
 #include "src/device/cpu_device.h"
-#include "src/remote/protocol.h"
+#include "src/distributed/remote/protocol.h"
 #include "tapeflow/core/threads.h"
 #include "tapeflow/ops/placement.h"
 

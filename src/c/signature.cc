@@ -6,7 +6,7 @@
 
 #include "src/core/fail.h"
 #include "src/core/fork.h"
-#include "src/io/saved_call.h"
+#include "src/io/functions/saved_call.h"
 #include "src/ops/registry.h"
 
 namespace tapeflow::internal::c {

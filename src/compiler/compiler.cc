@@ -4,9 +4,9 @@
 #include <functional>
 #include <utility>
 
+#include "src/backends/cpu/interpreter/program.h"
 #include "src/compiler/known_ops.h"
 #include "src/compiler/passes.h"
-#include "src/compiler/program.h"
 #include "src/core/float_mode.h"
 #include "src/graph/interpreter.h"
 

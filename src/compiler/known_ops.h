@@ -6,9 +6,9 @@
 #include <algorithm>
 
 #include "src/graph/graph.h"
-#include "src/ops/convolution.h"
-#include "src/ops/elementwise_def.h"
-#include "src/ops/pooling.h"
+#include "src/ops/math/elementwise_def.h"
+#include "src/ops/nn/convolution.h"
+#include "src/ops/nn/pooling.h"
 #include "src/ops/registry.h"
 
 namespace tapeflow::internal {

@@ -7,12 +7,12 @@
 #include <variant>
 #include <vector>
 
+#include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/core/host.h"
 #include "src/core/level.h"
 #include "src/core/read.h"
-#include "src/cpu/host_tensor.h"
 #include "src/graph/subgraph.h"
-#include "src/ops/placement.h"
+#include "src/ops/collective/placement.h"
 
 namespace tapeflow::internal {
 namespace {

@@ -13,7 +13,7 @@
 #include "src/graph/outline.h"
 #include "src/graph/renumber.h"
 #include "src/graph/subgraph.h"
-#include "src/ops/optimizer.h"
+#include "src/ops/nn/optimizer.h"
 
 namespace tapeflow::internal {
 namespace {

@@ -10,7 +10,7 @@
 #include "src/graph/escape.h"
 #include "src/graph/number_text.h"
 #include "src/graph/subgraph.h"
-#include "src/ops/elementwise_def.h"
+#include "src/ops/math/elementwise_def.h"
 #include "tapeflow/graph/traced_graph.h"
 #include "tapeflow/ops/elementwise.h"
 

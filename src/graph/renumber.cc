@@ -11,7 +11,7 @@
 
 #include "src/core/device.h"
 #include "src/graph/subgraph.h"
-#include "src/ops/component_number.h"
+#include "src/ops/collective/component_number.h"
 
 namespace tapeflow::internal {
 namespace {

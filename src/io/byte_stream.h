@@ -8,7 +8,7 @@
 
 #include "absl/types/span.h"
 #include "src/io/bytes.h"
-#include "src/io/file_system.h"
+#include "src/io/file_systems/file_system.h"
 
 namespace tapeflow::internal {
 

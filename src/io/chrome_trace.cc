@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "src/io/file_system.h"
+#include "src/io/file_systems/file_system.h"
 #include "tapeflow/transforms/profiler.h"
 
 namespace tapeflow {

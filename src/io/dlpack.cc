@@ -7,9 +7,9 @@
 #include <string>
 #include <utility>
 
+#include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/core/fail.h"
 #include "src/core/read.h"
-#include "src/cpu/host_tensor.h"
 #include "src/io/dlpack_layout.h"
 #include "tapeflow/io/host_memory.h"
 

@@ -2,9 +2,9 @@
 
 #include <utility>
 
+#include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/core/fail.h"
 #include "src/core/read.h"
-#include "src/cpu/host_tensor.h"
 
 namespace tapeflow::internal {
 

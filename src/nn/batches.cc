@@ -6,7 +6,7 @@
 #include "src/core/fail.h"
 #include "src/core/placement.h"
 #include "src/core/ragged.h"
-#include "src/ops/collective.h"
+#include "src/ops/collective/collective.h"
 #include "tapeflow/ops/indexing.h"
 #include "tapeflow/ops/shape.h"
 

@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "src/ops/freezing_level.h"
+#include "src/ops/state/freezing_level.h"
 
 namespace tapeflow::internal {
 

@@ -6,7 +6,7 @@
 #include "src/core/level.h"
 #include "src/core/ragged.h"
 #include "src/nn/parameters.h"
-#include "src/ops/freezing_level.h"
+#include "src/ops/state/freezing_level.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/indexing.h"
 #include "tapeflow/ops/normalization.h"

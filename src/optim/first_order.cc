@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "src/core/fail.h"
-#include "src/ops/optimizer.h"
+#include "src/ops/nn/optimizer.h"
 #include "src/optim/stepper.h"
 
 namespace tapeflow::internal {

@@ -49,7 +49,8 @@ class Stepper {
   // Puts a variable of zeros beside each trained parameter, in that part of the
   // state. It is the next input of the parameter's update.
   void AddSlots(Slots optim::State::* part);
-  // Chooses the ops of src/ops/optimizer.h, and their attributes for a dtype.
+  // Chooses the ops of src/ops/nn/optimizer.h, and their attributes for a
+  // dtype.
   void SetUpdate(
       const OpDef& prepare, const OpDef& update,
       absl::FunctionRef<std::vector<Attribute>(DType)> attributes_for);

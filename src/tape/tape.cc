@@ -9,7 +9,7 @@
 #include "src/core/nesting.h"
 #include "src/core/variable_handle.h"
 #include "src/core/watched_variables.h"
-#include "src/ops/placement.h"
+#include "src/ops/collective/placement.h"
 #include "src/ops/primitives.h"
 #include "src/tape/tape_level.h"
 

@@ -8,7 +8,7 @@
 #include "src/core/device.h"
 #include "src/core/fail.h"
 #include "src/core/placement.h"
-#include "src/ops/elementwise_def.h"
+#include "src/ops/math/elementwise_def.h"
 #include "src/ops/primitives.h"
 #include "src/tape/singular_points.h"
 

@@ -7,9 +7,9 @@
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/control/effect_journal.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
-#include "src/transforms/effect_journal.h"
 #include "src/transforms/recalled_function.h"
 #include "tapeflow/transforms/vmap.h"
 

@@ -7,7 +7,7 @@
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
-#include "src/transforms/effect_journal.h"
+#include "src/ops/control/effect_journal.h"
 #include "src/transforms/flat.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"

@@ -16,7 +16,7 @@
 #include "src/graph/graph_equality.h"
 #include "src/graph/replay.h"
 #include "src/graph/tracer.h"
-#include "src/transforms/effect_journal.h"
+#include "src/ops/control/effect_journal.h"
 #include "src/transforms/flat.h"
 
 namespace tapeflow::internal {

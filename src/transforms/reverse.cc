@@ -1,7 +1,7 @@
 #include <utility>
 
 #include "src/core/boundary.h"
-#include "src/ops/placement.h"
+#include "src/ops/collective/placement.h"
 #include "src/ops/primitives.h"
 #include "src/tape/tape_level.h"
 #include "tapeflow/transforms/tensor_engine.h"

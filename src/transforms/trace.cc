@@ -19,7 +19,7 @@
 #include "src/graph/interpreter.h"
 #include "src/graph/placed_program.h"
 #include "src/graph/tracer.h"
-#include "src/ops/freezing_level.h"
+#include "src/ops/state/freezing_level.h"
 #include "src/transforms/capture_watch.h"
 #include "src/transforms/custom_gradient.h"
 #include "src/transforms/eager_comparison.h"

@@ -8,8 +8,8 @@
 #include "src/graph/subgraph.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/control/batch_bodies.h"
 #include "src/tape/tape_level.h"
-#include "src/transforms/batch_bodies.h"
 #include "tapeflow/ops/shape.h"
 
 namespace tapeflow::internal {

@@ -2,10 +2,10 @@
 
 #include "absl/base/config.h"
 #include "src/core/pool.h"
-#include "tests/catch.h"
 #include "tests/compiler/compiler_testing.h"
-#include "tests/heap.h"
-#include "tests/tensor_testing.h"
+#include "tests/support/catch.h"
+#include "tests/support/heap.h"
+#include "tests/support/tensor_testing.h"
 
 namespace tapeflow::testing::allocation_test {
 namespace {

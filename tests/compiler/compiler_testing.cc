@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "tests/catch.h"
-#include "tests/tensor_testing.h"
+#include "tests/support/catch.h"
+#include "tests/support/tensor_testing.h"
 
 namespace tapeflow::testing {
 

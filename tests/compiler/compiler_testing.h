@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "tapeflow/tapeflow.h"
-#include "tests/cpu_settings.h"
+#include "tests/support/cpu_settings.h"
 
 namespace tapeflow::testing {
 

@@ -5,11 +5,11 @@
 #include <tuple>
 #include <utility>
 
-#include "src/cpu/isa.h"
-#include "tests/catch.h"
+#include "src/backends/cpu/runtime/isa.h"
 #include "tests/compiler/compiler_testing.h"
-#include "tests/cpu_settings.h"
-#include "tests/tensor_testing.h"
+#include "tests/support/catch.h"
+#include "tests/support/cpu_settings.h"
+#include "tests/support/tensor_testing.h"
 
 namespace tapeflow::testing::fusion_test {
 namespace {

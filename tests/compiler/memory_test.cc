@@ -4,11 +4,11 @@
 #include <utility>
 #include <vector>
 
-#include "src/compiler/memory_plan.h"
+#include "src/compiler/memory/memory_plan.h"
 #include "src/core/pool.h"
-#include "tests/catch.h"
 #include "tests/compiler/compiler_testing.h"
-#include "tests/tensor_testing.h"
+#include "tests/support/catch.h"
+#include "tests/support/tensor_testing.h"
 
 namespace tapeflow::testing::memory_test {
 namespace {

@@ -3,9 +3,9 @@
 #include <tuple>
 #include <utility>
 
-#include "tests/catch.h"
 #include "tests/compiler/compiler_testing.h"
-#include "tests/tensor_testing.h"
+#include "tests/support/catch.h"
+#include "tests/support/tensor_testing.h"
 
 namespace tapeflow::testing::passes_test {
 namespace {

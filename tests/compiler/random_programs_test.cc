@@ -5,10 +5,10 @@
 #include <cstdlib>
 #include <vector>
 
-#include "tests/catch.h"
 #include "tests/compiler/compiler_testing.h"
 #include "tests/random_programs/builder.h"
 #include "tests/random_programs/generator.h"
+#include "tests/support/catch.h"
 
 namespace tapeflow::testing::random_programs_test {
 namespace {

@@ -5,9 +5,9 @@
 #include <tuple>
 #include <utility>
 
-#include "tests/catch.h"
 #include "tests/compiler/compiler_testing.h"
-#include "tests/tensor_testing.h"
+#include "tests/support/catch.h"
+#include "tests/support/tensor_testing.h"
 
 namespace tapeflow::testing::shifts_test {
 namespace {

@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "tapeflow/tapeflow.h"
-#include "tests/catch.h"
 #include "tests/edge_cases/edge_case.h"
-#include "tests/tensor_testing.h"
+#include "tests/support/catch.h"
+#include "tests/support/tensor_testing.h"
 
 namespace tapeflow::testing::singular_points_test {
 namespace {

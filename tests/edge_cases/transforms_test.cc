@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "tapeflow/tapeflow.h"
-#include "tests/catch.h"
-#include "tests/tensor_testing.h"
+#include "tests/support/catch.h"
+#include "tests/support/tensor_testing.h"
 
 namespace tapeflow::testing::transforms_test {
 namespace {

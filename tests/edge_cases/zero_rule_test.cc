@@ -1,8 +1,8 @@
 
 #include "tapeflow/tapeflow.h"
-#include "tests/catch.h"
 #include "tests/edge_cases/edge_case.h"
-#include "tests/tensor_testing.h"
+#include "tests/support/catch.h"
+#include "tests/support/tensor_testing.h"
 
 namespace tapeflow::testing::zero_rule_test {
 namespace {

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "tapeflow/tapeflow.h"
-#include "tests/catch.h"
 #include "tests/pytorch/named_values.h"
-#include "tests/tensor_testing.h"
+#include "tests/support/catch.h"
+#include "tests/support/tensor_testing.h"
 
 namespace tapeflow::testing {
 

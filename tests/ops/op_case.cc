@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "tapeflow/tapeflow.h"
-#include "tests/catch.h"
 #include "tests/ops/reference.h"
+#include "tests/support/catch.h"
 
 namespace tapeflow::testing {
 namespace {

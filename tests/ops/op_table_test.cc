@@ -9,15 +9,15 @@
 #include <utility>
 #include <vector>
 
-#include "src/cpu/isa.h"
+#include "src/backends/cpu/runtime/isa.h"
 #include "src/graph/tracer.h"
 #include "src/ops/registry.h"
 #include "tapeflow/tapeflow.h"
-#include "tests/catch.h"
-#include "tests/cpu_settings.h"
 #include "tests/ops/op_case.h"
 #include "tests/ops/reference.h"
-#include "tests/tensor_testing.h"
+#include "tests/support/catch.h"
+#include "tests/support/cpu_settings.h"
+#include "tests/support/tensor_testing.h"
 
 namespace tapeflow::testing::op_table_test {
 namespace {
@@ -301,7 +301,7 @@ TEST_CASE("Every built-in op has a row", "[ops]") {
                      sample.row.untraced_ops.end());
   });
   for (const internal::OpDef* op : internal::BuiltInOps()) {
-    if (op->crosses_devices) continue;  // These are in tests/devices.
+    if (op->crosses_devices) continue;  // These are in tests/device.
     INFO(op->name << " needs a row in tests/ops");
     CHECK(exercised.contains(op->name));
   }

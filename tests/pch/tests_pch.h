@@ -6,6 +6,6 @@
 
 #include <tapeflow/tapeflow.h>
 
-#include "tests/catch.h"
+#include "tests/support/catch.h"
 
 #endif  // TAPEFLOW_TESTS_PCH_TESTS_PCH_H_

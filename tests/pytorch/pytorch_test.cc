@@ -11,10 +11,10 @@
 #include <string>
 #include <vector>
 
-#include "tests/catch.h"
 #include "tests/pytorch/cases.h"
 #include "tests/pytorch_fixture_path.h"
-#include "tests/tensor_testing.h"
+#include "tests/support/catch.h"
+#include "tests/support/tensor_testing.h"
 
 namespace tapeflow::testing::pytorch_test {
 namespace {

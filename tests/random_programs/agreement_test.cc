@@ -14,10 +14,10 @@
 #include <utility>
 #include <vector>
 
-#include "tests/catch.h"
 #include "tests/random_programs/builder.h"
 #include "tests/random_programs/generator.h"
-#include "tests/tensor_testing.h"
+#include "tests/support/catch.h"
+#include "tests/support/tensor_testing.h"
 
 namespace tapeflow::testing::agreement_test {
 namespace {

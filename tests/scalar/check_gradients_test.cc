@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "tapeflow/scalar.h"
-#include "tests/catch.h"
+#include "tests/support/catch.h"
 
 // After Catch2's own header.
 #include "tapeflow/testing/catch2.h"

@@ -5,8 +5,8 @@
 #include <numbers>
 
 #include "tapeflow/scalar.h"
-#include "tests/catch.h"
 #include "tests/scalar/every_mode.h"
+#include "tests/support/catch.h"
 
 #define F SCALAR_FUNCTION
 

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "tapeflow/scalar.h"
-#include "tests/catch.h"
 #include "tests/scalar/every_mode.h"
+#include "tests/support/catch.h"
 
 namespace complex_test {
 namespace {

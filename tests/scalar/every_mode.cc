@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "tapeflow/scalar.h"
-#include "tests/catch.h"
+#include "tests/support/catch.h"
 
 namespace scalar_testing {
 namespace {

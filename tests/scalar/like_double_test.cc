@@ -14,8 +14,8 @@
 #include <vector>
 
 #include "tapeflow/scalar.h"
-#include "tests/catch.h"
 #include "tests/scalar/every_mode.h"
+#include "tests/support/catch.h"
 
 #define F SCALAR_FUNCTION
 

@@ -6,8 +6,8 @@
 #include <sys/resource.h>
 
 #include "tapeflow/scalar.h"
-#include "tests/catch.h"
 #include "tests/scalar/every_mode.h"
+#include "tests/support/catch.h"
 
 namespace scalar_testing::limits_test {
 namespace {

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "tapeflow/scalar.h"
-#include "tests/catch.h"
 #include "tests/scalar/every_mode.h"
+#include "tests/support/catch.h"
 
 namespace scalar_testing::tape_test {
 namespace {

@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "tapeflow/scalar.h"
-#include "tests/catch.h"
 #include "tests/scalar/every_mode.h"
+#include "tests/support/catch.h"
 
 namespace scalar_testing::verbs_test {
 namespace {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "tapeflow/solve/solvers.h"
-#include "tests/catch.h"
+#include "tests/support/catch.h"
 
 namespace tapeflow::ode_scales_test {
 namespace {

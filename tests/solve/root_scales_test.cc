@@ -5,7 +5,7 @@
 #include <random>
 
 #include "tapeflow/solve/solvers.h"
-#include "tests/catch.h"
+#include "tests/support/catch.h"
 
 namespace tapeflow::root_scales_test {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "tapeflow/tapeflow.h"
-#include "tests/tensor_testing.h"
+#include "tests/support/tensor_testing.h"
 
 namespace tapeflow::roots_test {
 namespace {

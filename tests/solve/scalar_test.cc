@@ -8,7 +8,7 @@
 
 #include "tapeflow/eigen.h"
 #include "tapeflow/solve/solvers.h"
-#include "tests/tensor_testing.h"
+#include "tests/support/tensor_testing.h"
 
 namespace tapeflow::scalar_test {
 namespace {

@@ -1,0 +1,73 @@
+// These ops are linear, so each gradient is the op's transpose. A gradient may
+// arrive on the host, as a seed does. It is first put where the op's output
+// was, so that every component counts.
+
+#include "src/ops/collective/placement.h"
+
+#include "gradients/families.h"
+#include "src/ops/primitives.h"
+
+namespace tapeflow::internal {
+namespace {
+
+Tensor CopyToGradient(const ForwardOperation& op, const Tensor& g) {
+  return CopyBack(CopyToDeviceIn(op.attributes()[0], g), op.input(0));
+}
+
+Tensor CopyLikeGradient(const ForwardOperation& op, const Tensor& g) {
+  if (!op.wants(0)) return {};
+  return CopyBack(CopyLike(g, op.input(1)), op.input(0));
+}
+
+Tensor CopyBackGradient(const ForwardOperation& op, const Tensor& g) {
+  if (!op.wants(0)) return {};
+  return CopyLike(g, op.input(0));
+}
+
+void PackGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
+                  absl::Span<Tensor> dx) {
+  const std::vector<Tensor> parts =
+      UnpackFromDeviceIn(op.attributes()[0], dy[0]);
+  for (int i = 0; i < op.num_inputs(); ++i) {
+    if (op.wants(i)) dx[i] = CopyBack(parts[i], op.input(i));
+  }
+}
+
+void UnpackGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
+                    absl::Span<Tensor> dx) {
+  for (int i = 0; i < op.num_outputs(); ++i) {
+    if (!dy[i].defined()) dy[i] = FilledLike(op.output(i), 0);
+  }
+  dx[0] = PackOnDeviceIn(op.attributes()[0], dy);
+}
+
+// A tangent may be on the host too. This rule is not derived, since that would
+// take zeros of a type that may be ragged.
+template <Tensor (*kCopy)(const Tensor&, const Tensor&)>
+Rule WithTangent(Rule rule) {
+  rule.forward = [](const ForwardOperation& op, absl::Span<const Tensor> dx,
+                    absl::Span<Tensor> dy) {
+    if (dx[0].defined())
+      dy[0] = kCopy(CopyLike(dx[0], op.input(0)), op.input(1));
+  };
+  return rule;
+}
+
+}  // namespace
+
+void AddPlacementRules(RuleTable& rules) {
+  rules.Add("CopyTo", WithMasking(Masking::kNone,
+                                  MakeRule(kReadsInputs, CopyToGradient)));
+  rules.Add("CopyLike",
+            WithMasking(Masking::kNone, WithTangent<CopyLike>(MakeRule(
+                                            kReadsInputs, CopyLikeGradient))));
+  rules.Add("CopyBack",
+            WithMasking(Masking::kNone, WithTangent<CopyBack>(MakeRule(
+                                            kReadsInputs, CopyBackGradient))));
+  rules.Add("Pack", WithMasking(Masking::kNone, {.backward = PackGradient,
+                                                 .reads = kEachReadsInputs}));
+  rules.Add("Unpack", WithMasking(Masking::kNone, {.backward = UnpackGradient,
+                                                   .reads = {kReadsOutputs}}));
+}
+
+}  // namespace tapeflow::internal

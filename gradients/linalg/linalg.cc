@@ -1,0 +1,284 @@
+// Each rule is linear in the adjoints, and forward mode is its transpose. G is
+// the adjoint of an only output, and Ā that of A.
+
+#include "src/ops/linalg/linalg.h"
+
+#include <limits>
+#include <utility>
+
+#include "gradients/families.h"
+#include "src/ops/primitives.h"
+#include "tapeflow/ops/creation.h"
+#include "tapeflow/ops/cumulative.h"
+#include "tapeflow/ops/diagonal.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/matmul.h"
+#include "tapeflow/ops/rearrange.h"
+#include "tapeflow/ops/reduction.h"
+#include "tapeflow/ops/shape.h"
+#include "tapeflow/ops/statistics.h"
+
+namespace tapeflow::internal {
+namespace {
+
+using Adjoints = absl::Span<Tensor>;
+
+constexpr MatMulOptions kTransposeA = {.transpose_a = true};
+constexpr MatMulOptions kTransposeB = {.transpose_b = true};
+
+Tensor Transposed(const Tensor& x) { return SwapAxes(x, -2, -1); }
+Tensor Symmetrized(const Tensor& x) { return 0.5 * (x + Transposed(x)); }
+Tensor AsRow(const Tensor& x) { return ExpandDims(x, -2); }
+Tensor AsColumn(const Tensor& x) { return ExpandDims(x, -1); }
+
+// For X = A⁻¹ B, B̄ = A⁻ᵀ G and Ā = -B̄ Xᵀ.
+Tensor SystemGradient(const ForwardOperation& op, const Tensor& db) {
+  return op.attribute<bool>("transpose")
+             ? ChainMatMul(op.output(), -db, kTransposeB)
+             : ChainMatMul(-db, op.output(), kTransposeB);
+}
+
+void SolveGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
+  dx[0] = ChainSolve(op.input(1), dy[0], !op.attribute<bool>("transpose"));
+  if (op.wants(1)) dx[1] = SystemGradient(op, dx[0]);
+}
+
+void TriangularSolveGradient(const ForwardOperation& op, Adjoints dy,
+                             Adjoints dx) {
+  const bool lower = op.attribute<bool>("lower");
+  const bool unit = op.attribute<bool>("unit_diagonal");
+  dx[0] = ChainTriangularSolve(op.input(1), dy[0],
+                               {lower, !op.attribute<bool>("transpose"), unit});
+  if (!op.wants(1)) return;
+  const Tensor da = SystemGradient(op, dx[0]);
+  dx[1] = lower ? Tril(da, unit ? -1 : 0) : Triu(da, unit ? 1 : 0);
+}
+
+// For Y = A⁻¹, Ā = -Yᵀ G Yᵀ.
+Tensor InverseGradient(const ForwardOperation& op, const Tensor& g) {
+  const Tensor& y = op.output();
+  return -ChainMatMul(ChainMatMul(y, g, kTransposeA), y, kTransposeB);
+}
+
+Tensor DetGradient(const ForwardOperation& op, const Tensor& g) {
+  return ChainMul(AsColumn(AsColumn(g)), Cofactor(op.input(0)));
+}
+
+// Ā = G A⁻ᵀ. The sign is a constant.
+void LogDetGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
+  if (!dy[1].defined()) return;
+  const Tensor& a = op.input(0);
+  const Tensor g =
+      ChainMul(AsColumn(AsColumn(dy[1])), Eye(a.shape()[-1], a.dtype()));
+  dx[0] = ChainSolve(a, g, /*transpose=*/true);
+}
+
+Tensor CofactorGradient(const ForwardOperation& op, const Tensor& g) {
+  return CofactorDerivative({&g, &op.input(0)});
+}
+
+Tensor MatrixExpGradient(const ForwardOperation& op, const Tensor& g) {
+  const Tensor direction = Transposed(g);
+  return MatrixExpDerivative({&direction, &op.input(0)});
+}
+
+// The op is a derivative of the gradient of a scalar, det A or tr exp A. Paired
+// with G it is a higher derivative of that scalar, which is symmetric in G and
+// the directions. So G takes the place of a direction, or joins them.
+template <Tensor (*kDerivative)(Inputs)>
+Tensor DerivativeGradient(const ForwardOperation& op, const Tensor& g, int i) {
+  InputList inputs = {&g};
+  for (int j = 0; j < op.num_inputs(); ++j) {
+    if (j != i || j == op.num_inputs() - 1) inputs.push_back(&op.input(j));
+  }
+  return kDerivative(inputs);
+}
+
+// The symmetric matrix that has the lower triangle of `x`.
+Tensor MirrorLower(const Tensor& x) {
+  return Tril(x) + Transposed(Tril(x, -1));
+}
+
+// Ā = L⁻ᵀ MirrorLower(Lᵀ G) L⁻¹ / 2, made symmetric to the last bit.
+Tensor CholeskyGradient(const ForwardOperation& op, const Tensor& g) {
+  const Tensor& l = op.output();
+  const auto solve = [&](const Tensor& b) {
+    return ChainTriangularSolve(l, b, {.transpose = true});
+  };
+  const Tensor middle = MirrorLower(ChainMatMul(l, g, kTransposeA));
+  return Symmetrized(solve(Transposed(solve(0.5 * middle))));
+}
+
+constexpr double kKernelEpsilon = std::numeric_limits<double>::epsilon();
+
+double EpsilonOf(const Tensor& x) {
+  return x.dtype() == DType::kFloat32 ? std::numeric_limits<float>::epsilon()
+                                      : kKernelEpsilon;
+}
+
+// True on the diagonal of a square R where a column of A is a combination of
+// the earlier ones but for rounding.
+Tensor DependentPivots(const Tensor& q, const Tensor& r) {
+  const Tensor fixed = StopGradient(r);
+  const double tolerance = EpsilonOf(r) + 4 * kKernelEpsilon * q.shape()[-2];
+  return Abs(fixed) <= tolerance * AsRow(Norm(fixed, {-2})) &&
+         Eye(r.shape()[-1], r.dtype()) != 0;
+}
+
+// For a square R, Ā = (Q̄ + Q MirrorLower(R R̄ᵀ - Q̄ᵀ Q)) R⁻ᵀ.
+Tensor TallQrGradient(const Tensor& q, const Tensor& r, Tensor dq,
+                      const Tensor& dr) {
+  Tensor middle;
+  if (dr.defined()) middle = ChainMatMul(r, dr, kTransposeB);
+  if (dq.defined()) AddTo(middle, -ChainMatMul(dq, q, kTransposeA));
+  AddTo(dq, ChainMatMul(q, MirrorLower(middle)));
+  // Dividing by rounding noise would give a finite derivative where none
+  // exists.
+  const Tensor exact = r - Where(DependentPivots(q, r), StopGradient(r), 0);
+  return Transposed(
+      ChainTriangularSolve(exact, Transposed(dq), {.lower = false}));
+}
+
+// A wide A is [X Y], where the square X alone fixes Q, and R ends in Qᵀ Y.
+void QrGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
+  const Tensor& q = op.output(0);
+  const Tensor& r = op.output(1);
+  const int64_t k = r.shape()[-2];
+  const int64_t n = r.shape()[-1];
+  if (k == n) {
+    dx[0] = TallQrGradient(q, r, dy[0], dy[1]);
+    return;
+  }
+  const Tensor dr = dy[1].defined() ? dy[1] : Filled(r.type(), 0);
+  const Tensor d_end = Slice(dr, -1, k, n);
+  Tensor dq = dy[0];
+  AddTo(dq,
+        ChainMatMul(q, ChainMatMul(Slice(r, -1, k, n), d_end, kTransposeB)));
+  dx[0] = Concat({TallQrGradient(q, Slice(r, -1, 0, k), std::move(dq),
+                                 Slice(dr, -1, 0, k)),
+                  ChainMatMul(q, d_end)},
+                 -1);
+}
+
+// Whether values i and j are equal but for rounding, for each i and j.
+Tensor RepeatedPairs(const Tensor& values) {
+  const Tensor fixed = StopGradient(values);
+  const Tensor sizes = Abs(fixed);
+  const Tensor noise =
+      EpsilonOf(values) * sizes + 4 * kKernelEpsilon * values.shape()[-1] *
+                                      Max(sizes, {-1}, {.keep_dims = true});
+  return Abs(AsRow(fixed) - AsColumn(fixed)) <= AsRow(noise) + AsColumn(noise);
+}
+
+// F[i, j] = 1 / (λ[j] - λ[i]), with a zero diagonal. Where two values are equal
+// but for rounding, the factors do not determine the derivative of their
+// vectors. F is NaN there, which the zero rule removes if they are unused.
+Tensor InverseGaps(const Tensor& values) {
+  const int64_t n = values.shape()[-1];
+  Tensor gaps = AsRow(values) - AsColumn(values);
+  if (n == 0) return gaps;
+  const Tensor repeated = RepeatedPairs(values);
+  // 0 / 0 for a repeated pair, and 0 / 1 on the diagonal.
+  return Cast(!repeated, values.dtype()) /
+         (gaps - Where(repeated, StopGradient(gaps), 0) +
+          Eye(n, values.dtype()));
+}
+
+// Whether each value equals another.
+Tensor IsRepeated(const Tensor& values) {
+  return Sum(RepeatedPairs(values), {-1}) > 1;
+}
+
+// The vectors of a repeated value.
+Tensor SingularInEigh(const ForwardOperation& op, int output) {
+  if (output == 0 || op.output(0).shape()[-1] < 2) return {};
+  return AsRow(IsRepeated(op.output(0)));
+}
+
+// The vectors of a singular value that is repeated or zero.
+Tensor SingularInSvd(const ForwardOperation& op, int output) {
+  const Tensor& s = op.output(1);
+  if (output == 1 || s.shape()[-1] == 0) return {};
+  const Tensor singular = IsRepeated(s) || s == 0;
+  return output == 0 ? AsRow(singular) : AsColumn(singular);
+}
+
+// The columns of Q and rows of R from the first dependent column of A on.
+Tensor SingularInQr(const ForwardOperation& op, int output) {
+  const Tensor& r = op.output(1);
+  const int64_t k = r.shape()[-2];
+  if (k == 0) return {};
+  const Tensor dependent = DependentPivots(op.output(0), Slice(r, -1, 0, k));
+  const Tensor singular = CumSum(Sum(dependent, {-1}), -1) > 0;
+  return output == 0 ? AsRow(singular) : AsColumn(singular);
+}
+
+// Ā is the symmetric part of V (diag(λ̄) + F ∘ Vᵀ V̄) Vᵀ. Taking that part before
+// multiplying by F would cancel terms to a zero that hides F's NaN.
+void EighGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
+  const Tensor& v = op.output(1);
+  Tensor left;
+  if (dy[0].defined()) left = ChainMul(v, AsRow(dy[0]));
+  if (dy[1].defined()) {
+    AddTo(left, ChainMatMul(v, ChainMul(InverseGaps(op.output(0)),
+                                        ChainMatMul(v, dy[1], kTransposeA))));
+  }
+  dx[0] = Symmetrized(ChainMatMul(left, v, kTransposeB));
+}
+
+// What the adjoint of U adds to Ā V. With X = Uᵀ Ū and K = X / (s[j]² - s[i]²),
+// it is U (K + Kᵀ) S + (Ū - U X) S⁻¹. The last term vanishes for a square U.
+Tensor SingularVectorTerm(const Tensor& u, const Tensor& s, const Tensor& du) {
+  const Tensor x = ChainMatMul(u, du, kTransposeA);
+  const Tensor by_gaps = ChainMul(InverseGaps(s), x);
+  Tensor term = ChainMatMul(u, ChainMul(by_gaps + Transposed(by_gaps),
+                                        AsRow(s) / (AsRow(s) + AsColumn(s))));
+  if (u.shape()[-2] == u.shape()[-1]) return term;
+  return std::move(term) + ChainMul(du - ChainMatMul(u, x), AsRow(1 / s));
+}
+
+// V is to Aᵀ what U is to A.
+void SvdGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
+  const Tensor& u = op.output(0);
+  const Tensor& s = op.output(1);
+  const Tensor& vt = op.output(2);
+  Tensor left;
+  if (dy[0].defined()) left = SingularVectorTerm(u, s, dy[0]);
+  if (dy[1].defined()) AddTo(left, ChainMul(u, AsRow(dy[1])));
+  if (left.defined()) dx[0] = ChainMatMul(left, vt);
+  if (!dy[2].defined()) return;
+  const Tensor right = SingularVectorTerm(Transposed(vt), s, Transposed(dy[2]));
+  AddTo(dx[0], ChainMatMul(u, right, kTransposeB));
+}
+
+}  // namespace
+
+void AddLinalgRules(RuleTable& rules) {
+  constexpr std::array<Reads, 3> kSolveReads = {ReadsInput(1),
+                                                ReadsInput(1) | kReadsOutputs};
+  rules.Add("Solve", {.backward = SolveGradient, .reads = kSolveReads});
+  rules.Add("TriangularSolve",
+            {.backward = TriangularSolveGradient, .reads = kSolveReads});
+  rules.Add("Inverse", MakeRule(kReadsOutputs, InverseGradient));
+  rules.Add("Det", MakeRule(ReadsInput(0), DetGradient));
+  rules.Add("LogDet", {.backward = LogDetGradient, .reads = {ReadsInput(0)}});
+  rules.Add("Cofactor", MakeRule(ReadsInput(0), CofactorGradient));
+  rules.Add("CofactorDerivative",
+            MakeRule(kEachReadsInputs, DerivativeGradient<CofactorDerivative>));
+  rules.Add("MatrixExp", MakeRule(ReadsInput(0), MatrixExpGradient));
+  rules.Add(
+      "MatrixExpDerivative",
+      MakeRule(kEachReadsInputs, DerivativeGradient<MatrixExpDerivative>));
+  rules.Add("Cholesky", MakeRule(kReadsOutputs, CholeskyGradient));
+  rules.Add("Qr", {.backward = QrGradient,
+                   .reads = {kReadsOutputs},
+                   .singular = SingularInQr});
+  rules.Add("Eigh", {.backward = EighGradient,
+                     .reads = {kReadsOutputs},
+                     .singular = SingularInEigh});
+  rules.Add("Svd", {.backward = SvdGradient,
+                    .reads = {kReadsOutputs},
+                    .singular = SingularInSvd});
+}
+
+}  // namespace tapeflow::internal

@@ -1,0 +1,33 @@
+#include "src/ops/nn/normalization.h"
+
+#include <utility>
+
+#include "gradients/families.h"
+#include "src/ops/primitives.h"
+
+namespace tapeflow::internal {
+namespace {
+
+// The moments are found again, which costs less than reading them would.
+void NormalizeRowsGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
+                           absl::Span<Tensor> dx) {
+  Tensor gradients[3];
+  Apply({kNormalizeRowsGradient,
+         {&op.input(0), &op.input(1), dy.data()},
+         op.attributes(),
+         absl::MakeSpan(gradients)});
+  for (int i = 0; i < 3; ++i) {
+    if (op.wants(i))
+      dx[i] = SumTo(std::move(gradients[i]), op.input_type(i).shape);
+  }
+}
+
+}  // namespace
+
+void AddNormalizationRules(RuleTable& rules) {
+  constexpr Reads kReads = ReadsInput(0) | ReadsInput(1);
+  rules.Add("NormalizeRows", {.backward = NormalizeRowsGradient,
+                              .reads = {kReads, kReads, kReads}});
+}
+
+}  // namespace tapeflow::internal

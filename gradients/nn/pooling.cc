@@ -1,0 +1,69 @@
+#include "src/ops/nn/pooling.h"
+
+#include "gradients/families.h"
+#include "src/ops/nn/window.h"
+
+namespace tapeflow::internal {
+namespace {
+
+// Applies `transpose`, which leads back to the shape of the op's first input.
+Tensor Back(PoolOp transpose, const ForwardOperation& op, Inputs inputs) {
+  PoolSettings settings = PoolSettings::From(op.attributes());
+  settings.sizes =
+      SpatialSizes(op.input_type(0).shape, 1, std::ssize(settings.sizes));
+  return ApplyPool(transpose, inputs, settings);
+}
+
+Tensor ChoicesOf(const ForwardOperation& max) {
+  return Apply(kPoolingOps[kPoolChoose], {&max.input(0)}, max.attributes());
+}
+
+Tensor MaxGradient(const ForwardOperation& op, const Tensor& g) {
+  const Tensor choices = ChoicesOf(op);
+  return Back(kPoolPut, op, {&g, &choices});
+}
+
+void MaxTangent(const ForwardOperation& op, absl::Span<const Tensor> dx,
+                absl::Span<Tensor> dy) {
+  const Tensor choices = ChoicesOf(op);
+  dy[0] = Apply(kPoolingOps[kPoolTake], {dx.data(), &choices}, op.attributes());
+}
+
+Tensor ChosenGradient(const ForwardOperation& op, const Tensor& g) {
+  return Back(PoolOpOf(op.op()) == kPoolTake ? kPoolPut : kPoolTake, op,
+              {&g, &op.input(1)});
+}
+
+void ChosenTangent(const ForwardOperation& op, absl::Span<const Tensor> dx,
+                   absl::Span<Tensor> dy) {
+  if (dx[0].defined())
+    dy[0] = Apply(op.op(), {dx.data(), &op.input(1)}, op.attributes());
+}
+
+Tensor AverageGradient(const ForwardOperation& op, const Tensor& g) {
+  return Back(PoolOpOf(op.op()) == kPoolAverage ? kPoolSpread : kPoolAverage,
+              op, {&g});
+}
+
+}  // namespace
+
+void AddPoolingRules(RuleTable& rules) {
+  Rule max =
+      WithMasking(Masking::kSelects, MakeRule(ReadsInput(0), MaxGradient));
+  max.forward = MaxTangent;
+  rules.Add("MaxPool", max);
+  rules.Add("PoolChoose", {});
+
+  Rule chosen =
+      WithMasking(Masking::kSelects, MakeRule(ReadsInput(1), ChosenGradient));
+  chosen.forward = ChosenTangent;
+  rules.Add("PoolTake", chosen);
+  rules.Add("PoolPut", chosen);
+
+  const Rule average =
+      WithMasking(Masking::kSelects, MakeRule(kReadsNothing, AverageGradient));
+  rules.Add("AveragePool", average);
+  rules.Add("PoolSpread", average);
+}
+
+}  // namespace tapeflow::internal

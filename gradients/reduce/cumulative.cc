@@ -1,0 +1,53 @@
+#include "tapeflow/ops/cumulative.h"
+
+#include "gradients/families.h"
+#include "src/ops/array/shift.h"
+#include "tapeflow/ops/elementwise.h"
+
+namespace tapeflow::internal {
+namespace {
+
+Tensor CumSumGradient(const ForwardOperation& op, const Tensor& g) {
+  return CumSum(g, op.attribute<int64_t>("axis"),
+                {.reverse = !op.attribute<bool>("reverse")});
+}
+
+// In y[i] = b[i] + a[i] y[i - 1], the whole adjoint of y[i] obeys the
+// recurrence s[i] = g[i] + a[i + 1] s[i + 1], which runs the other way.
+Tensor WholeAdjoint(const ForwardOperation& op, const Tensor& a,
+                    const Tensor& g) {
+  const int64_t axis = op.attribute<int64_t>("axis");
+  const bool backward = !op.attribute<bool>("reverse");
+  return LinearRecurrence(g, Shift(a, axis, backward, 0), axis, backward);
+}
+
+// y[i - 1], with `initial` before the first.
+Tensor PreviousOutput(const ForwardOperation& op, int initial) {
+  return Shift(op.output(), op.attribute<int64_t>("axis"),
+               op.attribute<bool>("reverse"), initial);
+}
+
+// y[i] = x[i] y[i - 1], so dx[i] = s[i] y[i - 1]. Nothing is divided by x.
+Tensor CumProdGradient(const ForwardOperation& op, const Tensor& g) {
+  return ChainMul(WholeAdjoint(op, op.input(0), g), PreviousOutput(op, 1));
+}
+
+void LinearRecurrenceGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
+                              absl::Span<Tensor> dx) {
+  dx[0] = WholeAdjoint(op, op.input(1), dy[0]);
+  if (op.wants(1)) dx[1] = ChainMul(dx[0], PreviousOutput(op, 0));
+}
+
+}  // namespace
+
+void AddCumulativeRules(RuleTable& rules) {
+  rules.Add("CumSum", WithMasking(Masking::kNone,
+                                  MakeRule(kReadsNothing, CumSumGradient)));
+  rules.Add("CumProd",
+            MakeRule(ReadsInput(0) | kReadsOutputs, CumProdGradient));
+  rules.Add("LinearRecurrence",
+            {.backward = LinearRecurrenceGradient,
+             .reads = {ReadsInput(1), ReadsInput(1) | kReadsOutputs}});
+}
+
+}  // namespace tapeflow::internal

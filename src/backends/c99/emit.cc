@@ -1,0 +1,133 @@
+#include "src/backends/c99/emit.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "src/backends/c99/helpers.h"
+#include "src/backends/c99/lower.h"
+#include "src/backends/c99/syntax.h"
+#include "src/core/fork.h"
+
+namespace tapeflow::internal::c99 {
+namespace {
+
+Views EmitElementwise(const Site& site) {
+  const View y = site.AllocateOutput();
+  site.out.Map(y, site.inputs, [&](const Writer::Expressions& x) {
+    return site.out.Call(site.node.op->name, site.inputs.back().dtype, x);
+  });
+  return {y};
+}
+
+Views EmitCast(const Site& site) {
+  const DType from = site.inputs[0].dtype;
+  const DType to = site.types[0].dtype;
+  if (from == to) return site.inputs;
+  const View y = site.AllocateOutput();
+  site.out.Map(y, site.inputs, [&](const Writer::Expressions& x) {
+    if (to == DType::kBool) return site.out.Call("NotEqual", from, {x[0], "0"});
+    std::string value = x[0];
+    if (IsFloating(from) && to == DType::kUInt8) {
+      value = site.out.Call("ToInteger", from, {value, "0", "UINT8_MAX"});
+    } else if (IsFloating(from) && !IsFloating(to)) {
+      const std::string limit = absl::StrCat("INT", 8 * SizeOf(to));
+      value = site.out.Call("ToInteger", from,
+                            {value, limit + "_MIN", limit + "_MAX"});
+    }
+    return absl::StrCat("(", TypeName(to), ")", value);
+  });
+  return {y};
+}
+
+// Null if the op cannot be exported.
+Emitter FindEmitter(const Site& site) {
+  const Emitters& all = Singleton([] {
+    Emitters emitters = {{"Cast", EmitCast}};
+    AddArrayEmitters(emitters);
+    AddAttentionEmitters(emitters);
+    AddControlFlowEmitters(emitters);
+    AddMatrixEmitters(emitters);
+    AddOptimizerEmitters(emitters);
+    AddReductionEmitters(emitters);
+    AddWindowEmitters(emitters);
+    return emitters;
+  });
+  const OpDef& op = *site.node.op;
+  if (const auto found = all.find(op.name); found != all.end())
+    return found->second;
+  // A user's op may have the name of a helper.
+  const bool has_helper =
+      op.elementwise && op.linearity != Linearity::kUnknown &&
+      FindHelper(op.name, site.inputs.back().dtype) != nullptr;
+  return has_helper ? EmitElementwise : nullptr;
+}
+
+Views EmitNode(const Site& site) {
+  const bool is_empty = std::all_of(
+      site.types.begin(), site.types.end(),
+      [](const TensorType& type) { return type.shape.num_elements() == 0; });
+  const Emitter emitter = FindEmitter(site);
+  if (emitter == nullptr) {
+    site.out.NoteUnsupported(site.node.op->name);
+  } else if (!is_empty) {
+    return emitter(site);
+  }
+  Views placeholders;
+  for (const TensorType& type : site.types)
+    placeholders.push_back(View::Filled("0", type));
+  return placeholders;
+}
+
+}  // namespace
+
+Views EmitGraph(Writer& out, const Graph& graph,
+                const std::map<ValueId, View>& bound) {
+  std::vector<int64_t> uses_left(graph.values.size());
+  for (const Graph::Node& node : graph.nodes) {
+    for (const ValueId id : node.inputs) ++uses_left[id];
+  }
+  for (const ValueId id : graph.outputs) ++uses_left[id];
+
+  Views values(graph.values.size());
+  for (const auto& [id, view] : bound) values[id] = view;
+  for (const auto& [id, tensor] : graph.captures) {
+    if (uses_left[id] > 0 && !bound.contains(id))
+      values[id] = out.Constant(tensor);
+  }
+  // The last use takes the view away, and so frees its memory.
+  const auto use = [&](absl::Span<const ValueId> ids) {
+    Views views;
+    for (const ValueId id : ids) {
+      views.push_back(values[id]);
+      if (--uses_left[id] == 0) values[id] = {};
+    }
+    return views;
+  };
+
+  for (const Graph::Node& node : graph.nodes) {
+    Site site = {out, node, use(node.inputs), {}};
+    for (const ValueId id : node.outputs)
+      site.types.push_back(graph.values[id].type);
+    Views results = EmitNode(site);
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (uses_left[node.outputs[i]] > 0)
+        values[node.outputs[i]] = std::move(results[i]);
+    }
+  }
+  return use(graph.outputs);
+}
+
+Views EmitBody(Writer& out, const Graph& body, absl::Span<const View> inputs,
+               absl::Span<const size_t> written) {
+  const auto [graph, assigned] = Lower(body);
+  std::map<ValueId, View> bound;
+  for (size_t i = 0; i < inputs.size(); ++i) bound[graph.inputs[i]] = inputs[i];
+  Views results = EmitGraph(out, graph, bound);
+  for (size_t i = 0; i < assigned.size(); ++i)
+    bound[assigned[i]] = results[body.outputs.size() + i];
+  results.resize(body.outputs.size());
+  for (const size_t i : written) results.push_back(bound[graph.inputs[i]]);
+  return results;
+}
+
+}  // namespace tapeflow::internal::c99

@@ -1,0 +1,241 @@
+// The ops that work along axes: reductions, softmax, running sums and sorting.
+
+#include <algorithm>
+#include <string_view>
+
+#include "src/backends/c99/emit.h"
+#include "src/backends/c99/syntax.h"
+
+namespace tapeflow::internal::c99 {
+namespace {
+
+using Term = absl::FunctionRef<std::string(const std::string& element)>;
+
+std::string Itself(const std::string& element) { return element; }
+
+bool IsOp(const Site& site, std::string_view name) {
+  return site.node.op->name == name;
+}
+
+// Declares `sum`, and leaves in sum[0] the total of the terms of `x`. Narrow
+// integers are added in int64.
+void DeclareSum(Writer& out, const View& x, Term term) {
+  const DType dtype = std::max(x.dtype, DType::kInt64);
+  out.Line(TypeName(dtype), " sum[2] = {0, 0};");
+  out.ForEach(x.shape, [&](const Index& at) {
+    out.Line(out.Call("Accumulate", dtype, {"sum", term(x.At(at))}), ";");
+  });
+}
+
+// Declares `folded`, the result of an elementwise op over the terms of `x`.
+void DeclareFold(Writer& out, const View& x, const char* op,
+                 const std::string& initial, Term term) {
+  out.Line(TypeName(x.dtype), " folded = ", initial, ";");
+  out.ForEach(x.shape, [&](const Index& at) {
+    out.Line("folded = ", out.Call(op, x.dtype, {"folded", term(x.At(at))}),
+             ";");
+  });
+}
+
+// `reduce` writes statements for the elements of one result, and gives its
+// value.
+Views Reduce(const Site& site, const Dims& axes,
+             absl::FunctionRef<std::string(const View&)> reduce) {
+  const View x = site.inputs[0].WithLast(axes);
+  const View y = site.AllocateOutput();
+  const View kept =
+      *y.Reshaped(Dims(x.shape.begin(), x.shape.end() - axes.size()));
+  site.out.ForEachInScope(kept.shape, [&](const Index& at) {
+    const std::string value = reduce(x.Within(at));
+    site.out.Line(kept.At(at), " = ", value, ";");
+  });
+  return {y};
+}
+
+Dims LastAxis(const Site& site) { return {site.inputs[0].rank() - 1}; }
+
+Views EmitSum(const Site& site) {
+  return Reduce(site, site.attribute<Dims>(0), [&](const View& x) {
+    DeclareSum(site.out, x, Itself);
+    return "sum[0]";
+  });
+}
+
+Views EmitProd(const Site& site) {
+  return Reduce(site, site.attribute<Dims>(0), [&](const View& x) {
+    const DType dtype = site.types[0].dtype;
+    site.out.Line(TypeName(dtype), " folded = 1;");
+    site.out.ForEach(x.shape, [&](const Index& at) {
+      site.out.Line(
+          "folded = ", site.out.Call("Mul", dtype, {"folded", x.At(at)}), ";");
+    });
+    return "folded";
+  });
+}
+
+Views EmitExtremum(const Site& site) {
+  return Reduce(site, site.attribute<Dims>(0), [&](const View& x) {
+    DeclareFold(site.out, x, IsOp(site, "Max") ? "Maximum" : "Minimum",
+                x.At({}), Itself);
+    return "folded";
+  });
+}
+
+Views EmitPosition(const Site& site) {
+  Writer& out = site.out;
+  const char* beats = IsOp(site, "ArgMax") ? "BeatsMax" : "BeatsMin";
+  return Reduce(site, site.attribute<Dims>(0), [&](const View& x) {
+    out.Line("long best = 0;");
+    out.ForEach(x.shape, [&](const Index& at) {
+      out.Line("if (", out.Call(beats, x.dtype, {x.At(at), x.At({"best"})}),
+               ") best = ", at[0], ";");
+    });
+    return "best";
+  });
+}
+
+// The squares are of the ratios to the largest element, so they stay in range.
+Views EmitNorm(const Site& site) {
+  Writer& out = site.out;
+  return Reduce(site, LastAxis(site), [&](const View& x) {
+    DeclareFold(out, x, "Maximum", "0", [&](const std::string& element) {
+      return out.Call("Abs", x.dtype, {element});
+    });
+    DeclareSum(out, x, [&](const std::string& element) {
+      return out.Call("Square", x.dtype, {element + " / folded"});
+    });
+    return "folded > 0 && isfinite(folded) ? folded * " +
+           out.Call("Sqrt", x.dtype, {"sum[0]"}) + " : folded";
+  });
+}
+
+// Declares `folded`, the maximum m of `x`, and `weight`, Σ exp(x - m). That is
+// under 1 only if all are -∞, where 1 gives the right results.
+void DeclareWeight(Writer& out, const View& x) {
+  DeclareFold(out, x, "Maximum", "-INFINITY", Itself);
+  DeclareSum(out, x, [&](const std::string& element) {
+    return out.Call("Exp", x.dtype,
+                    {out.Call("Below", x.dtype, {element, "folded"})});
+  });
+  out.Line(TypeName(x.dtype), " weight = sum[0] < 1 ? 1 : sum[0];");
+}
+
+Views EmitLogSumExp(const Site& site) {
+  return Reduce(site, LastAxis(site), [&](const View& x) {
+    DeclareWeight(site.out, x);
+    return "folded + " + site.out.Call("Log", x.dtype, {"weight"});
+  });
+}
+
+absl::Span<const int64_t> AllButLastAxis(const View& x) {
+  return {x.shape.data(), x.shape.size() - 1};
+}
+
+Views EmitSoftmax(const Site& site) {
+  Writer& out = site.out;
+  const bool is_log = IsOp(site, "LogSoftmax");
+  const View y = site.AllocateOutput();
+  out.ForEachInScope(AllButLastAxis(y), [&](const Index& row) {
+    const View x = site.inputs[0].Within(row);
+    DeclareWeight(out, x);
+    if (is_log)
+      out.Line("weight = ", out.Call("Log", x.dtype, {"weight"}), ";");
+    out.Map(y.Within(row), {x}, [&](const Writer::Expressions& element) {
+      const std::string below =
+          out.Call("Below", x.dtype, {element[0], "folded"});
+      return is_log ? below + " - weight"
+                    : out.Call("Exp", x.dtype, {below}) + " / weight";
+    });
+  });
+  return {y};
+}
+
+// float32 is carried in float64, as it is in eager mode.
+Views EmitRunning(const Site& site) {
+  Writer& out = site.out;
+  const auto along = [&](const View& view) {
+    const int64_t axis = site.attribute<int64_t>(0);
+    return view.Reversed(axis, site.attribute<bool>(1)).WithLast({axis});
+  };
+  const bool is_product = IsOp(site, "CumProd");
+  const View y = site.AllocateOutput();
+  const View rows = along(y);
+  const DType wide = IsFloating(y.dtype) ? DType::kFloat64 : y.dtype;
+  out.ForEachInScope(AllButLastAxis(rows), [&](const Index& row) {
+    out.Line(TypeName(wide), " carry = ", is_product ? "1" : "0", ";");
+    out.ForEach({rows.shape.back()}, [&](const Index& step) {
+      const Index at = Join(row, step);
+      std::string carry = "carry";
+      if (IsOp(site, "LinearRecurrence"))
+        carry =
+            out.Call("ChainMul", wide, {along(site.inputs[1]).At(at), carry});
+      out.Line("carry = ",
+               out.Call(is_product ? "Mul" : "Add", wide,
+                        {carry, along(site.inputs[0]).At(at)}),
+               ";");
+      out.Line(rows.At(at), " = (", TypeName(y.dtype), ")carry;");
+    });
+  });
+  return {y};
+}
+
+// Shell's sort, which needs neither recursion nor more memory. Ties go by
+// position, which makes the order stable.
+Views EmitArgSort(const Site& site) {
+  Writer& out = site.out;
+  const int64_t size = site.inputs[0].shape.back();
+  const View y = site.AllocateOutput();
+  const View order = out.Allocate({DType::kInt64, {size}});
+  int64_t first_gap = 1;
+  while (first_gap < size / 3) first_gap = 3 * first_gap + 1;
+
+  out.ForEach(AllButLastAxis(y), [&](const Index& row) {
+    const View x = site.inputs[0].Within(row);
+    const auto sink = [&] {
+      out.Line("const long a = (long)", order.At({"(k - gap)"}), ";");
+      out.Line("const long b = (long)", order.At({"k"}), ";");
+      out.Line("const int side = ",
+               out.Call("Order", x.dtype,
+                        {x.At({"a"}), x.At({"b"}),
+                         site.attribute<bool>(1) ? "-1" : "1",
+                         site.attribute<bool>(2) ? "-1" : "1"}),
+               ";");
+      out.Line("if (side < 0 || (side == 0 && a < b)) break;");
+      out.Line(order.At({"(k - gap)"}), " = b;");
+      out.Line(order.At({"k"}), " = a;");
+    };
+    out.ForEach({size}, [&](const Index& at) {
+      out.Line(order.At(at), " = ", at[0], ";");
+    });
+    out.Block(
+        absl::StrCat("for (long gap = ", first_gap, "; gap > 0; gap /= 3)"),
+        [&] {
+          out.Block(
+              absl::StrCat("for (long j = gap; j < ", size, "; ++j)"),
+              [&] { out.Block("for (long k = j; k >= gap; k -= gap)", sink); });
+        });
+    out.Copy(y.Within(row), order.Sliced(0, 0, 1, y.shape.back()));
+  });
+  return {y};
+}
+
+}  // namespace
+
+void AddReductionEmitters(Emitters& emitters) {
+  emitters.insert({{"Sum", EmitSum},
+                   {"Prod", EmitProd},
+                   {"Max", EmitExtremum},
+                   {"Min", EmitExtremum},
+                   {"ArgMax", EmitPosition},
+                   {"ArgMin", EmitPosition},
+                   {"Norm", EmitNorm},
+                   {"LogSumExp", EmitLogSumExp},
+                   {"Softmax", EmitSoftmax},
+                   {"LogSoftmax", EmitSoftmax},
+                   {"CumSum", EmitRunning},
+                   {"CumProd", EmitRunning},
+                   {"LinearRecurrence", EmitRunning},
+                   {"ArgSort", EmitArgSort}});
+}
+
+}  // namespace tapeflow::internal::c99

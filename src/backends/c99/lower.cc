@@ -1,0 +1,105 @@
+#include "src/backends/c99/lower.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+#include <string_view>
+#include <utility>
+
+#include "src/compiler/passes.h"
+#include "src/graph/replay.h"
+#include "src/graph/subgraph.h"
+#include "src/ops/control/body_effects.h"
+#include "src/ops/nn/normalization.h"
+
+namespace tapeflow::internal::c99 {
+namespace {
+
+bool RepeatsVariable(const OpCall& call) {
+  std::set<const AbstractTensorHandle*> seen;
+  return std::ranges::any_of(call.inputs, [&](const Tensor* input) {
+    return input->handle().assignable() &&
+           !seen.insert(&input->handle()).second;
+  });
+}
+
+// Applies an op, or the simpler ones that it stands for.
+void ApplyExpanded(const OpCall& call) {
+  const std::string_view name = call.op.name;
+  if (name == "StopGradient" || name == "Detach" || name == "CustomGradient" ||
+      name == "Split") {
+    call.op.run(call);
+  } else if (call.op.control == Control::kCall) {
+    std::vector<Tensor> inputs;
+    inputs.reserve(call.inputs.size());
+    for (const Tensor* input : call.inputs) inputs.push_back(*input);
+    std::ranges::move(ReplayWith(SubgraphOf(call.attributes[0]).graph(), inputs,
+                                 ApplyExpanded),
+                      call.outputs.begin());
+  } else if (HoldsEffects(call.op)) {
+    RepeatsVariable(call) ? Reissue(call) : Apply(call);
+  } else if (&call.op == &kNormalizeRows) {
+    call.outputs[0] = ComposeNormalizeRows(call);
+  } else {
+    call.op.expand != nullptr ? call.op.expand(call) : Apply(call);
+  }
+}
+
+// Replaces each read by the value that was last assigned. An op with bodies
+// takes such values too, and gets a further output for each that it writes.
+std::vector<ValueId> RemoveEffects(Graph& graph) {
+  std::vector<ValueId> current(graph.values.size());
+  std::iota(current.begin(), current.end(), 0);
+  std::vector<bool> is_assigned(graph.values.size());
+  std::vector<Graph::Node> kept;
+  for (Graph::Node& node : graph.nodes) {
+    const std::string_view name = node.op->name;
+    // An expansion may have stopped a gradient.
+    if (name == "ReadVariable" || name == "StopGradient") {
+      current[node.outputs[0]] = current[node.inputs[0]];
+    } else if (name == "Assign") {
+      current[node.inputs[0]] = current[node.inputs[1]];
+      is_assigned[node.inputs[0]] = true;
+    } else {
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        const ValueId input = node.inputs[i];
+        node.inputs[i] = current[input];
+        if (!HoldsEffects(*node.op) ||
+            !WritesInput(*node.op, node.attributes, i))
+          continue;
+        current[input] = static_cast<ValueId>(graph.values.size());
+        is_assigned[input] = true;
+        node.outputs.push_back(current[input]);
+        graph.values.push_back({graph.values[input].type});
+      }
+      kept.push_back(std::move(node));
+    }
+  }
+  graph.nodes = std::move(kept);
+  for (ValueId& id : graph.outputs) id = current[id];
+
+  std::vector<ValueId> assigned;
+  for (ValueId id = 0; id < std::ssize(is_assigned); ++id) {
+    if (!is_assigned[id]) continue;
+    assigned.push_back(id);
+    graph.outputs.push_back(current[id]);
+  }
+  return assigned;
+}
+
+}  // namespace
+
+PureGraph Lower(const Graph& graph) {
+  const auto expand = [&](absl::Span<const Tensor> arguments) {
+    return ReplayWith(graph, arguments, ApplyExpanded);
+  };
+  Graph expanded = TraceLike(graph, expand, Folding::kHarmless);
+  std::vector<ValueId> assigned = RemoveEffects(expanded);
+  // A captured variable that is assigned stays, even if nothing reads it.
+  std::vector<Graph::Capture> captures = expanded.captures;
+  RemoveDeadCode(expanded);
+  expanded.captures = std::move(captures);
+  return {std::move(expanded), std::move(assigned)};
+}
+
+}  // namespace tapeflow::internal::c99

@@ -1,0 +1,238 @@
+#include "src/backends/cpu/interpreter/frame.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "src/backends/cpu/interpreter/tile_program.h"
+#include "src/backends/cpu/runtime/copy.h"
+#include "src/backends/cpu/runtime/host_tensor.h"
+#include "src/compiler/known_ops.h"
+#include "src/core/profile.h"
+#include "src/core/variable_handle.h"
+#include "tapeflow/scalar/tape_memory.h"
+
+namespace tapeflow::internal {
+namespace {
+
+// Each holds its variable's lock, and a level of the stack.
+constexpr std::ptrdiff_t kMaxInPlace = 32;
+
+cpu::Kernel KernelOf(const OpDef& op) {
+  if (const cpu::Kernel kernel = cpu::BuiltInKernels().Find(op)) return kernel;
+  return op.run != nullptr ? op.run : op.expand;
+}
+
+}  // namespace
+
+Frame::Frame(const GraphIndex& index, const MemoryPlan& plan)
+    : graph_(index.graph()),
+      plan_(plan),
+      arena_(cpu::Allocate("Trace", {DType::kUInt8, {plan.arena_bytes}})),
+      places_(graph_.values.size()),
+      is_resident_(graph_.values.size()) {
+  // Each call walks the whole arena, which may have more small pages than the
+  // processor can keep track of.
+  scalar::AskForHugePages(cpu::Host(arena_).data(), plan.arena_bytes);
+  // Tiles read the padding, and stale bits could be slow subnormal numbers.
+  if (plan.pins) cpu::FillWithZeros(arena_);
+  LayOutValues();
+  for (const ValueId input : graph_.inputs) SettleIfPlanned(input);
+  for (const auto& [value, tensor] : graph_.captures) {
+    SettleIfPlanned(value);
+    is_resident_[value]
+        ? cpu::CopyElements(tensor, cpu::Host(*places_[value]).data(), nullptr)
+        : Settle(value, tensor);
+  }
+  absl::Span<const MemoryPlan::InPlace> updates = plan.in_place;
+  for (NodeId id = 0; id < std::ssize(graph_.nodes); ++id) {
+    const Node& node = graph_.nodes[id];
+    for (const ValueId output : node.outputs) SettleIfPlanned(output);
+    Step step = {KernelOf(*node.op), Bind(node)};
+    if (IsView(node) && SettleView(node, step)) continue;
+    if (node.op == &kFused && HasPinnedOperands(node))
+      step.region = BindRegion(step.call);
+    if (node.op == &kFused && plan.pins) step.heirs = FindHeirs(index, id);
+    if (step.call.planned && node.op != &kFused)
+      step.place = step.call.outputs[0];
+    const auto count =
+        std::ranges::find_if(
+            updates, [&](const auto& update) { return update.node != id; }) -
+        updates.begin();
+    step.updates = updates.first(std::min(count, kMaxInPlace));
+    updates.remove_prefix(count);
+    step.first_dying = dying_.size();
+    NoteDying(index, node, id);
+    step.end_dying = dying_.size();
+    steps_.push_back(std::move(step));
+  }
+
+  for (const ValueId output : graph_.outputs) {
+    if (!is_resident_[output]) held_to_end_.push_back(places_[output]);
+  }
+  for (const ValueId input : graph_.inputs) {
+    if (!is_resident_[input]) held_to_end_.push_back(places_[input]);
+  }
+}
+
+void Frame::SetInput(size_t i, const Tensor& value) {
+  if (is_pinned_input(i)) {
+    cpu::CopyElements(value, cpu::Host(input(i)).data(), nullptr);
+  } else {
+    input(i) = value;
+  }
+}
+
+void Frame::Run() {
+  const bool profiled = Profiling();
+  for (const Step& step : steps_) {
+    profiled ? RunProfiled(step.call, [&] { RunStep(step, step.updates); })
+             : RunStep(step, step.updates);
+    for (size_t i = step.first_dying; i < step.end_dying; ++i)
+      *dying_[i] = Tensor();
+  }
+}
+
+Tensor Frame::Detached(const Tensor& value) const {
+  return plan_.pins && cpu::ShareMemory(value, arena_)
+             ? cpu::Clone("Trace", value)
+             : value;
+}
+
+void Frame::SettleIfPlanned(ValueId value) {
+  const TensorType& type = graph_.values[value].type;
+  const int64_t offset = plan_.offsets[value];
+  if (offset >= 0)
+    Settle(value,
+           cpu::View(arena_, type, offset / SizeOf(type.dtype), nullptr));
+}
+
+// Or, for an input, a view of the arena, whose end is padded.
+bool Frame::HasPinnedOperands(const Node& region) const {
+  const auto is_pinned = [&](ValueId value) {
+    return is_resident_[value] &&
+           places_[value]->size() <= MemoryPlan::kMaxPinnedElements &&
+           cpu::ShareMemory(*places_[value], arena_);
+  };
+  return plan_.pins && std::ranges::all_of(region.inputs, is_pinned) &&
+         std::ranges::all_of(region.outputs, is_pinned);
+}
+
+// A node's outputs lie side by side.
+void Frame::LayOutValues() {
+  size_t num_operands = 0;
+  for (const Node& node : graph_.nodes) num_operands += node.inputs.size();
+  operands_.reserve(num_operands);
+  values_.reserve(graph_.values.size());
+  const auto add = [&](ValueId value) {
+    places_[value] = &values_.emplace_back();
+  };
+  std::ranges::for_each(graph_.inputs, add);
+  for (const Graph::Capture& capture : graph_.captures) add(capture.value);
+  for (const Node& node : graph_.nodes)
+    std::ranges::for_each(node.outputs, add);
+}
+
+void Frame::Settle(ValueId value, Tensor tensor) {
+  *places_[value] = std::move(tensor);
+  is_resident_[value] = true;
+}
+
+OpCall Frame::Bind(const Node& node) {
+  const size_t first = operands_.size();
+  for (const ValueId input : node.inputs) operands_.push_back(places_[input]);
+  const bool planned = node.op == &kFused || (node.outputs.size() == 1 &&
+                                              is_resident_[node.outputs[0]]);
+  return {*node.op,
+          absl::MakeConstSpan(operands_).subspan(first),
+          node.attributes,
+          {node.outputs.empty() ? nullptr : places_[node.outputs[0]],
+           node.outputs.size()},
+          0,
+          planned};
+}
+
+// A view of memory that stays put is made once, unless it turns out to be a
+// copy.
+bool Frame::SettleView(const Node& node, const Step& step) {
+  if (!is_resident_[node.inputs[0]]) return false;
+  step.kernel(step.call);
+  Tensor view = std::move(step.call.outputs[0]);
+  if (!cpu::ShareMemory(view, step.call.input(0))) return false;
+  Settle(node.outputs[0], std::move(view));
+  return true;
+}
+
+// So a loop updates a large carry in place.
+std::vector<Frame::Heir> Frame::FindHeirs(const GraphIndex& index,
+                                          NodeId region) const {
+  const Node& node = graph_.nodes[region];
+  const TileProgram& program = TileProgramOf(node.attributes);
+  std::vector<Heir> heirs;
+  std::vector<bool> is_taken(node.outputs.size());
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const ValueId input = node.inputs[i];
+    if (is_resident_[input] || index.is_output(input) || program.is_splat[i] ||
+        index.users(input).back() != region)
+      continue;
+    for (size_t j = 0; j < node.outputs.size(); ++j) {
+      const ValueId output = node.outputs[j];
+      if (is_taken[j] || is_resident_[output] ||
+          index.type(output) != index.type(input) ||
+          !program.MayOverwrite(i, j))
+        continue;
+      heirs.push_back({places_[input], places_[output]});
+      is_taken[j] = true;
+      break;
+    }
+  }
+  return heirs;
+}
+
+void Frame::NoteDying(const GraphIndex& index, const Node& node, NodeId id) {
+  const auto note = [&](ValueId value) {
+    const auto users = index.users(value);
+    if (!is_resident_[value] && !index.is_output(value) &&
+        (users.empty() || users.back() == id))
+      dying_.push_back(places_[value]);
+  };
+  std::ranges::for_each(node.inputs, note);
+  std::ranges::for_each(node.outputs, note);
+}
+
+void Frame::RunStep(const Step& step,
+                    absl::Span<const MemoryPlan::InPlace> updates) {
+  if (!updates.empty()) return RunInPlace(step, updates);
+  if (step.region) return step.region();
+  for (const auto [input, output] : step.heirs) {
+    if (cpu::IsExclusive(*input)) *output = *input;
+  }
+  step.kernel(step.call);
+  // A kernel may have made its own output after all.
+  if (step.place.defined() &&
+      &step.call.outputs[0].handle() != &step.place.handle()) {
+    cpu::CopyElements(step.call.outputs[0], cpu::Host(step.place).data(),
+                      nullptr);
+    step.call.outputs[0] = step.place;
+  }
+}
+
+void Frame::RunInPlace(const Step& step,
+                       absl::Span<const MemoryPlan::InPlace> updates) {
+  const MemoryPlan::InPlace& update = updates.front();
+  Tensor& old_value = *places_[update.old_value];
+  // Waiting for a second lock while holding the first could deadlock.
+  const bool ran = As<VariableHandle>(*places_[update.variable])
+                       .TryModify([&](Tensor& held) {
+                         if (&held.handle() == &old_value.handle() &&
+                             !places_[update.new_value]->defined()) {
+                           old_value = Tensor();
+                           if (cpu::IsExclusive(held))
+                             *places_[update.new_value] = held;
+                           old_value = held;
+                         }
+                         RunStep(step, updates.subspan(1));
+                       });
+  if (!ran) RunStep(step, updates.subspan(1));
+}
+
+}  // namespace tapeflow::internal

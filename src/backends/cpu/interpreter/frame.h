@@ -1,0 +1,91 @@
+// Every buffer, view and argument list that one call of a program needs, made
+// beforehand.
+
+#ifndef TAPEFLOW_SRC_BACKENDS_CPU_INTERPRETER_FRAME_H_
+#define TAPEFLOW_SRC_BACKENDS_CPU_INTERPRETER_FRAME_H_
+
+#include <cstddef>
+#include <functional>
+#include <vector>
+
+#include "src/backends/cpu/kernels/kernels.h"
+#include "src/compiler/graph_index.h"
+#include "src/compiler/memory/memory_plan.h"
+
+namespace tapeflow::internal {
+
+class Frame {
+ public:
+  Frame(const GraphIndex& index, const MemoryPlan& plan);
+
+  // A pinned input is a dense tensor whose elements the caller sets. Any other
+  // is set anew before each run.
+  bool is_pinned_input(size_t i) const {
+    return is_resident_[graph_.inputs[i]];
+  }
+  Tensor& input(size_t i) { return *places_[graph_.inputs[i]]; }
+  void SetInput(size_t i, const Tensor& value);
+
+  void Run();
+
+  // A pinned output is dense and never moves. It may be an input as well.
+  bool is_pinned_output(size_t i) const {
+    return plan_.offsets[graph_.outputs[i]] >= 0;
+  }
+  // Valid until the next run, or until an input is set.
+  const Tensor& output(size_t i) const { return *places_[graph_.outputs[i]]; }
+  // `value`, copied if it lies in this frame's memory.
+  Tensor Detached(const Tensor& value) const;
+
+  // Lets go of the inputs and outputs that are not pinned.
+  void Release() {
+    for (Tensor* value : held_to_end_) *value = Tensor();
+  }
+
+ private:
+  // An output of a region that takes the memory of an input, if nothing else
+  // holds that.
+  struct Heir {
+    Tensor* input;
+    Tensor* output;
+  };
+
+  struct Step {
+    cpu::Kernel kernel;
+    OpCall call;
+    std::function<void()> region = {};  // If set, it stands for the kernel.
+    Tensor place = {};                  // Where the only output is planned.
+    absl::Span<const MemoryPlan::InPlace> updates = {};
+    std::vector<Heir> heirs = {};
+    size_t first_dying = 0;
+    size_t end_dying = 0;
+  };
+
+  void LayOutValues();
+  void Settle(ValueId value, Tensor tensor);
+  void SettleIfPlanned(ValueId value);
+  OpCall Bind(const Graph::Node& node);
+  bool SettleView(const Graph::Node& node, const Step& step);
+  bool HasPinnedOperands(const Graph::Node& region) const;
+  std::vector<Heir> FindHeirs(const GraphIndex& index, NodeId region) const;
+  void NoteDying(const GraphIndex& index, const Graph::Node& node, NodeId id);
+  void RunStep(const Step& step, absl::Span<const MemoryPlan::InPlace> updates);
+  void RunInPlace(const Step& step,
+                  absl::Span<const MemoryPlan::InPlace> updates);
+
+  const Graph& graph_;
+  const MemoryPlan& plan_;
+  const Tensor arena_;
+  std::vector<Tensor> values_;
+  std::vector<Tensor*> places_;  // For each value.
+  // Whether it keeps its tensor from call to call.
+  std::vector<bool> is_resident_;
+  std::vector<const Tensor*> operands_;
+  std::vector<Tensor*> dying_;
+  std::vector<Tensor*> held_to_end_;
+  std::vector<Step> steps_;
+};
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_BACKENDS_CPU_INTERPRETER_FRAME_H_

@@ -1,0 +1,39 @@
+#include "src/backends/cpu/interpreter/program.h"
+
+#include <utility>
+
+#include "src/core/float_mode.h"
+
+namespace tapeflow::internal {
+
+Program::Program(Graph graph, bool pins)
+    : graph_(std::move(graph)), index_(graph_), plan_(index_, pins) {}
+
+void Program::Run(Inputs inputs, absl::Span<Tensor> outputs) const {
+  const DefaultFloatMode mode;
+  std::unique_ptr<Frame> frame = Borrow();
+  for (size_t i = 0; i < inputs.size(); ++i) frame->SetInput(i, *inputs[i]);
+  frame->Run();
+  for (size_t i = 0; i < outputs.size(); ++i)
+    outputs[i] = frame->Detached(frame->output(i));
+  GiveBack(std::move(frame));
+}
+
+std::unique_ptr<Frame> Program::Borrow() const {
+  std::unique_lock lock(mutex_);
+  if (idle_frames_.empty()) {
+    lock.unlock();
+    return std::make_unique<Frame>(index_, plan_);
+  }
+  std::unique_ptr<Frame> frame = std::move(idle_frames_.back());
+  idle_frames_.pop_back();
+  return frame;
+}
+
+void Program::GiveBack(std::unique_ptr<Frame> frame) const {
+  frame->Release();
+  const std::lock_guard lock(mutex_);
+  idle_frames_.push_back(std::move(frame));
+}
+
+}  // namespace tapeflow::internal

@@ -1,0 +1,82 @@
+// Every dtype and direction is sorted as pairs of an unsigned key and an index.
+// No two pairs are equal, so any algorithm gives the stable order.
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <type_traits>
+
+#include "src/backends/cpu/kernels/kernels.h"
+#include "src/backends/cpu/runtime/host_tensor.h"
+#include "src/backends/cpu/runtime/thread_pool.h"
+
+namespace tapeflow::internal::cpu {
+namespace {
+
+struct Entry {
+  uint64_t key;
+  int64_t index;
+
+  friend bool operator<(const Entry& a, const Entry& b) {
+    return a.key != b.key ? a.key < b.key : a.index < b.index;
+  }
+};
+
+// Increases with `value`, and is the same for both zeros.
+template <class T>
+uint64_t KeyOf(T value) {
+  constexpr uint64_t kSign = uint64_t{1} << 63;
+  if constexpr (std::is_floating_point_v<T>) {
+    const auto magnitude = std::bit_cast<uint64_t>(std::abs(double{value}));
+    return value < 0 ? kSign - magnitude : kSign + magnitude;
+  } else {
+    return static_cast<uint64_t>(int64_t{value}) ^ kSign;
+  }
+}
+
+void SortFirst(Entry* entries, int64_t count, int64_t size) {
+  // A small heap turns most entries away after one comparison.
+  constexpr int64_t kMinEntriesPerHeapPlace = 64;
+  if (count <= size / kMinEntriesPerHeapPlace) {
+    return std::partial_sort(entries, entries + count, entries + size);
+  }
+  std::nth_element(entries, entries + count, entries + size);
+  std::sort(entries, entries + count);
+}
+
+void ArgSortKernel(const OpCall& call) {
+  const Tensor& out = AllocateOutput(call);
+  if (out.size() == 0) return;
+  const Tensor x = Dense(call.op.name, call.input(0));
+  const int64_t size = x.shape()[-1];
+  const int64_t count = out.shape()[-1];
+  constexpr uint64_t kAllBits = std::numeric_limits<uint64_t>::max();
+  const uint64_t flip = call.attribute<bool>(1) ? kAllBits : 0;
+  const uint64_t nan_key = call.attribute<bool>(2) ? 0 : kAllBits;
+  const auto sort_rows = [&](int64_t row, int64_t end) {
+    const Tensor scratch = Allocate(call.op.name, {DType::kInt64, {size, 2}});
+    auto* const entries = Data<Entry>(scratch);
+    for (; row < end; ++row) {
+      VisitDType(x.dtype(), [&]<class T>(T) {
+        const T* values = Data<T>(x) + row * size;
+        for (int64_t i = 0; i < size; ++i) {
+          entries[i] = {
+              std::isnan(values[i]) ? nan_key : KeyOf(values[i]) ^ flip, i};
+        }
+      });
+      SortFirst(entries, count, size);
+      int64_t* indices = Data<int64_t>(out) + row * count;
+      for (int64_t i = 0; i < count; ++i) indices[i] = entries[i].index;
+    }
+  };
+  ParallelFor(x.size() / size, kGrain / 8 / size + 1, sort_rows);
+}
+
+}  // namespace
+
+void AddSortKernels(KernelRegistry& kernels) {
+  kernels.Add("ArgSort", ArgSortKernel);
+}
+
+}  // namespace tapeflow::internal::cpu

@@ -1,0 +1,160 @@
+#include "src/backends/cpu/kernels/linalg/gemm.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+#include <type_traits>
+#include <utility>
+
+#include "src/backends/cpu/runtime/isa.h"
+#include "src/backends/cpu/runtime/own_thread.h"
+#include "src/backends/cpu/runtime/thread_pool.h"
+#include "src/backends/cpu/simd/gemm/gemm_kernels.h"
+#include "src/core/thread_local.h"
+#include "tapeflow/base/error.h"
+
+namespace tapeflow::internal::cpu {
+namespace {
+
+// The least work worth a thread, in float32 multiply-adds.
+constexpr double kWorkPerThread = 1 << 19;
+// Moving an element between the caches and the core takes about as long as this
+// many multiply-adds, which is what counts in a skinny product.
+constexpr double kWorkPerElement = 4;
+// Blocks begin at multiples of these, which keeps register tiles whole and
+// keeps threads from sharing the cache lines of c.
+constexpr int64_t kRowGranule = 8;
+constexpr int64_t kColumnGranule = 32;
+
+// A plain pointer, so that a product in a later destructor still finds it.
+constinit thread_local void* scratch = nullptr;
+
+void FreeScratch() { std::free(std::exchange(scratch, nullptr)); }
+
+void AllocateScratch() {
+  AtThreadExit<FreeScratch>();
+  scratch = std::aligned_alloc(kGemmScratchAlignment, kGemmScratchBytes);
+  if (scratch == nullptr) {
+    throw Error(ErrorCode::kResourceExhausted,
+                "MatMul: out of memory for this thread's working buffer");
+  }
+}
+
+template <class T>
+T* Scratch() {
+  if (scratch == nullptr) AllocateScratch();
+  return static_cast<T*>(scratch);
+}
+
+template <class T>
+GemmLoop<T> ActiveLoop() {
+  if constexpr (std::is_same_v<T, float>) {
+    return Kernels().gemm.float32;
+  } else {
+    return Kernels().gemm.float64;
+  }
+}
+
+template <class T>
+int64_t ThreadsWorthUsing(const GemmProblem<T>& problem) {
+  const auto m = static_cast<double>(problem.m);
+  const auto n = static_cast<double>(problem.n);
+  const auto k = static_cast<double>(problem.k);
+  const double work = m * n * k + kWorkPerElement * (m * k + k * n + m * n);
+  const double threads = work * (sizeof(T) / (4 * kWorkPerThread));
+  if (threads < 2) return 1;
+  return static_cast<int64_t>(
+      std::min<double>(threads, OwnThreadOnly::Threads()));
+}
+
+// An axis of c, cut into nearly equal parts.
+struct Cut {
+  int64_t size;
+  int64_t granule;
+  int64_t parts = 1;
+
+  int64_t granules() const { return (size - 1) / granule + 1; }
+  int64_t longest() const { return ((granules() - 1) / parts + 1) * granule; }
+  int64_t Start(int64_t part) const {
+    return std::min(size, part * granules() / parts * granule);
+  }
+};
+
+// Chooses at most `threads` blocks so that the slowest is as quick as can be.
+// For each step along k, a block reads its rows of a and its columns of b.
+std::pair<Cut, Cut> CutIntoBlocks(int64_t m, int64_t n, int64_t threads) {
+  const auto cost = [](const std::pair<Cut, Cut>& cuts) {
+    const auto rows = static_cast<double>(cuts.first.longest());
+    const auto columns = static_cast<double>(cuts.second.longest());
+    return rows * columns + kWorkPerElement * (rows + columns);
+  };
+  std::pair<Cut, Cut> best{{m, kRowGranule}, {n, kColumnGranule}};
+  std::pair<Cut, Cut> cuts = best;
+  auto& [rows, columns] = cuts;
+  for (rows.parts = std::min(threads, rows.granules()); rows.parts >= 1;
+       --rows.parts) {
+    columns.parts = std::min(threads / rows.parts, columns.granules());
+    if (cost(cuts) < cost(best)) best = cuts;
+  }
+  return best;
+}
+
+template <class T>
+void MultiplyInParallel(GemmLoop<T> loop, const GemmProblem<T>& problem,
+                        int64_t threads) {
+  const std::pair<Cut, Cut> cuts = CutIntoBlocks(problem.m, problem.n, threads);
+  const Cut& rows = cuts.first;
+  const Cut& columns = cuts.second;
+  ParallelFor(rows.parts * columns.parts, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t block = begin; block < end; ++block) {
+      const int64_t i = block / columns.parts;
+      const int64_t j = block % columns.parts;
+      loop(problem,
+           {.first_row = rows.Start(i),
+            .rows = rows.Start(i + 1) - rows.Start(i),
+            .first_column = columns.Start(j),
+            .columns = columns.Start(j + 1) - columns.Start(j)},
+           Scratch<T>());
+    }
+  });
+}
+
+}  // namespace
+
+template <class T>
+void Gemm(int64_t m, int64_t n, int64_t k, MatrixView<T> a, MatrixView<T> b,
+          T* c, int64_t c_row_stride, GemmOptions options) {
+  if (m == 0 || n == 0) return;
+  if (k == 0) {
+    if (options.accumulate) return;
+    for (int64_t i = 0; i < m; ++i) std::fill_n(c + i * c_row_stride, n, T{0});
+    return;
+  }
+  // The stride of an axis of size 1 is never used, so call it contiguous.
+  const auto stride = [](int64_t size, int64_t given) {
+    return size == 1 ? 1 : given;
+  };
+  const GemmProblem<T> problem{
+      .m = m,
+      .n = n,
+      .k = k,
+      .a = {a.data, stride(m, a.row_stride), stride(k, a.column_stride)},
+      .b = {b.data, stride(k, b.row_stride), stride(n, b.column_stride)},
+      .c = c,
+      .c_row_stride = stride(m, c_row_stride),
+      .options = options};
+  const GemmLoop<T> loop = ActiveLoop<T>();
+  const int64_t threads = ThreadsWorthUsing(problem);
+  if (threads == 1) {
+    loop(problem, {0, m, 0, n}, Scratch<T>());
+  } else {
+    MultiplyInParallel(loop, problem, threads);
+  }
+}
+
+template void Gemm(int64_t, int64_t, int64_t, MatrixView<float>,
+                   MatrixView<float>, float*, int64_t, GemmOptions);
+template void Gemm(int64_t, int64_t, int64_t, MatrixView<double>,
+                   MatrixView<double>, double*, int64_t, GemmOptions);
+
+}  // namespace tapeflow::internal::cpu

@@ -1,0 +1,298 @@
+// All three parts of a convolution are products of the image's patches, read in
+// place, with panels: of the weights for an output or an input, and of the
+// output for the weights.
+
+#include "src/backends/cpu/kernels/nn/convolution.h"
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+#include <vector>
+
+#include "src/backends/cpu/kernels/kernels.h"
+#include "src/backends/cpu/kernels/nn/convolution_panels.h"
+#include "src/backends/cpu/runtime/host_tensor.h"
+#include "src/backends/cpu/runtime/isa.h"
+#include "src/backends/cpu/runtime/own_thread.h"
+#include "src/backends/cpu/runtime/thread_pool.h"
+#include "src/backends/cpu/simd/nn/convolution_kernels.h"
+
+namespace tapeflow::internal::cpu {
+namespace {
+
+// The least work worth a thread, in multiply-adds.
+constexpr double kConvWorkPerThread = 1 << 19;
+// So many rows of a panel stay in the cache while a band goes by.
+constexpr int64_t kMaxDepth = 320;
+// A panel that fewer rows read is not worth packing.
+constexpr int64_t kMinRowsToPack = 64;
+
+// A thread's work. Panels are shared out only when bands are too few.
+struct Share {
+  int64_t part;  // Shares of one part have the same bands.
+  int64_t first_band;
+  int64_t end_band;
+  absl::Span<const Panel> panels;
+};
+
+template <class T>
+class Convolver {
+ public:
+  explicit Convolver(const ConvProblem& problem)
+      : p_(problem),
+        source_(p_.parts[p_.made == kConvInput ? kConvOutput : kConvInput]) {}
+
+  // False only if the result has no NaN.
+  bool Run() const {
+    if (p_.made == kConvInput) return MakeInput();
+    if (p_.made == kConvOutput)
+      return ApplyWeights(AxisWalk::Forward(p_.rows),
+                          AxisWalk::Forward(p_.columns));
+    if (IsBetterSwapped()) {
+      MakeKernelSwapped();
+    } else if (!MakeKernelIfSparse(p_)) {
+      MakeKernel();
+    }
+    const Tensor& kernel = p_.parts[kConvKernel];
+    return Kernels().vector.has_nan[kType](kernel.size(), Data<T>(kernel));
+  }
+
+ private:
+  static constexpr int kType = IndexOf(kDTypeOf<T>);
+
+  Tensor Scratch(const Shape& shape) const {
+    return Allocate("Conv", {kDTypeOf<T>, shape});
+  }
+
+  Bands BandsOf(const AxisWalk& rows, const AxisWalk& columns) const {
+    return {source_, rows, columns, panels_.targets(), panels_.slack()};
+  }
+
+  std::vector<Share> ShareOut(const Bands& bands, int64_t patch_size) const {
+    const double work = static_cast<double>(bands.size() * bands.max_pixels()) *
+                        static_cast<double>(patch_size * panels_.total_width());
+    const auto threads = static_cast<int64_t>(std::clamp<double>(
+        work / kConvWorkPerThread, 1, OwnThreadOnly::Threads()));
+    const int64_t panels = std::ssize(panels_.all());
+    const bool has_few_bands =
+        bands.size() < 4 * threads && bands.size() % threads != 0;
+    const int64_t slices = has_few_bands ? std::min(threads, panels) : 1;
+    const int64_t parts = std::min(threads / slices, bands.size());
+    std::vector<Share> shares;
+    for (int64_t part = 0; part < parts; ++part) {
+      for (int64_t slice = 0; slice < slices; ++slice) {
+        shares.push_back(
+            {part, part * bands.size() / parts,
+             (part + 1) * bands.size() / parts,
+             absl::MakeConstSpan(
+                 panels_.all().data() + slice * panels / slices,
+                 panels_.all().data() + (slice + 1) * panels / slices)});
+      }
+    }
+    return shares;
+  }
+
+  static void RunShares(const std::vector<Share>& shares,
+                        absl::FunctionRef<void(const Share&)> run) {
+    ParallelFor(std::ssize(shares), 1, [&](int64_t i, int64_t end) {
+      for (; i < end; ++i) run(shares[i]);
+    });
+  }
+
+  // The product, in slices of its depth.
+  bool Multiply(PatchProduct<T> product) const {
+    const auto loop = loops_.multiply[static_cast<int>(panels_.form())];
+    int64_t left = product.depth;
+    const int64_t most = CeilDivide(left, CeilDivide(left, kMaxDepth));
+    bool has_nan = false;
+    for (; left > 0; left -= product.depth) {
+      product.depth = std::min(most, left);
+      has_nan = loop(product);
+      product.depth_offsets += product.depth;
+      product.b += product.depth * product.b_stride;
+      product.accumulate = true;
+    }
+    return has_nan;
+  }
+
+  bool ApplyWeights(const AxisWalk& rows, const AxisWalk& columns) const {
+    const Bands bands = BandsOf(rows, columns);
+    const std::vector<int64_t> taps = panels_.StepOffsets(bands);
+    const int64_t depth = std::ssize(taps);
+    const Tensor weights = panels_.PackWeights(rows, columns);
+    std::atomic<bool> has_nan = false;
+    RunShares(ShareOut(bands, depth), [&](const Share& share) {
+      Bands::Reader band(bands);
+      for (int64_t i = share.first_band; i < share.end_band; ++i) {
+        band.Load(i);
+        for (const Panel& panel : share.panels) {
+          const PatchProduct<T> product = {
+              .rows = band.pixels(),
+              .depth = depth,
+              .columns = panel.columns,
+              .a = band.source<T>() + panel.source_first,
+              .row_offsets = band.source_offsets(),
+              .depth_offsets = taps.data(),
+              .b = Data<T>(weights) + depth * panel.packed_first,
+              .b_stride = panel.width,
+              .c = Data<T>(p_.parts[p_.made]) + band.target_start() +
+                   panel.first,
+              .c_offsets = band.target_offsets(),
+              .accumulate = false};
+          if (Multiply(product)) has_nan = true;
+        }
+      }
+    });
+    return has_nan;
+  }
+
+  // A stride of s is s convolutions of stride 1, each with some of the weights.
+  bool MakeInput() const {
+    bool has_gaps = false;
+    const auto phases_of = [&](const ConvAxis& axis) {
+      std::vector<AxisWalk> phases;
+      for (int64_t i = 0; i < std::min(axis.stride, axis.input); ++i) {
+        phases.push_back(AxisWalk::Backward(axis, i));
+        if (!phases.back().taps.empty()) continue;
+        phases.pop_back();
+        has_gaps = true;
+      }
+      return phases;
+    };
+    const std::vector<AxisWalk> row_phases = phases_of(p_.rows);
+    const std::vector<AxisWalk> column_phases = phases_of(p_.columns);
+    if (has_gaps) FillWithZeros(p_.parts[kConvInput]);
+    bool has_nan = false;
+    for (const AxisWalk& rows : row_phases) {
+      for (const AxisWalk& columns : column_phases)
+        has_nan |= ApplyWeights(rows, columns);
+    }
+    return has_nan;
+  }
+
+  // Each part sums its bands into a kernel of its own.
+  void MakeKernel() const {
+    const AxisWalk rows = AxisWalk::Forward(p_.rows);
+    const AxisWalk columns = AxisWalk::Forward(p_.columns);
+    const Tensor& kernel = p_.parts[kConvKernel];
+    const Bands bands = BandsOf(rows, columns);
+    const std::vector<int64_t> taps = panels_.StepOffsets(bands);
+    std::vector<int64_t> kernel_rows(taps.size());
+    for (int64_t i = 0; i < std::ssize(taps); ++i)
+      kernel_rows[i] = i * panels_.targets();
+    const std::vector<Share> shares = ShareOut(bands, std::ssize(taps));
+    const int64_t parts = shares.back().part + 1;
+    const Tensor sums = parts == 1 ? kernel : Scratch({parts, kernel.size()});
+    RunShares(shares, [&](const Share& share) {
+      Bands::Reader band(bands);
+      Tensor packed;
+      for (int64_t i = share.first_band; i < share.end_band; ++i) {
+        band.Load(i);
+        const T* y = Data<T>(p_.parts[kConvOutput]) + band.target_start();
+        for (const Panel& panel : share.panels) {
+          const bool packs = panel.columns < panel.width ||
+                             (panel.width < panels_.targets() &&
+                              std::ssize(taps) >= kMinRowsToPack);
+          if (packs) {
+            if (!packed.defined())
+              packed = Scratch({bands.max_pixels(), panels_.all()[0].width});
+            panels_.PackRows(y, band.pixels(), panel, Data<T>(packed));
+          }
+          Multiply(
+              {.rows = std::ssize(taps),
+               .depth = band.pixels(),
+               .columns = panel.columns,
+               .a = band.source<T>() + panel.source_first,
+               .row_offsets = taps.data(),
+               .depth_offsets = band.source_offsets(),
+               .b = packs ? Data<T>(packed) : y + panel.first,
+               .b_stride = packs ? panel.width : panels_.targets(),
+               .c = Data<T>(sums) + share.part * kernel.size() + panel.first,
+               .c_offsets = kernel_rows.data(),
+               .accumulate = i > share.first_band});
+        }
+      }
+    });
+    if (parts > 1)
+      Kernels().vector.sum[kType](1, parts, kernel.size(), Data<T>(sums),
+                                  Data<T>(kernel));
+  }
+
+  // Whether the inputs would fill the lanes much better than the outputs.
+  bool IsBetterSwapped() const {
+    return p_.rows.stride == 1 && p_.columns.stride == 1 &&
+           2 * p_.group_outputs <= std::min(p_.group_inputs, loops_.lanes);
+  }
+
+  // With a stride of 1, the input and the output can trade places. That flips
+  // the kernel and swaps its channels.
+  void MakeKernelSwapped() const {
+    const Tensor& kernel = p_.parts[kConvKernel];
+    ConvProblem swapped = p_;
+    swapped.parts = {p_.parts[kConvOutput], Scratch({kernel.size()}), source_};
+    std::swap(swapped.group_inputs, swapped.group_outputs);
+    for (ConvAxis* axis : {&swapped.rows, &swapped.columns}) {
+      std::swap(axis->input, axis->output);
+      axis->padding = (axis->kernel - 1) * axis->dilation - axis->padding;
+    }
+    Convolver(swapped).MakeKernel();
+    const int64_t inputs = p_.groups * p_.group_inputs;
+    const int64_t tap_size = inputs * p_.group_outputs;
+    const T* from = Data<T>(swapped.parts[kConvKernel]);
+    for (int64_t tap = kernel.size() / tap_size; tap-- > 0; from += tap_size) {
+      for (int64_t group = 0; group < p_.groups; ++group) {
+        Kernels().vector.transpose[kType](
+            p_.group_inputs, p_.group_outputs, from + group * p_.group_inputs,
+            inputs, Data<T>(kernel) + tap * tap_size + group * p_.group_outputs,
+            panels_.targets());
+      }
+    }
+  }
+
+  const ConvProblem& p_;
+  const Tensor& source_;  // The part whose patches are read.
+  const ConvolutionLoops<T>& loops_ = ActiveConvolutionLoops<T>();
+  Panels panels_{p_, loops_.lanes, loops_.max_vectors};
+};
+
+void ConvolutionKernel(const OpCall& call) {
+  const Tensor& out = AllocateOutput(call);
+  if (out.size() == 0 || call.input(0).size() == 0 || call.input(1).size() == 0)
+    return FillWithZeros(out);
+  const ConvPart made = PartMadeBy(call.op);
+  std::array<Tensor, 3> parts;
+  parts[made] = out;
+  for (const int i : {0, 1})
+    parts[PartTaken(made, i)] = Dense(call.op.name, call.input(i));
+  const ConvSettings settings = ConvSettings::From(call.attributes);
+  const auto axis_at = [&](int64_t i) -> ConvAxis {
+    if (i < 0) return {};
+    return {parts[kConvInput].shape()[i + 1],
+            parts[kConvKernel].shape()[i],
+            parts[kConvOutput].shape()[i + 1],
+            settings.strides[i],
+            settings.dilations[i],
+            settings.padding[i]};
+  };
+  const ConvProblem problem = {
+      .parts = parts,
+      .made = made,
+      .rows = axis_at(out.rank() - 4),
+      .columns = axis_at(out.rank() - 3),
+      .groups = settings.groups,
+      .group_inputs = parts[kConvKernel].shape()[-2],
+      .group_outputs = parts[kConvKernel].shape()[-1] / settings.groups,
+      .chain = settings.chain};
+  const bool may_have_nan = VisitFloating(
+      out.dtype(), [&]<class T>(T) { return Convolver<T>(problem).Run(); });
+  if (may_have_nan) RecomputeNans(problem);
+}
+
+}  // namespace
+
+void AddConvolutionKernels(KernelRegistry& kernels) {
+  for (const OpDef& op : kConvolutionOps)
+    kernels.Add(op.name, ConvolutionKernel);
+}
+
+}  // namespace tapeflow::internal::cpu

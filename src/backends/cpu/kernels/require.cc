@@ -1,0 +1,36 @@
+#include <cstddef>
+#include <cstring>
+#include <string>
+
+#include "src/backends/cpu/kernels/kernels.h"
+#include "src/backends/cpu/runtime/copy.h"
+#include "src/backends/cpu/runtime/host_tensor.h"
+#include "src/core/fail.h"
+
+namespace tapeflow::internal::cpu {
+namespace {
+
+void RequireKernel(const OpCall& call) {
+  const Tensor& out = AllocateOutput(call);
+  if (out.size() == 0) return;
+  CopyElements(call.input(0), Host(out).data(), nullptr);
+  const Tensor holds = Dense(call.op.name, call.input(1));
+  const auto* failure = static_cast<const char*>(
+      std::memchr(Host(holds).data(), 0, static_cast<size_t>(holds.size())));
+  if (failure == nullptr) return;
+  VisitDType(out.dtype(), [&]<class T>(T) {
+    FailWith(call.attribute<bool>(2) ? ErrorCode::kOutOfRange
+                                     : ErrorCode::kInvalidArgument,
+             call.attribute<std::string>(0), "needs ",
+             call.attribute<std::string>(1), ", got ",
+             +Data<T>(out)[failure - Host(holds).data()]);
+  });
+}
+
+}  // namespace
+
+void AddRequireKernels(KernelRegistry& kernels) {
+  kernels.Add("Require", RequireKernel);
+}
+
+}  // namespace tapeflow::internal::cpu

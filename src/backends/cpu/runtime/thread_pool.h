@@ -1,0 +1,31 @@
+#ifndef TAPEFLOW_SRC_BACKENDS_CPU_RUNTIME_THREAD_POOL_H_
+#define TAPEFLOW_SRC_BACKENDS_CPU_RUNTIME_THREAD_POOL_H_
+
+#include <cstdint>
+
+#include "absl/functional/function_ref.h"
+
+namespace tapeflow::internal::cpu {
+
+using RangeFunction = absl::FunctionRef<void(int64_t begin, int64_t end)>;
+
+// ParallelFor's general case, for count > 0.
+void RunInChunks(int64_t count, int64_t grain, RangeFunction body);
+
+// Calls `body` on chunks that cover [0, count) once, perhaps from several
+// threads, and returns when all are done. Chunks begin at multiples of `grain`
+// and depend only on `count`, `grain` and OwnThreadOnly::Threads(). A call that
+// finds the pool busy runs the same chunks on its own thread.
+// If `body` throws, some chunks may be skipped, and one exception is rethrown.
+inline void ParallelFor(int64_t count, int64_t grain, RangeFunction body) {
+  if (count <= 0) return;
+  if (count <= grain) {
+    body(0, count);
+  } else {
+    RunInChunks(count, grain, body);
+  }
+}
+
+}  // namespace tapeflow::internal::cpu
+
+#endif  // TAPEFLOW_SRC_BACKENDS_CPU_RUNTIME_THREAD_POOL_H_

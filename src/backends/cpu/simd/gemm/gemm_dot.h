@@ -1,0 +1,179 @@
+// The product as a table of dot products, with the vectors along k. It needs
+// the rows of a to be contiguous. It suits a c that is too narrow to fill a
+// vector, or too short to repay transposing b.
+
+#ifndef TAPEFLOW_SRC_BACKENDS_CPU_SIMD_GEMM_GEMM_DOT_H_
+#define TAPEFLOW_SRC_BACKENDS_CPU_SIMD_GEMM_GEMM_DOT_H_
+
+#include <algorithm>
+#include <cstdint>
+
+#include "src/backends/cpu/simd/gemm/gemm_kernels.h"
+#include "src/backends/cpu/simd/gemm/gemm_pack.h"
+#include "src/backends/cpu/simd/gemm/gemm_registers.h"
+#include "src/backends/cpu/simd/gemm/gemm_views.h"
+
+namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE::gemm {
+
+// The slice of b that is kept in cache while the rows of a go by.
+inline constexpr int64_t kDotDepth = 2048;
+inline constexpr int64_t kDotColumns = 16;
+// Rows this long are read faster four at a time than eight.
+inline constexpr int64_t kLongRow = 256;
+
+// Sets dots[i * Columns + j] to the dot product of a[i] and b[j].
+template <class T, int Rows, int Columns>
+[[gnu::always_inline]] inline void DotTile(const T* const (&a)[Rows],
+                                           const T* const (&b)[Columns],
+                                           int64_t depth, T* dots) {
+  constexpr int kCount = Rows * Columns;
+  Vector<T> sums[kCount];
+  TAPEFLOW_UNROLL
+  for (Vector<T>& sum : sums) sum = Vector<T>(T{0});
+  const auto add_products = [&](auto load) __attribute__((always_inline)) {
+    Vector<T> b_parts[Columns];
+    TAPEFLOW_UNROLL
+    for (int j = 0; j < Columns; ++j) b_parts[j] = load(b[j]);
+    TAPEFLOW_UNROLL
+    for (int i = 0; i < Rows; ++i) {
+      const Vector<T> a_part = load(a[i]);
+      TAPEFLOW_UNROLL
+      for (int j = 0; j < Columns; ++j) {
+        Vector<T>& sum = sums[i * Columns + j];
+        sum = xsimd::fma(a_part, b_parts[j], sum);
+      }
+    }
+  };
+  int64_t step = 0;
+  for (; step + kLanes<T> <= depth; step += kLanes<T>) {
+    add_products([step](const T* x) {
+      if constexpr (Rows > 1 && Columns > 1) return LoadOnce(x + step);
+      return Vector<T>::load_unaligned(x + step);
+    });
+  }
+  if (step < depth) {
+    const FirstLanes<T> lanes(depth - step);
+    add_products([&](const T* x) { return lanes.Load(x + step); });
+  }
+  TAPEFLOW_UNROLL
+  for (int i = 0; i < kCount; i += kLanes<T>) {
+    SumEach<kCount>(sums + i).store_unaligned(dots + i);
+  }
+}
+
+// Copies or adds a dense matrix with rows of `stride` elements to c.
+template <class T>
+[[gnu::always_inline]] inline void StoreDots(const T* dots, int64_t stride,
+                                             int64_t rows, int64_t columns,
+                                             T* __restrict c, int64_t c_stride,
+                                             bool accumulate) {
+  for (int64_t i = 0; i < rows; ++i) {
+    const T* from = dots + i * stride;
+    T* to = c + i * c_stride;
+    if (accumulate) {
+      for (int64_t j = 0; j < columns; ++j) to[j] += from[j];
+    } else {
+      for (int64_t j = 0; j < columns; ++j) to[j] = from[j];
+    }
+  }
+}
+
+// For a b with contiguous columns. A tile that overhangs c repeats its last row
+// or column, and drops those results.
+template <class T, int Rows, int Columns>
+void MultiplyDotTiles(const GemmProblem<T>& p) {
+  constexpr int kCount = Rows * Columns;
+  const bool accumulate = p.options.accumulate;
+  const T* a[Rows];
+  TAPEFLOW_UNROLL
+  for (int i = 0; i < Rows; ++i) a[i] = p.a.data + i * p.a.row_stride;
+  for (int64_t row = 0; row < p.m; row += Rows) {
+    const int64_t rows = std::min<int64_t>(Rows, p.m - row);
+    if (rows < Rows) [[unlikely]] {
+      TAPEFLOW_UNROLL
+      for (int i = 1; i < Rows; ++i) a[i] = i < rows ? a[i] : a[i - 1];
+    }
+    for (int64_t column = 0; column < p.n; column += Columns) {
+      const int64_t columns = std::min<int64_t>(Columns, p.n - column);
+      const T* b[Columns] = {From(p.b, 0, column).data};
+      TAPEFLOW_UNROLL
+      for (int j = 1; j < Columns; ++j) {
+        b[j] = b[j - 1] + (j < columns ? p.b.column_stride : 0);
+      }
+      T dots[std::max(kCount, kLanes<T>)];
+      DotTile(a, b, p.k, dots);
+      T* c = p.c + row * p.c_row_stride + column;
+      // With constant sizes the stores become whole vectors.
+      if (rows < Rows || columns < Columns) {
+        StoreDots(dots, Columns, rows, columns, c, p.c_row_stride, accumulate);
+      } else if (p.c_row_stride == Columns) {
+        StoreDots(dots, 0, 1, kCount, c, 0, accumulate);
+      } else {
+        StoreDots(dots, Columns, Rows, Columns, c, p.c_row_stride, accumulate);
+      }
+    }
+    TAPEFLOW_UNROLL
+    for (const T*& start : a) start += Rows * p.a.row_stride;
+  }
+}
+
+// A lone dot product has no neighbours to hide the latency of its additions, so
+// it is dealt out to several sums.
+template <class T>
+T LoneDot(const T* a, const T* b, int64_t depth) {
+  constexpr int kSums = 4;
+  const auto load = [](const T* x) { return Vector<T>::load_unaligned(x); };
+  Vector<T> sums[kSums];
+  TAPEFLOW_UNROLL
+  for (Vector<T>& sum : sums) sum = Vector<T>(T{0});
+  int64_t step = 0;
+  while (step + kSums * kLanes<T> <= depth) {
+    TAPEFLOW_UNROLL
+    for (Vector<T>& sum : sums) {
+      sum = xsimd::fma(load(a + step), load(b + step), sum);
+      step += kLanes<T>;
+    }
+  }
+  for (; step < depth; step += kLanes<T>) {
+    const FirstLanes<T> lanes(std::min<int64_t>(kLanes<T>, depth - step));
+    sums[0] = xsimd::fma(lanes.Load(a + step), lanes.Load(b + step), sums[0]);
+  }
+  const Vector<T> total = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  TAPEFLOW_UNROLL
+  for (Vector<T>& sum : sums) sum = total;
+  return SumEach<kGroupLanes<T>>(sums).data[0];
+}
+
+// `lone` says that the whole of c, and not just this block, is one element.
+template <class T>
+void MultiplyByDots(const GemmProblem<T>& p, bool lone, T* scratch) {
+  static_assert(kDotDepth * kDotColumns * sizeof(T) <= kGemmScratchBytes);
+  for (int64_t column = 0; column < p.n; column += kDotColumns) {
+    for (int64_t step = 0; step < p.k; step += kDotDepth) {
+      GemmProblem<T> part = Slab(p, column, kDotColumns, step, kDotDepth);
+      if (p.b.row_stride != 1) {
+        const int64_t padded = CeilDivide(part.k, kLanes<T>) * kLanes<T>;
+        Pack(Transposed(part.b), part.n, part.k, scratch, padded);
+        part.b = {scratch, 1, padded};
+      }
+      if (lone) {
+        const T dot = LoneDot(part.a.data, part.b.data, part.k);
+        StoreDots(&dot, 0, 1, 1, part.c, 0, part.options.accumulate);
+      } else if (part.n == 1 && part.k >= kLongRow) {
+        MultiplyDotTiles<T, 4, 1>(part);
+      } else if (part.n == 1) {
+        MultiplyDotTiles<T, 8, 1>(part);
+      } else if (part.m == 1) {
+        MultiplyDotTiles<T, 1, 8>(part);
+      } else if (part.n == 2 || kRegisters < 32) {
+        MultiplyDotTiles<T, 4, 2>(part);
+      } else {
+        MultiplyDotTiles<T, 4, 4>(part);
+      }
+    }
+  }
+}
+
+}  // namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE::gemm
+
+#endif  // TAPEFLOW_SRC_BACKENDS_CPU_SIMD_GEMM_GEMM_DOT_H_

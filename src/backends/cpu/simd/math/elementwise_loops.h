@@ -1,0 +1,126 @@
+// Generates the loops of elementwise ops and of their derivatives, from their
+// signatures and their overloads of Evaluate.
+
+#ifndef TAPEFLOW_SRC_BACKENDS_CPU_SIMD_MATH_ELEMENTWISE_LOOPS_H_
+#define TAPEFLOW_SRC_BACKENDS_CPU_SIMD_MATH_ELEMENTWISE_LOOPS_H_
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "src/backends/cpu/simd/math/map.h"
+#include "src/backends/cpu/simd/math/wrapping.h"
+#include "src/backends/cpu/simd/vec.h"
+#include "src/backends/cpu/simd/vector_kernels.h"
+#include "src/backends/cpu/simd/vector_table.h"
+#include "tapeflow/base/elementwise.h"
+#include "tapeflow/base/formula.h"
+
+namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE {
+
+// Whether an op's arithmetic is inlined in loops of its own.
+enum class Inlined : bool { kNo, kYes };
+
+template <Inlined kInlined, auto kFunction>
+using FloatingMap =
+    std::conditional_t<kInlined == Inlined::kYes, VectorMap<kFunction>,
+                       CompactMap<kFunction>>;
+
+template <class T, size_t>
+using Repeat = T;
+
+template <class Op, class... V>
+auto VectorValue(V... operands) {
+  return Evaluate(Op{}, operands...);
+}
+
+template <class Op, class... T>
+auto IntegerValue(T... operands) {
+  const auto y = Evaluate(Op{}, Wrapping<T>(operands)...);
+  if constexpr (Op::kSignature.is_predicate) {
+    return y;
+  } else {
+    return y.value;
+  }
+}
+
+template <Inlined kInlined, class Op, class T, size_t... kOperand>
+constexpr MapLoop ValueLoop(std::index_sequence<kOperand...> /*operands*/) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return FloatingMap<kInlined,
+                       &VectorValue<Op, Repeat<Vec<T>, kOperand>...>>::Loop;
+  } else {
+    return ScalarMap<&IntegerValue<Op, Repeat<T, kOperand>...>>::Loop;
+  }
+}
+
+// `saved` holds those of a, b, c and y that the partial reads.
+template <class Op, int I, class V, class... Saved>
+[[gnu::flatten]] V ScaleByPartial(V g, Saved... saved) {
+  constexpr auto kPosition = [](unsigned member) {
+    return std::popcount(Op::kSignature.reads[I] & (member - 1));
+  };
+  constexpr int kB = kPosition(formula::kB);
+  constexpr int kC = kPosition(formula::kC);
+  constexpr int kY = kPosition(formula::kY);
+  // A member that is not read refers to a later value, or to the g at the end.
+  const V values[] = {saved..., g};
+  const formula::Point<V> point = {values[0], values[kB], values[kC],
+                                   values[kY]};
+  return formula::ChainProduct<V>(g, Op::template Partial<I>(point));
+}
+
+template <Inlined kInlined, class Op, int I, class V, size_t... kSaved>
+constexpr MapLoop PartialLoop(std::index_sequence<kSaved...> /*saved*/) {
+  return FloatingMap<kInlined,
+                     &ScaleByPartial<Op, I, V, Repeat<V, kSaved>...>>::Loop;
+}
+
+template <Inlined kInlined, class Op, int I = 0>
+void FillPartials(MapLoop (&loops)[3][kNumDTypes]) {
+  if constexpr (!formula::HasUnitSlope<Op, I, 1> &&
+                !formula::HasUnitSlope<Op, I, -1>) {
+    constexpr std::make_index_sequence<std::popcount(Op::kSignature.reads[I])>
+        kSaved;
+    loops[I][kSlot<float>] = PartialLoop<kInlined, Op, I, Vec<float>>(kSaved);
+    loops[I][kSlot<double>] = PartialLoop<kInlined, Op, I, Vec<double>>(kSaved);
+  }
+  if constexpr (I + 1 < Op::kSignature.arity)
+    FillPartials<kInlined, Op, I + 1>(loops);
+}
+
+template <Inlined kInlined, class Op>
+void FillValues(MapLoop (&loops)[kNumDTypes]) {
+  using formula::Domain;
+  constexpr Domain kDomain = Op::kSignature.domain;
+  constexpr std::make_index_sequence<Op::kSignature.arity> kOperands;
+  if constexpr (kDomain != Domain::kBool) {
+    loops[kSlot<float>] = ValueLoop<kInlined, Op, float>(kOperands);
+    loops[kSlot<double>] = ValueLoop<kInlined, Op, double>(kOperands);
+  }
+  if constexpr (kDomain == Domain::kNumeric || kDomain == Domain::kAny) {
+    loops[kSlot<uint8_t>] = ValueLoop<kInlined, Op, uint8_t>(kOperands);
+    loops[kSlot<int32_t>] = ValueLoop<kInlined, Op, int32_t>(kOperands);
+    loops[kSlot<int64_t>] = ValueLoop<kInlined, Op, int64_t>(kOperands);
+  }
+  if constexpr (kDomain == Domain::kBool || kDomain == Domain::kAny) {
+    loops[kSlot<bool>] = ValueLoop<kInlined, Op, uint8_t>(kOperands);
+  }
+}
+
+template <Inlined kInlined, class Ops>
+void FillLoops(Ops /*ops*/, VectorKernels& kernels) {
+  Ops::ForEach([&]<class Op>(Op /*op*/) {
+    constexpr int kIndex = formula::ElementwiseOps::IndexOf<Op>();
+    FillValues<kInlined, Op>(kernels.elementwise[kIndex]);
+    if constexpr (formula::HasPartials<Op>) {
+      FillPartials<kInlined, Op>(kernels.scale_by_partial[kIndex]);
+    }
+  });
+}
+
+}  // namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE
+
+#endif  // TAPEFLOW_SRC_BACKENDS_CPU_SIMD_MATH_ELEMENTWISE_LOOPS_H_

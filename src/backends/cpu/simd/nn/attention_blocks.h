@@ -1,0 +1,273 @@
+// The copies and the matrix product that attention is made of. They work on
+// scratch matrices that are padded to whole tiles, and so have no edges.
+
+#ifndef TAPEFLOW_SRC_BACKENDS_CPU_SIMD_NN_ATTENTION_BLOCKS_H_
+#define TAPEFLOW_SRC_BACKENDS_CPU_SIMD_NN_ATTENTION_BLOCKS_H_
+
+#include <algorithm>
+#include <cstdint>
+
+#include "src/backends/cpu/simd/gemm/gemm_registers.h"
+#include "src/backends/cpu/simd/nn/attention_kernels.h"
+#include "src/backends/cpu/simd/transpose.h"
+#include "src/backends/cpu/simd/vec.h"
+
+namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE::attention {
+
+template <class T>
+inline constexpr int64_t kLanes = Vec<T>::kLanes;
+
+// A tile of a product has this many rows of two vectors: half the registers.
+inline constexpr int64_t kTileRows = gemm::kRegisters / 4;
+
+// The number of queries that are worked on together.
+template <class T>
+inline constexpr int64_t kStrip = std::max(2 * kLanes<T>, kTileRows);
+
+constexpr int64_t RoundUp(int64_t n, int64_t unit) {
+  return (n + unit - 1) / unit * unit;
+}
+
+template <class T>
+Vec<T> ChainMul(Vec<T> a, Vec<T> b) {
+  return native::ProductOrZero(a.batch, b.batch);
+}
+
+// Remembers whether it was shown a NaN or an infinity.
+template <class T>
+class FiniteCheck {
+ public:
+  void See(Vec<T> x) { bits_ |= (x * 0).bits(); }
+  bool all_finite() const { return !Any(isnan(Vec<T>::FromBits(bits_))); }
+
+ private:
+  typename Vec<T>::Bits bits_ = {};
+};
+
+template <class T>
+T* ElementAt(const HeadMatrix& matrix, int64_t row, int64_t column = 0) {
+  return static_cast<T*>(matrix.data) + row * matrix.row_stride +
+         column * matrix.column_stride;
+}
+
+// `count` elements that are `stride` apart, and then zeros.
+template <class T>
+[[gnu::always_inline]] inline Vec<T> LoadStrided(const T* from, int64_t stride,
+                                                 int64_t count) {
+  if (stride == 1) {
+    return count >= kLanes<T> ? Vec<T>::Load(from)
+                              : Vec<T>::Load(from, static_cast<int>(count));
+  }
+  if (stride == 0 && count >= kLanes<T>) return Vec<T>::Splat(*from);
+  T lanes[kLanes<T>] = {};
+  count = std::min(count, kLanes<T>);
+#pragma GCC unroll 1
+  for (int64_t i = 0; i < count; ++i) lanes[i] = from[i * stride];
+  return Vec<T>::Load(lanes);
+}
+
+// Asks the cache for the rows of the next head, a few at a time, while this one
+// is worked on. A head's rows are short and far apart, so the hardware does
+// not.
+template <class T>
+class Lookahead {
+ public:
+  // Each step takes `pace` rows of each matrix.
+  explicit Lookahead(int64_t pace) : pace_(pace) {}
+
+  void Add(const HeadMatrix& matrix, int64_t rows, int64_t columns) {
+    // More would push this head out of the second cache.
+    constexpr int64_t kMaxBytes = 64 << 10;
+    const int64_t bytes = columns * int64_t{sizeof(T)};
+    if (matrix.column_stride != 1 || rows * bytes > kMaxBytes) return;
+    streams_[count_++] = {ElementAt<T>(matrix, 0), matrix.row_stride, rows,
+                          columns};
+  }
+
+  [[gnu::noinline]] void Step() {
+    constexpr int64_t kLine = 64 / sizeof(T);
+    for (int i = 0; i < count_; ++i) {
+      const Stream& stream = streams_[i];
+      for (int64_t row = row_; row < std::min(row_ + pace_, stream.rows);
+           ++row) {
+        for (int64_t j = 0; j < stream.columns; j += kLine)
+          __builtin_prefetch(stream.first + row * stream.stride + j, 0, 2);
+      }
+    }
+    row_ += pace_;
+  }
+
+ private:
+  struct Stream {
+    const T* first;
+    int64_t stride;
+    int64_t rows;
+    int64_t columns;
+  };
+
+  static constexpr int kMaxStreams = 7;
+
+  Stream streams_[kMaxStreams] = {};
+  int count_ = 0;
+  int64_t row_ = 0;
+  int64_t pace_;
+};
+
+// A row-major scratch matrix whose rows are padded to whole vectors.
+template <class T>
+struct Padded {
+  Padded(T* first, int64_t real_columns)
+      : data(first),
+        columns(real_columns),
+        stride(RoundUp(real_columns, kLanes<T>)) {}
+
+  T* row(int64_t i) const { return data + i * stride; }
+
+  void Clear(int64_t begin, int64_t end) const {
+    std::fill(row(begin), row(end), T{0});
+  }
+
+  // Takes `count` rows of `from`, starting at `first`, times `factor`, and pads
+  // them with zeros to a whole strip. Says whether all are finite.
+  [[gnu::noinline]] bool Read(const HeadMatrix& from, int64_t first,
+                              int64_t count, Vec<T> factor) const {
+    const Padded to = *this;
+    const HeadMatrix source = from;
+    FiniteCheck<T> check;
+    const auto put = [&](Vec<T> x, int64_t i, int64_t j) {
+      x = x * factor;
+      check.See(x);
+      x.Store(to.row(i) + j);
+    };
+    const int64_t whole =
+        source.column_stride == 1 ? columns / kLanes<T> * kLanes<T> : 0;
+    for (int64_t i = 0; i < count; ++i) {
+      const T* in = ElementAt<T>(source, first + i);
+      for (int64_t j = 0; j < whole; j += kLanes<T>)
+        put(Vec<T>::Load(in + j), i, j);
+    }
+    for (int64_t j = whole; j < to.columns; j += kLanes<T>) {
+      for (int64_t i = 0; i < count; ++i) {
+        put(LoadStrided(ElementAt<T>(source, first + i, j),
+                        source.column_stride, to.columns - j),
+            i, j);
+      }
+    }
+    Clear(count, RoundUp(count, kStrip<T>));
+    return check.all_finite();
+  }
+
+  // Gives `count` rows to those of `to` from `first` on. Row i is multiplied by
+  // `factor(i)`.
+  template <class Factor>
+  void Write(const HeadMatrix& to, int64_t first, int64_t count,
+             Factor factor) const {
+    const Padded from = *this;
+    for (int64_t i = 0; i < count; ++i) {
+      T* out = ElementAt<T>(to, first + i);
+      const Vec<T> scale = Vec<T>::Splat(factor(i));
+      for (int64_t j = 0; j < from.columns; j += kLanes<T>) {
+        const Vec<T> x = ChainMul(Vec<T>::Load(from.row(i) + j), scale);
+        from.columns - j >= kLanes<T>
+            ? x.Store(out + j)
+            : x.Store(out + j, static_cast<int>(from.columns - j));
+      }
+    }
+  }
+
+  // Writes the first `count` rows, at most a strip, as the columns of `to`.
+  [[gnu::noinline]] void TransposeTo(const Padded& to, int64_t count) const {
+    for (int64_t i = 0; i < count; i += kLanes<T>) {
+      for (int64_t j = 0; j < stride; j += kLanes<T>)
+        TransposeSquare(row(i) + j, stride, to.row(j) + i, to.stride);
+    }
+  }
+
+  T* data = nullptr;
+  int64_t columns = 0;
+  int64_t stride = 0;
+};
+
+// kTileRows rows of C = A B, or of C + A B.
+template <class T>
+struct Product {
+  const T* a;
+  int64_t a_stride;
+  const T* b;
+  int64_t b_stride;
+  T* c;
+  int64_t c_stride;
+  int64_t inner;
+  int64_t columns;  // Rounded up to whole vectors.
+  bool accumulate = false;
+  // A term with a zero factor is zero. For finite factors that changes no bit.
+  bool zero_rule = false;
+};
+
+enum class Order : uint8_t { kRowMajor, kColumnMajor };
+
+template <Order kOrderOfA, int kVectors, bool kZeroRule, class T>
+[[gnu::always_inline]] inline void MultiplyTile(const Product<T>& p,
+                                                int64_t column) {
+  using V = Vec<T>;
+  const int64_t row_step = kOrderOfA == Order::kRowMajor ? p.a_stride : 1;
+  const int64_t inner_step = kOrderOfA == Order::kRowMajor ? 1 : p.a_stride;
+  T* const c = p.c + column;
+  const int64_t c_stride = p.c_stride;
+  V sums[kTileRows][kVectors];
+  TAPEFLOW_UNROLL
+  for (auto& row : sums) {
+    TAPEFLOW_UNROLL
+    for (V& sum : row) sum = 0;
+  }
+  const T* a = p.a;
+  const T* b = p.b + column;
+  for (int64_t k = 0; k < p.inner; ++k, a += inner_step, b += p.b_stride) {
+    V right[kVectors];
+    TAPEFLOW_UNROLL
+    for (int v = 0; v < kVectors; ++v)
+      right[v] = gemm::LoadOnce(b + v * kLanes<T>);
+    TAPEFLOW_UNROLL
+    for (int r = 0; r < kTileRows; ++r) {
+      const V left = V::Splat(a[r * row_step]);
+      TAPEFLOW_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        const V sum = MulAdd(left, right[v], sums[r][v]);
+        sums[r][v] = kZeroRule
+                         ? Select(left == 0 || right[v] == 0, sums[r][v], sum)
+                         : sum;
+      }
+    }
+  }
+  if (p.accumulate) {
+    TAPEFLOW_UNROLL
+    for (int r = 0; r < kTileRows; ++r) {
+      TAPEFLOW_UNROLL
+      for (int v = 0; v < kVectors; ++v)
+        sums[r][v] = sums[r][v] + V::Load(c + r * c_stride + v * kLanes<T>);
+    }
+  }
+  TAPEFLOW_UNROLL
+  for (int r = 0; r < kTileRows; ++r) {
+    TAPEFLOW_UNROLL
+    for (int v = 0; v < kVectors; ++v)
+      sums[r][v].Store(c + r * c_stride + v * kLanes<T>);
+  }
+}
+
+template <Order kOrderOfA, class T>
+[[gnu::noinline]] void Multiply(const Product<T>& p) {
+  int64_t column = 0;
+  if (p.zero_rule) {
+    for (; column < p.columns; column += kLanes<T>)
+      MultiplyTile<kOrderOfA, 1, true>(p, column);
+    return;
+  }
+  for (; column + kLanes<T> < p.columns; column += 2 * kLanes<T>)
+    MultiplyTile<kOrderOfA, 2, false>(p, column);
+  if (column < p.columns) MultiplyTile<kOrderOfA, 1, false>(p, column);
+}
+
+}  // namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE::attention
+
+#endif  // TAPEFLOW_SRC_BACKENDS_CPU_SIMD_NN_ATTENTION_BLOCKS_H_

@@ -1,0 +1,26 @@
+// The one entry point of an instruction set's object.
+
+#include "src/backends/cpu/simd/kernel_table.h"
+
+namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE {
+
+void FillGemmKernels(GemmKernels& kernels);
+void FillVectorKernels(VectorKernels& kernels);
+
+const AttentionKernels& GetAttentionKernels();
+const ConvolutionKernels& GetConvolutionKernels();
+const NormalizationKernels& GetNormalizationKernels();
+const PoolingKernels& GetPoolingKernels();
+const TileKernels& GetTileKernels();
+
+void FillKernelTable(KernelTable& table) {
+  table.attention = &GetAttentionKernels();
+  table.convolution = &GetConvolutionKernels();
+  table.normalization = &GetNormalizationKernels();
+  table.pooling = &GetPoolingKernels();
+  table.tile = &GetTileKernels();
+  FillGemmKernels(table.gemm);
+  FillVectorKernels(table.vector);
+}
+
+}  // namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE

@@ -1,0 +1,93 @@
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "src/backends/cpu/runtime/isa.h"
+#include "src/backends/cpu/simd/tile_kernels.h"
+#include "src/compiler/passes.h"
+#include "src/compiler/passes/rewriter.h"
+#include "src/compiler/schedule/region_limits.h"
+#include "src/core/hash_map.h"
+#include "src/graph/tracer.h"
+#include "src/ops/collective/component_number.h"
+#include "src/ops/primitives.h"
+#include "tapeflow/ops/creation.h"
+
+namespace tapeflow::internal {
+namespace {
+
+// A partial that is a few instructions of the tile machine is better in pieces:
+// they stay in registers, and other partials may share them.
+bool FusesBetterExpanded(const Node& node) {
+  constexpr size_t kMaxPieces = 4;
+  const Graph expansion =
+      TraceGraph(std::vector<Graph::Value>(node.inputs.size()),
+                 [&](absl::Span<const Tensor> inputs) {
+                   std::vector<Tensor> outputs(1);
+                   node.op->expand({*node.op, Borrow(inputs), node.attributes,
+                                    absl::MakeSpan(outputs)});
+                   return outputs;
+                 });
+  const cpu::TileMachine& machine = cpu::Kernels().tile->machines[0][0];
+  return expansion.nodes.size() <= kMaxPieces &&
+         std::ranges::all_of(expansion.nodes, [&](const Node& piece) {
+           const int position = FormulaPosition(piece);
+           return position >= 0 && (machine.unary[position] != nullptr ||
+                                    machine.binary[position][0][0] != nullptr);
+         });
+}
+
+// Such a sum joins the map's region if the cast is an op of its own, and then
+// neither the narrow integers nor the wide ones are stored.
+bool SumsNarrowMap(const Rewriter& rewriter, const Node& node) {
+  if (node.op != Known().sum) return false;
+  const Node* producer = rewriter.producer(node.inputs[0]);
+  return producer != nullptr && IsMap(*producer) &&
+         rewriter.type(node.inputs[0]).dtype < DType::kInt64 &&
+         FusedAxesOf(node, rewriter.shape(node.inputs[0])).has_value();
+}
+
+}  // namespace
+
+Graph Lower(const Graph& graph) {
+  const KnownOps& ops = Known();
+  Rewriter rewriter(graph);
+  std::map<std::pair<int64_t, int64_t>, bool> expands;
+  HashMap<ValueId, Tensor> known_values;
+  return rewriter.Run([&](const Node& node) {
+    if (node.op == ops.stop_gradient || node.op == ops.detach ||
+        node.op == ops.custom_gradient || node.op == ops.split) {
+      return rewriter.Copy(node, node.op->run);
+    }
+    if (node.op == ops.scale_by_partial) {
+      const auto [entry, is_new] =
+          expands.try_emplace({IntAttribute(node, 0), IntAttribute(node, 1)});
+      if (is_new) entry->second = FusesBetterExpanded(node);
+      if (entry->second) return rewriter.Copy(node, node.op->expand);
+    }
+    if (SumsNarrowMap(rewriter, node)) {
+      const Tensor wide = WidenIntegers(rewriter[node.inputs[0]]);
+      rewriter[node.outputs[0]] = Apply(*node.op, {&wide}, node.attributes);
+      return;
+    }
+    // Its input would otherwise have to be stored, though it is never read.
+    if (node.op == &kComponentNumber) {
+      rewriter[node.outputs[0]] = Scalar(ComponentNumberHere(node.attributes));
+      return;
+    }
+    if (node.op == ops.read_variable) {
+      Tensor& known = known_values[node.inputs[0]];
+      if (!known.defined())
+        known = Apply(*node.op, {&rewriter[node.inputs[0]]});
+      rewriter[node.outputs[0]] = known;
+      return;
+    }
+    rewriter.Copy(node);
+    if (!IsEffect(node)) return;
+    for (const ValueId input : node.inputs) known_values.erase(input);
+    if (node.op == ops.assign)
+      known_values[node.inputs[0]] = rewriter[node.inputs[1]];
+  });
+}
+
+}  // namespace tapeflow::internal

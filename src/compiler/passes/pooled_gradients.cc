@@ -1,0 +1,110 @@
+#include <algorithm>
+#include <vector>
+
+#include "src/compiler/passes.h"
+#include "src/compiler/passes/rewriter.h"
+#include "src/ops/nn/pooling.h"
+
+namespace tapeflow::internal {
+namespace {
+
+bool IsPool(const Node* node, PoolOp op) {
+  return node != nullptr && node->op == &kPoolingOps[op];
+}
+
+class Pooler {
+ public:
+  explicit Pooler(const Graph& graph)
+      : rewriter_(graph), puts_(graph.values.size()) {}
+
+  Graph Run() {
+    return rewriter_.Run([&](const Node& node) {
+      if (IsPool(&node, kPoolPut)) NotePut(node);
+      if (!MoveChainRule(node) && !MoveSum(node)) rewriter_.Copy(node);
+    });
+  }
+
+ private:
+  // A value that is `pooled`, put where `choose` chose.
+  struct Put {
+    Tensor pooled;
+    const Node* put = nullptr;
+    const Node* choose = nullptr;
+  };
+
+  void NotePut(const Node& put) {
+    const Node* choose = rewriter_.producer(put.inputs[1]);
+    // Only the first attribute, the result's sizes, may differ.
+    if (IsPool(choose, kPoolChoose) &&
+        rewriter_.shape(choose->inputs[0]) == rewriter_.shape(put.outputs[0]) &&
+        std::equal(put.attributes.begin() + 1, put.attributes.end(),
+                   choose->attributes.begin() + 1)) {
+      puts_[put.outputs[0]] = {rewriter_[put.inputs[0]], &put, choose};
+    }
+  }
+
+  // Overlapping windows add their gradients, and only a factor of 0 or 1 can be
+  // taken into a sum without changing where ∞ and NaN appear.
+  static bool Distributes(const Node& node, const Put& put) {
+    const PoolSettings settings = PoolSettings::From(put.put->attributes);
+    return std::ranges::equal(settings.window, settings.strides,
+                              std::less_equal()) ||
+           (node.op == Known().scale_by_partial &&
+            IntAttribute(node, 0) ==
+                formula::ElementwiseOps::IndexOf<formula::Relu>());
+  }
+
+  // The entries of `value` at the chosen places.
+  Tensor Chosen(ValueId value, const Node& choose) {
+    const Tensor& whole = rewriter_[value];
+    if (whole.rank() == 0) return whole;
+    if (value == choose.inputs[0])
+      return Apply(kPoolingOps[kPoolMax], {&whole}, choose.attributes);
+    return Apply(kPoolingOps[kPoolTake],
+                 {&whole, &rewriter_[choose.outputs[0]]}, choose.attributes);
+  }
+
+  bool MoveChainRule(const Node& node) {
+    if (node.op != Known().scale_by_partial && !Is<formula::ChainMul>(node))
+      return false;
+    Put put = puts_[node.inputs[0]];
+    const auto fits = [&](ValueId input) {
+      return rewriter_.shape(input).empty() ||
+             rewriter_.shape(input) == rewriter_.shape(node.inputs[0]);
+    };
+    if (put.put == nullptr || !rewriter_.has_one_use(node.inputs[0]) ||
+        !std::ranges::all_of(node.inputs, fits) || !Distributes(node, put))
+      return false;
+    TensorList inputs = {put.pooled};
+    for (size_t i = 1; i < node.inputs.size(); ++i)
+      inputs.push_back(Chosen(node.inputs[i], *put.choose));
+    put.pooled = Apply(*node.op, Borrow(inputs), node.attributes);
+    rewriter_[node.outputs[0]] =
+        Apply(*put.put->op, {&put.pooled, &rewriter_[put.put->inputs[1]]},
+              put.put->attributes);
+    puts_[node.outputs[0]] = put;
+    return true;
+  }
+
+  bool MoveSum(const Node& node) {
+    if (node.op != Known().sum) return false;
+    const Put& put = puts_[node.inputs[0]];
+    if (put.put == nullptr) return false;
+    for (int64_t axis = 1; axis + 1 < put.pooled.rank(); ++axis) {
+      if (std::ranges::count(std::get<Dims>(node.attributes[0]), axis) == 0)
+        return false;
+    }
+    rewriter_[node.outputs[0]] =
+        Apply(*node.op, {&put.pooled}, node.attributes);
+    return true;
+  }
+
+  Rewriter rewriter_;
+  std::vector<Put> puts_;
+};
+
+}  // namespace
+
+Graph KeepGradientsPooled(const Graph& graph) { return Pooler(graph).Run(); }
+
+}  // namespace tapeflow::internal

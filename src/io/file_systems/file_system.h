@@ -1,0 +1,47 @@
+// Reads and writes a path or a URL. Errors give the cause, and the caller adds
+// the path with NamingFile.
+
+#ifndef TAPEFLOW_SRC_IO_FILE_SYSTEMS_FILE_SYSTEM_H_
+#define TAPEFLOW_SRC_IO_FILE_SYSTEMS_FILE_SYSTEM_H_
+
+#include <memory>
+#include <new>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "src/core/fail.h"
+#include "src/io/file_systems/url.h"
+#include "tapeflow/io/file_system.h"
+
+namespace tapeflow::internal {
+
+// Its Read throws if asked for bytes past the end. Open a file once for each
+// load: all that one ReadableFile gives is from one version.
+std::unique_ptr<ReadableFile> OpenFile(const std::string& path_or_url);
+
+// Makes what `write` appends the content of the file. Whenever it throws, or
+// the process or the machine stops, the file has all of it or what it had
+// before. Appends are not buffered.
+void WriteFile(const std::string& path_or_url,
+               absl::FunctionRef<void(FileWriter&)> write);
+
+// `count` bytes from `offset` on. Checks the range before it allocates.
+std::string ReadString(const ReadableFile& file, uint64_t offset,
+                       uint64_t count);
+
+// Gives `work()`, and puts `who` and the path in front of its errors.
+template <class Work>
+auto NamingFile(const char* who, const std::string& path, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    FailWith(error.code(), who, "'", WithoutSecrets(path), "': ", error.what());
+  } catch (const std::bad_alloc&) {
+    FailWith(ErrorCode::kResourceExhausted, who, "'", WithoutSecrets(path),
+             "': out of memory");
+  }
+}
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_IO_FILE_SYSTEMS_FILE_SYSTEM_H_

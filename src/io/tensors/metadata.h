@@ -1,0 +1,48 @@
+// What tapeflow adds to a safetensors or .npz file, where other readers ignore
+// it. docs/files.md lays it out, and every later release must read it.
+
+#ifndef TAPEFLOW_SRC_IO_TENSORS_METADATA_H_
+#define TAPEFLOW_SRC_IO_TENSORS_METADATA_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "src/io/tensors/stored_tensor.h"
+
+namespace tapeflow::internal {
+
+// Every key starts with kMetadataPrefix. A file from elsewhere has none.
+using Metadata = std::map<std::string, std::string>;
+
+inline constexpr const char* kMetadataPrefix = "tapeflow.";
+// Each of these is followed by a path in the tree.
+inline constexpr const char* kValuePrefix = "tapeflow.value.";
+inline constexpr const char* kUndefinedPrefix = "tapeflow.undefined.";
+inline constexpr const char* kCrcPrefix = "tapeflow.crc32.";
+
+struct Listing {
+  Catalog tensors;
+  Metadata metadata = {};
+};
+
+// For each tensor's name, what the file's header says of it.
+using Descriptions = std::map<std::string, std::string>;
+
+// Eight hexadecimal digits, and back.
+std::string CrcToText(uint32_t crc);
+uint32_t CrcFromText(std::string_view text);
+
+// Adds the version, and a checksum of all the rest.
+void AddHeaderChecksum(Metadata& metadata, const Descriptions& tensors);
+// Throws unless `metadata` is empty or has that checksum.
+void CheckHeaderChecksum(Metadata metadata, const Descriptions& tensors);
+
+// As one JSON object.
+std::string MetadataToJson(const Metadata& metadata);
+Metadata MetadataFromJson(std::string_view text);
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_IO_TENSORS_METADATA_H_

@@ -1,0 +1,295 @@
+#include "src/io/tensors/safetensors.h"
+
+#include <algorithm>
+#include <limits>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "src/io/checksum.h"
+
+namespace tapeflow::internal {
+namespace {
+
+using Json = nlohmann::json;
+using Numbers = std::vector<int64_t>;
+
+constexpr std::string_view kMetadata = "__metadata__";
+
+struct Entry {
+  std::string name;
+  std::string dtype = {};
+  std::optional<Numbers> shape = {};
+  Numbers offsets =
+      {};  // Of its first byte and past its last, after the header.
+  std::optional<uint32_t> checksum = {};
+};
+
+// Such as "F32 2 3". Its offsets are checked by the checksum of its elements.
+std::string Describe(std::string_view dtype, absl::Span<const int64_t> shape) {
+  return Text(dtype, shape.empty() ? "" : " ", absl::StrJoin(shape, " "));
+}
+
+// Takes the header from nlohmann's parser event by event, because a document of
+// a hostile header would need many times its size in memory.
+class HeaderHandler final : public Json::json_sax_t {
+ public:
+  std::vector<Entry>& entries() { return entries_; }
+  Metadata& metadata() { return metadata_; }
+
+  bool null() override { return Other(); }
+  bool boolean(bool /*value*/) override { return Other(); }
+  bool number_integer(int64_t /*value*/) override { return Other(); }
+  bool number_float(double /*value*/, const std::string& /*text*/) override {
+    return Other();
+  }
+  bool binary(Json::binary_t& /*value*/) override { return Other(); }
+
+  bool number_unsigned(uint64_t value) override {
+    if (list_ == nullptr || value > std::numeric_limits<int64_t>::max())
+      return Other();
+    if (list_->size() == kMaxRank) {
+      throw Error(ErrorCode::kResourceExhausted,
+                  Text("tensor '", entries_.back().name, "': its ", field_,
+                       " has more than ", kMaxRank, " numbers"));
+    }
+    list_->push_back(static_cast<int64_t>(value));
+    return true;
+  }
+
+  bool string(std::string& value) override {
+    if (!in_tensor_ && depth_ == kInEntry &&
+        field_.starts_with(kMetadataPrefix))
+      metadata_[field_] = value;
+    if (!At("dtype")) return Other();
+    entries_.back().dtype = value;
+    return true;
+  }
+
+  bool key(std::string& name) override {
+    if (depth_ == kInHeader) {
+      if (!entries_.empty()) CheckComplete(entries_.back());
+      in_tensor_ = name != kMetadata;
+      if (in_tensor_) entries_.push_back({name});
+      field_.clear();
+    } else if (depth_ == kInEntry) {
+      field_ = name;
+    }
+    return true;
+  }
+
+  bool start_object(size_t /*size*/) override {
+    if (depth_ >= kInEntry) Other();
+    ++depth_;
+    return true;
+  }
+
+  bool end_object() override {
+    if (--depth_ == 0 && !entries_.empty()) CheckComplete(entries_.back());
+    return true;
+  }
+
+  bool start_array(size_t /*size*/) override {
+    if (At("shape")) {
+      list_ = &entries_.back().shape.emplace();
+    } else if (At("data_offsets")) {
+      list_ = &entries_.back().offsets;
+    } else {
+      Other();
+    }
+    ++depth_;
+    return true;
+  }
+
+  bool end_array() override {
+    list_ = nullptr;
+    --depth_;
+    return true;
+  }
+
+  bool parse_error(size_t position, const std::string& /*token*/,
+                   const Json::exception& /*error*/) override {
+    FailMalformed("its header is not valid JSON at byte ", position);
+  }
+
+ private:
+  static constexpr int kInHeader = 1;
+  static constexpr int kInEntry = 2;
+
+  static void CheckComplete(const Entry& entry) {
+    if (entry.dtype.empty() || !entry.shape || entry.offsets.size() != 2) {
+      FailMalformed("tensor '", entry.name,
+                    "': it needs a dtype, a shape and two data_offsets");
+    }
+  }
+
+  bool At(std::string_view field) const {
+    return in_tensor_ && depth_ == kInEntry && field_ == field;
+  }
+
+  // A value of no use to us. Metadata and unknown fields may hold anything.
+  bool Other() const {
+    if (list_ != nullptr) {
+      FailMalformed("tensor '", entries_.back().name, "': its ", field_,
+                    " must hold integers from 0 to 2^63 - 1");
+    }
+    return true;
+  }
+
+  std::vector<Entry> entries_;
+  Metadata metadata_;
+  int depth_ = 0;
+  bool in_tensor_ = false;
+  std::string field_;
+  Numbers* list_ = nullptr;  // The open shape or offsets.
+};
+
+// The tensors must fill the data exactly, so none overlap and none is cut off.
+void CheckOffsets(std::vector<Entry>& entries, uint64_t size) {
+  std::ranges::sort(entries, {}, [](const Entry& entry) {
+    return std::pair(entry.offsets[0], entry.offsets[1]);
+  });
+  int64_t end = 0;
+  for (const Entry& entry : entries) {
+    if (entry.offsets[0] != end || entry.offsets[1] < end) {
+      FailMalformed("tensor '", entry.name, "': its data_offsets are ",
+                    Listed{entry.offsets}, ", but must run on from ", end);
+    }
+    end = entry.offsets[1];
+    if (std::cmp_greater(end, size)) {
+      FailMalformed("it is truncated: tensor '", entry.name, "' ends at byte ",
+                    end, " of the data, which has ", size);
+    }
+  }
+  if (std::cmp_less(end, size))
+    FailMalformed("it has ", size - end, " bytes after its last tensor");
+}
+
+StoredTensor Open(const ReadableFile& file, uint64_t start,
+                  const Entry& entry) {
+  const absl::Span<const Encoding> all = Encodings();
+  const auto* encoding = std::ranges::find(all, std::string_view(entry.dtype),
+                                           &Encoding::safetensors_name);
+  if (encoding == all.end()) {
+    std::string known;
+    for (const Encoding& other : all)
+      known += Text(" ", other.safetensors_name);
+    throw Error(ErrorCode::kInvalidArgument,
+                Text("it holds elements of type ", entry.dtype,
+                     "; these can be loaded:", known));
+  }
+  StoredTensor stored = {encoding, Shape(*entry.shape, "its header")};
+  const uint64_t size = entry.offsets[1] - entry.offsets[0];
+  if (size != stored.byte_count()) {
+    FailMalformed(entry.dtype, stored.shape, " needs ", stored.byte_count(),
+                  " bytes, but its data_offsets give ", size);
+  }
+  stored.bytes =
+      std::make_unique<FileRange>(file, start + entry.offsets[0], size);
+  if (entry.checksum)
+    stored.bytes = WithChecksum(std::move(stored.bytes), *entry.checksum);
+  return stored;
+}
+
+// Wider elements come first, so that every tensor is aligned.
+std::vector<const NamedTensor*> InFileOrder(
+    absl::Span<const NamedTensor> tensors) {
+  std::vector<const NamedTensor*> order;
+  for (const int64_t size : {8, 4, 1}) {
+    for (const NamedTensor& named : tensors) {
+      if (SizeOf(named.tensor.dtype()) == size) order.push_back(&named);
+    }
+  }
+  return order;
+}
+
+std::string HeaderFor(absl::Span<const NamedTensor* const> tensors,
+                      Metadata metadata) {
+  Json header = Json::object();
+  Descriptions descriptions;
+  int64_t offset = 0;
+  for (const NamedTensor* named : tensors) {
+    if (named->name == kMetadata) {
+      throw Error(ErrorCode::kInvalidArgument,
+                  Text("safetensors reserves the name '", kMetadata, "'"));
+    }
+    const Tensor& tensor = named->tensor;
+    const int64_t end = offset + tensor.size() * SizeOf(tensor.dtype());
+    Json& entry = header[named->name];
+    const std::string dtype(EncodingOf(tensor.dtype()).safetensors_name);
+    entry["dtype"] = dtype;
+    entry["shape"] = std::vector(tensor.shape().begin(), tensor.shape().end());
+    entry["data_offsets"] = std::vector<int64_t>{offset, end};
+    offset = end;
+    descriptions[named->name] = Describe(dtype, tensor.shape());
+    WithElements(tensor, [&](std::string_view bytes) {
+      metadata[kCrcPrefix + named->name] = CrcToText(Crc32(bytes));
+    });
+  }
+  AddHeaderChecksum(metadata, descriptions);
+  // Hugging Face's loaders refuse metadata that names no format.
+  metadata["format"] = "pt";
+  header[std::string(kMetadata)] = metadata;
+  std::string text = header.dump();
+  text.append(-text.size() % 8, ' ');
+  CheckLimit("its header", text.size(), kMaxListingBytes);
+  return text;
+}
+
+}  // namespace
+
+bool StartsSafetensors(std::string_view start) {
+  return start.size() > 8 && start[7] == 0 && start[8] == '{';
+}
+
+Listing ListSafetensors(const ReadableFile& file) {
+  FileRange bytes(file, 0);
+  const auto size = bytes.Number<uint64_t>("the header");
+  CheckLimit("its header", size, kMaxListingBytes);
+  HeaderHandler handler;
+  Json::sax_parse(bytes.Take("the header", size), &handler);
+  CheckOffsets(handler.entries(), bytes.left());
+
+  Listing listing = {.tensors = {}, .metadata = std::move(handler.metadata())};
+  Descriptions descriptions;
+  for (Entry& entry : handler.entries()) {
+    const auto checksum = listing.metadata.find(kCrcPrefix + entry.name);
+    if (checksum != listing.metadata.end())
+      entry.checksum = CrcFromText(checksum->second);
+    const auto open = [&file, start = bytes.offset(), entry] {
+      return Open(file, start, entry);
+    };
+    if (!listing.tensors.emplace(entry.name, open).second)
+      FailMalformed("it has two tensors named '", entry.name, "'");
+    descriptions[entry.name] = Describe(entry.dtype, *entry.shape);
+  }
+  CheckHeaderChecksum(listing.metadata, descriptions);
+  return listing;
+}
+
+bool IsUtf8(const std::string& text) {
+  try {
+    return !Json(text).dump().empty();
+  } catch (const Json::type_error&) {
+    return false;
+  }
+}
+
+void WriteSafetensors(FileWriter& file, absl::Span<const NamedTensor> tensors,
+                      Metadata metadata) {
+  const std::vector<const NamedTensor*> order = InFileOrder(tensors);
+  const std::string text = HeaderFor(order, std::move(metadata));
+  ByteWriter header;
+  header.Number<uint64_t>(text.size());
+  header.Append(text);
+  file.Append(header.bytes());
+  for (const NamedTensor* named : order) {
+    WithElements(named->tensor,
+                 [&](std::string_view bytes) { file.Append(bytes); });
+  }
+}
+
+}  // namespace tapeflow::internal

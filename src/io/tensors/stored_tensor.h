@@ -1,0 +1,61 @@
+// The elements of one tensor as a file holds them, in any format.
+
+#ifndef TAPEFLOW_SRC_IO_TENSORS_STORED_TENSOR_H_
+#define TAPEFLOW_SRC_IO_TENSORS_STORED_TENSOR_H_
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "absl/types/span.h"
+#include "src/io/byte_stream.h"
+#include "tapeflow/core/tensor.h"
+
+namespace tapeflow::internal {
+
+// A type of element in a file.
+struct Encoding {
+  std::string_view numpy_name;  // Without the byte order. Empty if it has none.
+  std::string_view safetensors_name;
+  int size;
+  DType dtype;  // What it loads as.
+  // Converts `count` elements. Null if their bytes are already those of
+  // `dtype`.
+  void (*convert)(const char* from, char* to, int64_t count);
+};
+
+absl::Span<const Encoding> Encodings();
+// How a tensor of this dtype is written.
+const Encoding& EncodingOf(DType dtype);
+
+struct StoredTensor {
+  const Encoding* encoding = nullptr;
+  Shape shape;
+  bool big_endian = false;
+  bool column_major = false;
+  std::unique_ptr<ByteStream> bytes = nullptr;
+
+  TensorType type() const { return {encoding->dtype, shape}; }
+  uint64_t byte_count() const {
+    return static_cast<uint64_t>(shape.num_elements()) * encoding->size;
+  }
+};
+
+// The tensors of a file by name. Calling one reads its header but no element.
+// The file must outlive both.
+using Catalog = std::map<std::string, std::function<StoredTensor()>>;
+
+// Allocates only once the bytes are known to be there.
+Tensor ReadElements(const StoredTensor& stored);
+
+// Calls `use` with the row-major bytes of a concrete tensor.
+void WithElements(const Tensor& tensor,
+                  absl::FunctionRef<void(std::string_view)> use);
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_IO_TENSORS_STORED_TENSOR_H_

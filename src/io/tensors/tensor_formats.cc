@@ -1,0 +1,66 @@
+#include "src/io/tensors/tensor_formats.h"
+
+#include <algorithm>
+#include <memory>
+#include <string_view>
+
+#include "absl/strings/ascii.h"
+#include "src/io/file_systems/url.h"
+#include "src/io/tensors/npy.h"
+#include "src/io/tensors/safetensors.h"
+#include "src/io/tensors/zip.h"
+
+namespace tapeflow::internal {
+namespace {
+
+[[noreturn]] void FailUnknown(std::string_view start) {
+  if (start.empty()) FailMalformed("it is empty");
+  // A pickle starts with its protocol, and PyTorch's with a number of its own.
+  if (start.starts_with("\x80\x02\x8a\x0a\x6c\xfc")) {
+    throw Error(ErrorCode::kInvalidArgument,
+                "it is a PyTorch pickle; save it as safetensors");
+  }
+  if (start.size() <= 8)
+    FailMalformed("it is truncated: it has only ", start.size(), " bytes");
+  if (start[0] == '\x80' && start[1] >= 2 && start[1] <= 5) {
+    throw Error(ErrorCode::kInvalidArgument,
+                "it is a pickle; save it as .npz or safetensors");
+  }
+  throw Error(ErrorCode::kInvalidArgument,
+              start.starts_with("version https://git-lfs")
+                  ? "it is a Git LFS pointer; fetch the file with git lfs pull"
+                  : "it is not a .npy, .npz or safetensors file");
+}
+
+}  // namespace
+
+Listing ListTensors(const ReadableFile& file) {
+  const std::string start = FileRange(file, 0).Take(
+      "the header", std::min<uint64_t>(file.size(), 32));
+  if (start.starts_with(kNpyMagic)) {
+    return {.tensors = {{kLoneName, [&file] {
+                           return OpenNpy(std::make_unique<FileRange>(file, 0));
+                         }}}};
+  }
+  if (StartsSafetensors(start)) return ListSafetensors(file);
+  if (StartsZip(start)) return ListNpz(file);
+  FailUnknown(start);
+}
+
+TensorFormat FormatToWrite(const std::string& path_or_url, TensorFormat usual) {
+  // A URL's query is no part of the name, and may hold a token.
+  const std::string path = WithoutSecrets(path_or_url) == path_or_url
+                               ? path_or_url
+                               : path_or_url.substr(0, path_or_url.find('?'));
+  const size_t dot = path.find_last_of("./");
+  if (dot == std::string::npos || path[dot] == '/') return usual;
+  const std::string extension = absl::AsciiStrToLower(path.substr(dot));
+  if (extension == ".npy") return TensorFormat::kNpy;
+  if (extension == ".npz") return TensorFormat::kNpz;
+  if (extension == ".safetensors") return TensorFormat::kSafetensors;
+  throw Error(ErrorCode::kInvalidArgument,
+              Text("the extension '", path.substr(dot),
+                   "' names no format; use .npy, .npz or .safetensors"));
+}
+
+}  // namespace tapeflow::internal

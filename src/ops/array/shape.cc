@@ -1,0 +1,320 @@
+#include "tapeflow/ops/shape.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "src/core/ragged.h"
+#include "src/core/variable_handle.h"
+#include "src/ops/array/split.h"
+#include "src/ops/batching.h"
+#include "src/ops/checks.h"
+#include "src/ops/primitives.h"
+#include "src/ops/registry.h"
+
+namespace tapeflow {
+namespace internal {
+namespace {
+
+constexpr const char* kShapeAttributes[] = {"shape"};
+
+TensorType InferReshape(const OpCall& call, int /*output*/) {
+  const Tensor& x = call.input(0);
+  Shape shape(call.attribute<Dims>(0), "Reshape");
+  if (!MayEqual(shape.num_elements(), x.size())) {
+    Fail("Reshape", "shape ", x.shape(), " has ", x.size(),
+         " elements and cannot become ", shape, ", which has ",
+         shape.num_elements());
+  }
+  return {x.dtype(), std::move(shape)};
+}
+
+constinit const OpDef kReshape = {
+    .name = "Reshape",
+    .attribute_names = kShapeAttributes,
+    .infer = InferReshape,
+    .batch =
+        [](const BatchedCall& batch) {
+          batch.ApplyToLeading(
+              {Prepend(batch.size, batch.call.attribute<Dims>(0))});
+        },
+    .linearity = Linearity::kLinear,
+};
+
+TensorType InferBroadcastTo(const OpCall& call, int /*output*/) {
+  const Shape& from = call.input(0).shape();
+  Shape to(call.attribute<Dims>(0), "BroadcastTo");
+  if (from.size() > to.size() ||
+      !std::equal(
+          from.begin(), from.end(), to.end() - from.size(),
+          [](int64_t a, int64_t b) { return a == 1 || MayEqual(a, b); })) {
+    Fail("BroadcastTo", "shape ", from, " does not broadcast to ", to,
+         "; from the last axis on, each size must be 1 or the target's");
+  }
+  return {call.input(0).dtype(), std::move(to)};
+}
+
+constinit const OpDef kBroadcastTo = {
+    .name = "BroadcastTo",
+    .attribute_names = kShapeAttributes,
+    .infer = InferBroadcastTo,
+    .batch =
+        [](const BatchedCall& batch) {
+          const auto& dims = batch.call.attribute<Dims>(0);
+          batch.call.outputs[0] = BroadcastTo(
+              batch.Aligned(0, std::ssize(dims)), Prepend(batch.size, dims));
+        },
+    .linearity = Linearity::kLinear,
+};
+
+TensorType InferTranspose(const OpCall& call, int /*output*/) {
+  const Shape& shape = call.input(0).shape();
+  const auto& permutation = call.attribute<Dims>(0);
+  Dims dims;
+  uint32_t seen = 0;
+  for (const int64_t axis : permutation) {
+    if (axis < 0 || axis >= std::ssize(shape) || (seen >> axis & 1) != 0) break;
+    seen |= 1U << axis;
+    dims.push_back(shape[axis]);
+  }
+  if (dims.size() != shape.size() || permutation.size() != shape.size()) {
+    Fail("Transpose", "permutation ", Listed{permutation},
+         " must name each axis of shape ", shape, " once");
+  }
+  return {call.input(0).dtype(), Shape(dims)};
+}
+
+constexpr const char* kTransposeAttributes[] = {"permutation"};
+
+constinit const OpDef kTranspose = {
+    .name = "Transpose",
+    .attribute_names = kTransposeAttributes,
+    .infer = InferTranspose,
+    .batch =
+        [](const BatchedCall& batch) {
+          Dims permutation = Prepend(-1, batch.call.attribute<Dims>(0));
+          for (int64_t& axis : permutation) ++axis;
+          batch.ApplyToLeading({permutation});
+        },
+    .linearity = Linearity::kLinear,
+};
+
+// Slice and Unslice both pair `count` places with an axis of `size`, and give
+// that axis the size in their last attribute.
+TensorType InferStrided(const OpCall& call, bool gathers) {
+  const int64_t axis = CheckedAxis(call);
+  const int64_t start = call.attribute<int64_t>(1);
+  const int64_t step = call.attribute<int64_t>(2);
+  Dims dims = DimsOf(call.input(0).shape());
+  const int64_t before = std::exchange(dims[axis], call.attribute<int64_t>(3));
+  const int64_t count = gathers ? dims[axis] : before;
+  const int64_t size = gathers ? before : dims[axis];
+  if (count > 0 && size != kUnknownDim) {
+    int64_t last = 0;
+    if (step == 0 || start < 0 || start >= size ||
+        __builtin_mul_overflow(count - 1, step, &last) || last < -start ||
+        last >= size - start) {
+      Fail(call.op.name, count, " places from ", start, " by ", step,
+           " do not fit an axis of size ", size);
+    }
+  }
+  return {call.input(0).dtype(), Shape(dims, call.op.name)};
+}
+
+constexpr const char* kSliceAttributes[] = {"axis", "start", "step", "count"};
+
+constinit const OpDef kSlice = {
+    .name = "Slice",
+    .attribute_names = kSliceAttributes,
+    .infer = [](const OpCall& call, int) { return InferStrided(call, true); },
+    .batch = BatchAlongAxes,
+    .linearity = Linearity::kLinear,
+};
+
+constexpr const char* kUnsliceAttributes[] = {"axis", "start", "step", "size"};
+
+constinit const OpDef kUnslice = {
+    .name = "Unslice",
+    .attribute_names = kUnsliceAttributes,
+    .infer = [](const OpCall& call, int) { return InferStrided(call, false); },
+    .batch = BatchAlongAxes,
+    .linearity = Linearity::kLinear,
+};
+
+TensorType InferConcat(const OpCall& call, int /*output*/) {
+  const int64_t axis = CheckedAxis(call);
+  const Tensor& first = call.input(0);
+  Dims dims = DimsOf(first.shape());
+  dims[axis] = kUnknownDim;
+  int64_t total = 0;
+  for (const Tensor* part : call.inputs) {
+    CheckSameDType("Concat", first, *part);
+    if (!MayEqual(part->shape(), dims)) {
+      Fail("Concat", "shapes ", first.shape(), " and ", part->shape(),
+           " must agree on every axis but ", axis);
+    }
+    const int64_t size = part->shape()[axis];
+    if (size == kUnknownDim || total == kUnknownDim) {
+      total = kUnknownDim;
+    } else if (__builtin_add_overflow(total, size, &total)) {
+      FailWith(ErrorCode::kResourceExhausted, "Concat",
+               "the joined size overflows");
+    }
+  }
+  dims[axis] = total;
+  return {first.dtype(), Shape(dims, "Concat")};
+}
+
+constexpr const char* kConcatAttributes[] = {"axis"};
+
+constinit const OpDef kConcat = {
+    .name = "Concat",
+    .num_inputs = kVariadic,
+    .attribute_names = kConcatAttributes,
+    .infer = InferConcat,
+    .batch = BatchAlongAxes,
+    .linearity = Linearity::kLinear,
+};
+
+Dims AllAxes(int64_t rank) {
+  Dims axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+// The other axes in order, and then `axes`.
+Dims PermutationToEnd(int64_t rank, absl::Span<const int64_t> axes) {
+  Dims permutation;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    if (!std::binary_search(axes.begin(), axes.end(), axis))
+      permutation.push_back(axis);
+  }
+  permutation.insert(permutation.end(), axes.begin(), axes.end());
+  return permutation;
+}
+
+}  // namespace
+
+OpDefs ShapeOps() {
+  return {&kReshape, &kBroadcastTo, &kTranspose, &kSlice,
+          &kUnslice, &kConcat,      &kSplit};
+}
+
+Tensor SliceCount(const Tensor& x, int64_t axis, int64_t start, int64_t step,
+                  int64_t count) {
+  return Apply(kSlice, {&x}, {axis, start, step, count});
+}
+
+Tensor Unslice(const Tensor& x, int64_t axis, int64_t start, int64_t step,
+               int64_t size) {
+  return Apply(kUnslice, {&x}, {axis, start, step, size});
+}
+
+Tensor MergeAxes(const Tensor& x, absl::Span<const int64_t> axes) {
+  const Tensor moved = Transpose(x, PermutationToEnd(x.rank(), axes));
+  const absl::Span<const int64_t> shape = moved.shape();
+  Dims dims = DimsOf(shape.first(shape.size() - axes.size()));
+  dims.push_back(Shape(shape.last(axes.size())).num_elements());
+  return Reshape(moved, dims);
+}
+
+Tensor UnmergeAxes(const Tensor& merged, absl::Span<const int64_t> axes,
+                   const Shape& shape) {
+  const Dims permutation = PermutationToEnd(std::ssize(shape), axes);
+  Dims dims;
+  Dims inverse(shape.size());
+  for (const int64_t axis : permutation) {
+    inverse[axis] = std::ssize(dims);
+    dims.push_back(shape[axis]);
+  }
+  return Transpose(Reshape(merged, dims), inverse);
+}
+
+}  // namespace internal
+
+using internal::Apply;
+using internal::DimsOf;
+using internal::Fail;
+using internal::Listed;
+using internal::NormalizeAxis;
+using internal::Snapshot;
+
+Tensor Reshape(const Tensor& x, absl::Span<const int64_t> shape) {
+  if (internal::IsRagged(x)) return internal::ByComponent(Reshape, x, shape);
+  if (shape == absl::MakeConstSpan(x.shape())) return Snapshot(x);
+  Dims dims = DimsOf(shape);
+  auto* const rest = std::find(dims.begin(), dims.end(), -1);
+  if (rest != dims.end() && x.size() != kUnknownDim) {
+    *rest = 1;
+    if (std::count(dims.begin(), dims.end(), -1) > 0) {
+      Fail("Reshape", "shape ", Listed{shape}, " may have only one -1");
+    }
+    const int64_t others = Shape(dims, "Reshape").num_elements();
+    if (others == 0 || x.size() % others != 0) {
+      Fail("Reshape", "shape ", x.shape(), " has ", x.size(),
+           " elements, which do not settle the -1 in ", Listed{shape});
+    }
+    *rest = x.size() / others;
+  }
+  return Apply(internal::kReshape, {&x}, {std::move(dims)});
+}
+
+Tensor Transpose(const Tensor& x) {
+  Dims permutation = internal::AllAxes(x.rank());
+  std::reverse(permutation.begin(), permutation.end());
+  return Transpose(x, permutation);
+}
+
+Tensor Transpose(const Tensor& x, absl::Span<const int64_t> permutation) {
+  Dims axes;
+  for (const int64_t axis : permutation)
+    axes.push_back(NormalizeAxis("Transpose", axis, x.shape()));
+  if (axes == internal::AllAxes(x.rank())) return Snapshot(x);
+  return Apply(internal::kTranspose, {&x}, {std::move(axes)});
+}
+
+Tensor MoveAxis(const Tensor& x, int64_t from, int64_t to) {
+  from = NormalizeAxis("MoveAxis", from, x.shape());
+  to = NormalizeAxis("MoveAxis", to, x.shape());
+  Dims permutation = internal::AllAxes(x.rank());
+  permutation.erase(permutation.begin() + from);
+  permutation.insert(permutation.begin() + to, from);
+  return Transpose(x, permutation);
+}
+
+Tensor BroadcastTo(const Tensor& x, absl::Span<const int64_t> shape) {
+  if (internal::IsRagged(x))
+    return internal::ByComponent(BroadcastTo, x, shape);
+  if (shape == absl::MakeConstSpan(x.shape())) return Snapshot(x);
+  internal::RequestedShape("BroadcastTo", shape);
+  return Apply(internal::kBroadcastTo, {&x}, {DimsOf(shape)});
+}
+
+Tensor Slice(const Tensor& x, int64_t axis, int64_t start, int64_t stop,
+             int64_t step) {
+  if (internal::IsRagged(x))
+    return internal::ByComponent(Slice, x, axis, start, stop, step);
+  axis = NormalizeAxis("Slice", axis, x.shape());
+  if (step == 0) Fail("Slice", "the step must not be 0");
+  const int64_t size = x.shape()[axis];
+  if (size == kUnknownDim)
+    return internal::SliceCount(x, axis, start, step, kUnknownDim);
+  // Going backward, the bounds run from size - 1 down to -1.
+  const int64_t shift = step < 0 ? -1 : 0;
+  const auto clip = [&](int64_t bound) {
+    return std::clamp(bound < 0 ? bound + size : bound, shift, size + shift);
+  };
+  step = std::clamp(step, -size - 1, size + 1);
+  start = clip(start);
+  const int64_t distance = step < 0 ? start - clip(stop) : clip(stop) - start;
+  if (distance <= 0) return internal::SliceCount(x, axis, 0, 1, 0);
+  return internal::SliceCount(x, axis, start, step,
+                              (distance - 1) / std::abs(step) + 1);
+}
+
+Tensor Concat(absl::Span<const Tensor> tensors, int64_t axis) {
+  if (tensors.empty()) Fail("Concat", "needs at least one tensor");
+  return Apply(internal::kConcat, internal::Borrow(tensors),
+               {NormalizeAxis("Concat", axis, tensors[0].shape())});
+}
+
+}  // namespace tapeflow

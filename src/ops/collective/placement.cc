@@ -1,0 +1,224 @@
+#include "src/ops/collective/placement.h"
+
+#include <algorithm>
+
+#include "src/core/fail.h"
+#include "src/core/placement.h"
+#include "src/core/ragged.h"
+#include "src/ops/batching.h"
+#include "src/ops/checks.h"
+#include "src/ops/registry.h"
+#include "tapeflow/ops/creation.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/placement.h"
+
+namespace tapeflow {
+namespace internal {
+namespace {
+
+constexpr const char* kDeviceAttribute[] = {"device"};
+
+Attribute AttributeFor(const Device& device, bool by_user = true) {
+  return std::make_shared<const DeviceAttribute>(device, by_user);
+}
+
+AbstractDevice& DeviceIn(const Attribute& attribute) {
+  const Function& held = *std::get<std::shared_ptr<const Function>>(attribute);
+  return *static_cast<const DeviceAttribute&>(held).device.shared();
+}
+
+AbstractDevice& TargetOf(const OpCall& call) {
+  return DeviceIn(call.attributes[0]);
+}
+
+constinit const OpDef kCopyTo = {
+    .name = "CopyTo",
+    .attribute_names = kDeviceAttribute,
+    .infer = LikeFirstInput,
+    .batch = BatchLeadingAxes,
+    .run =
+        [](const OpCall& call) {
+          call.outputs[0] = Transfer("CopyTo", call.input(0), TargetOf(call));
+        },
+    .linearity = Linearity::kLinear,
+    .crosses_devices = true,
+};
+
+constinit const OpDef kCopyLike = {
+    .name = "CopyLike",
+    .num_inputs = 2,
+    .infer = LikeFirstInput,
+    .batch = BatchLeadingAxes,
+    .run =
+        [](const OpCall& call) {
+          AbstractDevice& from = DeviceOf(call.input(0));
+          AbstractDevice& to = DeviceOf(call.input(1));
+          if (&from != &to && from.num_components() > 0) {
+            FailWith(ErrorCode::kFailedPrecondition, "CopyTo", "a ",
+                     call.input(1).type(), " tensor on ", to.name(),
+                     " got a derivative for each component of ", from.name(),
+                     ", in a function that also copies, packs or unpacks. "
+                     "Bring it in with CopyTo for each use");
+          }
+          call.outputs[0] = Transfer("CopyTo", call.input(0), to);
+        },
+    .linearity = Linearity::kInFirst,
+    .crosses_devices = true,
+};
+
+Tensor SumOnto(const Tensor& x, AbstractDevice& target) {
+  AbstractDevice& source = DeviceOf(x);
+  if (&source == &target || source.num_components() == 0)
+    return Transfer("CopyTo", x, target);
+  Tensor sum;
+  for (const Tensor& component : source.Unpack(x)) {
+    const Tensor term = SumOnto(component, target);
+    sum = sum.defined() ? Add(std::move(sum), term) : term;
+  }
+  return sum;
+}
+
+constinit const OpDef kCopyBack = {
+    .name = "CopyBack",
+    .num_inputs = 2,
+    .infer = LikeFirstInput,
+    .batch = BatchLeadingAxes,
+    .run =
+        [](const OpCall& call) {
+          const WithoutDeviceScope no_scope;
+          call.outputs[0] = SumOnto(call.input(0), DeviceOf(call.input(1)));
+        },
+    .linearity = Linearity::kInFirst,
+    .crosses_devices = true,
+};
+
+TensorType InferPack(const OpCall& call, int /*output*/) {
+  const AbstractDevice& device = TargetOf(call);
+  if (call.inputs.empty() ||
+      (device.num_components() > 0 &&
+       std::ssize(call.inputs) != device.num_components())) {
+    Fail("Pack", "got ", call.inputs.size(), " tensors for ", device.name(),
+         ", which has ", device.num_components(), " components");
+  }
+  return TypeOfComponents("Pack", call.inputs);
+}
+
+constinit const OpDef kPack = {
+    .name = "Pack",
+    .num_inputs = kVariadic,
+    .attribute_names = kDeviceAttribute,
+    .infer = InferPack,
+    .batch = BatchLeadingAxes,
+    .run =
+        [](const OpCall& call) {
+          InferPack(call, 0);
+          const WithoutDeviceScope no_scope;
+          call.outputs[0] = TargetOf(call).Pack(call.inputs);
+        },
+    .linearity = Linearity::kLinear,
+    .crosses_devices = true,
+};
+
+constinit const OpDef kUnpack = {
+    .name = "Unpack",
+    .num_outputs = kVariadic,
+    .attribute_names = kDeviceAttribute,
+    .infer = LikeFirstInput,
+    .batch = BatchLeadingAxes,
+    .run =
+        [](const OpCall& call) {
+          const WithoutDeviceScope no_scope;
+          std::ranges::move(TargetOf(call).Unpack(call.input(0)),
+                            call.outputs.begin());
+        },
+    .linearity = Linearity::kLinear,
+    .crosses_devices = true,
+};
+
+}  // namespace
+
+OpDefs PlacementOps() {
+  return {&kCopyTo, &kCopyLike, &kCopyBack, &kPack, &kUnpack};
+}
+
+std::vector<Tensor> MapComponents(
+    Inputs inputs,
+    absl::FunctionRef<std::vector<Tensor>(absl::Span<const Tensor>)> f) {
+  const Device device(ParallelDeviceOf(inputs)->shared_from_this());
+  const Attribute attribute = AttributeFor(device, /*by_user=*/false);
+  const WithoutDeviceScope no_scope;
+  const int count = device.shared()->num_components();
+  std::vector<std::vector<Tensor>> rows(count);
+  for (const Tensor* input : inputs) {
+    std::vector<Tensor> parts(count, *input);
+    // With no CopyTo, a tensor on the host gets a gradient for each component,
+    // as it does from an op whose components agree in shape.
+    if (input->defined() && (input->handle().level() != 0 || IsPlaced(*input)))
+      Apply({kUnpack, {input}, {&attribute, 1}, absl::MakeSpan(parts)});
+    for (int i = 0; i < count; ++i) rows[i].push_back(std::move(parts[i]));
+  }
+  for (std::vector<Tensor>& row : rows) {
+    row = f(row);
+    if (row.size() == rows[0].size()) continue;
+    Fail("Pack", "components that differ in shape gave ", rows[0].size(),
+         " and ", row.size(), " tensors; take them apart with Unpack");
+  }
+  std::vector<Tensor> results;
+  for (size_t output = 0; output < rows[0].size(); ++output) {
+    InputList parts;
+    for (const std::vector<Tensor>& row : rows) parts.push_back(&row[output]);
+    results.push_back(Apply(kPack, parts, {&attribute, 1}));
+  }
+  return results;
+}
+
+Tensor CopyLeafTo(const Tensor& x, const Device& device) {
+  return CopyToDeviceIn(AttributeFor(device), x);
+}
+
+Tensor CopyToDeviceIn(const Attribute& device, const Tensor& x) {
+  return Apply(kCopyTo, {&x}, {&device, 1});
+}
+
+Tensor PackOnDeviceIn(const Attribute& device, absl::Span<const Tensor> parts) {
+  return Apply(kPack, Borrow(parts), {&device, 1});
+}
+
+std::vector<Tensor> UnpackFromDeviceIn(const Attribute& device,
+                                       const Tensor& x) {
+  std::vector<Tensor> components(DeviceIn(device).num_components());
+  // So that the gradient of a tensor that was not there yet is a sum.
+  const Tensor whole = CopyToDeviceIn(device, x);
+  Apply({kUnpack, {&whole}, {&device, 1}, absl::MakeSpan(components)});
+  return components;
+}
+
+Tensor CopyLike(const Tensor& x, const Tensor& like) {
+  return Apply(kCopyLike, {&x, &like});
+}
+
+Tensor CopyBack(const Tensor& x, const Tensor& like) {
+  return Apply(kCopyBack, {&x, &like});
+}
+
+// An op that stays on one device, so that a traced step is not cut here.
+Tensor SeedBeside(const Tensor& seed, const Tensor& target) {
+  const WithoutDeviceScope no_scope;
+  return Where(Scalar(true), seed, StopGradient(target));
+}
+
+}  // namespace internal
+
+Tensor Pack(absl::Span<const Tensor> components, const Device& device) {
+  return internal::PackOnDeviceIn(internal::AttributeFor(device), components);
+}
+
+std::vector<Tensor> Unpack(const Tensor& x, const Device& device) {
+  if (device.shared()->num_components() == 0) {
+    internal::Fail("Unpack", device,
+                   " has no components; unpack from a parallel device");
+  }
+  return internal::UnpackFromDeviceIn(internal::AttributeFor(device), x);
+}
+
+}  // namespace tapeflow

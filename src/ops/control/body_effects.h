@@ -1,0 +1,52 @@
+// The forms of Cond, Scan, While and Checkpoint whose bodies have effects.
+
+#ifndef TAPEFLOW_SRC_OPS_CONTROL_BODY_EFFECTS_H_
+#define TAPEFLOW_SRC_OPS_CONTROL_BODY_EFFECTS_H_
+
+#include <cstddef>
+
+#include "src/core/op.h"
+#include "src/graph/subgraph.h"
+#include "src/transforms/flat.h"
+
+namespace tapeflow::internal {
+
+// Makes the call anew, through the function that users call. Eagerly that runs
+// the bodies op by op, and in a trace it fits them to these very inputs, of
+// which two may be one variable.
+void Reissue(const OpCall& call);
+
+// Whether Reissue would run the bodies op by op: no trace is running, and any
+// predicate can be read.
+bool CanRunEagerly(const OpCall& call);
+
+// Takes the call to the tape or the forward pass that is working on an input.
+void DifferentiateEffects(const OpCall& call);
+
+// The forward rule of such an op runs it, since its effects may happen only
+// once, and hands the outputs to the forward pass with this.
+void SupplyOutputs(Tensors outputs);
+
+// The error of a branch or a loop that its caller runs, on a predicate that has
+// no single value.
+[[noreturn]] void ThrowComponentsDisagree(const char* who);
+
+// `op` for bodies with effects. It may have no output, so `infer` must allow
+// for that. Closure finds it by `name`, which is the op's and "WithEffects".
+constexpr OpDef WithEffects(OpDef op, const char* name) {
+  op.name = name;
+  op.expand = DifferentiateEffects;
+  op.num_variables = kAnyVariables;
+  return op;
+}
+
+// The type of an output of the body in attribute `kBody`, if it has any.
+template <size_t kBody>
+TensorType InferFromAnyBody(const OpCall& call, int output) {
+  if (call.outputs.empty()) return {};
+  return SubgraphOf(call.attributes[kBody]).output_type(output);
+}
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_OPS_CONTROL_BODY_EFFECTS_H_

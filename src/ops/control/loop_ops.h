@@ -1,0 +1,86 @@
+// The attributes of Scan and While, and what their rules share.
+
+#ifndef TAPEFLOW_SRC_OPS_CONTROL_LOOP_OPS_H_
+#define TAPEFLOW_SRC_OPS_CONTROL_LOOP_OPS_H_
+
+#include <cstddef>
+#include <string_view>
+
+#include "src/graph/subgraph.h"
+#include "src/transforms/flat.h"
+
+namespace tapeflow::internal {
+
+// Scan(captures..., carry..., xs...) gives (carry..., ys...). Its body maps the
+// same lists for one step.
+struct ScanParts {
+  explicit ScanParts(Attributes attributes)
+      : body(SubgraphOf(attributes[0])),
+        num_captures(std::get<int64_t>(attributes[1])),
+        num_carried(std::get<int64_t>(attributes[2])),
+        reverse(std::get<bool>(attributes[3])) {}
+
+  // The parts of a list that is laid out like the inputs, or like the outputs.
+  Leaves Captures(Leaves inputs) const { return inputs.first(num_captures); }
+  Leaves Carry(Leaves inputs) const {
+    return inputs.subspan(num_captures, num_carried);
+  }
+  Leaves Xs(Leaves inputs) const {
+    return inputs.subspan(num_captures + num_carried);
+  }
+  Leaves NextCarry(Leaves outputs) const { return outputs.first(num_carried); }
+  Leaves Ys(Leaves outputs) const { return outputs.subspan(num_carried); }
+
+  const Subgraph& body;
+  size_t num_captures;
+  size_t num_carried;
+  bool reverse;
+};
+
+// While(captures..., carry...) gives the last carry. Its body maps the inputs
+// to the next carry, and the last output of its condition is the predicate.
+struct WhileParts {
+  explicit WhileParts(Attributes attributes)
+      : condition(SubgraphOf(attributes[0])),
+        body(SubgraphOf(attributes[1])),
+        num_captures(body.graph().inputs.size() - body.num_outputs()) {
+    if (const int64_t limit = std::get<int64_t>(attributes[2]); limit >= 0)
+      options.max_iterations = limit;
+  }
+
+  Leaves Captures(Leaves inputs) const { return inputs.first(num_captures); }
+  Leaves Carry(Leaves inputs) const { return inputs.subspan(num_captures); }
+  Tensor Holds(Leaves captures, Leaves carry) const {
+    return condition(Join({captures, carry})).back();
+  }
+
+  const Subgraph& condition;
+  const Subgraph& body;
+  size_t num_captures;
+  WhileOptions options;
+};
+
+// With effects or without.
+inline bool IsScan(const OpDef& op) {
+  return op.control == Control::kLoop &&
+         std::string_view(op.name).starts_with("Scan");
+}
+inline bool IsWhile(const OpDef& op) {
+  return op.control == Control::kLoop && !IsScan(op);
+}
+
+// FlatScan as one op even in eager code, so that a tape keeps only its inputs.
+Tensors StagedScan(FlatBody body, Leaves carry, Leaves xs, ScanOptions options);
+
+// The last carry of a While on `inputs`, by a scan of max_iterations steps, of
+// which the last do nothing. It does not check that the loop has ended.
+Tensors WhileAsScan(const WhileParts& parts, Leaves inputs);
+
+// The error of a While whose condition holds after max_iterations steps.
+[[noreturn]] void ThrowUnfinishedLoop();
+// The error of a gradient that needs max_iterations.
+[[noreturn]] void ThrowUnboundedLoop();
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_OPS_CONTROL_LOOP_OPS_H_

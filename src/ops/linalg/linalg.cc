@@ -1,0 +1,322 @@
+#include "src/ops/linalg/linalg.h"
+
+#include <algorithm>
+#include <initializer_list>
+
+#include "src/core/ragged.h"
+#include "src/ops/batching.h"
+#include "src/ops/checks.h"
+#include "src/ops/registry.h"
+#include "tapeflow/ops/matmul.h"
+#include "tapeflow/ops/rearrange.h"
+#include "tapeflow/ops/shape.h"
+
+namespace tapeflow {
+namespace internal {
+namespace {
+
+void CheckMatrix(const char* op, const Tensor& a) {
+  CheckFloating(op, a);
+  if (a.rank() < 2)
+    Fail(op, "needs a matrix or a batch of them, got shape ", a.shape());
+}
+
+void CheckSquare(const char* op, const Tensor& a) {
+  CheckMatrix(op, a);
+  if (!MayEqual(a.shape().size_or_unknown(-2), a.shape().size_or_unknown(-1)))
+    Fail(op, "needs square matrices, got shape ", a.shape());
+}
+
+Shape BatchOf(const Tensor& x) {
+  return Shape({x.shape().data(), x.rank() > 2 ? x.shape().size() - 2 : 0});
+}
+
+Dims Append(const Shape& batch, std::initializer_list<int64_t> sizes) {
+  Dims dims = DimsOf(batch);
+  dims.insert(dims.end(), sizes);
+  return dims;
+}
+
+// The type of a result that has `sizes` for each matrix of the first input.
+TensorType PerMatrix(const OpCall& call, std::initializer_list<int64_t> sizes) {
+  const Tensor& a = call.input(0);
+  return {a.dtype(), Shape(Append(BatchOf(a), sizes), call.op.name)};
+}
+
+// Checks `b` as the right side of a x = b, and gives their common batch.
+Shape CheckRightSide(const char* op, const Tensor& a, const Tensor& b) {
+  CheckSameDType(op, a, b);
+  if (b.rank() == 0 ||
+      !MayEqual(a.shape()[-2], b.shape()[b.rank() == 1 ? -1 : -2])) {
+    Fail(op, "for a of shape ", a.shape(), ", b must be a vector of size ",
+         a.shape()[-2], " or matrices with that many rows, got shape ",
+         b.shape());
+  }
+  return BroadcastShapes(op, BatchOf(a), BatchOf(b));
+}
+
+TensorType InferSolution(const OpCall& call, int /*output*/) {
+  const Tensor& b = call.input(0);
+  const Tensor& a = call.input(1);
+  CheckSquare(call.op.name, a);
+  CheckRightSide(call.op.name, a, b);
+  if (b.rank() != a.rank() || !MayEqual(BatchOf(a), BatchOf(b))) {
+    Fail(call.op.name, "the op itself needs matrices of one batch shape, got ",
+         a.shape(), " and ", b.shape());
+  }
+  return b.type();
+}
+
+TensorType InferSquare(const OpCall& call, int /*output*/) {
+  if (call.inputs.empty()) Fail(call.op.name, "needs a matrix, got no inputs");
+  const Tensor& first = call.input(0);
+  CheckSquare(call.op.name, first);
+  for (const Tensor* other : call.inputs) {
+    CheckSameDType(call.op.name, first, *other);
+    if (!MayEqual(first.shape(), other->shape())) {
+      Fail(call.op.name, "needs inputs of one shape, got ", first.shape(),
+           " and ", other->shape());
+    }
+  }
+  return first.type();
+}
+
+TensorType InferDeterminant(const OpCall& call, int /*output*/) {
+  CheckSquare(call.op.name, call.input(0));
+  return PerMatrix(call, {});
+}
+
+TensorType InferEigh(const OpCall& call, int output) {
+  const Tensor& a = call.input(0);
+  CheckSquare(call.op.name, a);
+  return output == 0 ? PerMatrix(call, {a.shape()[-1]}) : a.type();
+}
+
+// The sizes of an m x n matrix and of its diagonal.
+struct ThinSizes {
+  explicit ThinSizes(const OpCall& call) {
+    CheckMatrix(call.op.name, call.input(0));
+    m = call.input(0).shape()[-2];
+    n = call.input(0).shape()[-1];
+    static_assert(kUnknownDim < 0, "an unknown size must be the minimum");
+    k = std::min(m, n);
+  }
+  int64_t m, n, k;
+};
+
+TensorType InferQr(const OpCall& call, int output) {
+  const auto [m, n, k] = ThinSizes(call);
+  return output == 0 ? PerMatrix(call, {m, k}) : PerMatrix(call, {k, n});
+}
+
+TensorType InferSvd(const OpCall& call, int output) {
+  const auto [m, n, k] = ThinSizes(call);
+  if (output == 1) return PerMatrix(call, {k});
+  return output == 0 ? PerMatrix(call, {m, k}) : PerMatrix(call, {k, n});
+}
+
+// Brings vectors and batches to the primitive. A batch against one matrix
+// becomes more columns, so that the matrix is factorised once.
+Tensor SolveSystem(const OpDef& op, const Tensor& a, const Tensor& b,
+                   Attributes attributes) {
+  if (IsRagged(a, b)) return ByComponent(SolveSystem, op, a, b, attributes);
+  CheckSquare(op.name, a);
+  const Shape batch = CheckRightSide(op.name, a, b);
+  const int64_t n = a.shape()[-1];
+  if (b.rank() == 1) {
+    return Reshape(SolveSystem(op, a, Reshape(b, {n, 1}), attributes),
+                   Append(batch, {n}));
+  }
+  if (a.rank() == 2 && b.rank() > 2 && b.size() > 0) {
+    const Tensor rows = MoveAxis(b, -2, 0);
+    const Tensor x = SolveSystem(op, a, Reshape(rows, {n, -1}), attributes);
+    return MoveAxis(Reshape(x, rows.shape()), 0, -2);
+  }
+  const Tensor left = BroadcastTo(a, Append(batch, {n, n}));
+  const Tensor right = BroadcastTo(b, Append(batch, {n, b.shape()[-1]}));
+  return Apply(op, {&right, &left}, attributes);
+}
+
+void BatchSolve(const BatchedCall& batch) {
+  const OpCall& call = batch.call;
+  call.outputs[0] =
+      SolveSystem(call.op, *batch.values[1], *batch.values[0], call.attributes);
+}
+
+// The inputs are b and then a, because the op is linear in b.
+constexpr OpDef SolveOp(const char* name,
+                        absl::Span<const char* const> attribute_names) {
+  return {.name = name,
+          .num_inputs = 2,
+          .attribute_names = attribute_names,
+          .infer = InferSolution,
+          .batch = BatchSolve,
+          .linearity = Linearity::kInFirst};
+}
+
+constexpr OpDef MatrixOp(const char* name, decltype(OpDef::infer) infer,
+                         int num_outputs = 1,
+                         absl::Span<const char* const> attribute_names = {}) {
+  return {.name = name,
+          .num_outputs = num_outputs,
+          .attribute_names = attribute_names,
+          .infer = infer,
+          .batch = BatchLeadingAxes};
+}
+
+constexpr OpDef DerivativeOp(const char* name) {
+  return {.name = name,
+          .num_inputs = kVariadic,
+          .infer = InferSquare,
+          .batch = BatchLeadingAxes,
+          .linearity = Linearity::kInFirst};
+}
+
+constexpr const char* kSolveAttributes[] = {"chain", "transpose"};
+constexpr const char* kTriangularAttributes[] = {"chain", "transpose", "lower",
+                                                 "unit_diagonal"};
+constexpr const char* kQrAttributes[] = {"needs_full_rank"};
+
+constinit const OpDef kSolve = SolveOp("Solve", kSolveAttributes);
+constinit const OpDef kTriangularSolve =
+    SolveOp("TriangularSolve", kTriangularAttributes);
+constinit const OpDef kInverse = MatrixOp("Inverse", InferSquare);
+constinit const OpDef kDet = MatrixOp("Det", InferDeterminant);
+constinit const OpDef kLogDet = MatrixOp("LogDet", InferDeterminant, 2);
+constinit const OpDef kCholesky = MatrixOp("Cholesky", InferSquare);
+constinit const OpDef kQr = MatrixOp("Qr", InferQr, 2, kQrAttributes);
+constinit const OpDef kEigh = MatrixOp("Eigh", InferEigh, 2);
+constinit const OpDef kSvd = MatrixOp("Svd", InferSvd, 3);
+constinit const OpDef kMatrixExp = MatrixOp("MatrixExp", InferSquare);
+constinit const OpDef kCofactor = MatrixOp("Cofactor", InferSquare);
+constinit const OpDef kCofactorDerivative = DerivativeOp("CofactorDerivative");
+constinit const OpDef kMatrixExpDerivative =
+    DerivativeOp("MatrixExpDerivative");
+
+Tensor SolveGeneral(const Tensor& a, const Tensor& b, bool transpose,
+                    bool chain) {
+  const Attribute attributes[] = {chain, transpose};
+  return SolveSystem(kSolve, a, b, attributes);
+}
+
+Tensor SolveTriangular(const Tensor& a, const Tensor& b,
+                       TriangularOptions options, bool chain) {
+  const Attribute attributes[] = {chain, options.transpose, options.lower,
+                                  options.unit_diagonal};
+  return SolveSystem(kTriangularSolve, a, b, attributes);
+}
+
+TensorList Factors(const OpDef& op, const Tensor& a,
+                   Attributes attributes = {}) {
+  TensorList outputs(op.num_outputs);
+  Apply({op, {&a}, attributes, absl::MakeSpan(outputs)});
+  return outputs;
+}
+
+QrResult FactorQr(const Tensor& a, bool needs_full_rank) {
+  const Attribute attributes[] = {needs_full_rank};
+  const TensorList factors = Factors(kQr, a, attributes);
+  return {factors[0], factors[1]};
+}
+
+}  // namespace
+
+OpDefs LinalgOps() {
+  return {&kSolve,
+          &kTriangularSolve,
+          &kInverse,
+          &kDet,
+          &kLogDet,
+          &kCholesky,
+          &kQr,
+          &kEigh,
+          &kSvd,
+          &kMatrixExp,
+          &kCofactor,
+          &kCofactorDerivative,
+          &kMatrixExpDerivative};
+}
+
+Tensor ChainSolve(const Tensor& a, const Tensor& b, bool transpose) {
+  return SolveGeneral(a, b, transpose, /*chain=*/true);
+}
+
+Tensor ChainTriangularSolve(const Tensor& a, const Tensor& b,
+                            TriangularOptions options) {
+  return SolveTriangular(a, b, options, /*chain=*/true);
+}
+
+Tensor Cofactor(const Tensor& a) { return Apply(kCofactor, {&a}); }
+
+Tensor CofactorDerivative(Inputs directions_and_matrix) {
+  return Apply(kCofactorDerivative, directions_and_matrix);
+}
+
+Tensor MatrixExpDerivative(Inputs directions_and_matrix) {
+  return Apply(kMatrixExpDerivative, directions_and_matrix);
+}
+
+}  // namespace internal
+
+Tensor Solve(const Tensor& a, const Tensor& b) {
+  return internal::SolveGeneral(a, b, /*transpose=*/false, /*chain=*/false);
+}
+
+Tensor TriangularSolve(const Tensor& a, const Tensor& b,
+                       TriangularOptions options) {
+  return internal::SolveTriangular(a, b, options, /*chain=*/false);
+}
+
+// For a = q r, x = r⁻¹ qᵀ b. For a wide a = (q r)ᵀ, x = q r⁻ᵀ b.
+Tensor LeastSquares(const Tensor& a, const Tensor& b) {
+  if (internal::IsRagged(a, b))
+    return internal::ByComponent(LeastSquares, a, b);
+  internal::CheckMatrix("LeastSquares", a);
+  const Shape batch = internal::CheckRightSide("LeastSquares", a, b);
+  if (b.rank() == 1) {
+    return Reshape(LeastSquares(a, Reshape(b, {b.size(), 1})),
+                   internal::Append(batch, {a.shape()[-1]}));
+  }
+  const bool wide = a.shape()[-2] < a.shape()[-1];
+  const auto [q, r] = internal::FactorQr(wide ? SwapAxes(a, -2, -1) : a,
+                                         /*needs_full_rank=*/true);
+  const TriangularOptions options = {.lower = false, .transpose = wide};
+  return wide
+             ? MatMul(q, TriangularSolve(r, b, options))
+             : TriangularSolve(r, MatMul(q, b, {.transpose_a = true}), options);
+}
+
+Tensor Inverse(const Tensor& a) {
+  return internal::Apply(internal::kInverse, {&a});
+}
+
+Tensor Det(const Tensor& a) { return internal::Apply(internal::kDet, {&a}); }
+
+LogDetResult LogDet(const Tensor& a) {
+  const auto parts = internal::Factors(internal::kLogDet, a);
+  return {parts[0], parts[1]};
+}
+
+Tensor Cholesky(const Tensor& a) {
+  return internal::Apply(internal::kCholesky, {&a});
+}
+
+QrResult Qr(const Tensor& a) {
+  return internal::FactorQr(a, /*needs_full_rank=*/false);
+}
+
+EighResult Eigh(const Tensor& a) {
+  const auto factors = internal::Factors(internal::kEigh, a);
+  return {factors[0], factors[1]};
+}
+
+SvdResult Svd(const Tensor& a) {
+  const auto factors = internal::Factors(internal::kSvd, a);
+  return {factors[0], factors[1], factors[2]};
+}
+
+Tensor MatrixExp(const Tensor& a) {
+  return internal::Apply(internal::kMatrixExp, {&a});
+}
+
+}  // namespace tapeflow

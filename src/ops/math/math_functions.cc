@@ -1,0 +1,189 @@
+// The elementwise functions beyond those of elementwise.h.
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+
+#include "src/core/fail.h"
+#include "src/core/variable_handle.h"
+#include "src/ops/checks.h"
+#include "src/ops/math/elementwise_def.h"
+#include "src/ops/state/require.h"
+#include "tapeflow/ops/activation.h"
+#include "tapeflow/ops/elementary.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/rounding.h"
+#include "tapeflow/ops/special.h"
+
+namespace tapeflow {
+
+namespace formula = internal::formula;
+using internal::CheckFloating;
+using internal::Map;
+
+namespace {
+
+bool IsInteger(const Tensor& x) {
+  return !internal::IsFloating(x.dtype()) && x.dtype() != DType::kBool;
+}
+
+template <class Formula>
+Tensor ToWhole(const Tensor& x) {
+  return IsInteger(x) ? internal::Snapshot(x) : Map<Formula>(x);
+}
+
+// The dtype that the operands of a binary op take.
+DType DTypeOf(const Operand& a, const Operand& b) {
+  if (a.tensor() != nullptr) return a.tensor()->dtype();
+  if (b.tensor() != nullptr) return b.tensor()->dtype();
+  return std::max(a.number().dtype, b.number().dtype);
+}
+
+// An integer has no ∞ or NaN with which to answer a divisor of 0.
+template <class Formula>
+Tensor DivideWhole(const Operand& a, const Operand& b) {
+  constexpr const char* kName = Formula::kSignature.name;
+  if (internal::IsFloating(DTypeOf(a, b))) return Map<Formula>(a, b);
+  const Tensor divisor =
+      b.tensor() != nullptr
+          ? internal::Snapshot(*b.tensor())
+          : internal::ScalarOf(kName, b.number(), DTypeOf(a, b));
+  if (!IsInteger(divisor)) return Map<Formula>(a, divisor);
+  return Map<Formula>(a, internal::Require(kName, divisor, divisor != 0,
+                                           "an integer divisor other than 0"));
+}
+
+}  // namespace
+
+Tensor Exp2(const Tensor& x) { return Map<formula::Exp2>(x); }
+Tensor Expm1(const Tensor& x) { return Map<formula::Expm1>(x); }
+Tensor Log2(const Tensor& x) { return Map<formula::Log2>(x); }
+Tensor Log10(const Tensor& x) { return Map<formula::Log10>(x); }
+Tensor LogAddExp(const Operand& a, const Operand& b) {
+  return Map<formula::LogAddExp>(a, b);
+}
+Tensor Reciprocal(const Tensor& x) {
+  CheckFloating("Reciprocal", x);
+  return 1 / x;
+}
+Tensor Rsqrt(const Tensor& x) { return Map<formula::Rsqrt>(x); }
+Tensor Cbrt(const Tensor& x) { return Map<formula::Cbrt>(x); }
+Tensor Hypot(const Operand& a, const Operand& b) {
+  return Map<formula::Hypot>(a, b);
+}
+Tensor Tan(const Tensor& x) { return Map<formula::Tan>(x); }
+Tensor Asin(const Tensor& x) { return Map<formula::Asin>(x); }
+Tensor Acos(const Tensor& x) { return Map<formula::Acos>(x); }
+Tensor Atan(const Tensor& x) { return Map<formula::Atan>(x); }
+Tensor Atan2(const Operand& y, const Operand& x) {
+  return Map<formula::Atan2>(y, x);
+}
+Tensor Sinh(const Tensor& x) { return Map<formula::Sinh>(x); }
+Tensor Cosh(const Tensor& x) { return Map<formula::Cosh>(x); }
+Tensor Asinh(const Tensor& x) { return Map<formula::Asinh>(x); }
+Tensor Acosh(const Tensor& x) { return Map<formula::Acosh>(x); }
+Tensor Atanh(const Tensor& x) { return Map<formula::Atanh>(x); }
+
+Tensor Erf(const Tensor& x) { return Map<formula::Erf>(x); }
+Tensor Erfc(const Tensor& x) { return Map<formula::Erfc>(x); }
+Tensor NormalCdf(const Tensor& x) { return Map<formula::NormalCdf>(x); }
+Tensor LogNormalCdf(const Tensor& x) { return Map<formula::LogNormalCdf>(x); }
+Tensor InverseNormalCdf(const Tensor& p) {
+  return Map<formula::InverseNormalCdf>(p);
+}
+Tensor Tgamma(const Tensor& x) { return Map<formula::Tgamma>(x); }
+Tensor Lgamma(const Tensor& x) { return Map<formula::Lgamma>(x); }
+Tensor Digamma(const Tensor& x) {
+  CheckFloating("Digamma", x);
+  return Polygamma(0, x);
+}
+Tensor Polygamma(int n, const Tensor& x) {
+  constexpr int kMaxOrder = 1000;
+  if (n < 0 || n > kMaxOrder) {
+    internal::Fail("Polygamma", "the order must be from 0 to ", kMaxOrder,
+                   ", got ", n);
+  }
+  CheckFloating("Polygamma", x);
+  return Map<formula::Polygamma>(x, n);
+}
+Tensor Sinc(const Tensor& x) { return Map<formula::Sinc>(x, 0); }
+
+Tensor Floor(const Tensor& x) { return ToWhole<formula::Floor>(x); }
+Tensor Ceil(const Tensor& x) { return ToWhole<formula::Ceil>(x); }
+Tensor Trunc(const Tensor& x) { return ToWhole<formula::Trunc>(x); }
+Tensor Round(const Tensor& x) { return ToWhole<formula::Round>(x); }
+Tensor RoundHalfAway(const Tensor& x) {
+  return ToWhole<formula::RoundHalfAway>(x);
+}
+Tensor FloorDiv(const Operand& a, const Operand& b) {
+  const DType dtype = DTypeOf(a, b);
+  const bool may_overflow =
+      (dtype == DType::kInt32 || dtype == DType::kInt64) &&
+      (b.tensor() != nullptr || b.number().integer == -1);
+  if (!may_overflow) return DivideWhole<formula::FloorDiv>(a, b);
+  // The least integer over -1 is one more than the greatest, and wraps to
+  // itself. No other quotient by -1 is the least integer.
+  const Tensor divisor =
+      b.tensor() != nullptr ? internal::Snapshot(*b.tensor())
+                            : internal::ScalarOf("FloorDiv", b.number(), dtype);
+  const Tensor quotient = DivideWhole<formula::FloorDiv>(a, divisor);
+  const int64_t least = dtype == DType::kInt32
+                            ? std::numeric_limits<int32_t>::min()
+                            : std::numeric_limits<int64_t>::min();
+  return internal::Require("FloorDiv", quotient,
+                           quotient != least || divisor != -1,
+                           "a dividend whose quotient by -1 is in range");
+}
+Tensor Mod(const Operand& a, const Operand& b) {
+  return DivideWhole<formula::Mod>(a, b);
+}
+Tensor Fmod(const Operand& a, const Operand& b) {
+  return Map<formula::Fmod>(a, b);
+}
+Tensor Remainder(const Operand& a, const Operand& b) {
+  return Map<formula::Remainder>(a, b);
+}
+Tensor CopySign(const Operand& magnitude, const Operand& sign) {
+  return Map<formula::CopySign>(magnitude, sign);
+}
+Tensor Ldexp(const Operand& x, const Operand& n) {
+  if (n.tensor() == nullptr || !IsInteger(*n.tensor())) {
+    return Map<formula::Ldexp>(x, n);
+  }
+  const DType dtype =
+      x.tensor() != nullptr ? x.tensor()->dtype() : x.number().dtype;
+  return Map<formula::Ldexp>(x, Cast(*n.tensor(), dtype));
+}
+Tensor Fma(const Operand& a, const Operand& b, const Operand& c) {
+  return internal::ApplyToOperands(internal::DefOf<formula::Fma>(),
+                                   {&a, &b, &c});
+}
+Tensor Fdim(const Operand& a, const Operand& b) {
+  return Map<formula::Fdim>(a, b);
+}
+Tensor Fmax(const Operand& a, const Operand& b) {
+  return Map<formula::Fmax>(a, b);
+}
+Tensor Fmin(const Operand& a, const Operand& b) {
+  return Map<formula::Fmin>(a, b);
+}
+Tensor IsInf(const Tensor& x) { return Map<formula::IsInf>(x); }
+Tensor IsFinite(const Tensor& x) { return Map<formula::IsFinite>(x); }
+Tensor SignBit(const Tensor& x) { return Map<formula::SignBit>(x); }
+
+Tensor LeakyRelu(const Tensor& x, const Operand& slope) {
+  CheckFloating("LeakyRelu", x);
+  return Map<formula::LeakyRelu>(x, slope);
+}
+Tensor Gelu(const Tensor& x, GeluOptions options) {
+  CheckFloating("Gelu", x);
+  return options.approximate ? Map<formula::GeluTanh>(x)
+                             : Map<formula::Gelu>(x);
+}
+Tensor Silu(const Tensor& x) { return Map<formula::Silu>(x); }
+Tensor LogSigmoid(const Tensor& x) {
+  CheckFloating("LogSigmoid", x);
+  return -Softplus(-x);
+}
+
+}  // namespace tapeflow

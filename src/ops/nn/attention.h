@@ -1,0 +1,52 @@
+// The two ops behind Attention, and the same results from ordinary ops.
+
+#ifndef TAPEFLOW_SRC_OPS_NN_ATTENTION_H_
+#define TAPEFLOW_SRC_OPS_NN_ATTENTION_H_
+
+#include <cstddef>
+#include <vector>
+
+#include "src/core/op.h"
+
+namespace tapeflow::internal {
+
+// Takes a query, a key and a value, then perhaps a bias, then perhaps a mask.
+// Its attributes are "causal" and "scale".
+extern const OpDef kAttention;
+
+// Takes the gradient of the result, and then the same. It gives the gradients
+// of the query, key and value, with the leading axes and heads of the result.
+// If its third attribute is set, it also gives that of the bias, in its shape.
+extern const OpDef kAttentionGradient;
+
+// The arguments of either op, by name.
+struct AttentionOperands {
+  // `inputs` starts at the query.
+  AttentionOperands(Inputs inputs, Attributes attributes);
+
+  Tensor query;
+  Tensor key;
+  Tensor value;
+  Tensor bias;  // These two may be undefined.
+  Tensor mask;
+  bool causal;
+  double scale;
+};
+
+// The rest hold the whole score matrix.
+
+// The result of kAttention.
+Tensor UnfusedAttention(const AttentionOperands& x);
+
+// Its tangent, from those of the query, key, value and bias, of which any but
+// not all may be undefined.
+Tensor AttentionTangent(const AttentionOperands& x,
+                        absl::Span<const Tensor> dx);
+
+// The results of kAttentionGradient.
+std::vector<Tensor> UnfusedAttentionGradient(Inputs inputs,
+                                             Attributes attributes);
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_OPS_NN_ATTENTION_H_

@@ -1,0 +1,252 @@
+#include "tapeflow/ops/normalization.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "src/core/ragged.h"
+#include "src/core/variable_handle.h"
+#include "src/ops/batching.h"
+#include "src/ops/checks.h"
+#include "src/ops/nn/normalization.h"
+#include "src/ops/primitives.h"
+#include "src/ops/registry.h"
+#include "tapeflow/ops/elementary.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/reduction.h"
+#include "tapeflow/ops/rounding.h"
+
+namespace tapeflow {
+namespace internal {
+namespace {
+
+void CheckFeatures(const char* op, const Tensor& x, double epsilon) {
+  CheckFloating(op, x);
+  if (x.rank() == 0) Fail(op, "needs a last axis of features, got ", x.type());
+  if (!std::isfinite(epsilon) || epsilon < 0)
+    Fail(op, "epsilon must be finite and 0 or more, got ", epsilon);
+}
+
+void CheckPerFeature(const char* op, const Tensor& x, const char* name,
+                     const Tensor& vector) {
+  if (vector.dtype() != x.dtype() || vector.rank() != 1 ||
+      !MayEqual(vector.shape().size_or_unknown(0),
+                x.shape().size_or_unknown(-1))) {
+    Fail(op, "x is ", x.type(), ", so the ", name, " must be ",
+         TensorType{x.dtype(), {x.shape().size_or_unknown(-1)}}, ", got ",
+         vector.type());
+  }
+}
+
+void CheckArguments(const char* op, const Tensor& x, const Tensor& scale,
+                    const Tensor& offset, NormalizationOptions options) {
+  CheckFeatures(op, x, options.epsilon);
+  if (scale.defined()) CheckPerFeature(op, x, "scale", scale);
+  if (offset.defined()) CheckPerFeature(op, x, "offset", offset);
+}
+
+// The slope of Rsqrt is a cube, and would underflow for a large variance.
+Tensor Standardize(const Tensor& centered, const Tensor& square,
+                   const Tensor& scale, const Tensor& offset) {
+  const Tensor factor =
+      scale.defined() ? scale / Sqrt(square) : 1 / Sqrt(square);
+  return offset.defined() ? centered * factor + offset : centered * factor;
+}
+
+// Values less their mean, times a power of two that keeps their squares, and
+// the derivatives of those, in range. That is 1 for ordinary values. As the
+// result of a normalisation does not depend on it, it needs no derivative.
+struct Rescaled {
+  Rescaled(const Tensor& centered, const Dims& axes, double epsilon,
+           bool keep_dims)
+      : factor(PowerOfTwo(centered, axes, epsilon, keep_dims)),
+        values(centered * factor),
+        variance(Mean(Square(values), axes, {keep_dims})),
+        square(variance + epsilon * factor * factor) {}
+
+  static Tensor PowerOfTwo(const Tensor& x, const Dims& axes, double epsilon,
+                           bool keep_dims) {
+    if (IsRagged(x))
+      return ByComponent(PowerOfTwo, x, axes, epsilon, keep_dims);
+    if (x.size() == 0) return Sum(StopGradient(x), axes, {keep_dims}) + 1;
+    const bool narrow = x.dtype() == DType::kFloat32;
+    const int ordinary = narrow ? 16 : 128;
+    const int most = narrow ? 120 : 1000;
+    const Tensor largest = Max(Abs(StopGradient(x)), axes, {keep_dims});
+    const Tensor exponent = Floor(Log2(Maximum(largest, std::sqrt(epsilon))));
+    return Ldexp(1.0, Clamp(Clamp(exponent, -ordinary, ordinary) - exponent,
+                            -most, most));
+  }
+
+  Tensor factor;
+  Tensor values;
+  Tensor variance;  // Of `values`.
+  Tensor square;    // With epsilon, at the same scale.
+};
+
+Dims AxesBeforeLast(const Tensor& x) {
+  Dims axes(x.rank() - 1);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+Tensor RowMean(const Tensor& x) { return Mean(x, {-1}, {.keep_dims = true}); }
+
+// The rows of input 0, as u = (x - mean) f with f = 1 / √(variance + epsilon).
+struct UnitRows {
+  explicit UnitRows(const OpCall& call) : unit(call.input(0)) {
+    const Dims last = {unit.rank() - 1};
+    if (call.attribute<bool>(1)) {
+      // The second mean removes the rounding error of the first.
+      unit = unit - RoughMean(unit, last, /*keep_dims=*/true);
+      unit = unit - RowMean(unit);
+    }
+    const Rescaled rows(unit, last, call.attribute<double>(0),
+                        /*keep_dims=*/true);
+    const Tensor scaled_factor = Rsqrt(rows.square);
+    unit = rows.values * scaled_factor;
+    factor = scaled_factor * rows.factor;
+  }
+
+  Tensor unit;
+  Tensor factor;
+};
+
+// Of the first input, and of the `vectors` after it.
+void CheckRows(const OpCall& call, int vectors) {
+  const Tensor& x = call.input(0);
+  CheckFeatures(call.op.name, x, call.attribute<double>(0));
+  for (int i = 1; i <= vectors; ++i) {
+    if (call.input(i).type() != TensorType{x.dtype(), {}})
+      CheckPerFeature(call.op.name, x, i == 1 ? "scale" : "offset",
+                      call.input(i));
+  }
+}
+
+TensorType InferNormalization(const OpCall& call, int /*output*/) {
+  CheckRows(call, 2);
+  return call.input(0).type();
+}
+
+// An undefined scale or offset is left out.
+Tensor NormalizeRows(const Tensor& x, const Tensor& scale, const Tensor& offset,
+                     Attributes attributes) {
+  const auto or_else = [&](const Tensor& vector, int neutral) {
+    return vector.defined() ? vector
+                            : ScalarOf(kNormalizeRows.name, neutral, x.dtype());
+  };
+  const Tensor factors = or_else(scale, 1);
+  const Tensor terms = or_else(offset, 0);
+  return Apply(kNormalizeRows, {&x, &factors, &terms}, attributes);
+}
+
+void BatchRows(const BatchedCall& batch) {
+  const OpCall& call = batch.call;
+  if (!batch.batched[1] && !batch.batched[2])
+    return Apply(call.With(batch.values));
+  const int64_t rank = call.input(0).rank();
+  call.outputs[0] = NormalizeRows(*batch.values[0], {}, {}, call.attributes) *
+                        batch.Aligned(1, rank) +
+                    batch.Aligned(2, rank);
+}
+
+TensorType InferNormalizationGradient(const OpCall& call, int output) {
+  CheckRows(call, 1);
+  const Tensor& x = call.input(0);
+  const Tensor& g = call.input(2);
+  if (g.dtype() != x.dtype() || !MayEqual(g.shape(), x.shape()))
+    Fail(call.op.name, "x is ", x.type(), ", but its gradient is ", g.type());
+  return output == 0 ? x.type() : TensorType{x.dtype(), {x.shape()[-1]}};
+}
+
+// With h = g scale, dx = f (h - mean(h) - u mean(h u)).
+void ExpandGradient(const OpCall& call) {
+  const UnitRows rows(call);
+  const Tensor& g = call.input(2);
+  Tensor h = ChainMul(g, call.input(1));
+  const Tensor along = ChainMul(rows.unit, RowMean(ChainMul(h, rows.unit)));
+  if (call.attribute<bool>(1)) h = h - RowMean(h);
+  call.outputs[0] = ChainMul(rows.factor, h - along);
+  call.outputs[1] = Sum(ChainMul(g, rows.unit), AxesBeforeLast(g));
+  call.outputs[2] = Sum(g, AxesBeforeLast(g));
+}
+
+constexpr const char* kNormalizationAttributes[] = {"epsilon", "centers"};
+
+}  // namespace
+
+constinit const OpDef kNormalizeRows = {
+    .name = "NormalizeRows",
+    .num_inputs = 3,
+    .attribute_names = kNormalizationAttributes,
+    .infer = InferNormalization,
+    .batch = BatchRows,
+};
+
+constinit const OpDef kNormalizeRowsGradient = {
+    .name = "NormalizeRowsGradient",
+    .num_inputs = 3,
+    .num_outputs = 3,
+    .attribute_names = kNormalizationAttributes,
+    .infer = InferNormalizationGradient,
+    .expand = ExpandGradient,
+};
+
+OpDefs NormalizationOps() { return {&kNormalizeRows, &kNormalizeRowsGradient}; }
+
+Tensor ComposeNormalizeRows(const OpCall& call) {
+  return UnitRows(call).unit * call.input(1) + call.input(2);
+}
+
+}  // namespace internal
+
+Tensor LayerNorm(const Tensor& x, const Tensor& scale, const Tensor& offset,
+                 NormalizationOptions options) {
+  internal::CheckArguments("LayerNorm", x, scale, offset, options);
+  return internal::NormalizeRows(x, scale, offset, {options.epsilon, true});
+}
+
+Tensor RmsNorm(const Tensor& x, const Tensor& scale,
+               NormalizationOptions options) {
+  internal::CheckArguments("RmsNorm", x, scale, {}, options);
+  return internal::NormalizeRows(x, scale, {}, {options.epsilon, false});
+}
+
+BatchNormResult BatchNorm(const Tensor& x, const Tensor& scale,
+                          const Tensor& offset, NormalizationOptions options) {
+  internal::CheckArguments("BatchNorm", x, scale, offset, options);
+  if (x.rank() < 2) {
+    internal::Fail("BatchNorm",
+                   "needs an axis of examples before the features, got ",
+                   x.type());
+  }
+  // Moments of NaN would spoil a running average for good.
+  if (std::count(x.shape().begin(), x.shape().end() - 1, 0) > 0)
+    internal::Fail("BatchNorm", "needs at least one example, got ", x.type());
+  const Dims axes = internal::AxesBeforeLast(x);
+  // Two means, as in UnitRows. The first is only a shift, and needs no
+  // derivative.
+  const Tensor value = internal::Snapshot(x);
+  const Tensor shift = internal::RoughMean(value, axes, /*keep_dims=*/false);
+  const Tensor shifted = value - shift;
+  const Tensor rest = Mean(shifted, axes);
+  const internal::Rescaled centered(shifted - rest, axes, options.epsilon,
+                                    /*keep_dims=*/false);
+  return {
+      internal::Standardize(centered.values, centered.square, scale, offset),
+      shift + rest, centered.variance / centered.factor / centered.factor};
+}
+
+Tensor BatchNorm(const Tensor& x, const Tensor& scale, const Tensor& offset,
+                 const Tensor& mean, const Tensor& variance,
+                 NormalizationOptions options) {
+  internal::CheckArguments("BatchNorm", x, scale, offset, options);
+  if (!mean.defined() || !variance.defined())
+    internal::Fail("BatchNorm", "the mean and the variance cannot be left out");
+  internal::CheckPerFeature("BatchNorm", x, "mean", mean);
+  internal::CheckPerFeature("BatchNorm", x, "variance", variance);
+  return internal::Standardize(x - mean, variance + options.epsilon, scale,
+                               offset);
+}
+
+}  // namespace tapeflow

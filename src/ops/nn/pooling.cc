@@ -1,0 +1,149 @@
+#include "tapeflow/ops/pooling.h"
+
+#include <algorithm>
+
+#include "src/core/ragged.h"
+#include "src/ops/batching.h"
+#include "src/ops/checks.h"
+#include "src/ops/nn/pooling.h"
+#include "src/ops/nn/window.h"
+#include "src/ops/registry.h"
+#include "tapeflow/ops/shape.h"
+
+namespace tapeflow {
+namespace internal {
+namespace {
+
+void CheckWindow(const char* op, const Dims& window, int64_t axes) {
+  CheckSetting(op, "the window", window, axes, 1);
+  if (axes == 2 && window[0] * window[1] > kMaxWindowSetting) {
+    Fail(op, "a window can have at most ", kMaxWindowSetting, " places, got ",
+         Listed{window});
+  }
+}
+
+TensorType InferPool(const OpCall& call, int /*output*/) {
+  const char* op = call.op.name;
+  const Tensor& x = call.input(0);
+  const int64_t axes = x.rank() == 3 ? 1 : 2;
+  CheckChannelsLast(op, x, axes);
+  const Dims& sizes = call.attribute<Dims>(0);
+  CheckSetting(op, "sizes", sizes, axes, kUnknownDim, kMaxSpatialSize);
+  CheckWindow(op, call.attribute<Dims>(1), axes);
+  CheckSetting(op, "stride", call.attribute<Dims>(2), axes, 1);
+  CheckSetting(op, "padding", call.attribute<Dims>(3), axes, 0);
+  Dims dims = DimsOf(x.shape());
+  std::ranges::copy(sizes, dims.begin() + 1);
+  TensorType type = {x.dtype(), Shape(dims, op)};
+  if (call.inputs.size() == 2) {
+    const Tensor& choices = call.input(1);
+    const Shape& pooled =
+        PoolOpOf(call.op) == kPoolPut ? x.shape() : type.shape;
+    CheckSameDType(op, x, choices);
+    if (!MayEqual(choices.shape(), pooled))
+      Fail(op, "needs choices of shape ", pooled, ", got ", choices.shape());
+  }
+  return type;
+}
+
+void BatchPool(const BatchedCall& batch) {
+  const OpCall& call = batch.call;
+  TensorList inputs;
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    Dims dims = DimsOf(call.input(i).shape());
+    dims[0] = Shape({dims[0], batch.size}, call.op.name).num_elements();
+    inputs.push_back(Reshape(batch.Leading(i), dims));
+  }
+  call.outputs[0] = Reshape(Apply(call.op, Borrow(inputs), call.attributes),
+                            Prepend(batch.size, InferPool(call, 0).shape));
+}
+
+constexpr const char* kPoolingAttributes[] = {"sizes", "window", "strides",
+                                              "padding"};
+
+constexpr OpDef PoolDef(const char* name, int inputs, Linearity linearity) {
+  return {.name = name,
+          .num_inputs = inputs,
+          .attribute_names = kPoolingAttributes,
+          .infer = InferPool,
+          .batch = BatchPool,
+          .linearity = linearity};
+}
+
+Tensor Pool(const char* op, PoolOp kind, int64_t axes, const Tensor& x,
+            PerAxis window, const PoolOptions& options) {
+  if (IsRagged(x)) return ByComponent(Pool, op, kind, axes, x, window, options);
+  CheckChannelsLast(op, x, axes);
+  PoolSettings settings;
+  settings.window = SettingOf(op, "the window", window, axes, 1);
+  CheckWindow(op, settings.window, axes);
+  settings.strides = options.stride.count() == 0
+                         ? settings.window
+                         : SettingOf(op, "stride", options.stride, axes, 1);
+  const Dims sizes = SpatialSizes(x.shape(), 1, axes);
+  const WindowPlacement placement = PlaceWindows(
+      op, sizes, settings.window, settings.strides, options.padding);
+  for (int64_t axis = 0; axis < axes; ++axis) {
+    const int64_t padding =
+        std::max(options.padding.before()[axis], options.padding.after()[axis]);
+    if (padding > 0 && (padding >= settings.window[axis] || sizes[axis] == 0)) {
+      Fail(op, "a window of ", Listed{settings.window}, " on ", x.shape(),
+           " would hold only padding, of which axis ", axis + 1, " has ",
+           padding, "; it must be less than the window");
+    }
+  }
+  settings.sizes = placement.counts;
+  settings.padding = placement.padding;
+  return ApplyPool(kind, {&x}, settings);
+}
+
+}  // namespace
+
+constinit const std::array<OpDef, kNumPoolOps> kPoolingOps = {
+    PoolDef("MaxPool", 1, Linearity::kNone),
+    PoolDef("PoolChoose", 1, Linearity::kNone),
+    PoolDef("PoolTake", 2, Linearity::kInFirst),
+    PoolDef("AveragePool", 1, Linearity::kLinear),
+    PoolDef("PoolPut", 2, Linearity::kInFirst),
+    PoolDef("PoolSpread", 1, Linearity::kLinear)};
+
+OpDefs PoolingOps() {
+  OpDefs ops;
+  for (const OpDef& op : kPoolingOps) ops.push_back(&op);
+  return ops;
+}
+
+PoolSettings PoolSettings::From(Attributes attributes) {
+  return {std::get<Dims>(attributes[0]), std::get<Dims>(attributes[1]),
+          std::get<Dims>(attributes[2]), std::get<Dims>(attributes[3])};
+}
+
+Tensor ApplyPool(PoolOp op, Inputs inputs, const PoolSettings& settings) {
+  const Attribute attributes[] = {settings.sizes, settings.window,
+                                  settings.strides, settings.padding};
+  return Apply(kPoolingOps[op], inputs, attributes);
+}
+
+}  // namespace internal
+
+Tensor MaxPool1D(const Tensor& x, PerAxis window, const PoolOptions& options) {
+  return internal::Pool("MaxPool1D", internal::kPoolMax, 1, x, window, options);
+}
+
+Tensor MaxPool2D(const Tensor& x, PerAxis window, const PoolOptions& options) {
+  return internal::Pool("MaxPool2D", internal::kPoolMax, 2, x, window, options);
+}
+
+Tensor AveragePool1D(const Tensor& x, PerAxis window,
+                     const PoolOptions& options) {
+  return internal::Pool("AveragePool1D", internal::kPoolAverage, 1, x, window,
+                        options);
+}
+
+Tensor AveragePool2D(const Tensor& x, PerAxis window,
+                     const PoolOptions& options) {
+  return internal::Pool("AveragePool2D", internal::kPoolAverage, 2, x, window,
+                        options);
+}
+
+}  // namespace tapeflow

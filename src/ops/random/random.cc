@@ -1,0 +1,238 @@
+#include "tapeflow/ops/random.h"
+
+#include <cmath>
+#include <limits>
+
+#include "src/core/fork.h"
+#include "src/core/ragged.h"
+#include "src/core/variable_handle.h"
+#include "src/ops/batching.h"
+#include "src/ops/checks.h"
+#include "src/ops/collective/component_number.h"
+#include "src/ops/random/random_key.h"
+#include "src/ops/registry.h"
+#include "src/ops/state/require.h"
+#include "tapeflow/ops/creation.h"
+#include "tapeflow/ops/cumulative.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/reduction.h"
+#include "tapeflow/ops/shape.h"
+#include "tapeflow/ops/softmax.h"
+#include "tapeflow/ops/sort.h"
+#include "tapeflow/ops/variable.h"
+
+namespace tapeflow {
+namespace internal {
+namespace {
+
+Tensor InitialState(uint64_t seed) {
+  return Constant<int64_t>({static_cast<int64_t>(seed), 0});
+}
+
+const Tensor& DefaultState() {
+  // Not by Variable, because the first draw may come inside a trace.
+  return Singleton([] {
+    const WithoutDeviceScope on_host;
+    return Tensor(new VariableHandle(InitialState(0)));
+  });
+}
+
+TensorType InferNextKey(const OpCall& call, int /*output*/) {
+  CheckVariable(call, 0);
+  if (call.input(0).type() != TensorType{DType::kInt64, {2}}) {
+    Fail("Generator", "the state must be int64[2], got ", call.input(0).type());
+  }
+  Dims dims = call.attribute<Dims>(0);
+  dims.push_back(2);
+  return {DType::kInt64, RequestedShape(call.op.name, dims)};
+}
+
+// Keys of shape [S..., 2] give draws of shape [S..., shape...].
+Shape DrawnShape(const OpCall& call) {
+  const Tensor& key = call.input(0);
+  if (key.dtype() != DType::kInt64 || key.rank() == 0 || key.shape()[-1] != 2) {
+    Fail(call.op.name, "keys must be pairs of int64, got ", key.type());
+  }
+  Dims dims = call.attribute<Dims>(0);
+  RequestedShape(call.op.name, dims);
+  dims.insert(dims.begin(), key.shape().begin(), key.shape().end() - 1);
+  return Shape(dims, call.op.name);
+}
+
+TensorType InferDraw(const OpCall& call, int /*output*/) {
+  const DType dtype = call.attribute<DType>(1);
+  if (dtype != DType::kFloat32 && dtype != DType::kFloat64) {
+    Fail(call.op.name, "draws float32 or float64, not ", dtype);
+  }
+  return {dtype, DrawnShape(call)};
+}
+
+TensorType InferInteger(const OpCall& call, int /*output*/) {
+  const int64_t low = call.attribute<int64_t>(1);
+  const int64_t high = call.attribute<int64_t>(2);
+  if (low >= high) {
+    Fail(call.op.name, "low must be less than high, got ", low, " and ", high);
+  }
+  return {DType::kInt64, DrawnShape(call)};
+}
+
+constexpr const char* kKeyAttributes[] = {"shape"};
+constexpr const char* kDrawAttributes[] = {"shape", "dtype"};
+constexpr const char* kIntegerAttributes[] = {"shape", "low", "high"};
+
+constexpr OpDef DrawOp(const char* name) {
+  return {.name = name,
+          .attribute_names = kDrawAttributes,
+          .infer = InferDraw,
+          .batch = BatchLeadingAxes};
+}
+
+constinit const OpDef kRandomUniform = DrawOp("RandomUniform");
+constinit const OpDef kRandomNormal = DrawOp("RandomNormal");
+constinit const OpDef kRandomInteger = {.name = "RandomInteger",
+                                        .attribute_names = kIntegerAttributes,
+                                        .infer = InferInteger,
+                                        .batch = BatchLeadingAxes};
+
+Tensor Draw(const OpDef& op, Attributes attributes,
+            const Generator* generator) {
+  // The state has the type of a key. A refused call must not use one up.
+  op.infer({op, {&DefaultState()}, attributes, {}}, 0);
+  const Tensor key = NextKey(generator);
+  return Apply(op, {&key}, attributes);
+}
+
+Tensor UniformLike(const Tensor& x, const Tensor& key, DType dtype) {
+  if (IsRagged(x)) return ByComponent(UniformLike, x, key, dtype);
+  RequestedShape(kRandomUniform.name, x.shape());
+  return Apply(kRandomUniform, {&key}, {DimsOf(x.shape()), dtype});
+}
+
+// Draws in float32 would make no event rarer than 2⁻²³.
+Tensor FineUniformLike(const Tensor& x, DiscreteOptions options) {
+  return UniformLike(x, NextKey(options.generator), DType::kFloat64);
+}
+
+// The next key, with a seed of its own for each component that `x` is on. The
+// seeds are far apart, so that nearby seeds of the user's share no stream.
+Tensor NextKeyOfComponent(const Tensor& x, const Generator* generator) {
+  constexpr auto kSeedStride = static_cast<int64_t>(0xD1B54A32D192ED03);
+  const Tensor number = ComponentNumber(x);
+  const Tensor shift = [&] {
+    const WithoutDeviceScope no_scope;
+    return number * Constant<int64_t>({kSeedStride, 0});
+  }();
+  return NextKey(generator) + shift;
+}
+
+}  // namespace
+
+constinit const OpDef kNextKey = {
+    .name = "NextKey",
+    .attribute_names = kKeyAttributes,
+    .infer = InferNextKey,
+    .batch =
+        [](const BatchedCall& batch) {
+          Apply({batch.call.op,
+                 batch.values,
+                 {Prepend(batch.size, batch.call.attribute<Dims>(0))},
+                 batch.call.outputs});
+        },
+    .expand = ExpandNextKey,
+    .num_variables = 1,
+    .differs_by_example = true,
+};
+
+OpDefs RandomOps() {
+  return {&kNextKey, &kRandomUniform, &kRandomNormal, &kRandomInteger,
+          &kComponentNumber};
+}
+
+Tensor NextKey(const Generator* generator) {
+  const Attribute one_key(std::in_place_type<Dims>);
+  return Apply(kNextKey,
+               {generator != nullptr ? &generator->state : &DefaultState()},
+               {&one_key, 1});
+}
+
+}  // namespace internal
+
+Generator::Generator(uint64_t seed)
+    : state(Variable(internal::InitialState(seed))) {}
+
+Generator DefaultGenerator() {
+  Generator generator(0);
+  generator.state = internal::DefaultState();
+  return generator;
+}
+
+void SetSeed(uint64_t seed) {
+  Assign(internal::DefaultState(), internal::InitialState(seed));
+}
+
+Tensor RandomUniform(absl::Span<const int64_t> shape, RandomOptions options) {
+  return internal::Draw(internal::kRandomUniform,
+                        {internal::DimsOf(shape), options.dtype},
+                        options.generator);
+}
+
+Tensor RandomNormal(absl::Span<const int64_t> shape, RandomOptions options) {
+  return internal::Draw(internal::kRandomNormal,
+                        {internal::DimsOf(shape), options.dtype},
+                        options.generator);
+}
+
+Tensor RandomInteger(int64_t low, int64_t high, absl::Span<const int64_t> shape,
+                     DiscreteOptions options) {
+  return internal::Draw(internal::kRandomInteger,
+                        {internal::DimsOf(shape), low, high},
+                        options.generator);
+}
+
+Tensor RandomBernoulli(const Tensor& p, DiscreteOptions options) {
+  internal::CheckFloating("RandomBernoulli", p);
+  const Tensor chance = Cast(StopGradient(p), DType::kFloat64);
+  const Tensor checked =
+      internal::Require("RandomBernoulli", chance, !IsNan(chance),
+                        "probabilities that are not NaN");
+  return internal::FineUniformLike(p, options) < checked;
+}
+
+// Inverts the distribution function. A class of weight 0 adds no step to it.
+Tensor RandomCategorical(const Tensor& logits, DiscreteOptions options) {
+  internal::CheckFloating("RandomCategorical", logits);
+  if (logits.rank() == 0 || logits.shape().size_or_unknown(-1) == 0) {
+    internal::Fail("RandomCategorical",
+                   "needs a last axis of one class or more, got ",
+                   logits.type());
+  }
+  const Tensor cumulative =
+      CumSum(Softmax(Cast(StopGradient(logits), DType::kFloat64)));
+  const Tensor sum =
+      Slice(cumulative, -1, -1, std::numeric_limits<int64_t>::max());
+  const Tensor total =
+      internal::Require("RandomCategorical", sum, sum > 0,
+                        "rows with no NaN and a logit above -inf, whose "
+                        "probabilities add up to 1");
+  const Tensor point = total * internal::FineUniformLike(total, options);
+  return Sum(!(point < cumulative), {-1});
+}
+
+Tensor RandomPermutation(int64_t n, DiscreteOptions options) {
+  return ArgSort(
+      RandomUniform(internal::RequestedShape("RandomPermutation", {n}),
+                    {DType::kFloat64, options.generator}));
+}
+
+Tensor Dropout(const Tensor& x, double rate, DiscreteOptions options) {
+  internal::CheckFloating("Dropout", x);
+  if (std::isnan(rate) || rate < 0 || rate > 1)
+    internal::Fail("Dropout", "the rate must be from 0 to 1, got ", rate);
+  if (rate == 0) return internal::Snapshot(x);
+  const Tensor kept = internal::UniformLike(
+                          x, internal::NextKeyOfComponent(x, options.generator),
+                          DType::kFloat32) >= rate;
+  return Where(kept, x * (rate < 1 ? 1 / (1 - rate) : 1), 0);
+}
+
+}  // namespace tapeflow

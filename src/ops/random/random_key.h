@@ -1,0 +1,27 @@
+#ifndef TAPEFLOW_SRC_OPS_RANDOM_RANDOM_KEY_H_
+#define TAPEFLOW_SRC_OPS_RANDOM_RANDOM_KEY_H_
+
+#include "src/core/op.h"
+#include "tapeflow/ops/random.h"
+
+namespace tapeflow::internal {
+
+// The one effect behind every draw: it takes keys from a generator's state and
+// moves the counter past them. Its attribute is a shape S, and its output is
+// int64[S..., 2]. Vmap prepends the batch to S.
+extern const OpDef kNextKey;
+
+// The same as a read, arithmetic and an assignment.
+void ExpandNextKey(const OpCall& call);
+
+// Takes a generator's state for a loop or a branch to draw from, and puts it
+// back.
+Tensor BeginDraws(const Tensor& state);
+void EndDraws(const Tensor& state, const Tensor& value);
+
+// One key, from the default generator if `generator` is null.
+Tensor NextKey(const Generator* generator);
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_OPS_RANDOM_RANDOM_KEY_H_

@@ -1,0 +1,196 @@
+#include "tapeflow/ops/reduction.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "src/core/ragged.h"
+#include "src/core/variable_handle.h"
+#include "src/ops/batching.h"
+#include "src/ops/checks.h"
+#include "src/ops/primitives.h"
+#include "src/ops/reduce/share_among_ties.h"
+#include "src/ops/registry.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/shape.h"
+
+namespace tapeflow {
+namespace internal {
+namespace {
+
+constexpr const char* kReduceAttributes[] = {"axes", "keep_dims"};
+
+Shape ReducedShape(const OpCall& call) {
+  const Shape& shape = call.input(0).shape();
+  const auto& axes = call.attribute<Dims>(0);
+  const bool keep_dims = call.attribute<bool>(1);
+  Dims dims;
+  const auto* next = axes.begin();
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if (next == axes.end() || *next != axis) {
+      dims.push_back(shape[axis]);
+      continue;
+    }
+    ++next;
+    if (keep_dims) dims.push_back(1);
+  }
+  if (next != axes.end()) {
+    Fail(call.op.name, "axes ", Listed{axes},
+         " must be increasing axes of shape ", shape);
+  }
+  return Shape(dims);
+}
+
+// Bool and narrow integers are accumulated in int64.
+TensorType InferAccumulation(const OpCall& call, int /*output*/) {
+  return {std::max(call.input(0).dtype(), DType::kInt64), ReducedShape(call)};
+}
+
+TensorType InferExtremum(const OpCall& call, int /*output*/) {
+  const Tensor& x = call.input(0);
+  TensorType type = {x.dtype(), ReducedShape(call)};
+  for (const int64_t axis : call.attribute<Dims>(0)) {
+    if (x.shape()[axis] == 0) {
+      Fail(call.op.name, "axis ", axis, " of shape ", x.shape(),
+           " is empty, and so has no extreme entry");
+    }
+  }
+  return type;
+}
+
+TensorType InferPosition(const OpCall& call, int output) {
+  if (call.attribute<Dims>(0).size() != 1) Fail(call.op.name, "needs one axis");
+  return {DType::kInt64, InferExtremum(call, output).shape};
+}
+
+constexpr OpDef Reduction(const char* name,
+                          TensorType (*infer)(const OpCall&, int),
+                          Linearity linearity = Linearity::kNone) {
+  return {.name = name,
+          .attribute_names = kReduceAttributes,
+          .infer = infer,
+          .batch = BatchAlongAxes,
+          .linearity = linearity};
+}
+
+constinit const OpDef kSum =
+    Reduction("Sum", InferAccumulation, Linearity::kLinear);
+constinit const OpDef kProd = Reduction("Prod", InferAccumulation);
+constinit const OpDef kMax = Reduction("Max", InferExtremum);
+constinit const OpDef kMin = Reduction("Min", InferExtremum);
+constinit const OpDef kArgMax = Reduction("ArgMax", InferPosition);
+constinit const OpDef kArgMin = Reduction("ArgMin", InferPosition);
+
+Tensor Reduce(const OpDef& op, const Tensor& x, absl::Span<const int64_t> axes,
+              ReduceOptions options) {
+  const Attribute attributes[] = {NormalizeAxes(op.name, axes, x.shape()),
+                                  options.keep_dims};
+  if (std::get<Dims>(attributes[0]).empty()) return Snapshot(x);
+  return Apply(op, {&x}, attributes);
+}
+
+// Over no axes the op does not run, and so does not widen.
+Tensor Accumulate(const OpDef& op, const Tensor& x,
+                  absl::Span<const int64_t> axes, ReduceOptions options) {
+  Tensor result = Reduce(op, x, axes, options);
+  return result.dtype() < DType::kInt64 ? WidenIntegers(result)
+                                        : std::move(result);
+}
+
+// Max or Min of truth values, which unlike numbers have an identity.
+Tensor ReduceTruth(const char* name, const OpDef& op, bool identity,
+                   const Tensor& x, absl::Span<const int64_t> axes,
+                   ReduceOptions options) {
+  if (IsRagged(x))
+    return ByComponent(ReduceTruth, name, op, identity, x, axes, options);
+  const Dims sorted = NormalizeAxes(name, axes, x.shape());
+  const Tensor truth = Cast(x, DType::kBool);
+  if (x.size() != 0) return Reduce(op, truth, sorted, options);
+  return Filled({DType::kBool, Sum(truth, sorted, options).shape()},
+                identity ? 1 : 0);
+}
+
+}  // namespace
+
+OpDefs ReductionOps() {
+  return {&kSum, &kProd, &kMax, &kMin, &kArgMax, &kArgMin, &kShareAmongTies};
+}
+
+Tensor WidenIntegers(const Tensor& x) {
+  return Cast(x, std::max(x.dtype(), DType::kInt64));
+}
+
+Dims KeptDims(const Shape& shape, absl::Span<const int64_t> axes) {
+  Dims dims = DimsOf(shape);
+  for (const int64_t axis : axes) dims[axis] = 1;
+  return dims;
+}
+
+Tensor SumTo(Tensor x, const Shape& shape) {
+  if (x.shape() == shape) return x;
+  const int64_t added = x.rank() - std::ssize(shape);
+  Dims axes;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (axis < added || shape[axis - added] != x.shape().size_or_unknown(axis))
+      axes.push_back(axis);
+  }
+  Tensor sum = Sum(x, axes, {.keep_dims = std::ssize(axes) != added});
+  return sum.shape() == shape ? std::move(sum) : Reshape(sum, shape);
+}
+
+}  // namespace internal
+
+using internal::Reduce;
+
+Tensor Sum(const Tensor& x, absl::Span<const int64_t> axes,
+           ReduceOptions options) {
+  return internal::Accumulate(internal::kSum, x, axes, options);
+}
+
+Tensor Prod(const Tensor& x, absl::Span<const int64_t> axes,
+            ReduceOptions options) {
+  return internal::Accumulate(internal::kProd, x, axes, options);
+}
+
+Tensor Mean(const Tensor& x, absl::Span<const int64_t> axes,
+            ReduceOptions options) {
+  if (internal::IsRagged(x))
+    return internal::ByComponent(Mean, x, axes, options);
+  internal::CheckFloating("Mean", x);
+  int64_t count = 1;
+  for (const int64_t axis : internal::NormalizeAxes("Mean", axes, x.shape()))
+    count *= x.shape()[axis];
+  return Sum(x, axes, options) / count;
+}
+
+Tensor Max(const Tensor& x, absl::Span<const int64_t> axes,
+           ReduceOptions options) {
+  return Reduce(internal::kMax, x, axes, options);
+}
+
+Tensor Min(const Tensor& x, absl::Span<const int64_t> axes,
+           ReduceOptions options) {
+  return Reduce(internal::kMin, x, axes, options);
+}
+
+Tensor Any(const Tensor& x, absl::Span<const int64_t> axes,
+           ReduceOptions options) {
+  return internal::ReduceTruth("Any", internal::kMax, false, x, axes, options);
+}
+
+Tensor All(const Tensor& x, absl::Span<const int64_t> axes,
+           ReduceOptions options) {
+  return internal::ReduceTruth("All", internal::kMin, true, x, axes, options);
+}
+
+Tensor ArgMax(const Tensor& x, int64_t axis, ReduceOptions options) {
+  return Reduce(internal::kArgMax, x,
+                {internal::NormalizeAxis("ArgMax", axis, x.shape())}, options);
+}
+
+Tensor ArgMin(const Tensor& x, int64_t axis, ReduceOptions options) {
+  return Reduce(internal::kArgMin, x,
+                {internal::NormalizeAxis("ArgMin", axis, x.shape())}, options);
+}
+
+}  // namespace tapeflow

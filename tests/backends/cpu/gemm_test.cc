@@ -1,0 +1,271 @@
+#include "src/backends/cpu/kernels/linalg/gemm.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstdlib>
+#include <limits>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "src/backends/cpu/runtime/isa.h"
+#include "tapeflow/base/error.h"
+#include "tapeflow/core/threads.h"
+#include "tests/support/catch.h"
+#include "tests/support/cpu_settings.h"
+
+namespace tapeflow::internal::cpu::gemm_test {
+namespace {
+
+using tapeflow::testing::CpuSettingsGuard;
+
+struct Sizes {
+  int64_t m, n, k;
+};
+
+// Between them these reach each method, tile width and level of blocking.
+constexpr Sizes kSizes[] = {
+    {1, 1, 1},     {1, 1, 203},   {1, 1, 4500},   {37, 1, 70},   {1, 37, 70},
+    {67, 2, 131},  {2, 67, 35},   {9, 3, 2100},   {23, 70, 1},   {23, 70, 2},
+    {150, 10, 90}, {5, 19, 301},  {13, 33, 17},   {19, 48, 9},   {101, 83, 7},
+    {32, 64, 16},  {14, 20, 530}, {1, 1100, 250}, {300, 1, 270}, {60, 70, 290}};
+
+enum class Layout {
+  kRows,
+  kColumns,
+  kScattered,
+  kReversed,
+  kRepeatedRow,
+  kRepeatedColumn
+};
+constexpr Layout kLayouts[] = {Layout::kRows,        Layout::kColumns,
+                               Layout::kScattered,   Layout::kReversed,
+                               Layout::kRepeatedRow, Layout::kRepeatedColumn};
+
+// A matrix of small integers, whose products are exact in any order. It ends
+// just before a page that faults, and the gaps in it hold NaN.
+template <class T>
+class Matrix {
+ public:
+  Matrix(int64_t rows, int64_t columns, Layout layout) {
+    const int64_t strides[][2] = {{columns + 1, 1}, {1, rows}, {2 * columns, 2},
+                                  {-columns, -1},   {0, 1},    {1, 0}};
+    row_stride_ = strides[static_cast<int>(layout)][0];
+    column_stride_ = strides[static_cast<int>(layout)][1];
+    const int64_t last =
+        (rows - 1) * row_stride_ + (columns - 1) * column_stride_;
+    size_ = std::abs(last) + 1;
+
+    const size_t page = sysconf(_SC_PAGESIZE);
+    bytes_ = (size_ * sizeof(T) / page + 2) * page;
+    mapping_ = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE,
+                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char* guard = static_cast<char*>(mapping_) + bytes_ - page;
+    // qemu 7 faults on the lanes that an AVX2 masked load leaves out.
+    const bool emulated = std::getenv("TAPEFLOW_TEST_EMULATED") != nullptr;
+    REQUIRE(mprotect(guard, page, emulated ? PROT_READ : PROT_NONE) == 0);
+    storage_ = reinterpret_cast<T*>(guard) - size_;
+    origin_ = storage_ - std::min<int64_t>(last, 0);
+
+    std::fill_n(storage_, size_, std::numeric_limits<T>::quiet_NaN());
+    uint64_t state = rows * 31 + columns;
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t j = 0; j < columns; ++j) {
+        state = state * 6364136223846793005U + 1;
+        at(i, j) = static_cast<T>(state >> 60) - 8;
+      }
+    }
+  }
+  Matrix(const Matrix&) = delete;
+  Matrix& operator=(const Matrix&) = delete;
+  ~Matrix() { munmap(mapping_, bytes_); }
+
+  T& at(int64_t i, int64_t j) const {
+    return origin_[i * row_stride_ + j * column_stride_];
+  }
+  MatrixView<T> view() const { return {origin_, row_stride_, column_stride_}; }
+  T* storage() const { return storage_; }
+  int64_t size() const { return size_; }
+
+ private:
+  void* mapping_;
+  size_t bytes_;
+  T* storage_;
+  T* origin_;
+  int64_t size_;
+  int64_t row_stride_;
+  int64_t column_stride_;
+};
+
+template <class T>
+std::vector<T> NaiveProduct(Sizes s, const Matrix<T>& a, const Matrix<T>& b) {
+  const int64_t a_step = a.view().column_stride;
+  const int64_t b_step = b.view().row_stride;
+  std::vector<T> product;
+  for (int64_t i = 0; i < s.m; ++i) {
+    for (int64_t j = 0; j < s.n; ++j) {
+      const T* row = &a.at(i, 0);
+      const T* column = &b.at(0, j);
+      T sum = 0;
+      for (int64_t p = 0; p < s.k; ++p)
+        sum += row[p * a_step] * column[p * b_step];
+      product.push_back(sum);
+    }
+  }
+  return product;
+}
+
+// Checks every element of c, and that the gaps between its rows are untouched.
+template <class T>
+void CheckProduct(Sizes s, const Matrix<T>& a, const Matrix<T>& b) {
+  const std::vector<T> product = NaiveProduct(s, a, b);
+  const T* sums = product.data();
+  constexpr T kBefore = 3;
+  for (const int64_t stride : {s.n, s.n + 2}) {
+    const Matrix<T> memory(1, (s.m - 1) * stride + s.n, Layout::kRows);
+    T* c = memory.storage();
+    const int64_t size = memory.size();
+    for (const std::string& isa : SupportedIsas()) {
+      UseIsa(isa);
+      for (const bool accumulate : {false, true}) {
+        std::fill_n(c, size, kBefore);
+        Gemm(s.m, s.n, s.k, a.view(), b.view(), c, stride,
+             {.accumulate = accumulate});
+        int64_t wrong = 0;
+        for (int64_t i = 0; i < size; ++i) {
+          T want = kBefore;
+          if (i % stride < s.n) {
+            want =
+                sums[i / stride * s.n + i % stride] + (accumulate ? want : 0);
+          }
+          wrong += c[i] != want && !(std::isnan(c[i]) && std::isnan(want));
+        }
+        if (wrong == 0) continue;
+        CAPTURE(s.m, s.n, s.k, stride, isa, accumulate);
+        REQUIRE(wrong == 0);
+      }
+    }
+  }
+}
+
+template <class T>
+void CheckProduct(Sizes s, Layout a_layout, Layout b_layout) {
+  CAPTURE(a_layout, b_layout);
+  CheckProduct(s, Matrix<T>(s.m, s.k, a_layout), Matrix<T>(s.k, s.n, b_layout));
+}
+
+TEMPLATE_TEST_CASE("Gemm matches a naive product at any strides", "[gemm]",
+                   float, double) {
+  const CpuSettingsGuard saved;
+  for (const Sizes& sizes : kSizes) {
+    for (const Layout layout : kLayouts) {
+      CheckProduct<TestType>(sizes, layout, Layout::kRows);
+      CheckProduct<TestType>(sizes, layout, Layout::kColumns);
+      if (layout == Layout::kRows || layout == Layout::kColumns) continue;
+      CheckProduct<TestType>(sizes, Layout::kRows, layout);
+      CheckProduct<TestType>(sizes, Layout::kColumns, layout);
+    }
+  }
+}
+
+TEST_CASE("Gemm reuses packed panels across blocks of rows", "[gemm]") {
+  const CpuSettingsGuard saved;
+  SetNumThreads(1);
+  CheckProduct<double>({97, 225, 290}, Layout::kRows, Layout::kRows);
+  CheckProduct<float>({97, 130, 260}, Layout::kColumns, Layout::kColumns);
+}
+
+TEST_CASE("Gemm packs a transposed a with distant columns", "[gemm]") {
+  const CpuSettingsGuard saved;
+  SetNumThreads(1);
+  CheckProduct<float>({515, 512, 3}, Layout::kColumns, Layout::kRows);
+  CheckProduct<double>({259, 256, 3}, Layout::kColumns, Layout::kRows);
+}
+
+TEMPLATE_TEST_CASE("Gemm handles every size of tile", "[gemm]", float, double) {
+  const CpuSettingsGuard saved;
+  for (int64_t m = 1; m <= 57; ++m) {
+    for (const int64_t n : {2, 4, 7, 8, 16, 24, 31, 32, 41, 48, 64, 65}) {
+      CheckProduct<TestType>({m, n, 3}, Layout::kRows, Layout::kRows);
+    }
+  }
+}
+
+TEMPLATE_TEST_CASE("Gemm turns zero times infinity into NaN, and only there",
+                   "[gemm]", float, double) {
+  const CpuSettingsGuard saved;
+  for (const Sizes& s : kSizes) {
+    for (const Layout layout : {Layout::kRows, Layout::kColumns}) {
+      const Matrix<TestType> a(s.m, s.k, layout);
+      const Matrix<TestType> b(s.k, s.n, Layout::kColumns);
+      a.at(s.m - 1, s.k - 1) = std::numeric_limits<TestType>::infinity();
+      b.at(s.k - 1, 0) = 0;
+      b.at(0, s.n - 1) = -std::numeric_limits<TestType>::infinity();
+      CheckProduct(s, a, b);
+    }
+  }
+}
+
+TEST_CASE("Gemm accepts empty operands", "[gemm]") {
+  const MatrixView<float> none{nullptr, 0, 0};
+  std::vector<float> c = {1, 2, 3, 4, 5};
+  Gemm(0, 2, 3, none, none, c.data(), 3);
+  Gemm(2, 0, 3, none, none, c.data(), 3);
+  Gemm(2, 2, 0, none, none, c.data(), 3, {.accumulate = true});
+  CHECK(c == std::vector<float>{1, 2, 3, 4, 5});
+  Gemm(2, 2, 0, none, none, c.data(), 3);
+  CHECK(c == std::vector<float>{0, 0, 3, 0, 0});
+}
+
+TEMPLATE_TEST_CASE("Gemm gives the same bits on any number of threads",
+                   "[gemm][threads]", float, double) {
+  const CpuSettingsGuard saved;
+  std::vector<TestType> values(600'000);
+  std::minstd_rand engine(1);
+  for (TestType& value : values)
+    value = static_cast<TestType>(engine()) / 1e9F - 1;
+  const TestType* data = values.data();
+  for (const Sizes s :
+       {Sizes{203, 601, 300}, Sizes{9, 161, 2500}, Sizes{1001, 1, 590},
+        Sizes{1, 1001, 590}, Sizes{1001, 3, 590}}) {
+    for (const int transposes : {0, 1, 2}) {
+      const MatrixView<TestType> a = transposes == 1
+                                         ? MatrixView<TestType>{data, 1, s.m}
+                                         : MatrixView<TestType>{data, s.k, 1};
+      const MatrixView<TestType> b = transposes == 2
+                                         ? MatrixView<TestType>{data, 1, s.k}
+                                         : MatrixView<TestType>{data, s.n, 1};
+      const auto multiply = [&](int threads) {
+        SetNumThreads(threads);
+        std::vector<TestType> c(s.m * s.n);
+        Gemm(s.m, s.n, s.k, a, b, c.data(), s.n);
+        return c;
+      };
+      for (const std::string& isa : SupportedIsas()) {
+        UseIsa(isa);
+        const std::vector<TestType> serial = multiply(1);
+        for (const int threads : {2, 6}) {
+          CAPTURE(s.m, s.n, s.k, transposes, isa, threads);
+          CHECK((multiply(threads) == serial));
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("UseIsa switches sets, and lists them when given another", "[gemm]") {
+  const CpuSettingsGuard saved;
+  for (const std::string& isa : SupportedIsas()) {
+    UseIsa(isa);
+    CHECK_THROWS_WITH(UseIsa("mmx"), Catch::Matchers::ContainsSubstring(isa));
+    CHECK(Kernels().isa == isa);
+  }
+  CHECK_THROWS_AS(UseIsa(""), Error);
+}
+
+}  // namespace
+}  // namespace tapeflow::internal::cpu::gemm_test

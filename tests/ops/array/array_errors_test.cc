@@ -1,0 +1,99 @@
+// Bad arguments to the ops that rearrange, index, reduce, sort and draw.
+
+#include <cmath>
+#include <cstdint>
+#include <limits>
+
+#include "tapeflow/tapeflow.h"
+#include "tests/support/catch.h"
+#include "tests/support/tensor_testing.h"
+
+namespace tapeflow::testing::array_errors_test {
+namespace {
+
+constexpr int64_t kLargest = std::numeric_limits<int64_t>::max();
+
+TEST_CASE("A rearrangement that does not fit is named", "[errors]") {
+  const Tensor x = Ones({2, 3});
+  CHECK_REFUSED(Squeeze(x, {1}), "Squeeze", "[2, 3]", "size 1");
+  CHECK_REFUSED(ExpandDims(x, 3), "ExpandDims", "-3 to 2");
+  CHECK_REFUSED(SwapAxes(x, 0, 2), "SwapAxes", "axis 2");
+  CHECK_REFUSED(Stack({}), "Stack", "at least one");
+  CHECK_REFUSED(Stack({x, Ones({2})}), "Stack", "[2, 3]", "[2]");
+  CHECK_REFUSED(Unstack(Scalar(1.0)), "Unstack", "no axes");
+  CHECK_REFUSED(Split(x, 0), "Split", "positive");
+  CHECK_REFUSED(Split(x, 2, 1), "Split", "divide 3");
+  CHECK_REFUSED(Split(x, {3, -1}), "Split", "[3, -1]");
+  CHECK_REFUSED(Split(x, {kLargest, kLargest, 4}), "Split", "add up to 2");
+  CHECK_REFUSED(Tile(x, {-1}), "Tile", "[-1]");
+  CHECK_REFUSED(Tile(x, {kLargest}), "Tile", "overflows");
+  CHECK_REFUSED(Pad(x, {{1, 1}, {1, 1}, {1, 1}}), "Pad", "[2, 3]", "got 3");
+  CHECK_REFUSED(Pad(x, {{-1, 0}}), "Pad", "[-1, 0]");
+  CHECK_REFUSED(Pad(x, {{0, kLargest}}), "Pad", "overflows");
+  CHECK_REFUSED(Pad(Ones({0}), {{1, 0}}, {.mode = PadMode::kWrap}), "Pad",
+                "empty");
+  CHECK_REFUSED(Pad(Arange(2), {{1, 0}}, {.value = 0.5}), "Pad", "int64");
+  CHECK_REFUSED(Flip(x, {0, -2}), "Flip", "twice");
+  CHECK_REFUSED(Roll(x, 1, 2), "Roll", "axis 2");
+  CHECK_REFUSED(StridedSlice(x, {0}, {1, 1}), "StridedSlice", "one length");
+  CHECK_REFUSED(StridedSlice(x, {0}, {1}, {0}), "StridedSlice", "not be 0");
+  CHECK_REFUSED(Diagonal(Ones({3})), "Diagonal", "rank 2");
+  CHECK_REFUSED(Tril(Ones({3})), "Tril", "rank 2");
+  CHECK_REFUSED(Triu(Ones({3})), "Triu", "rank 2");
+  CHECK_REFUSED(Diag(Scalar(1.0)), "Diag", "rank 1");
+  CHECK_REFUSED(Diag(x, kLargest), "Diag", "too large");
+}
+
+TEST_CASE("Bad indices and updates are named", "[errors]") {
+  const Tensor x = Ones({2, 3});
+  const Tensor two = Constant<int64_t>({2});
+  CHECK_REFUSED(TakeAlongAxis(x, two, 0), "TakeAlongAxis", "same rank");
+  CHECK_REFUSED(TakeAlongAxis(x, Zeros({1, 2}, DType::kInt64), 0),
+                "TakeAlongAxis", "[2, 3]", "[1, 2]");
+  CHECK_REFUSED(TakeAlongAxis(x, Reshape(two, {1, 1}), 0), "TakeAlongAxis",
+                "index 2");
+  CHECK_REFUSED(Scatter(x, two, 0), "Scatter:", "index 2", "-2 to 1");
+  CHECK_REFUSED(Scatter(x, x, 0), "Scatter:", "int32 or int64");
+  CHECK_REFUSED(Scatter(x, two, x, 1), "Scatter:", "[2, 3]", "[2, 1]");
+  CHECK_REFUSED(ScatterAdd(x, two, Scalar(1.0), 1), "ScatterAdd", "float64");
+  CHECK_REFUSED(ScatterAdd(x > 0, two, 1), "ScatterAdd", "bool");
+  CHECK_REFUSED(OneHot(two, -1), "OneHot", "depth");
+  auto one_hot = Trace([](const Tensor& i) { return OneHot(i, 2); });
+  CHECK_THAT(one_hot(two - 1), HasValues({0, 1}));
+  CHECK_REFUSED(one_hot(two), "OneHot", "from 0 to 1, got 2");
+}
+
+TEST_CASE("Bad arguments to statistics and losses are named", "[errors]") {
+  const Tensor x = Ones({2, 3});
+  CHECK_REFUSED(Variance(Arange(3)), "Variance", "int64");
+  CHECK_REFUSED(StdDev(x, {2}), "StdDev", "axis 2");
+  CHECK_REFUSED(Norm(x, {0}, {.order = std::nan("")}), "Norm", "NaN");
+  CHECK_REFUSED(SquaredNorm(Arange(3)), "SquaredNorm", "int64");
+  CHECK_REFUSED(Any(x, {2}), "Any", "axis 2");
+  CHECK_REFUSED(All(x, {0, 0}), "All", "twice");
+  CHECK_REFUSED(Sort(Scalar(1.0)), "Sort", "no axes");
+  CHECK_REFUSED(ArgSort(x, 2), "ArgSort", "axis 2");
+  CHECK_REFUSED(TopK(x, 4), "TopK", "k = 4", "0 to 3");
+  CHECK_REFUSED(TopK(x, -1), "TopK", "k = -1");
+  CHECK_REFUSED(SigmoidCrossEntropy(x, x > 0), "SigmoidCrossEntropy", "bool");
+  CHECK_REFUSED(Huber(x, Ones({2})), "Huber", "[2, 3]", "[2]");
+  CHECK_REFUSED(Huber(x, x, 0), "Huber", "positive");
+}
+
+TEST_CASE("A refused discrete draw uses no key", "[errors]") {
+  const Generator generator(9);
+  const DiscreteOptions options = {.generator = &generator};
+  CHECK_REFUSED(RandomInteger(3, 3, {1}, options), "RandomInteger", "3 and 3");
+  CHECK_REFUSED(RandomInteger(0, 3, {-1}, options), "RandomInteger",
+                "negative");
+  CHECK_REFUSED(RandomBernoulli(Arange(2), options), "RandomBernoulli",
+                "int64");
+  CHECK_REFUSED(RandomCategorical(Ones({2, 0}), options), "RandomCategorical",
+                "one class");
+  CHECK_REFUSED(RandomPermutation(-1, options), "RandomPermutation",
+                "negative");
+  CHECK_THAT(generator.state, HasValues({9, 0}));
+}
+
+}  // namespace
+}  // namespace tapeflow::testing::array_errors_test

@@ -1,0 +1,221 @@
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "src/core/op.h"
+#include "src/ops/collective/component_number.h"
+#include "src/ops/nn/optimizer.h"
+#include "src/ops/primitives.h"
+#include "src/ops/random/random_key.h"
+#include "tapeflow/tapeflow.h"
+#include "tests/ops/op_case.h"
+#include "tests/ops/reference.h"
+
+namespace tapeflow::testing::state_rows {
+namespace {
+
+constexpr double kRate = 0.1;
+constexpr double kBeta1 = 0.9;
+constexpr double kBeta2 = 0.99;
+constexpr double kEpsilon = 1e-3;
+constexpr double kDecay = 0.2;
+constexpr int64_t kStep = 3;
+
+constexpr double kMomentum = 0.8;
+
+// Prepares and makes an update. The last of `x` is the gradient.
+Tensors Update(const internal::OpDef& prepare, const internal::OpDef& update,
+               std::vector<Attribute> attributes, Tensors x) {
+  const auto own = attributes;
+  attributes.insert(attributes.end(),
+                    {std::string("Test"), std::string("w"), true});
+  x.insert(x.end(), {Scalar(kRate), Scalar(kStep)});
+  x.back() = internal::Apply(prepare, internal::Borrow(x), attributes);
+  internal::Apply({update, internal::Borrow(x), own, {}});
+  x.resize(update.num_variables);
+  for (Tensor& variable : x) variable = variable + 0;
+  return x;
+}
+
+Tensors SgdStep(Tensors& x) {
+  return Update(internal::kPrepareSgdUpdate, internal::kSgdUpdate, {}, x);
+}
+
+Tensors NesterovStep(Tensors& x) {
+  return Update(internal::kPrepareMomentumUpdate, internal::kMomentumUpdate,
+                {kMomentum, true}, x);
+}
+
+Tensors AdamStep(Tensors& x) {
+  return Update(internal::kPrepareAdamUpdate, internal::kAdamUpdate,
+                {kBeta1, kBeta2, kEpsilon, kDecay}, x);
+}
+
+Array SgdReference(const Arrays& x) {
+  return MapElements(x, [](const double* v) { return v[0] - kRate * v[1]; });
+}
+
+Arrays NesterovReference(const Arrays& x) {
+  return {
+      MapElements(x,
+                  [](const double* v) {
+                    return v[0] -
+                           kRate *
+                               (kMomentum * (kMomentum * v[1] + v[2]) + v[2]);
+                  }),
+      MapElements(x, [](const double* v) { return kMomentum * v[1] + v[2]; })};
+}
+
+Arrays AdamReference(const Arrays& x) {
+  Arrays y = {x[0], x[1], x[2]};
+  for (size_t i = 0; i < x[0].values.size(); ++i) {
+    const double g = x[3].values[i];
+    const double m = kBeta1 * x[1].values[i] + (1 - kBeta1) * g;
+    const double v = kBeta2 * x[2].values[i] + (1 - kBeta2) * g * g;
+    y[0].values[i] -=
+        kRate * (kDecay * x[0].values[i] +
+                 m / (1 - std::pow(kBeta1, kStep)) /
+                     (std::sqrt(v / (1 - std::pow(kBeta2, kStep))) + kEpsilon));
+    y[1].values[i] = m;
+    y[2].values[i] = v;
+  }
+  return y;
+}
+
+// A row whose inputs are a generator's state and a number of the row's dtype.
+OpCase GeneratorRow(const char* name, Tensor (*op)(RandomOptions),
+                    const Array& expected) {
+  Input state = Fixed({7, 2});
+  state.variable = true;
+  return {name,
+          [op, prototype = Generator(0)](Tensors& x) {
+            Generator generator = prototype;
+            generator.state = x[0];
+            const Tensor result = op({x[1].dtype(), &generator});
+            return Tensors{result, x[0] + 0};
+          },
+          [expected](const Arrays&) {
+            return Arrays{expected, {DType::kInt64, {2}, {7, 3}}};
+          },
+          {{{2}, {}}},
+          DTypes::kFloating,
+          {state, {}}};
+}
+
+// Whether the first two moments are within about five standard errors.
+Tensor HasMoments(const Tensor& draws, double first, double second,
+                  double error) {
+  return Abs(Mean(draws) - first) < error &&
+         Abs(Mean(Square(draws)) - second) < error;
+}
+
+OpCases Rows() {
+  using X = const Arrays&;
+  const Input variable = {.variable = true};
+  const Array yes = {DType::kBool, {}, {1}};
+  return {
+      {"Assign",
+       [](Tensors& x) {
+         const Tensor before = StopGradient(x[0]);
+         Assign(x[0], x[1]);
+         return Tensors{before, StopGradient(x[0])};
+       },
+       [](X x) { return x; },
+       {{{}, {}}, {{3, 5}, {3, 5}}, {{0}, {0}}},
+       DTypes::kAll,
+       {variable, {}}},
+      {"SgdUpdate",
+       SgdStep,
+       SgdReference,
+       {Shapes(2, Sizes{3, 19}), Shapes(2, Sizes{0}),
+        Shapes(2, Sizes{257, 259})},
+       DTypes::kFloating,
+       {variable, {}}},
+      {"MomentumUpdate",
+       NesterovStep,
+       NesterovReference,
+       {Shapes(3, Sizes{3, 19}), Shapes(3, Sizes{0}),
+        Shapes(3, Sizes{257, 259})},
+       DTypes::kFloating,
+       {variable, variable, {}}},
+      {"ComponentNumber",
+       [](Tensors& x) { return internal::ComponentNumber(x[0]) >= 0; },
+       [yes](X) { return Array(yes); },
+       {{{3, 5}}, {{0}}}},
+      {"AdamUpdate",
+       AdamStep,
+       AdamReference,
+       {Shapes(4, Sizes{3, 19}), Shapes(4, Sizes{0}),
+        Shapes(4, Sizes{257, 259})},
+       DTypes::kFloating,
+       {variable, variable, {.low = 0.1, .variable = true}, {}}},
+      {"CountFiniteStep",
+       [](Tensors& x) {
+         return internal::Apply(internal::kCountFiniteStep, internal::Borrow(x),
+                                {std::string("Sgd"), std::string("a\nb")});
+       },
+       [](X) { return Array{DType::kInt64, {}, {kStep + 1}}; },
+       {{{}, {3, 19}, {}}, {{}, {0}, {1}}, {{}, {257, 259}, {2}}},
+       DTypes::kFloating,
+       {Fixed({kStep}), {}}},
+      GeneratorRow("NextKey",
+                   [](RandomOptions options) {
+                     return internal::NextKey(options.generator);
+                   },
+                   {DType::kInt64, {2}, {7, 2}}),
+      GeneratorRow(
+          "RandomUniform",
+          [](RandomOptions options) {
+            return HasMoments(RandomUniform({10001}, options), 0.5, 1.0 / 3,
+                              0.015);
+          },
+          yes),
+      GeneratorRow(
+          "RandomNormal",
+          [](RandomOptions options) {
+            return HasMoments(RandomNormal({10001}, options), 0, 1, 0.07);
+          },
+          yes),
+      GeneratorRow(
+          "RandomInteger",
+          [](RandomOptions options) {
+            const Tensor draws =
+                RandomInteger(-1, 2, {10001}, {options.generator});
+            return HasMoments(Cast(draws, options.dtype), 0, 2.0 / 3, 0.04);
+          },
+          yes),
+      {.name = "ZerosLike, OnesLike and Filled",
+       .op =
+           [](Tensors& x) {
+             return Tensors{ZerosLike(x[0]), OnesLike(x[0]),
+                            internal::Filled(x[0].type(), 1)};
+           },
+       .reference =
+           [](X x) {
+             const Array ones = Expanded({x[0].dtype, {}, {1}}, x[0].shape);
+             return Arrays{Expanded({x[0].dtype, {}, {0}}, x[0].shape), ones,
+                           ones};
+           },
+       .shapes = {{{}}, {{3, 5}}, {{0}}, {{257, 259}}},
+       .dtypes = DTypes::kAll,
+       .untraced_ops = {"Full"}},
+      {.name = "Arange",
+       .op = [](Tensors& x) { return Arange(x[0].size()); },
+       .reference =
+           [](X x) {
+             Array y = WithDType(x[0], DType::kInt64);
+             std::iota(y.values.begin(), y.values.end(), 0);
+             return y;
+           },
+       .shapes = {{{19}}, {{0}}, {{70001}}},
+       .untraced_ops = {"Iota"}},
+  };
+}
+
+const OpFamily kFamily(Rows);
+
+}  // namespace
+}  // namespace tapeflow::testing::state_rows
