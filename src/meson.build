@@ -93,6 +93,7 @@ library_sources = files(
   'compiler/schedule/fuse.cc',
   'compiler/schedule/region_limits.cc',
   'core/device.cc',
+  'core/dtype.cc',
   'core/fork.cc',
   'core/handle.cc',
   'core/level.cc',

@@ -75,13 +75,6 @@ void Shape::ThrowNoAxis(int64_t axis) const {
   internal::Fail("Shape", "axis ", axis, " is out of range for shape ", *this);
 }
 
-std::ostream& operator<<(std::ostream& out, DType dtype) {
-  constexpr const char* kNames[] = {"bool",  "uint8",   "int32",
-                                    "int64", "float32", "float64"};
-  const int index = static_cast<int>(dtype);
-  return out << (index < internal::kNumDTypes ? kNames[index] : "invalid");
-}
-
 std::ostream& operator<<(std::ostream& out, const Shape& shape) {
   const char* separator = "";
   out << '[';

@@ -16,7 +16,8 @@ void CheckType(const char* who, absl::Span<const int64_t> shape, DType dtype) {
   if (std::ranges::min(shape) < 1)
     Fail(who, "sizes must be 1 or more, got parameters of shape ",
          Listed{shape});
-  if (!IsFloating(dtype)) Fail(who, "needs a floating dtype, got ", dtype);
+  if (!IsValid(dtype) || !IsFloating(dtype))
+    Fail(who, "needs a floating dtype, got ", dtype);
 }
 
 }  // namespace

@@ -1,3 +1,5 @@
+// The types of a tensor's elements, and the one table of facts about them.
+
 #ifndef TAPEFLOW_CORE_DTYPE_H_
 #define TAPEFLOW_CORE_DTYPE_H_
 
@@ -8,13 +10,14 @@
 namespace tapeflow {
 
 // The type of a tensor's elements. Only the two floating types have gradients.
+// The C API and saved functions use these numbers, so they never change.
 enum class DType : uint8_t {
-  kBool,
-  kUInt8,
-  kInt32,
-  kInt64,
-  kFloat32,
-  kFloat64,
+  kBool = 0,
+  kUInt8 = 1,
+  kInt32 = 2,
+  kInt64 = 3,
+  kFloat32 = 4,
+  kFloat64 = 5,
 };
 
 // Prints the name that NumPy uses, such as "float32".
@@ -22,32 +25,113 @@ std::ostream& operator<<(std::ostream& out, DType dtype);
 
 namespace internal {
 
-inline constexpr int kNumDTypes = 6;
+// Where C++ numbers of two kinds meet, the result has the later kind.
+enum class DTypeKind : uint8_t { kBool, kUnsigned, kSigned, kFloating };
 
-constexpr bool IsFloating(DType dtype) { return dtype >= DType::kFloat32; }
+struct DTypeInfo {
+  DType dtype;
+  DTypeKind kind;
+  int size;           // Of one element, in bytes.
+  DType computed_in;  // What arithmetic on the elements is done in.
+  double epsilon;     // The gap between 1 and the next number. 0 if exact.
+  const char* name;   // NumPy's, which is also the one that we print.
+  const char* npy;    // In a .npy header, without the byte order.
+  const char* safetensors;
+  uint8_t dlpack;  // Its DLDataTypeCode.
+  uint8_t onnx;    // Its TensorProto.DataType.
+};
 
-constexpr int64_t SizeOf(DType dtype) {
-  constexpr int64_t kSizes[kNumDTypes] = {1, 1, 4, 8, 4, 8};
-  return kSizes[static_cast<int>(dtype)];
+// A row for each dtype, at the position that is its number.
+inline constexpr DTypeInfo kDTypes[] = {
+    // clang-format off
+    {DType::kBool,    DTypeKind::kBool,     1, DType::kBool,    0,       "bool",    "b1", "BOOL", 6, 9},
+    {DType::kUInt8,   DTypeKind::kUnsigned, 1, DType::kUInt8,   0,       "uint8",   "u1", "U8",   1, 2},
+    {DType::kInt32,   DTypeKind::kSigned,   4, DType::kInt32,   0,       "int32",   "i4", "I32",  0, 6},
+    {DType::kInt64,   DTypeKind::kSigned,   8, DType::kInt64,   0,       "int64",   "i8", "I64",  0, 7},
+    {DType::kFloat32, DTypeKind::kFloating, 4, DType::kFloat32, 0x1p-23, "float32", "f4", "F32",  2, 1},
+    {DType::kFloat64, DTypeKind::kFloating, 8, DType::kFloat64, 0x1p-52, "float64", "f8", "F64",  2, 11},
+    // clang-format on
+};
+
+inline constexpr int kNumDTypes = std::extent_v<decltype(kDTypes)>;
+
+// A caller can cast any number to a DType. Ask this before reading its row.
+constexpr bool IsValid(DType dtype) {
+  return static_cast<int>(dtype) < kNumDTypes;
 }
 
+constexpr const DTypeInfo& InfoOf(DType dtype) {
+  return kDTypes[static_cast<int>(dtype)];
+}
+
+constexpr int64_t SizeOf(DType dtype) { return InfoOf(dtype).size; }
+constexpr double EpsilonOf(DType dtype) { return InfoOf(dtype).epsilon; }
+
+// Whether the elements are real floating-point numbers.
+constexpr bool IsFloating(DType dtype) {
+  return InfoOf(dtype).kind == DTypeKind::kFloating;
+}
+
+// Whether they are signed or unsigned integers, which bools are not.
+constexpr bool IsInteger(DType dtype) {
+  return InfoOf(dtype).kind == DTypeKind::kSigned ||
+         InfoOf(dtype).kind == DTypeKind::kUnsigned;
+}
+
+// Whether tensors of this dtype have gradients and tangents.
+constexpr bool IsDifferentiable(DType dtype) {
+  switch (InfoOf(dtype).kind) {
+    case DTypeKind::kFloating:
+      return true;
+    case DTypeKind::kBool:
+    case DTypeKind::kUnsigned:
+    case DTypeKind::kSigned:
+      break;
+  }
+  return false;
+}
+
+// The dtype of a sum or a product of many elements.
+constexpr DType AccumulatedDType(DType dtype) {
+  return dtype == DType::kBool || IsInteger(dtype) ? DType::kInt64 : dtype;
+}
+
+// The dtype that C++ numbers of these two take when they are used together.
+constexpr DType Promoted(DType a, DType b) {
+  if (InfoOf(a).kind != InfoOf(b).kind)
+    return InfoOf(a).kind > InfoOf(b).kind ? a : b;
+  return SizeOf(a) > SizeOf(b) ? a : b;
+}
+
+// The dtype whose elements have the C++ type T, or nullptr if there is none.
 template <class T>
-concept Element = std::is_same_v<T, bool> || std::is_same_v<T, uint8_t> ||
-                  std::is_same_v<T, float> || std::is_same_v<T, double> ||
-                  (std::is_integral_v<T> && std::is_signed_v<T> &&
-                   (sizeof(T) == 4 || sizeof(T) == 8));
+inline constexpr auto kDTypeOf = nullptr;
+template <>
+inline constexpr DType kDTypeOf<bool> = DType::kBool;
+template <>
+inline constexpr DType kDTypeOf<uint8_t> = DType::kUInt8;
+template <>
+inline constexpr DType kDTypeOf<float> = DType::kFloat32;
+template <>
+inline constexpr DType kDTypeOf<double> = DType::kFloat64;
+// Integers go by their size, since `long` and `long long` are distinct types.
+template <class T>
+  requires(std::is_integral_v<T> && std::is_signed_v<T> &&
+           (sizeof(T) == 4 || sizeof(T) == 8))
+inline constexpr DType kDTypeOf<T> =
+    sizeof(T) == 4 ? DType::kInt32 : DType::kInt64;
 
-template <Element T>
-inline constexpr DType kDTypeOf = std::is_same_v<T, bool>     ? DType::kBool
-                                  : std::is_same_v<T, float>  ? DType::kFloat32
-                                  : std::is_same_v<T, double> ? DType::kFloat64
-                                  : sizeof(T) == 1            ? DType::kUInt8
-                                  : sizeof(T) == 4            ? DType::kInt32
-                                                              : DType::kInt64;
+template <class T>
+concept Element = std::is_same_v<decltype(kDTypeOf<T>), const DType>;
 
-// Calls `visit` with a zero of the C++ type of `dtype`.
+// Throws kUnimplemented. Code that has no case for `dtype` calls this, so that
+// it never reads the elements as those of another.
+[[noreturn]] void ThrowUnhandledDType(DType dtype);
+
+// Calls `visit` with a zero of the C++ type of `dtype`. Like every switch over
+// dtypes it has no `default`, so the compiler points it out when one is added.
 template <class Visitor>
-decltype(auto) VisitDType(DType dtype, Visitor&& visit) {
+constexpr decltype(auto) VisitDType(DType dtype, Visitor&& visit) {
   switch (dtype) {
     case DType::kBool:
       return visit(bool{});
@@ -60,16 +144,27 @@ decltype(auto) VisitDType(DType dtype, Visitor&& visit) {
     case DType::kFloat32:
       return visit(float{});
     case DType::kFloat64:
-      break;
+      return visit(double{});
   }
-  return visit(double{});
+  ThrowUnhandledDType(dtype);
 }
 
-// The same for a dtype that is known to be floating.
+// The same for code that is written for `float` and `double` alone. It throws
+// for any other dtype.
 template <class Visitor>
-decltype(auto) VisitFloating(DType dtype, Visitor&& visit) {
-  if (dtype == DType::kFloat32) return visit(float{});
-  return visit(double{});
+constexpr decltype(auto) VisitFloating(DType dtype, Visitor&& visit) {
+  switch (dtype) {
+    case DType::kFloat32:
+      return visit(float{});
+    case DType::kFloat64:
+      return visit(double{});
+    case DType::kBool:
+    case DType::kUInt8:
+    case DType::kInt32:
+    case DType::kInt64:
+      break;
+  }
+  ThrowUnhandledDType(dtype);
 }
 
 }  // namespace internal
