@@ -20,7 +20,7 @@ inline std::string NameInArgument(const TreePath* path) {
 
 inline void CheckDifferentiable(const char* who, const TreePath* path,
                                 const Tensor& leaf) {
-  if (IsFloating(leaf.dtype())) return;
+  if (IsDifferentiable(leaf.dtype())) return;
   Fail(who, NameInArgument(path), " is ", leaf.type(),
        ", but only float32 and float64 have derivatives; pass it as another "
        "argument, or capture it");

@@ -34,9 +34,9 @@ class SgdStepper final : public Stepper {
 // The gradient whose second moment is the smallest normal number. A smaller one
 // has a moment of zero, and epsilon is all that its step is divided by.
 double LeastEpsilon(DType dtype, double beta2) {
-  const double smallest = dtype == DType::kFloat32
-                              ? std::numeric_limits<float>::min()
-                              : std::numeric_limits<double>::min();
+  const double smallest = VisitFloating(dtype, []<class T>(T) -> double {
+    return std::numeric_limits<T>::min();
+  });
   return std::sqrt(smallest / (1 - beta2));
 }
 

@@ -86,7 +86,7 @@ void Stepper::AddLeaves(const ParameterList& parameters,
   for (size_t i = 0; i < parameters.leaves.size(); ++i) {
     const std::string& path = parameters.paths[i];
     const Tensor& leaf = parameters.leaves[i];
-    const bool is_trained = IsFloating(leaf.dtype()) &&
+    const bool is_trained = IsDifferentiable(leaf.dtype()) &&
                             !IsWithinAny(path, frozen) &&
                             !IsWithinAny(path, parameters.frozen);
     leaves_.push_back({path, leaf.type(), is_trained});

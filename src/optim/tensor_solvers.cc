@@ -1,7 +1,7 @@
 #include "tapeflow/optim/tensor_solvers.h"
 
+#include <algorithm>
 #include <functional>
-#include <limits>
 #include <string>
 #include <utility>
 #include <vector>
@@ -74,8 +74,7 @@ Tensors TensorsOf(const flat::Vector& values, Leaves like) {
 }
 
 void LowerToThatOf(const Tensor& tensor, flat::Precision& precision) {
-  if (tensor.dtype() == DType::kFloat32)
-    precision.epsilon = std::numeric_limits<float>::epsilon();
+  precision.epsilon = std::max(precision.epsilon, EpsilonOf(tensor.dtype()));
 }
 
 flat::Precision PrecisionOf(Leaves x0) {
@@ -83,7 +82,7 @@ flat::Precision PrecisionOf(Leaves x0) {
   size_t at = 0;
   for (const Tensor& leaf : x0) {
     LowerToThatOf(leaf, precision);
-    if (leaf.dtype() == DType::kFloat32)
+    if (IsSinglePrecision(leaf.dtype()))
       precision.float_ranges.emplace_back(at, at + leaf.size());
     at += leaf.size();
   }

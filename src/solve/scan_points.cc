@@ -45,7 +45,7 @@ int64_t ScanPointsFor(const Graph& equations) {
     if (source == kConstant || scales) continue;
     // A cast to an integer is a staircase, and may index a table of pulses.
     if (IsOneOf(*node.op, {"Cast"}) &&
-        !IsFloating(equations.values[node.outputs[0]].type.dtype))
+        !IsDifferentiable(equations.values[node.outputs[0]].type.dtype))
       return Integrator::kScanPoints;
     if (CannotPulse(*node.op)) continue;
     if (source == kTime || !IsMild(*node.op)) return Integrator::kScanPoints;

@@ -1,6 +1,5 @@
 // Packs a state's tensors into the one vector that a solver works on.
 
-#include <limits>
 #include <memory>
 #include <utility>
 
@@ -42,10 +41,7 @@ class PackedEquations {
   }
 
   DType dtype() const { return types_[0].dtype; }
-  double epsilon() const {
-    return dtype() == DType::kFloat32 ? std::numeric_limits<float>::epsilon()
-                                      : std::numeric_limits<double>::epsilon();
-  }
+  double epsilon() const { return EpsilonOf(dtype()); }
 
   static Tensor Pack(Leaves state) {
     Tensors parts;

@@ -11,9 +11,9 @@ namespace {
 
 // Gives the end of what it wrote.
 double* Store(const Tensor& x, double* to) {
-  if (x.dtype() == DType::kFloat32)
-    return std::ranges::copy(x.ToVector<float>(), to).out;
-  return std::ranges::copy(x.ToVector<double>(), to).out;
+  return VisitFloating(x.dtype(), [&]<class T>(T) {
+    return std::ranges::copy(x.ToVector<T>(), to).out;
+  });
 }
 
 }  // namespace
@@ -26,7 +26,7 @@ Numbers NumbersOf(const Tensor& x) {
 
 Tensor FromNumbers(const double* values, const TensorType& type) {
   const auto all = absl::MakeConstSpan(values, type.shape.num_elements());
-  if (type.dtype == DType::kFloat64) return Constant(all, type.shape);
+  if (!IsSinglePrecision(type.dtype)) return Constant(all, type.shape);
   return Constant(std::vector<float>(all.begin(), all.end()), type.shape);
 }
 

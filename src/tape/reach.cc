@@ -71,7 +71,7 @@ class Probe {
 
   void Save(const SavedValue& saved, bool varies) {
     Tensor& value = values_.emplace_back(saved).value;
-    if (!value.defined() || !IsFloating(value.dtype())) return;
+    if (!value.defined() || !IsDifferentiable(value.dtype())) return;
     if (IsProduct(call_)) {
       value = varies ? FilledLike(value, 1) : Cast(value != 0, value.dtype());
     } else if (varies && call_.rule.masking == Masking::kByConstants) {
@@ -79,7 +79,7 @@ class Probe {
                           call_.op.elementwise ? Shape() : value.shape());
     } else if (varies && nudges_) {
       // Each value moves by a step of its own, so that differences move too.
-      const double step = (value.dtype() == DType::kFloat32 ? 1e-4 : 1e-9) *
+      const double step = (IsSinglePrecision(value.dtype()) ? 1e-4 : 1e-9) *
                           static_cast<double>(values_.size());
       value = StopGradient(value + step * (Abs(value) + 1));
     } else if (IsDifferentiated(value)) {

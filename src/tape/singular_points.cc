@@ -21,7 +21,7 @@ void SpoilReachedZeros(const Tensor& singular, const Reach& reach, Tensor& dy) {
 }
 
 bool IsTracedOrDifferentiated(const Tensor& value) {
-  return value.defined() && IsFloating(value.dtype()) &&
+  return value.defined() && IsDifferentiable(value.dtype()) &&
          (!HasValues(value) || IsDifferentiated(value));
 }
 

@@ -76,7 +76,7 @@ class ExplicitTape final : public TapeLevel {
 
   void Rebind(Tensor& tensor) {
     constexpr const char* kWatch = "Tape::Watch";
-    if (!IsFloating(tensor.dtype())) {
+    if (!IsDifferentiable(tensor.dtype())) {
       Fail(kWatch, "only float32 and float64 have gradients, got ",
            tensor.type());
     }
@@ -190,7 +190,7 @@ class ExplicitTape final : public TapeLevel {
   }
 
   TensorId TargetId(size_t i, const Tensor& target) const {
-    if (!IsFloating(target.dtype())) {
+    if (!IsDifferentiable(target.dtype())) {
       Fail(kGradient, "target ", i, " must be float32 or float64, got ",
            target.type());
     }

@@ -122,7 +122,7 @@ void TapeLevel::Apply(const OpCall& call) {
   concrete ? Execute(unwrapped) : internal::Apply(unwrapped);
 
   const auto is_floating = [](const Tensor& output) {
-    return IsFloating(output.dtype());
+    return IsDifferentiable(output.dtype());
   };
   const bool records =
       tracked && (rule == nullptr || rule->backward) &&

@@ -47,7 +47,7 @@ class LinearTape final : public TapeLevel {
       // A replaced gradient need not be the op's transpose.
       ApplyWithRule(call, RulesOf(nullptr).Find(call.op));
     }
-    if (!linear || (count > 0 && !IsFloating(call.outputs[0].dtype()))) {
+    if (!linear || (count > 0 && !IsDifferentiable(call.outputs[0].dtype()))) {
       ThrowNotLinear(map_, Text("passes it through ", call.op.name));
     }
   }
@@ -123,8 +123,9 @@ void TransposeBackward(const Rule& rule, const ForwardOperation& op,
                        absl::Span<const Tensor> dx, absl::Span<Tensor> dy) {
   absl::InlinedVector<const TensorType*, 3> domain;
   for (int i = 0; i < op.num_outputs(); ++i) {
-    domain.push_back(IsFloating(op.output_type(i).dtype) ? &op.output_type(i)
-                                                         : nullptr);
+    domain.push_back(IsDifferentiable(op.output_type(i).dtype)
+                         ? &op.output_type(i)
+                         : nullptr);
   }
   const auto backward = [&](absl::Span<Tensor> cotangents) {
     TensorList gradients(dx.size());

@@ -34,7 +34,7 @@ void CallTangentFunction(const TangentFunction& function,
     tangents.push_back(OrZeros(dx[i], op.input_type(i)));
   TakeResults(op, function(op, tangents), dy, "tangent", "outputs");
   for (int i = 0; i < op.num_outputs(); ++i) {
-    if (!IsFloating(op.output_type(i).dtype)) dy[i] = Tensor();
+    if (!IsDifferentiable(op.output_type(i).dtype)) dy[i] = Tensor();
     if (dy[i].defined() && dy[i].type() != op.output_type(i)) {
       Fail(op.name(), "its tangent function returned ", dy[i].type(),
            " for output ", i, ", which is ", op.output_type(i));

@@ -22,7 +22,7 @@ using Tensors = std::vector<Tensor>;
 
 Tensor Wide(const Tensor& x) { return Cast(x, DType::kFloat64); }
 
-bool IsSingle(const Tensor& x) { return x.dtype() == DType::kFloat32; }
+bool IsSingle(const Tensor& x) { return IsSinglePrecision(x.dtype()); }
 
 // The Subject of a GradientChecker: a function from floating tensors to
 // floating tensors.
@@ -120,7 +120,7 @@ CheckReport CheckFlatGradients(const FlatFunction& f,
   std::vector<std::string> floating_names;
   for (size_t i = 0; i < x.size(); ++i) {
     all.push_back(HostValue(x[i], kChecker));
-    if (!IsFloating(x[i].dtype())) continue;
+    if (!IsDifferentiable(x[i].dtype())) continue;
     floating.push_back(all.back());
     floating_names.push_back(names[i]);
   }
@@ -137,12 +137,13 @@ CheckReport CheckFlatGradients(const FlatFunction& f,
     Tensors arguments = all;
     const auto* next = varying.begin();
     for (Tensor& argument : arguments) {
-      if (IsFloating(argument.dtype())) argument = *next++;
+      if (IsDifferentiable(argument.dtype())) argument = *next++;
     }
     EffectReplayer replayer(kChecker, effects);
     Tensors y = f(arguments);
-    std::erase_if(
-        y, [](const Tensor& output) { return !IsFloating(output.dtype()); });
+    std::erase_if(y, [](const Tensor& output) {
+      return !IsDifferentiable(output.dtype());
+    });
     if (y.empty()) Fail(kChecker, "the function returned no floating tensor");
     return y;
   };

@@ -11,12 +11,13 @@ std::vector<Tensor> TransposePushforward(
     Leaves dy) {
   std::vector<const TensorType*> domain;
   for (const Tensor& leaf : x)
-    domain.push_back(IsFloating(leaf.dtype()) ? &leaf.type() : nullptr);
+    domain.push_back(IsDifferentiable(leaf.dtype()) ? &leaf.type() : nullptr);
   const auto push = [&](absl::Span<Tensor> dx) {
     for (size_t i = 0; i < dx.size(); ++i) dx[i] = OrZeros(dx[i], x[i].type());
     const std::vector<Tensor> tangents = pushforward(dx);
     for (size_t i = 0; i < dy.size(); ++i) {
-      if (IsFloating(dy[i].dtype()) && tangents[i].type() != dy[i].type()) {
+      if (IsDifferentiable(dy[i].dtype()) &&
+          tangents[i].type() != dy[i].type()) {
         Fail("CustomJvp", "the pushforward returned ", tangents[i].type(),
              " for a result that is ", dy[i].type());
       }

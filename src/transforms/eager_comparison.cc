@@ -103,13 +103,19 @@ void CompareOnHost(const std::string& name, const Tensor& traced,
   if (traced.type() != eager.type())
     FailToMatch(name, " is ", traced.type(), " traced, ", eager.type(),
                 " eager");
-  if (traced.dtype() == DType::kFloat32)
-    return CompareFloats(name, traced, eager, 1e-4F, 1e-5F);
-  if (traced.dtype() == DType::kFloat64)
-    return CompareFloats(name, traced, eager, 1e-10, 1e-12);
-  CompareElements(
-      name, traced.type(), Cast(traced, DType::kInt64).ToVector<int64_t>(),
-      Cast(eager, DType::kInt64).ToVector<int64_t>(), std::equal_to<>());
+  switch (traced.dtype()) {
+    case DType::kFloat32:
+      return CompareFloats(name, traced, eager, 1e-4F, 1e-5F);
+    case DType::kFloat64:
+      return CompareFloats(name, traced, eager, 1e-10, 1e-12);
+    case DType::kBool:
+    case DType::kUInt8:
+    case DType::kInt32:
+    case DType::kInt64:
+      return CompareElements(
+          name, traced.type(), Cast(traced, DType::kInt64).ToVector<int64_t>(),
+          Cast(eager, DType::kInt64).ToVector<int64_t>(), std::equal_to<>());
+  }
 }
 
 // A tensor that was folded on the host stands for every component.

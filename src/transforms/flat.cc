@@ -71,7 +71,7 @@ void ReplayBody(const OpCall& call) {
 Tensors FillFloating(Leaves derivatives, Leaves values) {
   Tensors filled(values.size());
   for (size_t i = 0; i < filled.size(); ++i) {
-    if (IsFloating(values[i].dtype()))
+    if (IsDifferentiable(values[i].dtype()))
       filled[i] = OrZeros(derivatives[i], values[i].type());
   }
   return filled;

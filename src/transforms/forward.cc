@@ -47,7 +47,7 @@ void ApplyToTangents(const OpCall& call, absl::Span<Tensor> dx,
   for (size_t i = 0; i < dx.size(); ++i) {
     if (dx[i].defined()) continue;
     const Tensor& input = call.input(i);
-    dx[i] = IsFloating(input.dtype()) ? FilledLike(input, 0) : input;
+    dx[i] = IsDifferentiable(input.dtype()) ? FilledLike(input, 0) : input;
   }
   Apply({call.op, Borrow(dx), call.attributes, dy});
 }
@@ -91,8 +91,9 @@ class ForwardLevel final : public Level {
     }
     const OpCall primal = call.With(values);
     internal::Apply(primal);
-    if (std::none_of(call.outputs.begin(), call.outputs.end(),
-                     [](const Tensor& y) { return IsFloating(y.dtype()); }))
+    if (std::none_of(
+            call.outputs.begin(), call.outputs.end(),
+            [](const Tensor& y) { return IsDifferentiable(y.dtype()); }))
       return;
 
     const Rule* rule = rules_.Find(call.op);
@@ -115,7 +116,7 @@ class ForwardLevel final : public Level {
  private:
   void Obstruct(absl::Span<Tensor> outputs, const OpDef& obstacle) const {
     for (Tensor& output : outputs) {
-      if (!IsFloating(output.dtype())) continue;
+      if (!IsDifferentiable(output.dtype())) continue;
       output = Tensor(new ForwardHandle(*this, std::move(output), obstacle));
     }
   }

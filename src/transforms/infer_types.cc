@@ -363,7 +363,7 @@ Specs InferFlatTypes(Body f, absl::Span<const TensorSpec> inputs) {
   size_t count = 0;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const TensorSpec& spec = inputs[i];
-    if (static_cast<unsigned>(spec.dtype) >= unsigned{kNumDTypes})
+    if (!IsValid(spec.dtype))
       Fail("InferTypes", "input ", i, " has an invalid dtype");
     if (spec.rank_known) continue;
     if (!spec.shape.empty()) {

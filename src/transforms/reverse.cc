@@ -89,7 +89,7 @@ std::vector<Tensor> ReversePass::Pull(absl::Span<const Tensor> cotangents,
   TensorList seeds;
   for (size_t i = 0; i < cotangents.size(); ++i) {
     const TensorType& type = state_->target_types[i];
-    if (IsFloating(type.dtype) && cotangents[i].type() != type) {
+    if (IsDifferentiable(type.dtype) && cotangents[i].type() != type) {
       Fail(state_->who, "output ", i, " is ", type, " but the pullback got ",
            cotangents[i].type(), " for it");
     }

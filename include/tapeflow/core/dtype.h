@@ -167,6 +167,13 @@ constexpr decltype(auto) VisitFloating(DType dtype, Visitor&& visit) {
   ThrowUnhandledDType(dtype);
 }
 
+// True for float32 and false for float64, to choose between a constant that
+// suits each. It throws for any other dtype.
+constexpr bool IsSinglePrecision(DType dtype) {
+  return VisitFloating(dtype,
+                       []<class T>(T) { return std::is_same_v<T, float>; });
+}
+
 }  // namespace internal
 }  // namespace tapeflow
 

@@ -42,8 +42,9 @@ bool FusesBetterExpanded(const Node& node) {
 bool SumsNarrowMap(const Rewriter& rewriter, const Node& node) {
   if (node.op != Known().sum) return false;
   const Node* producer = rewriter.producer(node.inputs[0]);
+  const DType dtype = rewriter.type(node.inputs[0]).dtype;
   return producer != nullptr && IsMap(*producer) &&
-         rewriter.type(node.inputs[0]).dtype < DType::kInt64 &&
+         AccumulatedDType(dtype) != dtype &&
          FusedAxesOf(node, rewriter.shape(node.inputs[0])).has_value();
 }
 

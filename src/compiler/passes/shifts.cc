@@ -85,7 +85,7 @@ void FindShifts(Graph& graph) {
   }
   const auto is_only_dtype = [&](const TensorType& type) {
     const DType other =
-        type.dtype == DType::kFloat32 ? DType::kFloat64 : DType::kFloat32;
+        IsSinglePrecision(type.dtype) ? DType::kFloat64 : DType::kFloat32;
     return mapped.contains({type.shape[0], type.dtype}) &&
            !mapped.contains({type.shape[0], other});
   };

@@ -126,7 +126,7 @@ class CodeGenerator {
       const TensorType& type = index_.type(node.outputs[0]);
       if (IsMap(node)) program_.shape = type.shape;
       if (IsFloating(type.dtype))
-        balance += type.dtype == DType::kFloat64 ? 1 : -1;
+        balance += IsSinglePrecision(type.dtype) ? -1 : 1;
     }
     for (const Graph::Value& value : graph_.values)
       widest = std::max(widest, SizeOf(value.type.dtype));
