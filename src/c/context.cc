@@ -32,7 +32,7 @@ tapeflow_code SetCountOption(const Arguments& args,
   });
 }
 
-bool HostWillDo(const ContextOptions& options) {
+bool NeedsOnlyHost(const ContextOptions& options) {
   return options.cpu_devices == 1 && options.target == "local" &&
          options.execution == Execution::kSynchronous &&
          options.placement == Placement::kSilent;
@@ -44,7 +44,7 @@ bool HostWillDo(const ContextOptions& options) {
 namespace c = tapeflow::internal::c;
 
 tapeflow_context::tapeflow_context(const tapeflow::ContextOptions& given)
-    : options(given), on_host(c::HostWillDo(given)) {
+    : options(given), on_host(c::NeedsOnlyHost(given)) {
   if (!on_host) {
     devices = tapeflow::Context(options).devices();
     return;

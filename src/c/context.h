@@ -25,10 +25,10 @@ struct tapeflow_context {
   tapeflow::Tensor Place(const tapeflow::Tensor& tensor) const;
 
   tapeflow::ContextOptions options;
-  // Whether the host will do for the first device. No op then need ask where a
-  // tensor is.
+  // Whether the options ask for nothing but the host, which is then the first
+  // device. Tensors carry no device, so ops skip placement.
   bool on_host;
-  // The custom ones come last.
+  // Custom devices are appended as they are added.
   std::vector<tapeflow::Device> devices;
 };
 

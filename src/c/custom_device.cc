@@ -15,8 +15,8 @@
 namespace tapeflow::internal::c {
 namespace {
 
-// The hooks of a C device as those of a C++ one. A tensor's data is a
-// shared_ptr<void>, which holds this so that delete_device comes last.
+// Adapts the hooks of a C device to those of a C++ one. Each tensor's data is a
+// shared_ptr<void> that keeps this alive, so delete_device is called last.
 class DeviceCallbacks : public std::enable_shared_from_this<DeviceCallbacks> {
  public:
   DeviceCallbacks(const tapeflow_custom_device& hooks, std::string name)
@@ -31,19 +31,19 @@ class DeviceCallbacks : public std::enable_shared_from_this<DeviceCallbacks> {
   void OwnUserData() { owns_user_data_ = true; }
 
   CustomTensor CopyIn(const Tensor& tensor) const {
-    const tapeflow_tensor lent = {tensor};
+    const tapeflow_tensor borrowed = {tensor};
     CustomTensor copy = {tensor.type(), {}};
     Call("CopyTo", [&](tapeflow_status* status) {
-      copy.data = Own(hooks_.copy_in(hooks_.user_data, &lent, status));
+      copy.data = Own(hooks_.copy_in(hooks_.user_data, &borrowed, status));
     });
     return copy;
   }
 
   Tensor CopyOut(const CustomTensor& tensor) const {
-    const tapeflow_custom_tensor lent = Lend(tensor);
+    const tapeflow_custom_tensor borrowed = ToC(tensor);
     std::unique_ptr<tapeflow_tensor> copy;
     Call("CopyTo", [&](tapeflow_status* status) {
-      copy.reset(hooks_.copy_out(hooks_.user_data, &lent, status));
+      copy.reset(hooks_.copy_out(hooks_.user_data, &borrowed, status));
     });
     return copy == nullptr ? Tensor() : copy->value;
   }
@@ -52,7 +52,7 @@ class DeviceCallbacks : public std::enable_shared_from_this<DeviceCallbacks> {
     tapeflow_op view(op.call().op, op.attributes());
     view.on_custom_device = &op;
     std::vector<tapeflow_custom_tensor> inputs(op.num_inputs());
-    for (int i = 0; i < op.num_inputs(); ++i) inputs[i] = Lend(op.input(i));
+    for (int i = 0; i < op.num_inputs(); ++i) inputs[i] = ToC(op.input(i));
     std::vector<tapeflow_custom_tensor> outputs(op.output_types().size());
     for (size_t i = 0; i < outputs.size(); ++i)
       outputs[i] = {TypeToC(op.output_types()[i]), nullptr};
@@ -69,10 +69,10 @@ class DeviceCallbacks : public std::enable_shared_from_this<DeviceCallbacks> {
   }
 
   Device BackingDevice(const CustomTensor& tensor) const {
-    const tapeflow_custom_tensor lent = Lend(tensor);
+    const tapeflow_custom_tensor borrowed = ToC(tensor);
     const tapeflow_device* device = nullptr;
     Call("backing_device", [&](tapeflow_status* status) {
-      device = hooks_.backing_device(hooks_.user_data, &lent, status);
+      device = hooks_.backing_device(hooks_.user_data, &borrowed, status);
     });
     if (device == nullptr)
       Fail("backing_device", "the hook of ", name_, " gave NULL");
@@ -80,19 +80,19 @@ class DeviceCallbacks : public std::enable_shared_from_this<DeviceCallbacks> {
   }
 
   CustomTensor Pack(absl::Span<const Tensor> components) const {
-    const tapeflow_list lent(components);
+    const tapeflow_list borrowed(components);
     CustomTensor whole = {TypeOfComponents("Pack", Borrow(components)), {}};
     Call("Pack", [&](tapeflow_status* status) {
-      whole.data = Own(hooks_.pack(hooks_.user_data, &lent, status));
+      whole.data = Own(hooks_.pack(hooks_.user_data, &borrowed, status));
     });
     return whole;
   }
 
   Tensors Unpack(const CustomTensor& tensor) const {
-    const tapeflow_custom_tensor lent = Lend(tensor);
+    const tapeflow_custom_tensor borrowed = ToC(tensor);
     tapeflow_list components;
     Call("Unpack", [&](tapeflow_status* status) {
-      hooks_.unpack(hooks_.user_data, &lent, &components, status);
+      hooks_.unpack(hooks_.user_data, &borrowed, &components, status);
     });
     return components.tensors();
   }
@@ -111,7 +111,7 @@ class DeviceCallbacks : public std::enable_shared_from_this<DeviceCallbacks> {
     });
   }
 
-  static tapeflow_custom_tensor Lend(const CustomTensor& tensor) {
+  static tapeflow_custom_tensor ToC(const CustomTensor& tensor) {
     return {TypeToC(tensor.type),
             std::any_cast<const std::shared_ptr<void>&>(tensor.data).get()};
   }

@@ -9,7 +9,7 @@
 namespace tapeflow::internal::c {
 namespace {
 
-// Opens what a ShapeContext keeps from C++ users.
+// Exposes the op and the attributes that ShapeContext hides from C++ users.
 class CallInProgress : public ShapeContext {
  public:
   explicit CallInProgress(const ShapeContext& context)

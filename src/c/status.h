@@ -18,7 +18,8 @@ struct tapeflow_status {
 
 namespace tapeflow::internal::c {
 
-// Runs `body`, and sets `status`, which may be null, by what it throws.
+// Runs `body`, and reports what it throws as a code and in `status`, which may
+// be null.
 tapeflow_code Guard(tapeflow_status* status,
                     absl::FunctionRef<void()> body) noexcept;
 

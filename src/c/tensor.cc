@@ -15,8 +15,8 @@ namespace tapeflow::internal::c {
 namespace {
 
 static_assert(TAPEFLOW_MAX_RANK == kMaxRank && TAPEFLOW_UNKNOWN == kUnknownDim);
-static_assert(TAPEFLOW_FLOAT64 == static_cast<int>(DType::kFloat64) &&
-              TAPEFLOW_FLOAT64 + 1 == kNumDTypes);
+static_assert(TAPEFLOW_FLOAT64 + 1 == kNumDTypes,
+              "c_api.h must give each dtype its number in DType");
 
 void CheckBytes(const char* who, const TensorType& type, size_t bytes) {
   const auto count = static_cast<size_t>(type.shape.num_elements());

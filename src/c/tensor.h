@@ -11,7 +11,7 @@
 #include "src/c/status.h"
 #include "tapeflow/core/tensor.h"
 
-// It holds no context: a tensor keeps its own device alive.
+// A handle needs no context, because a tensor keeps its own device alive.
 struct tapeflow_tensor {
   tapeflow::Tensor value;
 };
@@ -19,7 +19,7 @@ struct tapeflow_tensor {
 struct tapeflow_list {
   struct Entry {
     std::string name;
-    tapeflow_tensor tensor;  // Undefined for a gap.
+    tapeflow_tensor tensor;  // Undefined where C appended NULL.
   };
 
   tapeflow_list() = default;
@@ -27,7 +27,7 @@ struct tapeflow_list {
 
   std::vector<tapeflow::Tensor> tensors() const;
 
-  // A deque, so that what was lent stays where it is as the list grows.
+  // A deque, so that the pointers that C was given stay valid as it grows.
   std::deque<Entry> entries;
 };
 
@@ -35,18 +35,18 @@ namespace tapeflow::internal::c {
 
 using Tensors = std::vector<Tensor>;
 
-// Each of these throws in the name of `who`, or of `args`, if C gave nonsense.
+// Each of these throws in the name of `who`, or of `args`, if its input is null
+// or out of range.
 Tensors TensorsFromC(const Arguments& args,
                      const tapeflow_tensor* const* handles, size_t count,
                      const char* name);
 DType DTypeFromC(const char* who, tapeflow_dtype dtype);
-// The rank must be known.
 TensorType TypeFromC(const char* who, const tapeflow_type& type);
 
 tapeflow_type TypeToC(const TensorType& type);
 
-// Sets `*count` to the number of `types`, and throws if that is more than it
-// was. Otherwise copies them to `room`.
+// Copies `types` to the caller's array `room`, whose capacity is `*count`. It
+// sets `*count` to their number, even when it throws because they do not fit.
 void GiveTypes(const Arguments& args, absl::Span<const tapeflow_type> types,
                tapeflow_type* room, size_t* count);
 
