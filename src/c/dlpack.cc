@@ -12,7 +12,8 @@ tapeflow_tensor* Import(const c::Arguments& args,
                         const tapeflow_context* context, Managed* managed,
                         tapeflow_status* status) {
   return c::GuardResult(status, [&] {
-    // This comes first, so that the deleter is called even if `context` is null.
+    // This comes first, so that the deleter is called even if `context` is
+    // null.
     const tapeflow::Tensor tensor =
         tapeflow::FromDLPack(args.NotNull(managed, "managed"));
     return new tapeflow_tensor{args.NotNull(context, "context")->Place(tensor)};

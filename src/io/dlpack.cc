@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <iterator>
 #include <memory>
 #include <string>
 #include <utility>
@@ -19,40 +20,29 @@ namespace {
 
 constexpr const char* kFrom = "FromDLPack";
 
-uint8_t NumberKindOf(DType dtype) {
-  if (dtype == DType::kBool) return kBool;
-  if (dtype == DType::kUInt8) return kUnsigned;
-  return IsFloating(dtype) ? kFloat : kSigned;
-}
-
-std::string NameOfNumber(uint8_t kind, int bits) {
-  switch (kind) {
-    case kSigned:
-      return Text("int", bits);
-    case kUnsigned:
-      return Text("uint", bits);
-    case kFloat:
-      return Text("float", bits);
-    case kBrainFloat:
-      return Text("bfloat", bits);
-    case kComplex:
-      return Text("complex", bits);
-    default:
-      return Text("code ", int{kind}, " with ", bits, " bits");
-  }
+// The name of an element type that no dtype matches, such as "complex64".
+std::string NameOfNumber(const Array& array) {
+  // By DLDataTypeCode. Code 3 is an opaque handle.
+  constexpr const char* kKinds[] = {"int",   "uint",   "float",
+                                    nullptr, "bfloat", "complex"};
+  const size_t code = array.number_kind;
+  const int bits = array.bits;
+  if (code < std::size(kKinds) && kKinds[code] != nullptr)
+    return Text(kKinds[code], bits);
+  return Text("code ", code, " with ", bits, " bits");
 }
 
 DType ReadDType(const Array& array) {
   if (array.lanes != 1)
     Fail(kFrom, "got elements of ", array.lanes, " lanes; accepts 1 lane");
-  for (int i = 0; i < kNumDTypes; ++i) {
-    const auto dtype = static_cast<DType>(i);
-    if (array.number_kind == NumberKindOf(dtype) &&
-        array.bits == 8 * SizeOf(dtype))
-      return dtype;
+  for (const DTypeInfo& row : kDTypes) {
+    if (array.number_kind == row.dlpack && array.bits == 8 * row.size)
+      return row.dtype;
   }
-  Fail(kFrom, "got dtype ", NameOfNumber(array.number_kind, array.bits),
-       "; accepts bool, uint8, int32, int64, float32 and float64");
+  std::string accepted = kDTypes[0].name;
+  for (int i = 1; i < kNumDTypes; ++i)
+    accepted += Text(i + 1 < kNumDTypes ? ", " : " and ", kDTypes[i].name);
+  Fail(kFrom, "got dtype ", NameOfNumber(array), "; accepts ", accepted);
 }
 
 Shape ReadShape(const Array& array) {
@@ -111,7 +101,8 @@ bool IsReadableInPlace(const TensorType& type, const char* first,
                        const Dims& strides) {
   if (type.dtype != DType::kBool)
     return reinterpret_cast<uintptr_t>(first) % SizeOf(type.dtype) == 0;
-  // A repeated element is looked at once.
+  // A bool must be 0 or 1. An element that a stride of 0 repeats is looked at
+  // only once.
   Dims distinct(type.shape.begin(), type.shape.end());
   for (size_t axis = 0; axis < distinct.size(); ++axis) {
     if (strides[axis] == 0) distinct[axis] = 1;
@@ -168,7 +159,7 @@ std::shared_ptr<const void> TakeOver(Public* managed) {
 template <class Layout>
 struct Exported {
   Layout layout;
-  // While this count is held, no op or optimizer reuses the buffer.
+  // While this reference exists, no op or optimizer writes to the buffer.
   Tensor value;
   Dims shape;
   Dims strides;
@@ -180,6 +171,7 @@ typename Layout::Public* Export(const char* who, const Tensor& tensor) {
   auto exported = std::make_unique<Exported<Layout>>();
   Tensor& value = exported->value;
   value = HostValue(tensor, who);
+  // PyTorch, for one, cannot take negative strides.
   const bool copied = std::ranges::any_of(
       cpu::StridesOf(value), [](int64_t stride) { return stride < 0; });
   if (copied) value = cpu::Clone(who, value);
@@ -190,7 +182,7 @@ typename Layout::Public* Export(const char* who, const Tensor& tensor) {
   layout.array = {
       .data = value.size() == 0 ? nullptr : cpu::Host(value).data(),
       .rank = static_cast<int32_t>(value.rank()),
-      .number_kind = NumberKindOf(value.dtype()),
+      .number_kind = InfoOf(value.dtype()).dlpack,
       .bits = static_cast<uint8_t>(8 * SizeOf(value.dtype())),
       .shape = exported->shape.data(),
       .strides = exported->strides.data(),

@@ -15,24 +15,17 @@ namespace tapeflow::internal::dlpack {
 inline constexpr uint32_t kMajorVersion = 1;
 inline constexpr int32_t kCpu = 1;
 
-// Kinds of number.
-inline constexpr uint8_t kSigned = 0;
-inline constexpr uint8_t kUnsigned = 1;
-inline constexpr uint8_t kFloat = 2;
-inline constexpr uint8_t kBrainFloat = 4;
-inline constexpr uint8_t kComplex = 5;
-inline constexpr uint8_t kBool = 6;
-
-// Flags.
+// The bits of Versioned::flags.
 inline constexpr uint64_t kReadOnly = 1;
 inline constexpr uint64_t kCopied = 2;
 
+// DLTensor.
 struct [[gnu::may_alias]] Array {
   void* data = nullptr;
   int32_t device_kind = kCpu;
   int32_t device_index = 0;
   int32_t rank = 0;
-  uint8_t number_kind = 0;
+  uint8_t number_kind = 0;  // A DLDataTypeCode.
   uint8_t bits = 0;
   uint16_t lanes = 1;
   int64_t* shape = nullptr;

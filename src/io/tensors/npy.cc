@@ -153,10 +153,9 @@ class HeaderParser {
 
 // Version 1.0, padded so that the elements start at a multiple of 64 bytes.
 std::string NpyHeaderFor(const TensorType& type) {
-  const Encoding& encoding = EncodingOf(type.dtype);
-  std::string text =
-      Text("{'descr': '", encoding.size == 1 ? '|' : '<', encoding.numpy_name,
-           "', 'fortran_order': False, 'shape': (");
+  const DTypeInfo& dtype = InfoOf(type.dtype);
+  std::string text = Text("{'descr': '", dtype.size == 1 ? '|' : '<', dtype.npy,
+                          "', 'fortran_order': False, 'shape': (");
   // A stream would group the digits as the global locale says.
   for (const int64_t size : type.shape)
     text.append(std::to_string(size)).append(", ");

@@ -23,12 +23,13 @@ struct Entry {
   std::string name;
   std::string dtype = {};
   std::optional<Numbers> shape = {};
-  Numbers offsets =
-      {};  // Of its first byte and past its last, after the header.
+  // Where its bytes begin and end, counted from the end of the header.
+  Numbers offsets = {};
   std::optional<uint32_t> checksum = {};
 };
 
-// Such as "F32 2 3". Its offsets are checked by the checksum of its elements.
+// What the header's checksum covers of one tensor, such as "F32 2 3". A damaged
+// offset is caught by the checksum of the elements instead.
 std::string Describe(std::string_view dtype, absl::Span<const int64_t> shape) {
   return Text(dtype, shape.empty() ? "" : " ", absl::StrJoin(shape, " "));
 }
@@ -40,17 +41,17 @@ class HeaderHandler final : public Json::json_sax_t {
   std::vector<Entry>& entries() { return entries_; }
   Metadata& metadata() { return metadata_; }
 
-  bool null() override { return Other(); }
-  bool boolean(bool /*value*/) override { return Other(); }
-  bool number_integer(int64_t /*value*/) override { return Other(); }
+  bool null() override { return Skip(); }
+  bool boolean(bool /*value*/) override { return Skip(); }
+  bool number_integer(int64_t /*value*/) override { return Skip(); }
   bool number_float(double /*value*/, const std::string& /*text*/) override {
-    return Other();
+    return Skip();
   }
-  bool binary(Json::binary_t& /*value*/) override { return Other(); }
+  bool binary(Json::binary_t& /*value*/) override { return Skip(); }
 
   bool number_unsigned(uint64_t value) override {
     if (list_ == nullptr || value > std::numeric_limits<int64_t>::max())
-      return Other();
+      return Skip();
     if (list_->size() == kMaxRank) {
       throw Error(ErrorCode::kResourceExhausted,
                   Text("tensor '", entries_.back().name, "': its ", field_,
@@ -64,7 +65,7 @@ class HeaderHandler final : public Json::json_sax_t {
     if (!in_tensor_ && depth_ == kInEntry &&
         field_.starts_with(kMetadataPrefix))
       metadata_[field_] = value;
-    if (!At("dtype")) return Other();
+    if (!At("dtype")) return Skip();
     entries_.back().dtype = value;
     return true;
   }
@@ -82,7 +83,7 @@ class HeaderHandler final : public Json::json_sax_t {
   }
 
   bool start_object(size_t /*size*/) override {
-    if (depth_ >= kInEntry) Other();
+    if (depth_ >= kInEntry) Skip();
     ++depth_;
     return true;
   }
@@ -98,7 +99,7 @@ class HeaderHandler final : public Json::json_sax_t {
     } else if (At("data_offsets")) {
       list_ = &entries_.back().offsets;
     } else {
-      Other();
+      Skip();
     }
     ++depth_;
     return true;
@@ -130,8 +131,9 @@ class HeaderHandler final : public Json::json_sax_t {
     return in_tensor_ && depth_ == kInEntry && field_ == field;
   }
 
-  // A value of no use to us. Metadata and unknown fields may hold anything.
-  bool Other() const {
+  // Skips a value that we do not read. Metadata and unknown fields may hold
+  // anything, but a shape or offsets may not.
+  bool Skip() const {
     if (list_ != nullptr) {
       FailMalformed("tensor '", entries_.back().name, "': its ", field_,
                     " must hold integers from 0 to 2^63 - 1");
@@ -144,7 +146,7 @@ class HeaderHandler final : public Json::json_sax_t {
   int depth_ = 0;
   bool in_tensor_ = false;
   std::string field_;
-  Numbers* list_ = nullptr;  // The open shape or offsets.
+  Numbers* list_ = nullptr;  // The shape or offsets being read, if any.
 };
 
 // The tensors must fill the data exactly, so none overlap and none is cut off.
@@ -194,15 +196,16 @@ StoredTensor Open(const ReadableFile& file, uint64_t start,
   return stored;
 }
 
-// Wider elements come first, so that every tensor is aligned.
+// Wider elements come first, so that every tensor is aligned. Tensors of one
+// width keep their order.
 std::vector<const NamedTensor*> InFileOrder(
     absl::Span<const NamedTensor> tensors) {
   std::vector<const NamedTensor*> order;
-  for (const int64_t size : {8, 4, 1}) {
-    for (const NamedTensor& named : tensors) {
-      if (SizeOf(named.tensor.dtype()) == size) order.push_back(&named);
-    }
-  }
+  order.reserve(tensors.size());
+  for (const NamedTensor& named : tensors) order.push_back(&named);
+  std::ranges::sort(order, {}, [](const NamedTensor* named) {
+    return std::pair(-SizeOf(named->tensor.dtype()), named);
+  });
   return order;
 }
 
@@ -219,7 +222,7 @@ std::string HeaderFor(absl::Span<const NamedTensor* const> tensors,
     const Tensor& tensor = named->tensor;
     const int64_t end = offset + tensor.size() * SizeOf(tensor.dtype());
     Json& entry = header[named->name];
-    const std::string dtype(EncodingOf(tensor.dtype()).safetensors_name);
+    const char* dtype = InfoOf(tensor.dtype()).safetensors;
     entry["dtype"] = dtype;
     entry["shape"] = std::vector(tensor.shape().begin(), tensor.shape().end());
     entry["data_offsets"] = std::vector<int64_t>{offset, end};

@@ -15,7 +15,8 @@
 
 namespace tapeflow::internal {
 
-// Whether a file that begins so is in this format, which has no magic number.
+// Whether a file that begins with `start` is in this format. It has no magic
+// number, so this looks for a plausible length and an opening brace.
 bool StartsSafetensors(std::string_view start);
 
 Listing ListSafetensors(const ReadableFile& file);

@@ -1,6 +1,7 @@
 #include "src/io/tensors/stored_tensor.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 #include <limits>
@@ -49,7 +50,8 @@ float FromFloat8E5M2(uint8_t bits) {
   return FromFloat16(static_cast<uint16_t>(bits << 8));
 }
 
-// Its bias is 7, which is 8 less than float16's. It has one NaN and no ∞.
+// The exponent's bias is 7, which is 8 less than float16's. The format has one
+// NaN and no ∞.
 float FromFloat8E4M3(uint8_t bits) {
   if ((bits & 0x7F) == 0x7F) return std::numeric_limits<float>::quiet_NaN();
   return 256 * FromFloat16(static_cast<uint16_t>((bits & 0x80) << 8 |
@@ -69,14 +71,8 @@ void ConvertAll(const char* from, char* to, int64_t count) {
 template <class From, class To>
 constexpr auto kWiden = ConvertAll<From, Widen<From, To>>;
 
-// The first are in the order of DType.
-constexpr Encoding kEncodings[] = {
-    {"b1", "BOOL", 1, DType::kBool, kWiden<uint8_t, bool>},
-    {"u1", "U8", 1, DType::kUInt8, nullptr},
-    {"i4", "I32", 4, DType::kInt32, nullptr},
-    {"i8", "I64", 8, DType::kInt64, nullptr},
-    {"f4", "F32", 4, DType::kFloat32, nullptr},
-    {"f8", "F64", 8, DType::kFloat64, nullptr},
+// The types that no dtype matches, each of which loads as a wider one.
+constexpr Encoding kWidenedEncodings[] = {
     {"i1", "I8", 1, DType::kInt32, kWiden<int8_t, int32_t>},
     {"i2", "I16", 2, DType::kInt32, kWiden<int16_t, int32_t>},
     {"u2", "U16", 2, DType::kInt32, kWiden<uint16_t, int32_t>},
@@ -87,6 +83,29 @@ constexpr Encoding kEncodings[] = {
     {"", "F8_E5M2", 1, DType::kFloat32, ConvertAll<uint8_t, FromFloat8E5M2>},
     {"", "F8_E4M3", 1, DType::kFloat32, ConvertAll<uint8_t, FromFloat8E4M3>},
 };
+
+// Each kind here is a single number, which SwapByteOrder reverses as a whole.
+constexpr Encoding NativeEncoding(const DTypeInfo& row) {
+  Encoding encoding = {row.npy, row.safetensors, row.size, row.dtype, nullptr};
+  switch (row.kind) {
+    case DTypeKind::kBool:  // A file may hold any byte, and kernels need 0
+                            // or 1.
+      encoding.convert = kWiden<uint8_t, bool>;
+      break;
+    case DTypeKind::kUnsigned:
+    case DTypeKind::kSigned:
+    case DTypeKind::kFloating:
+      break;
+  }
+  return encoding;
+}
+
+constexpr auto kEncodings = [] {
+  std::array<Encoding, kNumDTypes + std::size(kWidenedEncodings)> all = {};
+  std::ranges::transform(kDTypes, all.begin(), NativeEncoding);
+  std::ranges::copy(kWidenedEncodings, all.begin() + kNumDTypes);
+  return all;
+}();
 
 template <int kSize>
 void ReverseEach(char* bytes, int64_t count) {
@@ -128,10 +147,6 @@ Dims ColumnMajorStrides(const Shape& shape) {
 }  // namespace
 
 absl::Span<const Encoding> Encodings() { return kEncodings; }
-
-const Encoding& EncodingOf(DType dtype) {
-  return kEncodings[static_cast<int>(dtype)];
-}
 
 Tensor ReadElements(const StoredTensor& stored) {
   CheckRoom("the data", stored.byte_count(), stored.bytes->left());

@@ -28,9 +28,8 @@ struct Encoding {
   void (*convert)(const char* from, char* to, int64_t count);
 };
 
+// Every type of element that can be loaded. Those of the dtypes come first.
 absl::Span<const Encoding> Encodings();
-// How a tensor of this dtype is written.
-const Encoding& EncodingOf(DType dtype);
 
 struct StoredTensor {
   const Encoding* encoding = nullptr;
@@ -45,11 +44,12 @@ struct StoredTensor {
   }
 };
 
-// The tensors of a file by name. Calling one reads its header but no element.
-// The file must outlive both.
+// The tensors of a file by name. Calling an entry reads that tensor's header
+// but no element. The file must outlive the catalog and what its entries give.
 using Catalog = std::map<std::string, std::function<StoredTensor()>>;
 
-// Allocates only once the bytes are known to be there.
+// Reads the whole tensor. It allocates only once the file is known to hold that
+// many bytes.
 Tensor ReadElements(const StoredTensor& stored);
 
 // Calls `use` with the row-major bytes of a concrete tensor.

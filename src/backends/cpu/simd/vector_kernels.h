@@ -47,6 +47,10 @@ struct SgdCoefficients {
   bool nesterov;
 };
 
+// Kernels index these tables by dtype, and call what they find unchecked.
+static_assert(kNumDTypes == 6,
+              "give the new dtype its loops, or have kernels convert it first");
+
 struct VectorKernels {
   static constexpr int kNumOps = formula::ElementwiseOps::kSize;
 
