@@ -94,6 +94,7 @@ library_sources = files(
   'compiler/schedule/region_limits.cc',
   'core/device.cc',
   'core/dtype.cc',
+  'core/fail.cc',
   'core/fork.cc',
   'core/handle.cc',
   'core/level.cc',

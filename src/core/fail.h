@@ -5,7 +5,7 @@
 #define TAPEFLOW_SRC_CORE_FAIL_H_
 
 #include <cstdint>
-#include <locale>
+#include <initializer_list>
 #include <sstream>
 #include <string>
 
@@ -18,42 +18,51 @@ namespace tapeflow::internal {
 struct Listed {
   absl::Span<const int64_t> values;
 
-  friend std::ostream& operator<<(std::ostream& out, const Listed& list) {
-    const char* separator = "";
-    out << '[';
-    for (const int64_t value : list.values) {
-      out << separator << value;
-      separator = ", ";
-    }
-    return out << ']';
-  }
+  friend std::ostream& operator<<(std::ostream& out, const Listed& list);
 };
 
 // A stream that ignores the program's locale, which may group digits.
-inline std::ostringstream ClassicStream() {
-  std::ostringstream out;
-  out.imbue(std::locale::classic());
-  return out;
-}
+std::ostringstream ClassicStream();
+
+// A reference to anything that a stream can print. It erases the type, so that
+// the code that formats is compiled once, and not for each message.
+struct MessagePart {
+  template <class T>
+  explicit MessagePart(const T& part)
+      : value(&part), print([](std::ostream& out, const void* erased) {
+          out << *static_cast<const T*>(erased);
+        }) {}
+  explicit MessagePart(const char* text) : value(text), print(PrintString) {}
+
+  static void PrintString(std::ostream& out, const void* text);
+
+  const void* value;
+  void (*print)(std::ostream& out, const void* value);
+};
+
+std::string JoinParts(std::initializer_list<MessagePart> parts);
+[[noreturn, gnu::cold]] void ThrowMessage(
+    ErrorCode code, std::initializer_list<MessagePart> parts);
 
 template <class... Parts>
 std::string Text(const Parts&... parts) {
-  std::ostringstream out = ClassicStream();
-  (out << ... << parts);
-  return out.str();
+  return JoinParts({MessagePart(parts)...});
 }
 
-// Throws "op: parts...".
+// Throws "op: parts...". It is not inlined, to keep its callers' frames small.
 template <class Name, class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void FailWith(ErrorCode code,
                                                      const Name& op,
                                                      const Parts&... parts) {
-  throw Error(code, Text(op, ": ", parts...));
+  ThrowMessage(code,
+               {MessagePart(op), MessagePart(": "), MessagePart(parts)...});
 }
 
 template <class Name, class... Parts>
-[[noreturn]] void Fail(const Name& op, const Parts&... parts) {
-  FailWith(ErrorCode::kInvalidArgument, op, parts...);
+[[noreturn, gnu::cold, gnu::noinline]] void Fail(const Name& op,
+                                                 const Parts&... parts) {
+  ThrowMessage(ErrorCode::kInvalidArgument,
+               {MessagePart(op), MessagePart(": "), MessagePart(parts)...});
 }
 
 }  // namespace tapeflow::internal

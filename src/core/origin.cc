@@ -15,7 +15,7 @@
 #include <sstream>
 #include <utility>
 
-#include "src/core/fail.h"
+#include "absl/strings/str_cat.h"
 #include "src/core/fork.h"
 
 namespace tapeflow::internal {
@@ -94,7 +94,7 @@ const std::vector<std::string>& LinesAt(void* address) {
     return entry->second;
   std::istringstream output(
       OutputOf({"addr2line", "--inlines", "--exe", place.file,
-                Text(std::hex, place.address)}));
+                absl::StrCat(absl::Hex(place.address))}));
   for (std::string line; std::getline(output, line);) {
     line = line.substr(0, line.find(" (discriminator"));
     if (std::strtol(line.c_str() + (line.rfind(':') + 1), nullptr, 10) > 0)
