@@ -72,7 +72,7 @@ Place PlaceOf(const void* return_address) {
           sought.address -= module->dlpi_addr;
           sought.file = *module->dlpi_name != '\0'
                             ? module->dlpi_name
-                            : Text("/proc/", getpid(), "/exe");
+                            : absl::StrCat("/proc/", getpid(), "/exe");
           return 1;
         }
         return 0;
