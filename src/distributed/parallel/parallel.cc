@@ -9,22 +9,23 @@
 #include <utility>
 
 #include "src/backends/cpu/runtime/own_thread.h"
+#include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/core/cancellation.h"
 #include "src/core/device.h"
 #include "src/core/nesting.h"
 #include "src/core/placement.h"
 #include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
-#include "src/distributed/parallel/fan_out.h"
 #include "src/graph/graph_equality.h"
 #include "src/graph/renumber.h"
+#include "tapeflow/core/threads.h"
 #include "tapeflow/ops/variable.h"
 
 namespace tapeflow {
 namespace internal {
 namespace {
 
-constexpr int kMaxComponents = 1024;
+constexpr int kMaxComponents = kMaxNumThreads;
 
 using Components = absl::InlinedVector<Tensor, 4>;
 
@@ -167,7 +168,7 @@ class ParallelDeviceImpl final : public AbstractDevice {
     Cancellation cancellation;
     FirstFailure failure;
     const SharedOrigin origin = CheckingNumerics() ? CurrentOrigin() : nullptr;
-    FanOut(num_components(), [&](int i) {
+    cpu::RunConcurrently("ParallelDevice", num_components(), [&](int i) {
       const Cancellation::Scope cancellable(cancellation);
       const ScopedOrigin credited(origin);
       // The first component runs on the caller's thread, which may be tracing.

@@ -143,15 +143,38 @@ TEST_CASE("An exception reaches the caller, and the pool goes on",
   CHECK(ChunksOf(2, 1) == Chunks{{0, 1}, {1, 2}});
 }
 
+TEST_CASE("Tasks run all at once, however calls nest", "[threads]") {
+  const ScopedThreads scoped(2);
+  const std::thread::id caller = std::this_thread::get_id();
+  for (int round = 0; round < 2; ++round) {
+    std::atomic<int> arrived = 0;
+    std::atomic<int> on_caller = 0;
+    RunConcurrently("outer", 2, [&](int i) {
+      RunConcurrently("inner", 3, [&](int j) {
+        if (std::this_thread::get_id() == caller) on_caller += 1 + i + j;
+        if (i == 1 && j == 2) {
+          Meet(2, [] {});  // Waiting tasks leave kernels their workers.
+          std::this_thread::sleep_for(std::chrono::milliseconds(5));
+        }
+        for (++arrived; arrived < 6;) std::this_thread::yield();
+      });
+    });
+    CHECK(arrived == 6);
+    CHECK(on_caller == 1);
+  }
+}
+
 // ThreadSanitizer and qemu cannot start threads in the child of a threaded
 // process; "~[fork]" leaves this out.
 TEST_CASE("A forked child gets workers of its own", "[threads][fork]") {
   const ScopedThreads scoped(2);
   Meet(2, [] {});
+  RunConcurrently("parent", 2, [](int) {});
   const pid_t child = fork();
   if (child == 0) {
     alarm(60);  // A hang must not outlive the tests.
     Meet(2, [] {});
+    RunConcurrently("child", 2, [](int) {});
     _exit(0);
   }
   int status = -1;

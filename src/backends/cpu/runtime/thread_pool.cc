@@ -3,16 +3,20 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <system_error>
 #include <thread>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
+#include "absl/types/span.h"
 #include "src/backends/cpu/runtime/own_thread.h"
-#include "src/backends/cpu/runtime/spin.h"
+#include "src/core/fail.h"
 #include "src/core/float_mode.h"
 #include "src/core/fork.h"
 #include "tapeflow/core/threads.h"
@@ -49,22 +53,94 @@ struct alignas(8) Queue {
 static_assert(kChunksPerThread * kMaxNumThreads <= UINT16_MAX);
 static_assert(std::atomic<Queue>::is_always_lock_free);
 
-// Runs one job at a time. It is never destroyed, so it serves the destructors
-// of statics, and exit does not wait for its workers.
+// Polls for a few microseconds, then offers the core to any thread that waits
+// for it, which may be the one that will make `condition` true.
+template <class Condition>
+bool SpinOnce(Condition condition) {
+  constexpr int kPausesPerYield = 128;
+  for (int i = 0; i < kPausesPerYield; ++i) {
+    if (condition()) return true;
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("isb");
+#endif
+  }
+  std::this_thread::yield();
+  return false;
+}
+
+// Lets one thread wait for a condition on atomics. It spins before it sleeps.
+class Waiter {
+ public:
+  template <class Condition>
+  void WaitUntil(Condition condition) {
+    using Clock = std::chrono::steady_clock;
+    // Long enough to bridge the small ops between two large ones.
+    constexpr std::chrono::microseconds kSpinTime{200};
+    Clock::time_point deadline = Clock::now() + kSpinTime;
+    while (!SpinOnce(condition)) {
+      if (Clock::now() < deadline) continue;
+      // This stores the flag and then reads the condition; a waker changes the
+      // condition and then reads the flag. At least one of them sees the other.
+      std::unique_lock lock(mutex_);
+      asleep_.store(true);
+      if (condition()) asleep_.store(false);
+      woken_.wait(lock, [this] { return !asleep_.load(); });
+      deadline = Clock::now() + kSpinTime;
+    }
+  }
+
+  // Call this after making the condition true.
+  void Wake() {
+    if (!asleep_.load()) return;
+    {
+      const std::lock_guard lock(mutex_);
+      asleep_.store(false);
+    }
+    woken_.notify_one();
+  }
+
+ private:
+  std::atomic<bool> asleep_ = false;
+  std::mutex mutex_;
+  std::condition_variable woken_;
+};
+
+// Workers that serve one caller at a time. A pool is never destroyed, so it
+// serves the destructors of statics, and exit does not wait for its workers.
 class ThreadPool {
  public:
-  bool is_inherited() const { return fork_depth_ != ForkDepth(); }
+  // The pool in `slot`, which is made at its first use. A forked child has none
+  // of the workers, and may have their locks as they were held, so it makes
+  // another.
+  static ThreadPool& In(std::atomic<ThreadPool*>& slot) {
+    ThreadPool* pool = slot.load(std::memory_order_acquire);
+    if (pool != nullptr && pool->fork_depth_ == ForkDepth()) return *pool;
+    auto fresh = std::make_unique<ThreadPool>();
+    return slot.compare_exchange_strong(pool, fresh.get()) ? *fresh.release()
+                                                           : *pool;
+  }
 
-  // Returns false, having done nothing, if another job is running.
-  bool TryRun(const Job& job, int threads) {
+  // Pools form a list, which grows when callers find them all busy.
+  ThreadPool& Next() { return In(next_); }
+
+  // Divides the chunks among the caller and whichever workers arrive in time.
+  // Returns false, having done nothing, if the pool is busy.
+  bool TryRunChunks(const Job& job, int threads) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
     const int chunks = static_cast<int>(job.chunks());
-    const int helpers = StartWorkers(std::min(threads, chunks) - 1);
+    int helpers = std::min(threads, chunks) - 1;
+    try {
+      StartWorkers(helpers);
+    } catch (const std::exception&) {
+      helpers = started_;  // Fewer threads give the same result.
+    }
     job_ = &job;
     unfinished_.store(chunks, std::memory_order_relaxed);
     queue_.store({.back = static_cast<uint16_t>(chunks),
                   .helpers = static_cast<uint32_t>(helpers)});
-    for (int i = 0; i < helpers; ++i) Wake(*workers_[i]);
+    for (int i = 0; i < helpers; ++i) workers_[i]->waiter.Wake();
 
     RunUnclaimedChunks(kCaller);
     while (!SpinOnce([this] { return unfinished_.load() == 0; })) {
@@ -77,26 +153,47 @@ class ThreadPool {
     return true;
   }
 
+  // Gives task i + 1 to worker i, which is likely to have its data in cache
+  // from the last call. Returns false, having done nothing, if the pool is busy.
+  bool TryRunTasks(const char* who, int count, TaskFunction task) {
+    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    const absl::Cleanup release = [this] {
+      busy_.store(false, std::memory_order_release);
+    };
+    try {
+      StartWorkers(count - 1);
+    } catch (const std::system_error& error) {
+      FailWith(ErrorCode::kResourceExhausted, who,
+               "cannot start a thread: ", error.what());
+    }
+    const auto helpers = absl::MakeSpan(workers_).first(count - 1);
+    for (const auto& worker : helpers) {
+      worker->task.store(&task);
+      worker->waiter.Wake();
+    }
+    // The workers read `task`, so even an exception must not leave before them.
+    const absl::Cleanup join = [&] {
+      for (const auto& worker : helpers)
+        caller_.WaitUntil([&] { return worker->task.load() == nullptr; });
+    };
+    task(0);
+    return true;
+  }
+
  private:
   static constexpr int kCaller = -1;
+  static constexpr int kCacheLine = 64;
 
   struct alignas(kCacheLine) Worker {
-    std::atomic<bool> asleep = false;
-    std::mutex mutex;
-    std::condition_variable woken;
+    std::atomic<const TaskFunction*> task = nullptr;  // Null once it has run.
+    Waiter waiter;
   };
 
-  // Returns how many workers there are, up to `wanted`.
-  int StartWorkers(int wanted) {
-    try {
-      for (; started_ < wanted; ++started_) {
-        workers_[started_] = std::make_unique<Worker>();
-        std::thread([this, index = started_] { Work(index); }).detach();
-      }
-    } catch (const std::exception&) {
-      return started_;  // Fewer threads give the same result.
+  void StartWorkers(int wanted) {
+    for (; started_ < wanted; ++started_) {
+      workers_[started_] = std::make_unique<Worker>();
+      std::thread([this, index = started_] { Work(index); }).detach();
     }
-    return wanted;
   }
 
   static bool IsOpenTo(Queue queue, int index) {
@@ -125,34 +222,26 @@ class ThreadPool {
   [[noreturn]] void Work(int index) {
     const DefaultFloatMode mode;
     Worker& self = *workers_[index];
-    const auto has_work = [&] { return IsOpenTo(queue_.load(), index); };
     while (true) {
-      if (!SpinAWhile(has_work)) {
-        // This stores the flag and then reads the queue; TryRun stores the
-        // queue and then reads the flag. At least one of them sees the other.
-        std::unique_lock lock(self.mutex);
-        self.asleep.store(true);
-        if (has_work()) self.asleep.store(false);
-        self.woken.wait(lock, [&] { return !self.asleep.load(); });
-      }
+      self.waiter.WaitUntil([&] {
+        return IsOpenTo(queue_.load(), index) || self.task.load() != nullptr;
+      });
       RunUnclaimedChunks(index);
+      if (const TaskFunction* task = self.task.load()) {
+        (*task)(index + 1);
+        self.task.store(nullptr);
+        caller_.Wake();
+      }
     }
-  }
-
-  static void Wake(Worker& worker) {
-    if (!worker.asleep.load()) return;
-    {
-      const std::lock_guard lock(worker.mutex);
-      worker.asleep.store(false);
-    }
-    worker.woken.notify_one();
   }
 
   const int fork_depth_ = ForkDepth();
-  // Whoever set `busy_` owns the list of workers.
+  std::atomic<ThreadPool*> next_ = nullptr;
+  // Whoever set `busy_` owns the list of workers, and may wait on `caller_`.
   std::atomic<bool> busy_ = false;
   int started_ = 0;
   std::array<std::unique_ptr<Worker>, kMaxNumThreads - 1> workers_;
+  Waiter caller_;
 
   // One cache line carries a job to the workers and back.
   alignas(kCacheLine) std::atomic<Queue> queue_;
@@ -162,17 +251,11 @@ class ThreadPool {
   std::exception_ptr error_;
 };
 
-constinit std::atomic<ThreadPool*> current_pool = nullptr;
-
-ThreadPool& Pool() {
-  ThreadPool* pool = current_pool.load(std::memory_order_acquire);
-  if (pool != nullptr && !pool->is_inherited()) return *pool;
-  // A forked child has none of the workers, and may have their locks as they
-  // were held, so it starts a pool of its own.
-  auto fresh = std::make_unique<ThreadPool>();
-  return current_pool.compare_exchange_strong(pool, fresh.get())
-             ? *fresh.release()
-             : *pool;
+// The first pool of the list is kept for kernels, so that tasks which block
+// never take their workers away.
+ThreadPool& KernelPool() {
+  static constinit std::atomic<ThreadPool*> first = nullptr;
+  return ThreadPool::In(first);
 }
 
 }  // namespace
@@ -187,8 +270,14 @@ void RunInChunks(int64_t count, int64_t grain, RangeFunction body) {
   const int64_t grains_per_chunk =
       PiecesToCover(PiecesToCover(count, grain), threads * kChunksPerThread);
   const Job job{body, count, grains_per_chunk * grain};
-  if (Pool().TryRun(job, threads)) return;
+  if (KernelPool().TryRunChunks(job, threads)) return;
   for (int64_t chunk = 0; chunk < job.chunks(); ++chunk) job.RunChunk(chunk);
+}
+
+void RunConcurrently(const char* who, int count, TaskFunction task) {
+  if (count == 1) return task(0);
+  ThreadPool* pool = &KernelPool().Next();
+  while (!pool->TryRunTasks(who, count, task)) pool = &pool->Next();
 }
 
 }  // namespace tapeflow::internal::cpu

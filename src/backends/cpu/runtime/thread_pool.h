@@ -1,3 +1,5 @@
+// The worker threads of kernels and of parallel devices.
+
 #ifndef TAPEFLOW_SRC_BACKENDS_CPU_RUNTIME_THREAD_POOL_H_
 #define TAPEFLOW_SRC_BACKENDS_CPU_RUNTIME_THREAD_POOL_H_
 
@@ -8,6 +10,7 @@
 namespace tapeflow::internal::cpu {
 
 using RangeFunction = absl::FunctionRef<void(int64_t begin, int64_t end)>;
+using TaskFunction = absl::FunctionRef<void(int index)>;
 
 // ParallelFor's general case, for count > 0.
 void RunInChunks(int64_t count, int64_t grain, RangeFunction body);
@@ -25,6 +28,13 @@ inline void ParallelFor(int64_t count, int64_t grain, RangeFunction body) {
     RunInChunks(count, grain, body);
   }
 }
+
+// Calls task(0) on this thread and each other task below `count` on a thread of
+// its own, and returns when all are done. Unlike chunks, tasks may wait for each
+// other, and calls may nest or overlap. `count` is from 1 to kMaxNumThreads, and
+// `task` must not throw. If a thread cannot be started, this runs nothing and
+// throws in the name of `who`.
+void RunConcurrently(const char* who, int count, TaskFunction task);
 
 }  // namespace tapeflow::internal::cpu
 
