@@ -114,7 +114,6 @@ library_sources = files(
   'device/device_name.cc',
   'device/executor.cc',
   'device/host_device.cc',
-  'distributed/parallel/fan_out.cc',
   'distributed/parallel/group.cc',
   'distributed/parallel/host_parts.cc',
   'distributed/parallel/parallel.cc',

@@ -14,8 +14,10 @@
 #include <system_error>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "src/core/fail.h"
+#include "src/io/file_systems/file_descriptor.h"
 
 namespace tapeflow::internal::remote {
 namespace {
@@ -23,71 +25,40 @@ namespace {
 constexpr size_t kLocalTokenBytes = 64;
 constexpr std::string_view kTokenFilePrefix = "tapeflow-token-";
 
-}  // namespace
+FileDescriptor OpenAt(int folder, const std::string& name, int flags) {
+  return FileDescriptor(openat(folder, name.c_str(),
+                               flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK,
+                               S_IRUSR | S_IWUSR));
+}
 
 // Every check is made on what was opened, and not on a path that another user
 // could change meanwhile.
-class FileDescriptor {
- public:
-  FileDescriptor(int folder, const std::string& name, int flags)
-      : descriptor_(openat(folder, name.c_str(),
-                           flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK,
-                           S_IRUSR | S_IWUSR)) {}
-  FileDescriptor(FileDescriptor&& other) noexcept
-      : descriptor_(std::exchange(other.descriptor_, -1)) {}
-  ~FileDescriptor() {
-    if (is_open()) close(descriptor_);
+bool IsOwn(const FileDescriptor& file, mode_t type, mode_t forbidden) {
+  struct stat status = {};
+  return fstat(file.number(), &status) == 0 && status.st_uid == geteuid() &&
+         (status.st_mode & (S_IFMT | forbidden)) == type;
+}
+
+bool IsOwnFolder(const FileDescriptor& file) {
+  return IsOwn(file, S_IFDIR, S_IWGRP | S_IWOTH);
+}
+
+bool IsOwnSecret(const FileDescriptor& file) {
+  return IsOwn(file, S_IFREG, S_IRWXG | S_IRWXO);
+}
+
+bool Flock(const FileDescriptor& file, int operation) {
+  while (flock(file.number(), operation) != 0) {
+    if (errno != EINTR) return false;
   }
+  return true;
+}
 
-  int descriptor() const { return descriptor_; }
-  bool is_open() const { return descriptor_ >= 0; }
-
-  bool IsOwnFolder() const { return IsOwn(S_IFDIR, S_IWGRP | S_IWOTH); }
-  bool IsOwnSecret() const { return IsOwn(S_IFREG, S_IRWXG | S_IRWXO); }
-
-  bool Lock(int operation) const {
-    while (flock(descriptor_, operation) != 0) {
-      if (errno != EINTR) return false;
-    }
-    return true;
-  }
-  bool IsLockedElsewhere() const {
-    if (!Lock(LOCK_SH | LOCK_NB)) return errno == EWOULDBLOCK;
-    Lock(LOCK_UN);
-    return false;
-  }
-
-  // False once it has been removed or replaced.
-  bool HasName() const {
-    struct stat status = {};
-    return fstat(descriptor_, &status) == 0 && status.st_nlink > 0;
-  }
-
- private:
-  bool IsOwn(mode_t type, mode_t forbidden) const {
-    struct stat status = {};
-    return fstat(descriptor_, &status) == 0 && status.st_uid == geteuid() &&
-           (status.st_mode & (S_IFMT | forbidden)) == type;
-  }
-
-  int descriptor_;
-};
-
-namespace {
-
-// Keeps workers that start at once from removing each other's new files.
-class FolderLock {
- public:
-  explicit FolderLock(const FileDescriptor& folder) : folder_(folder) {
-    folder_.Lock(LOCK_EX);
-  }
-  FolderLock(const FolderLock&) = delete;
-  FolderLock& operator=(const FolderLock&) = delete;
-  ~FolderLock() { folder_.Lock(LOCK_UN); }
-
- private:
-  const FileDescriptor& folder_;
-};
+bool IsLockedElsewhere(const FileDescriptor& file) {
+  if (!Flock(file, LOCK_SH | LOCK_NB)) return errno == EWOULDBLOCK;
+  Flock(file, LOCK_UN);
+  return false;
+}
 
 // IPv6 has one loopback address, however it is spelt.
 std::string TokenFileName(const Address& address) {
@@ -97,7 +68,7 @@ std::string TokenFileName(const Address& address) {
 }
 
 FileDescriptor OpenTokenFolder(const std::string& path) {
-  return {AT_FDCWD, path, O_RDONLY | O_DIRECTORY};
+  return OpenAt(AT_FDCWD, path, O_RDONLY | O_DIRECTORY);
 }
 
 void RemoveDeadTokens(const FileDescriptor& folder, const std::string& path) {
@@ -105,9 +76,9 @@ void RemoveDeadTokens(const FileDescriptor& folder, const std::string& path) {
   for (const auto& entry : std::filesystem::directory_iterator(path, ignored)) {
     const std::string name = entry.path().filename();
     if (!name.starts_with(kTokenFilePrefix)) continue;
-    const FileDescriptor file(folder.descriptor(), name, O_RDONLY);
-    if (file.IsOwnSecret() && !file.IsLockedElsewhere())
-      unlinkat(folder.descriptor(), name.c_str(), 0);
+    const FileDescriptor file = OpenAt(folder.number(), name, O_RDONLY);
+    if (IsOwnSecret(file) && !IsLockedElsewhere(file))
+      unlinkat(folder.number(), name.c_str(), 0);
   }
 }
 
@@ -149,21 +120,22 @@ PublishedToken::PublishedToken(const Address& address,
   if (mkdir(path.c_str(), S_IRWXU) != 0 && errno != EEXIST)
     FailToPublish(path, std::generic_category().message(errno));
   FileDescriptor folder = OpenTokenFolder(path);
-  if (!folder.IsOwnFolder())
+  if (!IsOwnFolder(folder))
     FailToPublish(path, "that is not a folder to which only you can write");
   std::string name = TokenFileName(address);
   FileDescriptor file = [&] {
-    const FolderLock lock(folder);
+    // Keeps workers that start at once from removing each other's new files.
+    Flock(folder, LOCK_EX);
+    const absl::Cleanup unlock = [&] { Flock(folder, LOCK_UN); };
     RemoveDeadTokens(folder, path);
-    unlinkat(folder.descriptor(), name.c_str(), 0);
-    FileDescriptor fresh(folder.descriptor(), name,
-                         O_WRONLY | O_CREAT | O_EXCL);
-    if (!fresh.is_open() || !fresh.Lock(LOCK_EX) ||
-        write(fresh.descriptor(), token.data(), token.size()) !=
-            std::ssize(token))
+    unlinkat(folder.number(), name.c_str(), 0);
+    FileDescriptor fresh =
+        OpenAt(folder.number(), name, O_WRONLY | O_CREAT | O_EXCL);
+    if (!fresh.is_open() || !Flock(fresh, LOCK_EX) ||
+        write(fresh.number(), token.data(), token.size()) != std::ssize(token))
       FailToPublish(path, std::generic_category().message(errno));
-    if (!fresh.IsOwnSecret()) {
-      unlinkat(folder.descriptor(), name.c_str(), 0);
+    if (!IsOwnSecret(fresh)) {
+      unlinkat(folder.number(), name.c_str(), 0);
       FailToPublish(path, "its file system cannot keep a file from others");
     }
     return fresh;
@@ -173,20 +145,22 @@ PublishedToken::PublishedToken(const Address& address,
 }
 
 PublishedToken::~PublishedToken() {
-  if (files_->file.HasName())
-    unlinkat(files_->folder.descriptor(), files_->name.c_str(), 0);
+  // If the file has been removed or replaced, the name is no longer this one's.
+  struct stat status = {};
+  if (fstat(files_->file.number(), &status) == 0 && status.st_nlink > 0)
+    unlinkat(files_->folder.number(), files_->name.c_str(), 0);
 }
 
 std::string FindLocalToken(const Address& address) {
   if (!address.is_loopback) return "";
   const FileDescriptor folder = OpenTokenFolder(TokenFolder());
-  if (!folder.IsOwnFolder()) return "";
-  const FileDescriptor file(folder.descriptor(), TokenFileName(address),
-                            O_RDONLY);
+  if (!IsOwnFolder(folder)) return "";
+  const FileDescriptor file =
+      OpenAt(folder.number(), TokenFileName(address), O_RDONLY);
   std::string token(kLocalTokenBytes, '\0');
   const bool is_good =
-      file.IsOwnSecret() && file.IsLockedElsewhere() &&
-      read(file.descriptor(), token.data(), token.size()) == std::ssize(token);
+      IsOwnSecret(file) && IsLockedElsewhere(file) &&
+      read(file.number(), token.data(), token.size()) == std::ssize(token);
   return is_good ? token : "";
 }
 

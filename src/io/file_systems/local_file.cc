@@ -16,6 +16,7 @@
 
 #include "src/core/fail.h"
 #include "src/io/checksum.h"
+#include "src/io/file_systems/file_descriptor.h"
 #include "src/io/file_systems/url.h"
 
 namespace tapeflow::internal {
@@ -59,22 +60,6 @@ std::string FollowLinks(const std::string& path) {
   return real != nullptr ? real.get() : path;
 }
 
-class FileDescriptor {
- public:
-  explicit FileDescriptor(int number) : number_(number) {}
-  FileDescriptor(const FileDescriptor&) = delete;
-  FileDescriptor& operator=(const FileDescriptor&) = delete;
-  ~FileDescriptor() {
-    if (number_ >= 0) close(number_);
-  }
-
-  // Negative if opening failed.
-  int number() const { return number_; }
-
- private:
-  int number_;
-};
-
 void ReadAll(const FileDescriptor& file, uint64_t offset,
              absl::Span<char> into) {
   for (uint64_t done = 0; done < into.size();) {
@@ -103,7 +88,7 @@ class LocalFile final : public ReadableFile {
   explicit LocalFile(const std::string& path)
       : file_(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)) {
     struct stat status = {};
-    if (file_.number() < 0 || fstat(file_.number(), &status) != 0)
+    if (!file_.is_open() || fstat(file_.number(), &status) != 0)
       FailWithErrno("cannot open");
     CheckRegular(status);
     size_ = status.st_size;
@@ -134,7 +119,7 @@ class UnlinkedFile final : public TemporaryFile {
  public:
   explicit UnlinkedFile(std::string pattern)
       : file_(mkostemp(pattern.data(), O_CLOEXEC)) {
-    if (file_.number() < 0) FailWithErrno("cannot create a temporary file");
+    if (!file_.is_open()) FailWithErrno("cannot create a temporary file");
     unlink(pattern.c_str());
   }
 
@@ -169,7 +154,7 @@ bool RemoveIfAbandoned(const std::string& path) {
   const int mode = access(path.c_str(), W_OK) == 0 ? O_WRONLY : O_RDONLY;
   const FileDescriptor file(
       open(path.c_str(), mode | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
-  return file.number() >= 0 && flock(file.number(), LOCK_EX | LOCK_NB) == 0 &&
+  return file.is_open() && flock(file.number(), LOCK_EX | LOCK_NB) == 0 &&
          IsNameOf(path, file) && unlink(path.c_str()) == 0;
 }
 
@@ -184,7 +169,7 @@ class PendingFile {
       : stem_(Text(folder, ".tapeflow-", Crc32(name), "-")) {
 #ifdef O_TMPFILE
     file_.emplace(open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666));
-    if (file_->number() >= 0 && access(ProcessPath().c_str(), F_OK) == 0) {
+    if (file_->is_open() && access(ProcessPath().c_str(), F_OK) == 0) {
       Lock();
       return;
     }
@@ -192,7 +177,7 @@ class PendingFile {
     TakeName([&](const std::string& path) {
       file_.emplace(
           open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-      if (file_->number() < 0) return false;
+      if (!file_->is_open()) return false;
       // Until it is locked, another save may take it for abandoned.
       if (Lock() && (IsNameOf(path, *file_) || !IsRemoved())) return true;
       errno = EEXIST;
@@ -281,7 +266,7 @@ void WriteAtomically(const std::string& path,
 
   // Makes the rename last, where the file system can sync a folder.
   const FileDescriptor directory(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
-  if (directory.number() >= 0) fsync(directory.number());
+  if (directory.is_open()) fsync(directory.number());
 }
 
 class LocalFileSystem final : public FileSystem {

@@ -154,7 +154,8 @@ class ThreadPool {
   }
 
   // Gives task i + 1 to worker i, which is likely to have its data in cache
-  // from the last call. Returns false, having done nothing, if the pool is busy.
+  // from the last call. Returns false, having done nothing, if the pool is
+  // busy.
   bool TryRunTasks(const char* who, int count, TaskFunction task) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
     const absl::Cleanup release = [this] {

@@ -30,10 +30,10 @@ inline void ParallelFor(int64_t count, int64_t grain, RangeFunction body) {
 }
 
 // Calls task(0) on this thread and each other task below `count` on a thread of
-// its own, and returns when all are done. Unlike chunks, tasks may wait for each
-// other, and calls may nest or overlap. `count` is from 1 to kMaxNumThreads, and
-// `task` must not throw. If a thread cannot be started, this runs nothing and
-// throws in the name of `who`.
+// its own, and returns when all are done. Unlike chunks, tasks may wait for
+// each other, and calls may nest or overlap. `count` is from 1 to
+// kMaxNumThreads, and `task` must not throw. If a thread cannot be started,
+// this runs nothing and throws in the name of `who`.
 void RunConcurrently(const char* who, int count, TaskFunction task);
 
 }  // namespace tapeflow::internal::cpu
