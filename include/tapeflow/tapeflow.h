@@ -48,6 +48,7 @@
 #include "tapeflow/ops/normalization.h"
 #include "tapeflow/ops/placement.h"
 #include "tapeflow/ops/pooling.h"
+#include "tapeflow/ops/print.h"
 #include "tapeflow/ops/random.h"
 #include "tapeflow/ops/rearrange.h"
 #include "tapeflow/ops/reduction.h"
@@ -74,7 +75,7 @@
 #include "tapeflow/transforms/infer_types.h"
 #include "tapeflow/transforms/profiler.h"
 #include "tapeflow/transforms/run_model.h"
-#include "tapeflow/transforms/tensor_engine.h"
+#include "tapeflow/transforms/tensor_differentiator.h"
 #include "tapeflow/transforms/trace.h"
 #include "tapeflow/transforms/vmap.h"
 // IWYU pragma: end_exports

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "src/core/boundary.h"
 #include "src/core/fail.h"
 #include "src/core/level.h"
 #include "src/core/read.h"
@@ -10,34 +11,25 @@
 #include "src/graph/replay.h"
 #include "src/graph/tracer.h"
 #include "src/ops/control/effect_journal.h"
-#include "src/tape/tape_level.h"
+#include "src/tape/reach.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/shape.h"
-#include "tapeflow/transforms/tensor_engine.h"
+#include "tapeflow/transforms/tensor_differentiator.h"
 
 namespace tapeflow::internal {
 namespace {
 
 constexpr const char* kName = "TensorStep";
 
-// Doubles carry no derivative, so one that `y` has would be lost.
-void CheckNotDifferentiated(const Tensor& y) {
-  for (const Tensor* top = &y; top != &StripTransparent(y);
-       top = &As<LevelHandle>(*top).beneath()) {
-    if (As<LevelHandle>(*top).LiveLevel(kName) == nullptr ||
-        (top->handle().kind() == HandleKind::kTaped &&
-         As<TapedHandle>(*top).id() == kUntracked))
-      continue;
+std::vector<double> Read(const Tensor& y) {
+  // Doubles carry no derivative, so one that `y` has would be lost.
+  if (HasValues(y) && IsDifferentiated(y)) {
     FailWith(ErrorCode::kFailedPrecondition, kName,
              "the function captured a tensor that is being differentiated, and "
              "scalars cannot carry its derivative. Capture StopGradient of it, "
              "or write the scalar code as a VectorOp");
   }
-}
-
-std::vector<double> Read(const Tensor& y) {
-  CheckNotDifferentiated(y);
   return HostValue(y, kName).ToVector<double>();
 }
 
@@ -61,12 +53,8 @@ class RepeatedFunction {
   Tensor operator()(const Tensor& x) {
     if (graph_) return ReplayWith(*graph_, {x}, Apply)[0];
     if (!effects_) return CallFirst(x);
-    if (result_.defined() && !AreSameConstant(Repeat(point_), result_)) {
-      FailWith(ErrorCode::kFailedPrecondition, kName,
-               "called again for its derivative, the function computed "
-               "something else: a value that it captures has changed. Capture "
-               "it by value, or pass it as an argument");
-    }
+    if (result_.defined() && !AreSameConstant(Repeat(point_), result_))
+      FailChangedCapture(kName);
     return Repeat(x);
   }
 
@@ -87,8 +75,9 @@ class RepeatedFunction {
     return AsVector(f_(x));
   }
 
-  // A graph holds the captures as they are now. A function that reads values
-  // has none, and then its result at least shows a change.
+  // Traces the function, since a graph holds the captures as they are now. A
+  // function that reads values cannot be traced, so its result is kept instead,
+  // which at least shows when a capture has changed.
   void Keep(const Tensor& x) {
     try {
       graph_ = TraceGraph({{x.type()}}, [&](absl::Span<const Tensor> traced) {

@@ -39,6 +39,17 @@ inline Tensor ResultWithin(const Level& level, const Tensor& result,
   return live;
 }
 
+// For a user's function that was run again for its derivative, and disagreed
+// with its first run.
+[[noreturn]] inline void FailChangedCapture(
+    const char* who,
+    const char* advice = "Capture it by value, or pass it as an argument") {
+  FailWith(ErrorCode::kFailedPrecondition, who,
+           "called again for its derivative, the function computed something "
+           "else: a value that it captures has changed. ",
+           advice);
+}
+
 }  // namespace tapeflow::internal
 
 #endif  // TAPEFLOW_SRC_CORE_BOUNDARY_H_

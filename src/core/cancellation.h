@@ -4,16 +4,17 @@
 #define TAPEFLOW_SRC_CORE_CANCELLATION_H_
 
 #include <atomic>
-#include <utility>
 
 #include "src/core/fail.h"
+#include "src/core/scoped_value.h"
 
 namespace tapeflow::internal {
 
 // Whatever may run or wait for long calls ThrowIfCancelled now and then.
 class Cancellation {
  public:
-  // It is also cancelled with the one that is in force on this thread.
+  // The new one also counts as cancelled once the one that is now in force on
+  // this thread is.
   Cancellation() = default;
   Cancellation(const Cancellation&) = delete;
   Cancellation& operator=(const Cancellation&) = delete;
@@ -28,17 +29,10 @@ class Cancellation {
     return false;
   }
 
-  // Puts one in force on this thread.
-  class Scope {
-   public:
+  // Puts a cancellation in force on this thread.
+  struct Scope : ScopedValue<const Cancellation*> {
     explicit Scope(const Cancellation& cancellation)
-        : before_(std::exchange(current, &cancellation)) {}
-    Scope(const Scope&) = delete;
-    Scope& operator=(const Scope&) = delete;
-    ~Scope() { current = before_; }
-
-   private:
-    const Cancellation* before_;
+        : ScopedValue(current, &cancellation) {}
   };
 
  private:

@@ -73,22 +73,22 @@ absl::Span<ReaderFlag> FlagsInUse() {
   return absl::MakeSpan(reader_flags).subspan(0, flags_handed_out.load());
 }
 
-bool IsAnothers(const ReaderFlag& flag) {
+bool IsRaisedByAnotherThread(const ReaderFlag& flag) {
   return flag.raised.load() && (reader.holds == 0 || &flag != reader.flag);
 }
 
 bool ReadersLeaveWithin(std::chrono::milliseconds patience) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
-  while (std::ranges::any_of(FlagsInUse(), IsAnothers)) {
+  while (std::ranges::any_of(FlagsInUse(), IsRaisedByAnotherThread)) {
     if (std::chrono::steady_clock::now() >= deadline) return false;
     std::this_thread::sleep_for(kForkPollPeriod);
   }
   return true;
 }
 
-// A reader may be waiting for a thread that is kept out, as when a kernel that
-// updates a variable waits for the pool's workers. So this lets all in again
-// now and then, and each time waits twice as long.
+// A reader may be waiting for a thread that this keeps out, as when a kernel
+// that updates a variable waits for the pool's workers. To avoid that deadlock
+// this backs off now and then, and each time waits twice as long.
 void BeforeFork() {
   for (std::chrono::milliseconds patience{8};; patience *= 2) {
     ++forks_under_way;
@@ -107,9 +107,10 @@ void AfterForkInParent() {
 
 void AfterForkInChild() {
   --reader.holds;
-  // These were about to be lowered again.
+  // A flag that is up belongs to a thread that saw the fork and was about to
+  // lower it, but that thread does not exist in the child.
   for (ReaderFlag& flag : FlagsInUse()) {
-    if (IsAnothers(flag)) flag.raised.store(false);
+    if (IsRaisedByAnotherThread(flag)) flag.raised.store(false);
   }
   forks_under_way = 0;
   ++fork_depth;

@@ -67,7 +67,8 @@ class RobustMutex {
   }
   void unlock() { mutex_.unlock(); }
 
-  // For its holder: whether a fork cut short the work of an earlier one.
+  // Whether a fork interrupted the work of an earlier holder. Call it with the
+  // mutex locked.
   bool was_abandoned() const { return was_abandoned_; }
 
  private:
@@ -78,8 +79,8 @@ class RobustMutex {
   bool was_abandoned_ = false;
 };
 
-// What `make`, a lambda, gave at the first call. It is never destroyed, so the
-// destructors of statics may use it.
+// A lazy static: the object that the lambda `make` gave at the first call. It
+// is never destroyed, so the destructors of statics may use it.
 template <class Make>
 auto& Singleton(Make make) {
   using T = decltype(make());

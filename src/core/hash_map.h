@@ -62,7 +62,8 @@ class FlatMap {
     int32_t entry = kEmpty;
   };
 
-  // The first slot from the place of `hash` on that is empty or is sought.
+  // Linear probing: the first slot from that of `hash` on that is empty or
+  // satisfies `is_sought`.
   template <class IsSought>
   Slot& Probe(uint32_t hash, const IsSought& is_sought) {
     for (size_t place = hash;; ++place) {

@@ -33,8 +33,8 @@ Slots& GlobalSlots() {
   thread_state.has_opened_level = true;
 }
 
-// It counts afresh, since a tape that ended on another thread could not lower
-// this one's count.
+// The open levels are counted again, since a tape that ended on another thread
+// could not lower this thread's count.
 [[gnu::cold]] void CheckRoomForLevel(const Slots& slots) {
   thread_state.open_levels = static_cast<int>(
       std::ranges::count_if(slots.all, [](const LevelSlot& slot) {

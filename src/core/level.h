@@ -15,6 +15,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "src/core/op.h"
+#include "src/core/scoped_value.h"
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow::internal {
@@ -24,7 +25,7 @@ class Level;
 
 // What is running on this thread. Its address names the thread.
 struct ThreadState {
-  // The newest level that takes effects even when no input is its own.
+  // The newest AmbientLevel, which sees effects even when it owns no input.
   Level* ambient = nullptr;
   // The newest running trace, which takes every op that no newer level does.
   Level* tracer = nullptr;
@@ -32,13 +33,13 @@ struct ThreadState {
   bool has_opened_level = false;
   // False if no open Tape watches a variable. See watched_variables.h.
   bool may_watch_variables = false;
-  // That of the innermost DeviceScope. Null stands for the host.
+  // The device of the innermost DeviceScope. Null stands for the host.
   AbstractDevice* device = nullptr;
 };
 extern constinit thread_local ThreadState thread_state;
 
-// Lets a handle find its level after that may have ended. Slots are reused but
-// never freed, so the look-up needs neither a lock nor a count.
+// Lets a handle find its level, or learn that the level has ended. Slots are
+// reused but never freed, so the look-up needs neither a lock nor a count.
 struct LevelSlot {
   std::atomic<uint64_t> serial{0};
   std::atomic<const ThreadState*> thread{nullptr};
@@ -64,11 +65,18 @@ class Level {
   // Throws in the name of `who` if the level is open on another thread.
   void CheckThread(const char* who) const;
 
-  // The concrete handles that this level was started on. A cached graph that
-  // captured one of them would not see the transform.
+  // The concrete tensors that this level differentiates or maps over. A cached
+  // graph that captured one of them would bypass the transform.
   const std::vector<Tensor>& sources() const { return sources_; }
-  // Whether taking a source rebinds the caller's own tensor, as Watch does.
+  // Whether this is a Tape, whose Watch rebinds the caller's own tensor.
   virtual bool RebindsSources() const { return false; }
+
+  // A Tape overrides these three. See watched_variables.h.
+  virtual bool WatchesVariables() const { return false; }
+  // Whether `tensor` is a watched variable that lacks this level's handle.
+  virtual bool NeedsHandleOn(const Tensor& /*tensor*/) const { return false; }
+  // `tensor`, with that handle if it needs it.
+  virtual Tensor AsWatched(const Tensor& tensor) const { return tensor; }
 
   // Tells a trace that its graph depends on a concrete tensor.
   virtual void NoteUse(const Tensor& /*tensor*/) {}
@@ -87,23 +95,10 @@ class Level {
   std::vector<Tensor> sources_;
 };
 
-// Sets a field of the thread's state for a scope.
-class ScopedLevel {
- public:
-  ScopedLevel(Level*& field, Level* level)
-      : field_(field), enclosing_(std::exchange(field, level)) {}
-  ScopedLevel(const ScopedLevel&) = delete;
-  ScopedLevel& operator=(const ScopedLevel&) = delete;
-  ~ScopedLevel() { field_ = enclosing_; }
+using ScopedLevel = ScopedValue<Level*>;
 
-  Level* enclosing() const { return enclosing_; }
-
- private:
-  Level*& field_;
-  Level* enclosing_;
-};
-
-// A level that takes effects, such as a random draw, for as long as it lives.
+// A level that intercepts every effect, such as a random draw, for as long as
+// it lives.
 class AmbientLevel : public Level {
  protected:
   // While the result lives, effects go on as though this level were not there.
@@ -172,6 +167,23 @@ const Tensor& StripClosed(const Tensor& tensor, const char* who);
 
 // `tensor` without taped and forward handles, whether open or closed.
 const Tensor& StripTransparent(const Tensor& tensor);
+
+// Calls `visit` for each level's handle on `tensor`, the newest first.
+template <class Visit>
+void ForEachLevelHandle(const Tensor& tensor, Visit visit) {
+  for (const Tensor* top = &tensor;
+       top->defined() && top->handle().level() != 0;
+       top = &As<LevelHandle>(*top).beneath())
+    visit(As<LevelHandle>(*top));
+}
+
+// The concrete tensor beneath all of them. It is undefined if one is traced.
+inline const Tensor& StripAllLevels(const Tensor& tensor) {
+  const Tensor* root = &tensor;
+  ForEachLevelHandle(tensor,
+                     [&](const LevelHandle& top) { root = &top.beneath(); });
+  return *root;
+}
 
 }  // namespace tapeflow::internal
 

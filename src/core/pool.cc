@@ -228,10 +228,7 @@ void ReleaseFreeBlocks() {
   EmptyThreadCache();
 }
 
-Ceiling::Ceiling(int64_t bytes)
-    : before_(std::exchange(thread_ceiling, bytes)) {}
-
-Ceiling::~Ceiling() { thread_ceiling = before_; }
+Ceiling::Ceiling(int64_t bytes) : ScopedValue(thread_ceiling, bytes) {}
 
 Usage CurrentUsage() { return Shared().usage(); }
 

@@ -8,6 +8,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "src/core/scoped_value.h"
+
 namespace tapeflow::internal::pool {
 
 inline constexpr size_t kAlignment = 64;
@@ -22,15 +24,8 @@ void ReleaseFreeBlocks();
 
 // While it lives, Allocate on this thread gives null rather than take the whole
 // process past `bytes`. Blocks that threads keep for reuse count as taken.
-class Ceiling {
- public:
+struct Ceiling : ScopedValue<int64_t> {
   explicit Ceiling(int64_t bytes);
-  Ceiling(const Ceiling&) = delete;
-  Ceiling& operator=(const Ceiling&) = delete;
-  ~Ceiling();
-
- private:
-  int64_t before_;
 };
 
 struct Usage {

@@ -14,10 +14,10 @@ bool HasValues(const Tensor& tensor);
 // error says what `who` should do instead.
 Tensor ConcreteValue(const Tensor& tensor, const char* who);
 
-// The same in host memory.
+// As ConcreteValue, but copied to host memory if it is on a device.
 Tensor HostValue(const Tensor& tensor, const char* who);
 
-// The same for each component of a parallel tensor, or for any other alone.
+// HostValue of each component of a parallel tensor. Any other tensor has one.
 std::vector<Tensor> HostValues(const Tensor& tensor, const char* who);
 
 }  // namespace tapeflow::internal

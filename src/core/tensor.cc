@@ -2,12 +2,15 @@
 
 #include "src/core/device.h"
 #include "src/core/fail.h"
+#include "src/core/fork.h"
+#include "src/core/host.h"
 #include "src/core/level.h"
 #include "src/core/placement.h"
 #include "src/core/pool.h"
 #include "src/core/ragged.h"
 #include "src/core/read.h"
 #include "src/core/variable_handle.h"
+#include "tapeflow/core/tensor_tree.h"
 
 namespace tapeflow {
 namespace internal {
@@ -21,6 +24,19 @@ void* AbstractTensorHandle::operator new(size_t bytes) {
 
 void AbstractTensorHandle::operator delete(void* block, size_t bytes) {
   pool::Free(block, bytes);
+}
+
+// Tracing rebinds copies of its own, which say nothing of the user's tensors.
+void AbstractTensorHandle::NoteRebinding() const noexcept {
+  if (thread_state.tracer == nullptr)
+    rebindings_.fetch_add(kOneRebinding, std::memory_order_relaxed);
+}
+
+const Tensor& Placeholder() {
+  return Singleton([] {
+    constexpr bool kValue = false;
+    return FromMemory("Placeholder", {DType::kBool, {}}, &kValue);
+  });
 }
 
 bool HasValues(const Tensor& tensor) {
@@ -68,29 +84,25 @@ std::vector<Tensor> HostValues(const Tensor& tensor, const char* who) {
 
 namespace {
 
-const Tensor& BeneathAllLevels(const Tensor& tensor, const char* who) {
-  const Tensor* top = &tensor;
-  while (top->handle().level() != 0) {
-    if (top->handle().kind() == HandleKind::kTraced) {
-      FailWith(ErrorCode::kFailedPrecondition, who,
-               "a traced tensor is on no device, since one trace serves them "
-               "all. Pass the device to the function, or capture it");
-    }
-    top = &As<LevelHandle>(*top).beneath();
-  }
-  return *top;
+const Tensor& UntracedRoot(const Tensor& tensor, const char* who) {
+  const Tensor& root = StripAllLevels(tensor);
+  // An undefined argument is reported by the caller's first use of it.
+  if (root.defined() || !tensor.defined()) return root;
+  FailWith(ErrorCode::kFailedPrecondition, who,
+           "a traced tensor is on no device, since one trace serves them "
+           "all. Pass the device to the function, or capture it");
 }
 
 }  // namespace
 }  // namespace internal
 
 Device Tensor::device() const {
-  return Device(internal::DeviceOf(internal::BeneathAllLevels(*this, "device"))
+  return Device(internal::DeviceOf(internal::UntracedRoot(*this, "device"))
                     .shared_from_this());
 }
 
 Device Tensor::backing_device() const {
-  const Tensor& root = internal::BeneathAllLevels(*this, "backing_device");
+  const Tensor& root = internal::UntracedRoot(*this, "backing_device");
   return Device(internal::DeviceOf(root).BackingOf(root).shared_from_this());
 }
 

@@ -11,8 +11,9 @@
 
 namespace tapeflow::internal {
 
-// To the compiler, finding a thread_local is a call, which it would repeat at
-// each use and save registers for. A hot function calls this first instead.
+// In position-independent code, finding a thread_local's address is a call,
+// which the compiler would repeat at each use. A hot function takes the address
+// through this, once, instead.
 template <class T>
 [[gnu::always_inline]] inline T& FindOnce(T& variable) {
   T* address = &variable;

@@ -19,8 +19,9 @@ class VariableHandle final : public AbstractTensorHandle {
 
   struct Contents {
     Tensor value;
-    // No element is larger in magnitude. An optimizer notes this as it writes
-    // its state, and so can tell that its next step is safe without reading it.
+    // An upper bound on the elements' magnitudes. An optimizer notes it as it
+    // writes its state, and so can tell that its next step will not overflow
+    // without reading the elements.
     double bound = kNoBound;
   };
 
@@ -42,7 +43,7 @@ class VariableHandle final : public AbstractTensorHandle {
     update(contents_.value);
   }
 
-  // The same, unless another thread is at it. Gives whether it ran.
+  // As Modify, but gives false at once if another thread holds the variable.
   template <class Update>
   bool TryModify(Update&& update) const {
     const std::unique_lock lock(mutex_, std::try_to_lock);

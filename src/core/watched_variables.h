@@ -11,15 +11,14 @@
 
 namespace tapeflow::internal {
 
-// Both are defined with Tape, and are worth calling only while
-// `thread_state.may_watch_variables`.
+// Both are worth calling only while `thread_state.may_watch_variables`.
 
 // Whether an open tape of this thread watches the variable.
 bool IsWatchedVariable(const Tensor& tensor);
 
-// Applies an effect with the handles of a tape on the variables that it
-// watches, if such a tape is next in turn. `serial` is the newest level among
-// the inputs. Gives whether it did.
+// If the newest level to see this effect should be a tape that watches its
+// variables, applies it with that tape's handles on them and gives true.
+// `serial` is the newest level among the inputs.
 bool ApplyAsWatched(const OpCall& call, uint64_t serial);
 
 }  // namespace tapeflow::internal

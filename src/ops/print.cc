@@ -1,3 +1,5 @@
+#include "tapeflow/ops/print.h"
+
 #include <algorithm>
 #include <iomanip>
 #include <ostream>

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "tapeflow/ops/creation.h"
-#include "tapeflow/transforms/tensor_engine.h"
+#include "tapeflow/transforms/tensor_differentiator.h"
 
 namespace tapeflow::internal {
 namespace {

@@ -23,10 +23,10 @@ constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 using Flags = absl::InlinedVector<bool, 4>;
 
-// Runs an op's rule on markers in the place of derivatives, to see where they
-// arrive. A value that varies is replaced by one that cannot make a slope zero.
-// A user's rule might not bear that, and has such values nudged instead: a zero
-// that survives the nudge is a mask.
+// Runs an op's rule on markers in place of derivatives, to see which elements
+// they arrive at. A value that varies is replaced by one that cannot make a
+// slope zero. A user's rule might reject such a value, so there the value is
+// only nudged: a zero that survives the nudge is a mask.
 class Probe {
  public:
   explicit Probe(const RecordedCall& call, bool nudges = false)
@@ -46,7 +46,8 @@ class Probe {
             wanted};
   }
 
-  // Ones serve where terms cannot cancel, and NaN, which is slower, elsewhere.
+  // The marker is 1 where terms cannot cancel. Elsewhere it is NaN, which is
+  // slower to compute with.
   Tensor Markers(const Tensor& mask, DType dtype) const {
     return is_positive_ ? Cast(mask, dtype)
                         : Where(mask, ScalarOf("Probe", kNan, dtype), 0);
@@ -111,8 +112,8 @@ bool HasConstantNumerator(const RecordedCall& call) {
          !call.varies[0];
 }
 
-// Where an elementwise op does not mask input i. Undefined stands for nowhere
-// masked. The result broadcasts to the output.
+// The elements at which an elementwise op does not mask input i, broadcastable
+// to the output. The result is undefined if it masks none.
 Tensor Unmasked(const RecordedCall& call, size_t i) {
   const auto [constant, varying] = CountReads(call, i);
   const bool as_it_is = call.rule.masking == Masking::kSelects ||
@@ -166,7 +167,7 @@ std::vector<Reach> PullByProbe(const RecordedCall& call,
   return inputs;
 }
 
-// Whether the op can hide no element of an input if all of its outputs count.
+// Whether the reach of every input is whole when that of every output is.
 bool PassesWhole(const RecordedCall& call) {
   if (call.rule.masking == Masking::kNone) return true;
   return call.rule.masking == Masking::kByConstants &&
@@ -184,6 +185,12 @@ bool HasUnknownSizes(absl::Span<const SavedValue> values) {
 bool CanVanishByChance(const RecordedCall& call, size_t i) {
   return (call.rule.by_user || call.rule.masking == Masking::kByConstants) &&
          CountReads(call, i).second > 0;
+}
+
+bool CarriesDerivative(const LevelHandle& handle) {
+  return handle.kind() == HandleKind::kForward ||
+         (handle.kind() == HandleKind::kTaped &&
+          static_cast<const TapedHandle&>(handle).id() != kUntracked);
 }
 
 }  // namespace
@@ -229,16 +236,13 @@ Tensor AnyInBatch(const Tensor& mask) {
 }
 
 bool IsDifferentiated(const Tensor& tensor) {
-  for (const Tensor* top = &tensor;
-       top->defined() && top->handle().level() != 0;
-       top = &As<LevelHandle>(*top).beneath()) {
-    const auto& handle = As<LevelHandle>(*top);
-    const bool carries = handle.kind() == HandleKind::kForward ||
-                         (handle.kind() == HandleKind::kTaped &&
-                          As<TapedHandle>(*top).id() != kUntracked);
-    if (carries && handle.LiveLevel("Gradient") != nullptr) return true;
-  }
-  return false;
+  bool is_differentiated = false;
+  ForEachLevelHandle(tensor, [&](const LevelHandle& handle) {
+    is_differentiated =
+        is_differentiated ||
+        (CarriesDerivative(handle) && handle.LiveLevel("Gradient") != nullptr);
+  });
+  return is_differentiated;
 }
 
 std::vector<Reach> PullReach(const RecordedCall& call,

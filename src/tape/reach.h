@@ -1,4 +1,5 @@
-// Tells a zero that masks a slope from one that a slope merely happens to be.
+// Tells a structural zero in a derivative, called a mask, from a slope that
+// merely happens to be zero.
 //
 // The reach of a value is the set of its elements on which a result depends,
 // whatever the slopes on the way. Only masks shrink it: an untaken branch, an
@@ -75,7 +76,7 @@ class BodyRules {
  public:
   virtual ~BodyRules() = default;
 
-  // These three are as the functions of the same names.
+  // These three do for such an op what the free functions of the same names do.
   virtual bool MayBeSingular(const RuleTable& rules,
                              Attributes attributes) const = 0;
   virtual Tensor MeetsSingularPoint(const ForwardOperation& op) const = 0;
@@ -92,7 +93,8 @@ class BodyRules {
       const ForwardOperation& op, absl::Span<const Tensor> dx) const = 0;
 };
 
-// Whether some call of the op with these attributes is at a singular point.
+// Whether any call of the op with these attributes could be at a singular
+// point.
 inline bool MayBeSingular(const RuleTable& rules, const Rule& rule,
                           Attributes attributes) {
   return rule.singular != nullptr ||
@@ -104,9 +106,9 @@ std::vector<Reach> PullReach(const RecordedCall& call,
                              absl::Span<const Reach> outputs,
                              absl::Span<const bool> wanted);
 
-// Forward mode's part. Makes NaN each element of `dy` in which a slope that
-// happens to be zero has absorbed the tangent of a singular point. `push` is
-// the op's forward rule.
+// The same distinction in forward mode. Makes NaN each element of `dy` in which
+// a slope that happens to be zero has absorbed the tangent of a singular point.
+// `push` is the op's forward rule.
 void RestoreAbsorbedTangents(
     const RecordedCall& call, absl::Span<const Tensor> dx,
     absl::Span<Tensor> dy,

@@ -11,8 +11,10 @@
 namespace tapeflow::internal {
 namespace {
 
-// A zero that is reached becomes 0 / 0, so that CheckNumerics names the op.
-void SpoilReachedZeros(const Tensor& singular, const Reach& reach, Tensor& dy) {
+// Where the op is singular, an adjoint of zero within the reach becomes NaN. It
+// is computed as 0 / 0, so that CheckNumerics names the op.
+void TurnReachedZerosIntoNan(const Tensor& singular, const Reach& reach,
+                             Tensor& dy) {
   if (!singular.defined() || !dy.defined() || reach.empty()) return;
   Tensor hides = singular && dy == 0;
   if (!reach.whole()) hides = hides && reach.mask();
@@ -33,29 +35,38 @@ auto TapeLevel::SingularPoints::WithCall(const Entry& entry, F f) const {
   for (const TensorId id : level_.tape_.InputsOf(entry))
     varies.push_back(id != kUntracked && varies_[id]);
   const Backward& backward = entry.backward;
-  const SavedValue* values = level_.values_.data() + backward.first_value;
+  const SavedValue* values = level_.ValuesOf(backward);
   return f(RecordedCall{
       level_.rules_,
       *backward.rule,
       *backward.op,
-      {level_.attributes_.data() + backward.first_attribute,
-       backward.num_attributes},
+      level_.AttributesOf(backward),
       {values, varies.size()},
       {values + varies.size(), static_cast<size_t>(entry.num_outputs)},
       varies});
+}
+
+Tensor TapeLevel::SingularPoints::MeetsAt(const Entry& entry) const {
+  return WithCall(entry, [](const RecordedCall& call) {
+    return internal::MeetsSingularPoint(call.rule, call.Operation());
+  });
+}
+
+bool TapeLevel::SingularPoints::TakesAnyOf(const Entry& entry,
+                                           const std::vector<bool>& ids) const {
+  return std::ranges::any_of(level_.tape_.InputsOf(entry), [&](TensorId id) {
+    return id != kUntracked && ids[id];
+  });
 }
 
 TapeLevel::SingularPoints::SingularPoints(const TapeLevel& level,
                                           absl::Span<const TensorId> sources)
     : level_(level), varies_(level.tape_.tensor_tape().size()) {
   for (const TensorId source : sources) varies_[source] = true;
-  varies_ = Following(std::move(varies_));
+  varies_ = WithDependents(std::move(varies_));
   for (const OpId op : level.may_be_singular_) {
     const Entry& entry = level.tape_.op_tape()[op];
-    if (std::ranges::any_of(level.tape_.InputsOf(entry), [&](TensorId id) {
-          return id != kUntracked && varies_[id];
-        }))
-      candidates_.push_back(&entry);
+    if (TakesAnyOf(entry, varies_)) candidates_.push_back(&entry);
   }
 }
 
@@ -68,11 +79,11 @@ TapeLevel::SingularPoints::SingularPoints(
   for (const Entry* entry : candidates_)
     std::fill_n(is_singular.begin() + entry->first_output, entry->num_outputs,
                 true);
-  const std::vector<bool> is_after = Following(is_singular);
+  const std::vector<bool> is_after = WithDependents(is_singular);
   // A body's sweep is traced before any older transform sees it.
   if (body != nullptr && thread_state.tracer != nullptr)
     may_vary_outside_ = IsTracedOrDifferentiated;
-  const bool holds_unreached =
+  const bool detaches_unreached =
       IsUnderDerivative() && HasOnlyFixedMasks(output_gradients);
 
   std::vector<Reach> reach;
@@ -81,7 +92,8 @@ TapeLevel::SingularPoints::SingularPoints(
     for (const TensorId source : sources)
       body->sources.push_back(reach[source]);
   } else {
-    const std::vector<bool>& is_kept = holds_unreached ? is_after : is_singular;
+    const std::vector<bool>& is_kept =
+        detaches_unreached ? is_after : is_singular;
     const auto find = [&] {
       std::vector<Reach> seeds;
       seeds.reserve(targets.size());
@@ -96,46 +108,43 @@ TapeLevel::SingularPoints::SingularPoints(
       }
       return all;
     };
-    reach = FindIfNeeded([&] { return Meets(); }, find);
+    reach = FindIfNeeded([&] { return MeetsAny(); }, find);
     if (reach.empty()) return;
   }
 
   for (const Entry* entry : candidates_) {
-    Care& care = care_[&entry->backward];
+    Override& special = overrides_[&entry->backward];
     const auto first = reach.begin() + entry->first_output;
-    care.reach.assign(first, first + entry->num_outputs);
-    if (entry->backward.rule->body == nullptr || care.meets.defined()) continue;
-    care.meets = WithCall(*entry, [](const RecordedCall& call) {
-      return internal::MeetsSingularPoint(call.rule, call.Operation());
-    });
+    special.reach.assign(first, first + entry->num_outputs);
+    if (entry->backward.rule->body == nullptr || special.meets.defined())
+      continue;
+    special.meets = MeetsAt(*entry);
   }
-  if (!holds_unreached) return;
-  for (const Entry& entry : level.tape_.op_tape()) HoldUnreached(entry, reach);
+  if (!detaches_unreached) return;
+  for (const Entry& entry : level.tape_.op_tape())
+    DetachUnreached(entry, reach);
 }
 
 // `ids` and all that is computed from them.
-std::vector<bool> TapeLevel::SingularPoints::Following(
+std::vector<bool> TapeLevel::SingularPoints::WithDependents(
     std::vector<bool> ids) const {
   for (const Entry& entry : level_.tape_.op_tape()) {
-    if (std::ranges::any_of(level_.tape_.InputsOf(entry), [&](TensorId id) {
-          return id != kUntracked && ids[id];
-        }))
+    if (TakesAnyOf(entry, ids))
       std::fill_n(ids.begin() + entry.first_output, entry.num_outputs, true);
   }
   return ids;
 }
 
-Tensor TapeLevel::SingularPoints::Meets() {
+Tensor TapeLevel::SingularPoints::MeetsAny() {
   Tensor any;
   for (const Entry* entry : candidates_) {
-    const Tensor meets = WithCall(*entry, [](const RecordedCall& call) {
-      return internal::MeetsSingularPoint(call.rule, call.Operation());
-    });
+    const Tensor meets = MeetsAt(*entry);
     if (!meets.defined() || (HasValues(meets) && !HoldsAnywhere(meets)))
       continue;
     if (entry->backward.rule->body != nullptr)
-      care_[&entry->backward].meets = meets;
-    // Values may be on different devices, and one that holds settles it.
+      overrides_[&entry->backward].meets = meets;
+    // Values on different devices cannot be combined, but one that is known to
+    // be true settles the answer.
     if (HasValues(meets)) return meets;
     Unite(any, meets);
   }
@@ -176,7 +185,7 @@ std::vector<Reach> TapeLevel::SingularPoints::Sweep(
 bool TapeLevel::SingularPoints::IsUnderDerivative() const {
   return std::ranges::any_of(candidates_, [&](const Entry* entry) {
     const absl::Span<const SavedValue> values(
-        &level_.values_[entry->backward.first_value],
+        level_.ValuesOf(entry->backward),
         entry->num_inputs + entry->num_outputs);
     return std::ranges::any_of(values, may_vary_outside_, &SavedValue::value);
   });
@@ -187,7 +196,7 @@ bool TapeLevel::SingularPoints::IsUnderDerivative() const {
 bool TapeLevel::SingularPoints::HasOnlyFixedMasks(
     absl::Span<const Tensor> output_gradients) const {
   for (const Entry& entry : level_.tape_.op_tape()) {
-    const SavedValue* saved = &level_.values_[entry.backward.first_value];
+    const SavedValue* saved = level_.ValuesOf(entry.backward);
     for (const TensorId id : level_.tape_.InputsOf(entry)) {
       if ((id == kUntracked || !varies_[id]) && may_vary_outside_(saved->value))
         return false;
@@ -198,54 +207,50 @@ bool TapeLevel::SingularPoints::HasOnlyFixedMasks(
 }
 
 // An older transform cannot tell that an adjoint is zero because of a mask. So
-// the values that the adjoint multiplies are made constants where it is.
-void TapeLevel::SingularPoints::HoldUnreached(const Entry& entry,
-                                              absl::Span<const Reach> reach) {
+// outside the reach, the saved values that the adjoint multiplies are detached
+// from that transform.
+void TapeLevel::SingularPoints::DetachUnreached(const Entry& entry,
+                                                absl::Span<const Reach> reach) {
   const absl::Span<const TensorId> inputs = level_.tape_.InputsOf(entry);
-  const SavedValue* saved = &level_.values_[entry.backward.first_value];
-  const auto hold = [&](size_t i, TensorId id) {
+  const SavedValue* saved = level_.ValuesOf(entry.backward);
+  const auto detach = [&](size_t i, TensorId id) {
     const Tensor& value = saved[i].value;
     if (id == kUntracked || !reach[id].mask().defined() ||
         !may_vary_outside_(value))
       return;
-    std::vector<SavedValue>& values = care_[&entry.backward].values;
+    std::vector<SavedValue>& values = overrides_[&entry.backward].values;
     if (values.empty())
       values.assign(saved, saved + entry.num_inputs + entry.num_outputs);
     values[i].value = Where(reach[id].mask(), value, StopGradient(value));
   };
-  for (size_t i = 0; i < inputs.size(); ++i) hold(i, inputs[i]);
-  // Any other op may need an unread output for the slope of one that is read.
-  if (entry.backward.op->elementwise) hold(inputs.size(), entry.first_output);
+  for (size_t i = 0; i < inputs.size(); ++i) detach(i, inputs[i]);
+  // Only an elementwise op's output is detached. Any other op may need an
+  // unread element of it for the slope of one that is read.
+  if (entry.backward.op->elementwise) detach(inputs.size(), entry.first_output);
 }
 
 bool TapeLevel::SingularPoints::CallBackward(const Backward& backward,
                                              absl::Span<Tensor> dy,
                                              absl::Span<const bool> wanted,
                                              absl::Span<Tensor> dx) const {
-  const auto found = care_.find(&backward);
-  if (found == care_.end()) return false;
-  const Care& care = found->second;
-  const SavedValue* values = care.values.empty()
-                                 ? &level_.values_[backward.first_value]
-                                 : care.values.data();
-  const ForwardOperation op(
-      level_.rules_, *backward.op,
-      {level_.attributes_.data() + backward.first_attribute,
-       backward.num_attributes},
-      {values, dx.size()}, {values + dx.size(), dy.size()}, wanted);
-  const SharedOrigin no_origin;
-  const ScopedOrigin origin(
-      backward.origin == 0 ? no_origin : level_.origins_[backward.origin - 1]);
+  const auto found = overrides_.find(&backward);
+  if (found == overrides_.end()) return false;
+  const Override& special = found->second;
+  const ForwardOperation op =
+      level_.OperationOf(backward,
+                         special.values.empty() ? level_.ValuesOf(backward)
+                                                : special.values.data(),
+                         wanted, dy.size());
   const Rule& rule = *backward.rule;
-  if (care.meets.defined() && !care.reach.empty()) {
+  if (special.meets.defined() && !special.reach.empty()) {
     std::ranges::move(
-        rule.body->SingularBackward(op, dy, care.reach, care.meets),
+        rule.body->SingularBackward(op, dy, special.reach, special.meets),
         dx.begin());
     return true;
   }
-  for (size_t i = 0; rule.singular != nullptr && i < care.reach.size(); ++i)
-    SpoilReachedZeros(rule.singular(op, static_cast<int>(i)), care.reach[i],
-                      dy[i]);
+  for (size_t i = 0; rule.singular != nullptr && i < special.reach.size(); ++i)
+    TurnReachedZerosIntoNan(rule.singular(op, static_cast<int>(i)),
+                            special.reach[i], dy[i]);
   internal::CallBackward(rule, op, dy, dx);
   return true;
 }
@@ -262,7 +267,7 @@ std::vector<Reach> TapeLevel::ReachOf(absl::Span<const TensorId> sources,
 }
 
 Tensor TapeLevel::MeetsSingularPoint(absl::Span<const TensorId> sources) const {
-  return SingularPoints(*this, sources).Meets();
+  return SingularPoints(*this, sources).MeetsAny();
 }
 
 }  // namespace tapeflow::internal

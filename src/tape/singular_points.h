@@ -24,10 +24,12 @@ class TapeLevel::SingularPoints {
   SingularPoints(const TapeLevel& level, absl::Span<const TensorId> targets,
                  absl::Span<const TensorId> sources,
                  absl::Span<const Tensor> output_gradients, BodyReach* body);
-  // Looks for nothing, and so serves only to call Sweep and Meets.
+  // This one prepares no sweep of gradients. Only Sweep and MeetsAny may be
+  // used.
   SingularPoints(const TapeLevel& level, absl::Span<const TensorId> sources);
 
-  // As a VSpace's. Does nothing and gives false for an op that needs no care.
+  // VSpace::CallBackward for an op that needs special treatment. For any other
+  // it does nothing, and gives false.
   bool CallBackward(const Backward& backward, absl::Span<Tensor> dy,
                     absl::Span<const bool> wanted, absl::Span<Tensor> dx) const;
 
@@ -37,7 +39,7 @@ class TapeLevel::SingularPoints {
                            absl::Span<const Reach> reach) const;
 
   // As MeetsSingularPoint, for all ops that depend on a source.
-  Tensor Meets();
+  Tensor MeetsAny();
 
   const std::vector<bool>& varies() const { return varies_; }
 
@@ -45,25 +47,30 @@ class TapeLevel::SingularPoints {
   using Entry = OpTapeEntry<Backward>;
 
   // What the sweep does differently at one op.
-  struct Care {
-    std::vector<Reach> reach = {};  // Of its outputs, if it may be singular.
-    Tensor meets = {};              // For an op with bodies.
-    std::vector<SavedValue> values = {};  // In the place of those it saved.
+  struct Override {
+    // The reach of its outputs, if it may be singular.
+    std::vector<Reach> reach = {};
+    // For an op with bodies, whether it is at a singular point.
+    Tensor meets = {};
+    // If not empty, these replace the values that the op saved.
+    std::vector<SavedValue> values = {};
   };
 
   template <class F>
   auto WithCall(const Entry& entry, F f) const;
-  std::vector<bool> Following(std::vector<bool> ids) const;
+  Tensor MeetsAt(const Entry& entry) const;
+  bool TakesAnyOf(const Entry& entry, const std::vector<bool>& ids) const;
+  std::vector<bool> WithDependents(std::vector<bool> ids) const;
   bool IsUnderDerivative() const;
   bool HasOnlyFixedMasks(absl::Span<const Tensor> output_gradients) const;
-  void HoldUnreached(const Entry& entry, absl::Span<const Reach> reach);
+  void DetachUnreached(const Entry& entry, absl::Span<const Reach> reach);
 
   const TapeLevel& level_;
   // Whether an older transform may differentiate a saved value.
   bool (*may_vary_outside_)(const Tensor&) = IsDifferentiated;
   std::vector<bool> varies_;  // By id: whether it depends on a source.
   std::vector<const Entry*> candidates_;
-  std::map<const Backward*, Care> care_;
+  std::map<const Backward*, Override> overrides_;
 };
 
 }  // namespace tapeflow::internal

@@ -7,8 +7,8 @@
 #include "src/core/fork.h"
 #include "src/core/hash_map.h"
 #include "src/core/nesting.h"
+#include "src/core/scoped_value.h"
 #include "src/core/variable_handle.h"
-#include "src/core/watched_variables.h"
 #include "src/ops/collective/placement.h"
 #include "src/ops/primitives.h"
 #include "src/tape/tape_level.h"
@@ -34,16 +34,6 @@ const Rule& UnrecordedSweepRule() {
   });
 }
 
-// A closed level stays on a tensor for as long as an open one lies above it.
-int CountWrappers(const Tensor& tensor) {
-  int count = 0;
-  for (const Tensor* top = &tensor;
-       top->defined() && top->handle().level() != 0;
-       top = &As<LevelHandle>(*top).beneath())
-    ++count;
-  return count;
-}
-
 }  // namespace
 
 class ExplicitTape final : public TapeLevel {
@@ -55,23 +45,22 @@ class ExplicitTape final : public TapeLevel {
 
   void Apply(const OpCall& call) override {
     if (call.op.num_variables == 0) return TapeLevel::Apply(call);
-    const Busy busy(*this);
+    const ScopedValue busy(is_busy_, true);
     TapeLevel::Apply(call);
   }
 
-  bool watches_variables() const { return !variables_.empty(); }
+  bool WatchesVariables() const override { return !variables_.empty(); }
 
-  // Whether `tensor` is a watched variable that lacks this tape's handle.
-  bool Misses(const Tensor& tensor) const {
+  bool NeedsHandleOn(const Tensor& tensor) const override {
     return !is_busy_ && tensor.handle().assignable() &&
            tensor.handle().level() < serial() &&
            variables_.contains(&StripTransparent(tensor).handle());
   }
 
-  // Such a variable with the handle.
-  Tensor AsWatched(const Tensor& variable) const {
-    const Tensor& watched = variables_.at(&StripTransparent(variable).handle());
-    return Tensor(new TapedHandle(*this, Tensor(variable), IdOf(watched)));
+  Tensor AsWatched(const Tensor& tensor) const override {
+    if (!NeedsHandleOn(tensor)) return tensor;
+    const Tensor& watched = variables_.at(&StripTransparent(tensor).handle());
+    return Tensor(new TapedHandle(*this, Tensor(tensor), IdOf(watched)));
   }
 
   void Rebind(Tensor& tensor) {
@@ -87,12 +76,16 @@ class ExplicitTape final : public TapeLevel {
                "this tape. Watch it on the outer tape first, or make this tape "
                "inside the transformed function");
     }
-    if (CountWrappers(Unwrap(live)) >= kMaxLevels) {
+    // A closed level stays on a tensor for as long as an open one lies above
+    // it.
+    int depth = 0;
+    ForEachLevelHandle(Unwrap(live), [&](const LevelHandle&) { ++depth; });
+    if (depth >= kMaxLevels) {
       FailWith(ErrorCode::kResourceExhausted, kWatch, kMaxLevels,
                " tapes have watched this tensor, each before the last had "
                "ended, which is the limit. End a tape before the next watches");
     }
-    if (Misses(live)) {
+    if (NeedsHandleOn(live)) {
       tensor = AsWatched(live);
       return;
     }
@@ -115,8 +108,7 @@ class ExplicitTape final : public TapeLevel {
     std::vector<TensorId> source_ids;
     std::vector<Tensor> watched;
     for (size_t i = 0; i < sources.size(); ++i) {
-      Tensor source = Descend(sources[i]);
-      if (Misses(source)) source = AsWatched(source);
+      const Tensor source = AsWatched(StripNewerTapes(sources[i]));
       source_ids.push_back(IdOf(source));
       watched.push_back(Unwrap(source));
       if (source_ids.back() == kUntracked) {
@@ -129,15 +121,16 @@ class ExplicitTape final : public TapeLevel {
     std::vector<TensorId> target_ids;
     std::vector<Tensor> seeds;
     for (size_t i = 0; i < targets.size(); ++i) {
-      target_ids.push_back(TargetId(i, Descend(targets[i])));
+      target_ids.push_back(TargetId(i, StripNewerTapes(targets[i])));
       seeds.push_back(
-          Seed(i, Descend(targets[i]),
+          Seed(i, StripNewerTapes(targets[i]),
                output_gradients.empty() ? Tensor() : output_gradients[i]));
       if (sums_components())
-        seeds.back() = SeedBeside(seeds.back(), Unwrap(Descend(targets[i])));
+        seeds.back() =
+            SeedBeside(seeds.back(), Unwrap(StripNewerTapes(targets[i])));
     }
 
-    const Busy busy(*this);
+    const ScopedValue busy(is_busy_, true);
     std::vector<Tensor> gradients =
         Sweep(target_ids, source_ids, seeds, options_.persistent);
     for (size_t i = 0; i < gradients.size(); ++i) {
@@ -159,22 +152,7 @@ class ExplicitTape final : public TapeLevel {
   }
 
  private:
-  // While it lives the tape is at work beneath itself, and takes no reads.
-  class Busy {
-   public:
-    explicit Busy(ExplicitTape& tape)
-        : is_busy_(tape.is_busy_), was_busy_(std::exchange(is_busy_, true)) {}
-    Busy(const Busy&) = delete;
-    Busy& operator=(const Busy&) = delete;
-    ~Busy() { is_busy_ = was_busy_; }
-
-   private:
-    bool& is_busy_;
-    bool was_busy_;
-  };
-
-  // `tensor` without the handles of newer tapes.
-  const Tensor& Descend(const Tensor& tensor) const {
+  const Tensor& StripNewerTapes(const Tensor& tensor) const {
     const Tensor* top = &tensor;
     while (top->handle().level() > serial()) {
       const auto& handle = As<LevelHandle>(*top);
@@ -237,48 +215,10 @@ class ExplicitTape final : public TapeLevel {
 
   TapeOptions options_;
   HashMap<const AbstractTensorHandle*, Tensor> variables_;
+  // Set while the tape passes an op down or sweeps. The reads of variables that
+  // happen then must not come back to it.
   bool is_busy_ = false;
 };
-
-namespace {
-
-// The newest open tape of this thread that misses a variable among `inputs`.
-const ExplicitTape* TapeThatMisses(Inputs inputs) {
-  const ExplicitTape* newest = nullptr;
-  bool any_watches = false;
-  Level::ForEachOpen([&](const Level& level) {
-    if (!level.RebindsSources()) return;
-    const auto& tape = static_cast<const ExplicitTape&>(level);
-    any_watches |= tape.watches_variables();
-    if (newest != nullptr && newest->serial() > tape.serial()) return;
-    for (const Tensor* input : inputs) {
-      if (tape.Misses(*input)) newest = &tape;
-    }
-  });
-  thread_state.may_watch_variables = any_watches;
-  return newest;
-}
-
-}  // namespace
-
-bool IsWatchedVariable(const Tensor& tensor) {
-  return tensor.handle().assignable() && TapeThatMisses({&tensor}) != nullptr;
-}
-
-bool ApplyAsWatched(const OpCall& call, uint64_t serial) {
-  // An assignment has no derivative.
-  if (call.outputs.empty()) return false;
-  const ExplicitTape* tape = TapeThatMisses(call.inputs);
-  const Level* ambient = thread_state.ambient;
-  if (tape == nullptr || tape->serial() < serial ||
-      (ambient != nullptr && tape->serial() < ambient->serial()))
-    return false;
-  std::vector<Tensor> inputs;
-  for (const Tensor* input : call.inputs)
-    inputs.push_back(tape->Misses(*input) ? tape->AsWatched(*input) : *input);
-  Apply(call.With(Borrow(inputs)));
-  return true;
-}
 
 }  // namespace internal
 

@@ -4,20 +4,20 @@
 #include <optional>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "src/core/device.h"
 #include "src/core/fail.h"
 #include "src/core/placement.h"
+#include "src/core/scoped_value.h"
 #include "src/ops/math/elementwise_def.h"
 #include "src/ops/primitives.h"
 #include "src/tape/singular_points.h"
 
 namespace tapeflow::internal {
 
-class TapeLevel::Space {
+class TapeLevel::TensorVSpace {
  public:
   // `singular_points` is null if the tape has none.
-  Space(TapeLevel& level, const SingularPoints* singular_points)
+  TensorVSpace(TapeLevel& level, const SingularPoints* singular_points)
       : level_(level), singular_points_(singular_points) {}
 
   static bool IsZero(const Tensor& gradient) { return !gradient.defined(); }
@@ -36,19 +36,17 @@ class TapeLevel::Space {
                     absl::Span<const bool> wanted,
                     absl::Span<Tensor> dx) const {
     if (backward.rule == nullptr) ThrowNoGradient(*backward.op);
+    std::optional<ScopedOrigin> origin;
+    if (backward.origin != kNoOrigin)
+      origin.emplace(level_.origins_[backward.origin]);
     if (singular_points_ != nullptr &&
         singular_points_->CallBackward(backward, dy, wanted, dx))
       return;
-    const SavedValue* inputs = level_.values_.data() + backward.first_value;
-    const ForwardOperation op(
-        level_.rules_, *backward.op,
-        {level_.attributes_.data() + backward.first_attribute,
-         backward.num_attributes},
-        {inputs, dx.size()}, {inputs + dx.size(), dy.size()}, wanted);
-    if (backward.origin == 0)
-      return internal::CallBackward(*backward.rule, op, dy, dx);
-    const ScopedOrigin origin(level_.origins_[backward.origin - 1]);
-    internal::CallBackward(*backward.rule, op, dy, dx);
+    internal::CallBackward(
+        *backward.rule,
+        level_.OperationOf(backward, level_.ValuesOf(backward), wanted,
+                           dy.size()),
+        dy, dx);
   }
 
   // A sweep runs backward, so this op's data is the last that is left.
@@ -109,7 +107,8 @@ void TapeLevel::Apply(const OpCall& call) {
     const AbstractTensorHandle& beneath = inputs[i]->handle();
     concrete &=
         beneath.level() == 0 && !beneath.assignable() && !beneath.is_foreign();
-    // A plain input is not passed on, because recording needs its type.
+    // Only this level's own handles are donated further: Record reads the type
+    // of any other input after the op has run.
     if (i < 32 && (call.donated >> i & 1) != 0 && Owns(input) &&
         input.handle().unique())
       donated |= 1U << i;
@@ -141,8 +140,8 @@ TensorId TapeLevel::Record(const OpCall& call, Inputs inputs,
   Backward backward = {&call.op, rule, values_.size(), attributes_.size(),
                        static_cast<uint32_t>(call.attributes.size())};
   if (CheckingNumerics()) {
+    backward.origin = static_cast<int32_t>(origins_.size());
     origins_.push_back(DerivativeOrigin(call.op.name));
-    backward.origin = static_cast<uint32_t>(origins_.size());
   }
   const TensorType* type = nullptr;
   const TensorType* first_type = nullptr;
@@ -174,11 +173,8 @@ std::vector<Tensor> TapeLevel::Sweep(absl::Span<const TensorId> targets,
                                      bool persistent, BodyReach* body) {
   if (!persistent) Close();
   // A closed tape records nothing, and so may be swept by many threads at once.
-  const bool guards = open();
-  if (guards) sweeping_ = true;
-  const absl::Cleanup done = [&] {
-    if (guards) sweeping_ = false;
-  };
+  std::optional<ScopedValue<bool>> sweeping;
+  if (open()) sweeping.emplace(sweeping_, true);
   // The rules of ops on single components must not make parallel tensors.
   std::optional<WithoutDeviceScope> no_scope;
   if (thread_state.device != nullptr &&
@@ -187,7 +183,7 @@ std::vector<Tensor> TapeLevel::Sweep(absl::Span<const TensorId> targets,
   std::optional<SingularPoints> singular_points;
   if (body != nullptr ? !body->targets.empty() : !may_be_singular_.empty())
     singular_points.emplace(*this, targets, sources, output_gradients, body);
-  Space space(*this, singular_points ? &*singular_points : nullptr);
+  TensorVSpace space(*this, singular_points ? &*singular_points : nullptr);
   return tape_.ComputeGradient(
       space, targets, sources, output_gradients,
       {.persistent = persistent, .symbolic_zeros = true});

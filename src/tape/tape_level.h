@@ -30,9 +30,9 @@ class TapedHandle final : public LevelHandle {
 
 // For the sweep of an op's body, whose caller has looked for singular points.
 struct BodyReach {
-  // The reach of each target. None at all says that there is no such point.
+  // The reach of each target. It is empty if there is no singular point.
   absl::Span<const Reach> targets;
-  // The sweep sets that of each source, if it was given the targets'.
+  // The sweep fills in the reach of each source, unless `targets` is empty.
   std::vector<Reach> sources = {};
 };
 
@@ -87,6 +87,8 @@ class TapeLevel : public Level {
                   Reads reads);
 
  private:
+  static constexpr int32_t kNoOrigin = -1;
+
   // The tape's BackwardFunction: a rule, and where its data is. The data of all
   // ops lies in two flat arrays, so that recording allocates nothing of its
   // own.
@@ -97,10 +99,30 @@ class TapeLevel : public Level {
     size_t first_attribute;
 
     uint32_t num_attributes;
-    uint32_t origin = 0;  // One more than its place in origins_, if it has one.
+    int32_t origin = kNoOrigin;  // An index into origins_.
   };
-  class Space;
+  class TensorVSpace;
   class SingularPoints;
+
+  Attributes AttributesOf(const Backward& backward) const {
+    return {attributes_.data() + backward.first_attribute,
+            backward.num_attributes};
+  }
+  const SavedValue* ValuesOf(const Backward& backward) const {
+    return values_.data() + backward.first_value;
+  }
+  // A recorded op as its rule sees it. `values` has the inputs, then outputs.
+  ForwardOperation OperationOf(const Backward& backward,
+                               const SavedValue* values,
+                               absl::Span<const bool> wanted,
+                               size_t num_outputs) const {
+    return {rules_,
+            *backward.op,
+            AttributesOf(backward),
+            {values, wanted.size()},
+            {values + wanted.size(), num_outputs},
+            wanted};
+  }
 
   // A lasting copy of `type`. Most ops repeat a type, which is then shared.
   const TensorType* Intern(const TensorType& type, const TensorType* likely);
@@ -116,8 +138,9 @@ class TapeLevel : public Level {
   bool sums_components_ = false;
 };
 
-// Shows `gradient` to each open tape that `source` is on and it is not. A
-// constant gradient is then a target with derivative zero, and not a stranger.
+// Wraps `gradient` as a constant of each open Tape that has seen `source` but
+// not it. Such a tape then differentiates it to zero, where it would otherwise
+// refuse a target that it never saw.
 Tensor ShowToTapesOf(const Tensor& source, Tensor gradient);
 
 }  // namespace tapeflow::internal

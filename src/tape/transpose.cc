@@ -67,14 +67,16 @@ bool IsSeenToBeNonzero(const Tensor& x) {
   });
 }
 
-// Where places the zeros, and unlike a copy does not cut a traced graph.
+// Zeros on the device of `x`. Where puts them there, and unlike a copy does not
+// split a traced graph.
 Tensor ZerosBeside(const Tensor& x) {
   return Where(Filled({DType::kBool, {}}, 0), StopGradient(x), 0);
 }
 
-// The transpose of a copy depends on where its argument was. So with zeros that
-// are not `placed`, this gives nothing for a user's map that turns out to copy.
-// They come first since a trace can read their images, and so check the map.
+// Differentiates the map at zero. The zeros are first tried unplaced, because a
+// trace can read the images of those, and so check the map. But the transpose
+// of a copy depends on where its argument was, so if a user's map turns out to
+// copy, this gives nothing and must be called again with `placed`.
 std::optional<TensorList> TransposeAtZeros(const RuleTable& rules,
                                            const LinearMap& map,
                                            absl::Span<const Tensor> seeds,

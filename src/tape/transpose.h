@@ -1,5 +1,6 @@
-// Either mode from the other. A derivative rule is a linear map, so its own
-// gradient, taken anywhere, is its transpose.
+// Derives forward mode from reverse mode, and the other way around. A
+// derivative rule is a linear map, so its own gradient, taken anywhere, is its
+// transpose.
 
 #ifndef TAPEFLOW_SRC_TAPE_TRANSPOSE_H_
 #define TAPEFLOW_SRC_TAPE_TRANSPOSE_H_
@@ -13,14 +14,16 @@
 namespace tapeflow::internal {
 
 struct LinearMap {
-  const char* op;    // Named if the map is seen not to be linear,
-  const char* what;  // along with "a gradient function that is linear in dy".
+  // These two start the error for a map that is seen not to be linear. `what`
+  // is the requirement, such as "needs a gradient function that is linear".
+  const char* op;
+  const char* what;
   // The type of each argument, or null for one that is left undefined.
   absl::Span<const TensorType* const> domain;
   absl::FunctionRef<TensorList(absl::Span<Tensor>)> apply;
-  // Also checks, if the values can be read, that it takes 0 to 0.
+  // A user's map is also checked to take 0 to 0, if the values can be read.
   bool by_user;
-  // Gives a tensor that is where argument i belongs.
+  // Gives some tensor on the device where argument i belongs.
   absl::FunctionRef<Tensor(int i)> beside;
 };
 

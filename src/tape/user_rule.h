@@ -8,7 +8,8 @@
 namespace tapeflow::internal {
 
 void SetBackward(Rule& rule, GradientFunction function, GradientReads reads);
-// Unless the rule has a backward part, that becomes this one's transpose.
+// If the rule has no gradient function of its own, it gets the transpose of
+// this tangent function.
 void SetForward(Rule& rule, TangentFunction function);
 
 }  // namespace tapeflow::internal

@@ -20,7 +20,7 @@ class CaptureWatch {
  public:
   struct Suspect {
     const AbstractTensorHandle* handle;
-    // Otherwise it has gained owners, which may hide the loss of one.
+    // False if it has only gained owners, which may hide the loss of one.
     bool was_let_go;
   };
   using Suspects = std::vector<Suspect>;
@@ -29,27 +29,31 @@ class CaptureWatch {
   // `suspects_gains`, a tensor's new owners are taken on trust.
   CaptureWatch(const Graph& graph, bool suspects_gains);
 
-  // Allocates nothing if there are none.
+  // The tensors that may have been rebound. It allocates nothing if there are
+  // none.
   Suspects FindSuspects();
 
-  // Takes the present owners as usual, after the library has added its own.
+  // Takes the present counts of owners as the baseline. Call it after the
+  // library has added references of its own.
   void CountOwners();
-  // After a new trace has shown that nothing was rebound. A tensor that keeps
-  // raising false alarms is suspected less, until RenewPatience.
+  // Call Dismiss once a new trace has shown that nothing was rebound. A tensor
+  // that keeps raising false alarms is suspected less, until RenewPatience.
   void Dismiss(const Suspects& suspects);
   void RenewPatience();
-  // Forgets what only its own graph uses, which `again` shows by lacking it.
+  // Stops watching the tensors that the second trace `again` did not use. The
+  // function makes those anew at each call, so they are not captures.
   void KeepSharedWith(const Graph& again);
 
  private:
   struct Watched {
-    // With this, a graph owns a tensor at least twice. So a new graph's gain
-    // cannot cancel the loss of one owner.
+    // With this reference a graph owns a tensor at least twice, so the owners
+    // that a new graph adds cannot exactly cancel the loss of one.
     Tensor tensor;
     int32_t owners;
     uint16_t rebindings;
     uint16_t false_alarms = 0;
-    // Those of them that came of a rebinding, which copies must not use up.
+    // How many of the false alarms came from a rebinding. They are counted
+    // apart, so that copies do not use up the patience for rebindings.
     uint16_t false_rebindings = 0;
   };
 

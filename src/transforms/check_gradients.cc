@@ -12,7 +12,7 @@
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/reduction.h"
-#include "tapeflow/transforms/tensor_engine.h"
+#include "tapeflow/transforms/tensor_differentiator.h"
 
 namespace tapeflow::internal {
 namespace {

@@ -19,29 +19,30 @@ namespace tapeflow::internal {
 namespace {
 
 // A variable, and the copy that the eager run works on.
-struct Twin {
+struct SandboxedVariable {
   Tensor variable, copy;
   std::string name;
 };
 
-Tensor CopyOf(std::vector<Twin>& twins, const Tensor& tensor,
+Tensor CopyOf(std::vector<SandboxedVariable>& sandboxed, const Tensor& tensor,
               const std::string& name) {
   const Tensor& variable = StripTransparent(tensor);
-  for (const Twin& twin : twins) {
-    if (&twin.variable.handle() == &variable.handle()) return twin.copy;
+  for (const SandboxedVariable& each : sandboxed) {
+    if (&each.variable.handle() == &variable.handle()) return each.copy;
   }
   Tensor value;
   Execute({kReadVariable, {&variable}, {}, {&value, 1}});
   const WithoutDeviceScope no_scope;
-  twins.push_back({variable, DeviceOf(variable).NewVariable(value), name});
-  return twins.back().copy;
+  sandboxed.push_back({variable, DeviceOf(variable).NewVariable(value), name});
+  return sandboxed.back().copy;
 }
 
-// Turns every effect to the copy of its variable while it lives. A generator's
-// state is a variable, so the two runs draw alike.
+// While it lives, redirects every effect to the copy of its variable. A
+// generator's state is a variable, so the two runs draw the same numbers.
 class Sandbox final : public AmbientLevel {
  public:
-  explicit Sandbox(std::vector<Twin>& twins) : twins_(twins) {}
+  explicit Sandbox(std::vector<SandboxedVariable>& sandboxed)
+      : sandboxed_(sandboxed) {}
 
   void Apply(const OpCall& call) override {
     InputList inputs(call.inputs.begin(), call.inputs.end());
@@ -50,14 +51,14 @@ class Sandbox final : public AmbientLevel {
     for (size_t i = 0; i < copies.size(); ++i) {
       if (!IsConcreteVariable(call.input(i))) continue;  // The op refuses it.
       copies[i] =
-          CopyOf(twins_, call.input(i), "a variable that the graph lacks");
+          CopyOf(sandboxed_, call.input(i), "a variable that the graph lacks");
       inputs[i] = &copies[i];
     }
     ApplyBeneath(call.With(inputs));
   }
 
  private:
-  std::vector<Twin>& twins_;
+  std::vector<SandboxedVariable>& sandboxed_;
 };
 
 template <class... Parts>
@@ -118,7 +119,8 @@ void CompareOnHost(const std::string& name, const Tensor& traced,
   }
 }
 
-// A tensor that was folded on the host stands for every component.
+// A constant that the trace folded on the host is compared with every component
+// of a parallel tensor.
 void Compare(const std::string& name, const Tensor& traced,
              const Tensor& eager) {
   const WithoutDeviceScope no_scope;
@@ -137,21 +139,22 @@ void RunBesideEager(
   // A graph with hidden inputs was traced for this very call.
   if (thread_state.ambient != nullptr || graph.HasHiddenInputs()) return run();
   std::vector<Tensor> arguments;
-  std::vector<Twin> twins;
+  std::vector<SandboxedVariable> sandboxed;
   for (size_t i = 0; i < inputs.size(); ++i) {
     arguments.push_back(StripTransparent(*inputs[i]));
     if (arguments[i].handle().level() != 0) return run();
     if (arguments[i].handle().assignable())
-      CopyOf(twins, arguments[i], Text("the variable that is input ", i));
+      CopyOf(sandboxed, arguments[i], Text("the variable that is input ", i));
   }
   for (const Graph::Capture& capture : graph.captures) {
     if (capture.tensor.handle().assignable())
-      CopyOf(twins, capture.tensor, Text("captured variable %", capture.value));
+      CopyOf(sandboxed, capture.tensor,
+             Text("captured variable %", capture.value));
   }
 
   std::vector<Tensor> expected;
   {
-    const Sandbox sandbox(twins);
+    const Sandbox sandbox(sandboxed);
     for (const Tensor& output : eager(arguments))
       expected.push_back(Snapshot(output));
   }
@@ -164,8 +167,8 @@ void RunBesideEager(
   for (size_t i = 0; i < outputs.size(); ++i) {
     Compare(Text("output ", i), outputs[i], expected[i]);
   }
-  for (const Twin& twin : twins)
-    Compare(twin.name, Snapshot(twin.variable), Snapshot(twin.copy));
+  for (const SandboxedVariable& each : sandboxed)
+    Compare(each.name, Snapshot(each.variable), Snapshot(each.copy));
 }
 
 }  // namespace tapeflow::internal

@@ -11,7 +11,7 @@
 #include "src/tape/rule.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/shape.h"
-#include "tapeflow/transforms/tensor_engine.h"
+#include "tapeflow/transforms/tensor_differentiator.h"
 
 namespace tapeflow::internal {
 namespace {

@@ -44,13 +44,15 @@ std::pair<Tensors, Tensors> PushForward(FlatBody f, Leaves x, Leaves dx,
                                         const GradOptions& options,
                                         bool may_be_singular = false);
 
-// For each example, one of two lists, by a predicate for each example.
+// Where along the batch axis: for each example, its slices of `if_true` or of
+// `if_false`, as its predicate says.
 Tensors SelectExamples(const Tensor& predicates, Leaves if_true,
                        Leaves if_false);
 
 // `predicate` at rank 0. Throws unless it is one bool.
 Tensor CheckedPredicate(const char* op, const Tensor& predicate);
-// Its value, if it has one now that all components of a parallel device share.
+// The value of a predicate, if it can be read now and all components of a
+// parallel device agree on it.
 std::optional<bool> Decision(const Tensor& predicate);
 // Throws unless the first of `next` have the types of `carry`.
 void CheckCarry(const char* op, Leaves carry, Leaves next);

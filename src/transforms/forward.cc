@@ -9,12 +9,12 @@
 #include "src/tape/transpose.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/rounding.h"
-#include "tapeflow/transforms/tensor_engine.h"
+#include "tapeflow/transforms/tensor_differentiator.h"
 
 namespace tapeflow::internal {
 namespace {
 
-// A value whose tangent is zero has no such handle.
+// A value and its tangent. A value whose tangent is zero is not wrapped.
 class ForwardHandle final : public LevelHandle {
  public:
   ForwardHandle(const Level& level, Tensor&& value, Tensor&& tangent,
@@ -25,19 +25,20 @@ class ForwardHandle final : public LevelHandle {
 
   // A value that came through an op with no gradient. As on a tape, that is an
   // error only if its tangent reaches an output.
-  ForwardHandle(const Level& level, Tensor&& value, const OpDef& obstacle)
+  ForwardHandle(const Level& level, Tensor&& value,
+                const OpDef& op_without_rule)
       : LevelHandle(HandleKind::kForward, level, std::move(value)),
-        obstacle_(&obstacle) {}
+        op_without_rule_(&op_without_rule) {}
 
   const Tensor& tangent() const { return tangent_; }
   // Null if the tangent is known.
-  const OpDef* obstacle() const { return obstacle_; }
+  const OpDef* op_without_rule() const { return op_without_rule_; }
   // Whether the tangent may have come through a singular point.
   bool may_be_singular() const { return may_be_singular_; }
 
  private:
   Tensor tangent_;
-  const OpDef* obstacle_ = nullptr;
+  const OpDef* op_without_rule_ = nullptr;
   bool may_be_singular_ = false;
 };
 
@@ -79,7 +80,7 @@ class ForwardLevel final : public Level {
   void Apply(const OpCall& call) override {
     InputList values(call.inputs.begin(), call.inputs.end());
     TensorList dx(values.size());
-    const OpDef* obstacle = nullptr;
+    const OpDef* op_without_rule = nullptr;
     bool singular = false;
     for (size_t i = 0; i < values.size(); ++i) {
       if (!Owns(*values[i])) continue;
@@ -87,7 +88,8 @@ class ForwardLevel final : public Level {
       values[i] = &handle.beneath();
       dx[i] = handle.tangent();
       singular |= handle.may_be_singular();
-      if (obstacle == nullptr) obstacle = handle.obstacle();
+      if (op_without_rule == nullptr)
+        op_without_rule = handle.op_without_rule();
     }
     const OpCall primal = call.With(values);
     internal::Apply(primal);
@@ -97,9 +99,10 @@ class ForwardLevel final : public Level {
       return;
 
     const Rule* rule = rules_.Find(call.op);
-    if (rule == nullptr) return Obstruct(call.outputs, call.op);
+    if (rule == nullptr) return MarkTangentsUnknown(call.outputs, call.op);
     if (!rule->backward && !rule->forward) return;
-    if (obstacle != nullptr) return Obstruct(call.outputs, *obstacle);
+    if (op_without_rule != nullptr)
+      return MarkTangentsUnknown(call.outputs, *op_without_rule);
     const SharedOrigin derivative =
         CheckingNumerics() ? DerivativeOrigin(call.op.name) : nullptr;
     const ScopedOrigin origin(derivative);
@@ -114,10 +117,12 @@ class ForwardLevel final : public Level {
   }
 
  private:
-  void Obstruct(absl::Span<Tensor> outputs, const OpDef& obstacle) const {
+  void MarkTangentsUnknown(absl::Span<Tensor> outputs,
+                           const OpDef& op_without_rule) const {
     for (Tensor& output : outputs) {
       if (!IsDifferentiable(output.dtype())) continue;
-      output = Tensor(new ForwardHandle(*this, std::move(output), obstacle));
+      output =
+          Tensor(new ForwardHandle(*this, std::move(output), op_without_rule));
     }
   }
 
@@ -198,7 +203,8 @@ Tensor ForwardPass::Split(Tensor& output) {
     return ShowToTapesOf(output, FilledLike(result, 0));
   }
   const auto& handle = As<ForwardHandle>(result);
-  if (handle.obstacle() != nullptr) ThrowNoGradient(*handle.obstacle());
+  if (handle.op_without_rule() != nullptr)
+    ThrowNoGradient(*handle.op_without_rule());
   output = handle.beneath();
   return ShowToTapesOf(output, handle.tangent());
 }

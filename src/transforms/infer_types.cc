@@ -264,7 +264,8 @@ void TryLargeSizes(Body f, const Specs& inputs, Numbers sizes,
     };
     const double seconds = SecondsFor(trial);
     if (!allowed) allowed = 3 * seconds + kNegligibleSeconds;
-    // Twice, since a page fault or a first use can slow any one trial.
+    // A slow trial is repeated, since a page fault or a first use can slow any
+    // one.
     if (seconds > *allowed && SecondsFor(trial) > *allowed) return;
   }
 }
@@ -307,7 +308,7 @@ class Inference {
     Search search(count, {12, 3, 2, 5, 1, 60, 0}, SizesIn(symbolic.graph),
                   trial);
     search.Run();
-    // Each alone, and then all together, for those that are tied.
+    // Each free size grows alone, and then all together, in case they are tied.
     const std::vector<size_t> free = search.FreeUnknowns();
     for (const size_t unknown : free)
       TryLargeSizes(f_, inputs, *search.accepted(), {unknown}, found);

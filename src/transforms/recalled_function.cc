@@ -6,12 +6,13 @@
 #include <new>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
+#include "src/core/boundary.h"
 #include "src/core/fail.h"
 #include "src/core/level.h"
 #include "src/core/placement.h"
 #include "src/core/ragged.h"
 #include "src/core/read.h"
+#include "src/core/scoped_value.h"
 #include "src/core/variable_handle.h"
 #include "src/graph/graph_equality.h"
 #include "src/graph/replay.h"
@@ -23,19 +24,18 @@ namespace tapeflow::internal {
 namespace {
 
 constexpr const char* kCustom = "CustomGradient";
+constexpr const char* kCaptureAdvice =
+    "Pass that value as an argument, and draw random numbers with tapeflow's "
+    "generators";
 
 // A pullback may call its own function, whose rule must not be traced in turn.
 constinit thread_local bool is_tracing_rule = false;
 
 // The open transforms that work on some tensors.
-struct LevelCensus {
-  explicit LevelCensus(Leaves tensors) {
-    for (const Tensor& tensor : tensors) {
-      for (const Tensor* top = &tensor;
-           top->defined() && top->handle().level() != 0;
-           top = &As<LevelHandle>(*top).beneath())
-        Add(As<LevelHandle>(*top));
-    }
+struct OpenLevels {
+  explicit OpenLevels(Leaves tensors) {
+    for (const Tensor& tensor : tensors)
+      ForEachLevelHandle(tensor, [this](const LevelHandle& top) { Add(top); });
   }
 
   void Add(const LevelHandle& handle) {
@@ -45,7 +45,7 @@ struct LevelCensus {
     serial = handle.level();
   }
 
-  uint64_t serial = 0;  // Of any of them.
+  uint64_t serial = 0;  // That of one of them, or 0 if there is none.
   bool has_tape = false;
   bool has_several = false;
 };
@@ -61,13 +61,6 @@ bool HaveSameRoot(const Tensor& a, const Tensor& b) {
   return &StripTransparent(a).handle() == &StripTransparent(b).handle();
 }
 
-[[noreturn]] void FailChangedCapture() {
-  FailWith(ErrorCode::kFailedPrecondition, kCustom,
-           "called again for its gradient, the function computed something "
-           "else: a value that it captures has changed. Pass that value as an "
-           "argument, and draw random numbers with tapeflow's generators");
-}
-
 void CheckSameResult(Leaves again, Leaves first) {
   // A variable that is returned may have been assigned since.
   const auto has_lasting_value = [](const Tensor& y) {
@@ -75,7 +68,7 @@ void CheckSameResult(Leaves again, Leaves first) {
   };
   if (std::ranges::all_of(again, has_lasting_value) &&
       !std::ranges::equal(again, first, AreSameConstant))
-    FailChangedCapture();
+    FailChangedCapture(kCustom, kCaptureAdvice);
 }
 
 std::vector<Tensor> CallPullback(const FlatPullback& pullback,
@@ -107,11 +100,11 @@ RecalledFunction::RecalledFunction(
     KeepGraph(values);
     return;
   }
-  const LevelCensus on_x(values.x);
-  // Forward mode asks at once, before anything can change.
+  const OpenLevels on_x(values.x);
+  // Forward mode uses the rule at once, before a capture can change.
   if (!on_x.has_tape) return;
-  const bool body_is_plain = LevelCensus(values.y).serial == 0 &&
-                             LevelCensus(values.effects).serial == 0 &&
+  const bool body_is_plain = OpenLevels(values.y).serial == 0 &&
+                             OpenLevels(values.effects).serial == 0 &&
                              std::ranges::all_of(values.x, HasValues);
   if (body_is_plain) first_x_ = RootsOf(values.x);
   if (body_is_plain && !on_x.has_several) {
@@ -125,7 +118,7 @@ std::vector<Tensor> RecalledFunction::Pull(
     const CustomRule::Values& values) const {
   if (graph_ && knew_devices_ == DevicesInUse()) {
     if (CompareTraces(*graph_, TraceRule(values)) == Likeness::kDifferent)
-      FailChangedCapture();
+      FailChangedCapture(kCustom, kCaptureAdvice);
   } else if (first_x_ &&
              std::ranges::equal(*first_x_, values.x, HaveSameRoot)) {
     if (first_pullback_ && !(is_mutable_ && has_pulled_.exchange(true)))
@@ -142,7 +135,8 @@ std::vector<Tensor> RecalledFunction::Pull(
   return CallAndPull(values);
 }
 
-// The journal has a traced branch or loop whole, which eager code cannot use.
+// Replays the rule as a graph. The journal of effects has one entry for a whole
+// traced branch or loop, which does not fit the steps of eager code.
 std::vector<Tensor> RecalledFunction::PullAsTraced(
     const CustomRule::Values& values) const {
   std::vector<bool> has_gradient;
@@ -164,8 +158,9 @@ std::vector<Tensor> RecalledFunction::CallAndPull(
   return CallPullback(again.pullback, values);
 }
 
-// The first pullback may still refer to the value that changed, and the replay
-// also shows it the variables as they were.
+// Calls the function again only to compare its result, since the first pullback
+// may refer to a value that has changed. The replayer also shows that pullback
+// the variables as they were.
 std::vector<Tensor> RecalledFunction::PullWithFirst(
     const CustomRule::Values& values) const {
   EffectReplayer replayer(kCustom, values.effects);
@@ -174,7 +169,8 @@ std::vector<Tensor> RecalledFunction::PullWithFirst(
   return CallPullback(first_pullback_, values);
 }
 
-// On plain tensors, as at first, since a transform may round otherwise.
+// Reruns the function on plain tensors, as its first call had, since under a
+// transform it may round differently.
 void RecalledFunction::CheckResult(const CustomRule::Values& values) const {
   const std::vector<Tensor> effects = RootsOf(values.effects);
   const EffectReplayer replayer(kCustom, effects);
@@ -183,9 +179,7 @@ void RecalledFunction::CheckResult(const CustomRule::Values& values) const {
 
 Graph RecalledFunction::TraceRule(const CustomRule::Values& like,
                                   std::vector<bool>* has_gradient) const {
-  const absl::Cleanup restore = [was = std::exchange(is_tracing_rule, true)] {
-    is_tracing_rule = was;
-  };
+  const ScopedValue tracing(is_tracing_rule, true);
   std::vector<Graph::Value> inputs;
   for (const Tensor& input : Join({like.x, like.effects, like.y, like.y}))
     inputs.push_back({input.type()});
@@ -202,7 +196,8 @@ Graph RecalledFunction::TraceRule(const CustomRule::Values& like,
     std::erase_if(dx, [](const Tensor& leaf) { return !leaf.defined(); });
     return dx;
   };
-  // The same in a branch and outside one, so that the two graphs compare.
+  // This mode folds alike inside a branch and outside one, so that the two
+  // graphs can be compared.
   return TraceGraph(inputs, rule, Folding::kHarmless);
 }
 
@@ -219,7 +214,8 @@ void RecalledFunction::KeepGraph(const CustomRule::Values& values) {
     return;
   }
   InheritUsedTensors(*graph_);
-  // What a tape has a handle on now, a later trace will fold as a constant.
+  // A later trace would fold as a constant what a tape has a handle on now, so
+  // the two graphs could not be compared.
   for (const Graph::Capture& capture : graph_->captures) {
     if (&StripTransparent(capture.tensor) != &capture.tensor)
       return graph_.reset();

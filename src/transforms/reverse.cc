@@ -4,7 +4,7 @@
 #include "src/ops/collective/placement.h"
 #include "src/ops/primitives.h"
 #include "src/tape/tape_level.h"
-#include "tapeflow/transforms/tensor_engine.h"
+#include "tapeflow/transforms/tensor_differentiator.h"
 
 namespace tapeflow::internal {
 

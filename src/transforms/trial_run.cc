@@ -24,8 +24,9 @@ const Tensor& CopyIn(VariableCopies& copies, const Tensor& variable) {
   return copy;
 }
 
-// The outputs and then the variables, or nothing if the run fails. It works on
-// copies of those in `start`, so another thread's assignments reach no run.
+// Gives the outputs and then the variables, or nothing if the run fails. It
+// works on copies of the variables in `start`, so both runs begin alike even if
+// another thread assigns the originals.
 std::optional<std::vector<Tensor>> RunOnCopies(const Graph& graph,
                                                Inputs inputs,
                                                VariableCopies& start) {

@@ -10,6 +10,7 @@
 
 #include "tapeflow/base/error.h"
 #include "tapeflow/core/tensor.h"
+#include "tapeflow/ops/print.h"
 #include "tests/support/catch.h"
 
 namespace tapeflow::testing {

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "tapeflow/base/engine.h"
+#include "tapeflow/base/differentiator.h"
 #include "tapeflow/base/throw_error.h"
 
 namespace tapeflow {
@@ -62,7 +62,7 @@ struct CheckReport {
   bool forward_only = false;
 };
 
-// CheckGradients at a point that no engine takes is a mistake.
+// This overload reports a point that holds neither tensors nor doubles.
 template <int = 0, class F, class Tree>
   requires(!internal::kAnyHoldsTensor<Tree> &&
            internal::kMistakeInPoint<Tree> != internal::Mistake::kNone)

@@ -20,8 +20,8 @@ class DenseLu {
   // `matrix` is by rows, and its entries have the relative error `epsilon`.
   DenseLu(Vector matrix, size_t size, double epsilon)
       : lu_(std::move(matrix)), size_(size), pivots_(size) {
-    // Pivots compete relative to their rows, so that the unit of an equation
-    // does not matter.
+    // Scaled partial pivoting: a candidate is measured relative to its row, so
+    // that the unit of an equation does not matter.
     Vector units(size);
     for (size_t i = 0; i < size; ++i) units[i] = MaxNorm(Row(i), size);
     for (size_t k = 0; k < size; ++k) {
@@ -37,7 +37,8 @@ class DenseLu {
       pivots_[k] = pivot;
       if (pivot != k) std::swap_ranges(Row(k), Row(k) + size, Row(pivot));
       std::swap(units[k], units[pivot]);
-      // A pivot is noise if it is the rounding error of what was taken from it.
+      // A pivot counts as zero if it is within the rounding error of the terms
+      // that were subtracted from it.
       double taken = 0;
       for (size_t j = 0; j < k; ++j) taken += std::fabs(Row(k)[j] * Row(j)[k]);
       is_singular_ = !ieee::IsFinite(Row(k)[k]) || !ieee::IsFinite(taken) ||

@@ -1,5 +1,5 @@
 // Arithmetic on vectors of doubles, for the algorithms of optim/ and solve/,
-// which know nothing of trees or engines.
+// which know nothing of trees or tensors.
 
 #ifndef TAPEFLOW_BASE_FLAT_VECTOR_H_
 #define TAPEFLOW_BASE_FLAT_VECTOR_H_
@@ -17,11 +17,11 @@ namespace tapeflow::internal::flat {
 
 using Vector = std::vector<double>;
 
-// It stands in for infinity, which -ffast-math does not let a program name.
+// A stand-in for infinity, which -ffast-math does not let a program name.
 inline constexpr double kHuge = std::numeric_limits<double>::max();
 inline constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
 
-// Four sums, so that each addition need not wait for the last.
+// It keeps four partial sums, so that each addition need not wait for the last.
 inline double Dot(const double* a, const double* b, size_t size) {
   std::array<double, 4> sums = {};
   size_t i = 0;

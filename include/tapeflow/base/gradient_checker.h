@@ -73,7 +73,7 @@ class GradientChecker {
       // A single output is left as it is, so that a report shows its own
       // gradient.
       if (weights.size() == 1 && weights_.empty()) weights[0] = 1;
-      // An output that is masked to ∞ would hide all the others.
+      // An infinite output, as from a mask, would swamp the others in the sum.
       for (size_t i = 0; i < output.size(); ++i) {
         if (ieee::IsInfinite(output[i])) weights[i] = 0;
       }
@@ -101,8 +101,8 @@ class GradientChecker {
       record(probe, agrees, "finite differences", slope);
     }
     if constexpr (Subject::kHasReverse && Subject::kHasForward) {
-      // Forward mode may come from the same rule, and would only repeat the
-      // news.
+      // Forward mode may be derived from the same rule, and would then only
+      // report the same mismatches again.
       if (!options_.forward || !report.ok()) return;
       for (const Probe& probe : probes) {
         const double slope =

@@ -22,7 +22,7 @@ namespace internal {
 
 enum class Mistake {
   kNone,
-  kExplained,  // By an inner transform.
+  kExplained,  // An inner transform has already reported it.
   kNotAFunction,
   kCannotCall,
   kConstFunction,
@@ -161,7 +161,7 @@ constexpr Mistake FirstOf(std::initializer_list<Mistake> mistakes) {
   return Mistake::kNone;
 }
 
-// What is passed in the place of a function by writing Grad(f(x)).
+// The type that arrives in place of a function if the user writes Grad(f(x)).
 template <class T>
 concept PlainValue = std::is_arithmetic_v<T> || std::is_same_v<T, Tensor>;
 
@@ -193,15 +193,15 @@ using Applied = const std::unwrap_reference_t<Owned<Tree>>&;
 template <class F, class... Args>
 using ResultOf = std::remove_cvref_t<std::invoke_result_t<F&, Args...>>;
 
-// The mistake in calling an F with Args. If there is none, that in its result,
-// by `Rule::MistakeIn<Result>()`.
-template <class Rule, class F, class... Args>
+// The mistake in calling an F with Args. If the call is valid, it is the
+// mistake that `ResultCheck::MistakeIn<Result>()` finds in its result.
+template <class ResultCheck, class F, class... Args>
 constexpr Mistake MistakeInCall() {
   if constexpr (std::is_invocable_v<F&, Args...>) {
     if constexpr (std::is_same_v<ResultOf<F, Args...>, StandIn>) {
       return Mistake::kExplained;
     } else {
-      return Rule::template MistakeIn<ResultOf<F, Args...>>();
+      return ResultCheck::template MistakeIn<ResultOf<F, Args...>>();
     }
   } else if constexpr (PlainValue<std::remove_const_t<F>>) {
     return Mistake::kNotAFunction;
@@ -214,7 +214,7 @@ constexpr Mistake MistakeInCall() {
   }
 }
 
-// The Rule for a function that may return anything but void.
+// The ResultCheck for a function that may return anything but void.
 struct ReturnsSomething {
   template <class Result>
   static constexpr Mistake MistakeIn() {
@@ -225,7 +225,7 @@ struct ReturnsSomething {
 template <class T>
 concept PairNode = TupleNode<T> && std::tuple_size_v<T> == 2;
 
-// The Rule for the function of a CustomGradient.
+// The ResultCheck for the function of a CustomGradient.
 struct ReturnsPullback {
   template <class Result>
   static constexpr Mistake MistakeIn() {

@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "tapeflow/base/derivative_options.h"
-#include "tapeflow/base/engine.h"
+#include "tapeflow/base/differentiator.h"
 #include "tapeflow/base/mistakes.h"
 #include "tapeflow/base/tree.h"
 
@@ -71,10 +71,10 @@ constexpr Mistake MistakeInGradBy(std::index_sequence<I...> /*all*/) {
     return kMistake;
   } else {
     using Chosen = std::tuple<OwnedAt<kChosen, Arguments>...>;
-    using E = EngineFor<Chosen>;
-    using Inputs = typename E::template Input<Derivative::kGradient, F, Chosen>;
-    return E::template MistakeInUse<
-        typename E::ReturnsTarget, F,
+    using D = DifferentiatorFor<Chosen>;
+    using Inputs = typename D::template Input<Derivative::kGradient, F, Chosen>;
+    return D::template MistakeInUse<
+        typename D::ReturnsTarget, F,
         decltype(Pick<I, kChosen...>(
             std::declval<const Inputs&>(),
             std::declval<std::tuple_element_t<I, Arguments>>()))...>();
@@ -119,12 +119,12 @@ struct GradFunction {
   template <class First, class... Rest>
   auto Differentiate(const First& first, Rest&... rest) const {
     if constexpr (sizeof...(kChosen) == 0) {
-      return EngineFor<First>::ValueAndGrad(
+      return DifferentiatorFor<First>::ValueAndGrad(
           [&](auto& x) { return f(x, rest...); }, OwningCopy(first), options);
     } else {
       const auto all = std::tie(first, rest...);
       auto chosen = std::make_tuple(OwningCopy(std::get<kChosen>(all))...);
-      auto result = EngineFor<decltype(chosen)>::ValueAndGrad(
+      auto result = DifferentiatorFor<decltype(chosen)>::ValueAndGrad(
           [&](auto& x) {
             return CallReplacing<kChosen...>(f, x, first, rest...);
           },
@@ -151,7 +151,7 @@ struct JacobianFunction {
     if constexpr (kMistake != Mistake::kNone) {
       return Refuse<kMistake, F>();
     } else {
-      return EngineFor<First>::template Jacobian<F>(
+      return DifferentiatorFor<First>::template Jacobian<F>(
           [&](auto& x) { return f(x, rest...); }, OwningCopy(first), options);
     }
   }
@@ -169,9 +169,9 @@ struct CheckpointFunction {
       return Refuse<kMistake, F>();
     } else {
       using Leaf = LeafKind<ResultOf<F, Applied<Args>...>, Args...>;
-      if constexpr (HasEngine<Leaf>) {
-        return CheckpointEngine<Leaf>::Call(
-            f, std::make_tuple(OwningCopy(args)...));
+      if constexpr (HasDifferentiator<Leaf>) {
+        return CheckpointImpl<Leaf>::Call(f,
+                                          std::make_tuple(OwningCopy(args)...));
       } else {
         return Refuse<Mistake::kNeedsScalarHeader, F>();
       }
@@ -180,13 +180,13 @@ struct CheckpointFunction {
 
   template <class... Args>
   static constexpr Mistake MistakeIn() {
-    if constexpr (HasEngine<LeafKind<Args...>>) {
-      using E = Engine<LeafKind<Args...>>;
+    if constexpr (HasDifferentiator<LeafKind<Args...>>) {
+      using D = Differentiator<LeafKind<Args...>>;
       // With no tensor argument, the result may still be a tensor.
-      using Rule =
-          std::conditional_t<kAnyHoldsTensor<Args...>, typename E::ReturnsTree,
+      using ResultCheck =
+          std::conditional_t<kAnyHoldsTensor<Args...>, typename D::ReturnsTree,
                              ReturnsSomething>;
-      return E::template MistakeInUse<Rule, F, Args...>();
+      return D::template MistakeInUse<ResultCheck, F, Args...>();
     } else {
       return MistakeInCall<ReturnsSomething, F, Args...>();
     }
@@ -200,14 +200,14 @@ struct CustomGradientFunction {
   template <class... Args>
   auto operator()(const Args&... args) const {
     using Leaf = LeafKind<Args...>;
-    if constexpr (!HasEngine<Leaf>) {
+    if constexpr (!HasDifferentiator<Leaf>) {
       return Refuse<MistakeInLeafless<std::tuple<Owned<Args>...>>(), F>();
-    } else if constexpr (constexpr Mistake kMistake = CustomGradientEngine<
+    } else if constexpr (constexpr Mistake kMistake = CustomGradientImpl<
                              Leaf>::template MistakeIn<F, Args...>();
                          kMistake != Mistake::kNone) {
       return Refuse<kMistake, F>();
     } else {
-      return CustomGradientEngine<Leaf>::Call(
+      return CustomGradientImpl<Leaf>::Call(
           f, std::make_tuple(OwningCopy(args)...));
     }
   }

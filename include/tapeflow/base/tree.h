@@ -59,6 +59,17 @@ concept OptionalNode = requires(T& node) {
   node.reset();
 };
 
+// Initialises any member of an aggregate, so that members can be counted.
+struct AnyMember {
+  template <class T>
+  operator T() const;  // NOLINT(google-explicit-constructor)
+};
+
+template <class Struct, size_t... I>
+constexpr bool TakesMoreInitializers(std::index_sequence<I...> /*listed*/) {
+  return requires { Struct{(void(I), AnyMember())..., AnyMember()}; };
+}
+
 // Whether a walk for Leaf stops at a T. Specialised where Leaf stands for a
 // family of types.
 template <class Leaf, class T>
@@ -97,8 +108,8 @@ constexpr bool Holds() {
   }
 }
 
-// The way from a tree's root to a node, as a list on the stack. The root's is
-// null.
+// The path from a tree's root to a node, as a linked list on the stack. The
+// path of the root is null.
 struct TreePath {
   const TreePath* parent = nullptr;
   size_t index = 0;

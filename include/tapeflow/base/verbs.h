@@ -1,5 +1,5 @@
-// The derivative transforms. Each chooses an engine by the leaves of the tree
-// that it differentiates by, and they nest in any order.
+// The derivative transforms. Each works on tensors or on scalars, according to
+// the leaves of the tree that it differentiates by, and they nest in any order.
 
 #ifndef TAPEFLOW_BASE_VERBS_H_
 #define TAPEFLOW_BASE_VERBS_H_
@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "tapeflow/base/derivative_options.h"  // IWYU pragma: export
-#include "tapeflow/base/engine.h"
+#include "tapeflow/base/differentiator.h"
 #include "tapeflow/base/mistakes.h"
 #include "tapeflow/base/transformed_functions.h"
 #include "tapeflow/base/tree.h"
@@ -28,7 +28,7 @@ auto Grad(F f, GradOptions options = {}) {
                                F>(std::move(f), options);
 }
 
-// The same, giving a pair of what `f` returns and the gradient.
+// As Grad, but the function gives a pair of what `f` returns and the gradient.
 template <size_t... kArguments, class F>
 auto ValueAndGrad(F f, GradOptions options = {}) {
   return internal::Transformed<internal::GradFunction<F, true, kArguments...>,
@@ -56,7 +56,8 @@ auto Vjp(F&& f, const Tree& x, GradOptions options = {}) {
   if constexpr (kMistake != internal::Mistake::kNone) {
     return internal::Refuse<kMistake, F>();
   } else {
-    return internal::EngineFor<Tree>::Vjp(f, internal::OwningCopy(x), options);
+    return internal::DifferentiatorFor<Tree>::Vjp(f, internal::OwningCopy(x),
+                                                  options);
   }
 }
 
@@ -70,8 +71,8 @@ auto Jvp(F&& f, const Tree& x, const std::type_identity_t<Tree>& direction,
   if constexpr (kMistake != internal::Mistake::kNone) {
     return internal::Refuse<kMistake, F>();
   } else {
-    return internal::EngineFor<Tree>::Jvp(f, internal::OwningCopy(x), direction,
-                                          options);
+    return internal::DifferentiatorFor<Tree>::Jvp(f, internal::OwningCopy(x),
+                                                  direction, options);
   }
 }
 

@@ -23,8 +23,9 @@
 namespace tapeflow {
 namespace internal::scalar {
 
-// What gives values. On `double` an unqualified call might find another
-// function than the derivatives do, such as the `abs` of integers.
+// The scalar type on which plain values are computed. It is not `double`, for
+// which an unqualified call might find another function than the derivatives
+// do, such as the `abs` of integers.
 template <class Named>
 using ValueScalar =
     std::conditional_t<std::is_void_v<Named>, Dual<double>, Named>;

@@ -1,5 +1,5 @@
 // A function of tensors inside scalar code. One layer of the scalar type comes
-// off at a time, and the tensor engine's verbs give its derivative.
+// off at a time, and Vjp and Jvp on tensors give its derivative.
 
 #ifndef TAPEFLOW_BRIDGE_TENSOR_STEP_H_
 #define TAPEFLOW_BRIDGE_TENSOR_STEP_H_

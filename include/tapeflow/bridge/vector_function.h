@@ -16,8 +16,9 @@ class VectorFunction {
   using Doubles = std::vector<double>;
   using Linearized = std::pair<Doubles, std::function<Doubles(const Doubles&)>>;
 
-  // Later calls of `f` see the random draws and variables of the first. If
-  // `is_kept`, they may come when what it captures has changed.
+  // Later calls of `f` see the random draws and variables of the first.
+  // `is_kept` says that a tape keeps it, so that those calls may come after
+  // something that it captures has changed.
   static VectorFunction Repeatable(std::function<Tensor(const Tensor&)> f,
                                    bool is_kept);
 

@@ -23,13 +23,14 @@ enum class HandleKind : uint8_t {
   kTraced,
 };
 
-// Stands for one copy of the library, of which a process may hold several.
+// Identifies one copy of the library. A process holds several if it and its
+// plug-ins each link the static library.
 struct LibraryCopy;
 extern const LibraryCopy kThisCopy;
 
-// What a Tensor points at. Handles are counted, and never change, with two
-// exceptions: a variable is assigned, and a buffer may be reused by its last
-// owner.
+// What a Tensor points at. Handles are reference-counted and immutable, with
+// two exceptions: a variable can be assigned, and the last owner of a buffer
+// may donate it to an op.
 class AbstractTensorHandle {
  public:
   AbstractTensorHandle(const AbstractTensorHandle&) = delete;
@@ -47,21 +48,22 @@ class AbstractTensorHandle {
   bool unique() const { return count_.load(std::memory_order_acquire) == 1; }
   void Retain() const { count_.fetch_add(1, std::memory_order_relaxed); }
   void Release() const {
-    // A sole owner races with nobody, and saves the atomic write.
+    // A sole owner cannot race with another, and so skips the atomic write.
     if (unique() || count_.fetch_sub(1, std::memory_order_acq_rel) == 1) {
       Destroy();
     }
   }
 
-  // What tells a cached graph that a tensor it captured may have been rebound.
+  // These let a cached graph notice that a tensor it captured may have been
+  // rebound: see src/transforms/capture_watch.h.
   int32_t num_owners() const { return count_.load(std::memory_order_relaxed); }
-  // It is 0 until CountRebindings. After that it is odd, and changes whenever
-  // an owner is assigned another tensor.
+  // This is 0 until CountRebindings is called. From then on it is never 0, and
+  // changes whenever a Tensor that owns this handle is assigned another.
   uint16_t rebindings() const {
     return rebindings_.load(std::memory_order_relaxed);
   }
   void CountRebindings() const {
-    rebindings_.fetch_or(1, std::memory_order_relaxed);
+    rebindings_.fetch_or(kIsCounting, std::memory_order_relaxed);
   }
   [[gnu::cold]] void NoteRebinding() const noexcept;
 
@@ -76,6 +78,10 @@ class AbstractTensorHandle {
   virtual ~AbstractTensorHandle() = default;
 
  private:
+  // The lowest bit of rebindings_ is a flag, and the others are the count.
+  static constexpr uint16_t kIsCounting = 1;
+  static constexpr uint16_t kOneRebinding = 2;
+
   virtual void Destroy() const noexcept { delete this; }
 
   mutable std::atomic<int32_t> count_{1};

@@ -19,11 +19,7 @@
 
 namespace tapeflow::internal {
 
-// Initialisers for any member of an aggregate, and for an empty base.
-struct AnyMember {
-  template <class T>
-  operator T() const;  // NOLINT(google-explicit-constructor)
-};
+// Initialises an empty base of an aggregate.
 struct AnyEmptyBase {
   template <class T>
     requires std::is_empty_v<T>
@@ -31,19 +27,19 @@ struct AnyEmptyBase {
 };
 
 template <class Struct, size_t... I>
-constexpr bool TakesMoreInitializers(std::index_sequence<I...> /*listed*/) {
-  return requires { Struct{(void(I), AnyMember())..., AnyMember()}; } &&
+constexpr bool HasMoreMembers(std::index_sequence<I...> listed) {
+  return TakesMoreInitializers<Struct>(listed) &&
          !requires { Struct{AnyEmptyBase(), (void(I), AnyMember())...}; };
 }
 
 // Initialises only a member that would take anything, as std::any does.
-struct Stranger {};
+struct UnrelatedType {};
 
 template <class Struct, size_t... I>
 constexpr bool HasTensorAfter(std::index_sequence<I...> /*members*/) {
   return requires(const Tensor& tensor) {
     Struct{(void(I), AnyMember())..., tensor};
-  } && !requires { Struct{(void(I), AnyMember())..., Stranger()}; };
+  } && !requires { Struct{(void(I), AnyMember())..., UnrelatedType()}; };
 }
 
 // Whether an array or a struct has a Tensor among its first members.
@@ -59,7 +55,7 @@ constexpr bool IsAggregateOfTensors() {
   }
 }
 
-// Such an aggregate, or a container of them, that is no tree.
+// An aggregate of tensors, or a container of them, that lacks TAPEFLOW_FIELDS.
 template <class T>
 concept ConcealsTensors =
     !Holds<Tensor, T>() && (IsAggregateOfTensors<T>() ||
@@ -88,8 +84,7 @@ struct FieldList<Struct, std::tuple<Fields&...>> {
     if constexpr (kHasRoom && sizeof(Struct) <= kMostBytes &&
                   std::is_aggregate_v<Struct> &&
                   !(std::is_array_v<Fields> || ...)) {
-      return TakesMoreInitializers<Struct>(
-          std::index_sequence_for<Fields...>());
+      return HasMoreMembers<Struct>(std::index_sequence_for<Fields...>());
     } else {
       return kHasRoom && sizeof(Struct) > kMostBytes;
     }
@@ -117,7 +112,8 @@ struct FieldList<Struct, std::tuple<Fields&...>> {
       const uintptr_t offset =
           reinterpret_cast<uintptr_t>(std::addressof(field)) -
           reinterpret_cast<uintptr_t>(std::addressof(node));
-      // A reference does not tell where it is itself.
+      // A reference member gives the address of its referent and not its own,
+      // so nothing can be checked.
       if (offset >= sizeof(Struct)) return is_listed.fill(true);
       for (size_t i = offset / kWord; i * kWord < offset + sizeof(field); ++i)
         is_listed[i] = true;

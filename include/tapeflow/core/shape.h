@@ -61,14 +61,14 @@ class Shape {
   bool is_ragged() const { return rep_.is_ragged != 0; }
   // The product of the sizes, or kUnknownDim. Throws if components differ in
   // it.
-  int64_t num_elements() const { return Agreed(rep_.num_elements); }
+  int64_t num_elements() const { return CommonSize(rep_.num_elements); }
 
   // The size of an axis. A negative one counts from the end. Throws if there is
   // no such axis, or if components differ in its size.
   int64_t operator[](int64_t axis) const {
-    return Agreed(size_or_unknown(axis));
+    return CommonSize(size_or_unknown(axis));
   }
-  // The same, but kUnknownDim where components differ.
+  // As operator[], but gives kUnknownDim where components differ.
   int64_t size_or_unknown(int64_t axis) const {
     if (axis < -rep_.rank || axis >= rep_.rank) ThrowNoAxis(axis);
     return data()[axis < 0 ? axis + rep_.rank : axis];
@@ -103,7 +103,7 @@ class Shape {
   };
 
   bool on_heap() const { return rep_.rank > kInlineRank; }
-  int64_t Agreed(int64_t size) const {
+  int64_t CommonSize(int64_t size) const {
     if (is_ragged() && size == kUnknownDim) ThrowNoSingleSize();
     return size;
   }

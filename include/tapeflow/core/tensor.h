@@ -2,7 +2,6 @@
 #define TAPEFLOW_CORE_TENSOR_H_
 
 #include <cstdint>
-#include <iosfwd>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -22,7 +21,7 @@ class Tensor {
  public:
   // Holds nothing. Using it in an op is an error; a tree skips it.
   Tensor() = default;
-  // Takes over one count of `handle`. Not for use outside the library.
+  // Adopts one reference to `handle`. Not for use outside the library.
   explicit Tensor(const internal::AbstractTensorHandle* handle)
       : handle_(handle) {}
 
@@ -57,8 +56,8 @@ class Tensor {
 
   // Where ops on this tensor run. Throws for a traced tensor, which is nowhere.
   Device device() const;
-  // Where its elements are. That differs from device() for a device that keeps
-  // its tensors on another one.
+  // The device that holds its elements. That differs from device() if that one
+  // keeps its tensors on another device.
   Device backing_device() const;
 
   // The only element. T must match the dtype; nothing is converted. Reading
@@ -106,10 +105,6 @@ class Tensor {
 
   const internal::AbstractTensorHandle* handle_ = nullptr;
 };
-
-// Prints the values as nested lists, then the shape and dtype. A large tensor
-// shows only its corners, and a traced or batched one only its type.
-std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 
 }  // namespace tapeflow
 

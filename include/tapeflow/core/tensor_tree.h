@@ -82,15 +82,16 @@ Tree Skeleton(Tree tree) {
   return tree;
 }
 
-// The Leaf for base/tree.h that stands for floating numbers. A walk also stops
-// at a hash table, which it could not go through in order.
+// A Leaf for base/tree.h that matches floating numbers. It matches hash tables
+// too, only so that a walk stops there: they have no order to walk in.
 struct AnyReal {};
 template <class T>
   requires std::is_floating_point_v<T> || HashTable<T>
 inline constexpr bool kIsLeaf<AnyReal, T> = true;
 
 // Calls `visit(path, number, other_number)` for each floating number that
-// `tree` owns. One that it only refers to stays mutable in a const tree.
+// `tree` owns. It skips those that a span or a reference points at, which it
+// recognises by their staying mutable in the const `other`.
 template <class Visit, class Tree, class Other>
 void VisitReals(const char* who, Visit&& visit, Tree& tree,
                 const Other& other) {
@@ -115,8 +116,8 @@ void FillNanNumbers(const char* who, Tree& tree, const Other& other) {
   VisitReals(who, fill, tree, other);
 }
 
-// Only tensors are differentiated. So a floating number in a tree of
-// derivatives is NaN, which nobody can take for its derivative.
+// Sets the floating numbers of a tree of derivatives to NaN. Only tensors are
+// differentiated, and a NaN cannot be mistaken for a number's derivative.
 template <class Tree>
 Tree AsDerivative(Tree tree) {
   VisitReals(

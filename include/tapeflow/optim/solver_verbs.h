@@ -1,4 +1,4 @@
-// The solvers. Each chooses an engine by the leaves of its start.
+// The solvers. Each works on tensors or on doubles, according to its start.
 
 #ifndef TAPEFLOW_OPTIM_SOLVER_VERBS_H_
 #define TAPEFLOW_OPTIM_SOLVER_VERBS_H_
@@ -14,7 +14,7 @@ namespace internal {
 
 // Specialised for each type of leaf, with static Lbfgs and LevenbergMarquardt.
 template <class Leaf>
-struct MinimizerEngine {
+struct MinimizerImpl {
   static_assert(!std::is_same_v<Leaf, Leaf>,
                 "tapeflow: a solver starts from a Tensor or a tree of them, "
                 "and a struct needs TAPEFLOW_FIELDS. For doubles, include "
@@ -32,7 +32,7 @@ namespace optim {
 template <class F, class Tree, class Lower, class Upper>
 auto Lbfgs(F&& f, const Tree& x0, const Bounds<Lower, Upper>& bounds,
            const LbfgsOptions& options = {}) {
-  return internal::MinimizerEngine<internal::LeafKind<Tree>>::Lbfgs(
+  return internal::MinimizerImpl<internal::LeafKind<Tree>>::Lbfgs(
       f, internal::OwningCopy(x0), bounds, options);
 }
 
@@ -48,10 +48,8 @@ auto Lbfgs(F&& f, const Tree& x0, const LbfgsOptions& options = {}) {
 template <class F, class Tree>
 auto LevenbergMarquardt(F&& residuals, const Tree& x0,
                         const LevenbergMarquardtOptions& options = {}) {
-  return internal::MinimizerEngine<
-      internal::LeafKind<Tree>>::LevenbergMarquardt(residuals,
-                                                    internal::OwningCopy(x0),
-                                                    options);
+  return internal::MinimizerImpl<internal::LeafKind<Tree>>::LevenbergMarquardt(
+      residuals, internal::OwningCopy(x0), options);
 }
 
 }  // namespace optim

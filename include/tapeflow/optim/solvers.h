@@ -22,13 +22,13 @@
 namespace tapeflow::internal {
 
 template <>
-struct MinimizerEngine<double> {
+struct MinimizerImpl<double> {
   template <class F, class Tree, class Bounds>
   static auto Lbfgs(F& f, const Tree& x0, const Bounds& bounds,
                     const optim::LbfgsOptions& options) {
     const auto like = Start(x0);
     const auto evaluate = [&](const flat::Vector& x, flat::Vector& gradient) {
-      const auto [y, dx] = Engine<double>::ValueAndGrad(
+      const auto [y, dx] = Differentiator<double>::ValueAndGrad(
           f, scalar::UnflattenScalars(like, x.data()), {});
       gradient = scalar::FlattenScalars<double>(dx);
       return scalar::TargetIn<double>(y);

@@ -12,7 +12,7 @@
 #include "tapeflow/core/tensor_tree.h"
 #include "tapeflow/nn/frozen.h"
 #include "tapeflow/optim/solver_verbs.h"
-#include "tapeflow/transforms/tensor_engine.h"
+#include "tapeflow/transforms/tensor_differentiator.h"
 
 namespace tapeflow::internal {
 
@@ -55,7 +55,7 @@ void VisitUnknowns(const char* who, Visit visit, Tree& tree,
 }
 
 template <>
-struct MinimizerEngine<Tensor> {
+struct MinimizerImpl<Tensor> {
   template <class F, class Tree, class Bounds>
   static auto Lbfgs(F& f, const Tree& x0, const Bounds& bounds,
                     const optim::LbfgsOptions& options) {

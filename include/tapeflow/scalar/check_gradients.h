@@ -13,7 +13,7 @@
 #include "tapeflow/base/gradient_checker.h"
 #include "tapeflow/base/throw_error.h"
 #include "tapeflow/base/verbs.h"
-#include "tapeflow/scalar/engine.h"
+#include "tapeflow/scalar/differentiator.h"
 #include "tapeflow/scalar/named_scalar.h"
 
 namespace tapeflow {

@@ -14,8 +14,8 @@
 #include <vector>
 
 #include "tapeflow/base/verbs.h"
+#include "tapeflow/scalar/differentiator.h"
 #include "tapeflow/scalar/digest.h"
-#include "tapeflow/scalar/engine.h"
 #include "tapeflow/scalar/reverse.h"
 #include "tapeflow/scalar/scalar_tree.h"
 #include "tapeflow/scalar/sweep.h"
@@ -129,7 +129,7 @@ class CheckpointStep final : public Step<T> {
 }  // namespace scalar
 
 template <>
-struct CheckpointEngine<double> {
+struct CheckpointImpl<double> {
   template <class F, class Arguments>
   static auto Call(F& f, const Arguments& arguments) {
     auto evaluated = scalar::Evaluated(arguments);

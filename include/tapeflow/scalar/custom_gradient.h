@@ -17,8 +17,8 @@
 #include "tapeflow/base/throw_error.h"
 #include "tapeflow/base/verbs.h"
 #include "tapeflow/base/zero_rule.h"
+#include "tapeflow/scalar/differentiator.h"
 #include "tapeflow/scalar/dual.h"
-#include "tapeflow/scalar/engine.h"
 #include "tapeflow/scalar/linear_step.h"
 #include "tapeflow/scalar/named_scalar.h"
 #include "tapeflow/scalar/scalar_tree.h"
@@ -237,7 +237,7 @@ struct ReturnsPullbackOf {
 }  // namespace scalar
 
 template <>
-struct CustomGradientEngine<double> {
+struct CustomGradientImpl<double> {
   // Beneath all the layers, `f` gets doubles or the scalar type that it names.
   template <class F, class... Args>
   static constexpr Mistake MistakeIn() {

@@ -1,5 +1,5 @@
 // The elementwise ops on scalars: their values, and the chain rule on the
-// partials that base/ states for every engine.
+// partials that base/ states for tensors and scalars alike.
 
 #ifndef TAPEFLOW_SCALAR_EVALUATE_H_
 #define TAPEFLOW_SCALAR_EVALUATE_H_

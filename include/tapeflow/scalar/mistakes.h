@@ -1,5 +1,5 @@
-// The mistakes that a transform on scalars looks for. base/engine.h says what
-// each member is.
+// The mistakes that a transform on scalars looks for. base/differentiator.h
+// says what each member is.
 
 #ifndef TAPEFLOW_SCALAR_MISTAKES_H_
 #define TAPEFLOW_SCALAR_MISTAKES_H_
@@ -8,7 +8,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "tapeflow/base/engine.h"
+#include "tapeflow/base/differentiator.h"
 #include "tapeflow/base/mistakes.h"
 #include "tapeflow/scalar/named_scalar.h"
 #include "tapeflow/scalar/scalar_tree.h"
@@ -119,9 +119,9 @@ struct Mistakes {
     }
   }
 
-  template <class Rule, class F, class... Args>
+  template <class ResultCheck, class F, class... Args>
   static constexpr Mistake MistakeInUse() {
-    constexpr Mistake kMistake = MistakeInCall<Rule, F, Args...>();
+    constexpr Mistake kMistake = MistakeInCall<ResultCheck, F, Args...>();
     if constexpr (NamesAnotherBlock<F, Args...>()) {
       return Mistake::kNeedsTemplate;
     } else if constexpr (kMistake == Mistake::kCannotCall) {

@@ -132,23 +132,13 @@ int64_t CountScalars(const Tree& tree) {
   }
 }
 
-struct Anything {
-  template <class T>
-  operator T() const;  // NOLINT(google-explicit-constructor)
-};
-
-template <class Struct, size_t... I>
-constexpr bool HasMoreMembers(std::index_sequence<I...> /*listed*/) {
-  return std::is_aggregate_v<Struct> &&
-         requires { Struct{(void(I), Anything())..., Anything()}; };
-}
-
 // Whether an aggregate has members that its TAPEFLOW_FIELDS leave out.
 template <class Struct>
 constexpr bool HasUnlistedMembers() {
   using Listed = decltype(std::declval<Struct&>().tapeflow_fields());
-  return HasMoreMembers<Struct>(
-      std::make_index_sequence<std::tuple_size_v<Listed>>());
+  return std::is_aggregate_v<Struct> &&
+         TakesMoreInitializers<Struct>(
+             std::make_index_sequence<std::tuple_size_v<Listed>>());
 }
 
 // A struct template, with New for its first parameter.

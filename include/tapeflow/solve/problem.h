@@ -1,5 +1,5 @@
-// What the solvers' algorithms see of either engine: functions on vectors of
-// doubles.
+// What the solvers' algorithms see, on tensors and on scalars alike: functions
+// on vectors of doubles.
 //
 // A solver can do two things: solve, and pull a cotangent back through the
 // solution. Every other derivative is one of those on *lifted* equations, whose

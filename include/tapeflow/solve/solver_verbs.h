@@ -59,7 +59,7 @@ class FixedPointIteration;
 
 // Specialised for each type of leaf, with static Settle and Integrate.
 template <class Leaf>
-struct ImplicitEngine {
+struct ImplicitSolverImpl {
   static_assert(!std::is_same_v<Leaf, Leaf>,
                 "tapeflow: the solvers take a Tensor or a tree of them. For "
                 "doubles, include <tapeflow/solve/solvers.h>.");
@@ -88,9 +88,9 @@ struct Timeless {
 template <class F, class State, class Parameters>
 auto FindRoot(F f, const State& guess, const Parameters& parameters,
               const RootOptions& options = {}) {
-  return internal::ImplicitEngine<internal::LeafKind<State>>::template Settle<
-      internal::Newton>(internal::Timeless<F>{std::move(f)}, guess, parameters,
-                        options);
+  return internal::ImplicitSolverImpl<internal::LeafKind<State>>::
+      template Settle<internal::Newton>(internal::Timeless<F>{std::move(f)},
+                                        guess, parameters, options);
 }
 
 // The x that f(x, parameters) leaves unchanged, by applying `f` to `guess` over
@@ -99,9 +99,9 @@ auto FindRoot(F f, const State& guess, const Parameters& parameters,
 template <class F, class State, class Parameters>
 auto FixedPoint(F f, const State& guess, const Parameters& parameters,
                 const RootOptions& options = {}) {
-  return internal::ImplicitEngine<internal::LeafKind<State>>::template Settle<
-      internal::FixedPointIteration>(internal::Timeless<F>{std::move(f)}, guess,
-                                     parameters, options);
+  return internal::ImplicitSolverImpl<internal::LeafKind<State>>::
+      template Settle<internal::FixedPointIteration>(
+          internal::Timeless<F>{std::move(f)}, guess, parameters, options);
 }
 
 // The solution of dy/dt = f(t, y, parameters) at each of `times`, which rise or
@@ -116,7 +116,7 @@ template <class F, class State, class Times, class Parameters>
 auto Integrate(F f, const State& initial, const Times& times,
                const Parameters& parameters,
                const IntegrateOptions& options = {}) {
-  return internal::ImplicitEngine<internal::LeafKind<State>>::Integrate(
+  return internal::ImplicitSolverImpl<internal::LeafKind<State>>::Integrate(
       std::move(f), initial, times, parameters, options);
 }
 

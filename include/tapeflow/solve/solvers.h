@@ -22,7 +22,7 @@
 namespace tapeflow::internal {
 
 template <>
-struct ImplicitEngine<double> {
+struct ImplicitSolverImpl<double> {
   template <class Method, class F, class State, class Parameters>
   static auto Settle(F f, const State& guess, const Parameters& parameters,
                      const RootOptions& options) {

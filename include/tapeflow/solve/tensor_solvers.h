@@ -31,7 +31,7 @@ std::vector<Tensor> FlatIntegrate(FlatEquations f,
                                   const IntegrateOptions& options);
 
 template <>
-struct ImplicitEngine<Tensor> {
+struct ImplicitSolverImpl<Tensor> {
   template <class Method, class F, class State, class Parameters>
   static auto Settle(F f, const State& guess, const Parameters& parameters,
                      const RootOptions& options) {

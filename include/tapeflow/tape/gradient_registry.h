@@ -135,7 +135,7 @@ class GradientRegistry {
   std::unique_ptr<internal::RuleTable> rules_;
 };
 
-// The same, on the default registry.
+// These call the members of the same purpose on the default registry.
 void RegisterGradient(std::string_view op, GradientFunction function,
                       GradientReads reads = {});
 void RegisterTangent(std::string_view op, TangentFunction function);

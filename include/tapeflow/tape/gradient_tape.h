@@ -195,7 +195,8 @@ class GradientTape {
       }
       if (!reached) return;
       if (makes_source) {
-        // The caller is owed these adjoints, so the op gets copies.
+        // These adjoints are results of the sweep, and the op may move from
+        // what it gets, so it gets copies.
         std::vector<Gradient> copies(outputs.begin(), outputs.end());
         return Propagate(entry, inputs, absl::MakeSpan(copies));
       }

@@ -79,7 +79,7 @@ class Tape {
   std::vector<Tensor> Gradient(absl::Span<const Tensor> targets,
                                absl::Span<const Tensor> sources,
                                absl::Span<const Tensor> output_gradients = {});
-  // The same by one source.
+  // The same sum, differentiated by a single source.
   Tensor Gradient(absl::Span<const Tensor> targets, const Tensor& source,
                   absl::Span<const Tensor> output_gradients = {});
   // So that braces around one target or source are not taken for a Tensor.

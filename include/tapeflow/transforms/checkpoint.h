@@ -13,7 +13,7 @@
 #include "tapeflow/base/verbs.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/core/tensor_tree.h"
-#include "tapeflow/transforms/tensor_engine.h"
+#include "tapeflow/transforms/tensor_differentiator.h"
 
 namespace tapeflow::internal {
 
@@ -22,7 +22,7 @@ std::vector<Tensor> FlatCheckpoint(
     absl::Span<const Tensor> x);
 
 template <>
-struct CheckpointEngine<Tensor> {
+struct CheckpointImpl<Tensor> {
   template <class F, class Arguments>
   static auto Call(F& f, const Arguments& arguments) {
     std::vector<decltype(OwningCopy(std::apply(f, arguments)))> result;

@@ -15,12 +15,13 @@
 #include "tapeflow/base/verbs.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/core/tensor_tree.h"
-#include "tapeflow/transforms/tensor_engine.h"
+#include "tapeflow/transforms/tensor_differentiator.h"
 
 namespace tapeflow::internal {
 
 using Leaves = absl::Span<const Tensor>;
-// Its result has an entry for each leaf, undefined ones too.
+// A pullback on flat lists. Its result has an entry for each leaf of the user's
+// gradients, undefined ones too.
 using FlatPullback = std::function<std::vector<Tensor>(Leaves dy, Leaves y)>;
 
 // What one call of the user's function gave.
@@ -37,7 +38,7 @@ std::vector<Tensor> ApplyCustomGradient(
     std::function<Linearization(Leaves x)> linearize);
 
 template <>
-struct CustomGradientEngine<Tensor> {
+struct CustomGradientImpl<Tensor> {
   template <class F, class... Args>
   static constexpr Mistake MistakeIn() {
     return MistakeInCall<ReturnsPullback, F, Applied<Args>...>();

@@ -1,5 +1,5 @@
 // The mistakes that the transforms and loops on tensors look for. MistakeInCall
-// says what a Rule is.
+// says what a ResultCheck is.
 
 #ifndef TAPEFLOW_TRANSFORMS_TENSOR_MISTAKES_H_
 #define TAPEFLOW_TRANSFORMS_TENSOR_MISTAKES_H_
@@ -20,8 +20,8 @@ template <class T>
 concept HidesTensors = Opaque<T> && std::is_aggregate_v<T> &&
                        requires(const Tensor& first) { T{first}; };
 
-// The Leaf for base/tree.h that stands for values by which no graph can be
-// found.
+// A Leaf for base/tree.h that matches values which cannot be part of the key of
+// a trace cache, because they cannot be copied and compared.
 struct Incomparable {};
 template <Opaque T>
 inline constexpr bool kIsLeaf<Incomparable, T> =
@@ -37,7 +37,8 @@ constexpr Mistake MistakeInTraced() {
   }
 }
 
-// Anything, void included, so long as its tensors can be found.
+// The ResultCheck that accepts anything, even void, except a struct that hides
+// tensors.
 struct ShowsItsTensors {
   template <class Result>
   static constexpr Mistake MistakeIn() {
@@ -76,7 +77,7 @@ struct ReturnsTensorFirst {
   }
 };
 
-// The Rule for a function that must return a T, or else makes kMistake.
+// The ResultCheck for a function that must return a T, or else makes kMistake.
 template <class T, Mistake kMistake>
 struct Returns {
   template <class Result>

@@ -58,7 +58,7 @@ void RegisterEngine(const std::string& name, EngineFactory factory);
 
 namespace internal {
 
-// All that a graph assumed of its arguments.
+// The key of the trace cache: all that a graph assumed of its arguments.
 class TraceKey {
  public:
   // `signature` is an address that stands for the arguments' C++ types.
@@ -75,7 +75,7 @@ class TraceKey {
       // By its bits, which tell 0 from -0 and find a NaN equal to itself.
       std::memcpy(&values_.emplace_back(), &value, sizeof(T));
     } else if constexpr (std::is_empty_v<T>) {
-      // All its values are alike.
+      // An empty type has only one value, so there is nothing to record.
     } else if constexpr (!std::equality_comparable<T> ||
                          !std::is_copy_constructible_v<T>) {
       Explain<Mistake::kNotComparable, T>();
@@ -106,8 +106,9 @@ class TraceKey {
   void AddText(std::string_view text);
   void AddText(const char* text);
 
-  // Compared in this order, so `others_` are compared only with their like.
-  // The keys of some 64 named tensors fit without the heap.
+  // The members are compared in this order, so `others_` are compared only once
+  // their types are known to match. A key of up to about 64 named tensors fits
+  // without the heap.
   const void* signature_;
   absl::InlinedVector<int64_t, 320> types_;
   absl::InlinedVector<int64_t, 256> values_;
@@ -167,7 +168,7 @@ struct ValueWriter {
       OnOther(value.size());
       bytes += value;
     } else if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {
-      // A long double has padding.
+      // A long double has padding bytes, so floating numbers go in as doubles.
       using Plain = std::conditional_t<std::is_floating_point_v<T>, double, T>;
       const auto plain = static_cast<Plain>(value);
       bytes.append(reinterpret_cast<const char*>(&plain), sizeof(plain));

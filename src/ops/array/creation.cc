@@ -136,10 +136,6 @@ Tensor FilledLike(const Tensor& x, int value) {
                      : Filled(x.type(), value);
 }
 
-const Tensor& Placeholder() {
-  return Singleton([] { return ScalarOf("Placeholder", false, DType::kBool); });
-}
-
 }  // namespace internal
 
 using internal::FullOf;

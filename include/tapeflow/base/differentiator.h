@@ -1,8 +1,8 @@
-// How a transform chooses the engine that differentiates a tree, and asks it
-// whether a call is a mistake.
+// How a transform chooses between the tensor and the scalar implementation, by
+// the leaves of its argument, and checks at compile time that a call is valid.
 
-#ifndef TAPEFLOW_BASE_ENGINE_H_
-#define TAPEFLOW_BASE_ENGINE_H_
+#ifndef TAPEFLOW_BASE_DIFFERENTIATOR_H_
+#define TAPEFLOW_BASE_DIFFERENTIATOR_H_
 
 #include <type_traits>
 
@@ -20,7 +20,7 @@ inline constexpr bool kIsLeaf<EigenOfDouble, T> = requires {
   requires std::is_same_v<typename T::Scalar, double>;
 };
 
-// Why a tree in which an engine finds no leaf cannot be differentiated by.
+// The mistake in differentiating by a tree that has no leaf of a known type.
 template <class Tree>
 constexpr Mistake MistakeInLeafless() {
   if (Holds<EigenOfDouble, Tree>()) return Mistake::kNeedsEigenHeader;
@@ -32,30 +32,29 @@ constexpr Mistake MistakeInLeafless() {
 
 enum class Derivative { kGradient, kVjp, kJvp, kJacobian };
 
-// Specialised for each type of leaf, with static ValueAndGrad, Vjp, Jvp and
-// Jacobian. The last is told the type of the user's own function. To find
-// mistakes it has
+// Specialised for Tensor and for double, with static ValueAndGrad, Vjp, Jvp and
+// Jacobian. Jacobian is also given the type of the user's own function. These
+// members find mistakes at compile time:
 //   MistakeInPoint<Tree>()             in what is differentiated by
-//   Input<kKind, F, Tree>                the type that an F gets for a Tree
-//   MistakeInUse<Rule, F, Args...>()   as MistakeInCall
-//   ReturnsTree, ReturnsTarget         the Rules of Vjp and of Grad
+//   Input<kKind, F, Tree>              the type that an F gets for a Tree
+//   MistakeInUse<ResultCheck, F, Args...>()   as MistakeInCall
+//   ReturnsTree, ReturnsTarget         the ResultChecks of Vjp and of Grad
 //
-// This one is chosen if the engine's header is not included.
+// The primary template is used if the specialisation's header is not included.
 template <class Leaf>
-struct Engine {
+struct Differentiator {
   template <class Tree>
   static constexpr Mistake MistakeInPoint() {
     return MistakeInLeafless<Tree>();
   }
 };
 
-// What a function goes through when it is wrapped by Checkpoint or
-// CustomGradient. Specialised likewise, with a static Call. The second also has
-// MistakeIn<F, Args...>().
+// The implementations of Checkpoint and CustomGradient, specialised in the same
+// way, with a static Call. CustomGradientImpl also has MistakeIn<F, Args...>().
 template <class Leaf>
-struct CheckpointEngine;
+struct CheckpointImpl;
 template <class Leaf>
-struct CustomGradientEngine;
+struct CustomGradientImpl;
 
 template <class... Trees>
 inline constexpr bool kAnyHoldsTensor =
@@ -66,14 +65,15 @@ template <class... Trees>
 using LeafKind = std::conditional_t<kAnyHoldsTensor<Trees...>, Tensor, double>;
 
 template <class Tree>
-using EngineFor = Engine<LeafKind<Tree>>;
+using DifferentiatorFor = Differentiator<LeafKind<Tree>>;
 
 template <class Leaf>
-concept HasEngine = requires { typename Engine<Leaf>::ReturnsTree; };
+concept HasDifferentiator =
+    requires { typename Differentiator<Leaf>::ReturnsTree; };
 
 template <class Tree>
 inline constexpr Mistake kMistakeInPoint =
-    EngineFor<Tree>::template MistakeInPoint<Tree>();
+    DifferentiatorFor<Tree>::template MistakeInPoint<Tree>();
 
 // The mistake in differentiating f(x, rest...) by x.
 template <Derivative kKind, class F, class Tree, class... Rest>
@@ -81,15 +81,15 @@ constexpr Mistake MistakeInDerivative() {
   if constexpr (kMistakeInPoint<Tree> != Mistake::kNone) {
     return kMistakeInPoint<Tree>;
   } else {
-    using E = EngineFor<Tree>;
-    using Rule =
+    using D = DifferentiatorFor<Tree>;
+    using ResultCheck =
         std::conditional_t<kKind == Derivative::kGradient,
-                           typename E::ReturnsTarget, typename E::ReturnsTree>;
-    using Input = typename E::template Input<kKind, F, Owned<Tree>>;
-    return E::template MistakeInUse<Rule, F, const Input&, Rest...>();
+                           typename D::ReturnsTarget, typename D::ReturnsTree>;
+    using Input = typename D::template Input<kKind, F, Owned<Tree>>;
+    return D::template MistakeInUse<ResultCheck, F, const Input&, Rest...>();
   }
 }
 
 }  // namespace tapeflow::internal
 
-#endif  // TAPEFLOW_BASE_ENGINE_H_
+#endif  // TAPEFLOW_BASE_DIFFERENTIATOR_H_

@@ -1,7 +1,7 @@
 // Grad, Vjp and Jvp on trees of tensors. The templates only walk the trees.
 
-#ifndef TAPEFLOW_TRANSFORMS_TENSOR_ENGINE_H_
-#define TAPEFLOW_TRANSFORMS_TENSOR_ENGINE_H_
+#ifndef TAPEFLOW_TRANSFORMS_TENSOR_DIFFERENTIATOR_H_
+#define TAPEFLOW_TRANSFORMS_TENSOR_DIFFERENTIATOR_H_
 
 #include <memory>
 #include <type_traits>
@@ -69,7 +69,7 @@ class ForwardPass {
   ~ForwardPass();
 
   void Seed(const TreePath* path, Tensor& leaf, const Tensor& tangent);
-  // Leaves the value in `output`, and gives its tangent.
+  // Replaces `output` with its primal value, and gives its tangent.
   Tensor Split(Tensor& output);
 
  private:
@@ -84,7 +84,7 @@ std::vector<std::vector<Tensor>> FlatJacobian(
     absl::Span<const Tensor> arguments, const JacobianOptions& options);
 
 template <>
-struct Engine<Tensor> {
+struct Differentiator<Tensor> {
   using ReturnsTree = ReturnsTensors;
   using ReturnsTarget = ReturnsTensorFirst;
   template <Derivative, class F, class Tree>
@@ -126,7 +126,7 @@ struct Engine<Tensor> {
   template <class F, class Tree, class Direction>
   static auto Jvp(F&& f, Tree x, const Direction& direction,
                   const GradOptions& options) {
-    CheckNumbersStay(x, direction);
+    CheckNoNumberMoves(x, direction);
     ForwardPass pass(options);
     VisitTensors(
         "Jvp",
@@ -158,8 +158,8 @@ struct Engine<Tensor> {
     for (const auto& row : blocks)
       by_output.push_back(AsDerivative(Unflatten(x, row)));
     if constexpr (std::is_same_v<decltype(CallOnConst(f, x)), Tensor>) {
-      results[0]
-          .type();  // Throws if the function returned an undefined tensor.
+      // This throws if the function returned an undefined tensor.
+      results[0].type();
       return by_output[0];
     } else if constexpr (std::is_same_v<Tree, Tensor>) {
       return AsDerivative(Unflatten(results[0], by_output));
@@ -169,10 +169,11 @@ struct Engine<Tensor> {
   }
 
  private:
-  // A direction may repeat a number of the point, as MapTree does. Any other
-  // asks for a derivative that would be left out.
+  // Throws if the direction would move a plain number, whose derivative would
+  // be left out. It may hold 0, NaN, or the point's own number, as MapTree
+  // gives.
   template <class Tree, class Direction>
-  static void CheckNumbersStay(Tree& x, const Direction& direction) {
+  static void CheckNoNumberMoves(Tree& x, const Direction& direction) {
     VisitReals(
         "Jvp",
         [](const TreePath* path, auto number, auto tangent) {
@@ -196,4 +197,4 @@ struct Engine<Tensor> {
 
 }  // namespace tapeflow::internal
 
-#endif  // TAPEFLOW_TRANSFORMS_TENSOR_ENGINE_H_
+#endif  // TAPEFLOW_TRANSFORMS_TENSOR_DIFFERENTIATOR_H_

@@ -1,7 +1,7 @@
 // Grad, Vjp, Jvp and Jacobian on trees of scalars.
 
-#ifndef TAPEFLOW_SCALAR_ENGINE_H_
-#define TAPEFLOW_SCALAR_ENGINE_H_
+#ifndef TAPEFLOW_SCALAR_DIFFERENTIATOR_H_
+#define TAPEFLOW_SCALAR_DIFFERENTIATOR_H_
 
 #include <atomic>
 #include <memory>
@@ -79,7 +79,7 @@ auto SeededScalar() {
 }  // namespace scalar
 
 template <>
-struct Engine<double> : scalar::Mistakes {
+struct Differentiator<double> : scalar::Mistakes {
   template <Derivative kKind, class F, class Tree>
   using Input =
       scalar::WithScalars<decltype(scalar::SeededScalar<kKind, F, Tree>()),
@@ -159,4 +159,4 @@ struct Engine<double> : scalar::Mistakes {
 
 }  // namespace tapeflow::internal
 
-#endif  // TAPEFLOW_SCALAR_ENGINE_H_
+#endif  // TAPEFLOW_SCALAR_DIFFERENTIATOR_H_
