@@ -21,13 +21,12 @@ static_assert(TAPEFLOW_PLACEMENT_EXPLICIT ==
                   static_cast<int>(Placement::kSilent));
 
 template <class Field>
-tapeflow_code SetCountOption(const Arguments& args,
-                             tapeflow_context_options* options,
+tapeflow_code SetCountOption(const char* who, tapeflow_context_options* options,
                              Field ContextOptions::* field, int32_t count,
                              int32_t most, tapeflow_status* status) {
-  return Guard(status, [&] {
+  return Guard(who, status, [&](Arguments args) {
     if (count < 1 || count > most)
-      Fail(args.who(), "needs a count from 1 to ", most, ", got ", count);
+      Fail(who, "needs a count from 1 to ", most, ", got ", count);
     args.NotNull(options, "options")->value.*field = count;
   });
 }
@@ -70,29 +69,28 @@ void tapeflow_context_options_delete(tapeflow_context_options* options) {
 
 tapeflow_code tapeflow_context_options_set_threads(
     tapeflow_context_options* options, int32_t count, tapeflow_status* status) {
-  return c::SetCountOption(c::Arguments(__func__), options,
+  return c::SetCountOption(__func__, options,
                            &tapeflow::ContextOptions::threads, count,
                            tapeflow::kMaxNumThreads, status);
 }
 
 tapeflow_code tapeflow_context_options_set_cpu_devices(
     tapeflow_context_options* options, int32_t count, tapeflow_status* status) {
-  return c::SetCountOption(c::Arguments(__func__), options,
+  return c::SetCountOption(__func__, options,
                            &tapeflow::ContextOptions::cpu_devices, count,
                            tapeflow::internal::kMaxCpuDevices, status);
 }
 
 tapeflow_code tapeflow_context_options_set_max_ops_in_flight(
     tapeflow_context_options* options, int32_t count, tapeflow_status* status) {
-  return c::SetCountOption(c::Arguments(__func__), options,
+  return c::SetCountOption(__func__, options,
                            &tapeflow::ContextOptions::max_ops_in_flight, count,
                            std::numeric_limits<int32_t>::max(), status);
 }
 
 tapeflow_code tapeflow_context_options_set_async(
     tapeflow_context_options* options, int32_t async, tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     args.NotNull(options, "options")->value.execution =
         async != 0 ? tapeflow::Execution::kAsynchronous
                    : tapeflow::Execution::kSynchronous;
@@ -102,8 +100,7 @@ tapeflow_code tapeflow_context_options_set_async(
 tapeflow_code tapeflow_context_options_set_placement(
     tapeflow_context_options* options, tapeflow_placement placement,
     tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     if (placement < TAPEFLOW_PLACEMENT_EXPLICIT ||
         placement > TAPEFLOW_PLACEMENT_SILENT) {
       tapeflow::internal::Fail(
@@ -117,8 +114,7 @@ tapeflow_code tapeflow_context_options_set_placement(
 tapeflow_code tapeflow_context_options_set_target(
     tapeflow_context_options* options, const char* target,
     tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     args.NotNull(options, "options")->value.target =
         args.NotNull(target, "target");
   });
@@ -127,8 +123,7 @@ tapeflow_code tapeflow_context_options_set_target(
 tapeflow_code tapeflow_context_options_set_credentials(
     tapeflow_context_options* options, const char* token,
     const char* trusted_certificates, tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     auto& client = args.NotNull(options, "options")->value.client;
     client.token = token != nullptr ? token : "";
     client.trusted_certificates =
@@ -139,8 +134,7 @@ tapeflow_code tapeflow_context_options_set_credentials(
 tapeflow_code tapeflow_context_options_set_timeout(
     tapeflow_context_options* options, double seconds,
     tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     tapeflow::internal::remote::CheckSeconds(args.who(), "the timeout", seconds,
                                              0.001);
     args.NotNull(options, "options")->value.client.timeout_seconds = seconds;
@@ -159,8 +153,7 @@ void tapeflow_context_delete(tapeflow_context* context) { delete context; }
 
 int32_t tapeflow_context_threads(const tapeflow_context* context,
                                  tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     args.NotNull(context, "context");
     return tapeflow::NumThreads();
   });
@@ -168,8 +161,7 @@ int32_t tapeflow_context_threads(const tapeflow_context* context,
 
 tapeflow_code tapeflow_context_synchronize(const tapeflow_context* context,
                                            tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     tapeflow::internal::SynchronizeAll(
         args.NotNull(context, "context")->devices);
   });
@@ -177,8 +169,7 @@ tapeflow_code tapeflow_context_synchronize(const tapeflow_context* context,
 
 tapeflow_code tapeflow_context_clear_error(const tapeflow_context* context,
                                            tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     tapeflow::internal::ClearAllErrors(
         args.NotNull(context, "context")->devices);
   });

@@ -161,8 +161,7 @@ namespace c = tapeflow::internal::c;
 tapeflow_device* tapeflow_context_add_custom_device(
     tapeflow_context* context, const char* name,
     const tapeflow_custom_device* hooks, tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     return new tapeflow_device{c::AddCustomDevice(
         args.who(), *args.NotNull(context, "context"),
         args.NotNull(name, "name"),
@@ -174,8 +173,7 @@ tapeflow_list* tapeflow_op_run_on(const tapeflow_op* op,
                                   const tapeflow_device* device,
                                   const tapeflow_tensor* const* inputs,
                                   size_t num_inputs, tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     if (args.NotNull(op, "op")->on_custom_device == nullptr) {
       tapeflow::internal::Fail(args.who(),
                                "needs the op that an execute hook got; for any "

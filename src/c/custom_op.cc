@@ -133,8 +133,7 @@ namespace c = tapeflow::internal::c;
 
 tapeflow_code tapeflow_register_op(const tapeflow_op_definition* definition,
                                    tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     tapeflow::RegisterOp(c::DefinitionFromC(
         args,
         args.Versioned(definition, "definition", c::kFirstDefinitionSize)));
@@ -145,8 +144,7 @@ tapeflow_code tapeflow_register_gradient(const char* op_name,
                                          tapeflow_gradient gradient,
                                          void* user_data,
                                          tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     tapeflow::RegisterGradient(
         args.NotNull(op_name, "op_name"),
         std::bind_front(c::CallGradient, args.NotNull(gradient, "gradient"),

@@ -13,8 +13,7 @@ size_t tapeflow_context_num_devices(const tapeflow_context* context) {
 tapeflow_device* tapeflow_context_device(const tapeflow_context* context,
                                          size_t index,
                                          tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     const auto& devices = args.NotNull(context, "context")->devices;
     return new tapeflow_device{devices[args.Index(index, devices.size())]};
   });
@@ -23,8 +22,7 @@ tapeflow_device* tapeflow_context_device(const tapeflow_context* context,
 tapeflow_device* tapeflow_context_find_device(const tapeflow_context* context,
                                               const char* name,
                                               tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     return new tapeflow_device{tapeflow::internal::FindDeviceNamed(
         args.who(), args.NotNull(context, "context")->devices,
         args.NotNull(name, "name"))};
@@ -39,16 +37,14 @@ const char* tapeflow_device_name(const tapeflow_device* device) {
 
 tapeflow_device* tapeflow_tensor_device(const tapeflow_tensor* tensor,
                                         tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     return new tapeflow_device{args.NotNull(tensor, "tensor")->value.device()};
   });
 }
 
 tapeflow_device* tapeflow_tensor_backing_device(const tapeflow_tensor* tensor,
                                                 tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     return new tapeflow_device{
         args.NotNull(tensor, "tensor")->value.backing_device()};
   });
@@ -57,8 +53,7 @@ tapeflow_device* tapeflow_tensor_backing_device(const tapeflow_tensor* tensor,
 tapeflow_tensor* tapeflow_tensor_copy_to(const tapeflow_tensor* tensor,
                                          const tapeflow_device* device,
                                          tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     return new tapeflow_tensor{
         tapeflow::CopyTo(args.NotNull(tensor, "tensor")->value,
                          args.NotNull(device, "device")->value)};
@@ -69,8 +64,7 @@ tapeflow_tensor* tapeflow_pack(const tapeflow_tensor* const* components,
                                size_t num_components,
                                const tapeflow_device* device,
                                tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     return new tapeflow_tensor{tapeflow::Pack(
         c::TensorsFromC(args, components, num_components, "components"),
         args.NotNull(device, "device")->value)};
@@ -80,8 +74,7 @@ tapeflow_tensor* tapeflow_pack(const tapeflow_tensor* const* components,
 tapeflow_list* tapeflow_unpack(const tapeflow_tensor* tensor,
                                const tapeflow_device* device,
                                tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     return new tapeflow_list(
         tapeflow::Unpack(args.NotNull(tensor, "tensor")->value,
                          args.NotNull(device, "device")->value));
@@ -91,8 +84,7 @@ tapeflow_list* tapeflow_unpack(const tapeflow_tensor* tensor,
 tapeflow_code tapeflow_op_set_device(tapeflow_op* op,
                                      const tapeflow_device* device,
                                      tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     const c::Signature& signature = args.NotNull(op, "op")->signature;
     if (device == nullptr) return op->device.reset();
     if (signature.op != nullptr && signature.op->num_variables > 0) {

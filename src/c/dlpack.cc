@@ -8,10 +8,9 @@ namespace c = tapeflow::internal::c;
 namespace {
 
 template <class Managed>
-tapeflow_tensor* Import(const c::Arguments& args,
-                        const tapeflow_context* context, Managed* managed,
-                        tapeflow_status* status) {
-  return c::GuardResult(status, [&] {
+tapeflow_tensor* Import(const char* who, const tapeflow_context* context,
+                        Managed* managed, tapeflow_status* status) {
+  return c::GuardResult(who, status, [&](c::Arguments args) {
     // This comes first, so that the deleter is called even if `context` is
     // null.
     const tapeflow::Tensor tensor =
@@ -25,27 +24,25 @@ tapeflow_tensor* Import(const c::Arguments& args,
 tapeflow_tensor* tapeflow_from_dlpack(const tapeflow_context* context,
                                       DLManagedTensor* managed,
                                       tapeflow_status* status) {
-  return Import(c::Arguments(__func__), context, managed, status);
+  return Import(__func__, context, managed, status);
 }
 
 tapeflow_tensor* tapeflow_from_dlpack_versioned(
     const tapeflow_context* context, DLManagedTensorVersioned* managed,
     tapeflow_status* status) {
-  return Import(c::Arguments(__func__), context, managed, status);
+  return Import(__func__, context, managed, status);
 }
 
 DLManagedTensor* tapeflow_to_dlpack(const tapeflow_tensor* tensor,
                                     tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     return tapeflow::ToDLPack(args.NotNull(tensor, "tensor")->value);
   });
 }
 
 DLManagedTensorVersioned* tapeflow_to_dlpack_versioned(
     const tapeflow_tensor* tensor, tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     return tapeflow::ToDLPackVersioned(args.NotNull(tensor, "tensor")->value);
   });
 }

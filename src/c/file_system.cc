@@ -124,8 +124,7 @@ namespace c = tapeflow::internal::c;
 tapeflow_code tapeflow_register_file_system(
     const char* scheme, const tapeflow_file_system* file_system,
     tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     args.NotNull(scheme, "scheme");
     const tapeflow_file_system system =
         args.Versioned(file_system, "file_system", c::kFirstFileSystemSize);
@@ -146,8 +145,7 @@ tapeflow_code tapeflow_set_block_cache(uint64_t max_bytes,
 
 tapeflow_code tapeflow_remove_file(const char* path_or_url,
                                    tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     tapeflow::RemoveFile(args.NotNull(path_or_url, "path_or_url"));
   });
 }

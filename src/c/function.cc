@@ -44,11 +44,10 @@ struct tapeflow_function {
 
 namespace {
 
-tapeflow_function* NewTraced(const c::Arguments& args,
-                             const tapeflow_context* context,
+tapeflow_function* NewTraced(const char* who, const tapeflow_context* context,
                              const c::Body& body, bool recheck,
                              tapeflow_status* status) {
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(who, status, [&](c::Arguments args) {
     args.NotNull(context, "context");
     args.NotNull(body.callback, "body");
     return new tapeflow_function{tapeflow::Trace(body, {.recheck = recheck})};
@@ -60,22 +59,21 @@ tapeflow_function* NewTraced(const c::Arguments& args,
 tapeflow_function* tapeflow_function_trace(const tapeflow_context* context,
                                            tapeflow_body body, void* user_data,
                                            tapeflow_status* status) {
-  return NewTraced(c::Arguments(__func__), context, {body, user_data},
+  return NewTraced(__func__, context, {body, user_data},
                    /*recheck=*/true, status);
 }
 
 tapeflow_function* tapeflow_function_trace_unchecked(
     const tapeflow_context* context, tapeflow_body body, void* user_data,
     tapeflow_status* status) {
-  return NewTraced(c::Arguments(__func__), context, {body, user_data},
+  return NewTraced(__func__, context, {body, user_data},
                    /*recheck=*/false, status);
 }
 
 tapeflow_function* tapeflow_function_load(const tapeflow_context* context,
                                           const char* path,
                                           tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     args.NotNull(context, "context");
     return new tapeflow_function{
         tapeflow::LoadFunction(args.NotNull(path, "path"))};
@@ -88,8 +86,7 @@ tapeflow_list* tapeflow_function_call(const tapeflow_function* function,
                                       const tapeflow_tensor* const* inputs,
                                       size_t num_inputs,
                                       tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     const c::Tensors x = c::TensorsFromC(args, inputs, num_inputs, "inputs");
     return new tapeflow_list(
         std::visit([&](const auto& f) { return f(x); },
@@ -101,8 +98,7 @@ tapeflow_code tapeflow_function_save(const tapeflow_function* function,
                                      const tapeflow_tensor* const* inputs,
                                      size_t num_inputs, const char* path,
                                      tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     const c::AnyFunction& any = args.NotNull(function, "function")->value;
     const auto* traced = std::get_if<tapeflow::Traced<c::Body>>(&any);
     tapeflow::SaveFunction(args.NotNull(path, "path"),
@@ -117,8 +113,7 @@ tapeflow_code tapeflow_function_input_types(const tapeflow_function* function,
                                             tapeflow_type* inputs,
                                             size_t* num_inputs,
                                             tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     const c::AnyFunction& any = args.NotNull(function, "function")->value;
     std::vector<tapeflow_type> types;
     for (const tapeflow::TensorType& type :
@@ -130,8 +125,7 @@ tapeflow_code tapeflow_function_input_types(const tapeflow_function* function,
 
 tapeflow_list* tapeflow_function_variables(const tapeflow_function* function,
                                            tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     const c::AnyFunction& any = args.NotNull(function, "function")->value;
     return new tapeflow_list(c::Loaded(args.who(), any).variables());
   });

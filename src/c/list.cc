@@ -23,8 +23,7 @@ void tapeflow_list_delete(tapeflow_list* list) { delete list; }
 tapeflow_code tapeflow_list_append(tapeflow_list* list, const char* name,
                                    const tapeflow_tensor* tensor,
                                    tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     args.NotNull(list, "list")
         ->entries.push_back({name == nullptr ? "" : name,
                              tensor == nullptr ? tapeflow_tensor() : *tensor});
@@ -38,8 +37,7 @@ size_t tapeflow_list_size(const tapeflow_list* list) {
 const tapeflow_tensor* tapeflow_list_get(const tapeflow_list* list,
                                          size_t index,
                                          tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     const auto& entries = args.NotNull(list, "list")->entries;
     const tapeflow_tensor& tensor =
         entries[args.Index(index, entries.size())].tensor;
@@ -49,8 +47,7 @@ const tapeflow_tensor* tapeflow_list_get(const tapeflow_list* list,
 
 const char* tapeflow_list_name(const tapeflow_list* list, size_t index,
                                tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     const auto& entries = args.NotNull(list, "list")->entries;
     return entries[args.Index(index, entries.size())].name.c_str();
   });

@@ -75,6 +75,19 @@ class Arguments {
   const char* who_;
 };
 
+// Guard and GuardResult for the function `who`, whose body checks arguments.
+template <class Body>
+tapeflow_code Guard(const char* who, tapeflow_status* status,
+                    const Body& body) noexcept {
+  return Guard(status, [&] { body(Arguments(who)); });
+}
+
+template <class Body>
+auto GuardResult(const char* who, tapeflow_status* status,
+                 const Body& body) noexcept {
+  return GuardResult(status, [&] { return body(Arguments(who)); });
+}
+
 }  // namespace tapeflow::internal::c
 
 #endif  // TAPEFLOW_SRC_C_STATUS_H_

@@ -18,8 +18,7 @@ void tapeflow_tape_delete(tapeflow_tape* tape) { delete tape; }
 
 tapeflow_code tapeflow_tape_watch(tapeflow_tape* tape, tapeflow_tensor* tensor,
                                   tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     args.NotNull(tape, "tape")
         ->value.Watch(args.NotNull(tensor, "tensor")->value);
   });
@@ -30,8 +29,7 @@ tapeflow_list* tapeflow_tape_gradient(
     const tapeflow_tensor* const* output_gradients, size_t num_targets,
     const tapeflow_tensor* const* sources, size_t num_sources,
     tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     using List = absl::Span<const tapeflow::Tensor>;
     const c::Tensors y = c::TensorsFromC(args, targets, num_targets, "targets");
     const c::Tensors x = c::TensorsFromC(args, sources, num_sources, "sources");

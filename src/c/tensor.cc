@@ -87,8 +87,7 @@ tapeflow_tensor* tapeflow_tensor_new(const tapeflow_context* context,
                                      tapeflow_dtype dtype, const int64_t* shape,
                                      size_t rank, const void* data,
                                      size_t bytes, tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     args.NotNull(context, "context");
     if (rank > tf::kMaxRank)
       internal::Fail(args.who(), "needs a rank from 0 to ", tf::kMaxRank,
@@ -110,8 +109,7 @@ tapeflow_tensor* tapeflow_tensor_new(const tapeflow_context* context,
 
 tapeflow_tensor* tapeflow_tensor_share(const tapeflow_tensor* tensor,
                                        tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     return new tapeflow_tensor{args.NotNull(tensor, "tensor")->value};
   });
 }
@@ -121,8 +119,7 @@ void tapeflow_tensor_delete(tapeflow_tensor* tensor) { delete tensor; }
 tapeflow_code tapeflow_tensor_type(const tapeflow_tensor* tensor,
                                    tapeflow_type* type,
                                    tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     *args.NotNull(type, "type") =
         c::TypeToC(args.NotNull(tensor, "tensor")->value.type());
   });
@@ -130,8 +127,7 @@ tapeflow_code tapeflow_tensor_type(const tapeflow_tensor* tensor,
 
 tapeflow_code tapeflow_tensor_read(const tapeflow_tensor* tensor, void* data,
                                    size_t bytes, tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     const tf::Tensor value =
         internal::HostValue(args.NotNull(tensor, "tensor")->value, args.who());
     c::CheckBytes(args.who(), value.type(), bytes);
@@ -142,8 +138,7 @@ tapeflow_code tapeflow_tensor_read(const tapeflow_tensor* tensor, void* data,
 
 tapeflow_tensor* tapeflow_variable_new(const tapeflow_tensor* initial,
                                        tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     return new tapeflow_tensor{
         internal::NewVariable(args.NotNull(initial, "initial")->value)};
   });
@@ -152,8 +147,7 @@ tapeflow_tensor* tapeflow_variable_new(const tapeflow_tensor* initial,
 tapeflow_code tapeflow_variable_assign(const tapeflow_tensor* variable,
                                        const tapeflow_tensor* value,
                                        tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     tf::Assign(args.NotNull(variable, "variable")->value,
                args.NotNull(value, "value")->value);
   });

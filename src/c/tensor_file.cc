@@ -11,8 +11,7 @@ namespace c = tapeflow::internal::c;
 tapeflow_tensor* tapeflow_load(const tapeflow_context* context,
                                const char* path, const char* name,
                                tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     args.NotNull(context, "context");
     args.NotNull(path, "path");
     return new tapeflow_tensor{context->Place(
@@ -22,8 +21,7 @@ tapeflow_tensor* tapeflow_load(const tapeflow_context* context,
 
 tapeflow_list* tapeflow_load_all(const tapeflow_context* context,
                                  const char* path, tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     args.NotNull(context, "context");
     auto list = std::make_unique<tapeflow_list>();
     for (const auto& [name, tensor] :
@@ -35,8 +33,7 @@ tapeflow_list* tapeflow_load_all(const tapeflow_context* context,
 
 tapeflow_code tapeflow_save(const tapeflow_tensor* tensor, const char* path,
                             tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     tapeflow::Save(args.NotNull(path, "path"),
                    args.NotNull(tensor, "tensor")->value);
   });
@@ -44,8 +41,7 @@ tapeflow_code tapeflow_save(const tapeflow_tensor* tensor, const char* path,
 
 tapeflow_code tapeflow_save_all(const tapeflow_list* tensors, const char* path,
                                 tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     std::vector<tapeflow::internal::NamedTensor> named;
     for (const auto& [name, tensor] :
          args.NotNull(tensors, "tensors")->entries) {
