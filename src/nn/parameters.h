@@ -18,7 +18,7 @@ Tensor NewWeights(const char* who, absl::Span<const int64_t> shape,
 // A vector that is `value` throughout.
 Tensor NewVector(const char* who, int64_t size, double value, DType dtype);
 
-// Undefined unless `options` ask for one.
+// A bias of zeros, or an undefined tensor if `options` ask for none.
 Tensor NewBias(const char* who, int64_t size, const nn::WeightOptions& options);
 
 // `bias` may be undefined.

@@ -29,7 +29,8 @@ void CheckFactor(const char* who, double factor) {
 Schedule StepDecay(int64_t period, double factor) {
   CheckSteps("StepDecay", period, 1);
   CheckFactor("StepDecay", factor);
-  // The half keeps a rounded quotient away from the whole numbers.
+  // Adding a half keeps the quotient from rounding to just below a whole
+  // number.
   return [=](const Tensor& step) {
     return Pow(factor, Floor((step + 0.5) / period));
   };

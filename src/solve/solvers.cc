@@ -114,7 +114,8 @@ Tensor ZerosUpTo(int order, const Tensor& x) {
 }
 
 template <class Method>
-Tensors Settle(FlatEquations f, Leaves guess, const RootOptions& options) {
+Tensors SolveFromGuess(FlatEquations f, Leaves guess,
+                       const RootOptions& options) {
   const PackedEquations equations(Method::kName, f, guess);
   const Tensor start = PackedEquations::Pack(guess);
   return equations.Unpack(
@@ -127,12 +128,12 @@ Tensors Settle(FlatEquations f, Leaves guess, const RootOptions& options) {
 
 Tensors FlatFindRoot(FlatEquations f, Leaves guess,
                      const RootOptions& options) {
-  return Settle<Newton>(f, guess, options);
+  return SolveFromGuess<Newton>(f, guess, options);
 }
 
 Tensors FlatFixedPoint(FlatEquations f, Leaves guess,
                        const RootOptions& options) {
-  return Settle<FixedPointIteration>(f, guess, options);
+  return SolveFromGuess<FixedPointIteration>(f, guess, options);
 }
 
 Tensors FlatIntegrate(FlatEquations f, Leaves initial, const Tensor& times,

@@ -12,7 +12,6 @@
 
 namespace Eigen {
 
-// NOLINTBEGIN(readability-identifier-naming)
 template <tapeflow::internal::scalar::Active A>
 class AngleAxis<A> : public RotationBase<AngleAxis<A>, 3> {
  public:
@@ -127,7 +126,6 @@ class AngleAxis<A> : public RotationBase<AngleAxis<A>, 3> {
   Vector3 axis_;
   A angle_;
 };
-// NOLINTEND(readability-identifier-naming)
 
 }  // namespace Eigen
 

@@ -76,7 +76,6 @@ bool FactorCholesky(Square& a) {
 namespace Eigen::internal {
 
 // Each function gives -1 if the matrix is positive definite.
-// NOLINTBEGIN(readability-identifier-naming)
 template <tapeflow::internal::scalar::Active A>
 struct llt_inplace<A, Lower> {
   template <class Square>
@@ -104,7 +103,6 @@ struct llt_inplace<A, Lower> {
     return -1;
   }
 };
-// NOLINTEND(readability-identifier-naming)
 
 }  // namespace Eigen::internal
 

@@ -45,14 +45,14 @@ A DeterminantAtAnyRank(Dense<A> a) {
     for (Eigen::Index j = k; j < n; ++j) {
       for (Eigen::Index i = k; i < n; ++i) {
         const double size = SizeOf(a.coeff(i, j));
-        if (ieee::IsNan(size)) return NotNumbers<A>(a, 1, 1).value();
+        if (ieee::IsNan(size)) return NanMatrix<A>(a, 1, 1).value();
         if (size <= largest) continue;
         largest = size;
         row = i;
         column = j;
       }
     }
-    // A product of more zeros than there are derivatives has none.
+    // A product of more zero factors than the order has no nonzero derivative.
     if (largest == 0)
       return n - k > kOrderOf<A> ? A(0) : product * ExpandMinors(a, k);
     SwapRow(a, k, row);
@@ -102,14 +102,14 @@ template <class A>
 LogDeterminant<A> LogDeterminantOf(const Dense<A>& a) {
   using std::fabs, std::log;
   if (!IsFinite(a)) {
-    const A nan = NotNumbers<A>(a, 1, 1).value();
+    const A nan = NanMatrix<A>(a, 1, 1).value();
     return {nan, nan};
   }
   Pivots pivots;
   const Dense<A> lu = FactorLu(a, pivots);
   if (HasZeroPivot(lu)) {
     // There is no derivative here, and a finite one would mislead.
-    return {0, WithValue(NotNumbers<A>(a, 1, 1).value(), -ieee::Infinity())};
+    return {0, WithValue(NanMatrix<A>(a, 1, 1).value(), -ieee::Infinity())};
   }
   double sign = SignOf(pivots);
   A log_abs = 0;
@@ -124,7 +124,6 @@ LogDeterminant<A> LogDeterminantOf(const Dense<A>& a) {
 
 namespace Eigen::internal {
 
-// NOLINTBEGIN(readability-identifier-naming)
 // Up to 4 x 4 Eigen has polynomials, which are right as they are.
 template <class Square, int kSize>
   requires(
@@ -136,7 +135,6 @@ struct determinant_impl<Square, kSize> {
         a);
   }
 };
-// NOLINTEND(readability-identifier-naming)
 
 }  // namespace Eigen::internal
 

@@ -142,7 +142,6 @@ Dense<S> DefiniteRoot(const Dense<S>& a, const Dense<S>& v,
 namespace Eigen {
 
 // Eigen's class, with the values that it gives on doubles.
-// NOLINTBEGIN(readability-identifier-naming)
 template <class Square>
   requires tapeflow::internal::scalar::ActiveCoefficient<
       typename Square::Scalar>
@@ -252,7 +251,6 @@ class SelfAdjointEigenSolver<Square> {
   RealVectorType values_;
   ComputationInfo info_ = InvalidInput;
 };
-// NOLINTEND(readability-identifier-naming)
 
 }  // namespace Eigen
 

@@ -38,7 +38,7 @@ concept RankRevealing = requires(const F& f) { f.rank(); };
 template <class F>
 concept Symmetric = requires(const F& f) { f.matrixLDLT(); };
 
-// They show their factors only as constants.
+// Eigen's classes give only const access to their factors.
 template <class T>
 T& Writable(const T& factor) {
   return const_cast<T&>(factor);
@@ -145,7 +145,7 @@ struct RefactoringRule {
   double threshold = 0;
 };
 
-// A base, so that it is copied before a factorisation in place overwrites it.
+// It is a base class so that it copies the matrix before that is overwritten.
 template <class M>
 struct KeptMatrix {
   typename M::PlainObject kept;

@@ -17,7 +17,6 @@
 
 namespace Eigen {
 
-// NOLINTBEGIN(readability-identifier-naming)
 template <tapeflow::internal::scalar::ActiveCoefficient S>
 class JacobiRotation<S> {
  public:
@@ -111,7 +110,6 @@ class JacobiRotation<S> {
   S c_;
   S s_;
 };
-// NOLINTEND(readability-identifier-naming)
 
 }  // namespace Eigen
 

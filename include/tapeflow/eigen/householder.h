@@ -91,7 +91,6 @@ namespace Eigen::internal {
 template <class Packed, class Factors,
           tapeflow::internal::scalar::ActiveCoefficient A, bool kIsContiguous>
 struct householder_qr_inplace_blocked<Packed, Factors, A, kIsContiguous> {
-  // NOLINTNEXTLINE(readability-identifier-naming)
   static void run(Packed& a, Factors& taus, Index /*block_size*/ = 0,
                   A* /*workspace*/ = nullptr) {
     tapeflow::internal::scalar::Reflect(a, taus);

@@ -49,7 +49,7 @@ auto EntriesRead(const Matrix& a) {
   return entries;
 }
 
-// Those of a matrix-free operator, from its product with each axis.
+// The entries of a matrix-free operator, from its product with each axis.
 template <class Operator>
 auto EntriesOfOperator(const Operator& a) {
   using X = typename Operator::Scalar;
@@ -101,8 +101,8 @@ LinearMap InverseOf(const std::shared_ptr<DerivativeSystem<V>>& system) {
   };
 }
 
-// What stands for that when the values did not converge. Tangents are NaN and
-// no error, since the program may yet see info() and solve again.
+// Stands in for InverseOf when the values did not converge. Tangents are NaN
+// and no error, since the program may yet see info() and solve again.
 inline std::vector<double> InverseOfUnsolved(std::vector<double> parts,
                                              bool is_transposed) {
   if (is_transposed) {

@@ -27,7 +27,6 @@ template <class V>
 using SparseValues = Eigen::SparseMatrix<V, Eigen::RowMajor>;
 
 // A preconditioner that is ready, of any type.
-// NOLINTBEGIN(readability-identifier-naming)
 template <class V>
 struct AnyPreconditioner {
   template <class Matrix>
@@ -37,7 +36,6 @@ struct AnyPreconditioner {
 
   std::function<ColumnOf<V>(const ColumnOf<V>&)> apply;
 };
-// NOLINTEND(readability-identifier-naming)
 
 // The preconditioner for the derivatives of a solve that has a P. They may be
 // wanted after the solver has ended, so a user's own type cannot serve.
@@ -196,7 +194,7 @@ class DerivativeSystem {
     Column v(size);
     uint32_t bits = 0;
     for (V& entry : v) {
-      bits = Scattered(bits + ++seed);
+      bits = FibonacciHash(bits + ++seed);
       entry = std::ldexp(static_cast<double>(bits), -32) - 0.25;
     }
     return v / v.norm();

@@ -29,7 +29,7 @@ template <class... Parts>
 template <class X, class Y>
 Dense<Deepest<X, Y>> SolveSquare(const char* who, const Dense<X>& a,
                                  const Dense<Y>& b) {
-  if (!IsFinite(a)) return NotNumbers<Deepest<X, Y>>(a, b.rows(), b.cols());
+  if (!IsFinite(a)) return NanMatrix<Deepest<X, Y>>(a, b.rows(), b.cols());
   using Method = LuMethod<LazyDouble<X>>;
   auto factors = std::make_shared<typename Method::Factors>();
   factors->lu = FactorLu(Doubles(a), factors->pivots);
@@ -145,7 +145,7 @@ enum class Rank : bool { kChecked, kFull };
 // a⁺ b, for an `a` of any shape and of full rank.
 template <class X, class Y>
 auto LeastSquaresOf(const Dense<X>& a, const Dense<Y>& b, Rank rank) {
-  if (!IsFinite(a)) return NotNumbers<Deepest<X, Y>>(a, a.cols(), b.cols());
+  if (!IsFinite(a)) return NanMatrix<Deepest<X, Y>>(a, a.cols(), b.cols());
   const bool is_tall = a.rows() >= a.cols();
   const Dense<X> tall = is_tall ? a : Transposed(a);
   const auto method =

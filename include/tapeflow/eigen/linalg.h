@@ -87,7 +87,7 @@ typename Square::Scalar Det(const Eigen::MatrixBase<Square>& a) {
   namespace scalar = internal::scalar;
   const auto square = scalar::CheckedSquare("Det", a);
   if (scalar::IsFinite(square)) return scalar::DeterminantOf(square);
-  return scalar::NotNumbers<typename Square::Scalar>(square, 1, 1).value();
+  return scalar::NanMatrix<typename Square::Scalar>(square, 1, 1).value();
 }
 
 // det a = sign · exp(log_abs). A singular matrix gives 0 and -∞.
@@ -115,7 +115,7 @@ typename Square::PlainObject Cholesky(const Eigen::MatrixBase<Square>& a) {
   namespace scalar = internal::scalar;
   auto l = scalar::Symmetrized(scalar::CheckedSquare("Cholesky", a));
   if (!scalar::IsFinite(l))
-    return scalar::NotNumbers<typename Square::Scalar>(l, l.rows(), l.cols());
+    return scalar::NanMatrix<typename Square::Scalar>(l, l.rows(), l.cols());
   if (!scalar::FactorCholesky(l))
     scalar::ThrowBadMatrix("Cholesky", "the matrix is not positive definite");
   return scalar::kLower.Mask(std::move(l));
@@ -142,8 +142,8 @@ MatrixEighResult<typename Square::Scalar, Square::RowsAtCompileTime> Eigh(
   const Eigen::Index n = symmetric.rows();
   if (n == 0) return {};
   if (!scalar::IsFinite(symmetric))
-    return {scalar::NotNumbers<A>(symmetric, n, 1),
-            scalar::NotNumbers<A>(symmetric, n, n)};
+    return {scalar::NanMatrix<A>(symmetric, n, 1),
+            scalar::NanMatrix<A>(symmetric, n, n)};
   const Eigen::SelfAdjointEigenSolver<Doubles> solver(
       scalar::Doubles(symmetric));
   if (solver.info() != Eigen::Success)

@@ -161,7 +161,6 @@ struct LuMethod {
 
 namespace Eigen::internal {
 
-// NOLINTBEGIN(readability-identifier-naming)
 template <tapeflow::internal::scalar::Active A, int kOrder, class Pivot,
           int kSize>
 struct partial_lu_impl<A, kOrder, Pivot, kSize> {
@@ -182,7 +181,6 @@ struct partial_lu_impl<A, kOrder, Pivot, kSize> {
     for (Index k = 0; k < rows; ++k) num_swaps += pivots[k] == k ? 0 : 1;
   }
 };
-// NOLINTEND(readability-identifier-naming)
 
 }  // namespace Eigen::internal
 

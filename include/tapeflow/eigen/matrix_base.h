@@ -17,7 +17,7 @@
 
 namespace tapeflow::internal::scalar {
 
-// The largest size of a coefficient, or 1 if dividing by that would not do.
+// The largest magnitude of a coefficient, or 1 if that is zero or not finite.
 template <class Plain>
 double ScaleOf(const Plain& x) {
   double largest = 0;
@@ -99,7 +99,7 @@ class TapeflowMatrixBase : public MatrixBase<Derived> {
     return x;
   }
 
-  // Eigen's three start from absolute values, which have no curvature at zero.
+  // Eigen's versions of these three use abs, which has no curvature at zero.
   RealScalar stableNorm() const {
     PlainObject x = this->derived();
     const double scale = tapeflow::internal::scalar::ScaleOf(x);
@@ -189,7 +189,6 @@ struct internal::dense_xpr_base<Derived, MatrixXpr> {
 // numext::hypot, which also starts from absolute values.
 template <tapeflow::internal::scalar::Active A>
 struct internal::hypot_impl<A> {
-  // NOLINTNEXTLINE(readability-identifier-naming)
   static A run(const A& x, const A& y) { return tapeflow::hypot(x, y); }
 };
 

@@ -43,7 +43,6 @@ Dense<S> Exponential(const Dense<S>& a) {
 
 namespace Eigen {
 
-// NOLINTBEGIN(readability-identifier-naming)
 template <class M>
   requires tapeflow::internal::scalar::ActiveCoefficient<typename M::Scalar>
 struct MatrixExponentialReturnValue<M>
@@ -61,7 +60,6 @@ struct MatrixExponentialReturnValue<M>
  private:
   typename internal::ref_selector<M>::type a_;
 };
-// NOLINTEND(readability-identifier-naming)
 
 template <class M>
   requires tapeflow::internal::scalar::ActiveCoefficient<typename M::Scalar>

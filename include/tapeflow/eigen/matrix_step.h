@@ -18,6 +18,7 @@
 #include "tapeflow/base/float_class.h"
 #include "tapeflow/base/zero_rule.h"
 #include "tapeflow/eigen/num_traits.h"
+#include "tapeflow/scalar/complex.h"
 #include "tapeflow/scalar/dual.h"
 #include "tapeflow/scalar/linear_step.h"
 #include "tapeflow/scalar/tags.h"
@@ -27,8 +28,8 @@ namespace tapeflow::internal::scalar {
 template <class X>
 using Dense = Eigen::Matrix<X, Eigen::Dynamic, Eigen::Dynamic>;
 
-// The scalar that `Ts` depend on, so that Eigen's kernels for doubles are
-// compiled only where they are used.
+// `double` as a type that depends on Ts, so that Eigen's kernels for doubles
+// are instantiated only where they are used.
 template <class... Ts>
 using LazyDouble = std::conditional_t<(sizeof(Ts) + ...) != 0, double, void>;
 
@@ -37,12 +38,23 @@ template <class X, class Y>
 using Wider = std::conditional_t<std::is_convertible_v<Y, X>, X, Y>;
 
 // What zero times ∞ or NaN is: NaN among values, and zero in the chain rule.
+// Complex numbers are only ever values.
 enum class Arithmetic : uint8_t { kValues, kChainRule };
 
 template <class X, class Y>
-TAPEFLOW_INLINE Deepest<X, Y> Times(Arithmetic arithmetic, const X& a,
-                                    const Y& b) {
-  return arithmetic == Arithmetic::kChainRule ? ChainTimes(a, b) : a * b;
+TAPEFLOW_INLINE auto Times(Arithmetic arithmetic, const X& a, const Y& b) {
+  if constexpr (!kIsComplex<X> && !kIsComplex<Y>) {
+    if (arithmetic == Arithmetic::kChainRule) return ChainTimes(a, b);
+  }
+  return a * b;
+}
+
+template <class X, class Y>
+TAPEFLOW_INLINE X Over(Arithmetic arithmetic, X a, const Y& b) {
+  if constexpr (!kIsComplex<X>) {
+    if (arithmetic == Arithmetic::kChainRule) return ChainTimes(a, 1 / b);
+  }
+  return a /= b;
 }
 
 // These helpers are plain loops, since each Eigen expression is slow to compile
@@ -144,9 +156,9 @@ bool IsFinite(const Dense<X>& a) {
   });
 }
 
-// A result of `a` that is NaN, as its derivatives are.
+// A matrix of NaN that depends on `a`, so that its derivatives are NaN too.
 template <class A, class X>
-Dense<A> NotNumbers(const Dense<X>& a, Eigen::Index rows, Eigen::Index cols) {
+Dense<A> NanMatrix(const Dense<X>& a, Eigen::Index rows, Eigen::Index cols) {
   const A nan =
       std::accumulate(a.data(), a.data() + a.size(), X(0)) * X(ieee::Nan());
   return Filled(nan, rows, cols);
@@ -157,7 +169,7 @@ Dense<double> Doubles(const Dense<X>& a) {
   return Each(a, [](const X& x) { return ToDouble(x); });
 }
 
-// What the layer A sees of an operand: a constant is whole.
+// Beneath<A> of each coefficient.
 template <class A, class X>
 auto MatrixBeneath(const Dense<X>& a) {
   return Each(a, [](const X& x) { return Beneath<A>(x); });
@@ -199,9 +211,9 @@ Origin OriginOfAll(const Dense<X>& a) {
 // Whether a coefficient is known to have passed a singular point. Only single
 // operations can tell which zeros then absorb its tangents.
 template <class A, class X>
-bool IsRough(const Dense<X>& a) {
+bool IsTainted(const Dense<X>& a) {
   if constexpr (Forward<A>) {
-    return (OriginOfAll<A>(a) & kRough) != 0;
+    return (OriginOfAll<A>(a) & kTainted) != 0;
   } else {
     return false;
   }
@@ -226,13 +238,13 @@ Dense<A> ChainMatrices(const Dense<typename A::Value>& y, Rule&& rule,
     return output;
   });
   // The function may be curved in `a`, so a zero slope there is no mask.
-  const bool is_rough = IsRough<A>(a);
+  const bool is_tainted = IsTainted<A>(a);
   for (int direction = 0; direction < Layer<A>::kDirections; ++direction) {
     const Dense<T> da = Tangents<A>(a, direction);
     const Dense<T> db = Tangents<A>(b, direction);
     if (da.size() == 0 && db.size() == 0) continue;
-    const Dense<T> dy = is_rough && !IsFinite(da)
-                            ? NotNumbers<T>(da, y.rows(), y.cols())
+    const Dense<T> dy = is_tainted && !IsFinite(da)
+                            ? NanMatrix<T>(da, y.rows(), y.cols())
                             : rule.Push(da, db);
     for (Eigen::Index i = 0; i < y.size(); ++i)
       result.data()[i].set_tangent(direction, dy.data()[i]);

@@ -72,8 +72,8 @@ bool IsLargeProduct(const Dense<X>& a, const Dense<Y>& b) {
                              (std::is_same_v<Y, A> ? b.size() : 0) +
                              a.rows() * b.cols();
   return work >= kLeastWork &&
-         (Backward<A> ? a.cols() >= 4 : work >= 4 * moved) && !IsRough<A>(a) &&
-         !IsRough<A>(b);
+         (Backward<A> ? a.cols() >= 4 : work >= 4 * moved) &&
+         !IsTainted<A>(a) && !IsTainted<A>(b);
 }
 
 template <class X, class Y>
@@ -128,7 +128,6 @@ concept ActiveOperands = ActiveCoefficient<typename Lhs::Scalar> ||
                          ActiveCoefficient<typename Rhs::Scalar>;
 
 // What Eigen asks of a product's implementation.
-// NOLINTBEGIN(readability-identifier-naming)
 template <class Lhs, class Rhs>
 struct ActiveProduct {
   using Scalar = Wider<typename Lhs::Scalar, typename Rhs::Scalar>;
@@ -155,7 +154,6 @@ struct ActiveProduct {
     target += factor * Of(lhs, rhs);
   }
 };
-// NOLINTEND(readability-identifier-naming)
 
 }  // namespace tapeflow::internal::scalar
 

@@ -39,7 +39,7 @@ Eigen::Quaternion<A> Slerp(const Eigen::QuaternionBase<From>& from, const A& t,
                               (cosine < 0 ? -weight : weight) * to.coeffs());
 }
 
-// An option of Map that means nothing to Eigen. It names Eigen's own class.
+// An option of Map that Eigen ignores, and that selects Eigen's own class.
 inline constexpr int kUnspecializedMap = 1 << 16;
 
 template <class EigenMap>
@@ -59,7 +59,6 @@ class QuaternionMap : public EigenMap {
 
 namespace Eigen {
 
-// NOLINTBEGIN(readability-identifier-naming)
 template <tapeflow::internal::scalar::Active A, int kOptions>
 class Quaternion<A, kOptions> : public QuaternionBase<Quaternion<A, kOptions>> {
  public:
@@ -129,7 +128,6 @@ class Quaternion<A, kOptions> : public QuaternionBase<Quaternion<A, kOptions>> {
  protected:
   Coefficients m_coeffs;
 };
-// NOLINTEND(readability-identifier-naming)
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define TAPEFLOW_QUATERNION_MAP(Mapped)                                       \

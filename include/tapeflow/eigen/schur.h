@@ -167,7 +167,6 @@ class ComplexSchur<M>
   using ComplexSchur::ActiveSchur::ActiveSchur;
 };
 
-// NOLINTBEGIN(readability-identifier-naming)
 template <tapeflow::internal::scalar::ActiveMatrix M>
 class RealQZ<M> {
  public:
@@ -223,7 +222,6 @@ class RealQZ<M> {
   M q_;
   M z_;
 };
-// NOLINTEND(readability-identifier-naming)
 
 }  // namespace Eigen
 

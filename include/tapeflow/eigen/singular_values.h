@@ -74,9 +74,9 @@ struct TiedRunRule {
 template <class A>
 void GuardTiedRun(TallSvd<A>& svd, const Dense<A>& couplings,
                   Eigen::Index begin, Eigen::Index end) {
-  const A rough = SumOver(couplings, Roughness<A>);
-  AddToColumns(svd.u, begin, end, rough);
-  AddToColumns(svd.v, begin, end, rough);
+  const A tainted = SumOver(couplings, Taint<A>);
+  AddToColumns(svd.u, begin, end, tainted);
+  AddToColumns(svd.v, begin, end, tainted);
   if constexpr (Forward<A>) {
     AddToColumns(svd.values, begin, end, SingularityInAll(couplings));
   } else {

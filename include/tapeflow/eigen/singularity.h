@@ -62,7 +62,7 @@ S Singularity(const S& x) {
   }
 }
 
-// The same one order later: like |x| at 0, it has slope 0 and no curvature.
+// As Singularity, one order later: slope 0, and a second derivative of NaN.
 template <class S>
 S Kink(const S& x) {
   if constexpr (kIsComplex<S>) {
@@ -75,12 +75,12 @@ S Kink(const S& x) {
   }
 }
 
-// Zero with no derivatives, which still counts as a singular point of `x`. So a
-// factor that it is added to is no mask, even where it is zero.
+// Zero with a zero slope, but tainted as a singular point of `x`. A factor that
+// it is added to is then no mask, even where that is zero.
 template <class A>
-A Roughness(const A& x) {
+A Taint(const A& x) {
   if constexpr (Active<A>) {
-    return Layer<A>::Chain(Roughness(x.value()), typename A::Value(0), x,
+    return Layer<A>::Chain(Taint(x.value()), typename A::Value(0), x,
                            SlopeKind::kSingular);
   } else {
     return 0;

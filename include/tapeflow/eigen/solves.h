@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "tapeflow/eigen/blocks.h"
+#include "tapeflow/eigen/coefficients.h"
 #include "tapeflow/eigen/matrix_step.h"
 #include "tapeflow/eigen/products.h"
 
@@ -51,12 +52,8 @@ struct Triangle {
       for (Eigen::Index done = 0; done < n; ++done) {
         const Eigen::Index k = lower ? done : n - 1 - done;
         auto known = x.coeff(k, j);
-        if (!unit) {
-          known = arithmetic == Arithmetic::kValues
-                      ? known / a.coeff(k, k)
-                      : ChainTimes(known, 1 / a.coeff(k, k));
-          x.coeffRef(k, j) = known;
-        }
+        if (!unit)
+          x.coeffRef(k, j) = known = Over(arithmetic, known, a.coeff(k, k));
         for (Eigen::Index i = lower ? k + 1 : 0; i < (lower ? n : k); ++i)
           x.coeffRef(i, j) -= Times(arithmetic, a.coeff(i, k), known);
       }
@@ -146,7 +143,6 @@ Dense<Deepest<X, Y>> SolveBy(const Method& method, const Dense<X>& a,
 // What Eigen asks of a triangular solver.
 template <class Lhs, class Rhs, int kSide, int kMode>
 struct ActiveTriangularSolver {
-  // NOLINTNEXTLINE(readability-identifier-naming)
   static void run(const Lhs& lhs, Rhs& rhs) {
     constexpr Triangle kTriangle = {.lower = (kMode & Eigen::Lower) != 0,
                                     .unit = (kMode & Eigen::UnitDiag) != 0};
@@ -166,7 +162,7 @@ struct ActiveTriangularSolver {
       // A few columns do not repay splitting a matrix into its directions.
       if (a.rows() >= kLargeOrder && (Backward<A> || x.cols() >= kLargeOrder)) {
         const auto read = triangle.Mask(Dense<typename Lhs::Scalar>(a));
-        if (!IsRough<A>(read)) {
+        if (!IsTainted<A>(read)) {
           CopyInto(x,
                    SolveBy(triangle, read, Dense<A>(x), Arithmetic::kValues));
           return;
@@ -182,13 +178,13 @@ struct ActiveTriangularSolver {
 namespace Eigen::internal {
 
 template <class Lhs, class Rhs, int kSide, int kMode>
-  requires tapeflow::internal::scalar::Active<typename Rhs::Scalar>
+  requires tapeflow::internal::scalar::ActiveCoefficient<typename Rhs::Scalar>
 struct triangular_solver_selector<Lhs, Rhs, kSide, kMode, NoUnrolling, 1>
     : tapeflow::internal::scalar::ActiveTriangularSolver<Lhs, Rhs, kSide,
                                                          kMode> {};
 
 template <class Lhs, class Rhs, int kSide, int kMode>
-  requires tapeflow::internal::scalar::Active<typename Rhs::Scalar>
+  requires tapeflow::internal::scalar::ActiveCoefficient<typename Rhs::Scalar>
 struct triangular_solver_selector<Lhs, Rhs, kSide, kMode, NoUnrolling, Dynamic>
     : tapeflow::internal::scalar::ActiveTriangularSolver<Lhs, Rhs, kSide,
                                                          kMode> {};

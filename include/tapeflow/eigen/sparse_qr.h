@@ -17,12 +17,12 @@ namespace tapeflow::internal::scalar {
 
 // The same ordering, under a name that selects Eigen's own SparseQR.
 template <class Ordering>
-struct UnmendedOrdering : Ordering {};
+struct UnspecializedOrdering : Ordering {};
 
 template <class Ordering>
-inline constexpr bool kIsUnmended = false;
+inline constexpr bool kIsUnspecialized = false;
 template <class Ordering>
-inline constexpr bool kIsUnmended<UnmendedOrdering<Ordering>> = true;
+inline constexpr bool kIsUnspecialized<UnspecializedOrdering<Ordering>> = true;
 
 }  // namespace tapeflow::internal::scalar
 
@@ -83,28 +83,29 @@ struct SparseQR_QProduct<Factors, Other>
 template <class MatrixType, class Ordering>
   requires(tapeflow::internal::scalar::ActiveCoefficient<
                typename MatrixType::Scalar> &&
-           !tapeflow::internal::scalar::kIsUnmended<Ordering>)
+           !tapeflow::internal::scalar::kIsUnspecialized<Ordering>)
 class SparseQR<MatrixType, Ordering>
-    : public SparseQR<MatrixType,
-                      tapeflow::internal::scalar::UnmendedOrdering<Ordering>> {
-  using Unmended =
+    : public SparseQR<
+          MatrixType,
+          tapeflow::internal::scalar::UnspecializedOrdering<Ordering>> {
+  using EigenQr =
       SparseQR<MatrixType,
-               tapeflow::internal::scalar::UnmendedOrdering<Ordering>>;
+               tapeflow::internal::scalar::UnspecializedOrdering<Ordering>>;
 
  public:
-  using typename Unmended::QRMatrixType;
-  using typename Unmended::RealScalar;
-  using typename Unmended::Scalar;
+  using typename EigenQr::QRMatrixType;
+  using typename EigenQr::RealScalar;
+  using typename EigenQr::Scalar;
 
-  using Unmended::Unmended;
+  using EigenQr::EigenQr;
 
   const QRMatrixType& matrixR() const {
     CheckFactors();
-    return Unmended::matrixR();
+    return EigenQr::matrixR();
   }
   auto matrixQ() const {
     CheckFactors();
-    return Unmended::matrixQ();
+    return EigenQr::matrixQ();
   }
 
   template <class Rhs>
@@ -133,7 +134,7 @@ class SparseQR<MatrixType, Ordering>
   // of refinement on the normal equations then makes one more order right.
   Columns Solution(const Columns& b) const {
     Columns x(this->cols(), b.cols());
-    Unmended::_solve_impl(b, x);
+    EigenQr::_solve_impl(b, x);
     if (!DroppedDerivative()) return x;
     const Index rank = this->rank();
     // Transposing sorts the entries, which are in no order in Eigen's R.

@@ -23,7 +23,7 @@ class TapeReplay {
     std::reverse(terms_.begin(), terms_.end());
   }
 
-  // A step has only a pullback.
+  // A tape with a Step cannot be replayed forward: a Step has only a pullback.
   static bool IsPossible(const Recording<double>& tape) {
     return tape.mark().num_steps == 0;
   }
@@ -43,7 +43,7 @@ class TapeReplay {
     return y;
   }
 
-  // As the tape's visitor.
+  // These are called by ReadBackward.
   void OnBinary(Slot slot, double p, Slot a, double q, Slot b) {
     terms_.push_back({slot, a, b, SlopeKind::kMask, p, q});
   }

@@ -41,8 +41,6 @@ void SubstituteSparse(const Triangular& triangle, Unknowns& x, Eigen::Index j,
   }
 }
 
-// NOLINTBEGIN(readability-identifier-naming)
-
 // No zero is skipped, so that a sparsity pattern does not depend on `x`.
 template <class Lhs, class Rhs, int kMode>
 struct SparseTriangleOnDense {
@@ -77,13 +75,9 @@ struct SparseTriangleOnSparse {
   }
 };
 
-// NOLINTEND(readability-identifier-naming)
-
 }  // namespace tapeflow::internal::scalar
 
 namespace Eigen::internal {
-
-// NOLINTBEGIN(readability-identifier-naming)
 
 // prune drops the entries that pass this test. Under a threshold above zero an
 // entry is dropped at the points nearby too, so it is rightly a constant. Under
@@ -160,8 +154,6 @@ template <class Lhs, class Rhs, int kMode, int kTriangle>
 struct sparse_solve_triangular_sparse_selector<Lhs, Rhs, kMode, kTriangle,
                                                ColMajor>
     : tapeflow::internal::scalar::SparseTriangleOnSparse<Lhs, Rhs, kMode> {};
-
-// NOLINTEND(readability-identifier-naming)
 
 }  // namespace Eigen::internal
 

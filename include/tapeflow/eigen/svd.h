@@ -106,7 +106,7 @@ class ActiveSvd : public Eigen::SVDBase<Derived> {
     } else {
       const Eigen::Index m = tall_.rows();
       const Eigen::Index n = tall_.cols();
-      const S nan = NotNumbers<S>(a, 1, 1).value();
+      const S nan = NanMatrix<S>(a, 1, 1).value();
       svd = {Filled(nan, m, m), Filled(Eigen::numext::real(nan), 1, n),
              Filled(nan, n, n)};
     }

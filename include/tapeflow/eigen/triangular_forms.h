@@ -169,8 +169,8 @@ class TriangularForm {
     Turn(z_, Added(Negated(Adjoint(lz)), lz));
   }
 
-  // What is left between two equal eigenvalues takes the derivatives from them,
-  // and from all that lies between them.
+  // A coupling that is left between two equal eigenvalues makes their
+  // derivatives NaN, and those of all the columns between them.
   void Finish() {
     Dense<S> singular(1, n_);
     for (const auto& [rows, cols] : ties_) {

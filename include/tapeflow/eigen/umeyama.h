@@ -42,7 +42,7 @@ Dense<A> Align(Dense<A> from, Dense<A> to, bool with_scaling) {
   const Dense<A> from_mean = Center(from);
   const Dense<A> to_mean = Center(to);
   const Dense<A> covariance = Product(to, Transposed(from));
-  if (!IsFinite(covariance)) return NotNumbers<A>(covariance, n + 1, n + 1);
+  if (!IsFinite(covariance)) return NanMatrix<A>(covariance, n + 1, n + 1);
   const Eigen::JacobiSVD<Square> svd(Square(Doubles(covariance)),
                                      Eigen::ComputeFullU | Eigen::ComputeFullV);
   Dense<A> linear = NearestRotation(

@@ -25,7 +25,7 @@ namespace tapeflow::internal {
 template <class T>
 concept ListedNumber = std::is_arithmetic_v<T> || std::is_enum_v<T>;
 
-// Such as a vector, whose length is a part of its value.
+// A resizable list of numbers, whose length is a part of its value.
 template <class T>
 concept NumberList = ListedNumber<typename T::value_type> &&
                      requires(T& list) { list.push_back({}); };
@@ -34,7 +34,7 @@ template <class T>
 concept OptionalNumber =
     OptionalNode<T> && ListedNumber<typename T::value_type>;
 
-// Such as the random engines of the standard library.
+// A class with << and >>, such as std::mt19937.
 template <class T>
 concept Streamable =
     std::is_class_v<T> && !FieldsNode<T> && std::is_copy_assignable_v<T> &&

@@ -85,7 +85,7 @@ struct [[nodiscard]] Solution : Progress {
   Tree x;
   Stop stop;
 
-  // If not, print `stop` to see why.
+  // If this is false, print `stop` to see why.
   bool converged() const { return stop <= Stop::kPrecision; }
 };
 
@@ -106,7 +106,7 @@ struct LbfgsOptions {
   ProgressCallback on_progress = nullptr;
 };
 
-// For LevenbergMarquardt, likewise.
+// For LevenbergMarquardt. A negative or NaN number is an error.
 struct LevenbergMarquardtOptions {
   int64_t max_iterations = 1000;
   // By default it goes on until a step can gain next to nothing, whatever the

@@ -28,8 +28,8 @@
 
 namespace tapeflow {
 namespace internal {
-// Argument-dependent lookup searches a base's namespace, so this is alone in
-// it.
+// Argument-dependent lookup searches the namespace of a base class, so
+// ActiveBase has a namespace of its own.
 namespace marker {
 
 // The base of each active scalar A. A function that takes it is a worse match
@@ -43,7 +43,7 @@ namespace scalar {
 
 using marker::ActiveBase;
 
-// Two nested transforms have the same scalar type.
+// Thrown on perturbation confusion: nested transforms share one scalar type.
 class MixingError : public Error {
  public:
   using Error::Error;

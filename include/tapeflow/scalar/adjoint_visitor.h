@@ -26,9 +26,9 @@ TAPEFLOW_INLINE Id AnchorOf() {
   return kConstantId;
 }
 
-// A sweep stops at an adjoint that is a constant zero, which would make a
-// sparsity pattern depend on the factors that led there. So while a pattern is
-// recorded a constant adjoint is tied to the anchor, and its products with it.
+// A sweep skips an adjoint that is a constant zero, which would make a sparsity
+// pattern depend on the values. So while a pattern is recorded, a constant
+// adjoint is made to depend on the anchor, and with it all of its products.
 template <class T>
 TAPEFLOW_INLINE T Anchored(const T& adjoint) {
   if constexpr (Backward<T>) {
@@ -38,7 +38,7 @@ TAPEFLOW_INLINE T Anchored(const T& adjoint) {
   return adjoint;
 }
 
-// Moves each entry's adjoint to its operands. That of an input stays.
+// Moves each entry's adjoint to its operands. An input keeps its adjoint.
 template <class T>
 class AdjointVisitor {
  public:

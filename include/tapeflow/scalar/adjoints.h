@@ -61,7 +61,7 @@ class Adjoints {
                 (end_ - first) * sizeof(T));
     end_ = first;
   }
-  // The same, where they are known to be zero already.
+  // As Clear, for slots that are known to be zero already.
   void Forget(Slot first) {
     if (first < end_) end_ = first;
   }

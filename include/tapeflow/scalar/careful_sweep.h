@@ -21,22 +21,22 @@
 
 namespace tapeflow::internal::scalar {
 
-// Which values are rough: those that may have passed a singular point, with no
-// mask since. The tape after `mark` is read if and when someone asks.
+// Which values are tainted: they may have passed a singular point, with no mask
+// since. The tape after `mark` is read only when first needed.
 template <class T>
-class RoughSlots {
+class TaintedSlots {
  public:
-  RoughSlots(const Recording<T>& tape, const Mark& mark)
-      : tape_(tape), mark_(mark), first_(tape.first_rough()) {}
+  TaintedSlots(const Recording<T>& tape, const Mark& mark)
+      : tape_(tape), mark_(mark), first_(tape.first_tainted()) {}
 
   bool Contains(Slot slot) {
     if (slot < first_) return false;
     if (slot < mark_.slot()) return true;
-    if (is_rough_.empty()) Find();
-    return is_rough_[slot - mark_.slot()] != 0;
+    if (is_tainted_.empty()) Find();
+    return is_tainted_[slot - mark_.slot()] != 0;
   }
 
-  // As the tape's visitor.
+  // These are called by ReadBackward.
   void OnSum(Slot slot, Slot a, Slot b) {
     Link(slot, a);
     Link(slot, b);
@@ -65,14 +65,14 @@ class RoughSlots {
     Slot operand;
   };
 
-  void Add(Slot slot) { is_rough_[slot - mark_.slot()] = 1; }
+  void Add(Slot slot) { is_tainted_[slot - mark_.slot()] = 1; }
   void Link(Slot slot, Slot operand) {
     if (operand >= first_) edges_.push_back({slot, operand});
   }
 
-  // A tape can only be read backward, and roughness spreads forward.
+  // A tape can only be read backward, and taint spreads forward.
   [[gnu::noinline]] void Find() {
-    is_rough_.resize(SlotOf(cursor<T>.id) - mark_.slot());
+    is_tainted_.resize(SlotOf(cursor<T>.id) - mark_.slot());
     tape_.ReadBackTo(mark_, *this);
     for (; !edges_.empty(); edges_.pop_back()) {
       if (Contains(edges_.back().operand)) Add(edges_.back().slot);
@@ -82,7 +82,7 @@ class RoughSlots {
   const Recording<T>& tape_;
   Mark mark_;
   Slot first_;
-  std::vector<char> is_rough_;  // From the slot of mark_ on.
+  std::vector<char> is_tainted_;  // From the slot of mark_ on.
   std::vector<Edge> edges_;
 };
 
@@ -94,7 +94,7 @@ class CarefulVisitor {
       : tape_(tape),
         adjoints_(adjoints),
         plain_(tape, adjoints),
-        rough_(tape, mark),
+        tainted_(tape, mark),
         reached_(adjoints.reached()) {}
 
   void OnSum(Slot slot, Slot a, Slot b) {
@@ -107,7 +107,7 @@ class CarefulVisitor {
   // that counts if s has passed a singular point.
   void OnDifference(Slot slot, Slot a, Slot b) {
     const bool is_reached = TakeReached(slot);
-    if (a == b && !rough_.Contains(a)) {
+    if (a == b && !tainted_.Contains(a)) {
       adjoints_.Take(slot);
       return;
     }
@@ -133,8 +133,8 @@ class CarefulVisitor {
   // Both slopes are of the kind kFactor.
   void OnBinary(Slot slot, const T& p, Slot a, const T& q, Slot b) {
     if (TakeReached(slot)) {
-      if (!ieee::IsZero(ToDouble(p)) || rough_.Contains(b)) reached_[a] = 1;
-      if (!ieee::IsZero(ToDouble(q)) || rough_.Contains(a)) reached_[b] = 1;
+      if (!ieee::IsZero(ToDouble(p)) || tainted_.Contains(b)) reached_[a] = 1;
+      if (!ieee::IsZero(ToDouble(q)) || tainted_.Contains(a)) reached_[b] = 1;
     }
     plain_.OnBinary(slot, p, a, q, b);
   }
@@ -159,7 +159,7 @@ class CarefulVisitor {
   Recording<T>& tape_;
   Adjoints<T>& adjoints_;
   AdjointVisitor<T> plain_;
-  RoughSlots<T> rough_;
+  TaintedSlots<T> tainted_;
   char* reached_;
 };
 

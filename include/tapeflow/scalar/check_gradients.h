@@ -96,7 +96,7 @@ class ScalarSubject {
   const Arrays& outputs() const { return outputs_; }
   bool is_single() const { return false; }
 
-  // Constants of an active type run whatever a transform can.
+  // It evaluates on active constants, since `f` need not compile for `double`.
   Arrays Shifted(size_t input, const Doubles& shift) const {
     using A = std::conditional_t<kHasReverse, Real, Named>;
     return {ValuesOf(f_(Lift<A>(Plus(x_, input, shift))))};

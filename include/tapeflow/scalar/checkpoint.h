@@ -40,12 +40,12 @@ class CheckpointStep final : public Step<T> {
   CheckpointStep(F f, Arguments arguments)
       : f_(std::move(f)), arguments_(std::move(arguments)) {}
 
-  // Gives the result, with ids that the tape no longer holds.
+  // Runs `f` and rewinds the tape. The caller must give the result new ids.
   auto RunFirst(F& f, Recording<T>& tape) {
     const Mark mark = tape.mark();
-    const uint64_t num_rough = tape.num_rough();
+    const uint64_t num_tainted = tape.num_tainted();
     auto y = Run(f, slope_digest_);
-    this->may_be_singular = tape.num_rough() != num_rough;
+    this->may_be_singular = tape.num_tainted() != num_tainted;
     std::vector<Slot> slots;
     digest_ =
         ValueDigest(y, tape, mark, [&](Slot slot) { slots.push_back(slot); });

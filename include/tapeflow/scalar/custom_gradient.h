@@ -74,8 +74,9 @@ class CustomCall {
   using Named = typename NamedScalar<F>::Type;
   using Given = std::conditional_t<std::is_void_v<Named>, T, Named>;
 
-  // The error waits until the program runs, because CheckGradients compiles
-  // orders that it may not use.
+  // `tree` in the scalar type that the function takes. If that is too shallow,
+  // the error is at run time, since CheckGradients compiles orders it may not
+  // use.
   template <class Tree>
   static auto Give(const Tree& tree) {
     if constexpr (Within<T, Given>) {
@@ -139,8 +140,8 @@ struct CustomPullback {
     return call->Pull(dy, y);
   }
 
-  // A NaN passes a slope that happens to be zero, but does not get to an input
-  // that the pullback leaves out.
+  // Finds the inputs that `outputs` reach by pulling back NaN. That passes a
+  // slope that happens to be zero, but misses an input that is left out.
   std::vector<char> ReachByNan(const std::vector<char>& outputs) const {
     std::vector<T> dy(outputs.size());
     for (size_t i = 0; i < dy.size(); ++i)
@@ -204,7 +205,7 @@ std::vector<A> PushByRows(const std::vector<A>& x, const std::vector<T>& y,
       if (!ieee::IsFinite(slope) && IsModerate(ToDouble(y[i]))) {
         kind = SlopeKind::kSingular;
       } else if (ieee::IsZero(slope) &&
-                 (Layer<A>::OriginOf(x[j]) & kRough) != 0) {
+                 (Layer<A>::OriginOf(x[j]) & kTainted) != 0) {
         if (reached.empty()) {
           reached.resize(y.size());
           reached[i] = 1;

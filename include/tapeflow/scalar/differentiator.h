@@ -45,17 +45,17 @@ struct KeptPass : ReversePass<T> {
 
 // Holds such a tape for one call. Waiting for it could hang a forked child, or
 // a pullback that calls itself.
-class SoleUse {
+class ExclusiveUse {
  public:
-  explicit SoleUse(std::atomic<bool>& is_in_use) : is_in_use_(is_in_use) {
+  explicit ExclusiveUse(std::atomic<bool>& is_in_use) : is_in_use_(is_in_use) {
     if (!is_in_use.exchange(true, std::memory_order_acquire)) return;
     throw Error(ErrorCode::kFailedPrecondition,
                 "Vjp: the pullback is already running. It serves one call at a "
                 "time, so call Vjp on each thread");
   }
-  SoleUse(const SoleUse&) = delete;
-  SoleUse& operator=(const SoleUse&) = delete;
-  ~SoleUse() { is_in_use_.store(false, std::memory_order_release); }
+  ExclusiveUse(const ExclusiveUse&) = delete;
+  ExclusiveUse& operator=(const ExclusiveUse&) = delete;
+  ~ExclusiveUse() { is_in_use_.store(false, std::memory_order_release); }
 
  private:
   std::atomic<bool>& is_in_use_;
@@ -114,7 +114,7 @@ struct Differentiator<double> : scalar::Mistakes {
     pass->CheckOutputs(y);
     if (options.strict) pass->CheckAllUsed("Vjp", y);
     auto pullback = [pass, inputs, y](const decltype(scalar::ValuesOf(y))& dy) {
-      const scalar::SoleUse use(pass->is_in_use);
+      const scalar::ExclusiveUse use(pass->is_in_use);
       const Scope reopened(pass->tape());
       scalar::Adjoints<T> adjoints;
       scalar::VisitScalars(

@@ -22,7 +22,7 @@
 namespace tapeflow {
 namespace internal::scalar {
 
-// That of this thread's newest transform on the Dual type A.
+// The Origin of this thread's newest transform on the Dual type A.
 template <class A>
 TAPEFLOW_SHARED constinit inline thread_local Origin running_origin = kByHand;
 
@@ -91,7 +91,7 @@ class TAPEFLOW_SHARED Dual
       origin_ = scalar::running_origin<Dual>;
     if (!internal::ieee::IsFinite(ToDouble(tangent)) &&
         scalar::IsModerate(ToDouble(value_))) [[unlikely]]
-      origin_ |= scalar::kRough;
+      origin_ |= scalar::kTainted;
   }
 
   // Drops the derivatives.
@@ -130,17 +130,17 @@ struct Layer<Dual<T, kCount>> {
   using A = Dual<T, kCount>;
   static constexpr int kDirections = kCount;
 
-  // These follow slope_kind.h. A value is rough from a singular point on, until
-  // it meets a mask. Where no operand is, an infinite tangent has only
+  // These follow slope_kind.h. A value is tainted from a singular point until
+  // it meets a mask. If no operand is tainted, an infinite tangent has only
   // overflowed, and any zero absorbs it.
   template <class Slope>
   TAPEFLOW_INLINE static A Chain(const T& y, const Slope& slope, const A& a,
                                  SlopeKind kind = SlopeKind::kMask) {
     A result(y, Unset(), Passed(a, kind));
     result.tangents_.Assign(slope, a.tangents_, [&]() TAPEFLOW_INLINE_LAMBDA {
-      if (!IsRough(a)) [[likely]]
+      if (!IsTainted(a)) [[likely]]
         return true;
-      if (kind == SlopeKind::kMask && IsZero(slope)) result.origin_ ^= kRough;
+      if (kind == SlopeKind::kMask && IsZero(slope)) result.origin_ ^= kTainted;
       return kind == SlopeKind::kMask;
     });
     return result;
@@ -154,19 +154,19 @@ struct Layer<Dual<T, kCount>> {
     A result(y, Unset(), Passed(a, p_kind) | Passed(b, q_kind));
     result.tangents_.Assign(
         p, a.tangents_, q, b.tangents_, [&]() TAPEFLOW_INLINE_LAMBDA {
-          if (!IsRough(result)) [[likely]]
+          if (!IsTainted(result)) [[likely]]
             return std::pair(true, true);
-          if (IsRough(a) != IsRough(b) &&
-              (IsRough(a) ? Masks(p_kind, b) && IsZero(p)
-                          : Masks(q_kind, a) && IsZero(q)))
-            result.origin_ ^= kRough;
+          if (IsTainted(a) != IsTainted(b) &&
+              (IsTainted(a) ? Masks(p_kind, b) && IsZero(p)
+                            : Masks(q_kind, a) && IsZero(q)))
+            result.origin_ ^= kTainted;
           return std::pair(Masks(p_kind, b), Masks(q_kind, a));
         });
     return result;
   }
 
-  // `value` with a unit tangent in one direction, or in none if there is no
-  // such.
+  // `value` with a unit tangent in `direction`, or none if that is out of
+  // range.
   TAPEFLOW_INLINE static A AlongAxis(const T& value, int64_t direction,
                                      Origin origin) {
     A result(value, Unset(), origin);
@@ -179,10 +179,10 @@ struct Layer<Dual<T, kCount>> {
     for (int i = 0; i < kCount; ++i) {
       if (!IsStructuralZero(a.tangents_.get(i))) return false;
     }
-    return (a.origin_ & kRough) == 0;
+    return (a.origin_ & kTainted) == 0;
   }
 
-  // For an output that ForwardPass has checked.
+  // Unchecked: only for an output that ForwardPass::Check has accepted.
   TAPEFLOW_INLINE static T Tangent(const A& a, int direction) {
     return a.tangents_.get(direction);
   }
@@ -195,21 +195,21 @@ struct Layer<Dual<T, kCount>> {
   }
 
  private:
-  TAPEFLOW_INLINE static bool IsRough(const A& a) {
-    return (a.origin_ & kRough) != 0;
+  TAPEFLOW_INLINE static bool IsTainted(const A& a) {
+    return (a.origin_ & kTainted) != 0;
   }
 
   // The origin of `a` after an op.
   TAPEFLOW_INLINE static Origin Passed(const A& a, SlopeKind kind) {
     if (kind == SlopeKind::kSingular && a.origin_ != 0) [[unlikely]]
-      return a.origin_ | kRough;
+      return a.origin_ | kTainted;
     return a.origin_;
   }
 
   // Whether a slope of this kind is a mask if it is zero.
   TAPEFLOW_INLINE static bool Masks(SlopeKind kind, const A& other) {
     return kind == SlopeKind::kMask ||
-           (kind == SlopeKind::kFactor && !IsRough(other));
+           (kind == SlopeKind::kFactor && !IsTainted(other));
   }
 
   template <class Slope>
@@ -248,7 +248,7 @@ class ForwardPass {
 
   // Throws if tangents from elsewhere have reached `output`.
   TAPEFLOW_INLINE void Check(const A& output) const {
-    if ((Layer<A>::OriginOf(output) & ~(origin_ | kRough)) != 0)
+    if ((Layer<A>::OriginOf(output) & ~(origin_ | kTainted)) != 0)
       ThrowMixedTangents();
   }
 

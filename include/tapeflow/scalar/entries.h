@@ -31,8 +31,9 @@ struct Entry {
   Operands operands;
 };
 
-// With no flag on `a`, these in place of `b` mark the other kinds. kUnary has
-// the SlopeKind added to it. Both slopes of a binary entry are of kFactor.
+// The flag on `a` marks a sum, or with one on `b` too a difference. With no
+// flag, an entry is binary, and both slopes are kFactor. Otherwise `b` is one
+// of these tags, where kUnary has the SlopeKind added to it.
 inline constexpr Slot kUnary = kFlag;
 inline constexpr Slot kInput = kFlag + 3;  // Also an output of a step.
 inline constexpr Slot kStep = kFlag + 4;   // `a` numbers the step.
@@ -85,8 +86,8 @@ TAPEFLOW_INLINE Slot ReadBackward(const std::byte* begin, const std::byte* end,
 template <ScalarType T>
 class Recording;
 
-// Many operations that a tape holds as one, with a rule of their own. Its
-// outputs have the slots that follow its own.
+// An external function: many operations that a tape holds as one entry, with a
+// pullback of their own. Its outputs have the slots that follow its own.
 template <class T>
 struct Step {
   virtual ~Step() = default;

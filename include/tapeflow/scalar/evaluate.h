@@ -88,14 +88,14 @@ TAPEFLOW_BINARY_CMATH(TAPEFLOW_EVALUATE)
 TAPEFLOW_EVALUATE(Fma, fma)
 #undef TAPEFLOW_EVALUATE
 
-// These drop a NaN, which -ffast-math would not.
+// fmax and fmin ignore a NaN operand, which -ffast-math does not guarantee.
 template <OneOf<formula::Fmax, formula::Fmin> Op>
 TAPEFLOW_INLINE double Evaluate(Op /*op*/, double a, double b) {
   if (MayCompareWrongly(a, b)) return ieee::IsNan(a) ? b : a;
   return std::is_same_v<Op, formula::Fmax> ? std::fmax(a, b) : std::fmin(a, b);
 }
 
-// What the layer A sees of an operand: a constant is whole.
+// The value of an operand beneath the layer A. A constant of A is unchanged.
 template <class A, class X>
 TAPEFLOW_INLINE decltype(auto) Beneath(const X& x) {
   if constexpr (std::is_same_v<X, A>) {

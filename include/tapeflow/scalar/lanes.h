@@ -76,8 +76,8 @@ class Lanes {
   TAPEFLOW_INLINE explicit Lanes(Unset /*tag*/) {}
 
   // A trivial copy moves bytes in other widths than they were written in, which
-  // stalls, and keeps the compiler from holding the whole number in registers.
-  // The smallest keeps it, as programs copy a Dual<double> like a double.
+  // stalls, and keeps the number out of registers. A single double stays
+  // trivial, because programs copy a Dual<double> as they do a double.
   constexpr Lanes(const Lanes&)
     requires(sizeof(T) * kCount == sizeof(double))
   = default;
@@ -142,7 +142,7 @@ class Lanes {
     }
   }
 
-  // The same for p a + q b, with a pair of answers.
+  // Assigns p a + q b likewise. `absorbs()` gives a bool for each of p and q.
   template <class P, class Q, class Absorbs>
   TAPEFLOW_INLINE void Assign(const P& p, const Lanes& a, const Q& q,
                               const Lanes& b, Absorbs absorbs) {
@@ -202,7 +202,7 @@ class Lanes {
     if constexpr (!kGuarded) {
       return {slope * a.lanes};
     } else if constexpr (kWidth == 1) {
-      // A seed is mostly zeros, which an outer tape need not hear of.
+      // Seeds are mostly zeros, whose products an outer tape need not record.
       if (Backward<T> && IsStructuralZero(a.lanes)) return a;
       return {ScaledTangent(slope, a.lanes, absorbs)};
     } else {

@@ -25,7 +25,9 @@
 namespace tapeflow::internal::scalar {
 
 // A weight for output `i` that is unlikely to cancel those of the others.
-inline double ProbeWeight(size_t i) { return 1 + Scattered(i + 1) * 0x1p-32; }
+inline double ProbeWeight(size_t i) {
+  return 1 + FibonacciHash(i + 1) * 0x1p-32;
+}
 
 template <class T, class Pullback>
 class PullbackStep final : public Step<T> {
@@ -54,12 +56,12 @@ class PullbackStep final : public Step<T> {
       }
     }
     if (reached.empty()) return;
-    if (this->may_be_singular) SpoilSingularInputs(dy, reached, adjoints);
+    if (this->may_be_singular) GiveNanToSingularInputs(dy, reached, adjoints);
     ReachInputs(reached, tape, adjoints);
   }
 
-  // Functions that differ mostly have different values, but all of c x agree at
-  // 0 and all of xⁿ at 1. So only such points are worth a call of the pullback.
+  // Functions that differ mostly differ in value too. But c x is 0 at 0 for any
+  // c, and xⁿ is 1 at 1, so only at such points is the pullback worth calling.
   uint64_t SlopeDigest() override {
     if (!is_at_special_point_) return 0;
     std::vector<T> probe(this->num_outputs);
@@ -81,9 +83,9 @@ class PullbackStep final : public Step<T> {
 
   // An adjoint of zero would hide a slope that is not finite, so the pullback
   // is asked again with other numbers in the place of those that are no mask.
-  void SpoilSingularInputs(const std::vector<T>& dy,
-                           const std::vector<char>& reached,
-                           Adjoints<T>& adjoints) {
+  void GiveNanToSingularInputs(const std::vector<T>& dy,
+                               const std::vector<char>& reached,
+                               Adjoints<T>& adjoints) {
     std::vector<T> probe(dy.size());
     for (size_t i = 0; i < dy.size(); ++i) {
       if (reached[i] != 0 && ieee::IsZero(ToDouble(dy[i])))
@@ -98,15 +100,15 @@ class PullbackStep final : public Step<T> {
     }
   }
 
-  // That matters only for an input that may have passed a singular point, and
-  // whose adjoint does not already show it.
+  // Marks the inputs that are reached. That matters only for one that may be
+  // tainted, and whose adjoint does not already show it.
   void ReachInputs(const std::vector<char>& reached, const Recording<T>& tape,
                    Adjoints<T>& adjoints) {
     if (std::find(reached.begin(), reached.end(), 1) == reached.end()) return;
     std::optional<std::vector<char>> inputs_reached;
     for (size_t i = 0; i < this->inputs.size(); ++i) {
       const Slot input = this->inputs[i];
-      if (input < tape.first_rough()) continue;
+      if (input < tape.first_tainted()) continue;
       if constexpr (requires { pullback_.Reach(reached); }) {
         if (ieee::IsZero(ToDouble(adjoints.Get(input)))) {
           if (!inputs_reached) inputs_reached = pullback_.Reach(reached);

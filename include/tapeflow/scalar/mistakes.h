@@ -16,7 +16,7 @@
 namespace tapeflow::internal {
 namespace scalar {
 
-// Leaves for base/tree.h, by which to search a tree for these.
+// Each is a Leaf for base/tree.h, to search a tree for one kind of node.
 struct AnyActive {};
 struct UnknownBlock {};
 struct StructWithoutTemplate {};

@@ -37,7 +37,7 @@ class ReversePass {
 
   Recording<T>& tape() { return tape_; }
 
-  // The rest need a Scope on the tape.
+  // The members below need a Scope on the tape.
 
   template <class Tree>
   auto Watch(const Tree& x) {

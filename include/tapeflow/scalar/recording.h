@@ -58,7 +58,7 @@ struct Cursor {
   }
 };
 
-// That of this thread's open tape.
+// The cursor of this thread's open tape.
 template <class T>
 TAPEFLOW_SHARED constinit inline thread_local Cursor<T> cursor;
 
@@ -87,7 +87,7 @@ class Recording {
     Recording& tape_;
   };
 
-  // Slot 0 is no value's.
+  // Slots start at 1, since 0 stands for a constant.
   Recording() : chunk_(SpareChunks::Take(ChunkKind::kBytes)) {
     chunk_->previous = nullptr;
     parked_ = {chunk_->begin(), LimitOf(chunk_), MakeId(NewTag(), 1), this};
@@ -101,24 +101,24 @@ class Recording {
   const Mark& start() const { return start_; }
   Step<T>& step(size_t number) const { return *steps_[number]; }
 
-  // Whether an entry or a step may be at a singular point, and the first slot
-  // of such a one.
-  bool may_be_singular() const { return first_rough_ != kFlag; }
-  Slot first_rough() const { return first_rough_; }
-  // How often one was recorded, whether or not the tape still holds it.
-  uint64_t num_rough() const { return num_rough_; }
+  // Whether any entry or step may be at a singular point, and the first that
+  // may.
+  bool may_be_singular() const { return first_tainted_ != kNoSlot; }
+  Slot first_tainted() const { return first_tainted_; }
+  // How many such were ever recorded, even if the tape was rewound since.
+  uint64_t num_tainted() const { return num_tainted_; }
   bool had_singular_entry() const { return had_singular_entry_; }
 
   // On a tape that is read for a sparsity pattern, an input that stands for no
   // argument. On any other it is kConstantId.
   Id anchor() const { return anchor_; }
 
-  // The rest need the tape to be open.
+  // The members below need the tape to be open.
 
   void AppendAnchor() { anchor_ = AppendInput(); }
 
   void NoteSingularEntry(Id id) {
-    NoteRough(id);
+    NoteTaint(id);
     had_singular_entry_ = true;
   }
 
@@ -135,7 +135,7 @@ class Recording {
     const Slot count = step->num_outputs;
     steps_.push_back(std::move(step));
     const Id id = Append(Operands{static_cast<Slot>(steps_.size() - 1), kStep});
-    if (steps_.back()->may_be_singular) NoteRough(id);
+    if (steps_.back()->may_be_singular) NoteTaint(id);
     for (Slot i = 0; i < count; ++i) AppendInput();
     return id + 1;
   }
@@ -167,7 +167,7 @@ class Recording {
     spans_.push_back(mark.last);
     ReleaseChunksAbove(mark.chunk);
     steps_.resize(mark.num_steps);
-    if (first_rough_ >= mark.slot()) first_rough_ = kFlag;
+    if (first_tainted_ >= mark.slot()) first_tainted_ = kNoSlot;
     cursor<T> = {mark.at, LimitOf(chunk_), MakeId(NewTag(), mark.slot()), this};
   }
 
@@ -198,6 +198,7 @@ class Recording {
   }
 
  private:
+  static constexpr Slot kNoSlot = kFlag;  // Above every slot.
   static constexpr size_t kLargestEntry = sizeof(Entry<T, 2>);
   static_assert(kLargestEntry < ChunkKind::kBytes / 2,
                 "tapeflow: this scalar type is too large for a tape.");
@@ -208,9 +209,9 @@ class Recording {
 
   const Cursor<T>& state() const { return is_open() ? cursor<T> : parked_; }
 
-  void NoteRough(Id id) {
-    first_rough_ = std::min(first_rough_, SlotOf(id));
-    ++num_rough_;
+  void NoteTaint(Id id) {
+    first_tainted_ = std::min(first_tainted_, SlotOf(id));
+    ++num_tainted_;
   }
 
   void Open() {
@@ -263,7 +264,7 @@ class Recording {
             steps_.size()});
   }
 
-  // Null if the slot has the current tag.
+  // The entry of spans_ that covers `slot`, or null if it has the current tag.
   const Id* SpanOf(Slot slot) const {
     size_t low = 0;
     for (size_t high = spans_.size(); low < high;) {
@@ -304,8 +305,8 @@ class Recording {
   Recording* outer_ = nullptr;
   Mark start_;
   Id anchor_ = kConstantId;
-  uint64_t num_rough_ = 0;
-  Slot first_rough_ = kFlag;
+  uint64_t num_tainted_ = 0;
+  Slot first_tainted_ = kNoSlot;
   bool had_singular_entry_ = false;
   // The last id of each run of slots that has an earlier tag, in order.
   std::vector<Id> spans_;

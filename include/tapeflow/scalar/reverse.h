@@ -95,7 +95,7 @@ struct Layer<Reverse<T>> {
   }
 
  private:
-  // Whether the compiler can tell, which costs no test when the program runs.
+  // Whether `id` is known at compile time to be a constant's. It costs nothing.
   TAPEFLOW_INLINE static bool IsKnownConstant(Id id) {
     return __builtin_constant_p(id) && id == kConstantId;
   }
@@ -106,7 +106,7 @@ struct Layer<Reverse<T>> {
     return kSign;
   }
 
-  // An inner transform's seeds make many such slopes.
+  // A slope of 1 needs no entry, and an inner transform's seeds make many.
   template <class Slope>
   TAPEFLOW_INLINE static bool IsOne(const Slope& slope) {
     if constexpr (std::is_same_v<Slope, double>) {

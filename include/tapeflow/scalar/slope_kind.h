@@ -29,9 +29,9 @@ enum class SlopeKind : uint8_t {
   kCurved,
   // The op is at a singular point.
   kSingular,
-  // If the slope is zero, the op is constant in this operand for as long as the
-  // other stays. That masks, unless the other has passed a singular point too:
-  // x √x has slope 0 at 0, and √x √x has slope 1.
+  // If the slope is zero, the op is constant in this operand while the other is
+  // fixed. That masks, unless the other has passed a singular point too: x √x
+  // has slope 0 at 0, and √x √x has slope 1.
   kFactor,
 };
 

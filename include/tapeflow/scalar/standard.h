@@ -34,7 +34,7 @@ std::basic_istream<Char, Traits>& operator>>(
 
 }  // namespace tapeflow
 
-// Those of `double`, as constants.
+// The limits of `double`, as constants.
 template <tapeflow::internal::scalar::Active A>
 class std::numeric_limits<A> : public std::numeric_limits<double> {
   using Limits = std::numeric_limits<double>;
@@ -60,7 +60,7 @@ class std::numeric_limits<A> : public std::numeric_limits<double> {
   static constexpr A denorm_min() noexcept { return Limits::denorm_min(); }
 };
 
-// Of the value alone, as == is.
+// It hashes the value alone, since that is all that == compares.
 template <tapeflow::internal::scalar::Active A>
 struct std::hash<A> {
   size_t operator()(const A& x) const noexcept {

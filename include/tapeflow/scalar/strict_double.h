@@ -22,7 +22,7 @@ inline constexpr bool kFastMath = true;
 inline constexpr bool kFastMath = false;
 #endif
 
-// `x`, of which the compiler knows nothing if it would take liberties.
+// An optimisation barrier for `x` under -ffast-math, and otherwise nothing.
 TAPEFLOW_INLINE double Hidden(double x) {
   if constexpr (kFastMath) {
 #if defined(__x86_64__)
@@ -36,7 +36,7 @@ TAPEFLOW_INLINE double Hidden(double x) {
   return x;
 }
 
-// The same, but a literal stays in sight, so that pow(x, 2) is still x * x.
+// As Hidden, but a literal stays visible, so that pow(x, 2) is still x * x.
 TAPEFLOW_INLINE double HiddenUnlessLiteral(double x) {
   return kFastMath && !(__builtin_constant_p(x) && x != 0) ? Hidden(x) : x;
 }
@@ -47,7 +47,7 @@ TAPEFLOW_INLINE constexpr bool MayCompareWrongly(double a, double b) {
          (ieee::IsNan(a) || ieee::IsNan(b));
 }
 
-// It has what a formula of base/ may use. A friend is found only through it.
+// It has the operations that base/'s formulas use, as hidden friends.
 class StrictDouble {
  public:
   // NOLINTNEXTLINE(google-explicit-constructor)

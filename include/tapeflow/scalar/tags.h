@@ -19,7 +19,7 @@ inline constexpr Tag kNoTape = 2;
 inline constexpr Tag kTagBatch = 256;
 
 // Spreads numbers that are close together over the whole range.
-constexpr uint32_t Scattered(uint64_t number) {
+constexpr uint32_t FibonacciHash(uint64_t number) {
   return static_cast<uint32_t>(number * 0x9e3779b97f4a7c15 >> 32);
 }
 
@@ -27,7 +27,7 @@ constexpr uint32_t Scattered(uint64_t number) {
 // place that its address picks, and two of them do not give the same tags.
 [[gnu::noinline]] inline Tag NewTagBatch() {
   static constinit std::atomic<Tag> count = 0;
-  const Tag start = Scattered(reinterpret_cast<uintptr_t>(&count));
+  const Tag start = FibonacciHash(reinterpret_cast<uintptr_t>(&count));
   return (start + count.fetch_add(1, std::memory_order_relaxed)) * kTagBatch;
 }
 
@@ -38,13 +38,13 @@ inline Tag NewTag() {
   return next++;
 }
 
-// Whose tangents a Dual carries. The origin of a result is the bitwise OR of
-// its operands', and a constant has none. An origin holds a number beside its
-// complement, so the OR of two that differ is the origin of nothing.
+// A perturbation tag: it says which transform's tangents a Dual carries. A
+// result gets the bitwise OR of its operands', and a constant has 0. A tag is a
+// number beside its complement, so the OR of two that differ is no valid tag.
 using Origin = uint64_t;
 
-// The lowest bit marks a value that has passed a singular point.
-inline constexpr Origin kRough = 1;
+// The lowest bit marks a value as tainted: it has passed a singular point.
+inline constexpr Origin kTainted = 1;
 
 constexpr Origin OriginNumber(uint32_t number) {
   return Origin{number} << 32 | ~number << 1;
@@ -53,12 +53,12 @@ constexpr bool IsMixed(Origin origin) {
   return (origin >> 32 & static_cast<uint32_t>(origin) >> 1) != 0;
 }
 
-// Of tangents that were set where no transform was running.
+// The Origin of tangents that were set while no transform was running.
 inline constexpr Origin kByHand = OriginNumber(0);
 
 // Each thread counts up from a place of its own, among numbers of 31 bits.
 [[gnu::noinline, gnu::cold]] inline Origin FirstOrigin() {
-  return OriginNumber(Scattered(NewTagBatch()) >> 2);
+  return OriginNumber(FibonacciHash(NewTagBatch()) >> 2);
 }
 
 TAPEFLOW_INLINE Origin NewOrigin() {

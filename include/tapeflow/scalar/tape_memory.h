@@ -78,16 +78,16 @@ class SpareBlocks {
     Block* top = nullptr;
     size_t room = 0;
   };
-  struct Keeper {
-    Keeper() { list.room = Kind::kMaxSpareBytes; }
-    ~Keeper() {
+  struct FreeAtThreadExit {
+    FreeAtThreadExit() { list.room = Kind::kMaxSpareBytes; }
+    ~FreeAtThreadExit() {
       FreeAll();
       list.room = 0;
     }
   };
 
   [[gnu::noinline]] static Block* Allocate(size_t bytes) {
-    static thread_local const Keeper keeper;
+    static thread_local const FreeAtThreadExit free_at_thread_exit;
     if (list.top != nullptr) std::free(Take(0));
     void* memory = Kind::kZeroed ? std::calloc(1, sizeof(Block) + bytes)
                                  : std::malloc(sizeof(Block) + bytes);
@@ -105,7 +105,7 @@ class SpareBlocks {
 };
 
 struct ChunkKind {
-  // With the heads, a whole number of pages.
+  // With the headers of Block and of malloc, this is a whole number of pages.
   static constexpr size_t kBytes = (size_t{1} << 18) - 64;
   // For a tape that has more than kLongTape entries.
   static constexpr size_t kLargeBytes = (size_t{1} << 25) - 64;

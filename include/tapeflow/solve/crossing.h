@@ -28,7 +28,7 @@
 
 namespace tapeflow::internal {
 
-// Its *inputs* are the elements of the first block, and then Problem::moving.
+// Here an *input* is an element of the first block, or then of Problem::moving.
 class Crossing {
  public:
   // `interval` is the time between the requested times on either side.
@@ -68,8 +68,8 @@ class Crossing {
     return !parts.empty();
   }
 
-  // The same for the cotangent of the state, followed by that of the
-  // parameters.
+  // The transpose of Push. `adjoint` is the cotangent of the state, followed by
+  // that of the parameters.
   bool Pull(Numbers& adjoint) const {
     if (std::ranges::all_of(jump_.elements,
                             [&](size_t i) { return adjoint[i] == 0; }))
@@ -91,9 +91,9 @@ class Crossing {
   // From the inputs that move a jump, to the elements that it is in.
   using Parts = std::map<std::vector<size_t>, std::vector<size_t>>;
 
-  // By `part` of an input's scale, or of `least` if that is larger. A tiny
-  // input may be in tiny units, or be added to something large, as in
-  // t > 1 + p. There rounding swallows any move of its own scale.
+  // A move by `part` of an input's scale, or of `least` if that is larger. A
+  // tiny input may be in tiny units, or be added to something large, as in t >
+  // 1 + p. There rounding swallows any move of its own scale.
   struct Move {
     double part = 0;
     double least = 0;
@@ -216,7 +216,8 @@ class Crossing {
            std::fabs(slope[i] - jump_.before.slope[i]);
   }
 
-  // Of τ, for a derivative of the solution of that `order`.
+  // The gradient of τ by `movers`. `order` is that of the solution's
+  // derivative.
   Numbers Gradient(Indices elements, Indices movers, int order) const {
     if (order > 1) Fail("Only first derivatives can follow it");
     const Numbers onward = Slope(jump_.after, 1e-3 * part_ * interval_, {}, {});
@@ -243,7 +244,7 @@ class Crossing {
         "the first or last time");
   }
 
-  // By moves that are long for a tiny input, if those shift the jump.
+  // ∂τ/∂input by moves that are long for a tiny input, if those shift the jump.
   std::optional<double> LongPartial(Indices elements, size_t input) const {
     double least = 1;
     while (IsTiny(input, least) && !Stays(elements, {&input, 1}, least)) {
@@ -254,8 +255,8 @@ class Crossing {
     return std::nullopt;
   }
 
-  // It is trusted once two differences of unlike lengths agree. Their ratio is
-  // irrational, so that rounding to a few last digits cannot make them agree.
+  // ∂τ/∂input, which is trusted once differences of two lengths agree. Their
+  // ratio is irrational, so that rounding cannot make them agree by chance.
   std::optional<double> Measure(Indices elements, size_t input,
                                 double least) const {
     for (const double factor : {1.0, 3e-2, 30.0, 1e-3, 1e3}) {

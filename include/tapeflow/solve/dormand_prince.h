@@ -41,7 +41,8 @@ class DormandPrince {
   bool IsDerivative(size_t i) const { return i >= first_derivative_; }
   size_t size() const { return y0_.size(); }
 
-  // Gives whether the result is finite. The rest of the class describes it.
+  // Takes a step, and gives whether it is finite. The accessors then describe
+  // it.
   bool Take(const OdePoint& from, double end, bool lands) {
     t0_ = from.t;
     t1_ = end;
@@ -69,12 +70,12 @@ class DormandPrince {
 
   // The estimated error. Beside a singularity it is all of the change.
   double Error(size_t i) const {
-    return length() * (IsSingular(i) ? Spread(i) + std::fabs(k_[4][i])
+    return length() * (IsSingular(i) ? SlopeRange(i) + std::fabs(k_[4][i])
                                      : std::fabs(Combine<7>(kError, i)));
   }
 
-  // The range of the slopes that were met.
-  double Spread(size_t i) const {
+  // The largest slope that the stages met, less the smallest.
+  double SlopeRange(size_t i) const {
     double low = k_[0][i];
     double high = low;
     for (size_t stage = 2; stage < 7; ++stage) {
@@ -87,7 +88,7 @@ class DormandPrince {
   // Whether no polynomial fits those slopes. Wherever a jump lies in the step,
   // the estimate is at least 71/57600 of it.
   bool IsRough(size_t i) const {
-    return !IsSingular(i) && Error(i) > 1e-3 * length() * Spread(i);
+    return !IsSingular(i) && Error(i) > 1e-3 * length() * SlopeRange(i);
   }
 
   // The solution at a time within the step, and its slope unless that is null.

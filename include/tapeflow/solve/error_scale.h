@@ -27,7 +27,7 @@ namespace tapeflow::internal {
 // What the steps so far have shown of the elements.
 struct ScaleHistory {
   Numbers peaks = {};  // The largest magnitudes.
-  // Of the slopes. It is empty until some noise has limited a step.
+  // The rounding noise of each slope. Empty until noise has limited a step.
   Numbers noise = {};
   // Whether an element has only ever been zero, or grown as a high power of the
   // time since `birth`.
@@ -47,7 +47,7 @@ class ErrorScale {
         block_size_(block_size),
         allowed_(absolute_.size()) {}
 
-  // For each element, in the last step that was judged.
+  // The error that each element was allowed in the last step that was judged.
   const Numbers& allowed() const { return allowed_; }
 
   // The largest error of a finite step, in units of what is allowed. `interval`
@@ -160,10 +160,9 @@ class ErrorScale {
     return flat::MaxNorm(history.peaks.data() + first, last - first);
   }
 
-  // Where a slope sets in on an element that is next to zero, the relative
-  // error is the same for any step. So one will do that is a negligible part of
-  // the interval, unless the element was already racing, as it does toward a
-  // pole.
+  // Whether to accept a step despite its error. Where a slope sets in on an
+  // element near zero, the relative error is the same for any step. So a
+  // negligibly short one will do, unless the element is racing toward a pole.
   bool MayForce(const DormandPrince& step, const ScaleHistory& history,
                 double interval, size_t i) const {
     const double finest =
@@ -177,7 +176,7 @@ class ErrorScale {
       const double change = (step.t1() - step.t0()) * step.slope1()[i];
       const bool dies = y != 0 && (y > 0 ? change : -change) <= 0 &&
                         std::fabs(step.y1()[i]) <= 2 * std::fabs(y);
-      if (dies || step.Spread(i) * interval <= flat::MaxNorm(history.peaks))
+      if (dies || step.SlopeRange(i) * interval <= flat::MaxNorm(history.peaks))
         return true;
     }
     return step.length() <=

@@ -13,8 +13,8 @@
 
 #include "tapeflow/base/flat_vector.h"
 #include "tapeflow/base/throw_error.h"
+#include "tapeflow/solve/convergence.h"
 #include "tapeflow/solve/problem.h"
-#include "tapeflow/solve/settling.h"
 #include "tapeflow/solve/solver_verbs.h"
 #include "tapeflow/solve/tolerance.h"
 
@@ -75,7 +75,7 @@ class FixedPointIteration final : public Solver {
   template <class Advance>
   double Repeat(const char* what, const Tolerance& tolerance, Numbers& x,
                 Advance& advance, bool may_snap) const {
-    Settling settling(tolerance, limits_.max_iterations, x);
+    ConvergenceTest convergence(tolerance, limits_.max_iterations, x);
     Numbers before(x.size());
     for (int64_t iteration = 1; iteration <= limits_.max_iterations;
          ++iteration) {
@@ -86,9 +86,9 @@ class FixedPointIteration final : public Solver {
                    " did not converge: it is NaN or infinite after ", iteration,
                    " steps. If the function does not contract, use FindRoot");
       }
-      if (x == before || settling.IsDone(before, x)) return 0;
+      if (x == before || convergence.IsDone(before, x)) return 0;
     }
-    if (Numbers last = x; may_snap && settling.SnapToZero(x)) {
+    if (Numbers last = x; may_snap && convergence.SnapToZero(x)) {
       const double change =
           Repeat(what, tolerance, x, advance, /*may_snap=*/false);
       if (change != 0 || !ZeroRepels(tolerance, last, x, advance))

@@ -48,7 +48,7 @@ class JumpFinder {
   // In the order of integration. `allowed` is the step's tolerance.
   std::vector<Jump> Find(const Numbers& allowed) && {
     for (size_t i = 0; i < num_watched_; ++i) {
-      if (step_.IsRough(i) && step_.Spread(i) > Rounding(i))
+      if (step_.IsRough(i) && step_.SlopeRange(i) > Rounding(i))
         suspects_.emplace_back(step_.Error(i) / allowed[i], i);
     }
     if (suspects_.empty() || step_.has_singular()) return {};
@@ -67,7 +67,7 @@ class JumpFinder {
     if (step_.has_singular()) return {};
     for (size_t i = 0; i < num_watched_; ++i) {
       negligible_.push_back(allowed[i] / interval + 8 * Rounding(i) +
-                            512 * epsilon_ * step_.Spread(i));
+                            512 * epsilon_ * step_.SlopeRange(i));
     }
     forks_.resize(num_watched_);
     Window window;
@@ -165,7 +165,7 @@ class JumpFinder {
   void Search(const OdePoint& a, const OdePoint& b) {
     int misses = 0;
     for (const auto& [error, i] : suspects_) {
-      const double smallest = step_.Spread(i) / 100;
+      const double smallest = step_.SlopeRange(i) / 100;
       if (!Differ(a, b, i, smallest)) continue;
       if (const std::optional<Jump> jump = Bisect(a, b, i, smallest)) {
         Search(a, jump->before);

@@ -109,7 +109,7 @@ class OdeStepper {
       const bool finite = step_.Take(at, end, /*lands=*/end == target);
       double error =
           finite ? scale_.Judge(step_, at.history, at.interval) : flat::kHuge;
-      // Times cannot be told apart more finely, so a few digits less must do.
+      // No shorter step can be represented, so a somewhat larger error must do.
       if (is_last_try && error < 1e3 &&
           (tolerance_.is_scale_free || step_.has_singular()))
         error = std::min(error, 1.0);
@@ -150,7 +150,7 @@ class OdeStepper {
   const std::vector<Jump>& jumps() const { return jumps_; }
 
  private:
-  // Gives whether the step is short enough to stand for the instant of each.
+  // Sets jumps_, and gives whether the step is short enough to pin their times.
   bool FindJumps(const OdePosition& at) {
     const auto [earliest, latest] =
         std::minmax(settings_.first_time, settings_.last_time);

@@ -2,9 +2,9 @@
 // on vectors of doubles.
 //
 // A solver can do two things: solve, and pull a cotangent back through the
-// solution. Every other derivative is one of those on *lifted* equations, whose
-// state is the old one followed by its tangents. So a state is a row of blocks
-// of one size, of which the first holds the values.
+// solution. Every other derivative is one of those on the *lifted*, or
+// sensitivity, equations, whose state is the old one followed by its tangents.
+// So a state is a row of blocks of one size, of which the first holds values.
 
 #ifndef TAPEFLOW_SOLVE_PROBLEM_H_
 #define TAPEFLOW_SOLVE_PROBLEM_H_
@@ -65,7 +65,7 @@ struct Problem {
   size_t size() const { return num_blocks() * block_size; }
 };
 
-// Of the start, and of the parameters whose gradient is wanted.
+// The gradient by the start, and by those parameters that are wanted.
 struct SolverGradient {
   Numbers start, parameters;
 };

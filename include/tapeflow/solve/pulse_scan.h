@@ -53,7 +53,8 @@ class PulseScan {
   }
 
  private:
-  // It keeps the grid off the round numbers at which pulses begin and end.
+  // This offset keeps the grid off the round times at which pulses begin and
+  // end.
   static constexpr double kPhase = 0.381966;
 
   double Place(double t) const { return (t - origin_) / spacing_ - kPhase; }

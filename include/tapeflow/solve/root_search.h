@@ -178,7 +178,7 @@ class RootSearch {
     return excess;
   }
 
-  // That of the step for those residuals `f` that are more than rounding.
+  // The Excess of the Newton step for `f`, ignoring residuals within rounding.
   double Distance(const flat::DenseLu& jacobian, Numbers f) const {
     if (!flat::AllFinite(f)) return flat::kHuge;
     for (size_t i = 0; i < f.size(); ++i) {

@@ -57,7 +57,7 @@ namespace internal {
 class Newton;
 class FixedPointIteration;
 
-// Specialised for each type of leaf, with static Settle and Integrate.
+// Specialised for each type of leaf, with static SolveFromGuess and Integrate.
 template <class Leaf>
 struct ImplicitSolverImpl {
   static_assert(!std::is_same_v<Leaf, Leaf>,
@@ -67,7 +67,7 @@ struct ImplicitSolverImpl {
 
 // f(x, parameters) as a function of a time too.
 template <class F>
-struct Timeless {
+struct Autonomous {
   template <class Time, class State, class Parameters>
   auto operator()(const Time& /*t*/, const State& x,
                   const Parameters& parameters) {
@@ -89,8 +89,8 @@ template <class F, class State, class Parameters>
 auto FindRoot(F f, const State& guess, const Parameters& parameters,
               const RootOptions& options = {}) {
   return internal::ImplicitSolverImpl<internal::LeafKind<State>>::
-      template Settle<internal::Newton>(internal::Timeless<F>{std::move(f)},
-                                        guess, parameters, options);
+      template SolveFromGuess<internal::Newton>(
+          internal::Autonomous<F>{std::move(f)}, guess, parameters, options);
 }
 
 // The x that f(x, parameters) leaves unchanged, by applying `f` to `guess` over
@@ -100,8 +100,8 @@ template <class F, class State, class Parameters>
 auto FixedPoint(F f, const State& guess, const Parameters& parameters,
                 const RootOptions& options = {}) {
   return internal::ImplicitSolverImpl<internal::LeafKind<State>>::
-      template Settle<internal::FixedPointIteration>(
-          internal::Timeless<F>{std::move(f)}, guess, parameters, options);
+      template SolveFromGuess<internal::FixedPointIteration>(
+          internal::Autonomous<F>{std::move(f)}, guess, parameters, options);
 }
 
 // The solution of dy/dt = f(t, y, parameters) at each of `times`, which rise or

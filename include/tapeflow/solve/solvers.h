@@ -24,8 +24,9 @@ namespace tapeflow::internal {
 template <>
 struct ImplicitSolverImpl<double> {
   template <class Method, class F, class State, class Parameters>
-  static auto Settle(F f, const State& guess, const Parameters& parameters,
-                     const RootOptions& options) {
+  static auto SolveFromGuess(F f, const State& guess,
+                             const Parameters& parameters,
+                             const RootOptions& options) {
     // A root does not depend on the guess.
     using A = scalar::LeafOf<Parameters>;
     const auto start = Constants(guess);

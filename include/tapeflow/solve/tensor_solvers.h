@@ -33,8 +33,9 @@ std::vector<Tensor> FlatIntegrate(FlatEquations f,
 template <>
 struct ImplicitSolverImpl<Tensor> {
   template <class Method, class F, class State, class Parameters>
-  static auto Settle(F f, const State& guess, const Parameters& parameters,
-                     const RootOptions& options) {
+  static auto SolveFromGuess(F f, const State& guess,
+                             const Parameters& parameters,
+                             const RootOptions& options) {
     constexpr bool kIsRoot = std::is_same_v<Method, Newton>;
     const auto like = OwningCopy(guess);
     return Unflatten(like, (kIsRoot ? FlatFindRoot : FlatFixedPoint)(

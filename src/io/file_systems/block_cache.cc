@@ -88,7 +88,7 @@ BlockCache::Bytes BlockCache::Find(const Key& key) {
 }
 
 void BlockCache::Insert(const Key& key, std::string_view bytes, Time fetched) {
-  // Apart until it is indexed, so that running out of memory changes nothing.
+  // It stays in a list of its own until indexed, in case memory runs out.
   std::list<Block> fresh;
   fresh.push_back({key, std::make_shared<std::string>(bytes), fetched});
   const std::lock_guard lock(mutex_);

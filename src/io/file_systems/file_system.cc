@@ -8,9 +8,7 @@
 
 #include "src/core/fork.h"
 #include "src/io/file_systems/block_cache.h"
-#include "src/io/file_systems/http_file.h"
 #include "src/io/file_systems/local_file.h"
-#include "src/io/file_systems/memory_file.h"
 
 namespace tapeflow {
 namespace internal {
@@ -72,8 +70,8 @@ struct RemoteState {
   BlockCache cache{options.cache_bytes, options.max_age_seconds};
 };
 
-// Keeps empty reads and those past the end from a file system, and puts the
-// cache in front of a file that has a version.
+// Wraps a file system's file. It keeps empty reads and reads past the end from
+// reaching that, and caches a file that has a version.
 class OpenedFile final : public ReadableFile {
  public:
   OpenedFile(const std::string& url, std::unique_ptr<ReadableFile> file)
@@ -88,8 +86,8 @@ class OpenedFile final : public ReadableFile {
     CheckRange(size_, offset, into.size());
     if (into.empty()) return;
     if (cache_id_.empty()) return file_->Read(offset, into);
-    // A reader that goes in order gets ever larger fetches, and at most an
-    // eighth more than it reads. Threads that race here only spoil the guess.
+    // Read-ahead: a sequential reader gets ever larger fetches, but at most an
+    // eighth more than it has read. A race here only spoils that guess.
     if (run_end_.exchange(offset + into.size()) != offset) run_start_ = offset;
     const uint64_t run = offset - std::min(offset, run_start_.load());
     RemoteState::Global().cache.Read(cache_id_, *file_, offset, into, run / 8);

@@ -15,8 +15,14 @@
 
 namespace tapeflow::internal {
 
-// Its Read throws if asked for bytes past the end. Open a file once for each
-// load: all that one ReadableFile gives is from one version.
+// Files in this process's memory, named by all that follows "mem://".
+std::unique_ptr<FileSystem> MakeMemoryFileSystem();
+
+// Reads http:// and https:// by range requests. Without libcurl it throws.
+std::unique_ptr<FileSystem> MakeHttpFileSystem();
+
+// Opens a file for reading. Open it once for each load: all that one
+// ReadableFile gives is from one version. Reading past the end throws.
 std::unique_ptr<ReadableFile> OpenFile(const std::string& path_or_url);
 
 // Makes what `write` appends the content of the file. Whenever it throws, or

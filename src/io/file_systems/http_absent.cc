@@ -1,6 +1,6 @@
 // Stands in for http_file.cc where there is no libcurl.
 
-#include "src/io/file_systems/http_file.h"
+#include "src/io/file_systems/file_system.h"
 #include "tapeflow/base/error.h"
 
 namespace tapeflow::internal {

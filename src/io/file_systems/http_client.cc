@@ -18,8 +18,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr int kMaxRedirects = 10;
-// Less than this in RemoteOptions::stall_seconds is a stall, so that a trickle
-// is one too.
+// A transfer has stalled if it gets fewer bytes than this within
+// RemoteOptions::stall_seconds. So a trickle counts as a stall.
 constexpr curl_off_t kLeastProgress = 1024;
 
 class Url {
@@ -227,7 +227,8 @@ class Transfer {
   Clock::time_point last_progress_ = Clock::now();
 };
 
-// A forked child does not clean it up, which would end its parent's connection.
+// A forked child leaks the handle: closing it would end its parent's
+// connection.
 std::shared_ptr<CURL> NewHandle() {
   const CURLcode started =
       Singleton([] { return curl_global_init(CURL_GLOBAL_DEFAULT); });

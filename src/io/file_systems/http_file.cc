@@ -1,5 +1,3 @@
-#include "src/io/file_systems/http_file.h"
-
 #include <algorithm>
 #include <charconv>
 #include <chrono>
@@ -15,6 +13,7 @@
 #include "absl/strings/numbers.h"
 #include "src/core/fail.h"
 #include "src/core/fork.h"
+#include "src/io/file_systems/file_system.h"
 #include "src/io/file_systems/http_client.h"
 #include "src/io/file_systems/local_file.h"
 

@@ -1,10 +1,9 @@
-#include "src/io/file_systems/memory_file.h"
-
 #include <map>
 #include <mutex>
 #include <utility>
 
 #include "src/core/fork.h"
+#include "src/io/file_systems/file_system.h"
 #include "src/io/file_systems/url.h"
 #include "tapeflow/base/error.h"
 

@@ -26,10 +26,9 @@ bool IsVariableLeaf(const NamedTensor& named) {
   return named.tensor.defined() && IsConcreteVariable(named.tensor);
 }
 
-// The tensors of `tree` that the file is to fill. An undefined one stays so if
-// the file lacks it too, like the bias of a layer without one. But a tree that
-// is yet to be built cannot tell that from a tensor that is missing, and so
-// needs the file's word for it.
+// The tensors of `tree` that the file is to fill. An undefined one that the
+// file lacks stays undefined, like the bias of a layer without one. But in a
+// tree that is yet to be built, the file must list it as undefined.
 std::vector<NamedTensor> TensorsToFill(const TensorReader& reader,
                                        const NamedTree& tree) {
   std::vector<NamedTensor> tensors = tree.tensors;
@@ -111,8 +110,8 @@ std::map<std::string, std::string> ValuesIn(const Metadata& metadata) {
   return values;
 }
 
-// A file or a tree of tensors alone says nothing of other values. Otherwise the
-// two must have the same ones.
+// The file and the tree must have the same numbers and strings, unless one of
+// the two holds only tensors.
 std::vector<NamedValue::Store> ReadValues(const TensorReader& reader,
                                           const NamedTree& tree,
                                           const LoadOptions& options) {

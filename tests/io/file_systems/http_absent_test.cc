@@ -1,6 +1,6 @@
 // Linked with what a build without libcurl has in place of HTTP.
 
-#include "src/io/file_systems/http_file.h"
+#include "src/io/file_systems/file_system.h"
 #include "tests/support/catch.h"
 
 namespace tapeflow::testing::http_absent_test {

@@ -27,7 +27,7 @@ namespace tapeflow::internal::flat {
 
 class AxisCheck {
  public:
-  // It gives a point that is not finite where the function refuses.
+  // Evaluates the objective. Where that throws, the Point is not `finite`.
   using Function = std::function<Point(Vector x)>;
 
   struct Report {
@@ -89,7 +89,7 @@ class AxisCheck {
     bool has_wall = false;
   };
 
-  // Of an unknown whose slope is zero.
+  // What was seen to either side of an unknown whose slope is zero.
   struct Surroundings {
     bool has_slope = false;
     bool has_wall = false;  // Close by, or on a parabola.

@@ -70,7 +70,7 @@ struct Box {
     return Finite((bound - x) / direction);
   }
 
-  // The same for the first unknown that meets one.
+  // The multiple of `direction` at which the first unknown meets a bound.
   double Room(const Vector& x, const Vector& direction) const {
     double room = kHuge;
     for (size_t i = 0; i < x.size(); ++i)

@@ -79,7 +79,7 @@ class DampedLeastSquares {
   }
 
  private:
-  // It only chooses among equally good steps.
+  // This is so small that it only chooses among equally good steps.
   static constexpr double kLeastDamping = 1e-200;
 
   // Rotates the rows of R into √λ I, which leaves a triangle T with

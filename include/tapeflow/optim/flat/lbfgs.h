@@ -77,8 +77,8 @@ class Lbfgs {
     progress_.gradient_norm = MaxNorm(box_.Downhill(at_.x, at_.gradient));
   }
 
-  // A function that draws, as dropout does, cannot beat its luckiest value, and
-  // so shrinks the steps just as rounding would.
+  // Whether the function gives the same value again. A random one, as with
+  // dropout, stalls at its luckiest value, which would pass for convergence.
   bool IsRepeatable() {
     const Point again = Evaluate(at_.x);
     return again.finite && std::abs(again.value - at_.value) <=
@@ -169,7 +169,7 @@ class Lbfgs {
     model_.Reset(1);
   }
 
-  // Gives nothing if it stalls.
+  // Takes steps until there is a reason to stop. Gives nothing if it stalls.
   std::optional<Stop> Descend() {
     // The gradient can guide steps that do not show in the value, but those
     // that hardly show in the unknowns either lead nowhere.

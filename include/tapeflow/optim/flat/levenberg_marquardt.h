@@ -156,7 +156,7 @@ class LevenbergMarquardt {
     return columns;
   }
 
-  // Its steps are in multiples of unit_.
+  // The linearised problem at x_. Its steps are in multiples of unit_.
   DampedLeastSquares Model() const {
     return {ColumnsOver(scales_), live_, precision_.epsilon};
   }
@@ -257,7 +257,7 @@ class LevenbergMarquardt {
     return false;
   }
 
-  // Gives nothing if it stalls.
+  // Takes steps until there is a reason to stop. Gives nothing if it stalls.
   std::optional<Stop> Descend() {
     while (MaxNorm(gradient_) > 0) {
       const DampedLeastSquares model = Model();
@@ -342,8 +342,8 @@ class LevenbergMarquardt {
     return true;
   }
 
-  // It covers the unknowns that have no slope here, and those that the model
-  // says could lower the value alone.
+  // Runs an AxisCheck on the unknowns that have no slope here, and on those
+  // that the model says could lower the value alone.
   AxisCheck::Report CheckAxes() {
     const size_t n = x_.size();
     const double noise = precision_.noise();

@@ -5,8 +5,8 @@
 // the iteration goes on until only rounding moves it. Each element is judged by
 // its own size, over windows of several steps.
 
-#ifndef TAPEFLOW_SOLVE_SETTLING_H_
-#define TAPEFLOW_SOLVE_SETTLING_H_
+#ifndef TAPEFLOW_SOLVE_CONVERGENCE_H_
+#define TAPEFLOW_SOLVE_CONVERGENCE_H_
 
 #include <algorithm>
 #include <cmath>
@@ -20,9 +20,10 @@
 
 namespace tapeflow::internal {
 
-class Settling {
+class ConvergenceTest {
  public:
-  Settling(const Tolerance& tolerance, int64_t max_steps, const Numbers& start)
+  ConvergenceTest(const Tolerance& tolerance, int64_t max_steps,
+                  const Numbers& start)
       : tolerance_(tolerance),
         window_(std::clamp<int64_t>(max_steps / 4, 1, 8)),
         steps_left_(max_steps),
@@ -32,7 +33,7 @@ class Settling {
       elements_.push_back({.anchor = x, .extent = std::fabs(x)});
   }
 
-  // Takes each step in turn.
+  // Call it after each step, with the iterates before and after.
   bool IsDone(const Numbers& before, const Numbers& x) {
     for (size_t i = 0; i < x.size(); ++i) {
       elements_[i].path += std::fabs(x[i] - before[i]);
@@ -130,4 +131,4 @@ class Settling {
 
 }  // namespace tapeflow::internal
 
-#endif  // TAPEFLOW_SOLVE_SETTLING_H_
+#endif  // TAPEFLOW_SOLVE_CONVERGENCE_H_
