@@ -46,6 +46,7 @@ json_dep = dependency('nlohmann_json', include_type: 'system')
 
 # No public header includes these, but a static library's user links them.
 zlib_dep = dependency('zlib', include_type: 'system')
+zip_dep = dependency('libzip', version: '>=1.7', include_type: 'system')
 dl_dep = cpp.find_library('dl', required: false)
 curl_dep = dependency('libcurl', required: get_option('curl'), include_type: 'system')
 mpi_dep = dependency('ompi-c', 'mpich', required: get_option('mpi'), include_type: 'system')
@@ -93,7 +94,7 @@ tapeflow_lib = library(
   include_directories: include_dirs,
   dependencies: [
     [public_deps, xsimd_dep, eigen_dep, json_dep],
-    [zlib_dep, dl_dep, curl_dep, mpi_links, grpc_links],
+    [zip_dep, zlib_dep, dl_dep, curl_dep, mpi_links, grpc_links],
   ],
   objects: [busiest_objects, mpi_objects, transport_objects],
   version: meson.project_version(),

@@ -9,7 +9,7 @@ cpp_runtime = uses_libcxx ? 'c++' : 'stdc++'
 
 # A shared library brings these with it. Given the library's target instead,
 # Meson would also require the header-only packages.
-linked = [zlib_dep, dl_dep, curl_dep, mpi_dep, grpc_dep, '-l' + cpp_runtime, '-lm']
+linked = [zip_dep, zlib_dep, dl_dep, curl_dep, mpi_dep, grpc_dep, '-l' + cpp_runtime, '-lm']
 import('pkgconfig').generate(
   name: 'tapeflow',
   description: 'Automatic differentiation for C++',

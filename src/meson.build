@@ -163,7 +163,7 @@ library_sources = files(
   'io/tensors/stored_tensor.cc',
   'io/tensors/tensor_file.cc',
   'io/tensors/tensor_formats.cc',
-  'io/tensors/zip.cc',
+  'io/tensors/zip_archive.cc',
   'nn/batches.cc',
   'nn/convolution.cc',
   'nn/frozen.cc',

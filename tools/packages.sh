@@ -4,7 +4,7 @@
 
 readonly DEPS_DIR=$PWD/.deps
 readonly FASHION_MNIST_DIR=/usr/share/datasets/fashion-mnist
-readonly LIBRARY_NEEDS=(compiler meson ninja pkg-config abseil xsimd eigen zlib json)
+readonly LIBRARY_NEEDS=(compiler meson ninja pkg-config abseil xsimd eigen zlib libzip json)
 
 # A name, then its Debian and its conda-forge packages; "-" where there is none.
 # Debian's nginx is left out, since installing it starts a public server.
@@ -18,6 +18,7 @@ abseil          libabsl-dev             libabseil
 xsimd           libxsimd-dev            xsimd
 eigen           libeigen3-dev           eigen
 zlib            zlib1g-dev              zlib
+libzip          libzip-dev              libzip
 curl            libcurl4-openssl-dev    libcurl
 cmake           cmake                   cmake
 catch2          catch2                  catch2
@@ -83,7 +84,7 @@ is_present() {
     qemu) has_command qemu-x86_64 && has_command qemu-aarch64 ;;
     aarch64-g++) has_command aarch64-linux-gnu-g++ ;;
     clang-rt) has_sanitizers ;;
-    xsimd | zlib | catch2) has_library "$1" ;;
+    xsimd | zlib | libzip | catch2) has_library "$1" ;;
     fashion-mnist) [[ -d $FASHION_MNIST_DIR ]] ;;
     clang* | llvm-cov) llvm_tool "$1" >/dev/null ;;
     *) has_command "$1" ;;

@@ -14,11 +14,13 @@ fetch_arm_libraries() (
   local package options=(-qq -o APT::Architecture=arm64 -o APT::Architectures=arm64
     -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD" -o Dir::State::status=/dev/null)
   apt-get "${options[@]}" update || say "apt-get update failed; going on"
-  apt-get "${options[@]}" download libabsl-dev libabsl20220623 zlib1g-dev
+  apt-get "${options[@]}" download libabsl-dev libabsl20220623 zlib1g-dev libzip-dev \
+    libzip4 libbz2-1.0 libssl3 zlib1g
   for package in *.deb; do dpkg-deb --extract "$package" "$ARM_ROOT"; done
   sed -i -E "s,=/usr(/|$),=$ARM_ROOT/usr\1," "$ARM_LIBRARIES"/pkgconfig/*.pc
-  # The link leads outside. Without it, the static library is taken.
-  rm "$ARM_LIBRARIES/libz.so"
+  # The linker and the loader search one folder, and zlib's link leads outside it.
+  cp -P "$ARM_ROOT"/lib/aarch64-linux-gnu/* "$ARM_LIBRARIES"
+  ln -sf libz.so.1 "$ARM_LIBRARIES/libz.so"
   # Headers alone, so the host's serve.
   for package in catch2 eigen3 nlohmann_json xsimd; do
     cp "$(pkg-config --path "$package")" "$ARM_LIBRARIES/pkgconfig"
@@ -26,7 +28,8 @@ fetch_arm_libraries() (
 )
 
 kernels_on_aarch64() {
-  [[ -f $ARM_LIBRARIES/pkgconfig/xsimd.pc ]] || fetch_arm_libraries
+  [[ -f $ARM_LIBRARIES/pkgconfig/xsimd.pc && -f $ARM_LIBRARIES/libzip.so ]] ||
+    fetch_arm_libraries
   local build=$BUILDS/aarch64
   [[ -f $build/build.ninja ]] ||
     PKG_CONFIG_LIBDIR=$ARM_LIBRARIES/pkgconfig meson setup "$build" --werror \

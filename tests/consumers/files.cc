@@ -1,4 +1,4 @@
-// Saves and loads a tensor, which needs zlib and the file systems to be linked.
+// Saves and loads a tensor, which needs libzip, zlib and the file systems.
 
 #include <tapeflow/tapeflow.h>
 

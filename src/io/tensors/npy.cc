@@ -5,17 +5,18 @@
 #include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/match.h"
-#include "src/io/tensors/zip.h"
+#include "src/io/tensors/zip_archive.h"
 
 namespace tapeflow::internal {
 namespace {
 
 constexpr uint64_t kMaxHeaderBytes = 1'000'000;
 constexpr std::string_view kSuffix = ".npy";
-// Holds the metadata if that is too long for the archive's comment, which is
-// then this name.
+// This member holds the metadata if that is too long for the archive's comment.
+// The comment is then the member's name.
 constexpr std::string_view kMetadataMember = "tapeflow.json";
 
 [[noreturn]] void FailUnsupported(std::string_view content) {
@@ -172,8 +173,8 @@ std::string NpyHeaderFor(const TensorType& type) {
   return std::move(header).bytes();
 }
 
-StoredTensor OpenMember(const ReadableFile& file, const ZipMember& member) {
-  StoredTensor stored = OpenNpy(OpenZipMember(file, member));
+StoredTensor OpenMember(const ZipMember& member) {
+  StoredTensor stored = OpenNpy(member.open());
   // Only a member that is read to its end has its checksum compared.
   if (stored.bytes->left() != stored.byte_count()) {
     FailMalformed("its header gives ", stored.byte_count(),
@@ -211,7 +212,7 @@ Listing ListNpz(const ReadableFile& file) {
   for (const ZipMember& member : archive.members) {
     std::string_view name = member.name;
     if (name == kMetadataMember) {
-      const auto bytes = OpenZipMember(file, member);
+      const auto bytes = member.open();
       CheckLimit("its metadata", bytes->left(), kMaxListingBytes);
       listing.metadata =
           MetadataFromJson(bytes->Take("the metadata", bytes->left()));
@@ -223,7 +224,7 @@ Listing ListNpz(const ReadableFile& file) {
     }
     if (name.ends_with('/')) continue;
     if (name.ends_with(kSuffix)) name.remove_suffix(kSuffix.size());
-    const auto open = [&file, member] { return OpenMember(file, member); };
+    const auto open = [member] { return OpenMember(member); };
     if (!listing.tensors.emplace(name, open).second)
       FailMalformed("it has two tensors named '", name, "'");
     descriptions.emplace(name, CrcToText(member.checksum));
@@ -241,21 +242,21 @@ void WriteNpy(FileWriter& file, const Tensor& tensor) {
 
 void WriteNpz(FileWriter& file, absl::Span<const NamedTensor> tensors,
               Metadata metadata) {
-  ZipWriter zip(file);
-  Descriptions descriptions;
+  std::vector<NewZipMember> members;
   for (const NamedTensor& named : tensors) {
-    WithElements(named.tensor, [&](std::string_view bytes) {
-      descriptions[named.name] =
-          CrcToText(zip.Add(Text(named.name, kSuffix),
-                            {NpyHeaderFor(named.tensor.type()), bytes}));
-    });
+    members.push_back({Text(named.name, kSuffix),
+                       NpyHeaderFor(named.tensor.type()), named.tensor});
   }
+  const ZipWriter zip(members);
+  Descriptions descriptions;
+  for (size_t i = 0; i < tensors.size(); ++i)
+    descriptions[tensors[i].name] = CrcToText(zip.checksum(i));
   AddHeaderChecksum(metadata, descriptions);
-  const std::string text = MetadataToJson(metadata);
-  if (text.size() <= kMaxZipCommentBytes) return zip.Finish(text);
+  std::string text = MetadataToJson(metadata);
+  if (text.size() <= kMaxZipCommentBytes) return zip.Write(file, text);
   CheckLimit("its metadata", text.size(), kMaxListingBytes);
-  zip.Add(kMetadataMember, {text});
-  zip.Finish(kMetadataMember);
+  members.push_back({std::string(kMetadataMember), std::move(text)});
+  ZipWriter(members).Write(file, kMetadataMember);
 }
 
 }  // namespace tapeflow::internal

@@ -8,7 +8,7 @@
 #include "src/io/file_systems/url.h"
 #include "src/io/tensors/npy.h"
 #include "src/io/tensors/safetensors.h"
-#include "src/io/tensors/zip.h"
+#include "src/io/tensors/zip_archive.h"
 
 namespace tapeflow::internal {
 namespace {

@@ -3,10 +3,15 @@
 #include <tapeflow/tapeflow.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <limits>
+#include <map>
 #include <memory>
+#include <random>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tests/io/tensors/file_testing.h"
@@ -215,10 +220,35 @@ TEST_CASE("No changed byte of an archive gives wrong values", "[files]") {
   }
 }
 
+TEST_CASE("Damage that no checksum covers is refused", "[files]") {
+  std::string renamed = Deflated("w.npy", Npy("|u1", "(1,)", "x"));
+  renamed[renamed.rfind("w.npy")] = 'v';
+  CHECK_REFUSED(LoadBytes(renamed), "tensor 'v'", "header does not match");
+
+  // A comment whose length is lost still holds the metadata.
+  SaveAll("mem://comment.npz", std::pair(Vec({1}), 12));
+  std::string bytes = ReadFileBytes("mem://comment.npz");
+  WriteFileBytes(kBytesUrl, bytes.replace(bytes.rfind('{') - 2, 2, 2, '\0'));
+  std::pair loaded(Vec({0}), 0);
+  LoadInto(kBytesUrl, loaded);
+  CHECK(loaded.second == 12);
+}
+
+TEST_CASE("A name in an archive may hold control characters", "[files]") {
+  const std::string name = "a\1é";
+  SaveAll("mem://control.npz", std::map{std::pair(name, Vec({7}))});
+  CHECK_THAT(Load("mem://control.npz", name), HasValues({7}));
+  // Earlier releases wrote version 4.5 twice, and the flag of UTF-8.
+  std::string bytes = ReadFileBytes("mem://control.npz");
+  bytes.replace(bytes.find("PK\1\2") + 4, 6, Bytes<uint16_t>({45, 45, 0x800}));
+  CHECK(LoadAllBytes(bytes).contains(name));
+}
+
 // Serves the files of mem://, and counts the bytes that are read.
 class CountingFiles final : public FileSystem {
  public:
   static inline size_t bytes_read = 0;
+  static inline size_t reads_until_failure = SIZE_MAX;
 
   std::unique_ptr<ReadableFile> Open(const std::string& url) override {
     return std::make_unique<File>(
@@ -231,6 +261,8 @@ class CountingFiles final : public FileSystem {
     explicit File(std::string bytes) : bytes_(std::move(bytes)) {}
     uint64_t size() const override { return bytes_.size(); }
     void Read(uint64_t offset, absl::Span<char> into) const override {
+      if (reads_until_failure-- == 0)
+        throw Error(ErrorCode::kUnavailable, "the line is down");
       bytes_read += bytes_.copy(into.data(), into.size(), offset);
     }
 
@@ -251,6 +283,22 @@ TEST_CASE("Loading one tensor leaves the others unread", "[files]") {
                HasValues({1, 2}));
     CHECK(CountingFiles::bytes_read < most);
     RemoveFile(std::string("mem") + name);
+  }
+}
+
+TEST_CASE("An archive is read in few pieces, and any may fail", "[files]") {
+  RegisterFileSystem("failing-tensors", std::make_unique<CountingFiles>());
+  std::string noise(100'000, '\0');
+  std::ranges::generate(noise, std::minstd_rand());
+  WriteFileBytes(kBytesUrl, Deflated("w.npy", Npy("|u1", "(100000,)", noise)));
+  const char* url = "failing-tensors://file-testing/bytes";
+  CountingFiles::reads_until_failure = SIZE_MAX;
+  Load(url);
+  const size_t reads = SIZE_MAX - CountingFiles::reads_until_failure;
+  CHECK(reads <= 6);
+  for (size_t good = 0; good < reads; ++good) {
+    CountingFiles::reads_until_failure = good;
+    CHECK_REFUSED(Load(url), "the line is down");
   }
 }
 

@@ -16,12 +16,12 @@ if cpp.get_id() == 'clang'
     '../../../src/io/tensors/safetensors.cc',
     '../../../src/io/tensors/stored_tensor.cc',
     '../../../src/io/tensors/tensor_formats.cc',
-    '../../../src/io/tensors/zip.cc',
+    '../../../src/io/tensors/zip_archive.cc',
     cpp_args: fuzz_args,
     # The library has these parsers too, in one object with what else is needed.
     link_args: fuzz_args + '-Wl,--allow-multiple-definition',
     include_directories: include_dirs,
-    dependencies: [tapeflow_dep, json_dep, zlib_dep],
+    dependencies: [tapeflow_dep, json_dep, zip_dep],
     build_by_default: false,
   )
 endif
