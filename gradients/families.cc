@@ -49,33 +49,4 @@ GradOptions GradOptionsOf(const ForwardOperation& op) {
   return {.registry = &op.rules().registry()};
 }
 
-void AddBuiltInRules(RuleTable& rules) {
-  AddAttentionRules(rules);
-  AddCollectiveRules(rules);
-  AddControlFlowRules(rules);
-  AddConvolutionRules(rules);
-  AddCumulativeRules(rules);
-  AddCustomRules(rules);
-  AddElementwiseRules(rules);
-  AddIndexingRules(rules);
-  AddLinalgRules(rules);
-  AddMatMulRules(rules);
-  AddNormalizationRules(rules);
-  AddPlacementRules(rules);
-  AddPoolingRules(rules);
-  AddReductionRules(rules);
-  AddShapeRules(rules);
-  AddSoftmaxRules(rules);
-
-  // A read is the identity, and a variable stores no derivative.
-  rules.Add(
-      "ReadVariable",
-      {.backward = [](const ForwardOperation&, absl::Span<Tensor> dy,
-                      absl::Span<Tensor> dx) { dx[0] = std::move(dy[0]); },
-       .forward = [](const ForwardOperation&, absl::Span<const Tensor> dx,
-                     absl::Span<Tensor> dy) { dy[0] = dx[0]; },
-       .masking = Masking::kNone});
-  rules.Add("StopGradient", {});
-}
-
 }  // namespace tapeflow::internal

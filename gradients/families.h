@@ -1,35 +1,16 @@
-// The gradient functions of each family of ops, and short ways to add them.
+// What the gradient functions of all families share. Each file has a function
+// such as AddSoftmaxRules, which src/built_ins.cc lists.
 
 #ifndef TAPEFLOW_GRADIENTS_FAMILIES_H_
 #define TAPEFLOW_GRADIENTS_FAMILIES_H_
 
 #include <array>
-#include <string_view>
-#include <type_traits>
 #include <utility>
-#include <variant>
 
 #include "src/tape/rule.h"
 #include "tapeflow/base/verbs.h"
 
 namespace tapeflow::internal {
-
-void AddAttentionRules(RuleTable& rules);
-void AddCollectiveRules(RuleTable& rules);
-void AddControlFlowRules(RuleTable& rules);
-void AddConvolutionRules(RuleTable& rules);
-void AddCumulativeRules(RuleTable& rules);
-void AddCustomRules(RuleTable& rules);
-void AddElementwiseRules(RuleTable& rules);
-void AddIndexingRules(RuleTable& rules);
-void AddLinalgRules(RuleTable& rules);
-void AddMatMulRules(RuleTable& rules);
-void AddNormalizationRules(RuleTable& rules);
-void AddPlacementRules(RuleTable& rules);
-void AddPoolingRules(RuleTable& rules);
-void AddReductionRules(RuleTable& rules);
-void AddShapeRules(RuleTable& rules);
-void AddSoftmaxRules(RuleTable& rules);
 
 // For an op with one output and a gradient for its first input alone.
 using FirstGradient = Tensor (*)(const ForwardOperation& op, const Tensor& g);

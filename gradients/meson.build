@@ -17,4 +17,5 @@ gradient_sources = files(
   'reduce/cumulative.cc',
   'reduce/reduction.cc',
   'reduce/softmax.cc',
+  'state/variable.cc',
 )

@@ -1,30 +1,33 @@
 // Gathering and scattering by addition are each other's transposes.
 
+#include "tapeflow/ops/indexing.h"
+
 #include "gradients/families.h"
+#include "src/core/schema.h"
 #include "src/ops/primitives.h"
 
 namespace tapeflow::internal {
 namespace {
 
 Tensor GatherGradient(const ForwardOperation& op, const Tensor& g) {
-  const int64_t axis = op.attribute<int64_t>("axis");
+  const int64_t axis = AttributesOf<GatherAttributes>(op).axis;
   return BatchScatterAdd(g, op.input(1), axis,
-                         op.attribute<int64_t>("batch_axes"),
+                         AttributesOf<GatherAttributes>(op).batch_axes,
                          op.input_type(0).shape[axis]);
 }
 
 Tensor ScatterAddGradient(const ForwardOperation& op, const Tensor& g) {
-  return BatchGather(g, op.input(1), op.attribute<int64_t>("axis"),
-                     op.attribute<int64_t>("batch_axes"));
+  return BatchGather(g, op.input(1), AttributesOf<GatherAttributes>(op).axis,
+                     AttributesOf<GatherAttributes>(op).batch_axes);
 }
 
 }  // namespace
 
 void AddIndexingRules(RuleTable& rules) {
-  rules.Add("Gather", WithMasking(Masking::kSelects,
-                                  MakeRule(ReadsInput(1), GatherGradient)));
+  rules.Add(kGather, WithMasking(Masking::kSelects,
+                                 MakeRule(ReadsInput(1), GatherGradient)));
   rules.Add(
-      "ScatterAdd",
+      kScatterAdd,
       WithMasking(Masking::kNone, MakeRule(ReadsInput(1), ScatterAddGradient)));
 }
 

@@ -3,6 +3,7 @@
 #include "tapeflow/ops/shape.h"
 
 #include "gradients/families.h"
+#include "src/core/schema.h"
 #include "src/ops/primitives.h"
 
 namespace tapeflow::internal {
@@ -17,7 +18,7 @@ Tensor BroadcastToGradient(const ForwardOperation& op, const Tensor& g) {
 }
 
 Tensor TransposeGradient(const ForwardOperation& op, const Tensor& g) {
-  const auto& permutation = op.attribute<Dims>("permutation");
+  const auto permutation = AttributesOf<TransposeAttributes>(op).permutation;
   Dims inverse(permutation.size());
   for (int64_t axis = 0; axis < std::ssize(inverse); ++axis)
     inverse[permutation[axis]] = axis;
@@ -25,17 +26,15 @@ Tensor TransposeGradient(const ForwardOperation& op, const Tensor& g) {
 }
 
 // Slice and Unslice are each other's transposes.
-template <auto kTranspose>
+template <auto kAdjoint>
 Tensor StridedGradient(const ForwardOperation& op, const Tensor& g) {
-  const int64_t axis = op.attribute<int64_t>("axis");
-  return kTranspose(g, axis, op.attribute<int64_t>("start"),
-                    op.attribute<int64_t>("step"),
-                    op.input_type(0).shape[axis]);
+  const auto [axis, start, step] = AttributesOf<StridedPlaces>(op);
+  return kAdjoint(g, axis, start, step, op.input_type(0).shape[axis]);
 }
 
 void ConcatGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
                     absl::Span<Tensor> dx) {
-  const int64_t axis = op.attribute<int64_t>("axis");
+  const int64_t axis = AttributesOf<ConcatAttributes>(op).axis;
   int64_t start = 0;
   for (int i = 0; i < op.num_inputs(); ++i) {
     const int64_t count = op.input_type(i).shape[axis];
@@ -49,29 +48,28 @@ void SplitGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
   for (int i = 0; i < op.num_outputs(); ++i) {
     if (!dy[i].defined()) dy[i] = Filled(op.output_type(i), 0);
   }
-  dx[0] = Concat(dy, op.attribute<int64_t>("axis"));
+  dx[0] = Concat(dy, AttributesOf<SplitAttributes>(op).axis);
 }
 
 }  // namespace
 
 void AddShapeRules(RuleTable& rules) {
-  rules.Add("Reshape", WithMasking(Masking::kNone,
-                                   MakeRule(kReadsNothing, ReshapeGradient)));
-  rules.Add("BroadcastTo",
+  rules.Add(kReshape, WithMasking(Masking::kNone,
+                                  MakeRule(kReadsNothing, ReshapeGradient)));
+  rules.Add(kBroadcastTo,
             WithMasking(Masking::kNone,
                         MakeRule(kReadsNothing, BroadcastToGradient)));
   rules.Add(
-      "Transpose",
+      kTranspose,
       WithMasking(Masking::kNone, MakeRule(kReadsNothing, TransposeGradient)));
-  rules.Add("Slice",
+  rules.Add(kSlice,
             WithMasking(Masking::kSelects,
                         MakeRule(kReadsNothing, StridedGradient<Unslice>)));
-  rules.Add("Unslice",
+  rules.Add(kUnslice,
             WithMasking(Masking::kNone,
                         MakeRule(kReadsNothing, StridedGradient<SliceCount>)));
-  rules.Add("Concat",
-            WithMasking(Masking::kNone, {.backward = ConcatGradient}));
-  rules.Add("Split", WithMasking(Masking::kNone, {.backward = SplitGradient}));
+  rules.Add(kConcat, WithMasking(Masking::kNone, {.backward = ConcatGradient}));
+  rules.Add(kSplit, WithMasking(Masking::kNone, {.backward = SplitGradient}));
 }
 
 }  // namespace tapeflow::internal

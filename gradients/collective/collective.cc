@@ -54,8 +54,7 @@ void CollectiveGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
 
 void AddCollectiveRules(RuleTable& rules) {
   // Only some ranks may be at a singular point, so they cannot ask the others.
-  for (const char* op :
-       {"AllReduce", "Broadcast", "AllGather", "ReduceScatter"})
+  for (const OpDef& op : kCollectives)
     rules.Add(op,
               {.backward = CollectiveGradient, .masking = Masking::kUnknown});
 }

@@ -5,13 +5,14 @@
 #include "src/ops/collective/placement.h"
 
 #include "gradients/families.h"
+#include "src/core/schema.h"
 #include "src/ops/primitives.h"
 
 namespace tapeflow::internal {
 namespace {
 
 Tensor CopyToGradient(const ForwardOperation& op, const Tensor& g) {
-  return CopyBack(CopyToDeviceIn(op.attributes()[0], g), op.input(0));
+  return CopyBack(Apply(kCopyTo, {&g}, op.attributes()), op.input(0));
 }
 
 Tensor CopyLikeGradient(const ForwardOperation& op, const Tensor& g) {
@@ -27,7 +28,7 @@ Tensor CopyBackGradient(const ForwardOperation& op, const Tensor& g) {
 void PackGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
                   absl::Span<Tensor> dx) {
   const std::vector<Tensor> parts =
-      UnpackFromDeviceIn(op.attributes()[0], dy[0]);
+      UnpackFrom(AttributesOf<PlacementAttributes>(op), dy[0]);
   for (int i = 0; i < op.num_inputs(); ++i) {
     if (op.wants(i)) dx[i] = CopyBack(parts[i], op.input(i));
   }
@@ -38,7 +39,7 @@ void UnpackGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
   for (int i = 0; i < op.num_outputs(); ++i) {
     if (!dy[i].defined()) dy[i] = FilledLike(op.output(i), 0);
   }
-  dx[0] = PackOnDeviceIn(op.attributes()[0], dy);
+  dx[0] = Apply(kPack, Borrow(dy), op.attributes());
 }
 
 // A tangent may be on the host too. This rule is not derived, since that would
@@ -56,18 +57,18 @@ Rule WithTangent(Rule rule) {
 }  // namespace
 
 void AddPlacementRules(RuleTable& rules) {
-  rules.Add("CopyTo", WithMasking(Masking::kNone,
-                                  MakeRule(kReadsInputs, CopyToGradient)));
-  rules.Add("CopyLike",
+  rules.Add(kCopyTo, WithMasking(Masking::kNone,
+                                 MakeRule(kReadsInputs, CopyToGradient)));
+  rules.Add(kCopyLike,
             WithMasking(Masking::kNone, WithTangent<CopyLike>(MakeRule(
                                             kReadsInputs, CopyLikeGradient))));
-  rules.Add("CopyBack",
+  rules.Add(kCopyBack,
             WithMasking(Masking::kNone, WithTangent<CopyBack>(MakeRule(
                                             kReadsInputs, CopyBackGradient))));
-  rules.Add("Pack", WithMasking(Masking::kNone, {.backward = PackGradient,
-                                                 .reads = kEachReadsInputs}));
-  rules.Add("Unpack", WithMasking(Masking::kNone, {.backward = UnpackGradient,
-                                                   .reads = {kReadsOutputs}}));
+  rules.Add(kPack, WithMasking(Masking::kNone, {.backward = PackGradient,
+                                                .reads = kEachReadsInputs}));
+  rules.Add(kUnpack, WithMasking(Masking::kNone, {.backward = UnpackGradient,
+                                                  .reads = {kReadsOutputs}}));
 }
 
 }  // namespace tapeflow::internal

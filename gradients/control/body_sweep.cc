@@ -12,6 +12,7 @@
 #include "src/core/boundary.h"
 #include "src/core/placement.h"
 #include "src/graph/subgraph.h"
+#include "src/ops/math/elementwise_def.h"
 #include "src/ops/primitives.h"
 #include "src/tape/reach.h"
 #include "src/tape/tape_level.h"
@@ -102,7 +103,7 @@ bool HasOpThatMayBeSingular(const RuleTable& rules, const Graph& graph) {
   for (const Graph::Node& node : graph.nodes) {
     if (node.outputs.size() == 1)
       bounds[node.outputs[0]] = BoundOf(node, bounds);
-    if (node.op->name == std::string_view("Sqrt") &&
+    if (node.op == &DefOf<formula::Sqrt>() &&
         bounds[node.inputs[0]] == LowerBound::kPositive)
       continue;
     const Rule* rule = rules.Find(*node.op);

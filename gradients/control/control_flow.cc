@@ -13,12 +13,14 @@
 #include "src/core/level.h"
 #include "src/core/ragged.h"
 #include "src/core/read.h"
+#include "src/core/schema.h"
 #include "src/ops/collective/placement.h"
+#include "src/ops/composite.h"
 #include "src/ops/control/body_effects.h"
+#include "src/ops/control/branch_ops.h"
 #include "src/ops/control/effect_journal.h"
 #include "src/ops/control/loop_ops.h"
 #include "src/ops/primitives.h"
-#include "src/ops/registry.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/transforms/checkpoint.h"
 
@@ -41,7 +43,7 @@ Tensors WantedZeros(const ForwardOperation& op) {
 BodyAdjoints CheckpointGradient(const ForwardOperation& op,
                                 const BodyAdjoints& dy,
                                 const BodySweep& sweep) {
-  return sweep.Pull(SubgraphOf(op.attributes()[0]), InputTensorsOf(op),
+  return sweep.Pull(BodyOf(op.attributes()), InputTensorsOf(op),
                     WantedZeros(op), dy);
 }
 
@@ -58,9 +60,8 @@ template <bool kWithValues>
 Tensors CheckpointTangent(const ForwardOperation& op, Leaves dx,
                           bool singular) {
   const auto push = [&](Leaves x, Leaves tangents) {
-    return Given<kWithValues>(PushForward(SubgraphOf(op.attributes()[0]), x,
-                                          tangents, GradOptionsOf(op),
-                                          singular));
+    return Given<kWithValues>(PushForward(BodyOf(op.attributes()), x, tangents,
+                                          GradOptionsOf(op), singular));
   };
   return Checkpoint(push)(InputTensorsOf(op), dx);
 }
@@ -75,20 +76,20 @@ Tensor MeetsInCheckpoint(const ForwardOperation& op, FlatBody body) {
 }
 
 Tensor CheckpointMeets(const ForwardOperation& op) {
-  return MeetsInCheckpoint(op, SubgraphOf(op.attributes()[0]));
+  return MeetsInCheckpoint(op, BodyOf(op.attributes()));
 }
 
 // `derive(branch)` for the branch that was taken, as a function of all inputs.
 template <class Derive>
 auto InTakenBranch(const ForwardOperation& op, Derive derive) {
-  const auto branch = [&](size_t i) {
-    return [&, i] {
+  const auto branch = [&](bool holds) {
+    return [&, holds] {
       return derive([&](Leaves inputs) {
-        return SubgraphOf(op.attributes()[i])(inputs.subspan(1));
+        return BranchOf(op.attributes(), holds)(inputs.subspan(1));
       });
     };
   };
-  return Cond(op.input(0), branch(0), branch(1));
+  return Cond(op.input(0), branch(true), branch(false));
 }
 
 BodyAdjoints CondGradient(const ForwardOperation& op, const BodyAdjoints& dy,
@@ -266,8 +267,8 @@ Tensor WhileMeets(const ForwardOperation& /*op*/) { return Scalar(true); }
 // An op with effects as a pure function of what the tape has saved of it: its
 // inputs, and then its journal.
 auto FromJournal(const ForwardOperation& op) {
-  return [&op, def = &FindOp(op.name())](Leaves inputs) {
-    return RunFromJournal(*def, op.attributes(), inputs);
+  return [&op](Leaves inputs) {
+    return RunFromJournal(op.op(), op.attributes(), inputs);
   };
 }
 
@@ -297,20 +298,19 @@ Rule RuleWithEffects() {
 }  // namespace
 
 void AddControlFlowRules(RuleTable& rules) {
-  rules.Add("Checkpoint",
+  rules.Add(kCheckpoint,
             RerunningRule({CheckpointGradient, CheckpointTangent<false>,
                            CheckpointMeets}));
-  rules.Add("Cond",
+  rules.Add(kCond,
             RerunningRule({CondGradient, CondTangent<false>, CondMeets}));
-  rules.Add("Scan",
+  rules.Add(kScan,
             RerunningRule({ScanGradient, ScanTangent<false>, ScanMeets}));
-  rules.Add("While",
+  rules.Add(kWhile,
             RerunningRule({WhileGradient, WhileTangent<false>, WhileMeets}));
-  rules.Add("CheckpointWithEffects",
-            RuleWithEffects<CheckpointTangent<true>>());
-  rules.Add("CondWithEffects", RuleWithEffects<CondTangent<true>>());
-  rules.Add("ScanWithEffects", RuleWithEffects<ScanTangent<true>>());
-  rules.Add("WhileWithEffects", RuleWithEffects<WhileTangent<true>>());
+  rules.Add(kCheckpointWithEffects, RuleWithEffects<CheckpointTangent<true>>());
+  rules.Add(kCondWithEffects, RuleWithEffects<CondTangent<true>>());
+  rules.Add(kScanWithEffects, RuleWithEffects<ScanTangent<true>>());
+  rules.Add(kWhileWithEffects, RuleWithEffects<WhileTangent<true>>());
 }
 
 }  // namespace tapeflow::internal

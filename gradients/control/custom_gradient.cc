@@ -4,6 +4,7 @@
 
 #include "gradients/families.h"
 #include "src/core/fail.h"
+#include "src/core/schema.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -40,11 +41,11 @@ void CallUsersPullback(const ForwardOperation& op, absl::Span<Tensor> dy,
 
 void AddCustomRules(RuleTable& rules) {
   constexpr Reads kAll = kReadsInputs | kReadsOutputs;
-  rules.Add("CustomGradient", {.backward = CallUsersPullback,
-                               .reads = {kAll, kAll, kAll},
-                               .by_user = true,
-                               .masking = Masking::kWeighs});
-  rules.Add("Detach", {});
+  rules.Add(kCustomGradient, {.backward = CallUsersPullback,
+                              .reads = {kAll, kAll, kAll},
+                              .by_user = true,
+                              .masking = Masking::kWeighs});
+  rules.Add(kDetach, {});
 }
 
 }  // namespace tapeflow::internal

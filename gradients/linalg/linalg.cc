@@ -7,11 +7,13 @@
 #include <utility>
 
 #include "gradients/families.h"
+#include "src/core/schema.h"
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/cumulative.h"
 #include "tapeflow/ops/diagonal.h"
 #include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/linalg.h"
 #include "tapeflow/ops/matmul.h"
 #include "tapeflow/ops/rearrange.h"
 #include "tapeflow/ops/reduction.h"
@@ -33,22 +35,22 @@ Tensor AsColumn(const Tensor& x) { return ExpandDims(x, -1); }
 
 // For X = A⁻¹ B, B̄ = A⁻ᵀ G and Ā = -B̄ Xᵀ.
 Tensor SystemGradient(const ForwardOperation& op, const Tensor& db) {
-  return op.attribute<bool>("transpose")
+  return AttributesOf<SolveAttributes>(op).transpose
              ? ChainMatMul(op.output(), -db, kTransposeB)
              : ChainMatMul(-db, op.output(), kTransposeB);
 }
 
 void SolveGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
-  dx[0] = ChainSolve(op.input(1), dy[0], !op.attribute<bool>("transpose"));
+  dx[0] = ChainSolve(op.input(1), dy[0],
+                     !AttributesOf<SolveAttributes>(op).transpose);
   if (op.wants(1)) dx[1] = SystemGradient(op, dx[0]);
 }
 
 void TriangularSolveGradient(const ForwardOperation& op, Adjoints dy,
                              Adjoints dx) {
-  const bool lower = op.attribute<bool>("lower");
-  const bool unit = op.attribute<bool>("unit_diagonal");
-  dx[0] = ChainTriangularSolve(op.input(1), dy[0],
-                               {lower, !op.attribute<bool>("transpose"), unit});
+  const auto [solve, lower, unit] = AttributesOf<TriangularSolveAttributes>(op);
+  dx[0] =
+      ChainTriangularSolve(op.input(1), dy[0], {lower, !solve.transpose, unit});
   if (!op.wants(1)) return;
   const Tensor da = SystemGradient(op, dx[0]);
   dx[1] = lower ? Tril(da, unit ? -1 : 0) : Triu(da, unit ? 1 : 0);
@@ -61,7 +63,7 @@ Tensor InverseGradient(const ForwardOperation& op, const Tensor& g) {
 }
 
 Tensor DetGradient(const ForwardOperation& op, const Tensor& g) {
-  return ChainMul(AsColumn(AsColumn(g)), Cofactor(op.input(0)));
+  return ChainMul(AsColumn(AsColumn(g)), Apply(kCofactor, {&op.input(0)}));
 }
 
 // Ā = G A⁻ᵀ. The sign is a constant.
@@ -74,24 +76,24 @@ void LogDetGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
 }
 
 Tensor CofactorGradient(const ForwardOperation& op, const Tensor& g) {
-  return CofactorDerivative({&g, &op.input(0)});
+  return Apply(kCofactorDerivative, {&g, &op.input(0)});
 }
 
 Tensor MatrixExpGradient(const ForwardOperation& op, const Tensor& g) {
   const Tensor direction = Transposed(g);
-  return MatrixExpDerivative({&direction, &op.input(0)});
+  return Apply(kMatrixExpDerivative, {&direction, &op.input(0)});
 }
 
 // The op is a derivative of the gradient of a scalar, det A or tr exp A. Paired
 // with G it is a higher derivative of that scalar, which is symmetric in G and
 // the directions. So G takes the place of a direction, or joins them.
-template <Tensor (*kDerivative)(Inputs)>
+
 Tensor DerivativeGradient(const ForwardOperation& op, const Tensor& g, int i) {
   InputList inputs = {&g};
   for (int j = 0; j < op.num_inputs(); ++j) {
     if (j != i || j == op.num_inputs() - 1) inputs.push_back(&op.input(j));
   }
-  return kDerivative(inputs);
+  return Apply(op.op(), inputs);
 }
 
 // The symmetric matrix that has the lower triangle of `x`.
@@ -256,29 +258,28 @@ void SvdGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
 void AddLinalgRules(RuleTable& rules) {
   constexpr std::array<Reads, 3> kSolveReads = {ReadsInput(1),
                                                 ReadsInput(1) | kReadsOutputs};
-  rules.Add("Solve", {.backward = SolveGradient, .reads = kSolveReads});
-  rules.Add("TriangularSolve",
+  rules.Add(kSolve, {.backward = SolveGradient, .reads = kSolveReads});
+  rules.Add(kTriangularSolve,
             {.backward = TriangularSolveGradient, .reads = kSolveReads});
-  rules.Add("Inverse", MakeRule(kReadsOutputs, InverseGradient));
-  rules.Add("Det", MakeRule(ReadsInput(0), DetGradient));
-  rules.Add("LogDet", {.backward = LogDetGradient, .reads = {ReadsInput(0)}});
-  rules.Add("Cofactor", MakeRule(ReadsInput(0), CofactorGradient));
-  rules.Add("CofactorDerivative",
-            MakeRule(kEachReadsInputs, DerivativeGradient<CofactorDerivative>));
-  rules.Add("MatrixExp", MakeRule(ReadsInput(0), MatrixExpGradient));
-  rules.Add(
-      "MatrixExpDerivative",
-      MakeRule(kEachReadsInputs, DerivativeGradient<MatrixExpDerivative>));
-  rules.Add("Cholesky", MakeRule(kReadsOutputs, CholeskyGradient));
-  rules.Add("Qr", {.backward = QrGradient,
-                   .reads = {kReadsOutputs},
-                   .singular = SingularInQr});
-  rules.Add("Eigh", {.backward = EighGradient,
-                     .reads = {kReadsOutputs},
-                     .singular = SingularInEigh});
-  rules.Add("Svd", {.backward = SvdGradient,
+  rules.Add(kInverse, MakeRule(kReadsOutputs, InverseGradient));
+  rules.Add(kDet, MakeRule(ReadsInput(0), DetGradient));
+  rules.Add(kLogDet, {.backward = LogDetGradient, .reads = {ReadsInput(0)}});
+  rules.Add(kCofactor, MakeRule(ReadsInput(0), CofactorGradient));
+  rules.Add(kCofactorDerivative,
+            MakeRule(kEachReadsInputs, DerivativeGradient));
+  rules.Add(kMatrixExp, MakeRule(ReadsInput(0), MatrixExpGradient));
+  rules.Add(kMatrixExpDerivative,
+            MakeRule(kEachReadsInputs, DerivativeGradient));
+  rules.Add(kCholesky, MakeRule(kReadsOutputs, CholeskyGradient));
+  rules.Add(kQr, {.backward = QrGradient,
+                  .reads = {kReadsOutputs},
+                  .singular = SingularInQr});
+  rules.Add(kEigh, {.backward = EighGradient,
                     .reads = {kReadsOutputs},
-                    .singular = SingularInSvd});
+                    .singular = SingularInEigh});
+  rules.Add(kSvd, {.backward = SvdGradient,
+                   .reads = {kReadsOutputs},
+                   .singular = SingularInSvd});
 }
 
 }  // namespace tapeflow::internal

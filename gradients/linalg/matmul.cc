@@ -1,20 +1,17 @@
 #include "tapeflow/ops/matmul.h"
 
 #include "gradients/families.h"
+#include "src/core/schema.h"
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/elementwise.h"
 
 namespace tapeflow::internal {
 namespace {
 
-MatMulOptions OptionsOf(const ForwardOperation& op) {
-  return {op.attribute<bool>("transpose_a"), op.attribute<bool>("transpose_b")};
-}
-
 // For C = A B, dA = G Bᵀ and dB = Aᵀ G. An operand that was stored transposed
 // gets the transpose of that: B Gᵀ, or Gᵀ A.
 Tensor ProductGradient(const ForwardOperation& op, const Tensor& g, int i) {
-  const auto [transpose_a, transpose_b] = OptionsOf(op);
+  const auto [transpose_a, transpose_b] = AttributesOf<MatMulOptions>(op);
   const Tensor& other = op.input(1 - i);
   Tensor gradient;
   if (i == 0) {
@@ -30,9 +27,11 @@ Tensor ProductGradient(const ForwardOperation& op, const Tensor& g, int i) {
 // dC = dA B + A dB.
 void ProductTangent(const ForwardOperation& op, absl::Span<const Tensor> dx,
                     absl::Span<Tensor> dy) {
-  if (dx[0].defined()) dy[0] = ChainMatMul(dx[0], op.input(1), OptionsOf(op));
+  if (dx[0].defined())
+    dy[0] = ChainMatMul(dx[0], op.input(1), AttributesOf<MatMulOptions>(op));
   if (dx[1].defined())
-    AddTo(dy[0], ChainMatMul(op.input(0), dx[1], OptionsOf(op)));
+    AddTo(dy[0],
+          ChainMatMul(op.input(0), dx[1], AttributesOf<MatMulOptions>(op)));
 }
 
 }  // namespace
@@ -40,8 +39,8 @@ void ProductTangent(const ForwardOperation& op, absl::Span<const Tensor> dx,
 void AddMatMulRules(RuleTable& rules) {
   Rule rule = MakeRule({ReadsInput(1), ReadsInput(0)}, ProductGradient);
   rule.forward = ProductTangent;
-  rules.Add("MatMul", rule);
-  rules.Add("ChainMatMul", rule);
+  rules.Add(kMatMul, rule);
+  rules.Add(kChainMatMul, rule);
 }
 
 }  // namespace tapeflow::internal

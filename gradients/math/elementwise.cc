@@ -3,11 +3,11 @@
 
 #include "tapeflow/ops/elementwise.h"
 
-#include <type_traits>
 #include <utility>
 
 #include "gradients/families.h"
 #include "src/core/read.h"
+#include "src/core/schema.h"
 #include "src/ops/math/elementwise_def.h"
 #include "src/ops/primitives.h"
 #include "src/tape/reach.h"
@@ -41,18 +41,6 @@ Tensor Scale(const ForwardOperation& op, int operand, int unit_slope,
   return ScaleByPartial(def, operand, std::move(g), point);
 }
 
-template <class Op, class... Choices>
-constexpr bool kIsAmong = (std::is_same_v<Op, Choices> || ...);
-
-// The ops whose slope is zero only where they are constant nearby.
-template <class Op>
-constexpr bool kMasks =
-    kIsAmong<Op, formula::Relu, formula::LeakyRelu, formula::Maximum,
-             formula::Minimum, formula::Clamp, formula::Fdim, formula::Fmax,
-             formula::Fmin, formula::LogAddExp, formula::Fmod,
-             formula::Remainder, formula::Mod, formula::CopySign,
-             formula::Ldexp>;
-
 Tensor ResultIsZero(const ForwardOperation& op, int /*output*/) {
   return op.output() == 0;
 }
@@ -69,13 +57,18 @@ Tensor IsRootOfZero(const ForwardOperation& op, int /*output*/) {
   return is_root && op.input(0) == 0;
 }
 
-template <class Op>
-constexpr decltype(Rule::singular) SingularPointsOf() {
-  if (kIsAmong<Op, formula::Sqrt, formula::Cbrt, formula::Hypot>)
-    return ResultIsZero;
-  if (kIsAmong<Op, formula::Asin, formula::Acos, formula::Acosh>)
-    return OperandIsUnit;
-  return kIsAmong<Op, formula::Pow> ? IsRootOfZero : nullptr;
+decltype(Rule::singular) FinderOf(formula::Singular points) {
+  switch (points) {
+    case formula::Singular::kAtZeroResult:
+      return ResultIsZero;
+    case formula::Singular::kAtUnitOperand:
+      return OperandIsUnit;
+    case formula::Singular::kAtRootOfZero:
+      return IsRootOfZero;
+    case formula::Singular::kNowhere:
+      break;
+  }
+  return nullptr;
 }
 
 // At the origin, Hypot's tangent is 0 times ∞ as Norm's is, and the factor that
@@ -96,9 +89,11 @@ void AddCusp(const ForwardOperation& op, decltype(Rule::singular) singular,
     dy += Cusp(mask, vanishing);
 }
 
-Rule FormulaRule(const formula::Signature& signature, UnitSlopes slopes,
-                 decltype(Rule::singular) singular) {
-  Rule rule = {.singular = singular};
+Rule FormulaRule(const formula::Signature& signature, UnitSlopes slopes) {
+  const auto singular = FinderOf(signature.singular);
+  Rule rule = {
+      .masking = signature.selects ? Masking::kSelects : Masking::kByConstants,
+      .singular = singular};
   for (size_t i = 0; i < rule.reads.size(); ++i) {
     const Reads reads = signature.reads[i];
     rule.reads[i] = (reads & ~Reads{formula::kY}) |
@@ -131,17 +126,16 @@ Rule FormulaRule(const formula::Signature& signature, UnitSlopes slopes,
 void AddElementwiseRules(RuleTable& rules) {
   formula::ElementwiseOps::ForEach([&]<class Op>(Op) {
     if constexpr (formula::HasPartials<Op>) {
-      Rule rule = FormulaRule(
-          Op::kSignature,
-          {UnitSlopeOf<Op, 0>(), UnitSlopeOf<Op, 1>(), UnitSlopeOf<Op, 2>()},
-          SingularPointsOf<Op>());
-      if (kMasks<Op>) rule.masking = Masking::kSelects;
-      rules.Add(Op::kSignature.name, std::move(rule));
+      rules.Add(DefOf<Op>(),
+                FormulaRule(Op::kSignature,
+                            {UnitSlopeOf<Op, 0>(), UnitSlopeOf<Op, 1>(),
+                             UnitSlopeOf<Op, 2>()}));
     } else {
-      rules.Add(Op::kSignature.name, {});
+      rules.Add(DefOf<Op>(), {});
     }
   });
-  rules.Add("Where",
+  rules.Add(kStopGradient, {});
+  rules.Add(kWhere,
             WithMasking(Masking::kSelects,
                         MakeRule({kReadsNothing, ReadsInput(0), ReadsInput(0)},
                                  [](const ForwardOperation& op, const Tensor& g,
@@ -149,10 +143,10 @@ void AddElementwiseRules(RuleTable& rules) {
                                    return i == 1 ? Where(op.input(0), g, 0)
                                                  : Where(op.input(0), 0, g);
                                  })));
-  rules.Add("Cast", MakeRule(kReadsNothing,
-                             [](const ForwardOperation& op, const Tensor& g) {
-                               return Cast(g, op.input_type(0).dtype);
-                             }));
+  rules.Add(kCast, MakeRule(kReadsNothing,
+                            [](const ForwardOperation& op, const Tensor& g) {
+                              return Cast(g, op.input_type(0).dtype);
+                            }));
 }
 
 }  // namespace tapeflow::internal

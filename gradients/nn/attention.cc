@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "gradients/families.h"
+#include "src/core/schema.h"
 #include "src/ops/primitives.h"
 #include "src/transforms/flat.h"
 
@@ -18,8 +19,8 @@ void FirstGradients(const ForwardOperation& op, absl::Span<Tensor> dy,
   InputList inputs = InputsOf(op);
   inputs.insert(inputs.begin(), dy.data());
   const bool for_bias = op.num_inputs() > 3 && op.wants(3);
-  const Attribute attributes[] = {op.attributes()[0], op.attributes()[1],
-                                  for_bias};
+  const auto attributes = ToList(AttentionGradientAttributes{
+      AttributesOf<AttentionAttributes>(op), for_bias});
   TensorList gradients(for_bias ? 4 : 3);
   Apply({kAttentionGradient, inputs, attributes, absl::MakeSpan(gradients)});
   for (int i = 0; i < std::ssize(gradients); ++i) {
@@ -61,12 +62,12 @@ void SecondTangents(const ForwardOperation& op, absl::Span<const Tensor> dx,
 }  // namespace
 
 void AddAttentionRules(RuleTable& rules) {
-  rules.Add(kAttention.name, {.backward = FirstGradients,
-                              .reads = kEachReadsInputs,
-                              .forward = FirstTangent});
-  rules.Add(kAttentionGradient.name, {.backward = SecondGradients,
-                                      .reads = kEachReadsInputs,
-                                      .forward = SecondTangents});
+  rules.Add(kAttention, {.backward = FirstGradients,
+                         .reads = kEachReadsInputs,
+                         .forward = FirstTangent});
+  rules.Add(kAttentionGradient, {.backward = SecondGradients,
+                                 .reads = kEachReadsInputs,
+                                 .forward = SecondTangents});
 }
 
 }  // namespace tapeflow::internal

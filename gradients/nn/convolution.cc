@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "gradients/families.h"
+#include "src/core/schema.h"
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/elementwise.h"
 
@@ -10,7 +11,7 @@ namespace tapeflow::internal {
 namespace {
 
 ConvSettings ChainSettings(const ForwardOperation& op) {
-  ConvSettings settings = ConvSettings::From(op.attributes());
+  auto settings = AttributesOf<ConvSettings>(op);
   settings.chain = true;
   return settings;
 }
@@ -41,7 +42,7 @@ void PartTangent(const ForwardOperation& op, absl::Span<const Tensor> dx,
 void AddConvolutionRules(RuleTable& rules) {
   Rule rule = MakeRule({ReadsInput(1), ReadsInput(0)}, PartGradient);
   rule.forward = PartTangent;
-  for (const OpDef& op : kConvolutionOps) rules.Add(op.name, rule);
+  for (const OpDef& op : kConvolutionOps) rules.Add(op, rule);
 }
 
 }  // namespace tapeflow::internal

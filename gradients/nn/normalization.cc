@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "gradients/families.h"
+#include "src/core/schema.h"
 #include "src/ops/primitives.h"
 
 namespace tapeflow::internal {
@@ -26,8 +27,8 @@ void NormalizeRowsGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
 
 void AddNormalizationRules(RuleTable& rules) {
   constexpr Reads kReads = ReadsInput(0) | ReadsInput(1);
-  rules.Add("NormalizeRows", {.backward = NormalizeRowsGradient,
-                              .reads = {kReads, kReads, kReads}});
+  rules.Add(kNormalizeRows, {.backward = NormalizeRowsGradient,
+                             .reads = {kReads, kReads, kReads}});
 }
 
 }  // namespace tapeflow::internal

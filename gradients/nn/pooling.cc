@@ -1,6 +1,7 @@
 #include "src/ops/nn/pooling.h"
 
 #include "gradients/families.h"
+#include "src/core/schema.h"
 #include "src/ops/nn/window.h"
 
 namespace tapeflow::internal {
@@ -8,10 +9,10 @@ namespace {
 
 // Applies `transpose`, which leads back to the shape of the op's first input.
 Tensor Back(PoolOp transpose, const ForwardOperation& op, Inputs inputs) {
-  PoolSettings settings = PoolSettings::From(op.attributes());
+  auto settings = AttributesOf<PoolSettings>(op);
   settings.sizes =
       SpatialSizes(op.input_type(0).shape, 1, std::ssize(settings.sizes));
-  return ApplyPool(transpose, inputs, settings);
+  return Apply(kPoolingOps[transpose], inputs, settings);
 }
 
 Tensor ChoicesOf(const ForwardOperation& max) {
@@ -51,19 +52,19 @@ void AddPoolingRules(RuleTable& rules) {
   Rule max =
       WithMasking(Masking::kSelects, MakeRule(ReadsInput(0), MaxGradient));
   max.forward = MaxTangent;
-  rules.Add("MaxPool", max);
-  rules.Add("PoolChoose", {});
+  rules.Add(kPoolingOps[kPoolMax], max);
+  rules.Add(kPoolingOps[kPoolChoose], {});
 
   Rule chosen =
       WithMasking(Masking::kSelects, MakeRule(ReadsInput(1), ChosenGradient));
   chosen.forward = ChosenTangent;
-  rules.Add("PoolTake", chosen);
-  rules.Add("PoolPut", chosen);
+  rules.Add(kPoolingOps[kPoolTake], chosen);
+  rules.Add(kPoolingOps[kPoolPut], chosen);
 
   const Rule average =
       WithMasking(Masking::kSelects, MakeRule(kReadsNothing, AverageGradient));
-  rules.Add("AveragePool", average);
-  rules.Add("PoolSpread", average);
+  rules.Add(kPoolingOps[kPoolAverage], average);
+  rules.Add(kPoolingOps[kPoolSpread], average);
 }
 
 }  // namespace tapeflow::internal

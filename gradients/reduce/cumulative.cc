@@ -1,6 +1,7 @@
 #include "tapeflow/ops/cumulative.h"
 
 #include "gradients/families.h"
+#include "src/core/schema.h"
 #include "src/ops/array/shift.h"
 #include "tapeflow/ops/elementwise.h"
 
@@ -8,23 +9,23 @@ namespace tapeflow::internal {
 namespace {
 
 Tensor CumSumGradient(const ForwardOperation& op, const Tensor& g) {
-  return CumSum(g, op.attribute<int64_t>("axis"),
-                {.reverse = !op.attribute<bool>("reverse")});
+  const auto [axis, reverse] = AttributesOf<CumulativeAttributes>(op);
+  return CumSum(g, axis, {.reverse = !reverse});
 }
 
 // In y[i] = b[i] + a[i] y[i - 1], the whole adjoint of y[i] obeys the
 // recurrence s[i] = g[i] + a[i + 1] s[i + 1], which runs the other way.
 Tensor WholeAdjoint(const ForwardOperation& op, const Tensor& a,
                     const Tensor& g) {
-  const int64_t axis = op.attribute<int64_t>("axis");
-  const bool backward = !op.attribute<bool>("reverse");
-  return LinearRecurrence(g, Shift(a, axis, backward, 0), axis, backward);
+  const auto [axis, reverse] = AttributesOf<CumulativeAttributes>(op);
+  const Tensor next = Shift(a, axis, !reverse, 0);
+  return Apply(kLinearRecurrence, {&g, &next}, {axis, !reverse});
 }
 
 // y[i - 1], with `initial` before the first.
 Tensor PreviousOutput(const ForwardOperation& op, int initial) {
-  return Shift(op.output(), op.attribute<int64_t>("axis"),
-               op.attribute<bool>("reverse"), initial);
+  const auto [axis, reverse] = AttributesOf<CumulativeAttributes>(op);
+  return Shift(op.output(), axis, reverse, initial);
 }
 
 // y[i] = x[i] y[i - 1], so dx[i] = s[i] y[i - 1]. Nothing is divided by x.
@@ -41,11 +42,10 @@ void LinearRecurrenceGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
 }  // namespace
 
 void AddCumulativeRules(RuleTable& rules) {
-  rules.Add("CumSum", WithMasking(Masking::kNone,
-                                  MakeRule(kReadsNothing, CumSumGradient)));
-  rules.Add("CumProd",
-            MakeRule(ReadsInput(0) | kReadsOutputs, CumProdGradient));
-  rules.Add("LinearRecurrence",
+  rules.Add(kCumSum, WithMasking(Masking::kNone,
+                                 MakeRule(kReadsNothing, CumSumGradient)));
+  rules.Add(kCumProd, MakeRule(ReadsInput(0) | kReadsOutputs, CumProdGradient));
+  rules.Add(kLinearRecurrence,
             {.backward = LinearRecurrenceGradient,
              .reads = {ReadsInput(1), ReadsInput(1) | kReadsOutputs}});
 }

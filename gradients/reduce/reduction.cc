@@ -1,10 +1,12 @@
 #include "tapeflow/ops/reduction.h"
 
 #include "gradients/families.h"
+#include "src/core/schema.h"
 #include "src/ops/array/shift.h"
 #include "src/ops/reduce/share_among_ties.h"
 #include "tapeflow/ops/cumulative.h"
 #include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/statistics.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -13,8 +15,8 @@ namespace {
 // input.
 Tensor Unreduce(const ForwardOperation& op, const Tensor& reduced) {
   if (reduced.rank() == 0) return reduced;
-  return Reshape(reduced,
-                 KeptDims(op.input_type(0).shape, op.attribute<Dims>("axes")));
+  return Reshape(reduced, KeptDims(op.input_type(0).shape,
+                                   AttributesOf<ReduceAttributes>(op).axes));
 }
 
 Tensor SumGradient(const ForwardOperation& op, const Tensor& g) {
@@ -23,7 +25,7 @@ Tensor SumGradient(const ForwardOperation& op, const Tensor& g) {
 
 // The partial in an entry is the product of those before it and those after it.
 Tensor ProdGradient(const ForwardOperation& op, const Tensor& g) {
-  const auto& axes = op.attribute<Dims>("axes");
+  const auto axes = AttributesOf<ReduceAttributes>(op).axes;
   const Tensor rows = MergeAxes(op.input(0), axes);
   const auto product_beside = [&](bool after) {
     return Shift(CumProd(rows, -1, {.reverse = after}), rows.rank() - 1, after,
@@ -37,7 +39,7 @@ Tensor ProdGradient(const ForwardOperation& op, const Tensor& g) {
 template <bool kIsMax>
 Tensor ExtremumGradient(const ForwardOperation& op, const Tensor& g) {
   return ShareAmongTies(Unreduce(op, g), op.input(0), Unreduce(op, op.output()),
-                        op.attribute<Dims>("axes"), kIsMax);
+                        AttributesOf<ReduceAttributes>(op).axes, kIsMax);
 }
 
 // What divides x to give its direction. A norm that overflowed becomes NaN,
@@ -76,19 +78,19 @@ void NormTangent(const ForwardOperation& op, absl::Span<const Tensor> dx,
 }  // namespace
 
 void AddReductionRules(RuleTable& rules) {
-  rules.Add("Sum",
+  rules.Add(kSum,
             WithMasking(Masking::kNone, MakeRule(kReadsNothing, SumGradient)));
-  rules.Add("Prod", MakeRule(ReadsInput(0), ProdGradient));
+  rules.Add(kProd, MakeRule(ReadsInput(0), ProdGradient));
   Rule norm = MakeRule(ReadsInput(0) | kReadsOutputs, NormGradient);
   norm.forward = NormTangent;
   norm.singular = NormIsZero;
-  rules.Add("Norm", norm);
-  rules.Add("Max", WithMasking(Masking::kSelects,
-                               MakeRule(ReadsInput(0) | kReadsOutputs,
-                                        ExtremumGradient<true>)));
-  rules.Add("Min", WithMasking(Masking::kSelects,
-                               MakeRule(ReadsInput(0) | kReadsOutputs,
-                                        ExtremumGradient<false>)));
+  rules.Add(kNorm, norm);
+  rules.Add(kMax, WithMasking(Masking::kSelects,
+                              MakeRule(ReadsInput(0) | kReadsOutputs,
+                                       ExtremumGradient<true>)));
+  rules.Add(kMin, WithMasking(Masking::kSelects,
+                              MakeRule(ReadsInput(0) | kReadsOutputs,
+                                       ExtremumGradient<false>)));
 }
 
 }  // namespace tapeflow::internal

@@ -1,6 +1,7 @@
 #include "tapeflow/ops/softmax.h"
 
 #include "gradients/families.h"
+#include "src/core/schema.h"
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/reduction.h"
@@ -34,12 +35,12 @@ Tensor LogSumExpGradient(const ForwardOperation& op, const Tensor& g) {
 }  // namespace
 
 void AddSoftmaxRules(RuleTable& rules) {
-  rules.Add("Softmax", WithMasking(Masking::kWeighs,
-                                   MakeRule(kReadsOutputs, SoftmaxGradient)));
-  rules.Add("LogSoftmax",
+  rules.Add(kSoftmax, WithMasking(Masking::kWeighs,
+                                  MakeRule(kReadsOutputs, SoftmaxGradient)));
+  rules.Add(kLogSoftmax,
             WithMasking(Masking::kWeighs,
                         MakeRule(kReadsOutputs, LogSoftmaxGradient)));
-  rules.Add("LogSumExp",
+  rules.Add(kLogSumExp,
             WithMasking(Masking::kWeighs,
                         MakeRule(ReadsInput(0), LogSumExpGradient)));
 }

@@ -24,23 +24,23 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
-const RowFunction& FunctionIn(const Attribute& attribute) {
-  return static_cast<const RowFunction&>(
-      *std::get<std::shared_ptr<const Function>>(attribute));
-}
+struct RowAttributes {
+  const RowFunction* function;
+  bool pull;
+};
 
 TensorType InferRows(const OpCall& call, int /*output*/) {
   const Shape& shape = call.input(0).shape();
   Dims dims(shape.begin(), shape.end());
-  if (!call.attribute<bool>(1))
-    dims.back() = FunctionIn(call.attributes[0]).NumOutputs(dims.back());
+  const auto [f, pull] = AttributesOf<RowAttributes>(call);
+  if (!pull) dims.back() = f->NumOutputs(dims.back());
   return {DType::kFloat64, Shape(dims)};
 }
 
 void RunRows(const OpCall& call) {
-  const RowFunction& f = FunctionIn(call.attributes[0]);
-  const auto apply =
-      call.attribute<bool>(1) ? &RowFunction::Pull : &RowFunction::Push;
+  const auto attributes = AttributesOf<RowAttributes>(call);
+  const RowFunction& f = *attributes.function;
+  const auto apply = attributes.pull ? &RowFunction::Pull : &RowFunction::Push;
   const Tensor output = cpu::Allocate(call.op.name, InferRows(call, 0));
   Tensors dense;
   std::vector<absl::Span<const double>> rows;
@@ -56,20 +56,17 @@ void RunRows(const OpCall& call) {
   call.outputs[0] = output;
 }
 
-constexpr const char* kAttributes[] = {"function", "pull"};
-
-constinit const OpDef kScalarFunction = {
+constinit const Schema<RowAttributes> kScalarFunction({
     .name = "ScalarFunction",
     .num_inputs = kVariadic,
-    .attribute_names = kAttributes,
+
     .infer = InferRows,
     .batch = BatchLeadingAxes,
     .run = RunRows,
     .linearity = Linearity::kUnknown,
-};
+});
 
-Tensor ApplyRows(const Attribute& function, bool pull, const Tensors& inputs) {
-  const RowFunction& f = FunctionIn(function);
+Tensor ApplyRows(const RowFunction& f, bool pull, const Tensors& inputs) {
   if (std::ssize(inputs) - 1 > f.max_order()) {
     FailWith(
         ErrorCode::kUnimplemented, f.name(), "has derivatives up to order ",
@@ -77,7 +74,7 @@ Tensor ApplyRows(const Attribute& function, bool pull, const Tensors& inputs) {
         f.max_order() == 1 ? "Make the function a template on the scalar type"
                            : "Write the function in tensor ops");
   }
-  return Apply(kScalarFunction, Borrow(inputs), {function, pull});
+  return Apply(kScalarFunction, Borrow(inputs), {&f, pull});
 }
 
 // The elements of all examples, or null if `tensor` is traced.
@@ -95,9 +92,9 @@ void CheckUnchanged(const ForwardOperation& op) {
   const Tensor* y = ElementsOf(op.output());
   if (x == nullptr || y == nullptr) return;
   const OutsideTransforms outside;
-  if (AreSameConstant(ApplyRows(op.attributes()[0], false, {*x}), *y)) return;
-  FailWith(ErrorCode::kFailedPrecondition,
-           FunctionIn(op.attributes()[0]).name(),
+  const RowFunction& f = *AttributesOf<RowAttributes>(op).function;
+  if (AreSameConstant(ApplyRows(f, false, {*x}), *y)) return;
+  FailWith(ErrorCode::kFailedPrecondition, f.name(),
            "called again for its derivative, the function computed something "
            "else: a value that it captures has changed. Capture it by value, "
            "or pass it as an argument");
@@ -107,7 +104,7 @@ void CheckUnchanged(const ForwardOperation& op) {
 // for a further v. That is linear in u and in each v, and symmetric in the v.
 Tensors GradientOfRows(const ForwardOperation& op,
                        absl::Span<const Tensor> dy) {
-  const bool pull = op.attribute<bool>("pull");
+  const auto [f, pull] = AttributesOf<RowAttributes>(op);
   if (op.num_inputs() == 1) CheckUnchanged(op);
   Tensors form;  // {x, u, v₁, ..., vₖ}
   form.reserve(op.num_inputs() + 1);
@@ -118,7 +115,7 @@ Tensors GradientOfRows(const ForwardOperation& op,
     if (!op.wants(i)) continue;
     Tensors others = form;
     if (i > 0) others.erase(others.begin() + (pull ? i : i + 1));
-    dx[i] = ApplyRows(op.attributes()[0], !pull || i != 1, others);
+    dx[i] = ApplyRows(*f, !pull || i != 1, others);
   }
   return dx;
 }
@@ -147,7 +144,7 @@ Tensor ApplyToRows(const std::shared_ptr<const RowFunction>& f, const Tensor& x,
     Fail(f->name(), "needs a tensor with an axis, got ", x.type());
   RegisterOnce();
   const Tensor y =
-      Cast(ApplyRows(f, false, {Cast(x, DType::kFloat64)}), x.dtype());
+      Cast(ApplyRows(*f, false, {Cast(x, DType::kFloat64)}), x.dtype());
   return drop_axis ? Squeeze(y, {-1}) : y;
 }
 

@@ -7,15 +7,15 @@ namespace tapeflow::internal::c {
 namespace {
 
 // In the order of Attribute, which is that of tapeflow_attribute_kind.
-constexpr const char* kKindNames[] = {
-    "an int",         "a bool",   "a double",   "a dtype",
-    "a list of ints", "a string", "a function", "a function"};
+constexpr const char* kKindNames[] = {"an int",    "a bool",         "a double",
+                                      "a dtype",   "a list of ints", "a string",
+                                      "a function"};
 
 void Set(const Arguments& args, tapeflow_op* op, const char* name,
          Attribute value) {
   const Signature& signature = args.NotNull(op, "op")->signature;
-  const size_t i = signature.IndexOf(args.NotNull(name, "name"));
-  const tapeflow_attribute_kind kind = signature.parameters[i].kind;
+  const size_t i = IndexOf(signature, args.NotNull(name, "name"));
+  const tapeflow_attribute_kind kind = KindOf(signature.parameters[i]);
   if (kind != TAPEFLOW_ATTRIBUTE_ANY &&
       std::cmp_not_equal(kind, value.index())) {
     Fail(signature.name, "attribute '", name, "' is ", kKindNames[kind],
@@ -29,7 +29,7 @@ const auto& Get(const Arguments& args, const tapeflow_op* op,
                 const char* name) {
   const Signature& signature = args.NotNull(op, "op")->signature;
   const std::optional<Attribute>& setting =
-      op->settings[signature.IndexOf(args.NotNull(name, "name"))];
+      op->settings[IndexOf(signature, args.NotNull(name, "name"))];
   if (!setting)
     FailWith(ErrorCode::kNotFound, signature.name, "attribute '", name,
              "' is not set");
@@ -55,8 +55,9 @@ tapeflow_code tapeflow_op_attribute_info(const tapeflow_op* op, size_t index,
   const c::Arguments args(__func__);
   return c::Guard(status, [&] {
     const auto& all = args.NotNull(op, "op")->signature.parameters;
-    const c::Parameter& parameter = all[args.Index(index, all.size())];
-    *args.NotNull(info, "info") = {parameter.name, parameter.kind,
+    const tapeflow::internal::Parameter& parameter =
+        all[args.Index(index, all.size())];
+    *args.NotNull(info, "info") = {parameter.name, c::KindOf(parameter),
                                    parameter.required ? 1 : 0};
   });
 }

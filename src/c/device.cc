@@ -85,7 +85,7 @@ tapeflow_code tapeflow_op_set_device(tapeflow_op* op,
                                      const tapeflow_device* device,
                                      tapeflow_status* status) {
   return c::Guard(__func__, status, [&](c::Arguments args) {
-    const c::Signature& signature = args.NotNull(op, "op")->signature;
+    const auto& signature = args.NotNull(op, "op")->signature;
     if (device == nullptr) return op->device.reset();
     if (signature.op != nullptr && signature.op->num_variables > 0) {
       tapeflow::internal::Fail(signature.name,

@@ -31,7 +31,7 @@ std::vector<tapeflow_type> Infer(const char* who, const tapeflow_op& op,
         definition != nullptr && std::ssize(specs) <= definition->num_variables;
   }
   const auto run = [&](const Tensors& x) {
-    return op.signature.Run(x, op.settings);
+    return Run(op.signature, x, op.settings);
   };
   std::vector<tapeflow_type> types;
   for (const TensorSpec& spec : InferFlatTypes(run, specs)) {
@@ -44,7 +44,7 @@ std::vector<tapeflow_type> Infer(const char* who, const tapeflow_op& op,
 // A scope also places the constants that a function makes for itself, so there
 // is none if the inputs already say where it runs.
 Tensors RunByDefaultOn(const Device& device, const Signature& signature,
-                       const Tensors& inputs, const Settings& settings) {
+                       const Tensors& inputs, const AttributeValues& settings) {
   const auto is_host = [](const Device& other) {
     return other.shared().get() == &HostDevice();
   };
@@ -52,7 +52,7 @@ Tensors RunByDefaultOn(const Device& device, const Signature& signature,
   if (!is_host(device) && thread_state.tracer == nullptr &&
       std::ranges::all_of(inputs, is_host, &Tensor::device))
     scope.emplace(device);
-  return signature.Run(inputs, settings);
+  return Run(signature, inputs, settings);
 }
 
 Tensors RunWherePlaced(const tapeflow_op& op) {
@@ -131,9 +131,9 @@ tapeflow_tensor* tapeflow_run(const tapeflow_context* context, const char* name,
   const c::Arguments args(__func__);
   return c::GuardResult(status, [&] {
     args.NotNull(context, "context");
-    const c::Signature& signature =
+    const tapeflow::internal::Signature& signature =
         c::FindSignature(args.NotNull(name, "name"), args.who());
-    if (!signature.has_one_output()) {
+    if (!signature.has_one_output) {
       tapeflow::internal::Fail(
           args.who(), "'", name,
           "' does not have one output; use tapeflow_op_run");
@@ -141,7 +141,7 @@ tapeflow_tensor* tapeflow_run(const tapeflow_context* context, const char* name,
     c::Tensors outputs =
         c::RunByDefaultOn(context->devices[0], signature,
                           c::TensorsFromC(args, inputs, num_inputs, "inputs"),
-                          signature.Defaults());
+                          c::DefaultsOf(signature));
     return new tapeflow_tensor{std::move(outputs[0])};
   });
 }

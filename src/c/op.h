@@ -12,16 +12,16 @@ class DeviceOp;
 }  // namespace tapeflow
 
 struct tapeflow_op {
-  explicit tapeflow_op(const tapeflow::internal::c::Signature& what)
-      : signature(what), settings(what.Defaults()) {}
+  explicit tapeflow_op(const tapeflow::internal::Signature& what)
+      : signature(what), settings(tapeflow::internal::c::DefaultsOf(what)) {}
   // A call that is under way, for a callback to read.
   tapeflow_op(const tapeflow::internal::OpDef& op,
               tapeflow::internal::Attributes attributes)
       : signature(tapeflow::internal::c::SignatureOf(op)),
         settings(attributes.begin(), attributes.end()) {}
 
-  const tapeflow::internal::c::Signature& signature;
-  tapeflow::internal::c::Settings settings;
+  const tapeflow::internal::Signature& signature;
+  tapeflow::internal::AttributeValues settings;
   // A deque, so that what was lent stays where it is as inputs are added.
   std::deque<tapeflow_tensor> inputs;
   // The device that was chosen, and the one for inputs that are not placed.

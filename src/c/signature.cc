@@ -6,7 +6,7 @@
 
 #include "src/core/fail.h"
 #include "src/core/fork.h"
-#include "src/io/functions/saved_call.h"
+#include "src/io/functions/function_file.h"
 #include "src/ops/registry.h"
 
 namespace tapeflow::internal::c {
@@ -15,43 +15,34 @@ namespace {
 static_assert(TAPEFLOW_ATTRIBUTE_STRING ==
               static_cast<int>(AttributeKind::kString));
 
-// Like a saved file, C is trusted only with ops whose shape rules check all
-// that their kernels assume. Those with a body have no fixed count of outputs,
-// and MatrixExpDerivative takes memory that is exponential in its inputs.
+// C can run what a file can hold, if it has a fixed count of outputs, which
+// an op with a body does not.
 bool IsCallable(const OpDef& op) {
   return IsSavedByName(op) && !op.crosses_devices &&
-         op.num_outputs != kVariadic &&
-         op.name != std::string_view("MatrixExpDerivative");
+         op.num_outputs != kVariadic;
 }
 
-struct BuiltIns {
-  BuiltIns() {
-    for (const PublicFunction& function : PublicFunctions()) {
-      Signature signature = {
-          function.name, function.num_inputs, {}, &function, nullptr};
-      for (const Parameter& parameter : function.parameters) {
-        if (parameter.name != nullptr)
-          signature.parameters.push_back(parameter);
-      }
-      by_name.emplace(function.name, std::move(signature));
-    }
+struct Callables {
+  Callables() {
+    for (const Signature& function : BuiltInFunctions())
+      by_name.emplace(function.name, &function);
     for (const OpDef* op : BuiltInOps()) {
-      if (IsCallable(*op)) by_name.emplace(op->name, SignatureOf(*op));
+      if (IsCallable(*op)) by_name.emplace(op->name, &SignatureOf(*op));
     }
     for (const auto& [name, signature] : by_name)
-      names.push_back(signature.name);
+      names.push_back(signature->name);
   }
 
-  std::map<std::string_view, Signature> by_name;
+  std::map<std::string_view, const Signature*> by_name;
   std::vector<const char*> names;
 };
 
-const BuiltIns& GetBuiltIns() {
-  return Singleton([] { return BuiltIns(); });
+const Callables& BuiltInCallables() {
+  return Singleton([] { return Callables(); });
 }
 
 Tensors RunOp(const OpDef& op, absl::Span<const Tensor> inputs,
-              const Settings& settings) {
+              const AttributeValues& settings) {
   if (!IsCallable(op))
     FailWith(ErrorCode::kUnimplemented, op.name, "cannot be run from C");
   std::vector<Attribute> attributes;
@@ -68,55 +59,31 @@ Tensors RunOp(const OpDef& op, absl::Span<const Tensor> inputs,
 
 }  // namespace
 
-const Attribute* Call::Find(std::string_view name) const {
-  const std::optional<Attribute>& setting = settings[signature.IndexOf(name)];
-  return setting ? &*setting : nullptr;
-}
-
-int64_t Call::Int(std::string_view name) const {
-  return std::get<int64_t>(*Find(name));
-}
-
-bool Call::Bool(std::string_view name) const {
-  return std::get<bool>(*Find(name));
-}
-
-double Call::Double(std::string_view name) const {
-  return std::get<double>(*Find(name));
-}
-
-DType Call::Type(std::string_view name) const {
-  return std::get<DType>(*Find(name));
-}
-
-const std::string& Call::String(std::string_view name) const {
-  return std::get<std::string>(*Find(name));
-}
-
-absl::Span<const int64_t> Call::Ints(std::string_view name,
-                                     absl::Span<const int64_t> if_unset) const {
-  const Attribute* value = Find(name);
-  if (value == nullptr) return if_unset;
-  return std::get<Dims>(*value);
-}
-
-size_t Signature::IndexOf(std::string_view attribute) const {
+size_t IndexOf(const Signature& signature, std::string_view attribute) {
+  const std::vector<Parameter>& parameters = signature.parameters;
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (parameters[i].name == attribute) return i;
   }
   std::string known;
   for (const Parameter& parameter : parameters)
     known += Text(known.empty() ? "'" : ", '", parameter.name, "'");
-  FailWith(ErrorCode::kNotFound, name, "has no attribute '", attribute,
-           "'; it has ", known.empty() ? "none" : known);
+  FailWith(ErrorCode::kNotFound, signature.name, "has no attribute '",
+           attribute, "'; it has ", known.empty() ? "none" : known);
 }
 
-Settings Signature::Defaults() const {
-  Settings settings(parameters.size());
+tapeflow_attribute_kind KindOf(const Parameter& parameter) {
+  return parameter.kind ? static_cast<tapeflow_attribute_kind>(
+                              std::min(*parameter.kind, AttributeKind::kBody))
+                        : TAPEFLOW_ATTRIBUTE_ANY;
+}
+
+AttributeValues DefaultsOf(const Signature& signature) {
+  const std::vector<Parameter>& parameters = signature.parameters;
+  AttributeValues settings(parameters.size());
   for (size_t i = 0; i < settings.size(); ++i) {
     if (!parameters[i].fallback) continue;
     const double value = *parameters[i].fallback;
-    switch (parameters[i].kind) {
+    switch (KindOf(parameters[i])) {
       case TAPEFLOW_ATTRIBUTE_INT:
         settings[i].emplace(static_cast<int64_t>(value));
         break;
@@ -133,12 +100,11 @@ Settings Signature::Defaults() const {
   return settings;
 }
 
-bool Signature::has_one_output() const {
-  return op != nullptr ? op->num_outputs == 1 : function->one != nullptr;
-}
-
-Tensors Signature::Run(absl::Span<const Tensor> inputs,
-                       const Settings& settings) const {
+Tensors Run(const Signature& signature, absl::Span<const Tensor> inputs,
+            const AttributeValues& settings) {
+  const char* name = signature.name;
+  const int num_inputs = signature.num_inputs;
+  const std::vector<Parameter>& parameters = signature.parameters;
   if (num_inputs == kVariadic && inputs.empty())
     Fail(name, "takes one input or more, got 0");
   if (num_inputs != kVariadic && std::ssize(inputs) != num_inputs)
@@ -147,10 +113,9 @@ Tensors Signature::Run(absl::Span<const Tensor> inputs,
     if (parameters[i].required && !settings[i])
       Fail(name, "needs attribute '", parameters[i].name, "' to be set");
   }
-  if (op != nullptr) return RunOp(*op, inputs, settings);
-  const Call call = {*this, inputs, settings};
-  if (function->many != nullptr) return function->many(call);
-  return {function->one(call)};
+  if (signature.op != nullptr) return RunOp(*signature.op, inputs, settings);
+  ArgumentReader arguments(signature, inputs, settings);
+  return signature.invoke(signature.function, arguments);
 }
 
 const Signature& SignatureOf(const OpDef& op) {
@@ -160,19 +125,21 @@ const Signature& SignatureOf(const OpDef& op) {
   const std::lock_guard lock(mutex);
   if (const auto found = signatures.find(&op); found != signatures.end())
     return found->second;
-  Signature signature = {op.name, op.num_inputs, {}, nullptr, &op};
-  for (const char* name : op.attribute_names) {
-    Parameter& parameter = signature.parameters.emplace_back(Parameter{name});
-    if (const std::optional<AttributeKind> kind = FixedKindOf(op, name))
-      parameter.kind = static_cast<tapeflow_attribute_kind>(*kind);
-  }
+  Signature signature = {.name = op.name,
+                         .num_inputs = op.num_inputs,
+                         .has_one_output = op.num_outputs == 1,
+                         .op = &op};
+  signature.parameters.assign(op.attribute_names.begin(),
+                              op.attribute_names.end());
+  for (size_t i = 0; i < op.attribute_kinds.size(); ++i)
+    signature.parameters[i].kind = op.attribute_kinds[i];
   return signatures.emplace(&op, std::move(signature)).first->second;
 }
 
 const Signature& FindSignature(std::string_view name, const char* who) {
-  const auto& built_in = GetBuiltIns().by_name;
+  const auto& built_in = BuiltInCallables().by_name;
   if (const auto found = built_in.find(name); found != built_in.end())
-    return found->second;
+    return *found->second;
   const OpDef* op = nullptr;
   try {
     op = &FindOp(name, who);
@@ -188,6 +155,8 @@ const Signature& FindSignature(std::string_view name, const char* who) {
   return SignatureOf(*op);
 }
 
-const std::vector<const char*>& BuiltInNames() { return GetBuiltIns().names; }
+const std::vector<const char*>& BuiltInNames() {
+  return BuiltInCallables().names;
+}
 
 }  // namespace tapeflow::internal::c

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "src/core/built_ins.h"
 #include "src/core/fail.h"
 #include "src/core/level.h"
 #include "src/core/library_copy.h"
@@ -47,7 +48,8 @@ namespace {
     Apply({call.op, Borrow(parts), call.attributes, absl::MakeSpan(outputs)});
     return outputs;
   };
-  std::ranges::move(MapComponents(call.inputs, apply), call.outputs.begin());
+  std::ranges::move(kBuiltIns.map_components(call.inputs, apply),
+                    call.outputs.begin());
 }
 
 // Stands for a ragged tensor before a shape rule, which takes unknown sizes but

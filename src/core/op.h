@@ -9,7 +9,9 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/types/span.h"
+#include "tapeflow/base/formula.h"
 #include "tapeflow/core/attribute.h"
+#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow::internal {
@@ -26,14 +28,20 @@ using TensorList = absl::InlinedVector<Tensor, 3>;
 inline constexpr int kVariadic = -1;
 inline constexpr int kMaxOps = 4096;
 
-// How an op depends on its floating inputs.
-enum class Linearity : uint8_t {
-  kNone,
-  kLinear,    // In all of them together.
-  kInFirst,   // In the first, while the others are fixed.
-  kBilinear,  // In each of two, while the other is fixed.
-  kUnknown,   // The op is a user's.
+// The type of an attribute. Saved functions hold these numbers.
+enum class AttributeKind : uint8_t {
+  kInteger = 0,
+  kFlag = 1,
+  kReal = 2,
+  kDType = 3,
+  kDims = 4,
+  kString = 5,
+  kBody = 6,    // A Subgraph.
+  kRule = 7,    // A CustomRule.
+  kOpaque = 8,  // Any other Function, which no file can hold.
 };
+
+using formula::Linearity;
 
 // How an op runs the functions among its attributes. Its `run` then only calls
 // other ops, and so takes tensors on any device.
@@ -45,14 +53,19 @@ enum class Control : uint8_t {
   kRuleOnly,  // None: it hands back some inputs, which stay where they are.
 };
 
+// All that is known of an op, but for its kernels and its derivatives. One with
+// attributes is a Schema, which fills in their names and kinds.
 struct OpDef {
   const char* name = "";
   int num_inputs = 1;
   int num_outputs = 1;
   absl::Span<const char* const> attribute_names = {};
+  // Empty for a user's op, whose attributes may be of any kind.
+  absl::Span<const AttributeKind> attribute_kinds = {};
 
-  // Checks a call and gives the type of one output. It reads no values, and
-  // accepts kUnknownDim. The tracer and the device run it; Apply does not.
+  // Checks a call and gives the type of one output. It makes every check, since
+  // a file or C can call the op directly. It reads no values, and accepts
+  // kUnknownDim. The tracer and the device run it; Apply does not.
   TensorType (*infer)(const OpCall& call, int output) = nullptr;
   // Runs the op over a leading batch axis. Without it, Vmap loops.
   void (*batch)(const BatchedCall& call) = nullptr;
@@ -67,6 +80,15 @@ struct OpDef {
   // Inputs broadcast against each other, and each output element depends on
   // one element of each.
   bool elementwise = false;
+  // Its output may share the memory of its input.
+  bool view = false;
+  // It combines the elements along the axes in its ReduceAttributes.
+  bool reduction = false;
+  // Whether it could refuse values that pass its shape rule, as a bad index.
+  bool may_fail = true;
+  // It is an op only for the sake of its derivative. Where none will be taken,
+  // `run` can stand for it, and gives its results with other ops or with none.
+  bool only_for_gradients = false;
   // How many leading inputs are variables, passed by reference. An op that has
   // any is an effect: it is never folded, merged or reordered.
   int num_variables = 0;
@@ -76,6 +98,8 @@ struct OpDef {
   // wherever they are, and no device and no compiler pass ever sees it.
   bool crosses_devices = false;
   Control control = Control::kNone;
+  // The form of this op for bodies that have effects.
+  const OpDef* with_effects = nullptr;
 
   // The op's place in the tables of kernels and rules, set on registration.
   mutable int index = -1;

@@ -1,5 +1,7 @@
 #include "src/core/ragged.h"
 
+#include <algorithm>
+
 #include "src/core/device.h"
 #include "src/core/fail.h"
 

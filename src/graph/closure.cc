@@ -12,7 +12,6 @@
 #include "src/core/variable_handle.h"
 #include "src/graph/graph_equality.h"
 #include "src/graph/tracer.h"
-#include "src/ops/registry.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -193,8 +192,8 @@ std::vector<Tensor> Closure::Call(const OpDef& op,
   for (const Tensor& input : before) inputs.push_back(Snapshot(input));
   inputs.insert(inputs.end(), captures_.begin(), captures_.end());
   for (const Tensor& input : after) inputs.push_back(Snapshot(input));
-  Apply({takes_variables ? FindOp(std::string(op.name) + "WithEffects") : op,
-         Borrow(inputs), attributes, absl::MakeSpan(outputs)});
+  Apply({takes_variables ? *op.with_effects : op, Borrow(inputs), attributes,
+         absl::MakeSpan(outputs)});
   return outputs;
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "src/core/fail.h"
+#include "src/core/schema.h"
 #include "src/graph/escape.h"
 #include "src/graph/number_text.h"
 #include "src/graph/subgraph.h"
@@ -55,7 +56,7 @@ std::vector<std::string> Settings(const Graph::Node& node) {
     const Attribute& attribute = node.attributes[i];
     if (BodyIn(attribute) != nullptr) continue;
     const bool is_formula =
-        i == 0 && std::string_view(node.op->name) == "ScaleByPartial";
+        node.op == &kScaleByPartial && AttributeName(node, i) == "formula";
     settings.push_back(
         AttributeName(node, i) + '=' +
         (is_formula ? kElementwiseDefs.at(std::get<int64_t>(attribute)).name

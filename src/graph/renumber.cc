@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "src/core/device.h"
+#include "src/core/schema.h"
 #include "src/graph/subgraph.h"
 #include "src/ops/collective/component_number.h"
 
@@ -45,11 +46,13 @@ void MarkCarried(const OpDef& op, Attributes attributes,
 void RenumberInPlace(const OpDef& op, std::vector<Attribute>& attributes,
                      std::vector<bool> placed, int component, int count) {
   if (&op == &kComponentNumber) {
-    auto& start = std::get<int64_t>(attributes[0]);
-    auto& stride = std::get<int64_t>(attributes[1]);
-    start =
-        static_cast<int64_t>(start + static_cast<uint64_t>(stride) * component);
-    stride = static_cast<int64_t>(static_cast<uint64_t>(stride) * count);
+    // Unsigned, since a loaded file may hold any attributes.
+    const auto before = FromList<ComponentAttributes>(attributes);
+    const auto stride = static_cast<uint64_t>(before.count);
+    const ComponentAttributes after = {
+        .start = static_cast<int64_t>(before.start + stride * component),
+        .count = static_cast<int64_t>(stride * count)};
+    std::ranges::move(ToList(after), attributes.begin());
     return;
   }
   if (op.control == Control::kLoop) MarkCarried(op, attributes, placed);

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "src/core/schema.h"
 #include "src/graph/interpreter.h"
 
 namespace tapeflow::internal {
@@ -16,6 +17,8 @@ namespace tapeflow::internal {
 // on the host, so the variables of its effects are among its inputs.
 class Subgraph : public Function {
  public:
+  static constexpr AttributeKind kAttributeKind = AttributeKind::kBody;
+
   explicit Subgraph(Graph graph)
       : interpreter_(std::move(graph)),
         crosses_devices_(interpreter_.graph().CrossesDevices()),
@@ -67,6 +70,15 @@ class Subgraph : public Function {
 inline const Subgraph& SubgraphOf(const Attribute& attribute) {
   return static_cast<const Subgraph&>(
       *std::get<std::shared_ptr<const Function>>(attribute));
+}
+
+// The attributes of an op that holds one body, or the first of them.
+struct BodyAttributes {
+  const Subgraph* body;
+};
+
+inline const Subgraph& BodyOf(Attributes attributes) {
+  return *FromList<BodyAttributes>(attributes).body;
 }
 
 // The OpDef::num_variables of an op of which any input may be a variable.

@@ -4,8 +4,10 @@
 
 #include "src/core/fail.h"
 #include "src/core/level.h"
-#include "src/core/ragged.h"
+#include "src/core/schema.h"
 #include "src/nn/parameters.h"
+#include "src/ops/composite.h"
+#include "src/ops/nn/attention.h"
 #include "src/ops/state/freezing_level.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/indexing.h"
@@ -43,15 +45,17 @@ Tensor ProjectToHeads(const Tensor& x, const Dense& layer, int64_t heads) {
 
 // The variance of a batch `x`, as an estimate of the population's.
 Tensor Unbiased(const Tensor& variance, const Tensor& x) {
-  if (internal::IsRagged(x))
-    return internal::ByComponent(Unbiased, variance, x);
-  if (x.size() < 2 * variance.size()) {
-    Fail("BatchNorm", "training needs two or more values of each feature, got ",
-         x.type(), "; drop a last batch of one example");
-  }
-  const double count =
-      static_cast<double>(x.size()) / static_cast<double>(variance.size());
-  return variance * (count / (count - 1));
+  return internal::Composite(
+      variance, x, [&](const Tensor& variance, const Tensor& x) {
+        if (x.size() < 2 * variance.size()) {
+          Fail("BatchNorm",
+               "training needs two or more values of each feature, got ",
+               x.type(), "; drop a last batch of one example");
+        }
+        const double count = static_cast<double>(x.size()) /
+                             static_cast<double>(variance.size());
+        return variance * (count / (count - 1));
+      });
 }
 
 }  // namespace

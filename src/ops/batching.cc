@@ -1,10 +1,11 @@
 #include "src/ops/batching.h"
 
 #include <algorithm>
+#include <string_view>
 #include <vector>
 
 #include "src/core/fail.h"
-#include "src/core/ragged.h"
+#include "src/ops/composite.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/shape.h"
 
@@ -17,8 +18,9 @@ Dims Prepend(int64_t size, absl::Span<const int64_t> dims) {
 }
 
 Tensor RepeatAlongBatch(const Tensor& x, int64_t size) {
-  if (IsRagged(x)) return ByComponent(RepeatAlongBatch, x, size);
-  return BroadcastTo(x, Prepend(size, x.shape()));
+  return Composite(x, [&](const Tensor& x) {
+    return BroadcastTo(x, Prepend(size, x.shape()));
+  });
 }
 
 Tensor BatchedCall::Leading(size_t i) const {
@@ -56,10 +58,11 @@ void BatchLeadingAxes(const BatchedCall& batch) {
 void BatchAlongAxes(const BatchedCall& batch) {
   absl::InlinedVector<Attribute, 4> attributes(batch.call.attributes.begin(),
                                                batch.call.attributes.end());
-  if (auto* axes = std::get_if<Dims>(attributes.data())) {
-    for (int64_t& axis : *axes) ++axis;
-  } else {
-    ++std::get<int64_t>(attributes[0]);
+  for (size_t i = 0; i < attributes.size(); ++i) {
+    const std::string_view name = batch.call.op.attribute_names[i];
+    if (name == "axis") ++std::get<int64_t>(attributes[i]);
+    if (name != "axes") continue;
+    for (int64_t& axis : std::get<Dims>(attributes[i])) ++axis;
   }
   batch.ApplyToLeading(attributes);
 }

@@ -35,7 +35,7 @@ Dims Prepend(int64_t size, absl::Span<const int64_t> dims);
 void BatchElementwise(const BatchedCall& batch);
 // The op treats all leading axes as a batch already.
 void BatchLeadingAxes(const BatchedCall& batch);
-// Attribute 0 is the axis, or the list of axes, that the op works along.
+// The op works along its attribute `axis`, or along the list `axes`.
 void BatchAlongAxes(const BatchedCall& batch);
 // The op assigns to a variable, which cannot hold a value for each example.
 void RefuseBatchedUpdate(const BatchedCall& batch);

@@ -61,8 +61,7 @@ Dims NormalizeAxes(const char* op, absl::Span<const int64_t> axes,
   return result;
 }
 
-int64_t CheckedAxis(const OpCall& call) {
-  const int64_t axis = call.attribute<int64_t>(0);
+int64_t CheckedAxis(const OpCall& call, int64_t axis) {
   if (NormalizeAxis(call.op.name, axis, call.input(0).shape()) != axis) {
     Fail(call.op.name, "attribute 'axis' must count from the front, got ",
          axis);

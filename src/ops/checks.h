@@ -33,8 +33,8 @@ int64_t NormalizeAxis(const char* op, int64_t axis, const Shape& shape);
 Dims NormalizeAxes(const char* op, absl::Span<const int64_t> axes,
                    const Shape& shape);
 
-// Attribute 0 of `call`, checked as an axis of input 0 counted from the front.
-int64_t CheckedAxis(const OpCall& call);
+// `axis`, if it is one of input 0 and counts from the front.
+int64_t CheckedAxis(const OpCall& call, int64_t axis);
 
 void CheckFloating(const char* op, const Tensor& x);
 // Any dtype but bool.

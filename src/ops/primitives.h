@@ -57,10 +57,6 @@ Tensor BatchGather(const Tensor& x, const Tensor& indices, int64_t axis,
 Tensor BatchScatterAdd(const Tensor& updates, const Tensor& indices,
                        int64_t axis, int64_t batch_axes, int64_t size);
 
-// y[i] = b[i] + ChainMul(a[i], y[i - 1]) along `axis`; with `reverse`, i + 1.
-Tensor LinearRecurrence(const Tensor& b, const Tensor& a, int64_t axis,
-                        bool reverse);
-
 }  // namespace tapeflow::internal
 
 #endif  // TAPEFLOW_SRC_OPS_PRIMITIVES_H_

@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "src/core/built_ins.h"
 #include "src/core/fail.h"
 #include "src/core/fork.h"
 
@@ -12,24 +13,11 @@ namespace {
 class Registry {
  public:
   Registry() {
-    for (const auto family : {
-             AttentionOps,   CheckpointOps,    CollectiveOps, CondOps,
-             ConvolutionOps, CreationOps,      CumulativeOps, CustomRuleOps,
-             DrawStreamOps,  ElementwiseOps,   IndexingOps,   LinalgOps,
-             MatMulOps,      NormalizationOps, OptimizerOps,  PartialOps,
-             PlacementOps,   PoolingOps,       RandomOps,     ReductionOps,
-             RequireOps,     ScanOps,          ScatterOps,    ShapeOps,
-             SoftmaxOps,     SortOps,          StatisticsOps, VariableOps,
-             WhileOps,
-         }) {
-      for (const OpDef* op : family()) {
-        Add(*op);
-        built_in_.push_back(op);
-      }
-    }
+    kBuiltIns.add_ops(built_in_);
+    for (const OpDef* op : built_in_.ops()) Add(*op);
   }
 
-  const OpDefs& built_in() const { return built_in_; }
+  const OpRegistry& built_in() const { return built_in_; }
 
   void Add(const OpDef& op) {
     const std::lock_guard lock(mutex_);
@@ -58,7 +46,7 @@ class Registry {
  private:
   Mutex mutex_;
   std::map<std::string_view, const OpDef*> by_name_;
-  OpDefs built_in_;
+  OpRegistry built_in_;
 };
 
 Registry& GlobalRegistry() {
@@ -67,7 +55,21 @@ Registry& GlobalRegistry() {
 
 }  // namespace
 
-const OpDefs& BuiltInOps() { return GlobalRegistry().built_in(); }
+void OpRegistry::Add(std::initializer_list<const OpDef*> added) {
+  ops_.insert(ops_.end(), added);
+}
+
+Signature& OpRegistry::NewFunction(const char* name) {
+  return functions_.emplace_back(Signature{name});
+}
+
+const std::vector<const OpDef*>& BuiltInOps() {
+  return GlobalRegistry().built_in().ops();
+}
+
+const std::vector<Signature>& BuiltInFunctions() {
+  return GlobalRegistry().built_in().functions();
+}
 
 const OpDef& FindOp(std::string_view name, const char* who) {
   return GlobalRegistry().Find(name, who);

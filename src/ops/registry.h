@@ -1,57 +1,60 @@
-// Every op, by name.
+// Every op by name, and the functions that can be called by name.
 
 #ifndef TAPEFLOW_SRC_OPS_REGISTRY_H_
 #define TAPEFLOW_SRC_OPS_REGISTRY_H_
 
+#include <cassert>
+#include <initializer_list>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
-#include "src/core/op.h"
+#include "src/core/schema.h"
+#include "src/ops/signature.h"
 
 namespace tapeflow::internal {
 
-using OpDefs = std::vector<const OpDef*>;
+// What each family's file adds its built-in ops to. See src/built_ins.cc.
+class OpRegistry {
+ public:
+  // These can then be saved, run on workers and called from C.
+  void Add(std::initializer_list<const OpDef*> added);
 
-// The built-in ops in order of OpDef::index.
-const OpDefs& BuiltInOps();
+  // Lets C call a function that is more than one op on its arguments. It hides
+  // any op of its name. `named` has an entry for each parameter that is neither
+  // a tensor nor a struct of options.
+  template <class Result, class... Parameters>
+  [[gnu::cold, gnu::noinline]] void AddFunction(
+      const char* name, Result (*function)(Parameters...),
+      std::initializer_list<Parameter> named = {}) {
+    Signature& signature = NewFunction(name);
+    signature.has_one_output = std::is_same_v<Result, Tensor>;
+    signature.function = reinterpret_cast<void (*)()>(function);
+    signature.invoke = Invoke<Result, Parameters...>;
+    const Parameter* next = named.begin();
+    (Describe<std::remove_cvref_t<Parameters>>(signature, next), ...);
+    assert(next == named.end());
+  }
+
+  // In order of OpDef::index.
+  const std::vector<const OpDef*>& ops() const { return ops_; }
+  const std::vector<Signature>& functions() const { return functions_; }
+
+ private:
+  Signature& NewFunction(const char* name);
+
+  std::vector<const OpDef*> ops_;
+  std::vector<Signature> functions_;
+};
+
+const std::vector<const OpDef*>& BuiltInOps();
+const std::vector<Signature>& BuiltInFunctions();
 
 // Throws in the name of `who` if there is no such op.
 const OpDef& FindOp(std::string_view name, const char* who = "FindOp");
 
 // Gives `op`, which must never be freed, its index.
 void AddUserOp(const OpDef& op);
-
-// The ops of each family. A static library would drop a family that registered
-// itself, so the registry asks for them.
-OpDefs AttentionOps();
-OpDefs CheckpointOps();
-OpDefs CollectiveOps();
-OpDefs CondOps();
-OpDefs ConvolutionOps();
-OpDefs CreationOps();
-OpDefs CumulativeOps();
-OpDefs CustomRuleOps();
-OpDefs DrawStreamOps();
-OpDefs ElementwiseOps();
-OpDefs IndexingOps();
-OpDefs LinalgOps();
-OpDefs MatMulOps();
-OpDefs NormalizationOps();
-OpDefs OptimizerOps();
-OpDefs PartialOps();
-OpDefs PlacementOps();
-OpDefs PoolingOps();
-OpDefs RandomOps();
-OpDefs ReductionOps();
-OpDefs RequireOps();
-OpDefs ScanOps();
-OpDefs ScatterOps();
-OpDefs ShapeOps();
-OpDefs SoftmaxOps();
-OpDefs SortOps();
-OpDefs StatisticsOps();
-OpDefs VariableOps();
-OpDefs WhileOps();
 
 }  // namespace tapeflow::internal
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "src/core/fail.h"
+#include "src/core/schema.h"
 #include "src/ops/nn/optimizer.h"
 #include "src/optim/stepper.h"
 
@@ -21,12 +22,12 @@ class SgdStepper final : public Stepper {
     if (options.momentum == 0) {
       if (options.nesterov) Fail("Sgd", "nesterov needs a momentum above 0");
       SetUpdate(kPrepareSgdUpdate, kSgdUpdate,
-                [](DType) { return std::vector<Attribute>(); });
+                [](DType) { return SgdAttributes(); });
       return;
     }
     AddSlots(&optim::State::velocity);
     SetUpdate(kPrepareMomentumUpdate, kMomentumUpdate, [&](DType) {
-      return std::vector<Attribute>{options.momentum, options.nesterov};
+      return MomentumAttributes{options.momentum, options.nesterov};
     });
   }
 };
@@ -57,8 +58,7 @@ class AdamStepper final : public Stepper {
     SetUpdate(kPrepareAdamUpdate, kAdamUpdate, [&](DType dtype) {
       const double epsilon =
           std::max(options.epsilon, LeastEpsilon(dtype, options.beta2));
-      return std::vector<Attribute>{options.beta1, options.beta2, epsilon,
-                                    decay};
+      return AdamAttributes{options.beta1, options.beta2, epsilon, decay};
     });
   }
 };

@@ -8,6 +8,7 @@
 #include "src/core/fail.h"
 #include "src/core/level.h"
 #include "src/core/placement.h"
+#include "src/core/schema.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/collective/placement.h"
 #include "src/ops/nn/optimizer.h"
@@ -66,8 +67,9 @@ void Stepper::Initialize(const ParameterList& parameters,
   if (clip_norm_) labels_.emplace_back("the joint norm of the gradients");
   std::string lines;
   for (size_t i = 1; i < labels_.size(); ++i) lines += labels_[i] + '\n';
-  check_attributes_[0] = {std::string(name_), lines};
-  check_attributes_[1] = {std::string(name_), labels_[0] + '\n' + lines};
+  check_attributes_[0] = ToList(CountStepAttributes{name_, lines.c_str()});
+  check_attributes_[1] =
+      ToList(CountStepAttributes{name_, (labels_[0] + '\n' + lines).c_str()});
 }
 
 void Stepper::AddLeaves(const ParameterList& parameters,
@@ -129,19 +131,6 @@ void Stepper::AddSlots(Slots optim::State::* part) {
     if (!(state_.*part).try_emplace(each.path, each.variables.back()).second)
       Fail(name_, "two parameters have the path ", Quoted(each.path),
            "; give them different keys");
-  }
-}
-
-void Stepper::SetUpdate(
-    const OpDef& prepare, const OpDef& update,
-    absl::FunctionRef<std::vector<Attribute>(DType)> attributes_for) {
-  prepare_ = &prepare;
-  update_ = &update;
-  for (Trained& each : trained_) {
-    each.attributes = attributes_for(each.variables[0].dtype());
-    each.attributes.emplace_back(std::string(name_));
-    each.attributes.emplace_back(each.path);
-    each.attributes.emplace_back(check_finite_);
   }
 }
 
@@ -235,7 +224,7 @@ Tensor Stepper::NextStep(const Tensor& steps, const Tensor& loss,
   auto label = labels_.begin() + (loss.defined() ? 0 : 1);
   for (const Tensor* input : absl::MakeConstSpan(inputs).subspan(1)) {
     Assign(state_.step, Apply(kCountFiniteStep, {&state_.step, input},
-                              {attributes[0], *label++}) -
+                              {name_, label++->c_str()}) -
                             1);
   }
   return state_.step + 1;

@@ -4,6 +4,7 @@
 #ifndef TAPEFLOW_SRC_OPTIM_STEPPER_H_
 #define TAPEFLOW_SRC_OPTIM_STEPPER_H_
 
+#include <array>
 #include <cstddef>
 #include <limits>
 #include <map>
@@ -14,7 +15,8 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
-#include "src/core/op.h"
+#include "src/core/schema.h"
+#include "src/ops/nn/optimizer.h"
 #include "tapeflow/core/attribute.h"
 #include "tapeflow/optim/first_order.h"
 
@@ -51,9 +53,18 @@ class Stepper {
   void AddSlots(Slots optim::State::* part);
   // Chooses the ops of src/ops/nn/optimizer.h, and their attributes for a
   // dtype.
-  void SetUpdate(
-      const OpDef& prepare, const OpDef& update,
-      absl::FunctionRef<std::vector<Attribute>(DType)> attributes_for);
+  template <class Update, class AttributesFor>
+  void SetUpdate(const Schema<Preparation<Update>>& prepare,
+                 const Schema<Update>& update, AttributesFor attributes_for) {
+    prepare_ = &prepare;
+    update_ = &update;
+    for (Trained& each : trained_) {
+      const auto list =
+          ToList(Preparation<Update>{attributes_for(each.variables[0].dtype()),
+                                     name_, each.path.c_str(), check_finite_});
+      each.attributes.assign(list.begin(), list.end());
+    }
+  }
   void CheckRange(const char* option, double value,
                   double limit = std::numeric_limits<double>::infinity()) const;
 
@@ -105,7 +116,8 @@ class Stepper {
   // What NextStep checks, in order, and its op's attributes without the loss
   // and with it.
   std::vector<std::string> labels_;
-  std::vector<Attribute> check_attributes_[2];
+  std::array<Attribute, kNumAttributes<CountStepAttributes>>
+      check_attributes_[2];
   optim::State state_;
 };
 

@@ -1,31 +1,38 @@
 #include "src/solve/scan_points.h"
 
 #include <algorithm>
-#include <initializer_list>
-#include <string_view>
 #include <vector>
 
+#include "src/core/schema.h"
+#include "src/ops/math/elementwise_def.h"
+#include "src/ops/nn/normalization.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/softmax.h"
+#include "tapeflow/ops/statistics.h"
 #include "tapeflow/solve/integrator.h"
 
 namespace tapeflow::internal {
 namespace {
 
-bool IsOneOf(const OpDef& op, std::initializer_list<std::string_view> names) {
-  return std::ranges::count(names, std::string_view(op.name)) > 0;
+template <class... Formulas>
+bool IsOneOf(const OpDef& op) {
+  return ((&op == &DefOf<Formulas>()) || ...);
 }
 
 // Polynomials and waves have no feature that a step could miss entirely.
 bool CannotPulse(const OpDef& op) {
   return op.linearity == Linearity::kLinear ||
          op.linearity == Linearity::kBilinear ||
-         IsOneOf(op, {"Add", "Sub", "Neg", "Mul", "Square", "Sin", "Cos"});
+         IsOneOf<formula::Square, formula::Sin, formula::Cos>(op);
 }
 
 // These make a narrow bump of the state only with extreme coefficients.
 bool IsMild(const OpDef& op) {
-  return IsOneOf(op, {"Div", "Sqrt", "Rsqrt", "Pow", "Log", "Norm", "Tanh",
-                      "Sigmoid", "Softplus", "Softmax", "Relu", "LeakyRelu",
-                      "Silu", "Gelu", "GeluTanh", "NormalizeRows"});
+  return &op == &kNorm || &op == &kSoftmax || &op == &kNormalizeRows ||
+         IsOneOf<formula::Div, formula::Sqrt, formula::Rsqrt, formula::Pow,
+                 formula::Log, formula::Tanh, formula::Sigmoid,
+                 formula::Softplus, formula::Relu, formula::LeakyRelu,
+                 formula::Silu, formula::Gelu, formula::GeluTanh>(op);
 }
 
 }  // namespace
@@ -40,11 +47,11 @@ int64_t ScanPointsFor(const Graph& equations) {
     Source source = kConstant;
     for (const ValueId id : node.inputs) source = std::max(source, sources[id]);
     for (const ValueId id : node.outputs) sources[id] = source;
-    const bool scales =
-        IsOneOf(*node.op, {"Div"}) && sources[node.inputs[1]] == kConstant;
+    const bool scales = node.op == &DefOf<formula::Div>() &&
+                        sources[node.inputs[1]] == kConstant;
     if (source == kConstant || scales) continue;
     // A cast to an integer is a staircase, and may index a table of pulses.
-    if (IsOneOf(*node.op, {"Cast"}) &&
+    if (node.op == &kCast &&
         !IsDifferentiable(equations.values[node.outputs[0]].type.dtype))
       return Integrator::kScanPoints;
     if (CannotPulse(*node.op)) continue;

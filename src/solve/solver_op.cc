@@ -25,7 +25,6 @@ namespace {
 
 using Indices = std::vector<size_t>;
 
-// The op's attribute.
 struct Task final : Function {
   size_t num_blocks() const { return size_t{1} << order; }
   size_t num_parameters() const { return blocks.size(); }
@@ -44,9 +43,12 @@ struct Task final : Function {
   GradOptions options;
 };
 
+struct SolverAttributes {
+  const Task* task;
+};
+
 const Task& TaskIn(Attributes attributes) {
-  return static_cast<const Task&>(
-      *std::get<std::shared_ptr<const Function>>(attributes[0]));
+  return *FromList<SolverAttributes>(attributes).task;
 }
 
 TensorType InferSolver(const OpCall& call, int output) {
@@ -121,17 +123,15 @@ void RunSolver(const OpCall& call) {
   }
 }
 
-constexpr const char* kAttributes[] = {"task"};
-
-constinit const OpDef kSolver = {
+constinit const Schema<SolverAttributes> kSolver({
     .name = "ImplicitSolver",
     .num_inputs = kVariadic,
     .num_outputs = kVariadic,
-    .attribute_names = kAttributes,
+
     .infer = InferSolver,
     .run = RunSolver,
     .linearity = Linearity::kUnknown,
-};
+});
 
 Tensor Half(const Tensor& x, int which) {
   const int64_t size = x.size() / 2;
@@ -153,7 +153,7 @@ class Point {
 
   Tensor Solve() const {
     return Apply(kSolver, Borrow(inputs_),
-                 {std::make_shared<const Task>(task_)});
+                 {std::make_shared<const Task>(task_).get()});
   }
 
   // The op's outputs: for the start, then for each of `wanted`. How y depends
@@ -163,9 +163,7 @@ class Point {
     task->wanted = wanted;
     const Tensors inputs = Join({inputs_, {StopGradient(y), dy}});
     Tensors outputs(1 + wanted.size());
-    Apply({kSolver,
-           Borrow(inputs),
-           {std::shared_ptr<const Function>(std::move(task))},
+    Apply({kSolver, Borrow(inputs), ToList(SolverAttributes{task.get()}),
            absl::MakeSpan(outputs)});
     return outputs;
   }
@@ -281,7 +279,7 @@ Tensor ApplySolver(std::shared_ptr<const Solver> solver, bool start_is_guess,
   return equations.Call(
       kSolver,
       {StopGradient(times), start_is_guess ? StopGradient(start) : start}, {},
-      {std::shared_ptr<const Function>(std::move(task))}, 1)[0];
+      ToList(SolverAttributes{task.get()}), 1)[0];
 }
 
 }  // namespace tapeflow::internal

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "src/core/built_ins.h"
 #include "src/core/fail.h"
 #include "src/core/fork.h"
 #include "src/ops/primitives.h"
@@ -28,27 +29,26 @@ namespace {
 
 }  // namespace
 
-void RuleTable::Add(std::string_view op, Rule rule, const char* who) {
-  const bool has_entry = Find(FindOp(op, who)) != nullptr;
+void RuleTable::Add(const OpDef& op, Rule rule, const char* who) {
+  const bool has_entry = Find(op) != nullptr;
   Edit(who, op, [&](Rule& entry) {
     entry = std::move(rule);
     return has_entry;
   });
 }
 
-void RuleTable::Edit(const char* who, std::string_view op,
+void RuleTable::Edit(const char* who, const OpDef& op,
                      absl::FunctionRef<bool(Rule&)> edit) {
-  const OpDef& def = FindOp(op, who);
   const std::lock_guard lock(mutex_);
-  const Rule* entry = Find(def);
+  const Rule* entry = Find(op);
   Rule rule = entry != nullptr ? *entry : Rule();
   const bool is_sealed = entry != nullptr && !entry->by_user;
   if ((edit(rule) || is_sealed) && fallback_ == nullptr) {
-    FailWith(ErrorCode::kAlreadyExists, who, "'", op,
+    FailWith(ErrorCode::kAlreadyExists, who, "'", op.name,
              "' already has an entry in the default registry; replace it in a "
              "GradientRegistry of your own");
   }
-  by_index_[def.index] = &rules_.emplace_back(std::move(rule));
+  by_index_[op.index] = &rules_.emplace_back(std::move(rule));
 }
 
 Tensor OrZeros(const Tensor& derivative, const TensorType& type) {
@@ -91,7 +91,11 @@ GradientRegistry::GradientRegistry() : GradientRegistry(&Default().rules()) {}
 
 GradientRegistry::GradientRegistry(const internal::RuleTable* fallback)
     : rules_(std::make_unique<internal::RuleTable>(*this, fallback)) {
-  if (fallback == nullptr) AddBuiltInRules(*rules_);
+  if (fallback == nullptr) {
+    // This gives each op its index.
+    internal::BuiltInOps();
+    internal::kBuiltIns.add_rules(*rules_);
+  }
 }
 
 GradientRegistry::~GradientRegistry() = default;
@@ -104,13 +108,12 @@ void GradientRegistry::Register(std::string_view op, GradientFunction function,
                                 GradientReads reads) {
   if (!function)
     Fail("RegisterGradient", "got an empty function for '", op, "'");
+  const internal::OpDef& def = internal::FindOp(op, "RegisterGradient");
   const internal::Rule* inherited =
-      this == &Default()
-          ? nullptr
-          : Default().rules().Find(internal::FindOp(op, "RegisterGradient"));
+      this == &Default() ? nullptr : Default().rules().Find(def);
   const bool is_inherited =
-      inherited != nullptr && inherited == rules_->Find(internal::FindOp(op));
-  rules_->Edit("RegisterGradient", op, [&](internal::Rule& rule) {
+      inherited != nullptr && inherited == rules_->Find(def);
+  rules_->Edit("RegisterGradient", def, [&](internal::Rule& rule) {
     const bool replaces = rule.backward && !rule.backward_is_derived;
     // Forward mode must follow the new gradient, and not the one it replaces.
     if (is_inherited) rule = {};
@@ -123,7 +126,8 @@ void GradientRegistry::RegisterTangent(std::string_view op,
                                        TangentFunction function) {
   if (!function)
     Fail("RegisterTangent", "got an empty function for '", op, "'");
-  rules_->Edit("RegisterTangent", op, [&](internal::Rule& rule) {
+  const internal::OpDef& def = internal::FindOp(op, "RegisterTangent");
+  rules_->Edit("RegisterTangent", def, [&](internal::Rule& rule) {
     const bool replaces = rule.forward != nullptr;
     SetForward(rule, std::move(function));
     return replaces;
@@ -131,7 +135,8 @@ void GradientRegistry::RegisterTangent(std::string_view op,
 }
 
 void GradientRegistry::MarkNotDifferentiable(std::string_view op) {
-  rules_->Add(op, {}, "MarkNotDifferentiable");
+  rules_->Add(internal::FindOp(op, "MarkNotDifferentiable"), {},
+              "MarkNotDifferentiable");
 }
 
 void RegisterGradient(std::string_view op, GradientFunction function,

@@ -10,7 +10,6 @@
 #include <functional>
 #include <memory>
 #include <mutex>
-#include <string_view>
 
 #include "absl/functional/function_ref.h"
 #include "src/core/fork.h"
@@ -85,11 +84,10 @@ class RuleTable {
   }
 
   // Only a table with a fallback lets an entry be replaced.
-  void Add(std::string_view op, Rule rule,
-           const char* who = "RegisterGradient");
+  void Add(const OpDef& op, Rule rule, const char* who = "RegisterGradient");
   // Edits a copy of the op's entry, or of an empty rule. `edit` says whether it
   // replaced anything. Errors name `who`.
-  void Edit(const char* who, std::string_view op,
+  void Edit(const char* who, const OpDef& op,
             absl::FunctionRef<bool(Rule&)> edit);
 
  private:
@@ -102,9 +100,6 @@ class RuleTable {
 
 // The rules of `registry`, or the default ones if it is null.
 const RuleTable& RulesOf(const GradientRegistry* registry);
-
-// Defined in gradients/.
-void AddBuiltInRules(RuleTable& rules);
 
 [[noreturn]] void ThrowNoGradient(const OpDef& op);
 

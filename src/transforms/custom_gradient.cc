@@ -18,16 +18,6 @@ namespace {
 
 constexpr const char* kName = "CustomGradient";
 
-// StopGradient, except that a pullback may apply it to dy: the gradient that it
-// stops goes round by the CustomGradient op.
-constinit const OpDef kDetach = {
-    .name = "Detach",
-    .infer = LikeFirstInput,
-    .batch = BatchElementwise,
-    .run = [](const OpCall& call) { call.outputs[0] = call.input(0); },
-    .linearity = Linearity::kUnknown,
-};
-
 // The rule of a batch is the Vmap of the rule.
 void BatchCustomGradient(const BatchedCall& batch) {
   const CustomRule& rule = CustomRuleIn(batch.call.attributes);
@@ -35,26 +25,41 @@ void BatchCustomGradient(const BatchedCall& batch) {
                                        Leaves dy) {
     return pull({x, effects, y, dy});
   };
-  const auto pull = [mapped = Vmap(each)](const CustomRule::Values& all) {
-    return mapped(all.x, all.effects, all.y, all.dy);
+  const auto pull = [f = Vmap(each)](const CustomRule::Values& all) {
+    return f(all.x, all.effects, all.y, all.dy);
   };
-  batch.ApplyToLeading(
-      {std::make_shared<const CustomRule>(rule.num_arguments, pull)});
+  const auto mapped =
+      std::make_shared<const CustomRule>(rule.num_arguments, pull);
+  batch.ApplyToLeading(ToList(CustomGradientAttributes{mapped.get()}));
 }
 
 const Tensor& ResultInput(const OpCall& call, size_t i) {
   return call.input(CustomRuleIn(call.attributes).num_arguments + i);
 }
 
-constexpr const char* kCustomGradientAttributes[] = {"rule"};
+TensorType InferCustomGradient(const OpCall& call, int output) {
+  if (CustomRuleIn(call.attributes).num_arguments + call.outputs.size() >
+      call.inputs.size())
+    Fail(kName, "needs an input for each argument and each result");
+  return ResultInput(call, output).type();
+}
 
-constinit const OpDef kCustomGradient = {
+}  // namespace
+
+constinit const OpDef kDetach = {
+    .name = "Detach",
+    .infer = LikeFirstInput,
+    .batch = BatchElementwise,
+    .run = [](const OpCall& call) { call.outputs[0] = call.input(0); },
+    .linearity = Linearity::kUnknown,
+    .only_for_gradients = true,
+};
+
+constinit const Schema<CustomGradientAttributes> kCustomGradient({
     .name = kName,
     .num_inputs = kVariadic,
     .num_outputs = kVariadic,
-    .attribute_names = kCustomGradientAttributes,
-    .infer = [](const OpCall& call,
-                int i) { return ResultInput(call, i).type(); },
+    .infer = InferCustomGradient,
     .batch = BatchCustomGradient,
     .run =
         [](const OpCall& call) {
@@ -62,12 +67,13 @@ constinit const OpDef kCustomGradient = {
             call.outputs[i] = ResultInput(call, i);
         },
     .linearity = Linearity::kUnknown,
+    .only_for_gradients = true,
     .control = Control::kRuleOnly,
-};
+});
 
-}  // namespace
-
-OpDefs CustomRuleOps() { return {&kDetach, &kCustomGradient}; }
+void AddCustomRuleOps(OpRegistry& ops) {
+  ops.Add({&kDetach, &kCustomGradient});
+}
 
 std::vector<Tensor> ApplyCustomGradient(
     Leaves x, absl::FunctionRef<Linearization(Leaves)> body,
@@ -100,10 +106,9 @@ std::vector<Tensor> ApplyCustomGradient(
   const auto pull = [function](const CustomRule::Values& values) {
     return function->Pull(values);
   };
-  Apply({kCustomGradient,
-         Borrow(inputs),
-         {std::make_shared<const CustomRule>(x.size(), pull)},
-         absl::MakeSpan(y)});
+  const auto rule = std::make_shared<const CustomRule>(x.size(), pull);
+  Apply({kCustomGradient, Borrow(inputs),
+         ToList(CustomGradientAttributes{rule.get()}), absl::MakeSpan(y)});
   return y;
 }
 

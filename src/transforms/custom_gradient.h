@@ -10,13 +10,14 @@
 #include <functional>
 #include <vector>
 
-#include "src/core/op.h"
+#include "src/core/schema.h"
 #include "tapeflow/transforms/custom_gradient.h"
 
 namespace tapeflow::internal {
 
-// The op's attribute.
 struct CustomRule final : Function {
+  static constexpr AttributeKind kAttributeKind = AttributeKind::kRule;
+
   struct Values {
     Leaves x, effects, y, dy;
   };
@@ -30,9 +31,17 @@ struct CustomRule final : Function {
   Pull pull;
 };
 
+struct CustomGradientAttributes {
+  const CustomRule* rule;
+};
+extern const Schema<CustomGradientAttributes> kCustomGradient;
+
+// StopGradient, except that a pullback may apply it to dy: the gradient that it
+// stops goes round by the CustomGradient op.
+extern const OpDef kDetach;
+
 inline const CustomRule& CustomRuleIn(Attributes attributes) {
-  return static_cast<const CustomRule&>(
-      *std::get<std::shared_ptr<const Function>>(attributes[0]));
+  return *FromList<CustomGradientAttributes>(attributes).rule;
 }
 
 }  // namespace tapeflow::internal

@@ -61,11 +61,11 @@ void SetOutputs(const OpCall& call, Tensors outputs) {
 }
 
 TensorType InferFromBody(const OpCall& call, int output) {
-  return SubgraphOf(call.attributes[0]).output_type(output);
+  return BodyOf(call.attributes).output_type(output);
 }
 
 void ReplayBody(const OpCall& call) {
-  SetOutputs(call, SubgraphOf(call.attributes[0])(Copy(call.inputs)));
+  SetOutputs(call, BodyOf(call.attributes)(Copy(call.inputs)));
 }
 
 Tensors FillFloating(Leaves derivatives, Leaves values) {

@@ -27,7 +27,7 @@ Tensors Snapshots(Leaves leaves);
 std::vector<TensorType> TypesOf(Leaves leaves);
 void SetOutputs(const OpCall& call, Tensors outputs);
 
-// For an op whose outputs are those of the Subgraph in its first attribute.
+// For an op whose outputs are those of the body in its BodyAttributes.
 TensorType InferFromBody(const OpCall& call, int output);
 void ReplayBody(const OpCall& call);
 

@@ -14,7 +14,7 @@ namespace tapeflow::internal::formula {
 // The slope at 0 is b, so that b = 0 gives Relu.
 struct LeakyRelu {
   static constexpr Signature kSignature = {
-      .name = "LeakyRelu", .arity = 2, .reads = {kA | kB, kA}};
+      .name = "LeakyRelu", .arity = 2, .reads = {kA | kB, kA}, .selects = true};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     if constexpr (I == 0) {
@@ -63,6 +63,8 @@ struct GeluTanh {
                       p.a * (kLinear + 3 * kCubic * square));
   }
 };
+
+using ActivationOps = OpList<LeakyRelu, Silu, Gelu, GeluTanh>;
 
 }  // namespace tapeflow::internal::formula
 

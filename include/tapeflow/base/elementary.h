@@ -13,7 +13,8 @@
 namespace tapeflow::internal::formula {
 
 struct Exp2 {
-  static constexpr Signature kSignature = {.name = "Exp2", .reads = {kY}};
+  static constexpr Signature kSignature = {
+      .name = "Exp2", .reads = {kY}, .c99 = "exp2$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return std::numbers::ln2 * p.y;
@@ -22,7 +23,8 @@ struct Exp2 {
 
 // y + 1 would cancel for a far below 0.
 struct Expm1 {
-  static constexpr Signature kSignature = {.name = "Expm1", .reads = {kA}};
+  static constexpr Signature kSignature = {
+      .name = "Expm1", .reads = {kA}, .c99 = "expm1$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return exp(p.a);
@@ -30,7 +32,8 @@ struct Expm1 {
 };
 
 struct Log2 {
-  static constexpr Signature kSignature = {.name = "Log2", .reads = {kA}};
+  static constexpr Signature kSignature = {
+      .name = "Log2", .reads = {kA}, .c99 = "log2$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return std::numbers::log2e / p.a;
@@ -38,7 +41,8 @@ struct Log2 {
 };
 
 struct Log10 {
-  static constexpr Signature kSignature = {.name = "Log10", .reads = {kA}};
+  static constexpr Signature kSignature = {
+      .name = "Log10", .reads = {kA}, .c99 = "log10$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return std::numbers::log10e / p.a;
@@ -47,8 +51,10 @@ struct Log10 {
 
 // -∞ has no weight, and two of +∞ share it.
 struct LogAddExp {
-  static constexpr Signature kSignature = {
-      .name = "LogAddExp", .arity = 2, .reads = {kA | kB, kA | kB}};
+  static constexpr Signature kSignature = {.name = "LogAddExp",
+                                           .arity = 2,
+                                           .reads = {kA | kB, kA | kB},
+                                           .selects = true};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     constexpr double kInfinity = HUGE_VAL;
@@ -69,7 +75,10 @@ struct Rsqrt {
 };
 
 struct Cbrt {
-  static constexpr Signature kSignature = {.name = "Cbrt", .reads = {kY}};
+  static constexpr Signature kSignature = {.name = "Cbrt",
+                                           .reads = {kY},
+                                           .singular = Singular::kAtZeroResult,
+                                           .c99 = "cbrt$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return (1.0 / 3) / (p.y * p.y);
@@ -79,8 +88,11 @@ struct Cbrt {
 // At the origin the slope is 0 times ∞, which the zero rule makes 0. The ∞ is
 // kept, for it is what makes higher derivatives singular.
 struct Hypot {
-  static constexpr Signature kSignature = {
-      .name = "Hypot", .arity = 2, .reads = {kA | kY, kB | kY}};
+  static constexpr Signature kSignature = {.name = "Hypot",
+                                           .arity = 2,
+                                           .reads = {kA | kY, kB | kY},
+                                           .singular = Singular::kAtZeroResult,
+                                           .c99 = "hypot$f(a, b)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     const auto regular = p.y != 0;
@@ -96,7 +108,8 @@ T OneMinusSquare(const T& x) {
 }
 
 struct Tan {
-  static constexpr Signature kSignature = {.name = "Tan", .reads = {kY}};
+  static constexpr Signature kSignature = {
+      .name = "Tan", .reads = {kY}, .c99 = "tan$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return 1 + p.y * p.y;
@@ -104,7 +117,10 @@ struct Tan {
 };
 
 struct Asin {
-  static constexpr Signature kSignature = {.name = "Asin", .reads = {kA}};
+  static constexpr Signature kSignature = {.name = "Asin",
+                                           .reads = {kA},
+                                           .singular = Singular::kAtUnitOperand,
+                                           .c99 = "asin$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return 1 / sqrt(OneMinusSquare(p.a));
@@ -112,7 +128,10 @@ struct Asin {
 };
 
 struct Acos {
-  static constexpr Signature kSignature = {.name = "Acos", .reads = {kA}};
+  static constexpr Signature kSignature = {.name = "Acos",
+                                           .reads = {kA},
+                                           .singular = Singular::kAtUnitOperand,
+                                           .c99 = "acos$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return -1 / sqrt(OneMinusSquare(p.a));
@@ -121,7 +140,8 @@ struct Acos {
 
 // 1 / (1 + a²), in terms of 1 / a where that is the smaller.
 struct Atan {
-  static constexpr Signature kSignature = {.name = "Atan", .reads = {kA}};
+  static constexpr Signature kSignature = {
+      .name = "Atan", .reads = {kA}, .c99 = "atan$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     const auto is_large = abs(p.a) > 1;
@@ -133,8 +153,10 @@ struct Atan {
 
 // The angle of the point (b, a).
 struct Atan2 {
-  static constexpr Signature kSignature = {
-      .name = "Atan2", .arity = 2, .reads = {kA | kB, kA | kB}};
+  static constexpr Signature kSignature = {.name = "Atan2",
+                                           .arity = 2,
+                                           .reads = {kA | kB, kA | kB},
+                                           .c99 = "atan2$f(a, b)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     const T radius = ValueOf<Hypot>(p.a, p.b);
@@ -146,7 +168,8 @@ struct Atan2 {
 struct Cosh;
 
 struct Sinh {
-  static constexpr Signature kSignature = {.name = "Sinh", .reads = {kA}};
+  static constexpr Signature kSignature = {
+      .name = "Sinh", .reads = {kA}, .c99 = "sinh$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return ValueOf<Cosh>(p.a);
@@ -154,7 +177,8 @@ struct Sinh {
 };
 
 struct Cosh {
-  static constexpr Signature kSignature = {.name = "Cosh", .reads = {kA}};
+  static constexpr Signature kSignature = {
+      .name = "Cosh", .reads = {kA}, .c99 = "cosh$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return ValueOf<Sinh>(p.a);
@@ -162,7 +186,8 @@ struct Cosh {
 };
 
 struct Asinh {
-  static constexpr Signature kSignature = {.name = "Asinh", .reads = {kA}};
+  static constexpr Signature kSignature = {
+      .name = "Asinh", .reads = {kA}, .c99 = "asinh$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return 1 / ValueOf<Hypot>(p.a, Like(p.a, 1));
@@ -170,7 +195,10 @@ struct Asinh {
 };
 
 struct Acosh {
-  static constexpr Signature kSignature = {.name = "Acosh", .reads = {kA}};
+  static constexpr Signature kSignature = {.name = "Acosh",
+                                           .reads = {kA},
+                                           .singular = Singular::kAtUnitOperand,
+                                           .c99 = "acosh$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return 1 / (sqrt(p.a - 1) * sqrt(p.a + 1));
@@ -178,12 +206,18 @@ struct Acosh {
 };
 
 struct Atanh {
-  static constexpr Signature kSignature = {.name = "Atanh", .reads = {kA}};
+  static constexpr Signature kSignature = {
+      .name = "Atanh", .reads = {kA}, .c99 = "atanh$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return 1 / OneMinusSquare(p.a);
   }
 };
+
+// Rsqrt is among the NetworkOps instead.
+using ElementaryOps =
+    OpList<Exp2, Expm1, Log2, Log10, LogAddExp, Cbrt, Hypot, Tan, Asin, Acos,
+           Atan, Atan2, Sinh, Cosh, Asinh, Acosh, Atanh>;
 
 }  // namespace tapeflow::internal::formula
 

@@ -1,4 +1,5 @@
 // The list from which elementwise ops, their rules and their kernels are made.
+// Each header of formulas ends with a list of its own.
 
 #ifndef TAPEFLOW_BASE_ELEMENTWISE_H_
 #define TAPEFLOW_BASE_ELEMENTWISE_H_
@@ -15,24 +16,10 @@
 namespace tapeflow::internal::formula {
 
 using BasicOps =
-    OpList<Neg, Add, Sub, Mul, ChainMul, Div, Square, Sqrt, Pow, Sign, Abs,
-           Relu, Maximum, Minimum, Clamp, Equal, NotEqual, Less, LessEqual,
-           IsNan, LogicalAnd, LogicalOr, LogicalXor, LogicalNot, Exp, Log,
-           Log1p, Sin, Cos, Tanh, Sigmoid, Softplus>;
+    decltype(ArithmeticOps{} + PiecewiseOps{} + TranscendentalOps{});
 
 // With the basic ops, these are the ones on which networks spend their time.
-using NetworkOps = OpList<Rsqrt, LeakyRelu, Silu, Gelu, GeluTanh>;
-
-using RoundingOps = OpList<Floor, Ceil, Trunc, Round, RoundHalfAway, FloorDiv,
-                           Fmod, Remainder, Mod, IsInf, IsFinite, SignBit,
-                           CopySign, Ldexp, Fma, Fdim, Fmax, Fmin>;
-
-using ElementaryOps =
-    OpList<Exp2, Expm1, Log2, Log10, LogAddExp, Cbrt, Hypot, Tan, Asin, Acos,
-           Atan, Atan2, Sinh, Cosh, Asinh, Acosh, Atanh>;
-
-using SpecialOps = OpList<Erf, Erfc, NormalCdf, LogNormalCdf, InverseNormalCdf,
-                          Polygamma, Lgamma, Tgamma, Sinc>;
+using NetworkOps = decltype(OpList<Rsqrt>{} + ActivationOps{});
 
 using ElementwiseOps = decltype(BasicOps{} + NetworkOps{} + RoundingOps{} +
                                 ElementaryOps{} + SpecialOps{});

@@ -38,12 +38,37 @@ inline constexpr uint8_t kB = 2;
 inline constexpr uint8_t kC = 4;
 inline constexpr uint8_t kY = 8;
 
+// How an op depends on its floating operands.
+enum class Linearity : uint8_t {
+  kNone,
+  kLinear,    // In all of them together.
+  kInFirst,   // In the first, while the others are fixed.
+  kBilinear,  // In each of two, while the other is fixed.
+  kUnknown,   // The op is a user's.
+};
+
+// Where an op's value is finite and a slope is not.
+enum class Singular : uint8_t {
+  kNowhere,
+  kAtZeroResult,
+  kAtUnitOperand,  // At 1 and -1.
+  kAtRootOfZero,   // At 0 to a power between 0 and 1.
+};
+
 struct Signature {
   const char* name = "";
   int arity = 1;
   Domain domain = Domain::kFloating;
   uint8_t reads[3] = {};      // For the partial in each operand.
   bool is_predicate = false;  // The result is bool.
+  Linearity linearity = Linearity::kNone;
+  // A slope is zero only where the op is constant nearby, as a maximum's is.
+  bool selects = false;
+  Singular singular = Singular::kNowhere;
+  // The value as a C expression of a, b and c, for ExportC. `$f` becomes the
+  // suffix of float's functions. A longer one is in
+  // src/backends/c99/helpers.cc.
+  const char* c99 = nullptr;
 };
 
 // Where a derivative is taken: y = op(a, b, c). Only the members that the
@@ -120,8 +145,9 @@ struct OpList {
 
   template <class Op>
   static constexpr int IndexOf() {
+    constexpr bool kMatches[] = {__is_same(Op, Ops)..., true};
     int index = 0;
-    (void)((!std::is_same_v<Op, Ops> && (++index, true)) && ...);
+    while (!kMatches[index]) ++index;
     return index;
   }
 

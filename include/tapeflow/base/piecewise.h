@@ -23,8 +23,10 @@ struct Abs {
 };
 
 struct Relu {
-  static constexpr Signature kSignature = {
-      .name = "Relu", .domain = Domain::kNumeric, .reads = {kY}};
+  static constexpr Signature kSignature = {.name = "Relu",
+                                           .domain = Domain::kNumeric,
+                                           .reads = {kY},
+                                           .selects = true};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return Indicator(p.y != 0, p.y);
@@ -44,7 +46,8 @@ struct Maximum {
       .name = "Maximum",
       .arity = 2,
       .domain = Domain::kNumeric,
-      .reads = {kA | kB | kY, kA | kB | kY}};
+      .reads = {kA | kB | kY, kA | kB | kY},
+      .selects = true};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return I == 0 ? ShareOfExtremum(p.a, p.b, p.y)
@@ -57,7 +60,8 @@ struct Minimum {
       .name = "Minimum",
       .arity = 2,
       .domain = Domain::kNumeric,
-      .reads = {kA | kB | kY, kA | kB | kY}};
+      .reads = {kA | kB | kY, kA | kB | kY},
+      .selects = true};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return Maximum::Partial<I>(p);
@@ -70,7 +74,8 @@ struct Clamp {
       .name = "Clamp",
       .arity = 3,
       .domain = Domain::kNumeric,
-      .reads = {kA | kY, kA | kB | kY, kA | kB | kY}};
+      .reads = {kA | kY, kA | kB | kY, kA | kB | kY},
+      .selects = true};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     const auto passes = p.a == p.y || isnan(p.a);
@@ -138,6 +143,10 @@ struct LogicalNot : PiecewiseConstant {
   static constexpr Signature kSignature = {
       .name = "LogicalNot", .domain = Domain::kBool, .is_predicate = true};
 };
+
+using PiecewiseOps =
+    OpList<Sign, Abs, Relu, Maximum, Minimum, Clamp, Equal, NotEqual, Less,
+           LessEqual, IsNan, LogicalAnd, LogicalOr, LogicalXor, LogicalNot>;
 
 }  // namespace tapeflow::internal::formula
 

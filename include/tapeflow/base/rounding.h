@@ -8,15 +8,17 @@
 namespace tapeflow::internal::formula {
 
 struct Floor : PiecewiseConstant {
-  static constexpr Signature kSignature = {.name = "Floor"};
+  static constexpr Signature kSignature = {.name = "Floor",
+                                           .c99 = "floor$f(a)"};
 };
 
 struct Ceil : PiecewiseConstant {
-  static constexpr Signature kSignature = {.name = "Ceil"};
+  static constexpr Signature kSignature = {.name = "Ceil", .c99 = "ceil$f(a)"};
 };
 
 struct Trunc : PiecewiseConstant {
-  static constexpr Signature kSignature = {.name = "Trunc"};
+  static constexpr Signature kSignature = {.name = "Trunc",
+                                           .c99 = "trunc$f(a)"};
 };
 
 // Halves go to the even neighbour.
@@ -46,8 +48,11 @@ auto RemainderSlope(const Point<T>& p) {
 
 // n is a / b rounded towards 0.
 struct Fmod {
-  static constexpr Signature kSignature = {
-      .name = "Fmod", .arity = 2, .reads = {0, kA | kB | kY}};
+  static constexpr Signature kSignature = {.name = "Fmod",
+                                           .arity = 2,
+                                           .reads = {0, kA | kB | kY},
+                                           .selects = true,
+                                           .c99 = "fmod$f(a, b)"};
   template <int I, class T>
   static auto Partial(const Point<T>& p) {
     return RemainderSlope<I>(p);
@@ -56,8 +61,11 @@ struct Fmod {
 
 // n is a / b rounded to the nearest.
 struct Remainder {
-  static constexpr Signature kSignature = {
-      .name = "Remainder", .arity = 2, .reads = {0, kA | kB | kY}};
+  static constexpr Signature kSignature = {.name = "Remainder",
+                                           .arity = 2,
+                                           .reads = {0, kA | kB | kY},
+                                           .selects = true,
+                                           .c99 = "remainder$f(a, b)"};
   template <int I, class T>
   static auto Partial(const Point<T>& p) {
     return RemainderSlope<I>(p);
@@ -69,7 +77,8 @@ struct Mod {
   static constexpr Signature kSignature = {.name = "Mod",
                                            .arity = 2,
                                            .domain = Domain::kNumeric,
-                                           .reads = {0, kA | kB | kY}};
+                                           .reads = {0, kA | kB | kY},
+                                           .selects = true};
   template <int I, class T>
   static auto Partial(const Point<T>& p) {
     return RemainderSlope<I>(p);
@@ -92,8 +101,11 @@ struct SignBit : PiecewiseConstant {
 };
 
 struct CopySign {
-  static constexpr Signature kSignature = {
-      .name = "CopySign", .arity = 2, .reads = {kA | kY, kB}};
+  static constexpr Signature kSignature = {.name = "CopySign",
+                                           .arity = 2,
+                                           .reads = {kA | kY, kB},
+                                           .selects = true,
+                                           .c99 = "copysign$f(a, b)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     if constexpr (I == 0) {
@@ -107,7 +119,7 @@ struct CopySign {
 // a 2ᵇ, with b truncated to a whole number.
 struct Ldexp {
   static constexpr Signature kSignature = {
-      .name = "Ldexp", .arity = 2, .reads = {kB, kB}};
+      .name = "Ldexp", .arity = 2, .reads = {kB, kB}, .selects = true};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     if constexpr (I == 0) {
@@ -121,7 +133,7 @@ struct Ldexp {
 // a b + c, rounded once.
 struct Fma {
   static constexpr Signature kSignature = {
-      .name = "Fma", .arity = 3, .reads = {kB, kA}};
+      .name = "Fma", .arity = 3, .reads = {kB, kA}, .c99 = "fma$f(a, b, c)"};
   template <int I, class T>
   static auto Partial(const Point<T>& p) {
     if constexpr (I == 2) {
@@ -134,7 +146,7 @@ struct Fma {
 
 struct Fdim {
   static constexpr Signature kSignature = {
-      .name = "Fdim", .arity = 2, .reads = {kY, kY}};
+      .name = "Fdim", .arity = 2, .reads = {kY, kY}, .selects = true};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return Select(p.y != 0, Like(p.y, I == 0 ? 1 : -1), Like(p.y, 0));
@@ -144,7 +156,10 @@ struct Fdim {
 // A NaN that is dropped gets no gradient.
 struct Fmax {
   static constexpr Signature kSignature = {
-      .name = "Fmax", .arity = 2, .reads = {kA | kB | kY, kA | kB | kY}};
+      .name = "Fmax",
+      .arity = 2,
+      .reads = {kA | kB | kY, kA | kB | kY},
+      .selects = true};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     const T& mine = I == 0 ? p.a : p.b;
@@ -155,12 +170,19 @@ struct Fmax {
 
 struct Fmin {
   static constexpr Signature kSignature = {
-      .name = "Fmin", .arity = 2, .reads = {kA | kB | kY, kA | kB | kY}};
+      .name = "Fmin",
+      .arity = 2,
+      .reads = {kA | kB | kY, kA | kB | kY},
+      .selects = true};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return Fmax::Partial<I>(p);
   }
 };
+
+using RoundingOps = OpList<Floor, Ceil, Trunc, Round, RoundHalfAway, FloorDiv,
+                           Fmod, Remainder, Mod, IsInf, IsFinite, SignBit,
+                           CopySign, Ldexp, Fma, Fdim, Fmax, Fmin>;
 
 }  // namespace tapeflow::internal::formula
 

@@ -10,7 +10,8 @@
 namespace tapeflow::internal::formula {
 
 struct Erf {
-  static constexpr Signature kSignature = {.name = "Erf", .reads = {kA}};
+  static constexpr Signature kSignature = {
+      .name = "Erf", .reads = {kA}, .c99 = "erf$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return 2 * std::numbers::inv_sqrtpi * exp(-p.a * p.a);
@@ -18,7 +19,8 @@ struct Erf {
 };
 
 struct Erfc {
-  static constexpr Signature kSignature = {.name = "Erfc", .reads = {kA}};
+  static constexpr Signature kSignature = {
+      .name = "Erfc", .reads = {kA}, .c99 = "erfc$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return -Erf::Partial<I>(p);
@@ -81,7 +83,8 @@ struct Polygamma {
 };
 
 struct Lgamma {
-  static constexpr Signature kSignature = {.name = "Lgamma", .reads = {kA}};
+  static constexpr Signature kSignature = {
+      .name = "Lgamma", .reads = {kA}, .c99 = "lgamma$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return ValueOf<Polygamma>(p.a, Like(p.a, 0));
@@ -89,8 +92,8 @@ struct Lgamma {
 };
 
 struct Tgamma {
-  static constexpr Signature kSignature = {.name = "Tgamma",
-                                           .reads = {kA | kY}};
+  static constexpr Signature kSignature = {
+      .name = "Tgamma", .reads = {kA | kY}, .c99 = "tgamma$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return p.y * Lgamma::Partial<I>(p);
@@ -111,6 +114,9 @@ struct Sinc {
     }
   }
 };
+
+using SpecialOps = OpList<Erf, Erfc, NormalCdf, LogNormalCdf, InverseNormalCdf,
+                          Polygamma, Lgamma, Tgamma, Sinc>;
 
 }  // namespace tapeflow::internal::formula
 

@@ -8,7 +8,8 @@
 namespace tapeflow::internal::formula {
 
 struct Exp {
-  static constexpr Signature kSignature = {.name = "Exp", .reads = {kY}};
+  static constexpr Signature kSignature = {
+      .name = "Exp", .reads = {kY}, .c99 = "exp$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return p.y;
@@ -16,7 +17,8 @@ struct Exp {
 };
 
 struct Log {
-  static constexpr Signature kSignature = {.name = "Log", .reads = {kA}};
+  static constexpr Signature kSignature = {
+      .name = "Log", .reads = {kA}, .c99 = "log$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return 1 / p.a;
@@ -24,7 +26,8 @@ struct Log {
 };
 
 struct Log1p {
-  static constexpr Signature kSignature = {.name = "Log1p", .reads = {kA}};
+  static constexpr Signature kSignature = {
+      .name = "Log1p", .reads = {kA}, .c99 = "log1p$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return 1 / (1 + p.a);
@@ -32,7 +35,8 @@ struct Log1p {
 };
 
 struct Sin {
-  static constexpr Signature kSignature = {.name = "Sin", .reads = {kA}};
+  static constexpr Signature kSignature = {
+      .name = "Sin", .reads = {kA}, .c99 = "sin$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return cos(p.a);
@@ -40,7 +44,8 @@ struct Sin {
 };
 
 struct Cos {
-  static constexpr Signature kSignature = {.name = "Cos", .reads = {kA}};
+  static constexpr Signature kSignature = {
+      .name = "Cos", .reads = {kA}, .c99 = "cos$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return -sin(p.a);
@@ -48,7 +53,8 @@ struct Cos {
 };
 
 struct Tanh {
-  static constexpr Signature kSignature = {.name = "Tanh", .reads = {kY}};
+  static constexpr Signature kSignature = {
+      .name = "Tanh", .reads = {kY}, .c99 = "tanh$f(a)"};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return 1 - p.y * p.y;
@@ -85,6 +91,9 @@ struct Softplus {
     return sigmoid(p.a);
   }
 };
+
+using TranscendentalOps =
+    OpList<Exp, Log, Log1p, Sin, Cos, Tanh, Sigmoid, Softplus>;
 
 }  // namespace tapeflow::internal::formula
 

@@ -13,7 +13,7 @@ namespace tapeflow {
 namespace internal {
 
 // The body of an op that holds a function. It compares by address.
-class Function {
+class Function : public std::enable_shared_from_this<Function> {
  public:
   virtual ~Function() = default;
 

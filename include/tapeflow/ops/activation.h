@@ -5,6 +5,7 @@
 #define TAPEFLOW_OPS_ACTIVATION_H_
 
 #include "tapeflow/core/tensor.h"
+#include "tapeflow/ops/map.h"
 #include "tapeflow/ops/operand.h"
 
 namespace tapeflow {
@@ -23,7 +24,9 @@ struct GeluOptions {
 Tensor Gelu(const Tensor& x, GeluOptions options = {});
 
 // x Sigmoid(x).
-Tensor Silu(const Tensor& x);
+inline Tensor Silu(const Tensor& x) {
+  return internal::Map<internal::formula::Silu>(x);
+}
 
 // Log(Sigmoid(x)), without underflow.
 Tensor LogSigmoid(const Tensor& x);

@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "absl/types/span.h"
+#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/ops/operand.h"
 
@@ -86,6 +87,21 @@ Tensor Arange(internal::Number start, internal::Number stop,
 // The n x n identity matrix.
 Tensor Eye(int64_t n, DType dtype = DType::kFloat32);
 
+namespace internal {
+
+// 0, 1, ..., size - 1.
+struct IotaAttributes {
+  int64_t size;
+};
+extern const Schema<IotaAttributes> kIota;
+
+// A dense tensor of copies of its input, which has rank 0.
+struct FullAttributes {
+  absl::Span<const int64_t> shape;
+};
+extern const Schema<FullAttributes> kFull;
+
+}  // namespace internal
 }  // namespace tapeflow
 
 #endif  // TAPEFLOW_OPS_CREATION_H_

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow {
@@ -19,6 +20,17 @@ Tensor CumSum(const Tensor& x, int64_t axis = -1,
 Tensor CumProd(const Tensor& x, int64_t axis = -1,
                CumulativeOptions options = {});
 
+namespace internal {
+
+struct CumulativeAttributes {
+  int64_t axis;
+  bool reverse = false;
+};
+extern const Schema<CumulativeAttributes> kCumSum, kCumProd;
+// LinearRecurrence(b, a) is y[i] = b[i] + ChainMul(a[i], y[i - 1]).
+extern const Schema<CumulativeAttributes> kLinearRecurrence;
+
+}  // namespace internal
 }  // namespace tapeflow
 
 #endif  // TAPEFLOW_OPS_CUMULATIVE_H_

@@ -4,44 +4,81 @@
 #define TAPEFLOW_OPS_ELEMENTARY_H_
 
 #include "tapeflow/core/tensor.h"
+#include "tapeflow/ops/map.h"
 #include "tapeflow/ops/operand.h"
 
 namespace tapeflow {
 
 // 2ˣ.
-Tensor Exp2(const Tensor& x);
+inline Tensor Exp2(const Tensor& x) {
+  return internal::Map<internal::formula::Exp2>(x);
+}
 // eˣ - 1, accurate near 0.
-Tensor Expm1(const Tensor& x);
+inline Tensor Expm1(const Tensor& x) {
+  return internal::Map<internal::formula::Expm1>(x);
+}
 // Logarithms to the bases 2 and 10.
-Tensor Log2(const Tensor& x);
-Tensor Log10(const Tensor& x);
+inline Tensor Log2(const Tensor& x) {
+  return internal::Map<internal::formula::Log2>(x);
+}
+inline Tensor Log10(const Tensor& x) {
+  return internal::Map<internal::formula::Log10>(x);
+}
 // log(eᵃ + eᵇ), without overflow. An operand of -∞ gets no gradient.
-Tensor LogAddExp(const Operand& a, const Operand& b);
+inline Tensor LogAddExp(const Operand& a, const Operand& b) {
+  return internal::Map<internal::formula::LogAddExp>(a, b);
+}
 
 // 1 / x.
 Tensor Reciprocal(const Tensor& x);
 // 1 / √x.
-Tensor Rsqrt(const Tensor& x);
+inline Tensor Rsqrt(const Tensor& x) {
+  return internal::Map<internal::formula::Rsqrt>(x);
+}
 // ∛x, for negative x too.
-Tensor Cbrt(const Tensor& x);
+inline Tensor Cbrt(const Tensor& x) {
+  return internal::Map<internal::formula::Cbrt>(x);
+}
 // √(a² + b²), without overflow. Its gradient at the origin is 0.
-Tensor Hypot(const Operand& a, const Operand& b);
+inline Tensor Hypot(const Operand& a, const Operand& b) {
+  return internal::Map<internal::formula::Hypot>(a, b);
+}
 
 // Angles are in radians. Asin and Acos are NaN outside [-1, 1].
-Tensor Tan(const Tensor& x);
-Tensor Asin(const Tensor& x);
-Tensor Acos(const Tensor& x);
-Tensor Atan(const Tensor& x);
+inline Tensor Tan(const Tensor& x) {
+  return internal::Map<internal::formula::Tan>(x);
+}
+inline Tensor Asin(const Tensor& x) {
+  return internal::Map<internal::formula::Asin>(x);
+}
+inline Tensor Acos(const Tensor& x) {
+  return internal::Map<internal::formula::Acos>(x);
+}
+inline Tensor Atan(const Tensor& x) {
+  return internal::Map<internal::formula::Atan>(x);
+}
 // The angle of the point (x, y), in [-π, π]. Its gradient at the origin is 0.
-Tensor Atan2(const Operand& y, const Operand& x);
+inline Tensor Atan2(const Operand& y, const Operand& x) {
+  return internal::Map<internal::formula::Atan2>(y, x);
+}
 
 // The hyperbolic functions, and their inverses, which are NaN outside their
 // domains.
-Tensor Sinh(const Tensor& x);
-Tensor Cosh(const Tensor& x);
-Tensor Asinh(const Tensor& x);
-Tensor Acosh(const Tensor& x);
-Tensor Atanh(const Tensor& x);
+inline Tensor Sinh(const Tensor& x) {
+  return internal::Map<internal::formula::Sinh>(x);
+}
+inline Tensor Cosh(const Tensor& x) {
+  return internal::Map<internal::formula::Cosh>(x);
+}
+inline Tensor Asinh(const Tensor& x) {
+  return internal::Map<internal::formula::Asinh>(x);
+}
+inline Tensor Acosh(const Tensor& x) {
+  return internal::Map<internal::formula::Acosh>(x);
+}
+inline Tensor Atanh(const Tensor& x) {
+  return internal::Map<internal::formula::Atanh>(x);
+}
 
 // The names of <cmath>, so that one template runs on double and on Tensor.
 inline Tensor acos(const Tensor& x) { return Acos(x); }

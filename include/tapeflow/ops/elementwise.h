@@ -5,65 +5,127 @@
 
 #include <utility>
 
+#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
+#include "tapeflow/ops/map.h"
 #include "tapeflow/ops/operand.h"
 
 namespace tapeflow {
 
 // Arithmetic on any dtype but bool. Integers wrap.
-Tensor Neg(const Tensor& x);
-Tensor Add(const Operand& a, const Operand& b);
-Tensor Sub(const Operand& a, const Operand& b);
-Tensor Mul(const Operand& a, const Operand& b);
-Tensor Square(const Tensor& x);
+inline Tensor Neg(const Tensor& x) {
+  return internal::Map<internal::formula::Neg>(x);
+}
+inline Tensor Add(const Operand& a, const Operand& b) {
+  return internal::Map<internal::formula::Add>(a, b);
+}
+inline Tensor Sub(const Operand& a, const Operand& b) {
+  return internal::Map<internal::formula::Sub>(a, b);
+}
+inline Tensor Mul(const Operand& a, const Operand& b) {
+  return internal::Map<internal::formula::Mul>(a, b);
+}
+inline Tensor Square(const Tensor& x) {
+  return internal::Map<internal::formula::Square>(x);
+}
 
 // Arithmetic on floating dtypes.
-Tensor Div(const Operand& a, const Operand& b);
-Tensor Sqrt(const Tensor& x);
+inline Tensor Div(const Operand& a, const Operand& b) {
+  return internal::Map<internal::formula::Div>(a, b);
+}
+inline Tensor Sqrt(const Tensor& x) {
+  return internal::Map<internal::formula::Sqrt>(x);
+}
 // x⁰ has slope 0 in x, and 0ʸ has slope 0 in y.
 Tensor Pow(const Operand& x, const Operand& y);
 // a * b, but an exact zero on either side gives zero even against ∞ or NaN.
 // Use it in a gradient function to multiply by the incoming gradient.
-Tensor ChainMul(const Operand& a, const Operand& b);
+inline Tensor ChainMul(const Operand& a, const Operand& b) {
+  return internal::Map<internal::formula::ChainMul>(a, b);
+}
 
 // eˣ and the natural logarithm. These, down to Softplus, take floating dtypes.
-Tensor Exp(const Tensor& x);
-Tensor Log(const Tensor& x);
+inline Tensor Exp(const Tensor& x) {
+  return internal::Map<internal::formula::Exp>(x);
+}
+inline Tensor Log(const Tensor& x) {
+  return internal::Map<internal::formula::Log>(x);
+}
 // log(1 + x), accurate near 0.
-Tensor Log1p(const Tensor& x);
+inline Tensor Log1p(const Tensor& x) {
+  return internal::Map<internal::formula::Log1p>(x);
+}
 // Angles are in radians.
-Tensor Sin(const Tensor& x);
-Tensor Cos(const Tensor& x);
-Tensor Tanh(const Tensor& x);
+inline Tensor Sin(const Tensor& x) {
+  return internal::Map<internal::formula::Sin>(x);
+}
+inline Tensor Cos(const Tensor& x) {
+  return internal::Map<internal::formula::Cos>(x);
+}
+inline Tensor Tanh(const Tensor& x) {
+  return internal::Map<internal::formula::Tanh>(x);
+}
 // 1 / (1 + e⁻ˣ).
-Tensor Sigmoid(const Tensor& x);
+inline Tensor Sigmoid(const Tensor& x) {
+  return internal::Map<internal::formula::Sigmoid>(x);
+}
 // log(1 + eˣ), without overflow.
-Tensor Softplus(const Tensor& x);
+inline Tensor Softplus(const Tensor& x) {
+  return internal::Map<internal::formula::Softplus>(x);
+}
 
 // These pass NaN on. Abs and Relu have slope 0 at 0.
-Tensor Sign(const Tensor& x);
-Tensor Abs(const Tensor& x);
-Tensor Relu(const Tensor& x);
+inline Tensor Sign(const Tensor& x) {
+  return internal::Map<internal::formula::Sign>(x);
+}
+inline Tensor Abs(const Tensor& x) {
+  return internal::Map<internal::formula::Abs>(x);
+}
+inline Tensor Relu(const Tensor& x) {
+  return internal::Map<internal::formula::Relu>(x);
+}
 // At a tie each operand gets half of the gradient.
-Tensor Maximum(const Operand& a, const Operand& b);
-Tensor Minimum(const Operand& a, const Operand& b);
+inline Tensor Maximum(const Operand& a, const Operand& b) {
+  return internal::Map<internal::formula::Maximum>(a, b);
+}
+inline Tensor Minimum(const Operand& a, const Operand& b) {
+  return internal::Map<internal::formula::Minimum>(a, b);
+}
 // Minimum(Maximum(x, low), high), but on a bound x gets the whole gradient.
 Tensor Clamp(const Operand& x, const Operand& low, const Operand& high);
 
 // These give bool tensors.
-Tensor Equal(const Operand& a, const Operand& b);
-Tensor NotEqual(const Operand& a, const Operand& b);
-Tensor Less(const Operand& a, const Operand& b);
-Tensor LessEqual(const Operand& a, const Operand& b);
+inline Tensor Equal(const Operand& a, const Operand& b) {
+  return internal::Map<internal::formula::Equal>(a, b);
+}
+inline Tensor NotEqual(const Operand& a, const Operand& b) {
+  return internal::Map<internal::formula::NotEqual>(a, b);
+}
+inline Tensor Less(const Operand& a, const Operand& b) {
+  return internal::Map<internal::formula::Less>(a, b);
+}
+inline Tensor LessEqual(const Operand& a, const Operand& b) {
+  return internal::Map<internal::formula::LessEqual>(a, b);
+}
 Tensor Greater(const Operand& a, const Operand& b);
 Tensor GreaterEqual(const Operand& a, const Operand& b);
-Tensor IsNan(const Tensor& x);
+inline Tensor IsNan(const Tensor& x) {
+  return internal::Map<internal::formula::IsNan>(x);
+}
 
 // These take only bool tensors.
-Tensor LogicalAnd(const Operand& a, const Operand& b);
-Tensor LogicalOr(const Operand& a, const Operand& b);
-Tensor LogicalXor(const Operand& a, const Operand& b);
-Tensor LogicalNot(const Tensor& x);
+inline Tensor LogicalAnd(const Operand& a, const Operand& b) {
+  return internal::Map<internal::formula::LogicalAnd>(a, b);
+}
+inline Tensor LogicalOr(const Operand& a, const Operand& b) {
+  return internal::Map<internal::formula::LogicalOr>(a, b);
+}
+inline Tensor LogicalXor(const Operand& a, const Operand& b) {
+  return internal::Map<internal::formula::LogicalXor>(a, b);
+}
+inline Tensor LogicalNot(const Tensor& x) {
+  return internal::Map<internal::formula::LogicalNot>(x);
+}
 
 // Chooses by a bool tensor. An ∞ or NaN in the branch that is not chosen
 // reaches neither the value nor any derivative.
@@ -150,6 +212,15 @@ inline Tensor sin(const Tensor& x) { return Sin(x); }
 inline Tensor sqrt(const Tensor& x) { return Sqrt(x); }
 inline Tensor tanh(const Tensor& x) { return Tanh(x); }
 
+namespace internal {
+
+struct CastAttributes {
+  DType dtype;
+};
+extern const Schema<CastAttributes> kCast;
+extern const OpDef kWhere, kStopGradient;
+
+}  // namespace internal
 }  // namespace tapeflow
 
 #endif  // TAPEFLOW_OPS_ELEMENTWISE_H_

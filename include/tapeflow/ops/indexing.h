@@ -7,6 +7,7 @@
 
 #include <cstdint>
 
+#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/ops/operand.h"
 
@@ -37,6 +38,38 @@ Tensor Scatter(const Tensor& x, const Tensor& indices, const Operand& updates,
 Tensor OneHot(const Tensor& indices, int64_t depth,
               DType dtype = DType::kFloat32);
 
+namespace internal {
+
+// Gather(x, indices), where the two share their first `batch_axes` axes.
+struct GatherAttributes {
+  int64_t axis;
+  int64_t batch_axes = 0;
+};
+extern const Schema<GatherAttributes> kGather;
+
+// Its transpose: adds its input into zeros that have `size` along the axis.
+struct ScatterAddAttributes {
+  GatherAttributes axes;
+  int64_t size;
+};
+extern const Schema<ScatterAddAttributes> kScatterAdd;
+
+// Indices as int64 from 0 to size - 1. A bad one is an error in the name of
+// `caller`, even when a graph is replayed.
+struct NormalizeIndicesAttributes {
+  int64_t size;
+  const char* caller;
+};
+extern const Schema<NormalizeIndicesAttributes> kNormalizeIndices;
+
+// For each row of indices and each place i of `size`: size + j if j is the last
+// position in the row that names i, and i if none does.
+struct ScatterSourcesAttributes {
+  int64_t size;
+};
+extern const Schema<ScatterSourcesAttributes> kScatterSources;
+
+}  // namespace internal
 }  // namespace tapeflow
 
 #endif  // TAPEFLOW_OPS_INDEXING_H_

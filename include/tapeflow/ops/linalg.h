@@ -6,6 +6,7 @@
 #define TAPEFLOW_OPS_LINALG_H_
 
 #include "tapeflow/base/tree.h"
+#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow {
@@ -80,6 +81,32 @@ SvdResult Svd(const Tensor& a);
 // I + a + a²/2! + ...
 Tensor MatrixExp(const Tensor& a);
 
+namespace internal {
+
+// The inputs are b and then a, because the op is linear in b. With `chain` it
+// carries the zero rule: a column of zeros in b gives zeros whatever a is, and
+// a singular a gives ∞ or NaN, not an error.
+struct SolveAttributes {
+  bool chain = false;
+  bool transpose = false;
+};
+extern const Schema<SolveAttributes> kSolve;
+
+struct TriangularSolveAttributes {
+  SolveAttributes solve;
+  bool lower = true;
+  bool unit_diagonal = false;
+};
+extern const Schema<TriangularSolveAttributes> kTriangularSolve;
+
+struct QrAttributes {
+  bool needs_full_rank = false;
+};
+extern const Schema<QrAttributes> kQr;
+
+extern const OpDef kInverse, kDet, kLogDet, kCholesky, kEigh, kSvd, kMatrixExp;
+
+}  // namespace internal
 }  // namespace tapeflow
 
 #endif  // TAPEFLOW_OPS_LINALG_H_

@@ -1,6 +1,7 @@
 #ifndef TAPEFLOW_OPS_MATMUL_H_
 #define TAPEFLOW_OPS_MATMUL_H_
 
+#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow {
@@ -22,6 +23,12 @@ Tensor ChainMatMul(const Tensor& a, const Tensor& b,
 // The sum of the diagonal of the last two axes.
 Tensor MatrixTrace(const Tensor& x);
 
+namespace internal {
+
+// These take matrices, or batches of them.
+extern const Schema<MatMulOptions> kMatMul, kChainMatMul;
+
+}  // namespace internal
 }  // namespace tapeflow
 
 #endif  // TAPEFLOW_OPS_MATMUL_H_

@@ -9,6 +9,7 @@
 
 #include "absl/types/span.h"
 #include "tapeflow/base/tree.h"
+#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow {
@@ -67,6 +68,23 @@ Tensor RandomPermutation(int64_t n, DiscreteOptions options = {});
 // each rank of a group, draws a mask of its own.
 Tensor Dropout(const Tensor& x, double rate, DiscreteOptions options = {});
 
+namespace internal {
+
+// Keys of shape [S..., 2] give draws of shape [S..., shape...].
+struct DrawAttributes {
+  absl::Span<const int64_t> shape;
+  DType dtype = DType::kFloat32;
+};
+extern const Schema<DrawAttributes> kRandomUniform, kRandomNormal;
+
+struct RandomIntegerAttributes {
+  absl::Span<const int64_t> shape;
+  int64_t low;
+  int64_t high;
+};
+extern const Schema<RandomIntegerAttributes> kRandomInteger;
+
+}  // namespace internal
 }  // namespace tapeflow
 
 #endif  // TAPEFLOW_OPS_RANDOM_H_

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "absl/types/span.h"
+#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow {
@@ -56,6 +57,16 @@ Tensor All(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
 Tensor LogSumExp(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
                  ReduceOptions options = {});
 
+namespace internal {
+
+// The axes count from the front, and increase.
+struct ReduceAttributes {
+  absl::Span<const int64_t> axes;
+  bool keep_dims = false;
+};
+extern const Schema<ReduceAttributes> kSum, kProd, kMax, kMin, kArgMax, kArgMin;
+
+}  // namespace internal
 }  // namespace tapeflow
 
 #endif  // TAPEFLOW_OPS_REDUCTION_H_

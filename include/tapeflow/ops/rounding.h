@@ -5,6 +5,7 @@
 #define TAPEFLOW_OPS_ROUNDING_H_
 
 #include "tapeflow/core/tensor.h"
+#include "tapeflow/ops/map.h"
 #include "tapeflow/ops/operand.h"
 
 namespace tapeflow {
@@ -24,25 +25,45 @@ Tensor RoundHalfAway(const Tensor& x);
 Tensor FloorDiv(const Operand& a, const Operand& b);
 Tensor Mod(const Operand& a, const Operand& b);
 // As in C: what is left by the quotient rounded towards 0, and to the nearest.
-Tensor Fmod(const Operand& a, const Operand& b);
-Tensor Remainder(const Operand& a, const Operand& b);
+inline Tensor Fmod(const Operand& a, const Operand& b) {
+  return internal::Map<internal::formula::Fmod>(a, b);
+}
+inline Tensor Remainder(const Operand& a, const Operand& b) {
+  return internal::Map<internal::formula::Remainder>(a, b);
+}
 
 // |magnitude| with the sign bit of `sign`.
-Tensor CopySign(const Operand& magnitude, const Operand& sign);
+inline Tensor CopySign(const Operand& magnitude, const Operand& sign) {
+  return internal::Map<internal::formula::CopySign>(magnitude, sign);
+}
 // x 2ⁿ. A tensor n has an integer dtype or that of x; a fraction is dropped.
 Tensor Ldexp(const Operand& x, const Operand& n);
 // a b + c, rounded once.
-Tensor Fma(const Operand& a, const Operand& b, const Operand& c);
+inline Tensor Fma(const Operand& a, const Operand& b, const Operand& c) {
+  return internal::Map<internal::formula::Fma>(a, b, c);
+}
 // a - b where that is positive, and otherwise 0.
-Tensor Fdim(const Operand& a, const Operand& b);
+inline Tensor Fdim(const Operand& a, const Operand& b) {
+  return internal::Map<internal::formula::Fdim>(a, b);
+}
 // Maximum and Minimum, except that a NaN loses to a number.
-Tensor Fmax(const Operand& a, const Operand& b);
-Tensor Fmin(const Operand& a, const Operand& b);
+inline Tensor Fmax(const Operand& a, const Operand& b) {
+  return internal::Map<internal::formula::Fmax>(a, b);
+}
+inline Tensor Fmin(const Operand& a, const Operand& b) {
+  return internal::Map<internal::formula::Fmin>(a, b);
+}
 
 // These give bool tensors.
-Tensor IsInf(const Tensor& x);
-Tensor IsFinite(const Tensor& x);
-Tensor SignBit(const Tensor& x);
+inline Tensor IsInf(const Tensor& x) {
+  return internal::Map<internal::formula::IsInf>(x);
+}
+inline Tensor IsFinite(const Tensor& x) {
+  return internal::Map<internal::formula::IsFinite>(x);
+}
+inline Tensor SignBit(const Tensor& x) {
+  return internal::Map<internal::formula::SignBit>(x);
+}
 
 // The names of <cmath>, so that one template runs on double and on Tensor.
 inline Tensor ceil(const Tensor& x) { return Ceil(x); }

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 
+#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow {
@@ -15,6 +16,12 @@ Tensor Softmax(const Tensor& logits, int64_t axis = -1);
 // Its logarithm, which stays finite where Softmax underflows to 0.
 Tensor LogSoftmax(const Tensor& logits, int64_t axis = -1);
 
+namespace internal {
+
+// These work along the last axis.
+extern const OpDef kSoftmax, kLogSoftmax, kLogSumExp;
+
+}  // namespace internal
 }  // namespace tapeflow
 
 #endif  // TAPEFLOW_OPS_SOFTMAX_H_

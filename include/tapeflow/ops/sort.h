@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "tapeflow/base/tree.h"
+#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow {
@@ -33,6 +34,17 @@ struct TopKResult {
 // it ranks above ∞.
 TopKResult TopK(const Tensor& x, int64_t k, int64_t axis = -1);
 
+namespace internal {
+
+// The first `count` indices of the order along the last axis.
+struct ArgSortAttributes {
+  int64_t count;
+  bool descending = false;
+  bool nan_first = false;
+};
+extern const Schema<ArgSortAttributes> kArgSort;
+
+}  // namespace internal
 }  // namespace tapeflow
 
 #endif  // TAPEFLOW_OPS_SORT_H_

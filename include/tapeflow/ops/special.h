@@ -4,23 +4,38 @@
 #define TAPEFLOW_OPS_SPECIAL_H_
 
 #include "tapeflow/core/tensor.h"
+#include "tapeflow/ops/map.h"
 
 namespace tapeflow {
 
 // The error function.
-Tensor Erf(const Tensor& x);
+inline Tensor Erf(const Tensor& x) {
+  return internal::Map<internal::formula::Erf>(x);
+}
 // 1 - Erf(x), accurate for large x.
-Tensor Erfc(const Tensor& x);
+inline Tensor Erfc(const Tensor& x) {
+  return internal::Map<internal::formula::Erfc>(x);
+}
 
 // Φ, the standard normal distribution function; its logarithm, accurate in both
 // tails; and its inverse, which is NaN outside [0, 1].
-Tensor NormalCdf(const Tensor& x);
-Tensor LogNormalCdf(const Tensor& x);
-Tensor InverseNormalCdf(const Tensor& p);
+inline Tensor NormalCdf(const Tensor& x) {
+  return internal::Map<internal::formula::NormalCdf>(x);
+}
+inline Tensor LogNormalCdf(const Tensor& x) {
+  return internal::Map<internal::formula::LogNormalCdf>(x);
+}
+inline Tensor InverseNormalCdf(const Tensor& p) {
+  return internal::Map<internal::formula::InverseNormalCdf>(p);
+}
 
 // Γ(x) and log |Γ(x)|.
-Tensor Tgamma(const Tensor& x);
-Tensor Lgamma(const Tensor& x);
+inline Tensor Tgamma(const Tensor& x) {
+  return internal::Map<internal::formula::Tgamma>(x);
+}
+inline Tensor Lgamma(const Tensor& x) {
+  return internal::Map<internal::formula::Lgamma>(x);
+}
 // The derivative of Lgamma.
 Tensor Digamma(const Tensor& x);
 // Derivative n of Digamma, for n from 0 to 1000.

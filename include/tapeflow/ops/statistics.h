@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "absl/types/span.h"
+#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/ops/reduction.h"
 
@@ -42,6 +43,13 @@ Tensor Norm(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
 Tensor SquaredNorm(const Tensor& x, absl::Span<const int64_t> axes = kAllAxes,
                    ReduceOptions options = {});
 
+namespace internal {
+
+// The Euclidean norm along the last axis. Composed of other ops, its second
+// derivatives would leave the range long before its value does.
+extern const OpDef kNorm;
+
+}  // namespace internal
 }  // namespace tapeflow
 
 #endif  // TAPEFLOW_OPS_STATISTICS_H_

@@ -8,12 +8,15 @@
 #include <vector>
 
 #include "absl/types/span.h"
+#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/core/tensor_tree.h"
 #include "tapeflow/ops/operand.h"
 
 namespace tapeflow {
 namespace internal {
+
+extern const OpDef kAssign;
 
 Tensor NewVariable(const Tensor& initial);
 void AssignAll(absl::Span<const Tensor> variables,

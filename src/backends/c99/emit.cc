@@ -7,6 +7,8 @@
 #include "src/backends/c99/lower.h"
 #include "src/backends/c99/syntax.h"
 #include "src/core/fork.h"
+#include "src/core/schema.h"
+#include "tapeflow/ops/elementwise.h"
 
 namespace tapeflow::internal::c99 {
 namespace {
@@ -42,7 +44,7 @@ Views EmitCast(const Site& site) {
 // Null if the op cannot be exported.
 Emitter FindEmitter(const Site& site) {
   const Emitters& all = Singleton([] {
-    Emitters emitters = {{"Cast", EmitCast}};
+    Emitters emitters = {{&kCast, EmitCast}};
     AddArrayEmitters(emitters);
     AddAttentionEmitters(emitters);
     AddControlFlowEmitters(emitters);
@@ -53,12 +55,12 @@ Emitter FindEmitter(const Site& site) {
     return emitters;
   });
   const OpDef& op = *site.node.op;
-  if (const auto found = all.find(op.name); found != all.end())
+  if (const auto found = all.find(&op); found != all.end())
     return found->second;
   // A user's op may have the name of a helper.
   const bool has_helper =
       op.elementwise && op.linearity != Linearity::kUnknown &&
-      FindHelper(op.name, site.inputs.back().dtype) != nullptr;
+      FindHelper(op.name, site.inputs.back().dtype).has_value();
   return has_helper ? EmitElementwise : nullptr;
 }
 

@@ -15,10 +15,6 @@ namespace tapeflow::internal::c99 {
 
 // A node to write. At least one of its outputs has elements.
 struct Site {
-  template <class T>
-  const T& attribute(size_t i) const {
-    return std::get<T>(node.attributes[i]);
-  }
   View AllocateOutput(size_t i = 0) const { return out.Allocate(types[i]); }
   View ZeroedOutput() const { return out.Clone(View::Filled("0", types[0])); }
 
@@ -30,7 +26,7 @@ struct Site {
 
 // Gives the outputs. It never writes to an input.
 using Emitter = Views (*)(const Site& site);
-using Emitters = std::map<std::string, Emitter>;
+using Emitters = std::map<const OpDef*, Emitter>;
 
 void AddArrayEmitters(Emitters& emitters);
 void AddAttentionEmitters(Emitters& emitters);

@@ -2,7 +2,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "src/backends/c99/emit.h"
+#include "src/core/schema.h"
 #include "src/ops/checks.h"
+#include "src/ops/collective/component_number.h"
+#include "src/ops/state/require.h"
+#include "tapeflow/ops/creation.h"
+#include "tapeflow/ops/indexing.h"
+#include "tapeflow/ops/shape.h"
 
 namespace tapeflow::internal::c99 {
 namespace {
@@ -18,14 +24,14 @@ Views EmitBroadcast(const Site& site) {
 }
 
 Views EmitTranspose(const Site& site) {
-  return {site.inputs[0].Transposed(site.attribute<Dims>(0))};
+  return {site.inputs[0].Transposed(
+      DimsOf(AttributesOf<TransposeAttributes>(site.node).permutation))};
 }
 
 // The part of `whole` that the op's axis, start and step pick.
 View PartOf(const Site& site, const View& whole, const Shape& part) {
-  const int64_t axis = site.attribute<int64_t>(0);
-  return whole.Sliced(axis, site.attribute<int64_t>(1),
-                      site.attribute<int64_t>(2), part[axis]);
+  const auto [axis, start, step] = AttributesOf<StridedPlaces>(site.node);
+  return whole.Sliced(axis, start, step, part[axis]);
 }
 
 Views EmitSlice(const Site& site) {
@@ -40,7 +46,7 @@ Views EmitUnslice(const Site& site) {
 }
 
 Views EmitConcat(const Site& site) {
-  const int64_t axis = site.attribute<int64_t>(0);
+  const int64_t axis = AttributesOf<ConcatAttributes>(site.node).axis;
   const View y = site.AllocateOutput();
   int64_t start = 0;
   for (const View& part : site.inputs) {
@@ -68,8 +74,9 @@ View CheckedIndices(const Site& site, int64_t size) {
 void ForEachPair(
     const Site& site, const View& table, const View& picked,
     absl::FunctionRef<void(const std::string&, const std::string&)> visit) {
-  const int64_t axis = site.attribute<int64_t>(0);
-  const int64_t batch_axes = site.attribute<int64_t>(1);
+  const int64_t axis = AttributesOf<GatherAttributes>(site.node).axis;
+  const int64_t batch_axes =
+      AttributesOf<GatherAttributes>(site.node).batch_axes;
   const View indices = CheckedIndices(site, table.shape[axis]);
   const int64_t own_axes = indices.rank() - batch_axes;
   site.out.ForEach(picked.shape, [&](const Index& index) {
@@ -86,7 +93,9 @@ Views EmitRequire(const Site& site) {
   const View& holds = site.inputs[1];
   site.out.ForEach(holds.shape, [&](const Index& at) {
     site.out.ReturnIf(absl::StrCat("!", holds.At(at)),
-                      site.attribute<bool>(2) ? "bad_index" : "bad_value");
+                      AttributesOf<RequireAttributes>(site.node).of_indices
+                          ? "bad_index"
+                          : "bad_value");
   });
   return {site.inputs[0]};
 }
@@ -116,7 +125,8 @@ Views EmitScatterAdd(const Site& site) {
 }
 
 Views EmitNormalizeIndices(const Site& site) {
-  return {CheckedIndices(site, site.attribute<int64_t>(0))};
+  return {CheckedIndices(
+      site, AttributesOf<NormalizeIndicesAttributes>(site.node).size)};
 }
 
 Views EmitScatterSources(const Site& site) {
@@ -137,19 +147,19 @@ Views EmitScatterSources(const Site& site) {
 }  // namespace
 
 void AddArrayEmitters(Emitters& emitters) {
-  emitters.insert({{"Reshape", EmitReshape},
-                   {"BroadcastTo", EmitBroadcast},
-                   {"Full", EmitBroadcast},
-                   {"Transpose", EmitTranspose},
-                   {"Slice", EmitSlice},
-                   {"Unslice", EmitUnslice},
-                   {"Concat", EmitConcat},
-                   {"Gather", EmitGather},
-                   {"ScatterAdd", EmitScatterAdd},
-                   {"NormalizeIndices", EmitNormalizeIndices},
-                   {"Require", EmitRequire},
-                   {"ComponentNumber", EmitComponentNumber},
-                   {"ScatterSources", EmitScatterSources}});
+  emitters.insert({{&kReshape, EmitReshape},
+                   {&kBroadcastTo, EmitBroadcast},
+                   {&kFull, EmitBroadcast},
+                   {&kTranspose, EmitTranspose},
+                   {&kSlice, EmitSlice},
+                   {&kUnslice, EmitUnslice},
+                   {&kConcat, EmitConcat},
+                   {&kGather, EmitGather},
+                   {&kScatterAdd, EmitScatterAdd},
+                   {&kNormalizeIndices, EmitNormalizeIndices},
+                   {&kRequire, EmitRequire},
+                   {&kComponentNumber, EmitComponentNumber},
+                   {&kScatterSources, EmitScatterSources}});
 }
 
 }  // namespace tapeflow::internal::c99

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "src/backends/c99/emit.h"
+#include "src/core/schema.h"
 #include "src/graph/tracer.h"
 #include "src/ops/nn/attention.h"
 
@@ -26,7 +27,7 @@ Views EmitUnfused(const Site& site) {
 
 void AddAttentionEmitters(Emitters& emitters) {
   emitters.insert(
-      {{kAttention.name, EmitUnfused}, {kAttentionGradient.name, EmitUnfused}});
+      {{&kAttention, EmitUnfused}, {&kAttentionGradient, EmitUnfused}});
 }
 
 }  // namespace tapeflow::internal::c99

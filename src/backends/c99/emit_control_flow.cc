@@ -5,8 +5,9 @@
 #include <vector>
 
 #include "src/backends/c99/emit.h"
+#include "src/core/schema.h"
+#include "src/ops/control/branch_ops.h"
 #include "src/ops/control/loop_ops.h"
-#include "src/ops/registry.h"
 
 namespace tapeflow::internal::c99 {
 namespace {
@@ -29,14 +30,14 @@ Views EmitCond(const Site& site) {
   Views outputs;
   for (size_t i = 0; i < site.types.size(); ++i)
     outputs.push_back(site.AllocateOutput(i));
-  const auto branch = [&](size_t i) {
+  const auto branch = [&](bool holds) {
     out.CopyAll(
         outputs,
-        EmitBody(out, SubgraphOf(site.node.attributes[i]).graph(),
+        EmitBody(out, BranchOf(site.node.attributes, holds).graph(),
                  absl::MakeSpan(site.inputs).subspan(1), WrittenInputs(site)));
   };
-  out.Block("if (" + site.inputs[0].At({}) + ")", [&] { branch(0); });
-  out.Block("else", [&] { branch(1); });
+  out.Block("if (" + site.inputs[0].At({}) + ")", [&] { branch(true); });
+  out.Block("else", [&] { branch(false); });
   return outputs;
 }
 
@@ -104,9 +105,9 @@ Views EmitWhile(const Site& site) {
 }  // namespace
 
 void AddControlFlowEmitters(Emitters& emitters) {
-  for (const OpDef* op : CondOps()) emitters[op->name] = EmitCond;
-  for (const OpDef* op : ScanOps()) emitters[op->name] = EmitScan;
-  for (const OpDef* op : WhileOps()) emitters[op->name] = EmitWhile;
+  emitters[&kCond] = emitters[&kCondWithEffects] = EmitCond;
+  emitters[&kScan] = emitters[&kScanWithEffects] = EmitScan;
+  emitters[&kWhile] = emitters[&kWhileWithEffects] = EmitWhile;
 }
 
 }  // namespace tapeflow::internal::c99

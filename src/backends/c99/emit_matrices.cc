@@ -3,6 +3,9 @@
 
 #include "src/backends/c99/emit.h"
 #include "src/backends/c99/syntax.h"
+#include "src/core/schema.h"
+#include "tapeflow/ops/linalg.h"
+#include "tapeflow/ops/matmul.h"
 
 namespace tapeflow::internal::c99 {
 namespace {
@@ -17,8 +20,9 @@ template <bool kZeroRule>
 Views EmitMatMul(const Site& site) {
   Writer& out = site.out;
   const View y = site.AllocateOutput();
-  const View a = site.inputs[0].MatrixTransposed(site.attribute<bool>(0));
-  const View b = site.inputs[1].MatrixTransposed(!site.attribute<bool>(1));
+  const auto options = AttributesOf<MatMulOptions>(site.node);
+  const View a = site.inputs[0].MatrixTransposed(options.transpose_a);
+  const View b = site.inputs[1].MatrixTransposed(!options.transpose_b);
   const int64_t length = a.shape.back();
   // The rows of both operands, for each element of the result.
   const auto rows_of = [&](const View& x, int64_t repeated_from_end) {
@@ -85,9 +89,8 @@ void KeepZeroColumns(Writer& out, const View& b, const View& x) {
 
 template <bool kTriangular>
 Views EmitSolve(const Site& site) {
-  enum : size_t { kChain, kTranspose, kLower, kUnitDiagonal };
   Writer& out = site.out;
-  const bool transpose = site.attribute<bool>(kTranspose);
+  const bool transpose = AttributesOf<SolveAttributes>(site.node).transpose;
   const View y = site.AllocateOutput();
   out.ForEach(BatchOf(y), [&](const Index& at) {
     const View b = site.inputs[0].Within(at);
@@ -97,13 +100,13 @@ Views EmitSolve(const Site& site) {
     Writer::Expressions arguments = {SizeOfAxis(x, 0), SizeOfAxis(x, 1),
                                      a.Address(), x.Address()};
     if (kTriangular) {
-      arguments.emplace_back(site.attribute<bool>(kLower) != transpose ? "1"
-                                                                       : "0");
-      arguments.emplace_back(site.attribute<bool>(kUnitDiagonal) ? "1" : "0");
+      const auto triangle = AttributesOf<TriangularSolveAttributes>(site.node);
+      arguments.emplace_back(triangle.lower != transpose ? "1" : "0");
+      arguments.emplace_back(triangle.unit_diagonal ? "1" : "0");
     }
     const std::string solve =
         out.Call(kTriangular ? "Substitute" : "Solve", kWide, arguments);
-    if (site.attribute<bool>(kChain)) {
+    if (AttributesOf<SolveAttributes>(site.node).chain) {
       out.Line(solve, ";");
       KeepZeroColumns(out, b, x);
     } else {
@@ -167,14 +170,14 @@ Views EmitDeterminant(const Site& site) {
 }  // namespace
 
 void AddMatrixEmitters(Emitters& emitters) {
-  emitters.insert({{"MatMul", EmitMatMul<false>},
-                   {"ChainMatMul", EmitMatMul<true>},
-                   {"Solve", EmitSolve<false>},
-                   {"TriangularSolve", EmitSolve<true>},
-                   {"Inverse", EmitInverse},
-                   {"Cholesky", EmitCholesky},
-                   {"Det", EmitDeterminant<0>},
-                   {"LogDet", EmitDeterminant<1>}});
+  emitters.insert({{&kMatMul, EmitMatMul<false>},
+                   {&kChainMatMul, EmitMatMul<true>},
+                   {&kSolve, EmitSolve<false>},
+                   {&kTriangularSolve, EmitSolve<true>},
+                   {&kInverse, EmitInverse},
+                   {&kCholesky, EmitCholesky},
+                   {&kDet, EmitDeterminant<0>},
+                   {&kLogDet, EmitDeterminant<1>}});
 }
 
 }  // namespace tapeflow::internal::c99

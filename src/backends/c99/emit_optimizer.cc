@@ -2,6 +2,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "src/backends/c99/emit.h"
+#include "src/core/schema.h"
+#include "src/ops/nn/optimizer.h"
 
 namespace tapeflow::internal::c99 {
 namespace {
@@ -22,7 +24,7 @@ Views EmitCountFiniteStep(const Site& site) {
 }  // namespace
 
 void AddOptimizerEmitters(Emitters& emitters) {
-  emitters["CountFiniteStep"] = EmitCountFiniteStep;
+  emitters[&kCountFiniteStep] = EmitCountFiniteStep;
 }
 
 }  // namespace tapeflow::internal::c99

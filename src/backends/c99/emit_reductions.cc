@@ -5,6 +5,12 @@
 
 #include "src/backends/c99/emit.h"
 #include "src/backends/c99/syntax.h"
+#include "src/core/schema.h"
+#include "tapeflow/ops/cumulative.h"
+#include "tapeflow/ops/reduction.h"
+#include "tapeflow/ops/softmax.h"
+#include "tapeflow/ops/sort.h"
+#include "tapeflow/ops/statistics.h"
 
 namespace tapeflow::internal::c99 {
 namespace {
@@ -12,10 +18,6 @@ namespace {
 using Term = absl::FunctionRef<std::string(const std::string& element)>;
 
 std::string Itself(const std::string& element) { return element; }
-
-bool IsOp(const Site& site, std::string_view name) {
-  return site.node.op->name == name;
-}
 
 // Declares `sum`, and leaves in sum[0] the total of the terms of `x`. Narrow
 // integers are added in int64.
@@ -55,43 +57,50 @@ Views Reduce(const Site& site, const Dims& axes,
 Dims LastAxis(const Site& site) { return {site.inputs[0].rank() - 1}; }
 
 Views EmitSum(const Site& site) {
-  return Reduce(site, site.attribute<Dims>(0), [&](const View& x) {
-    DeclareSum(site.out, x, Itself);
-    return "sum[0]";
-  });
+  return Reduce(site, DimsOf(AttributesOf<ReduceAttributes>(site.node).axes),
+                [&](const View& x) {
+                  DeclareSum(site.out, x, Itself);
+                  return "sum[0]";
+                });
 }
 
 Views EmitProd(const Site& site) {
-  return Reduce(site, site.attribute<Dims>(0), [&](const View& x) {
-    const DType dtype = site.types[0].dtype;
-    site.out.Line(TypeName(dtype), " folded = 1;");
-    site.out.ForEach(x.shape, [&](const Index& at) {
-      site.out.Line(
-          "folded = ", site.out.Call("Mul", dtype, {"folded", x.At(at)}), ";");
-    });
-    return "folded";
-  });
+  return Reduce(site, DimsOf(AttributesOf<ReduceAttributes>(site.node).axes),
+                [&](const View& x) {
+                  const DType dtype = site.types[0].dtype;
+                  site.out.Line(TypeName(dtype), " folded = 1;");
+                  site.out.ForEach(x.shape, [&](const Index& at) {
+                    site.out.Line(
+                        "folded = ",
+                        site.out.Call("Mul", dtype, {"folded", x.At(at)}), ";");
+                  });
+                  return "folded";
+                });
 }
 
 Views EmitExtremum(const Site& site) {
-  return Reduce(site, site.attribute<Dims>(0), [&](const View& x) {
-    DeclareFold(site.out, x, IsOp(site, "Max") ? "Maximum" : "Minimum",
-                x.At({}), Itself);
-    return "folded";
-  });
+  return Reduce(site, DimsOf(AttributesOf<ReduceAttributes>(site.node).axes),
+                [&](const View& x) {
+                  DeclareFold(site.out, x,
+                              site.node.op == &kMax ? "Maximum" : "Minimum",
+                              x.At({}), Itself);
+                  return "folded";
+                });
 }
 
 Views EmitPosition(const Site& site) {
   Writer& out = site.out;
-  const char* beats = IsOp(site, "ArgMax") ? "BeatsMax" : "BeatsMin";
-  return Reduce(site, site.attribute<Dims>(0), [&](const View& x) {
-    out.Line("long best = 0;");
-    out.ForEach(x.shape, [&](const Index& at) {
-      out.Line("if (", out.Call(beats, x.dtype, {x.At(at), x.At({"best"})}),
-               ") best = ", at[0], ";");
-    });
-    return "best";
-  });
+  const char* beats = site.node.op == &kArgMax ? "BeatsMax" : "BeatsMin";
+  return Reduce(
+      site, DimsOf(AttributesOf<ReduceAttributes>(site.node).axes),
+      [&](const View& x) {
+        out.Line("long best = 0;");
+        out.ForEach(x.shape, [&](const Index& at) {
+          out.Line("if (", out.Call(beats, x.dtype, {x.At(at), x.At({"best"})}),
+                   ") best = ", at[0], ";");
+        });
+        return "best";
+      });
 }
 
 // The squares are of the ratios to the largest element, so they stay in range.
@@ -133,7 +142,7 @@ absl::Span<const int64_t> AllButLastAxis(const View& x) {
 
 Views EmitSoftmax(const Site& site) {
   Writer& out = site.out;
-  const bool is_log = IsOp(site, "LogSoftmax");
+  const bool is_log = site.node.op == &kLogSoftmax;
   const View y = site.AllocateOutput();
   out.ForEachInScope(AllButLastAxis(y), [&](const Index& row) {
     const View x = site.inputs[0].Within(row);
@@ -154,10 +163,10 @@ Views EmitSoftmax(const Site& site) {
 Views EmitRunning(const Site& site) {
   Writer& out = site.out;
   const auto along = [&](const View& view) {
-    const int64_t axis = site.attribute<int64_t>(0);
-    return view.Reversed(axis, site.attribute<bool>(1)).WithLast({axis});
+    const auto [axis, reverse] = AttributesOf<CumulativeAttributes>(site.node);
+    return view.Reversed(axis, reverse).WithLast({axis});
   };
-  const bool is_product = IsOp(site, "CumProd");
+  const bool is_product = site.node.op == &kCumProd;
   const View y = site.AllocateOutput();
   const View rows = along(y);
   const DType wide = IsFloating(y.dtype) ? DType::kFloat64 : y.dtype;
@@ -166,7 +175,7 @@ Views EmitRunning(const Site& site) {
     out.ForEach({rows.shape.back()}, [&](const Index& step) {
       const Index at = Join(row, step);
       std::string carry = "carry";
-      if (IsOp(site, "LinearRecurrence"))
+      if (site.node.op == &kLinearRecurrence)
         carry =
             out.Call("ChainMul", wide, {along(site.inputs[1]).At(at), carry});
       out.Line("carry = ",
@@ -186,6 +195,7 @@ Views EmitArgSort(const Site& site) {
   const int64_t size = site.inputs[0].shape.back();
   const View y = site.AllocateOutput();
   const View order = out.Allocate({DType::kInt64, {size}});
+  const auto sort = AttributesOf<ArgSortAttributes>(site.node);
   int64_t first_gap = 1;
   while (first_gap < size / 3) first_gap = 3 * first_gap + 1;
 
@@ -196,9 +206,8 @@ Views EmitArgSort(const Site& site) {
       out.Line("const long b = (long)", order.At({"k"}), ";");
       out.Line("const int side = ",
                out.Call("Order", x.dtype,
-                        {x.At({"a"}), x.At({"b"}),
-                         site.attribute<bool>(1) ? "-1" : "1",
-                         site.attribute<bool>(2) ? "-1" : "1"}),
+                        {x.At({"a"}), x.At({"b"}), sort.descending ? "-1" : "1",
+                         sort.nan_first ? "-1" : "1"}),
                ";");
       out.Line("if (side < 0 || (side == 0 && a < b)) break;");
       out.Line(order.At({"(k - gap)"}), " = b;");
@@ -222,20 +231,20 @@ Views EmitArgSort(const Site& site) {
 }  // namespace
 
 void AddReductionEmitters(Emitters& emitters) {
-  emitters.insert({{"Sum", EmitSum},
-                   {"Prod", EmitProd},
-                   {"Max", EmitExtremum},
-                   {"Min", EmitExtremum},
-                   {"ArgMax", EmitPosition},
-                   {"ArgMin", EmitPosition},
-                   {"Norm", EmitNorm},
-                   {"LogSumExp", EmitLogSumExp},
-                   {"Softmax", EmitSoftmax},
-                   {"LogSoftmax", EmitSoftmax},
-                   {"CumSum", EmitRunning},
-                   {"CumProd", EmitRunning},
-                   {"LinearRecurrence", EmitRunning},
-                   {"ArgSort", EmitArgSort}});
+  emitters.insert({{&kSum, EmitSum},
+                   {&kProd, EmitProd},
+                   {&kMax, EmitExtremum},
+                   {&kMin, EmitExtremum},
+                   {&kArgMax, EmitPosition},
+                   {&kArgMin, EmitPosition},
+                   {&kNorm, EmitNorm},
+                   {&kLogSumExp, EmitLogSumExp},
+                   {&kSoftmax, EmitSoftmax},
+                   {&kLogSoftmax, EmitSoftmax},
+                   {&kCumSum, EmitRunning},
+                   {&kCumProd, EmitRunning},
+                   {&kLinearRecurrence, EmitRunning},
+                   {&kArgSort, EmitArgSort}});
 }
 
 }  // namespace tapeflow::internal::c99

@@ -6,6 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "src/backends/c99/emit.h"
 #include "src/backends/c99/syntax.h"
+#include "src/core/schema.h"
 #include "src/ops/nn/convolution.h"
 #include "src/ops/nn/pooling.h"
 
@@ -48,7 +49,7 @@ Dims SpatialOf(const View& images) {
 Views EmitConvolution(const Site& site) {
   Writer& out = site.out;
   const ConvPart made = PartMadeBy(*site.node.op);
-  const ConvSettings settings = ConvSettings::From(site.node.attributes);
+  const auto settings = AttributesOf<ConvSettings>(site.node);
   Views parts = site.inputs;
   parts.insert(parts.begin() + made, site.ZeroedOutput());
   if (site.inputs[0].size() == 0 || site.inputs[1].size() == 0)
@@ -89,7 +90,7 @@ Views EmitConvolution(const Site& site) {
 Views EmitPooling(const Site& site) {
   Writer& out = site.out;
   const PoolOp op = PoolOpOf(*site.node.op);
-  const PoolSettings settings = PoolSettings::From(site.node.attributes);
+  const auto settings = AttributesOf<PoolSettings>(site.node);
   const View result = site.ZeroedOutput();
   if (site.inputs[0].size() == 0) return {result};
   const bool writes_image = op == kPoolPut || op == kPoolSpread;
@@ -142,8 +143,8 @@ Views EmitPooling(const Site& site) {
 }  // namespace
 
 void AddWindowEmitters(Emitters& emitters) {
-  for (const OpDef& op : kConvolutionOps) emitters[op.name] = EmitConvolution;
-  for (const OpDef& op : kPoolingOps) emitters[op.name] = EmitPooling;
+  for (const OpDef& op : kConvolutionOps) emitters[&op] = EmitConvolution;
+  for (const OpDef& op : kPoolingOps) emitters[&op] = EmitPooling;
 }
 
 }  // namespace tapeflow::internal::c99

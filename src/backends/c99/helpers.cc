@@ -1,6 +1,7 @@
 #include "src/backends/c99/helpers.h"
 
 #include "absl/types/span.h"
+#include "src/ops/math/elementwise_def.h"
 
 namespace tapeflow::internal::c99 {
 namespace {
@@ -70,44 +71,6 @@ constexpr Helper kArithmetic[] = {
     {"ToInteger", kFloating,
      "a >= ($T)high ? high : a > ($T)low ? (int64_t)a : a < 0 ? low : 0",
      "$T a, int64_t low, int64_t high", "int64_t"},
-};
-
-constexpr Helper kLibm[] = {
-    {"Sqrt", kFloating, "sqrt$f(a)"},
-    {"Cbrt", kFloating, "cbrt$f(a)"},
-    {"Exp", kFloating, "exp$f(a)"},
-    {"Exp2", kFloating, "exp2$f(a)"},
-    {"Expm1", kFloating, "expm1$f(a)"},
-    {"Log", kFloating, "log$f(a)"},
-    {"Log2", kFloating, "log2$f(a)"},
-    {"Log10", kFloating, "log10$f(a)"},
-    {"Log1p", kFloating, "log1p$f(a)"},
-    {"Sin", kFloating, "sin$f(a)"},
-    {"Cos", kFloating, "cos$f(a)"},
-    {"Tan", kFloating, "tan$f(a)"},
-    {"Asin", kFloating, "asin$f(a)"},
-    {"Acos", kFloating, "acos$f(a)"},
-    {"Atan", kFloating, "atan$f(a)"},
-    {"Sinh", kFloating, "sinh$f(a)"},
-    {"Cosh", kFloating, "cosh$f(a)"},
-    {"Tanh", kFloating, "tanh$f(a)"},
-    {"Asinh", kFloating, "asinh$f(a)"},
-    {"Acosh", kFloating, "acosh$f(a)"},
-    {"Atanh", kFloating, "atanh$f(a)"},
-    {"Erf", kFloating, "erf$f(a)"},
-    {"Erfc", kFloating, "erfc$f(a)"},
-    {"Lgamma", kFloating, "lgamma$f(a)"},
-    {"Tgamma", kFloating, "tgamma$f(a)"},
-    {"Floor", kFloating, "floor$f(a)"},
-    {"Ceil", kFloating, "ceil$f(a)"},
-    {"Trunc", kFloating, "trunc$f(a)"},
-    {"Pow", kFloating, "pow$f(a, b)"},
-    {"Hypot", kFloating, "hypot$f(a, b)"},
-    {"Atan2", kFloating, "atan2$f(a, b)"},
-    {"Fmod", kFloating, "fmod$f(a, b)"},
-    {"Remainder", kFloating, "remainder$f(a, b)"},
-    {"CopySign", kFloating, "copysign$f(a, b)"},
-    {"Fma", kFloating, "fma$f(a, b, c)"},
 };
 
 constexpr Helper kFunctions[] = {
@@ -336,18 +299,22 @@ constexpr Helper kMatrices[] = {
 
 }  // namespace
 
-const Helper* FindHelper(std::string_view name, DType dtype) {
+std::optional<Helper> FindHelper(std::string_view name, DType dtype) {
   const Helper::Kinds kind = IsFloating(dtype) ? kFloating : kInteger;
-  const absl::Span<const Helper> tables[] = {kArithmetic, kLibm, kFunctions,
+  const absl::Span<const Helper> tables[] = {kArithmetic, kFunctions,
                                              kReductions, kMatrices};
   for (const absl::Span<const Helper> table : tables) {
     for (const Helper& helper : table) {
       if (helper.name == name &&
           (helper.kinds == kind || helper.kinds == kBoth))
-        return &helper;
+        return helper;
     }
   }
-  return nullptr;
+  for (const ElementwiseDef& op : kElementwiseDefs) {
+    if (op.name == name && op.signature.c99 != nullptr && kind == kFloating)
+      return Helper{op.name, kFloating, op.signature.c99};
+  }
+  return std::nullopt;
 }
 
 }  // namespace tapeflow::internal::c99

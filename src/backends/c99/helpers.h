@@ -3,6 +3,7 @@
 #ifndef TAPEFLOW_SRC_BACKENDS_C99_HELPERS_H_
 #define TAPEFLOW_SRC_BACKENDS_C99_HELPERS_H_
 
+#include <optional>
 #include <string_view>
 
 #include "tapeflow/core/dtype.h"
@@ -24,8 +25,8 @@ struct Helper {
   const char* result = "$T";
 };
 
-// Null if there is none. Each elementwise op has one of its own name.
-const Helper* FindHelper(std::string_view name, DType dtype);
+// An elementwise op's has the op's name, and may come from its signature.
+std::optional<Helper> FindHelper(std::string_view name, DType dtype);
 
 }  // namespace tapeflow::internal::c99
 

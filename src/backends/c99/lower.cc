@@ -3,14 +3,17 @@
 #include <algorithm>
 #include <numeric>
 #include <set>
-#include <string_view>
 #include <utility>
 
 #include "src/compiler/passes.h"
+#include "src/core/schema.h"
+#include "src/core/variable_handle.h"
 #include "src/graph/replay.h"
 #include "src/graph/subgraph.h"
 #include "src/ops/control/body_effects.h"
 #include "src/ops/nn/normalization.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/variable.h"
 
 namespace tapeflow::internal::c99 {
 namespace {
@@ -25,17 +28,15 @@ bool RepeatsVariable(const OpCall& call) {
 
 // Applies an op, or the simpler ones that it stands for.
 void ApplyExpanded(const OpCall& call) {
-  const std::string_view name = call.op.name;
-  if (name == "StopGradient" || name == "Detach" || name == "CustomGradient" ||
-      name == "Split") {
+  if (call.op.only_for_gradients) {
     call.op.run(call);
   } else if (call.op.control == Control::kCall) {
     std::vector<Tensor> inputs;
     inputs.reserve(call.inputs.size());
     for (const Tensor* input : call.inputs) inputs.push_back(*input);
-    std::ranges::move(ReplayWith(SubgraphOf(call.attributes[0]).graph(), inputs,
-                                 ApplyExpanded),
-                      call.outputs.begin());
+    std::ranges::move(
+        ReplayWith(BodyOf(call.attributes).graph(), inputs, ApplyExpanded),
+        call.outputs.begin());
   } else if (HoldsEffects(call.op)) {
     RepeatsVariable(call) ? Reissue(call) : Apply(call);
   } else if (&call.op == &kNormalizeRows) {
@@ -53,11 +54,10 @@ std::vector<ValueId> RemoveEffects(Graph& graph) {
   std::vector<bool> is_assigned(graph.values.size());
   std::vector<Graph::Node> kept;
   for (Graph::Node& node : graph.nodes) {
-    const std::string_view name = node.op->name;
     // An expansion may have stopped a gradient.
-    if (name == "ReadVariable" || name == "StopGradient") {
+    if (node.op == &kReadVariable || node.op == &kStopGradient) {
       current[node.outputs[0]] = current[node.inputs[0]];
-    } else if (name == "Assign") {
+    } else if (node.op == &kAssign) {
       current[node.inputs[0]] = current[node.inputs[1]];
       is_assigned[node.inputs[0]] = true;
     } else {

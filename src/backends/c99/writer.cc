@@ -149,7 +149,7 @@ std::string Writer::Definitions() const {
 std::string Writer::Define(const std::string& helper, DType dtype) {
   std::string name = absl::StrCat(name_, "_", helper, "_", Tag(dtype));
   if (!helper_names_.insert(name).second) return name;
-  const Helper& found = *FindHelper(helper, dtype);
+  const Helper found = *FindHelper(helper, dtype);
   std::string body = found.body;
   if (!body.starts_with('\n')) body = "\n  return " + body + ";";
   // This defines the helpers that it calls, which must come first.

@@ -3,6 +3,7 @@
 
 #include "src/compiler/passes.h"
 #include "src/compiler/passes/rewriter.h"
+#include "src/core/schema.h"
 #include "src/ops/nn/pooling.h"
 
 namespace tapeflow::internal {
@@ -46,7 +47,7 @@ class Pooler {
   // Overlapping windows add their gradients, and only a factor of 0 or 1 can be
   // taken into a sum without changing where ∞ and NaN appear.
   static bool Distributes(const Node& node, const Put& put) {
-    const PoolSettings settings = PoolSettings::From(put.put->attributes);
+    const PoolSettings settings = FromList<PoolSettings>(put.put->attributes);
     return std::ranges::equal(settings.window, settings.strides,
                               std::less_equal()) ||
            (node.op == Known().scale_by_partial &&

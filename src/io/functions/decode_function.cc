@@ -125,7 +125,7 @@ class Decoder {
       if (given[i]) Fail(op.name, "got attribute '", name, "' twice");
       given[i] = true;
       const auto kind = in_.Number<AttributeKind>();
-      CheckAttributeKind(op, name, kind);
+      CheckAttributeKind(op, i, kind);
       attributes[i] = ReadAttribute(kind);
     }
     return attributes;
@@ -149,6 +149,8 @@ class Decoder {
         return ReadBody();
       case AttributeKind::kRule:
         return ReadRule();
+      case AttributeKind::kOpaque:
+        break;
     }
     FailMalformed("there is no attribute kind ", static_cast<int>(kind));
   }

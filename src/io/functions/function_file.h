@@ -30,17 +30,6 @@ inline constexpr DType kSavedDTypes[] = {DType::kBool,    DType::kUInt8,
                                          DType::kFloat32, DType::kFloat64};
 static_assert(std::size(kSavedDTypes) == kNumDTypes);
 
-enum class AttributeKind : uint8_t {
-  kInteger = 0,
-  kFlag = 1,
-  kReal = 2,
-  kDType = 3,
-  kDims = 4,
-  kString = 5,
-  kBody = 6,
-  kRule = 7,
-};
-
 // What a loaded rule that lay past kMaxRuleNesting throws.
 class RuleNotSaved final : public Error {
  public:

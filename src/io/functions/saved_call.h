@@ -1,12 +1,10 @@
-// What a call that came from a file must satisfy before its shape rule, its
-// kernel and its gradient can be trusted with it.
+// What a call that came from a file must satisfy before its shape rule can be
+// trusted with it. The shape rule makes the checks that are its op's own.
 
 #ifndef TAPEFLOW_SRC_IO_FUNCTIONS_SAVED_CALL_H_
 #define TAPEFLOW_SRC_IO_FUNCTIONS_SAVED_CALL_H_
 
 #include <memory>
-#include <optional>
-#include <string_view>
 #include <vector>
 
 #include "src/graph/subgraph.h"
@@ -25,12 +23,8 @@ struct SavedRule {
   std::shared_ptr<const Subgraph> graph;
 };
 
-// The kind of an attribute of a built-in op, which its name decides. Nothing
-// for a registered op.
-std::optional<AttributeKind> FixedKindOf(const OpDef& op,
-                                         std::string_view attribute);
-void CheckAttributeKind(const OpDef& op, std::string_view attribute,
-                        AttributeKind kind);
+// Throws unless attribute i of `op` may be of this kind.
+void CheckAttributeKind(const OpDef& op, size_t i, AttributeKind kind);
 
 // Throws unless `graph` keeps the promises of a Subgraph.
 void CheckIsBody(const Graph& graph);

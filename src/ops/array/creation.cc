@@ -7,8 +7,8 @@
 #include "src/core/float_mode.h"
 #include "src/core/fork.h"
 #include "src/core/placement.h"
-#include "src/core/ragged.h"
 #include "src/ops/checks.h"
+#include "src/ops/composite.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "tapeflow/core/tensor_tree.h"
@@ -19,42 +19,11 @@ namespace tapeflow {
 namespace internal {
 namespace {
 
-constexpr const char* kIotaAttributes[] = {"size"};
-
-// 0, 1, ..., size - 1.
-constinit const OpDef kIota = {
-    .name = "Iota",
-    .num_inputs = 0,
-    .attribute_names = kIotaAttributes,
-    .infer =
-        [](const OpCall& call, int) {
-          return TensorType{
-              DType::kInt64,
-              RequestedShape("Arange", {call.attribute<int64_t>(0)})};
-        },
-};
-
-constexpr const char* kFullAttributes[] = {"shape"};
-
-// A dense tensor of copies of its input, which has rank 0.
-constinit const OpDef kFull = {
-    .name = "Full",
-    .attribute_names = kFullAttributes,
-    .infer =
-        [](const OpCall& call, int) {
-          if (call.input(0).rank() != 0) {
-            Fail("Full", "needs a value of rank 0, got ", call.input(0).type());
-          }
-          return TensorType{call.input(0).dtype(),
-                            RequestedShape("Full", call.attribute<Dims>(0))};
-        },
-};
-
 Tensor FullOf(const char* op, absl::Span<const int64_t> shape, Number value,
               DType dtype) {
   RequestedShape(op, shape);
   const Tensor scalar = ScalarOf(op, value, dtype);
-  return Apply(kFull, {&scalar}, {DimsOf(shape)});
+  return Apply(kFull, {&scalar}, {shape});
 }
 
 // The volatiles keep the conversion within the scope of the mode.
@@ -94,7 +63,39 @@ int64_t RangeLength(const Number& start, const Number& stop, const Number& step,
 
 }  // namespace
 
-OpDefs CreationOps() { return {&kIota, &kFull}; }
+constinit const Schema<IotaAttributes> kIota({
+    .name = "Iota",
+    .num_inputs = 0,
+    .infer =
+        [](const OpCall& call, int) {
+          return TensorType{
+              DType::kInt64,
+              RequestedShape("Arange",
+                             {AttributesOf<IotaAttributes>(call).size})};
+        },
+});
+
+constinit const Schema<FullAttributes> kFull({
+    .name = "Full",
+    .infer =
+        [](const OpCall& call, int) {
+          if (call.input(0).rank() != 0) {
+            Fail("Full", "needs a value of rank 0, got ", call.input(0).type());
+          }
+          return TensorType{
+              call.input(0).dtype(),
+              RequestedShape("Full", AttributesOf<FullAttributes>(call).shape)};
+        },
+});
+
+void AddCreationOps(OpRegistry& ops) {
+  ops.Add({&kIota, &kFull});
+  ops.AddFunction("Zeros", Zeros, {"shape", {"dtype", DType::kFloat32}});
+  ops.AddFunction("Ones", Ones, {"shape", {"dtype", DType::kFloat32}});
+  ops.AddFunction("Eye", Eye, {"n", {"dtype", DType::kFloat32}});
+  ops.AddFunction("ZerosLike", ZerosLike);
+  ops.AddFunction("OnesLike", OnesLike);
+}
 
 Tensor CopyOf(DType dtype, const void* values, size_t count,
               absl::Span<const int64_t> shape) {
@@ -132,8 +133,7 @@ Tensor Filled(const TensorType& type, int value) {
 }
 
 Tensor FilledLike(const Tensor& x, int value) {
-  return IsRagged(x) ? ByComponent(FilledLike, x, value)
-                     : Filled(x.type(), value);
+  return Composite(x, [&](const Tensor& x) { return Filled(x.type(), value); });
 }
 
 }  // namespace internal
@@ -158,13 +158,13 @@ Tensor Ones(absl::Span<const int64_t> shape, DType dtype) {
 }
 
 Tensor ZerosLike(const Tensor& x) {
-  if (internal::IsRagged(x)) return internal::ByComponent(ZerosLike, x);
-  return Zeros(x.shape(), x.dtype());
+  return internal::Composite(
+      x, [&](const Tensor& x) { return Zeros(x.shape(), x.dtype()); });
 }
 
 Tensor OnesLike(const Tensor& x) {
-  if (internal::IsRagged(x)) return internal::ByComponent(OnesLike, x);
-  return Ones(x.shape(), x.dtype());
+  return internal::Composite(
+      x, [&](const Tensor& x) { return Ones(x.shape(), x.dtype()); });
 }
 
 Tensor Arange(Number stop) { return Arange(0, stop); }

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "src/core/ragged.h"
 #include "src/ops/checks.h"
+#include "src/ops/composite.h"
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"
@@ -42,48 +42,53 @@ Tensor DiagonalColumns(const char* op, const Tensor& x, int64_t offset) {
 }  // namespace
 
 Tensor Diagonal(const Tensor& x, int64_t offset) {
-  if (internal::IsRagged(x)) return internal::ByComponent(Diagonal, x, offset);
-  offset = NearestOffset("Diagonal", x, offset);
-  const int64_t rows = x.shape()[-2];
-  const int64_t columns = x.shape()[-1];
-  const int64_t count = offset >= 0 ? std::min(rows, columns - offset)
-                                    : std::min(rows + offset, columns);
-  const int64_t axis = x.rank() - 2;
-  return internal::SliceCount(internal::MergeAxes(x, {axis, axis + 1}), axis,
-                              DiagonalStart(offset, columns), columns + 1,
-                              count);
+  return internal::Composite(x, [&](const Tensor& x) {
+    offset = NearestOffset("Diagonal", x, offset);
+    const int64_t rows = x.shape()[-2];
+    const int64_t columns = x.shape()[-1];
+    const int64_t count = offset >= 0 ? std::min(rows, columns - offset)
+                                      : std::min(rows + offset, columns);
+    const int64_t axis = x.rank() - 2;
+    return internal::SliceCount(internal::MergeAxes(x, {axis, axis + 1}), axis,
+                                DiagonalStart(offset, columns), columns + 1,
+                                count);
+  });
 }
 
 Tensor Diag(const Tensor& v, int64_t offset) {
-  if (internal::IsRagged(v)) return internal::ByComponent(Diag, v, offset);
-  if (v.rank() == 0) {
-    internal::Fail("Diag", "needs rank 1 or more, got ", v.type());
-  }
-  constexpr int64_t kMaxOffset = int64_t{1} << 30;
-  if (offset < -kMaxOffset || offset > kMaxOffset) {
-    internal::FailWith(ErrorCode::kResourceExhausted, "Diag", "offset ", offset,
-                       " needs too large a matrix; the limit is 2^30");
-  }
-  const int64_t n = KnownSize("Diag", v, -1) + std::abs(offset);
-  Dims dims = internal::DimsOf(v.shape());
-  dims.back() = n;
-  dims.push_back(n);
-  const Shape shape(dims, "Diag");
-  return Reshape(internal::Unslice(v, v.rank() - 1, DiagonalStart(offset, n),
-                                   n + 1, n * n),
-                 shape);
+  return internal::Composite(v, [&](const Tensor& v) {
+    if (v.rank() == 0) {
+      internal::Fail("Diag", "needs rank 1 or more, got ", v.type());
+    }
+    constexpr int64_t kMaxOffset = int64_t{1} << 30;
+    if (offset < -kMaxOffset || offset > kMaxOffset) {
+      internal::FailWith(ErrorCode::kResourceExhausted, "Diag", "offset ",
+                         offset,
+                         " needs too large a matrix; the limit is 2^30");
+    }
+    const int64_t n = KnownSize("Diag", v, -1) + std::abs(offset);
+    Dims dims = internal::DimsOf(v.shape());
+    dims.back() = n;
+    dims.push_back(n);
+    const Shape shape(dims, "Diag");
+    return Reshape(internal::Unslice(v, v.rank() - 1, DiagonalStart(offset, n),
+                                     n + 1, n * n),
+                   shape);
+  });
 }
 
 Tensor Tril(const Tensor& x, int64_t offset) {
-  if (internal::IsRagged(x)) return internal::ByComponent(Tril, x, offset);
-  const Tensor last = DiagonalColumns("Tril", x, offset);
-  return Where(Arange(x.shape()[-1]) <= last, x, 0);
+  return internal::Composite(x, [&](const Tensor& x) {
+    const Tensor last = DiagonalColumns("Tril", x, offset);
+    return Where(Arange(x.shape()[-1]) <= last, x, 0);
+  });
 }
 
 Tensor Triu(const Tensor& x, int64_t offset) {
-  if (internal::IsRagged(x)) return internal::ByComponent(Triu, x, offset);
-  const Tensor first = DiagonalColumns("Triu", x, offset);
-  return Where(first <= Arange(x.shape()[-1]), x, 0);
+  return internal::Composite(x, [&](const Tensor& x) {
+    const Tensor first = DiagonalColumns("Triu", x, offset);
+    return Where(first <= Arange(x.shape()[-1]), x, 0);
+  });
 }
 
 }  // namespace tapeflow

@@ -5,6 +5,9 @@
 
 #include "tapeflow/ops/indexing.h"
 
+#include <algorithm>
+#include <vector>
+
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/primitives.h"
@@ -19,8 +22,7 @@ namespace {
 absl::Span<const int64_t> IndexDims(const OpCall& call) {
   const absl::Span<const int64_t> data = call.input(0).shape();
   const absl::Span<const int64_t> indices = call.input(1).shape();
-  const int64_t axis = call.attribute<int64_t>(0);
-  const int64_t batch_axes = call.attribute<int64_t>(1);
+  const auto [axis, batch_axes] = AttributesOf<GatherAttributes>(call);
   CheckIndices(call.op.name, call.input(1));
   if (batch_axes < 0 || batch_axes > axis || axis > std::ssize(data) ||
       batch_axes > std::ssize(indices) ||
@@ -33,7 +35,8 @@ absl::Span<const int64_t> IndexDims(const OpCall& call) {
 }
 
 TensorType InferGather(const OpCall& call, int /*output*/) {
-  const int64_t axis = CheckedAxis(call);
+  const int64_t axis =
+      CheckedAxis(call, AttributesOf<GatherAttributes>(call).axis);
   const absl::Span<const int64_t> index_dims = IndexDims(call);
   Dims dims = DimsOf(call.input(0).shape());
   dims.insert(dims.erase(dims.begin() + axis), index_dims.begin(),
@@ -44,7 +47,8 @@ TensorType InferGather(const OpCall& call, int /*output*/) {
 TensorType InferScatterAdd(const OpCall& call, int /*output*/) {
   const absl::Span<const int64_t> index_dims = IndexDims(call);
   const Tensor& updates = call.input(0);
-  const int64_t axis = call.attribute<int64_t>(0);
+  const auto scatter = AttributesOf<ScatterAddAttributes>(call);
+  const int64_t axis = scatter.axes.axis;
   Dims dims = DimsOf(updates.shape());
   if (updates.dtype() == DType::kBool ||
       !MayEqual(absl::MakeConstSpan(dims).subspan(axis, index_dims.size()),
@@ -54,58 +58,56 @@ TensorType InferScatterAdd(const OpCall& call, int /*output*/) {
   }
   dims.insert(
       dims.erase(dims.begin() + axis, dims.begin() + axis + index_dims.size()),
-      call.attribute<int64_t>(2));
+      scatter.size);
   return {updates.dtype(), Shape(dims, call.op.name)};
 }
 
 // The batch axis joins B, unless the indices lack it and it can join P.
 void BatchIndexed(const BatchedCall& batch) {
   const OpCall& call = batch.call;
-  absl::InlinedVector<Attribute, 3> attributes(call.attributes.begin(),
-                                               call.attributes.end());
-  ++std::get<int64_t>(attributes[0]);
-  auto& batch_axes = std::get<int64_t>(attributes[1]);
-  if (!batch.batched[1] && batch_axes == 0) {
-    return Apply({call.op, batch.values, attributes, call.outputs});
-  }
-  ++batch_axes;
+  auto axes = AttributesOf<GatherAttributes>(call);
+  const bool joins_p = !batch.batched[1] && axes.batch_axes == 0;
+  ++axes.axis;
+  if (!joins_p) ++axes.batch_axes;
+  // The attributes of both ops start with these.
+  std::vector<Attribute> attributes(call.attributes.begin(),
+                                    call.attributes.end());
+  std::ranges::move(ToList(axes), attributes.begin());
+  if (joins_p) return Apply({call.op, batch.values, attributes, call.outputs});
   batch.ApplyToLeading(attributes);
 }
 
-constexpr const char* kGatherAttributes[] = {"axis", "batch_axes"};
+}  // namespace
 
-constinit const OpDef kGather = {
+constinit const Schema<GatherAttributes> kGather({
     .name = "Gather",
     .num_inputs = 2,
-    .attribute_names = kGatherAttributes,
     .infer = InferGather,
     .batch =
         [](const BatchedCall& batch) {
           const OpCall& call = batch.call;
-          if (batch.batched[0] || call.attribute<int64_t>(1) != 0)
+          const auto axes = AttributesOf<GatherAttributes>(call);
+          if (batch.batched[0] || axes.batch_axes != 0)
             return BatchIndexed(batch);
           // One table serves every example: the batch axis joins I.
           Apply(call.With(batch.values));
-          call.outputs[0] =
-              MoveAxis(call.outputs[0], call.attribute<int64_t>(0), 0);
+          call.outputs[0] = MoveAxis(call.outputs[0], axes.axis, 0);
         },
     .linearity = Linearity::kLinear,
-};
+});
 
-constexpr const char* kScatterAttributes[] = {"axis", "batch_axes", "size"};
-
-constinit const OpDef kScatterAdd = {
+constinit const Schema<ScatterAddAttributes> kScatterAdd({
     .name = "ScatterAdd",
     .num_inputs = 2,
-    .attribute_names = kScatterAttributes,
     .infer = InferScatterAdd,
     .batch = BatchIndexed,
     .linearity = Linearity::kLinear,
-};
+});
 
-}  // namespace
-
-OpDefs IndexingOps() { return {&kGather, &kScatterAdd}; }
+void AddIndexingOps(OpRegistry& ops) {
+  ops.Add({&kGather, &kScatterAdd});
+  ops.AddFunction("Gather", Gather, {{"axis", 0}});
+}
 
 Tensor BatchGather(const Tensor& x, const Tensor& indices, int64_t axis,
                    int64_t batch_axes) {
@@ -114,7 +116,7 @@ Tensor BatchGather(const Tensor& x, const Tensor& indices, int64_t axis,
 
 Tensor BatchScatterAdd(const Tensor& updates, const Tensor& indices,
                        int64_t axis, int64_t batch_axes, int64_t size) {
-  return Apply(kScatterAdd, {&updates, &indices}, {axis, batch_axes, size});
+  return Apply(kScatterAdd, {&updates, &indices}, {{axis, batch_axes}, size});
 }
 
 }  // namespace internal

@@ -4,11 +4,11 @@
 #include <numeric>
 #include <utility>
 
-#include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
-#include "src/ops/array/split.h"
 #include "src/ops/checks.h"
+#include "src/ops/composite.h"
 #include "src/ops/primitives.h"
+#include "src/ops/registry.h"
 #include "tapeflow/ops/shape.h"
 
 namespace tapeflow {
@@ -89,7 +89,35 @@ Tensor Margin(const Tensor& x, int64_t axis, int64_t count,
   return Cycle(Concat({back, Range(x, axis, 1, size - 1)}, axis), axis, count);
 }
 
+// C has no list of pairs, and gives the widths one after another.
+Tensor PadWithZeros(const Tensor& x, absl::Span<const int64_t> flat) {
+  if (flat.size() % 2 != 0) {
+    Fail("Pad",
+         "attribute 'widths' needs a width before and after each axis, got ",
+         Listed{flat});
+  }
+  std::vector<PadWidth> widths;
+  for (size_t i = 0; i < flat.size(); i += 2)
+    widths.push_back({flat[i], flat[i + 1]});
+  return Pad(x, widths);
+}
+
 }  // namespace
+
+void AddRearrangeOps(OpRegistry& ops) {
+  using SplitBySizes = std::vector<Tensor> (*)(
+      const Tensor&, absl::Span<const int64_t>, int64_t);
+  ops.AddFunction("Split", SplitBySizes{Split}, {"sizes", {"axis", 0}});
+  ops.AddFunction("Pad", PadWithZeros, {"widths"});
+  ops.AddFunction("Squeeze", Squeeze, {{"axes", kAllAxes}});
+  ops.AddFunction("Flip", Flip, {{"axes", kAllAxes}});
+  ops.AddFunction("ExpandDims", ExpandDims, {"axis"});
+  ops.AddFunction("Tile", Tile, {"repeats"});
+  ops.AddFunction("Roll", Roll, {"shift", "axis"});
+  ops.AddFunction("Stack", Stack, {{"axis", 0}});
+  ops.AddFunction("Unstack", Unstack, {{"axis", 0}});
+}
+
 }  // namespace internal
 
 using internal::DimsOf;
@@ -100,30 +128,34 @@ using internal::NormalizeAxis;
 using internal::Snapshot;
 
 Tensor Squeeze(const Tensor& x, absl::Span<const int64_t> axes) {
-  if (internal::IsRagged(x)) return internal::ByComponent(Squeeze, x, axes);
-  const Dims dropped = NormalizeAxes("Squeeze", axes, x.shape());
-  Dims dims;
-  for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    const int64_t size = x.shape()[axis];
-    const bool named = std::binary_search(dropped.begin(), dropped.end(), axis);
-    if (size == kUnknownDim && axes == kAllAxes)
-      Fail("Squeeze", "needs axes, as shape ", x.shape(), " is not all known");
-    if (named && internal::MayEqual(size, 1)) continue;
-    if (named && axes != kAllAxes) {
-      Fail("Squeeze", "axis ", axis, " of shape ", x.shape(),
-           " must have size 1");
+  return internal::Composite(x, [&](const Tensor& x) {
+    const Dims dropped = NormalizeAxes("Squeeze", axes, x.shape());
+    Dims dims;
+    for (int64_t axis = 0; axis < x.rank(); ++axis) {
+      const int64_t size = x.shape()[axis];
+      const bool named =
+          std::binary_search(dropped.begin(), dropped.end(), axis);
+      if (size == kUnknownDim && axes == kAllAxes)
+        Fail("Squeeze", "needs axes, as shape ", x.shape(),
+             " is not all known");
+      if (named && internal::MayEqual(size, 1)) continue;
+      if (named && axes != kAllAxes) {
+        Fail("Squeeze", "axis ", axis, " of shape ", x.shape(),
+             " must have size 1");
+      }
+      dims.push_back(size);
     }
-    dims.push_back(size);
-  }
-  return Reshape(x, dims);
+    return Reshape(x, dims);
+  });
 }
 
 Tensor ExpandDims(const Tensor& x, int64_t axis) {
-  if (internal::IsRagged(x)) return internal::ByComponent(ExpandDims, x, axis);
-  Dims dims = DimsOf(x.shape());
-  dims.insert(dims.begin() + internal::NormalizeNewAxis("ExpandDims", axis, x),
-              1);
-  return Reshape(x, Shape(dims, "ExpandDims"));
+  return internal::Composite(x, [&](const Tensor& x) {
+    Dims dims = DimsOf(x.shape());
+    dims.insert(
+        dims.begin() + internal::NormalizeNewAxis("ExpandDims", axis, x), 1);
+    return Reshape(x, Shape(dims, "ExpandDims"));
+  });
 }
 
 Tensor SwapAxes(const Tensor& x, int64_t first, int64_t second) {
@@ -150,33 +182,33 @@ Tensor Stack(absl::Span<const Tensor> tensors, int64_t axis) {
 }
 
 std::vector<Tensor> Unstack(const Tensor& x, int64_t axis) {
-  if (internal::IsRagged(x)) return internal::ByComponent(Unstack, x, axis);
-  axis = NormalizeAxis("Unstack", axis, x.shape());
-  std::vector<Tensor> parts =
-      internal::CutEvenly("Unstack", x, axis, x.shape()[axis], 1);
-  for (Tensor& part : parts) part = Squeeze(part, {axis});
-  return parts;
+  return internal::Composite(x, [&](const Tensor& x) {
+    axis = NormalizeAxis("Unstack", axis, x.shape());
+    std::vector<Tensor> parts =
+        internal::CutEvenly("Unstack", x, axis, x.shape()[axis], 1);
+    for (Tensor& part : parts) part = Squeeze(part, {axis});
+    return parts;
+  });
 }
 
 std::vector<Tensor> Split(const Tensor& x, int64_t count, int64_t axis) {
-  if (internal::IsRagged(x))
-    return internal::ByComponent(
-        [&](const Tensor& part) { return Split(part, count, axis); }, x);
-  axis = NormalizeAxis("Split", axis, x.shape());
-  const int64_t size = x.shape()[axis];
-  if (count <= 0 || size % count != 0) {
-    Fail("Split", "axis ", axis, " of shape ", x.shape(), " does not make ",
-         count, " equal parts; the count must be positive and divide ", size);
-  }
-  internal::RequestedShape("Split", {count});
-  return internal::CutEvenly("Split", x, axis, count, size / count);
+  return internal::Composite(x, [&](const Tensor& x) {
+    axis = NormalizeAxis("Split", axis, x.shape());
+    const int64_t size = x.shape()[axis];
+    if (count <= 0 || size % count != 0) {
+      Fail("Split", "axis ", axis, " of shape ", x.shape(), " does not make ",
+           count, " equal parts; the count must be positive and divide ", size);
+    }
+    internal::RequestedShape("Split", {count});
+    return internal::CutEvenly("Split", x, axis, count, size / count);
+  });
 }
 
 std::vector<Tensor> Split(const Tensor& x, absl::Span<const int64_t> sizes,
                           int64_t axis) {
   axis = NormalizeAxis("Split", axis, x.shape());
   std::vector<Tensor> parts(sizes.size());
-  const Attribute attributes[] = {axis, internal::DimsOf(sizes)};
+  const auto attributes = ToList(internal::SplitAttributes{axis, sizes});
   const Tensor* const whole = &x;
   const internal::OpCall call = {
       internal::kSplit, {&whole, 1}, attributes, absl::MakeSpan(parts)};
@@ -186,70 +218,73 @@ std::vector<Tensor> Split(const Tensor& x, absl::Span<const int64_t> sizes,
 }
 
 Tensor Tile(const Tensor& x, absl::Span<const int64_t> repeats) {
-  if (internal::IsRagged(x)) return internal::ByComponent(Tile, x, repeats);
-  if (std::any_of(repeats.begin(), repeats.end(),
-                  [](int64_t copies) { return copies < 0; })) {
-    Fail("Tile", "repeats ", Listed{repeats}, " must be 0 or more");
-  }
-  Dims dims = DimsOf(x.shape());
-  if (repeats.size() > dims.size()) {
-    dims.insert(dims.begin(), repeats.size() - dims.size(), 1);
-  }
-  Tensor tiled = Reshape(x, Shape(dims, "Tile"));
-  for (int64_t axis = tiled.rank(); !repeats.empty();
-       repeats.remove_suffix(1)) {
-    tiled = internal::TileAxis("Tile", tiled, --axis, repeats.back());
-  }
-  return tiled;
+  return internal::Composite(x, [&](const Tensor& x) {
+    if (std::any_of(repeats.begin(), repeats.end(),
+                    [](int64_t copies) { return copies < 0; })) {
+      Fail("Tile", "repeats ", Listed{repeats}, " must be 0 or more");
+    }
+    Dims dims = DimsOf(x.shape());
+    if (repeats.size() > dims.size()) {
+      dims.insert(dims.begin(), repeats.size() - dims.size(), 1);
+    }
+    Tensor tiled = Reshape(x, Shape(dims, "Tile"));
+    for (int64_t axis = tiled.rank(); !repeats.empty();
+         repeats.remove_suffix(1)) {
+      tiled = internal::TileAxis("Tile", tiled, --axis, repeats.back());
+    }
+    return tiled;
+  });
 }
 
 Tensor Pad(const Tensor& x, absl::Span<const PadWidth> widths,
            PadOptions options) {
-  if (internal::IsRagged(x))
-    return internal::ByComponent(Pad, x, widths, options);
-  if (widths.size() != 1 && std::ssize(widths) != x.rank()) {
-    Fail("Pad", "shape ", x.shape(), " needs one width for each axis or one ",
-         "for all, got ", widths.size());
-  }
-  Tensor padded = Snapshot(x);
-  for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    const auto [before, after] = widths[widths.size() == 1 ? 0 : axis];
-    if (before < 0 || after < 0) {
-      Fail("Pad", "widths must be 0 or more, got ", Listed{{before, after}},
-           " for axis ", axis, "; Slice crops");
+  return internal::Composite(x, [&](const Tensor& x) {
+    if (widths.size() != 1 && std::ssize(widths) != x.rank()) {
+      Fail("Pad", "shape ", x.shape(), " needs one width for each axis or one ",
+           "for all, got ", widths.size());
     }
-    internal::TensorList parts;
-    if (before > 0) {
-      const Tensor mirrored = internal::Reversed(padded, axis);
-      parts.push_back(internal::Reversed(
-          internal::Margin(mirrored, axis, before, options), axis));
+    Tensor padded = Snapshot(x);
+    for (int64_t axis = 0; axis < x.rank(); ++axis) {
+      const auto [before, after] = widths[widths.size() == 1 ? 0 : axis];
+      if (before < 0 || after < 0) {
+        Fail("Pad", "widths must be 0 or more, got ", Listed{{before, after}},
+             " for axis ", axis, "; Slice crops");
+      }
+      internal::TensorList parts;
+      if (before > 0) {
+        const Tensor mirrored = internal::Reversed(padded, axis);
+        parts.push_back(internal::Reversed(
+            internal::Margin(mirrored, axis, before, options), axis));
+      }
+      parts.push_back(padded);
+      if (after > 0) {
+        parts.push_back(internal::Margin(padded, axis, after, options));
+      }
+      if (parts.size() > 1) padded = Concat(parts, axis);
     }
-    parts.push_back(padded);
-    if (after > 0) {
-      parts.push_back(internal::Margin(padded, axis, after, options));
-    }
-    if (parts.size() > 1) padded = Concat(parts, axis);
-  }
-  return padded;
+    return padded;
+  });
 }
 
 Tensor Flip(const Tensor& x, absl::Span<const int64_t> axes) {
-  if (internal::IsRagged(x)) return internal::ByComponent(Flip, x, axes);
-  Tensor flipped = Snapshot(x);
-  for (const int64_t axis : NormalizeAxes("Flip", axes, x.shape())) {
-    flipped = internal::Reversed(flipped, axis);
-  }
-  return flipped;
+  return internal::Composite(x, [&](const Tensor& x) {
+    Tensor flipped = Snapshot(x);
+    for (const int64_t axis : NormalizeAxes("Flip", axes, x.shape())) {
+      flipped = internal::Reversed(flipped, axis);
+    }
+    return flipped;
+  });
 }
 
 Tensor Roll(const Tensor& x, int64_t shift, int64_t axis) {
-  if (internal::IsRagged(x)) return internal::ByComponent(Roll, x, shift, axis);
-  axis = NormalizeAxis("Roll", axis, x.shape());
-  const int64_t size = x.shape()[axis];
-  if (size == 0 || shift % size == 0) return Snapshot(x);
-  const int64_t wrapped = (shift % size + size) % size;
-  const std::vector<Tensor> parts = Split(x, {size - wrapped, wrapped}, axis);
-  return Concat({parts[1], parts[0]}, axis);
+  return internal::Composite(x, [&](const Tensor& x) {
+    axis = NormalizeAxis("Roll", axis, x.shape());
+    const int64_t size = x.shape()[axis];
+    if (size == 0 || shift % size == 0) return Snapshot(x);
+    const int64_t wrapped = (shift % size + size) % size;
+    const std::vector<Tensor> parts = Split(x, {size - wrapped, wrapped}, axis);
+    return Concat({parts[1], parts[0]}, axis);
+  });
 }
 
 Tensor StridedSlice(const Tensor& x, absl::Span<const int64_t> starts,

@@ -3,23 +3,21 @@
 #include <algorithm>
 #include <numeric>
 
-#include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
-#include "src/ops/array/split.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/composite.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
+#include "tapeflow/ops/reduction.h"
 
 namespace tapeflow {
 namespace internal {
 namespace {
 
-constexpr const char* kShapeAttributes[] = {"shape"};
-
 TensorType InferReshape(const OpCall& call, int /*output*/) {
   const Tensor& x = call.input(0);
-  Shape shape(call.attribute<Dims>(0), "Reshape");
+  Shape shape(AttributesOf<ShapeAttributes>(call).shape, "Reshape");
   if (!MayEqual(shape.num_elements(), x.size())) {
     Fail("Reshape", "shape ", x.shape(), " has ", x.size(),
          " elements and cannot become ", shape, ", which has ",
@@ -28,21 +26,9 @@ TensorType InferReshape(const OpCall& call, int /*output*/) {
   return {x.dtype(), std::move(shape)};
 }
 
-constinit const OpDef kReshape = {
-    .name = "Reshape",
-    .attribute_names = kShapeAttributes,
-    .infer = InferReshape,
-    .batch =
-        [](const BatchedCall& batch) {
-          batch.ApplyToLeading(
-              {Prepend(batch.size, batch.call.attribute<Dims>(0))});
-        },
-    .linearity = Linearity::kLinear,
-};
-
 TensorType InferBroadcastTo(const OpCall& call, int /*output*/) {
   const Shape& from = call.input(0).shape();
-  Shape to(call.attribute<Dims>(0), "BroadcastTo");
+  Shape to(AttributesOf<ShapeAttributes>(call).shape, "BroadcastTo");
   if (from.size() > to.size() ||
       !std::equal(
           from.begin(), from.end(), to.end() - from.size(),
@@ -53,22 +39,9 @@ TensorType InferBroadcastTo(const OpCall& call, int /*output*/) {
   return {call.input(0).dtype(), std::move(to)};
 }
 
-constinit const OpDef kBroadcastTo = {
-    .name = "BroadcastTo",
-    .attribute_names = kShapeAttributes,
-    .infer = InferBroadcastTo,
-    .batch =
-        [](const BatchedCall& batch) {
-          const auto& dims = batch.call.attribute<Dims>(0);
-          batch.call.outputs[0] = BroadcastTo(
-              batch.Aligned(0, std::ssize(dims)), Prepend(batch.size, dims));
-        },
-    .linearity = Linearity::kLinear,
-};
-
 TensorType InferTranspose(const OpCall& call, int /*output*/) {
   const Shape& shape = call.input(0).shape();
-  const auto& permutation = call.attribute<Dims>(0);
+  const auto permutation = AttributesOf<TransposeAttributes>(call).permutation;
   Dims dims;
   uint32_t seen = 0;
   for (const int64_t axis : permutation) {
@@ -83,29 +56,15 @@ TensorType InferTranspose(const OpCall& call, int /*output*/) {
   return {call.input(0).dtype(), Shape(dims)};
 }
 
-constexpr const char* kTransposeAttributes[] = {"permutation"};
-
-constinit const OpDef kTranspose = {
-    .name = "Transpose",
-    .attribute_names = kTransposeAttributes,
-    .infer = InferTranspose,
-    .batch =
-        [](const BatchedCall& batch) {
-          Dims permutation = Prepend(-1, batch.call.attribute<Dims>(0));
-          for (int64_t& axis : permutation) ++axis;
-          batch.ApplyToLeading({permutation});
-        },
-    .linearity = Linearity::kLinear,
-};
-
 // Slice and Unslice both pair `count` places with an axis of `size`, and give
-// that axis the size in their last attribute.
-TensorType InferStrided(const OpCall& call, bool gathers) {
-  const int64_t axis = CheckedAxis(call);
-  const int64_t start = call.attribute<int64_t>(1);
-  const int64_t step = call.attribute<int64_t>(2);
+// that axis the size `after`.
+TensorType InferStrided(const OpCall& call, const StridedPlaces& places,
+                        int64_t after, bool gathers) {
+  const int64_t axis = CheckedAxis(call, places.axis);
+  const int64_t start = places.start;
+  const int64_t step = places.step;
   Dims dims = DimsOf(call.input(0).shape());
-  const int64_t before = std::exchange(dims[axis], call.attribute<int64_t>(3));
+  const int64_t before = std::exchange(dims[axis], after);
   const int64_t count = gathers ? dims[axis] : before;
   const int64_t size = gathers ? before : dims[axis];
   if (count > 0 && size != kUnknownDim) {
@@ -120,28 +79,9 @@ TensorType InferStrided(const OpCall& call, bool gathers) {
   return {call.input(0).dtype(), Shape(dims, call.op.name)};
 }
 
-constexpr const char* kSliceAttributes[] = {"axis", "start", "step", "count"};
-
-constinit const OpDef kSlice = {
-    .name = "Slice",
-    .attribute_names = kSliceAttributes,
-    .infer = [](const OpCall& call, int) { return InferStrided(call, true); },
-    .batch = BatchAlongAxes,
-    .linearity = Linearity::kLinear,
-};
-
-constexpr const char* kUnsliceAttributes[] = {"axis", "start", "step", "size"};
-
-constinit const OpDef kUnslice = {
-    .name = "Unslice",
-    .attribute_names = kUnsliceAttributes,
-    .infer = [](const OpCall& call, int) { return InferStrided(call, false); },
-    .batch = BatchAlongAxes,
-    .linearity = Linearity::kLinear,
-};
-
 TensorType InferConcat(const OpCall& call, int /*output*/) {
-  const int64_t axis = CheckedAxis(call);
+  const int64_t axis =
+      CheckedAxis(call, AttributesOf<ConcatAttributes>(call).axis);
   const Tensor& first = call.input(0);
   Dims dims = DimsOf(first.shape());
   dims[axis] = kUnknownDim;
@@ -164,16 +104,11 @@ TensorType InferConcat(const OpCall& call, int /*output*/) {
   return {first.dtype(), Shape(dims, "Concat")};
 }
 
-constexpr const char* kConcatAttributes[] = {"axis"};
-
-constinit const OpDef kConcat = {
-    .name = "Concat",
-    .num_inputs = kVariadic,
-    .attribute_names = kConcatAttributes,
-    .infer = InferConcat,
-    .batch = BatchAlongAxes,
-    .linearity = Linearity::kLinear,
-};
+// C has no overloads, and leaves the permutation unset to reverse the axes.
+Tensor TransposeOrReverse(const Tensor& x,
+                          absl::Span<const int64_t> permutation) {
+  return permutation == kAllAxes ? Transpose(x) : Transpose(x, permutation);
+}
 
 Dims AllAxes(int64_t rank) {
   Dims axes(rank);
@@ -194,19 +129,100 @@ Dims PermutationToEnd(int64_t rank, absl::Span<const int64_t> axes) {
 
 }  // namespace
 
-OpDefs ShapeOps() {
-  return {&kReshape, &kBroadcastTo, &kTranspose, &kSlice,
-          &kUnslice, &kConcat,      &kSplit};
+constinit const Schema<ShapeAttributes> kReshape({
+    .name = "Reshape",
+    .infer = InferReshape,
+    .batch =
+        [](const BatchedCall& batch) {
+          const Dims shape = Prepend(
+              batch.size, AttributesOf<ShapeAttributes>(batch.call).shape);
+          batch.ApplyToLeading(ToList(ShapeAttributes{shape}));
+        },
+    .linearity = Linearity::kLinear,
+    .view = true,
+    .may_fail = false,
+});
+
+constinit const Schema<ShapeAttributes> kBroadcastTo({
+    .name = "BroadcastTo",
+    .infer = InferBroadcastTo,
+    .batch =
+        [](const BatchedCall& batch) {
+          const auto dims = AttributesOf<ShapeAttributes>(batch.call).shape;
+          batch.call.outputs[0] = BroadcastTo(
+              batch.Aligned(0, std::ssize(dims)), Prepend(batch.size, dims));
+        },
+    .linearity = Linearity::kLinear,
+    .view = true,
+    .may_fail = false,
+});
+
+constinit const Schema<TransposeAttributes> kTranspose({
+    .name = "Transpose",
+    .infer = InferTranspose,
+    .batch =
+        [](const BatchedCall& batch) {
+          Dims permutation = Prepend(
+              -1, AttributesOf<TransposeAttributes>(batch.call).permutation);
+          for (int64_t& axis : permutation) ++axis;
+          batch.ApplyToLeading(ToList(TransposeAttributes{permutation}));
+        },
+    .linearity = Linearity::kLinear,
+    .view = true,
+    .may_fail = false,
+});
+
+constinit const Schema<SliceAttributes> kSlice({
+    .name = "Slice",
+    .infer =
+        [](const OpCall& call, int) {
+          const auto slice = AttributesOf<SliceAttributes>(call);
+          return InferStrided(call, slice.places, slice.count, true);
+        },
+    .batch = BatchAlongAxes,
+    .linearity = Linearity::kLinear,
+    .view = true,
+    .may_fail = false,
+});
+
+constinit const Schema<UnsliceAttributes> kUnslice({
+    .name = "Unslice",
+    .infer =
+        [](const OpCall& call, int) {
+          const auto unslice = AttributesOf<UnsliceAttributes>(call);
+          return InferStrided(call, unslice.places, unslice.size, false);
+        },
+    .batch = BatchAlongAxes,
+    .linearity = Linearity::kLinear,
+});
+
+constinit const Schema<ConcatAttributes> kConcat({
+    .name = "Concat",
+    .num_inputs = kVariadic,
+    .infer = InferConcat,
+    .batch = BatchAlongAxes,
+    .linearity = Linearity::kLinear,
+    .may_fail = false,
+});
+
+void AddShapeOps(OpRegistry& ops) {
+  ops.Add({&kReshape, &kBroadcastTo, &kTranspose, &kSlice, &kUnslice, &kConcat,
+           &kSplit});
+  ops.AddFunction("Reshape", Reshape, {"shape"});
+  ops.AddFunction("BroadcastTo", BroadcastTo, {"shape"});
+  ops.AddFunction("Transpose", TransposeOrReverse, {{"permutation", kAllAxes}});
+  ops.AddFunction("Slice", Slice, {"axis", "start", "stop", {"step", 1}});
+  ops.AddFunction("Concat", Concat, {{"axis", 0}});
 }
 
 Tensor SliceCount(const Tensor& x, int64_t axis, int64_t start, int64_t step,
                   int64_t count) {
-  return Apply(kSlice, {&x}, {axis, start, step, count});
+  return Apply(kSlice, {&x}, {{axis, start, step}, count});
 }
 
 Tensor Unslice(const Tensor& x, int64_t axis, int64_t start, int64_t step,
                int64_t size) {
-  return Apply(kUnslice, {&x}, {axis, start, step, size});
+  return Apply(kUnslice, {&x}, {{axis, start, step}, size});
 }
 
 Tensor MergeAxes(const Tensor& x, absl::Span<const int64_t> axes) {
@@ -239,23 +255,24 @@ using internal::NormalizeAxis;
 using internal::Snapshot;
 
 Tensor Reshape(const Tensor& x, absl::Span<const int64_t> shape) {
-  if (internal::IsRagged(x)) return internal::ByComponent(Reshape, x, shape);
-  if (shape == absl::MakeConstSpan(x.shape())) return Snapshot(x);
-  Dims dims = DimsOf(shape);
-  auto* const rest = std::find(dims.begin(), dims.end(), -1);
-  if (rest != dims.end() && x.size() != kUnknownDim) {
-    *rest = 1;
-    if (std::count(dims.begin(), dims.end(), -1) > 0) {
-      Fail("Reshape", "shape ", Listed{shape}, " may have only one -1");
+  return internal::Composite(x, [&](const Tensor& x) {
+    if (shape == absl::MakeConstSpan(x.shape())) return Snapshot(x);
+    Dims dims = DimsOf(shape);
+    auto* const rest = std::find(dims.begin(), dims.end(), -1);
+    if (rest != dims.end() && x.size() != kUnknownDim) {
+      *rest = 1;
+      if (std::count(dims.begin(), dims.end(), -1) > 0) {
+        Fail("Reshape", "shape ", Listed{shape}, " may have only one -1");
+      }
+      const int64_t others = Shape(dims, "Reshape").num_elements();
+      if (others == 0 || x.size() % others != 0) {
+        Fail("Reshape", "shape ", x.shape(), " has ", x.size(),
+             " elements, which do not settle the -1 in ", Listed{shape});
+      }
+      *rest = x.size() / others;
     }
-    const int64_t others = Shape(dims, "Reshape").num_elements();
-    if (others == 0 || x.size() % others != 0) {
-      Fail("Reshape", "shape ", x.shape(), " has ", x.size(),
-           " elements, which do not settle the -1 in ", Listed{shape});
-    }
-    *rest = x.size() / others;
-  }
-  return Apply(internal::kReshape, {&x}, {std::move(dims)});
+    return Apply(internal::kReshape, {&x}, {dims});
+  });
 }
 
 Tensor Transpose(const Tensor& x) {
@@ -269,7 +286,7 @@ Tensor Transpose(const Tensor& x, absl::Span<const int64_t> permutation) {
   for (const int64_t axis : permutation)
     axes.push_back(NormalizeAxis("Transpose", axis, x.shape()));
   if (axes == internal::AllAxes(x.rank())) return Snapshot(x);
-  return Apply(internal::kTranspose, {&x}, {std::move(axes)});
+  return Apply(internal::kTranspose, {&x}, {axes});
 }
 
 Tensor MoveAxis(const Tensor& x, int64_t from, int64_t to) {
@@ -282,33 +299,33 @@ Tensor MoveAxis(const Tensor& x, int64_t from, int64_t to) {
 }
 
 Tensor BroadcastTo(const Tensor& x, absl::Span<const int64_t> shape) {
-  if (internal::IsRagged(x))
-    return internal::ByComponent(BroadcastTo, x, shape);
-  if (shape == absl::MakeConstSpan(x.shape())) return Snapshot(x);
-  internal::RequestedShape("BroadcastTo", shape);
-  return Apply(internal::kBroadcastTo, {&x}, {DimsOf(shape)});
+  return internal::Composite(x, [&](const Tensor& x) {
+    if (shape == absl::MakeConstSpan(x.shape())) return Snapshot(x);
+    internal::RequestedShape("BroadcastTo", shape);
+    return Apply(internal::kBroadcastTo, {&x}, {shape});
+  });
 }
 
 Tensor Slice(const Tensor& x, int64_t axis, int64_t start, int64_t stop,
              int64_t step) {
-  if (internal::IsRagged(x))
-    return internal::ByComponent(Slice, x, axis, start, stop, step);
-  axis = NormalizeAxis("Slice", axis, x.shape());
-  if (step == 0) Fail("Slice", "the step must not be 0");
-  const int64_t size = x.shape()[axis];
-  if (size == kUnknownDim)
-    return internal::SliceCount(x, axis, start, step, kUnknownDim);
-  // Going backward, the bounds run from size - 1 down to -1.
-  const int64_t shift = step < 0 ? -1 : 0;
-  const auto clip = [&](int64_t bound) {
-    return std::clamp(bound < 0 ? bound + size : bound, shift, size + shift);
-  };
-  step = std::clamp(step, -size - 1, size + 1);
-  start = clip(start);
-  const int64_t distance = step < 0 ? start - clip(stop) : clip(stop) - start;
-  if (distance <= 0) return internal::SliceCount(x, axis, 0, 1, 0);
-  return internal::SliceCount(x, axis, start, step,
-                              (distance - 1) / std::abs(step) + 1);
+  return internal::Composite(x, [&](const Tensor& x) {
+    axis = NormalizeAxis("Slice", axis, x.shape());
+    if (step == 0) Fail("Slice", "the step must not be 0");
+    const int64_t size = x.shape()[axis];
+    if (size == kUnknownDim)
+      return internal::SliceCount(x, axis, start, step, kUnknownDim);
+    // Going backward, the bounds run from size - 1 down to -1.
+    const int64_t shift = step < 0 ? -1 : 0;
+    const auto clip = [&](int64_t bound) {
+      return std::clamp(bound < 0 ? bound + size : bound, shift, size + shift);
+    };
+    step = std::clamp(step, -size - 1, size + 1);
+    start = clip(start);
+    const int64_t distance = step < 0 ? start - clip(stop) : clip(stop) - start;
+    if (distance <= 0) return internal::SliceCount(x, axis, 0, 1, 0);
+    return internal::SliceCount(x, axis, start, step,
+                                (distance - 1) / std::abs(step) + 1);
+  });
 }
 
 Tensor Concat(absl::Span<const Tensor> tensors, int64_t axis) {

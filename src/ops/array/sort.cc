@@ -3,9 +3,9 @@
 
 #include "tapeflow/ops/sort.h"
 
-#include "src/core/ragged.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/composite.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/shape.h"
@@ -17,7 +17,7 @@ namespace {
 TensorType InferArgSort(const OpCall& call, int /*output*/) {
   const Shape& shape = call.input(0).shape();
   const int64_t size = shape[NormalizeAxis(call.op.name, -1, shape)];
-  const int64_t count = call.attribute<int64_t>(0);
+  const int64_t count = AttributesOf<ArgSortAttributes>(call).count;
   if (size != kUnknownDim && (count < 0 || count > size)) {
     Fail(call.op.name, "cannot take ", count, " from rows of shape ", shape);
   }
@@ -26,22 +26,15 @@ TensorType InferArgSort(const OpCall& call, int /*output*/) {
   return {DType::kInt64, Shape(dims, call.op.name)};
 }
 
-constexpr const char* kSortAttributes[] = {"count", "descending", "nan_first"};
-
-// The first `count` indices of the order along the last axis.
-constinit const OpDef kArgSort = {.name = "ArgSort",
-                                  .attribute_names = kSortAttributes,
-                                  .infer = InferArgSort,
-                                  .batch = BatchLeadingAxes};
-
 Tensor RowsAlong(const char* op, const Tensor& x, int64_t axis) {
   return MoveAxis(x, NormalizeAxis(op, axis, x.shape()), -1);
 }
 
 Tensor OrderOfRows(const Tensor& rows, SortOptions options) {
-  if (IsRagged(rows)) return ByComponent(OrderOfRows, rows, options);
-  return Apply(kArgSort, {&rows},
-               {rows.shape()[-1], options.descending, false});
+  return Composite(rows, [&](const Tensor& rows) {
+    return Apply(kArgSort, {&rows},
+                 {.count = rows.shape()[-1], .descending = options.descending});
+  });
 }
 
 Tensor TakeFromRows(const Tensor& rows, const Tensor& indices) {
@@ -50,7 +43,16 @@ Tensor TakeFromRows(const Tensor& rows, const Tensor& indices) {
 
 }  // namespace
 
-OpDefs SortOps() { return {&kArgSort}; }
+constinit const Schema<ArgSortAttributes> kArgSort({.name = "ArgSort",
+                                                    .infer = InferArgSort,
+                                                    .batch = BatchLeadingAxes});
+
+void AddSortOps(OpRegistry& ops) {
+  ops.Add({&kArgSort});
+  ops.AddFunction("Sort", Sort, {{"axis", -1}});
+  ops.AddFunction("ArgSort", ArgSort, {{"axis", -1}});
+  ops.AddFunction("TopK", TopK, {"k", {"axis", -1}});
+}
 
 }  // namespace internal
 
@@ -74,7 +76,8 @@ TopKResult TopK(const Tensor& x, int64_t k, int64_t axis) {
                    x.shape(), "; it must be from 0 to ", size);
   }
   const Tensor indices =
-      internal::Apply(internal::kArgSort, {&rows}, {k, true, true});
+      internal::Apply(internal::kArgSort, {&rows},
+                      {.count = k, .descending = true, .nan_first = true});
   return {MoveAxis(internal::TakeFromRows(rows, indices), -1, axis),
           MoveAxis(indices, -1, axis)};
 }

@@ -1,16 +1,18 @@
-#include "src/ops/array/split.h"
 
+
+#include "src/core/schema.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/primitives.h"
+#include "tapeflow/ops/shape.h"
 
 namespace tapeflow::internal {
 namespace {
 
 void CheckSizes(const OpCall& call) {
   const Shape& shape = call.input(0).shape();
-  const int64_t axis = CheckedAxis(call);
-  const auto& sizes = call.attribute<Dims>(1);
+  const auto [axis, sizes] = AttributesOf<SplitAttributes>(call);
+  CheckedAxis(call, axis);
   int64_t total = 0;
   for (const int64_t size : sizes) {
     if (size < 0 || __builtin_add_overflow(total, size, &total)) {
@@ -30,7 +32,8 @@ void CheckSizes(const OpCall& call) {
 TensorType InferSplitPart(const OpCall& call, int output) {
   if (output == 0) CheckSizes(call);
   Dims dims = DimsOf(call.input(0).shape());
-  dims[CheckedAxis(call)] = call.attribute<Dims>(1)[output];
+  const auto split = AttributesOf<SplitAttributes>(call);
+  dims[split.axis] = split.sizes[output];
   return {call.input(0).dtype(), Shape(dims, "Split")};
 }
 
@@ -38,25 +41,24 @@ void TakeSlices(const OpCall& call) {
   CheckSizes(call);
   int64_t start = 0;
   Tensor* part = call.outputs.data();
-  for (const int64_t size : call.attribute<Dims>(1)) {
-    *part++ =
-        SliceCount(call.input(0), call.attribute<int64_t>(0), start, 1, size);
+  const auto split = AttributesOf<SplitAttributes>(call);
+  for (const int64_t size : split.sizes) {
+    *part++ = SliceCount(call.input(0), split.axis, start, 1, size);
     start += size;
   }
 }
 
-constexpr const char* kSplitAttributes[] = {"axis", "sizes"};
-
 }  // namespace
 
-constinit const OpDef kSplit = {
+constinit const Schema<SplitAttributes> kSplit({
     .name = "Split",
     .num_outputs = kVariadic,
-    .attribute_names = kSplitAttributes,
     .infer = InferSplitPart,
     .batch = BatchAlongAxes,
     .run = TakeSlices,
     .linearity = Linearity::kLinear,
-};
+    .may_fail = false,
+    .only_for_gradients = true,
+});
 
 }  // namespace tapeflow::internal

@@ -15,9 +15,6 @@
 namespace tapeflow::internal {
 namespace {
 
-constexpr const char* kCollectiveAttributes[] = {"axis", "root", "mean",
-                                                 "order", "group"};
-
 bool IsAlongAxis(const Collective& collective) {
   return collective.kind == Collective::Kind::kAllGather ||
          collective.kind == Collective::Kind::kReduceScatter;
@@ -51,22 +48,16 @@ void RunCollective(const OpCall& call) {
       ->Run(CollectiveOf(call.op, call.attributes), call.inputs, call.outputs);
 }
 
-constexpr OpDef CollectiveOp(const char* name) {
-  return {.name = name,
-          .num_inputs = kVariadic,
-          .num_outputs = kVariadic,
-          .attribute_names = kCollectiveAttributes,
-          .infer = InferCollective,
-          .batch = BatchCollective,
-          .run = RunCollective,
-          .linearity = Linearity::kLinear,
-          .crosses_devices = true};
+constexpr Schema<CollectiveAttributes> CollectiveOp(const char* name) {
+  return Schema<CollectiveAttributes>({.name = name,
+                                       .num_inputs = kVariadic,
+                                       .num_outputs = kVariadic,
+                                       .infer = InferCollective,
+                                       .batch = BatchCollective,
+                                       .run = RunCollective,
+                                       .linearity = Linearity::kLinear,
+                                       .crosses_devices = true});
 }
-
-// In the order of Collective::Kind.
-constinit const OpDef kCollectives[] = {
-    CollectiveOp("AllReduce"), CollectiveOp("Broadcast"),
-    CollectiveOp("AllGather"), CollectiveOp("ReduceScatter")};
 
 const OpDef& OpOf(const Collective& collective) {
   return kCollectives[static_cast<int>(collective.kind)];
@@ -74,10 +65,12 @@ const OpDef& OpOf(const Collective& collective) {
 
 }  // namespace
 
-OpDefs CollectiveOps() {
-  OpDefs ops;
-  for (const OpDef& op : kCollectives) ops.push_back(&op);
-  return ops;
+constinit const std::array<Schema<CollectiveAttributes>, 4> kCollectives = {
+    CollectiveOp("AllReduce"), CollectiveOp("Broadcast"),
+    CollectiveOp("AllGather"), CollectiveOp("ReduceScatter")};
+
+void AddCollectiveOps(OpRegistry& ops) {
+  for (const OpDef& op : kCollectives) ops.Add({&op});
 }
 
 const char* NameOf(const Collective& collective) {
@@ -119,24 +112,26 @@ TensorType ResultTypeOf(const Collective& collective, const Tensor& x,
 }
 
 Collective CollectiveOf(const OpDef& op, Attributes attributes) {
-  return {.kind = static_cast<Collective::Kind>(&op - kCollectives),
-          .axis = std::get<int64_t>(attributes[0]),
-          .root = std::get<int64_t>(attributes[1]),
-          .mean = std::get<bool>(attributes[2]),
-          .order = std::get<int64_t>(attributes[3])};
+  const auto given = FromList<CollectiveAttributes>(attributes);
+  const auto& schema = static_cast<const Schema<CollectiveAttributes>&>(op);
+  return {.kind = static_cast<Collective::Kind>(&schema - kCollectives.data()),
+          .axis = given.axis,
+          .root = given.root,
+          .mean = given.mean,
+          .order = given.order};
 }
 
 Group GroupOf(Attributes attributes) {
   return Group(std::static_pointer_cast<const Communicator>(
-      std::get<std::shared_ptr<const Function>>(attributes[4])));
+      FromList<CollectiveAttributes>(attributes).group->shared_from_this()));
 }
 
 std::vector<Tensor> ApplyCollective(const Collective& collective,
                                     const Group& group,
                                     std::vector<Tensor> tensors) {
-  const Attribute attributes[] = {collective.axis, collective.root,
-                                  collective.mean, collective.order,
-                                  group.shared()};
+  const auto attributes = ToList(
+      CollectiveAttributes{collective.axis, collective.root, collective.mean,
+                           collective.order, group.shared().get()});
   std::map<DType, std::vector<Tensor*>> by_dtype;
   for (Tensor& tensor : tensors) by_dtype[tensor.dtype()].push_back(&tensor);
   for (const auto& [dtype, places] : by_dtype) {

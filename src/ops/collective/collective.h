@@ -1,12 +1,13 @@
 #ifndef TAPEFLOW_SRC_OPS_COLLECTIVE_COLLECTIVE_H_
 #define TAPEFLOW_SRC_OPS_COLLECTIVE_COLLECTIVE_H_
 
+#include <array>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "src/core/op.h"
+#include "src/core/schema.h"
 #include "tapeflow/ops/collective.h"
 
 namespace tapeflow::internal {
@@ -38,6 +39,16 @@ class Communicator : public Function {
   Device device_;
   Tensor ranks_;
 };
+
+struct CollectiveAttributes {
+  int64_t axis;
+  int64_t root;
+  bool mean;
+  int64_t order;
+  const Communicator* group;
+};
+// In the order of Collective::Kind.
+extern const std::array<Schema<CollectiveAttributes>, 4> kCollectives;
 
 // The parts of a call of one of the collective ops.
 Collective CollectiveOf(const OpDef& op, Attributes attributes);

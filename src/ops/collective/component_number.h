@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "src/core/op.h"
+#include "src/core/schema.h"
 
 namespace tapeflow::internal {
 
@@ -14,10 +14,13 @@ namespace tapeflow::internal {
 // the device that x is on, and in each process of a group. It is 0 on the host
 // of a lone process. Of x only the place matters.
 //
-// It is start + count rank, for the attributes `start` and `count`, which are 0
-// and 1 at first. A parallel device of n components gives its component i the
-// attributes start + count i and count n.
-extern const OpDef kComponentNumber;
+// It is start + count rank. A parallel device of n components gives its
+// component i the attributes start + count i and count n.
+struct ComponentAttributes {
+  int64_t start = 0;
+  int64_t count = 1;
+};
+extern const Schema<ComponentAttributes> kComponentNumber;
 
 Tensor ComponentNumber(const Tensor& x);
 

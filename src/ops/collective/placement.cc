@@ -7,6 +7,7 @@
 #include "src/core/ragged.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/composite.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"
@@ -16,24 +17,41 @@ namespace tapeflow {
 namespace internal {
 namespace {
 
-constexpr const char* kDeviceAttribute[] = {"device"};
-
-Attribute AttributeFor(const Device& device, bool by_user = true) {
+auto AttributeFor(const Device& device, bool by_user = true) {
   return std::make_shared<const DeviceAttribute>(device, by_user);
 }
 
-AbstractDevice& DeviceIn(const Attribute& attribute) {
-  const Function& held = *std::get<std::shared_ptr<const Function>>(attribute);
-  return *static_cast<const DeviceAttribute&>(held).device.shared();
-}
-
 AbstractDevice& TargetOf(const OpCall& call) {
-  return DeviceIn(call.attributes[0]);
+  return *AttributesOf<PlacementAttributes>(call).device->device.shared();
 }
 
-constinit const OpDef kCopyTo = {
+Tensor SumOnto(const Tensor& x, AbstractDevice& target) {
+  AbstractDevice& source = DeviceOf(x);
+  if (&source == &target || source.num_components() == 0)
+    return Transfer("CopyTo", x, target);
+  Tensor sum;
+  for (const Tensor& component : source.Unpack(x)) {
+    const Tensor term = SumOnto(component, target);
+    sum = sum.defined() ? Add(std::move(sum), term) : term;
+  }
+  return sum;
+}
+
+TensorType InferPack(const OpCall& call, int /*output*/) {
+  const AbstractDevice& device = TargetOf(call);
+  if (call.inputs.empty() ||
+      (device.num_components() > 0 &&
+       std::ssize(call.inputs) != device.num_components())) {
+    Fail("Pack", "got ", call.inputs.size(), " tensors for ", device.name(),
+         ", which has ", device.num_components(), " components");
+  }
+  return TypeOfComponents("Pack", call.inputs);
+}
+
+}  // namespace
+
+constinit const Schema<PlacementAttributes> kCopyTo({
     .name = "CopyTo",
-    .attribute_names = kDeviceAttribute,
     .infer = LikeFirstInput,
     .batch = BatchLeadingAxes,
     .run =
@@ -42,7 +60,7 @@ constinit const OpDef kCopyTo = {
         },
     .linearity = Linearity::kLinear,
     .crosses_devices = true,
-};
+});
 
 constinit const OpDef kCopyLike = {
     .name = "CopyLike",
@@ -66,18 +84,6 @@ constinit const OpDef kCopyLike = {
     .crosses_devices = true,
 };
 
-Tensor SumOnto(const Tensor& x, AbstractDevice& target) {
-  AbstractDevice& source = DeviceOf(x);
-  if (&source == &target || source.num_components() == 0)
-    return Transfer("CopyTo", x, target);
-  Tensor sum;
-  for (const Tensor& component : source.Unpack(x)) {
-    const Tensor term = SumOnto(component, target);
-    sum = sum.defined() ? Add(std::move(sum), term) : term;
-  }
-  return sum;
-}
-
 constinit const OpDef kCopyBack = {
     .name = "CopyBack",
     .num_inputs = 2,
@@ -92,21 +98,9 @@ constinit const OpDef kCopyBack = {
     .crosses_devices = true,
 };
 
-TensorType InferPack(const OpCall& call, int /*output*/) {
-  const AbstractDevice& device = TargetOf(call);
-  if (call.inputs.empty() ||
-      (device.num_components() > 0 &&
-       std::ssize(call.inputs) != device.num_components())) {
-    Fail("Pack", "got ", call.inputs.size(), " tensors for ", device.name(),
-         ", which has ", device.num_components(), " components");
-  }
-  return TypeOfComponents("Pack", call.inputs);
-}
-
-constinit const OpDef kPack = {
+constinit const Schema<PlacementAttributes> kPack({
     .name = "Pack",
     .num_inputs = kVariadic,
-    .attribute_names = kDeviceAttribute,
     .infer = InferPack,
     .batch = BatchLeadingAxes,
     .run =
@@ -117,12 +111,11 @@ constinit const OpDef kPack = {
         },
     .linearity = Linearity::kLinear,
     .crosses_devices = true,
-};
+});
 
-constinit const OpDef kUnpack = {
+constinit const Schema<PlacementAttributes> kUnpack({
     .name = "Unpack",
     .num_outputs = kVariadic,
-    .attribute_names = kDeviceAttribute,
     .infer = LikeFirstInput,
     .batch = BatchLeadingAxes,
     .run =
@@ -133,19 +126,16 @@ constinit const OpDef kUnpack = {
         },
     .linearity = Linearity::kLinear,
     .crosses_devices = true,
-};
+});
 
-}  // namespace
-
-OpDefs PlacementOps() {
-  return {&kCopyTo, &kCopyLike, &kCopyBack, &kPack, &kUnpack};
+void AddPlacementOps(OpRegistry& ops) {
+  ops.Add({&kCopyTo, &kCopyLike, &kCopyBack, &kPack, &kUnpack});
 }
 
-std::vector<Tensor> MapComponents(
-    Inputs inputs,
-    absl::FunctionRef<std::vector<Tensor>(absl::Span<const Tensor>)> f) {
+std::vector<Tensor> MapComponents(Inputs inputs, ComponentFunction f) {
   const Device device(ParallelDeviceOf(inputs)->shared_from_this());
-  const Attribute attribute = AttributeFor(device, /*by_user=*/false);
+  const auto attributes = ToList(
+      PlacementAttributes{AttributeFor(device, /*by_user=*/false).get()});
   const WithoutDeviceScope no_scope;
   const int count = device.shared()->num_components();
   std::vector<std::vector<Tensor>> rows(count);
@@ -154,7 +144,7 @@ std::vector<Tensor> MapComponents(
     // With no CopyTo, a tensor on the host gets a gradient for each component,
     // as it does from an op whose components agree in shape.
     if (input->defined() && (input->handle().level() != 0 || IsPlaced(*input)))
-      Apply({kUnpack, {input}, {&attribute, 1}, absl::MakeSpan(parts)});
+      Apply({kUnpack, {input}, attributes, absl::MakeSpan(parts)});
     for (int i = 0; i < count; ++i) rows[i].push_back(std::move(parts[i]));
   }
   for (std::vector<Tensor>& row : rows) {
@@ -167,29 +157,22 @@ std::vector<Tensor> MapComponents(
   for (size_t output = 0; output < rows[0].size(); ++output) {
     InputList parts;
     for (const std::vector<Tensor>& row : rows) parts.push_back(&row[output]);
-    results.push_back(Apply(kPack, parts, {&attribute, 1}));
+    results.push_back(Apply(kPack, parts, attributes));
   }
   return results;
 }
 
 Tensor CopyLeafTo(const Tensor& x, const Device& device) {
-  return CopyToDeviceIn(AttributeFor(device), x);
+  return Apply(kCopyTo, {&x}, {AttributeFor(device).get()});
 }
 
-Tensor CopyToDeviceIn(const Attribute& device, const Tensor& x) {
-  return Apply(kCopyTo, {&x}, {&device, 1});
-}
-
-Tensor PackOnDeviceIn(const Attribute& device, absl::Span<const Tensor> parts) {
-  return Apply(kPack, Borrow(parts), {&device, 1});
-}
-
-std::vector<Tensor> UnpackFromDeviceIn(const Attribute& device,
-                                       const Tensor& x) {
-  std::vector<Tensor> components(DeviceIn(device).num_components());
+std::vector<Tensor> UnpackFrom(const PlacementAttributes& attributes,
+                               const Tensor& x) {
+  std::vector<Tensor> components(
+      attributes.device->device.shared()->num_components());
   // So that the gradient of a tensor that was not there yet is a sum.
-  const Tensor whole = CopyToDeviceIn(device, x);
-  Apply({kUnpack, {&whole}, {&device, 1}, absl::MakeSpan(components)});
+  const Tensor whole = Apply(kCopyTo, {&x}, attributes);
+  Apply({kUnpack, {&whole}, ToList(attributes), absl::MakeSpan(components)});
   return components;
 }
 
@@ -210,7 +193,8 @@ Tensor SeedBeside(const Tensor& seed, const Tensor& target) {
 }  // namespace internal
 
 Tensor Pack(absl::Span<const Tensor> components, const Device& device) {
-  return internal::PackOnDeviceIn(internal::AttributeFor(device), components);
+  return Apply(internal::kPack, internal::Borrow(components),
+               {internal::AttributeFor(device).get()});
 }
 
 std::vector<Tensor> Unpack(const Tensor& x, const Device& device) {
@@ -218,7 +202,7 @@ std::vector<Tensor> Unpack(const Tensor& x, const Device& device) {
     internal::Fail("Unpack", device,
                    " has no components; unpack from a parallel device");
   }
-  return internal::UnpackFromDeviceIn(internal::AttributeFor(device), x);
+  return internal::UnpackFrom({internal::AttributeFor(device).get()}, x);
 }
 
 }  // namespace tapeflow

@@ -5,10 +5,11 @@
 #include <utility>
 
 #include "src/core/device.h"
+#include "src/core/schema.h"
 
 namespace tapeflow::internal {
 
-// The only attribute of the ops that move tensors.
+// A device as an attribute.
 struct DeviceAttribute final : Function {
   DeviceAttribute(Device which, bool is_users)
       : device(std::move(which)), by_user(is_users) {}
@@ -22,11 +23,15 @@ struct DeviceAttribute final : Function {
   bool by_user;
 };
 
-// CopyTo, Pack and Unpack for the device in such an attribute.
-Tensor CopyToDeviceIn(const Attribute& device, const Tensor& x);
-Tensor PackOnDeviceIn(const Attribute& device, absl::Span<const Tensor> parts);
-std::vector<Tensor> UnpackFromDeviceIn(const Attribute& device,
-                                       const Tensor& x);
+struct PlacementAttributes {
+  const DeviceAttribute* device;
+};
+extern const Schema<PlacementAttributes> kCopyTo, kPack, kUnpack;
+extern const OpDef kCopyBack, kCopyLike;
+
+// Unpack from the device in these attributes.
+std::vector<Tensor> UnpackFrom(const PlacementAttributes& attributes,
+                               const Tensor& x);
 
 // The transpose of a copy of `like`: `x` on the device of `like`. Components
 // that `like` does not have are summed.

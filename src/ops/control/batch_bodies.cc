@@ -10,6 +10,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "src/core/fail.h"
+#include "src/ops/control/branch_ops.h"
 #include "src/ops/control/loop_ops.h"
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/elementwise.h"
@@ -80,11 +81,11 @@ Varying VaryingOutputs(const OpDef& op, Attributes attributes, Varying& inputs,
     if (!VaryingResults(parts.condition, inputs).back()) return carry;
     std::fill(inputs.begin() + parts.num_captures, inputs.end(), true);
   } else if (any && op.control == Control::kCall) {
-    return VaryingResults(SubgraphOf(attributes[0]), inputs);
+    return VaryingResults(BodyOf(attributes), inputs);
   } else if (any && op.control == Control::kBranch && !inputs[0]) {
     const VaryingSpan operands = VaryingSpan(inputs).subspan(1);
-    Varying either = VaryingResults(SubgraphOf(attributes[0]), operands);
-    const Varying other = VaryingResults(SubgraphOf(attributes[1]), operands);
+    Varying either = VaryingResults(BranchOf(attributes, true), operands);
+    const Varying other = VaryingResults(BranchOf(attributes, false), operands);
     for (size_t i = 0; i < num_outputs; ++i) either[i] |= other[i];
     return either;
   }
@@ -108,33 +109,33 @@ class BodyBatcher {
     if (IsScan(call_.op)) return OfScan();
     if (IsWhile(call_.op)) return OfWhile();
     const auto body = [&](Leaves x) {
-      return Mapped(SubgraphOf(call_.attributes[0]), x);
+      return Mapped(BodyOf(call_.attributes), x);
     };
     return FlatCheckpoint(body, inputs_);
   }
 
  private:
   Tensors OfCond() const {
-    const auto branch = [&](size_t i, Leaves x) {
-      return Mapped(SubgraphOf(call_.attributes[i]), x.subspan(1));
+    const auto branch = [&](bool holds, Leaves x) {
+      return Mapped(BranchOf(call_.attributes, holds), x.subspan(1));
     };
     if (!batched_[0]) {
       return FlatCond(
-          inputs_[0], [&](Leaves) { return branch(0, inputs_); },
-          [&](Leaves) { return branch(1, inputs_); });
+          inputs_[0], [&](Leaves) { return branch(true, inputs_); },
+          [&](Leaves) { return branch(false, inputs_); });
     }
     RefuseAssignments();
     if (size_ == 0) return ZeroOutputs();
-    const auto if_taken = [&](size_t i, const Tensor& takes) {
-      if (SubgraphOf(call_.attributes[i]).graph().nodes.empty())
-        return branch(i, inputs_);
+    const auto if_taken = [&](bool holds, const Tensor& takes) {
+      if (BranchOf(call_.attributes, holds).graph().nodes.empty())
+        return branch(holds, inputs_);
       return FlatCond(
           Sum(takes) > 0,
-          [&](Leaves) { return branch(i, WithStandIn(takes, inputs_)); },
+          [&](Leaves) { return branch(holds, WithStandIn(takes, inputs_)); },
           [&](Leaves) { return ZeroOutputs(); });
     };
-    const Tensors if_true = if_taken(0, inputs_[0]);
-    return SelectExamples(inputs_[0], if_true, if_taken(1, !inputs_[0]));
+    const Tensors if_true = if_taken(true, inputs_[0]);
+    return SelectExamples(inputs_[0], if_true, if_taken(false, !inputs_[0]));
   }
 
   Tensors OfScan() {

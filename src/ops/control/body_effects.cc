@@ -5,6 +5,7 @@
 
 #include "src/core/fail.h"
 #include "src/core/level.h"
+#include "src/ops/control/branch_ops.h"
 #include "src/ops/control/effect_journal.h"
 #include "src/ops/control/loop_ops.h"
 #include "src/ops/primitives.h"
@@ -120,12 +121,12 @@ void SupplyOutputs(Tensors outputs) {
 void Reissue(const OpCall& call) {
   const Tensors inputs = Copy(call.inputs);
   if (call.op.control == Control::kBranch) {
-    const auto branch = [&](size_t i) {
-      return [&, i](Leaves) {
-        return SubgraphOf(call.attributes[i])(Leaves(inputs).subspan(1));
+    const auto branch = [&](bool holds) {
+      return [&, holds](Leaves) {
+        return BranchOf(call.attributes, holds)(Leaves(inputs).subspan(1));
       };
     };
-    SetOutputs(call, FlatCond(inputs[0], branch(0), branch(1)));
+    SetOutputs(call, FlatCond(inputs[0], branch(true), branch(false)));
   } else if (IsScan(call.op)) {
     const ScanParts parts(call.attributes);
     const auto step = [&](Leaves rest) {

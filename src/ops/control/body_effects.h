@@ -3,8 +3,6 @@
 #ifndef TAPEFLOW_SRC_OPS_CONTROL_BODY_EFFECTS_H_
 #define TAPEFLOW_SRC_OPS_CONTROL_BODY_EFFECTS_H_
 
-#include <cstddef>
-
 #include "src/core/op.h"
 #include "src/graph/subgraph.h"
 #include "src/transforms/flat.h"
@@ -32,19 +30,13 @@ void SupplyOutputs(Tensors outputs);
 [[noreturn]] void ThrowComponentsDisagree(const char* who);
 
 // `op` for bodies with effects. It may have no output, so `infer` must allow
-// for that. Closure finds it by `name`, which is the op's and "WithEffects".
+// for that.
 constexpr OpDef WithEffects(OpDef op, const char* name) {
   op.name = name;
   op.expand = DifferentiateEffects;
   op.num_variables = kAnyVariables;
+  op.with_effects = nullptr;
   return op;
-}
-
-// The type of an output of the body in attribute `kBody`, if it has any.
-template <size_t kBody>
-TensorType InferFromAnyBody(const OpCall& call, int output) {
-  if (call.outputs.empty()) return {};
-  return SubgraphOf(call.attributes[kBody]).output_type(output);
 }
 
 }  // namespace tapeflow::internal

@@ -1,5 +1,4 @@
-// Checkpoint(inputs...) runs its body. Being one op, it leaves only its inputs
-// on a tape.
+
 
 #include "tapeflow/transforms/checkpoint.h"
 
@@ -7,34 +6,42 @@
 #include "src/core/ragged.h"
 #include "src/graph/closure.h"
 #include "src/ops/control/batch_bodies.h"
+#include "src/ops/control/body_checks.h"
 #include "src/ops/control/body_effects.h"
+#include "src/ops/control/branch_ops.h"
 #include "src/ops/registry.h"
 #include "src/transforms/flat.h"
 
 namespace tapeflow::internal {
 namespace {
 
-constexpr const char* kCheckpointAttributes[] = {"body"};
+TensorType InferCheckpoint(const OpCall& call, int output) {
+  const Subgraph& body = BodyOf(call.attributes);
+  if (output == 0) OutputsOf(call, body, InputTypes(call));
+  return call.outputs.empty() ? TensorType() : body.output_type(output);
+}
 
 constexpr OpDef CheckpointOp() {
   return {.name = "Checkpoint",
           .num_inputs = kVariadic,
           .num_outputs = kVariadic,
-          .attribute_names = kCheckpointAttributes,
-          .infer = InferFromAnyBody<0>,
+          .infer = InferCheckpoint,
           .batch = BatchBodies,
           .run = ReplayBody,
           .linearity = Linearity::kUnknown,
-          .control = Control::kCall};
+          .control = Control::kCall,
+          .with_effects = &kCheckpointWithEffects};
 }
-
-constinit const OpDef kCheckpoint = CheckpointOp();
-constinit const OpDef kCheckpointWithEffects =
-    WithEffects(CheckpointOp(), "CheckpointWithEffects");
 
 }  // namespace
 
-OpDefs CheckpointOps() { return {&kCheckpoint, &kCheckpointWithEffects}; }
+constinit const Schema<BodyAttributes> kCheckpoint(CheckpointOp());
+constinit const Schema<BodyAttributes> kCheckpointWithEffects(
+    WithEffects(CheckpointOp(), "CheckpointWithEffects"));
+
+void AddCheckpointOps(OpRegistry& ops) {
+  ops.Add({&kCheckpoint, &kCheckpointWithEffects});
+}
 
 Tensors FlatCheckpoint(FlatBody body, Leaves x) {
   if (thread_state.open_levels == 0 || AnyRagged(Borrow(x)))
@@ -53,7 +60,8 @@ Tensors FlatCheckpoint(FlatBody body, Leaves x) {
   };
   try {
     const Closure closure({with_variables}, TypesOf(values));
-    return closure.Call(kCheckpoint, {}, values, {closure.body(0)},
+    return closure.Call(kCheckpoint, {}, values,
+                        ToList(BodyAttributes{closure.body(0).get()}),
                         closure.body(0)->num_outputs());
   } catch (const RaggedError&) {
     // It has no graph, so its tensors are kept instead.

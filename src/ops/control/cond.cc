@@ -1,46 +1,61 @@
-// Cond(predicate, operands...), whose two bodies map the operands to the
-// outputs.
+
 
 #include <optional>
 
 #include "src/core/fail.h"
 #include "src/graph/closure.h"
 #include "src/ops/control/batch_bodies.h"
+#include "src/ops/control/body_checks.h"
 #include "src/ops/control/body_effects.h"
+#include "src/ops/control/branch_ops.h"
 #include "src/ops/registry.h"
 #include "src/transforms/flat.h"
 
 namespace tapeflow::internal {
 namespace {
 
+TensorType InferCond(const OpCall& call, int output) {
+  const auto cond = AttributesOf<CondAttributes>(call);
+  if (output == 0) {
+    Needs(call, IsPredicate(call.input(0).type()), "a bool[] predicate");
+    NeedsPlain(call, call.inputs.first(1));
+    const Types inputs = InputTypes(call);
+    const TypeSpan operands = TypeSpan(inputs).subspan(1);
+    Needs(call,
+          OutputsOf(call, *cond.if_true, operands) ==
+              OutputsOf(call, *cond.if_false, operands),
+          "branches that give the same types");
+  }
+  return call.outputs.empty() ? TensorType()
+                              : cond.if_true->output_type(output);
+}
+
 void RunCond(const OpCall& call) {
   const std::optional<bool> holds = Decision(call.input(0));
   if (!holds) ThrowComponentsDisagree("Cond");
-  SetOutputs(call, SubgraphOf(call.attributes[*holds ? 0 : 1])(
-                       Copy(call.inputs.subspan(1))));
+  SetOutputs(call,
+             BranchOf(call.attributes, *holds)(Copy(call.inputs.subspan(1))));
 }
-
-constexpr const char* kCondAttributes[] = {"if_true", "if_false"};
 
 constexpr OpDef CondOp() {
   return {.name = "Cond",
           .num_inputs = kVariadic,
           .num_outputs = kVariadic,
-          .attribute_names = kCondAttributes,
-          .infer = InferFromAnyBody<0>,
+          .infer = InferCond,
           .batch = BatchBodies,
           .run = RunCond,
           .linearity = Linearity::kUnknown,
-          .control = Control::kBranch};
+          .control = Control::kBranch,
+          .with_effects = &kCondWithEffects};
 }
-
-constinit const OpDef kCond = CondOp();
-constinit const OpDef kCondWithEffects =
-    WithEffects(CondOp(), "CondWithEffects");
 
 }  // namespace
 
-OpDefs CondOps() { return {&kCond, &kCondWithEffects}; }
+constinit const Schema<CondAttributes> kCond(CondOp());
+constinit const Schema<CondAttributes> kCondWithEffects(
+    WithEffects(CondOp(), "CondWithEffects"));
+
+void AddCondOps(OpRegistry& ops) { ops.Add({&kCond, &kCondWithEffects}); }
 
 Tensors FlatCond(const Tensor& predicate, FlatBody if_true, FlatBody if_false) {
   const Tensor condition = CheckedPredicate("Cond", predicate);
@@ -56,7 +71,8 @@ Tensors FlatCond(const Tensor& predicate, FlatBody if_true, FlatBody if_false) {
     }
   }
   return closure.Call(kCond, {condition}, {},
-                      {closure.body(0), closure.body(1)}, first.num_outputs());
+                      ToList(CondAttributes{&first, &second}),
+                      first.num_outputs());
 }
 
 }  // namespace tapeflow::internal

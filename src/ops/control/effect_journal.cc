@@ -10,6 +10,7 @@
 #include "src/graph/replay.h"
 #include "src/ops/batching.h"
 #include "src/ops/control/body_effects.h"
+#include "src/ops/control/branch_ops.h"
 #include "src/ops/control/loop_ops.h"
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/elementwise.h"
@@ -93,24 +94,23 @@ Tensors RunFromEntries(const Subgraph& body, Leaves all) {
 }
 
 Tensors RecordCond(Attributes attributes, Leaves inputs) {
-  const auto branch = [&](size_t taken) {
+  const auto branch = [&](bool taken) {
     return [&, taken](Leaves) {
-      const Subgraph& body = SubgraphOf(attributes[taken]);
+      const Subgraph& body = BranchOf(attributes, taken);
       Tensors all = RunAndRecord(body, inputs.subspan(1));
       Tensors zeros;
-      for (const TensorType& type :
-           EntriesOf(SubgraphOf(attributes[1 - taken])))
+      for (const TensorType& type : EntriesOf(BranchOf(attributes, !taken)))
         zeros.push_back(Filled(type, 0));
-      all.insert(taken == 0 ? all.end() : all.begin() + body.num_outputs(),
+      all.insert(taken ? all.end() : all.begin() + body.num_outputs(),
                  zeros.begin(), zeros.end());
       return all;
     };
   };
-  return FlatCond(inputs[0], branch(0), branch(1));
+  return FlatCond(inputs[0], branch(true), branch(false));
 }
 
 Tensors ReplayCond(Attributes attributes, Leaves all) {
-  const Subgraph& if_true = SubgraphOf(attributes[0]);
+  const Subgraph& if_true = BranchOf(attributes, true);
   const size_t count = if_true.graph().inputs.size();
   const Leaves operands = all.subspan(1, count);
   const Leaves if_false_entries =
@@ -118,7 +118,7 @@ Tensors ReplayCond(Attributes attributes, Leaves all) {
   return FlatCond(
       all[0], [&](Leaves) { return RunFromEntries(if_true, all.subspan(1)); },
       [&](Leaves) {
-        return RunFromEntries(SubgraphOf(attributes[1]),
+        return RunFromEntries(BranchOf(attributes, false),
                               Join({operands, if_false_entries}));
       });
 }
@@ -153,7 +153,7 @@ Tensors RecordBodies(const OpCall& call) {
   if (IsWhile(call.op))
     return RunAndRecord(BoundedWhile(WhileParts(call.attributes)), inputs);
   const auto body = [&](Leaves x) {
-    return RunAndRecord(SubgraphOf(call.attributes[0]), x);
+    return RunAndRecord(BodyOf(call.attributes), x);
   };
   // Only a further transform has any use for the checkpoint.
   const bool is_seen = thread_state.tracer != nullptr ||
@@ -166,11 +166,11 @@ Tensors RecordBodies(const OpCall& call) {
 bool GoesOpByOp(const OpCall& call, JournalLayout layout) {
   if (layout == JournalLayout::kFixed || !HoldsEffects(call.op)) return false;
   // A checkpoint of plain effects has the same journal either way.
-  const bool stays =
-      call.op.control == Control::kCall &&
-      std::ranges::none_of(
-          SubgraphOf(call.attributes[0]).graph().nodes,
-          [](const Graph::Node& node) { return HoldsEffects(*node.op); });
+  const bool stays = call.op.control == Control::kCall &&
+                     std::ranges::none_of(BodyOf(call.attributes).graph().nodes,
+                                          [](const Graph::Node& node) {
+                                            return HoldsEffects(*node.op);
+                                          });
   return !stays && CanRunEagerly(call);
 }
 
@@ -201,7 +201,7 @@ Tensors RunFromJournal(const OpDef& op, Attributes attributes, Leaves inputs) {
     return StagedScan(step, parts.Carry(inputs), parts.Xs(inputs),
                       {parts.reverse});
   }
-  if (!IsWhile(op)) return RunFromEntries(SubgraphOf(attributes[0]), inputs);
+  if (!IsWhile(op)) return RunFromEntries(BodyOf(attributes), inputs);
   const WhileParts parts(attributes);
   if (parts.options.max_iterations)
     return RunFromEntries(BoundedWhile(parts), inputs);

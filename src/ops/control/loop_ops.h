@@ -4,8 +4,8 @@
 #define TAPEFLOW_SRC_OPS_CONTROL_LOOP_OPS_H_
 
 #include <cstddef>
-#include <string_view>
 
+#include "src/core/schema.h"
 #include "src/graph/subgraph.h"
 #include "src/transforms/flat.h"
 
@@ -13,12 +13,22 @@ namespace tapeflow::internal {
 
 // Scan(captures..., carry..., xs...) gives (carry..., ys...). Its body maps the
 // same lists for one step.
+struct ScanAttributes {
+  const Subgraph* body;
+  int64_t num_captures;
+  int64_t num_carried;
+  bool reverse = false;
+};
+extern const Schema<ScanAttributes> kScan, kScanWithEffects;
+
 struct ScanParts {
   explicit ScanParts(Attributes attributes)
-      : body(SubgraphOf(attributes[0])),
-        num_captures(std::get<int64_t>(attributes[1])),
-        num_carried(std::get<int64_t>(attributes[2])),
-        reverse(std::get<bool>(attributes[3])) {}
+      : ScanParts(FromList<ScanAttributes>(attributes)) {}
+  explicit ScanParts(const ScanAttributes& scan)
+      : body(*scan.body),
+        num_captures(scan.num_captures),
+        num_carried(scan.num_carried),
+        reverse(scan.reverse) {}
 
   // The parts of a list that is laid out like the inputs, or like the outputs.
   Leaves Captures(Leaves inputs) const { return inputs.first(num_captures); }
@@ -39,13 +49,21 @@ struct ScanParts {
 
 // While(captures..., carry...) gives the last carry. Its body maps the inputs
 // to the next carry, and the last output of its condition is the predicate.
+struct WhileAttributes {
+  const Subgraph* condition;
+  const Subgraph* body;
+  int64_t max_iterations = -1;  // -1 for no limit.
+};
+extern const Schema<WhileAttributes> kWhile, kWhileWithEffects;
+
 struct WhileParts {
   explicit WhileParts(Attributes attributes)
-      : condition(SubgraphOf(attributes[0])),
-        body(SubgraphOf(attributes[1])),
+      : WhileParts(FromList<WhileAttributes>(attributes)) {}
+  explicit WhileParts(const WhileAttributes& loop)
+      : condition(*loop.condition),
+        body(*loop.body),
         num_captures(body.graph().inputs.size() - body.num_outputs()) {
-    if (const int64_t limit = std::get<int64_t>(attributes[2]); limit >= 0)
-      options.max_iterations = limit;
+    if (loop.max_iterations >= 0) options.max_iterations = loop.max_iterations;
   }
 
   Leaves Captures(Leaves inputs) const { return inputs.first(num_captures); }
@@ -60,14 +78,9 @@ struct WhileParts {
   WhileOptions options;
 };
 
-// With effects or without.
-inline bool IsScan(const OpDef& op) {
-  return op.control == Control::kLoop &&
-         std::string_view(op.name).starts_with("Scan");
-}
-inline bool IsWhile(const OpDef& op) {
-  return op.control == Control::kLoop && !IsScan(op);
-}
+// With effects or without, and compiled or not: all share one shape rule.
+inline bool IsScan(const OpDef& op) { return op.infer == kScan.infer; }
+inline bool IsWhile(const OpDef& op) { return op.infer == kWhile.infer; }
 
 // FlatScan as one op even in eager code, so that a tape keeps only its inputs.
 Tensors StagedScan(FlatBody body, Leaves carry, Leaves xs, ScanOptions options);

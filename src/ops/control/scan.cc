@@ -10,6 +10,7 @@
 #include "src/graph/closure.h"
 #include "src/ops/batching.h"
 #include "src/ops/control/batch_bodies.h"
+#include "src/ops/control/body_checks.h"
 #include "src/ops/control/body_effects.h"
 #include "src/ops/control/loop_ops.h"
 #include "src/ops/registry.h"
@@ -59,9 +60,34 @@ Tensors RunSteps(FlatBody body, Tensors carry, Leaves xs, bool reverse) {
 
 int64_t LengthOf(const OpCall& call) { return call.inputs.back()->shape()[0]; }
 
+void CheckScan(const OpCall& call, const ScanParts& parts) {
+  const Types inputs = InputTypes(call);
+  const size_t captures = parts.num_captures;
+  const size_t carried = parts.num_carried;
+  Needs(call,
+        captures < inputs.size() && carried < inputs.size() - captures &&
+            carried <= call.outputs.size(),
+        "its captures, its carry and a tensor to scan over");
+  NeedsPlain(call, call.inputs.subspan(captures));
+  Types step = inputs;
+  for (size_t i = inputs.size(); i-- > captures + carried;) {
+    Needs(
+        call,
+        call.input(i).rank() > 0 && call.input(i).shape()[0] == LengthOf(call),
+        "tensors to scan over that share a first axis");
+    step[i] = RowType(call.input(i));
+  }
+  const Types results = OutputsOf(call, parts.body, step);
+  Needs(call,
+        TypeSpan(results).first(carried) ==
+            TypeSpan(inputs).subspan(captures, carried),
+        "a body that keeps the types of the carry");
+}
+
 TensorType InferScan(const OpCall& call, int output) {
-  if (call.outputs.empty()) return {};
   const ScanParts parts(call.attributes);
+  if (output == 0) CheckScan(call, parts);
+  if (call.outputs.empty()) return {};
   const TensorType& type = parts.body.output_type(output);
   if (static_cast<size_t>(output) < parts.num_carried) return type;
   return {type.dtype, Shape(Prepend(LengthOf(call), type.shape), "Scan")};
@@ -100,28 +126,25 @@ void RunScan(const OpCall& call) {
   SetOutputs(call, std::move(carry));
 }
 
-constexpr const char* kScanAttributes[] = {"body", "num_captures",
-                                           "num_carried", "reverse"};
-
 constexpr OpDef ScanOp() {
   return {.name = "Scan",
           .num_inputs = kVariadic,
           .num_outputs = kVariadic,
-          .attribute_names = kScanAttributes,
           .infer = InferScan,
           .batch = BatchBodies,
           .run = RunScan,
           .linearity = Linearity::kUnknown,
-          .control = Control::kLoop};
+          .control = Control::kLoop,
+          .with_effects = &kScanWithEffects};
 }
-
-constinit const OpDef kScan = ScanOp();
-constinit const OpDef kScanWithEffects =
-    WithEffects(ScanOp(), "ScanWithEffects");
 
 }  // namespace
 
-OpDefs ScanOps() { return {&kScan, &kScanWithEffects}; }
+constinit const Schema<ScanAttributes> kScan(ScanOp());
+constinit const Schema<ScanAttributes> kScanWithEffects(
+    WithEffects(ScanOp(), "ScanWithEffects"));
+
+void AddScanOps(OpRegistry& ops) { ops.Add({&kScan, &kScanWithEffects}); }
 
 Tensor StepNumbers(int64_t length) {
   if (length < 0) Fail("Scan", "the length must not be negative, got ", length);
@@ -157,9 +180,9 @@ Tensors StagedScan(FlatBody body, Leaves carry, Leaves xs,
     return outputs;
   };
   const Closure closure({checked}, types);
-  const Attribute attributes[] = {
-      closure.body(0), static_cast<int64_t>(closure.num_captures()),
-      static_cast<int64_t>(carry.size()), options.reverse};
+  const auto attributes = ToList(ScanAttributes{
+      closure.body(0).get(), static_cast<int64_t>(closure.num_captures()),
+      std::ssize(carry), options.reverse});
   return closure.Call(kScan, {}, Join({carry, xs}), attributes,
                       closure.body(0)->num_outputs());
 }

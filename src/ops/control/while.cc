@@ -7,6 +7,7 @@
 #include "src/core/ragged.h"
 #include "src/graph/closure.h"
 #include "src/ops/control/batch_bodies.h"
+#include "src/ops/control/body_checks.h"
 #include "src/ops/control/body_effects.h"
 #include "src/ops/control/loop_ops.h"
 #include "src/ops/registry.h"
@@ -27,6 +28,29 @@ bool RunReadableSteps(FlatBody condition, FlatBody body, Tensors& carry,
   }
 }
 
+void CheckWhile(const OpCall& call, const WhileAttributes& loop) {
+  const Types inputs = InputTypes(call);
+  const Types tests = ResultsOf(call, *loop.condition, inputs);
+  Needs(call, !tests.empty() && IsPredicate(tests.back()),
+        "a condition that gives bool[]");
+  const Types carry = OutputsOf(call, *loop.body, inputs);
+  Needs(call,
+        carry.size() <= inputs.size() &&
+            TypeSpan(inputs).last(carry.size()) == TypeSpan(carry),
+        "a body that keeps the types of the carry");
+  NeedsPlain(call, call.inputs.last(carry.size()));
+  Needs(call, !loop.condition->assigns() && !loop.condition->draws(),
+        "a condition that changes no variable");
+  Needs(call, loop.max_iterations >= -1,
+        "max_iterations of 0 or more, or -1 for none");
+}
+
+TensorType InferWhile(const OpCall& call, int output) {
+  const auto loop = AttributesOf<WhileAttributes>(call);
+  if (output == 0) CheckWhile(call, loop);
+  return call.outputs.empty() ? TensorType() : loop.body->output_type(output);
+}
+
 void RunWhile(const OpCall& call) {
   WhileParts parts(call.attributes);
   const Tensors inputs = Copy(call.inputs);
@@ -40,28 +64,25 @@ void RunWhile(const OpCall& call) {
   SetOutputs(call, std::move(carry));
 }
 
-constexpr const char* kWhileAttributes[] = {"condition", "body",
-                                            "max_iterations"};
-
 constexpr OpDef WhileOp() {
   return {.name = "While",
           .num_inputs = kVariadic,
           .num_outputs = kVariadic,
-          .attribute_names = kWhileAttributes,
-          .infer = InferFromAnyBody<1>,
+          .infer = InferWhile,
           .batch = BatchBodies,
           .run = RunWhile,
           .linearity = Linearity::kUnknown,
-          .control = Control::kLoop};
+          .control = Control::kLoop,
+          .with_effects = &kWhileWithEffects};
 }
-
-constinit const OpDef kWhile = WhileOp();
-constinit const OpDef kWhileWithEffects =
-    WithEffects(WhileOp(), "WhileWithEffects");
 
 }  // namespace
 
-OpDefs WhileOps() { return {&kWhile, &kWhileWithEffects}; }
+constinit const Schema<WhileAttributes> kWhile(WhileOp());
+constinit const Schema<WhileAttributes> kWhileWithEffects(
+    WithEffects(WhileOp(), "WhileWithEffects"));
+
+void AddWhileOps(OpRegistry& ops) { ops.Add({&kWhile, &kWhileWithEffects}); }
 
 void ThrowUnfinishedLoop() {
   FailWith(ErrorCode::kOutOfRange, "While",
@@ -118,7 +139,8 @@ Tensors FlatWhile(FlatBody condition, FlatBody body, Leaves carry,
   }
   return closure.Call(
       kWhile, {}, now,
-      {closure.body(0), closure.body(1), options.max_iterations.value_or(-1)},
+      ToList(WhileAttributes{closure.body(0).get(), closure.body(1).get(),
+                             options.max_iterations.value_or(-1)}),
       closure.body(1)->num_outputs());
 }
 

@@ -7,9 +7,10 @@
 #include <utility>
 #include <vector>
 
-#include "src/core/ragged.h"
 #include "src/ops/checks.h"
+#include "src/ops/composite.h"
 #include "src/ops/primitives.h"
+#include "src/ops/registry.h"
 #include "tapeflow/ops/diagonal.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/matmul.h"
@@ -319,15 +320,16 @@ class Contraction {
 }  // namespace internal
 
 Tensor Dot(const Tensor& a, const Tensor& b) {
-  if (internal::IsRagged(a, b)) return internal::ByComponent(Dot, a, b);
-  internal::CheckVectors("Dot", a, b);
-  if (a.shape()[-1] != b.shape()[-1]) {
-    internal::Fail("Dot", "the last sizes of ", a.shape(), " and ", b.shape(),
-                   " must be equal");
-  }
-  if (b.rank() == 1) return MatMul(a, b);
-  if (a.rank() == 1) return MatMul(b, a);
-  return internal::UncheckedCast(Sum(a * b, {-1}), a.dtype());
+  return internal::Composite(a, b, [&](const Tensor& a, const Tensor& b) {
+    internal::CheckVectors("Dot", a, b);
+    if (a.shape()[-1] != b.shape()[-1]) {
+      internal::Fail("Dot", "the last sizes of ", a.shape(), " and ", b.shape(),
+                     " must be equal");
+    }
+    if (b.rank() == 1) return MatMul(a, b);
+    if (a.rank() == 1) return MatMul(b, a);
+    return internal::UncheckedCast(Sum(a * b, {-1}), a.dtype());
+  });
 }
 
 Tensor Outer(const Tensor& a, const Tensor& b) {
@@ -336,13 +338,21 @@ Tensor Outer(const Tensor& a, const Tensor& b) {
 }
 
 Tensor Einsum(std::string_view equation, absl::Span<const Tensor> operands) {
-  if (const auto inputs = internal::Borrow(operands);
-      internal::AnyRagged(inputs)) {
-    return internal::MapComponents(inputs, [&](absl::Span<const Tensor> parts) {
-      return std::vector{Einsum(equation, parts)};
-    })[0];
-  }
-  return internal::Contraction({equation, operands}, operands).Run();
+  return internal::Composite(
+      internal::Inputs(internal::Borrow(operands)), [&](internal::Inputs own) {
+        std::vector<Tensor> tensors;
+        for (const Tensor* operand : own) tensors.push_back(*operand);
+        return internal::Contraction({equation, tensors}, tensors).Run();
+      });
 }
 
+namespace internal {
+
+void AddEinsumOps(OpRegistry& ops) {
+  ops.AddFunction("Dot", Dot);
+  ops.AddFunction("Outer", Outer);
+  ops.AddFunction("Einsum", Einsum, {"equation"});
+}
+
+}  // namespace internal
 }  // namespace tapeflow

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <initializer_list>
 
-#include "src/core/ragged.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/composite.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/matmul.h"
 #include "tapeflow/ops/rearrange.h"
@@ -119,22 +119,23 @@ TensorType InferSvd(const OpCall& call, int output) {
 // becomes more columns, so that the matrix is factorised once.
 Tensor SolveSystem(const OpDef& op, const Tensor& a, const Tensor& b,
                    Attributes attributes) {
-  if (IsRagged(a, b)) return ByComponent(SolveSystem, op, a, b, attributes);
-  CheckSquare(op.name, a);
-  const Shape batch = CheckRightSide(op.name, a, b);
-  const int64_t n = a.shape()[-1];
-  if (b.rank() == 1) {
-    return Reshape(SolveSystem(op, a, Reshape(b, {n, 1}), attributes),
-                   Append(batch, {n}));
-  }
-  if (a.rank() == 2 && b.rank() > 2 && b.size() > 0) {
-    const Tensor rows = MoveAxis(b, -2, 0);
-    const Tensor x = SolveSystem(op, a, Reshape(rows, {n, -1}), attributes);
-    return MoveAxis(Reshape(x, rows.shape()), 0, -2);
-  }
-  const Tensor left = BroadcastTo(a, Append(batch, {n, n}));
-  const Tensor right = BroadcastTo(b, Append(batch, {n, b.shape()[-1]}));
-  return Apply(op, {&right, &left}, attributes);
+  return Composite(a, b, [&](const Tensor& a, const Tensor& b) {
+    CheckSquare(op.name, a);
+    const Shape batch = CheckRightSide(op.name, a, b);
+    const int64_t n = a.shape()[-1];
+    if (b.rank() == 1) {
+      return Reshape(SolveSystem(op, a, Reshape(b, {n, 1}), attributes),
+                     Append(batch, {n}));
+    }
+    if (a.rank() == 2 && b.rank() > 2 && b.size() > 0) {
+      const Tensor rows = MoveAxis(b, -2, 0);
+      const Tensor x = SolveSystem(op, a, Reshape(rows, {n, -1}), attributes);
+      return MoveAxis(Reshape(x, rows.shape()), 0, -2);
+    }
+    const Tensor left = BroadcastTo(a, Append(batch, {n, n}));
+    const Tensor right = BroadcastTo(b, Append(batch, {n, b.shape()[-1]}));
+    return Apply(op, {&right, &left}, attributes);
+  });
 }
 
 void BatchSolve(const BatchedCall& batch) {
@@ -143,67 +144,48 @@ void BatchSolve(const BatchedCall& batch) {
       SolveSystem(call.op, *batch.values[1], *batch.values[0], call.attributes);
 }
 
-// The inputs are b and then a, because the op is linear in b.
-constexpr OpDef SolveOp(const char* name,
-                        absl::Span<const char* const> attribute_names) {
+constexpr OpDef SolveOp(const char* name) {
   return {.name = name,
           .num_inputs = 2,
-          .attribute_names = attribute_names,
+
           .infer = InferSolution,
           .batch = BatchSolve,
           .linearity = Linearity::kInFirst};
 }
 
 constexpr OpDef MatrixOp(const char* name, decltype(OpDef::infer) infer,
-                         int num_outputs = 1,
-                         absl::Span<const char* const> attribute_names = {}) {
+                         int num_outputs = 1) {
   return {.name = name,
           .num_outputs = num_outputs,
-          .attribute_names = attribute_names,
+
           .infer = infer,
           .batch = BatchLeadingAxes};
 }
 
-constexpr OpDef DerivativeOp(const char* name) {
+// Its kernel keeps a matrix for each subset of the directions.
+TensorType InferExpDerivative(const OpCall& call, int output) {
+  if (call.inputs.size() > 20) Fail(call.op.name, "needs at most 20 inputs");
+  return InferSquare(call, output);
+}
+
+constexpr OpDef DerivativeOp(const char* name, decltype(OpDef::infer) infer) {
   return {.name = name,
           .num_inputs = kVariadic,
-          .infer = InferSquare,
+          .infer = infer,
           .batch = BatchLeadingAxes,
           .linearity = Linearity::kInFirst};
 }
 
-constexpr const char* kSolveAttributes[] = {"chain", "transpose"};
-constexpr const char* kTriangularAttributes[] = {"chain", "transpose", "lower",
-                                                 "unit_diagonal"};
-constexpr const char* kQrAttributes[] = {"needs_full_rank"};
-
-constinit const OpDef kSolve = SolveOp("Solve", kSolveAttributes);
-constinit const OpDef kTriangularSolve =
-    SolveOp("TriangularSolve", kTriangularAttributes);
-constinit const OpDef kInverse = MatrixOp("Inverse", InferSquare);
-constinit const OpDef kDet = MatrixOp("Det", InferDeterminant);
-constinit const OpDef kLogDet = MatrixOp("LogDet", InferDeterminant, 2);
-constinit const OpDef kCholesky = MatrixOp("Cholesky", InferSquare);
-constinit const OpDef kQr = MatrixOp("Qr", InferQr, 2, kQrAttributes);
-constinit const OpDef kEigh = MatrixOp("Eigh", InferEigh, 2);
-constinit const OpDef kSvd = MatrixOp("Svd", InferSvd, 3);
-constinit const OpDef kMatrixExp = MatrixOp("MatrixExp", InferSquare);
-constinit const OpDef kCofactor = MatrixOp("Cofactor", InferSquare);
-constinit const OpDef kCofactorDerivative = DerivativeOp("CofactorDerivative");
-constinit const OpDef kMatrixExpDerivative =
-    DerivativeOp("MatrixExpDerivative");
-
 Tensor SolveGeneral(const Tensor& a, const Tensor& b, bool transpose,
                     bool chain) {
-  const Attribute attributes[] = {chain, transpose};
-  return SolveSystem(kSolve, a, b, attributes);
+  return SolveSystem(kSolve, a, b, ToList(SolveAttributes{chain, transpose}));
 }
 
 Tensor SolveTriangular(const Tensor& a, const Tensor& b,
                        TriangularOptions options, bool chain) {
-  const Attribute attributes[] = {chain, options.transpose, options.lower,
-                                  options.unit_diagonal};
-  return SolveSystem(kTriangularSolve, a, b, attributes);
+  const TriangularSolveAttributes attributes = {
+      {chain, options.transpose}, options.lower, options.unit_diagonal};
+  return SolveSystem(kTriangularSolve, a, b, ToList(attributes));
 }
 
 TensorList Factors(const OpDef& op, const Tensor& a,
@@ -214,27 +196,38 @@ TensorList Factors(const OpDef& op, const Tensor& a,
 }
 
 QrResult FactorQr(const Tensor& a, bool needs_full_rank) {
-  const Attribute attributes[] = {needs_full_rank};
-  const TensorList factors = Factors(kQr, a, attributes);
+  const TensorList factors =
+      Factors(kQr, a, ToList(QrAttributes{needs_full_rank}));
   return {factors[0], factors[1]};
 }
 
 }  // namespace
 
-OpDefs LinalgOps() {
-  return {&kSolve,
-          &kTriangularSolve,
-          &kInverse,
-          &kDet,
-          &kLogDet,
-          &kCholesky,
-          &kQr,
-          &kEigh,
-          &kSvd,
-          &kMatrixExp,
-          &kCofactor,
-          &kCofactorDerivative,
-          &kMatrixExpDerivative};
+constinit const Schema<SolveAttributes> kSolve(SolveOp("Solve"));
+constinit const Schema<TriangularSolveAttributes> kTriangularSolve(
+    SolveOp("TriangularSolve"));
+constinit const OpDef kInverse = MatrixOp("Inverse", InferSquare);
+constinit const OpDef kDet = MatrixOp("Det", InferDeterminant);
+constinit const OpDef kLogDet = MatrixOp("LogDet", InferDeterminant, 2);
+constinit const OpDef kCholesky = MatrixOp("Cholesky", InferSquare);
+constinit const Schema<QrAttributes> kQr(MatrixOp("Qr", InferQr, 2));
+constinit const OpDef kEigh = MatrixOp("Eigh", InferEigh, 2);
+constinit const OpDef kSvd = MatrixOp("Svd", InferSvd, 3);
+constinit const OpDef kMatrixExp = MatrixOp("MatrixExp", InferSquare);
+constinit const OpDef kCofactor = MatrixOp("Cofactor", InferSquare);
+constinit const OpDef kCofactorDerivative =
+    DerivativeOp("CofactorDerivative", InferSquare);
+constinit const OpDef kMatrixExpDerivative =
+    DerivativeOp("MatrixExpDerivative", InferExpDerivative);
+
+void AddLinalgOps(OpRegistry& ops) {
+  ops.Add({&kSolve, &kTriangularSolve, &kInverse, &kDet, &kLogDet, &kCholesky,
+           &kQr, &kEigh, &kSvd, &kMatrixExp, &kCofactor, &kCofactorDerivative,
+           &kMatrixExpDerivative});
+  ops.AddFunction("Solve", Solve);
+  ops.AddFunction("TriangularSolve", TriangularSolve);
+  ops.AddFunction("LeastSquares", LeastSquares);
+  ops.AddFunction("Qr", Qr);
 }
 
 Tensor ChainSolve(const Tensor& a, const Tensor& b, bool transpose) {
@@ -244,16 +237,6 @@ Tensor ChainSolve(const Tensor& a, const Tensor& b, bool transpose) {
 Tensor ChainTriangularSolve(const Tensor& a, const Tensor& b,
                             TriangularOptions options) {
   return SolveTriangular(a, b, options, /*chain=*/true);
-}
-
-Tensor Cofactor(const Tensor& a) { return Apply(kCofactor, {&a}); }
-
-Tensor CofactorDerivative(Inputs directions_and_matrix) {
-  return Apply(kCofactorDerivative, directions_and_matrix);
-}
-
-Tensor MatrixExpDerivative(Inputs directions_and_matrix) {
-  return Apply(kMatrixExpDerivative, directions_and_matrix);
 }
 
 }  // namespace internal
@@ -269,21 +252,21 @@ Tensor TriangularSolve(const Tensor& a, const Tensor& b,
 
 // For a = q r, x = r⁻¹ qᵀ b. For a wide a = (q r)ᵀ, x = q r⁻ᵀ b.
 Tensor LeastSquares(const Tensor& a, const Tensor& b) {
-  if (internal::IsRagged(a, b))
-    return internal::ByComponent(LeastSquares, a, b);
-  internal::CheckMatrix("LeastSquares", a);
-  const Shape batch = internal::CheckRightSide("LeastSquares", a, b);
-  if (b.rank() == 1) {
-    return Reshape(LeastSquares(a, Reshape(b, {b.size(), 1})),
-                   internal::Append(batch, {a.shape()[-1]}));
-  }
-  const bool wide = a.shape()[-2] < a.shape()[-1];
-  const auto [q, r] = internal::FactorQr(wide ? SwapAxes(a, -2, -1) : a,
-                                         /*needs_full_rank=*/true);
-  const TriangularOptions options = {.lower = false, .transpose = wide};
-  return wide
-             ? MatMul(q, TriangularSolve(r, b, options))
-             : TriangularSolve(r, MatMul(q, b, {.transpose_a = true}), options);
+  return internal::Composite(a, b, [&](const Tensor& a, const Tensor& b) {
+    internal::CheckMatrix("LeastSquares", a);
+    const Shape batch = internal::CheckRightSide("LeastSquares", a, b);
+    if (b.rank() == 1) {
+      return Reshape(LeastSquares(a, Reshape(b, {b.size(), 1})),
+                     internal::Append(batch, {a.shape()[-1]}));
+    }
+    const bool wide = a.shape()[-2] < a.shape()[-1];
+    const auto [q, r] = internal::FactorQr(wide ? SwapAxes(a, -2, -1) : a,
+                                           /*needs_full_rank=*/true);
+    const TriangularOptions options = {.lower = false, .transpose = wide};
+    return wide ? MatMul(q, TriangularSolve(r, b, options))
+                : TriangularSolve(r, MatMul(q, b, {.transpose_a = true}),
+                                  options);
+  });
 }
 
 Tensor Inverse(const Tensor& a) {

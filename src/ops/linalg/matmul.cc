@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "src/core/ragged.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/composite.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/reduction.h"
@@ -48,23 +48,18 @@ TensorType ProductType(const char* op, const Tensor& a, const Tensor& b,
   return {a.dtype(), Shape(dims, op)};
 }
 
-MatMulOptions OptionsOf(const OpCall& call) {
-  return {call.attribute<bool>(0), call.attribute<bool>(1)};
-}
-
 TensorType InferProduct(const OpCall& call, int /*output*/) {
   if (call.input(0).rank() < 2 || call.input(1).rank() < 2) {
     Fail(call.op.name, "the op itself needs matrices, got shapes ",
          call.input(0).shape(), " and ", call.input(1).shape());
   }
   return ProductType(call.op.name, call.input(0), call.input(1),
-                     OptionsOf(call));
+                     AttributesOf<MatMulOptions>(call));
 }
 
 Tensor ApplyProduct(const OpDef& op, const Tensor& a, const Tensor& b,
                     MatMulOptions options) {
-  const Attribute attributes[] = {options.transpose_a, options.transpose_b};
-  return Apply(op, {&a, &b}, attributes);
+  return Apply(op, {&a, &b}, ToList(options));
 }
 
 // Brings vectors and batches to the primitive. A batch against one matrix
@@ -72,58 +67,63 @@ Tensor ApplyProduct(const OpDef& op, const Tensor& a, const Tensor& b,
 Tensor Product(const OpDef& op, const Tensor& a, const Tensor& b,
                MatMulOptions options) {
   if (a.rank() == 2 && b.rank() == 2) return ApplyProduct(op, a, b, options);
-  if (IsRagged(a, b)) return ByComponent(Product, op, a, b, options);
-  const TensorType type = ProductType(op.name, a, b, options);
-  if (a.rank() == 1) {
-    return Reshape(Product(op, Reshape(a, {1, a.size()}), b,
-                           {.transpose_b = options.transpose_b}),
-                   type.shape);
-  }
-  if (b.rank() == 1) {
-    return Reshape(Product(op, a, Reshape(b, {b.size(), 1}),
-                           {.transpose_a = options.transpose_a}),
-                   type.shape);
-  }
-  if (a.size() > 0 && b.size() > 0) {
-    const int64_t inner = a.shape()[options.transpose_a ? -2 : -1];
-    if (b.rank() == 2 && (!options.transpose_a || type.shape[-2] == 1)) {
-      return Reshape(ApplyProduct(op, Reshape(a, {-1, inner}), b,
-                                  {.transpose_b = options.transpose_b}),
+  return Composite(a, b, [&](const Tensor& a, const Tensor& b) {
+    const TensorType type = ProductType(op.name, a, b, options);
+    if (a.rank() == 1) {
+      return Reshape(Product(op, Reshape(a, {1, a.size()}), b,
+                             {.transpose_b = options.transpose_b}),
                      type.shape);
     }
-    if (a.rank() == 2 && type.shape[-1] == 1) {
-      return Reshape(ApplyProduct(op, Reshape(b, {-1, inner}), a,
-                                  {.transpose_b = !options.transpose_a}),
+    if (b.rank() == 1) {
+      return Reshape(Product(op, a, Reshape(b, {b.size(), 1}),
+                             {.transpose_a = options.transpose_a}),
                      type.shape);
     }
-  }
-  return ApplyProduct(op, a, b, options);
+    if (a.size() > 0 && b.size() > 0) {
+      const int64_t inner = a.shape()[options.transpose_a ? -2 : -1];
+      if (b.rank() == 2 && (!options.transpose_a || type.shape[-2] == 1)) {
+        return Reshape(ApplyProduct(op, Reshape(a, {-1, inner}), b,
+                                    {.transpose_b = options.transpose_b}),
+                       type.shape);
+      }
+      if (a.rank() == 2 && type.shape[-1] == 1) {
+        return Reshape(ApplyProduct(op, Reshape(b, {-1, inner}), a,
+                                    {.transpose_b = !options.transpose_a}),
+                       type.shape);
+      }
+    }
+    return ApplyProduct(op, a, b, options);
+  });
 }
 
 void BatchProduct(const BatchedCall& batch) {
   const OpCall& call = batch.call;
   const int64_t rank = std::max(call.input(0).rank(), call.input(1).rank());
-  call.outputs[0] = Product(call.op, batch.Aligned(0, rank),
-                            batch.Aligned(1, rank), OptionsOf(call));
+  call.outputs[0] =
+      Product(call.op, batch.Aligned(0, rank), batch.Aligned(1, rank),
+              AttributesOf<MatMulOptions>(call));
 }
-
-constexpr const char* kMatMulAttributes[] = {"transpose_a", "transpose_b"};
 
 constexpr OpDef ProductOp(const char* name) {
   return {.name = name,
           .num_inputs = 2,
-          .attribute_names = kMatMulAttributes,
           .infer = InferProduct,
           .batch = BatchProduct,
-          .linearity = Linearity::kBilinear};
+          .linearity = Linearity::kBilinear,
+          .may_fail = false};
 }
-
-constinit const OpDef kMatMul = ProductOp("MatMul");
-constinit const OpDef kChainMatMul = ProductOp("ChainMatMul");
 
 }  // namespace
 
-OpDefs MatMulOps() { return {&kMatMul, &kChainMatMul}; }
+constinit const Schema<MatMulOptions> kMatMul(ProductOp("MatMul"));
+constinit const Schema<MatMulOptions> kChainMatMul(ProductOp("ChainMatMul"));
+
+void AddMatMulOps(OpRegistry& ops) {
+  ops.Add({&kMatMul, &kChainMatMul});
+  ops.AddFunction("MatMul", MatMul);
+  ops.AddFunction("ChainMatMul", ChainMatMul);
+  ops.AddFunction("MatrixTrace", MatrixTrace);
+}
 
 }  // namespace internal
 
@@ -136,16 +136,17 @@ Tensor ChainMatMul(const Tensor& a, const Tensor& b, MatMulOptions options) {
 }
 
 Tensor MatrixTrace(const Tensor& x) {
-  if (internal::IsRagged(x)) return internal::ByComponent(MatrixTrace, x);
-  if (x.rank() < 2)
-    internal::Fail("MatrixTrace", "needs rank 2 or more, got shape ",
-                   x.shape());
-  const int64_t last = x.rank() - 2;
-  const int64_t columns = x.shape()[-1];
-  const Tensor flat = internal::MergeAxes(x, {last, last + 1});
-  return Sum(internal::SliceCount(flat, last, 0, columns + 1,
-                                  std::min(x.shape()[-2], columns)),
-             {last});
+  return internal::Composite(x, [&](const Tensor& x) {
+    if (x.rank() < 2)
+      internal::Fail("MatrixTrace", "needs rank 2 or more, got shape ",
+                     x.shape());
+    const int64_t last = x.rank() - 2;
+    const int64_t columns = x.shape()[-1];
+    const Tensor flat = internal::MergeAxes(x, {last, last + 1});
+    return Sum(internal::SliceCount(flat, last, 0, columns + 1,
+                                    std::min(x.shape()[-2], columns)),
+               {last});
+  });
 }
 
 }  // namespace tapeflow

@@ -28,18 +28,6 @@ TensorType InferElementwise(const OpCall& call, int /*output*/) {
           BroadcastInputs(call)};
 }
 
-template <class Op, class... Choices>
-constexpr bool kIsOneOf = (std::is_same_v<Op, Choices> || ...);
-
-template <class Op>
-constexpr Linearity LinearityOf() {
-  if (kIsOneOf<Op, formula::Neg, formula::Add, formula::Sub>)
-    return Linearity::kLinear;
-  if (kIsOneOf<Op, formula::Mul, formula::ChainMul>)
-    return Linearity::kBilinear;
-  return kIsOneOf<Op, formula::Div> ? Linearity::kInFirst : Linearity::kNone;
-}
-
 template <class... Ops>
 constexpr std::array<ElementwiseDef, sizeof...(Ops)> Define(
     formula::OpList<Ops...> list) {
@@ -47,8 +35,9 @@ constexpr std::array<ElementwiseDef, sizeof...(Ops)> Define(
                           .num_inputs = Ops::kSignature.arity,
                           .infer = InferElementwise,
                           .batch = BatchElementwise,
-                          .linearity = LinearityOf<Ops>(),
-                          .elementwise = true},
+                          .linearity = Ops::kSignature.linearity,
+                          .elementwise = true,
+                          .may_fail = false},
                          list.template IndexOf<Ops>(),
                          Ops::kSignature}...};
 }
@@ -86,6 +75,19 @@ Tensor ApplyToOperands(const OpDef& op,
   Tensor output;
   Apply({op, {inputs, operands.size()}, {}, {&output, 1}, donated});
   return output;
+}
+
+Tensor ApplyFormula(int position, const Tensor& x) {
+  return Apply(kElementwiseDefs[position], {&x});
+}
+
+Tensor ApplyFormula(int position, const Operand& a, const Operand& b) {
+  return ApplyToOperands(kElementwiseDefs[position], {&a, &b});
+}
+
+Tensor ApplyFormula(int position, const Operand& a, const Operand& b,
+                    const Operand& c) {
+  return ApplyToOperands(kElementwiseDefs[position], {&a, &b, &c});
 }
 
 }  // namespace tapeflow::internal

@@ -5,8 +5,9 @@
 
 #include <array>
 
-#include "src/core/op.h"
+#include "src/core/schema.h"
 #include "tapeflow/base/elementwise.h"
+#include "tapeflow/ops/map.h"
 #include "tapeflow/ops/operand.h"
 
 namespace tapeflow::internal {
@@ -21,7 +22,7 @@ extern const std::array<ElementwiseDef, formula::ElementwiseOps::kSize>
 
 template <class Formula>
 const ElementwiseDef& DefOf() {
-  return kElementwiseDefs[formula::ElementwiseOps::IndexOf<Formula>()];
+  return kElementwiseDefs[kPositionOf<Formula>];
 }
 
 // Applies `op` after giving numbers the dtype of the first tensor among the
@@ -30,15 +31,12 @@ Tensor ApplyToOperands(const OpDef& op,
                        absl::Span<const Operand* const> operands,
                        size_t first_typed = 0);
 
-template <class Formula>
-Tensor Map(const Tensor& x) {
-  return Apply(DefOf<Formula>(), {&x});
-}
-
-template <class Formula>
-Tensor Map(const Operand& a, const Operand& b) {
-  return ApplyToOperands(DefOf<Formula>(), {&a, &b});
-}
+// The op of ScaleByPartial. Its inputs are g, and what the partial reads.
+struct PartialAttributes {
+  int64_t formula;  // A position in formula::ElementwiseOps.
+  int64_t operand;
+};
+extern const Schema<PartialAttributes> kScaleByPartial;
 
 // ChainMul(g, the partial of `op` in `operand`) as one op, which may reuse the
 // memory of `g`. `point` is a, b, c and y; only those that the partial reads

@@ -1,4 +1,5 @@
-// The elementwise functions beyond those of elementwise.h.
+// The elementwise functions that are more than their formula, beyond those of
+// elementwise.h.
 
 #include <algorithm>
 #include <cstdint>
@@ -8,6 +9,7 @@
 #include "src/core/variable_handle.h"
 #include "src/ops/checks.h"
 #include "src/ops/math/elementwise_def.h"
+#include "src/ops/registry.h"
 #include "src/ops/state/require.h"
 #include "tapeflow/ops/activation.h"
 #include "tapeflow/ops/elementary.h"
@@ -55,44 +57,11 @@ Tensor DivideWhole(const Operand& a, const Operand& b) {
 
 }  // namespace
 
-Tensor Exp2(const Tensor& x) { return Map<formula::Exp2>(x); }
-Tensor Expm1(const Tensor& x) { return Map<formula::Expm1>(x); }
-Tensor Log2(const Tensor& x) { return Map<formula::Log2>(x); }
-Tensor Log10(const Tensor& x) { return Map<formula::Log10>(x); }
-Tensor LogAddExp(const Operand& a, const Operand& b) {
-  return Map<formula::LogAddExp>(a, b);
-}
 Tensor Reciprocal(const Tensor& x) {
   CheckFloating("Reciprocal", x);
   return 1 / x;
 }
-Tensor Rsqrt(const Tensor& x) { return Map<formula::Rsqrt>(x); }
-Tensor Cbrt(const Tensor& x) { return Map<formula::Cbrt>(x); }
-Tensor Hypot(const Operand& a, const Operand& b) {
-  return Map<formula::Hypot>(a, b);
-}
-Tensor Tan(const Tensor& x) { return Map<formula::Tan>(x); }
-Tensor Asin(const Tensor& x) { return Map<formula::Asin>(x); }
-Tensor Acos(const Tensor& x) { return Map<formula::Acos>(x); }
-Tensor Atan(const Tensor& x) { return Map<formula::Atan>(x); }
-Tensor Atan2(const Operand& y, const Operand& x) {
-  return Map<formula::Atan2>(y, x);
-}
-Tensor Sinh(const Tensor& x) { return Map<formula::Sinh>(x); }
-Tensor Cosh(const Tensor& x) { return Map<formula::Cosh>(x); }
-Tensor Asinh(const Tensor& x) { return Map<formula::Asinh>(x); }
-Tensor Acosh(const Tensor& x) { return Map<formula::Acosh>(x); }
-Tensor Atanh(const Tensor& x) { return Map<formula::Atanh>(x); }
 
-Tensor Erf(const Tensor& x) { return Map<formula::Erf>(x); }
-Tensor Erfc(const Tensor& x) { return Map<formula::Erfc>(x); }
-Tensor NormalCdf(const Tensor& x) { return Map<formula::NormalCdf>(x); }
-Tensor LogNormalCdf(const Tensor& x) { return Map<formula::LogNormalCdf>(x); }
-Tensor InverseNormalCdf(const Tensor& p) {
-  return Map<formula::InverseNormalCdf>(p);
-}
-Tensor Tgamma(const Tensor& x) { return Map<formula::Tgamma>(x); }
-Tensor Lgamma(const Tensor& x) { return Map<formula::Lgamma>(x); }
 Tensor Digamma(const Tensor& x) {
   CheckFloating("Digamma", x);
   return Polygamma(0, x);
@@ -137,15 +106,6 @@ Tensor FloorDiv(const Operand& a, const Operand& b) {
 Tensor Mod(const Operand& a, const Operand& b) {
   return DivideWhole<formula::Mod>(a, b);
 }
-Tensor Fmod(const Operand& a, const Operand& b) {
-  return Map<formula::Fmod>(a, b);
-}
-Tensor Remainder(const Operand& a, const Operand& b) {
-  return Map<formula::Remainder>(a, b);
-}
-Tensor CopySign(const Operand& magnitude, const Operand& sign) {
-  return Map<formula::CopySign>(magnitude, sign);
-}
 Tensor Ldexp(const Operand& x, const Operand& n) {
   if (n.tensor() == nullptr || !IsInteger(*n.tensor())) {
     return Map<formula::Ldexp>(x, n);
@@ -154,22 +114,6 @@ Tensor Ldexp(const Operand& x, const Operand& n) {
       x.tensor() != nullptr ? x.tensor()->dtype() : x.number().dtype;
   return Map<formula::Ldexp>(x, Cast(*n.tensor(), dtype));
 }
-Tensor Fma(const Operand& a, const Operand& b, const Operand& c) {
-  return internal::ApplyToOperands(internal::DefOf<formula::Fma>(),
-                                   {&a, &b, &c});
-}
-Tensor Fdim(const Operand& a, const Operand& b) {
-  return Map<formula::Fdim>(a, b);
-}
-Tensor Fmax(const Operand& a, const Operand& b) {
-  return Map<formula::Fmax>(a, b);
-}
-Tensor Fmin(const Operand& a, const Operand& b) {
-  return Map<formula::Fmin>(a, b);
-}
-Tensor IsInf(const Tensor& x) { return Map<formula::IsInf>(x); }
-Tensor IsFinite(const Tensor& x) { return Map<formula::IsFinite>(x); }
-Tensor SignBit(const Tensor& x) { return Map<formula::SignBit>(x); }
 
 Tensor LeakyRelu(const Tensor& x, const Operand& slope) {
   CheckFloating("LeakyRelu", x);
@@ -180,10 +124,23 @@ Tensor Gelu(const Tensor& x, GeluOptions options) {
   return options.approximate ? Map<formula::GeluTanh>(x)
                              : Map<formula::Gelu>(x);
 }
-Tensor Silu(const Tensor& x) { return Map<formula::Silu>(x); }
 Tensor LogSigmoid(const Tensor& x) {
   CheckFloating("LogSigmoid", x);
   return -Softplus(-x);
 }
 
+namespace internal {
+
+void AddMathOps(OpRegistry& ops) {
+  ops.AddFunction("FloorDiv", FloorDiv);
+  ops.AddFunction("Mod", Mod);
+  ops.AddFunction("LogSigmoid", LogSigmoid);
+  ops.AddFunction("Gelu", Gelu);
+  ops.AddFunction(
+      "LeakyRelu",
+      +[](const Tensor& x, double slope) { return LeakyRelu(x, slope); },
+      {{"slope", 0.01}});
+}
+
+}  // namespace internal
 }  // namespace tapeflow

@@ -54,8 +54,9 @@ constexpr auto kPartials = Tabulate(formula::ElementwiseOps{});
 
 // The mask of a, b, c and y that follow g among the inputs.
 unsigned CheckedReads(const OpCall& call) {
-  const auto position = static_cast<size_t>(call.attribute<int64_t>(0));
-  const auto operand = static_cast<size_t>(call.attribute<int64_t>(1));
+  const auto partial = AttributesOf<PartialAttributes>(call);
+  const auto position = static_cast<size_t>(partial.formula);
+  const auto operand = static_cast<size_t>(partial.operand);
   const unsigned reads =
       position < kPartials.size() && operand < 3
           ? kElementwiseDefs[position].signature.reads[operand]
@@ -84,25 +85,23 @@ void ExpandScaled(const OpCall& call) {
   };
   const formula::Point<Tensor> point = {take(formula::kA), take(formula::kB),
                                         take(formula::kC), take(formula::kY)};
-  const Partial partial =
-      kPartials[call.attribute<int64_t>(0)][call.attribute<int64_t>(1)];
-  call.outputs[0] = ChainMul(call.input(0), partial(point));
+  const auto partial = AttributesOf<PartialAttributes>(call);
+  call.outputs[0] = ChainMul(
+      call.input(0), kPartials[partial.formula][partial.operand](point));
 }
-
-constexpr const char* kScaledAttributes[] = {"formula", "operand"};
-
-constinit const OpDef kScaleByPartial = {
-    .name = "ScaleByPartial",
-    .num_inputs = kVariadic,
-    .attribute_names = kScaledAttributes,
-    .infer = InferScaled,
-    .expand = ExpandScaled,
-    .elementwise = true,
-};
 
 }  // namespace
 
-OpDefs PartialOps() { return {&kScaleByPartial}; }
+constinit const Schema<PartialAttributes> kScaleByPartial({
+    .name = "ScaleByPartial",
+    .num_inputs = kVariadic,
+    .infer = InferScaled,
+    .expand = ExpandScaled,
+    .elementwise = true,
+    .may_fail = false,
+});
+
+void AddPartialOps(OpRegistry& ops) { ops.Add({&kScaleByPartial}); }
 
 Tensor ScaleByPartial(const ElementwiseDef& op, int operand, Tensor&& g,
                       const std::array<const Tensor*, 4>& point) {
@@ -111,7 +110,7 @@ Tensor ScaleByPartial(const ElementwiseDef& op, int operand, Tensor&& g,
   for (size_t i = 0; i < point.size(); ++i) {
     if ((op.signature.reads[operand] >> i & 1) != 0) inputs[count++] = point[i];
   }
-  const Attribute attributes[] = {int64_t{op.position}, int64_t{operand}};
+  const auto attributes = ToList(PartialAttributes{op.position, operand});
   Tensor output;
   Apply({kScaleByPartial,
          {inputs, count},

@@ -6,9 +6,9 @@
 #include <utility>
 #include <vector>
 
-#include "src/core/ragged.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/composite.h"
 #include "src/ops/nn/attention.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/creation.h"
@@ -77,8 +77,8 @@ void CheckFitsScores(const char* what, const Tensor& x, const Dims& scores) {
 
 // Checks the inputs from `first` on, and gives the type of the result.
 TensorType ResultType(const OpCall& call, size_t first) {
-  call.attribute<bool>(0);
-  if (const double scale = call.attribute<double>(1); !std::isfinite(scale))
+  if (const double scale = AttributesOf<AttentionAttributes>(call).scale;
+      !std::isfinite(scale))
     Fail(kName, "the scale must be finite, got ", scale);
   if (call.inputs.size() < first + 3)
     Fail(kName, "needs a query, a key and a value");
@@ -100,7 +100,8 @@ TensorType InferGradient(const OpCall& call, int output) {
   const Tensor& g = call.input(0);
   if (g.dtype() != result.dtype || !MayEqual(g.shape(), result.shape))
     Fail(call.op.name, "needs a gradient of type ", result, ", got ", g.type());
-  const bool for_bias = call.attribute<bool>(2);
+  const bool for_bias =
+      AttributesOf<AttentionGradientAttributes>(call).bias_gradient;
   if (call.outputs.size() != (for_bias ? 4U : 3U) ||
       (for_bias &&
        (call.inputs.size() < 5 || call.input(4).dtype() == DType::kBool)))
@@ -140,7 +141,8 @@ void BatchGradient(const BatchedCall& batch) {
   constexpr size_t kBias = 4;
   const OpCall& call = batch.call;
   const int64_t rank = call.input(0).rank();
-  const bool for_bias = call.attribute<bool>(2);
+  const bool for_bias =
+      AttributesOf<AttentionGradientAttributes>(call).bias_gradient;
   TensorList inputs = ExamplesFirst(batch, 1, rank);
   if (for_bias) inputs[kBias] = ForEachExample(batch, kBias, rank);
   Apply(call.With(Borrow(inputs)));
@@ -148,15 +150,6 @@ void BatchGradient(const BatchedCall& batch) {
     call.outputs[3] = Reshape(call.outputs[3],
                               Prepend(batch.size, call.input(kBias).shape()));
   }
-}
-
-// Each component has its own lengths. `inputs` are those of kAttention.
-Tensor AttendByComponent(Inputs inputs, AttentionOptions options) {
-  return MapComponents(inputs, [&](absl::Span<const Tensor> parts) {
-    if (options.bias.defined()) options.bias = parts[3];
-    if (options.mask.defined()) options.mask = parts.back();
-    return std::vector{Attention(parts[0], parts[1], parts[2], options)};
-  })[0];
 }
 
 // The place of the first query among the keys. With fewer queries than keys,
@@ -183,9 +176,31 @@ int64_t QueryOffset(const Tensor& query, const Tensor& key,
   return 0;
 }
 
-constexpr const char* kAttentionAttributes[] = {"causal", "scale"};
-constexpr const char* kGradientAttributes[] = {"causal", "scale",
-                                               "bias_gradient"};
+// `given` are the inputs of kAttention, with any bias and mask of `options`.
+Tensor Attend(Inputs given, const AttentionOptions& options) {
+  const Tensor& query = *given[0];
+  const Tensor& key = *given[1];
+  const int64_t depth =
+      query.defined() && query.rank() > 0 ? query.shape()[-1] : 1;
+  const double scale =
+      options.scale.value_or(1 / std::sqrt(std::max<int64_t>(depth, 1)));
+  const int64_t offset = QueryOffset(query, key, options);
+  if (offset == 0) return Apply(kAttention, given, {options.causal, scale});
+
+  // The kernel's causal queries start at the first key, so these take a mask.
+  ResultType({kAttention, given, ToList(AttentionAttributes{true, scale}), {}},
+             0);
+  const int64_t keys = key.shape()[-3];
+  Tensor mask = Arange(keys) - std::min(offset, keys) <=
+                ExpandDims(Arange(query.shape()[-3]), 1);
+  InputList inputs(given.begin(), given.end());
+  if (options.mask.defined()) {
+    mask = mask && *inputs.back();
+    inputs.pop_back();
+  }
+  inputs.push_back(&mask);
+  return Apply(kAttention, inputs, {.causal = false, .scale = scale});
+}
 
 }  // namespace
 
@@ -193,8 +208,8 @@ AttentionOperands::AttentionOperands(Inputs inputs, Attributes attributes)
     : query(*inputs[0]),
       key(*inputs[1]),
       value(*inputs[2]),
-      causal(std::get<bool>(attributes[0])),
-      scale(std::get<double>(attributes[1])) {
+      causal(FromList<AttentionAttributes>(attributes).causal),
+      scale(FromList<AttentionAttributes>(attributes).scale) {
   inputs.remove_prefix(3);
   if (!inputs.empty() && inputs.back()->dtype() == DType::kBool) {
     mask = *inputs.back();
@@ -205,10 +220,9 @@ AttentionOperands::AttentionOperands(Inputs inputs, Attributes attributes)
   if (!inputs.empty()) bias = *inputs[0];
 }
 
-constinit const OpDef kAttention = {
+constinit const Schema<AttentionAttributes> kAttention({
     .name = kName,
     .num_inputs = kVariadic,
-    .attribute_names = kAttentionAttributes,
     .infer = [](const OpCall& call,
                 int /*output*/) { return ResultType(call, 0); },
     .batch = BatchAttention,
@@ -216,13 +230,12 @@ constinit const OpDef kAttention = {
         [](const OpCall& call) {
           call.outputs[0] = UnfusedAttention({call.inputs, call.attributes});
         },
-};
+});
 
-constinit const OpDef kAttentionGradient = {
+constinit const Schema<AttentionGradientAttributes> kAttentionGradient({
     .name = "AttentionGradient",
     .num_inputs = kVariadic,
     .num_outputs = kVariadic,
-    .attribute_names = kGradientAttributes,
     .infer = InferGradient,
     .batch = BatchGradient,
     .run =
@@ -232,9 +245,12 @@ constinit const OpDef kAttentionGradient = {
               call.outputs.begin());
         },
     .linearity = Linearity::kInFirst,
-};
+});
 
-OpDefs AttentionOps() { return {&kAttention, &kAttentionGradient}; }
+void AddAttentionOps(OpRegistry& ops) {
+  ops.Add({&kAttention, &kAttentionGradient});
+  ops.AddFunction("Attention", Attention);
+}
 
 }  // namespace internal
 
@@ -256,28 +272,9 @@ Tensor Attention(const Tensor& query, const Tensor& key, const Tensor& value,
     }
     inputs.push_back(&options.mask);
   }
-  if (internal::AnyRagged(inputs))
-    return internal::AttendByComponent(inputs, options);
-  const int64_t depth =
-      query.defined() && query.rank() > 0 ? query.shape()[-1] : 1;
-  const double scale =
-      options.scale.value_or(1 / std::sqrt(std::max<int64_t>(depth, 1)));
-  const int64_t offset = internal::QueryOffset(query, key, options);
-  if (offset == 0)
-    return internal::Apply(internal::kAttention, inputs,
-                           {options.causal, scale});
-
-  // The kernel's causal queries start at the first key, so these take a mask.
-  internal::ResultType({internal::kAttention, inputs, {true, scale}, {}}, 0);
-  const int64_t keys = key.shape()[-3];
-  Tensor mask = Arange(keys) - std::min(offset, keys) <=
-                ExpandDims(Arange(query.shape()[-3]), 1);
-  if (options.mask.defined()) {
-    mask = mask && options.mask;
-    inputs.pop_back();
-  }
-  inputs.push_back(&mask);
-  return internal::Apply(internal::kAttention, inputs, {false, scale});
+  return internal::Composite(
+      internal::Inputs(inputs),
+      [&](internal::Inputs own) { return internal::Attend(own, options); });
 }
 
 }  // namespace tapeflow

@@ -6,18 +6,25 @@
 #include <cstddef>
 #include <vector>
 
-#include "src/core/op.h"
+#include "src/core/schema.h"
 
 namespace tapeflow::internal {
 
 // Takes a query, a key and a value, then perhaps a bias, then perhaps a mask.
-// Its attributes are "causal" and "scale".
-extern const OpDef kAttention;
+struct AttentionAttributes {
+  bool causal;
+  double scale;
+};
+extern const Schema<AttentionAttributes> kAttention;
 
 // Takes the gradient of the result, and then the same. It gives the gradients
 // of the query, key and value, with the leading axes and heads of the result.
-// If its third attribute is set, it also gives that of the bias, in its shape.
-extern const OpDef kAttentionGradient;
+// With `bias_gradient` it also gives that of the bias, in its shape.
+struct AttentionGradientAttributes {
+  AttentionAttributes attention;
+  bool bias_gradient;
+};
+extern const Schema<AttentionGradientAttributes> kAttentionGradient;
 
 // The arguments of either op, by name.
 struct AttentionOperands {

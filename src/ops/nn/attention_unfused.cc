@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "src/core/schema.h"
 #include "src/ops/nn/attention.h"
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/creation.h"
@@ -84,7 +85,7 @@ std::vector<Tensor> UnfusedAttentionGradient(Inputs inputs,
   std::vector<Tensor> gradients = {MixByRows(d_scores, x.key) * x.scale,
                                    MixByColumns(d_scores, x.query * x.scale),
                                    MixByColumns(p, g)};
-  if (std::get<bool>(attributes[2]))
+  if (FromList<AttentionGradientAttributes>(attributes).bias_gradient)
     gradients.push_back(SumTo(d_scores, x.bias.shape()));
   return gradients;
 }

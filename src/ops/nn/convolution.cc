@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "src/core/ragged.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/composite.h"
 #include "src/ops/nn/convolution.h"
 #include "src/ops/nn/window.h"
 #include "src/ops/primitives.h"
@@ -53,13 +53,13 @@ TensorType InferPart(const OpCall& call, int /*output*/) {
   CheckSameDType(op, a, b);
   CheckChannelsLast(op, a, axes);
   CheckChannelsLast(op, b, axes);
-  Dims dims = call.attribute<Dims>(0);
+  const auto settings = AttributesOf<ConvSettings>(call);
+  Dims dims = settings.sizes;
   CheckSetting(op, "sizes", dims, axes, kUnknownDim, kMaxSpatialSize);
-  CheckSetting(op, "stride", call.attribute<Dims>(1), axes, 1);
-  CheckSetting(op, "dilation", call.attribute<Dims>(2), axes, 1);
-  CheckSetting(op, "padding", call.attribute<Dims>(3), axes, 0,
-               kMaxSpatialSize);
-  const int64_t groups = call.attribute<int64_t>(4);
+  CheckSetting(op, "stride", settings.strides, axes, 1);
+  CheckSetting(op, "dilation", settings.dilations, axes, 1);
+  CheckSetting(op, "padding", settings.padding, axes, 0, kMaxSpatialSize);
+  const int64_t groups = settings.groups;
   CheckGroups(op, groups);
 
   const ConvPart made = PartMadeBy(call.op);
@@ -109,7 +109,7 @@ void BatchPart(const BatchedCall& batch) {
   const OpCall& call = batch.call;
   const ConvPart made = PartMadeBy(call.op);
   const Shape result = InferPart(call, 0).shape;
-  ConvSettings settings = ConvSettings::From(call.attributes);
+  auto settings = AttributesOf<ConvSettings>(call);
   const int64_t groups = settings.groups;
   if (batch.size == 0) {
     call.outputs[0] =
@@ -146,16 +146,12 @@ void BatchPart(const BatchedCall& batch) {
                             Prepend(batch.size, result));
 }
 
-constexpr const char* kConvolutionAttributes[] = {
-    "sizes", "strides", "dilations", "padding", "groups", "chain"};
-
-constexpr OpDef PartOp(const char* name) {
-  return {.name = name,
-          .num_inputs = 2,
-          .attribute_names = kConvolutionAttributes,
-          .infer = InferPart,
-          .batch = BatchPart,
-          .linearity = Linearity::kBilinear};
+constexpr Schema<ConvSettings> PartOp(const char* name) {
+  return Schema<ConvSettings>({.name = name,
+                               .num_inputs = 2,
+                               .infer = InferPart,
+                               .batch = BatchPart,
+                               .linearity = Linearity::kBilinear});
 }
 
 // Checks a user's call. The sizes and the padding are left to fill in.
@@ -193,17 +189,17 @@ Dims SpansOf(const Tensor& kernel, const Dims& dilations) {
 
 Tensor Convolve(const char* op, int64_t axes, const Tensor& x,
                 const Tensor& kernel, const ConvOptions& options) {
-  if (IsRagged(x, kernel))
-    return ByComponent(Convolve, op, axes, x, kernel, options);
-  ConvSettings settings = SettingsFor(op, axes, x, kernel, options);
-  if (options.output_padding[0] != 0 || options.output_padding[1] != 0)
-    Fail(op, "output_padding is only for a transposed convolution");
-  const WindowPlacement placement = PlaceWindows(
-      op, SpatialSizesOf(kConvInput, x.shape()),
-      SpansOf(kernel, settings.dilations), settings.strides, options.padding);
-  settings.sizes = placement.counts;
-  settings.padding = placement.padding;
-  return MakeConvPart(kConvOutput, x, kernel, settings);
+  return Composite(x, kernel, [&](const Tensor& x, const Tensor& kernel) {
+    ConvSettings settings = SettingsFor(op, axes, x, kernel, options);
+    if (options.output_padding[0] != 0 || options.output_padding[1] != 0)
+      Fail(op, "output_padding is only for a transposed convolution");
+    const WindowPlacement placement = PlaceWindows(
+        op, SpatialSizesOf(kConvInput, x.shape()),
+        SpansOf(kernel, settings.dilations), settings.strides, options.padding);
+    settings.sizes = placement.counts;
+    settings.padding = placement.padding;
+    return MakeConvPart(kConvOutput, x, kernel, settings);
+  });
 }
 
 // The kernel of the convolution that goes the other way.
@@ -219,57 +215,55 @@ Tensor SwapChannels(const char* op, const Tensor& kernel, int64_t groups) {
 
 Tensor ConvolveTransposed(const char* op, int64_t axes, const Tensor& x,
                           const Tensor& kernel, const ConvOptions& options) {
-  if (IsRagged(x, kernel))
-    return ByComponent(ConvolveTransposed, op, axes, x, kernel, options);
-  ConvSettings settings = SettingsFor(op, axes, x, kernel, options);
-  const Dims spans = SpansOf(kernel, settings.dilations);
-  const Dims after = SettingOf(op, "padding", options.padding.after(), axes, 0);
-  const Dims extra =
-      SettingOf(op, "output_padding", options.output_padding, axes, 0);
-  settings.padding =
-      SettingOf(op, "padding", options.padding.before(), axes, 0);
-  settings.sizes.assign(axes, kUnknownDim);
-  for (int64_t axis = 0; axis < axes; ++axis) {
-    const int64_t count = x.shape()[axis + 1];
-    const int64_t stride = settings.strides[axis];
-    if (extra[axis] >= (options.padding.is_same() ? 1 : stride)) {
-      Fail(op,
-           "output_padding must be less than the stride, and 0 with "
-           "Padding::kSame, got ",
-           Listed{extra}, " and a stride of ", Listed{settings.strides});
+  return Composite(x, kernel, [&](const Tensor& x, const Tensor& kernel) {
+    ConvSettings settings = SettingsFor(op, axes, x, kernel, options);
+    const Dims spans = SpansOf(kernel, settings.dilations);
+    const Dims after =
+        SettingOf(op, "padding", options.padding.after(), axes, 0);
+    const Dims extra =
+        SettingOf(op, "output_padding", options.output_padding, axes, 0);
+    settings.padding =
+        SettingOf(op, "padding", options.padding.before(), axes, 0);
+    settings.sizes.assign(axes, kUnknownDim);
+    for (int64_t axis = 0; axis < axes; ++axis) {
+      const int64_t count = x.shape()[axis + 1];
+      const int64_t stride = settings.strides[axis];
+      if (extra[axis] >= (options.padding.is_same() ? 1 : stride)) {
+        Fail(op,
+             "output_padding must be less than the stride, and 0 with "
+             "Padding::kSame, got ",
+             Listed{extra}, " and a stride of ", Listed{settings.strides});
+      }
+      if (count == kUnknownDim || spans[axis] == kUnknownDim) continue;
+      if (options.padding.is_same()) {
+        settings.sizes[axis] = count * stride;
+        settings.padding[axis] = std::max<int64_t>(spans[axis] - stride, 0) / 2;
+        continue;
+      }
+      const int64_t whole = (count - 1) * stride + spans[axis] + extra[axis];
+      const int64_t cropped = settings.padding[axis] + after[axis];
+      if (cropped > whole) {
+        Fail(op, "the padding crops ", cropped, " places of axis ", axis + 1,
+             ", but the output has only ", whole);
+      }
+      settings.sizes[axis] = whole - cropped;
     }
-    if (count == kUnknownDim || spans[axis] == kUnknownDim) continue;
-    if (options.padding.is_same()) {
-      settings.sizes[axis] = count * stride;
-      settings.padding[axis] = std::max<int64_t>(spans[axis] - stride, 0) / 2;
-      continue;
-    }
-    const int64_t whole = (count - 1) * stride + spans[axis] + extra[axis];
-    const int64_t cropped = settings.padding[axis] + after[axis];
-    if (cropped > whole) {
-      Fail(op, "the padding crops ", cropped, " places of axis ", axis + 1,
-           ", but the output has only ", whole);
-    }
-    settings.sizes[axis] = whole - cropped;
-  }
-  return MakeConvPart(kConvInput, SwapChannels(op, kernel, options.groups), x,
-                      settings);
+    return MakeConvPart(kConvInput, SwapChannels(op, kernel, options.groups), x,
+                        settings);
+  });
 }
 
 }  // namespace
 
-constinit const std::array<OpDef, 3> kConvolutionOps = {
+constinit const std::array<Schema<ConvSettings>, 3> kConvolutionOps = {
     PartOp("ConvInputGradient"), PartOp("ConvKernelGradient"), PartOp("Conv")};
 
-OpDefs ConvolutionOps() {
-  return {&kConvolutionOps[kConvInput], &kConvolutionOps[kConvKernel],
-          &kConvolutionOps[kConvOutput]};
-}
-
-ConvSettings ConvSettings::From(Attributes attributes) {
-  return {std::get<Dims>(attributes[0]),    std::get<Dims>(attributes[1]),
-          std::get<Dims>(attributes[2]),    std::get<Dims>(attributes[3]),
-          std::get<int64_t>(attributes[4]), std::get<bool>(attributes[5])};
+void AddConvolutionOps(OpRegistry& ops) {
+  for (const OpDef& op : kConvolutionOps) ops.Add({&op});
+  ops.AddFunction("Conv1D", Conv1D);
+  ops.AddFunction("Conv2D", Conv2D);
+  ops.AddFunction("ConvTranspose1D", ConvTranspose1D);
+  ops.AddFunction("ConvTranspose2D", ConvTranspose2D);
 }
 
 Dims SpatialSizesOf(ConvPart part, const Shape& shape) {
@@ -279,10 +273,7 @@ Dims SpatialSizesOf(ConvPart part, const Shape& shape) {
 
 Tensor MakeConvPart(ConvPart made, const Tensor& first, const Tensor& second,
                     const ConvSettings& settings) {
-  const Attribute attributes[] = {settings.sizes,     settings.strides,
-                                  settings.dilations, settings.padding,
-                                  settings.groups,    settings.chain};
-  return Apply(kConvolutionOps[made], {&first, &second}, attributes);
+  return Apply(kConvolutionOps[made], {&first, &second}, settings);
 }
 
 }  // namespace internal

@@ -13,28 +13,19 @@
 #include <array>
 #include <cstdint>
 
-#include "src/core/op.h"
+#include "src/core/schema.h"
 
 namespace tapeflow::internal {
 
 enum ConvPart : uint8_t { kConvInput, kConvKernel, kConvOutput };
-
-// By the part that they make. Each takes the other two, in order.
-extern const std::array<OpDef, 3> kConvolutionOps;
-
-inline ConvPart PartMadeBy(const OpDef& op) {
-  return static_cast<ConvPart>(&op - kConvolutionOps.data());
-}
 
 // The part that is input `i` of the op that makes `made`.
 constexpr ConvPart PartTaken(ConvPart made, int i) {
   return static_cast<ConvPart>(i < made ? i : i + 1);
 }
 
-// The attributes of those ops. Each list has a number for each spatial axis.
+// Each list has a number for each spatial axis.
 struct ConvSettings {
-  static ConvSettings From(Attributes attributes);
-
   Dims sizes;  // Of the part that is made.
   Dims strides;
   Dims dilations;
@@ -42,6 +33,14 @@ struct ConvSettings {
   int64_t groups = 1;
   bool chain = false;  // Products are ChainMul.
 };
+
+// By the part that they make. Each takes the other two, in order.
+extern const std::array<Schema<ConvSettings>, 3> kConvolutionOps;
+
+inline ConvPart PartMadeBy(const OpDef& op) {
+  return static_cast<ConvPart>(static_cast<const Schema<ConvSettings>*>(&op) -
+                               kConvolutionOps.data());
+}
 
 // The shape's sizes on the spatial axes.
 Dims SpatialSizesOf(ConvPart part, const Shape& shape);

@@ -3,9 +3,10 @@
 #include <cmath>
 #include <cstdint>
 
-#include "src/core/ragged.h"
 #include "src/ops/checks.h"
+#include "src/ops/composite.h"
 #include "src/ops/primitives.h"
+#include "src/ops/registry.h"
 #include "src/ops/state/require.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/reduction.h"
@@ -25,37 +26,41 @@ void CheckElementwiseLoss(const char* op, const Tensor& a, const Tensor& b) {
 Tensor SoftmaxCrossEntropy(const Tensor& logits, const Tensor& targets,
                            CrossEntropyOptions options) {
   constexpr const char* kName = "SoftmaxCrossEntropy";
-  if (internal::IsRagged(logits, targets))
-    return internal::ByComponent(SoftmaxCrossEntropy, logits, targets, options);
-  internal::CheckFloating(kName, logits);
-  const int64_t axis = internal::NormalizeAxis(kName, -1, logits.shape());
-  const bool weighted = internal::IsFloating(targets.dtype());
-  const absl::Span<const int64_t> expected(logits.shape().data(),
-                                           weighted ? axis + 1 : axis);
-  if (targets.dtype() == DType::kBool ||
-      !internal::MayEqual(targets.shape(), expected)) {
-    internal::Fail(kName, "logits of shape ", logits.shape(), " need ",
-                   weighted ? "floating weights" : "integer labels",
-                   " of shape ", internal::Listed{expected}, ", got ",
-                   targets.type());
-  }
-  if (weighted) {
-    internal::CheckSameDType(kName, logits, targets);
-    if (options.ignore_label) {
-      internal::Fail(kName, "ignore_label needs integer labels, got ",
-                     targets.type(), "; give such an example weights of 0");
-    }
-    return -Sum(ChainMul(targets, LogSoftmax(logits)), {axis});
-  }
-  const auto loss_of = [&](const Tensor& labels) {
-    const Tensor checked = internal::CheckedLabels(
-        kName, labels, logits.shape()[axis], ", or the option ignore_label");
-    return -internal::BatchGather(LogSoftmax(logits), checked, axis, axis);
-  };
-  if (!options.ignore_label) return loss_of(targets);
-  const Tensor labels = internal::WidenIntegers(targets);
-  const Tensor is_ignored = labels == *options.ignore_label;
-  return Where(is_ignored, 0, loss_of(Where(is_ignored, 0, labels)));
+  return internal::Composite(
+      logits, targets, [&](const Tensor& logits, const Tensor& targets) {
+        internal::CheckFloating(kName, logits);
+        const int64_t axis = internal::NormalizeAxis(kName, -1, logits.shape());
+        const bool weighted = internal::IsFloating(targets.dtype());
+        const absl::Span<const int64_t> expected(logits.shape().data(),
+                                                 weighted ? axis + 1 : axis);
+        if (targets.dtype() == DType::kBool ||
+            !internal::MayEqual(targets.shape(), expected)) {
+          internal::Fail(kName, "logits of shape ", logits.shape(), " need ",
+                         weighted ? "floating weights" : "integer labels",
+                         " of shape ", internal::Listed{expected}, ", got ",
+                         targets.type());
+        }
+        if (weighted) {
+          internal::CheckSameDType(kName, logits, targets);
+          if (options.ignore_label) {
+            internal::Fail(kName, "ignore_label needs integer labels, got ",
+                           targets.type(),
+                           "; give such an example weights of 0");
+          }
+          return -Sum(ChainMul(targets, LogSoftmax(logits)), {axis});
+        }
+        const auto loss_of = [&](const Tensor& labels) {
+          const Tensor checked =
+              internal::CheckedLabels(kName, labels, logits.shape()[axis],
+                                      ", or the option ignore_label");
+          return -internal::BatchGather(LogSoftmax(logits), checked, axis,
+                                        axis);
+        };
+        if (!options.ignore_label) return loss_of(targets);
+        const Tensor labels = internal::WidenIntegers(targets);
+        const Tensor is_ignored = labels == *options.ignore_label;
+        return Where(is_ignored, 0, loss_of(Where(is_ignored, 0, labels)));
+      });
 }
 
 Tensor SigmoidCrossEntropy(const Tensor& logits, const Tensor& targets) {
@@ -82,4 +87,13 @@ Tensor Huber(const Tensor& prediction, const Tensor& target, double delta) {
   return slope * (difference - 0.5 * slope);
 }
 
+namespace internal {
+
+void AddLossOps(OpRegistry& ops) {
+  ops.AddFunction("SoftmaxCrossEntropy", SoftmaxCrossEntropy);
+  ops.AddFunction("SigmoidCrossEntropy", SigmoidCrossEntropy);
+  ops.AddFunction("Huber", Huber, {{"delta", 1}});
+}
+
+}  // namespace internal
 }  // namespace tapeflow

@@ -4,10 +4,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/composite.h"
 #include "src/ops/nn/normalization.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
@@ -66,16 +66,16 @@ struct Rescaled {
 
   static Tensor PowerOfTwo(const Tensor& x, const Dims& axes, double epsilon,
                            bool keep_dims) {
-    if (IsRagged(x))
-      return ByComponent(PowerOfTwo, x, axes, epsilon, keep_dims);
-    if (x.size() == 0) return Sum(StopGradient(x), axes, {keep_dims}) + 1;
-    const bool narrow = x.dtype() == DType::kFloat32;
-    const int ordinary = narrow ? 16 : 128;
-    const int most = narrow ? 120 : 1000;
-    const Tensor largest = Max(Abs(StopGradient(x)), axes, {keep_dims});
-    const Tensor exponent = Floor(Log2(Maximum(largest, std::sqrt(epsilon))));
-    return Ldexp(1.0, Clamp(Clamp(exponent, -ordinary, ordinary) - exponent,
-                            -most, most));
+    return Composite(x, [&](const Tensor& x) {
+      if (x.size() == 0) return Sum(StopGradient(x), axes, {keep_dims}) + 1;
+      const bool narrow = x.dtype() == DType::kFloat32;
+      const int ordinary = narrow ? 16 : 128;
+      const int most = narrow ? 120 : 1000;
+      const Tensor largest = Max(Abs(StopGradient(x)), axes, {keep_dims});
+      const Tensor exponent = Floor(Log2(Maximum(largest, std::sqrt(epsilon))));
+      return Ldexp(1.0, Clamp(Clamp(exponent, -ordinary, ordinary) - exponent,
+                              -most, most));
+    });
   }
 
   Tensor factor;
@@ -96,12 +96,13 @@ Tensor RowMean(const Tensor& x) { return Mean(x, {-1}, {.keep_dims = true}); }
 struct UnitRows {
   explicit UnitRows(const OpCall& call) : unit(call.input(0)) {
     const Dims last = {unit.rank() - 1};
-    if (call.attribute<bool>(1)) {
+    if (AttributesOf<NormalizeAttributes>(call).centers) {
       // The second mean removes the rounding error of the first.
       unit = unit - RoughMean(unit, last, /*keep_dims=*/true);
       unit = unit - RowMean(unit);
     }
-    const Rescaled rows(unit, last, call.attribute<double>(0),
+    const Rescaled rows(unit, last,
+                        AttributesOf<NormalizeAttributes>(call).epsilon,
                         /*keep_dims=*/true);
     const Tensor scaled_factor = Rsqrt(rows.square);
     unit = rows.values * scaled_factor;
@@ -115,7 +116,8 @@ struct UnitRows {
 // Of the first input, and of the `vectors` after it.
 void CheckRows(const OpCall& call, int vectors) {
   const Tensor& x = call.input(0);
-  CheckFeatures(call.op.name, x, call.attribute<double>(0));
+  CheckFeatures(call.op.name, x,
+                AttributesOf<NormalizeAttributes>(call).epsilon);
   for (int i = 1; i <= vectors; ++i) {
     if (call.input(i).type() != TensorType{x.dtype(), {}})
       CheckPerFeature(call.op.name, x, i == 1 ? "scale" : "offset",
@@ -130,7 +132,7 @@ TensorType InferNormalization(const OpCall& call, int /*output*/) {
 
 // An undefined scale or offset is left out.
 Tensor NormalizeRows(const Tensor& x, const Tensor& scale, const Tensor& offset,
-                     Attributes attributes) {
+                     const NormalizeAttributes& attributes) {
   const auto or_else = [&](const Tensor& vector, int neutral) {
     return vector.defined() ? vector
                             : ScalarOf(kNormalizeRows.name, neutral, x.dtype());
@@ -145,7 +147,8 @@ void BatchRows(const BatchedCall& batch) {
   if (!batch.batched[1] && !batch.batched[2])
     return Apply(call.With(batch.values));
   const int64_t rank = call.input(0).rank();
-  call.outputs[0] = NormalizeRows(*batch.values[0], {}, {}, call.attributes) *
+  call.outputs[0] = NormalizeRows(*batch.values[0], {}, {},
+                                  AttributesOf<NormalizeAttributes>(call)) *
                         batch.Aligned(1, rank) +
                     batch.Aligned(2, rank);
 }
@@ -165,34 +168,38 @@ void ExpandGradient(const OpCall& call) {
   const Tensor& g = call.input(2);
   Tensor h = ChainMul(g, call.input(1));
   const Tensor along = ChainMul(rows.unit, RowMean(ChainMul(h, rows.unit)));
-  if (call.attribute<bool>(1)) h = h - RowMean(h);
+  if (AttributesOf<NormalizeAttributes>(call).centers) h = h - RowMean(h);
   call.outputs[0] = ChainMul(rows.factor, h - along);
   call.outputs[1] = Sum(ChainMul(g, rows.unit), AxesBeforeLast(g));
   call.outputs[2] = Sum(g, AxesBeforeLast(g));
 }
 
-constexpr const char* kNormalizationAttributes[] = {"epsilon", "centers"};
-
 }  // namespace
 
-constinit const OpDef kNormalizeRows = {
+constinit const Schema<NormalizeAttributes> kNormalizeRows({
     .name = "NormalizeRows",
     .num_inputs = 3,
-    .attribute_names = kNormalizationAttributes,
     .infer = InferNormalization,
     .batch = BatchRows,
-};
+});
 
-constinit const OpDef kNormalizeRowsGradient = {
+constinit const Schema<NormalizeAttributes> kNormalizeRowsGradient({
     .name = "NormalizeRowsGradient",
     .num_inputs = 3,
     .num_outputs = 3,
-    .attribute_names = kNormalizationAttributes,
     .infer = InferNormalizationGradient,
     .expand = ExpandGradient,
-};
+});
 
-OpDefs NormalizationOps() { return {&kNormalizeRows, &kNormalizeRowsGradient}; }
+void AddNormalizationOps(OpRegistry& ops) {
+  ops.Add({&kNormalizeRows, &kNormalizeRowsGradient});
+  ops.AddFunction("LayerNorm", LayerNorm);
+  ops.AddFunction("RmsNorm", RmsNorm);
+  using WithMoments =
+      Tensor (*)(const Tensor&, const Tensor&, const Tensor&, const Tensor&,
+                 const Tensor&, NormalizationOptions);
+  ops.AddFunction("BatchNorm", WithMoments{BatchNorm});
+}
 
 Tensor ComposeNormalizeRows(const OpCall& call) {
   return UnitRows(call).unit * call.input(1) + call.input(2);
@@ -203,13 +210,15 @@ Tensor ComposeNormalizeRows(const OpCall& call) {
 Tensor LayerNorm(const Tensor& x, const Tensor& scale, const Tensor& offset,
                  NormalizationOptions options) {
   internal::CheckArguments("LayerNorm", x, scale, offset, options);
-  return internal::NormalizeRows(x, scale, offset, {options.epsilon, true});
+  return internal::NormalizeRows(x, scale, offset,
+                                 {.epsilon = options.epsilon, .centers = true});
 }
 
 Tensor RmsNorm(const Tensor& x, const Tensor& scale,
                NormalizationOptions options) {
   internal::CheckArguments("RmsNorm", x, scale, {}, options);
-  return internal::NormalizeRows(x, scale, {}, {options.epsilon, false});
+  return internal::NormalizeRows(
+      x, scale, {}, {.epsilon = options.epsilon, .centers = false});
 }
 
 BatchNormResult BatchNorm(const Tensor& x, const Tensor& scale,

@@ -49,56 +49,56 @@ TensorType InferUpdate(const OpCall& call, int /*output*/) {
 
 // Each of these gives the new values of an update's variables.
 
-TensorList AfterSgd(const OpCall& call) {
+TensorList After(const OpCall& call, SgdAttributes /*sgd*/) {
   const Tensor& gradient = GradientIn(call);
   return {call.input(0) - Cast(RateIn(call), gradient.dtype()) * gradient};
 }
 
-TensorList AfterMomentum(const OpCall& call) {
+TensorList After(const OpCall& call, const MomentumAttributes& sgd) {
   const Tensor& gradient = GradientIn(call);
-  const double momentum = call.attribute<double>(0);
+  const double momentum = sgd.momentum;
   const Tensor velocity = momentum * call.input(1) + gradient;
   const Tensor direction =
-      call.attribute<bool>(1) ? momentum * velocity + gradient : velocity;
+      sgd.nesterov ? momentum * velocity + gradient : velocity;
   return {call.input(0) - Cast(RateIn(call), gradient.dtype()) * direction,
           velocity};
 }
 
-TensorList AfterAdam(const OpCall& call) {
+TensorList After(const OpCall& call, const AdamAttributes& adam) {
   const Tensor& gradient = GradientIn(call);
   const Tensor& rate = RateIn(call);
   const Tensor step = Cast(StepIn(call), DType::kFloat64);
-  const double beta1 = call.attribute<double>(0);
-  const double beta2 = call.attribute<double>(1);
+  const double beta1 = adam.beta1;
+  const double beta2 = adam.beta2;
   const auto narrow = [&](const Tensor& x) {
     return Cast(x, gradient.dtype());
   };
   const Tensor m = beta1 * call.input(1) + (1 - beta1) * gradient;
   const Tensor v = beta2 * call.input(2) + (1 - beta2) * gradient * gradient;
-  const Tensor size = Sqrt(v) * narrow(1 / Sqrt(1 - Pow(beta2, step))) +
-                      call.attribute<double>(2);
-  return {narrow(1 - rate * call.attribute<double>(3)) * call.input(0) -
+  const Tensor size =
+      Sqrt(v) * narrow(1 / Sqrt(1 - Pow(beta2, step))) + adam.epsilon;
+  return {narrow(1 - rate * adam.weight_decay) * call.input(0) -
               narrow(rate / (1 - Pow(beta1, step))) * m / size,
           m, v};
 }
 
-template <TensorList (*kAfter)(const OpCall&)>
+template <class Update>
 void ExpandUpdate(const OpCall& call) {
   InferUpdate(call, 0);
-  const TensorList values = kAfter(call);
+  const TensorList values = After(call, AttributesOf<Update>(call));
   for (size_t i = 0; i < values.size(); ++i) Assign(call.input(i), values[i]);
 }
 
-template <TensorList (*kAfter)(const OpCall&)>
+template <class Update>
 void ExpandPreparation(const OpCall& call) {
   InferUpdate(call, 0);
-  const size_t last = call.attributes.size() - 1;
-  if (!call.attribute<bool>(last)) {
+  const auto preparation = AttributesOf<Preparation<Update>>(call);
+  if (!preparation.checks) {
     call.outputs[0] = StepIn(call);
     return;
   }
-  const auto& path = call.attribute<std::string>(last - 1);
-  const TensorList values = kAfter(call);
+  const std::string path = preparation.path;
+  const TensorList values = After(call, preparation.update);
   TensorList inputs = {StepIn(call) - 1, GradientIn(call)};
   std::string labels = GradientLabel(path) + '\n';
   for (size_t i = 1; i < values.size(); ++i) {
@@ -106,36 +106,31 @@ void ExpandPreparation(const OpCall& call) {
     labels += NewStateLabel(path) + '\n';
   }
   inputs.push_back(Where(IsFinite(call.input(0)), values[0], 0));
-  call.outputs[0] =
-      Apply(kCountFiniteStep, Borrow(inputs),
-            {call.attributes[last - 2], labels + NewValueLabel(path)});
+  labels += NewValueLabel(path);
+  call.outputs[0] = Apply(kCountFiniteStep, Borrow(inputs),
+                          {preparation.caller, labels.c_str()});
 }
 
-// The attributes of a preparation, of which its update has all but the last
-// three.
-using Names = absl::Span<const char* const>;
-
-template <TensorList (*kAfter)(const OpCall&)>
-constexpr OpDef UpdateOp(const char* name, int num_variables, Names names) {
+template <class Update>
+constexpr OpDef UpdateOp(const char* name, int num_variables) {
   return {.name = name,
           .num_inputs = num_variables + 3,
           .num_outputs = 0,
-          .attribute_names = {names.data(), names.size() - 3},
+
           .infer = InferUpdate,
           .batch = RefuseBatchedUpdate,
-          .expand = ExpandUpdate<kAfter>,
+          .expand = ExpandUpdate<Update>,
           .num_variables = num_variables};
 }
 
-template <TensorList (*kAfter)(const OpCall&)>
-constexpr OpDef PreparationOp(const char* name, int num_variables,
-                              Names names) {
+template <class Update>
+constexpr OpDef PreparationOp(const char* name, int num_variables) {
   return {.name = name,
           .num_inputs = num_variables + 3,
-          .attribute_names = names,
+
           .infer = InferUpdate,
           .batch = RefuseBatchedUpdate,
-          .expand = ExpandPreparation<kAfter>,
+          .expand = ExpandPreparation<Update>,
           .num_variables = num_variables};
 }
 
@@ -152,40 +147,31 @@ TensorType InferCountFiniteStep(const OpCall& call, int /*output*/) {
   return count;
 }
 
-constexpr const char* kCheckAttributes[] = {"caller", "labels"};
-constexpr const char* kSgdAttributes[] = {"caller", "path", "checks"};
-constexpr const char* kMomentumAttributes[] = {"momentum", "nesterov", "caller",
-                                               "path", "checks"};
-constexpr const char* kAdamAttributes[] = {
-    "beta1", "beta2", "epsilon", "weight_decay", "caller", "path", "checks"};
-
 }  // namespace
 
-constinit const OpDef kSgdUpdate =
-    UpdateOp<AfterSgd>("SgdUpdate", 1, kSgdAttributes);
-constinit const OpDef kMomentumUpdate =
-    UpdateOp<AfterMomentum>("MomentumUpdate", 2, kMomentumAttributes);
-constinit const OpDef kAdamUpdate =
-    UpdateOp<AfterAdam>("AdamUpdate", 3, kAdamAttributes);
+constinit const Schema<SgdAttributes> kSgdUpdate(
+    UpdateOp<SgdAttributes>("SgdUpdate", 1));
+constinit const Schema<MomentumAttributes> kMomentumUpdate(
+    UpdateOp<MomentumAttributes>("MomentumUpdate", 2));
+constinit const Schema<AdamAttributes> kAdamUpdate(
+    UpdateOp<AdamAttributes>("AdamUpdate", 3));
 
-constinit const OpDef kPrepareSgdUpdate =
-    PreparationOp<AfterSgd>("PrepareSgdUpdate", 1, kSgdAttributes);
-constinit const OpDef kPrepareMomentumUpdate = PreparationOp<AfterMomentum>(
-    "PrepareMomentumUpdate", 2, kMomentumAttributes);
-constinit const OpDef kPrepareAdamUpdate =
-    PreparationOp<AfterAdam>("PrepareAdamUpdate", 3, kAdamAttributes);
+constinit const Schema<Preparation<SgdAttributes>> kPrepareSgdUpdate(
+    PreparationOp<SgdAttributes>("PrepareSgdUpdate", 1));
+constinit const Schema<Preparation<MomentumAttributes>> kPrepareMomentumUpdate(
+    PreparationOp<MomentumAttributes>("PrepareMomentumUpdate", 2));
+constinit const Schema<Preparation<AdamAttributes>> kPrepareAdamUpdate(
+    PreparationOp<AdamAttributes>("PrepareAdamUpdate", 3));
 
-constinit const OpDef kCountFiniteStep = {
+constinit const Schema<CountStepAttributes> kCountFiniteStep({
     .name = "CountFiniteStep",
     .num_inputs = kVariadic,
-    .attribute_names = kCheckAttributes,
     .infer = InferCountFiniteStep,
-};
+});
 
-OpDefs OptimizerOps() {
-  return {&kSgdUpdate,        &kMomentumUpdate,        &kAdamUpdate,
-          &kPrepareSgdUpdate, &kPrepareMomentumUpdate, &kPrepareAdamUpdate,
-          &kCountFiniteStep};
+void AddOptimizerOps(OpRegistry& ops) {
+  ops.Add({&kSgdUpdate, &kMomentumUpdate, &kAdamUpdate, &kPrepareSgdUpdate,
+           &kPrepareMomentumUpdate, &kPrepareAdamUpdate, &kCountFiniteStep});
 }
 
 std::string GradientLabel(const std::string& path) {

@@ -7,24 +7,41 @@
 
 #include <string>
 
-#include "src/core/op.h"
+#include "src/core/schema.h"
 
 namespace tapeflow::internal {
 
 // The updates. Inputs: the variables for a parameter and for its state, then
 // its gradient, the float64 learning rate and the int64 number of this step.
-extern const OpDef kSgdUpdate;       // No state.
-extern const OpDef kMomentumUpdate;  // The velocity.
-extern const OpDef kAdamUpdate;      // The two moments.
+struct SgdAttributes {};
+struct MomentumAttributes {
+  double momentum;
+  bool nesterov;
+};
+struct AdamAttributes {
+  double beta1;
+  double beta2;
+  double epsilon;
+  double weight_decay;
+};
+extern const Schema<SgdAttributes> kSgdUpdate;            // No state.
+extern const Schema<MomentumAttributes> kMomentumUpdate;  // The velocity.
+extern const Schema<AdamAttributes> kAdamUpdate;          // The two moments.
 
-// Each takes the inputs of its update, and its attributes followed by the
-// optimizer's name, the parameter's path and whether to check. It obtains the
-// memory that the update needs, and gives the number of the step. The check
-// throws if the gradient or the new state is not finite, or if a finite element
-// of the parameter would cease to be.
-extern const OpDef kPrepareSgdUpdate;
-extern const OpDef kPrepareMomentumUpdate;
-extern const OpDef kPrepareAdamUpdate;
+// Each takes the inputs of its update. It obtains the memory that the update
+// needs, and gives the number of the step. With `checks` it throws if the
+// gradient or the new state is not finite, or if a finite element of the
+// parameter would cease to be.
+template <class Update>
+struct Preparation {
+  Update update;
+  const char* caller;  // The optimizer's name.
+  const char* path;    // The parameter's.
+  bool checks;
+};
+extern const Schema<Preparation<SgdAttributes>> kPrepareSgdUpdate;
+extern const Schema<Preparation<MomentumAttributes>> kPrepareMomentumUpdate;
+extern const Schema<Preparation<AdamAttributes>> kPrepareAdamUpdate;
 
 inline bool PreparesUpdate(const OpDef& op) {
   return &op == &kPrepareSgdUpdate || &op == &kPrepareMomentumUpdate ||
@@ -37,9 +54,12 @@ std::string NewValueLabel(const std::string& path);
 std::string NewStateLabel(const std::string& path);
 
 // Its first input, an int64 count of steps, plus 1. It throws if any other
-// input holds a NaN or an infinity. The attributes are the optimizer's name,
-// and a line for each of those inputs that says what it is.
-extern const OpDef kCountFiniteStep;
+// input holds a NaN or an infinity.
+struct CountStepAttributes {
+  const char* caller;
+  const char* labels;  // A line for each of those inputs, saying what it is.
+};
+extern const Schema<CountStepAttributes> kCountFiniteStep;
 
 }  // namespace tapeflow::internal
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "src/core/ragged.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/composite.h"
 #include "src/ops/nn/pooling.h"
 #include "src/ops/nn/window.h"
 #include "src/ops/registry.h"
@@ -27,11 +27,12 @@ TensorType InferPool(const OpCall& call, int /*output*/) {
   const Tensor& x = call.input(0);
   const int64_t axes = x.rank() == 3 ? 1 : 2;
   CheckChannelsLast(op, x, axes);
-  const Dims& sizes = call.attribute<Dims>(0);
+  const auto settings = AttributesOf<PoolSettings>(call);
+  const Dims& sizes = settings.sizes;
   CheckSetting(op, "sizes", sizes, axes, kUnknownDim, kMaxSpatialSize);
-  CheckWindow(op, call.attribute<Dims>(1), axes);
-  CheckSetting(op, "stride", call.attribute<Dims>(2), axes, 1);
-  CheckSetting(op, "padding", call.attribute<Dims>(3), axes, 0);
+  CheckWindow(op, settings.window, axes);
+  CheckSetting(op, "stride", settings.strides, axes, 1);
+  CheckSetting(op, "padding", settings.padding, axes, 0);
   Dims dims = DimsOf(x.shape());
   std::ranges::copy(sizes, dims.begin() + 1);
   TensorType type = {x.dtype(), Shape(dims, op)};
@@ -58,48 +59,47 @@ void BatchPool(const BatchedCall& batch) {
                             Prepend(batch.size, InferPool(call, 0).shape));
 }
 
-constexpr const char* kPoolingAttributes[] = {"sizes", "window", "strides",
-                                              "padding"};
-
-constexpr OpDef PoolDef(const char* name, int inputs, Linearity linearity) {
-  return {.name = name,
-          .num_inputs = inputs,
-          .attribute_names = kPoolingAttributes,
-          .infer = InferPool,
-          .batch = BatchPool,
-          .linearity = linearity};
+constexpr Schema<PoolSettings> PoolDef(const char* name, int inputs,
+                                       Linearity linearity) {
+  return Schema<PoolSettings>({.name = name,
+                               .num_inputs = inputs,
+                               .infer = InferPool,
+                               .batch = BatchPool,
+                               .linearity = linearity});
 }
 
 Tensor Pool(const char* op, PoolOp kind, int64_t axes, const Tensor& x,
             PerAxis window, const PoolOptions& options) {
-  if (IsRagged(x)) return ByComponent(Pool, op, kind, axes, x, window, options);
-  CheckChannelsLast(op, x, axes);
-  PoolSettings settings;
-  settings.window = SettingOf(op, "the window", window, axes, 1);
-  CheckWindow(op, settings.window, axes);
-  settings.strides = options.stride.count() == 0
-                         ? settings.window
-                         : SettingOf(op, "stride", options.stride, axes, 1);
-  const Dims sizes = SpatialSizes(x.shape(), 1, axes);
-  const WindowPlacement placement = PlaceWindows(
-      op, sizes, settings.window, settings.strides, options.padding);
-  for (int64_t axis = 0; axis < axes; ++axis) {
-    const int64_t padding =
-        std::max(options.padding.before()[axis], options.padding.after()[axis]);
-    if (padding > 0 && (padding >= settings.window[axis] || sizes[axis] == 0)) {
-      Fail(op, "a window of ", Listed{settings.window}, " on ", x.shape(),
-           " would hold only padding, of which axis ", axis + 1, " has ",
-           padding, "; it must be less than the window");
+  return Composite(x, [&](const Tensor& x) {
+    CheckChannelsLast(op, x, axes);
+    PoolSettings settings;
+    settings.window = SettingOf(op, "the window", window, axes, 1);
+    CheckWindow(op, settings.window, axes);
+    settings.strides = options.stride.count() == 0
+                           ? settings.window
+                           : SettingOf(op, "stride", options.stride, axes, 1);
+    const Dims sizes = SpatialSizes(x.shape(), 1, axes);
+    const WindowPlacement placement = PlaceWindows(
+        op, sizes, settings.window, settings.strides, options.padding);
+    for (int64_t axis = 0; axis < axes; ++axis) {
+      const int64_t padding = std::max(options.padding.before()[axis],
+                                       options.padding.after()[axis]);
+      if (padding > 0 &&
+          (padding >= settings.window[axis] || sizes[axis] == 0)) {
+        Fail(op, "a window of ", Listed{settings.window}, " on ", x.shape(),
+             " would hold only padding, of which axis ", axis + 1, " has ",
+             padding, "; it must be less than the window");
+      }
     }
-  }
-  settings.sizes = placement.counts;
-  settings.padding = placement.padding;
-  return ApplyPool(kind, {&x}, settings);
+    settings.sizes = placement.counts;
+    settings.padding = placement.padding;
+    return Apply(kPoolingOps[kind], {&x}, settings);
+  });
 }
 
 }  // namespace
 
-constinit const std::array<OpDef, kNumPoolOps> kPoolingOps = {
+constinit const std::array<Schema<PoolSettings>, kNumPoolOps> kPoolingOps = {
     PoolDef("MaxPool", 1, Linearity::kNone),
     PoolDef("PoolChoose", 1, Linearity::kNone),
     PoolDef("PoolTake", 2, Linearity::kInFirst),
@@ -107,21 +107,12 @@ constinit const std::array<OpDef, kNumPoolOps> kPoolingOps = {
     PoolDef("PoolPut", 2, Linearity::kInFirst),
     PoolDef("PoolSpread", 1, Linearity::kLinear)};
 
-OpDefs PoolingOps() {
-  OpDefs ops;
-  for (const OpDef& op : kPoolingOps) ops.push_back(&op);
-  return ops;
-}
-
-PoolSettings PoolSettings::From(Attributes attributes) {
-  return {std::get<Dims>(attributes[0]), std::get<Dims>(attributes[1]),
-          std::get<Dims>(attributes[2]), std::get<Dims>(attributes[3])};
-}
-
-Tensor ApplyPool(PoolOp op, Inputs inputs, const PoolSettings& settings) {
-  const Attribute attributes[] = {settings.sizes, settings.window,
-                                  settings.strides, settings.padding};
-  return Apply(kPoolingOps[op], inputs, attributes);
+void AddPoolingOps(OpRegistry& ops) {
+  for (const OpDef& op : kPoolingOps) ops.Add({&op});
+  ops.AddFunction("MaxPool1D", MaxPool1D, {"window"});
+  ops.AddFunction("MaxPool2D", MaxPool2D, {"window"});
+  ops.AddFunction("AveragePool1D", AveragePool1D, {"window"});
+  ops.AddFunction("AveragePool2D", AveragePool2D, {"window"});
 }
 
 }  // namespace internal

@@ -6,7 +6,7 @@
 #include <array>
 #include <cstdint>
 
-#include "src/core/op.h"
+#include "src/core/schema.h"
 
 namespace tapeflow::internal {
 
@@ -22,23 +22,20 @@ enum PoolOp : uint8_t {
 };
 inline constexpr int kNumPoolOps = 6;
 
-extern const std::array<OpDef, kNumPoolOps> kPoolingOps;
-
-inline PoolOp PoolOpOf(const OpDef& op) {
-  return static_cast<PoolOp>(&op - kPoolingOps.data());
-}
-
-// The attributes of those ops. Each list has a number for each spatial axis.
+// Each list has a number for each spatial axis.
 struct PoolSettings {
-  static PoolSettings From(Attributes attributes);
-
   Dims sizes;  // Of the result.
   Dims window;
   Dims strides;
   Dims padding;
 };
 
-Tensor ApplyPool(PoolOp op, Inputs inputs, const PoolSettings& settings);
+extern const std::array<Schema<PoolSettings>, kNumPoolOps> kPoolingOps;
+
+inline PoolOp PoolOpOf(const OpDef& op) {
+  return static_cast<PoolOp>(static_cast<const Schema<PoolSettings>*>(&op) -
+                             kPoolingOps.data());
+}
 
 }  // namespace tapeflow::internal
 

@@ -27,11 +27,8 @@ Tensor SpreadKeys(const OpCall& call, int64_t stride) {
                  type.shape);
 }
 
-constexpr const char* kStreamAttributes[] = {"shape"};
-
-constinit const OpDef kBeginDraws = {
+constinit const Schema<KeyAttributes> kBeginDraws({
     .name = "BeginDraws",
-    .attribute_names = kStreamAttributes,
     .infer = [](const OpCall& call,
                 int output) { return kNextKey.infer(call, output); },
     .batch = [](const BatchedCall& batch) { kNextKey.batch(batch); },
@@ -41,7 +38,7 @@ constinit const OpDef kBeginDraws = {
         },
     .num_variables = 1,
     .differs_by_example = true,
-};
+});
 
 constinit const OpDef kEndDraws = {
     .name = "EndDraws",
@@ -65,7 +62,7 @@ constinit const OpDef kEndDraws = {
 
 }  // namespace
 
-OpDefs DrawStreamOps() { return {&kBeginDraws, &kEndDraws}; }
+void AddDrawStreamOps(OpRegistry& ops) { ops.Add({&kBeginDraws, &kEndDraws}); }
 
 void ExpandNextKey(const OpCall& call) {
   call.outputs[0] = SpreadKeys(call, 1);
@@ -74,8 +71,7 @@ void ExpandNextKey(const OpCall& call) {
 }
 
 Tensor BeginDraws(const Tensor& state) {
-  const Attribute one_key(std::in_place_type<Dims>);
-  return Apply(kBeginDraws, {&state}, {&one_key, 1});
+  return Apply(kBeginDraws, {&state}, KeyAttributes());
 }
 
 void EndDraws(const Tensor& state, const Tensor& value) {

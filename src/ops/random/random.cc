@@ -4,11 +4,11 @@
 #include <limits>
 
 #include "src/core/fork.h"
-#include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/collective/component_number.h"
+#include "src/ops/composite.h"
 #include "src/ops/random/random_key.h"
 #include "src/ops/registry.h"
 #include "src/ops/state/require.h"
@@ -42,57 +42,41 @@ TensorType InferNextKey(const OpCall& call, int /*output*/) {
   if (call.input(0).type() != TensorType{DType::kInt64, {2}}) {
     Fail("Generator", "the state must be int64[2], got ", call.input(0).type());
   }
-  Dims dims = call.attribute<Dims>(0);
+  Dims dims = DimsOf(AttributesOf<KeyAttributes>(call).shape);
   dims.push_back(2);
   return {DType::kInt64, RequestedShape(call.op.name, dims)};
 }
 
-// Keys of shape [S..., 2] give draws of shape [S..., shape...].
-Shape DrawnShape(const OpCall& call) {
+Shape DrawnShape(const OpCall& call, absl::Span<const int64_t> shape) {
   const Tensor& key = call.input(0);
   if (key.dtype() != DType::kInt64 || key.rank() == 0 || key.shape()[-1] != 2) {
     Fail(call.op.name, "keys must be pairs of int64, got ", key.type());
   }
-  Dims dims = call.attribute<Dims>(0);
+  Dims dims = DimsOf(shape);
   RequestedShape(call.op.name, dims);
   dims.insert(dims.begin(), key.shape().begin(), key.shape().end() - 1);
   return Shape(dims, call.op.name);
 }
 
 TensorType InferDraw(const OpCall& call, int /*output*/) {
-  const DType dtype = call.attribute<DType>(1);
+  const auto [shape, dtype] = AttributesOf<DrawAttributes>(call);
   if (dtype != DType::kFloat32 && dtype != DType::kFloat64) {
     Fail(call.op.name, "draws float32 or float64, not ", dtype);
   }
-  return {dtype, DrawnShape(call)};
+  return {dtype, DrawnShape(call, shape)};
 }
 
 TensorType InferInteger(const OpCall& call, int /*output*/) {
-  const int64_t low = call.attribute<int64_t>(1);
-  const int64_t high = call.attribute<int64_t>(2);
+  const auto [shape, low, high] = AttributesOf<RandomIntegerAttributes>(call);
   if (low >= high) {
     Fail(call.op.name, "low must be less than high, got ", low, " and ", high);
   }
-  return {DType::kInt64, DrawnShape(call)};
+  return {DType::kInt64, DrawnShape(call, shape)};
 }
-
-constexpr const char* kKeyAttributes[] = {"shape"};
-constexpr const char* kDrawAttributes[] = {"shape", "dtype"};
-constexpr const char* kIntegerAttributes[] = {"shape", "low", "high"};
 
 constexpr OpDef DrawOp(const char* name) {
-  return {.name = name,
-          .attribute_names = kDrawAttributes,
-          .infer = InferDraw,
-          .batch = BatchLeadingAxes};
+  return {.name = name, .infer = InferDraw, .batch = BatchLeadingAxes};
 }
-
-constinit const OpDef kRandomUniform = DrawOp("RandomUniform");
-constinit const OpDef kRandomNormal = DrawOp("RandomNormal");
-constinit const OpDef kRandomInteger = {.name = "RandomInteger",
-                                        .attribute_names = kIntegerAttributes,
-                                        .infer = InferInteger,
-                                        .batch = BatchLeadingAxes};
 
 Tensor Draw(const OpDef& op, Attributes attributes,
             const Generator* generator) {
@@ -103,9 +87,10 @@ Tensor Draw(const OpDef& op, Attributes attributes,
 }
 
 Tensor UniformLike(const Tensor& x, const Tensor& key, DType dtype) {
-  if (IsRagged(x)) return ByComponent(UniformLike, x, key, dtype);
-  RequestedShape(kRandomUniform.name, x.shape());
-  return Apply(kRandomUniform, {&key}, {DimsOf(x.shape()), dtype});
+  return Composite(x, key, [&](const Tensor& x, const Tensor& key) {
+    RequestedShape(kRandomUniform.name, x.shape());
+    return Apply(kRandomUniform, {&key}, {x.shape(), dtype});
+  });
 }
 
 // Draws in float32 would make no event rarer than 2⁻²³.
@@ -127,32 +112,41 @@ Tensor NextKeyOfComponent(const Tensor& x, const Generator* generator) {
 
 }  // namespace
 
-constinit const OpDef kNextKey = {
+constinit const Schema<DrawAttributes> kRandomUniform(DrawOp("RandomUniform"));
+constinit const Schema<DrawAttributes> kRandomNormal(DrawOp("RandomNormal"));
+constinit const Schema<RandomIntegerAttributes> kRandomInteger(
+    {.name = "RandomInteger",
+     .infer = InferInteger,
+     .batch = BatchLeadingAxes});
+
+constinit const Schema<KeyAttributes> kNextKey({
     .name = "NextKey",
-    .attribute_names = kKeyAttributes,
     .infer = InferNextKey,
     .batch =
         [](const BatchedCall& batch) {
-          Apply({batch.call.op,
-                 batch.values,
-                 {Prepend(batch.size, batch.call.attribute<Dims>(0))},
+          const Dims shape = Prepend(
+              batch.size, AttributesOf<KeyAttributes>(batch.call).shape);
+          Apply({batch.call.op, batch.values, ToList(KeyAttributes{shape}),
                  batch.call.outputs});
         },
     .expand = ExpandNextKey,
     .num_variables = 1,
     .differs_by_example = true,
-};
+});
 
-OpDefs RandomOps() {
-  return {&kNextKey, &kRandomUniform, &kRandomNormal, &kRandomInteger,
-          &kComponentNumber};
+void AddRandomOps(OpRegistry& ops) {
+  ops.Add({&kNextKey, &kRandomUniform, &kRandomNormal, &kRandomInteger,
+           &kComponentNumber});
+  ops.AddFunction("RandomUniform", RandomUniform, {"shape"});
+  ops.AddFunction("RandomNormal", RandomNormal, {"shape"});
+  ops.AddFunction("RandomInteger", RandomInteger, {"low", "high", "shape"});
+  ops.AddFunction("Dropout", Dropout, {"rate"});
 }
 
 Tensor NextKey(const Generator* generator) {
-  const Attribute one_key(std::in_place_type<Dims>);
   return Apply(kNextKey,
                {generator != nullptr ? &generator->state : &DefaultState()},
-               {&one_key, 1});
+               KeyAttributes());
 }
 
 }  // namespace internal
@@ -172,21 +166,22 @@ void SetSeed(uint64_t seed) {
 
 Tensor RandomUniform(absl::Span<const int64_t> shape, RandomOptions options) {
   return internal::Draw(internal::kRandomUniform,
-                        {internal::DimsOf(shape), options.dtype},
+                        ToList(internal::DrawAttributes{shape, options.dtype}),
                         options.generator);
 }
 
 Tensor RandomNormal(absl::Span<const int64_t> shape, RandomOptions options) {
   return internal::Draw(internal::kRandomNormal,
-                        {internal::DimsOf(shape), options.dtype},
+                        ToList(internal::DrawAttributes{shape, options.dtype}),
                         options.generator);
 }
 
 Tensor RandomInteger(int64_t low, int64_t high, absl::Span<const int64_t> shape,
                      DiscreteOptions options) {
-  return internal::Draw(internal::kRandomInteger,
-                        {internal::DimsOf(shape), low, high},
-                        options.generator);
+  return internal::Draw(
+      internal::kRandomInteger,
+      ToList(internal::RandomIntegerAttributes{shape, low, high}),
+      options.generator);
 }
 
 Tensor RandomBernoulli(const Tensor& p, DiscreteOptions options) {

@@ -1,15 +1,18 @@
 #ifndef TAPEFLOW_SRC_OPS_RANDOM_RANDOM_KEY_H_
 #define TAPEFLOW_SRC_OPS_RANDOM_RANDOM_KEY_H_
 
-#include "src/core/op.h"
+#include "src/core/schema.h"
 #include "tapeflow/ops/random.h"
 
 namespace tapeflow::internal {
 
 // The one effect behind every draw: it takes keys from a generator's state and
-// moves the counter past them. Its attribute is a shape S, and its output is
-// int64[S..., 2]. Vmap prepends the batch to S.
-extern const OpDef kNextKey;
+// moves the counter past them. Its output is int64[shape..., 2]. Vmap
+// prepends the batch to the shape.
+struct KeyAttributes {
+  absl::Span<const int64_t> shape = {};
+};
+extern const Schema<KeyAttributes> kNextKey;
 
 // The same as a read, arithmetic and an assignment.
 void ExpandNextKey(const OpCall& call);

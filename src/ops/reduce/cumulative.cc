@@ -9,10 +9,8 @@ namespace tapeflow {
 namespace internal {
 namespace {
 
-constexpr const char* kCumulativeAttributes[] = {"axis", "reverse"};
-
 TensorType InferCumulative(const OpCall& call, int /*output*/) {
-  CheckedAxis(call);
+  CheckedAxis(call, AttributesOf<CumulativeAttributes>(call).axis);
   const Tensor& x = call.input(0);
   if (x.dtype() != DType::kInt64 || call.inputs.size() > 1)
     CheckFloating(call.op.name, x);
@@ -29,19 +27,13 @@ constexpr OpDef Cumulative(const char* name, int num_inputs,
                            Linearity linearity) {
   return {.name = name,
           .num_inputs = num_inputs,
-          .attribute_names = kCumulativeAttributes,
           .infer = InferCumulative,
           .batch = BatchAlongAxes,
           .linearity = linearity};
 }
 
-constinit const OpDef kCumSum = Cumulative("CumSum", 1, Linearity::kLinear);
-constinit const OpDef kCumProd = Cumulative("CumProd", 1, Linearity::kNone);
-constinit const OpDef kLinearRecurrence =
-    Cumulative("LinearRecurrence", 2, Linearity::kInFirst);
-
-Tensor Accumulate(const OpDef& op, const Tensor& x, int64_t axis,
-                  CumulativeOptions options) {
+Tensor Accumulate(const Schema<CumulativeAttributes>& op, const Tensor& x,
+                  int64_t axis, CumulativeOptions options) {
   const Tensor wide = WidenIntegers(x);
   return Apply(op, {&wide},
                {NormalizeAxis(op.name, axis, x.shape()), options.reverse});
@@ -49,11 +41,17 @@ Tensor Accumulate(const OpDef& op, const Tensor& x, int64_t axis,
 
 }  // namespace
 
-OpDefs CumulativeOps() { return {&kCumSum, &kCumProd, &kLinearRecurrence}; }
+constinit const Schema<CumulativeAttributes> kCumSum(
+    Cumulative("CumSum", 1, Linearity::kLinear));
+constinit const Schema<CumulativeAttributes> kCumProd(
+    Cumulative("CumProd", 1, Linearity::kNone));
+constinit const Schema<CumulativeAttributes> kLinearRecurrence(
+    Cumulative("LinearRecurrence", 2, Linearity::kInFirst));
 
-Tensor LinearRecurrence(const Tensor& b, const Tensor& a, int64_t axis,
-                        bool reverse) {
-  return Apply(kLinearRecurrence, {&b, &a}, {axis, reverse});
+void AddCumulativeOps(OpRegistry& ops) {
+  ops.Add({&kCumSum, &kCumProd, &kLinearRecurrence});
+  ops.AddFunction("CumSum", CumSum, {{"axis", -1}});
+  ops.AddFunction("CumProd", CumProd, {{"axis", -1}});
 }
 
 }  // namespace internal

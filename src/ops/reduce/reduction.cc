@@ -4,10 +4,10 @@
 #include <limits>
 #include <utility>
 
-#include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/composite.h"
 #include "src/ops/primitives.h"
 #include "src/ops/reduce/share_among_ties.h"
 #include "src/ops/registry.h"
@@ -18,12 +18,10 @@ namespace tapeflow {
 namespace internal {
 namespace {
 
-constexpr const char* kReduceAttributes[] = {"axes", "keep_dims"};
-
 Shape ReducedShape(const OpCall& call) {
   const Shape& shape = call.input(0).shape();
-  const auto& axes = call.attribute<Dims>(0);
-  const bool keep_dims = call.attribute<bool>(1);
+  const auto [axes, keep_dims] = AttributesOf<ReduceAttributes>(call);
+  if (axes.empty()) Fail(call.op.name, "needs an axis or more");
   Dims dims;
   const auto* next = axes.begin();
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
@@ -49,7 +47,7 @@ TensorType InferAccumulation(const OpCall& call, int /*output*/) {
 TensorType InferExtremum(const OpCall& call, int /*output*/) {
   const Tensor& x = call.input(0);
   TensorType type = {x.dtype(), ReducedShape(call)};
-  for (const int64_t axis : call.attribute<Dims>(0)) {
+  for (const int64_t axis : AttributesOf<ReduceAttributes>(call).axes) {
     if (x.shape()[axis] == 0) {
       Fail(call.op.name, "axis ", axis, " of shape ", x.shape(),
            " is empty, and so has no extreme entry");
@@ -59,7 +57,8 @@ TensorType InferExtremum(const OpCall& call, int /*output*/) {
 }
 
 TensorType InferPosition(const OpCall& call, int output) {
-  if (call.attribute<Dims>(0).size() != 1) Fail(call.op.name, "needs one axis");
+  if (AttributesOf<ReduceAttributes>(call).axes.size() != 1)
+    Fail(call.op.name, "needs one axis");
   return {DType::kInt64, InferExtremum(call, output).shape};
 }
 
@@ -67,30 +66,22 @@ constexpr OpDef Reduction(const char* name,
                           TensorType (*infer)(const OpCall&, int),
                           Linearity linearity = Linearity::kNone) {
   return {.name = name,
-          .attribute_names = kReduceAttributes,
           .infer = infer,
           .batch = BatchAlongAxes,
-          .linearity = linearity};
+          .linearity = linearity,
+          .reduction = true,
+          .may_fail = linearity != Linearity::kLinear};
 }
 
-constinit const OpDef kSum =
-    Reduction("Sum", InferAccumulation, Linearity::kLinear);
-constinit const OpDef kProd = Reduction("Prod", InferAccumulation);
-constinit const OpDef kMax = Reduction("Max", InferExtremum);
-constinit const OpDef kMin = Reduction("Min", InferExtremum);
-constinit const OpDef kArgMax = Reduction("ArgMax", InferPosition);
-constinit const OpDef kArgMin = Reduction("ArgMin", InferPosition);
-
-Tensor Reduce(const OpDef& op, const Tensor& x, absl::Span<const int64_t> axes,
-              ReduceOptions options) {
-  const Attribute attributes[] = {NormalizeAxes(op.name, axes, x.shape()),
-                                  options.keep_dims};
-  if (std::get<Dims>(attributes[0]).empty()) return Snapshot(x);
-  return Apply(op, {&x}, attributes);
+Tensor Reduce(const Schema<ReduceAttributes>& op, const Tensor& x,
+              absl::Span<const int64_t> axes, ReduceOptions options) {
+  const Dims sorted = NormalizeAxes(op.name, axes, x.shape());
+  if (sorted.empty()) return Snapshot(x);
+  return Apply(op, {&x}, {sorted, options.keep_dims});
 }
 
 // Over no axes the op does not run, and so does not widen.
-Tensor Accumulate(const OpDef& op, const Tensor& x,
+Tensor Accumulate(const Schema<ReduceAttributes>& op, const Tensor& x,
                   absl::Span<const int64_t> axes, ReduceOptions options) {
   Tensor result = Reduce(op, x, axes, options);
   return result.dtype() < DType::kInt64 ? WidenIntegers(result)
@@ -98,22 +89,43 @@ Tensor Accumulate(const OpDef& op, const Tensor& x,
 }
 
 // Max or Min of truth values, which unlike numbers have an identity.
-Tensor ReduceTruth(const char* name, const OpDef& op, bool identity,
-                   const Tensor& x, absl::Span<const int64_t> axes,
-                   ReduceOptions options) {
-  if (IsRagged(x))
-    return ByComponent(ReduceTruth, name, op, identity, x, axes, options);
-  const Dims sorted = NormalizeAxes(name, axes, x.shape());
-  const Tensor truth = Cast(x, DType::kBool);
-  if (x.size() != 0) return Reduce(op, truth, sorted, options);
-  return Filled({DType::kBool, Sum(truth, sorted, options).shape()},
-                identity ? 1 : 0);
+Tensor ReduceTruth(const char* name, const Schema<ReduceAttributes>& op,
+                   bool identity, const Tensor& x,
+                   absl::Span<const int64_t> axes, ReduceOptions options) {
+  return Composite(x, [&](const Tensor& x) {
+    const Dims sorted = NormalizeAxes(name, axes, x.shape());
+    const Tensor truth = Cast(x, DType::kBool);
+    if (x.size() != 0) return Reduce(op, truth, sorted, options);
+    return Filled({DType::kBool, Sum(truth, sorted, options).shape()},
+                  identity ? 1 : 0);
+  });
 }
 
 }  // namespace
 
-OpDefs ReductionOps() {
-  return {&kSum, &kProd, &kMax, &kMin, &kArgMax, &kArgMin, &kShareAmongTies};
+constinit const Schema<ReduceAttributes> kSum(Reduction("Sum",
+                                                        InferAccumulation,
+                                                        Linearity::kLinear));
+constinit const Schema<ReduceAttributes> kProd(Reduction("Prod",
+                                                         InferAccumulation));
+constinit const Schema<ReduceAttributes> kMax(Reduction("Max", InferExtremum));
+constinit const Schema<ReduceAttributes> kMin(Reduction("Min", InferExtremum));
+constinit const Schema<ReduceAttributes> kArgMax(Reduction("ArgMax",
+                                                           InferPosition));
+constinit const Schema<ReduceAttributes> kArgMin(Reduction("ArgMin",
+                                                           InferPosition));
+
+void AddReductionOps(OpRegistry& ops) {
+  ops.Add({&kSum, &kProd, &kMax, &kMin, &kArgMax, &kArgMin, &kShareAmongTies});
+  ops.AddFunction("Sum", Sum, {{"axes", kAllAxes}});
+  ops.AddFunction("Prod", Prod, {{"axes", kAllAxes}});
+  ops.AddFunction("Mean", Mean, {{"axes", kAllAxes}});
+  ops.AddFunction("Max", Max, {{"axes", kAllAxes}});
+  ops.AddFunction("Min", Min, {{"axes", kAllAxes}});
+  ops.AddFunction("Any", Any, {{"axes", kAllAxes}});
+  ops.AddFunction("All", All, {{"axes", kAllAxes}});
+  ops.AddFunction("ArgMax", ArgMax, {{"axis", -1}});
+  ops.AddFunction("ArgMin", ArgMin, {{"axis", -1}});
 }
 
 Tensor WidenIntegers(const Tensor& x) {
@@ -154,13 +166,13 @@ Tensor Prod(const Tensor& x, absl::Span<const int64_t> axes,
 
 Tensor Mean(const Tensor& x, absl::Span<const int64_t> axes,
             ReduceOptions options) {
-  if (internal::IsRagged(x))
-    return internal::ByComponent(Mean, x, axes, options);
-  internal::CheckFloating("Mean", x);
-  int64_t count = 1;
-  for (const int64_t axis : internal::NormalizeAxes("Mean", axes, x.shape()))
-    count *= x.shape()[axis];
-  return Sum(x, axes, options) / count;
+  return internal::Composite(x, [&](const Tensor& x) {
+    internal::CheckFloating("Mean", x);
+    int64_t count = 1;
+    for (const int64_t axis : internal::NormalizeAxes("Mean", axes, x.shape()))
+      count *= x.shape()[axis];
+    return Sum(x, axes, options) / count;
+  });
 }
 
 Tensor Max(const Tensor& x, absl::Span<const int64_t> axes,

@@ -3,7 +3,7 @@
 #ifndef TAPEFLOW_SRC_OPS_REDUCE_SHARE_AMONG_TIES_H_
 #define TAPEFLOW_SRC_OPS_REDUCE_SHARE_AMONG_TIES_H_
 
-#include "src/core/op.h"
+#include "src/core/schema.h"
 
 namespace tapeflow::internal {
 
@@ -11,11 +11,15 @@ namespace tapeflow::internal {
 // `g` equally, and the others get 0. A NaN attains it. `g` and `y` keep those
 // axes with size 1, or have rank 0 if there are no others.
 Tensor ShareAmongTies(const Tensor& g, const Tensor& x, const Tensor& y,
-                      const Dims& axes, bool is_max);
+                      absl::Span<const int64_t> axes, bool is_max);
 
 // The same as one composite op, for the last axes of `x`. A fourth input, of
 // the type of `x`, is added to the result, which costs little more than a copy.
-extern const OpDef kShareAmongTies;
+struct TieAttributes {
+  absl::Span<const int64_t> axes;
+  bool is_max;
+};
+extern const Schema<TieAttributes> kShareAmongTies;
 
 }  // namespace tapeflow::internal
 

@@ -4,10 +4,10 @@
 #include <cmath>
 #include <limits>
 
-#include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/composite.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/elementwise.h"
@@ -26,14 +26,9 @@ TensorType InferNorm(const internal::OpCall& call, int /*output*/) {
   return {x.dtype(), Shape({x.shape().data(), last}, call.op.name)};
 }
 
-// The Euclidean norm along the last axis. Composed of other ops, its second
-// derivatives would leave the range long before its value does.
-constinit const internal::OpDef kNorm = {
-    .name = "Norm", .infer = InferNorm, .batch = internal::BatchLeadingAxes};
-
 Tensor EuclideanNorm(const Tensor& x, const Dims& axes, bool keep_dims) {
   const Tensor rows = internal::MergeAxes(x, axes);
-  const Tensor norm = internal::Apply(kNorm, {&rows});
+  const Tensor norm = internal::Apply(internal::kNorm, {&rows});
   return keep_dims ? Reshape(norm, internal::KeptDims(x.shape(), axes)) : norm;
 }
 
@@ -93,59 +88,74 @@ Tensor ScaledNorm(const Tensor& x, const Dims& axes, double order,
 
 }  // namespace
 
-internal::OpDefs internal::StatisticsOps() { return {&kNorm}; }
+namespace internal {
+
+constinit const OpDef kNorm = {
+    .name = "Norm", .infer = InferNorm, .batch = BatchLeadingAxes};
+
+void AddStatisticsOps(OpRegistry& ops) {
+  ops.Add({&kNorm});
+  ops.AddFunction("Variance", Variance, {{"axes", kAllAxes}});
+  ops.AddFunction("StdDev", StdDev, {{"axes", kAllAxes}});
+  ops.AddFunction("Norm", Norm, {{"axes", kAllAxes}});
+  ops.AddFunction("SquaredNorm", SquaredNorm, {{"axes", kAllAxes}});
+}
+
+}  // namespace internal
 
 Tensor internal::RoughMean(const Tensor& x, absl::Span<const int64_t> axes,
                            bool keep_dims) {
-  if (IsRagged(x)) return ByComponent(RoughMean, x, axes, keep_dims);
-  double count = 1;
-  for (const int64_t axis : axes) count *= static_cast<double>(x.shape()[axis]);
-  return Sum(StopGradient(x) * (1 / count), axes, {keep_dims});
+  return Composite(x, [&](const Tensor& x) {
+    double count = 1;
+    for (const int64_t axis : axes)
+      count *= static_cast<double>(x.shape()[axis]);
+    return Sum(StopGradient(x) * (1 / count), axes, {keep_dims});
+  });
 }
 
 Tensor Variance(const Tensor& x, absl::Span<const int64_t> axes,
                 VarianceOptions options) {
-  if (internal::IsRagged(x))
-    return internal::ByComponent(Variance, x, axes, options);
-  const Dims sorted = CheckedAxes("Variance", x, axes);
-  const Tensor centered = Centered(internal::Snapshot(x), sorted);
-  const double divisor = DegreesOfFreedom(x, sorted, options.ddof);
-  if (divisor == 0)
-    return SquaredNorm(centered, sorted, {options.keep_dims}) / divisor;
-  // Dividing first, since the squares may overflow when the result does not.
-  return Sum(centered * (centered / divisor), sorted, {options.keep_dims});
+  return internal::Composite(x, [&](const Tensor& x) {
+    const Dims sorted = CheckedAxes("Variance", x, axes);
+    const Tensor centered = Centered(internal::Snapshot(x), sorted);
+    const double divisor = DegreesOfFreedom(x, sorted, options.ddof);
+    if (divisor == 0)
+      return SquaredNorm(centered, sorted, {options.keep_dims}) / divisor;
+    // Dividing first, since the squares may overflow when the result does not.
+    return Sum(centered * (centered / divisor), sorted, {options.keep_dims});
+  });
 }
 
 Tensor StdDev(const Tensor& x, absl::Span<const int64_t> axes,
               VarianceOptions options) {
-  if (internal::IsRagged(x))
-    return internal::ByComponent(StdDev, x, axes, options);
-  const Dims sorted = CheckedAxes("StdDev", x, axes);
-  const Tensor centered = Centered(internal::Snapshot(x), sorted);
-  const double divisor = std::sqrt(DegreesOfFreedom(x, sorted, options.ddof));
-  if (divisor == 0)
-    return EuclideanNorm(centered, sorted, options.keep_dims) / divisor;
-  // Dividing first, since the norm may overflow when the result does not.
-  return EuclideanNorm(centered / divisor, sorted, options.keep_dims);
+  return internal::Composite(x, [&](const Tensor& x) {
+    const Dims sorted = CheckedAxes("StdDev", x, axes);
+    const Tensor centered = Centered(internal::Snapshot(x), sorted);
+    const double divisor = std::sqrt(DegreesOfFreedom(x, sorted, options.ddof));
+    if (divisor == 0)
+      return EuclideanNorm(centered, sorted, options.keep_dims) / divisor;
+    // Dividing first, since the norm may overflow when the result does not.
+    return EuclideanNorm(centered / divisor, sorted, options.keep_dims);
+  });
 }
 
 Tensor Norm(const Tensor& x, absl::Span<const int64_t> axes,
             NormOptions options) {
-  if (internal::IsRagged(x))
-    return internal::ByComponent(Norm, x, axes, options);
-  const Dims sorted = CheckedAxes("Norm", x, axes);
-  const double order = options.order;
-  const ReduceOptions reduce = {options.keep_dims};
-  if (std::isnan(order)) {
-    internal::Fail("Norm", "the order must be a number or infinite, got NaN");
-  }
-  if (order == 2) return EuclideanNorm(x, sorted, options.keep_dims);
-  if (order == 0) return Sum(Cast(x != 0, x.dtype()), sorted, reduce);
-  if (order == 1) return Sum(Abs(x), sorted, reduce);
-  if (std::isinf(order)) return DominantMagnitude(x, sorted, order, reduce);
-  // Such a power is nearer to 1 than its base, and so is in range.
-  if (std::abs(order) < 1) return UnscaledNorm(x, sorted, order, reduce);
-  return ScaledNorm(internal::Snapshot(x), sorted, order, reduce);
+  return internal::Composite(x, [&](const Tensor& x) {
+    const Dims sorted = CheckedAxes("Norm", x, axes);
+    const double order = options.order;
+    const ReduceOptions reduce = {options.keep_dims};
+    if (std::isnan(order)) {
+      internal::Fail("Norm", "the order must be a number or infinite, got NaN");
+    }
+    if (order == 2) return EuclideanNorm(x, sorted, options.keep_dims);
+    if (order == 0) return Sum(Cast(x != 0, x.dtype()), sorted, reduce);
+    if (order == 1) return Sum(Abs(x), sorted, reduce);
+    if (std::isinf(order)) return DominantMagnitude(x, sorted, order, reduce);
+    // Such a power is nearer to 1 than its base, and so is in range.
+    if (std::abs(order) < 1) return UnscaledNorm(x, sorted, order, reduce);
+    return ScaledNorm(internal::Snapshot(x), sorted, order, reduce);
+  });
 }
 
 Tensor SquaredNorm(const Tensor& x, absl::Span<const int64_t> axes,

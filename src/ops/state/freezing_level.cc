@@ -1,15 +1,16 @@
 #include "src/ops/state/freezing_level.h"
 
 #include <algorithm>
-#include <string_view>
+
+#include "src/core/schema.h"
+#include "tapeflow/ops/variable.h"
 
 namespace tapeflow::internal {
 
 // The function Assign asks for itself, since the tracer of a body would take
 // its op first. This is for the assignments of a graph that is replayed.
 void FreezingLevel::Apply(const OpCall& call) {
-  if (call.op.name != std::string_view("Assign") || !Holds(call.input(0)))
-    ApplyBeneath(call);
+  if (&call.op != &kAssign || !Holds(call.input(0))) ApplyBeneath(call);
 }
 
 bool FreezingLevel::Freezes(const Tensor& variable) {

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <string>
-#include <utility>
 
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
@@ -23,24 +22,19 @@ TensorType InferRequire(const OpCall& call, int /*output*/) {
   return x.type();
 }
 
-constexpr const char* kRequireAttributes[] = {"caller", "requirement",
-                                              "of_indices"};
-
 }  // namespace
 
-constinit const OpDef kRequire = {.name = "Require",
-                                  .num_inputs = 2,
-                                  .attribute_names = kRequireAttributes,
-                                  .infer = InferRequire,
-                                  .batch = BatchLeadingAxes};
+constinit const Schema<RequireAttributes> kRequire({.name = "Require",
+                                                    .num_inputs = 2,
+                                                    .infer = InferRequire,
+                                                    .batch = BatchLeadingAxes});
 
-OpDefs RequireOps() { return {&kRequire}; }
+void AddRequireOps(OpRegistry& ops) { ops.Add({&kRequire}); }
 
 Tensor Require(const char* caller, const Tensor& x, const Tensor& holds,
-               std::string requirement) {
+               const std::string& requirement) {
   const Tensor value = IsFloating(x.dtype()) ? StopGradient(x) : x;
-  return Apply(kRequire, {&value, &holds},
-               {std::string(caller), std::move(requirement), false});
+  return Apply(kRequire, {&value, &holds}, {caller, requirement.c_str()});
 }
 
 Tensor CheckedLabels(const char* caller, const Tensor& labels, int64_t classes,
@@ -49,10 +43,12 @@ Tensor CheckedLabels(const char* caller, const Tensor& labels, int64_t classes,
   // Only InferTypes leaves the number unknown, and that runs nothing.
   if (classes == kUnknownDim) return wide;
   const Tensor holds = wide >= 0 && wide < classes;
-  return Apply(
-      kRequire, {&wide, &holds},
-      {std::string(caller),
-       "labels from 0 to " + std::to_string(classes - 1) + advice, true});
+  const std::string requirement =
+      "labels from 0 to " + std::to_string(classes - 1) + advice;
+  return Apply(kRequire, {&wide, &holds},
+               {.caller = caller,
+                .requirement = requirement.c_str(),
+                .of_indices = true});
 }
 
 }  // namespace tapeflow::internal

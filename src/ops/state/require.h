@@ -7,19 +7,23 @@
 #include <cstdint>
 #include <string>
 
-#include "src/core/op.h"
+#include "src/core/schema.h"
 
 namespace tapeflow::internal {
 
 // Require(x, holds) gives x. It throws unless the bool tensor `holds`, of the
-// same shape, is true throughout. It has no derivative. The attributes are the
-// caller's name, what that needs, and whether x holds indices.
-extern const OpDef kRequire;
+// same shape, is true throughout. It has no derivative.
+struct RequireAttributes {
+  const char* caller;
+  const char* requirement;
+  bool of_indices = false;
+};
+extern const Schema<RequireAttributes> kRequire;
 
 // The value of `x`, or the error "caller: needs `requirement`, got ...". The
 // compiler keeps the check only if the result is used.
 Tensor Require(const char* caller, const Tensor& x, const Tensor& holds,
-               std::string requirement);
+               const std::string& requirement);
 
 // The integer `labels` as int64, if each is from 0 to classes - 1.
 Tensor CheckedLabels(const char* caller, const Tensor& labels, int64_t classes,

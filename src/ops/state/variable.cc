@@ -24,6 +24,8 @@ TensorType InferAssign(const OpCall& call, int /*output*/) {
   return type;
 }
 
+}  // namespace
+
 constinit const OpDef kAssign = {
     .name = "Assign",
     .num_inputs = 2,
@@ -41,9 +43,7 @@ constinit const OpDef kAssign = {
     .num_variables = 1,
 };
 
-}  // namespace
-
-OpDefs VariableOps() { return {&kReadVariable, &kAssign}; }
+void AddVariableOps(OpRegistry& ops) { ops.Add({&kReadVariable, &kAssign}); }
 
 Tensor NewVariable(const Tensor& initial) {
   if (thread_state.tracer != nullptr) {

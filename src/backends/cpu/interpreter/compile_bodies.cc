@@ -14,6 +14,7 @@
 #include "src/compiler/passes.h"
 #include "src/core/cancellation.h"
 #include "src/core/fork.h"
+#include "src/ops/control/branch_ops.h"
 #include "src/ops/control/loop_ops.h"
 #include "src/ops/registry.h"
 
@@ -84,10 +85,14 @@ struct CompiledOp : OpDef {
 void CompileBodies(Graph& graph, const OptimizeOptions& options) {
   const auto& compiled_ops = Singleton([] {
     std::vector<CompiledOp> all;
-    for (const OpDef* op : CheckpointOps()) all.emplace_back(op, RunCheckpoint);
-    for (const OpDef* op : CondOps()) all.emplace_back(op, RunCond);
-    for (const OpDef* op : ScanOps()) all.emplace_back(op, RunScan);
-    for (const OpDef* op : WhileOps()) all.emplace_back(op, RunWhile);
+    const auto add = [&](const OpDef& op, void (*run)(const OpCall&)) {
+      all.emplace_back(&op, run);
+      all.emplace_back(op.with_effects, run);
+    };
+    add(kCheckpoint, RunCheckpoint);
+    add(kCond, RunCond);
+    add(kScan, RunScan);
+    add(kWhile, RunWhile);
     return all;
   });
   // The checkpoints of a loop share one body.

@@ -1,11 +1,15 @@
+#include "tapeflow/ops/random.h"
+
 #include <algorithm>
 
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
+#include "src/core/schema.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/collective/component_number.h"
+#include "src/ops/random/random_key.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -60,9 +64,9 @@ uint64_t ScaleToRange(double u, double v, uint64_t range) {
 
 void IntegerKernel(const OpCall& call) {
   AllocateOutput(call);
-  const auto low = static_cast<uint64_t>(call.attribute<int64_t>(1));
-  const uint64_t range =
-      static_cast<uint64_t>(call.attribute<int64_t>(2)) - low;
+  const auto bounds = AttributesOf<RandomIntegerAttributes>(call);
+  const auto low = static_cast<uint64_t>(bounds.low);
+  const uint64_t range = static_cast<uint64_t>(bounds.high) - low;
   const RandomLoop uniform = Kernels().vector.uniform[IndexOf(DType::kFloat64)];
   ForEachDrawRun(call, [&](const int64_t* key, int64_t first, int64_t count,
                            void* destination) {
@@ -87,11 +91,11 @@ void ComponentNumberKernel(const OpCall& call) {
 }  // namespace
 
 void AddRandomKernels(KernelRegistry& kernels) {
-  kernels.Add("ComponentNumber", ComponentNumberKernel);
-  kernels.Add("NextKey", NextKeyKernel);
-  kernels.Add("RandomUniform", DrawKernel<&VectorKernels::uniform>);
-  kernels.Add("RandomNormal", DrawKernel<&VectorKernels::normal>);
-  kernels.Add("RandomInteger", IntegerKernel);
+  kernels.Add(kComponentNumber, ComponentNumberKernel);
+  kernels.Add(kNextKey, NextKeyKernel);
+  kernels.Add(kRandomUniform, DrawKernel<&VectorKernels::uniform>);
+  kernels.Add(kRandomNormal, DrawKernel<&VectorKernels::normal>);
+  kernels.Add(kRandomInteger, IntegerKernel);
 }
 
 }  // namespace tapeflow::internal::cpu

@@ -1,3 +1,5 @@
+#include "src/ops/state/require.h"
+
 #include <cstddef>
 #include <cstring>
 #include <string>
@@ -6,6 +8,7 @@
 #include "src/backends/cpu/runtime/copy.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/core/fail.h"
+#include "src/core/schema.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -19,18 +22,18 @@ void RequireKernel(const OpCall& call) {
       std::memchr(Host(holds).data(), 0, static_cast<size_t>(holds.size())));
   if (failure == nullptr) return;
   VisitDType(out.dtype(), [&]<class T>(T) {
-    FailWith(call.attribute<bool>(2) ? ErrorCode::kOutOfRange
-                                     : ErrorCode::kInvalidArgument,
-             call.attribute<std::string>(0), "needs ",
-             call.attribute<std::string>(1), ", got ",
-             +Data<T>(out)[failure - Host(holds).data()]);
+    const auto check = AttributesOf<RequireAttributes>(call);
+    FailWith(
+        check.of_indices ? ErrorCode::kOutOfRange : ErrorCode::kInvalidArgument,
+        check.caller, "needs ", check.requirement, ", got ",
+        +Data<T>(out)[failure - Host(holds).data()]);
   });
 }
 
 }  // namespace
 
 void AddRequireKernels(KernelRegistry& kernels) {
-  kernels.Add("Require", RequireKernel);
+  kernels.Add(kRequire, RequireKernel);
 }
 
 }  // namespace tapeflow::internal::cpu

@@ -5,6 +5,7 @@
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/runtime/copy.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
+#include "src/core/built_ins.h"
 #include "src/core/fail.h"
 #include "src/core/float_mode.h"
 #include "src/core/fork.h"
@@ -14,30 +15,7 @@ namespace tapeflow::internal {
 namespace cpu {
 
 KernelRegistry::KernelRegistry() : kernels_(BuiltInOps().size()) {
-  AddAttentionKernels(*this);
-  AddCofactorKernels(*this);
-  AddConvolutionKernels(*this);
-  AddCumulativeKernels(*this);
-  AddElementwiseKernels(*this);
-  AddIndexingKernels(*this);
-  AddMatMulKernels(*this);
-  AddMatrixExpKernels(*this);
-  AddNormalizationKernels(*this);
-  AddOptimizerKernels(*this);
-  AddOrthogonalKernels(*this);
-  AddPoolingKernels(*this);
-  AddRandomKernels(*this);
-  AddReductionKernels(*this);
-  AddRequireKernels(*this);
-  AddShapeKernels(*this);
-  AddSoftmaxKernels(*this);
-  AddSortKernels(*this);
-  AddStatisticsKernels(*this);
-  AddSolveKernels(*this);
-}
-
-void KernelRegistry::Add(std::string_view op, Kernel kernel) {
-  kernels_[FindOp(op).index] = kernel;
+  kBuiltIns.add_kernels(*this);
 }
 
 const KernelRegistry& BuiltInKernels() {

@@ -1,3 +1,5 @@
+#include "tapeflow/ops/indexing.h"
+
 #include <algorithm>
 #include <numeric>
 #include <string>
@@ -7,6 +9,7 @@
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/core/fail.h"
+#include "src/core/schema.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -43,11 +46,11 @@ Tensor CheckedIndices(const OpCall& call, int64_t size) {
 // index pairs. One thread takes all the runs of a table's row, in order.
 template <class Move>
 void ForEachRun(const OpCall& call, const Shape& table, Move move) {
-  const int64_t axis = call.attribute<int64_t>(0);
+  const auto [axis, batch_axes] = AttributesOf<GatherAttributes>(call);
   const AxisSplit split(table, axis);
   const Tensor indices = CheckedIndices(call, split.size);
   if (indices.size() == 0 || table.num_elements() == 0) return;
-  const AxisSplit batch(table, call.attribute<int64_t>(1), axis);
+  const AxisSplit batch(table, batch_axes, axis);
   const int64_t count = indices.size() / batch.outer;
   ParallelFor(split.outer, kGrain / (count * split.inner) + 1,
               [&](int64_t row, int64_t end) {
@@ -94,8 +97,8 @@ void ScatterAddKernel(const OpCall& call) {
 }
 
 void NormalizeIndicesKernel(const OpCall& call) {
-  NormalizeInto(AllocateOutput(call), call.attribute<std::string>(1).c_str(),
-                call.input(0), call.attribute<int64_t>(0));
+  const auto [size, caller] = AttributesOf<NormalizeIndicesAttributes>(call);
+  NormalizeInto(AllocateOutput(call), caller, call.input(0), size);
 }
 
 void ScatterSourcesKernel(const OpCall& call) {
@@ -114,10 +117,10 @@ void ScatterSourcesKernel(const OpCall& call) {
 }  // namespace
 
 void AddIndexingKernels(KernelRegistry& kernels) {
-  kernels.Add("Gather", GatherKernel);
-  kernels.Add("ScatterAdd", ScatterAddKernel);
-  kernels.Add("NormalizeIndices", NormalizeIndicesKernel);
-  kernels.Add("ScatterSources", ScatterSourcesKernel);
+  kernels.Add(kGather, GatherKernel);
+  kernels.Add(kScatterAdd, ScatterAddKernel);
+  kernels.Add(kNormalizeIndices, NormalizeIndicesKernel);
+  kernels.Add(kScatterSources, ScatterSourcesKernel);
 }
 
 }  // namespace tapeflow::internal::cpu

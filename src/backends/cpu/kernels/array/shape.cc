@@ -1,8 +1,12 @@
+#include "tapeflow/ops/shape.h"
+
 #include <numeric>
 
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/runtime/copy.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
+#include "src/core/schema.h"
+#include "tapeflow/ops/creation.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -56,7 +60,7 @@ void TransposeKernel(const OpCall& call) {
   const TensorType type = call.op.infer(call, 0);
   const Dims old_strides = StridesOf(call.input(0));
   Dims strides;
-  for (const int64_t axis : call.attribute<Dims>(0))
+  for (const int64_t axis : AttributesOf<TransposeAttributes>(call).permutation)
     strides.push_back(old_strides[axis]);
   call.outputs[0] = View(call.input(0), type, 0, strides.data());
 }
@@ -65,10 +69,9 @@ void TransposeKernel(const OpCall& call) {
 Tensor SliceView(const OpCall& call, const Tensor& whole,
                  const TensorType& type) {
   Dims strides = StridesOf(whole);
-  const int64_t axis = call.attribute<int64_t>(0);
-  const int64_t offset =
-      type.shape[axis] > 0 ? call.attribute<int64_t>(1) * strides[axis] : 0;
-  if (type.shape[axis] > 1) strides[axis] *= call.attribute<int64_t>(2);
+  const auto [axis, start, step] = AttributesOf<StridedPlaces>(call);
+  const int64_t offset = type.shape[axis] > 0 ? start * strides[axis] : 0;
+  if (type.shape[axis] > 1) strides[axis] *= step;
   return View(whole, type, offset, strides.data());
 }
 
@@ -81,7 +84,7 @@ void UnsliceKernel(const OpCall& call) {
 
 void ConcatKernel(const OpCall& call) {
   const Tensor& whole = AllocateOutput(call);
-  const int64_t axis = call.attribute<int64_t>(0);
+  const int64_t axis = AttributesOf<ConcatAttributes>(call).axis;
   const Dims strides = DenseStrides(whole.shape());
   char* next = Host(whole).data();
   for (const Tensor* part : call.inputs) {
@@ -107,16 +110,16 @@ void IotaKernel(const OpCall& call) {
 }  // namespace
 
 void AddShapeKernels(KernelRegistry& kernels) {
-  kernels.Add("Reshape", ReshapeKernel);
-  kernels.Add("BroadcastTo", BroadcastToKernel);
-  kernels.Add("Transpose", TransposeKernel);
-  kernels.Add("Slice", [](const OpCall& call) {
+  kernels.Add(kReshape, ReshapeKernel);
+  kernels.Add(kBroadcastTo, BroadcastToKernel);
+  kernels.Add(kTranspose, TransposeKernel);
+  kernels.Add(kSlice, [](const OpCall& call) {
     call.outputs[0] = SliceView(call, call.input(0), call.op.infer(call, 0));
   });
-  kernels.Add("Unslice", UnsliceKernel);
-  kernels.Add("Concat", ConcatKernel);
-  kernels.Add("Full", FullKernel);
-  kernels.Add("Iota", IotaKernel);
+  kernels.Add(kUnslice, UnsliceKernel);
+  kernels.Add(kConcat, ConcatKernel);
+  kernels.Add(kFull, FullKernel);
+  kernels.Add(kIota, IotaKernel);
 }
 
 }  // namespace tapeflow::internal::cpu

@@ -1,6 +1,8 @@
 // Every dtype and direction is sorted as pairs of an unsigned key and an index.
 // No two pairs are equal, so any algorithm gives the stable order.
 
+#include "tapeflow/ops/sort.h"
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -10,6 +12,7 @@
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
+#include "src/core/schema.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -52,8 +55,9 @@ void ArgSortKernel(const OpCall& call) {
   const int64_t size = x.shape()[-1];
   const int64_t count = out.shape()[-1];
   constexpr uint64_t kAllBits = std::numeric_limits<uint64_t>::max();
-  const uint64_t flip = call.attribute<bool>(1) ? kAllBits : 0;
-  const uint64_t nan_key = call.attribute<bool>(2) ? 0 : kAllBits;
+  const auto order = AttributesOf<ArgSortAttributes>(call);
+  const uint64_t flip = order.descending ? kAllBits : 0;
+  const uint64_t nan_key = order.nan_first ? 0 : kAllBits;
   const auto sort_rows = [&](int64_t row, int64_t end) {
     const Tensor scratch = Allocate(call.op.name, {DType::kInt64, {size, 2}});
     auto* const entries = Data<Entry>(scratch);
@@ -76,7 +80,7 @@ void ArgSortKernel(const OpCall& call) {
 }  // namespace
 
 void AddSortKernels(KernelRegistry& kernels) {
-  kernels.Add("ArgSort", ArgSortKernel);
+  kernels.Add(kArgSort, ArgSortKernel);
 }
 
 }  // namespace tapeflow::internal::cpu

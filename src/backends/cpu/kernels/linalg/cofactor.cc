@@ -11,6 +11,8 @@
 #include <vector>
 
 #include "src/backends/cpu/kernels/kernels.h"
+#include "src/core/schema.h"
+#include "src/ops/linalg/linalg.h"
 #include "tapeflow/base/zero_rule.h"
 
 namespace tapeflow::internal::cpu {
@@ -119,8 +121,8 @@ Matrices CofactorElement(MatrixCall& element) {
 }  // namespace
 
 void AddCofactorKernels(KernelRegistry& kernels) {
-  kernels.Add("Cofactor", MatrixKernel<CofactorElement>);
-  kernels.Add("CofactorDerivative", MatrixKernel<CofactorElement>);
+  kernels.Add(kCofactor, MatrixKernel<CofactorElement>);
+  kernels.Add(kCofactorDerivative, MatrixKernel<CofactorElement>);
 }
 
 }  // namespace tapeflow::internal::cpu

@@ -8,6 +8,9 @@
 
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/kernels/linalg/matrix.h"
+#include "src/core/schema.h"
+#include "src/ops/linalg/linalg.h"
+#include "tapeflow/ops/linalg.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -114,8 +117,8 @@ Matrices TransposedExpElement(MatrixCall& element) {
 }  // namespace
 
 void AddMatrixExpKernels(KernelRegistry& kernels) {
-  kernels.Add("MatrixExp", MatrixKernel<ExpElement>);
-  kernels.Add("MatrixExpDerivative", MatrixKernel<TransposedExpElement>);
+  kernels.Add(kMatrixExp, MatrixKernel<ExpElement>);
+  kernels.Add(kMatrixExpDerivative, MatrixKernel<TransposedExpElement>);
 }
 
 }  // namespace tapeflow::internal::cpu

@@ -1,3 +1,5 @@
+#include "tapeflow/ops/matmul.h"
+
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -8,6 +10,7 @@
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
+#include "src/core/schema.h"
 #include "tapeflow/base/zero_rule.h"
 
 namespace tapeflow::internal::cpu {
@@ -112,7 +115,8 @@ void MatMulKernel(const OpCall& call) {
   const Tensor& a = call.input(0);
   const Tensor& b = call.input(1);
   if (a.size() == 0 || b.size() == 0) return FillWithZeros(out);
-  const bool transpose_a = call.attribute<bool>(0);
+  const auto options = AttributesOf<MatMulOptions>(call);
+  const bool transpose_a = options.transpose_a;
   const int64_t m = out.shape()[-2];
   const int64_t n = out.shape()[-1];
   const int64_t k = a.shape()[transpose_a ? -2 : -1];
@@ -129,7 +133,7 @@ void MatMulKernel(const OpCall& call) {
     const auto multiply = [&](int64_t index, int64_t end) {
       for (; index < end; ++index) {
         MatrixView<T> left = MatrixOf<T>(a, transpose_a);
-        MatrixView<T> right = MatrixOf<T>(b, call.attribute<bool>(1));
+        MatrixView<T> right = MatrixOf<T>(b, options.transpose_b);
         left.data += a_offsets[index];
         right.data += b_offsets[index];
         Multiply(m, n, k, left, right, Data<T>(out) + index * m * n, zero_rule);
@@ -144,8 +148,8 @@ void MatMulKernel(const OpCall& call) {
 }  // namespace
 
 void AddMatMulKernels(KernelRegistry& kernels) {
-  kernels.Add("MatMul", MatMulKernel<false>);
-  kernels.Add("ChainMatMul", MatMulKernel<true>);
+  kernels.Add(kMatMul, MatMulKernel<false>);
+  kernels.Add(kChainMatMul, MatMulKernel<true>);
 }
 
 }  // namespace tapeflow::internal::cpu

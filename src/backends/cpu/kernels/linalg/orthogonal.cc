@@ -11,6 +11,8 @@
 #include <utility>
 
 #include "src/backends/cpu/kernels/kernels.h"
+#include "src/core/schema.h"
+#include "tapeflow/ops/linalg.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -63,7 +65,7 @@ bool HasFullRank(Matrix r, double tolerance) {
 Matrices QrElement(MatrixCall& element) {
   if (!IsFinite(element.inputs[0])) return {};
   auto [q, r] = ThinQr(std::move(element.inputs[0]));
-  if (element.call.attribute<bool>(0)) {
+  if (AttributesOf<QrAttributes>(element.call).needs_full_rank) {
     // What rounding the input and then factorising it can have changed.
     const double tolerance = (element.call.input(0).dtype() == DType::kFloat32
                                   ? std::numeric_limits<float>::epsilon()
@@ -134,9 +136,9 @@ Matrices SvdElement(MatrixCall& element) {
 }  // namespace
 
 void AddOrthogonalKernels(KernelRegistry& kernels) {
-  kernels.Add("Qr", MatrixKernel<QrElement>);
-  kernels.Add("Eigh", MatrixKernel<EighElement>);
-  kernels.Add("Svd", MatrixKernel<SvdElement>);
+  kernels.Add(kQr, MatrixKernel<QrElement>);
+  kernels.Add(kEigh, MatrixKernel<EighElement>);
+  kernels.Add(kSvd, MatrixKernel<SvdElement>);
 }
 
 }  // namespace tapeflow::internal::cpu

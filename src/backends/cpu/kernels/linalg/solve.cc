@@ -11,6 +11,8 @@
 #include <utility>
 
 #include "src/backends/cpu/kernels/kernels.h"
+#include "src/core/schema.h"
+#include "tapeflow/ops/linalg.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -78,9 +80,6 @@ double Lu::Determinant(int& exponent) const {
 
 namespace {
 
-// The attributes of Solve, and the further ones of TriangularSolve.
-enum : size_t { kChain, kTranspose, kLower, kUnitDiagonal };
-
 constexpr const char* kSingular =
     "is singular to within rounding; it must be invertible";
 
@@ -98,22 +97,22 @@ Matrix SolveGeneral(const MatrixCall& element, const Matrix& a, const Matrix& b,
 Matrix SolveTriangular(const MatrixCall& element, Matrix a, const Matrix& b,
                        bool refuse_singular) {
   const OpCall& call = element.call;
-  if (call.attribute<bool>(kUnitDiagonal)) a.diagonal().setOnes();
+  const auto triangle = AttributesOf<TriangularSolveAttributes>(call);
+  if (triangle.unit_diagonal) a.diagonal().setOnes();
   if (refuse_singular && HasZeroOnDiagonal(a)) {
     element.Refuse(call.op.name,
                    "is singular; its diagonal must not hold a zero");
   }
-  return Substitute(
-      a, call.attribute<bool>(kLower) != call.attribute<bool>(kTranspose), b);
+  return Substitute(a, triangle.lower != triangle.solve.transpose, b);
 }
 
 template <auto kSolver>
 Matrices SolveElement(MatrixCall& element) {
-  const bool chain = element.call.attribute<bool>(kChain);
+  const auto [chain, transpose] = AttributesOf<SolveAttributes>(element.call);
   const Matrix& b = element.inputs[0];
   Matrix& a = element.inputs[1];
   if (chain && IsZero(b)) return {b};
-  if (element.call.attribute<bool>(kTranspose)) a = Matrix(a.transpose());
+  if (transpose) a = Matrix(a.transpose());
   Matrix x = kSolver(element, std::move(a), b, /*refuse_singular=*/!chain);
   for (Index j = 0; chain && j < b.cols(); ++j) {
     if ((b.col(j).array() == 0).all()) x.col(j).setZero();
@@ -162,12 +161,12 @@ Matrices CholeskyElement(MatrixCall& element) {
 }  // namespace
 
 void AddSolveKernels(KernelRegistry& kernels) {
-  kernels.Add("Solve", MatrixKernel<SolveElement<SolveGeneral>>);
-  kernels.Add("TriangularSolve", MatrixKernel<SolveElement<SolveTriangular>>);
-  kernels.Add("Inverse", MatrixKernel<InverseElement>);
-  kernels.Add("Det", MatrixKernel<DetElement>);
-  kernels.Add("LogDet", MatrixKernel<LogDetElement>);
-  kernels.Add("Cholesky", MatrixKernel<CholeskyElement>);
+  kernels.Add(kSolve, MatrixKernel<SolveElement<SolveGeneral>>);
+  kernels.Add(kTriangularSolve, MatrixKernel<SolveElement<SolveTriangular>>);
+  kernels.Add(kInverse, MatrixKernel<InverseElement>);
+  kernels.Add(kDet, MatrixKernel<DetElement>);
+  kernels.Add(kLogDet, MatrixKernel<LogDetElement>);
+  kernels.Add(kCholesky, MatrixKernel<CholeskyElement>);
 }
 
 }  // namespace tapeflow::internal::cpu

@@ -1,9 +1,12 @@
+#include "tapeflow/ops/elementwise.h"
+
 #include <utility>
 
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/strided_loop.h"
+#include "src/core/schema.h"
 #include "src/ops/math/elementwise_def.h"
 
 namespace tapeflow::internal::cpu {
@@ -112,23 +115,23 @@ MapLoop FormulaLoop(const OpCall& call) {
 void AddElementwiseKernels(KernelRegistry& kernels) {
   for (const ElementwiseDef& op : kElementwiseDefs) {
     if (op.signature.is_predicate) {
-      kernels.Add(op.name, [](const OpCall& call) {
-        MapStrided(call, FormulaLoop(call));
-      });
+      kernels.Add(
+          op, [](const OpCall& call) { MapStrided(call, FormulaLoop(call)); });
     } else {
-      kernels.Add(op.name, [](const OpCall& call) {
-        MapAlike(call, FormulaLoop(call));
-      });
+      kernels.Add(
+          op, [](const OpCall& call) { MapAlike(call, FormulaLoop(call)); });
     }
   }
-  kernels.Add("ScaleByPartial", [](const OpCall& call) {
-    MapAlike(call, Kernels().vector.scale_by_partial[call.attribute<int64_t>(
-                       0)][call.attribute<int64_t>(1)][DTypeIndex(call)]);
+  kernels.Add(kScaleByPartial, [](const OpCall& call) {
+    const auto partial = AttributesOf<PartialAttributes>(call);
+    MapAlike(call,
+             Kernels().vector.scale_by_partial[partial.formula][partial.operand]
+                                              [DTypeIndex(call)]);
   });
-  kernels.Add("Where", [](const OpCall& call) {
+  kernels.Add(kWhere, [](const OpCall& call) {
     MapStrided(call, Kernels().vector.where[DTypeIndex(call, 1)]);
   });
-  kernels.Add("Cast", [](const OpCall& call) {
+  kernels.Add(kCast, [](const OpCall& call) {
     MapStrided(call, Kernels().vector.cast[DTypeIndex(call)][IndexOf(
                          call.op.infer(call, 0).dtype)]);
   });

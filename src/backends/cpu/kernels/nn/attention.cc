@@ -13,6 +13,7 @@
 #include "src/backends/cpu/runtime/own_thread.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/backends/cpu/simd/nn/attention_kernels.h"
+#include "src/core/schema.h"
 #include "tapeflow/ops/reduction.h"
 
 namespace tapeflow::internal::cpu {
@@ -239,8 +240,8 @@ void GradientKernel(const OpCall& call) {
 }  // namespace
 
 void AddAttentionKernels(KernelRegistry& kernels) {
-  kernels.Add(kAttention.name, AttentionKernel);
-  kernels.Add(kAttentionGradient.name, GradientKernel);
+  kernels.Add(kAttention, AttentionKernel);
+  kernels.Add(kAttentionGradient, GradientKernel);
 }
 
 }  // namespace tapeflow::internal::cpu

@@ -16,6 +16,7 @@
 #include "src/backends/cpu/runtime/own_thread.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/backends/cpu/simd/nn/convolution_kernels.h"
+#include "src/core/schema.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -264,7 +265,7 @@ void ConvolutionKernel(const OpCall& call) {
   parts[made] = out;
   for (const int i : {0, 1})
     parts[PartTaken(made, i)] = Dense(call.op.name, call.input(i));
-  const ConvSettings settings = ConvSettings::From(call.attributes);
+  const auto settings = AttributesOf<ConvSettings>(call);
   const auto axis_at = [&](int64_t i) -> ConvAxis {
     if (i < 0) return {};
     return {parts[kConvInput].shape()[i + 1],
@@ -291,8 +292,7 @@ void ConvolutionKernel(const OpCall& call) {
 }  // namespace
 
 void AddConvolutionKernels(KernelRegistry& kernels) {
-  for (const OpDef& op : kConvolutionOps)
-    kernels.Add(op.name, ConvolutionKernel);
+  for (const OpDef& op : kConvolutionOps) kernels.Add(op, ConvolutionKernel);
 }
 
 }  // namespace tapeflow::internal::cpu

@@ -1,3 +1,5 @@
+#include "src/ops/nn/normalization.h"
+
 #include <algorithm>
 #include <cstdint>
 
@@ -6,6 +8,7 @@
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/backends/cpu/simd/nn/normalization_kernels.h"
+#include "src/core/schema.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -27,8 +30,8 @@ RowsToNormalize<T> RowsOf(const OpCall& call, const Tensor& x,
           .length = scale.size(),
           .x = Data<T>(x) + begin * scale.size(),
           .scale = Data<T>(scale),
-          .epsilon = call.attribute<double>(0),
-          .centers = call.attribute<bool>(1)};
+          .epsilon = AttributesOf<NormalizeAttributes>(call).epsilon,
+          .centers = AttributesOf<NormalizeAttributes>(call).centers};
 }
 
 void ForwardKernel(const OpCall& call) {
@@ -92,8 +95,8 @@ void BackwardKernel(const OpCall& call) {
 }  // namespace
 
 void AddNormalizationKernels(KernelRegistry& kernels) {
-  kernels.Add("NormalizeRows", ForwardKernel);
-  kernels.Add("NormalizeRowsGradient", BackwardKernel);
+  kernels.Add(kNormalizeRows, ForwardKernel);
+  kernels.Add(kNormalizeRowsGradient, BackwardKernel);
 }
 
 }  // namespace tapeflow::internal::cpu

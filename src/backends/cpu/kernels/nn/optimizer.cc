@@ -17,6 +17,7 @@
 #include <limits>
 #include <sstream>
 #include <string>
+#include <type_traits>
 #include <utility>
 
 #include "src/backends/cpu/kernels/kernels.h"
@@ -24,6 +25,7 @@
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/core/fail.h"
+#include "src/core/schema.h"
 #include "src/core/variable_handle.h"
 
 namespace tapeflow::internal::cpu {
@@ -45,13 +47,21 @@ double HarmlessTerm(DType dtype) {
 template <int kNumStates>
 class SgdRule {
  public:
+  using Update =
+      std::conditional_t<kNumStates == 0, SgdAttributes, MomentumAttributes>;
   static constexpr size_t kVariables = 1 + kNumStates;
 
   explicit SgdRule(const OpCall& call)
       : dtype_(call.input(0).dtype()),
         k_{.rate = *Data<double>(call.input(kVariables + 1)),
-           .momentum = kNumStates > 0 ? call.attribute<double>(0) : 0,
-           .nesterov = kNumStates > 0 && call.attribute<bool>(1)} {}
+           .momentum = 0,
+           .nesterov = false} {
+    if constexpr (kNumStates > 0) {
+      const auto sgd = AttributesOf<Update>(call);
+      k_.momentum = sgd.momentum;
+      k_.nesterov = sgd.nesterov;
+    }
+  }
 
   double Run(int64_t n, const void* g,
              const std::array<char*, kVariables>& x) const {
@@ -72,20 +82,21 @@ class SgdRule {
 
 class AdamRule {
  public:
+  using Update = AdamAttributes;
   static constexpr size_t kVariables = 3;
 
   explicit AdamRule(const OpCall& call) : dtype_(call.input(0).dtype()) {
     const double rate = *Data<double>(call.input(4));
     const auto step = static_cast<double>(*Data<int64_t>(call.input(5)));
-    const double beta1 = call.attribute<double>(0);
-    const double beta2 = call.attribute<double>(1);
+    const auto [beta1, beta2, epsilon, weight_decay] =
+        AttributesOf<Update>(call);
     // The moments start at 0, which biases them by 1 - βᵗ.
     k_ = {.beta1 = beta1,
           .beta2 = beta2,
-          .decay = 1 - rate * call.attribute<double>(3),
+          .decay = 1 - rate * weight_decay,
           .step_size = rate / (1 - std::pow(beta1, step)),
           .v_scale = 1 / std::sqrt(1 - std::pow(beta2, step)),
-          .epsilon = call.attribute<double>(2)};
+          .epsilon = epsilon};
   }
 
   double Run(int64_t n, const void* g,
@@ -241,13 +252,13 @@ void PreparationKernel(const OpCall& call) {
   const Tensor& out = AllocateOutput(call);
   const auto step = *Data<uint64_t>(*call.inputs.back());
   *Data<uint64_t>(out) = step;
-  const size_t last = call.attributes.size() - 1;
+  const auto preparation =
+      AttributesOf<Preparation<typename Rule::Update>>(call);
   const auto refuse = [&](auto label_of, double value) {
-    RefuseStep(call.attribute<std::string>(last - 2),
-               label_of(call.attribute<std::string>(last - 1)), value,
+    RefuseStep(preparation.caller, label_of(preparation.path), value,
                static_cast<int64_t>(step - 1));
   };
-  const bool checks = call.attribute<bool>(last);
+  const bool checks = preparation.checks;
   const Tensor gradient =
       checks ? Dense(call.op.name, call.input(Rule::kVariables)) : Tensor();
   const double magnitude = checks ? MagnitudeOf(gradient) : 0;
@@ -275,11 +286,11 @@ void CountFiniteStepKernel(const OpCall& call) {
     const Tensor x = Dense(call.op.name, call.input(i));
     const double bad = std::isfinite(MagnitudeOf(x)) ? 0 : FirstNotFinite(x);
     if (bad == 0) continue;
-    std::istringstream labels(call.attribute<std::string>(1));
+    const auto attributes = AttributesOf<CountStepAttributes>(call);
+    std::istringstream labels(attributes.labels);
     std::string label;
     for (size_t line = 0; line < i; ++line) std::getline(labels, label);
-    RefuseStep(call.attribute<std::string>(0), label, bad,
-               *Data<int64_t>(call.input(0)));
+    RefuseStep(attributes.caller, label, bad, *Data<int64_t>(call.input(0)));
   }
   *Data<uint64_t>(next) = *Data<uint64_t>(call.input(0)) + 1;
 }
@@ -287,13 +298,13 @@ void CountFiniteStepKernel(const OpCall& call) {
 }  // namespace
 
 void AddOptimizerKernels(KernelRegistry& kernels) {
-  kernels.Add("SgdUpdate", UpdateKernel<SgdRule<0>>);
-  kernels.Add("MomentumUpdate", UpdateKernel<SgdRule<1>>);
-  kernels.Add("AdamUpdate", UpdateKernel<AdamRule>);
-  kernels.Add("PrepareSgdUpdate", PreparationKernel<SgdRule<0>>);
-  kernels.Add("PrepareMomentumUpdate", PreparationKernel<SgdRule<1>>);
-  kernels.Add("PrepareAdamUpdate", PreparationKernel<AdamRule>);
-  kernels.Add("CountFiniteStep", CountFiniteStepKernel);
+  kernels.Add(kSgdUpdate, UpdateKernel<SgdRule<0>>);
+  kernels.Add(kMomentumUpdate, UpdateKernel<SgdRule<1>>);
+  kernels.Add(kAdamUpdate, UpdateKernel<AdamRule>);
+  kernels.Add(kPrepareSgdUpdate, PreparationKernel<SgdRule<0>>);
+  kernels.Add(kPrepareMomentumUpdate, PreparationKernel<SgdRule<1>>);
+  kernels.Add(kPrepareAdamUpdate, PreparationKernel<AdamRule>);
+  kernels.Add(kCountFiniteStep, CountFiniteStepKernel);
 }
 
 }  // namespace tapeflow::internal::cpu

@@ -9,6 +9,7 @@
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/backends/cpu/simd/nn/pooling_kernels.h"
+#include "src/core/schema.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -79,7 +80,7 @@ void PoolKernel(const OpCall& call) {
   const Tensor choices =
       call.inputs.size() == 2 ? Dense(call.op.name, call.input(1)) : pooled;
 
-  const PoolSettings settings = PoolSettings::From(call.attributes);
+  const auto settings = AttributesOf<PoolSettings>(call);
   const auto axis_at = [&](int64_t i) -> PoolAxis {
     if (i < 0) return {};
     return {image.shape()[i + 1], pooled.shape()[i + 1], settings.window[i],
@@ -148,7 +149,7 @@ void PoolKernel(const OpCall& call) {
 }  // namespace
 
 void AddPoolingKernels(KernelRegistry& kernels) {
-  for (const OpDef& op : kPoolingOps) kernels.Add(op.name, PoolKernel);
+  for (const OpDef& op : kPoolingOps) kernels.Add(op, PoolKernel);
 }
 
 }  // namespace tapeflow::internal::cpu

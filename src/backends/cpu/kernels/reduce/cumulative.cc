@@ -1,9 +1,12 @@
+#include "tapeflow/ops/cumulative.h"
+
 #include <algorithm>
 
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/kernels/math/scalar_math.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
+#include "src/core/schema.h"
 #include "tapeflow/base/zero_rule.h"
 
 namespace tapeflow::internal::cpu {
@@ -16,10 +19,11 @@ void Accumulate(const OpCall& call, Carry initial, Step step) {
   constexpr int64_t kLanes = 128;
   const Tensor& out = call.outputs[0];
   if (out.size() == 0) return;
-  const AxisSplit split(out.shape(), call.attribute<int64_t>(0));
+  const AxisSplit split(out.shape(),
+                        AttributesOf<CumulativeAttributes>(call).axis);
   const int64_t size = split.size;
   const int64_t inner = split.inner;
-  const bool reverse = call.attribute<bool>(1);
+  const bool reverse = AttributesOf<CumulativeAttributes>(call).reverse;
   T* y = Data<T>(out);
   ParallelFor(
       split.outer, kGrain / (size * inner) + 1,
@@ -83,9 +87,9 @@ void LinearRecurrenceKernel(const OpCall& call) {
 }  // namespace
 
 void AddCumulativeKernels(KernelRegistry& kernels) {
-  kernels.Add("CumSum", RunningKernel<false>);
-  kernels.Add("CumProd", RunningKernel<true>);
-  kernels.Add("LinearRecurrence", LinearRecurrenceKernel);
+  kernels.Add(kCumSum, RunningKernel<false>);
+  kernels.Add(kCumProd, RunningKernel<true>);
+  kernels.Add(kLinearRecurrence, LinearRecurrenceKernel);
 }
 
 }  // namespace tapeflow::internal::cpu

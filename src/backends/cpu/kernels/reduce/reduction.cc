@@ -1,3 +1,5 @@
+#include "tapeflow/ops/reduction.h"
+
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
@@ -8,6 +10,8 @@
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/strided_loop.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
+#include "src/core/schema.h"
+#include "src/ops/reduce/share_among_ties.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -52,7 +56,7 @@ void ReduceKernel(const OpCall& call) {
     });
   }
   const ReduceLoop loop = (Kernels().vector.*kLoops)[IndexOf(out.dtype())];
-  absl::Span<const int64_t> axes = call.attribute<Dims>(0);
+  absl::Span<const int64_t> axes = AttributesOf<ReduceAttributes>(call).axes;
   Tensor x = Dense(call.op.name, call.input(0));
   if (axes.empty()) call.outputs[0] = x;
   while (!axes.empty()) {
@@ -74,7 +78,8 @@ void ReduceKernel(const OpCall& call) {
 // Sums or multiplies bool or narrow integers in int64, where they lie, so that
 // no wide copy is made. Unsigned arithmetic wraps as the other kernels' does.
 template <class Combine, class T>
-void AccumulateNarrow(const Tensor& x, const Dims& axes, const Tensor& out) {
+void AccumulateNarrow(const Tensor& x, absl::Span<const int64_t> axes,
+                      const Tensor& out) {
   Dims kept(x.shape().begin(), x.shape().end());
   for (const int64_t axis : axes) kept[axis] = 1;
   StridedLoop loop(x.shape());
@@ -116,7 +121,7 @@ void AccumulateKernel(const OpCall& call) {
   const auto accumulate = x.dtype() == DType::kInt32
                               ? AccumulateNarrow<Combine, int32_t>
                               : AccumulateNarrow<Combine, uint8_t>;
-  accumulate(x, call.attribute<Dims>(0), out);
+  accumulate(x, AttributesOf<ReduceAttributes>(call).axes, out);
 }
 
 template <class Better, class T>
@@ -154,7 +159,8 @@ template <class Better, auto kLoops>
 void PositionKernel(const OpCall& call) {
   const Tensor& out = AllocateOutput(call);
   const Tensor x = Dense(call.op.name, call.input(0));
-  const AxisSplit split(x.shape(), call.attribute<Dims>(0)[0]);
+  const AxisSplit split(x.shape(),
+                        AttributesOf<ReduceAttributes>(call).axes[0]);
   const bool long_rows = split.inner == 1 && split.size >= 64;
   const ReduceLoop loop = (Kernels().vector.*kLoops)[IndexOf(x.dtype())];
   VisitDType(x.dtype(), [&]<class T>(T) {
@@ -268,8 +274,9 @@ void ShareAmongTiesKernel(const OpCall& call) {
   const Tensor y = dense(2);
   const Tensor addend = dense(3);
   const int64_t length = x.size() / y.size();
-  const auto& extreme_of =
-      call.attribute<bool>(1) ? Kernels().vector.max : Kernels().vector.min;
+  const auto& extreme_of = AttributesOf<TieAttributes>(call).is_max
+                               ? Kernels().vector.max
+                               : Kernels().vector.min;
   VisitFloating(x.dtype(), [&]<class T>(T) {
     const TiedRows<T> rows = {
         length,      extreme_of[IndexOf(x.dtype())],
@@ -290,15 +297,15 @@ void ShareAmongTiesKernel(const OpCall& call) {
 }  // namespace
 
 void AddReductionKernels(KernelRegistry& kernels) {
-  kernels.Add("Sum", AccumulateKernel<&VectorKernels::sum, 0, std::plus<>>);
-  kernels.Add("Prod",
+  kernels.Add(kSum, AccumulateKernel<&VectorKernels::sum, 0, std::plus<>>);
+  kernels.Add(kProd,
               AccumulateKernel<&VectorKernels::product, 1, std::multiplies<>>);
   // The shape rule refuses an empty axis, so these need no identity.
-  kernels.Add("Max", ReduceKernel<&VectorKernels::max, 0>);
-  kernels.Add("Min", ReduceKernel<&VectorKernels::min, 0>);
-  kernels.Add("ArgMax", PositionKernel<std::greater<>, &VectorKernels::max>);
-  kernels.Add("ArgMin", PositionKernel<std::less<>, &VectorKernels::min>);
-  kernels.Add("ShareAmongTies", ShareAmongTiesKernel);
+  kernels.Add(kMax, ReduceKernel<&VectorKernels::max, 0>);
+  kernels.Add(kMin, ReduceKernel<&VectorKernels::min, 0>);
+  kernels.Add(kArgMax, PositionKernel<std::greater<>, &VectorKernels::max>);
+  kernels.Add(kArgMin, PositionKernel<std::less<>, &VectorKernels::min>);
+  kernels.Add(kShareAmongTies, ShareAmongTiesKernel);
 }
 
 }  // namespace tapeflow::internal::cpu

@@ -1,3 +1,5 @@
+#include "tapeflow/ops/softmax.h"
+
 #include <algorithm>
 #include <limits>
 
@@ -5,6 +7,7 @@
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
+#include "src/core/schema.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -34,9 +37,9 @@ void RowKernel(const OpCall& call) {
 }  // namespace
 
 void AddSoftmaxKernels(KernelRegistry& kernels) {
-  kernels.Add("Softmax", RowKernel<&VectorKernels::softmax>);
-  kernels.Add("LogSoftmax", RowKernel<&VectorKernels::log_softmax>);
-  kernels.Add("LogSumExp", RowKernel<&VectorKernels::log_sum_exp>);
+  kernels.Add(kSoftmax, RowKernel<&VectorKernels::softmax>);
+  kernels.Add(kLogSoftmax, RowKernel<&VectorKernels::log_softmax>);
+  kernels.Add(kLogSumExp, RowKernel<&VectorKernels::log_sum_exp>);
 }
 
 }  // namespace tapeflow::internal::cpu

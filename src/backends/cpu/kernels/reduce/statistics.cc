@@ -1,9 +1,12 @@
+#include "tapeflow/ops/statistics.h"
+
 #include <cmath>
 #include <numeric>
 
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
+#include "src/core/schema.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -59,7 +62,7 @@ void NormKernel(const OpCall& call) {
 }  // namespace
 
 void AddStatisticsKernels(KernelRegistry& kernels) {
-  kernels.Add("Norm", NormKernel);
+  kernels.Add(kNorm, NormKernel);
 }
 
 }  // namespace tapeflow::internal::cpu

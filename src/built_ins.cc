@@ -1,0 +1,89 @@
+// Puts the library together.
+
+#include "src/core/built_ins.h"
+
+#include "src/ops/composite.h"
+
+// The one list of the files that register something. OPS(Sort) stands for the
+// function AddSortOps, and likewise for kernels on the CPU and gradient rules.
+// clang-format off
+#define TAPEFLOW_FAMILIES(OPS, KERNELS, RULES)                       \
+  /* math */                                                         \
+  OPS(Elementwise)   KERNELS(Elementwise)   RULES(Elementwise)       \
+  OPS(Math)                                                          \
+  OPS(Partial)                                                       \
+  /* array */                                                        \
+  OPS(Creation)                                                      \
+  OPS(Indexing)      KERNELS(Indexing)      RULES(Indexing)          \
+  OPS(Rearrange)                                                     \
+  OPS(Scatter)                                                       \
+  OPS(Shape)         KERNELS(Shape)         RULES(Shape)             \
+  OPS(Sort)          KERNELS(Sort)                                   \
+  /* reduce */                                                       \
+  OPS(Cumulative)    KERNELS(Cumulative)    RULES(Cumulative)        \
+  OPS(Reduction)     KERNELS(Reduction)     RULES(Reduction)         \
+  OPS(Softmax)       KERNELS(Softmax)       RULES(Softmax)           \
+  OPS(Statistics)    KERNELS(Statistics)                             \
+  /* linalg */                                                       \
+  OPS(Einsum)                                                        \
+  OPS(Linalg)        KERNELS(Solve)         RULES(Linalg)            \
+                     KERNELS(Cofactor)                               \
+                     KERNELS(MatrixExp)                              \
+                     KERNELS(Orthogonal)                             \
+  OPS(MatMul)        KERNELS(MatMul)        RULES(MatMul)            \
+  /* nn */                                                           \
+  OPS(Attention)     KERNELS(Attention)     RULES(Attention)         \
+  OPS(Convolution)   KERNELS(Convolution)   RULES(Convolution)       \
+  OPS(Loss)                                                          \
+  OPS(Normalization) KERNELS(Normalization) RULES(Normalization)     \
+  OPS(Optimizer)     KERNELS(Optimizer)                              \
+  OPS(Pooling)       KERNELS(Pooling)       RULES(Pooling)           \
+  /* random */                                                       \
+  OPS(DrawStream)                                                    \
+  OPS(Random)        KERNELS(Random)                                 \
+  /* state */                                                        \
+  OPS(Require)       KERNELS(Require)                                \
+  OPS(Variable)                             RULES(Variable)          \
+  /* control */                                                      \
+  OPS(Checkpoint)                           RULES(ControlFlow)       \
+  OPS(Cond)                                                          \
+  OPS(Scan)                                                          \
+  OPS(While)                                                         \
+  OPS(CustomRule)                           RULES(Custom)            \
+  /* collective */                                                   \
+  OPS(Collective)                           RULES(Collective)        \
+  OPS(Placement)                            RULES(Placement)
+// clang-format on
+
+namespace tapeflow::internal {
+
+#define TAPEFLOW_OPS(name) void Add##name##Ops(OpRegistry& ops);
+#define TAPEFLOW_KERNELS(name)                      \
+  namespace cpu {                                   \
+  void Add##name##Kernels(KernelRegistry& kernels); \
+  }
+#define TAPEFLOW_RULES(name) void Add##name##Rules(RuleTable& rules);
+TAPEFLOW_FAMILIES(TAPEFLOW_OPS, TAPEFLOW_KERNELS, TAPEFLOW_RULES)
+
+#define TAPEFLOW_SKIP(name)
+#define TAPEFLOW_ADD_OPS(name) Add##name##Ops(ops);
+#define TAPEFLOW_ADD_KERNELS(name) cpu::Add##name##Kernels(kernels);
+#define TAPEFLOW_ADD_RULES(name) Add##name##Rules(rules);
+
+constinit const BuiltIns kBuiltIns = {
+    .add_ops =
+        [](OpRegistry& ops) {
+          TAPEFLOW_FAMILIES(TAPEFLOW_ADD_OPS, TAPEFLOW_SKIP, TAPEFLOW_SKIP)
+        },
+    .add_kernels =
+        [](cpu::KernelRegistry& kernels) {
+          TAPEFLOW_FAMILIES(TAPEFLOW_SKIP, TAPEFLOW_ADD_KERNELS, TAPEFLOW_SKIP)
+        },
+    .add_rules =
+        [](RuleTable& rules) {
+          TAPEFLOW_FAMILIES(TAPEFLOW_SKIP, TAPEFLOW_SKIP, TAPEFLOW_ADD_RULES)
+        },
+    .map_components = MapComponents,
+};
+
+}  // namespace tapeflow::internal

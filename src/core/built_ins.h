@@ -1,0 +1,37 @@
+// The one way in which a layer reaches those above it. A static library would
+// drop a part that registered itself, so each table asks for its entries here
+// when it is first used.
+
+#ifndef TAPEFLOW_SRC_CORE_BUILT_INS_H_
+#define TAPEFLOW_SRC_CORE_BUILT_INS_H_
+
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "src/core/op.h"
+
+namespace tapeflow::internal {
+
+class OpRegistry;
+class RuleTable;
+namespace cpu {
+class KernelRegistry;
+}  // namespace cpu
+
+using ComponentFunction =
+    absl::FunctionRef<std::vector<Tensor>(absl::Span<const Tensor>)>;
+
+struct BuiltIns {
+  void (*add_ops)(OpRegistry& ops);
+  void (*add_kernels)(cpu::KernelRegistry& kernels);
+  void (*add_rules)(RuleTable& rules);
+  // MapComponents, which is written in ops, for Apply.
+  std::vector<Tensor> (*map_components)(Inputs inputs, ComponentFunction f);
+};
+
+// Defined in src/built_ins.cc.
+extern const BuiltIns kBuiltIns;
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_CORE_BUILT_INS_H_

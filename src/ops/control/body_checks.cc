@@ -1,0 +1,57 @@
+#include "src/ops/control/body_checks.h"
+
+#include <algorithm>
+
+#include "src/core/fail.h"
+
+namespace tapeflow::internal {
+namespace {
+
+Types TypesIn(const Graph& graph, absl::Span<const ValueId> ids) {
+  Types types;
+  types.reserve(ids.size());
+  for (const ValueId id : ids) types.push_back(graph.values[id].type);
+  return types;
+}
+
+}  // namespace
+
+Types InputTypes(const OpCall& call) {
+  Types types;
+  types.reserve(call.inputs.size());
+  for (const Tensor* input : call.inputs) types.push_back(input->type());
+  return types;
+}
+
+void Needs(const OpCall& call, bool holds, const char* what) {
+  if (!holds) Fail(call.op.name, "needs ", what);
+}
+
+void NeedsPlain(const OpCall& call, Inputs inputs) {
+  for (const Tensor* input : inputs)
+    Needs(call, !input->handle().assignable(), "plain tensors to work on");
+}
+
+Types ResultsOf(const OpCall& call, const Subgraph& body, TypeSpan inputs) {
+  const Graph& graph = body.graph();
+  Needs(call, TypeSpan(TypesIn(graph, graph.inputs)) == inputs,
+        "a body that takes the types of its inputs");
+  const auto last =
+      call.inputs.last(std::min(inputs.size(), call.inputs.size()));
+  for (size_t i = 0; HoldsBody(call.op) && i < last.size(); ++i) {
+    Needs(call,
+          graph.values[graph.inputs[i]].is_variable ==
+              last[i]->handle().assignable(),
+          "a body that takes its variables, and no others");
+  }
+  return TypesIn(graph, graph.outputs);
+}
+
+Types OutputsOf(const OpCall& call, const Subgraph& body, TypeSpan inputs) {
+  Types types = ResultsOf(call, body, inputs);
+  Needs(call, types.size() == call.outputs.size(),
+        "as many outputs as its body has");
+  return types;
+}
+
+}  // namespace tapeflow::internal
