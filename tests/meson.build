@@ -1,11 +1,11 @@
 # What the instruction set can affect. These also make a program of their own.
 kernel_test_sources = files(
-  'backends/cpu/float_mode_test.cc',
-  'backends/cpu/gemm_test.cc',
-  'backends/cpu/vector_kernels_test.cc',
-  'backends/cpu/vector_math_test.cc',
-  'backends/cpu/vector_random_test.cc',
-  'backends/cpu/vector_reductions_test.cc',
+  'backends/cpu/simd/gemm_test.cc',
+  'backends/cpu/simd/vector_kernels_test.cc',
+  'backends/cpu/simd/vector_math_test.cc',
+  'backends/cpu/simd/vector_random_test.cc',
+  'backends/cpu/simd/vector_reductions_test.cc',
+  'core/float_mode_test.cc',
   'ops/array/rearrange_rows.cc',
   'ops/array/scatter_rows.cc',
   'ops/array/shape_rows.cc',
@@ -32,7 +32,7 @@ kernel_test_sources = files(
 test_sources = files(
   'backends/c99/c_program.cc',
   'backends/c99/export_c_test.cc',
-  'backends/cpu/thread_pool_test.cc',
+  'backends/cpu/runtime/thread_pool_test.cc',
   'bridge/bridge_eigen_test.cc',
   'bridge/bridge_test.cc',
   'compiler/allocation_test.cc',
@@ -77,6 +77,9 @@ test_sources = files(
   'edge_cases/transforms_test.cc',
   'edge_cases/zero_rule_test.cc',
   'eigen/complex_eigen_test.cc',
+  'eigen/eigen_decompositions_test.cc',
+  'eigen/eigen_linalg_test.cc',
+  'eigen/eigen_test.cc',
   'eigen/sparse_solvers_test.cc',
   'eigen/sparse_test.cc',
   'graph/inspect_test.cc',
@@ -90,7 +93,7 @@ test_sources = files(
   'io/tensors/formats_test.cc',
   'io/tensors/trees_test.cc',
   'nn/batches_test.cc',
-  'nn/convolution_test.cc',
+  'nn/convolution_layers_test.cc',
   'nn/layers_test.cc',
   'ops/array/array_errors_test.cc',
   'ops/bad_values_test.cc',
@@ -168,35 +171,31 @@ if not all_tests
   test_sources = threaded
 endif
 
+# Most of the time goes on instantiating templates, so the folders that use the
+# same ones share a unit. Those that are not named here are in 'tensors'.
+unit_of_folder = {
+  'bridge': 'eigen',
+  'eigen': 'eigen',
+  'optim': 'scalars',
+  'scalar': 'scalars',
+  'solve': 'scalars',
+}
 if group_sources
-  # The other folders share a unit, since each would repeat the same templates.
-  large_folders = ['eigen', 'scalar', 'solve', 'transforms']
   units = {}
   foreach file : test_sources
     path = meson.global_source_root() / fs.parent(file) / fs.name(file)
     path = path.split(meson.project_source_root() / '')[-1]
-    line = '#include "@0@"\n'.format(path)
-    folder = path.split('/')[1]
-    folder = folder in large_folders ? folder : 'others'
-    units += {folder: units.get(folder, '') + line}
+    unit = unit_of_folder.get(path.split('/')[1], 'tensors')
+    units += {unit: units.get(unit, '') + '#include "@0@"\n'.format(path)}
   endforeach
   test_sources = []
-  foreach folder, lines : units
+  foreach unit, lines : units
     test_sources += configure_file(
       input: unit_template,
-      output: folder + '_unit.cc',
+      output: unit + '_unit.cc',
       configuration: {'INCLUDES': lines},
     )
   endforeach
-endif
-
-# Eigen's templates make these the largest by far, so they stay out of the units.
-if all_tests
-  test_sources += files(
-    'eigen/eigen_decompositions_test.cc',
-    'eigen/eigen_linalg_test.cc',
-    'eigen/eigen_test.cc',
-  )
 endif
 
 # It replaces operator new, as ThreadSanitizer does.
@@ -216,6 +215,8 @@ saved.set_quoted('TAPEFLOW_SAVED_FIXTURES', meson.current_source_dir() / 'io')
 configure_file(output: 'saved_fixtures_path.h', configuration: saved)
 
 catch_args = ['-DTAPEFLOW_CATCH_VERSION=' + catch2_dep.version().split('.')[0]]
+# Unoptimised, GCC would otherwise compile a std::move and a std::forward for each type.
+catch_args += cpp.get_supported_arguments('-ffold-simple-inlines')
 
 # The tests spend their time in the library, so optimising them would only
 # lengthen the build.
@@ -227,7 +228,8 @@ catch_main = static_library(
   cpp_args: catch_args,
   include_directories: include_dirs,
   dependencies: catch2_dep,
-  override_options: unoptimised,
+  # All that Catch2 needs. Its std::string comes compiled in the standard library.
+  override_options: unoptimised + 'cpp_std=c++17',
 )
 
 # CheckNumerics finds source lines in debug information.
@@ -260,7 +262,8 @@ executable(
 tapeflow_tests = executable(
   'tapeflow-tests',
   test_sources,
-  cpp_pch: 'pch/tests_pch.h',
+  # For a few units, it would take longer to make than it saves.
+  cpp_pch: group_sources ? [] : 'pch/tests_pch.h',
   cpp_args: catch_args,
   include_directories: include_dirs,
   link_whole: [catch_main, kernel_tests, tests_with_lines],
@@ -270,20 +273,30 @@ tapeflow_tests = executable(
 
 test('tapeflow', tapeflow_tests, timeout: 2400, verbose: true)
 
-subdir('io/file_systems')
-
-subdir('scalar')
+# What a build without MPI, gRPC or libcurl has in their place.
 test(
-  'scalar-include-order',
+  'absent',
   executable(
-    'scalar-include-order-test',
-    'scalar/include_order_test.cc',
+    'absent-test',
+    '../src/distributed/mpi/absent.cc',
+    '../src/distributed/remote/grpc_absent.cc',
+    '../src/io/file_systems/http_absent.cc',
+    'distributed/mpi/absent_test.cc',
+    'distributed/remote/absent_test.cc',
+    'io/file_systems/http_absent_test.cc',
+    'support/tensor_testing.cc',
+    cpp_args: catch_args,
     include_directories: include_dirs,
-    override_options: unoptimised,
+    link_whole: catch_main,
+    dependencies: [tapeflow_dep, catch2_dep],
+    override_options: unoptimised + as_one_unit,
   ),
 )
 
-subdir('io/tensors')
+subdir('c')
 subdir('distributed/mpi')
 subdir('distributed/remote')
-subdir('c')
+subdir('io/file_systems')
+subdir('io/tensors')
+subdir('scalar')
+subdir('solve')

@@ -31,7 +31,7 @@ demo_is_accurate() {
 http_against_nginx() {
   use_local_packages
   dev_static build tests/io/file_systems/http-test
-  "$STATIC/tests/file_systems/http-test"
+  "$STATIC/tests/io/file_systems/http-test"
 }
 
 benchmarks_run() {

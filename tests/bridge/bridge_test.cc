@@ -1,10 +1,10 @@
 #include "tapeflow/bridge.h"
 
 #include <cmath>
-#include <functional>
 #include <memory>
 #include <vector>
 
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
 
 // After Catch2's own header.
@@ -15,7 +15,7 @@ namespace {
 
 using Catch::Matchers::ContainsSubstring;
 using Doubles = std::vector<double>;
-using Op1 = std::function<Tensor(const Tensor&)>;
+using Op1 = testing::Callable<Tensor(const Tensor&)>;
 
 double Distance(const Tensor& a, const Tensor& b) {
   REQUIRE(a.type() == b.type());

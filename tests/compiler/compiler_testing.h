@@ -1,17 +1,17 @@
 #ifndef TAPEFLOW_TESTS_COMPILER_COMPILER_TESTING_H_
 #define TAPEFLOW_TESTS_COMPILER_COMPILER_TESTING_H_
 
-#include <functional>
 #include <string_view>
 #include <vector>
 
 #include "tapeflow/tapeflow.h"
+#include "tests/support/callable.h"
 #include "tests/support/cpu_settings.h"
 
 namespace tapeflow::testing {
 
 using Tensors = std::vector<Tensor>;
-using FlatFunction = std::function<Tensors(const Tensors&)>;
+using FlatFunction = Callable<Tensors(const Tensors&)>;
 using T = const Tensor&;
 using In = const Tensors&;
 

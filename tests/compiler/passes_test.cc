@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tests/compiler/compiler_testing.h"
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 
@@ -16,9 +17,7 @@ TracedGraph Unfused(const FlatFunction& f, const Tensors& x) {
   return Compiled(f, x, /*fuse=*/false);
 }
 
-FlatFunction GradientOf(const std::function<Tensor(In)>& loss) {
-  return Grad(loss);
-}
+FlatFunction GradientOf(const Callable<Tensor(In)>& loss) { return Grad(loss); }
 
 TEST_CASE("Repeated, dead and constant work is removed", "[compiler]") {
   const TracedGraph graph = Unfused(

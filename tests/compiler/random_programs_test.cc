@@ -9,6 +9,7 @@
 #include "tests/random_programs/builder.h"
 #include "tests/random_programs/generator.h"
 #include "tests/support/catch.h"
+#include "tests/support/sweep.h"
 
 namespace tapeflow::testing::random_programs_test {
 namespace {
@@ -47,6 +48,7 @@ void CompareEngines(const Program& program) {
 }
 
 void CompareEngines(int count, const ProgramOptions& options) {
+  count = Sweep::SampleSize(count);
   const char* factor = std::getenv("TAPEFLOW_TEST_PROGRAMS");
   if (factor != nullptr)
     count *= static_cast<int>(std::strtol(factor, nullptr, 10));

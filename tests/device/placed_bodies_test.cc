@@ -1,15 +1,15 @@
 // Functions that are handed to an op, and whose tensors are on many devices.
 
-#include <functional>
 #include <tuple>
 #include <utility>
 
 #include "tests/distributed/parallel/two_components.h"
+#include "tests/support/callable.h"
 
 namespace tapeflow::testing::placed_bodies_test {
 namespace {
 
-using Unary = std::function<Tensor(const Tensor&)>;
+using Unary = Callable<Tensor(const Tensor&)>;
 
 struct Bodies : TwoComponents {
   Tensor Total(const Tensor& x) const {

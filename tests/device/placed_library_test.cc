@@ -5,6 +5,7 @@
 
 #include "tapeflow/bridge/scalar_op.h"
 #include "tests/distributed/parallel/two_components.h"
+#include "tests/support/callable.h"
 #include "tests/support/scratch.h"
 
 namespace tapeflow::testing::placed_library_test {
@@ -14,7 +15,7 @@ using Tensors = std::vector<Tensor>;
 
 // `f` gives the host's values and gradients on a device and on each component,
 // eagerly and traced.
-void CheckAnywhere(const std::function<Tensor(const Tensor&)>& f) {
+void CheckAnywhere(const Callable<Tensor(const Tensor&)>& f) {
   const TwoComponents on;
   const Tensors x = {Vec({0.5, 1.5}), Vec({3, 2})};
   const auto both = [&](const Tensor& t) {

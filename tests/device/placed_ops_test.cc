@@ -9,6 +9,8 @@
 
 #include "tests/distributed/parallel/two_components.h"
 #include "tests/ops/op_case.h"
+#include "tests/support/callable.h"
+#include "tests/support/sweep.h"
 
 namespace tapeflow::testing::placed_ops_test {
 namespace {
@@ -78,12 +80,13 @@ Tensors PackEach(const TwoComponents& on, const Tensors& a, const Tensors& b) {
 }
 
 // The first two of each row, in its first dtype.
-void ForSomeSamples(const std::function<void(const Sample&)>& test) {
+void ForSomeSamples(const Callable<void(const Sample&)>& test) {
   std::map<std::string, int> seen;
+  Sweep sweep;
   ForEachSample(Size::kSmall, [&](const Sample& sample) {
     if ((sample.dtype == DType::kFloat64 ||
          sample.row.dtypes == DTypes::kBool) &&
-        seen[sample.row.name]++ < 2)
+        seen[sample.row.name]++ < 2 && !sweep.Skips())
       test(sample);
   });
 }
@@ -179,7 +182,7 @@ TEST_CASE("Ops and their derivatives are right on ragged components", "[ops]") {
       }
     }
   });
-  CHECK(checked > 1000);
+  CHECK(checked > Sweep::SampleSize(1000));
 }
 
 }  // namespace

@@ -8,7 +8,7 @@
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::edge_cases {
 namespace {
 
 Tensor Basis(X like, int64_t i) {
@@ -80,4 +80,4 @@ void ExpectError(const char* label, const Function& f, X x,
 
 Tensor At(X x, int i) { return Reshape(Slice(x, 0, i, i + 1), {}); }
 
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::edge_cases

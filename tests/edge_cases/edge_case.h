@@ -3,20 +3,20 @@
 #ifndef TAPEFLOW_TESTS_EDGE_CASES_EDGE_CASE_H_
 #define TAPEFLOW_TESTS_EDGE_CASES_EDGE_CASE_H_
 
-#include <functional>
 #include <limits>
 #include <string>
 #include <vector>
 
 #include "tapeflow/core/tensor.h"
+#include "tests/support/callable.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::edge_cases {
 
 inline constexpr double kInf = std::numeric_limits<double>::infinity();
 inline constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 using X = const Tensor&;
-using Function = std::function<Tensor(X)>;
+using Function = Callable<Tensor(X)>;
 
 struct Tolerance {
   double relative = 1e-12;
@@ -40,6 +40,6 @@ void ExpectError(const char* label, const Function& f, X x,
 // Element `i` of a vector.
 Tensor At(X x, int i);
 
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::edge_cases
 
 #endif  // TAPEFLOW_TESTS_EDGE_CASES_EDGE_CASE_H_

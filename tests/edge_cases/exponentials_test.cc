@@ -6,7 +6,7 @@
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 
-namespace tapeflow::testing::exponentials_test {
+namespace tapeflow::testing::edge_cases::exponentials_test {
 namespace {
 
 Tensor LogSumExpOfAll(X x) { return LogSumExp(x); }
@@ -61,4 +61,4 @@ TEST_CASE("Tails neither overflow nor cancel", "[edge]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing::exponentials_test
+}  // namespace tapeflow::testing::edge_cases::exponentials_test

@@ -4,7 +4,7 @@
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 
-namespace tapeflow::testing::kinks_test {
+namespace tapeflow::testing::edge_cases::kinks_test {
 namespace {
 
 TEST_CASE("Powers at a zero or negative base", "[edge]") {
@@ -57,4 +57,4 @@ TEST_CASE("Piecewise ops pass NaN on", "[edge]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing::kinks_test
+}  // namespace tapeflow::testing::edge_cases::kinks_test

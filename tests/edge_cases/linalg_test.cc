@@ -9,7 +9,7 @@
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 
-namespace tapeflow::testing::linalg_test {
+namespace tapeflow::testing::edge_cases::linalg_test {
 namespace {
 
 constexpr Tolerance kRounding = {.absolute = 1e-12};
@@ -161,4 +161,4 @@ TEST_CASE("Eigenvalues repeat to the precision of their dtype",
 }
 
 }  // namespace
-}  // namespace tapeflow::testing::linalg_test
+}  // namespace tapeflow::testing::edge_cases::linalg_test

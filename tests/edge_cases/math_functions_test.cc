@@ -10,7 +10,7 @@
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::edge_cases::math_functions_test {
 namespace {
 
 Function OfPair(Tensor (*op)(const Operand&, const Operand&)) {
@@ -206,7 +206,7 @@ TEST_CASE("Composed functions refuse integers in their own names", "[edge]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::edge_cases::math_functions_test
 
 // As a user writes it: outside the namespace, where both sets are visible.
 namespace {

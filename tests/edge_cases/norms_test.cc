@@ -6,7 +6,7 @@
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 
-namespace tapeflow::testing::norms_test {
+namespace tapeflow::testing::edge_cases::norms_test {
 namespace {
 
 Function NormOfOrder(double order) {
@@ -86,4 +86,4 @@ TEST_CASE("Elementwise losses at their joints and in their tails", "[edge]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing::norms_test
+}  // namespace tapeflow::testing::edge_cases::norms_test

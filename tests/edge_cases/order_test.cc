@@ -6,7 +6,7 @@
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 
-namespace tapeflow::testing::order_test {
+namespace tapeflow::testing::edge_cases::order_test {
 namespace {
 
 constexpr int64_t kLargest = std::numeric_limits<int64_t>::max();
@@ -74,4 +74,4 @@ TEST_CASE("The few largest of a long row may be at its ends", "[edge]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing::order_test
+}  // namespace tapeflow::testing::edge_cases::order_test

@@ -5,7 +5,7 @@
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 
-namespace tapeflow::testing::precision_test {
+namespace tapeflow::testing::edge_cases::precision_test {
 namespace {
 
 TEST_CASE("Long float32 sums stay accurate along any axis", "[edge]") {
@@ -46,4 +46,4 @@ TEST_CASE("Casts saturate, and pass gradients between floats", "[edge]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing::precision_test
+}  // namespace tapeflow::testing::edge_cases::precision_test

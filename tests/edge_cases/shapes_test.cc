@@ -5,7 +5,7 @@
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 
-namespace tapeflow::testing::shapes_test {
+namespace tapeflow::testing::edge_cases::shapes_test {
 namespace {
 
 TEST_CASE("Repeated, negative and bad indices", "[edge]") {
@@ -47,4 +47,4 @@ TEST_CASE("Reductions of nothing", "[edge]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing::shapes_test
+}  // namespace tapeflow::testing::edge_cases::shapes_test

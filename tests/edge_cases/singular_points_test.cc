@@ -14,7 +14,7 @@
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 
-namespace tapeflow::testing::singular_points_test {
+namespace tapeflow::testing::edge_cases::singular_points_test {
 namespace {
 
 using Named = std::pair<const char*, Function>;
@@ -277,4 +277,4 @@ TEST_CASE("Random programs are right or loud at a root of zero", "[edge]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing::singular_points_test
+}  // namespace tapeflow::testing::edge_cases::singular_points_test

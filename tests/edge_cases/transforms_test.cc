@@ -2,20 +2,20 @@
 
 #include <cmath>
 #include <exception>
-#include <functional>
 #include <limits>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "tapeflow/tapeflow.h"
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 
-namespace tapeflow::testing::transforms_test {
+namespace tapeflow::testing::edge_cases::transforms_test {
 namespace {
 
-using Function = std::function<Tensor(const Tensor&)>;
+using Function = Callable<Tensor(const Tensor&)>;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 Function Forward(const Function& f) {
@@ -107,7 +107,7 @@ TEST_CASE("E109: another thread cannot use a live tape or its tensors",
   Tensor x = Scalar(3.0);
   Tape tape;
   tape.Watch(x);
-  const auto on_thread = [](const std::function<void()>& work) {
+  const auto on_thread = [](const Callable<void()>& work) {
     std::exception_ptr error;
     std::thread([&] {
       try {
@@ -248,4 +248,4 @@ TEST_CASE("A direction or a cotangent must have its tensor's type", "[edge]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing::transforms_test
+}  // namespace tapeflow::testing::edge_cases::transforms_test

@@ -4,7 +4,7 @@
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 
-namespace tapeflow::testing::zero_rule_test {
+namespace tapeflow::testing::edge_cases::zero_rule_test {
 namespace {
 
 TEST_CASE("A branch that is not chosen reaches no derivative", "[edge]") {
@@ -70,4 +70,4 @@ TEST_CASE("The zero rule holds in an outer product", "[edge]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing::zero_rule_test
+}  // namespace tapeflow::testing::edge_cases::zero_rule_test

@@ -3,10 +3,10 @@
 
 #include <Eigen/Core>
 #include <cmath>
-#include <functional>
 #include <unsupported/Eigen/MatrixFunctions>
 
 #include "tapeflow/eigen.h"
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
 
 namespace tapeflow::eigen_decompositions_test {
@@ -20,8 +20,8 @@ using T = Reverse<Dual<double>>;
 using Matrix = Eigen::MatrixX<T>;
 using Vector3 = Eigen::Vector3<T>;
 using Quaternion = Eigen::Quaternion<T>;
-using Curve = std::function<T(const T&)>;
-using Function = std::function<Matrix(const Matrix&)>;
+using Curve = testing::Callable<T(const T&)>;
+using Function = testing::Callable<Matrix(const Matrix&)>;
 
 constexpr int kLarge = 17;
 constexpr int kBothSides = Eigen::ComputeFullU | Eigen::ComputeFullV;

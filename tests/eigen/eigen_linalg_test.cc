@@ -3,10 +3,10 @@
 #include <Eigen/Core>
 #include <Eigen/SparseCore>
 #include <cmath>
-#include <functional>
 #include <limits>
 
 #include "tapeflow/eigen.h"
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
 
 namespace tapeflow::eigen_linalg_test {
@@ -55,7 +55,7 @@ T Digest(const Matrix<T>& a) {
 }
 
 template <class T>
-using Curve = std::function<T(const T&)>;
+using Curve = testing::Callable<T(const T&)>;
 
 // Checks the derivatives at 0 against differences, in both modes and at second
 // order, and gives the first.

@@ -3,7 +3,6 @@
 
 #include <cmath>
 #include <cstdint>
-#include <functional>
 #include <limits>
 #include <string>
 #include <utility>
@@ -11,6 +10,7 @@
 
 #include "tapeflow/tapeflow.h"
 #include "tests/backends/c99/c_program.h"
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 
@@ -24,7 +24,7 @@ constexpr double kInf = std::numeric_limits<double>::infinity();
 
 struct Case {
   std::string op;
-  std::function<Tensor(T)> f;
+  Callable<Tensor(T)> f;
   Tensor good;
   std::vector<Tensor> bad;
 };
@@ -88,7 +88,7 @@ TEST_CASE("An ignored label has loss and gradient 0", "[errors]") {
   const auto loss = [&](T x, T y) {
     return Sum(SoftmaxCrossEntropy(x, y, {.ignore_label = ignored}));
   };
-  std::function<std::pair<Tensor, Tensor>(T, T)> f = ValueAndGrad(loss);
+  Callable<std::pair<Tensor, Tensor>(T, T)> f = ValueAndGrad(loss);
   if (GENERATE(false, true)) f = Trace(f);
   const auto [value, gradient] = f(logits, Int(ignored));
   CHECK_THAT(value, HasValues({std::log(2)}));

@@ -1,11 +1,11 @@
 // Ops and gradients that a user registers.
 
 #include <cstddef>
-#include <functional>
 #include <utility>
 #include <vector>
 
 #include "tapeflow/tapeflow.h"
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 
@@ -68,8 +68,8 @@ Op RegisterSumAndSquares() {
 }
 
 void CheckUnderEveryTransform(
-    const std::function<Tensor(const Tensor&)>& f,
-    const std::function<Tensor(const Tensor&)>& reference) {
+    const Callable<Tensor(const Tensor&)>& f,
+    const Callable<Tensor(const Tensor&)>& reference) {
   const Tensor x = Constant<double>({1, 2, 3, 4, 5, 7}, {2, 3});
   CHECK_THAT(f(x), IsCloseTo(reference(x)));
   CHECK_THAT(Trace(Grad(f))(x), IsCloseTo(Grad(reference)(x)));

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <random>
 #include <sstream>
@@ -14,7 +13,9 @@
 
 #include "tapeflow/tapeflow.h"
 #include "tests/ops/reference.h"
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
+#include "tests/support/sweep.h"
 
 namespace tapeflow::testing {
 namespace {
@@ -114,7 +115,7 @@ bool Sample::has_effects() const {
                      [](const Input& each) { return each.variable; });
 }
 
-void ForEachSample(Size size, const std::function<void(const Sample&)>& test) {
+void ForEachSample(Size size, const Callable<void(const Sample&)>& test) {
   for (const auto family : Families()) {
     for (const OpCase& row : family()) {
       for (const Shapes& shapes : row.shapes) {
@@ -129,6 +130,13 @@ void ForEachSample(Size size, const std::function<void(const Sample&)>& test) {
       }
     }
   }
+}
+
+void SweepSamples(const Callable<void(const Sample&)>& test) {
+  Sweep sweep;
+  ForEachSample(Size::kSmall, [&](const Sample& sample) {
+    if (!sweep.Skips()) test(sample);
+  });
 }
 
 Tensor ToTensor(const Array& array) {

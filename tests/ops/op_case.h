@@ -5,7 +5,6 @@
 #define TAPEFLOW_TESTS_OPS_OP_CASE_H_
 
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
@@ -13,6 +12,7 @@
 
 #include "tapeflow/core/tensor.h"
 #include "tests/ops/reference.h"
+#include "tests/support/callable.h"
 
 namespace tapeflow::testing {
 
@@ -36,7 +36,7 @@ struct Input {
   // Set for an input, such as indices or a mask, whose dtype never varies.
   std::optional<DType> dtype = {};
   // Turns the draw into a special input, such as a positive definite matrix.
-  std::function<Array(Array)> prepare = nullptr;
+  Callable<Array(Array)> prepare = nullptr;
   // The op is an effect on this input. It is then not batched or
   // differentiated.
   bool variable = false;
@@ -59,8 +59,8 @@ inline constexpr int64_t kMaxSmallSize = 2000;
 struct OpCase {
   std::string name;
   // It may move from the inputs, so that the op can reuse their memory.
-  std::function<OneOrMore<Tensor>(Tensors&)> op;
-  std::function<OneOrMore<Array>(const Arrays&)> reference;
+  Callable<OneOrMore<Tensor>(Tensors&)> op;
+  Callable<OneOrMore<Array>(const Arrays&)> reference;
   // Include odd sizes, an empty input and a large one.
   std::vector<Shapes> shapes;
   DTypes dtypes = DTypes::kFloating;
@@ -100,7 +100,10 @@ struct Sample {
 enum class Size : uint8_t { kSmall, kLarge };
 
 // Calls `test` on every sample of that size, and names the sample in failures.
-void ForEachSample(Size size, const std::function<void(const Sample&)>& test);
+void ForEachSample(Size size, const Callable<void(const Sample&)>& test);
+
+// The same on the small samples, as a long Sweep: some runs leave samples out.
+void SweepSamples(const Callable<void(const Sample&)>& test);
 
 // Integers wrap, as the ops' do.
 Tensor ToTensor(const Array& array);

@@ -157,7 +157,7 @@ TEST_CASE("Ops give their reference values on two threads", "[ops][threads]") {
 }
 
 TEST_CASE("Ops' derivatives match differences and forward mode", "[ops]") {
-  ForEachSample(Size::kSmall, [](const Sample& sample) {
+  SweepSamples([](const Sample& sample) {
     if (sample.dtype != DType::kFloat64 || sample.has_effects() ||
         !sample.row.matches_differences) {
       return;
@@ -174,7 +174,7 @@ TEST_CASE("Ops' derivatives match differences and forward mode", "[ops]") {
 
 // Differences in float32 are too coarse to show a small fault.
 TEST_CASE("Ops' derivatives in float32 match those in float64", "[ops]") {
-  ForEachSample(Size::kSmall, [](const Sample& sample) {
+  SweepSamples([](const Sample& sample) {
     if (sample.dtype != DType::kFloat32 || sample.has_effects()) return;
     Tensors x = sample.MakeInputs();
     Tensors narrow = RunWithDerivatives(sample, x);
@@ -194,7 +194,7 @@ TEST_CASE("Ops' derivatives in float32 match those in float64", "[ops]") {
 }
 
 TEST_CASE("Ops and their derivatives are the same when traced", "[ops]") {
-  ForEachSample(Size::kSmall, [](const Sample& sample) {
+  SweepSamples([](const Sample& sample) {
     const auto f = [&](const Tensors& x) {
       return RunWithDerivatives(sample, x);
     };
@@ -230,7 +230,7 @@ void CheckVmap(const Sample& sample, const std::vector<Tensors>& examples,
 }
 
 TEST_CASE("Vmap of ops and their derivatives matches a loop", "[ops]") {
-  ForEachSample(Size::kSmall, [](const Sample& sample) {
+  SweepSamples([](const Sample& sample) {
     if (sample.has_effects()) return;
     std::vector<Tensors> examples(3);
     for (uint64_t seed = 0; seed < examples.size(); ++seed) {
@@ -250,7 +250,7 @@ TEST_CASE("Ops and their derivatives take strided inputs", "[ops]") {
       {"reversed", Reversed},
       {"stepped", Stepped},
       {"repeated", Repeated}};
-  ForEachSample(Size::kSmall, [&](const Sample& sample) {
+  SweepSamples([&](const Sample& sample) {
     for (const auto& layout : layouts) {
       INFO(layout.first);
       Tensors views = sample.MakeInputs();

@@ -8,6 +8,8 @@
 #include <numeric>
 #include <utility>
 
+#include "tests/support/callable.h"
+
 namespace tapeflow::testing {
 
 int64_t Count(const Sizes& shape) {
@@ -85,8 +87,7 @@ Array Permuted(const Array& x, const Sizes& permutation) {
   return Strided(x, shape, strides);
 }
 
-Array MapElements(const Arrays& x,
-                  const std::function<double(const double*)>& f) {
+Array MapElements(const Arrays& x, const Callable<double(const double*)>& f) {
   Sizes shape;
   for (const Array& each : x) shape = BroadcastSizes(shape, each.shape);
   Arrays expanded;
@@ -101,7 +102,7 @@ Array MapElements(const Arrays& x,
 }
 
 Array MapLanes(const Array& x, int64_t axis, int64_t length,
-               const std::function<Numbers(Numbers)>& f) {
+               const Callable<Numbers(Numbers)>& f) {
   const int64_t size = x.shape[axis];
   const int64_t inner = RowMajorStrides(x.shape)[axis];
   Array y = {x.dtype, x.shape, {}};
@@ -122,7 +123,7 @@ Array MapLanes(const Array& x, int64_t axis, int64_t length,
 }
 
 Array ReduceAxes(const Array& x, const Sizes& axes, bool keep_dims,
-                 const std::function<double(const Numbers&)>& f) {
+                 const Callable<double(const Numbers&)>& f) {
   Sizes permutation;
   Sizes shape;
   int64_t group = 1;

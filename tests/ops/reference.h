@@ -4,10 +4,10 @@
 #define TAPEFLOW_TESTS_OPS_REFERENCE_H_
 
 #include <cstdint>
-#include <functional>
 #include <vector>
 
 #include "tapeflow/core/dtype.h"
+#include "tests/support/callable.h"
 
 namespace tapeflow::testing {
 
@@ -39,16 +39,15 @@ Array Permuted(const Array& x, const Sizes& permutation);
 
 // Calls `f` with one element of each input, after broadcasting. The result has
 // the dtype of the last input.
-Array MapElements(const Arrays& x,
-                  const std::function<double(const double*)>& f);
+Array MapElements(const Arrays& x, const Callable<double(const double*)>& f);
 
 // Replaces each lane along `axis` by `f` of it, which has `length` elements.
 Array MapLanes(const Array& x, int64_t axis, int64_t length,
-               const std::function<Numbers(Numbers)>& f);
+               const Callable<Numbers(Numbers)>& f);
 
 // Calls `f` on each group of elements that differ only along `axes`.
 Array ReduceAxes(const Array& x, const Sizes& axes, bool keep_dims,
-                 const std::function<double(const Numbers&)>& f);
+                 const Callable<double(const Numbers&)>& f);
 
 double SumOf(const Numbers& x);
 double LogSumExpOf(const Numbers& x);

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <limits>
 #include <sstream>
 #include <vector>
 
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
+#include "tests/support/sweep.h"
 
 namespace tapeflow::lbfgs_test {
 namespace {
@@ -20,7 +21,7 @@ using optim::Stop;
 using Point = std::vector<double>;
 using Reals = std::vector<Real>;
 // One type of function keeps this file quick to compile.
-using Function = std::function<Real(const Reals&)>;
+using Function = testing::Callable<Real(const Reals&)>;
 
 constexpr double kInf = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
@@ -75,6 +76,7 @@ TEST_CASE("L-BFGS needs about as many evaluations as SciPy's") {
       {String, 200, -0.3, 0.3, 86, -0.050524273296},
   };
   for (const Case& scipy : cases) {
+    if (scipy.evaluations > 1000 && !testing::Sweep::IsWhole()) continue;
     Point x0(scipy.size, 1.0);
     for (size_t i = 0; i < x0.size(); i += 2) x0[i] = -1.2;
     int calls = 0;

@@ -2,11 +2,11 @@
 
 #include <array>
 #include <cmath>
-#include <functional>
 #include <limits>
 #include <utility>
 #include <vector>
 
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
 
 namespace tapeflow::levenberg_marquardt_test {
@@ -21,7 +21,7 @@ using Reals = std::vector<Real>;
 
 // One type of function keeps this file quick to compile.
 optim::Solution<Point> Fit(
-    const std::function<Reals(const Reals&)>& residuals, const Point& x0,
+    const testing::Callable<Reals(const Reals&)>& residuals, const Point& x0,
     const optim::LevenbergMarquardtOptions& options = {}) {
   return optim::LevenbergMarquardt(residuals, x0, options);
 }

@@ -5,12 +5,12 @@
 
 #include <cmath>
 #include <cstddef>
-#include <functional>
 #include <numbers>
 #include <random>
 #include <stdexcept>
 #include <vector>
 
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
 
 namespace tapeflow::minimizer_scales_test {
@@ -21,8 +21,8 @@ using optim::Stop;
 using Point = std::vector<double>;
 using Reals = std::vector<Real>;
 // One type of each keeps this file quick to compile.
-using Loss = std::function<Real(const Reals&)>;
-using Residuals = std::function<Reals(const Reals&)>;
+using Loss = testing::Callable<Real(const Reals&)>;
+using Residuals = testing::Callable<Reals(const Reals&)>;
 
 Loss SumOfSquares(const Residuals& residuals, double offset = 0) {
   return [=](const Reals& x) {

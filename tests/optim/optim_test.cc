@@ -1,7 +1,6 @@
 // The first-order optimizers, against PyTorch's and on bad input.
 
 #include <cmath>
-#include <functional>
 #include <limits>
 #include <map>
 #include <string>
@@ -11,6 +10,7 @@
 #include "tapeflow/tapeflow.h"
 #include "tests/backends/c99/c_program.h"
 #include "tests/pytorch/named_values.h"
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
 #include "tests/support/scratch.h"
 #include "tests/support/tensor_testing.h"
@@ -77,7 +77,7 @@ std::map<std::string, Optimizer> OptimizersOf(const Net& net) {
   };
 }
 
-using Step = std::function<Tensor(T, T)>;
+using Step = Callable<Tensor(T, T)>;
 
 Step StepOf(const Net& net, const Optimizer& optimizer, bool traced) {
   Step step = [=](T x, T y) {

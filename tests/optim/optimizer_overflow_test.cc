@@ -1,6 +1,5 @@
 // A step that would overflow is refused, and changes nothing.
 
-#include <functional>
 #include <limits>
 #include <tuple>
 #include <utility>
@@ -8,6 +7,7 @@
 
 #include "tapeflow/tapeflow.h"
 #include "tests/backends/c99/c_program.h"
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 
@@ -47,7 +47,7 @@ TEST_CASE("A step is refused exactly when it would overflow", "[optim]") {
   const Tensors twin = Variable(w);
   const Optimizer checked = MakeOptimizer(kind, w, rate, true);
   const Optimizer unchecked = MakeOptimizer(kind, twin, rate, false);
-  std::function<void(const Tensors&)> step = [&](const Tensors& gradients) {
+  Callable<void(const Tensors&)> step = [&](const Tensors& gradients) {
     checked.Step(gradients);
   };
   if (traced) step = Trace(step);

@@ -291,3 +291,5 @@ std::vector<PyTorchCase> PyTorchCases() {
 }
 
 }  // namespace tapeflow::testing
+
+#undef TAPEFLOW_CASE

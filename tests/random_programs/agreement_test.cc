@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
-#include <functional>
 #include <sstream>
 #include <string>
 #include <utility>
@@ -16,13 +15,15 @@
 
 #include "tests/random_programs/builder.h"
 #include "tests/random_programs/generator.h"
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
+#include "tests/support/sweep.h"
 #include "tests/support/tensor_testing.h"
 
 namespace tapeflow::testing::agreement_test {
 namespace {
 
-using Function = std::function<Tensors(const Tensors&)>;
+using Function = Callable<Tensors(const Tensors&)>;
 
 // In units of the program's epsilon, and relative to the largest element.
 constexpr double kTolerance = 256;
@@ -195,7 +196,8 @@ uint64_t FromEnvironment(const char* name, uint64_t otherwise) {
 // Seeds start at `first_seed`, so that each test has programs of its own.
 void CheckPrograms(uint64_t first_seed, uint64_t count,
                    const ProgramOptions& options) {
-  count *= FromEnvironment("TAPEFLOW_TEST_PROGRAMS", 1);
+  count =
+      Sweep::SampleSize(count) * FromEnvironment("TAPEFLOW_TEST_PROGRAMS", 1);
   if (const uint64_t only = FromEnvironment("TAPEFLOW_TEST_SEED", 0)) {
     first_seed = only;
     count = 1;

@@ -5,7 +5,6 @@
 #define TAPEFLOW_TESTS_RANDOM_PROGRAMS_BUILDER_H_
 
 #include <cstdint>
-#include <functional>
 #include <random>
 #include <string>
 #include <vector>
@@ -13,6 +12,7 @@
 #include "absl/types/span.h"
 #include "tapeflow/core/tensor.h"
 #include "tests/random_programs/program.h"
+#include "tests/support/callable.h"
 
 namespace tapeflow::testing {
 
@@ -41,7 +41,7 @@ class ProgramBuilder {
  public:
   // The position of a step.
   using Value = int;
-  using Op = std::function<Tensor(const Tensors&)>;
+  using Op = Callable<Tensor(const Tensors&)>;
 
   static constexpr int kNumExamples = 3;
   // Tame values are no larger than this.

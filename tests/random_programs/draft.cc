@@ -1,9 +1,10 @@
 #include "tests/random_programs/draft.h"
 
 #include <algorithm>
-#include <functional>
 #include <optional>
 #include <vector>
+
+#include "tests/support/callable.h"
 
 namespace tapeflow::testing {
 namespace {
@@ -72,8 +73,7 @@ Draft::Value Draft::NewLeaf(const TensorType& type) {
   return builder_.AddInput(type, /*shared=*/dice_.OneIn(2), coarse);
 }
 
-std::optional<Draft::Value> Draft::Find(
-    const std::function<bool(Value)>& suits) {
+std::optional<Draft::Value> Draft::Find(const Callable<bool(Value)>& suits) {
   std::vector<Value> found;
   for (const Value x : builder_.floating_values()) {
     if (suits(x)) found.push_back(x);

@@ -5,12 +5,12 @@
 
 #include <array>
 #include <cstdint>
-#include <functional>
 #include <optional>
 
 #include "tapeflow/core/tensor.h"
 #include "tests/random_programs/builder.h"
 #include "tests/random_programs/generator.h"
+#include "tests/support/callable.h"
 
 namespace tapeflow::testing {
 
@@ -45,7 +45,7 @@ class Draft {
   Value NewLeaf(const TensorType& type);
 
  private:
-  std::optional<Value> Find(const std::function<bool(Value)>& suits);
+  std::optional<Value> Find(const Callable<bool(Value)>& suits);
 
   Dice dice_;
   bool has_variables_;

@@ -4,12 +4,12 @@
 #define TAPEFLOW_TESTS_RANDOM_PROGRAMS_PROGRAM_H_
 
 #include <cstdint>
-#include <functional>
 #include <iosfwd>
 #include <string>
 #include <vector>
 
 #include "tapeflow/core/tensor.h"
+#include "tests/support/callable.h"
 
 namespace tapeflow::testing {
 
@@ -24,7 +24,7 @@ struct Program {
     std::string text;
     // Positions of earlier steps.
     std::vector<int> operands = {};
-    std::function<Tensor(const Tensors& operands)> op = nullptr;
+    Callable<Tensor(const Tensors& operands)> op = nullptr;
     TensorType type = {};
   };
 

@@ -1,4 +1,4 @@
-// A program of its own, since a precompiled header would come first.
+// A program of its own, since other tests' headers would come first.
 
 #include <cmath>
 #include <complex>

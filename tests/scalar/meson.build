@@ -14,6 +14,16 @@ test(
   timeout: 300,
 )
 
+test(
+  'scalar-include-order',
+  executable(
+    'scalar-include-order-test',
+    'include_order_test.cc',
+    include_directories: include_dirs,
+    override_options: unoptimised,
+  ),
+)
+
 # A sanitizer's instrumentation would keep the optimiser from what these test,
 # and its runtime from being linked into a library.
 if get_option('b_sanitize') == 'none'
@@ -22,17 +32,6 @@ if get_option('b_sanitize') == 'none'
     executable(
       'scalar-fast-math-test',
       'fast_math_test.cc',
-      cpp_args: '-ffast-math',
-      link_args: '-ffast-math',
-      include_directories: include_dirs,
-      override_options: ['optimization=2'],
-    ),
-  )
-  test(
-    'solvers-fast-math',
-    executable(
-      'solvers-fast-math-test',
-      '../solve/fast_math_test.cc',
       cpp_args: '-ffast-math',
       link_args: '-ffast-math',
       include_directories: include_dirs,

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "tapeflow/tapeflow.h"
+#include "tests/support/callable.h"
 #include "tests/support/tensor_testing.h"
 
 namespace tapeflow::integrate_test {
@@ -15,7 +16,7 @@ using testing::IsCloseTo;
 using testing::Vec;
 
 using Field = Tensor (*)(const Tensor&, const Tensor&, const Tensor&);
-using Function = std::function<Tensor(const Tensor&)>;
+using Function = testing::Callable<Tensor(const Tensor&)>;
 
 Tensor At(const Tensor& x, int64_t i) {
   return Reshape(Slice(x, 0, i, i + 1), {});

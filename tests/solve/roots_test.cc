@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "tapeflow/tapeflow.h"
+#include "tests/support/callable.h"
 #include "tests/support/tensor_testing.h"
 
 namespace tapeflow::roots_test {
@@ -15,7 +16,7 @@ using testing::IsCloseTo;
 using testing::Vec;
 
 using Equation = Tensor (*)(const Tensor&, const Tensor&);
-using Function = std::function<Tensor(const Tensor&)>;
+using Function = testing::Callable<Tensor(const Tensor&)>;
 
 Tensor Squares(const Tensor& x, const Tensor& p) { return x * x - p; }
 Tensor Heron(const Tensor& x, const Tensor& p) { return x - (x * x - p) / 8; }

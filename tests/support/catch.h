@@ -48,4 +48,25 @@ inline StdString::ContainsMatcher ContainsSubstring(const std::string& text) {
 
 #endif
 
+// Catch2's CHECK and REQUIRE repeat their expression twice more, for the sake
+// of warnings. Each copy of a lambda has a type of its own, so a transform of
+// it would be instantiated three times. This is their macro without the copies.
+#pragma GCC system_header
+#undef INTERNAL_CATCH_TEST
+#define INTERNAL_CATCH_TEST(macro_name, disposition, ...)             \
+  do {                                                                \
+    Catch::AssertionHandler catch_handler(macro_name##_catch_sr,      \
+                                          CATCH_INTERNAL_LINEINFO,    \
+                                          #__VA_ARGS__, disposition); \
+    try {                                                             \
+      CATCH_INTERNAL_START_WARNINGS_SUPPRESSION                       \
+      CATCH_INTERNAL_SUPPRESS_PARENTHESES_WARNINGS                    \
+      catch_handler.handleExpr(Catch::Decomposer() <= __VA_ARGS__);   \
+      CATCH_INTERNAL_STOP_WARNINGS_SUPPRESSION                        \
+    } catch (...) {                                                   \
+      catch_handler.handleUnexpectedInflightException();              \
+    }                                                                 \
+    catch_handler.complete();                                         \
+  } while (false)
+
 #endif  // TAPEFLOW_TESTS_SUPPORT_CATCH_H_

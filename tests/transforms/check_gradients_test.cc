@@ -1,7 +1,6 @@
 // The gradient checker and its Catch2 matcher.
 
 #include <cstddef>
-#include <functional>
 #include <limits>
 #include <map>
 #include <sstream>
@@ -10,6 +9,7 @@
 #include <vector>
 
 #include "tapeflow/tapeflow.h"
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 
@@ -19,7 +19,7 @@
 namespace tapeflow::testing::check_gradients_test {
 namespace {
 
-using Function = std::function<Tensor(const Tensor&)>;
+using Function = Callable<Tensor(const Tensor&)>;
 using Catch::Matchers::ContainsSubstring;
 
 // x³, whose gradient is given as slope(x).

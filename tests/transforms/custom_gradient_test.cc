@@ -1,17 +1,17 @@
 // CustomGradient under every transform.
 
-#include <functional>
 #include <tuple>
 #include <utility>
 
 #include "tapeflow/tapeflow.h"
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 
 namespace tapeflow::testing::custom_gradient_test {
 namespace {
 
-using Function = std::function<Tensor(const Tensor&)>;
+using Function = Callable<Tensor(const Tensor&)>;
 
 // Its rule is that of x⁴, which shows whether the rule or the body was used.
 Function Disguised() {

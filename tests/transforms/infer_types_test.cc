@@ -1,7 +1,6 @@
 // Shape inference without running.
 
 #include <algorithm>
-#include <functional>
 #include <set>
 #include <sstream>
 #include <string>
@@ -10,14 +9,16 @@
 #include "src/graph/tracer.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/ops/op_case.h"
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
+#include "tests/support/sweep.h"
 #include "tests/support/tensor_testing.h"
 
 namespace tapeflow::testing::infer_types_test {
 namespace {
 
 using Specs = std::vector<TensorSpec>;
-using Flat = std::function<Tensor(const Tensors&)>;
+using Flat = Callable<Tensor(const Tensors&)>;
 
 constexpr int64_t kAny = kUnknownDim;
 
@@ -157,8 +158,10 @@ Specs ByShapeRules(const Sample& sample, const Specs& inputs,
 
 TEST_CASE("No unknown size makes an op's type wrong", "[infer][ops]") {
   std::set<std::pair<std::string, Shapes>> done;  // One dtype is enough.
+  Sweep sweep;
   ForEachSample(Size::kSmall, [&](const Sample& sample) {
     if (!done.emplace(sample.row.name, sample.shapes()).second) return;
+    if (sweep.Skips()) return;
     const auto op = [&](Tensors x) { return sample.row.op(x).all; };
     Specs known;
     for (const Tensor& x : sample.MakeInputs())

@@ -5,13 +5,13 @@
 #include <unistd.h>
 
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "tapeflow/tapeflow.h"
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 
@@ -19,7 +19,7 @@ namespace tapeflow::testing::bounds_test {
 namespace {
 
 using T = const Tensor&;
-using Function = std::function<Tensor(T)>;
+using Function = Callable<Tensor(T)>;
 
 Tensor Twice(T x) { return 2 * x; }
 

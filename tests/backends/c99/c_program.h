@@ -3,11 +3,11 @@
 #ifndef TAPEFLOW_TESTS_BACKENDS_C99_C_PROGRAM_H_
 #define TAPEFLOW_TESTS_BACKENDS_C99_C_PROGRAM_H_
 
-#include <functional>
 #include <string>
 #include <vector>
 
 #include "tapeflow/core/tensor.h"
+#include "tests/support/callable.h"
 
 namespace tapeflow::testing {
 
@@ -24,7 +24,7 @@ struct CheckOptions {
 
 class CProgram {
  public:
-  using Function = std::function<Tensors(const Tensors&)>;
+  using Function = Callable<Tensors(const Tensors&)>;
 
   // Exports `function`, and notes what it gives eagerly on `inputs`, some of
   // which may be variables. An eager error must be matched by a status.

@@ -86,7 +86,7 @@ TEST_CASE("Exported C agrees with eager on the op table", "[export]") {
 TEST_CASE("Exported C agrees on all of the table, with gradients",
           "[.][export-all]") {
   CProgram program;
-  ForEachSample(Size::kSmall, [&](const Sample& sample) {
+  SweepSamples([&](const Sample& sample) {
     AddSample(program, sample, /*gradient=*/true);
   });
   program.Check();

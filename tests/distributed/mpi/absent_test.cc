@@ -3,7 +3,7 @@
 #include "tapeflow/device/mpi.h"
 #include "tests/support/tensor_testing.h"
 
-namespace tapeflow::testing::absent_test {
+namespace tapeflow::testing::mpi_absent_test {
 namespace {
 
 TEST_CASE("Without MPI a program runs alone, but not under mpirun") {
@@ -15,4 +15,4 @@ TEST_CASE("Without MPI a program runs alone, but not under mpirun") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing::absent_test
+}  // namespace tapeflow::testing::mpi_absent_test

@@ -1,18 +1,3 @@
-test(
-  'mpi-absent',
-  executable(
-    'mpi-absent-test',
-    'absent_test.cc',
-    '../../support/tensor_testing.cc',
-    '../../../src/distributed/mpi/absent.cc',
-    cpp_args: catch_args,
-    include_directories: include_dirs,
-    link_whole: catch_main,
-    dependencies: [tapeflow_dep, catch2_dep],
-    override_options: unoptimised + as_one_unit,
-  ),
-)
-
 if not mpi_dep.found()
   subdir_done()
 endif

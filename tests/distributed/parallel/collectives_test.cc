@@ -1,18 +1,18 @@
 // Each collective is compared with ordinary ops on a tensor that has a row for
 // each rank.
 
-#include <functional>
 #include <limits>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "tests/distributed/parallel/group_testing.h"
+#include "tests/support/callable.h"
 
 namespace tapeflow::testing::collectives_test {
 namespace {
 
-using RowsFunction = std::function<Tensor(const Tensor&)>;
+using RowsFunction = Callable<Tensor(const Tensor&)>;
 
 struct CollectiveCase {
   std::string name;

@@ -3,12 +3,13 @@
 #include <vector>
 
 #include "tests/distributed/parallel/two_components.h"
+#include "tests/support/callable.h"
 
 namespace tapeflow::testing::parallel_gradient_test {
 namespace {
 
 using Tensors = std::vector<Tensor>;
-using Function = std::function<Tensor(const Tensor&)>;
+using Function = Callable<Tensor(const Tensor&)>;
 
 Tensor Wave(const Tensor& x, const Tensor& w) { return Sum(Sin(x * w)); }
 
@@ -198,7 +199,7 @@ TEST_CASE("What needs one shape refuses ragged components") {
     return std::pair(sum + t, t);
   };
   const auto root = [](const Tensor& t, const Tensor& p) { return t - p; };
-  const std::function<void()> calls[] = {
+  const Callable<void()> calls[] = {
       [&] { x.ToVector<double>(); },
       [&] { Zeros(x.shape()); },
       [&] { BroadcastTo(x, x.shape()); },

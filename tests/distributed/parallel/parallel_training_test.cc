@@ -1,6 +1,5 @@
 // What components must do differently, and what they must do together.
 
-#include <functional>
 #include <limits>
 #include <tuple>
 #include <utility>
@@ -8,6 +7,7 @@
 
 #include "tapeflow/tapeflow.h"
 #include "tests/distributed/parallel/two_components.h"
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 
@@ -15,7 +15,7 @@ namespace tapeflow::testing::parallel_training_test {
 namespace {
 
 using T = const Tensor&;
-using Function = std::function<Tensor(T)>;
+using Function = Callable<Tensor(T)>;
 
 Tensor Drop(T x) { return Dropout(x, 0.5); }
 
@@ -55,7 +55,7 @@ TEST_CASE("A step that one component refuses changes none", "[threads]") {
   const TwoComponents on;
   const Tensor w = Variable(CopyTo(Vec({1}), on.both));
   const optim::Sgd sgd(w, {.learning_rate = 4});
-  std::function<void(T)> step = [&](T gradient) { sgd.Step(gradient); };
+  Callable<void(T)> step = [&](T gradient) { sgd.Step(gradient); };
   if (GENERATE(false, true)) step = Trace(step);
   for (const double bad : {1e308, std::numeric_limits<double>::quiet_NaN()})
     CHECK_REFUSED(step(on.Of(Vec({1}), Vec({bad}))), "nothing was updated");

@@ -5,7 +5,7 @@
 #include "tapeflow/remote/worker.h"
 #include "tests/support/catch.h"
 
-namespace tapeflow::absent_test {
+namespace tapeflow::grpc_absent_test {
 namespace {
 
 TEST_CASE("Without gRPC, anything remote says how to get it") {
@@ -17,4 +17,4 @@ TEST_CASE("Without gRPC, anything remote says how to get it") {
 }
 
 }  // namespace
-}  // namespace tapeflow::absent_test
+}  // namespace tapeflow::grpc_absent_test

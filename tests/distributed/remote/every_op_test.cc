@@ -3,7 +3,7 @@
 #include "tests/distributed/remote/remote_testing.h"
 #include "tests/ops/op_case.h"
 
-namespace tapeflow::testing {
+namespace tapeflow::testing::every_op_test {
 namespace {
 
 TEST_CASE("Every op gives on a worker what it gives on the host") {
@@ -23,4 +23,4 @@ TEST_CASE("Every op gives on a worker what it gives on the host") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing
+}  // namespace tapeflow::testing::every_op_test

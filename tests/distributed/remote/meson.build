@@ -27,17 +27,3 @@ if grpc_dep.found()
   test('grpc', grpc_test, kwargs: grpc_test_options)
   test('partition', find_program('partition.sh'), args: grpc_test, kwargs: grpc_test_options)
 endif
-
-test(
-  'grpc-absent',
-  executable(
-    'grpc-absent-test',
-    'absent_test.cc',
-    '../../../src/distributed/remote/grpc_absent.cc',
-    cpp_args: catch_args,
-    include_directories: include_dirs,
-    link_whole: catch_main,
-    dependencies: [tapeflow_dep, catch2_dep],
-    override_options: unoptimised,
-  ),
-)

@@ -26,17 +26,3 @@ if curl_dep.found()
     test('http', http_test, args: '[scripted]', timeout: 300)
   endif
 endif
-
-test(
-  'http-absent',
-  executable(
-    'http-absent-test',
-    'http_absent_test.cc',
-    '../../../src/io/file_systems/http_absent.cc',
-    cpp_args: catch_args,
-    include_directories: include_dirs,
-    link_whole: catch_main,
-    dependencies: [tapeflow_dep, catch2_dep],
-    override_options: unoptimised + as_one_unit,
-  ),
-)

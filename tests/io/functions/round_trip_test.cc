@@ -1,11 +1,11 @@
 #include <tapeflow/tapeflow.h>
 
 #include <cmath>
-#include <functional>
 #include <tuple>
 #include <utility>
 #include <vector>
 
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
 #include "tests/support/scratch.h"
 #include "tests/support/tensor_testing.h"
@@ -14,8 +14,8 @@ namespace tapeflow::testing::round_trip_test {
 namespace {
 
 using Tensors = std::vector<Tensor>;
-using Unary = std::function<Tensor(const Tensor&)>;
-using Flat = std::function<Tensors(const Tensors&)>;
+using Unary = Callable<Tensor(const Tensor&)>;
+using Flat = Callable<Tensors(const Tensors&)>;
 
 LoadedFunction Reloaded(const TracedGraph& graph) {
   const Scratch scratch;

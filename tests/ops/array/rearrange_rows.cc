@@ -1,13 +1,13 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
-#include <functional>
 #include <string>
 #include <vector>
 
 #include "tapeflow/tapeflow.h"
 #include "tests/ops/op_case.h"
 #include "tests/ops/reference.h"
+#include "tests/support/callable.h"
 
 namespace tapeflow::testing::rearrange_rows {
 namespace {
@@ -21,7 +21,7 @@ int64_t Modulo(int64_t i, int64_t n) { return (i % n + n) % n; }
 
 // Place i of `axis` gets the element at source(i), or kPadValue if none is.
 Array Picked(const Array& x, int64_t axis, int64_t length,
-             const std::function<int64_t(int64_t)>& source) {
+             const Callable<int64_t(int64_t)>& source) {
   return MapLanes(x, axis, length, [&](const Numbers& lane) {
     Numbers picked;
     for (int64_t i = 0; i < length; ++i) {

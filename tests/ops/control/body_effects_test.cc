@@ -4,7 +4,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <random>
 #include <set>
 #include <thread>
@@ -13,6 +12,7 @@
 #include <vector>
 
 #include "tapeflow/tapeflow.h"
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 
@@ -21,9 +21,9 @@ namespace {
 
 using T = const Tensor&;
 using Tensors = std::vector<Tensor>;
-using Unary = std::function<Tensor(T)>;
+using Unary = Callable<Tensor(T)>;
 // Of a number, and of two variables that may be one.
-using Program = std::function<Tensor(T, T, T)>;
+using Program = Callable<Tensor(T, T, T)>;
 
 Tensor Uniform() { return RandomUniform({}, {.dtype = DType::kFloat64}); }
 

@@ -1,6 +1,5 @@
 #include <cmath>
 #include <cstdint>
-#include <functional>
 #include <set>
 #include <tuple>
 #include <utility>
@@ -9,6 +8,7 @@
 #include "src/core/pool.h"
 #include "src/graph/tracer.h"
 #include "tapeflow/tapeflow.h"
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 
@@ -16,7 +16,7 @@ namespace tapeflow::testing::control_flow_test {
 namespace {
 
 using T = const Tensor&;
-using Unary = std::function<Tensor(T)>;
+using Unary = Callable<Tensor(T)>;
 constexpr RandomOptions kDouble = {.dtype = DType::kFloat64};
 
 Tensor NewtonRoot(T p, WhileOptions options = {}) {

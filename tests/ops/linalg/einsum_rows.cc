@@ -1,5 +1,4 @@
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <string>
 #include <utility>
@@ -8,6 +7,7 @@
 #include "tapeflow/tapeflow.h"
 #include "tests/ops/op_case.h"
 #include "tests/ops/reference.h"
+#include "tests/support/callable.h"
 
 namespace tapeflow::testing::einsum_rows {
 namespace {
@@ -50,7 +50,7 @@ Array SumOfProducts(const Subscripts& subscripts, const Arrays& x) {
   return y;
 }
 
-OpCase Row(const std::string& name, const std::function<Tensor(Tensors&)>& op,
+OpCase Row(const std::string& name, const Callable<Tensor(Tensors&)>& op,
            const Subscripts& subscripts, std::vector<Shapes> shapes) {
   return {name,
           op,

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -11,6 +10,7 @@
 #include "tests/ops/linalg/matrix_reference.h"
 #include "tests/ops/op_case.h"
 #include "tests/ops/reference.h"
+#include "tests/support/callable.h"
 
 namespace tapeflow::testing::linalg_rows {
 namespace {
@@ -28,7 +28,7 @@ Sizes Joined(Sizes batch, const Sizes& sizes) {
 
 // Calls `f` on each matrix of the broadcast inputs. Its results have `sizes`.
 Array MapMatrices(const Arrays& x, const Sizes& sizes,
-                  const std::function<Matrix(const Matrices&)>& f) {
+                  const Callable<Matrix(const Matrices&)>& f) {
   const Sizes batch = BroadcastSizes(BatchOf(x[0]), BatchOf(x.back()));
   Array y = {x[0].dtype, Joined(batch, sizes), {}};
   if (Count(y.shape) == 0) return y;
@@ -51,7 +51,7 @@ Array MapMatrices(const Arrays& x, const Sizes& sizes,
 }
 
 Array MapEach(const Arrays& x, const Sizes& sizes,
-              const std::function<Matrix(const Matrix&)>& f) {
+              const Callable<Matrix(const Matrix&)>& f) {
   return MapMatrices(x, sizes, [&](const Matrices& m) { return f(m[0]); });
 }
 
@@ -69,7 +69,7 @@ Input Dominant(double start, double step) {
 }
 
 OpCase SquareRow(const char* name, Tensor (*op)(const Tensor&),
-                 const std::function<Matrix(const Matrix&)>& f, Input input) {
+                 const Callable<Matrix(const Matrix&)>& f, Input input) {
   return {
       name,
       [=](Tensors& x) { return op(x[0]); },
@@ -83,8 +83,8 @@ OpCase SquareRow(const char* name, Tensor (*op)(const Tensor&),
 }
 
 OpCase SolveRow(const std::string& name,
-                const std::function<Tensor(const Tensor&, const Tensor&)>& op,
-                const std::function<Matrix(const Matrices&)>& f,
+                const Callable<Tensor(const Tensor&, const Tensor&)>& op,
+                const Callable<Matrix(const Matrices&)>& f,
                 std::vector<Shapes> shapes) {
   return {name,
           [=](Tensors& x) { return op(x[0], x[1]); },

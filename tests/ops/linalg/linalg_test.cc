@@ -14,9 +14,6 @@
 namespace tapeflow::testing::linalg_test {
 namespace {
 
-#define TAPEFLOW_CHECK_REFUSED(expression, ...) \
-  CHECK_THROWS_MATCHES(expression, Error, ErrorSays({__VA_ARGS__}))
-
 constexpr DType kDouble = DType::kFloat64;
 
 Tensor Noise(int64_t rows, int64_t columns) {
@@ -33,38 +30,37 @@ auto IsNear(const Tensor& expected) { return IsCloseTo(expected, 0, 1e-11); }
 
 TEST_CASE("Linear algebra refuses wrong shapes and dtypes", "[linalg]") {
   const Tensor wide = Ones({2, 3});
-  TAPEFLOW_CHECK_REFUSED(Inverse(wide), "Inverse", "square", "[2, 3]");
-  TAPEFLOW_CHECK_REFUSED(Det(wide), "Det", "square");
-  TAPEFLOW_CHECK_REFUSED(LogDet(wide), "LogDet", "square");
-  TAPEFLOW_CHECK_REFUSED(Cholesky(wide), "Cholesky", "square");
-  TAPEFLOW_CHECK_REFUSED(Eigh(wide), "Eigh", "square");
-  TAPEFLOW_CHECK_REFUSED(MatrixExp(wide), "MatrixExp", "square");
-  TAPEFLOW_CHECK_REFUSED(Qr(Ones({3})), "Qr", "needs a matrix", "[3]");
-  TAPEFLOW_CHECK_REFUSED(Svd(Eye(2, DType::kInt64)), "Svd", "float32");
-  TAPEFLOW_CHECK_REFUSED(Solve(Eye(2), Ones({3})), "Solve", "size 2", "[3]");
-  TAPEFLOW_CHECK_REFUSED(Solve(Eye(2), Vec({1, 2})), "Solve", "one dtype");
-  TAPEFLOW_CHECK_REFUSED(Solve(Ones({2, 1, 1}), Ones({3, 1, 1})), "Solve",
-                         "broadcast");
-  TAPEFLOW_CHECK_REFUSED(TriangularSolve(Eye(2), Ones({})), "TriangularSolve");
-  TAPEFLOW_CHECK_REFUSED(LeastSquares(wide, Ones({3})), "LeastSquares", "[3]");
-  TAPEFLOW_CHECK_REFUSED(Dot(wide, Ones({2})), "Dot", "[2, 3]", "[2]");
-  TAPEFLOW_CHECK_REFUSED(Outer(wide, Ones({})), "Outer", "rank 1");
+  CHECK_REFUSED(Inverse(wide), "Inverse", "square", "[2, 3]");
+  CHECK_REFUSED(Det(wide), "Det", "square");
+  CHECK_REFUSED(LogDet(wide), "LogDet", "square");
+  CHECK_REFUSED(Cholesky(wide), "Cholesky", "square");
+  CHECK_REFUSED(Eigh(wide), "Eigh", "square");
+  CHECK_REFUSED(MatrixExp(wide), "MatrixExp", "square");
+  CHECK_REFUSED(Qr(Ones({3})), "Qr", "needs a matrix", "[3]");
+  CHECK_REFUSED(Svd(Eye(2, DType::kInt64)), "Svd", "float32");
+  CHECK_REFUSED(Solve(Eye(2), Ones({3})), "Solve", "size 2", "[3]");
+  CHECK_REFUSED(Solve(Eye(2), Vec({1, 2})), "Solve", "one dtype");
+  CHECK_REFUSED(Solve(Ones({2, 1, 1}), Ones({3, 1, 1})), "Solve", "broadcast");
+  CHECK_REFUSED(TriangularSolve(Eye(2), Ones({})), "TriangularSolve");
+  CHECK_REFUSED(LeastSquares(wide, Ones({3})), "LeastSquares", "[3]");
+  CHECK_REFUSED(Dot(wide, Ones({2})), "Dot", "[2, 3]", "[2]");
+  CHECK_REFUSED(Outer(wide, Ones({})), "Outer", "rank 1");
 }
 
 TEST_CASE("Einsum refuses wrong equations", "[linalg]") {
   const Tensor a = Ones({2, 3});
-  TAPEFLOW_CHECK_REFUSED(Einsum("ij,jk", {a}), "Einsum", "2 operands");
-  TAPEFLOW_CHECK_REFUSED(Einsum("", {}), "Einsum", "got 0");
-  TAPEFLOW_CHECK_REFUSED(Einsum("i", {a}), "operand 0", "[2, 3]");
-  TAPEFLOW_CHECK_REFUSED(Einsum("ijk...", {a}), "operand 0", "[2, 3]");
-  TAPEFLOW_CHECK_REFUSED(Einsum("ij,jk", {a, a}), "'j'", "3 and 2");
-  TAPEFLOW_CHECK_REFUSED(Einsum("ii", {a}), "repeats 'i'");
-  TAPEFLOW_CHECK_REFUSED(Einsum("ij->k", {a}), "'k'", "no operand");
-  TAPEFLOW_CHECK_REFUSED(Einsum("ij->ii", {a}), "'i' twice");
-  TAPEFLOW_CHECK_REFUSED(Einsum("...j->j", {a}), "needs '...'");
-  TAPEFLOW_CHECK_REFUSED(Einsum("ij", {a > 0}), "Einsum", "numbers");
+  CHECK_REFUSED(Einsum("ij,jk", {a}), "Einsum", "2 operands");
+  CHECK_REFUSED(Einsum("", {}), "Einsum", "got 0");
+  CHECK_REFUSED(Einsum("i", {a}), "operand 0", "[2, 3]");
+  CHECK_REFUSED(Einsum("ijk...", {a}), "operand 0", "[2, 3]");
+  CHECK_REFUSED(Einsum("ij,jk", {a, a}), "'j'", "3 and 2");
+  CHECK_REFUSED(Einsum("ii", {a}), "repeats 'i'");
+  CHECK_REFUSED(Einsum("ij->k", {a}), "'k'", "no operand");
+  CHECK_REFUSED(Einsum("ij->ii", {a}), "'i' twice");
+  CHECK_REFUSED(Einsum("...j->j", {a}), "needs '...'");
+  CHECK_REFUSED(Einsum("ij", {a > 0}), "Einsum", "numbers");
   for (const char* equation : {"i1", "i..j", "......", "ij->i->j", "ij-i", "é"})
-    TAPEFLOW_CHECK_REFUSED(Einsum(equation, {a}), equation, "malformed");
+    CHECK_REFUSED(Einsum(equation, {a}), equation, "malformed");
 }
 
 TEST_CASE("Einsum takes a chain from its cheap end", "[linalg]") {
@@ -85,21 +81,20 @@ TEST_CASE("Einsum takes a chain from its cheap end", "[linalg]") {
 TEST_CASE("A failed factorisation names its batch element", "[linalg]") {
   const Tensor a = Constant<double>({1, 2, 3, 0, 5, 6}, {2, 3, 1, 1});
   const char* const where = "batch element [1, 0]";
-  TAPEFLOW_CHECK_REFUSED(Solve(a, Vec({1})), "Solve", where, "singular");
-  TAPEFLOW_CHECK_REFUSED(TriangularSolve(a, Vec({1})), "TriangularSolve",
-                         where);
-  TAPEFLOW_CHECK_REFUSED(Inverse(a), "Inverse", where, "singular");
-  TAPEFLOW_CHECK_REFUSED(Cholesky(a), "Cholesky", where);
-  TAPEFLOW_CHECK_REFUSED(LeastSquares(a, Vec({1})), "LeastSquares", where);
+  CHECK_REFUSED(Solve(a, Vec({1})), "Solve", where, "singular");
+  CHECK_REFUSED(TriangularSolve(a, Vec({1})), "TriangularSolve", where);
+  CHECK_REFUSED(Inverse(a), "Inverse", where, "singular");
+  CHECK_REFUSED(Cholesky(a), "Cholesky", where);
+  CHECK_REFUSED(LeastSquares(a, Vec({1})), "LeastSquares", where);
 }
 
 TEST_CASE("LeastSquares judges rank whatever the columns' units", "[linalg]") {
   const Tensor dependent = 0.1 * Reshape(Arange(12.0), {4, 3});
   for (const DType dtype : {kDouble, DType::kFloat32}) {
     const Tensor a = Cast(dependent, dtype);
-    TAPEFLOW_CHECK_REFUSED(LeastSquares(a, Ones({4}, dtype)), "rank deficient");
-    TAPEFLOW_CHECK_REFUSED(LeastSquares(Transpose(a), Ones({3}, dtype)),
-                           "rank deficient");
+    CHECK_REFUSED(LeastSquares(a, Ones({4}, dtype)), "rank deficient");
+    CHECK_REFUSED(LeastSquares(Transpose(a), Ones({3}, dtype)),
+                  "rank deficient");
   }
   const Tensor units = Vec({1e-200, 1, 1e200});
   const Tensor a = Noise(5, 3);

@@ -5,7 +5,6 @@
 
 #include <cmath>
 #include <cstdint>
-#include <functional>
 #include <limits>
 #include <optional>
 #include <string>
@@ -14,6 +13,7 @@
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/core/pool.h"
 #include "tapeflow/tapeflow.h"
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
 #include "tests/support/cpu_settings.h"
 #include "tests/support/tensor_testing.h"
@@ -22,7 +22,7 @@ namespace tapeflow::testing::attention_test {
 namespace {
 
 using Tensors = std::vector<Tensor>;
-using Function = std::function<Tensor(const Tensors&)>;
+using Function = Callable<Tensor(const Tensors&)>;
 
 constexpr double kInf = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
@@ -43,7 +43,7 @@ Tensors FirstOrder(const Function& f, const Tensors& x, const Tensor& g) {
 
 // Those, their tangents, and a gradient of the gradients.
 Tensors SecondOrder(const Function& f, const Tensors& x, const Tensor& g) {
-  const std::function<Tensors(const Tensors&)> first = [&](const Tensors& at) {
+  const Callable<Tensors(const Tensors&)> first = [&](const Tensors& at) {
     return FirstOrder(f, at, g);
   };
   Tensors direction;
@@ -64,7 +64,7 @@ void CheckClose(const Tensors& actual, const Tensors& expected, double error) {
   }
 }
 
-void OnEachInstructionSet(const std::function<void()>& test) {
+void OnEachInstructionSet(const Callable<void()>& test) {
   const CpuSettingsGuard guard;
   for (const std::string& isa : internal::cpu::SupportedIsas()) {
     CAPTURE(isa);
@@ -198,7 +198,7 @@ TEST_CASE("Attention takes extreme scores", "[attention]") {
 }
 
 // The most bytes in large blocks that `run` adds.
-int64_t PeakBytes(const std::function<void()>& run) {
+int64_t PeakBytes(const Callable<void()>& run) {
   internal::pool::ResetPeak();
   const int64_t before = internal::pool::CurrentUsage().large;
   run();
@@ -207,7 +207,7 @@ int64_t PeakBytes(const std::function<void()>& run) {
 
 TEST_CASE("Attention's memory is linear in the length", "[attention][memory]") {
   const ScopedThreads threads(2);
-  using Step = std::function<Tensor(const Tensor&)>;
+  using Step = Callable<Tensor(const Tensor&)>;
   const Step gradient = Grad([](const Tensor& x) {
     const Tensor bias = Reshape(Sum(x, {1, 2}), {-1});
     return Sum(

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -9,6 +8,7 @@
 #include "tapeflow/tapeflow.h"
 #include "tests/ops/op_case.h"
 #include "tests/ops/reference.h"
+#include "tests/support/callable.h"
 
 namespace tapeflow::testing::convolution_rows {
 namespace {
@@ -73,7 +73,7 @@ struct Windows {
 
   // Calls `f` with each window, each of its places in the image, and the pixel
   // that is there.
-  void ForEach(const std::function<void(int64_t, int64_t, int64_t)>& f) const {
+  void ForEach(const Callable<void(int64_t, int64_t, int64_t)>& f) const {
     for (int64_t w = 0; w < batch * rows.windows * columns.windows; ++w) {
       for (int64_t place = 0; place < height * width; ++place) {
         const int64_t n = w / columns.windows / rows.windows;

@@ -2,12 +2,12 @@
 
 #include <cmath>
 #include <cstdint>
-#include <functional>
 #include <limits>
 #include <vector>
 
 #include "tapeflow/tapeflow.h"
 #include "tests/backends/c99/c_program.h"
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
 #include "tests/support/cpu_settings.h"
 #include "tests/support/tensor_testing.h"
@@ -138,7 +138,7 @@ TEST_CASE("Normalisation, embedding and dropout refuse bad input", "[errors]") {
 
 TEST_CASE("Normalisation does not depend on the scale of its input",
           "[normalization]") {
-  using Function = std::function<Tensor(const Tensor&)>;
+  using Function = Callable<Tensor(const Tensor&)>;
   const Function functions[] = {
       [](const Tensor& x) { return LayerNorm(x, {}, {}, {.epsilon = 0}); },
       [](const Tensor& x) { return RmsNorm(x, {}, {.epsilon = 0}); },

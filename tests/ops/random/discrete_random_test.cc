@@ -2,11 +2,11 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <limits>
 #include <vector>
 
 #include "tapeflow/tapeflow.h"
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 
@@ -78,7 +78,7 @@ TEST_CASE("RandomPermutation gives each order equally", "[random]") {
 }
 
 TEST_CASE("Discrete draws are the same traced and batched", "[random]") {
-  using Draw = std::function<Tensor(const Tensor&, DiscreteOptions)>;
+  using Draw = Callable<Tensor(const Tensor&, DiscreteOptions)>;
   const Draw draws[] = {RandomBernoulli, RandomCategorical,
                         [](const Tensor&, DiscreteOptions options) {
                           return RandomInteger(0, 1000, {300}, options);

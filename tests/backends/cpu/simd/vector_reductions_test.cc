@@ -8,7 +8,7 @@
 #include <limits>
 #include <vector>
 
-#include "tests/backends/cpu/kernel_testing.h"
+#include "tests/backends/cpu/simd/kernel_testing.h"
 #include "tests/support/catch.h"
 
 namespace tapeflow::internal::cpu::testing::vector_reductions_test {

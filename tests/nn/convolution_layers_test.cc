@@ -1,6 +1,6 @@
 #include "tests/nn/layer_testing.h"
 
-namespace tapeflow::testing::convolution_test {
+namespace tapeflow::testing::convolution_layers_test {
 namespace {
 
 constexpr auto kCall = [](const auto& layer, const Tensor& x) {
@@ -49,4 +49,4 @@ TEST_CASE("Convolution layers refuse bad sizes", "[nn]") {
 }
 
 }  // namespace
-}  // namespace tapeflow::testing::convolution_test
+}  // namespace tapeflow::testing::convolution_layers_test

@@ -5,14 +5,14 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdio>
-#include <functional>
 #include <limits>
 #include <map>
 #include <numbers>
 #include <string>
 #include <vector>
 
-#include "tests/backends/cpu/kernel_testing.h"
+#include "tests/backends/cpu/simd/kernel_testing.h"
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
 
 namespace tapeflow::internal::cpu::testing::vector_math_test {
@@ -83,7 +83,7 @@ struct Survey {
   }
 
   void Record(Measurement found, const V& a, const V& b, const V& y,
-              const std::function<Wide(Wide, Wide)>& exact) {
+              const tapeflow::testing::Callable<Wide(Wide, Wide)>& exact) {
     for (size_t i = 0; i < y.size(); ++i) {
       if (const double ulps = Ulps(y[i], exact(a[i], b[i]));
           ulps > found.worst) {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "tests/backends/cpu/kernel_testing.h"
+#include "tests/backends/cpu/simd/kernel_testing.h"
 #include "tests/support/catch.h"
 
 namespace tapeflow::internal::cpu::testing::vector_random_test {

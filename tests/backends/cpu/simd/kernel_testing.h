@@ -1,7 +1,7 @@
 // What the tests of the vector kernels share.
 
-#ifndef TAPEFLOW_TESTS_BACKENDS_CPU_KERNEL_TESTING_H_
-#define TAPEFLOW_TESTS_BACKENDS_CPU_KERNEL_TESTING_H_
+#ifndef TAPEFLOW_TESTS_BACKENDS_CPU_SIMD_KERNEL_TESTING_H_
+#define TAPEFLOW_TESTS_BACKENDS_CPU_SIMD_KERNEL_TESTING_H_
 
 #include <cmath>
 #include <cstddef>
@@ -148,4 +148,4 @@ struct SpecialPairs {
 
 }  // namespace tapeflow::internal::cpu::testing
 
-#endif  // TAPEFLOW_TESTS_BACKENDS_CPU_KERNEL_TESTING_H_
+#endif  // TAPEFLOW_TESTS_BACKENDS_CPU_SIMD_KERNEL_TESTING_H_
