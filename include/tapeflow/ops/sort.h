@@ -9,6 +9,7 @@
 #include "tapeflow/base/tree.h"
 #include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
+#include "tapeflow/ops/operand.h"
 
 namespace tapeflow {
 
@@ -34,6 +35,17 @@ struct TopKResult {
 // it ranks above ∞.
 TopKResult TopK(const Tensor& x, int64_t k, int64_t axis = -1);
 
+struct SearchOptions {
+  bool right = false;  // A value goes after its equals, and not before them.
+};
+
+// The int64 place at which each of `values` would keep `sorted` in order, from
+// 0 to its size. A vector serves values of any shape. Otherwise [..., n] and
+// [..., m] give [..., m], and the leading axes broadcast. Throws unless each
+// row ascends, with any NaN last, as Sort leaves it.
+Tensor SearchSorted(const Tensor& sorted, const Operand& values,
+                    SearchOptions options = {});
+
 namespace internal {
 
 // The first `count` indices of the order along the last axis.
@@ -43,6 +55,8 @@ struct ArgSortAttributes {
   bool nan_first = false;
 };
 extern const Schema<ArgSortAttributes> kArgSort;
+
+extern const Schema<SearchOptions> kSearchSorted;
 
 }  // namespace internal
 }  // namespace tapeflow

@@ -228,6 +228,44 @@ Views EmitArgSort(const Site& site) {
   return {y};
 }
 
+// A bisection for each value, once the rows are known to ascend.
+Views EmitSearchSorted(const Site& site) {
+  Writer& out = site.out;
+  const View& sorted = site.inputs[0];
+  const int64_t size = sorted.shape.back();
+  if (size == 0) return {View::Filled("0", site.types[0])};
+  const auto order = [&](const std::string& a, const std::string& b) {
+    return out.Call("Order", sorted.dtype, {a, b, "1", "1"});
+  };
+  if (size > 1) {
+    const View earlier = sorted.Sliced(sorted.rank() - 1, 0, 1, size - 1);
+    const View later = sorted.Sliced(sorted.rank() - 1, 1, 1, size - 1);
+    out.ForEach(earlier.shape, [&](const Index& at) {
+      out.ReturnIf(order(earlier.At(at), later.At(at)) + " > 0", "bad_value");
+    });
+  }
+  const View y = site.AllocateOutput();
+  Dims all_rows = y.shape.empty() ? Dims{1} : y.shape;
+  all_rows.back() = size;
+  const View rows = sorted.BroadcastTo(all_rows);
+  const View values = site.inputs[1].BroadcastTo(y.shape);
+  const bool right = AttributesOf<SearchOptions>(site.node).right;
+  out.ForEachInScope(y.shape, [&](const Index& at) {
+    Index middle = at.empty() ? Index(1) : at;
+    middle.back() = "middle";
+    out.Line("long low = 0, high = ", size, ";");
+    out.Block("while (low < high)", [&] {
+      out.Line("const long middle = low + (high - low) / 2;");
+      out.Line("const int is_before = ", order(rows.At(middle), values.At(at)),
+               right ? " <= 0;" : " < 0;");
+      out.Line("low = is_before ? middle + 1 : low;");
+      out.Line("high = is_before ? high : middle;");
+    });
+    out.Line(y.At(at), " = low;");
+  });
+  return {y};
+}
+
 }  // namespace
 
 void AddReductionEmitters(Emitters& emitters) {
@@ -244,7 +282,8 @@ void AddReductionEmitters(Emitters& emitters) {
                    {&kCumSum, EmitRunning},
                    {&kCumProd, EmitRunning},
                    {&kLinearRecurrence, EmitRunning},
-                   {&kArgSort, EmitArgSort}});
+                   {&kArgSort, EmitArgSort},
+                   {&kSearchSorted, EmitSearchSorted}});
 }
 
 }  // namespace tapeflow::internal::c99

@@ -1,7 +1,9 @@
-// The one primitive gives indices. Values are then gathered by them, and so
-// need no rule of their own.
+// The ops give indices. Values are then gathered by them, and so need no rule
+// of their own.
 
 #include "tapeflow/ops/sort.h"
+
+#include <algorithm>
 
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
@@ -26,6 +28,34 @@ TensorType InferArgSort(const OpCall& call, int /*output*/) {
   return {DType::kInt64, Shape(dims, call.op.name)};
 }
 
+TensorType InferSearchSorted(const OpCall& call, int /*output*/) {
+  const Tensor& sorted = call.input(0);
+  const Tensor& values = call.input(1);
+  CheckSameDType(call.op.name, sorted, values);
+  if (sorted.rank() == 1) return {DType::kInt64, values.shape()};
+  if (sorted.rank() == 0 || values.rank() == 0) {
+    Fail(call.op.name,
+         "needs a sorted vector, or shapes [..., n] and [..., m], got ",
+         sorted.shape(), " and ", values.shape());
+  }
+  Dims rows = DimsOf(sorted.shape());
+  rows.back() = 1;
+  return {DType::kInt64,
+          BroadcastShapes(call.op.name, Shape(rows), values.shape())};
+}
+
+void BatchSearchSorted(const BatchedCall& batch) {
+  const OpCall& call = batch.call;
+  if (call.input(0).rank() > 1) return BatchElementwise(batch);
+  if (!batch.batched[0]) return Apply(call.With(batch.values));
+  // Each example has a vector of its own, and its values become one row.
+  const Tensor& example = call.input(1);
+  const Tensor rows = Reshape(batch.Leading(1), {batch.size, example.size()});
+  Apply(call.With({batch.values[0], &rows}));
+  call.outputs[0] =
+      Reshape(call.outputs[0], Prepend(batch.size, example.shape()));
+}
+
 Tensor RowsAlong(const char* op, const Tensor& x, int64_t axis) {
   return MoveAxis(x, NormalizeAxis(op, axis, x.shape()), -1);
 }
@@ -47,8 +77,16 @@ constinit const Schema<ArgSortAttributes> kArgSort({.name = "ArgSort",
                                                     .infer = InferArgSort,
                                                     .batch = BatchLeadingAxes});
 
+constinit const Schema<SearchOptions> kSearchSorted({
+    .name = "SearchSorted",
+    .num_inputs = 2,
+    .infer = InferSearchSorted,
+    .batch = BatchSearchSorted,
+});
+
 void AddSortOps(OpRegistry& ops) {
-  ops.Add({&kArgSort});
+  ops.Add({&kArgSort, &kSearchSorted});
+  ops.AddFunction("SearchSorted", SearchSorted);
   ops.AddFunction("Sort", Sort, {{"axis", -1}});
   ops.AddFunction("ArgSort", ArgSort, {{"axis", -1}});
   ops.AddFunction("TopK", TopK, {"k", {"axis", -1}});
@@ -80,6 +118,15 @@ TopKResult TopK(const Tensor& x, int64_t k, int64_t axis) {
                       {.count = k, .descending = true, .nan_first = true});
   return {MoveAxis(internal::TakeFromRows(rows, indices), -1, axis),
           MoveAxis(indices, -1, axis)};
+}
+
+Tensor SearchSorted(const Tensor& sorted, const Operand& values,
+                    SearchOptions options) {
+  const Tensor sought =
+      values.tensor() != nullptr
+          ? *values.tensor()
+          : internal::ScalarOf("SearchSorted", values.number(), sorted.dtype());
+  return Apply(internal::kSearchSorted, {&sorted, &sought}, options);
 }
 
 }  // namespace tapeflow

@@ -95,6 +95,47 @@ OpCase SortRow(bool descending) {
           kAll};
 }
 
+// The place is the number of entries that go before the value.
+OpCase SearchSortedRow(bool right) {
+  const auto ascending = [](const Array& x) {
+    return MapLanes(x, std::ssize(x.shape) - 1, x.shape.back(),
+                    [](Numbers lane) {
+                      std::ranges::sort(lane);
+                      return lane;
+                    });
+  };
+  const auto count = [=](X x) {
+    const int64_t size = x[0].shape.back();
+    Sizes rows = x[0].shape;
+    rows.back() = 1;
+    if (rows.size() == 1) rows.clear();
+    Array starts = {DType::kInt64, rows, Numbers(Count(rows))};
+    for (int64_t i = 0; i < Count(rows); ++i)
+      starts.values[i] = static_cast<double>(i * size);
+    const auto place = [&](const double* at) {
+      const double* row = x[0].values.data() + static_cast<int64_t>(at[1]);
+      return static_cast<double>(
+          std::count_if(row, row + size, [&](double entry) {
+            return right ? entry <= at[0] : entry < at[0];
+          }));
+    };
+    return MapElements({x[1], starts}, place);
+  };
+  return {right ? "SearchSorted, right" : "SearchSorted",
+          [=](Tensors& x) { return SearchSorted(x[0], x[1], {right}); },
+          count,
+          {{{7}, {2, 5}},
+           {{4}, {}},
+           {{1}, {3}},
+           {{2, 1, 6}, {3, 4}},
+           {{3, 5}, {2, 1, 4}},
+           {{0}, {3}},
+           {{2, 3}, {2, 0}},
+           {{3, 33}, {3, 4099}}},
+          kAll,
+          {{.prepare = ascending}, Input{}}};
+}
+
 OpCases Rows() {
   const std::vector<Shapes> cubes = {{{2, 3, 5}}, {{2, 0, 3}}, {{41, 43, 47}}};
   const std::vector<Shapes> pairs = {
@@ -144,6 +185,8 @@ OpCases Rows() {
        {{-1, 1}}},
       SortRow(false),
       SortRow(true),
+      SearchSortedRow(false),
+      SearchSortedRow(true),
       {"TopK, ArgMax and ArgMin",
        [](Tensors& x) {
          const auto [values, indices] = TopK(x[0], 2, 1);

@@ -12,6 +12,7 @@
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
+#include "src/core/fail.h"
 #include "src/core/schema.h"
 
 namespace tapeflow::internal::cpu {
@@ -77,10 +78,73 @@ void ArgSortKernel(const OpCall& call) {
   ParallelFor(x.size() / size, kGrain / 8 / size + 1, sort_rows);
 }
 
+// The ascending order of Sort, in which NaN is last.
+template <class T>
+bool Precedes(T a, T b) {
+  return a < b || (std::isnan(b) && !std::isnan(a));
+}
+
+// A search of any other row would give a place that means nothing.
+template <class T>
+void CheckAscending(const char* op, const Tensor& rows) {
+  const int64_t size = rows.shape()[-1];
+  for (const T* row = Data<T>(rows); row != Data<T>(rows) + rows.size();
+       row += size) {
+    const T* fall = std::is_sorted_until(row, row + size, Precedes<T>);
+    if (fall == row + size) continue;
+    Fail(op, "needs ascending rows, got ", +fall[-1], " and then ", +fall[0],
+         " at index ", fall - row, "; Sort them first");
+  }
+}
+
+// Where row `row` of `wide` starts in the dense `x`, whose leading axes
+// broadcast to those of `wide`.
+int64_t StartOfRow(const Shape& x, const Shape& wide, int64_t row) {
+  int64_t start = 0;
+  int64_t stride = x[-1];
+  for (int64_t axis = -2; axis >= -std::ssize(x); --axis) {
+    if (x[axis] > 1) start += row % wide[axis] * stride;
+    row /= wide[axis];
+    stride *= x[axis];
+  }
+  return start;
+}
+
+void SearchSortedKernel(const OpCall& call) {
+  const Tensor& out = AllocateOutput(call);
+  if (out.size() == 0) return;
+  const Tensor sorted = Dense(call.op.name, call.input(0));
+  const Tensor values = Dense(call.op.name, call.input(1));
+  const bool right = AttributesOf<SearchOptions>(call).right;
+  const int64_t size = sorted.shape()[-1];
+  const int64_t width = out.rank() > 0 ? out.shape()[-1] : 1;
+  VisitDType(sorted.dtype(), [&]<class T>(T) {
+    CheckAscending<T>(call.op.name, sorted);
+    ParallelFor(out.size(), kGrain / 16, [&](int64_t i, int64_t end) {
+      for (int64_t row = i / width; i < end; ++row) {
+        const T* first =
+            Data<T>(sorted) + StartOfRow(sorted.shape(), out.shape(), row);
+        const T* sought =
+            Data<T>(values) +
+            (row > 0 ? StartOfRow(values.shape(), out.shape(), row) : 0);
+        for (; i < std::min(end, (row + 1) * width); ++i) {
+          const T value = sought[i - row * width];
+          const auto goes_before = [&](T entry) {
+            return right ? !Precedes(value, entry) : Precedes(entry, value);
+          };
+          Data<int64_t>(out)[i] =
+              std::partition_point(first, first + size, goes_before) - first;
+        }
+      }
+    });
+  });
+}
+
 }  // namespace
 
 void AddSortKernels(KernelRegistry& kernels) {
   kernels.Add(kArgSort, ArgSortKernel);
+  kernels.Add(kSearchSorted, SearchSortedKernel);
 }
 
 }  // namespace tapeflow::internal::cpu
