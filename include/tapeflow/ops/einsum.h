@@ -3,6 +3,7 @@
 #ifndef TAPEFLOW_OPS_EINSUM_H_
 #define TAPEFLOW_OPS_EINSUM_H_
 
+#include <cstdint>
 #include <string_view>
 
 #include "absl/types/span.h"
@@ -15,6 +16,10 @@ Tensor Dot(const Tensor& a, const Tensor& b);
 
 // a[..., i] * b[..., j]. The other axes broadcast.
 Tensor Outer(const Tensor& a, const Tensor& b);
+
+// The cross product of the vectors of size 3 along `axis` of each operand, and
+// of the result. The other axes broadcast.
+Tensor Cross(const Tensor& a, const Tensor& b, int64_t axis = -1);
 
 // NumPy's einsum, as in Einsum("...ij,...jk->...ik", {a, b}). Without "->", the
 // output has the axes of "..." and then the letters that appear once, sorted.

@@ -68,6 +68,27 @@ OpCase EinsumRow(const std::string& equation, const Subscripts& subscripts,
       subscripts, std::move(shapes));
 }
 
+// cᵢ = εᵢⱼₖ aⱼ bₖ, where the letters of `labels` are laid out around i, j and
+// k.
+OpCase CrossRow(int64_t axis, std::vector<std::string> labels,
+                std::vector<Shapes> shapes) {
+  labels.insert(labels.begin(), "ijk");
+  OpCase row = Row(
+      "Cross along " + std::to_string(axis),
+      [=](Tensors& x) { return Cross(x[0], x[1], axis); }, labels,
+      std::move(shapes));
+  row.reference = [sum = row.reference](Arrays x) {
+    Array epsilon = {x[0].dtype, {3, 3, 3}, Numbers(27)};
+    for (int i = 0; i < 3; ++i) {
+      epsilon.values[9 * i + 3 * ((i + 1) % 3) + (i + 2) % 3] = 1;
+      epsilon.values[9 * i + 3 * ((i + 2) % 3) + (i + 1) % 3] = -1;
+    }
+    x.insert(x.begin(), epsilon);
+    return sum(x);
+  };
+  return row;
+}
+
 OpCases Rows() {
   const auto dot = [](Tensors& x) { return Dot(x[0], x[1]); };
   const auto outer = [](Tensors& x) { return Outer(x[0], x[1]); };
@@ -76,6 +97,9 @@ OpCases Rows() {
       Row("Dot with a batch", dot, {"i", "ai", "a"}, {{{3}, {2, 3}}}),
       Row("Dot of batches", dot, {"abi", "bi", "ab"}, {{{2, 1, 3}, {4, 3}}}),
       Row("Outer", outer, {"ai", "j", "aij"}, {{{2, 3}, {4}}, {{2, 0}, {4}}}),
+      CrossRow(-1, {"abj", "bk", "abi"},
+               {{{2, 1, 3}, {4, 3}}, {{2, 0, 3}, {1, 3}}}),
+      CrossRow(0, {"ja", "k", "ia"}, {{{3, 2}, {3}}}),
       EinsumRow("ij,jk->ik", {"ij", "jk", "ik"},
                 {{{2, 3}, {3, 4}},
                  {{2, 1}, {3, 4}},
