@@ -21,8 +21,9 @@ namespace tapeflow::internal {
 // packs the results, all differentiably.
 std::vector<Tensor> MapComponents(Inputs inputs, ComponentFunction f);
 
-// Gives body(inputs), which is a Tensor or a vector of them. The body must read
-// the tensors that it is handed, since it may be run for each component.
+// Gives body(inputs), which is a Tensor or a vector of them. The body may be
+// run for each component, so it must read the tensors that it is handed, and
+// change nothing that it captures.
 template <class Body>
 auto Composite(Inputs inputs, const Body& body) -> decltype(body(inputs)) {
   if (!AnyRagged(inputs)) [[likely]]

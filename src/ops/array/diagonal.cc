@@ -43,15 +43,14 @@ Tensor DiagonalColumns(const char* op, const Tensor& x, int64_t offset) {
 
 Tensor Diagonal(const Tensor& x, int64_t offset) {
   return internal::Composite(x, [&](const Tensor& x) {
-    offset = NearestOffset("Diagonal", x, offset);
+    const int64_t k = NearestOffset("Diagonal", x, offset);
     const int64_t rows = x.shape()[-2];
     const int64_t columns = x.shape()[-1];
-    const int64_t count = offset >= 0 ? std::min(rows, columns - offset)
-                                      : std::min(rows + offset, columns);
+    const int64_t count =
+        k >= 0 ? std::min(rows, columns - k) : std::min(rows + k, columns);
     const int64_t axis = x.rank() - 2;
     return internal::SliceCount(internal::MergeAxes(x, {axis, axis + 1}), axis,
-                                DiagonalStart(offset, columns), columns + 1,
-                                count);
+                                DiagonalStart(k, columns), columns + 1, count);
   });
 }
 

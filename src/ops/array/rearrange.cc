@@ -182,8 +182,8 @@ Tensor Stack(absl::Span<const Tensor> tensors, int64_t axis) {
 }
 
 std::vector<Tensor> Unstack(const Tensor& x, int64_t axis) {
+  axis = NormalizeAxis("Unstack", axis, x.shape());
   return internal::Composite(x, [&](const Tensor& x) {
-    axis = NormalizeAxis("Unstack", axis, x.shape());
     std::vector<Tensor> parts =
         internal::CutEvenly("Unstack", x, axis, x.shape()[axis], 1);
     for (Tensor& part : parts) part = Squeeze(part, {axis});
@@ -192,8 +192,8 @@ std::vector<Tensor> Unstack(const Tensor& x, int64_t axis) {
 }
 
 std::vector<Tensor> Split(const Tensor& x, int64_t count, int64_t axis) {
+  axis = NormalizeAxis("Split", axis, x.shape());
   return internal::Composite(x, [&](const Tensor& x) {
-    axis = NormalizeAxis("Split", axis, x.shape());
     const int64_t size = x.shape()[axis];
     if (count <= 0 || size % count != 0) {
       Fail("Split", "axis ", axis, " of shape ", x.shape(), " does not make ",
@@ -228,9 +228,9 @@ Tensor Tile(const Tensor& x, absl::Span<const int64_t> repeats) {
       dims.insert(dims.begin(), repeats.size() - dims.size(), 1);
     }
     Tensor tiled = Reshape(x, Shape(dims, "Tile"));
-    for (int64_t axis = tiled.rank(); !repeats.empty();
-         repeats.remove_suffix(1)) {
-      tiled = internal::TileAxis("Tile", tiled, --axis, repeats.back());
+    for (int64_t i = 1; i <= std::ssize(repeats); ++i) {
+      tiled = internal::TileAxis("Tile", tiled, tiled.rank() - i,
+                                 repeats.end()[-i]);
     }
     return tiled;
   });
@@ -277,8 +277,8 @@ Tensor Flip(const Tensor& x, absl::Span<const int64_t> axes) {
 }
 
 Tensor Roll(const Tensor& x, int64_t shift, int64_t axis) {
+  axis = NormalizeAxis("Roll", axis, x.shape());
   return internal::Composite(x, [&](const Tensor& x) {
-    axis = NormalizeAxis("Roll", axis, x.shape());
     const int64_t size = x.shape()[axis];
     if (size == 0 || shift % size == 0) return Snapshot(x);
     const int64_t wrapped = (shift % size + size) % size;

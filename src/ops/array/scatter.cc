@@ -132,10 +132,10 @@ Tensor Embedding(const Tensor& table, const Tensor& indices) {
 }
 
 Tensor TakeAlongAxis(const Tensor& x, const Tensor& indices, int64_t axis) {
+  constexpr const char* kName = "TakeAlongAxis";
+  axis = internal::NormalizeAxis(kName, axis, x.shape());
   return internal::Composite(
       x, indices, [&](const Tensor& x, const Tensor& indices) {
-        constexpr const char* kName = "TakeAlongAxis";
-        axis = internal::NormalizeAxis(kName, axis, x.shape());
         if (indices.rank() != x.rank()) {
           Fail(kName, "shape ", x.shape(),
                " needs indices of the same rank, got ", indices.type());

@@ -308,9 +308,9 @@ Tensor BroadcastTo(const Tensor& x, absl::Span<const int64_t> shape) {
 
 Tensor Slice(const Tensor& x, int64_t axis, int64_t start, int64_t stop,
              int64_t step) {
+  axis = NormalizeAxis("Slice", axis, x.shape());
+  if (step == 0) Fail("Slice", "the step must not be 0");
   return internal::Composite(x, [&](const Tensor& x) {
-    axis = NormalizeAxis("Slice", axis, x.shape());
-    if (step == 0) Fail("Slice", "the step must not be 0");
     const int64_t size = x.shape()[axis];
     if (size == kUnknownDim)
       return internal::SliceCount(x, axis, start, step, kUnknownDim);
@@ -319,12 +319,12 @@ Tensor Slice(const Tensor& x, int64_t axis, int64_t start, int64_t stop,
     const auto clip = [&](int64_t bound) {
       return std::clamp(bound < 0 ? bound + size : bound, shift, size + shift);
     };
-    step = std::clamp(step, -size - 1, size + 1);
-    start = clip(start);
-    const int64_t distance = step < 0 ? start - clip(stop) : clip(stop) - start;
+    const int64_t stride = std::clamp(step, -size - 1, size + 1);
+    const int64_t first = clip(start);
+    const int64_t distance = step < 0 ? first - clip(stop) : clip(stop) - first;
     if (distance <= 0) return internal::SliceCount(x, axis, 0, 1, 0);
-    return internal::SliceCount(x, axis, start, step,
-                                (distance - 1) / std::abs(step) + 1);
+    return internal::SliceCount(x, axis, first, stride,
+                                (distance - 1) / std::abs(stride) + 1);
   });
 }
 
