@@ -190,10 +190,10 @@ Matrix ExponentialSlope(const Matrices& m) {
   return Flipped(block);
 }
 
-OpCase DerivativeRow(const char* name, Tensor (*op)(internal::Inputs),
+OpCase DerivativeRow(const char* name, const internal::OpDef& op,
                      Matrix (*f)(const Matrices&)) {
   return {name,
-          [=](Tensors& x) { return op({x.data(), &x[1]}); },
+          [&op](Tensors& x) { return Apply(op, {x.data(), &x[1]}); },
           [=](const Arrays& x) { return MapMatrices(x, {3, 3}, f); },
           {{{2, 3, 3}, {2, 3, 3}}},
           DTypes::kFloating,
@@ -210,10 +210,13 @@ OpCases MatrixFunctions() {
           [](const Matrix& a) { return Solved(a, Identity(a.size())); },
           Dominant(1.5, 0.5)),
       SquareRow("MatrixExp", MatrixExp, Exponential, {-1.5, 1.5}),
-      SquareRow("Cofactor", internal::Cofactor, Cofactors, {-1, 1}),
-      DerivativeRow("CofactorDerivative", internal::CofactorDerivative,
+      SquareRow(
+          "Cofactor",
+          [](const Tensor& a) { return Apply(internal::kCofactor, {&a}); },
+          Cofactors, {-1, 1}),
+      DerivativeRow("CofactorDerivative", internal::kCofactorDerivative,
                     CofactorSlope),
-      DerivativeRow("MatrixExpDerivative", internal::MatrixExpDerivative,
+      DerivativeRow("MatrixExpDerivative", internal::kMatrixExpDerivative,
                     ExponentialSlope),
       {"Det",
        [](Tensors& x) { return Det(x[0]); },

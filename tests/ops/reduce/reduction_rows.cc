@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "src/ops/primitives.h"
+#include "src/core/schema.h"
 #include "src/ops/reduce/share_among_ties.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/ops/op_case.h"
@@ -134,7 +134,8 @@ Numbers SharesOfMax(Numbers x) {
 OpCase Recurrence(const char* name, bool reverse) {
   return {name,
           [=](Tensors& x) {
-            return internal::LinearRecurrence(x[0], x[1], 0, reverse);
+            return Apply(internal::kLinearRecurrence, {x.data(), &x[1]},
+                         {0, reverse});
           },
           [=](const Arrays& x) {
             Array y = x[0];
