@@ -52,8 +52,7 @@ size_t tapeflow_op_num_attributes(const tapeflow_op* op) {
 tapeflow_code tapeflow_op_attribute_info(const tapeflow_op* op, size_t index,
                                          tapeflow_attribute_info* info,
                                          tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     const auto& all = args.NotNull(op, "op")->signature.parameters;
     const tapeflow::internal::Parameter& parameter =
         all[args.Index(index, all.size())];
@@ -64,27 +63,23 @@ tapeflow_code tapeflow_op_attribute_info(const tapeflow_op* op, size_t index,
 
 tapeflow_code tapeflow_op_set_int(tapeflow_op* op, const char* name,
                                   int64_t value, tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] { c::Set(args, op, name, value); });
+  return c::Guard(__func__, status, [&](c::Arguments args) { c::Set(args, op, name, value); });
 }
 
 tapeflow_code tapeflow_op_set_bool(tapeflow_op* op, const char* name,
                                    int32_t value, tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] { c::Set(args, op, name, value != 0); });
+  return c::Guard(__func__, status, [&](c::Arguments args) { c::Set(args, op, name, value != 0); });
 }
 
 tapeflow_code tapeflow_op_set_double(tapeflow_op* op, const char* name,
                                      double value, tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] { c::Set(args, op, name, value); });
+  return c::Guard(__func__, status, [&](c::Arguments args) { c::Set(args, op, name, value); });
 }
 
 tapeflow_code tapeflow_op_set_dtype(tapeflow_op* op, const char* name,
                                     tapeflow_dtype value,
                                     tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     c::Set(args, op, name, c::DTypeFromC(args.who(), value));
   });
 }
@@ -92,8 +87,7 @@ tapeflow_code tapeflow_op_set_dtype(tapeflow_op* op, const char* name,
 tapeflow_code tapeflow_op_set_ints(tapeflow_op* op, const char* name,
                                    const int64_t* values, size_t count,
                                    tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     const auto list = args.Array(values, count, "values");
     c::Set(args, op, name, tapeflow::Dims(list.begin(), list.end()));
   });
@@ -102,16 +96,14 @@ tapeflow_code tapeflow_op_set_ints(tapeflow_op* op, const char* name,
 tapeflow_code tapeflow_op_set_string(tapeflow_op* op, const char* name,
                                      const char* value,
                                      tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     c::Set(args, op, name, std::string(args.NotNull(value, "value")));
   });
 }
 
 tapeflow_code tapeflow_op_get_int(const tapeflow_op* op, const char* name,
                                   int64_t* value, tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     *args.NotNull(value, "value") =
         c::Get<TAPEFLOW_ATTRIBUTE_INT>(args, op, name);
   });
@@ -119,8 +111,7 @@ tapeflow_code tapeflow_op_get_int(const tapeflow_op* op, const char* name,
 
 tapeflow_code tapeflow_op_get_bool(const tapeflow_op* op, const char* name,
                                    int32_t* value, tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     *args.NotNull(value, "value") =
         c::Get<TAPEFLOW_ATTRIBUTE_BOOL>(args, op, name) ? 1 : 0;
   });
@@ -128,8 +119,7 @@ tapeflow_code tapeflow_op_get_bool(const tapeflow_op* op, const char* name,
 
 tapeflow_code tapeflow_op_get_double(const tapeflow_op* op, const char* name,
                                      double* value, tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     *args.NotNull(value, "value") =
         c::Get<TAPEFLOW_ATTRIBUTE_DOUBLE>(args, op, name);
   });
@@ -138,8 +128,7 @@ tapeflow_code tapeflow_op_get_double(const tapeflow_op* op, const char* name,
 tapeflow_code tapeflow_op_get_dtype(const tapeflow_op* op, const char* name,
                                     tapeflow_dtype* value,
                                     tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     *args.NotNull(value, "value") = static_cast<tapeflow_dtype>(
         c::Get<TAPEFLOW_ATTRIBUTE_DTYPE>(args, op, name));
   });
@@ -148,8 +137,7 @@ tapeflow_code tapeflow_op_get_dtype(const tapeflow_op* op, const char* name,
 tapeflow_code tapeflow_op_get_ints(const tapeflow_op* op, const char* name,
                                    const int64_t** values, size_t* count,
                                    tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     const tapeflow::Dims& list =
         c::Get<TAPEFLOW_ATTRIBUTE_INTS>(args, op, name);
     args.NotNull(count, "count");
@@ -161,8 +149,7 @@ tapeflow_code tapeflow_op_get_ints(const tapeflow_op* op, const char* name,
 tapeflow_code tapeflow_op_get_string(const tapeflow_op* op, const char* name,
                                      const char** value,
                                      tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     *args.NotNull(value, "value") =
         c::Get<TAPEFLOW_ATTRIBUTE_STRING>(args, op, name).c_str();
   });

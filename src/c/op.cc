@@ -80,8 +80,7 @@ const char* tapeflow_built_in_op(size_t index) {
 
 tapeflow_op* tapeflow_op_new(const tapeflow_context* context, const char* name,
                              tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     args.NotNull(context, "context");
     auto op = std::make_unique<tapeflow_op>(
         c::FindSignature(args.NotNull(name, "name"), args.who()));
@@ -99,8 +98,7 @@ const char* tapeflow_op_name(const tapeflow_op* op) {
 tapeflow_code tapeflow_op_add_input(tapeflow_op* op,
                                     const tapeflow_tensor* input,
                                     tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     args.NotNull(op, "op")->inputs.push_back(*args.NotNull(input, "input"));
   });
 }
@@ -111,16 +109,14 @@ size_t tapeflow_op_num_inputs(const tapeflow_op* op) {
 
 const tapeflow_tensor* tapeflow_op_input(const tapeflow_op* op, size_t index,
                                          tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     const auto& inputs = args.NotNull(op, "op")->inputs;
     return &inputs[args.Index(index, inputs.size())];
   });
 }
 
 tapeflow_list* tapeflow_op_run(const tapeflow_op* op, tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     return new tapeflow_list(c::RunWherePlaced(*args.NotNull(op, "op")));
   });
 }
@@ -128,8 +124,7 @@ tapeflow_list* tapeflow_op_run(const tapeflow_op* op, tapeflow_status* status) {
 tapeflow_tensor* tapeflow_run(const tapeflow_context* context, const char* name,
                               const tapeflow_tensor* const* inputs,
                               size_t num_inputs, tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::GuardResult(status, [&] {
+  return c::GuardResult(__func__, status, [&](c::Arguments args) {
     args.NotNull(context, "context");
     const tapeflow::internal::Signature& signature =
         c::FindSignature(args.NotNull(name, "name"), args.who());
@@ -150,8 +145,7 @@ tapeflow_code tapeflow_op_infer(const tapeflow_op* op,
                                 const tapeflow_type* inputs, size_t num_inputs,
                                 tapeflow_type* outputs, size_t* num_outputs,
                                 tapeflow_status* status) {
-  const c::Arguments args(__func__);
-  return c::Guard(status, [&] {
+  return c::Guard(__func__, status, [&](c::Arguments args) {
     c::GiveTypes(args,
                  c::Infer(args.who(), *args.NotNull(op, "op"),
                           args.Array(inputs, num_inputs, "inputs")),
