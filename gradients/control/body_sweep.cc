@@ -62,7 +62,7 @@ Tensors DenseOutputSets(const ForwardOperation& op,
                         absl::Span<const Reach> sets) {
   Tensors dense(sets.size());
   for (int i = 0; i < op.num_outputs(); ++i) {
-    if (!sets[i].empty() && IsFloating(op.output_type(i).dtype))
+    if (!sets[i].empty() && IsDifferentiable(op.output_type(i).dtype))
       dense[i] = sets[i].Dense(op.output_type(i));
   }
   return dense;
@@ -94,9 +94,9 @@ bool HasOpThatMayBeSingular(const RuleTable& rules, const Graph& graph) {
   std::vector<LowerBound> bounds(graph.values.size());
   for (const auto& [value, constant] : graph.captures) {
     if (!IsFloating(constant.dtype()) || constant.rank() != 0) continue;
-    const double number = constant.dtype() == DType::kFloat32
-                              ? constant.item<float>()
-                              : constant.item<double>();
+    const double number =
+        VisitFloating(constant.dtype(),
+                      [&]<class T>(T) -> double { return constant.item<T>(); });
     if (number >= 0)
       bounds[value] = number > 0 ? LowerBound::kPositive : LowerBound::kZero;
   }

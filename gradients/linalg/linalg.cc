@@ -3,7 +3,6 @@
 
 #include "src/ops/linalg/linalg.h"
 
-#include <limits>
 #include <utility>
 
 #include "gradients/families.h"
@@ -111,18 +110,14 @@ Tensor CholeskyGradient(const ForwardOperation& op, const Tensor& g) {
   return Symmetrized(solve(Transposed(solve(0.5 * middle))));
 }
 
-constexpr double kKernelEpsilon = std::numeric_limits<double>::epsilon();
-
-double EpsilonOf(const Tensor& x) {
-  return x.dtype() == DType::kFloat32 ? std::numeric_limits<float>::epsilon()
-                                      : kKernelEpsilon;
-}
+constexpr double kKernelEpsilon = EpsilonOf(DType::kFloat64);
 
 // True on the diagonal of a square R where a column of A is a combination of
 // the earlier ones but for rounding.
 Tensor DependentPivots(const Tensor& q, const Tensor& r) {
   const Tensor fixed = StopGradient(r);
-  const double tolerance = EpsilonOf(r) + 4 * kKernelEpsilon * q.shape()[-2];
+  const double tolerance =
+      EpsilonOf(r.dtype()) + 4 * kKernelEpsilon * q.shape()[-2];
   return Abs(fixed) <= tolerance * AsRow(Norm(fixed, {-2})) &&
          Eye(r.shape()[-1], r.dtype()) != 0;
 }
@@ -166,9 +161,9 @@ void QrGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
 Tensor RepeatedPairs(const Tensor& values) {
   const Tensor fixed = StopGradient(values);
   const Tensor sizes = Abs(fixed);
-  const Tensor noise =
-      EpsilonOf(values) * sizes + 4 * kKernelEpsilon * values.shape()[-1] *
-                                      Max(sizes, {-1}, {.keep_dims = true});
+  const Tensor noise = EpsilonOf(values.dtype()) * sizes +
+                       4 * kKernelEpsilon * values.shape()[-1] *
+                           Max(sizes, {-1}, {.keep_dims = true});
   return Abs(AsRow(fixed) - AsColumn(fixed)) <= AsRow(noise) + AsColumn(noise);
 }
 

@@ -63,17 +63,21 @@ tapeflow_code tapeflow_op_attribute_info(const tapeflow_op* op, size_t index,
 
 tapeflow_code tapeflow_op_set_int(tapeflow_op* op, const char* name,
                                   int64_t value, tapeflow_status* status) {
-  return c::Guard(__func__, status, [&](c::Arguments args) { c::Set(args, op, name, value); });
+  return c::Guard(__func__, status,
+                  [&](c::Arguments args) { c::Set(args, op, name, value); });
 }
 
 tapeflow_code tapeflow_op_set_bool(tapeflow_op* op, const char* name,
                                    int32_t value, tapeflow_status* status) {
-  return c::Guard(__func__, status, [&](c::Arguments args) { c::Set(args, op, name, value != 0); });
+  return c::Guard(__func__, status, [&](c::Arguments args) {
+    c::Set(args, op, name, value != 0);
+  });
 }
 
 tapeflow_code tapeflow_op_set_double(tapeflow_op* op, const char* name,
                                      double value, tapeflow_status* status) {
-  return c::Guard(__func__, status, [&](c::Arguments args) { c::Set(args, op, name, value); });
+  return c::Guard(__func__, status,
+                  [&](c::Arguments args) { c::Set(args, op, name, value); });
 }
 
 tapeflow_code tapeflow_op_set_dtype(tapeflow_op* op, const char* name,

@@ -13,7 +13,6 @@
 #include "src/graph/subgraph.h"
 #include "src/ops/math/elementwise_def.h"
 #include "tapeflow/graph/traced_graph.h"
-#include "tapeflow/ops/elementwise.h"
 
 namespace tapeflow {
 namespace internal {
@@ -76,11 +75,10 @@ std::string Description(const Graph::Capture& capture) {
   const Tensor& x = capture.tensor;
   if (x.handle().assignable()) return "captured";
   if (x.size() != 1) return "constant";
-  if (x.dtype() == DType::kFloat32)
-    return "constant " + NumberText(x.item<float>());
-  if (x.dtype() == DType::kFloat64)
-    return "constant " + NumberText(x.item<double>());
-  return "constant " + NumberText(Cast(x, DType::kInt64).item<int64_t>());
+  return "constant " + VisitDType(x.dtype(), [&]<class T>(T) {
+           // The + shows a bool or a uint8 as a number.
+           return NumberText(+x.item<T>());
+         });
 }
 
 template <class Range, class Show>

@@ -105,15 +105,24 @@ std::string Literal(T value) {
 }  // namespace
 
 const char* TypeName(DType dtype) {
-  constexpr const char* kNames[kNumDTypes] = {"uint8_t", "uint8_t", "int32_t",
-                                              "int64_t", "float",   "double"};
-  return kNames[static_cast<int>(dtype)];
+  switch (dtype) {
+    case DType::kBool:
+    case DType::kUInt8:
+      return "uint8_t";
+    case DType::kInt32:
+      return "int32_t";
+    case DType::kInt64:
+      return "int64_t";
+    case DType::kFloat32:
+      return "float";
+    case DType::kFloat64:
+      return "double";
+  }
+  ThrowUnhandledDType(dtype);
 }
 
-const char* Tag(DType dtype) {
-  constexpr const char* kTags[kNumDTypes] = {"b8",  "u8",  "i32",
-                                             "i64", "f32", "f64"};
-  return kTags[static_cast<int>(dtype)];
+std::string Tag(DType dtype) {
+  return InfoOf(dtype).name[0] + std::to_string(8 * SizeOf(dtype));
 }
 
 std::vector<std::string> Literals(const Tensor& tensor) {

@@ -13,7 +13,7 @@ namespace tapeflow::internal::c99 {
 // A bool is a uint8_t that holds 0 or 1.
 const char* TypeName(DType dtype);
 // A short word for use in names, such as "f32".
-const char* Tag(DType dtype);
+std::string Tag(DType dtype);
 
 // An exact constant expression for each element, in row-major order.
 std::vector<std::string> Literals(const Tensor& tensor);

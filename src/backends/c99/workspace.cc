@@ -1,7 +1,11 @@
 #include "src/backends/c99/workspace.h"
 
+#include <algorithm>
+#include <array>
+#include <functional>
 #include <iterator>
 #include <memory>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "src/backends/c99/syntax.h"
@@ -60,8 +64,12 @@ View Workspace::Allocate(const TensorType& type) {
 std::string Workspace::Members() const {
   std::string members;
   // The widest come first, which leaves no padding between them.
-  for (const DType dtype : {DType::kFloat64, DType::kInt64, DType::kFloat32,
-                            DType::kInt32, DType::kUInt8, DType::kBool}) {
+  auto rows = std::to_array(kDTypes);
+  std::ranges::sort(rows, std::greater(), [](const DTypeInfo& row) {
+    return std::pair(row.size, row.dtype);
+  });
+  for (const DTypeInfo& row : rows) {
+    const DType dtype = row.dtype;
     if (const int64_t size = arenas_[static_cast<int>(dtype)].size; size > 0) {
       absl::StrAppend(&members, "  ", TypeName(dtype), " ", Tag(dtype), "[",
                       size, "];\n");

@@ -24,12 +24,6 @@ inline constexpr int kMaxNesting = 64;
 // own function has no last one.
 inline constexpr int kMaxRuleNesting = 6;
 
-// A dtype's code is its position here.
-inline constexpr DType kSavedDTypes[] = {DType::kBool,    DType::kUInt8,
-                                         DType::kInt32,   DType::kInt64,
-                                         DType::kFloat32, DType::kFloat64};
-static_assert(std::size(kSavedDTypes) == kNumDTypes);
-
 // What a loaded rule that lay past kMaxRuleNesting throws.
 class RuleNotSaved final : public Error {
  public:

@@ -3,17 +3,16 @@
 #include <algorithm>
 #include <vector>
 
+#include "src/core/fail.h"
 #include "src/core/host.h"
-#include "src/io/functions/function_file.h"
 #include "src/ops/checks.h"
 #include "tapeflow/ops/creation.h"
 
 namespace tapeflow::internal {
 
 void WriteDType(ByteWriter& out, DType dtype) {
-  const auto* const found = std::ranges::find(kSavedDTypes, dtype);
-  if (found == std::end(kSavedDTypes)) Fail("an attribute", "invalid dtype");
-  out.Number(static_cast<uint8_t>(found - std::begin(kSavedDTypes)));
+  if (!IsValid(dtype)) Fail("an attribute", "invalid dtype");
+  out.Number(static_cast<uint8_t>(dtype));
 }
 
 void WriteDims(ByteWriter& out, absl::Span<const int64_t> dims) {
@@ -39,10 +38,10 @@ void WriteValue(ByteWriter& out, const Tensor& on_host) {
 }
 
 DType ReadDType(ByteReader& in) {
-  const size_t code = in.Number<uint8_t>();
-  if (code >= std::size(kSavedDTypes))
-    FailMalformed("there is no dtype ", code);
-  return kSavedDTypes[code];
+  const auto dtype = static_cast<DType>(in.Number<uint8_t>());
+  if (!IsValid(dtype))
+    FailMalformed("there is no dtype ", static_cast<int>(dtype));
+  return dtype;
 }
 
 Dims ReadDims(ByteReader& in) {

@@ -108,13 +108,14 @@ Tensor CopyOf(DType dtype, const void* values, size_t count,
 }
 
 Tensor ScalarOf(const char* op, Number number, DType dtype) {
-  if (static_cast<int>(dtype) >= kNumDTypes) Fail(op, "got an invalid dtype");
+  if (!IsValid(dtype)) Fail(op, "got an invalid dtype");
   return VisitDType(dtype, [&]<class T>(T value) {
     if constexpr (std::is_same_v<T, double>) {
       value = number.real;
     } else if constexpr (std::is_same_v<T, float>) {
       value = RoundToFloat(number.real);
     } else {
+      static_assert(std::is_integral_v<T>);
       if (IsFloating(number.dtype)) {
         Fail(op, "got the floating number ", number.real, " with dtype ", dtype,
              "; use an integer, or Cast the tensor to a floating dtype");
@@ -171,8 +172,9 @@ Tensor Arange(Number stop) { return Arange(0, stop); }
 
 Tensor Arange(Number start, Number stop, Number step) {
   const internal::DefaultFloatMode mode;
-  const DType dtype =
-      std::max({DType::kInt64, start.dtype, stop.dtype, step.dtype});
+  DType dtype = DType::kInt64;
+  for (const Number& number : {start, stop, step})
+    dtype = internal::Promoted(dtype, number.dtype);
   const bool floating = internal::IsFloating(dtype);
   Tensor counts =
       internal::Apply(internal::kIota, {},

@@ -172,7 +172,8 @@ void DifferentiateEffects(const OpCall& call) {
       [](const Tensor* input) { return input->handle().level(); });
   if (top.handle().level() == 0) return call.op.run(call);
   Level& level = *As<LevelHandle>(top).LiveLevel(call.op.name);
-  if (std::ranges::none_of(InferTypes(call), IsFloating, &TensorType::dtype))
+  if (std::ranges::none_of(InferTypes(call), IsDifferentiable,
+                           &TensorType::dtype))
     return level.Apply(call);
   if (top.handle().kind() == HandleKind::kForward)
     return PushThroughEffects(level, call);

@@ -12,10 +12,13 @@
 namespace tapeflow {
 namespace {
 
+// Checks the values, unless Integer holds all those of the dtype of `x`.
 template <class Integer>
-Tensor Narrow(const Tensor& x) {
+Tensor CastToInteger(const Tensor& x) {
   using Limits = std::numeric_limits<Integer>;
   constexpr DType kTarget = internal::kDTypeOf<Integer>;
+  if (internal::Promoted(x.dtype(), kTarget) == kTarget)
+    return internal::UncheckedCast(x, kTarget);
   const Tensor value = internal::Snapshot(x);
   const Tensor fits =
       internal::IsFloating(x.dtype())
@@ -31,11 +34,17 @@ Tensor Narrow(const Tensor& x) {
 }  // namespace
 
 Tensor Cast(const Tensor& x, DType dtype) {
-  // In their order, each integer dtype holds all that those before it do.
-  if (dtype < x.dtype()) {
-    if (dtype == DType::kUInt8) return Narrow<uint8_t>(x);
-    if (dtype == DType::kInt32) return Narrow<int32_t>(x);
-    if (dtype == DType::kInt64) return Narrow<int64_t>(x);
+  switch (dtype) {
+    case DType::kUInt8:
+      return CastToInteger<uint8_t>(x);
+    case DType::kInt32:
+      return CastToInteger<int32_t>(x);
+    case DType::kInt64:
+      return CastToInteger<int64_t>(x);
+    case DType::kBool:
+    case DType::kFloat32:
+    case DType::kFloat64:
+      break;
   }
   return internal::UncheckedCast(x, dtype);
 }

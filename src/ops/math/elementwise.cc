@@ -52,8 +52,7 @@ constinit const Schema<CastAttributes> kCast({
     .infer =
         [](const OpCall& call, int) {
           const DType dtype = AttributesOf<CastAttributes>(call).dtype;
-          if (static_cast<int>(dtype) >= kNumDTypes)
-            Fail("Cast", "got an invalid dtype");
+          if (!IsValid(dtype)) Fail("Cast", "got an invalid dtype");
           return TensorType{dtype, call.input(0).shape()};
         },
     .batch = BatchElementwise,

@@ -1,6 +1,5 @@
 #include "src/ops/math/elementwise_def.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "src/ops/batching.h"
@@ -47,7 +46,7 @@ DType CommonDType(absl::Span<const Operand* const> operands) {
   DType widest = DType::kBool;
   for (const Operand* operand : operands) {
     if (operand->tensor() != nullptr) return operand->tensor()->dtype();
-    widest = std::max(widest, operand->number().dtype);
+    widest = Promoted(widest, operand->number().dtype);
   }
   return widest;
 }

@@ -1,7 +1,6 @@
 // The elementwise functions that are more than their formula, beyond those of
 // elementwise.h.
 
-#include <algorithm>
 #include <cstdint>
 #include <limits>
 
@@ -21,24 +20,21 @@ namespace tapeflow {
 
 namespace formula = internal::formula;
 using internal::CheckFloating;
+using internal::IsInteger;
 using internal::Map;
 
 namespace {
 
-bool IsInteger(const Tensor& x) {
-  return !internal::IsFloating(x.dtype()) && x.dtype() != DType::kBool;
-}
-
 template <class Formula>
 Tensor ToWhole(const Tensor& x) {
-  return IsInteger(x) ? internal::Snapshot(x) : Map<Formula>(x);
+  return IsInteger(x.dtype()) ? internal::Snapshot(x) : Map<Formula>(x);
 }
 
 // The dtype that the operands of a binary op take.
 DType DTypeOf(const Operand& a, const Operand& b) {
   if (a.tensor() != nullptr) return a.tensor()->dtype();
   if (b.tensor() != nullptr) return b.tensor()->dtype();
-  return std::max(a.number().dtype, b.number().dtype);
+  return internal::Promoted(a.number().dtype, b.number().dtype);
 }
 
 // An integer has no ∞ or NaN with which to answer a divisor of 0.
@@ -50,7 +46,7 @@ Tensor DivideWhole(const Operand& a, const Operand& b) {
       b.tensor() != nullptr
           ? internal::Snapshot(*b.tensor())
           : internal::ScalarOf(kName, b.number(), DTypeOf(a, b));
-  if (!IsInteger(divisor)) return Map<Formula>(a, divisor);
+  if (!IsInteger(divisor.dtype())) return Map<Formula>(a, divisor);
   return Map<Formula>(a, internal::Require(kName, divisor, divisor != 0,
                                            "an integer divisor other than 0"));
 }
@@ -107,7 +103,7 @@ Tensor Mod(const Operand& a, const Operand& b) {
   return DivideWhole<formula::Mod>(a, b);
 }
 Tensor Ldexp(const Operand& x, const Operand& n) {
-  if (n.tensor() == nullptr || !IsInteger(*n.tensor())) {
+  if (n.tensor() == nullptr || !IsInteger(n.tensor()->dtype())) {
     return Map<formula::Ldexp>(x, n);
   }
   const DType dtype =

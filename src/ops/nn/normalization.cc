@@ -68,7 +68,7 @@ struct Rescaled {
                            bool keep_dims) {
     return Composite(x, [&](const Tensor& x) {
       if (x.size() == 0) return Sum(StopGradient(x), axes, {keep_dims}) + 1;
-      const bool narrow = x.dtype() == DType::kFloat32;
+      const bool narrow = IsSinglePrecision(x.dtype());
       const int ordinary = narrow ? 16 : 128;
       const int most = narrow ? 120 : 1000;
       const Tensor largest = Max(Abs(StopGradient(x)), axes, {keep_dims});

@@ -1,7 +1,5 @@
 #include "tapeflow/ops/reduction.h"
 
-#include <algorithm>
-#include <limits>
 #include <utility>
 
 #include "src/core/variable_handle.h"
@@ -41,7 +39,7 @@ Shape ReducedShape(const OpCall& call) {
 
 // Bool and narrow integers are accumulated in int64.
 TensorType InferAccumulation(const OpCall& call, int /*output*/) {
-  return {std::max(call.input(0).dtype(), DType::kInt64), ReducedShape(call)};
+  return {AccumulatedDType(call.input(0).dtype()), ReducedShape(call)};
 }
 
 TensorType InferExtremum(const OpCall& call, int /*output*/) {
@@ -84,8 +82,9 @@ Tensor Reduce(const Schema<ReduceAttributes>& op, const Tensor& x,
 Tensor Accumulate(const Schema<ReduceAttributes>& op, const Tensor& x,
                   absl::Span<const int64_t> axes, ReduceOptions options) {
   Tensor result = Reduce(op, x, axes, options);
-  return result.dtype() < DType::kInt64 ? WidenIntegers(result)
-                                        : std::move(result);
+  return AccumulatedDType(result.dtype()) != result.dtype()
+             ? WidenIntegers(result)
+             : std::move(result);
 }
 
 // Max or Min of truth values, which unlike numbers have an identity.
@@ -129,7 +128,7 @@ void AddReductionOps(OpRegistry& ops) {
 }
 
 Tensor WidenIntegers(const Tensor& x) {
-  return Cast(x, std::max(x.dtype(), DType::kInt64));
+  return Cast(x, AccumulatedDType(x.dtype()));
 }
 
 Dims KeptDims(const Shape& shape, absl::Span<const int64_t> axes) {

@@ -63,7 +63,7 @@ Tensor DominantMagnitude(const Tensor& x, const Dims& axes, double order,
 // 1 for ordinary values, and otherwise no further from 1 than it must be. As
 // ‖x‖ = s ‖x / s‖ for every s, it needs no derivative.
 Tensor SafeScale(const Tensor& x, const Dims& axes, double order) {
-  const bool narrow = x.dtype() == DType::kFloat32;
+  const bool narrow = internal::IsSinglePrecision(x.dtype());
   const double largest = narrow ? std::numeric_limits<float>::max()
                                 : std::numeric_limits<double>::max();
   const double exponent = (narrow ? 64 : 800) / std::max(std::abs(order), 2.0);

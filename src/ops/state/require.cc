@@ -33,7 +33,7 @@ void AddRequireOps(OpRegistry& ops) { ops.Add({&kRequire}); }
 
 Tensor Require(const char* caller, const Tensor& x, const Tensor& holds,
                const std::string& requirement) {
-  const Tensor value = IsFloating(x.dtype()) ? StopGradient(x) : x;
+  const Tensor value = IsDifferentiable(x.dtype()) ? StopGradient(x) : x;
   return Apply(kRequire, {&value, &holds}, {caller, requirement.c_str()});
 }
 

@@ -92,8 +92,8 @@ void ForEachMatrix(const OpCall& call, MatrixFunction function) {
   const double cost = kMatrixOverhead + static_cast<double>(shape[-2]) *
                                             shape[-1] *
                                             inputs.back().shape()[-1];
-  const auto run = inputs[0].dtype() == DType::kFloat32 ? RunElement<float>
-                                                        : RunElement<double>;
+  const auto run = VisitFloating(inputs[0].dtype(),
+                                 []<class T>(T) { return RunElement<T>; });
   ParallelFor(count, static_cast<int64_t>(kBatchGrain / cost) + 1,
               [&](int64_t index, int64_t end) {
                 for (; index < end; ++index)

@@ -67,9 +67,7 @@ Matrices QrElement(MatrixCall& element) {
   auto [q, r] = ThinQr(std::move(element.inputs[0]));
   if (AttributesOf<QrAttributes>(element.call).needs_full_rank) {
     // What rounding the input and then factorising it can have changed.
-    const double tolerance = (element.call.input(0).dtype() == DType::kFloat32
-                                  ? std::numeric_limits<float>::epsilon()
-                                  : kEpsilon) +
+    const double tolerance = EpsilonOf(element.call.input(0).dtype()) +
                              4 * kEpsilon * static_cast<double>(q.rows());
     if (r.rows() != r.cols() || !HasFullRank(r, tolerance)) {
       element.Refuse("LeastSquares",

@@ -185,7 +185,7 @@ class Copies {
   int64_t count_;
 };
 
-int Slot(const Tensor& x) { return x.dtype() == DType::kFloat32 ? 0 : 1; }
+int Slot(const Tensor& x) { return IsSinglePrecision(x.dtype()) ? 0 : 1; }
 
 void AttentionKernel(const OpCall& call) {
   const Tensor& result = AllocateOutput(call);

@@ -68,7 +68,7 @@ void RunningKernel(const OpCall& call) {
                     return kProduct ? carry * in[at] : carry + in[at];
                   });
   };
-  IsFloating(x.dtype()) ? VisitFloating(x.dtype(), run) : run(int64_t{});
+  x.dtype() == DType::kInt64 ? run(int64_t{}) : VisitFloating(x.dtype(), run);
 }
 
 void LinearRecurrenceKernel(const OpCall& call) {

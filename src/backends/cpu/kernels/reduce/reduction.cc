@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 #include <functional>
+#include <type_traits>
 
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
@@ -114,14 +115,17 @@ void AccumulateNarrow(const Tensor& x, absl::Span<const int64_t> axes,
 template <auto kLoops, int kIdentity, class Combine>
 void AccumulateKernel(const OpCall& call) {
   const Tensor& x = call.input(0);
-  if (x.dtype() >= DType::kInt64 || x.size() == 0)
+  if (AccumulatedDType(x.dtype()) == x.dtype() || x.size() == 0)
     return ReduceKernel<kLoops, kIdentity>(call);
   const Tensor& out = AllocateOutput(call);
   std::fill_n(Data<int64_t>(out), out.size(), kIdentity);
-  const auto accumulate = x.dtype() == DType::kInt32
-                              ? AccumulateNarrow<Combine, int32_t>
-                              : AccumulateNarrow<Combine, uint8_t>;
-  accumulate(x, AttributesOf<ReduceAttributes>(call).axes, out);
+  VisitDType(x.dtype(), [&]<class T>(T) {
+    // A bool is read as the byte that it is.
+    using Narrow = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
+    if constexpr (AccumulatedDType(kDTypeOf<T>) != kDTypeOf<T>)
+      AccumulateNarrow<Combine, Narrow>(
+          x, AttributesOf<ReduceAttributes>(call).axes, out);
+  });
 }
 
 template <class Better, class T>
