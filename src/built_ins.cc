@@ -2,7 +2,11 @@
 
 #include "src/core/built_ins.h"
 
+#include "src/backends/cpu/backend.h"
+#include "src/compiler/compiler.h"
+#include "src/device/backend_device.h"
 #include "src/ops/composite.h"
+#include "src/transforms/check_numerics.h"
 
 // The one list of the files that register something. OPS(Sort) stands for the
 // function AddSortOps, and likewise for kernels on the CPU and gradient rules.
@@ -56,6 +60,16 @@
 // clang-format on
 
 namespace tapeflow::internal {
+namespace {
+
+constinit cpu::CpuBackend cpu_backend;
+
+// Every program links this file, even one that never names CheckNumerics.
+[[gnu::constructor]] void ReadEnvironment() {
+  CheckNumericsIfEnvironmentAsks();
+}
+
+}  // namespace
 
 #define TAPEFLOW_OPS(name) void Add##name##Ops(OpRegistry& ops);
 #define TAPEFLOW_KERNELS(name)                      \
@@ -84,6 +98,9 @@ constinit const BuiltIns kBuiltIns = {
           TAPEFLOW_FAMILIES(TAPEFLOW_SKIP, TAPEFLOW_SKIP, TAPEFLOW_ADD_RULES)
         },
     .map_components = MapComponents,
+    .host_backend = &cpu_backend,
+    .host_device = DeviceOfHost,
+    .compile = Compile,
 };
 
 }  // namespace tapeflow::internal

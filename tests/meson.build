@@ -47,6 +47,7 @@ test_sources = files(
   'core/locale_test.cc',
   'core/tensor_test.cc',
   'device/async_test.cc',
+  'device/backend_test.cc',
   'device/custom_device_test.cc',
   'device/placed_bodies_test.cc',
   'device/placed_library_test.cc',

@@ -6,7 +6,7 @@
 #include "src/core/fail.h"
 #include "src/core/level.h"
 #include "src/device/async.h"
-#include "src/device/cpu_device.h"
+#include "src/device/backend_device.h"
 #include "src/distributed/remote/protocol.h"
 #include "tapeflow/core/threads.h"
 #include "tapeflow/ops/placement.h"

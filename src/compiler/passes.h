@@ -6,8 +6,10 @@
 #ifndef TAPEFLOW_SRC_COMPILER_PASSES_H_
 #define TAPEFLOW_SRC_COMPILER_PASSES_H_
 
-#include "src/compiler/compiler.h"
+#include "src/compiler/target.h"
+#include "src/core/backend.h"
 #include "src/graph/graph.h"
+#include "tapeflow/graph/traced_graph.h"
 
 namespace tapeflow::internal {
 
@@ -24,7 +26,7 @@ Graph SimplifyLoops(const Graph& graph);
 // Removes the ops that mean something only to a transform, turns splits into
 // slices, expands the partial derivatives that fuse better in pieces, and reads
 // each variable once. It takes the graph's variables to be distinct.
-Graph Lower(const Graph& graph);
+Graph Lower(const Graph& graph, const CompilerTarget& target);
 
 // Exact algebra, with broadcasts moved late and transposes folded into
 // products.
@@ -40,19 +42,17 @@ Graph MergeProducts(const Graph& graph);
 // one.
 Graph KeepGradientsPooled(const Graph& graph);
 
-// Runs work that is separate for each row a block of rows at a time.
-Graph BlockRows(Graph graph, const OptimizeOptions& options);
+// Runs work that is separate for each row a block of rows at a time. `backend`
+// loads the graph of a block.
+Graph BlockRows(Graph graph, const OptimizeOptions& options, Backend& backend);
 
 // The first part of Fuse. Finds the slices, joins and paddings that move a
 // vector by one place.
 void FindShifts(Graph& graph);
 
 // Gathers elementwise ops, shifts, their reductions and a product that feeds
-// them into tile programs.
+// them into fused regions.
 Graph Fuse(Graph graph, const OptimizeOptions& options);
-
-// Compiles the bodies of Cond, Scan, While and Checkpoint.
-void CompileBodies(Graph& graph, const OptimizeOptions& options);
 
 }  // namespace tapeflow::internal
 

@@ -5,13 +5,22 @@
 #ifndef TAPEFLOW_SRC_CORE_BUILT_INS_H_
 #define TAPEFLOW_SRC_CORE_BUILT_INS_H_
 
+#include <memory>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "src/core/op.h"
 
+namespace tapeflow {
+struct OptimizeOptions;
+}  // namespace tapeflow
+
 namespace tapeflow::internal {
 
+class AbstractDevice;
+class Backend;
+class Executable;
+struct Graph;
 class OpRegistry;
 class RuleTable;
 namespace cpu {
@@ -27,6 +36,13 @@ struct BuiltIns {
   void (*add_rules)(RuleTable& rules);
   // MapComponents, which is written in ops, for Apply.
   std::vector<Tensor> (*map_components)(Inputs inputs, ComponentFunction f);
+  // The CPU. Every eager op reads this, so it is a pointer and not a function.
+  Backend* host_backend;
+  AbstractDevice& (*host_device)();
+  // The compiler, for the engine of that name.
+  std::unique_ptr<const Executable> (*compile)(const Graph& graph,
+                                               const OptimizeOptions& options,
+                                               Backend& backend);
 };
 
 // Defined in src/built_ins.cc.

@@ -1,9 +1,12 @@
-// What a device is. Nothing above this interface assumes that a tensor's
-// elements are in host memory.
+// What a device is: a place where tensors live and ops run. It stands for a
+// back end (backend.h), or else passes its work on to other devices, to a
+// worker or to a user's hooks. Nothing above this interface assumes that a
+// tensor's elements are in host memory.
 
 #ifndef TAPEFLOW_SRC_CORE_DEVICE_H_
 #define TAPEFLOW_SRC_CORE_DEVICE_H_
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -12,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "src/core/built_ins.h"
 #include "src/core/fork.h"
 #include "src/core/op.h"
 #include "tapeflow/core/device.h"
@@ -60,9 +64,14 @@ class AbstractDevice : public std::enable_shared_from_this<AbstractDevice> {
                    absl::Span<Tensor> outputs) = 0;
   virtual Tensor NewVariable(const Tensor& initial) = 0;
 
-  // From the host and to it. Neither gets a variable.
+  // Copies from the host, to the host, and from another device, which by
+  // default goes through the host. None of them gets a variable.
   virtual Tensor CopyIn(const Tensor& on_host) = 0;
   virtual Tensor CopyOut(const Tensor& on_device) = 0;
+  virtual Tensor CopyFrom(const Tensor& elsewhere);
+
+  // Waits for the streams of the back ends on which this device computes.
+  virtual void SynchronizeStreams() {}
 
   // The device that holds the elements of one of this device's tensors.
   virtual AbstractDevice& BackingOf(const Tensor& /*on_device*/) {
@@ -80,7 +89,7 @@ class AbstractDevice : public std::enable_shared_from_this<AbstractDevice> {
  protected:
   // A null `policy` copies silently.
   AbstractDevice(std::string name, std::shared_ptr<PlacementPolicy> policy);
-  // The host alone leaves every op on its fast path.
+  // For the host, which does not set `devices_in_use` as any other device does.
   struct HostTag {};
   explicit AbstractDevice(HostTag tag);
 
@@ -110,7 +119,7 @@ inline bool IsPlaced(const Tensor& tensor) {
 }
 
 // The host behind the same interface. It is never destroyed.
-AbstractDevice& HostDevice();
+inline AbstractDevice& HostDevice() { return kBuiltIns.host_device(); }
 
 // The device of a concrete tensor.
 inline AbstractDevice& DeviceOf(const Tensor& tensor) {
@@ -118,6 +127,10 @@ inline AbstractDevice& DeviceOf(const Tensor& tensor) {
              ? static_cast<const PlacedHandle&>(tensor.handle()).device()
              : HostDevice();
 }
+
+// The donated inputs that a device may donate in turn when it unwraps them:
+// those that are placed, and whose handles the caller alone holds.
+uint32_t DonatedWhenUnwrapped(const OpCall& call);
 
 // "/job:localhost/replica:0/task:0/device:" and then "CPU:0", for instance.
 std::string LocalDeviceName(const std::string& type_and_index);

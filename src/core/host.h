@@ -1,34 +1,60 @@
-// What the CPU does for tensors in this process's own memory, which is where
-// every tensor is until it is placed. Defined with the kernels.
+// The host: this process's own memory, where every tensor is until it is
+// placed, and the back end that computes there.
 
 #ifndef TAPEFLOW_SRC_CORE_HOST_H_
 #define TAPEFLOW_SRC_CORE_HOST_H_
 
+#include <cstdint>
+
+#include "src/core/backend.h"
+#include "src/core/built_ins.h"
+#include "src/core/hooks.h"
 #include "src/core/op.h"
-#include "src/core/origin.h"
-#include "src/core/profile.h"
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow::internal {
 
-// Checks and runs an op.
-void RunKernel(const OpCall& call);
+inline Backend& HostBackend() { return *kBuiltIns.host_backend; }
+
+// The handle of a tensor in host memory. Strides count elements.
+class HostHandle : public AbstractTensorHandle {
+ public:
+  // The element whose indices are all 0.
+  char* data() const { return data_; }
+  // Null if the elements are dense and row-major.
+  const int64_t* strides() const { return strides_; }
+  bool dense() const { return strides_ == nullptr; }
+
+ protected:
+  HostHandle(HandleKind kind, const TensorType& type, char* data)
+      : AbstractTensorHandle(kind, type), data_(data) {}
+  void set_strides(const int64_t* strides) { strides_ = strides; }
+
+ private:
+  char* data_;
+  const int64_t* strides_ = nullptr;
+};
 
 // Both copy dense row-major elements. `who` is named if memory runs out.
 Tensor FromMemory(const char* who, const TensorType& type, const void* source);
-void ToMemory(const Tensor& tensor, void* destination);
+inline void ToMemory(const Tensor& tensor, void* destination) {
+  HostBackend().CopyOut(tensor, destination);
+}
 
 // The same values in storage of their own size, so that keeping them does not
 // keep the rest of a larger tensor.
-Tensor Compact(const Tensor& tensor);
+inline Tensor Compact(const Tensor& buffer, Backend& backend = HostBackend()) {
+  return buffer.handle().kind() == HandleKind::kBuffer
+             ? buffer
+             : backend.CopyFrom("Assign", backend, buffer);
+}
 
-// Defined with CheckNumerics.
-void RunKernelChecked(const OpCall& call);
+[[gnu::cold]] void ExecuteOnHostWithHooks(const OpCall& call);
 
 inline void ExecuteOnHost(const OpCall& call) {
-  if (CheckingNumerics()) return RunKernelChecked(call);
-  if (Profiling()) return RunProfiled(call, [&] { RunKernel(call); });
-  RunKernel(call);
+  if (NumericsHook() != nullptr || ProfilerHook() != nullptr)
+    return ExecuteOnHostWithHooks(call);
+  HostBackend().Execute(call);
 }
 
 }  // namespace tapeflow::internal

@@ -131,10 +131,6 @@ template <bool kInputsAreChecked>
 
 }  // namespace
 
-void OpCall::ThrowWrongAttribute(size_t i) const {
-  Fail(op.name, "attribute '", op.attribute_names[i], "' has the wrong type");
-}
-
 void Apply(const OpCall& call) { Dispatch</*kInputsAreChecked=*/false>(call); }
 
 absl::InlinedVector<TensorType, 1> InferTypes(const OpCall& call) {

@@ -118,19 +118,10 @@ struct OpCall {
 
   const Tensor& input(size_t i) const { return *inputs[i]; }
 
-  template <class T>
-  const T& attribute(size_t i) const {
-    const T* value = std::get_if<T>(&attributes[i]);
-    if (value == nullptr) ThrowWrongAttribute(i);
-    return *value;
-  }
-
   // The same call on other inputs.
   OpCall With(Inputs others, uint32_t others_donated = 0) const {
     return {op, others, attributes, outputs, others_donated, planned};
   }
-
-  [[noreturn]] void ThrowWrongAttribute(size_t i) const;
 };
 
 // Hands the call to the newest level among its inputs, or to their device.

@@ -4,18 +4,11 @@
 #ifndef TAPEFLOW_SRC_CORE_ORIGIN_H_
 #define TAPEFLOW_SRC_CORE_ORIGIN_H_
 
-#include <atomic>
 #include <memory>
 #include <string>
 #include <vector>
 
 namespace tapeflow::internal {
-
-extern std::atomic<bool> checking_numerics;
-
-inline bool CheckingNumerics() {
-  return checking_numerics.load(std::memory_order_relaxed);
-}
 
 struct Origin {
   std::vector<void*> stack;  // Return addresses, the innermost first.

@@ -9,8 +9,27 @@
 namespace tapeflow::internal {
 namespace {
 
-AbstractDevice& DeviceOfVariables(const OpCall& call) {
-  AbstractDevice& device = DeviceOf(call.input(0));
+absl::InlinedVector<InputLocation, 5> LocationsOf(Inputs inputs) {
+  absl::InlinedVector<InputLocation, 5> locations;
+  for (const Tensor* input : inputs)
+    locations.push_back({&DeviceOf(*input), input->handle().assignable()});
+  return locations;
+}
+
+AbstractDevice* FirstPlacedOrScope(absl::Span<const InputLocation> inputs) {
+  AbstractDevice* const host = &HostDevice();
+  for (const InputLocation& input : inputs) {
+    if (input.device != host) return input.device;
+  }
+  return thread_state.device != nullptr ? thread_state.device : host;
+}
+
+// An op with bodies may take variables too, but is placed like a pure op.
+bool RunsWhereItsVariablesAre(const OpDef& op) {
+  return op.num_variables > 0 && !HoldsBody(op);
+}
+
+void CheckVariablesAreOn(const AbstractDevice& device, const OpCall& call) {
   for (int i = 0; i < call.op.num_variables; ++i) {
     CheckVariable(call, i);
     if (&DeviceOf(call.input(i)) != &device) {
@@ -19,7 +38,6 @@ AbstractDevice& DeviceOfVariables(const OpCall& call) {
                " and ", DeviceOf(call.input(i)).name());
     }
   }
-  return device;
 }
 
 void RefuseComponents(const char* who, const AbstractDevice& from,
@@ -39,24 +57,6 @@ Tensor CopyImplicitly(const char* op, const Tensor& input,
     RefuseComponents(op, source, device);
   device.policy()->Consult(op, source.name(), device.name());
   return Transfer(op, input, device);
-}
-
-// Whether one device would refuse the op, or put its results elsewhere than the
-// ops of its body do. A result of the host's must not become parallel, since a
-// later CopyTo would then no longer sum its gradient.
-bool IsRunByCaller(const OpCall& call) {
-  if (HoldsCrossingFunction(call.attributes) ||
-      call.op.control == Control::kRuleOnly)
-    return true;
-  if (!HoldsBody(call.op) || call.inputs.empty()) return false;
-  const AbstractDevice& device = DeviceFor(call.inputs);
-  const bool host_counts = device.num_components() > 0 &&
-                           RunsOneBody(call.op, IsPlaced(call.input(0)));
-  return std::ranges::any_of(call.inputs, [&](const Tensor* input) {
-    if (IsPlaced(*input)) return &DeviceOf(*input) != &device;
-    // A variable cannot be taken along.
-    return host_counts || input->handle().assignable();
-  });
 }
 
 }  // namespace
@@ -79,19 +79,41 @@ bool NeedsPlacement(Inputs inputs) {
 }
 
 AbstractDevice& DeviceFor(Inputs inputs) {
-  for (const Tensor* input : inputs) {
-    if (IsPlaced(*input)) return DeviceOf(*input);
+  return *FirstPlacedOrScope(LocationsOf(inputs));
+}
+
+OpPlacement PlaceOp(const OpDef& op, absl::Span<const InputLocation> inputs) {
+  const AbstractDevice* const host = &HostDevice();
+  OpPlacement placement = {RunsWhereItsVariablesAre(op)
+                               ? inputs[0].device
+                               : FirstPlacedOrScope(inputs)};
+  // With a predicate on the host, all components choose the same branch.
+  const bool runs_one_body =
+      op.control == Control::kCall ||
+      (op.control == Control::kBranch && inputs[0].device == host);
+  for (const InputLocation& input : inputs) {
+    if (input.device == placement.device) continue;
+    if (input.device != host || input.is_variable) {
+      placement.has_input_elsewhere = true;
+    } else if (runs_one_body && placement.device->num_components() > 0) {
+      placement.may_leave_results_on_host = true;
+    }
   }
-  return thread_state.device != nullptr ? *thread_state.device : HostDevice();
+  return placement;
 }
 
 void ExecutePlaced(const OpCall& call) {
   if (call.op.crosses_devices) return call.op.run(call);
   if (!NeedsPlacement(call.inputs)) return ExecuteOnHost(call);
-  if (IsRunByCaller(call)) return call.op.run(call);
-  AbstractDevice& device = call.op.num_variables > 0 && !HoldsBody(call.op)
-                               ? DeviceOfVariables(call)
-                               : DeviceFor(call.inputs);
+  const OpPlacement placement = PlaceOp(call.op, LocationsOf(call.inputs));
+  // These ops' `run` applies other ops, each of which is placed in its turn.
+  if (call.op.control == Control::kRuleOnly ||
+      HoldsCrossingFunction(call.attributes) ||
+      (HoldsBody(call.op) &&
+       (placement.has_input_elsewhere || placement.may_leave_results_on_host)))
+    return call.op.run(call);
+  AbstractDevice& device = *placement.device;
+  if (RunsWhereItsVariablesAre(call.op)) CheckVariablesAreOn(device, call);
   const WithoutDeviceScope no_scope;
   InputList inputs(call.inputs.begin(), call.inputs.end());
   absl::InlinedVector<Tensor, 5> copies(inputs.size());
@@ -100,7 +122,7 @@ void ExecutePlaced(const OpCall& call) {
     copies[i] = CopyImplicitly(call.op.name, *inputs[i], device);
     inputs[i] = &copies[i];
   }
-  device.Execute(call.With(inputs));
+  device.Execute(call.With(inputs, call.donated));
 }
 
 Tensor Transfer(const char* who, const Tensor& tensor, AbstractDevice& device) {
@@ -108,7 +130,7 @@ Tensor Transfer(const char* who, const Tensor& tensor, AbstractDevice& device) {
   if (&source == &device) return tensor;
   if (source.num_components() > 0) RefuseComponents(who, source, device);
   const WithoutDeviceScope no_scope;
-  return device.CopyIn(source.CopyOut(tensor));
+  return device.CopyFrom(tensor);
 }
 
 Tensor PlaceNew(Tensor on_host) {

@@ -33,26 +33,21 @@ class WithoutDeviceScope {
   AbstractDevice* scope_;
 };
 
-// The same for any running trace or ambient level too. Code that the library
-// reaches while its caller traces, such as a device or a pass, is no part of
-// that trace.
+// Sets aside any DeviceScope, running trace and ambient level. Code that the
+// library reaches while its caller traces, such as a device or a pass, is no
+// part of that trace.
 class OutsideTransforms {
   const ScopedLevel tracer_{thread_state.tracer, nullptr};
   const ScopedLevel ambient_{thread_state.ambient, nullptr};
   const WithoutDeviceScope no_scope_;
 };
 
-// Whether `op` runs one body once, and all components would choose the same.
-inline bool RunsOneBody(const OpDef& op, bool first_input_is_placed) {
-  return op.control == Control::kCall ||
-         (op.control == Control::kBranch && !first_input_is_placed);
-}
-
 inline bool HoldsBody(const OpDef& op) {
   return op.control != Control::kNone && op.control != Control::kRuleOnly;
 }
 
-// If so, the op is run by the caller, as one that crosses devices is.
+// Whether a body among these attributes holds an op that crosses devices. The
+// caller then runs the op that has the body, and no device sees it whole.
 bool HoldsCrossingFunction(Attributes attributes);
 
 // Whether an op with this attribute sums its gradient over a parallel device.
@@ -67,7 +62,28 @@ bool NeedsPlacement(Inputs inputs);
 // The device of the first placed input, or else of the scope, or else the host.
 AbstractDevice& DeviceFor(Inputs inputs);
 
-// An effect runs where its variables are, and any other op on DeviceFor.
+// All that the rules of placement ask about an input.
+struct InputLocation {
+  AbstractDevice* device;
+  bool is_variable;
+};
+
+struct OpPlacement {
+  AbstractDevice* device;
+  // The device cannot take some input as it is: that is placed on another
+  // device, or is a variable of the host.
+  bool has_input_elsewhere = false;
+  // The device is parallel, and the op runs one body once, with some inputs on
+  // the host. What the body computes from those alone must stay on the host, or
+  // a later CopyTo would no longer sum its gradient over the components.
+  bool may_leave_results_on_host = false;
+};
+
+// The rules of placement, which eager ops and traced functions both follow. An
+// effect runs where its variables are, and any other op as DeviceFor says.
+OpPlacement PlaceOp(const OpDef& op, absl::Span<const InputLocation> inputs);
+
+// Runs an op where PlaceOp says, after copying there the inputs that need it.
 void ExecutePlaced(const OpCall& call);
 
 // Runs an op whose inputs are all concrete.

@@ -90,6 +90,8 @@ class QueuedDevice final : public AbstractDevice {
     return underlying_->BackingOf(Awaited(on_device));
   }
 
+  void SynchronizeStreams() override { underlying_->SynchronizeStreams(); }
+
   int num_components() const override { return underlying_->num_components(); }
 
   Tensor Pack(Inputs components) override {
@@ -152,6 +154,7 @@ Executor* ExecutorOf(const Device& device) {
 void SynchronizeAll(absl::Span<const Device> devices) {
   for (const Device& device : devices) {
     if (Executor* executor = ExecutorOf(device)) executor->Wait();
+    device.shared()->SynchronizeStreams();
   }
   for (const Device& device : devices) {
     if (Executor* executor = ExecutorOf(device)) executor->Synchronize();

@@ -6,9 +6,11 @@
 
 namespace tapeflow::internal {
 
-// For those of `devices` that are asynchronous. The first error is thrown only
-// once all have been waited for.
+// Waits for the queues and the streams of all `devices`, and only then throws
+// the first error.
 void SynchronizeAll(absl::Span<const Device> devices);
+
+// Forgets the errors of those of `devices` that are asynchronous.
 void ClearAllErrors(absl::Span<const Device> devices);
 
 }  // namespace tapeflow::internal

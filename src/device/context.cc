@@ -2,8 +2,9 @@
 
 #include "src/core/device.h"
 #include "src/core/fail.h"
+#include "src/core/host.h"
 #include "src/device/async.h"
-#include "src/device/cpu_device.h"
+#include "src/device/backend_device.h"
 #include "src/device/device_name.h"
 #include "tapeflow/core/threads.h"
 
@@ -22,8 +23,9 @@ Context::Context(const ContextOptions& options) {
   const auto policy = std::make_shared<internal::PlacementPolicy>(
       options.placement, options.on_warning);
   for (int i = 0; i < options.cpu_devices; ++i) {
-    devices_.emplace_back(internal::MakeCpuDevice(
-        internal::LocalDeviceName(internal::Text("CPU:", i)), policy));
+    devices_.emplace_back(internal::MakeBackendDevice(
+        internal::LocalDeviceName(internal::Text("CPU:", i)),
+        internal::HostBackend(), policy));
   }
   if (options.execution == Execution::kAsynchronous) {
     for (Device& device : devices_)

@@ -14,7 +14,7 @@
 #include "src/graph/device_function.h"
 #include "src/graph/subgraph.h"
 #include "src/ops/checks.h"
-#include "src/ops/registry.h"
+#include "tapeflow/ops/variable.h"
 
 namespace tapeflow {
 namespace internal {
@@ -184,7 +184,7 @@ class HookedDevice final : public AbstractDevice {
     SharedCustomTensor& held = As<CustomHandle>(call.input(0)).value;
     if (&call.op == &kReadVariable) {
       call.outputs[0] = Tensor(new CustomHandle(*this, held));
-    } else if (&call.op == &FindOp("Assign")) {
+    } else if (&call.op == &kAssign) {
       held = CustomValueOf(Here(call.input(1)));
     } else {
       FailWith(ErrorCode::kUnimplemented, call.op.name, "cannot run on ",

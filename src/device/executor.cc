@@ -15,6 +15,7 @@
 #include "src/core/cancellation.h"
 #include "src/core/fail.h"
 #include "src/core/fork.h"
+#include "src/core/hooks.h"
 #include "src/core/origin.h"
 
 namespace tapeflow::internal {

@@ -3,10 +3,12 @@
 
 #include <atomic>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <utility>
 
+#include "src/core/backend.h"
 #include "src/core/fork.h"
 #include "src/graph/interpreter.h"
 
@@ -14,9 +16,10 @@ namespace tapeflow::internal {
 
 using SharedExecutable = std::shared_ptr<const Executable>;
 
-// Makes something faster of an Interpreter, for tensors on the host.
-using HostCompiler =
-    std::function<SharedExecutable(const SharedExecutable& as_traced)>;
+// What an engine does: it makes, of the Interpreter of a traced graph,
+// something that runs on the buffers of a back end.
+using GraphCompiler = std::function<SharedExecutable(
+    const SharedExecutable& as_traced, Backend& backend)>;
 
 // An executable that is made when it is first needed. If that throws, the next
 // call tries again.
@@ -46,21 +49,25 @@ class LazyExecutable {
 // captures only constants on the host.
 class DeviceFunction {
  public:
-  DeviceFunction(Graph graph, HostCompiler compiler)
+  DeviceFunction(Graph graph, GraphCompiler compiler)
       : as_traced_(std::make_shared<const Interpreter>(std::move(graph))),
         compiler_(std::move(compiler)) {}
 
   const Graph& graph() const { return as_traced_->graph(); }
-  // Op by op, through Apply.
+  // Runs it op by op, through Apply.
   const Executable& as_traced() const { return *as_traced_; }
-  const Executable& on_host() const {
-    return on_host_.Get([&] { return compiler_(as_traced_); });
+  const Executable& CompiledFor(Backend& backend) const {
+    std::unique_lock lock(mutex_);
+    const LazyExecutable& compiled = compiled_[&backend];
+    lock.unlock();
+    return compiled.Get([&] { return compiler_(as_traced_, backend); });
   }
 
  private:
   SharedExecutable as_traced_;
-  HostCompiler compiler_;
-  LazyExecutable on_host_;
+  GraphCompiler compiler_;
+  mutable Mutex mutex_;
+  mutable std::map<const Backend*, LazyExecutable> compiled_;
 };
 
 }  // namespace tapeflow::internal

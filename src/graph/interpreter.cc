@@ -3,9 +3,31 @@
 #include <algorithm>
 #include <utility>
 
+#include "src/core/host.h"
 #include "src/graph/tracer.h"
 
 namespace tapeflow::internal {
+namespace {
+
+class BackendInterpreter final : public Executable {
+ public:
+  BackendInterpreter(Backend& backend, Graph graph)
+      : backend_(backend), interpreter_(std::move(graph)) {}
+
+  const Graph& graph() const override { return interpreter_.graph(); }
+
+  void Run(Inputs inputs, absl::Span<Tensor> outputs) const override {
+    interpreter_.RunWith(inputs, outputs, [&](const OpCall& call) {
+      ExecuteProfiled(backend_, call);
+    });
+  }
+
+ private:
+  Backend& backend_;
+  Interpreter interpreter_;
+};
+
+}  // namespace
 
 Interpreter::Interpreter(Graph graph)
     : graph_(std::move(graph)), last_use_(graph_.values.size()) {
@@ -17,6 +39,11 @@ Interpreter::Interpreter(Graph graph)
 }
 
 void Interpreter::Run(Inputs inputs, absl::Span<Tensor> outputs) const {
+  RunWith(inputs, outputs, [](const OpCall& call) { Apply(call); });
+}
+
+void Interpreter::RunWith(Inputs inputs, absl::Span<Tensor> outputs,
+                          OpRunner apply) const {
   InheritUsedTensors(graph_);
   std::vector<Tensor> values(graph_.values.size());
   for (size_t i = 0; i < inputs.size(); ++i)
@@ -37,7 +64,7 @@ void Interpreter::Run(Inputs inputs, absl::Span<Tensor> outputs) const {
         donated |= 1U << i;
     }
     const ScopedOrigin origin(node.origin);
-    Apply({*node.op, operands, node.attributes, absl::MakeSpan(results),
+    apply({*node.op, operands, node.attributes, absl::MakeSpan(results),
            donated});
     for (const ValueId id : node.inputs) {
       if (last_use_[id] == n) values[id] = Tensor();
@@ -50,6 +77,14 @@ void Interpreter::Run(Inputs inputs, absl::Span<Tensor> outputs) const {
   }
   for (size_t i = 0; i < outputs.size(); ++i)
     outputs[i] = values[graph_.outputs[i]];
+}
+
+std::unique_ptr<const Executable> InterpretOn(Backend& backend, Graph graph) {
+  if (&backend == &HostBackend())
+    return std::make_unique<const Interpreter>(std::move(graph));
+  for (auto& [value, constant] : graph.captures)
+    constant = CopyBetween("Trace", HostBackend(), constant, backend);
+  return std::make_unique<const BackendInterpreter>(backend, std::move(graph));
 }
 
 }  // namespace tapeflow::internal

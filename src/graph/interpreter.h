@@ -2,8 +2,11 @@
 #define TAPEFLOW_SRC_GRAPH_INTERPRETER_H_
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
+#include "src/core/backend.h"
+#include "src/core/hooks.h"
 #include "src/graph/executable.h"
 
 namespace tapeflow::internal {
@@ -17,6 +20,8 @@ class Interpreter final : public Executable {
   const Graph& graph() const override { return graph_; }
 
   void Run(Inputs inputs, absl::Span<Tensor> outputs) const override;
+  // Has `apply` make each call, in place of Apply.
+  void RunWith(Inputs inputs, absl::Span<Tensor> outputs, OpRunner apply) const;
 
  private:
   Graph graph_;
@@ -24,6 +29,9 @@ class Interpreter final : public Executable {
   // output of the graph.
   std::vector<size_t> last_use_;
 };
+
+// Runs `graph` op by op, on the buffers of `backend`.
+std::unique_ptr<const Executable> InterpretOn(Backend& backend, Graph graph);
 
 }  // namespace tapeflow::internal
 

@@ -3,36 +3,10 @@
 #include <map>
 #include <utility>
 
-#include "src/core/device.h"
 #include "src/core/hash_map.h"
-#include "src/graph/subgraph.h"
 
 namespace tapeflow::internal {
 namespace {
-
-struct Callee final : Function {
-  explicit Callee(std::shared_ptr<const Executable> what)
-      : executable(std::move(what)) {}
-
-  std::shared_ptr<const Executable> executable;
-};
-
-constexpr const char* kCallAttributes[] = {"callee"};
-
-constinit const OpDef kCallPart = {
-    .name = "Call",
-    .num_inputs = kVariadic,
-    .num_outputs = kVariadic,
-    .attribute_names = kCallAttributes,
-    .run =
-        [](const OpCall& call) {
-          static_cast<const Callee&>(
-              *call.attribute<std::shared_ptr<const Function>>(0))
-              .executable->Run(call.inputs, call.outputs);
-        },
-    .num_variables = kAnyVariables,
-    .crosses_devices = true,
-};
 
 // Positions of nodes, in order.
 using NodeRun = std::vector<size_t>;
@@ -82,10 +56,7 @@ class Outliner {
       }
     }
     for (const ValueId id : graph.outputs) last_run_[id] = runs.size();
-    for (const auto& [id, tensor] : graph.captures) {
-      if (!IsPlaced(tensor) && !tensor.handle().assignable())
-        constants_[id] = &tensor;
-    }
+    for (const auto& [id, tensor] : graph.captures) constants_[id] = &tensor;
   }
 
   // The graph of run `r`. Gives `call` its inputs and outputs.
@@ -128,29 +99,29 @@ class Outliner {
 
 }  // namespace
 
-Graph Outline(
-    const Graph& graph, absl::Span<const int> groups,
-    absl::FunctionRef<std::shared_ptr<const Executable>(Graph part, int group)>
-        make) {
+constinit const OpDef kCallPart = {
+    .name = "Call", .num_inputs = kVariadic, .num_outputs = kVariadic};
+
+OutlinedGraph Outline(const Graph& graph, absl::Span<const int> groups) {
   const std::vector<NodeRun> runs = GatherRuns(graph, groups);
   const Outliner outliner(graph, runs);
-  Graph outlined = {.values = graph.values,
-                    .inputs = graph.inputs,
-                    .captures = graph.captures,
-                    .nodes = {},
-                    .outputs = graph.outputs,
-                    .used_tensors = {}};
+  OutlinedGraph outlined = {{.values = graph.values,
+                             .inputs = graph.inputs,
+                             .captures = graph.captures,
+                             .nodes = {},
+                             .outputs = graph.outputs,
+                             .used_tensors = {}},
+                            {}};
   for (size_t r = 0; r < runs.size(); ++r) {
     const size_t first = runs[r].front();
     if (groups[first] == kNoGroup) {
-      outlined.nodes.push_back(graph.nodes[first]);
+      outlined.caller.nodes.push_back(graph.nodes[first]);
       continue;
     }
     Graph::Node call = {&kCallPart, {}, {}, {}};
-    Graph part = outliner.Extract(runs[r], r, call);
-    call.attributes.emplace_back(
-        std::make_shared<const Callee>(make(std::move(part), groups[first])));
-    outlined.nodes.push_back(std::move(call));
+    outlined.parts.push_back(
+        {outliner.Extract(runs[r], r, call), groups[first]});
+    outlined.caller.nodes.push_back(std::move(call));
   }
   return outlined;
 }

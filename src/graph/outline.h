@@ -1,26 +1,36 @@
+// Outlining, the reverse of inlining: it makes functions of parts of a graph.
+
 #ifndef TAPEFLOW_SRC_GRAPH_OUTLINE_H_
 #define TAPEFLOW_SRC_GRAPH_OUTLINE_H_
 
 #include <vector>
 
-#include "absl/functional/function_ref.h"
-#include "src/graph/executable.h"
+#include "absl/types/span.h"
+#include "src/graph/graph.h"
 
 namespace tapeflow::internal {
 
 // A node of this group stays as it is.
 inline constexpr int kNoGroup = -1;
 
-// `graph` with runs of the nodes of one group each replaced by a call of what
-// `make` gives for them. A run grows until another needs one of its values.
-// `groups` has an entry for each node. Effects keep their order within a group.
-//
-// The graphs that `make` gets capture only constants on the host. The result
-// may be interpreted only on concrete inputs, while no ambient level is open.
-Graph Outline(
-    const Graph& graph, absl::Span<const int> groups,
-    absl::FunctionRef<std::shared_ptr<const Executable>(Graph part, int group)>
-        make);
+// Stands for a call of a part. It has no kernel: whoever interprets the graph
+// runs the next part in its place.
+extern const OpDef kCallPart;
+
+struct OutlinedGraph {
+  struct Part {
+    Graph graph;  // It has its own copy of each capture that it uses.
+    int group;
+  };
+
+  Graph caller;
+  std::vector<Part> parts;  // In the order of their calls.
+};
+
+// Makes a part of each run of the nodes of one group. A run grows until another
+// needs one of its values. `groups` has an entry for each node. Effects keep
+// their order within a group.
+OutlinedGraph Outline(const Graph& graph, absl::Span<const int> groups);
 
 }  // namespace tapeflow::internal
 

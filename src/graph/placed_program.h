@@ -11,10 +11,10 @@ namespace tapeflow::internal {
 bool UsesDevices(const Graph& graph);
 
 // Runs each op of `graph` where it would run eagerly. The ops that cross
-// devices cut the graph into segments, and each device gets its share of a
+// devices cut the graph into segments, and each device gets its part of a
 // segment as one function. Run the result only on concrete inputs, and while
 // no ambient level is open.
-SharedExecutable PlaceProgram(const Graph& graph, const HostCompiler& compiler);
+SharedExecutable PlaceProgram(Graph graph, GraphCompiler compiler);
 
 }  // namespace tapeflow::internal
 

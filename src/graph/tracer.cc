@@ -7,6 +7,7 @@
 #include "src/core/boundary.h"
 #include "src/core/device.h"
 #include "src/core/hash_map.h"
+#include "src/core/hooks.h"
 #include "src/core/level.h"
 #include "src/core/placement.h"
 #include "src/core/ragged.h"

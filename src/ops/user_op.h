@@ -13,7 +13,7 @@ struct UserOp : OpDef {
   std::vector<const char*> names;  // Of the attributes, in `definition`.
 };
 
-// Calls a UserOp's kernel on host memory. Defined with the CPU's kernels.
+// Calls a UserOp's kernel on host memory.
 void RunUserKernel(const OpCall& call);
 
 }  // namespace tapeflow::internal

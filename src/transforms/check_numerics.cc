@@ -9,15 +9,19 @@
 #include "absl/cleanup/cleanup.h"
 #include "src/core/fail.h"
 #include "src/core/fork.h"
-#include "src/core/host.h"
+#include "src/core/hooks.h"
 #include "src/core/level.h"
 #include "src/core/origin.h"
+#include "src/core/schema.h"
 #include "src/ops/array/shift.h"
 #include "src/ops/checks.h"
+#include "src/ops/math/elementwise_def.h"
 #include "src/ops/primitives.h"
-#include "src/ops/registry.h"
+#include "src/transforms/check_numerics.h"
 #include "tapeflow/ops/creation.h"
+#include "tapeflow/ops/cumulative.h"
 #include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/matmul.h"
 #include "tapeflow/ops/reduction.h"
 #include "tapeflow/ops/shape.h"
 
@@ -63,24 +67,23 @@ Tensor ZeroMeetsNotFinite(const Tensor& a, const Tensor& b) {
 
 // Where the zero rule changed the output; undefined for an op that lacks it.
 Tensor HiddenByZero(const OpCall& call) {
-  const std::string_view name = call.op.name;
-  if (name == "ChainMul")
+  if (&call.op == &DefOf<formula::ChainMul>())
     return ZeroMeetsNotFinite(call.input(0), call.input(1));
-  if (name == "ChainMatMul") {
-    return IsNan(Apply(FindOp("MatMul"), call.inputs, call.attributes)) &&
+  if (&call.op == &kChainMatMul) {
+    return IsNan(Apply(kMatMul, call.inputs, call.attributes)) &&
            !IsNan(call.outputs[0]);
   }
-  if (name == "ScaleByPartial") {
+  if (&call.op == &kScaleByPartial) {
     const Tensor one = Ones({}, call.input(0).dtype());
     InputList inputs(call.inputs.begin(), call.inputs.end());
     inputs[0] = &one;
     return ZeroMeetsNotFinite(call.input(0),
                               Apply(call.op, inputs, call.attributes));
   }
-  if (name == "LinearRecurrence") {
+  if (&call.op == &kLinearRecurrence) {
+    const auto [axis, reverse] = AttributesOf<CumulativeAttributes>(call);
     return ZeroMeetsNotFinite(call.input(1),
-                              Shift(call.outputs[0], call.attribute<int64_t>(0),
-                                    call.attribute<bool>(1), 1));
+                              Shift(call.outputs[0], axis, reverse, 1));
   }
   return {};
 }
@@ -129,25 +132,24 @@ void Inspect(const OpCall& call) {
     Report(call, Kind::kHiddenByZero, hidden);
 }
 
-bool EnvironmentAsksForChecks() {
-  const char* value = std::getenv("TAPEFLOW_CHECK_NUMERICS");
-  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
-}
-
-}  // namespace
-
-std::atomic<bool> checking_numerics = EnvironmentAsksForChecks();
-
-void RunKernelChecked(const OpCall& call) {
-  if (inspecting) return RunKernel(call);
+void RunChecked(const OpCall& call, OpRunner run) {
+  if (inspecting) return run(call);
   // An update in place has no output to inspect, but its expansion has.
   if (call.outputs.empty() && call.op.expand != nullptr)
     return call.op.expand(call);
   const int64_t reports_before = num_reports;
-  RunKernel(call.With(call.inputs, /*others_donated=*/0));
+  run(call.With(call.inputs, /*others_donated=*/0));
   // An op that runs others, such as Scan, is not blamed again for them.
   if (num_reports == reports_before && call.op.num_variables == 0)
     Inspect(call);
+}
+
+}  // namespace
+
+void CheckNumericsIfEnvironmentAsks() {
+  const char* value = std::getenv("TAPEFLOW_CHECK_NUMERICS");
+  if (value != nullptr && *value != '\0' && std::string_view(value) != "0")
+    numerics_hook = RunChecked;
 }
 
 }  // namespace internal
@@ -157,7 +159,7 @@ void CheckNumerics(bool enabled,
   internal::Handler& handler = internal::GlobalHandler();
   const std::lock_guard lock(handler.mutex);
   handler.function = std::move(on_report);
-  internal::checking_numerics = enabled;
+  internal::numerics_hook = enabled ? internal::RunChecked : nullptr;
 }
 
 }  // namespace tapeflow

@@ -5,8 +5,10 @@
 #include <utility>
 #include <vector>
 
+#include "src/core/built_ins.h"
 #include "src/core/fail.h"
 #include "src/core/fork.h"
+#include "src/core/host.h"
 #include "src/core/variable_handle.h"
 #include "src/tape/tape_level.h"
 #include "src/transforms/capture_watch.h"
@@ -17,9 +19,10 @@ namespace internal {
 namespace {
 
 using GraphEngine = std::function<SharedExecutable(
-    const SharedExecutable& as_traced, const OptimizeOptions& options)>;
+    const SharedExecutable& as_traced, const OptimizeOptions& options,
+    Backend& backend)>;
 
-// Holds what a user's engine gives to the types of the graph.
+// Runs the function of a user's engine, and checks the types of what it gives.
 class UserExecutable final : public Executable {
  public:
   UserExecutable(std::string name, const EngineFactory& factory,
@@ -57,9 +60,17 @@ class UserExecutable final : public Executable {
   EngineFunction run_;
 };
 
+SharedExecutable CompilerEngine(const SharedExecutable& as_traced,
+                                const OptimizeOptions& options,
+                                Backend& backend) {
+  return kBuiltIns.compile(as_traced->graph(), options, backend);
+}
+
 SharedExecutable ReferenceEngine(const SharedExecutable& as_traced,
-                                 const OptimizeOptions& /*options*/) {
-  return as_traced;
+                                 const OptimizeOptions& /*options*/,
+                                 Backend& backend) {
+  if (&backend == &HostBackend()) return as_traced;
+  return InterpretOn(backend, as_traced->graph());
 }
 
 struct Engines {
@@ -74,8 +85,8 @@ Engines& GlobalEngines() {
 
 }  // namespace
 
-HostCompiler FindEngine(const char* who, const std::string& name,
-                        const OptimizeOptions& options) {
+GraphCompiler FindEngine(const char* who, const std::string& name,
+                         const OptimizeOptions& options) {
   if (options.min_cluster_size < 1) {
     Fail(who, "min_cluster_size must be at least 1, got ",
          options.min_cluster_size);
@@ -84,8 +95,9 @@ HostCompiler FindEngine(const char* who, const std::string& name,
   const std::lock_guard lock(engines.mutex);
   const auto found = engines.by_name.find(name);
   if (found != engines.by_name.end()) {
-    return [engine = found->second, options](const SharedExecutable& graph) {
-      return engine(graph, options);
+    return [engine = found->second, options](const SharedExecutable& graph,
+                                             Backend& backend) {
+      return engine(graph, options, backend);
     };
   }
   std::string known;
@@ -125,10 +137,14 @@ void RegisterEngine(const std::string& name, EngineFactory factory) {
   // Shared, so that every traced function sees the one factory's state.
   internal::GraphEngine engine =
       [name, shared = std::make_shared<EngineFactory>(std::move(factory))](
-          const internal::SharedExecutable& as_traced, const OptimizeOptions&) {
-        return std::make_shared<internal::UserExecutable>(name, *shared,
-                                                          as_traced);
-      };
+          const internal::SharedExecutable& as_traced,
+          const OptimizeOptions& options,
+          internal::Backend& backend) -> internal::SharedExecutable {
+    // A user's engine computes with tensors on the host.
+    if (&backend != &internal::HostBackend())
+      return internal::ReferenceEngine(as_traced, options, backend);
+    return std::make_shared<internal::UserExecutable>(name, *shared, as_traced);
+  };
   internal::Engines& engines = internal::GlobalEngines();
   const std::lock_guard lock(engines.mutex);
   if (!engines.by_name.emplace(name, std::move(engine)).second) {

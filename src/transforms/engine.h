@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <string>
 
+#include "src/core/hooks.h"
 #include "src/core/level.h"
 #include "src/core/watched_variables.h"
 #include "src/graph/device_function.h"
@@ -13,14 +14,10 @@
 
 namespace tapeflow::internal {
 
-// The engine named "compiler". Defined with the compiler.
-SharedExecutable CompilerEngine(const SharedExecutable& as_traced,
-                                const OptimizeOptions& options);
-
 // Throws in the name of `who` if there is no such engine or an option is bad.
 // The result takes graphs that have no hidden inputs and use no devices.
-HostCompiler FindEngine(const char* who, const std::string& name,
-                        const OptimizeOptions& options);
+GraphCompiler FindEngine(const char* who, const std::string& name,
+                         const OptimizeOptions& options);
 
 // Takes the handles of closed levels off `inputs`. Tells whether an engine may
 // run on them: no transform and no check needs to see the ops.
@@ -35,7 +32,8 @@ inline bool PrepareForEngine(absl::Span<const Tensor*> inputs) {
          thread_state.tracer == nullptr && !CheckingNumerics();
 }
 
-// If so, the tape has to see the ops, though no input shows that.
+// Whether a tape watches a variable that the graph takes or captures. The tape
+// then has to see the ops, though no input belongs to its level.
 inline bool UsesWatchedVariable(const Graph& graph, Inputs inputs) {
   return thread_state.may_watch_variables &&
          (std::ranges::any_of(inputs, IsWatchedVariable,

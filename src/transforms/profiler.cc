@@ -1,6 +1,7 @@
 #include "tapeflow/transforms/profiler.h"
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <deque>
 #include <functional>
@@ -14,7 +15,7 @@
 
 #include "src/core/fail.h"
 #include "src/core/fork.h"
-#include "src/core/profile.h"
+#include "src/core/hooks.h"
 #include "src/graph/escape.h"
 #include "src/graph/number_text.h"
 
@@ -38,8 +39,6 @@ struct Recording {
   int64_t dropped_events = 0;
 };
 
-std::atomic<bool> profiling = false;
-
 namespace {
 
 // Guards `active` and every Recording.
@@ -54,7 +53,8 @@ struct Frame {
   Frame& operator=(const Frame&) = delete;
   ~Frame() { innermost = parent; }
 
-  // If so, its time is in that op's total already.
+  // Whether another call of this op is running it, and so counts its time in
+  // the op's total already.
   bool IsInsideSameOp() const {
     for (const Frame* frame = parent; frame != nullptr; frame = frame->parent) {
       if (frame->op == op) return true;
@@ -117,18 +117,17 @@ void Record(const OpCall& call, const Frame& frame, Clock::time_point start,
   }
 }
 
-}  // namespace
-
-void RunProfiled(const OpCall& call, absl::FunctionRef<void()> run) {
+void RunProfiled(const OpCall& call, OpRunner run) {
   Frame frame(call.op);
   const Clock::time_point start = Clock::now();
-  run();
+  run(call);
   Record(call, frame, start, Clock::now());
   // So that the parent's own time leaves out the cost of recording.
   if (frame.parent != nullptr)
     frame.parent->in_children += Clock::now() - start;
 }
 
+}  // namespace
 }  // namespace internal
 
 Profiler::Profiler(ProfilerOptions options)
@@ -144,7 +143,7 @@ Profiler::Profiler(ProfilerOptions options)
                        "another profiler is recording; Stop it first");
   }
   internal::active = recording_.get();
-  internal::profiling = true;
+  internal::profiler_hook = internal::RunProfiled;
 }
 
 Profiler::~Profiler() { Stop(); }
@@ -153,7 +152,7 @@ void Profiler::Stop() {
   const std::lock_guard lock(internal::recording_mutex);
   if (internal::active != recording_.get()) return;
   internal::active = nullptr;
-  internal::profiling = false;
+  internal::profiler_hook = nullptr;
 }
 
 std::vector<OpProfile> Profiler::ops() const {

@@ -12,6 +12,7 @@
 
 #include "src/core/fail.h"
 #include "src/core/fork.h"
+#include "src/core/host.h"
 #include "src/core/level.h"
 #include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
@@ -51,8 +52,7 @@ Graph WithoutCustomRules(Graph graph) {
 
 bool OnlyReadsVariables(const Graph& graph) {
   return std::ranges::all_of(graph.nodes, [](const Graph::Node& node) {
-    return node.op->num_variables == 0 ||
-           node.op->name == std::string_view("ReadVariable");
+    return node.op->num_variables == 0 || node.op == &kReadVariable;
   });
 }
 
@@ -104,12 +104,12 @@ class Entry {
   }
 
   // What runs the graph on these concrete inputs.
-  const Executable& Prepared(const HostCompiler& compiler,
+  const Executable& Prepared(const GraphCompiler& compiler,
                              Inputs inputs) const {
     if (uses_devices_ || (DevicesInUse() && NeedsPlacement(inputs)))
       return placed_.Get(
           [&] { return PlaceProgram(WithoutCustomRules(graph_), compiler); });
-    return on_host_.Get([&] { return compiler(as_traced_); });
+    return on_host_.Get([&] { return compiler(as_traced_, HostBackend()); });
   }
 
  private:
@@ -373,7 +373,7 @@ class TraceCache::State {
   }
 
   const TraceOptions options_;
-  const HostCompiler compiler_;
+  const GraphCompiler compiler_;
   RobustMutex rechecking_;
   Mutex mutex_;
   Entries entries_;  // The most recently used first.

@@ -1,6 +1,7 @@
 #include "tapeflow/graph/traced_graph.h"
 
 #include "src/core/fail.h"
+#include "src/core/host.h"
 #include "src/core/variable_handle.h"
 #include "src/graph/interpreter.h"
 #include "src/graph/placed_program.h"
@@ -146,8 +147,8 @@ TracedGraph TracedGraph::Optimized(OptimizeOptions options) const {
                        "the graph uses devices, and each of those optimises "
                        "its own share when the function is called");
   }
-  return {as_traced_,
-          internal::FindEngine("Optimized", "compiler", options)(as_traced_)};
+  return {as_traced_, internal::FindEngine("Optimized", "compiler", options)(
+                          as_traced_, internal::HostBackend())};
 }
 
 }  // namespace tapeflow

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "src/compiler/memory/memory_plan.h"
+#include "src/core/host.h"
 #include "src/core/pool.h"
 #include "tests/compiler/compiler_testing.h"
 #include "tests/support/catch.h"
@@ -22,15 +23,17 @@ TEST_CASE("Buffers are reused", "[compiler]") {
     return Tensors{y};
   };
   const TracedGraph graph = Compiled(f, {Normal({8, 100})});
-  CHECK(internal::MemoryPlan(internal::GraphIndex(graph.graph())).arena_bytes ==
-        2 * 8 * 100 * 8);
+  CHECK(internal::MemoryPlan(internal::GraphIndex(graph.graph()),
+                             internal::HostBackend().target())
+            .arena_bytes == 2 * 8 * 100 * 8);
 }
 
 TEST_CASE("A large elementwise op writes over an input that dies",
           "[compiler]") {
   const auto arena_bytes = [](const FlatFunction& f) {
     const TracedGraph graph = Compiled(f, {Normal({64, 100})});
-    return internal::MemoryPlan(internal::GraphIndex(graph.graph()))
+    return internal::MemoryPlan(internal::GraphIndex(graph.graph()),
+                                internal::HostBackend().target())
         .arena_bytes;
   };
   constexpr int64_t kBytes = int64_t{64} * 100 * 8;

@@ -5,26 +5,23 @@
 #include <numeric>
 #include <ranges>
 
-#include "src/backends/cpu/interpreter/tile_program.h"
-#include "src/backends/cpu/kernels/kernels.h"
-#include "src/backends/cpu/runtime/host_tensor.h"
-#include "src/compiler/known_ops.h"
+#include "src/compiler/node_kinds.h"
+#include "src/compiler/schedule/region_ops.h"
+#include "src/core/axis_split.h"
 #include "src/core/pool.h"
+#include "src/core/variable_handle.h"
 #include "src/ops/nn/optimizer.h"
+#include "tapeflow/ops/shape.h"
+#include "tapeflow/ops/variable.h"
 
 namespace tapeflow::internal {
 namespace {
-
-// A kernel keeps nothing of its inputs. Any other op may hand one on.
-bool HasKernel(const Node& node) {
-  return node.op == &kFused || cpu::BuiltInKernels().Find(*node.op) != nullptr;
-}
 
 bool IsSmall(const GraphIndex& index, ValueId value) {
   return index.shape(value).num_elements() <= MemoryPlan::kMaxPinnedElements;
 }
 
-// And so is whatever it is a view of.
+// Whether a value is small, and so is whatever it is a view of.
 bool IsSmallThroughout(const GraphIndex& index, ValueId value) {
   while (IsSmall(index, value)) {
     const Node* producer = index.producer(value);
@@ -34,14 +31,18 @@ bool IsSmallThroughout(const GraphIndex& index, ValueId value) {
   return false;
 }
 
-std::vector<bool> FindPlannable(const GraphIndex& index, bool pins) {
+// For each value, whether it can lie in the arena: nothing keeps it after the
+// call.
+std::vector<bool> FindPlannable(const GraphIndex& index,
+                                const CompilerTarget& target, bool pins) {
   const Graph& graph = index.graph();
   std::vector<bool> escapes(graph.values.size());
   std::vector<bool> plannable(graph.values.size());
   for (const ValueId output : graph.outputs)
     escapes[output] = !pins || !IsSmallThroughout(index, output);
   for (const Node& node : std::views::reverse(graph.nodes)) {
-    if (IsView(node) ? escapes[node.outputs[0]] : !HasKernel(node)) {
+    const bool has_kernel = node.op == &kFused || target.has_kernel(*node.op);
+    if (IsView(node) ? escapes[node.outputs[0]] : !has_kernel) {
       for (const ValueId input : node.inputs) escapes[input] = true;
     } else if (!IsView(node) &&
                (node.op == &kFused || node.outputs.size() == 1)) {
@@ -74,8 +75,9 @@ std::vector<Home> FindHomes(const GraphIndex& index,
   for (ValueId value = 0; value < std::ssize(graph.values); ++value)
     homes.push_back({value});
   for (const Node& node : std::views::reverse(graph.nodes)) {
-    if (node.op != Known().concat || !plannable[node.outputs[0]] ||
-        cpu::AxisSplit(index.shape(node.outputs[0]), IntAttribute(node, 0))
+    if (node.op != &kConcat || !plannable[node.outputs[0]] ||
+        AxisSplit(index.shape(node.outputs[0]),
+                  AttributesOf<ConcatAttributes>(node).axis)
                 .outer != 1)
       continue;
     Home next = homes[node.outputs[0]];
@@ -143,13 +145,13 @@ bool MayOverwrite(const GraphIndex& index, const std::vector<Home>& homes,
   // Only a reshape keeps the elements of the owner in their order.
   while (source != owner) {
     const Node* view = index.producer(source);
-    if (view == nullptr || view->op != Known().reshape) return false;
+    if (view == nullptr || view->op != &kReshape) return false;
     source = view->inputs[0];
   }
   // In an op's own loop, a narrow row's load would wait for the last store.
   constexpr int64_t kMinColumns = 16;
   if (node.op != &kFused) return type.shape[-1] >= kMinColumns;
-  return TileProgramOf(node.attributes).MayOverwrite(input, output);
+  return FusedRegionOf(node.attributes).MayOverwrite(input, output);
 }
 
 // Whether the variable can take its new value at `from` and not at the Assign
@@ -172,7 +174,7 @@ std::vector<MemoryPlan::InPlace> FindInPlace(const GraphIndex& index) {
   const auto& nodes = index.graph().nodes;
   std::vector<MemoryPlan::InPlace> updates;
   for (NodeId id = 0; id < std::ssize(nodes); ++id) {
-    if (nodes[id].op != Known().assign) continue;
+    if (nodes[id].op != &kAssign) continue;
     const ValueId variable = nodes[id].inputs[0];
     const ValueId value = nodes[id].inputs[1];
     const NodeId maker = index.producer_id(value);
@@ -185,11 +187,11 @@ std::vector<MemoryPlan::InPlace> FindInPlace(const GraphIndex& index) {
     for (size_t input = 0; input < fused.inputs.size(); ++input) {
       const ValueId old_value = fused.inputs[input];
       const Node* read = index.producer(old_value);
-      if (read != nullptr && read->op == Known().read_variable &&
+      if (read != nullptr && read->op == &kReadVariable &&
           read->inputs[0] == variable &&
           index.users(old_value).back() == maker &&
           !index.is_output(old_value) &&
-          TileProgramOf(fused.attributes).MayOverwrite(input, output)) {
+          FusedRegionOf(fused.attributes).MayOverwrite(input, output)) {
         updates.push_back({maker, variable, old_value, value});
         break;
       }
@@ -201,20 +203,21 @@ std::vector<MemoryPlan::InPlace> FindInPlace(const GraphIndex& index) {
 
 }  // namespace
 
-MemoryPlan::MemoryPlan(const GraphIndex& index, bool pins)
+MemoryPlan::MemoryPlan(const GraphIndex& index, const CompilerTarget& target,
+                       bool pins)
     : pins(pins),
       offsets(index.graph().values.size(), -1),
       in_place(FindInPlace(index)) {
   const Graph& graph = index.graph();
-  std::vector<bool> plannable = FindPlannable(index, pins);
+  std::vector<bool> plannable = FindPlannable(index, target, pins);
   Arena arena;
   for (ValueId value = 0; pins && value < std::ssize(graph.values); ++value) {
     if (!plannable[value] || !IsSmall(index, value)) continue;
     const TensorType& type = index.type(value);
-    offsets[value] =
-        arena
-            .Take(PaddedToTiles(type.shape.num_elements()) * SizeOf(type.dtype))
-            .offset;
+    offsets[value] = arena
+                         .Take(target.padded_size(type.shape.num_elements()) *
+                               SizeOf(type.dtype))
+                         .offset;
     plannable[value] = false;
   }
 
@@ -254,9 +257,9 @@ MemoryPlan::MemoryPlan(const GraphIndex& index, bool pins)
     std::ranges::for_each(node.inputs, release);
   }
   // A tile may start in a view and read past its end.
-  arena_bytes =
-      arena.size() +
-      (pins ? PaddedToTiles(kMaxPinnedElements) * SizeOf(DType::kFloat64) : 0);
+  arena_bytes = arena.size() + (pins ? target.padded_size(kMaxPinnedElements) *
+                                           SizeOf(DType::kFloat64)
+                                     : 0);
 }
 
 }  // namespace tapeflow::internal

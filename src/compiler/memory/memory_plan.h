@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "src/compiler/graph_index.h"
+#include "src/compiler/target.h"
 
 namespace tapeflow::internal {
 
@@ -16,7 +17,8 @@ struct MemoryPlan {
   // A plan that `pins` is for the body of a loop. Each small value, be it an
   // input, a constant or an output, then has a place of its own in the arena,
   // padded to whole tiles, unless it could outlive the step.
-  explicit MemoryPlan(const GraphIndex& index, bool pins = false);
+  MemoryPlan(const GraphIndex& index, const CompilerTarget& target,
+             bool pins = false);
 
   // A fused output that is assigned to a variable, and may be written over the
   // variable's old value if nothing else holds that.

@@ -6,7 +6,7 @@
 
 #include "absl/hash/hash.h"
 #include "src/compiler/graph_index.h"
-#include "src/compiler/known_ops.h"
+#include "src/compiler/node_kinds.h"
 #include "src/compiler/passes.h"
 #include "src/core/hash_map.h"
 #include "src/graph/graph_equality.h"

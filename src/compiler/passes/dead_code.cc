@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "src/compiler/known_ops.h"
+#include "src/compiler/node_kinds.h"
 #include "src/compiler/passes.h"
 #include "src/ops/control/loop_ops.h"
 

@@ -2,23 +2,25 @@
 #include <map>
 #include <utility>
 
-#include "src/backends/cpu/runtime/isa.h"
-#include "src/backends/cpu/simd/tile_kernels.h"
 #include "src/compiler/passes.h"
 #include "src/compiler/passes/rewriter.h"
 #include "src/compiler/schedule/region_limits.h"
 #include "src/core/hash_map.h"
+#include "src/core/variable_handle.h"
 #include "src/graph/tracer.h"
 #include "src/ops/collective/component_number.h"
+#include "src/ops/math/elementwise_def.h"
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/creation.h"
+#include "tapeflow/ops/reduction.h"
+#include "tapeflow/ops/variable.h"
 
 namespace tapeflow::internal {
 namespace {
 
-// A partial that is a few instructions of the tile machine is better in pieces:
+// A partial that is a few instructions of the target is better in pieces:
 // they stay in registers, and other partials may share them.
-bool FusesBetterExpanded(const Node& node) {
+bool FusesBetterExpanded(const Node& node, const CompilerTarget& target) {
   constexpr size_t kMaxPieces = 4;
   const Graph expansion =
       TraceGraph(std::vector<Graph::Value>(node.inputs.size()),
@@ -28,19 +30,16 @@ bool FusesBetterExpanded(const Node& node) {
                                     absl::MakeSpan(outputs)});
                    return outputs;
                  });
-  const cpu::TileMachine& machine = cpu::Kernels().tile->machines[0][0];
   return expansion.nodes.size() <= kMaxPieces &&
          std::ranges::all_of(expansion.nodes, [&](const Node& piece) {
-           const int position = FormulaPosition(piece);
-           return position >= 0 && (machine.unary[position] != nullptr ||
-                                    machine.binary[position][0][0] != nullptr);
+           return target.has_instruction(*piece.op);
          });
 }
 
-// Such a sum joins the map's region if the cast is an op of its own, and then
-// neither the narrow integers nor the wide ones are stored.
+// Whether the node sums a map of narrow integers. If the cast that widens them
+// is an op of its own, the sum joins the map's region and neither is stored.
 bool SumsNarrowMap(const Rewriter& rewriter, const Node& node) {
-  if (node.op != Known().sum) return false;
+  if (node.op != &kSum) return false;
   const Node* producer = rewriter.producer(node.inputs[0]);
   const DType dtype = rewriter.type(node.inputs[0]).dtype;
   return producer != nullptr && IsMap(*producer) &&
@@ -50,20 +49,17 @@ bool SumsNarrowMap(const Rewriter& rewriter, const Node& node) {
 
 }  // namespace
 
-Graph Lower(const Graph& graph) {
-  const KnownOps& ops = Known();
+Graph Lower(const Graph& graph, const CompilerTarget& target) {
   Rewriter rewriter(graph);
   std::map<std::pair<int64_t, int64_t>, bool> expands;
   HashMap<ValueId, Tensor> known_values;
   return rewriter.Run([&](const Node& node) {
-    if (node.op == ops.stop_gradient || node.op == ops.detach ||
-        node.op == ops.custom_gradient || node.op == ops.split) {
-      return rewriter.Copy(node, node.op->run);
-    }
-    if (node.op == ops.scale_by_partial) {
+    if (node.op->only_for_gradients) return rewriter.Copy(node, node.op->run);
+    if (node.op == &kScaleByPartial) {
+      const auto partial = AttributesOf<PartialAttributes>(node);
       const auto [entry, is_new] =
-          expands.try_emplace({IntAttribute(node, 0), IntAttribute(node, 1)});
-      if (is_new) entry->second = FusesBetterExpanded(node);
+          expands.try_emplace({partial.formula, partial.operand});
+      if (is_new) entry->second = FusesBetterExpanded(node, target);
       if (entry->second) return rewriter.Copy(node, node.op->expand);
     }
     if (SumsNarrowMap(rewriter, node)) {
@@ -76,7 +72,7 @@ Graph Lower(const Graph& graph) {
       rewriter[node.outputs[0]] = Scalar(ComponentNumberHere(node.attributes));
       return;
     }
-    if (node.op == ops.read_variable) {
+    if (node.op == &kReadVariable) {
       Tensor& known = known_values[node.inputs[0]];
       if (!known.defined())
         known = Apply(*node.op, {&rewriter[node.inputs[0]]});
@@ -86,7 +82,7 @@ Graph Lower(const Graph& graph) {
     rewriter.Copy(node);
     if (!IsEffect(node)) return;
     for (const ValueId input : node.inputs) known_values.erase(input);
-    if (node.op == ops.assign)
+    if (node.op == &kAssign)
       known_values[node.inputs[0]] = rewriter[node.inputs[1]];
   });
 }

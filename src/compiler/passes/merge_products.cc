@@ -78,7 +78,8 @@ class ProductMerger {
     return true;
   }
 
-  // [A₁; A₂; ...] W, for the products whose A does not wait for this one.
+  // Computes [A₁; A₂; ...] W for this product and the later ones with the same
+  // W whose A does not depend on it.
   void VisitProduct(const Node& product) {
     const std::vector<const Node*>& peers = sharing_[KeyOf(product)];
     const auto has_few_rows = [&](const Node* node) {
@@ -106,7 +107,8 @@ class ProductMerger {
       b = copy;
       transpose_b = false;
     }
-    const Tensor all = Apply(*product.op, {&a, &b}, {false, transpose_b});
+    const Tensor all = Apply(*product.op, {&a, &b},
+                             ToList(MatMulOptions{.transpose_b = transpose_b}));
     int64_t start = 0;
     for (size_t i = 0; i < merged.size(); start += rows[i++].shape()[0]) {
       rewriter_[merged[i]->outputs[0]] =
@@ -115,18 +117,19 @@ class ProductMerger {
     }
   }
 
-  // A term of a sum that is only part of a longer one.
+  // Whether `value` is a sum whose only use is as a term of a longer one.
   bool IsInnerSum(ValueId value) const {
     if (!rewriter_.has_one_use(value)) return false;
     const Node& user = rewriter_.graph().nodes[rewriter_.users(value)[0]];
     return IsSumOfWeightGradients(user);
   }
 
-  // Aᵀ G with few rows. Only a gradient's accumulation, never a user's sum, may
-  // be reordered, and so the product must be one of the chain rule.
+  // Whether `value` is Aᵀ G with few rows. Only a gradient's accumulation,
+  // never a user's sum, may be reordered, and so the product must be one of the
+  // chain rule.
   bool IsWeightGradient(ValueId value) const {
     const Node* node = rewriter_.producer(value);
-    return node != nullptr && node->op == Known().chain_matmul &&
+    return node != nullptr && node->op == &kChainMatMul &&
            IsMatrixProduct(*node) && TransposesA(*node) &&
            !TransposesB(*node) && rewriter_.has_one_use(value) &&
            rewriter_.shape(node->inputs[0])[0] <= kFewRows;

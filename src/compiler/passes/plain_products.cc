@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <ranges>
 
-#include "src/compiler/known_ops.h"
+#include "src/compiler/node_kinds.h"
 
 namespace tapeflow::internal {
 namespace {

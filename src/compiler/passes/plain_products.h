@@ -14,7 +14,7 @@
 
 namespace tapeflow::internal {
 
-// Both are by value.
+// Both lists have an entry for each value of the region.
 struct PlainProducts {
   // A NaN here would reach a total or a watched value.
   std::vector<bool> is_covered;

@@ -4,7 +4,9 @@
 #include "src/compiler/passes.h"
 #include "src/compiler/passes/rewriter.h"
 #include "src/core/schema.h"
+#include "src/ops/math/elementwise_def.h"
 #include "src/ops/nn/pooling.h"
+#include "tapeflow/ops/reduction.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -13,9 +15,9 @@ bool IsPool(const Node* node, PoolOp op) {
   return node != nullptr && node->op == &kPoolingOps[op];
 }
 
-class Pooler {
+class PooledGradientPass {
  public:
-  explicit Pooler(const Graph& graph)
+  explicit PooledGradientPass(const Graph& graph)
       : rewriter_(graph), puts_(graph.values.size()) {}
 
   Graph Run() {
@@ -26,7 +28,8 @@ class Pooler {
   }
 
  private:
-  // A value that is `pooled`, put where `choose` chose.
+  // Describes a value that is zero but for the entries of `pooled`, which the
+  // node `put` has put at the places that the node `choose` chose.
   struct Put {
     Tensor pooled;
     const Node* put = nullptr;
@@ -35,11 +38,12 @@ class Pooler {
 
   void NotePut(const Node& put) {
     const Node* choose = rewriter_.producer(put.inputs[1]);
-    // Only the first attribute, the result's sizes, may differ.
-    if (IsPool(choose, kPoolChoose) &&
-        rewriter_.shape(choose->inputs[0]) == rewriter_.shape(put.outputs[0]) &&
-        std::equal(put.attributes.begin() + 1, put.attributes.end(),
-                   choose->attributes.begin() + 1)) {
+    if (!IsPool(choose, kPoolChoose)) return;
+    const auto ours = AttributesOf<PoolSettings>(put);
+    const auto theirs = AttributesOf<PoolSettings>(*choose);
+    if (rewriter_.shape(choose->inputs[0]) == rewriter_.shape(put.outputs[0]) &&
+        ours.window == theirs.window && ours.strides == theirs.strides &&
+        ours.padding == theirs.padding) {
       puts_[put.outputs[0]] = {rewriter_[put.inputs[0]], &put, choose};
     }
   }
@@ -50,8 +54,8 @@ class Pooler {
     const PoolSettings settings = FromList<PoolSettings>(put.put->attributes);
     return std::ranges::equal(settings.window, settings.strides,
                               std::less_equal()) ||
-           (node.op == Known().scale_by_partial &&
-            IntAttribute(node, 0) ==
+           (node.op == &kScaleByPartial &&
+            AttributesOf<PartialAttributes>(node).formula ==
                 formula::ElementwiseOps::IndexOf<formula::Relu>());
   }
 
@@ -66,7 +70,7 @@ class Pooler {
   }
 
   bool MoveChainRule(const Node& node) {
-    if (node.op != Known().scale_by_partial && !Is<formula::ChainMul>(node))
+    if (node.op != &kScaleByPartial && !Is<formula::ChainMul>(node))
       return false;
     Put put = puts_[node.inputs[0]];
     const auto fits = [&](ValueId input) {
@@ -88,11 +92,12 @@ class Pooler {
   }
 
   bool MoveSum(const Node& node) {
-    if (node.op != Known().sum) return false;
+    if (node.op != &kSum) return false;
     const Put& put = puts_[node.inputs[0]];
     if (put.put == nullptr) return false;
     for (int64_t axis = 1; axis + 1 < put.pooled.rank(); ++axis) {
-      if (std::ranges::count(std::get<Dims>(node.attributes[0]), axis) == 0)
+      if (std::ranges::count(AttributesOf<ReduceAttributes>(node).axes, axis) ==
+          0)
         return false;
     }
     rewriter_[node.outputs[0]] =
@@ -106,6 +111,8 @@ class Pooler {
 
 }  // namespace
 
-Graph KeepGradientsPooled(const Graph& graph) { return Pooler(graph).Run(); }
+Graph KeepGradientsPooled(const Graph& graph) {
+  return PooledGradientPass(graph).Run();
+}
 
 }  // namespace tapeflow::internal

@@ -8,7 +8,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "src/compiler/graph_index.h"
-#include "src/compiler/known_ops.h"
+#include "src/compiler/node_kinds.h"
 #include "src/graph/replay.h"
 
 namespace tapeflow::internal {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "src/compiler/graph_index.h"
-#include "src/compiler/known_ops.h"
+#include "src/compiler/node_kinds.h"
 #include "src/compiler/passes.h"
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/creation.h"
@@ -18,7 +18,7 @@ constexpr int64_t kMaxShifted = int64_t{1} << 17;
 
 void ExpandShift(const OpCall& call) {
   const Tensor& x = call.input(0);
-  const bool takes_next = call.attribute<bool>(0);
+  const bool takes_next = AttributesOf<ShiftAttributes>(call).takes_next;
   const Tensor edge =
       call.inputs.size() > 1 ? call.input(1) : Zeros({1}, x.dtype());
   const Tensor rest = SliceCount(x, 0, takes_next ? 1 : 0, 1, x.size() - 1);
@@ -27,26 +27,30 @@ void ExpandShift(const OpCall& call) {
 
 // `node` as a shift, if it puts all of a vector but one end at the other end.
 std::optional<Node> AsShift(const GraphIndex& index, const Node& node) {
-  const bool is_concat = node.op == Known().concat && node.inputs.size() == 2;
-  if (!is_concat && (node.op != Known().unslice || IntAttribute(node, 2) != 1))
+  const bool is_concat = node.op == &kConcat && node.inputs.size() == 2;
+  const auto padded = [&] {
+    return AttributesOf<UnsliceAttributes>(node).places;
+  };
+  if (!is_concat && (node.op != &kUnslice || padded().step != 1))
     return std::nullopt;
   const TensorType& type = index.type(node.outputs[0]);
   if (type.shape.size() != 1 || !IsFloating(type.dtype) || type.shape[0] < 3 ||
       type.shape[0] > kMaxShifted)
     return std::nullopt;
-  const bool takes_next = is_concat ? index.shape(node.inputs[1])[0] == 1
-                                    : IntAttribute(node, 1) == 0;
+  const bool takes_next =
+      is_concat ? index.shape(node.inputs[1])[0] == 1 : padded().start == 0;
   const Node* slice =
       index.producer(node.inputs[is_concat && !takes_next ? 1 : 0]);
-  if (slice == nullptr || slice->op != Known().slice ||
-      index.shape(slice->inputs[0]) != type.shape ||
-      IntAttribute(*slice, 1) != (takes_next ? 1 : 0) ||
-      IntAttribute(*slice, 2) != 1 ||
-      IntAttribute(*slice, 3) != type.shape[0] - 1)
+  if (slice == nullptr || slice->op != &kSlice ||
+      index.shape(slice->inputs[0]) != type.shape)
+    return std::nullopt;
+  const auto [places, count] = AttributesOf<SliceAttributes>(*slice);
+  if (places.start != (takes_next ? 1 : 0) || places.step != 1 ||
+      count != type.shape[0] - 1)
     return std::nullopt;
   Node shift = {&kShiftByOne,
                 {slice->inputs[0]},
-                {takes_next},
+                NodeAttributes(ShiftAttributes{takes_next}),
                 node.outputs,
                 node.origin};
   if (is_concat) shift.inputs.push_back(node.inputs[takes_next ? 1 : 0]);
@@ -61,22 +65,21 @@ bool AdjoinsMap(const GraphIndex& index, const Node& shift) {
          });
 }
 
-constexpr const char* kShiftAttributes[] = {"takes_next"};
-
 }  // namespace
 
-constinit const OpDef kShiftByOne = {
+constinit const Schema<ShiftAttributes> kShiftByOne({
     .name = "ShiftByOne",
     .num_inputs = kVariadic,
-    .attribute_names = kShiftAttributes,
     .infer = [](const OpCall& call, int) { return call.input(0).type(); },
     .run = ExpandShift,
     .expand = ExpandShift,
-};
+    .may_fail = false,
+});
 
 void FindShifts(Graph& graph) {
   const GraphIndex index(graph);
-  // Only a region's own dtype has the instruction, so it must have no other.
+  // A region can shift only in the dtype of its machine. So a vector is shifted
+  // only if all the floating maps of its length have its dtype.
   std::set<std::pair<int64_t, DType>> mapped;
   for (const Node& node : graph.nodes) {
     if (!IsMap(node)) continue;

@@ -5,9 +5,10 @@
 #include <utility>
 #include <vector>
 
-#include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/compiler/passes.h"
 #include "src/compiler/passes/rewriter.h"
+#include "src/core/host.h"
+#include "src/core/level.h"
 #include "src/ops/primitives.h"
 #include "src/ops/reduce/share_among_ties.h"
 #include "tapeflow/ops/creation.h"
@@ -26,29 +27,29 @@ bool IsConstant(const Tensor& x) {
 Tensor RepeatedElement(const Tensor& x) {
   if (x.size() <= 1) return x;
   const int64_t bytes = SizeOf(x.dtype());
-  const cpu::HostHandle& host = cpu::Host(x);
+  const auto& host = As<HostHandle>(x);
   const bool repeats =
       host.dense() ? std::memcmp(host.data(), host.data() + bytes,
                                  (x.size() - 1) * bytes) == 0
-                   : std::ranges::all_of(cpu::StridesOf(x), [](int64_t stride) {
-                       return stride == 0;
-                     });
+                   : std::count(host.strides(), host.strides() + x.rank(), 0) ==
+                         x.rank();
   return repeats ? CopyOf(x.dtype(), host.data(), 1, {}) : x;
 }
 
-// Tells 0 from -0.
+// Whether `x` is a constant that holds only `number`. It tells 0 from -0.
 bool IsNumber(const Tensor& x, double number) {
   if (!IsConstant(x) || x.size() != 1 || !IsFloating(x.dtype())) return false;
-  const double value = VisitFloating(
-      x.dtype(), [&]<class T>(T) -> double { return *cpu::Data<T>(x); });
+  const double value = VisitFloating(x.dtype(), [&]<class T>(T) -> double {
+    return *reinterpret_cast<const T*>(As<HostHandle>(x).data());
+  });
   return value == number && std::signbit(value) == std::signbit(number);
 }
 
 // What is known of a value.
 struct Facts {
-  Tensor core;        // A smaller tensor that broadcasts to it.
-  Tensor negative;    // Its core is minus this.
-  Tensor transposed;  // It is this with the last two axes swapped.
+  Tensor unbroadcast;  // A smaller tensor that broadcasts to it.
+  Tensor negative;     // That smaller tensor is minus this.
+  Tensor transposed;   // It is this with the last two axes swapped.
   // It is a sum of Unslices along this axis, of so many places in all.
   int64_t padded_axis = -1;
   int64_t padded_places = 0;
@@ -66,7 +67,7 @@ class Simplifier {
       if (!simpler.defined()) return rewriter_.Copy(node);
       rewriter_[node.outputs[0]] =
           BroadcastTo(simpler, rewriter_.shape(node.outputs[0]));
-      if (!IsConstant(simpler)) facts_[node.outputs[0]].core = simpler;
+      if (!IsConstant(simpler)) facts_[node.outputs[0]].unbroadcast = simpler;
     });
   }
 
@@ -74,46 +75,48 @@ class Simplifier {
   // The node's output, or a tensor that broadcasts to it; undefined to keep the
   // node.
   Tensor Visit(const Node& node) {
-    const KnownOps& ops = Known();
     if (IsMap(node)) return VisitMap(node);
     if (IsProduct(node)) return FoldTransposes(node);
-    if (node.op == ops.slice) return VisitSlice(node);
-    if (node.op == ops.broadcast_to) return Core(node.inputs[0]);
-    if (node.op == ops.concat && node.inputs.size() == 1)
+    if (node.op == &kSlice) return VisitSlice(node);
+    if (node.op == &kBroadcastTo) return Unbroadcast(node.inputs[0]);
+    if (node.op == &kConcat && node.inputs.size() == 1)
       return rewriter_[node.inputs[0]];
     Facts& facts = facts_[node.outputs[0]];
-    if (node.op == ops.unslice && IntAttribute(node, 2) == 1) {
-      facts.padded_axis = IntAttribute(node, 0);
-      facts.padded_places = rewriter_.shape(node.inputs[0])[facts.padded_axis];
+    if (node.op == &kUnslice) {
+      const StridedPlaces places = AttributesOf<UnsliceAttributes>(node).places;
+      if (places.step != 1) return {};
+      facts.padded_axis = places.axis;
+      facts.padded_places = rewriter_.shape(node.inputs[0])[places.axis];
     }
-    if (node.op == ops.transpose &&
-        SwapsLastTwo(std::get<Dims>(node.attributes[0]))) {
+    if (node.op == &kTranspose &&
+        SwapsLastTwo(AttributesOf<TransposeAttributes>(node).permutation)) {
       facts.transposed = rewriter_[node.inputs[0]];
       return facts_[node.inputs[0]].transposed;
     }
-    if (node.op == ops.reshape) {
+    if (node.op == &kReshape) {
       ValueId source = node.inputs[0];
-      if (Core(source).rank() == 0) return Core(source);
+      if (Unbroadcast(source).rank() == 0) return Unbroadcast(source);
       const Node* producer = rewriter_.producer(source);
-      if (producer != nullptr && producer->op == ops.reshape)
+      if (producer != nullptr && producer->op == &kReshape)
         source = producer->inputs[0];
       return Reshape(rewriter_[source], rewriter_.shape(node.outputs[0]));
     }
     return {};
   }
 
-  const Tensor& Core(ValueId value) {
-    Tensor& core = facts_[value].core;
-    if (!core.defined())
-      core = IsConstant(rewriter_[value]) ? RepeatedElement(rewriter_[value])
-                                          : rewriter_[value];
-    return core;
+  const Tensor& Unbroadcast(ValueId value) {
+    Tensor& unbroadcast = facts_[value].unbroadcast;
+    if (!unbroadcast.defined())
+      unbroadcast = IsConstant(rewriter_[value])
+                        ? RepeatedElement(rewriter_[value])
+                        : rewriter_[value];
+    return unbroadcast;
   }
 
   // Works on the operands before they are broadcast.
   Tensor VisitMap(const Node& node) {
     if (Is<formula::Neg>(node)) {
-      facts_[node.outputs[0]].negative = Core(node.inputs[0]);
+      facts_[node.outputs[0]].negative = Unbroadcast(node.inputs[0]);
       if (const Tensor& twice = facts_[node.inputs[0]].negative;
           twice.defined())
         return twice;
@@ -121,19 +124,20 @@ class Simplifier {
     if (node.inputs.size() == 2) {
       if (Tensor simpler = VisitBinary(node); simpler.defined()) return simpler;
     }
-    InputList cores;
-    for (const ValueId input : node.inputs) cores.push_back(&Core(input));
-    return Apply(*node.op, cores, node.attributes);
+    InputList operands;
+    for (const ValueId input : node.inputs)
+      operands.push_back(&Unbroadcast(input));
+    return Apply(*node.op, operands, node.attributes);
   }
 
   Tensor VisitBinary(const Node& node) {
-    const Tensor& a = Core(node.inputs[0]);
-    const Tensor& b = Core(node.inputs[1]);
+    const Tensor& a = Unbroadcast(node.inputs[0]);
+    const Tensor& b = Unbroadcast(node.inputs[1]);
     const Tensor& minus_a = facts_[node.inputs[0]].negative;
     const Tensor& minus_b = facts_[node.inputs[1]].negative;
     const auto same_as = [&](size_t input) {
       facts_[node.outputs[0]].negative = facts_[node.inputs[input]].negative;
-      return Core(node.inputs[input]);
+      return Unbroadcast(node.inputs[input]);
     };
     if (Is<formula::ChainMul>(node) && (IsNumber(a, 0) || IsNumber(b, 0)))
       return Zeros({}, a.dtype());
@@ -150,12 +154,12 @@ class Simplifier {
     if (!Is<formula::Add>(node)) return {};
     if (minus_b.defined()) return a - minus_b;
     if (minus_a.defined()) return b - minus_a;
-    if (Tensor sum = AddToShares(node); sum.defined()) return sum;
+    if (Tensor sum = AddToExtremumGradient(node); sum.defined()) return sum;
     return JoinPadded(node);
   }
 
   // The gradient of an extremum is mostly zeros, which need not be stored.
-  Tensor AddToShares(const Node& add) {
+  Tensor AddToExtremumGradient(const Node& add) {
     for (const int side : {0, 1}) {
       const Node* shares = rewriter_.producer(add.inputs[side]);
       const Tensor& other = rewriter_[add.inputs[1 - side]];
@@ -194,8 +198,9 @@ class Simplifier {
     for (std::vector<const Node*> pending = {&add}; !pending.empty();) {
       const Node& node = *pending.back();
       pending.pop_back();
-      if (node.op == Known().unslice) {
-        pieces.emplace_back(IntAttribute(node, 1), node.inputs[0]);
+      if (node.op == &kUnslice) {
+        pieces.emplace_back(AttributesOf<UnsliceAttributes>(node).places.start,
+                            node.inputs[0]);
       } else {
         for (const ValueId input : node.inputs)
           pending.push_back(rewriter_.producer(input));
@@ -212,7 +217,7 @@ class Simplifier {
     return Concat(parts, axis);
   }
 
-  static bool SwapsLastTwo(const Dims& permutation) {
+  static bool SwapsLastTwo(absl::Span<const int64_t> permutation) {
     const int64_t rank = std::ssize(permutation);
     return rank >= 2 && permutation[rank - 2] == rank - 1 &&
            permutation[rank - 1] == rank - 2 &&
@@ -225,19 +230,18 @@ class Simplifier {
     return Apply(*product.op,
                  {a.defined() ? &a : &rewriter_[product.inputs[0]],
                   b.defined() ? &b : &rewriter_[product.inputs[1]]},
-                 {TransposesA(product) != a.defined(),
-                  TransposesB(product) != b.defined()});
+                 ToList(MatMulOptions{TransposesA(product) != a.defined(),
+                                      TransposesB(product) != b.defined()}));
   }
 
   Tensor VisitSlice(const Node& slice) {
     const ValueId whole = slice.inputs[0];
-    const int64_t axis = IntAttribute(slice, 0);
-    const int64_t start = IntAttribute(slice, 1);
-    const int64_t step = IntAttribute(slice, 2);
-    const int64_t count = IntAttribute(slice, 3);
+    const auto attributes = AttributesOf<SliceAttributes>(slice);
+    const auto [axis, start, step] = attributes.places;
+    const int64_t count = attributes.count;
     if (step == 1 && count == rewriter_.shape(whole)[axis])
       return rewriter_[whole];
-    if (Core(whole).rank() == 0) return Core(whole);
+    if (Unbroadcast(whole).rank() == 0) return Unbroadcast(whole);
     const Node* producer = rewriter_.producer(whole);
     if (producer == nullptr) return {};
     // The columns of a product that nothing reads need not be computed.
@@ -250,9 +254,9 @@ class Simplifier {
                    producer->attributes);
     }
     // Equal parts, as in a stack, are found without a search.
-    if (producer->op == Known().concat && IntAttribute(*producer, 0) == axis &&
-        step == 1 && count > 0 && start % count == 0 &&
-        PartSize(*producer) == count) {
+    if (producer->op == &kConcat &&
+        AttributesOf<ConcatAttributes>(*producer).axis == axis && step == 1 &&
+        count > 0 && start % count == 0 && PartSize(*producer) == count) {
       return rewriter_[producer->inputs[start / count]];
     }
     return {};
@@ -263,7 +267,7 @@ class Simplifier {
     const auto [entry, is_new] = part_sizes_.try_emplace(&concat);
     if (!is_new) return entry->second;
     const auto size_of = [&](ValueId part) {
-      return rewriter_.shape(part)[IntAttribute(concat, 0)];
+      return rewriter_.shape(part)[AttributesOf<ConcatAttributes>(concat).axis];
     };
     const int64_t size = size_of(concat.inputs[0]);
     return entry->second = std::ranges::all_of(concat.inputs,

@@ -7,6 +7,7 @@
 #include "src/core/read.h"
 #include "src/graph/replay.h"
 #include "src/ops/control/loop_ops.h"
+#include "tapeflow/ops/shape.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -55,7 +56,7 @@ double BytesOfStep(const ScanParts& parts) {
          sums_product(body.nodes[index.users(node.outputs[0])[0]]));
     for (const ValueId output : node.outputs) {
       varies[output] = true;
-      if (!is_summed && !IsView(node) && node.op != Known().split)
+      if (!is_summed && !IsView(node) && node.op != &kSplit)
         bytes += static_cast<double>(BytesOf(index.type(output)));
     }
   }
@@ -84,7 +85,7 @@ bool IsBetterRolled(const Graph& body, int64_t length) {
   double bytes = 0;
   bool rearranges = false;
   for (const Node& node : body.nodes) {
-    rearranges |= node.op == Known().concat || node.op == Known().unslice;
+    rearranges |= node.op == &kConcat || node.op == &kUnslice;
     if (IsMap(node)) {
       bytes += static_cast<double>(BytesOf(body.values[node.outputs[0]].type));
     } else if (IsProduct(node)) {
@@ -110,7 +111,7 @@ class HoistedBody {
     for (const Node& node : body_.nodes) {
       const bool invariant = std::ranges::all_of(
           node.inputs, [&](ValueId input) { return values_[input].defined(); });
-      if (invariant && CannotFail(node)) {
+      if (invariant && !node.op->may_fail) {
         ApplyNode(node, values_);
       } else {
         varying_.push_back(&node);
@@ -179,18 +180,17 @@ Graph SimplifyLoops(const Graph& graph) {
         HasValues(rewriter[node.inputs[0]]))
       return rewriter.Copy(node, node.op->run);
     if (!IsScan(*node.op)) return rewriter.Copy(node);
-    const Graph& body = SubgraphOf(node.attributes[0]).graph();
+    const Graph& body = AttributesOf<ScanAttributes>(node).body->graph();
     const int64_t length =
         std::min(rewriter.shape(node.inputs.back())[0], kMaxUnrolledNodes + 1);
     int64_t step_ops = 0;
     for (const Node& inner : body.nodes)
-      step_ops += inner.op == Known().split ? std::ssize(inner.outputs) : 1;
+      step_ops += inner.op == &kSplit ? std::ssize(inner.outputs) : 1;
     const int64_t unrolled = length * std::max<int64_t>(step_ops, 1);
     const bool is_innermost =
         std::ranges::none_of(body.nodes, [](const Node& inner) {
           return inner.op->num_outputs == kVariadic &&
-                 inner.op != Known().custom_gradient &&
-                 inner.op != Known().split;
+                 !inner.op->only_for_gradients;
         });
     if (!is_innermost || unrolled > std::min(budget, kMaxUnrolledNodes) ||
         IsBetterRolled(body, length))

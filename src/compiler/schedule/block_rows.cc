@@ -8,16 +8,21 @@
 #include <utility>
 #include <vector>
 
-#include "src/backends/cpu/interpreter/compiled_body.h"
-#include "src/backends/cpu/interpreter/program.h"
-#include "src/backends/cpu/interpreter/row_blocks_op.h"
-#include "src/compiler/known_ops.h"
+#include "src/compiler/compiled_body.h"
+#include "src/compiler/graph_index.h"
+#include "src/compiler/node_kinds.h"
 #include "src/compiler/passes.h"
+#include "src/compiler/schedule/region_ops.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/nn/convolution.h"
 #include "src/ops/reduce/share_among_ties.h"
 #include "src/ops/state/require.h"
+#include "tapeflow/ops/indexing.h"
+#include "tapeflow/ops/reduction.h"
+#include "tapeflow/ops/shape.h"
+#include "tapeflow/ops/softmax.h"
+#include "tapeflow/ops/statistics.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -40,29 +45,43 @@ constexpr int64_t kMinSingleImages = 16;
 enum class Scope : uint8_t { kAll, kImages };
 
 // How a node splits by rows.
-struct Split {
-  uint64_t cut_inputs;  // The others are the same for every block.
+struct RowSplit {
+  // Bit i is set if input i is cut into blocks, and the last bit stands for all
+  // later inputs. The other inputs are the same for every block.
+  uint64_t cut_inputs;
+  // Whether the node's output is the sum of the blocks' results.
   bool sums = false;
 
   bool Cuts(size_t input) const {
     return (cut_inputs >> std::min<size_t>(input, 63) & 1) != 0;
   }
 };
+constexpr uint64_t kFirstInput = 0b01;
+constexpr uint64_t kSecondInput = 0b10;
 constexpr uint64_t kAllInputs = ~uint64_t{0};
 
-std::optional<Split> SplitOfWindows(const GraphIndex& index, const Node& node,
-                                    int64_t rows) {
+// The attributes of an op that works along one axis, such as Slice or CumSum,
+// start with these.
+struct AlongAxis {
+  int64_t axis;
+};
+
+bool HasFirstAxis(absl::Span<const int64_t> axes) {
+  return std::ranges::count(axes, 0) > 0;
+}
+
+std::optional<RowSplit> SplitOfWindows(const GraphIndex& index,
+                                       const Node& node, int64_t rows) {
   const bool takes_kernel_first = node.op == &kConvolutionOps[kConvInput];
   if (index.shape(node.inputs[takes_kernel_first ? 1 : 0])[0] != rows)
     return std::nullopt;
-  if (takes_kernel_first) return Split{2};
-  if (node.op == &kConvolutionOps[kConvOutput]) return Split{1};
-  return Split{kAllInputs, node.op == &kConvolutionOps[kConvKernel]};
+  if (takes_kernel_first) return RowSplit{kSecondInput};
+  if (node.op == &kConvolutionOps[kConvOutput]) return RowSplit{kFirstInput};
+  return RowSplit{kAllInputs, node.op == &kConvolutionOps[kConvKernel]};
 }
 
-std::optional<Split> SplitOf(const GraphIndex& index, const Node& node,
-                             int64_t rows, Scope scope) {
-  const KnownOps& ops = Known();
+std::optional<RowSplit> SplitOf(const GraphIndex& index, const Node& node,
+                                int64_t rows, Scope scope) {
   if (node.outputs.size() != 1 || node.inputs.empty() || IsEffect(node))
     return std::nullopt;
   const auto has_rows = [&](const Shape& shape) {
@@ -77,14 +96,15 @@ std::optional<Split> SplitOf(const GraphIndex& index, const Node& node,
     if (!has_rows(first) || (TransposesA(node) && TransposesB(node)) ||
         !IsFloating(index.type(node.outputs[0]).dtype))
       return std::nullopt;
-    return TransposesA(node) ? Split{kAllInputs, true} : Split{1};
+    return TransposesA(node) ? RowSplit{kAllInputs, true}
+                             : RowSplit{kFirstInput};
   }
-  if (node.op == ops.sum && has_rows(first) &&
-      std::ranges::count(std::get<Dims>(node.attributes[0]), 0) > 0)
-    return Split{kAllInputs, true};
+  if (node.op == &kSum && has_rows(first) &&
+      HasFirstAxis(AttributesOf<ReduceAttributes>(node).axes))
+    return RowSplit{kAllInputs, true};
   if (!has_rows(out)) return std::nullopt;
-  if (IsMap(node) || IsProduct(node) || node.op == ops.broadcast_to) {
-    Split split = {0};
+  if (IsMap(node) || IsProduct(node) || node.op == &kBroadcastTo) {
+    RowSplit split = {0};
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const Shape& shape = index.shape(node.inputs[i]);
       if (shape.size() == out.size() && has_rows(shape))
@@ -92,20 +112,22 @@ std::optional<Split> SplitOf(const GraphIndex& index, const Node& node,
     }
     return split;
   }
-  bool separate = node.op == ops.reshape || node.op == &kRequire;
-  if (node.op->batch == BatchAlongAxes || node.op == &kShareAmongTies) {
-    const auto* axes = std::get_if<Dims>(node.attributes.data());
-    separate = axes != nullptr ? std::ranges::count(*axes, 0) == 0
-                               : IntAttribute(node, 0) != 0;
-  } else if (node.op == ops.transpose) {
-    separate = std::get<Dims>(node.attributes[0])[0] == 0;
-  } else if (node.op == ops.gather || node.op == ops.scatter_add) {
-    separate = IntAttribute(node, 1) > 0;
-  } else if (node.op == ops.softmax || node.op == ops.log_softmax ||
-             node.op == ops.log_sum_exp || node.op == ops.norm) {
+  bool separate = node.op == &kReshape || node.op == &kRequire;
+  if (node.op->reduction) {
+    separate = !HasFirstAxis(AttributesOf<ReduceAttributes>(node).axes);
+  } else if (node.op == &kShareAmongTies) {
+    separate = !HasFirstAxis(AttributesOf<TieAttributes>(node).axes);
+  } else if (node.op->batch == BatchAlongAxes) {
+    separate = AttributesOf<AlongAxis>(node).axis != 0;
+  } else if (node.op == &kTranspose) {
+    separate = AttributesOf<TransposeAttributes>(node).permutation[0] == 0;
+  } else if (node.op == &kGather || node.op == &kScatterAdd) {
+    separate = AttributesOf<GatherAttributes>(node).batch_axes > 0;
+  } else if (node.op == &kSoftmax || node.op == &kLogSoftmax ||
+             node.op == &kLogSumExp || node.op == &kNorm) {
     separate = first.size() > 1;
   }
-  return separate && has_rows(first) ? std::optional(Split{kAllInputs})
+  return separate && has_rows(first) ? std::optional(RowSplit{kAllInputs})
                                      : std::nullopt;
 }
 
@@ -133,24 +155,25 @@ class RowBlocker {
         roles_(kinds_.size(), Role::kUnused) {
     const std::vector<Node>& nodes = index.graph().nodes;
     bool effects_are_after = false;
-    bool region_may_fail = false;  // Or something that runs after it.
+    // Whether an op in the region, or one that runs after it, may fail.
+    bool region_may_fail = false;
     for (NodeId id = 0; id < std::ssize(nodes); ++id) {
       const Node& node = nodes[id];
-      const std::optional<Split> split = SplitOf(index, node, rows, scope);
+      const std::optional<RowSplit> split = SplitOf(index, node, rows, scope);
       Kind kind = Kind::kBefore;
       // An assignment and an op that may fail keep their order.
       const bool is_write = IsWrite(node) && !node.op->differs_by_example;
-      const bool waits = (effects_are_after && !CannotFail(node)) ||
+      const bool waits = (effects_are_after && node.op->may_fail) ||
                          (is_write && region_may_fail);
       if (split && !waits && Admit(node, *split)) {
-        region_may_fail |= !CannotFail(node);
+        region_may_fail |= node.op->may_fail;
         kind = split->sums ? Kind::kSum : Kind::kRows;
       } else if (waits || std::ranges::any_of(node.inputs, [&](ValueId input) {
                    return kinds_[input] != Kind::kBefore;
                  })) {
         kind = Kind::kAfter;
         effects_are_after |= IsEffect(node);
-        region_may_fail |= !CannotFail(node);
+        region_may_fail |= node.op->may_fail;
       }
       for (const ValueId output : node.outputs) kinds_[output] = kind;
       (kind == Kind::kBefore  ? before_
@@ -160,9 +183,9 @@ class RowBlocker {
     }
   }
 
-  // 0 if blocks would not pay. Fusion alone serves a region of only elementwise
-  // ops and sums, so what counts is the values that some other op reads or
-  // writes.
+  // Gives 0 if blocks would not pay. Fusion alone serves a region of only
+  // elementwise ops and sums, so what counts is the values that some other op
+  // reads or writes.
   int64_t ChooseBlockRows() const {
     std::vector<bool> stored(kinds_.size());
     double shared_bytes = 0;
@@ -176,7 +199,7 @@ class RowBlocker {
       has_products |= IsProduct(node) && index_.shape(output).size() == 2;
       has_images |= SlidesWindow(node);
       if (IsMap(node) || IsView(node) ||
-          (node.op == Known().sum && kinds_[output] == Kind::kSum))
+          (node.op == &kSum && kinds_[output] == Kind::kSum))
         continue;
       stored[output] = true;
       for (const ValueId input : node.inputs) stored[input] = true;
@@ -201,7 +224,8 @@ class RowBlocker {
   }
 
   std::vector<Node> BlockedNodes(int64_t block_rows,
-                                 const OptimizeOptions& options) const {
+                                 const OptimizeOptions& options,
+                                 Backend& backend) const {
     GraphIndex::Part part = index_.Extract(region_);
     auto region = std::make_shared<RowRegion>(std::move(part.graph));
     region->rows = rows_;
@@ -211,8 +235,8 @@ class RowBlocker {
     for (const ValueId output : part.outputs)
       region->output_is_summed.push_back(kinds_[output] == Kind::kSum);
     const auto compile = [&](int64_t rows) {
-      return std::make_shared<const CompiledBody>(
-          std::make_unique<Program>(Fuse(Resized(*region, rows), options)));
+      return std::make_shared<const CompiledBody>(backend.Load(
+          Fuse(Resized(*region, rows), options), GraphUse::kFunction));
     };
     const auto block = compile(block_rows);
     const auto last =
@@ -223,7 +247,8 @@ class RowBlocker {
     for (const NodeId id : before_) nodes.push_back(index_.graph().nodes[id]);
     nodes.push_back({&kRowBlocks,
                      {part.inputs.begin(), part.inputs.end()},
-                     {region, block, last},
+                     NodeAttributes(RowBlocksAttributes{
+                         region.get(), block.get(), last.get()}),
                      {part.outputs.begin(), part.outputs.end()}});
     for (const NodeId id : after_) nodes.push_back(index_.graph().nodes[id]);
     return nodes;
@@ -234,7 +259,7 @@ class RowBlocker {
   // What the region does with a value from before it.
   enum class Role : uint8_t { kUnused, kCut, kShared };
 
-  bool Admit(const Node& node, const Split& split) {
+  bool Admit(const Node& node, const RowSplit& split) {
     const auto role_of = [&](size_t i) {
       return split.Cuts(i) ? Role::kCut : Role::kShared;
     };
@@ -278,8 +303,9 @@ class RowBlocker {
         continue;
       Node& node = graph.nodes[i];
       resize(node.outputs[0]);
-      if (node.op == Known().reshape || node.op == Known().broadcast_to)
-        std::get<Dims>(node.attributes[0])[0] = rows;
+      if (node.op == &kReshape || node.op == &kBroadcastTo)
+        node.attributes = NodeAttributes(
+            ShapeAttributes{graph.values[node.outputs[0]].type.shape});
     }
     return graph;
   }
@@ -293,25 +319,27 @@ class RowBlocker {
   std::vector<NodeId> after_;
 };
 
-// False if no region pays.
-bool BlockOneRegion(Graph& graph, Scope scope, const OptimizeOptions& options) {
+// Gives whether it found a region that pays.
+bool BlockOneRegion(Graph& graph, Scope scope, const OptimizeOptions& options,
+                    Backend& backend) {
   const GraphIndex index(graph);
   const int64_t rows = CommonestRows(index);
   if (rows < 2) return false;
   const RowBlocker blocker(index, rows, scope);
   const int64_t block_rows = blocker.ChooseBlockRows();
   if (block_rows == 0 || block_rows >= rows) return false;
-  graph.nodes = blocker.BlockedNodes(block_rows, options);
+  graph.nodes = blocker.BlockedNodes(block_rows, options, backend);
   return true;
 }
 
 }  // namespace
 
-Graph BlockRows(Graph graph, const OptimizeOptions& options) {
+Graph BlockRows(Graph graph, const OptimizeOptions& options, Backend& backend) {
   const bool has_images = std::ranges::any_of(graph.nodes, SlidesWindow);
   for (int round = 0; round < kMaxRegions; ++round) {
-    if (!BlockOneRegion(graph, Scope::kAll, options) &&
-        !(has_images && BlockOneRegion(graph, Scope::kImages, options)))
+    if (!BlockOneRegion(graph, Scope::kAll, options, backend) &&
+        !(has_images &&
+          BlockOneRegion(graph, Scope::kImages, options, backend)))
       break;
   }
   return graph;

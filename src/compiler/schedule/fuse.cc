@@ -1,26 +1,44 @@
-// Each node gets a stage, and the graph runs stage by stage. Elementwise ops
-// have the even stages, and those of one stage and one shape are a region. A
-// value crosses to a later stage unless both its ends are in one region, so
-// regions form no cycle.
+// Each node gets a stage, and the graph runs stage by stage. The maps (the
+// elementwise ops) of one stage and one shape are a region. A value crosses to
+// a later stage unless both its ends are in one region, so regions form no
+// cycle.
 
 #include <algorithm>
-#include <limits>
+#include <compare>
+#include <cstdint>
 #include <memory>
 #include <numeric>
 #include <tuple>
 #include <utility>
 #include <vector>
 
-#include "src/backends/cpu/interpreter/tile_program.h"
 #include "src/compiler/graph_index.h"
-#include "src/compiler/known_ops.h"
+#include "src/compiler/node_kinds.h"
 #include "src/compiler/passes.h"
 #include "src/compiler/schedule/region_limits.h"
+#include "src/compiler/schedule/region_ops.h"
 #include "src/core/hash_map.h"
 #include "src/ops/checks.h"
 
 namespace tapeflow::internal {
 namespace {
+
+// The graph runs in rounds, and each round has two stages: first its regions,
+// and then the nodes that are in none.
+struct Stage {
+  enum class Phase : uint8_t { kRegions, kOtherNodes };
+
+  // The first stage from this one on in which a node outside a region may run.
+  Stage ForOtherNodes() const { return {round, Phase::kOtherNodes}; }
+  // The first stage after this one in which a region may run.
+  Stage NextRegions() const { return {round + 1, Phase::kRegions}; }
+
+  auto operator<=>(const Stage&) const = default;
+
+  // By default, the stage before the first region.
+  int round = -1;
+  Phase phase = Phase::kOtherNodes;
+};
 
 class Fuser {
  public:
@@ -55,11 +73,12 @@ class Fuser {
           (shifts || end - first >= min_cluster_size)) {
         GraphIndex::Part part =
             index_.Extract(absl::MakeConstSpan(&*first, end - first));
-        result.push_back(
-            {&kFused,
-             {part.inputs.begin(), part.inputs.end()},
-             {std::make_shared<const TileProgram>(std::move(part.graph))},
-             {part.outputs.begin(), part.outputs.end()}});
+        const auto region =
+            std::make_shared<const FusedRegion>(std::move(part.graph));
+        result.push_back({&kFused,
+                          {part.inputs.begin(), part.inputs.end()},
+                          NodeAttributes(FusedAttributes{region.get()}),
+                          {part.outputs.begin(), part.outputs.end()}});
       } else {
         for (auto id = first; id != end; ++id) result.push_back(nodes_[*id]);
       }
@@ -71,7 +90,7 @@ class Fuser {
  private:
   enum class Role : uint8_t {
     kMap,
-    kReduction,  // Of a map, in whose region it runs.
+    kReduction,  // It reduces a map, and runs in that map's region.
     kLight,      // A view or an effect.
     kHeavy,
   };
@@ -111,24 +130,24 @@ class Fuser {
            });
   }
 
-  // As early as can be, but heavy ops keep their order and nothing that costs
-  // memory passes one, so the program keeps the lifetimes and the locality that
-  // it had.
+  // Gives each node its earliest stage. But heavy ops keep their order and
+  // nothing that costs memory passes one, so the program keeps the lifetimes
+  // and the locality that it had.
   void AssignStages() {
-    int last_heavy = -1;
-    int last_barrier = -1;  // For maps.
-    int last_effect = -1;
+    Stage last_heavy;
+    Stage last_barrier;  // The last heavy op that no map may pass.
+    Stage last_effect;
     HashMap<std::pair<int, int64_t>, TileOrder> orders;
     for (NodeId id = 0; id < std::ssize(nodes_); ++id) {
       const Node& node = nodes_[id];
       const Role role = roles_[id] = RoleOf(id);
-      int& stage = stages_[id];
+      Stage& stage = stages_[id];
       if (role == Role::kReduction) {
         stage = stages_[SourceOf(id)];
         continue;
       }
-      stage = role == Role::kMap ? last_barrier + 1
-              : IsView(node)     ? -1
+      stage = role == Role::kMap ? last_barrier.NextRegions()
+              : IsView(node)     ? Stage()
                                  : last_heavy;
       // An op that fails must find the assignments before it done.
       if (IsEffect(node) || role == Role::kHeavy)
@@ -136,18 +155,17 @@ class Fuser {
       for (const ValueId input : node.inputs) {
         const NodeId source = index_.producer_id(input);
         if (source == kNoNode) continue;
-        const int after = role != Role::kMap ? stages_[source] | 1
-                          : CanShareRegion(source, id)
-                              ? stages_[source]
-                              : (stages_[source] | 1) + 1;
+        const Stage after = role != Role::kMap ? stages_[source].ForOtherNodes()
+                            : CanShareRegion(source, id)
+                                ? stages_[source]
+                                : stages_[source].NextRegions();
         stage = std::max(stage, after);
       }
       // The shifts of a region all go one way.
       if (const TileOrder order = OrderOf(node); order != TileOrder::kAny) {
-        while (
-            orders.try_emplace({stage, ShapeOf(id)[0]}, order).first->second !=
-            order)
-          stage += 2;
+        while (orders.try_emplace({stage.round, ShapeOf(id)[0]}, order)
+                   .first->second != order)
+          stage = stage.NextRegions();
       }
       if (IsEffect(node)) last_effect = stage;
       if (role != Role::kHeavy) continue;
@@ -159,7 +177,7 @@ class Fuser {
   // Moves a map into the first region that reads it, unless more arrays would
   // then have to be kept for that region than the one that this saves.
   void SinkMaps() {
-    std::vector<int> last_read(index_.graph().values.size(), -1);
+    std::vector<Stage> last_read(index_.graph().values.size());
     for (NodeId id = 0; id < std::ssize(nodes_); ++id) {
       for (const ValueId input : nodes_[id].inputs)
         last_read[input] = std::max(last_read[input], stages_[id]);
@@ -171,7 +189,7 @@ class Fuser {
             return CanShareRegion(id, user);
           }))
         continue;
-      int target = std::numeric_limits<int>::max();
+      Stage target = stages_[users.front()];
       for (const NodeId user : users) target = std::min(target, stages_[user]);
       const auto is_kept_longer = [&](ValueId input) {
         const NodeId source = index_.producer_id(input);
@@ -192,7 +210,7 @@ class Fuser {
       groups_[id] = roles_[id] == Role::kReduction ? groups_[SourceOf(id)] : id;
       if (roles_[id] == Role::kMap)
         groups_[id] =
-            regions.try_emplace({stages_[id], DimsOf(ShapeOf(id))}, id)
+            regions.try_emplace({stages_[id].round, DimsOf(ShapeOf(id))}, id)
                 .first->second;
     }
   }
@@ -221,7 +239,7 @@ class Fuser {
 
   const GraphIndex index_;
   const std::vector<Node>& nodes_;
-  std::vector<int> stages_;
+  std::vector<Stage> stages_;
   std::vector<Role> roles_;
   std::vector<NodeId> groups_;
 };

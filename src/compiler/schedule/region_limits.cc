@@ -1,19 +1,19 @@
 #include "src/compiler/schedule/region_limits.h"
 
-#include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/compiler/graph_index.h"
-#include "src/compiler/known_ops.h"
+#include "src/compiler/node_kinds.h"
+#include "src/core/axis_split.h"
+#include "tapeflow/ops/reduction.h"
 
 namespace tapeflow::internal {
 
 std::optional<FusedAxes> FusedAxesOf(const Node& node, const Shape& shape) {
-  if (node.op != Known().sum && node.op != Known().max &&
-      node.op != Known().min)
+  if (node.op != &kSum && node.op != &kMax && node.op != &kMin)
     return std::nullopt;
-  const auto& axes = std::get<Dims>(node.attributes[0]);
+  const auto axes = AttributesOf<ReduceAttributes>(node).axes;
   if (axes.empty() || axes.back() - axes.front() + 1 != std::ssize(axes))
     return std::nullopt;
-  const cpu::AxisSplit split(shape, axes.front(), axes.back() + 1);
+  const AxisSplit split(shape, axes.front(), axes.back() + 1);
   // A chunk must hold several rows for its partial result to be small.
   if (split.outer == 1 && split.inner <= kChunk / 8)
     return FusedAxes{true, split.inner};

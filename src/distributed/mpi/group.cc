@@ -136,8 +136,7 @@ class RankTransfer {
 
   // The number of elements before the collective's axis, and from it on.
   std::pair<int64_t, int64_t> AroundAxis(const Shape& shape) const {
-    const cpu::AxisSplit split(shape,
-                               NormalizeAxis(name_, collective_.axis, shape));
+    const AxisSplit split(shape, NormalizeAxis(name_, collective_.axis, shape));
     return {split.outer, split.size * split.inner};
   }
 

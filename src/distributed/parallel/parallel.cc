@@ -12,7 +12,9 @@
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/core/cancellation.h"
 #include "src/core/device.h"
+#include "src/core/hooks.h"
 #include "src/core/nesting.h"
+#include "src/core/origin.h"
 #include "src/core/placement.h"
 #include "src/core/ragged.h"
 #include "src/core/variable_handle.h"
@@ -85,11 +87,12 @@ class ParallelDeviceImpl final : public AbstractDevice {
 
   void Execute(const OpCall& call) override {
     const bool renumbers = AsksComponentNumber(call.op, call.attributes);
+    const uint32_t donated = DonatedWhenUnwrapped(call);
     Map(call.op.name, call.inputs, call.outputs,
         [&](int i, Inputs inputs, absl::Span<Tensor> outputs) {
           if (!renumbers)
             return device(i).Execute(
-                {call.op, inputs, call.attributes, outputs});
+                {call.op, inputs, call.attributes, outputs, donated});
           device(i).Execute(
               {call.op, inputs, Renumber(call, i, num_components()), outputs});
         });
@@ -124,6 +127,10 @@ class ParallelDeviceImpl final : public AbstractDevice {
                " differ; take it apart with Unpack");
     }
     return copies[0];
+  }
+
+  void SynchronizeStreams() override {
+    for (int i = 0; i < num_components(); ++i) device(i).SynchronizeStreams();
   }
 
   Tensor Pack(Inputs components) override {
@@ -233,12 +240,12 @@ Device MakeParallelDevice(const std::vector<Device>& devices) {
 
 // Each device at the bottom of `like`'s gets the next seed. They are far apart,
 // so that the generators of nearby seeds share no stream.
-Tensor SpreadSeeds(const Tensor& like, uint64_t& seed) {
+Tensor SeedEachComponent(const Tensor& like, uint64_t& seed) {
   AbstractDevice& device = DeviceOf(like);
   if (device.num_components() == 0)
     return Generator(std::exchange(seed, seed + 0x9E3779B97F4A7C15)).state;
   std::vector<Tensor> states = device.Unpack(like);
-  for (Tensor& state : states) state = Snapshot(SpreadSeeds(state, seed));
+  for (Tensor& state : states) state = Snapshot(SeedEachComponent(state, seed));
   return device.Pack(Borrow(states));
 }
 
@@ -258,7 +265,7 @@ Tensor ParallelDevice::DeviceIds() const {
 Generator ParallelDevice::MakeGenerator(uint64_t seed) const {
   const internal::WithoutDeviceScope no_scope;
   Generator generator(seed);
-  generator.state = Variable(internal::SpreadSeeds(DeviceIds(), seed));
+  generator.state = Variable(internal::SeedEachComponent(DeviceIds(), seed));
   return generator;
 }
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "src/device/cpu_device.h"
+#include "src/device/backend_device.h"
 #include "src/io/bytes.h"
 #include "src/io/functions/tensor_bytes.h"
 

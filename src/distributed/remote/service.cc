@@ -7,8 +7,8 @@
 
 #include "src/core/cancellation.h"
 #include "src/core/pool.h"
-#include "src/device/cpu_device.h"
-#include "src/distributed/remote/holdings.h"
+#include "src/device/backend_device.h"
+#include "src/distributed/remote/client_resources.h"
 
 namespace tapeflow::internal::remote {
 namespace {
@@ -23,10 +23,12 @@ void CheckWorkerOption(const char* name, int64_t value, int64_t least,
 
 struct Service::Client {
   Client(const WorkerOptions& options, std::string_view name)
-      : member(name), holdings(options), expiry(After(options.lease_seconds)) {}
+      : member(name),
+        resources(options),
+        expiry(After(options.lease_seconds)) {}
 
   const std::string member;  // Empty unless it is a Coordinator.
-  Holdings holdings;
+  ClientResources resources;
   // These two are under the service's mutex.
   Clock::time_point expiry;
   bool ended = false;
@@ -126,7 +128,7 @@ WorkerUsage Service::usage() const {
   const std::lock_guard lock(mutex_);
   WorkerUsage usage = {.clients = std::ssize(clients_),
                        .requests = std::ssize(running_)};
-  for (const auto& [session, client] : clients_) client->holdings.AddTo(usage);
+  for (const auto& [session, client] : clients_) client->resources.AddTo(usage);
   return usage;
 }
 
@@ -135,7 +137,7 @@ std::string Service::Answer(const Request& request,
   if (request.verb == Verb::kPing) return {};
   if (request.verb == Verb::kOpen) return Open(request.name);
   const std::shared_ptr<Client> client = Find(request.session);
-  client->holdings.Release(request.released);
+  client->resources.Release(request.released);
   Running running(*this, *client, abandoned);
   return AnswerFor(*client, request);
 }
@@ -153,22 +155,22 @@ std::string Service::AnswerFor(Client& client, const Request& request) {
     }
     case Verb::kStore:
     case Verb::kNewVariable:
-      client.holdings.Store(request);
+      client.resources.Store(request);
       break;
     case Verb::kRead: {
-      const Tensor tensor = client.holdings.Read(request);
+      const Tensor tensor = client.resources.Read(request);
       const InTransit reply(
           *this, static_cast<int64_t>(tensor.size() * SizeOf(tensor.dtype())));
       return EncodeTensor(tensor);
     }
     case Verb::kExecute:
-      client.holdings.Execute(request);
+      client.resources.Execute(request);
       break;
     case Verb::kDefine:
-      client.holdings.Define(request);
+      client.resources.Define(request);
       break;
     case Verb::kCall:
-      client.holdings.Call(request);
+      client.resources.Call(request);
       break;
     case Verb::kSet:
       coordination_.Set(request.name, request.data);

@@ -6,15 +6,16 @@
 #include "src/backends/cpu/interpreter/tile_program.h"
 #include "src/backends/cpu/runtime/copy.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
-#include "src/compiler/known_ops.h"
-#include "src/core/profile.h"
+#include "src/compiler/node_kinds.h"
+#include "src/core/hooks.h"
 #include "src/core/variable_handle.h"
 #include "tapeflow/scalar/tape_memory.h"
 
 namespace tapeflow::internal {
 namespace {
 
-// Each holds its variable's lock, and a level of the stack.
+// Each update in place holds its variable's lock and a frame of the stack, so
+// one step makes no more than this many.
 constexpr std::ptrdiff_t kMaxInPlace = 32;
 
 cpu::Kernel KernelOf(const OpDef& op) {
@@ -36,22 +37,23 @@ Frame::Frame(const GraphIndex& index, const MemoryPlan& plan)
   // Tiles read the padding, and stale bits could be slow subnormal numbers.
   if (plan.pins) cpu::FillWithZeros(arena_);
   LayOutValues();
-  for (const ValueId input : graph_.inputs) SettleIfPlanned(input);
+  for (const ValueId input : graph_.inputs) MakeResidentIfPlanned(input);
   for (const auto& [value, tensor] : graph_.captures) {
-    SettleIfPlanned(value);
+    MakeResidentIfPlanned(value);
     is_resident_[value]
         ? cpu::CopyElements(tensor, cpu::Host(*places_[value]).data(), nullptr)
-        : Settle(value, tensor);
+        : MakeResident(value, tensor);
   }
   absl::Span<const MemoryPlan::InPlace> updates = plan.in_place;
   for (NodeId id = 0; id < std::ssize(graph_.nodes); ++id) {
     const Node& node = graph_.nodes[id];
-    for (const ValueId output : node.outputs) SettleIfPlanned(output);
+    for (const ValueId output : node.outputs) MakeResidentIfPlanned(output);
     Step step = {KernelOf(*node.op), Bind(node)};
-    if (IsView(node) && SettleView(node, step)) continue;
+    if (IsView(node) && MakeViewResident(node, step)) continue;
     if (node.op == &kFused && HasPinnedOperands(node))
       step.region = BindRegion(step.call);
-    if (node.op == &kFused && plan.pins) step.heirs = FindHeirs(index, id);
+    if (node.op == &kFused && plan.pins)
+      step.donations = FindDonations(index, id);
     if (step.call.planned && node.op != &kFused)
       step.place = step.call.outputs[0];
     const auto count =
@@ -83,30 +85,33 @@ void Frame::SetInput(size_t i, const Tensor& value) {
 }
 
 void Frame::Run() {
-  const bool profiled = Profiling();
+  const OpHook profile = ProfilerHook();
   for (const Step& step : steps_) {
-    profiled ? RunProfiled(step.call, [&] { RunStep(step, step.updates); })
-             : RunStep(step, step.updates);
+    profile != nullptr
+        ? profile(step.call,
+                  [&](const OpCall&) { RunStep(step, step.updates); })
+        : RunStep(step, step.updates);
     for (size_t i = step.first_dying; i < step.end_dying; ++i)
       *dying_[i] = Tensor();
   }
 }
 
-Tensor Frame::Detached(const Tensor& value) const {
+Tensor Frame::CopiedOut(const Tensor& value) const {
   return plan_.pins && cpu::ShareMemory(value, arena_)
              ? cpu::Clone("Trace", value)
              : value;
 }
 
-void Frame::SettleIfPlanned(ValueId value) {
+void Frame::MakeResidentIfPlanned(ValueId value) {
   const TensorType& type = graph_.values[value].type;
   const int64_t offset = plan_.offsets[value];
   if (offset >= 0)
-    Settle(value,
-           cpu::View(arena_, type, offset / SizeOf(type.dtype), nullptr));
+    MakeResident(value,
+                 cpu::View(arena_, type, offset / SizeOf(type.dtype), nullptr));
 }
 
-// Or, for an input, a view of the arena, whose end is padded.
+// Whether each input and output of a region has room for whole tiles. A pinned
+// value has, and so has a small view of the arena, whose end is padded.
 bool Frame::HasPinnedOperands(const Node& region) const {
   const auto is_pinned = [&](ValueId value) {
     return is_resident_[value] &&
@@ -132,7 +137,7 @@ void Frame::LayOutValues() {
     std::ranges::for_each(node.outputs, add);
 }
 
-void Frame::Settle(ValueId value, Tensor tensor) {
+void Frame::MakeResident(ValueId value, Tensor tensor) {
   *places_[value] = std::move(tensor);
   is_resident_[value] = true;
 }
@@ -153,21 +158,21 @@ OpCall Frame::Bind(const Node& node) {
 
 // A view of memory that stays put is made once, unless it turns out to be a
 // copy.
-bool Frame::SettleView(const Node& node, const Step& step) {
+bool Frame::MakeViewResident(const Node& node, const Step& step) {
   if (!is_resident_[node.inputs[0]]) return false;
   step.kernel(step.call);
   Tensor view = std::move(step.call.outputs[0]);
   if (!cpu::ShareMemory(view, step.call.input(0))) return false;
-  Settle(node.outputs[0], std::move(view));
+  MakeResident(node.outputs[0], std::move(view));
   return true;
 }
 
-// So a loop updates a large carry in place.
-std::vector<Frame::Heir> Frame::FindHeirs(const GraphIndex& index,
-                                          NodeId region) const {
+// Donation is what lets a loop update a large carry in place.
+std::vector<Frame::Donation> Frame::FindDonations(const GraphIndex& index,
+                                                  NodeId region) const {
   const Node& node = graph_.nodes[region];
   const TileProgram& program = TileProgramOf(node.attributes);
-  std::vector<Heir> heirs;
+  std::vector<Donation> donations;
   std::vector<bool> is_taken(node.outputs.size());
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const ValueId input = node.inputs[i];
@@ -180,12 +185,12 @@ std::vector<Frame::Heir> Frame::FindHeirs(const GraphIndex& index,
           index.type(output) != index.type(input) ||
           !program.MayOverwrite(i, j))
         continue;
-      heirs.push_back({places_[input], places_[output]});
+      donations.push_back({places_[input], places_[output]});
       is_taken[j] = true;
       break;
     }
   }
-  return heirs;
+  return donations;
 }
 
 void Frame::NoteDying(const GraphIndex& index, const Node& node, NodeId id) {
@@ -203,7 +208,7 @@ void Frame::RunStep(const Step& step,
                     absl::Span<const MemoryPlan::InPlace> updates) {
   if (!updates.empty()) return RunInPlace(step, updates);
   if (step.region) return step.region();
-  for (const auto [input, output] : step.heirs) {
+  for (const auto [input, output] : step.donations) {
     if (cpu::IsExclusive(*input)) *output = *input;
   }
   step.kernel(step.call);

@@ -35,7 +35,7 @@ class Frame {
   // Valid until the next run, or until an input is set.
   const Tensor& output(size_t i) const { return *places_[graph_.outputs[i]]; }
   // `value`, copied if it lies in this frame's memory.
-  Tensor Detached(const Tensor& value) const;
+  Tensor CopiedOut(const Tensor& value) const;
 
   // Lets go of the inputs and outputs that are not pinned.
   void Release() {
@@ -43,9 +43,9 @@ class Frame {
   }
 
  private:
-  // An output of a region that takes the memory of an input, if nothing else
-  // holds that.
-  struct Heir {
+  // An input of a fused region whose buffer is donated to an output, if nothing
+  // else holds it.
+  struct Donation {
     Tensor* input;
     Tensor* output;
   };
@@ -53,21 +53,23 @@ class Frame {
   struct Step {
     cpu::Kernel kernel;
     OpCall call;
-    std::function<void()> region = {};  // If set, it stands for the kernel.
-    Tensor place = {};                  // Where the only output is planned.
+    std::function<void()> region =
+        {};             // If set, it runs in place of the kernel.
+    Tensor place = {};  // Where the only output is planned.
     absl::Span<const MemoryPlan::InPlace> updates = {};
-    std::vector<Heir> heirs = {};
+    std::vector<Donation> donations = {};
     size_t first_dying = 0;
     size_t end_dying = 0;
   };
 
   void LayOutValues();
-  void Settle(ValueId value, Tensor tensor);
-  void SettleIfPlanned(ValueId value);
+  void MakeResident(ValueId value, Tensor tensor);
+  void MakeResidentIfPlanned(ValueId value);
   OpCall Bind(const Graph::Node& node);
-  bool SettleView(const Graph::Node& node, const Step& step);
+  bool MakeViewResident(const Graph::Node& node, const Step& step);
   bool HasPinnedOperands(const Graph::Node& region) const;
-  std::vector<Heir> FindHeirs(const GraphIndex& index, NodeId region) const;
+  std::vector<Donation> FindDonations(const GraphIndex& index,
+                                      NodeId region) const;
   void NoteDying(const GraphIndex& index, const Graph::Node& node, NodeId id);
   void RunStep(const Step& step, absl::Span<const MemoryPlan::InPlace> updates);
   void RunInPlace(const Step& step,
@@ -78,7 +80,8 @@ class Frame {
   const Tensor arena_;
   std::vector<Tensor> values_;
   std::vector<Tensor*> places_;  // For each value.
-  // Whether it keeps its tensor from call to call.
+  // For each value, whether it is resident: it keeps its tensor from call to
+  // call.
   std::vector<bool> is_resident_;
   std::vector<const Tensor*> operands_;
   std::vector<Tensor*> dying_;

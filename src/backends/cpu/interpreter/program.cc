@@ -2,12 +2,32 @@
 
 #include <utility>
 
+#include "src/backends/cpu/interpreter/control_flow.h"
+#include "src/backends/cpu/interpreter/tile_program.h"
+#include "src/compiler/node_kinds.h"
+#include "src/compiler/schedule/region_ops.h"
 #include "src/core/float_mode.h"
 
 namespace tapeflow::internal {
+namespace {
 
-Program::Program(Graph graph, bool pins)
-    : graph_(std::move(graph)), index_(graph_), plan_(index_, pins) {}
+Graph WithCodeForCpu(Graph graph) {
+  for (Graph::Node& node : graph.nodes) {
+    node.op = WithCompiledBodies(node.op);
+    if (node.op != &kFused) continue;
+    const auto program = std::make_shared<const TileProgram>(
+        FusedRegionOf(node.attributes).graph());
+    node.attributes = NodeAttributes(FusedAttributes{program.get()});
+  }
+  return graph;
+}
+
+}  // namespace
+
+Program::Program(Graph optimized, const CompilerTarget& target, GraphUse use)
+    : graph_(WithCodeForCpu(std::move(optimized))),
+      index_(graph_),
+      plan_(index_, target, /*pins=*/use == GraphUse::kScanStep) {}
 
 void Program::Run(Inputs inputs, absl::Span<Tensor> outputs) const {
   const DefaultFloatMode mode;
@@ -15,7 +35,7 @@ void Program::Run(Inputs inputs, absl::Span<Tensor> outputs) const {
   for (size_t i = 0; i < inputs.size(); ++i) frame->SetInput(i, *inputs[i]);
   frame->Run();
   for (size_t i = 0; i < outputs.size(); ++i)
-    outputs[i] = frame->Detached(frame->output(i));
+    outputs[i] = frame->CopiedOut(frame->output(i));
   GiveBack(std::move(frame));
 }
 

@@ -8,6 +8,7 @@
 #include "src/backends/cpu/interpreter/frame.h"
 #include "src/compiler/graph_index.h"
 #include "src/compiler/memory/memory_plan.h"
+#include "src/core/backend.h"
 #include "src/core/fork.h"
 #include "src/graph/executable.h"
 
@@ -18,8 +19,8 @@ namespace tapeflow::internal {
 // pool.
 class Program final : public Executable {
  public:
-  // The body of a loop `pins` its small values, as MemoryPlan describes.
-  explicit Program(Graph graph, bool pins = false);
+  // The step of a scan pins its small values, as MemoryPlan describes.
+  Program(Graph optimized, const CompilerTarget& target, GraphUse use);
 
   const Graph& graph() const override { return graph_; }
   void Run(Inputs inputs, absl::Span<Tensor> outputs) const override;

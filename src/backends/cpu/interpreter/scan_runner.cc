@@ -8,9 +8,9 @@
 #include <memory>
 #include <utility>
 
-#include "src/backends/cpu/interpreter/compiled_body.h"
 #include "src/backends/cpu/interpreter/rows.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
+#include "src/compiler/compiled_body.h"
 #include "src/ops/control/loop_ops.h"
 
 namespace tapeflow::internal {
@@ -58,7 +58,7 @@ class ScanRunner {
     for (const size_t i : other_ys_)
       StoreRows(frame_.output(i), call_.outputs[i], row);
     for (const size_t i : other_carries_)
-      carry_[i] = frame_.Detached(frame_.output(i));
+      carry_[i] = frame_.CopiedOut(frame_.output(i));
     for (const Transfer& transfer : ys_) transfer.Run(row);
     for (const Transfer& transfer : carries_) transfer.Run(row);
     frame_.Release();
@@ -66,7 +66,7 @@ class ScanRunner {
 
   Tensor LastCarry(size_t i) const {
     return carry_[i].defined() ? carry_[i]
-                               : frame_.Detached(frame_.input(CarryInput(i)));
+                               : frame_.CopiedOut(frame_.input(CarryInput(i)));
   }
 
  private:

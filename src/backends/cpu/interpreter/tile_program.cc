@@ -10,8 +10,11 @@
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/compiler/graph_index.h"
-#include "src/compiler/known_ops.h"
+#include "src/compiler/node_kinds.h"
 #include "src/compiler/passes/plain_products.h"
+#include "src/ops/math/elementwise_def.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/reduction.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -35,12 +38,13 @@ cpu::MapLoop LoopOf(const Node& node, const GraphIndex& index) {
   const cpu::VectorKernels& loops = cpu::Kernels().vector;
   const int from = IndexOf(index.type(node.inputs[0]).dtype);
   const int to = IndexOf(index.type(node.outputs[0]).dtype);
-  if (node.op == Known().where) return loops.where[to];
-  if (node.op == Known().cast) return loops.cast[from][to];
-  if (node.op == Known().scale_by_partial)
-    return loops
-        .scale_by_partial[IntAttribute(node, 0)][IntAttribute(node, 1)][to];
-  return loops.elementwise[FormulaPosition(node)][from];
+  if (node.op == &kWhere) return loops.where[to];
+  if (node.op == &kCast) return loops.cast[from][to];
+  if (node.op == &kScaleByPartial) {
+    const auto partial = AttributesOf<PartialAttributes>(node);
+    return loops.scale_by_partial[partial.formula][partial.operand][to];
+  }
+  return loops.elementwise[FormulaPosition(*node.op)][from];
 }
 
 // Puts a value's only reader straight after it, if that is ready, so that the
@@ -204,16 +208,13 @@ class CodeGenerator {
   }
 
   bool HasInstruction(const Node& node) const {
-    if (node.op == &kShiftByOne) return true;
-    const int position = FormulaPosition(node);
-    return position >= 0 &&
-           index_.type(node.inputs[0]).dtype == program_.dtype &&
-           (program_.machine->unary[position] != nullptr ||
-            program_.machine->binary[position][0][0] != nullptr);
+    return node.op == &kShiftByOne ||
+           (index_.type(node.inputs[0]).dtype == program_.dtype &&
+            HasTileInstruction(*program_.machine, *node.op));
   }
 
   bool Accumulates(const Node& node) const {
-    return node.op == Known().sum &&
+    return node.op == &kSum &&
            index_.shape(node.outputs[0]).num_elements() == 1 &&
            index_.type(node.outputs[0]).dtype == program_.dtype;
   }
@@ -300,7 +301,7 @@ class CodeGenerator {
 
   void EmitInstruction(const Node& node, const Node* next) {
     PrefetchFirstReads(node);
-    const int position = FormulaPosition(node);
+    const int position = FormulaPosition(*node.op);
     const int mine =
         node.inputs.size() == 2 && node.inputs[1] == accumulator_ ? 1 : 0;
     Load(node.inputs[mine]);
@@ -359,9 +360,9 @@ class CodeGenerator {
     const ValueId input = node.inputs[0];
     const DType dtype = index_.type(input).dtype;
     const cpu::VectorKernels& loops = cpu::Kernels().vector;
-    const auto& by_dtype = node.op == Known().sum   ? loops.sum
-                           : node.op == Known().max ? loops.max
-                                                    : loops.min;
+    const auto& by_dtype = node.op == &kSum   ? loops.sum
+                           : node.op == &kMax ? loops.max
+                                              : loops.min;
     TileProgram::Reduction reduction = {
         *FusedAxesOf(node, program_.shape), by_dtype[IndexOf(dtype)],
         outputs_[node.outputs[0]], static_cast<int32_t>(SizeOf(dtype))};
@@ -399,14 +400,22 @@ class CodeGenerator {
 
 }  // namespace
 
-// A tile is a power of two, and is chosen to be no larger than this.
+bool HasTileInstruction(const cpu::TileMachine& machine, const OpDef& op) {
+  const int position = FormulaPosition(op);
+  return position >= 0 && (machine.unary[position] != nullptr ||
+                           machine.binary[position][0][0] != nullptr);
+}
+
+// A tile is a power of two, and ChooseMachine picks none larger than this
+// bound.
 int64_t PaddedToTiles(int64_t count) {
   constexpr int64_t kMaxLanes = 16;
   return std::max(kMaxLanes, static_cast<int64_t>(
                                  std::bit_ceil(static_cast<uint64_t>(count))));
 }
 
-TileProgram::TileProgram(Graph region) : Subgraph(InChains(std::move(region))) {
+TileProgram::TileProgram(Graph region)
+    : FusedRegion(InChains(std::move(region))) {
   CodeGenerator(*this).Run();
 }
 

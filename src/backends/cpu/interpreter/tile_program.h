@@ -14,19 +14,17 @@
 
 #include "src/backends/cpu/simd/tile_kernels.h"
 #include "src/backends/cpu/simd/vector_kernels.h"
-#include "src/compiler/known_ops.h"
+#include "src/compiler/node_kinds.h"
 #include "src/compiler/schedule/region_limits.h"
-#include "src/graph/subgraph.h"
+#include "src/compiler/schedule/region_ops.h"
 
 namespace tapeflow::internal {
 
-struct TileProgram final : Subgraph {
-  // The region's nodes are maps, reductions of them, and first perhaps a
-  // product.
+struct TileProgram final : FusedRegion {
   explicit TileProgram(Graph region);
 
-  // Whether an output may be written over an input of the same type.
-  bool MayOverwrite(size_t input, size_t output) const {
+  void Run(const OpCall& call) const override;
+  bool MayOverwrite(size_t input, size_t output) const override {
     return plain_code.empty() && last_reads[input] <= writes[output];
   }
 
@@ -100,15 +98,15 @@ struct TileProgram final : Subgraph {
   std::vector<int32_t> writes;
 };
 
-// Its attribute is a TileProgram. A planned call may leave outputs undefined.
-extern const OpDef kFused;
-
-// The program among the attributes of a node or a call of kFused.
+// The program among the attributes of a call of kFused in a loaded graph.
 inline const TileProgram& TileProgramOf(Attributes attributes) {
-  return static_cast<const TileProgram&>(SubgraphOf(attributes[0]));
+  return static_cast<const TileProgram&>(FusedRegionOf(attributes));
 }
 
-// No fewer than the elements in the tiles that cover `count`, on any machine.
+// Whether `machine` has an instruction for `op`.
+bool HasTileInstruction(const cpu::TileMachine& machine, const OpDef& op);
+
+// An upper bound on the elements in the tiles that cover `count` elements.
 int64_t PaddedToTiles(int64_t count);
 
 // A call of kFused that is set up once and run many times, on one thread at a

@@ -11,9 +11,8 @@
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
-#include "src/compiler/known_ops.h"
+#include "src/compiler/node_kinds.h"
 #include "src/core/pool.h"
-#include "src/transforms/flat.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -48,7 +47,7 @@ struct Cursor {
   StridedReader* reader;  // Null if the elements follow `start` in order.
 };
 
-// One thread's share of a call.
+// One thread's part of a call.
 class TileRunner {
  public:
   // If `is_padded`, every dense tensor has room for whole tiles.
@@ -108,7 +107,8 @@ class TileRunner {
     RunChunk(number);
   }
 
-  // The only chunk once more, after the elements of the inputs have changed.
+  // Runs the only chunk once more, after the elements of the inputs have
+  // changed.
   void RunAgain() {
     if (!slots_stay_) {
       slots_stay_ = !RewindReaders() && is_padded_ &&
@@ -124,7 +124,7 @@ class TileRunner {
   }
 
  private:
-  // False if there are none.
+  // Gives whether there are any readers.
   bool RewindReaders() {
     bool any = false;
     for (const Cursor& cursor :
@@ -158,7 +158,8 @@ class TileRunner {
     });
   }
 
-  // If so, the chunk must run again, and from now on it has the zero rule.
+  // Whether the plain code met a NaN. The chunk must then run again, and from
+  // now on the program uses the code that has the zero rule.
   bool PlainProductsFailed() {
     if (!is_plain_) return false;
     if (!total_is_nan_ &&
@@ -197,7 +198,8 @@ class TileRunner {
     return tiles_ + slot * program_.tile_bytes;
   }
 
-  // Null if there is none, or if it is written over an input.
+  // The output in which to make the product. It is null if there is none, or if
+  // that output is written over an input.
   const Tensor* ProductHome() const {
     if (program_.product_home < 0) return nullptr;
     const Tensor& home = call_.outputs[program_.product_home];
@@ -357,37 +359,32 @@ class TileRunner {
   Tensor product_;
 };
 
-void RunFused(const OpCall& call) {
-  const TileProgram& program = TileProgramOf(call.attributes);
+}  // namespace
+
+void TileProgram::Run(const OpCall& call) const {
   for (size_t i = 0; i < call.outputs.size(); ++i) {
     if (!call.planned || !call.outputs[i].defined())
-      call.outputs[i] = cpu::Allocate(call.op.name, program.output_type(i));
+      call.outputs[i] = cpu::Allocate(call.op.name, output_type(i));
   }
-  if (program.num_chunks == 1)
-    return TileRunner(program, call, nullptr).RunChunk(0);
-  const Scratch partials(program.partials_bytes);
+  if (num_chunks == 1) return TileRunner(*this, call, nullptr).RunChunk(0);
+  const Scratch partials(partials_bytes);
   const auto run_chunks = [&](int64_t first, int64_t end) {
-    TileRunner runner(program, call, partials.data());
-    for (int64_t chunk = first; chunk < end; ++chunk)
-      runner.RunChunk(program.order == TileOrder::kDescending ? end - 1 - chunk
-                                                              : chunk);
+    TileRunner runner(*this, call, partials.data());
+    for (int64_t i = first; i < end; ++i)
+      runner.RunChunk(order == TileOrder::kDescending ? end - 1 - i : i);
   };
-  if (program.order == TileOrder::kAny) {
-    cpu::ParallelFor(program.num_chunks, program.chunks_per_thread, run_chunks);
+  if (order == TileOrder::kAny) {
+    cpu::ParallelFor(num_chunks, chunks_per_thread, run_chunks);
   } else {
-    run_chunks(0, program.num_chunks);
+    run_chunks(0, num_chunks);
   }
-  for (const TileProgram::Reduction& reduction : program.reductions) {
+  for (const TileProgram::Reduction& reduction : reductions) {
     if (!reduction.axes.leading) continue;
-    reduction.loop(1, program.num_chunks, reduction.axes.length,
+    reduction.loop(1, num_chunks, reduction.axes.length,
                    partials.data() + reduction.partials_offset,
                    Host(call.outputs[reduction.output]).data());
   }
 }
-
-constexpr const char* kFusedAttributes[] = {"region"};
-
-}  // namespace
 
 std::function<void()> BindRegion(const OpCall& call) {
   struct Bound {
@@ -403,15 +400,5 @@ std::function<void()> BindRegion(const OpCall& call) {
     bound->runner.RunAgain();
   };
 }
-
-constinit const OpDef kFused = {
-    .name = "Fused",
-    .num_inputs = kVariadic,
-    .num_outputs = kVariadic,
-    .attribute_names = kFusedAttributes,
-    .infer = InferFromBody,
-    .run = RunFused,
-    .expand = ReplayBody,
-};
 
 }  // namespace tapeflow::internal

@@ -7,28 +7,12 @@
 #include <cstdint>
 #include <memory>
 
+#include "src/core/axis_split.h"
+#include "src/core/host.h"
 #include "src/core/level.h"
 #include "src/core/op.h"
 
 namespace tapeflow::internal::cpu {
-
-class HostHandle : public AbstractTensorHandle {
- public:
-  // The element whose indices are all 0.
-  char* data() const { return data_; }
-  // Null if the elements are dense and row-major.
-  const int64_t* strides() const { return strides_; }
-  bool dense() const { return strides_ == nullptr; }
-
- protected:
-  HostHandle(HandleKind kind, const TensorType& type, char* data)
-      : AbstractTensorHandle(kind, type), data_(data) {}
-  void set_strides(const int64_t* strides) { strides_ = strides; }
-
- private:
-  char* data_;
-  const int64_t* strides_ = nullptr;
-};
 
 inline const HostHandle& Host(const Tensor& tensor) {
   return As<HostHandle>(tensor);
@@ -70,23 +54,6 @@ Tensor Clone(const char* who, const Tensor& tensor);
 inline Tensor Dense(const char* who, const Tensor& tensor) {
   return Host(tensor).dense() ? tensor : Clone(who, tensor);
 }
-
-// A dense array seen as [outer, size, inner] around some adjacent axes.
-struct AxisSplit {
-  AxisSplit(const Shape& shape, int64_t first_axis, int64_t end_axis) {
-    for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-      (axis < first_axis ? outer
-       : axis < end_axis ? size
-                         : inner) *= shape[axis];
-    }
-  }
-  AxisSplit(const Shape& shape, int64_t axis)
-      : AxisSplit(shape, axis, axis + 1) {}
-
-  int64_t outer = 1;
-  int64_t size = 1;
-  int64_t inner = 1;
-};
 
 }  // namespace tapeflow::internal::cpu
 

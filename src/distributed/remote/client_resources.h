@@ -1,8 +1,8 @@
 // The tensors and functions that a worker keeps for one client, and the
 // requests that make and use them.
 
-#ifndef TAPEFLOW_SRC_DISTRIBUTED_REMOTE_HOLDINGS_H_
-#define TAPEFLOW_SRC_DISTRIBUTED_REMOTE_HOLDINGS_H_
+#ifndef TAPEFLOW_SRC_DISTRIBUTED_REMOTE_CLIENT_RESOURCES_H_
+#define TAPEFLOW_SRC_DISTRIBUTED_REMOTE_CLIENT_RESOURCES_H_
 
 #include <memory>
 #include <mutex>
@@ -17,9 +17,9 @@
 namespace tapeflow::internal::remote {
 
 // Any thread may call any member. None trusts its request.
-class Holdings {
+class ClientResources {
  public:
-  explicit Holdings(const WorkerOptions& options)
+  explicit ClientResources(const WorkerOptions& options)
       : memory_limit_(options.memory_limit),
         max_message_bytes_(options.max_message_bytes) {}
 
@@ -53,4 +53,4 @@ class Holdings {
 
 }  // namespace tapeflow::internal::remote
 
-#endif  // TAPEFLOW_SRC_DISTRIBUTED_REMOTE_HOLDINGS_H_
+#endif  // TAPEFLOW_SRC_DISTRIBUTED_REMOTE_CLIENT_RESOURCES_H_

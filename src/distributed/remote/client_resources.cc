@@ -1,14 +1,14 @@
-#include "src/distributed/remote/holdings.h"
+#include "src/distributed/remote/client_resources.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "src/backends/cpu/runtime/host_tensor.h"
+#include "src/compiler/compiler.h"
 #include "src/core/cancellation.h"
 #include "src/core/device.h"
+#include "src/core/host.h"
 #include "src/graph/subgraph.h"
 #include "src/io/functions/function_file.h"
-#include "src/transforms/engine.h"
 
 namespace tapeflow::internal::remote {
 namespace {
@@ -74,14 +74,15 @@ void CheckLength(const char* what, size_t needed, size_t got) {
 
 }  // namespace
 
-struct Holdings::Function {
-  // Never written. It stands in the pool for the graphs, which lie outside it.
+struct ClientResources::Function {
+  // The graphs are not in the pool, which the memory limit applies to. This
+  // buffer, which is never written, is charged to the pool in their place.
   Tensor charge;
-  SharedExecutable as_traced;
-  SharedExecutable compiled;
+  Graph as_traced;
+  std::unique_ptr<const Executable> compiled;
 };
 
-void Holdings::Release(const std::vector<Id>& ids) {
+void ClientResources::Release(const std::vector<Id>& ids) {
   const std::lock_guard lock(mutex_);
   for (const Id id : ids) {
     tensors_.erase(id);
@@ -89,7 +90,7 @@ void Holdings::Release(const std::vector<Id>& ids) {
   }
 }
 
-void Holdings::Store(const Request& request) {
+void ClientResources::Store(const Request& request) {
   CheckLength("results", request.arguments.size(), request.results.size());
   std::vector<Tensor> tensors = ArgumentsOf(request);
   for (Tensor& tensor : tensors) {
@@ -101,7 +102,7 @@ void Holdings::Store(const Request& request) {
   Keep(request.results, std::move(tensors));
 }
 
-Tensor Holdings::Read(const Request& request) const {
+Tensor ClientResources::Read(const Request& request) const {
   Tensor tensor = Find(request.subject);
   if (tensor.handle().assignable())
     Fail("Worker", "got a variable where it needs a value");
@@ -114,28 +115,26 @@ Tensor Holdings::Read(const Request& request) const {
   return tensor;
 }
 
-void Holdings::Execute(const Request& request) {
+void ClientResources::Execute(const Request& request) {
   int64_t size = 0;
   const Interpreter once(AdmittedGraph(request.data, memory_limit_, size));
   Run(once.graph(), once, request);
 }
 
-void Holdings::Define(const Request& request) {
+void ClientResources::Define(const Request& request) {
   int64_t size = 0;
   auto function = std::make_shared<Function>();
-  function->as_traced = std::make_shared<const Interpreter>(
-      AdmittedGraph(request.data, memory_limit_, size));
-  function->charge = cpu::Allocate(
+  function->as_traced = AdmittedGraph(request.data, memory_limit_, size);
+  function->charge = HostBackend().Allocate(
       "Worker",
       {DType::kUInt8, {size * kBytesPerGraphUnit + std::ssize(request.data)}});
-  function->compiled =
-      FindEngine("Worker", "compiler", {})(function->as_traced);
+  function->compiled = Compile(function->as_traced, {}, HostBackend());
   ThrowIfCancelled("Worker");
   const std::lock_guard lock(mutex_);
   functions_.insert_or_assign(request.subject, std::move(function));
 }
 
-void Holdings::Call(const Request& request) {
+void ClientResources::Call(const Request& request) {
   std::shared_ptr<const Function> function;
   {
     const std::lock_guard lock(mutex_);
@@ -146,16 +145,16 @@ void Holdings::Call(const Request& request) {
     }
     function = found->second;
   }
-  Run(function->as_traced->graph(), *function->compiled, request);
+  Run(function->as_traced, *function->compiled, request);
 }
 
-void Holdings::AddTo(WorkerUsage& usage) const {
+void ClientResources::AddTo(WorkerUsage& usage) const {
   const std::lock_guard lock(mutex_);
   usage.tensors += std::ssize(tensors_);
   usage.functions += std::ssize(functions_);
 }
 
-Tensor Holdings::Find(Id id) const {
+Tensor ClientResources::Find(Id id) const {
   const std::lock_guard lock(mutex_);
   const auto found = tensors_.find(id);
   if (found == tensors_.end())
@@ -163,7 +162,7 @@ Tensor Holdings::Find(Id id) const {
   return found->second;
 }
 
-std::vector<Tensor> Holdings::ArgumentsOf(const Request& request) const {
+std::vector<Tensor> ClientResources::ArgumentsOf(const Request& request) const {
   if (std::ssize(request.arguments) > kMaxGraphSize) {
     FailWith(ErrorCode::kResourceExhausted, "Worker", "a request has over ",
              kMaxGraphSize, " arguments");
@@ -175,8 +174,8 @@ std::vector<Tensor> Holdings::ArgumentsOf(const Request& request) const {
   return tensors;
 }
 
-void Holdings::Run(const Graph& signature, const Executable& executable,
-                   const Request& request) {
+void ClientResources::Run(const Graph& signature, const Executable& executable,
+                          const Request& request) {
   CheckLength("arguments", signature.inputs.size(), request.arguments.size());
   CheckLength("results", signature.outputs.size(), request.results.size());
   const std::vector<Tensor> arguments = ArgumentsOf(request);
@@ -194,7 +193,8 @@ void Holdings::Run(const Graph& signature, const Executable& executable,
   Keep(request.results, std::move(results));
 }
 
-void Holdings::Keep(const std::vector<Id>& ids, std::vector<Tensor> tensors) {
+void ClientResources::Keep(const std::vector<Id>& ids,
+                           std::vector<Tensor> tensors) {
   const std::lock_guard lock(mutex_);
   // A client that has given up may have released these already.
   ThrowIfCancelled("Worker");

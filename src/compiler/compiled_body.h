@@ -1,5 +1,5 @@
-#ifndef TAPEFLOW_SRC_BACKENDS_CPU_INTERPRETER_COMPILED_BODY_H_
-#define TAPEFLOW_SRC_BACKENDS_CPU_INTERPRETER_COMPILED_BODY_H_
+#ifndef TAPEFLOW_SRC_COMPILER_COMPILED_BODY_H_
+#define TAPEFLOW_SRC_COMPILER_COMPILED_BODY_H_
 
 #include <memory>
 #include <utility>
@@ -24,14 +24,11 @@ class CompiledBody final : public Subgraph {
   std::unique_ptr<const Executable> program_;
 };
 
-inline const CompiledBody& CompiledBodyOf(const Attribute& attribute) {
-  return static_cast<const CompiledBody&>(SubgraphOf(attribute));
+// In an optimised graph, every body of a control-flow op is one.
+inline const CompiledBody& AsCompiled(const Subgraph& body) {
+  return static_cast<const CompiledBody&>(body);
 }
-
-// Lists that stay off the heap for all but the widest bodies.
-using BodyTensors = absl::InlinedVector<Tensor, 48>;
-using BodyInputs = absl::InlinedVector<const Tensor*, 48>;
 
 }  // namespace tapeflow::internal
 
-#endif  // TAPEFLOW_SRC_BACKENDS_CPU_INTERPRETER_COMPILED_BODY_H_
+#endif  // TAPEFLOW_SRC_COMPILER_COMPILED_BODY_H_

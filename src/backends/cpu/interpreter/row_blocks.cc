@@ -1,16 +1,15 @@
-#include "src/backends/cpu/interpreter/row_blocks_op.h"
+#include "src/backends/cpu/interpreter/row_blocks.h"
 
 #include <algorithm>
 
-#include "src/backends/cpu/interpreter/compiled_body.h"
 #include "src/backends/cpu/interpreter/rows.h"
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/own_thread.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
-#include "src/ops/batching.h"
-#include "src/transforms/flat.h"
+#include "src/compiler/compiled_body.h"
+#include "src/compiler/schedule/region_ops.h"
 #include "tapeflow/core/threads.h"
 
 namespace tapeflow::internal {
@@ -33,9 +32,11 @@ void AddTerm(const Tensor& term, const Tensor& sums, int64_t group,
                                                       sum);
 }
 
+}  // namespace
+
 void RunRowBlocks(const OpCall& call) {
-  const auto& region =
-      static_cast<const RowRegion&>(SubgraphOf(call.attributes[0]));
+  const auto attributes = AttributesOf<RowBlocksAttributes>(call);
+  const RowRegion& region = *attributes.region;
   const int64_t blocks = (region.rows - 1) / region.block_rows + 1;
   const int64_t threads = cpu::OwnThreadOnly::Threads();
   const int64_t groups = std::min(
@@ -64,8 +65,8 @@ void RunRowBlocks(const OpCall& call) {
                         std::min(region.block_rows, region.rows - row));
         inputs[i] = &cut[i];
       }
-      CompiledBodyOf(call.attributes[block + 1 < blocks ? 1 : 2])
-          .Run(inputs, absl::MakeSpan(results));
+      (block + 1 < blocks ? attributes.block : attributes.last_block)
+          ->Run(inputs, absl::MakeSpan(results));
       for (size_t i = 0; i < results.size(); ++i) {
         const Tensor result = std::move(results[i]);
         region.output_is_summed[i]
@@ -85,20 +86,5 @@ void RunRowBlocks(const OpCall& call) {
         cpu::Host(call.outputs[i]).data());
   }
 }
-
-constexpr const char* kRowBlocksAttributes[] = {"region", "block",
-                                                "last_block"};
-
-}  // namespace
-
-constinit const OpDef kRowBlocks = {
-    .name = "RowBlocks",
-    .num_inputs = kVariadic,
-    .num_outputs = kVariadic,
-    .attribute_names = kRowBlocksAttributes,
-    .infer = InferFromBody,
-    .run = RunRowBlocks,
-    .expand = ReplayBody,
-};
 
 }  // namespace tapeflow::internal

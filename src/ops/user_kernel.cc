@@ -1,5 +1,10 @@
-#include "src/backends/cpu/runtime/host_tensor.h"
+// Runs the kernel of an op that a user has registered, on host memory.
+
+#include <cstring>
+
 #include "src/core/fail.h"
+#include "src/core/host.h"
+#include "src/core/level.h"
 #include "src/ops/user_op.h"
 #include "tapeflow/ops/shape.h"
 
@@ -13,20 +18,24 @@ void* KernelContext::Data(const Tensor& tensor, DType dtype) const {
     internal::Fail(op().name, "its kernel asked for ", dtype, " elements of a ",
                    tensor.type(), " tensor");
   }
-  return internal::cpu::Host(tensor).data();
+  return internal::As<internal::HostHandle>(tensor).data();
 }
 
 void internal::RunUserKernel(const OpCall& call) {
   const auto types = InferTypes(call);
+  Backend& host = HostBackend();
   TensorList inputs;
   for (const Tensor* input : call.inputs) {
-    inputs.push_back(cpu::Dense(
-        call.op.name,
-        call.op.elementwise ? BroadcastTo(*input, types[0].shape) : *input));
+    const Tensor whole =
+        call.op.elementwise ? BroadcastTo(*input, types[0].shape) : *input;
+    inputs.push_back(As<HostHandle>(whole).dense()
+                         ? whole
+                         : host.CopyFrom(call.op.name, host, whole));
   }
   for (size_t i = 0; i < types.size(); ++i) {
-    call.outputs[i] = cpu::Allocate(call.op.name, types[i]);
-    cpu::FillWithZeros(call.outputs[i]);
+    call.outputs[i] = host.Allocate(call.op.name, types[i]);
+    std::memset(As<HostHandle>(call.outputs[i]).data(), 0,
+                call.outputs[i].size() * SizeOf(types[i].dtype));
   }
   const InputList dense = Borrow(inputs);
   static_cast<const UserOp&>(call.op).definition.kernel(

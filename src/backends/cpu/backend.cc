@@ -1,0 +1,57 @@
+#include "src/backends/cpu/backend.h"
+
+#include <cstring>
+#include <utility>
+
+#include "src/backends/cpu/interpreter/program.h"
+#include "src/backends/cpu/interpreter/tile_program.h"
+#include "src/backends/cpu/kernels/kernels.h"
+#include "src/backends/cpu/runtime/copy.h"
+#include "src/backends/cpu/runtime/host.h"
+#include "src/backends/cpu/runtime/host_tensor.h"
+#include "src/backends/cpu/runtime/isa.h"
+#include "src/compiler/target.h"
+
+namespace tapeflow::internal::cpu {
+
+Tensor CpuBackend::Allocate(const char* who, const TensorType& type) {
+  return cpu::Allocate(who, type);
+}
+
+void CpuBackend::CopyIn(const void* source, const Tensor& buffer) {
+  if (const int64_t size = buffer.size(); size > 0)
+    std::memcpy(Host(buffer).data(), source, size * SizeOf(buffer.dtype()));
+}
+
+void CpuBackend::CopyOut(const Tensor& buffer, void* destination) {
+  CopyElements(buffer, destination, nullptr);
+}
+
+Tensor CpuBackend::CopyFrom(const char* who, Backend& source,
+                            const Tensor& buffer) {
+  Tensor copy = Allocate(who, buffer.type());
+  source.CopyOut(buffer, Host(copy).data());
+  return copy;
+}
+
+void CpuBackend::Execute(const OpCall& call) { RunKernel(call); }
+
+const CompilerTarget& CpuBackend::target() const {
+  static constexpr CompilerTarget kTarget = {
+      .has_instruction =
+          [](const OpDef& op) {
+            return HasTileInstruction(Kernels().tile->machines[0][0], op);
+          },
+      .has_kernel =
+          [](const OpDef& op) { return BuiltInKernels().Find(op) != nullptr; },
+      .padded_size = PaddedToTiles,
+  };
+  return kTarget;
+}
+
+std::unique_ptr<const Executable> CpuBackend::Load(Graph optimized,
+                                                   GraphUse use) {
+  return std::make_unique<const Program>(std::move(optimized), target(), use);
+}
+
+}  // namespace tapeflow::internal::cpu

@@ -1,0 +1,93 @@
+// The kinds of node that the passes tell apart.
+
+#ifndef TAPEFLOW_SRC_COMPILER_NODE_KINDS_H_
+#define TAPEFLOW_SRC_COMPILER_NODE_KINDS_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "src/core/schema.h"
+#include "src/core/variable_handle.h"
+#include "src/graph/graph.h"
+#include "src/ops/math/elementwise_def.h"
+#include "src/ops/nn/convolution.h"
+#include "src/ops/nn/pooling.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/matmul.h"
+
+namespace tapeflow::internal {
+
+using Node = Graph::Node;
+
+// The attributes of a new node, from its op's struct.
+template <class A>
+std::vector<Attribute> NodeAttributes(const A& attributes) {
+  const auto list = ToList(attributes);
+  return {list.begin(), list.end()};
+}
+
+inline bool IsEffect(const Node& node) { return node.op->num_variables > 0; }
+
+// An effect that changes a variable.
+inline bool IsWrite(const Node& node) {
+  return IsEffect(node) && node.op != &kReadVariable;
+}
+
+inline bool IsView(const Node& node) { return node.op->view; }
+
+inline bool IsProduct(const Node& node) {
+  return node.op == &kMatMul || node.op == &kChainMatMul;
+}
+inline bool TransposesA(const Node& product) {
+  return AttributesOf<MatMulOptions>(product).transpose_a;
+}
+inline bool TransposesB(const Node& product) {
+  return AttributesOf<MatMulOptions>(product).transpose_b;
+}
+
+// A convolution, a pooling, or a gradient of either.
+inline bool SlidesWindow(const Node& node) {
+  const auto is_op = [&](const OpDef& op) { return node.op == &op; };
+  return std::ranges::any_of(kConvolutionOps, is_op) ||
+         std::ranges::any_of(kPoolingOps, is_op);
+}
+
+template <class Formula>
+bool Is(const Node& node) {
+  return node.op == &DefOf<Formula>();
+}
+
+// The op's place in formula::ElementwiseOps, or -1.
+inline int FormulaPosition(const OpDef& op) {
+  return op.infer == kElementwiseDefs[0].infer
+             ? static_cast<const ElementwiseDef&>(op).position
+             : -1;
+}
+
+// ShiftByOne(x, edge = 0) gives each place of the vector x the element before
+// it, or the one after it, and `edge` to the place that has none. It exists
+// only in fused regions, whose tiles then run in the order that it needs.
+struct ShiftAttributes {
+  bool takes_next;
+};
+extern const Schema<ShiftAttributes> kShiftByOne;
+
+enum class TileOrder : uint8_t { kAny, kAscending, kDescending };
+
+inline TileOrder OrderOf(const Node& node) {
+  if (node.op != &kShiftByOne) return TileOrder::kAny;
+  return AttributesOf<ShiftAttributes>(node).takes_next ? TileOrder::kDescending
+                                                        : TileOrder::kAscending;
+}
+
+// A map is what a fused region is made of: a built-in elementwise op or a
+// shift.
+inline bool IsMap(const Node& node) {
+  return FormulaPosition(*node.op) >= 0 || node.op == &kScaleByPartial ||
+         node.op == &kWhere || node.op == &kCast || node.op == &kShiftByOne;
+}
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_COMPILER_NODE_KINDS_H_
