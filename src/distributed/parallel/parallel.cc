@@ -8,7 +8,6 @@
 #include <optional>
 #include <utility>
 
-#include "src/backends/cpu/runtime/own_thread.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/core/cancellation.h"
 #include "src/core/device.h"
@@ -180,8 +179,8 @@ class ParallelDeviceImpl final : public AbstractDevice {
       const ScopedOrigin credited(origin);
       // The first component runs on the caller's thread, which may be tracing.
       const OutsideTransforms outside;
-      std::optional<cpu::OwnThreadOnly> own_thread;
-      if (num_components() > 1) own_thread.emplace();
+      std::optional<cpu::SingleThreadedScope> single_threaded;
+      if (num_components() > 1) single_threaded.emplace();
       try {
         return work(i);
       } catch (const Error& error) {

@@ -4,7 +4,7 @@
 #include <thread>
 #include <vector>
 
-#include "src/backends/cpu/runtime/own_thread.h"
+#include "src/backends/cpu/runtime/thread_pool.h"
 #include "tests/distributed/parallel/two_components.h"
 
 namespace tapeflow::testing::parallel_test {
@@ -104,7 +104,7 @@ TEST_CASE("Components run at once, each on one thread", "[threads]") {
   std::atomic<int> arrived = 0;
   std::atomic<int> threads = 0;
   component_hook = [&](double) {
-    threads += internal::cpu::OwnThreadOnly::Threads();
+    threads += internal::cpu::AvailableThreads();
     for (++arrived; arrived < 3;) std::this_thread::yield();
   };
   Hooked(three.Scalars({0.0, 1.0, 2.0}));

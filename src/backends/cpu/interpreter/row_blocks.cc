@@ -6,7 +6,6 @@
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/isa.h"
-#include "src/backends/cpu/runtime/own_thread.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/compiler/compiled_body.h"
 #include "src/compiler/schedule/region_ops.h"
@@ -38,7 +37,7 @@ void RunRowBlocks(const OpCall& call) {
   const auto attributes = AttributesOf<RowBlocksAttributes>(call);
   const RowRegion& region = *attributes.region;
   const int64_t blocks = (region.rows - 1) / region.block_rows + 1;
-  const int64_t threads = cpu::OwnThreadOnly::Threads();
+  const int64_t threads = cpu::AvailableThreads();
   const int64_t groups = std::min(
       blocks, threads * ((blocks - 1) / (threads * kMaxBlocksInGroup) + 1));
   BodyTensors sums(call.outputs.size());
@@ -51,7 +50,7 @@ void RunRowBlocks(const OpCall& call) {
   }
 
   const auto run_group = [&](int64_t group) {
-    const cpu::OwnThreadOnly own_thread;
+    const cpu::SingleThreadedScope single_threaded;
     BodyTensors cut(call.inputs.size());
     BodyTensors results(call.outputs.size());
     BodyInputs inputs(call.inputs.begin(), call.inputs.end());

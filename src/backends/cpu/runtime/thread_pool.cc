@@ -15,7 +15,6 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/types/span.h"
-#include "src/backends/cpu/runtime/own_thread.h"
 #include "src/core/fail.h"
 #include "src/core/float_mode.h"
 #include "src/core/fork.h"
@@ -262,7 +261,7 @@ ThreadPool& KernelPool() {
 }  // namespace
 
 void RunInChunks(int64_t count, int64_t grain, RangeFunction body) {
-  const int threads = OwnThreadOnly::Threads();
+  const int threads = AvailableThreads();
   if (threads == 1) {
     body(0, count);
     return;

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "src/backends/cpu/runtime/isa.h"
-#include "src/backends/cpu/runtime/own_thread.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/backends/cpu/simd/gemm/gemm_kernels.h"
 #include "src/core/thread_local.h"
@@ -63,8 +62,7 @@ int64_t ThreadsWorthUsing(const GemmProblem<T>& problem) {
   const double work = m * n * k + kWorkPerElement * (m * k + k * n + m * n);
   const double threads = work * (sizeof(T) / (4 * kWorkPerThread));
   if (threads < 2) return 1;
-  return static_cast<int64_t>(
-      std::min<double>(threads, OwnThreadOnly::Threads()));
+  return static_cast<int64_t>(std::min<double>(threads, AvailableThreads()));
 }
 
 // An axis of c, cut into nearly equal parts.

@@ -10,7 +10,6 @@
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/isa.h"
-#include "src/backends/cpu/runtime/own_thread.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/backends/cpu/simd/nn/attention_kernels.h"
 #include "src/core/schema.h"
@@ -87,7 +86,7 @@ class Plan {
         static_cast<double>(common_.keys) *
         static_cast<double>(common_.depth + common_.value_depth);
     workers_ = static_cast<int64_t>(std::clamp<double>(
-        products / kProductsForAThread, 1, OwnThreadOnly::Threads()));
+        products / kProductsForAThread, 1, AvailableThreads()));
     // Enough parts to share evenly, or else two tasks for each worker.
     const int64_t useful = std::min(workers_ / std::gcd(workers_, heads_),
                                     (2 * workers_ + heads_ - 1) / heads_);

@@ -13,7 +13,6 @@
 #include "src/backends/cpu/kernels/nn/convolution_panels.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/isa.h"
-#include "src/backends/cpu/runtime/own_thread.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/backends/cpu/simd/nn/convolution_kernels.h"
 #include "src/core/schema.h"
@@ -72,8 +71,8 @@ class Convolver {
   std::vector<Share> ShareOut(const Bands& bands, int64_t patch_size) const {
     const double work = static_cast<double>(bands.size() * bands.max_pixels()) *
                         static_cast<double>(patch_size * panels_.total_width());
-    const auto threads = static_cast<int64_t>(std::clamp<double>(
-        work / kConvWorkPerThread, 1, OwnThreadOnly::Threads()));
+    const auto threads = static_cast<int64_t>(
+        std::clamp<double>(work / kConvWorkPerThread, 1, AvailableThreads()));
     const int64_t panels = std::ssize(panels_.all());
     const bool has_few_bands =
         bands.size() < 4 * threads && bands.size() % threads != 0;

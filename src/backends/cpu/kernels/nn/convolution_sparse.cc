@@ -11,7 +11,6 @@
 #include "src/backends/cpu/kernels/nn/convolution.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/isa.h"
-#include "src/backends/cpu/runtime/own_thread.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 
 namespace tapeflow::internal::cpu {
@@ -53,8 +52,7 @@ class SparseKernelMaker {
     const double fixed = kScanCost * real(y.size()) +
                          kSumCost * real(bands_.size() * outputs_ * vectors_) +
                          kKernelCost * real(parts_ * sum_size_);
-    const double budget =
-        dense * real(parts_) / OwnThreadOnly::Threads() - fixed;
+    const double budget = dense * real(parts_) / AvailableThreads() - fixed;
     const double each =
         kListingCost +
         kTermCost * real(vectors_ * CeilDivide(taps_, kTileTaps) * kTileTaps);
@@ -191,7 +189,7 @@ class SparseKernelMaker {
   AxisWalk rows_ = AxisWalk::Forward(p_.rows);
   AxisWalk columns_ = AxisWalk::Forward(p_.columns);
   Bands bands_{p_.parts[kConvInput], rows_, columns_, outputs_, 0};
-  int64_t parts_ = std::min<int64_t>(OwnThreadOnly::Threads(), bands_.size());
+  int64_t parts_ = std::min<int64_t>(AvailableThreads(), bands_.size());
 };
 
 }  // namespace
