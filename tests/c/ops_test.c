@@ -15,6 +15,13 @@ void TestOps(void) {
   CHECK_VALUES(RUN("Mean", m), 3.5);
   CHECK_VALUES(RUN("MatMul", m, VECTOR(1, 0, -1)), -2, -2);
   CHECK_VALUES(RUN("Concat", VECTOR(1), VECTOR(2, 3), VECTOR(4)), 1, 2, 3, 4);
+  CHECK_VALUES(RUN("Cross", m, VECTOR(0, 0, 1)), 2, -1, 0, 5, -4, 0);
+
+  tapeflow_op* search = OpOn("SearchSorted", m);
+  CHECK_OK(tapeflow_op_add_input(search, VECTOR(2, 5), status));
+  CHECK_VALUES(Output(search, 0), 1, 3, 0, 1);
+  CHECK_OK(tapeflow_op_set_bool(search, "right", 1, status));
+  CHECK_VALUES(Output(search, 0), 2, 3, 0, 2);
 
   tapeflow_op* split = OpOn("Split", m);
   CHECK_OK(tapeflow_op_set_ints(split, "sizes", INTS(1, 2), status));

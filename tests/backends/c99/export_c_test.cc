@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <cstdint>
+#include <fstream>
+#include <iterator>
 #include <limits>
 #include <set>
 #include <string>
@@ -7,8 +9,10 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "saved_fixtures_path.h"
 #include "src/ops/math/elementwise_def.h"
 #include "src/ops/primitives.h"
+#include "src/ops/registry.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/backends/c99/c_program.h"
 #include "tests/ops/op_case.h"
@@ -46,6 +50,20 @@ bool AreFloating(const Tensors& tensors) {
   });
 }
 
+// Whether `error` says that an op has no C, and the manual says so too.
+bool LacksCAsDocumented(const std::string& error) {
+  static const std::string kSection = [] {
+    std::ifstream page(TAPEFLOW_SAVED_FIXTURES "/../../docs/export.md");
+    const std::string text(std::istreambuf_iterator<char>(page), {});
+    const size_t start = text.find("These ops do not export");
+    return text.substr(start, text.find("\n\n", start) - start);
+  }();
+  return std::ranges::any_of(internal::BuiltInOps(), [&](const auto* op) {
+    return Contains(error, absl::StrCat("no C for ", op->name)) &&
+           Contains(kSection, absl::StrCat("`", op->name, "`"));
+  });
+}
+
 // Adds a sample of the op table, unless it has an op that is known to lack C.
 void AddSample(CProgram& program, const Sample& sample, bool gradient = false) {
   const std::string label = absl::StrCat(sample.row.name, " in dtype ",
@@ -61,11 +79,7 @@ void AddSample(CProgram& program, const Sample& sample, bool gradient = false) {
                   {.epsilons = 16 * epsilons});
     }
   } catch (const Error& error) {
-    bool is_known = false;
-    for (const char* op :
-         {"Random", "Qr", "Eigh", "Svd", "MatrixExp", "Cofactor"})
-      is_known |= Contains(error.what(), std::string("no C for ") + op);
-    if (!is_known) throw;
+    if (!LacksCAsDocumented(error.what())) throw;
   }
 }
 

@@ -95,5 +95,36 @@ TEST_CASE("A refused discrete draw uses no key", "[errors]") {
   CHECK_THAT(generator.state, HasValues({9, 0}));
 }
 
+TEST_CASE("SearchSorted orders as Sort does, and refuses other rows",
+          "[errors]") {
+  constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+  constexpr double kInf = std::numeric_limits<double>::infinity();
+  const Tensor sorted = Sort(Vec({kNan, 0, 2, kInf, -0.0, kNan, -kInf}));
+  const Tensor values = Vec({-kInf, 0, 1, kInf, kNan});
+  CHECK_THAT(SearchSorted(sorted, values), HasValues({0, 1, 3, 4, 5}));
+  CHECK_THAT(SearchSorted(sorted, values, {.right = true}),
+             HasValues({1, 3, 3, 5, 7}));
+  CHECK_THAT(SearchSorted(sorted, 2), HasValues({3}));
+  CHECK_THAT(
+      SearchSorted(Constant<int64_t>({kLargest - 1, kLargest}), kLargest),
+      HasValues({1}));
+
+  CHECK_REFUSED(SearchSorted(Vec({1, 3, 2}), 0), "SearchSorted",
+                "3 and then 2");
+  CHECK_REFUSED(SearchSorted(Vec({kNan, 1}), 0), "ascending");
+  CHECK_REFUSED(SearchSorted(Arange(3), values), "SearchSorted", "one dtype");
+  CHECK_REFUSED(SearchSorted(Scalar(1.0), values), "a sorted vector");
+  CHECK_REFUSED(SearchSorted(Ones({2, 3}), Ones({3, 1})), "SearchSorted",
+                "broadcast");
+}
+
+TEST_CASE("Cross is right-handed, and needs vectors of size 3", "[errors]") {
+  CHECK_THAT(Cross(Vec({1, 0, 0}), Vec({0, 1, 0})), HasValues({0, 0, 1}));
+  CHECK_REFUSED(Cross(Ones({2}), Ones({2})), "Cross", "size 3");
+  CHECK_REFUSED(Cross(Ones({3}), Ones({3, 1})), "Cross", "[3, 1]");
+  CHECK_REFUSED(Cross(Ones({2, 3}), Ones({4, 3})), "Cross", "broadcast");
+  CHECK_REFUSED(Cross(Ones({3}), Ones({3}), 1), "Cross", "axis 1");
+}
+
 }  // namespace
 }  // namespace tapeflow::testing::array_errors_test
