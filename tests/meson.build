@@ -45,6 +45,7 @@ test_sources = files(
   'compiler/shifts_test.cc',
   'core/fork_test.cc',
   'core/locale_test.cc',
+  'core/schema_test.cc',
   'core/tensor_test.cc',
   'device/async_test.cc',
   'device/backend_test.cc',
