@@ -5,8 +5,10 @@
 #include "src/backends/cpu/backend.h"
 #include "src/compiler/compiler.h"
 #include "src/device/backend_device.h"
+#include "src/distributed/parallel/group.h"
 #include "src/ops/composite.h"
 #include "src/transforms/check_numerics.h"
+#include "tapeflow/transforms/control_flow.h"
 
 // The one list of the files that register something. OPS(Sort) stands for the
 // function AddSortOps, and likewise for kernels on the CPU and gradient rules.
@@ -101,6 +103,8 @@ constinit const BuiltIns kBuiltIns = {
     .host_backend = &cpu_backend,
     .host_device = DeviceOfHost,
     .compile = Compile,
+    .cond = FlatCond,
+    .make_device_communicator = MakeDeviceCommunicator,
 };
 
 }  // namespace tapeflow::internal

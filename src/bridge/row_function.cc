@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "src/backends/cpu/runtime/host_tensor.h"
+#include "src/core/boundary.h"
 #include "src/core/fail.h"
 #include "src/core/fork.h"
 #include "src/core/level.h"
@@ -77,27 +78,16 @@ Tensor ApplyRows(const RowFunction& f, bool pull, const Tensors& inputs) {
   return Apply(kScalarFunction, Borrow(inputs), {&f, pull});
 }
 
-// The elements of all examples, or null if `tensor` is traced.
-const Tensor* ElementsOf(const Tensor& tensor) {
-  const Tensor* top = &tensor;
-  while (top->defined() && top->handle().level() != 0)
-    top = &As<LevelHandle>(*top).beneath();
-  return top->defined() ? top : nullptr;
-}
-
 // The derivative calls the function again, which must still be the one that
 // gave the result.
 void CheckUnchanged(const ForwardOperation& op) {
-  const Tensor* x = ElementsOf(op.input(0));
-  const Tensor* y = ElementsOf(op.output());
-  if (x == nullptr || y == nullptr) return;
+  const Tensor& x = StripAllLevels(op.input(0));
+  const Tensor& y = StripAllLevels(op.output());
+  if (!x.defined() || !y.defined()) return;  // They are traced.
   const OutsideTransforms outside;
   const RowFunction& f = *AttributesOf<RowAttributes>(op).function;
-  if (AreSameConstant(ApplyRows(f, false, {*x}), *y)) return;
-  FailWith(ErrorCode::kFailedPrecondition, f.name(),
-           "called again for its derivative, the function computed something "
-           "else: a value that it captures has changed. Capture it by value, "
-           "or pass it as an argument");
+  if (!AreSameConstant(ApplyRows(f, false, {x}), y))
+    FailChangedCapture(f.name());
 }
 
 // Push or Pull, times dy, is the form u · Dᵏf(x)[v₁, ..., vₖ] with dy for u or

@@ -12,6 +12,7 @@
 #include "src/core/op.h"
 
 namespace tapeflow {
+class Device;
 struct OptimizeOptions;
 }  // namespace tapeflow
 
@@ -19,6 +20,7 @@ namespace tapeflow::internal {
 
 class AbstractDevice;
 class Backend;
+class Communicator;
 class Executable;
 struct Graph;
 class OpRegistry;
@@ -27,7 +29,7 @@ namespace cpu {
 class KernelRegistry;
 }  // namespace cpu
 
-using ComponentFunction =
+using ListFunction =
     absl::FunctionRef<std::vector<Tensor>(absl::Span<const Tensor>)>;
 
 struct BuiltIns {
@@ -35,7 +37,7 @@ struct BuiltIns {
   void (*add_kernels)(cpu::KernelRegistry& kernels);
   void (*add_rules)(RuleTable& rules);
   // MapComponents, which is written in ops, for Apply.
-  std::vector<Tensor> (*map_components)(Inputs inputs, ComponentFunction f);
+  std::vector<Tensor> (*map_components)(Inputs inputs, ListFunction f);
   // The CPU. Every eager op reads this, so it is a pointer and not a function.
   Backend* host_backend;
   AbstractDevice& (*host_device)();
@@ -43,6 +45,12 @@ struct BuiltIns {
   std::unique_ptr<const Executable> (*compile)(const Graph& graph,
                                                const OptimizeOptions& options,
                                                Backend& backend);
+  // FlatCond, for a tape that looks for singular points inside a trace.
+  std::vector<Tensor> (*cond)(const Tensor& predicate, ListFunction if_true,
+                              ListFunction if_false);
+  // What a Group of one device's components is made of.
+  std::shared_ptr<const Communicator> (*make_device_communicator)(
+      const Device& device);
 };
 
 // Defined in src/built_ins.cc.

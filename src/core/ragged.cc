@@ -32,11 +32,10 @@ bool HasUnknownSize(const Shape& shape) {
 }
 
 AbstractDevice* ParallelDeviceOf(Inputs tensors) {
-  for (const Tensor* top : tensors) {
-    while (top->defined() && top->handle().level() != 0)
-      top = &As<LevelHandle>(*top).beneath();
-    if (top->defined() && DeviceOf(*top).num_components() > 0)
-      return &DeviceOf(*top);
+  for (const Tensor* tensor : tensors) {
+    const Tensor& root = StripAllLevels(*tensor);
+    if (root.defined() && DeviceOf(root).num_components() > 0)
+      return &DeviceOf(root);
   }
   return nullptr;
 }

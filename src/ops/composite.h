@@ -19,7 +19,7 @@ namespace tapeflow::internal {
 
 // Unpacks `inputs`, of which one is parallel, calls `f` on each component and
 // packs the results, all differentiably.
-std::vector<Tensor> MapComponents(Inputs inputs, ComponentFunction f);
+std::vector<Tensor> MapComponents(Inputs inputs, ListFunction f);
 
 // Gives body(inputs), which is a Tensor or a vector of them. The body may be
 // run for each component, so it must read the tensors that it is handed, and

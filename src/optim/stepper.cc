@@ -50,10 +50,10 @@ void Stepper::Initialize(const ParameterList& parameters,
   CheckRange("weight_decay", coupled_decay_);
   AddLeaves(parameters, frozen);
   const Device first = trained_[0].variables[0].device();
-  is_spread_ = std::ranges::any_of(trained_, [&](const Trained& each) {
+  spans_devices_ = std::ranges::any_of(trained_, [&](const Trained& each) {
     return each.variables[0].device() != first;
   });
-  const DeviceScope home(is_spread_ ? Device() : first);
+  const DeviceScope home(spans_devices_ ? Device() : first);
   state_.step = Variable(Scalar(int64_t{0}));
   state_.learning_rate = Variable(Scalar(0.0));
   SetLearningRate(learning_rate);
@@ -192,7 +192,7 @@ Tensor Stepper::Clip(Gradients& gradients) const {
   norms.reserve(gradients.size());
   for (const Tensor& gradient : gradients) {
     const Tensor norm = Cast(Norm(gradient), DType::kFloat64);
-    norms.push_back(is_spread_ ? CopyTo(norm, Device()) : norm);
+    norms.push_back(spans_devices_ ? CopyTo(norm, Device()) : norm);
   }
   Tensor norm = Norm(Stack(norms));
   // The scale may underflow where its root does not. A norm that overflowed
@@ -218,9 +218,9 @@ Tensor Stepper::NextStep(const Tensor& steps, const Tensor& loss,
   for (const Tensor& gradient : unclipped) inputs.push_back(&gradient);
   if (norm.defined()) inputs.push_back(&norm);
   const auto& attributes = check_attributes_[loss.defined() ? 1 : 0];
-  if (!is_spread_) return Apply(kCountFiniteStep, inputs, attributes);
-  // Each is checked where it is. The count comes back to the host unchanged by
-  // way of its variable, and so the step waits for every check.
+  if (!spans_devices_) return Apply(kCountFiniteStep, inputs, attributes);
+  // Each tensor is checked on its own device. The count goes back to the host
+  // through its variable, unchanged, so that the step waits for every check.
   auto label = labels_.begin() + (loss.defined() ? 0 : 1);
   for (const Tensor* input : absl::MakeConstSpan(inputs).subspan(1)) {
     Assign(state_.step, Apply(kCountFiniteStep, {&state_.step, input},
@@ -253,7 +253,7 @@ void Stepper::Step(TensorWalk walk, const Tensor& loss) const {
   };
   for (size_t i = 0; i < trained_.size(); ++i) {
     step = Apply(*prepare_, inputs_of(i), trained_[i].attributes);
-    if (!is_spread_) continue;
+    if (!spans_devices_) continue;
     Assign(state_.step, step - 1);
     step = state_.step + 1;
   }

@@ -89,7 +89,7 @@ class Stepper {
                   absl::Span<const std::string> frozen, double learning_rate);
   void AddLeaves(const ParameterList& parameters,
                  absl::Span<const std::string> frozen);
-  // Those of the trained parameters, if the whole tree fits.
+  // The gradients of the trained parameters. Throws unless the trees match.
   Gradients Match(TensorWalk walk) const;
   [[noreturn]] void FailToMatch(TensorWalk walk) const;
   Tensor RateAfter(const Tensor& steps) const;
@@ -112,7 +112,7 @@ class Stepper {
   const OpDef* update_ = nullptr;
   // The count and the rate are on the device of the parameters, unless those
   // are spread over several. They are then on the host, which all can read.
-  bool is_spread_ = false;
+  bool spans_devices_ = false;
   // What NextStep checks, in order, and its op's attributes without the loss
   // and with it.
   std::vector<std::string> labels_;

@@ -33,17 +33,12 @@ std::string Place(const TreePath* path) {
 
 // Reading its values would silently lose an outer transform's derivative.
 void CheckUntransformed(const Tensor& tensor) {
-  for (const Tensor* at = &tensor; at->handle().level() != 0;) {
-    const auto& handle = As<LevelHandle>(*at);
-    const bool detached = handle.kind() == HandleKind::kTaped &&
-                          As<TapedHandle>(*at).id() == kUntracked;
-    if (!detached && handle.LiveLevel(kSolvers) != nullptr) {
-      FailWith(ErrorCode::kFailedPrecondition, kSolvers,
-               "a solver cannot be differentiated, traced or batched. Call it "
-               "outside the transform, or give it a CustomGradient");
-    }
-    at = &handle.beneath();
-  }
+  ForEachLevelHandle(tensor, [](const LevelHandle& handle) {
+    if (IsUntracked(handle) || handle.LiveLevel(kSolvers) == nullptr) return;
+    FailWith(ErrorCode::kFailedPrecondition, kSolvers,
+             "a solver cannot be differentiated, traced or batched. Call it "
+             "outside the transform, or give it a CustomGradient");
+  });
 }
 
 void Append(const Tensor& tensor, flat::Vector& values) {

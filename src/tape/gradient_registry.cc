@@ -15,8 +15,8 @@ namespace tapeflow {
 namespace internal {
 namespace {
 
-[[gnu::noinline]] Tensor Conform(const ForwardOperation& op, int input,
-                                 const Tensor& gradient) {
+[[gnu::noinline]] Tensor Unbroadcast(const ForwardOperation& op, int input,
+                                     const Tensor& gradient) {
   const TensorType& type = op.input_type(input);
   if (op.op().elementwise && gradient.dtype() == type.dtype &&
       gradient.shape() == op.output_type().shape) {
@@ -71,7 +71,7 @@ void CallBackward(const Rule& rule, const ForwardOperation& op,
   rule.backward(op, dy, dx);
   for (int i = 0; i < op.num_inputs(); ++i) {
     if (dx[i].defined() && dx[i].type() != op.input_type(i) && op.wants(i))
-      dx[i] = Conform(op, i, dx[i]);
+      dx[i] = Unbroadcast(op, i, dx[i]);
   }
 }
 

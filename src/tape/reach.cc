@@ -187,12 +187,6 @@ bool CanVanishByChance(const RecordedCall& call, size_t i) {
          CountReads(call, i).second > 0;
 }
 
-bool CarriesDerivative(const LevelHandle& handle) {
-  return handle.kind() == HandleKind::kForward ||
-         (handle.kind() == HandleKind::kTaped &&
-          static_cast<const TapedHandle&>(handle).id() != kUntracked);
-}
-
 }  // namespace
 
 Reach::Reach(Tensor mask) : mask_(std::move(mask)) {
@@ -239,8 +233,8 @@ bool IsDifferentiated(const Tensor& tensor) {
   bool is_differentiated = false;
   ForEachLevelHandle(tensor, [&](const LevelHandle& handle) {
     is_differentiated =
-        is_differentiated ||
-        (CarriesDerivative(handle) && handle.LiveLevel("Gradient") != nullptr);
+        is_differentiated || (handle.transparent() && !IsUntracked(handle) &&
+                              handle.LiveLevel("Gradient") != nullptr);
   });
   return is_differentiated;
 }

@@ -116,10 +116,8 @@ void RestoreAbsorbedTangents(
                            absl::Span<Tensor> dy)>
         push);
 
-// The next two look into traces, and so are defined in transforms/.
-
-// `find()` if `needed()`, which is one bool or else undefined for false. Where
-// it is false the result has no elements, or in a trace has whole sets.
+// Gives `find()` if the one bool `needed()` is true; undefined means false.
+// Otherwise the result is an empty list, or in a trace a list of whole sets.
 std::vector<Reach> FindIfNeeded(absl::FunctionRef<Tensor()> needed,
                                 absl::FunctionRef<std::vector<Reach>()> find);
 

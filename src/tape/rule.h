@@ -27,15 +27,16 @@ constexpr Reads ReadsInput(size_t i) { return Reads{1} << (i < 30 ? i : 30); }
 
 // Which of an op's zero slopes are masks. See src/tape/reach.h.
 enum class Masking : uint8_t {
-  // Those that its constant inputs make zero, whatever the others are.
+  // The zeros that its constant inputs cause, whatever the other inputs are.
   kByConstants,
-  // It has none, and unless it is elementwise no negative slope: a sum.
+  // No zero is, as in a sum. Unless the op is elementwise, no slope is
+  // negative.
   kNone,
-  // All of them, and unless it is elementwise it has no negative slope: a
-  // gather, a maximum.
+  // Every zero is, as in a gather or a maximum. Unless the op is elementwise,
+  // no slope is negative.
   kSelects,
-  // All of them, among slopes of either sign: a softmax. For a user's rule,
-  // those that are zero nearby too.
+  // Every zero is, and slopes have either sign, as in a softmax. In a user's
+  // rule a zero is a mask only if it is zero nearby too.
   kWeighs,
   // Its rule cannot be run to find out, so it is taken to mask nothing.
   kUnknown,

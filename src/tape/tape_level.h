@@ -28,6 +28,11 @@ class TapedHandle final : public LevelHandle {
   TensorId id_;
 };
 
+inline bool IsUntracked(const LevelHandle& handle) {
+  return handle.kind() == HandleKind::kTaped &&
+         static_cast<const TapedHandle&>(handle).id() == kUntracked;
+}
+
 // For the sweep of an op's body, whose caller has looked for singular points.
 struct BodyReach {
   // The reach of each target. It is empty if there is no singular point.

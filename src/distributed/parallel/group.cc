@@ -1,6 +1,8 @@
 // The group of one device's components. The caller's thread has all the ranks'
 // tensors in hand, so nothing waits for a rank.
 
+#include "src/distributed/parallel/group.h"
+
 #include <algorithm>
 #include <utility>
 #include <vector>
@@ -11,12 +13,9 @@
 #include "src/distributed/parallel/host_parts.h"
 #include "src/ops/checks.h"
 #include "src/ops/collective/collective.h"
-#include "src/ops/collective/component_number.h"
-#include "tapeflow/ops/placement.h"
 #include "tapeflow/ops/shape.h"
 
-namespace tapeflow {
-namespace internal {
+namespace tapeflow::internal {
 namespace {
 
 using ByRank = std::vector<Tensor>;
@@ -98,36 +97,9 @@ class DeviceCommunicator final : public Communicator {
 
 }  // namespace
 
-Communicator::Communicator(int size, int first_rank, Device device)
-    : size_(size), first_rank_(first_rank), device_(std::move(device)) {
-  if (first_rank > 0) SetProcessRank(first_rank);
-  // Without ops, which a trace that is running would take.
-  const WithoutDeviceScope no_scope;
-  AbstractDevice& target = *device_.shared();
-  std::vector<Tensor> numbers(std::max(1, target.num_components()));
-  for (int64_t rank = first_rank; Tensor & number : numbers) {
-    number = cpu::Allocate("Group", {DType::kInt64, {}});
-    *cpu::Data<int64_t>(number) = rank++;
-  }
-  ranks_ = target.num_components() > 0 ? target.Pack(Borrow(numbers))
-                                       : Transfer("Group", numbers[0], target);
+std::shared_ptr<const Communicator> MakeDeviceCommunicator(
+    const Device& device) {
+  return std::make_shared<DeviceCommunicator>(device);
 }
 
-Tensor Communicator::ForEachRank(absl::FunctionRef<Tensor(int)> make) const {
-  std::vector<Tensor> values(device_.shared()->num_components());
-  if (values.empty()) return make(first_rank_);
-  for (int rank = first_rank_; Tensor & value : values) value = make(rank++);
-  return Pack(values, device_);
-}
-
-}  // namespace internal
-
-Group::Group(const Device& device)
-    : communicator_(std::make_shared<internal::DeviceCommunicator>(device)) {}
-
-int Group::size() const { return communicator_->size(); }
-const Tensor& Group::ranks() const { return communicator_->ranks(); }
-const Device& Group::device() const { return communicator_->device(); }
-bool Group::is_leader() const { return communicator_->first_rank() == 0; }
-
-}  // namespace tapeflow
+}  // namespace tapeflow::internal

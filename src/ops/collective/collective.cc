@@ -7,12 +7,18 @@
 #include <map>
 #include <utility>
 
+#include "src/core/built_ins.h"
+#include "src/core/device.h"
+#include "src/core/host.h"
 #include "src/core/placement.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/collective/component_number.h"
 #include "src/ops/registry.h"
+#include "tapeflow/ops/placement.h"
 
-namespace tapeflow::internal {
+namespace tapeflow {
+namespace internal {
 namespace {
 
 bool IsAlongAxis(const Collective& collective) {
@@ -71,6 +77,29 @@ constinit const std::array<Schema<CollectiveAttributes>, 4> kCollectives = {
 
 void AddCollectiveOps(OpRegistry& ops) {
   for (const OpDef& op : kCollectives) ops.Add({&op});
+}
+
+Communicator::Communicator(int size, int first_rank, Device device)
+    : size_(size), first_rank_(first_rank), device_(std::move(device)) {
+  if (first_rank > 0) SetProcessRank(first_rank);
+  // This calls no op, since a trace that is running would record it.
+  const WithoutDeviceScope no_scope;
+  AbstractDevice& target = *device_.shared();
+  std::vector<Tensor> numbers(std::max(1, target.num_components()));
+  int64_t rank = first_rank;
+  for (Tensor& number : numbers) {
+    number = FromMemory("Group", {DType::kInt64, {}}, &rank);
+    ++rank;
+  }
+  ranks_ = target.num_components() > 0 ? target.Pack(Borrow(numbers))
+                                       : Transfer("Group", numbers[0], target);
+}
+
+Tensor Communicator::ForEachRank(absl::FunctionRef<Tensor(int)> make) const {
+  std::vector<Tensor> values(device_.shared()->num_components());
+  if (values.empty()) return make(first_rank_);
+  for (int rank = first_rank_; Tensor & value : values) value = make(rank++);
+  return Pack(values, device_);
 }
 
 const char* NameOf(const Collective& collective) {
@@ -144,4 +173,14 @@ std::vector<Tensor> ApplyCollective(const Collective& collective,
   return tensors;
 }
 
-}  // namespace tapeflow::internal
+}  // namespace internal
+
+Group::Group(const Device& device)
+    : communicator_(internal::kBuiltIns.make_device_communicator(device)) {}
+
+int Group::size() const { return communicator_->size(); }
+const Tensor& Group::ranks() const { return communicator_->ranks(); }
+const Device& Group::device() const { return communicator_->device(); }
+bool Group::is_leader() const { return communicator_->first_rank() == 0; }
+
+}  // namespace tapeflow

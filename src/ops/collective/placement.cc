@@ -132,7 +132,7 @@ void AddPlacementOps(OpRegistry& ops) {
   ops.Add({&kCopyTo, &kCopyLike, &kCopyBack, &kPack, &kUnpack});
 }
 
-std::vector<Tensor> MapComponents(Inputs inputs, ComponentFunction f) {
+std::vector<Tensor> MapComponents(Inputs inputs, ListFunction f) {
   const Device device(ParallelDeviceOf(inputs)->shared_from_this());
   const auto attributes = ToList(
       PlacementAttributes{AttributeFor(device, /*by_user=*/false).get()});

@@ -6,20 +6,20 @@
 #include <new>
 #include <vector>
 
+#include "src/core/built_ins.h"
 #include "src/core/level.h"
 #include "src/core/placement.h"
 #include "src/core/read.h"
 #include "src/graph/tracer.h"
 #include "src/tape/reach.h"
-#include "src/transforms/flat.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/shape.h"
 
 namespace tapeflow::internal {
 namespace {
 
-Tensors MasksOf(const std::vector<Reach>& sets) {
-  Tensors masks;
+std::vector<Tensor> MasksOf(const std::vector<Reach>& sets) {
+  std::vector<Tensor> masks;
   for (const Reach& set : sets) {
     if (set.mask().defined()) masks.push_back(set.mask());
   }
@@ -56,7 +56,7 @@ std::vector<Reach> FindIfNeeded(absl::FunctionRef<Tensor()> needed,
   // A branch runs on one device, and the values may be on several.
   if (DevicesInUse()) return find();
   std::vector<Reach> sets;
-  const Graph trial = TraceGraph({}, [&](Leaves) {
+  const Graph trial = TraceGraph({}, [&](auto /*inputs*/) {
     sets = find();
     return MasksOf(sets);
   });
@@ -65,15 +65,15 @@ std::vector<Reach> FindIfNeeded(absl::FunctionRef<Tensor()> needed,
 
   const Tensor holds = needed();
   if (!holds.defined()) return {};
-  const auto wholes = [&](Leaves) {
-    Tensors masks;
+  const auto wholes = [&](auto /*inputs*/) {
+    std::vector<Tensor> masks;
     for (const ValueId output : trial.outputs)
       masks.push_back(
           BroadcastTo(Scalar(true), trial.values[output].type.shape));
     return masks;
   };
-  const Tensors masks =
-      FlatCond(holds, [&](Leaves) { return MasksOf(find()); }, wholes);
+  const std::vector<Tensor> masks = kBuiltIns.cond(
+      holds, [&](auto /*inputs*/) { return MasksOf(find()); }, wholes);
   auto next = masks.begin();
   for (Reach& set : sets) {
     if (set.mask().defined()) set = Reach(*next++);
@@ -84,9 +84,9 @@ std::vector<Reach> FindIfNeeded(absl::FunctionRef<Tensor()> needed,
 bool IsRepeatable(absl::FunctionRef<void()> f) {
   try {
     // A trace records effects and copies, and does not run them.
-    const Graph graph = TraceGraph({}, [&](Leaves) {
+    const Graph graph = TraceGraph({}, [&](auto /*inputs*/) {
       f();
-      return Tensors();
+      return std::vector<Tensor>();
     });
     return !graph.CrossesDevices() &&
            std::ranges::none_of(graph.nodes, [](const Graph::Node& node) {
