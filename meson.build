@@ -51,6 +51,7 @@ dl_dep = cpp.find_library('dl', required: false)
 curl_dep = dependency('libcurl', required: get_option('curl'), include_type: 'system')
 mpi_dep = dependency('ompi-c', 'mpich', required: get_option('mpi'), include_type: 'system')
 grpc_dep = dependency('grpc++', required: get_option('grpc'), include_type: 'system')
+library_deps = [public_deps, eigen_dep, json_dep, zip_dep, zlib_dep, dl_dep, curl_dep]
 
 # Thread-local state keeps the default model, which the linker makes direct in
 # a program. With initial-exec, a process could load only two plug-ins. And
@@ -62,9 +63,16 @@ library_args = cpp.get_supported_arguments(
   '-fno-gnu-unique',
 )
 
-# Most of a file's compile time goes on its headers, so a folder's files are
-# compiled as one unit. Left on auto, that is so except in an unoptimised build
-# of this project itself, where an edit should recompile one file.
+# These passes of GCC's -O3 copy functions and loops, and make none of ours faster.
+no_cloning_args = []
+if cpp.get_id() == 'gcc'
+  no_cloning_args = ['-fno-ipa-cp-clone', '-fno-split-loops', '-fno-split-paths']
+endif
+library_args += no_cloning_args
+
+# Most of a file's compile time goes on its headers, so many files are compiled
+# as one unit. Left on auto, that is so except in an unoptimised build of this
+# project itself, where an edit should recompile one file.
 group_sources = get_option('group_sources').disable_auto_if(
   get_option('optimization') == '0' and not meson.is_subproject(),
 ).allowed()
@@ -92,11 +100,8 @@ tapeflow_lib = library(
   cpp_args: library_args,
   cpp_pch: library_pch,
   include_directories: include_dirs,
-  dependencies: [
-    [public_deps, xsimd_dep, eigen_dep, json_dep],
-    [zip_dep, zlib_dep, dl_dep, curl_dep, mpi_links, grpc_links],
-  ],
-  objects: [busiest_objects, mpi_objects, transport_objects],
+  dependencies: [library_deps, mpi_links, grpc_links],
+  objects: [o1_objects, mpi_objects, transport_objects],
   version: meson.project_version(),
   install: true,
 )

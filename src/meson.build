@@ -260,65 +260,87 @@ library_sources = files(
 )
 
 library_sources += gradient_sources
-
-# Every op passes through these folders. Unoptimised under AddressSanitizer, they
-# would cost the tests more time than optimising them takes.
-busiest_folders = []
-if get_option('b_sanitize').contains('address') and get_option('optimization') == '0'
-  busiest_folders = ['core', 'cpu', 'ops', 'tape']
+library_sources += files('device/context.cc')
+if curl_dep.found()
+  library_sources += files('io/file_systems/http_client.cc', 'io/file_systems/http_file.cc')
+else
+  library_sources += files('io/file_systems/http_absent.cc')
 endif
-busiest_units = []
 
+# Each unit takes the files whose paths start so, and a later match wins. The
+# rest go in 'ops'. A static link drops the last four from a program that does
+# not use them, so nothing in the others may refer to them. The flattened
+# functions of 'runtime' would swallow the core if it were in the same unit.
+unit_prefixes = {
+  'core': ['core/', 'ops/math/', 'gradients/math/'],
+  'runtime': ['tape/', 'backends/cpu/'],
+  'linalg': ['backends/cpu/kernels/linalg/'],
+  'graphs': ['graph/', 'compiler/'],
+  'training': ['nn/', 'optim/', 'solve/', 'bridge/'],
+  'files': ['io/', 'backends/c99/'],
+  'http': ['io/file_systems/http_'],
+  'services': ['c/', 'device/context.cc', 'distributed/remote/'],
+}
+
+# The units that are compiled with -O1, whatever the rest are.
+o1_units = []
+o1_args = []
+if get_option('b_sanitize').contains('address') and get_option('optimization') == '0'
+  # Every op passes through these. Unoptimised under AddressSanitizer, they
+  # would cost the tests more time than optimising them takes.
+  o1_units = ['core', 'runtime', 'ops']
+  o1_args = sanitized_args
+elif get_option('optimization') == '3' and cpp.get_id() == 'gcc'
+  # These mostly call other code, so -O3 would only double GCC's work on them.
+  o1_units = ['ops', 'training', 'files', 'http', 'services']
+  # Their few long loops are still vectorised, and the slowest passes are left out.
+  o1_args = ['-fstrict-aliasing', '-ftree-loop-vectorize', '-foptimize-sibling-calls']
+  o1_args += ['-fno-ipa-modref', '-fno-thread-jumps', '-fno-tree-dominator-opts', '-fno-tree-pta']
+endif
+
+o1_sources = []
 if group_sources
   units = {}
   foreach file : library_sources
     path = meson.global_source_root() / fs.parent(file) / fs.name(file)
     path = path.split(meson.project_source_root() / '')[-1]
-    line = '#include "@0@"\n'.format(path)
-    parts = path.split('/')
-    folder = parts[0] == 'gradients' ? parts[0] : parts[1]
-    if folder == 'backends'
-      folder = parts[2]
-    endif
-    units += {folder: units.get(folder, '') + line}
+    unit = 'ops'
+    foreach name, prefixes : unit_prefixes
+      foreach prefix : prefixes
+        if path.startswith(prefix) or path.startswith('src/' + prefix)
+          unit = name
+        endif
+      endforeach
+    endforeach
+    units += {unit: units.get(unit, '') + '#include "@0@"\n'.format(path)}
   endforeach
   library_sources = []
-  foreach folder, lines : units
-    unit = configure_file(
+  foreach name, lines : units
+    source = configure_file(
       input: unit_template,
-      output: folder + '_unit.cc',
+      output: name + '_unit.cc',
       configuration: {'INCLUDES': lines},
     )
-    if folder in busiest_folders
-      busiest_units += unit
+    if name in o1_units
+      o1_sources += source
     else
-      library_sources += unit
+      library_sources += source
     endif
   endforeach
 endif
 
-busiest_objects = []
-if busiest_units.length() > 0
-  busiest_objects = static_library(
-    'busiest',
-    busiest_units,
-    cpp_args: library_args + sanitized_args,
+o1_objects = []
+if o1_sources.length() > 0
+  o1_objects = static_library(
+    'o1',
+    o1_sources,
+    cpp_args: library_args + o1_args,
     include_directories: include_dirs,
-    dependencies: [public_deps, xsimd_dep, eigen_dep],
+    dependencies: library_deps,
     override_options: ['optimization=1'],
     pic: true,
     build_by_default: false,
   ).extract_all_objects(recursive: false)
-endif
-
-# In a unit, it would link workers, files and libcurl into every program.
-library_sources += files('device/context.cc')
-
-# What depends on an option stays out of the units, which then serve any options.
-if curl_dep.found()
-  library_sources += files('io/file_systems/http_client.cc', 'io/file_systems/http_file.cc')
-else
-  library_sources += files('io/file_systems/http_absent.cc')
 endif
 
 # gRPC's flags reach this one file, so the option recompiles nothing else.

@@ -250,7 +250,7 @@ Tensors SolverGradients(const ForwardOperation& op, Leaves dy) {
 }
 
 // On first use, so that only a program that solves something has the op.
-void RegisterOnce() {
+void RegisterSolverOp() {
   Singleton([] {
     AddUserOp(kSolver);
     RegisterGradient(kSolver.name, SolverGradients);
@@ -264,7 +264,7 @@ void RegisterOnce() {
 Tensor ApplySolver(std::shared_ptr<const Solver> solver, bool start_is_guess,
                    const Closure& equations, const Tensor& times,
                    const Tensor& start) {
-  RegisterOnce();
+  RegisterSolverOp();
   auto task = std::make_shared<Task>();
   task->solver = std::move(solver);
   task->start_is_guess = start_is_guess;

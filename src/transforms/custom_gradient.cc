@@ -16,7 +16,7 @@
 namespace tapeflow::internal {
 namespace {
 
-constexpr const char* kName = "CustomGradient";
+constexpr const char* kCustomGradientName = "CustomGradient";
 
 // The rule of a batch is the Vmap of the rule.
 void BatchCustomGradient(const BatchedCall& batch) {
@@ -40,7 +40,8 @@ const Tensor& ResultInput(const OpCall& call, size_t i) {
 TensorType InferCustomGradient(const OpCall& call, int output) {
   if (CustomRuleIn(call.attributes).num_arguments + call.outputs.size() >
       call.inputs.size())
-    Fail(kName, "needs an input for each argument and each result");
+    Fail(kCustomGradientName,
+         "needs an input for each argument and each result");
   return ResultInput(call, output).type();
 }
 
@@ -56,7 +57,7 @@ constinit const OpDef kDetach = {
 };
 
 constinit const Schema<CustomGradientAttributes> kCustomGradient({
-    .name = kName,
+    .name = kCustomGradientName,
     .num_inputs = kVariadic,
     .num_outputs = kVariadic,
     .infer = InferCustomGradient,

@@ -1,13 +1,12 @@
 # Builds the loops once for each instruction set and defines `simd_objects`,
-# which belong among the library's sources. ../isa.cc lists the same sets.
+# which belong among the library's sources. ../runtime/isa.cc lists the same sets.
 
 simd_sources = files(
-  'nn/attention.cc',
-  'math/cast.cc',
-  'nn/convolution.cc',
-  'math/elementwise.cc',
   'gemm/gemm.cc',
-  'math/math_functions.cc',
+  'math/cast.cc',
+  'math/elementwise.cc',
+  'nn/attention.cc',
+  'nn/convolution.cc',
   'nn/normalization.cc',
   'nn/pooling.cc',
   'table.cc',
@@ -15,7 +14,6 @@ simd_sources = files(
   'vector_table.cc',
 )
 
-simd_compiler = meson.get_compiler('cpp')
 simd_is_elf = host_machine.system() not in ['darwin', 'windows', 'cygwin']
 
 if host_machine.cpu_family() == 'aarch64'
@@ -34,7 +32,7 @@ elif host_machine.cpu_family() == 'x86_64'
       '-mavx512bw',
       '-mavx512vl',
     ]
-    if simd_compiler.get_id() == 'gcc'
+    if cpp.get_id() == 'gcc'
       # GCC 12 warns about the undefined vectors inside its own intrinsics.
       simd_avx512 += ['-Wno-uninitialized', '-Wno-maybe-uninitialized']
     endif
@@ -48,10 +46,10 @@ endif
 # for. So each set is linked into one object, whose symbols are then all made
 # local but for the entry point. Unique symbols and LTO would get round that.
 simd_is_sealed = simd_sets.keys().length() > 1
-simd_args = ['-fno-lto', '-fno-math-errno']
-simd_link = simd_compiler.cmd_array() + ['-r', '-nostdlib']
+simd_args = ['-fno-lto', '-fno-math-errno'] + no_cloning_args
+simd_link = cpp.cmd_array() + ['-r', '-nostdlib']
 if simd_is_sealed
-  simd_args += simd_compiler.get_supported_arguments(
+  simd_args += cpp.get_supported_arguments(
     '-fno-gnu-unique',
     '-fno-addrsig',
   )
@@ -59,14 +57,11 @@ if simd_is_sealed
   simd_objcopy = find_program('objcopy', 'llvm-objcopy')
 endif
 
-# xsimd 8's AVX-512 does not compile without optimisation. Where speed counts,
-# each file is compiled alone, so that no loop's inlining depends on another's.
-simd_options = ['optimization=3', 'unity=off']
+# xsimd 8's AVX-512 does not compile without optimisation.
+simd_level = '3'
 if get_option('b_sanitize') != 'none'
-  simd_options = ['optimization=1'] + as_one_unit
+  simd_level = '1'
   simd_args += sanitized_args + '-DTAPEFLOW_SANITIZED'
-elif get_option('optimization') == '0' and group_sources
-  simd_options = ['optimization=3'] + as_one_unit
 endif
 
 simd_objects = []
@@ -74,12 +69,12 @@ foreach isa, isa_args : simd_sets
   isa_library = static_library(
     'simd_' + isa,
     simd_sources,
-    cpp_args: simd_args + isa_args + ['-DTAPEFLOW_ISA_NAMESPACE=' + isa],
+    cpp_args: [simd_args, isa_args, '-DTAPEFLOW_ISA_NAMESPACE=' + isa],
     include_directories: include_dirs,
     implicit_include_directories: false,
     dependencies: xsimd_dep,
     gnu_symbol_visibility: 'hidden',
-    override_options: simd_options,
+    override_options: ['optimization=' + simd_level] + as_one_unit,
     pic: true,
     build_by_default: false,
   )

@@ -2,7 +2,7 @@
 //
 // With m the maximum of a row and s = Σ exp(x - m), these are exp(x - m) / s,
 // (x - m) - ln s and m + ln s. An entry of -∞ has no weight even if all are
-// -∞, entries of +∞ share the weight equally, and a NaN spreads through m.
+// -∞, entries of +∞ share the weight equally, and a NaN propagates through m.
 
 #ifndef TAPEFLOW_SRC_BACKENDS_CPU_SIMD_SOFTMAX_H_
 #define TAPEFLOW_SRC_BACKENDS_CPU_SIMD_SOFTMAX_H_

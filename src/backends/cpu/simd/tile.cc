@@ -101,8 +101,8 @@ struct Machine<T, std::index_sequence<I...>> {
         V::template Shuffle<From<V::kLanes - 1>>(x[I], x[I + 1]).bits()...);
   }
 
-  // A short tile is the first to run, when each lane of the operand is the
-  // edge.
+  // Tiles run backward here, so a partial tile runs first. At that time every
+  // lane of the operand holds the value that lies beyond the edge.
   [[gnu::flatten]] static void TakeNext(Code code, Slots slots, int64_t count,
                                         Register<I>... r) {
     const V edge = Operand<false>(code, slots, 0);
@@ -142,7 +142,7 @@ struct Machine<T, std::index_sequence<I...>> {
         apply(V::FromBits(r), Operand<kSplat>(code, slots, I)).bits()...);
   }
 
-  // Adding 0 makes the sign of a zero product what the zero rule makes it.
+  // Adding 0 turns a product of -0 into +0, which is what the zero rule gives.
   template <bool kSplat>
   [[gnu::flatten]] static void PlainProduct(Code code, Slots slots,
                                             int64_t count, Register<I>... r) {
@@ -151,8 +151,8 @@ struct Machine<T, std::index_sequence<I...>> {
         MulAdd(V::FromBits(r), Operand<kSplat>(code, slots, I), 0).bits()...);
   }
 
-  // That rule changes only products that are NaN, which are rare and show in a
-  // sum.
+  // The zero rule changes only products that are NaN. Those are rare, and one
+  // test of the products' sum finds them.
   template <bool kSplat>
   [[gnu::flatten]] static void ChainMul(Code code, Slots slots, int64_t count,
                                         Register<I>... r) {
@@ -177,9 +177,9 @@ struct Machine<T, std::index_sequence<I...>> {
     handlers[1][1] = Erase(Binary<Op, kSecondAccumulator, true>);
   }
 
-  // Any other op costs a trip through memory, which is little beside its own
-  // work.
-  static TileMachine Make() {
+  // Only the commonest ops have instructions. Any other runs its ordinary loop,
+  // at the cost of a trip through memory, which is small beside its own work.
+  [[gnu::cold]] static TileMachine Make() {
     TileMachine machine = {
         .lanes = V::kLanes,
         .tile = kTile,

@@ -38,7 +38,7 @@ struct TileMachine {
               int64_t count) = nullptr;
 
   TileHandler leave = nullptr;
-  TileHandler load[2] = {};  // By splat.
+  TileHandler load[2] = {};  // Indexed by splat.
 
   // Asks the cache for a tile of the operand that is above this one, or below.
   TileHandler prefetch[2] = {};
@@ -49,9 +49,10 @@ struct TileMachine {
   TileHandler shift[2] = {};
   // By position in ElementwiseOps; null for an op that has no instruction.
   TileHandler unary[kNumOps] = {};
-  // Then by which operand the accumulator is, and by splat.
+  // By position, by which of the operands the accumulator is, and by splat.
   TileHandler binary[kNumOps][2][2] = {};
-  // By splat: ChainMul's bits wherever it gives no NaN. Null without FMA.
+  // A product without the zero rule, by splat. It has the bits of ChainMul
+  // unless it is NaN. Null without FMA.
   TileHandler plain_product[2] = {};
 };
 

@@ -1,5 +1,4 @@
-// Parsing xsimd takes longer than compiling most families of loops, so these
-// are headers that share one translation unit.
+// Puts together the loops that are neither products nor layers of networks.
 
 #include "src/backends/cpu/simd/vector_table.h"
 
@@ -45,9 +44,8 @@ void FillInteger(VectorKernels& kernels, int slot) {
 
 }  // namespace
 
-void FillVectorKernels(VectorKernels& kernels) {
+[[gnu::cold]] void FillVectorKernels(VectorKernels& kernels) {
   FillElementwiseKernels(kernels);
-  FillMathKernels(kernels);
   FillCastKernels(kernels);
   FillFloating<float>(kernels);
   FillFloating<double>(kernels);

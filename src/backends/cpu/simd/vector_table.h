@@ -6,12 +6,12 @@
 
 namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE {
 
-// Fills every entry with this instruction set's loops.
+// Fills every entry with this instruction set's loops. It runs once, so it and
+// its parts are marked cold, which spares the compiler from optimising them.
 void FillVectorKernels(VectorKernels& kernels);
 
-// The parts of that which are compiled apart.
+// The parts that are defined in math/.
 void FillElementwiseKernels(VectorKernels& kernels);
-void FillMathKernels(VectorKernels& kernels);
 void FillCastKernels(VectorKernels& kernels);
 
 // The position of an element type in the table.

@@ -65,7 +65,7 @@ PoolLoop LoopOf(PoolOp op, DType dtype) {
   const PoolingKernels& loops = *Kernels().pooling;
   const PoolLoop* by_op[kNumPoolOps] = {loops.max,  loops.choose,
                                         loops.take, loops.average,
-                                        loops.put,  loops.spread};
+                                        loops.put,  loops.unpool};
   return by_op[op][IndexOf(dtype)];
 }
 

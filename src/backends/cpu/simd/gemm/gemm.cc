@@ -28,11 +28,12 @@ Method ChooseMethod(const GemmProblem<T>& p) {
   if (p.b.column_stride == 1 && p.n % kLanes<T> == 0)
     return Method::kOuterProducts;
 
-  constexpr double kScalarCopy = 3;  // These three are for each element.
+  // These three are costs for one element.
+  constexpr double kScalarCopy = 3;
   constexpr double kTranspose = 5.0 / kLanes<T>;
   constexpr double kSumOfLanes = 3;
   // The other methods load more for each multiply-add than the first.
-  constexpr double kHandicap = 1.15;
+  constexpr double kPenalty = 1.15;
 
   const auto vectors = [](int64_t size) {
     return static_cast<double>(CeilDivide(size, kLanes<T>));
@@ -47,13 +48,12 @@ Method ChooseMethod(const GemmProblem<T>& p) {
 
   const double outer = vectors(p.n) * k * (m + kLanes<T> * packing(p.b));
   const double transposed =
-      kHandicap * vectors(p.m) * k *
-          (n + kLanes<T> * packing(Transposed(p.a))) +
+      kPenalty * vectors(p.m) * k * (n + kLanes<T> * packing(Transposed(p.a))) +
       (IsContiguousColumn(p) ? 0
                              : 2 * kTranspose * kLanes<T> * m * vectors(p.n));
   if (p.a.column_stride == 1) {
     const double dots =
-        kHandicap * m * n * (vectors(p.k) + kSumOfLanes) +
+        kPenalty * m * n * (vectors(p.k) + kSumOfLanes) +
         std::max<double>(n, kLanes<T>) * k * packing(Transposed(p.b));
     if (dots < std::min(outer, transposed)) return Method::kDots;
   }

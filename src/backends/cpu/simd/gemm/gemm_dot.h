@@ -134,6 +134,7 @@ T LoneDot(const T* a, const T* b, int64_t depth) {
       step += kLanes<T>;
     }
   }
+#pragma GCC unroll 1
   for (; step < depth; step += kLanes<T>) {
     const FirstLanes<T> lanes(std::min<int64_t>(kLanes<T>, depth - step));
     sums[0] = xsimd::fma(lanes.Load(a + step), lanes.Load(b + step), sums[0]);

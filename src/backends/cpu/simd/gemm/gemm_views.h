@@ -15,7 +15,7 @@ constexpr int64_t CeilDivide(int64_t x, int64_t y) { return (x + y - 1) / y; }
 // Keeps a stride in a register of its own. Otherwise the compiler copies two at
 // once, and a wide load of two recent stores stalls for as long as a small
 // product takes.
-inline int64_t Apart(int64_t stride) {
+inline int64_t InRegister(int64_t stride) {
   asm("" : "+r"(stride));
   return stride;
 }
@@ -24,12 +24,13 @@ inline int64_t Apart(int64_t stride) {
 template <class T>
 MatrixView<T> From(const MatrixView<T>& view, int64_t row, int64_t column) {
   return {view.data + row * view.row_stride + column * view.column_stride,
-          Apart(view.row_stride), Apart(view.column_stride)};
+          InRegister(view.row_stride), InRegister(view.column_stride)};
 }
 
 template <class T>
 MatrixView<T> Transposed(const MatrixView<T>& view) {
-  return {view.data, Apart(view.column_stride), Apart(view.row_stride)};
+  return {view.data, InRegister(view.column_stride),
+          InRegister(view.row_stride)};
 }
 
 // What steps [step, step + depth) along k add to columns [column, column +

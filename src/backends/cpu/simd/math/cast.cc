@@ -42,7 +42,7 @@ void FillCastsFrom(MapLoop (&loops)[kNumDTypes]) {
 
 }  // namespace
 
-void FillCastKernels(VectorKernels& kernels) {
+[[gnu::cold]] void FillCastKernels(VectorKernels& kernels) {
   FillCastsFrom<uint8_t>(kernels.cast[kSlot<bool>]);
   FillCastsFrom<uint8_t>(kernels.cast[kSlot<uint8_t>]);
   FillCastsFrom<int32_t>(kernels.cast[kSlot<int32_t>]);

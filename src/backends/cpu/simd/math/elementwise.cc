@@ -1,4 +1,4 @@
-// The loops of the basic elementwise ops and of Where.
+// The loops of the elementwise ops and of Where.
 
 #include "tapeflow/base/elementwise.h"
 
@@ -7,6 +7,10 @@
 
 #include "src/backends/cpu/simd/math/elementwise_loops.h"
 #include "src/backends/cpu/simd/math/evaluate.h"
+#include "src/backends/cpu/simd/math/evaluate_activation.h"
+#include "src/backends/cpu/simd/math/evaluate_elementary.h"
+#include "src/backends/cpu/simd/math/evaluate_rounding.h"
+#include "src/backends/cpu/simd/math/evaluate_special.h"
 #include "src/backends/cpu/simd/math/map.h"
 #include "src/backends/cpu/simd/vec.h"
 #include "src/backends/cpu/simd/vector_kernels.h"
@@ -36,8 +40,9 @@ constexpr MapLoop WhereLoop() {
 
 }  // namespace
 
-void FillElementwiseKernels(VectorKernels& kernels) {
-  FillLoops<Inlined::kYes>(formula::BasicOps{}, kernels);
+[[gnu::cold]] void FillElementwiseKernels(VectorKernels& kernels) {
+  formula::ElementwiseOps::ForEach(
+      [&]<class Op>(Op /*op*/) { FillLoops<Op>(kernels); });
   kernels.where[kSlot<bool>] = WhereLoop<uint8_t>();
   kernels.where[kSlot<uint8_t>] = WhereLoop<uint8_t>();
   kernels.where[kSlot<int32_t>] = WhereLoop<int32_t>();

@@ -20,13 +20,16 @@
 
 namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE {
 
-// Whether an op's arithmetic is inlined in loops of its own.
-enum class Inlined : bool { kNo, kYes };
+// The common ops come first in the list. Each has loops of its own, into which
+// its arithmetic is inlined, and the others share loops that call theirs.
+template <class Op>
+inline constexpr bool kIsCommon =
+    formula::ElementwiseOps::IndexOf<Op>() <
+    formula::BasicOps::kSize + formula::NetworkOps::kSize;
 
-template <Inlined kInlined, auto kFunction>
-using FloatingMap =
-    std::conditional_t<kInlined == Inlined::kYes, VectorMap<kFunction>,
-                       CompactMap<kFunction>>;
+template <class Op, auto kFunction>
+using FloatingMap = std::conditional_t<kIsCommon<Op>, VectorMap<kFunction>,
+                                       CompactMap<kFunction>>;
 
 template <class T, size_t>
 using Repeat = T;
@@ -46,11 +49,10 @@ auto IntegerValue(T... operands) {
   }
 }
 
-template <Inlined kInlined, class Op, class T, size_t... kOperand>
+template <class Op, class T, size_t... kOperand>
 constexpr MapLoop ValueLoop(std::index_sequence<kOperand...> /*operands*/) {
   if constexpr (std::is_floating_point_v<T>) {
-    return FloatingMap<kInlined,
-                       &VectorValue<Op, Repeat<Vec<T>, kOperand>...>>::Loop;
+    return FloatingMap<Op, &VectorValue<Op, Repeat<Vec<T>, kOperand>...>>::Loop;
   } else {
     return ScalarMap<&IntegerValue<Op, Repeat<T, kOperand>...>>::Loop;
   }
@@ -72,53 +74,49 @@ template <class Op, int I, class V, class... Saved>
   return formula::ChainProduct<V>(g, Op::template Partial<I>(point));
 }
 
-template <Inlined kInlined, class Op, int I, class V, size_t... kSaved>
+template <class Op, int I, class V, size_t... kSaved>
 constexpr MapLoop PartialLoop(std::index_sequence<kSaved...> /*saved*/) {
-  return FloatingMap<kInlined,
-                     &ScaleByPartial<Op, I, V, Repeat<V, kSaved>...>>::Loop;
+  return FloatingMap<Op, &ScaleByPartial<Op, I, V, Repeat<V, kSaved>...>>::Loop;
 }
 
-template <Inlined kInlined, class Op, int I = 0>
+template <class Op, int I = 0>
 void FillPartials(MapLoop (&loops)[3][kNumDTypes]) {
   if constexpr (!formula::HasUnitSlope<Op, I, 1> &&
                 !formula::HasUnitSlope<Op, I, -1>) {
     constexpr std::make_index_sequence<std::popcount(Op::kSignature.reads[I])>
         kSaved;
-    loops[I][kSlot<float>] = PartialLoop<kInlined, Op, I, Vec<float>>(kSaved);
-    loops[I][kSlot<double>] = PartialLoop<kInlined, Op, I, Vec<double>>(kSaved);
+    loops[I][kSlot<float>] = PartialLoop<Op, I, Vec<float>>(kSaved);
+    loops[I][kSlot<double>] = PartialLoop<Op, I, Vec<double>>(kSaved);
   }
-  if constexpr (I + 1 < Op::kSignature.arity)
-    FillPartials<kInlined, Op, I + 1>(loops);
+  if constexpr (I + 1 < Op::kSignature.arity) FillPartials<Op, I + 1>(loops);
 }
 
-template <Inlined kInlined, class Op>
+template <class Op>
 void FillValues(MapLoop (&loops)[kNumDTypes]) {
   using formula::Domain;
   constexpr Domain kDomain = Op::kSignature.domain;
   constexpr std::make_index_sequence<Op::kSignature.arity> kOperands;
   if constexpr (kDomain != Domain::kBool) {
-    loops[kSlot<float>] = ValueLoop<kInlined, Op, float>(kOperands);
-    loops[kSlot<double>] = ValueLoop<kInlined, Op, double>(kOperands);
+    loops[kSlot<float>] = ValueLoop<Op, float>(kOperands);
+    loops[kSlot<double>] = ValueLoop<Op, double>(kOperands);
   }
   if constexpr (kDomain == Domain::kNumeric || kDomain == Domain::kAny) {
-    loops[kSlot<uint8_t>] = ValueLoop<kInlined, Op, uint8_t>(kOperands);
-    loops[kSlot<int32_t>] = ValueLoop<kInlined, Op, int32_t>(kOperands);
-    loops[kSlot<int64_t>] = ValueLoop<kInlined, Op, int64_t>(kOperands);
+    loops[kSlot<uint8_t>] = ValueLoop<Op, uint8_t>(kOperands);
+    loops[kSlot<int32_t>] = ValueLoop<Op, int32_t>(kOperands);
+    loops[kSlot<int64_t>] = ValueLoop<Op, int64_t>(kOperands);
   }
   if constexpr (kDomain == Domain::kBool || kDomain == Domain::kAny) {
-    loops[kSlot<bool>] = ValueLoop<kInlined, Op, uint8_t>(kOperands);
+    loops[kSlot<bool>] = ValueLoop<Op, uint8_t>(kOperands);
   }
 }
 
-template <Inlined kInlined, class Ops>
-void FillLoops(Ops /*ops*/, VectorKernels& kernels) {
-  Ops::ForEach([&]<class Op>(Op /*op*/) {
-    constexpr int kIndex = formula::ElementwiseOps::IndexOf<Op>();
-    FillValues<kInlined, Op>(kernels.elementwise[kIndex]);
-    if constexpr (formula::HasPartials<Op>) {
-      FillPartials<kInlined, Op>(kernels.scale_by_partial[kIndex]);
-    }
-  });
+template <class Op>
+void FillLoops(VectorKernels& kernels) {
+  constexpr int kIndex = formula::ElementwiseOps::IndexOf<Op>();
+  FillValues<Op>(kernels.elementwise[kIndex]);
+  if constexpr (formula::HasPartials<Op>) {
+    FillPartials<Op>(kernels.scale_by_partial[kIndex]);
+  }
 }
 
 }  // namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE

@@ -67,8 +67,8 @@ template <class T>
 }
 
 // Asks the cache for the rows of the next head, a few at a time, while this one
-// is worked on. A head's rows are short and far apart, so the hardware does
-// not.
+// is worked on. A head's rows are short and far apart, so the hardware does not
+// prefetch them.
 template <class T>
 class Lookahead {
  public:
@@ -80,34 +80,34 @@ class Lookahead {
     constexpr int64_t kMaxBytes = 64 << 10;
     const int64_t bytes = columns * int64_t{sizeof(T)};
     if (matrix.column_stride != 1 || rows * bytes > kMaxBytes) return;
-    streams_[count_++] = {ElementAt<T>(matrix, 0), matrix.row_stride, rows,
-                          columns};
+    matrices_[count_++] = {ElementAt<T>(matrix, 0), matrix.row_stride, rows,
+                           columns};
   }
 
   [[gnu::noinline]] void Step() {
     constexpr int64_t kLine = 64 / sizeof(T);
     for (int i = 0; i < count_; ++i) {
-      const Stream& stream = streams_[i];
-      for (int64_t row = row_; row < std::min(row_ + pace_, stream.rows);
+      const Rows& matrix = matrices_[i];
+      for (int64_t row = row_; row < std::min(row_ + pace_, matrix.rows);
            ++row) {
-        for (int64_t j = 0; j < stream.columns; j += kLine)
-          __builtin_prefetch(stream.first + row * stream.stride + j, 0, 2);
+        for (int64_t j = 0; j < matrix.columns; j += kLine)
+          __builtin_prefetch(matrix.first + row * matrix.stride + j, 0, 2);
       }
     }
     row_ += pace_;
   }
 
  private:
-  struct Stream {
+  struct Rows {
     const T* first;
     int64_t stride;
     int64_t rows;
     int64_t columns;
   };
 
-  static constexpr int kMaxStreams = 7;
+  static constexpr int kMaxMatrices = 7;
 
-  Stream streams_[kMaxStreams] = {};
+  Rows matrices_[kMaxMatrices] = {};
   int count_ = 0;
   int64_t row_ = 0;
   int64_t pace_;
@@ -157,8 +157,8 @@ struct Padded {
     return check.all_finite();
   }
 
-  // Gives `count` rows to those of `to` from `first` on. Row i is multiplied by
-  // `factor(i)`.
+  // Copies `count` rows into `to`, starting at its row `first`. Row i is
+  // multiplied by `factor(i)`.
   template <class Factor>
   void Write(const HeadMatrix& to, int64_t first, int64_t count,
              Factor factor) const {

@@ -32,8 +32,8 @@ class Strip {
 
   // The score of each key's row of `rows` with each query's column of
   // `columns`.
-  void Dots(const Padded<T>& rows, const Padded<T>& columns, T* scores,
-            bool zero_rule) const {
+  [[gnu::noinline]] void Dots(const Padded<T>& rows, const Padded<T>& columns,
+                              T* scores, bool zero_rule) const {
     for (int64_t key = 0; key < keys_; key += kTileRows) {
       const int64_t lane = FirstLaneOf(key) / kLanes<T> * kLanes<T>;
       lookahead_.Step();
@@ -50,8 +50,9 @@ class Strip {
   }
 
   // Sets each query's row of `sums` to the keys' `rows`, weighted by `scores`.
-  void SumOverKeys(const T* scores, const Padded<T>& rows,
-                   const Padded<T>& sums, bool zero_rule) const {
+  [[gnu::noinline]] void SumOverKeys(const T* scores, const Padded<T>& rows,
+                                     const Padded<T>& sums,
+                                     bool zero_rule) const {
     // So many keys stay in the first cache for the whole strip.
     constexpr int64_t kChunk = 64;
     for (int64_t key = 0; key < keys_; key += kChunk) {
@@ -75,8 +76,9 @@ class Strip {
 
   // Adds the queries' `rows`, weighted by `scores`, to each key's row of
   // `sums`.
-  void AddOverQueries(const T* scores, const Padded<T>& rows,
-                      const Padded<T>& sums, bool zero_rule) const {
+  [[gnu::noinline]] void AddOverQueries(const T* scores, const Padded<T>& rows,
+                                        const Padded<T>& sums,
+                                        bool zero_rule) const {
     for (int64_t key = 0; key < keys_; key += kTileRows) {
       const int64_t lane = FirstLaneOf(key);
       lookahead_.Step();
@@ -95,7 +97,7 @@ class Strip {
 
   // Masks the scores, and replaces each by exp(score - peak). A weight is that
   // times its query's entry of `factors`. Says whether all are finite.
-  bool Exponentiate(T* scores, T* factors) const {
+  [[gnu::noinline]] bool Exponentiate(T* scores, T* factors) const {
     FiniteCheck<T> check;
     for (int64_t lane = 0; lane < queries_; lane += kLanes<T>) {
       T* const column = scores + lane;
@@ -146,6 +148,7 @@ class Strip {
         for (int64_t i = 0; i < std::min(kLanes<T>, queries_ - lane); ++i) {
           T* const out = ElementAt<T>(to, first_ + lane + i, key);
           if (to.column_stride == 0) {
+#pragma GCC unroll 1
             for (int j = 0; j < count; ++j) *out += square[i][j];
           } else if (count == kLanes<T>) {
             (V::Load(out) + V::Load(square[i])).Store(out);
@@ -171,7 +174,7 @@ class Strip {
   int64_t KeysOf(int64_t end) const {
     return head_.causal ? std::min(keys_, first_ + end) : keys_;
   }
-  // As many as any tile reads of the vector that starts at `lane`.
+  // The most keys that any tile reads for the vector of queries at `lane`.
   int64_t KeysOfVector(int64_t lane) const {
     return KeysOf(RoundUp(lane + kLanes<T>, kTileRows));
   }
@@ -247,7 +250,8 @@ class Strip {
   }
 
   // Gives the sum. As in Softmax, -∞ has no weight and entries of +∞ share all
-  // of it. A NaN spreads through the sum alone, so masked keys still weigh 0.
+  // of it. A NaN propagates through the sum alone, so masked keys still weigh
+  // 0.
   static V ExponentiateColumn(int64_t keys, T* column) {
     const V peak = Peak(keys, column);
     V sum = 0;

@@ -76,7 +76,7 @@ class Block {
     uint8_t is_in_range[kLanes];
     IsInRange(squares).Store(is_in_range);
     for (int r = 0; r < rows_; ++r) {
-      if (is_in_range[r] == 0) MeasureWithCare(r, all.epsilon);
+      if (is_in_range[r] == 0) RecomputeMoments(r, all.epsilon);
     }
   }
 
@@ -132,7 +132,7 @@ class Block {
 
   // Finds a row's moments again, in float64 and from the ratios of its elements
   // to the largest. A row that is not finite gives NaN.
-  [[gnu::cold, gnu::noinline]] void MeasureWithCare(int r, double epsilon) {
+  [[gnu::cold, gnu::noinline]] void RecomputeMoments(int r, double epsilon) {
     const T* const x = x_ + r * length_;
     const auto count = static_cast<double>(length_);
     const auto centered = [&](int64_t i) -> double {
@@ -206,7 +206,8 @@ class Block {
   const T* x_;
   const T* scale_;
   bool centers_;
-  // A row's mean is its shift plus its residue.
+  // A row's mean is its shift, a first estimate, plus its residue, which is the
+  // mean of what remains after subtracting the shift.
   T shifts_[kLanes] = {};
   T residues_[kLanes] = {};
   T factors_[kLanes];

@@ -42,7 +42,7 @@ struct Window {
   V window_width;
   T* image;
   T* pooled;
-  int64_t index;  // Of `pooled` and of its choices.
+  int64_t index;  // The offset of `pooled`, which is that of its choices too.
   int lanes;
 
   V Choices() const {
@@ -108,17 +108,19 @@ struct Put {
   }
 };
 
-struct Spread {
+// The transpose of Average: each place gets an equal part of the pooled value.
+struct Unpool {
   template <class W>
   [[gnu::always_inline]] static void Run(const W& w) {
-    const auto share = w.Load(w.pooled) / w.Size();
-    w.ForEach([&](auto* place, auto) { w.Write(share, place); });
+    const auto part = w.Load(w.pooled) / w.Size();
+    w.ForEach([&](auto* place, auto) { w.Write(part, place); });
   }
 };
 
 template <class Op, class T, int Side>
 [[gnu::noinline, gnu::flatten]] void RunWindows(const WindowRun& given) {
-  const WindowRun run = given;  // No store can change a copy.
+  // A local copy cannot alias the image, so it stays in registers.
+  const WindowRun run = given;
   using V = Vec<T>;
   const V first_choice = V::Splat(static_cast<T>(run.first_choice));
   const V width = V::Splat(static_cast<T>(run.window_width));
@@ -154,7 +156,7 @@ constexpr void Fill(PoolingKernels& kernels) {
   kernels.take[kType] = Loop<Take, T>;
   kernels.average[kType] = Loop<Average, T>;
   kernels.put[kType] = Loop<Put, T>;
-  kernels.spread[kType] = Loop<Spread, T>;
+  kernels.unpool[kType] = Loop<Unpool, T>;
 }
 
 }  // namespace

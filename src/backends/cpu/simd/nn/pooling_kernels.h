@@ -21,7 +21,7 @@ struct WindowRun {
   int64_t first_choice;
   int64_t window_width;
 
-  void* image;  // At that first place.
+  void* image;  // Points to the first of those places.
   int64_t row_stride;
   int64_t window_stride;
   // From a place to one that is worth fetching for later windows. The rows of
@@ -35,14 +35,15 @@ struct WindowRun {
 
 using PoolLoop = void (*)(const WindowRun& run);
 
-// By dtype. src/ops/nn/pooling.h says what each does.
+// By dtype, in the order of the ops of src/ops/nn/pooling.h, which says what
+// each does.
 struct PoolingKernels {
   PoolLoop max[kNumDTypes] = {};
   PoolLoop choose[kNumDTypes] = {};
   PoolLoop take[kNumDTypes] = {};
   PoolLoop average[kNumDTypes] = {};
   PoolLoop put[kNumDTypes] = {};
-  PoolLoop spread[kNumDTypes] = {};
+  PoolLoop unpool[kNumDTypes] = {};
 };
 
 }  // namespace tapeflow::internal::cpu
