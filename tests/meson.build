@@ -43,6 +43,7 @@ test_sources = files(
   'compiler/passes_test.cc',
   'compiler/random_programs_test.cc',
   'compiler/shifts_test.cc',
+  'core/dtype_test.cc',
   'core/fork_test.cc',
   'core/locale_test.cc',
   'core/schema_test.cc',

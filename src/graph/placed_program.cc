@@ -73,7 +73,7 @@ bool LeavesResultOnHost(const Graph::Node& node,
       for (const ValueId id : inner.outputs) placed[id] = any;
     }
     return std::ranges::any_of(body.outputs, [&](ValueId id) {
-      return !placed[id] && IsFloating(body.values[id].type.dtype);
+      return !placed[id] && IsDifferentiable(body.values[id].type.dtype);
     });
   });
 }

@@ -257,9 +257,9 @@ MemoryPlan::MemoryPlan(const GraphIndex& index, const CompilerTarget& target,
     std::ranges::for_each(node.inputs, release);
   }
   // A tile may start in a view and read past its end.
-  arena_bytes = arena.size() + (pins ? target.padded_size(kMaxPinnedElements) *
-                                           SizeOf(DType::kFloat64)
-                                     : 0);
+  constexpr int kWidest = std::ranges::max(kDTypes, {}, &DTypeInfo::size).size;
+  arena_bytes = arena.size();
+  if (pins) arena_bytes += target.padded_size(kMaxPinnedElements) * kWidest;
 }
 
 }  // namespace tapeflow::internal
