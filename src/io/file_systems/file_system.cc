@@ -8,7 +8,6 @@
 
 #include "src/core/fork.h"
 #include "src/io/file_systems/block_cache.h"
-#include "src/io/file_systems/local_file.h"
 
 namespace tapeflow {
 namespace internal {

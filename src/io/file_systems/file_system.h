@@ -15,11 +15,22 @@
 
 namespace tapeflow::internal {
 
+// Regular files on this machine, named by a plain path or a file:// URL.
+// Whenever the process or the machine stops in a write, the path has either
+// all of the new content or what it had before.
+std::unique_ptr<FileSystem> MakeLocalFileSystem();
+
 // Files in this process's memory, named by all that follows "mem://".
 std::unique_ptr<FileSystem> MakeMemoryFileSystem();
 
 // Reads http:// and https:// by range requests. Without libcurl it throws.
 std::unique_ptr<FileSystem> MakeHttpFileSystem();
+
+// A file without a name in the temporary folder, which goes with this object.
+// It grows by Append.
+class TemporaryFile : public ReadableFile, public FileWriter {};
+
+std::unique_ptr<TemporaryFile> MakeTemporaryFile();
 
 // Opens a file for reading. Open it once for each load: all that one
 // ReadableFile gives is from one version. Reading past the end throws.

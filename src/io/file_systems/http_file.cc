@@ -15,7 +15,6 @@
 #include "src/core/fork.h"
 #include "src/io/file_systems/file_system.h"
 #include "src/io/file_systems/http_client.h"
-#include "src/io/file_systems/local_file.h"
 
 namespace tapeflow::internal {
 namespace {

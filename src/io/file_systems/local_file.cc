@@ -1,4 +1,4 @@
-#include "src/io/file_systems/local_file.h"
+// Regular files, which are replaced atomically, and temporary ones.
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -17,6 +17,7 @@
 #include "src/core/fail.h"
 #include "src/io/checksum.h"
 #include "src/io/file_systems/file_descriptor.h"
+#include "src/io/file_systems/file_system.h"
 #include "src/io/file_systems/url.h"
 
 namespace tapeflow::internal {
