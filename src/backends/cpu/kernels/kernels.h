@@ -5,9 +5,11 @@
 #define TAPEFLOW_SRC_BACKENDS_CPU_KERNELS_KERNELS_H_
 
 #include <cstdint>
+#include <type_traits>
 #include <vector>
 
-#include "src/core/op.h"
+#include "src/backends/cpu/runtime/thread_pool.h"
+#include "src/core/schema.h"  // IWYU pragma: export
 
 namespace tapeflow::internal::cpu {
 
@@ -15,6 +17,21 @@ namespace tapeflow::internal::cpu {
 inline constexpr int64_t kGrain = int64_t{1} << 15;
 
 constexpr int IndexOf(DType dtype) { return static_cast<int>(dtype); }
+
+// The type to compute in: unsigned for an integer, so that overflow wraps.
+template <class T>
+using Wrapping =
+    typename std::conditional_t<std::is_integral_v<T> && std::is_signed_v<T>,
+                                std::make_unsigned<T>,
+                                std::type_identity<T>>::type;
+
+// ParallelFor, with a call of `body` for each index.
+template <class Body>
+void ParallelForEach(int64_t count, int64_t grain, const Body& body) {
+  ParallelFor(count, grain, [&](int64_t i, int64_t end) {
+    for (; i < end; ++i) body(i);
+  });
+}
 
 using Kernel = void (*)(const OpCall&);
 

@@ -6,7 +6,6 @@
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
-#include "src/core/schema.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/collective/component_number.h"
 #include "src/ops/random/random_key.h"

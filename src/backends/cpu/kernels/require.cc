@@ -8,7 +8,6 @@
 #include "src/backends/cpu/runtime/copy.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/core/fail.h"
-#include "src/core/schema.h"
 
 namespace tapeflow::internal::cpu {
 namespace {

@@ -2,14 +2,10 @@
 
 #include <algorithm>
 #include <numeric>
-#include <string>
 
 #include "src/backends/cpu/kernels/kernels.h"
-#include "src/backends/cpu/kernels/math/scalar_math.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
-#include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/core/fail.h"
-#include "src/core/schema.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -52,18 +48,15 @@ void ForEachRun(const OpCall& call, const Shape& table, Move move) {
   if (indices.size() == 0 || table.num_elements() == 0) return;
   const AxisSplit batch(table, batch_axes, axis);
   const int64_t count = indices.size() / batch.outer;
-  ParallelFor(split.outer, kGrain / (count * split.inner) + 1,
-              [&](int64_t row, int64_t end) {
-                for (; row < end; ++row) {
-                  const int64_t* index =
-                      Data<int64_t>(indices) +
-                      (batch.size == 1 ? row : row / batch.size) * count;
-                  for (int64_t i = 0; i < count; ++i) {
-                    move((row * split.size + index[i]) * split.inner,
-                         (row * count + i) * split.inner, split.inner);
-                  }
-                }
-              });
+  const int64_t grain = kGrain / (count * split.inner) + 1;
+  ParallelForEach(split.outer, grain, [&](int64_t row) {
+    const int64_t* index = Data<int64_t>(indices) +
+                           (batch.size == 1 ? row : row / batch.size) * count;
+    for (int64_t i = 0; i < count; ++i) {
+      move((row * split.size + index[i]) * split.inner,
+           (row * count + i) * split.inner, split.inner);
+    }
+  });
 }
 
 void GatherKernel(const OpCall& call) {

@@ -5,7 +5,6 @@
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/runtime/copy.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
-#include "src/core/schema.h"
 #include "tapeflow/ops/creation.h"
 
 namespace tapeflow::internal::cpu {

@@ -11,7 +11,6 @@
 #include <vector>
 
 #include "src/backends/cpu/kernels/kernels.h"
-#include "src/core/schema.h"
 #include "src/ops/linalg/linalg.h"
 #include "tapeflow/base/zero_rule.h"
 

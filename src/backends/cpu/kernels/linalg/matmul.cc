@@ -1,16 +1,13 @@
 #include "tapeflow/ops/matmul.h"
 
-#include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/kernels/linalg/gemm.h"
-#include "src/backends/cpu/kernels/math/scalar_math.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
-#include "src/core/schema.h"
 #include "tapeflow/base/zero_rule.h"
 
 namespace tapeflow::internal::cpu {

@@ -11,7 +11,6 @@
 #include <utility>
 
 #include "src/backends/cpu/kernels/kernels.h"
-#include "src/core/schema.h"
 #include "tapeflow/ops/linalg.h"
 
 namespace tapeflow::internal::cpu {

@@ -6,7 +6,6 @@
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/strided_loop.h"
-#include "src/core/schema.h"
 #include "src/ops/math/elementwise_def.h"
 
 namespace tapeflow::internal::cpu {
@@ -104,23 +103,18 @@ int DTypeIndex(const OpCall& call, size_t input = 0) {
   return IndexOf(call.input(input).dtype());
 }
 
-MapLoop FormulaLoop(const OpCall& call) {
-  return Kernels()
-      .vector.elementwise[static_cast<const ElementwiseDef&>(call.op).position]
-                         [DTypeIndex(call)];
+template <void (*kMap)(const OpCall&, MapLoop)>
+void FormulaKernel(const OpCall& call) {
+  const int position = static_cast<const ElementwiseDef&>(call.op).position;
+  kMap(call, Kernels().vector.elementwise[position][DTypeIndex(call)]);
 }
 
 }  // namespace
 
 void AddElementwiseKernels(KernelRegistry& kernels) {
   for (const ElementwiseDef& op : kElementwiseDefs) {
-    if (op.signature.is_predicate) {
-      kernels.Add(
-          op, [](const OpCall& call) { MapStrided(call, FormulaLoop(call)); });
-    } else {
-      kernels.Add(
-          op, [](const OpCall& call) { MapAlike(call, FormulaLoop(call)); });
-    }
+    kernels.Add(op, op.signature.is_predicate ? &FormulaKernel<MapStrided>
+                                              : &FormulaKernel<MapAlike>);
   }
   kernels.Add(kScaleByPartial, [](const OpCall& call) {
     const auto partial = AttributesOf<PartialAttributes>(call);

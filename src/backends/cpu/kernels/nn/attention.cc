@@ -1,5 +1,5 @@
-// Shares the heads among the threads. If there are too few, it shares the
-// queries of each head too.
+// The heads are divided among the threads. If there are too few, the queries of
+// each head are divided too.
 
 #include "src/ops/nn/attention.h"
 
@@ -12,7 +12,6 @@
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/backends/cpu/simd/nn/attention_kernels.h"
-#include "src/core/schema.h"
 #include "tapeflow/ops/reduction.h"
 
 namespace tapeflow::internal::cpu {
@@ -60,7 +59,7 @@ class Heads {
   int64_t element_size_ = 0;
 };
 
-// The work of one call, which is not empty, and how it is shared.
+// The work of one call, which is not empty, and how it is divided.
 class Plan {
  public:
   // `result` is the result or its gradient.
@@ -87,7 +86,7 @@ class Plan {
         static_cast<double>(common_.depth + common_.value_depth);
     workers_ = static_cast<int64_t>(std::clamp<double>(
         products / kProductsForAThread, 1, AvailableThreads()));
-    // Enough parts to share evenly, or else two tasks for each worker.
+    // Enough parts to divide evenly, or else two tasks for each worker.
     const int64_t useful = std::min(workers_ / std::gcd(workers_, heads_),
                                     (2 * workers_ + heads_ - 1) / heads_);
     common_.parts =
@@ -107,24 +106,22 @@ class Plan {
         call.op.name,
         {call.input(0).dtype(), {workers_, pass.scratch_size(common_)}});
     const int64_t scratch_bytes = scratch.shape()[1] * SizeOf(scratch.dtype());
-    ParallelFor(workers_, 1, [&](int64_t begin, int64_t end) {
-      for (int64_t worker = begin; worker < end; ++worker) {
-        const auto task = [&](int64_t i) {
-          AttentionHead head = Task(i / parts(), i % parts());
-          add_outputs(head, i / parts(), worker);
-          return head;
-        };
-        int64_t i = tasks * worker / workers_;
-        const int64_t last = tasks * (worker + 1) / workers_ - 1;
-        char* const memory = Host(scratch).data() + worker * scratch_bytes;
-        AttentionHead head = task(i);
-        while (i < last) {
-          const AttentionHead next = task(++i);
-          pass.run(head, &next, memory);
-          head = next;
-        }
-        pass.run(head, nullptr, memory);
+    ParallelForEach(workers_, 1, [&](int64_t worker) {
+      const auto task = [&](int64_t i) {
+        AttentionHead head = Task(i / parts(), i % parts());
+        add_outputs(head, i / parts(), worker);
+        return head;
+      };
+      int64_t i = tasks * worker / workers_;
+      const int64_t last = tasks * (worker + 1) / workers_ - 1;
+      char* const memory = Host(scratch).data() + worker * scratch_bytes;
+      AttentionHead head = task(i);
+      while (i < last) {
+        const AttentionHead next = task(++i);
+        pass.run(head, &next, memory);
+        head = next;
       }
+      pass.run(head, nullptr, memory);
     });
   }
 

@@ -15,7 +15,6 @@
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/backends/cpu/simd/nn/convolution_kernels.h"
-#include "src/core/schema.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -27,9 +26,9 @@ constexpr int64_t kMaxDepth = 320;
 // A panel that fewer rows read is not worth packing.
 constexpr int64_t kMinRowsToPack = 64;
 
-// A thread's work. Panels are shared out only when bands are too few.
-struct Share {
-  int64_t part;  // Shares of one part have the same bands.
+// One thread's work. The panels are divided only when the bands are too few.
+struct ConvTask {
+  int64_t part;  // Tasks of one part have the same bands.
   int64_t first_band;
   int64_t end_band;
   absl::Span<const Panel> panels;
@@ -68,7 +67,8 @@ class Convolver {
     return {source_, rows, columns, panels_.targets(), panels_.slack()};
   }
 
-  std::vector<Share> ShareOut(const Bands& bands, int64_t patch_size) const {
+  std::vector<ConvTask> Partition(const Bands& bands,
+                                  int64_t patch_size) const {
     const double work = static_cast<double>(bands.size() * bands.max_pixels()) *
                         static_cast<double>(patch_size * panels_.total_width());
     const auto threads = static_cast<int64_t>(
@@ -78,10 +78,10 @@ class Convolver {
         bands.size() < 4 * threads && bands.size() % threads != 0;
     const int64_t slices = has_few_bands ? std::min(threads, panels) : 1;
     const int64_t parts = std::min(threads / slices, bands.size());
-    std::vector<Share> shares;
+    std::vector<ConvTask> tasks;
     for (int64_t part = 0; part < parts; ++part) {
       for (int64_t slice = 0; slice < slices; ++slice) {
-        shares.push_back(
+        tasks.push_back(
             {part, part * bands.size() / parts,
              (part + 1) * bands.size() / parts,
              absl::MakeConstSpan(
@@ -89,14 +89,7 @@ class Convolver {
                  panels_.all().data() + (slice + 1) * panels / slices)});
       }
     }
-    return shares;
-  }
-
-  static void RunShares(const std::vector<Share>& shares,
-                        absl::FunctionRef<void(const Share&)> run) {
-    ParallelFor(std::ssize(shares), 1, [&](int64_t i, int64_t end) {
-      for (; i < end; ++i) run(shares[i]);
-    });
+    return tasks;
   }
 
   // The product, in slices of its depth.
@@ -121,11 +114,13 @@ class Convolver {
     const int64_t depth = std::ssize(taps);
     const Tensor weights = panels_.PackWeights(rows, columns);
     std::atomic<bool> has_nan = false;
-    RunShares(ShareOut(bands, depth), [&](const Share& share) {
+    const std::vector<ConvTask> tasks = Partition(bands, depth);
+    ParallelForEach(std::ssize(tasks), 1, [&](int64_t number) {
+      const ConvTask& task = tasks[number];
       Bands::Reader band(bands);
-      for (int64_t i = share.first_band; i < share.end_band; ++i) {
+      for (int64_t i = task.first_band; i < task.end_band; ++i) {
         band.Load(i);
-        for (const Panel& panel : share.panels) {
+        for (const Panel& panel : task.panels) {
           const PatchProduct<T> product = {
               .rows = band.pixels(),
               .depth = depth,
@@ -180,16 +175,17 @@ class Convolver {
     std::vector<int64_t> kernel_rows(taps.size());
     for (int64_t i = 0; i < std::ssize(taps); ++i)
       kernel_rows[i] = i * panels_.targets();
-    const std::vector<Share> shares = ShareOut(bands, std::ssize(taps));
-    const int64_t parts = shares.back().part + 1;
+    const std::vector<ConvTask> tasks = Partition(bands, std::ssize(taps));
+    const int64_t parts = tasks.back().part + 1;
     const Tensor sums = parts == 1 ? kernel : Scratch({parts, kernel.size()});
-    RunShares(shares, [&](const Share& share) {
+    ParallelForEach(std::ssize(tasks), 1, [&](int64_t number) {
+      const ConvTask& task = tasks[number];
       Bands::Reader band(bands);
       Tensor packed;
-      for (int64_t i = share.first_band; i < share.end_band; ++i) {
+      for (int64_t i = task.first_band; i < task.end_band; ++i) {
         band.Load(i);
         const T* y = Data<T>(p_.parts[kConvOutput]) + band.target_start();
-        for (const Panel& panel : share.panels) {
+        for (const Panel& panel : task.panels) {
           const bool packs = panel.columns < panel.width ||
                              (panel.width < panels_.targets() &&
                               std::ssize(taps) >= kMinRowsToPack);
@@ -207,9 +203,9 @@ class Convolver {
                .depth_offsets = band.source_offsets(),
                .b = packs ? Data<T>(packed) : y + panel.first,
                .b_stride = packs ? panel.width : panels_.targets(),
-               .c = Data<T>(sums) + share.part * kernel.size() + panel.first,
+               .c = Data<T>(sums) + task.part * kernel.size() + panel.first,
                .c_offsets = kernel_rows.data(),
-               .accumulate = i > share.first_band});
+               .accumulate = i > task.first_band});
         }
       }
     });

@@ -3,7 +3,6 @@
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/kernels/nn/convolution.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
-#include "src/backends/cpu/runtime/thread_pool.h"
 #include "tapeflow/base/zero_rule.h"
 
 namespace tapeflow::internal::cpu {
@@ -119,14 +118,12 @@ void RecomputeNans(const ConvProblem& problem) {
   VisitFloating(made.dtype(), [&]<class T>(T) {
     const Elements<T> elements(problem);
     T* data = Data<T>(made);
-    ParallelFor(made.size(), kElementGrain, [&](int64_t i, int64_t end) {
-      for (; i < end; ++i) {
-        if (!std::isnan(data[i])) continue;
-        data[i] =
-            static_cast<T>(problem.made == kConvOutput  ? elements.OfOutput(i)
-                           : problem.made == kConvInput ? elements.OfInput(i)
-                                                        : elements.OfKernel(i));
-      }
+    ParallelForEach(made.size(), kElementGrain, [&](int64_t i) {
+      if (!std::isnan(data[i])) return;
+      data[i] =
+          static_cast<T>(problem.made == kConvOutput  ? elements.OfOutput(i)
+                         : problem.made == kConvInput ? elements.OfInput(i)
+                                                      : elements.OfKernel(i));
     });
   });
 }

@@ -6,7 +6,6 @@
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/isa.h"
-#include "src/backends/cpu/runtime/thread_pool.h"
 
 namespace tapeflow::internal::cpu {
 
@@ -64,22 +63,19 @@ Tensor Panels::PackWeights(const AxisWalk& rows,
       std::ssize(rows.taps) * std::ssize(columns.taps) * steps_;
   Tensor packed = Allocate("Conv", {kernel.dtype(), {depth, total_width_}});
   const int64_t tap_bytes = kernel.shape()[-2] * kernel.shape()[-1] * bytes_;
-  const auto pack = [&](int64_t i, int64_t end) {
-    for (; i < end; ++i) {
-      const Panel& panel = panels_[i];
-      char* to = Host(packed).data() + depth * panel.packed_first * bytes_;
-      for (const AxisWalk::Tap& row : rows.taps) {
-        for (const AxisWalk::Tap& column : columns.taps) {
-          const int64_t tap =
-              row.weight * problem_.columns.kernel + column.weight;
-          PackTap(Host(kernel).data() + tap * tap_bytes, panel, to);
-          to += steps_ * panel.width * bytes_;
-        }
+  const int64_t grain = kGrain / (depth * panels_[0].width) + 1;
+  ParallelForEach(std::ssize(panels_), grain, [&](int64_t i) {
+    const Panel& panel = panels_[i];
+    char* to = Host(packed).data() + depth * panel.packed_first * bytes_;
+    for (const AxisWalk::Tap& row : rows.taps) {
+      for (const AxisWalk::Tap& column : columns.taps) {
+        const int64_t tap =
+            row.weight * problem_.columns.kernel + column.weight;
+        PackTap(Host(kernel).data() + tap * tap_bytes, panel, to);
+        to += steps_ * panel.width * bytes_;
       }
     }
-  };
-  ParallelFor(std::ssize(panels_), kGrain / (depth * panels_[0].width) + 1,
-              pack);
+  });
   return packed;
 }
 

@@ -25,11 +25,11 @@ constexpr double kKernelCost = 1;   // To clear and to transpose a weight.
 // The loop sums this many taps at once, and fewer take as long.
 constexpr int64_t kTileTaps = 9;
 
-// The share of some evenly spread elements that are not zero.
+// The fraction of a sample of evenly spaced elements that are not zero.
 template <class T>
 double SampleDensity(const Tensor& x) {
-  constexpr int64_t kRuns =
-      31;  // Prime, so as not to keep step with the images.
+  // The count is prime, so that the runs do not keep step with the images.
+  constexpr int64_t kRuns = 31;
   const int64_t run = std::min<int64_t>(x.size(), 64);
   int64_t nonzeros = 0;
   for (int64_t i = 0; i < kRuns; ++i) {
@@ -62,9 +62,8 @@ class SparseKernelMaker {
   void Run() const {
     const Tensor& kernel = p_.parts[kConvKernel];
     const Tensor sums = Scratch(parts_ * sum_size_);
-    ParallelFor(parts_, 1, [&](int64_t part, int64_t end) {
-      for (; part < end; ++part)
-        SumPart(part, Data<T>(sums) + part * sum_size_);
+    ParallelForEach(parts_, 1, [&](int64_t part) {
+      SumPart(part, Data<T>(sums) + part * sum_size_);
     });
     const VectorKernels& loops = Kernels().vector;
     constexpr int kType = IndexOf(kDTypeOf<T>);

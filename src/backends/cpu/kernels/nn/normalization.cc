@@ -8,7 +8,6 @@
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/backends/cpu/simd/nn/normalization_kernels.h"
-#include "src/core/schema.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -26,12 +25,13 @@ Tensor PerFeature(const OpCall& call, size_t i) {
 template <class T>
 RowsToNormalize<T> RowsOf(const OpCall& call, const Tensor& x,
                           const Tensor& scale, int64_t begin, int64_t end) {
+  const auto [epsilon, centers] = AttributesOf<NormalizeAttributes>(call);
   return {.rows = end - begin,
           .length = scale.size(),
           .x = Data<T>(x) + begin * scale.size(),
           .scale = Data<T>(scale),
-          .epsilon = AttributesOf<NormalizeAttributes>(call).epsilon,
-          .centers = AttributesOf<NormalizeAttributes>(call).centers};
+          .epsilon = epsilon,
+          .centers = centers};
 }
 
 void ForwardKernel(const OpCall& call) {
@@ -74,18 +74,14 @@ void BackwardKernel(const OpCall& call) {
     const NormalizationLoops<T>& loops = *Kernels().normalization;
     T* const d_scale = Data<T>(sums);
     T* const d_offset = d_scale + groups * length;
-    ParallelFor(groups, (kGrain - 1) / (group_rows * length) + 1,
-                [&](int64_t group, int64_t end) {
-                  for (; group < end; ++group) {
-                    const int64_t row = group * group_rows;
-                    loops.backward(RowsOf<T>(call, x, scale, row,
-                                             std::min(rows, row + group_rows)),
-                                   Data<T>(g) + row * length,
-                                   Data<T>(call.outputs[0]) + row * length,
-                                   d_scale + group * length,
-                                   d_offset + group * length);
-                  }
-                });
+    const int64_t grain = (kGrain - 1) / (group_rows * length) + 1;
+    ParallelForEach(groups, grain, [&](int64_t group) {
+      const int64_t row = group * group_rows;
+      loops.backward(
+          RowsOf<T>(call, x, scale, row, std::min(rows, row + group_rows)),
+          Data<T>(g) + row * length, Data<T>(call.outputs[0]) + row * length,
+          d_scale + group * length, d_offset + group * length);
+    });
     const ReduceLoop sum = Kernels().vector.sum[IndexOf(x.dtype())];
     sum(1, groups, length, d_scale, Data<T>(call.outputs[1]));
     sum(1, groups, length, d_offset, Data<T>(call.outputs[2]));

@@ -25,7 +25,6 @@
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/core/fail.h"
-#include "src/core/schema.h"
 #include "src/core/variable_handle.h"
 
 namespace tapeflow::internal::cpu {

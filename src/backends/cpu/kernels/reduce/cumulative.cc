@@ -3,10 +3,7 @@
 #include <algorithm>
 
 #include "src/backends/cpu/kernels/kernels.h"
-#include "src/backends/cpu/kernels/math/scalar_math.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
-#include "src/backends/cpu/runtime/thread_pool.h"
-#include "src/core/schema.h"
 #include "tapeflow/base/zero_rule.h"
 
 namespace tapeflow::internal::cpu {
@@ -19,40 +16,36 @@ void Accumulate(const OpCall& call, Carry initial, Step step) {
   constexpr int64_t kLanes = 128;
   const Tensor& out = call.outputs[0];
   if (out.size() == 0) return;
-  const AxisSplit split(out.shape(),
-                        AttributesOf<CumulativeAttributes>(call).axis);
+  const auto along = AttributesOf<CumulativeAttributes>(call);
+  const AxisSplit split(out.shape(), along.axis);
   const int64_t size = split.size;
   const int64_t inner = split.inner;
-  const bool reverse = AttributesOf<CumulativeAttributes>(call).reverse;
+  const bool reverse = along.reverse;
   T* y = Data<T>(out);
-  ParallelFor(
-      split.outer, kGrain / (size * inner) + 1,
-      [&](int64_t outer, int64_t end) {
-        for (; outer < end; ++outer) {
-          if (inner == 1) {
-            Carry carry = initial;
-            for (int64_t i = 0; i < size; ++i) {
-              const int64_t at = outer * size + (reverse ? size - 1 - i : i);
-              carry = step(carry, at);
-              y[at] = static_cast<T>(carry);
-            }
-            continue;
-          }
-          for (int64_t first = 0; first < inner; first += kLanes) {
-            const int64_t lanes = std::min(kLanes, inner - first);
-            Carry carry[kLanes];
-            std::fill_n(carry, lanes, initial);
-            for (int64_t i = 0; i < size; ++i) {
-              const int64_t at =
-                  (outer * size + (reverse ? size - 1 - i : i)) * inner + first;
-              for (int64_t lane = 0; lane < lanes; ++lane) {
-                carry[lane] = step(carry[lane], at + lane);
-                y[at + lane] = static_cast<T>(carry[lane]);
-              }
-            }
-          }
+  ParallelForEach(split.outer, kGrain / (size * inner) + 1, [&](int64_t outer) {
+    if (inner == 1) {
+      Carry carry = initial;
+      for (int64_t i = 0; i < size; ++i) {
+        const int64_t at = outer * size + (reverse ? size - 1 - i : i);
+        carry = step(carry, at);
+        y[at] = static_cast<T>(carry);
+      }
+      return;
+    }
+    for (int64_t first = 0; first < inner; first += kLanes) {
+      const int64_t lanes = std::min(kLanes, inner - first);
+      Carry carry[kLanes];
+      std::fill_n(carry, lanes, initial);
+      for (int64_t i = 0; i < size; ++i) {
+        const int64_t at =
+            (outer * size + (reverse ? size - 1 - i : i)) * inner + first;
+        for (int64_t lane = 0; lane < lanes; ++lane) {
+          carry[lane] = step(carry[lane], at + lane);
+          y[at + lane] = static_cast<T>(carry[lane]);
         }
-      });
+      }
+    }
+  });
 }
 
 // float32 is carried in float64, in which a long sum does not stall.

@@ -11,7 +11,6 @@
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/strided_loop.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
-#include "src/core/schema.h"
 #include "src/ops/reduce/share_among_ties.h"
 
 namespace tapeflow::internal::cpu {
@@ -30,12 +29,10 @@ void ReduceMiddle(const OpCall& call, ReduceLoop loop, AxisSplit split,
     const int64_t pieces = (split.size + rows - 1) / rows;
     const Tensor partial =
         Allocate(call.op.name, {x.dtype(), {pieces, split.inner}});
-    ParallelFor(pieces, 1, [&](int64_t piece, int64_t end) {
-      for (; piece < end; ++piece) {
-        loop(1, std::min(rows, split.size - piece * rows), split.inner,
-             in + piece * rows * row_bytes,
-             Host(partial).data() + piece * row_bytes);
-      }
+    ParallelForEach(pieces, 1, [&](int64_t piece) {
+      loop(1, std::min(rows, split.size - piece * rows), split.inner,
+           in + piece * rows * row_bytes,
+           Host(partial).data() + piece * row_bytes);
     });
     return loop(1, pieces, split.inner, Host(partial).data(), Host(out).data());
   }
@@ -59,7 +56,6 @@ void ReduceKernel(const OpCall& call) {
   const ReduceLoop loop = (Kernels().vector.*kLoops)[IndexOf(out.dtype())];
   absl::Span<const int64_t> axes = AttributesOf<ReduceAttributes>(call).axes;
   Tensor x = Dense(call.op.name, call.input(0));
-  if (axes.empty()) call.outputs[0] = x;
   while (!axes.empty()) {
     const int64_t end_axis = axes.back() + 1;
     int64_t first_axis = end_axis;
@@ -168,18 +164,13 @@ void PositionKernel(const OpCall& call) {
   const bool long_rows = split.inner == 1 && split.size >= 64;
   const ReduceLoop loop = (Kernels().vector.*kLoops)[IndexOf(x.dtype())];
   VisitDType(x.dtype(), [&]<class T>(T) {
-    ParallelFor(
-        out.size(), kGrain / split.size + 1, [&](int64_t i, int64_t end) {
-          for (; i < end; ++i) {
-            const T* first = Data<T>(x) +
-                             i / split.inner * split.size * split.inner +
-                             i % split.inner;
-            Data<int64_t>(out)[i] =
-                long_rows
-                    ? FirstExtremeByBlocks<Better>(loop, first, split.size)
+    ParallelForEach(out.size(), kGrain / split.size + 1, [&](int64_t i) {
+      const T* first = Data<T>(x) + i / split.inner * split.size * split.inner +
+                       i % split.inner;
+      Data<int64_t>(out)[i] =
+          long_rows ? FirstExtremeByBlocks<Better>(loop, first, split.size)
                     : FirstExtreme<Better>(first, split.size, split.inner);
-          }
-        });
+    });
   });
 }
 
@@ -199,7 +190,7 @@ struct TiedRows {
   T* out;
 
   // For rows that together fit a piece.
-  void ShareInShort(int64_t row, int64_t rows) const {
+  void FillShortRows(int64_t row, int64_t rows) const {
     T shares[kPiece];
     Count(row, rows, 0, length, shares);
     for (int64_t r = 0; r < rows; ++r) shares[r] = g[row + r] / shares[r];
@@ -208,7 +199,7 @@ struct TiedRows {
   }
 
   // The pieces before the first tie and after the last need no arithmetic.
-  void ShareInLong(int64_t row) const {
+  void FillLongRow(int64_t row) const {
     const int64_t start = row * length;
     double ties = 0;
     int64_t begin = 0;
@@ -289,11 +280,11 @@ void ShareAmongTiesKernel(const OpCall& call) {
         Data<T>(out)};
     ParallelFor(y.size(), kGrain / length + 1, [&](int64_t row, int64_t end) {
       if (length > kPiece) {
-        for (; row < end; ++row) rows.ShareInLong(row);
+        for (; row < end; ++row) rows.FillLongRow(row);
         return;
       }
       for (const int64_t step = kPiece / length; row < end; row += step)
-        rows.ShareInShort(row, std::min(step, end - row));
+        rows.FillShortRows(row, std::min(step, end - row));
     });
   });
 }

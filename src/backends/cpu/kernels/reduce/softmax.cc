@@ -7,7 +7,6 @@
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
-#include "src/core/schema.h"
 
 namespace tapeflow::internal::cpu {
 namespace {

@@ -5,8 +5,6 @@
 
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
-#include "src/backends/cpu/runtime/thread_pool.h"
-#include "src/core/schema.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -50,12 +48,9 @@ void NormKernel(const OpCall& call) {
   const Tensor x = Dense(call.op.name, call.input(0));
   const int64_t n = x.shape()[-1];
   VisitFloating(x.dtype(), [&]<class T>(T) {
-    ParallelFor(out.size(), kGrain / (n + 1) + 1,
-                [&](int64_t row, int64_t end) {
-                  for (; row < end; ++row) {
-                    Data<T>(out)[row] = EuclideanNorm(Data<T>(x) + row * n, n);
-                  }
-                });
+    ParallelForEach(out.size(), kGrain / (n + 1) + 1, [&](int64_t row) {
+      Data<T>(out)[row] = EuclideanNorm(Data<T>(x) + row * n, n);
+    });
   });
 }
 
