@@ -1,33 +1,32 @@
 #include "gradients/families.h"
 
+#include <utility>
+
 #include "src/core/level.h"
 #include "src/tape/reach.h"
 #include "tapeflow/ops/elementwise.h"
 
 namespace tapeflow::internal {
 
-Rule MakeRule(Reads reads, FirstGradient gradient) {
-  return {
-      .backward = [gradient](
-                      const ForwardOperation& op, absl::Span<Tensor> dy,
-                      absl::Span<Tensor> dx) { dx[0] = gradient(op, dy[0]); },
-      .reads = {reads}};
+Rule MakeRule(Reads reads, FirstGradient gradient, Masking masking,
+              decltype(Rule::forward) forward) {
+  const auto backward = [gradient](const auto& op, Adjoints dy, Adjoints dx) {
+    dx[0] = gradient(op, dy[0]);
+  };
+  return {.backward = backward,
+          .reads = {reads},
+          .forward = std::move(forward),
+          .masking = masking};
 }
 
-Rule MakeRule(std::array<Reads, 3> reads, EachGradient gradient) {
-  return {.backward =
-              [gradient](const ForwardOperation& op, absl::Span<Tensor> dy,
-                         absl::Span<Tensor> dx) {
-                for (int i = 0; i < op.num_inputs(); ++i) {
-                  if (op.wants(i)) dx[i] = gradient(op, dy[0], i);
-                }
-              },
-          .reads = reads};
-}
-
-Rule WithMasking(Masking masking, Rule rule) {
-  rule.masking = masking;
-  return rule;
+Rule MakeRule(std::array<Reads, 3> reads, EachGradient gradient,
+              Masking masking) {
+  const auto backward = [gradient](const auto& op, Adjoints dy, Adjoints dx) {
+    for (int i = 0; i < op.num_inputs(); ++i) {
+      if (op.wants(i)) dx[i] = gradient(op, dy[0], i);
+    }
+  };
+  return {.backward = backward, .reads = reads, .masking = masking};
 }
 
 Tensor Cusp(const Tensor& singular, const Tensor& tangent) {

@@ -5,12 +5,14 @@
 #define TAPEFLOW_GRADIENTS_FAMILIES_H_
 
 #include <array>
-#include <utility>
 
+#include "src/core/schema.h"  // IWYU pragma: export
 #include "src/tape/rule.h"
 #include "tapeflow/base/verbs.h"
 
 namespace tapeflow::internal {
+
+using Adjoints = absl::Span<Tensor>;
 
 // For an op with one output and a gradient for its first input alone.
 using FirstGradient = Tensor (*)(const ForwardOperation& op, const Tensor& g);
@@ -18,10 +20,12 @@ using FirstGradient = Tensor (*)(const ForwardOperation& op, const Tensor& g);
 using EachGradient = Tensor (*)(const ForwardOperation& op, const Tensor& g,
                                 int i);
 
-Rule MakeRule(Reads reads, FirstGradient gradient);
-Rule MakeRule(std::array<Reads, 3> reads, EachGradient gradient);
-
-Rule WithMasking(Masking masking, Rule rule);
+// Without `forward`, tangents are derived from the gradient. See Rule.
+Rule MakeRule(Reads reads, FirstGradient gradient,
+              Masking masking = Masking::kByConstants,
+              decltype(Rule::forward) forward = nullptr);
+Rule MakeRule(std::array<Reads, 3> reads, EachGradient gradient,
+              Masking masking = Masking::kByConstants);
 
 // Zeros that show an older derivative a singular point, where `singular` holds
 // and `tangent` is 0. The product of that tangent and an infinite slope is such

@@ -17,12 +17,10 @@
   /* math */                                                         \
   OPS(Elementwise)   KERNELS(Elementwise)   RULES(Elementwise)       \
   OPS(Math)                                                          \
-  OPS(Partial)                                                       \
   /* array */                                                        \
   OPS(Creation)                                                      \
   OPS(Indexing)      KERNELS(Indexing)      RULES(Indexing)          \
   OPS(Rearrange)                                                     \
-  OPS(Scatter)                                                       \
   OPS(Shape)         KERNELS(Shape)         RULES(Shape)             \
   OPS(Sort)          KERNELS(Sort)                                   \
   /* reduce */                                                       \
@@ -45,16 +43,12 @@
   OPS(Optimizer)     KERNELS(Optimizer)                              \
   OPS(Pooling)       KERNELS(Pooling)       RULES(Pooling)           \
   /* random */                                                       \
-  OPS(DrawStream)                                                    \
   OPS(Random)        KERNELS(Random)                                 \
   /* state */                                                        \
   OPS(Require)       KERNELS(Require)                                \
   OPS(Variable)                             RULES(Variable)          \
   /* control */                                                      \
-  OPS(Checkpoint)                           RULES(ControlFlow)       \
-  OPS(Cond)                                                          \
-  OPS(Scan)                                                          \
-  OPS(While)                                                         \
+  OPS(ControlFlow)                          RULES(ControlFlow)       \
   OPS(CustomRule)                           RULES(Custom)            \
   /* collective */                                                   \
   OPS(Collective)                           RULES(Collective)        \

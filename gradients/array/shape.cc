@@ -3,7 +3,6 @@
 #include "tapeflow/ops/shape.h"
 
 #include "gradients/families.h"
-#include "src/core/schema.h"
 #include "src/ops/primitives.h"
 
 namespace tapeflow::internal {
@@ -32,8 +31,7 @@ Tensor StridedGradient(const ForwardOperation& op, const Tensor& g) {
   return kAdjoint(g, axis, start, step, op.input_type(0).shape[axis]);
 }
 
-void ConcatGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
-                    absl::Span<Tensor> dx) {
+void ConcatGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
   const int64_t axis = AttributesOf<ConcatAttributes>(op).axis;
   int64_t start = 0;
   for (int i = 0; i < op.num_inputs(); ++i) {
@@ -43,8 +41,7 @@ void ConcatGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
   }
 }
 
-void SplitGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
-                   absl::Span<Tensor> dx) {
+void SplitGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
   for (int i = 0; i < op.num_outputs(); ++i) {
     if (!dy[i].defined()) dy[i] = Filled(op.output_type(i), 0);
   }
@@ -54,22 +51,17 @@ void SplitGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
 }  // namespace
 
 void AddShapeRules(RuleTable& rules) {
-  rules.Add(kReshape, WithMasking(Masking::kNone,
-                                  MakeRule(kReadsNothing, ReshapeGradient)));
+  rules.Add(kReshape, MakeRule(kReadsNothing, ReshapeGradient, Masking::kNone));
   rules.Add(kBroadcastTo,
-            WithMasking(Masking::kNone,
-                        MakeRule(kReadsNothing, BroadcastToGradient)));
-  rules.Add(
-      kTranspose,
-      WithMasking(Masking::kNone, MakeRule(kReadsNothing, TransposeGradient)));
-  rules.Add(kSlice,
-            WithMasking(Masking::kSelects,
-                        MakeRule(kReadsNothing, StridedGradient<Unslice>)));
-  rules.Add(kUnslice,
-            WithMasking(Masking::kNone,
-                        MakeRule(kReadsNothing, StridedGradient<SliceCount>)));
-  rules.Add(kConcat, WithMasking(Masking::kNone, {.backward = ConcatGradient}));
-  rules.Add(kSplit, WithMasking(Masking::kNone, {.backward = SplitGradient}));
+            MakeRule(kReadsNothing, BroadcastToGradient, Masking::kNone));
+  rules.Add(kTranspose,
+            MakeRule(kReadsNothing, TransposeGradient, Masking::kNone));
+  rules.Add(kSlice, MakeRule(kReadsNothing, StridedGradient<Unslice>,
+                             Masking::kSelects));
+  rules.Add(kUnslice, MakeRule(kReadsNothing, StridedGradient<SliceCount>,
+                               Masking::kNone));
+  rules.Add(kConcat, {.backward = ConcatGradient, .masking = Masking::kNone});
+  rules.Add(kSplit, {.backward = SplitGradient, .masking = Masking::kNone});
 }
 
 }  // namespace tapeflow::internal

@@ -36,8 +36,7 @@ std::vector<Tensor> TransposeCollective(const Collective& forward,
 }
 
 // A gradient that is zero here need not be so on other ranks, so it is sent.
-void CollectiveGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
-                        absl::Span<Tensor> dx) {
+void CollectiveGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
   std::vector<Tensor> wanted;
   for (int i = 0; i < op.num_inputs(); ++i) {
     if (op.wants(i)) wanted.push_back(OrZeros(dy[i], op.output_type(i)));

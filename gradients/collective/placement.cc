@@ -5,7 +5,6 @@
 #include "src/ops/collective/placement.h"
 
 #include "gradients/families.h"
-#include "src/core/schema.h"
 #include "src/ops/primitives.h"
 
 namespace tapeflow::internal {
@@ -25,8 +24,7 @@ Tensor CopyBackGradient(const ForwardOperation& op, const Tensor& g) {
   return CopyLike(g, op.input(0));
 }
 
-void PackGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
-                  absl::Span<Tensor> dx) {
+void PackGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
   const std::vector<Tensor> parts =
       UnpackFrom(AttributesOf<PlacementAttributes>(op), dy[0]);
   for (int i = 0; i < op.num_inputs(); ++i) {
@@ -34,8 +32,7 @@ void PackGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
   }
 }
 
-void UnpackGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
-                    absl::Span<Tensor> dx) {
+void UnpackGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
   for (int i = 0; i < op.num_outputs(); ++i) {
     if (!dy[i].defined()) dy[i] = FilledLike(op.output(i), 0);
   }
@@ -45,30 +42,25 @@ void UnpackGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
 // A tangent may be on the host too. This rule is not derived, since that would
 // take zeros of a type that may be ragged.
 template <Tensor (*kCopy)(const Tensor&, const Tensor&)>
-Rule WithTangent(Rule rule) {
-  rule.forward = [](const ForwardOperation& op, absl::Span<const Tensor> dx,
-                    absl::Span<Tensor> dy) {
-    if (dx[0].defined())
-      dy[0] = kCopy(CopyLike(dx[0], op.input(0)), op.input(1));
-  };
-  return rule;
+void CopyTangent(const ForwardOperation& op, absl::Span<const Tensor> dx,
+                 absl::Span<Tensor> dy) {
+  if (dx[0].defined()) dy[0] = kCopy(CopyLike(dx[0], op.input(0)), op.input(1));
 }
 
 }  // namespace
 
 void AddPlacementRules(RuleTable& rules) {
-  rules.Add(kCopyTo, WithMasking(Masking::kNone,
-                                 MakeRule(kReadsInputs, CopyToGradient)));
-  rules.Add(kCopyLike,
-            WithMasking(Masking::kNone, WithTangent<CopyLike>(MakeRule(
-                                            kReadsInputs, CopyLikeGradient))));
-  rules.Add(kCopyBack,
-            WithMasking(Masking::kNone, WithTangent<CopyBack>(MakeRule(
-                                            kReadsInputs, CopyBackGradient))));
-  rules.Add(kPack, WithMasking(Masking::kNone, {.backward = PackGradient,
-                                                .reads = kEachReadsInputs}));
-  rules.Add(kUnpack, WithMasking(Masking::kNone, {.backward = UnpackGradient,
-                                                  .reads = {kReadsOutputs}}));
+  rules.Add(kCopyTo, MakeRule(kReadsInputs, CopyToGradient, Masking::kNone));
+  rules.Add(kCopyLike, MakeRule(kReadsInputs, CopyLikeGradient, Masking::kNone,
+                                CopyTangent<CopyLike>));
+  rules.Add(kCopyBack, MakeRule(kReadsInputs, CopyBackGradient, Masking::kNone,
+                                CopyTangent<CopyBack>));
+  rules.Add(kPack, {.backward = PackGradient,
+                    .reads = kEachReadsInputs,
+                    .masking = Masking::kNone});
+  rules.Add(kUnpack, {.backward = UnpackGradient,
+                      .reads = {kReadsOutputs},
+                      .masking = Masking::kNone});
 }
 
 }  // namespace tapeflow::internal

@@ -13,7 +13,6 @@
 #include "src/core/placement.h"
 #include "src/graph/subgraph.h"
 #include "src/ops/math/elementwise_def.h"
-#include "src/ops/primitives.h"
 #include "src/tape/reach.h"
 #include "src/tape/tape_level.h"
 #include "tapeflow/ops/creation.h"
@@ -222,8 +221,7 @@ Rule RerunningRule(const BodyDerivatives& derivatives) {
   const auto body = std::make_shared<const RerunningBodyRules>(derivatives);
   return {
       .backward =
-          [body](const ForwardOperation& op, absl::Span<Tensor> dy,
-                 absl::Span<Tensor> dx) {
+          [body](const ForwardOperation& op, Adjoints dy, Adjoints dx) {
             std::ranges::move(body->Backward(op, dy), dx.begin());
           },
       .reads = kEachReadsInputs,

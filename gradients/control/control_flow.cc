@@ -13,7 +13,6 @@
 #include "src/core/level.h"
 #include "src/core/ragged.h"
 #include "src/core/read.h"
-#include "src/core/schema.h"
 #include "src/ops/collective/placement.h"
 #include "src/ops/composite.h"
 #include "src/ops/control/body_effects.h"
@@ -115,7 +114,7 @@ Tensor CondMeets(const ForwardOperation& op) {
 }
 
 // What a scan's body is differentiated by, which includes its whole carry.
-Tensors WantedInStep(const ForwardOperation& op, const ScanParts& parts) {
+Tensors WantedInStep(const ForwardOperation& op, const ScanAttributes& parts) {
   const Tensors inputs = InputTensorsOf(op);
   const Tensors wanted = WantedZeros(op);
   return Join({parts.Captures(wanted),
@@ -127,7 +126,7 @@ Tensors WantedInStep(const ForwardOperation& op, const ScanParts& parts) {
 // way, carrying the carry's adjoint and the sums of the captures'.
 BodyAdjoints ScanGradient(const ForwardOperation& op, const BodyAdjoints& dy,
                           const BodySweep& sweep) {
-  const ScanParts parts(op.attributes());
+  const auto parts = AttributesOf<ScanAttributes>(op);
   const Tensors inputs = InputTensorsOf(op);
   const Tensors wanted = WantedInStep(op, parts);
   const Leaves captures = parts.Captures(inputs);
@@ -135,7 +134,8 @@ BodyAdjoints ScanGradient(const ForwardOperation& op, const BodyAdjoints& dy,
 
   const auto replay = [&](const Tensors& carry, const Tensors& x) {
     return std::pair(
-        Copy(parts.NextCarry(parts.body(Join({captures, carry, x})))), carry);
+        Copy(parts.NextCarry((*parts.body)(Join({captures, carry, x})))),
+        carry);
   };
   const Tensors carries =
       Scan(replay, Copy(parts.Carry(inputs)), xs, {parts.reverse}).second;
@@ -145,7 +145,7 @@ BodyAdjoints ScanGradient(const ForwardOperation& op, const BodyAdjoints& dy,
                                step) {
     const auto& [carry, x, step_dy] = step;
     const BodyAdjoints dx = sweep.Pull(
-        parts.body, Join({captures, carry, x}), wanted,
+        *parts.body, Join({captures, carry, x}), wanted,
         ByPart([&](Leaves s, Leaves y) { return Join({parts.Carry(s), y}); },
                sums, step_dy));
     const auto add = [&](Leaves s, Leaves d) {
@@ -168,7 +168,7 @@ BodyAdjoints ScanGradient(const ForwardOperation& op, const BodyAdjoints& dy,
                       ByPart([&](Leaves y) { return Copy(parts.Ys(y)); }, dy)),
            {!parts.reverse});
   // Stacked with the others, a first carry from the host became parallel.
-  if (parts.body.sums_components()) {
+  if (parts.body->sums_components()) {
     Tensors& gradients = sums.gradients;
     for (int i = parts.num_captures; i < std::ssize(gradients); ++i) {
       if (op.wants(i)) gradients[i] = CopyBack(gradients[i], inputs[i]);
@@ -178,13 +178,13 @@ BodyAdjoints ScanGradient(const ForwardOperation& op, const BodyAdjoints& dy,
 }
 
 Tensor ScanMeets(const ForwardOperation& op) {
-  const ScanParts parts(op.attributes());
+  const auto parts = AttributesOf<ScanAttributes>(op);
   const Tensors inputs = InputTensorsOf(op);
   const Tensors wanted = WantedInStep(op, parts);
   using State = std::pair<Tensors, Tensor>;
   const auto step = [&](const State& state, const Tensors& x) {
     const auto [y, meets] =
-        RunAndSearch(op.rules(), parts.body,
+        RunAndSearch(op.rules(), *parts.body,
                      Join({parts.Captures(inputs), state.first, x}), wanted);
     return std::pair(State(Copy(parts.NextCarry(y)), state.second || meets),
                      std::tuple());
@@ -196,11 +196,11 @@ Tensor ScanMeets(const ForwardOperation& op) {
 
 template <bool kWithValues>
 Tensors ScanTangent(const ForwardOperation& op, Leaves dx, bool singular) {
-  const ScanParts parts(op.attributes());
+  const auto parts = AttributesOf<ScanAttributes>(op);
   const Tensors inputs = InputTensorsOf(op);
   const auto advance = [&](const Dual& carry, const Dual& x) {
     const auto [y, dy] = PushForward(
-        parts.body, Join({parts.Captures(inputs), carry.first, x.first}),
+        *parts.body, Join({parts.Captures(inputs), carry.first, x.first}),
         Join({parts.Captures(dx), carry.second, x.second}), GradOptionsOf(op),
         singular);
     return std::pair(
@@ -218,13 +218,13 @@ Tensors ScanTangent(const ForwardOperation& op, Leaves dx, bool singular) {
 
 template <bool kWithValues>
 Tensors WhileTangent(const ForwardOperation& op, Leaves dx, bool singular) {
-  const WhileParts parts(op.attributes());
+  const auto parts = AttributesOf<WhileAttributes>(op);
   const Tensors inputs = InputTensorsOf(op);
   const auto holds = [&](const Dual& carry) {
     return parts.Holds(parts.Captures(inputs), carry.first);
   };
   const auto advance = [&](const Dual& carry) {
-    return PushForward(parts.body, Join({parts.Captures(inputs), carry.first}),
+    return PushForward(*parts.body, Join({parts.Captures(inputs), carry.first}),
                        Join({parts.Captures(dx), carry.second}),
                        GradOptionsOf(op), singular);
   };
@@ -232,7 +232,7 @@ Tensors WhileTangent(const ForwardOperation& op, Leaves dx, bool singular) {
       While(holds, advance,
             Dual(Copy(parts.Carry(inputs)),
                  FillFloating(parts.Carry(dx), parts.Carry(inputs))),
-            parts.options));
+            parts.options()));
 }
 
 // With values at hand the loop is run on a tape. Otherwise it is a scan of
@@ -240,11 +240,11 @@ Tensors WhileTangent(const ForwardOperation& op, Leaves dx, bool singular) {
 // those are enough.
 BodyAdjoints WhileGradient(const ForwardOperation& op, const BodyAdjoints& dy,
                            const BodySweep& sweep) {
-  const WhileParts parts(op.attributes());
+  const auto parts = AttributesOf<WhileAttributes>(op);
   const Tensors inputs = InputTensorsOf(op);
   const bool readable =
       thread_state.tracer == nullptr && std::ranges::all_of(inputs, HasValues);
-  if (!readable && !parts.options.max_iterations) ThrowUnboundedLoop();
+  if (!readable && !parts.is_bounded()) ThrowUnboundedLoop();
   const std::function<Tensors(Leaves)> loop = [&](Leaves all) {
     if (!readable) return WhileAsScan(parts, all);
     // Components may differ in their number of steps.
@@ -254,9 +254,9 @@ BodyAdjoints WhileGradient(const ForwardOperation& op, const BodyAdjoints& dy,
       return parts.Holds(parts.Captures(all), carry);
     };
     const auto step = [&](const Tensors& carry) {
-      return parts.body(Join({parts.Captures(all), carry}));
+      return (*parts.body)(Join({parts.Captures(all), carry}));
     };
-    return While(holds, step, Copy(parts.Carry(all)), parts.options);
+    return While(holds, step, Copy(parts.Carry(all)), parts.options());
   };
   return sweep.Pull(loop, inputs, WantedZeros(op), dy);
 }

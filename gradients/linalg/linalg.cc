@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "gradients/families.h"
-#include "src/core/schema.h"
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/cumulative.h"
@@ -21,8 +20,6 @@
 
 namespace tapeflow::internal {
 namespace {
-
-using Adjoints = absl::Span<Tensor>;
 
 constexpr MatMulOptions kTransposeA = {.transpose_a = true};
 constexpr MatMulOptions kTransposeB = {.transpose_b = true};
@@ -86,7 +83,6 @@ Tensor MatrixExpGradient(const ForwardOperation& op, const Tensor& g) {
 // The op is a derivative of the gradient of a scalar, det A or tr exp A. Paired
 // with G it is a higher derivative of that scalar, which is symmetric in G and
 // the directions. So G takes the place of a direction, or joins them.
-
 Tensor DerivativeGradient(const ForwardOperation& op, const Tensor& g, int i) {
   InputList inputs = {&g};
   for (int j = 0; j < op.num_inputs(); ++j) {

@@ -1,7 +1,8 @@
 #include "tapeflow/ops/matmul.h"
 
+#include <utility>
+
 #include "gradients/families.h"
-#include "src/core/schema.h"
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/elementwise.h"
 
@@ -27,11 +28,9 @@ Tensor ProductGradient(const ForwardOperation& op, const Tensor& g, int i) {
 // dC = dA B + A dB.
 void ProductTangent(const ForwardOperation& op, absl::Span<const Tensor> dx,
                     absl::Span<Tensor> dy) {
-  if (dx[0].defined())
-    dy[0] = ChainMatMul(dx[0], op.input(1), AttributesOf<MatMulOptions>(op));
-  if (dx[1].defined())
-    AddTo(dy[0],
-          ChainMatMul(op.input(0), dx[1], AttributesOf<MatMulOptions>(op)));
+  const auto options = AttributesOf<MatMulOptions>(op);
+  if (dx[0].defined()) dy[0] = ChainMatMul(dx[0], op.input(1), options);
+  if (dx[1].defined()) AddTo(dy[0], ChainMatMul(op.input(0), dx[1], options));
 }
 
 }  // namespace

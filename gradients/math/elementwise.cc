@@ -7,7 +7,6 @@
 
 #include "gradients/families.h"
 #include "src/core/read.h"
-#include "src/core/schema.h"
 #include "src/ops/math/elementwise_def.h"
 #include "src/ops/primitives.h"
 #include "src/tape/reach.h"
@@ -99,8 +98,8 @@ Rule FormulaRule(const formula::Signature& signature, UnitSlopes slopes) {
     rule.reads[i] = (reads & ~Reads{formula::kY}) |
                     ((reads & formula::kY) != 0 ? kReadsOutputs : 0);
   }
-  rule.backward = [slopes](const ForwardOperation& op, absl::Span<Tensor> dy,
-                           absl::Span<Tensor> dx) {
+  rule.backward = [slopes](const ForwardOperation& op, Adjoints dy,
+                           Adjoints dx) {
     int first = 0;
     while (!op.wants(first)) ++first;
     for (int i = op.num_inputs() - 1; i > first; --i) {
@@ -121,6 +120,14 @@ Rule FormulaRule(const formula::Signature& signature, UnitSlopes slopes) {
   return rule;
 }
 
+Tensor WhereGradient(const ForwardOperation& op, const Tensor& g, int i) {
+  return i == 1 ? Where(op.input(0), g, 0) : Where(op.input(0), 0, g);
+}
+
+Tensor CastGradient(const ForwardOperation& op, const Tensor& g) {
+  return Cast(g, op.input_type(0).dtype);
+}
+
 }  // namespace
 
 void AddElementwiseRules(RuleTable& rules) {
@@ -135,18 +142,9 @@ void AddElementwiseRules(RuleTable& rules) {
     }
   });
   rules.Add(kStopGradient, {});
-  rules.Add(kWhere,
-            WithMasking(Masking::kSelects,
-                        MakeRule({kReadsNothing, ReadsInput(0), ReadsInput(0)},
-                                 [](const ForwardOperation& op, const Tensor& g,
-                                    int i) {
-                                   return i == 1 ? Where(op.input(0), g, 0)
-                                                 : Where(op.input(0), 0, g);
-                                 })));
-  rules.Add(kCast, MakeRule(kReadsNothing,
-                            [](const ForwardOperation& op, const Tensor& g) {
-                              return Cast(g, op.input_type(0).dtype);
-                            }));
+  rules.Add(kWhere, MakeRule({kReadsNothing, ReadsInput(0), ReadsInput(0)},
+                             WhereGradient, Masking::kSelects));
+  rules.Add(kCast, MakeRule(kReadsNothing, CastGradient));
 }
 
 }  // namespace tapeflow::internal

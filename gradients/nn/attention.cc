@@ -7,15 +7,13 @@
 #include <utility>
 
 #include "gradients/families.h"
-#include "src/core/schema.h"
 #include "src/ops/primitives.h"
 #include "src/transforms/flat.h"
 
 namespace tapeflow::internal {
 namespace {
 
-void FirstGradients(const ForwardOperation& op, absl::Span<Tensor> dy,
-                    absl::Span<Tensor> dx) {
+void FirstGradients(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
   InputList inputs = InputsOf(op);
   inputs.insert(inputs.begin(), dy.data());
   const bool for_bias = op.num_inputs() > 3 && op.wants(3);
@@ -40,8 +38,7 @@ auto UnfusedGradientOf(const ForwardOperation& op) {
   };
 }
 
-void SecondGradients(const ForwardOperation& op, absl::Span<Tensor> dy,
-                     absl::Span<Tensor> dx) {
+void SecondGradients(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
   Tensors wanted(dx.size());
   for (int i = 0; i < op.num_inputs(); ++i) {
     if (op.wants(i)) wanted[i] = op.input(i);

@@ -1,9 +1,6 @@
 #include "src/ops/nn/convolution.h"
 
-#include <utility>
-
 #include "gradients/families.h"
-#include "src/core/schema.h"
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/elementwise.h"
 

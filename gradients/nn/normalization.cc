@@ -3,15 +3,14 @@
 #include <utility>
 
 #include "gradients/families.h"
-#include "src/core/schema.h"
 #include "src/ops/primitives.h"
 
 namespace tapeflow::internal {
 namespace {
 
 // The moments are found again, which costs less than reading them would.
-void NormalizeRowsGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
-                           absl::Span<Tensor> dx) {
+void NormalizeRowsGradient(const ForwardOperation& op, Adjoints dy,
+                           Adjoints dx) {
   Tensor gradients[3];
   Apply({kNormalizeRowsGradient,
          {&op.input(0), &op.input(1), dy.data()},

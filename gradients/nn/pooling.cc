@@ -1,7 +1,6 @@
 #include "src/ops/nn/pooling.h"
 
 #include "gradients/families.h"
-#include "src/core/schema.h"
 #include "src/ops/nn/window.h"
 
 namespace tapeflow::internal {
@@ -42,29 +41,27 @@ void ChosenTangent(const ForwardOperation& op, absl::Span<const Tensor> dx,
 }
 
 Tensor AverageGradient(const ForwardOperation& op, const Tensor& g) {
-  return Back(PoolOpOf(op.op()) == kPoolAverage ? kPoolSpread : kPoolAverage,
-              op, {&g});
+  return Back(
+      PoolOpOf(op.op()) == kPoolAverage ? kPoolDistribute : kPoolAverage, op,
+      {&g});
 }
 
 }  // namespace
 
 void AddPoolingRules(RuleTable& rules) {
-  Rule max =
-      WithMasking(Masking::kSelects, MakeRule(ReadsInput(0), MaxGradient));
-  max.forward = MaxTangent;
-  rules.Add(kPoolingOps[kPoolMax], max);
+  rules.Add(kPoolingOps[kPoolMax], MakeRule(ReadsInput(0), MaxGradient,
+                                            Masking::kSelects, MaxTangent));
   rules.Add(kPoolingOps[kPoolChoose], {});
 
-  Rule chosen =
-      WithMasking(Masking::kSelects, MakeRule(ReadsInput(1), ChosenGradient));
-  chosen.forward = ChosenTangent;
+  const Rule chosen =
+      MakeRule(ReadsInput(1), ChosenGradient, Masking::kSelects, ChosenTangent);
   rules.Add(kPoolingOps[kPoolTake], chosen);
   rules.Add(kPoolingOps[kPoolPut], chosen);
 
   const Rule average =
-      WithMasking(Masking::kSelects, MakeRule(kReadsNothing, AverageGradient));
+      MakeRule(kReadsNothing, AverageGradient, Masking::kSelects);
   rules.Add(kPoolingOps[kPoolAverage], average);
-  rules.Add(kPoolingOps[kPoolSpread], average);
+  rules.Add(kPoolingOps[kPoolDistribute], average);
 }
 
 }  // namespace tapeflow::internal

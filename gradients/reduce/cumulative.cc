@@ -1,8 +1,7 @@
 #include "tapeflow/ops/cumulative.h"
 
 #include "gradients/families.h"
-#include "src/core/schema.h"
-#include "src/ops/array/shift.h"
+#include "src/ops/primitives.h"
 #include "tapeflow/ops/elementwise.h"
 
 namespace tapeflow::internal {
@@ -33,8 +32,8 @@ Tensor CumProdGradient(const ForwardOperation& op, const Tensor& g) {
   return ChainMul(WholeAdjoint(op, op.input(0), g), PreviousOutput(op, 1));
 }
 
-void LinearRecurrenceGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
-                              absl::Span<Tensor> dx) {
+void LinearRecurrenceGradient(const ForwardOperation& op, Adjoints dy,
+                              Adjoints dx) {
   dx[0] = WholeAdjoint(op, op.input(1), dy[0]);
   if (op.wants(1)) dx[1] = ChainMul(dx[0], PreviousOutput(op, 0));
 }
@@ -42,8 +41,7 @@ void LinearRecurrenceGradient(const ForwardOperation& op, absl::Span<Tensor> dy,
 }  // namespace
 
 void AddCumulativeRules(RuleTable& rules) {
-  rules.Add(kCumSum, WithMasking(Masking::kNone,
-                                 MakeRule(kReadsNothing, CumSumGradient)));
+  rules.Add(kCumSum, MakeRule(kReadsNothing, CumSumGradient, Masking::kNone));
   rules.Add(kCumProd, MakeRule(ReadsInput(0) | kReadsOutputs, CumProdGradient));
   rules.Add(kLinearRecurrence,
             {.backward = LinearRecurrenceGradient,

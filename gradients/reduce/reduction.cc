@@ -1,11 +1,11 @@
 #include "tapeflow/ops/reduction.h"
 
 #include "gradients/families.h"
-#include "src/core/schema.h"
-#include "src/ops/array/shift.h"
+#include "src/ops/primitives.h"
 #include "src/ops/reduce/share_among_ties.h"
 #include "tapeflow/ops/cumulative.h"
 #include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/shape.h"
 #include "tapeflow/ops/statistics.h"
 
 namespace tapeflow::internal {
@@ -78,19 +78,15 @@ void NormTangent(const ForwardOperation& op, absl::Span<const Tensor> dx,
 }  // namespace
 
 void AddReductionRules(RuleTable& rules) {
-  rules.Add(kSum,
-            WithMasking(Masking::kNone, MakeRule(kReadsNothing, SumGradient)));
+  rules.Add(kSum, MakeRule(kReadsNothing, SumGradient, Masking::kNone));
   rules.Add(kProd, MakeRule(ReadsInput(0), ProdGradient));
-  Rule norm = MakeRule(ReadsInput(0) | kReadsOutputs, NormGradient);
+  constexpr Reads kBoth = ReadsInput(0) | kReadsOutputs;
+  Rule norm = MakeRule(kBoth, NormGradient);
   norm.forward = NormTangent;
   norm.singular = NormIsZero;
   rules.Add(kNorm, norm);
-  rules.Add(kMax, WithMasking(Masking::kSelects,
-                              MakeRule(ReadsInput(0) | kReadsOutputs,
-                                       ExtremumGradient<true>)));
-  rules.Add(kMin, WithMasking(Masking::kSelects,
-                              MakeRule(ReadsInput(0) | kReadsOutputs,
-                                       ExtremumGradient<false>)));
+  rules.Add(kMax, MakeRule(kBoth, ExtremumGradient<true>, Masking::kSelects));
+  rules.Add(kMin, MakeRule(kBoth, ExtremumGradient<false>, Masking::kSelects));
 }
 
 }  // namespace tapeflow::internal

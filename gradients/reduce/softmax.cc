@@ -1,7 +1,6 @@
 #include "tapeflow/ops/softmax.h"
 
 #include "gradients/families.h"
-#include "src/core/schema.h"
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/reduction.h"
@@ -35,14 +34,12 @@ Tensor LogSumExpGradient(const ForwardOperation& op, const Tensor& g) {
 }  // namespace
 
 void AddSoftmaxRules(RuleTable& rules) {
-  rules.Add(kSoftmax, WithMasking(Masking::kWeighs,
-                                  MakeRule(kReadsOutputs, SoftmaxGradient)));
+  rules.Add(kSoftmax,
+            MakeRule(kReadsOutputs, SoftmaxGradient, Masking::kWeighs));
   rules.Add(kLogSoftmax,
-            WithMasking(Masking::kWeighs,
-                        MakeRule(kReadsOutputs, LogSoftmaxGradient)));
+            MakeRule(kReadsOutputs, LogSoftmaxGradient, Masking::kWeighs));
   rules.Add(kLogSumExp,
-            WithMasking(Masking::kWeighs,
-                        MakeRule(ReadsInput(0), LogSumExpGradient)));
+            MakeRule(ReadsInput(0), LogSumExpGradient, Masking::kWeighs));
 }
 
 }  // namespace tapeflow::internal

@@ -34,6 +34,12 @@ Dims IndexAt(const Shape& shape, int64_t position) {
   return index;
 }
 
+Dims AllAxes(int64_t rank) {
+  Dims axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
 int64_t NormalizeAxis(const char* op, int64_t axis, const Shape& shape) {
   const auto rank = static_cast<int64_t>(shape.size());
   if (rank == 0) Fail(op, "got axis ", axis, ", but shape [] has no axes");
@@ -46,16 +52,12 @@ int64_t NormalizeAxis(const char* op, int64_t axis, const Shape& shape) {
 
 Dims NormalizeAxes(const char* op, absl::Span<const int64_t> axes,
                    const Shape& shape) {
+  if (axes == kAllAxes) return AllAxes(std::ssize(shape));
   Dims result;
-  if (axes == kAllAxes) {
-    result.resize(shape.size());
-    std::iota(result.begin(), result.end(), 0);
-    return result;
-  }
   for (const int64_t axis : axes)
     result.push_back(NormalizeAxis(op, axis, shape));
-  std::sort(result.begin(), result.end());
-  if (std::adjacent_find(result.begin(), result.end()) != result.end()) {
+  std::ranges::sort(result);
+  if (std::ranges::adjacent_find(result) != result.end()) {
     Fail(op, "axes ", Listed{axes}, " name an axis of shape ", shape, " twice");
   }
   return result;
@@ -123,6 +125,13 @@ Shape BroadcastInputs(const OpCall& call) {
 
 TensorType LikeFirstInput(const OpCall& call, int /*output*/) {
   return call.input(0).type();
+}
+
+TensorType InferRowReduction(const OpCall& call, int /*output*/) {
+  const Tensor& x = call.input(0);
+  CheckFloating(call.op.name, x);
+  const size_t last = NormalizeAxis(call.op.name, -1, x.shape());
+  return {x.dtype(), Shape({x.shape().data(), last}, call.op.name)};
 }
 
 }  // namespace tapeflow::internal

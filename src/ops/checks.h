@@ -27,6 +27,9 @@ Shape RequestedShape(const char* op, absl::Span<const int64_t> dims);
 // The index of element `position`, in row-major order, for a message.
 Dims IndexAt(const Shape& shape, int64_t position);
 
+// 0, 1, ..., rank - 1.
+Dims AllAxes(int64_t rank);
+
 // `axis` of `shape` counted from the front.
 int64_t NormalizeAxis(const char* op, int64_t axis, const Shape& shape);
 // The same for distinct axes, which come back sorted, or for kAllAxes.
@@ -51,6 +54,8 @@ Shape BroadcastInputs(const OpCall& call);
 
 // The shape rule of an op whose output is like its first input.
 TensorType LikeFirstInput(const OpCall& call, int output);
+// That of an op that reduces the last axis of a floating tensor.
+TensorType InferRowReduction(const OpCall& call, int output);
 
 }  // namespace tapeflow::internal
 

@@ -1,16 +1,25 @@
 #include "tapeflow/ops/custom_op.h"
 
 #include <algorithm>
+#include <cstring>
 #include <memory>
+#include <vector>
 
+#include "src/core/host.h"
+#include "src/core/level.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/registry.h"
-#include "src/ops/user_op.h"
+#include "tapeflow/ops/shape.h"
 
 namespace tapeflow {
 namespace internal {
 namespace {
+
+struct UserOp : OpDef {
+  OpDefinition definition;
+  std::vector<const char*> names;  // Of the attributes, in `definition`.
+};
 
 size_t AttributeIndex(const OpDef& op, std::string_view name) {
   const auto names = op.attribute_names;
@@ -45,6 +54,28 @@ TensorType InferUserOp(const OpCall& call, int output) {
   return type;
 }
 
+// Calls the user's kernel on host memory.
+void RunUserKernel(const OpCall& call) {
+  const auto types = InferTypes(call);
+  Backend& host = HostBackend();
+  TensorList inputs;
+  for (const Tensor* input : call.inputs) {
+    const Tensor whole =
+        call.op.elementwise ? BroadcastTo(*input, types[0].shape) : *input;
+    inputs.push_back(As<HostHandle>(whole).dense()
+                         ? whole
+                         : host.CopyFrom(call.op.name, host, whole));
+  }
+  for (size_t i = 0; i < types.size(); ++i) {
+    call.outputs[i] = host.Allocate(call.op.name, types[i]);
+    std::memset(As<HostHandle>(call.outputs[i]).data(), 0,
+                call.outputs[i].size() * SizeOf(types[i].dtype));
+  }
+  const InputList dense = Borrow(inputs);
+  static_cast<const UserOp&>(call.op).definition.kernel(
+      KernelContext(call.With(dense)));
+}
+
 }  // namespace
 
 const Attribute& AttributeReader::Find(std::string_view name) const {
@@ -70,6 +101,17 @@ using internal::Fail;
 
 ShapeContext::ShapeContext(const internal::OpCall& call)
     : AttributeReader(call.op, call.attributes), inputs_(call.inputs) {}
+
+KernelContext::KernelContext(const internal::OpCall& call)
+    : ShapeContext(call), outputs_(call.outputs) {}
+
+void* KernelContext::Data(const Tensor& tensor, DType dtype) const {
+  if (tensor.dtype() != dtype) {
+    Fail(op().name, "its kernel asked for ", dtype, " elements of a ",
+         tensor.type(), " tensor");
+  }
+  return internal::As<internal::HostHandle>(tensor).data();
+}
 
 std::vector<Tensor> Op::Call(absl::Span<const Tensor> inputs,
                              NamedAttributes attributes) const {

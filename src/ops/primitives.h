@@ -8,6 +8,7 @@
 
 #include "absl/types/span.h"
 #include "tapeflow/core/tensor.h"
+#include "tapeflow/ops/operand.h"
 
 namespace tapeflow::internal {
 
@@ -23,8 +24,18 @@ Tensor SliceCount(const Tensor& x, int64_t axis, int64_t start, int64_t step,
 Tensor Unslice(const Tensor& x, int64_t axis, int64_t start, int64_t step,
                int64_t size);
 
+// Gives each place of `axis` the element before it, or with `reverse` the one
+// after it. The place that has none gets `fill`.
+Tensor Shift(const Tensor& x, int64_t axis, bool reverse, int fill);
+
 // The transpose of BroadcastTo.
 Tensor SumTo(Tensor x, const Shape& shape);
+
+// The tensor that `operand` is, or else its number as a tensor of `dtype`.
+inline Tensor TensorOf(const char* op, const Operand& operand, DType dtype) {
+  const Tensor* tensor = operand.tensor();
+  return tensor != nullptr ? *tensor : ScalarOf(op, operand.number(), dtype);
+}
 
 // Adds `term` to `sum`, which is undefined while it is a symbolic zero.
 void AddTo(Tensor& sum, Tensor term);

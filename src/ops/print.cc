@@ -1,7 +1,6 @@
 #include "tapeflow/ops/print.h"
 
 #include <algorithm>
-#include <iomanip>
 #include <ostream>
 #include <sstream>
 #include <string>

@@ -13,7 +13,6 @@
 #include "src/core/level.h"
 #include "src/core/origin.h"
 #include "src/core/schema.h"
-#include "src/ops/array/shift.h"
 #include "src/ops/checks.h"
 #include "src/ops/math/elementwise_def.h"
 #include "src/ops/primitives.h"

@@ -7,7 +7,6 @@
 #include "src/backends/c99/lower.h"
 #include "src/backends/c99/syntax.h"
 #include "src/core/fork.h"
-#include "src/core/schema.h"
 #include "tapeflow/ops/elementwise.h"
 
 namespace tapeflow::internal::c99 {
@@ -46,12 +45,10 @@ Emitter FindEmitter(const Site& site) {
   const Emitters& all = Singleton([] {
     Emitters emitters = {{&kCast, EmitCast}};
     AddArrayEmitters(emitters);
-    AddAttentionEmitters(emitters);
     AddControlFlowEmitters(emitters);
     AddMatrixEmitters(emitters);
-    AddOptimizerEmitters(emitters);
+    AddNetworkEmitters(emitters);
     AddReductionEmitters(emitters);
-    AddWindowEmitters(emitters);
     return emitters;
   });
   const OpDef& op = *site.node.op;
@@ -65,8 +62,8 @@ Emitter FindEmitter(const Site& site) {
 }
 
 Views EmitNode(const Site& site) {
-  const bool is_empty = std::all_of(
-      site.types.begin(), site.types.end(),
+  const bool is_empty = std::ranges::all_of(
+      site.types,
       [](const TensorType& type) { return type.shape.num_elements() == 0; });
   const Emitter emitter = FindEmitter(site);
   if (emitter == nullptr) {

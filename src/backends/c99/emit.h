@@ -4,11 +4,10 @@
 #define TAPEFLOW_SRC_BACKENDS_C99_EMIT_H_
 
 #include <map>
-#include <string>
-#include <variant>
 #include <vector>
 
 #include "src/backends/c99/writer.h"
+#include "src/core/schema.h"  // IWYU pragma: export
 #include "src/graph/graph.h"
 
 namespace tapeflow::internal::c99 {
@@ -29,12 +28,10 @@ using Emitter = Views (*)(const Site& site);
 using Emitters = std::map<const OpDef*, Emitter>;
 
 void AddArrayEmitters(Emitters& emitters);
-void AddAttentionEmitters(Emitters& emitters);
 void AddControlFlowEmitters(Emitters& emitters);
 void AddMatrixEmitters(Emitters& emitters);
-void AddOptimizerEmitters(Emitters& emitters);
+void AddNetworkEmitters(Emitters& emitters);
 void AddReductionEmitters(Emitters& emitters);
-void AddWindowEmitters(Emitters& emitters);
 
 // Writes a graph from Lower, and gives its outputs. `bound` says where its
 // inputs are, and any capture that is not to be a constant.

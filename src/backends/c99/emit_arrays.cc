@@ -2,7 +2,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "src/backends/c99/emit.h"
-#include "src/core/schema.h"
 #include "src/ops/checks.h"
 #include "src/ops/collective/component_number.h"
 #include "src/ops/state/require.h"
@@ -74,15 +73,14 @@ View CheckedIndices(const Site& site, int64_t size) {
 void ForEachPair(
     const Site& site, const View& table, const View& picked,
     absl::FunctionRef<void(const std::string&, const std::string&)> visit) {
-  const int64_t axis = AttributesOf<GatherAttributes>(site.node).axis;
-  const int64_t batch_axes =
-      AttributesOf<GatherAttributes>(site.node).batch_axes;
+  const auto axes = AttributesOf<GatherAttributes>(site.node);
+  const int64_t axis = axes.axis;
   const View indices = CheckedIndices(site, table.shape[axis]);
-  const int64_t own_axes = indices.rank() - batch_axes;
+  const int64_t own_axes = indices.rank() - axes.batch_axes;
   site.out.ForEach(picked.shape, [&](const Index& index) {
     const absl::Span<const std::string> at = index;
     const std::string place =
-        indices.At(Join(at.first(batch_axes), at.subspan(axis, own_axes)));
+        indices.At(Join(at.first(axes.batch_axes), at.subspan(axis, own_axes)));
     visit(table.At(Join(Join(at.first(axis), {"(long)" + place}),
                         at.subspan(axis + own_axes))),
           picked.At(index));

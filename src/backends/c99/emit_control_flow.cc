@@ -1,11 +1,9 @@
 // Cond, Scan and While, as C's own branches and loops.
 
 #include <cstddef>
-#include <utility>
 #include <vector>
 
 #include "src/backends/c99/emit.h"
-#include "src/core/schema.h"
 #include "src/ops/control/branch_ops.h"
 #include "src/ops/control/loop_ops.h"
 
@@ -59,10 +57,10 @@ void CarryVariables(const Site& site, Views& inputs, Views& outputs) {
 
 Views EmitScan(const Site& site) {
   Writer& out = site.out;
-  const ScanParts parts(site.node.attributes);
+  const auto parts = AttributesOf<ScanAttributes>(site.node);
   Views inputs = site.inputs;
   Views outputs = MakeCarry(out, inputs, parts.num_captures, parts.num_carried);
-  for (size_t i = parts.num_carried; i < parts.body.num_outputs(); ++i)
+  for (size_t i = parts.num_carried; i < parts.body->num_outputs(); ++i)
     outputs.push_back(site.AllocateOutput(i));
   CarryVariables(site, inputs, outputs);
 
@@ -74,30 +72,30 @@ Views EmitScan(const Site& site) {
     };
     const Views now =
         at_step(inputs, parts.num_captures + parts.num_carried, inputs.size());
-    out.CopyAll(at_step(outputs, parts.num_carried, parts.body.num_outputs()),
-                EmitBody(out, parts.body.graph(), now, WrittenInputs(site)));
+    out.CopyAll(at_step(outputs, parts.num_carried, parts.body->num_outputs()),
+                EmitBody(out, parts.body->graph(), now, WrittenInputs(site)));
   });
   return outputs;
 }
 
 Views EmitWhile(const Site& site) {
   Writer& out = site.out;
-  const WhileParts parts(site.node.attributes);
+  const auto parts = AttributesOf<WhileAttributes>(site.node);
   Views inputs = site.inputs;
   Views carry =
-      MakeCarry(out, inputs, parts.num_captures, parts.body.num_outputs());
+      MakeCarry(out, inputs, parts.num_captures(), parts.body->num_outputs());
   CarryVariables(site, inputs, carry);
-  const auto limit = parts.options.max_iterations;
+  const auto limit = parts.options().max_iterations;
   const std::string loop =
       limit ? absl::StrCat("for (int64_t left = ", *limit, ";; --left)")
             : "for (;;)";
   out.Block(loop, [&] {
     const std::string holds =
-        EmitBody(out, parts.condition.graph(), inputs).back().At({});
+        EmitBody(out, parts.condition->graph(), inputs).back().At({});
     out.Line("if (!", holds, ") break;");
     if (limit) out.ReturnIf("left == 0", "bad_value");
-    out.CopyAll(carry,
-                EmitBody(out, parts.body.graph(), inputs, WrittenInputs(site)));
+    out.CopyAll(
+        carry, EmitBody(out, parts.body->graph(), inputs, WrittenInputs(site)));
   });
   return carry;
 }

@@ -3,7 +3,6 @@
 
 #include "src/backends/c99/emit.h"
 #include "src/backends/c99/syntax.h"
-#include "src/core/schema.h"
 #include "tapeflow/ops/linalg.h"
 #include "tapeflow/ops/matmul.h"
 

@@ -1,11 +1,8 @@
 // The ops that work along axes: reductions, softmax, running sums and sorting.
 
-#include <algorithm>
-#include <string_view>
-
 #include "src/backends/c99/emit.h"
 #include "src/backends/c99/syntax.h"
-#include "src/core/schema.h"
+#include "src/ops/checks.h"
 #include "tapeflow/ops/cumulative.h"
 #include "tapeflow/ops/reduction.h"
 #include "tapeflow/ops/softmax.h"
@@ -22,27 +19,33 @@ std::string Itself(const std::string& element) { return element; }
 // Declares `sum`, and leaves in sum[0] the total of the terms of `x`. Narrow
 // integers are added in int64.
 void DeclareSum(Writer& out, const View& x, Term term) {
-  const DType dtype = std::max(x.dtype, DType::kInt64);
+  const DType dtype = AccumulatedDType(x.dtype);
   out.Line(TypeName(dtype), " sum[2] = {0, 0};");
   out.ForEach(x.shape, [&](const Index& at) {
     out.Line(out.Call("Accumulate", dtype, {"sum", term(x.At(at))}), ";");
   });
 }
 
-// Declares `folded`, the result of an elementwise op over the terms of `x`.
-void DeclareFold(Writer& out, const View& x, const char* op,
+// Declares `folded`, the result of an elementwise op over the terms of `x`, in
+// the dtype of the site's output.
+void DeclareFold(const Site& site, const View& x, const char* op,
                  const std::string& initial, Term term) {
-  out.Line(TypeName(x.dtype), " folded = ", initial, ";");
+  Writer& out = site.out;
+  const DType dtype = site.types[0].dtype;
+  out.Line(TypeName(dtype), " folded = ", initial, ";");
   out.ForEach(x.shape, [&](const Index& at) {
-    out.Line("folded = ", out.Call(op, x.dtype, {"folded", term(x.At(at))}),
-             ";");
+    out.Line("folded = ", out.Call(op, dtype, {"folded", term(x.At(at))}), ";");
   });
 }
 
+// Reduces along the op's axes, or along the last axis if it names none.
 // `reduce` writes statements for the elements of one result, and gives its
 // value.
-Views Reduce(const Site& site, const Dims& axes,
+Views Reduce(const Site& site,
              absl::FunctionRef<std::string(const View&)> reduce) {
+  const Dims axes = site.node.op->reduction
+                        ? DimsOf(AttributesOf<ReduceAttributes>(site.node).axes)
+                        : Dims{site.inputs[0].rank() - 1};
   const View x = site.inputs[0].WithLast(axes);
   const View y = site.AllocateOutput();
   const View kept =
@@ -54,60 +57,46 @@ Views Reduce(const Site& site, const Dims& axes,
   return {y};
 }
 
-Dims LastAxis(const Site& site) { return {site.inputs[0].rank() - 1}; }
-
 Views EmitSum(const Site& site) {
-  return Reduce(site, DimsOf(AttributesOf<ReduceAttributes>(site.node).axes),
-                [&](const View& x) {
-                  DeclareSum(site.out, x, Itself);
-                  return "sum[0]";
-                });
+  return Reduce(site, [&](const View& x) {
+    DeclareSum(site.out, x, Itself);
+    return "sum[0]";
+  });
 }
 
 Views EmitProd(const Site& site) {
-  return Reduce(site, DimsOf(AttributesOf<ReduceAttributes>(site.node).axes),
-                [&](const View& x) {
-                  const DType dtype = site.types[0].dtype;
-                  site.out.Line(TypeName(dtype), " folded = 1;");
-                  site.out.ForEach(x.shape, [&](const Index& at) {
-                    site.out.Line(
-                        "folded = ",
-                        site.out.Call("Mul", dtype, {"folded", x.At(at)}), ";");
-                  });
-                  return "folded";
-                });
+  return Reduce(site, [&](const View& x) {
+    DeclareFold(site, x, "Mul", "1", Itself);
+    return "folded";
+  });
 }
 
 Views EmitExtremum(const Site& site) {
-  return Reduce(site, DimsOf(AttributesOf<ReduceAttributes>(site.node).axes),
-                [&](const View& x) {
-                  DeclareFold(site.out, x,
-                              site.node.op == &kMax ? "Maximum" : "Minimum",
-                              x.At({}), Itself);
-                  return "folded";
-                });
+  return Reduce(site, [&](const View& x) {
+    const char* op = site.node.op == &kMax ? "Maximum" : "Minimum";
+    DeclareFold(site, x, op, x.At({}), Itself);
+    return "folded";
+  });
 }
 
 Views EmitPosition(const Site& site) {
   Writer& out = site.out;
   const char* beats = site.node.op == &kArgMax ? "BeatsMax" : "BeatsMin";
-  return Reduce(
-      site, DimsOf(AttributesOf<ReduceAttributes>(site.node).axes),
-      [&](const View& x) {
-        out.Line("long best = 0;");
-        out.ForEach(x.shape, [&](const Index& at) {
-          out.Line("if (", out.Call(beats, x.dtype, {x.At(at), x.At({"best"})}),
-                   ") best = ", at[0], ";");
-        });
-        return "best";
-      });
+  return Reduce(site, [&](const View& x) {
+    out.Line("long best = 0;");
+    out.ForEach(x.shape, [&](const Index& at) {
+      out.Line("if (", out.Call(beats, x.dtype, {x.At(at), x.At({"best"})}),
+               ") best = ", at[0], ";");
+    });
+    return "best";
+  });
 }
 
 // The squares are of the ratios to the largest element, so they stay in range.
 Views EmitNorm(const Site& site) {
   Writer& out = site.out;
-  return Reduce(site, LastAxis(site), [&](const View& x) {
-    DeclareFold(out, x, "Maximum", "0", [&](const std::string& element) {
+  return Reduce(site, [&](const View& x) {
+    DeclareFold(site, x, "Maximum", "0", [&](const std::string& element) {
       return out.Call("Abs", x.dtype, {element});
     });
     DeclareSum(out, x, [&](const std::string& element) {
@@ -120,8 +109,9 @@ Views EmitNorm(const Site& site) {
 
 // Declares `folded`, the maximum m of `x`, and `weight`, Σ exp(x - m). That is
 // under 1 only if all are -∞, where 1 gives the right results.
-void DeclareWeight(Writer& out, const View& x) {
-  DeclareFold(out, x, "Maximum", "-INFINITY", Itself);
+void DeclareWeight(const Site& site, const View& x) {
+  Writer& out = site.out;
+  DeclareFold(site, x, "Maximum", "-INFINITY", Itself);
   DeclareSum(out, x, [&](const std::string& element) {
     return out.Call("Exp", x.dtype,
                     {out.Call("Below", x.dtype, {element, "folded"})});
@@ -130,8 +120,8 @@ void DeclareWeight(Writer& out, const View& x) {
 }
 
 Views EmitLogSumExp(const Site& site) {
-  return Reduce(site, LastAxis(site), [&](const View& x) {
-    DeclareWeight(site.out, x);
+  return Reduce(site, [&](const View& x) {
+    DeclareWeight(site, x);
     return "folded + " + site.out.Call("Log", x.dtype, {"weight"});
   });
 }
@@ -146,7 +136,7 @@ Views EmitSoftmax(const Site& site) {
   const View y = site.AllocateOutput();
   out.ForEachInScope(AllButLastAxis(y), [&](const Index& row) {
     const View x = site.inputs[0].Within(row);
-    DeclareWeight(out, x);
+    DeclareWeight(site, x);
     if (is_log)
       out.Line("weight = ", out.Call("Log", x.dtype, {"weight"}), ";");
     out.Map(y.Within(row), {x}, [&](const Writer::Expressions& element) {

@@ -1,6 +1,5 @@
 #include "src/backends/c99/helpers.h"
 
-#include "absl/types/span.h"
 #include "src/ops/math/elementwise_def.h"
 
 namespace tapeflow::internal::c99 {
@@ -8,7 +7,8 @@ namespace {
 
 using enum Helper::Kinds;
 
-constexpr Helper kArithmetic[] = {
+constexpr Helper kHelpers[] = {
+    // Arithmetic and comparisons.
     {"Neg", kFloating, "-a"},
     {"Neg", kInteger, "($T)(0 - ($U)a)"},
     {"Add", kFloating, "a + b"},
@@ -71,9 +71,8 @@ constexpr Helper kArithmetic[] = {
     {"ToInteger", kFloating,
      "a >= ($T)high ? high : a > ($T)low ? (int64_t)a : a < 0 ? low : 0",
      "$T a, int64_t low, int64_t high", "int64_t"},
-};
 
-constexpr Helper kFunctions[] = {
+    // Activations and special functions.
     {"Rsqrt", kFloating, "1 / sqrt$f(a)"},
     {"Sigmoid", kFloating, R"(
   const $T small = exp$f(-fabs$f(a));
@@ -161,10 +160,9 @@ constexpr Helper kFunctions[] = {
     for (int k = 2 * n + 24; k > n; --k) f = (wave[k % 4] - t * f) / k;
   }
   return ($T)(f * powl(pi, n));)"},
-};
 
-constexpr Helper kReductions[] = {
-    // Kahan's summation: sum[1] is what rounding has added to sum[0].
+    // The parts of reductions and of sorting. The first is Kahan's summation:
+    // sum[1] is what rounding has added to sum[0].
     {"Accumulate", kFloating, R"(
   const $T corrected = term - sum[1], total = sum[0] + corrected;
   const $T excess = (total - sum[0]) - corrected;
@@ -193,11 +191,10 @@ constexpr Helper kReductions[] = {
   (void)nan_place;
   return direction * ((a > b) - (a < b));)",
      "$T a, $T b, int direction, int nan_place", "int"},
-};
 
-// These work in place on dense row-major matrices. a is n x n, and b is n x m.
-constexpr Helper kMatrices[] = {
-    // Gives whether all are finite, and otherwise fills `result` with NaN.
+    // The rest work in place on dense row-major matrices: a is n x n, and b is
+    // n x m. The first gives whether all are finite, and otherwise fills
+    // `result` with NaN.
     {"CheckFinite", kFloating, R"(
   for (long i = 0; i < n * n; ++i) {
     if (isfinite(a[i])) continue;
@@ -301,14 +298,9 @@ constexpr Helper kMatrices[] = {
 
 std::optional<Helper> FindHelper(std::string_view name, DType dtype) {
   const Helper::Kinds kind = IsFloating(dtype) ? kFloating : kInteger;
-  const absl::Span<const Helper> tables[] = {kArithmetic, kFunctions,
-                                             kReductions, kMatrices};
-  for (const absl::Span<const Helper> table : tables) {
-    for (const Helper& helper : table) {
-      if (helper.name == name &&
-          (helper.kinds == kind || helper.kinds == kBoth))
-        return helper;
-    }
+  for (const Helper& helper : kHelpers) {
+    if (helper.name == name && (helper.kinds == kind || helper.kinds == kBoth))
+      return helper;
   }
   for (const ElementwiseDef& op : kElementwiseDefs) {
     if (op.name == name && op.signature.c99 != nullptr && kind == kFloating)

@@ -12,6 +12,7 @@
 #include "src/graph/subgraph.h"
 #include "src/ops/control/body_effects.h"
 #include "src/ops/nn/normalization.h"
+#include "src/transforms/flat.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/variable.h"
 
@@ -31,12 +32,8 @@ void ApplyExpanded(const OpCall& call) {
   if (call.op.only_for_gradients) {
     call.op.run(call);
   } else if (call.op.control == Control::kCall) {
-    std::vector<Tensor> inputs;
-    inputs.reserve(call.inputs.size());
-    for (const Tensor* input : call.inputs) inputs.push_back(*input);
-    std::ranges::move(
-        ReplayWith(BodyOf(call.attributes).graph(), inputs, ApplyExpanded),
-        call.outputs.begin());
+    SetOutputs(call, ReplayWith(BodyOf(call.attributes).graph(),
+                                Copy(call.inputs), ApplyExpanded));
   } else if (HoldsEffects(call.op)) {
     RepeatsVariable(call) ? Reissue(call) : Apply(call);
   } else if (&call.op == &kNormalizeRows) {

@@ -91,8 +91,7 @@ View View::Transposed(const Dims& permutation) const {
 View View::WithLast(const Dims& axes) const {
   Dims order;
   for (int64_t axis = 0; axis < rank(); ++axis) {
-    if (std::find(axes.begin(), axes.end(), axis) == axes.end())
-      order.push_back(axis);
+    if (std::ranges::count(axes, axis) == 0) order.push_back(axis);
   }
   order.insert(order.end(), axes.begin(), axes.end());
   return Transposed(order);
@@ -146,8 +145,7 @@ void MergeAxes(Views& views) {
              view.strides[axis] ==
                  view.strides[axis + 1] * view.shape[axis + 1];
     };
-    if (size != 1 && !std::all_of(views.begin(), views.end(), continues_next))
-      continue;
+    if (size != 1 && !std::ranges::all_of(views, continues_next)) continue;
     for (View& view : views) {
       if (size != 1) view.shape[axis + 1] *= size;
       view.shape.erase(view.shape.begin() + axis);

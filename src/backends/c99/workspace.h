@@ -1,4 +1,4 @@
-// The memory plan: an array for each dtype, shared out by lifetime.
+// The memory plan: an array for each dtype, whose parts are reused by lifetime.
 
 #ifndef TAPEFLOW_SRC_BACKENDS_C99_WORKSPACE_H_
 #define TAPEFLOW_SRC_BACKENDS_C99_WORKSPACE_H_

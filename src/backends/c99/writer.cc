@@ -120,8 +120,7 @@ View Writer::Clone(const View& view) {
 View Writer::Constant(const Tensor& tensor) {
   const std::vector<std::string> literals = Literals(tensor);
   if (literals.empty()) return View::Filled("0", tensor.type());
-  if (std::count(literals.begin(), literals.end(), literals[0]) ==
-      tensor.size())
+  if (std::ranges::count(literals, literals[0]) == tensor.size())
     return View::Filled(literals[0], tensor.type());
   const std::string name = absl::StrCat(name_, "_constant", constants_.size());
   View view = View::Array(name, tensor.type());

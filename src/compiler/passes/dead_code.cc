@@ -13,9 +13,8 @@ namespace {
 // A While with a limit fails if it is cut short. Its gradient, which does not
 // read its results, relies on that.
 bool MustRun(const Node& node) {
-  return IsWrite(node) ||
-         (IsWhile(*node.op) &&
-          WhileParts(node.attributes).options.max_iterations.has_value());
+  return IsWrite(node) || (IsWhile(*node.op) &&
+                           AttributesOf<WhileAttributes>(node).is_bounded());
 }
 
 }  // namespace

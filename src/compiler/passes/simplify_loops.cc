@@ -27,8 +27,8 @@ constexpr double kMaxUnrolledBytesInGraph = 128 << 20;
 // alive at once, since fusion starts each op as early as it can. Left out are
 // views, what all steps share, and products that are added up in a carry, as a
 // weight's gradient is.
-double BytesOfStep(const ScanParts& parts) {
-  const Graph& body = parts.body.graph();
+double BytesOfStep(const ScanAttributes& parts) {
+  const Graph& body = parts.body->graph();
   const GraphIndex index(body);
   const auto carries =
       absl::MakeConstSpan(body.outputs).first(parts.num_carried);
@@ -65,7 +65,7 @@ double BytesOfStep(const ScanParts& parts) {
 
 // What unrolling the scan may add to its memory, past twice its stacks.
 double ExtraBytesUnrolled(const GraphIndex& index, const Node& scan) {
-  const ScanParts parts(scan.attributes);
+  const auto parts = AttributesOf<ScanAttributes>(scan);
   const auto length = static_cast<double>(index.shape(scan.inputs.back())[0]);
   double bytes = (length - 1) * BytesOfStep(parts);
   for (size_t i = parts.num_captures + parts.num_carried;
@@ -138,9 +138,9 @@ class HoistedBody {
 };
 
 void HoistScan(Rewriter& rewriter, const Node& node) {
-  const ScanParts parts(node.attributes);
+  const auto parts = AttributesOf<ScanAttributes>(node);
   const Tensors inputs = rewriter.InputsOf(node);
-  Graph body = parts.body.graph();
+  Graph body = parts.body->graph();
   std::vector<ValueId> kept;
   body.outputs.clear();
   for (size_t i = 0; i < node.outputs.size(); ++i) {
@@ -149,7 +149,7 @@ void HoistScan(Rewriter& rewriter, const Node& node) {
         !rewriter.is_output(output))
       continue;
     kept.push_back(output);
-    body.outputs.push_back(parts.body.graph().outputs[i]);
+    body.outputs.push_back(parts.body->graph().outputs[i]);
   }
   const Tensors outputs =
       FlatScan(HoistedBody(std::move(body), parts.Captures(inputs)),
@@ -158,14 +158,14 @@ void HoistScan(Rewriter& rewriter, const Node& node) {
 }
 
 void HoistWhile(Rewriter& rewriter, const Node& node) {
-  const WhileParts parts(node.attributes);
+  const auto parts = AttributesOf<WhileAttributes>(node);
   const Tensors inputs = rewriter.InputsOf(node);
-  const HoistedBody condition(parts.condition.graph(), parts.Captures(inputs));
-  const HoistedBody body(parts.body.graph(), parts.Captures(inputs));
+  const HoistedBody condition(parts.condition->graph(), parts.Captures(inputs));
+  const HoistedBody body(parts.body->graph(), parts.Captures(inputs));
   rewriter.SetOutputs(
       node,
       FlatWhile([&](Leaves carry) { return Tensors{condition(carry).back()}; },
-                body, parts.Carry(inputs), parts.options));
+                body, parts.Carry(inputs), parts.options()));
 }
 
 }  // namespace

@@ -7,7 +7,6 @@
 
 #include "src/compiler/passes.h"
 #include "src/core/read.h"
-#include "src/core/variable_handle.h"
 #include "src/graph/replay.h"
 #include "src/graph/subgraph.h"
 #include "src/graph/tracer.h"

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "src/core/schema.h"
 #include "src/io/bytes.h"
 #include "src/ops/control/body_checks.h"
 #include "src/transforms/flat.h"

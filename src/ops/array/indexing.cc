@@ -1,4 +1,5 @@
-// Gather and its transpose. With b = batch_axes <= axis, the shapes are
+// Gather, its transpose, and the functions that are composed of them. With
+// b = batch_axes <= axis, the shapes are
 //   table     B... P... n    Q...    (B has b axes, and n is on `axis`)
 //   indices   B...      I...
 //   picked    B... P... I... Q...
@@ -6,12 +7,18 @@
 #include "tapeflow/ops/indexing.h"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/composite.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
+#include "src/ops/state/require.h"
+#include "tapeflow/ops/creation.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/rearrange.h"
 #include "tapeflow/ops/shape.h"
 
 namespace tapeflow {
@@ -77,6 +84,60 @@ void BatchIndexed(const BatchedCall& batch) {
   batch.ApplyToLeading(attributes);
 }
 
+Tensor NormalizeIndices(const char* op, const Tensor& indices, int64_t size) {
+  return Apply(kNormalizeIndices, {&indices}, {size, op});
+}
+
+// A scatter's arguments, with the axes of the indices merged into one.
+struct Writes {
+  Writes(const char* op, const Tensor& x, const Tensor& given_indices,
+         Tensor given_updates, int64_t given_axis)
+      : axis(NormalizeAxis(op, given_axis, x.shape())),
+        size(x.shape()[axis]),
+        indices(Reshape(NormalizeIndices(op, given_indices, size),
+                        {given_indices.size()})),
+        updates(std::move(given_updates)) {
+    CheckSameDType(op, x, updates);
+    Dims dims = DimsOf(x.shape());
+    dims.insert(dims.erase(dims.begin() + axis), given_indices.shape().begin(),
+                given_indices.shape().end());
+    const Shape picked(dims, op);
+    if (BroadcastShapes(op, updates.shape(), picked) != picked) {
+      Fail(op, "updates of shape ", updates.shape(), " must broadcast to ",
+           picked, ", the shape that the indices pick");
+    }
+    dims = DimsOf(x.shape());
+    dims[axis] = indices.size();
+    updates = Reshape(BroadcastTo(updates, picked), dims);
+  }
+
+  int64_t axis;
+  int64_t size;
+  Tensor indices;
+  Tensor updates;
+};
+
+// Gives write(x, writes) for a scatter's arguments.
+Tensor Write(const char* op, const Tensor& x, const Tensor& indices,
+             const Operand& updates, int64_t axis,
+             Tensor (*write)(const Tensor&, const Writes&)) {
+  const Tensor values = TensorOf(op, updates, x.dtype());
+  return Composite(Inputs({&x, &indices, &values}), [&](Inputs own) {
+    return write(*own[0], Writes(op, *own[0], *own[1], *own[2], axis));
+  });
+}
+
+Tensor AddAt(const Tensor& x, const Writes& writes) {
+  return x + BatchScatterAdd(writes.updates, writes.indices, writes.axis, 0,
+                             writes.size);
+}
+
+Tensor ReplaceAt(const Tensor& x, const Writes& writes) {
+  const Tensor sources =
+      Apply(kScatterSources, {&writes.indices}, {writes.size});
+  return Gather(Concat({x, writes.updates}, writes.axis), sources, writes.axis);
+}
+
 }  // namespace
 
 constinit const Schema<GatherAttributes> kGather({
@@ -104,9 +165,43 @@ constinit const Schema<ScatterAddAttributes> kScatterAdd({
     .linearity = Linearity::kLinear,
 });
 
+// These two work on indices alone, and so need no derivative.
+constinit const Schema<NormalizeIndicesAttributes> kNormalizeIndices({
+    .name = "NormalizeIndices",
+    .infer =
+        [](const OpCall& call, int) {
+          const auto [size, caller] =
+              AttributesOf<NormalizeIndicesAttributes>(call);
+          CheckIndices(caller, call.input(0));
+          if (size < kUnknownDim)
+            Fail(caller, "an axis cannot have size ", size);
+          return TensorType{DType::kInt64, call.input(0).shape()};
+        },
+    .batch = BatchLeadingAxes,
+});
+
+constinit const Schema<ScatterSourcesAttributes> kScatterSources({
+    .name = "ScatterSources",
+    .infer =
+        [](const OpCall& call, int) {
+          const Shape& shape = call.input(0).shape();
+          CheckIndices(call.op.name, call.input(0));
+          Dims dims = DimsOf(shape);
+          dims[NormalizeAxis(call.op.name, -1, shape)] =
+              AttributesOf<ScatterSourcesAttributes>(call).size;
+          return TensorType{DType::kInt64, Shape(dims, call.op.name)};
+        },
+    .batch = BatchLeadingAxes,
+});
+
 void AddIndexingOps(OpRegistry& ops) {
-  ops.Add({&kGather, &kScatterAdd});
+  ops.Add({&kGather, &kScatterAdd, &kNormalizeIndices, &kScatterSources});
   ops.AddFunction("Gather", Gather, {{"axis", 0}});
+  ops.AddFunction("Embedding", Embedding);
+  ops.AddFunction("TakeAlongAxis", TakeAlongAxis, {"axis"});
+  ops.AddFunction("Scatter", Scatter, {{"axis", 0}});
+  ops.AddFunction("ScatterAdd", ScatterAdd, {{"axis", 0}});
+  ops.AddFunction("OneHot", OneHot, {"depth", {"dtype", DType::kFloat32}});
 }
 
 Tensor BatchGather(const Tensor& x, const Tensor& indices, int64_t axis,
@@ -121,9 +216,77 @@ Tensor BatchScatterAdd(const Tensor& updates, const Tensor& indices,
 
 }  // namespace internal
 
+using internal::Fail;
+
 Tensor Gather(const Tensor& x, const Tensor& indices, int64_t axis) {
   return internal::BatchGather(
       x, indices, internal::NormalizeAxis("Gather", axis, x.shape()), 0);
+}
+
+Tensor Embedding(const Tensor& table, const Tensor& indices) {
+  return internal::Composite(
+      table, indices, [&](const Tensor& table, const Tensor& indices) {
+        if (table.rank() != 2) {
+          Fail("Embedding",
+               "the table must be a matrix with a row for each index, got ",
+               table.type());
+        }
+        return Gather(table, internal::NormalizeIndices("Embedding", indices,
+                                                        table.shape()[0]));
+      });
+}
+
+Tensor TakeAlongAxis(const Tensor& x, const Tensor& indices, int64_t axis) {
+  constexpr const char* kName = "TakeAlongAxis";
+  axis = internal::NormalizeAxis(kName, axis, x.shape());
+  return internal::Composite(
+      x, indices, [&](const Tensor& x, const Tensor& indices) {
+        if (indices.rank() != x.rank()) {
+          Fail(kName, "shape ", x.shape(),
+               " needs indices of the same rank, got ", indices.type());
+        }
+        Dims lanes;
+        for (int64_t i = 0; i < x.rank(); ++i) {
+          if (i == axis) continue;
+          const int64_t mine = x.shape()[i];
+          const int64_t theirs = indices.shape()[i];
+          if (mine != theirs && mine != 1 && theirs != 1) {
+            Fail(kName, "shape ", x.shape(), " and indices of shape ",
+                 indices.shape(), " must broadcast on every axis but ", axis);
+          }
+          lanes.push_back(mine == 1 ? theirs : mine);
+        }
+        const auto as_rows = [&](const Tensor& each) {
+          Dims dims = lanes;
+          dims.push_back(each.shape()[axis]);
+          return BroadcastTo(MoveAxis(each, axis, -1), dims);
+        };
+        const Tensor places = as_rows(
+            internal::NormalizeIndices(kName, indices, x.shape()[axis]));
+        const int64_t last = x.rank() - 1;
+        return MoveAxis(internal::BatchGather(as_rows(x), places, last, last),
+                        -1, axis);
+      });
+}
+
+Tensor ScatterAdd(const Tensor& x, const Tensor& indices,
+                  const Operand& updates, int64_t axis) {
+  internal::CheckNumeric("ScatterAdd", x);
+  return internal::Write("ScatterAdd", x, indices, updates, axis,
+                         internal::AddAt);
+}
+
+Tensor Scatter(const Tensor& x, const Tensor& indices, const Operand& updates,
+               int64_t axis) {
+  return internal::Write("Scatter", x, indices, updates, axis,
+                         internal::ReplaceAt);
+}
+
+Tensor OneHot(const Tensor& indices, int64_t depth, DType dtype) {
+  if (depth < 0) Fail("OneHot", "the depth must be 0 or more, got ", depth);
+  internal::CheckIndices("OneHot", indices);
+  const Tensor places = internal::CheckedLabels("OneHot", indices, depth);
+  return Cast(ExpandDims(places, -1) == Arange(depth), dtype);
 }
 
 }  // namespace tapeflow

@@ -1,7 +1,6 @@
 #include "tapeflow/ops/rearrange.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "src/core/variable_handle.h"
@@ -133,8 +132,7 @@ Tensor Squeeze(const Tensor& x, absl::Span<const int64_t> axes) {
     Dims dims;
     for (int64_t axis = 0; axis < x.rank(); ++axis) {
       const int64_t size = x.shape()[axis];
-      const bool named =
-          std::binary_search(dropped.begin(), dropped.end(), axis);
+      const bool named = std::ranges::binary_search(dropped, axis);
       if (size == kUnknownDim && axes == kAllAxes)
         Fail("Squeeze", "needs axes, as shape ", x.shape(),
              " is not all known");
@@ -161,7 +159,7 @@ Tensor ExpandDims(const Tensor& x, int64_t axis) {
 Tensor SwapAxes(const Tensor& x, int64_t first, int64_t second) {
   first = NormalizeAxis("SwapAxes", first, x.shape());
   second = NormalizeAxis("SwapAxes", second, x.shape());
-  Dims permutation = NormalizeAxes("SwapAxes", kAllAxes, x.shape());
+  Dims permutation = internal::AllAxes(x.rank());
   std::swap(permutation[first], permutation[second]);
   return Transpose(x, permutation);
 }
@@ -219,8 +217,7 @@ std::vector<Tensor> Split(const Tensor& x, absl::Span<const int64_t> sizes,
 
 Tensor Tile(const Tensor& x, absl::Span<const int64_t> repeats) {
   return internal::Composite(x, [&](const Tensor& x) {
-    if (std::any_of(repeats.begin(), repeats.end(),
-                    [](int64_t copies) { return copies < 0; })) {
+    if (std::ranges::any_of(repeats, [](int64_t n) { return n < 0; })) {
       Fail("Tile", "repeats ", Listed{repeats}, " must be 0 or more");
     }
     Dims dims = DimsOf(x.shape());

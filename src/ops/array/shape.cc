@@ -1,7 +1,7 @@
 #include "tapeflow/ops/shape.h"
 
 #include <algorithm>
-#include <numeric>
+#include <utility>
 
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
@@ -56,13 +56,12 @@ TensorType InferTranspose(const OpCall& call, int /*output*/) {
   return {call.input(0).dtype(), Shape(dims)};
 }
 
-// Slice and Unslice both pair `count` places with an axis of `size`, and give
-// that axis the size `after`.
+// The shape rule of Slice, which `gathers` the places, and of Unslice, which
+// scatters to them. The output has the size `after` on their axis.
 TensorType InferStrided(const OpCall& call, const StridedPlaces& places,
                         int64_t after, bool gathers) {
-  const int64_t axis = CheckedAxis(call, places.axis);
-  const int64_t start = places.start;
-  const int64_t step = places.step;
+  const auto [axis, start, step] = places;
+  CheckedAxis(call, axis);
   Dims dims = DimsOf(call.input(0).shape());
   const int64_t before = std::exchange(dims[axis], after);
   const int64_t count = gathers ? dims[axis] : before;
@@ -104,24 +103,56 @@ TensorType InferConcat(const OpCall& call, int /*output*/) {
   return {first.dtype(), Shape(dims, "Concat")};
 }
 
+void CheckSplitSizes(const OpCall& call) {
+  const Shape& shape = call.input(0).shape();
+  const auto [axis, sizes] = AttributesOf<SplitAttributes>(call);
+  CheckedAxis(call, axis);
+  int64_t total = 0;
+  for (const int64_t size : sizes) {
+    if (size < 0 || __builtin_add_overflow(total, size, &total)) {
+      total = -1;
+      break;
+    }
+  }
+  if (total < 0 || !MayEqual(total, shape.size_or_unknown(axis))) {
+    Fail("Split", "sizes ", Listed{sizes}, " must be 0 or more and add up to ",
+         shape.size_or_unknown(axis), ", the size of axis ", axis, " of shape ",
+         shape);
+  }
+  if (sizes.size() != call.outputs.size())
+    Fail("Split", "has ", sizes.size(), " outputs, got ", call.outputs.size());
+}
+
+TensorType InferSplitPart(const OpCall& call, int output) {
+  if (output == 0) CheckSplitSizes(call);
+  Dims dims = DimsOf(call.input(0).shape());
+  const auto split = AttributesOf<SplitAttributes>(call);
+  dims[split.axis] = split.sizes[output];
+  return {call.input(0).dtype(), Shape(dims, "Split")};
+}
+
+void TakeSlices(const OpCall& call) {
+  CheckSplitSizes(call);
+  int64_t start = 0;
+  Tensor* part = call.outputs.data();
+  const auto split = AttributesOf<SplitAttributes>(call);
+  for (const int64_t size : split.sizes) {
+    *part++ = SliceCount(call.input(0), split.axis, start, 1, size);
+    start += size;
+  }
+}
+
 // C has no overloads, and leaves the permutation unset to reverse the axes.
 Tensor TransposeOrReverse(const Tensor& x,
                           absl::Span<const int64_t> permutation) {
   return permutation == kAllAxes ? Transpose(x) : Transpose(x, permutation);
 }
 
-Dims AllAxes(int64_t rank) {
-  Dims axes(rank);
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
-
 // The other axes in order, and then `axes`.
 Dims PermutationToEnd(int64_t rank, absl::Span<const int64_t> axes) {
   Dims permutation;
   for (int64_t axis = 0; axis < rank; ++axis) {
-    if (!std::binary_search(axes.begin(), axes.end(), axis))
-      permutation.push_back(axis);
+    if (!std::ranges::binary_search(axes, axis)) permutation.push_back(axis);
   }
   permutation.insert(permutation.end(), axes.begin(), axes.end());
   return permutation;
@@ -205,6 +236,17 @@ constinit const Schema<ConcatAttributes> kConcat({
     .may_fail = false,
 });
 
+constinit const Schema<SplitAttributes> kSplit({
+    .name = "Split",
+    .num_outputs = kVariadic,
+    .infer = InferSplitPart,
+    .batch = BatchAlongAxes,
+    .run = TakeSlices,
+    .linearity = Linearity::kLinear,
+    .may_fail = false,
+    .only_for_gradients = true,
+});
+
 void AddShapeOps(OpRegistry& ops) {
   ops.Add({&kReshape, &kBroadcastTo, &kTranspose, &kSlice, &kUnslice, &kConcat,
            &kSplit});
@@ -223,6 +265,15 @@ Tensor SliceCount(const Tensor& x, int64_t axis, int64_t start, int64_t step,
 Tensor Unslice(const Tensor& x, int64_t axis, int64_t start, int64_t step,
                int64_t size) {
   return Apply(kUnslice, {&x}, {{axis, start, step}, size});
+}
+
+Tensor Shift(const Tensor& x, int64_t axis, bool reverse, int fill) {
+  if (x.size() == 0) return x;
+  const Tensor edge =
+      Filled({x.dtype(), Shape(KeptDims(x.shape(), {axis}))}, fill);
+  const Tensor rest =
+      SliceCount(x, axis, reverse ? 1 : 0, 1, x.shape()[axis] - 1);
+  return reverse ? Concat({rest, edge}, axis) : Concat({edge, rest}, axis);
 }
 
 Tensor MergeAxes(const Tensor& x, absl::Span<const int64_t> axes) {
@@ -247,8 +298,7 @@ Tensor UnmergeAxes(const Tensor& merged, absl::Span<const int64_t> axes,
 
 }  // namespace internal
 
-using internal::Apply;
-using internal::DimsOf;
+using internal::AllAxes;
 using internal::Fail;
 using internal::Listed;
 using internal::NormalizeAxis;
@@ -257,8 +307,8 @@ using internal::Snapshot;
 Tensor Reshape(const Tensor& x, absl::Span<const int64_t> shape) {
   return internal::Composite(x, [&](const Tensor& x) {
     if (shape == absl::MakeConstSpan(x.shape())) return Snapshot(x);
-    Dims dims = DimsOf(shape);
-    auto* const rest = std::find(dims.begin(), dims.end(), -1);
+    Dims dims = internal::DimsOf(shape);
+    auto* const rest = std::ranges::find(dims, -1);
     if (rest != dims.end() && x.size() != kUnknownDim) {
       *rest = 1;
       if (std::count(dims.begin(), dims.end(), -1) > 0) {
@@ -276,7 +326,7 @@ Tensor Reshape(const Tensor& x, absl::Span<const int64_t> shape) {
 }
 
 Tensor Transpose(const Tensor& x) {
-  Dims permutation = internal::AllAxes(x.rank());
+  Dims permutation = AllAxes(x.rank());
   std::reverse(permutation.begin(), permutation.end());
   return Transpose(x, permutation);
 }
@@ -285,14 +335,14 @@ Tensor Transpose(const Tensor& x, absl::Span<const int64_t> permutation) {
   Dims axes;
   for (const int64_t axis : permutation)
     axes.push_back(NormalizeAxis("Transpose", axis, x.shape()));
-  if (axes == internal::AllAxes(x.rank())) return Snapshot(x);
+  if (axes == AllAxes(x.rank())) return Snapshot(x);
   return Apply(internal::kTranspose, {&x}, {axes});
 }
 
 Tensor MoveAxis(const Tensor& x, int64_t from, int64_t to) {
   from = NormalizeAxis("MoveAxis", from, x.shape());
   to = NormalizeAxis("MoveAxis", to, x.shape());
-  Dims permutation = internal::AllAxes(x.rank());
+  Dims permutation = AllAxes(x.rank());
   permutation.erase(permutation.begin() + from);
   permutation.insert(permutation.begin() + to, from);
   return Transpose(x, permutation);

@@ -3,8 +3,6 @@
 
 #include "tapeflow/ops/sort.h"
 
-#include <algorithm>
-
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/composite.h"
@@ -123,9 +121,7 @@ TopKResult TopK(const Tensor& x, int64_t k, int64_t axis) {
 Tensor SearchSorted(const Tensor& sorted, const Operand& values,
                     SearchOptions options) {
   const Tensor sought =
-      values.tensor() != nullptr
-          ? *values.tensor()
-          : internal::ScalarOf("SearchSorted", values.number(), sorted.dtype());
+      internal::TensorOf("SearchSorted", values, sorted.dtype());
   return Apply(internal::kSearchSorted, {&sorted, &sought}, options);
 }
 

@@ -2,9 +2,6 @@
 #define TAPEFLOW_SRC_OPS_COLLECTIVE_COLLECTIVE_H_
 
 #include <array>
-#include <memory>
-#include <string>
-#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "src/core/schema.h"

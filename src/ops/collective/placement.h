@@ -1,7 +1,6 @@
 #ifndef TAPEFLOW_SRC_OPS_COLLECTIVE_PLACEMENT_H_
 #define TAPEFLOW_SRC_OPS_COLLECTIVE_PLACEMENT_H_
 
-#include <memory>
 #include <utility>
 
 #include "src/core/device.h"

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <utility>
 
 #include "absl/container/inlined_vector.h"
 #include "src/core/fail.h"
@@ -70,16 +69,16 @@ Varying VaryingOutputs(const OpDef& op, Attributes attributes, Varying& inputs,
   const bool any =
       Draws(op, attributes) || std::ranges::count(inputs, true) > 0;
   if (any && IsScan(op)) {
-    const ScanParts parts(attributes);
-    return VaryingSteps(parts.body, inputs, parts.num_captures,
+    const auto parts = FromList<ScanAttributes>(attributes);
+    return VaryingSteps(*parts.body, inputs, parts.num_captures,
                         parts.num_carried);
   }
   if (any && IsWhile(op)) {
-    const WhileParts parts(attributes);
+    const auto parts = FromList<WhileAttributes>(attributes);
     Varying carry =
-        VaryingSteps(parts.body, inputs, parts.num_captures, num_outputs);
-    if (!VaryingResults(parts.condition, inputs).back()) return carry;
-    std::fill(inputs.begin() + parts.num_captures, inputs.end(), true);
+        VaryingSteps(*parts.body, inputs, parts.num_captures(), num_outputs);
+    if (!VaryingResults(*parts.condition, inputs).back()) return carry;
+    std::fill(inputs.begin() + parts.num_captures(), inputs.end(), true);
   } else if (any && op.control == Control::kCall) {
     return VaryingResults(BodyOf(attributes), inputs);
   } else if (any && op.control == Control::kBranch && !inputs[0]) {
@@ -139,13 +138,13 @@ class BodyBatcher {
   }
 
   Tensors OfScan() {
-    const ScanParts parts(call_.attributes);
+    const auto parts = AttributesOf<ScanAttributes>(call_);
     for (size_t i = parts.num_captures + parts.num_carried; i < inputs_.size();
          ++i) {
       if (batched_[i]) inputs_[i] = MoveAxis(inputs_[i], 0, 1);
     }
     const auto step = [&](Leaves rest) {
-      return Mapped(parts.body, Join({parts.Captures(inputs_), rest}));
+      return Mapped(*parts.body, Join({parts.Captures(inputs_), rest}));
     };
     Tensors outputs = FlatScan(step, parts.Carry(inputs_), parts.Xs(inputs_),
                                {parts.reverse});
@@ -157,13 +156,13 @@ class BodyBatcher {
 
   // Runs until every example is done. Those that finish early keep their carry.
   Tensors OfWhile() const {
-    const WhileParts parts(call_.attributes);
-    const Varying verdict = VaryingResults(parts.condition, batched_);
+    const auto parts = AttributesOf<WhileAttributes>(call_);
+    const Varying verdict = VaryingResults(*parts.condition, batched_);
     const bool differs = verdict.back();
     if (differs) RefuseAssignments();
     if (differs && size_ == 0) return ZeroOutputs();
     const auto holds = [&](Leaves carry) {
-      return MapSome(parts.condition, size_,
+      return MapSome(*parts.condition, size_,
                      Join({parts.Captures(inputs_), carry}), batched_, verdict)
           .back();
     };
@@ -172,12 +171,12 @@ class BodyBatcher {
     };
     const auto step = [&](Leaves carry) {
       const Tensors all = Join({parts.Captures(inputs_), carry});
-      if (!differs) return Mapped(parts.body, all);
+      if (!differs) return Mapped(*parts.body, all);
       const Tensor runs = holds(carry);
-      return SelectExamples(runs, Mapped(parts.body, WithStandIn(runs, all)),
+      return SelectExamples(runs, Mapped(*parts.body, WithStandIn(runs, all)),
                             carry);
     };
-    return FlatWhile(any_holds, step, parts.Carry(inputs_), parts.options);
+    return FlatWhile(any_holds, step, parts.Carry(inputs_), parts.options());
   }
 
   // `x` is laid out like the last of the op's inputs.

@@ -5,7 +5,6 @@
 #include "src/core/fail.h"
 
 namespace tapeflow::internal {
-namespace {
 
 Types TypesIn(const Graph& graph, absl::Span<const ValueId> ids) {
   Types types;
@@ -13,8 +12,6 @@ Types TypesIn(const Graph& graph, absl::Span<const ValueId> ids) {
   for (const ValueId id : ids) types.push_back(graph.values[id].type);
   return types;
 }
-
-}  // namespace
 
 Types InputTypes(const OpCall& call) {
   Types types;

@@ -20,6 +20,7 @@ inline bool IsPredicate(const TensorType& type) {
 }
 
 Types InputTypes(const OpCall& call);
+Types TypesIn(const Graph& graph, absl::Span<const ValueId> ids);
 
 // Throws "op: needs `what`" unless that `holds`.
 void Needs(const OpCall& call, bool holds, const char* what);

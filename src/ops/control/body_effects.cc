@@ -9,6 +9,7 @@
 #include "src/ops/control/effect_journal.h"
 #include "src/ops/control/loop_ops.h"
 #include "src/ops/primitives.h"
+#include "src/ops/registry.h"
 #include "src/tape/tape_level.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/shape.h"
@@ -53,7 +54,7 @@ class PostponedOutputs final : public AmbientLevel {
 
 bool HoldsUnboundedWhile(const OpDef& op, Attributes attributes) {
   if (!HoldsEffects(op)) return false;
-  if (IsWhile(op) && !WhileParts(attributes).options.max_iterations)
+  if (IsWhile(op) && !FromList<WhileAttributes>(attributes).is_bounded())
     return true;
   return std::ranges::any_of(BodiesIn(attributes), [](const Attribute& body) {
     return std::ranges::any_of(
@@ -113,6 +114,11 @@ void PushThroughEffects(Level& forward, const OpCall& call) {
 
 }  // namespace
 
+void AddControlFlowOps(OpRegistry& ops) {
+  ops.Add({&kCheckpoint, &kCond, &kScan, &kWhile, &kCheckpointWithEffects,
+           &kCondWithEffects, &kScanWithEffects, &kWhileWithEffects});
+}
+
 void SupplyOutputs(Tensors outputs) {
   static_cast<PostponedOutputs*>(thread_state.ambient)
       ->Supply(std::move(outputs));
@@ -128,21 +134,23 @@ void Reissue(const OpCall& call) {
     };
     SetOutputs(call, FlatCond(inputs[0], branch(true), branch(false)));
   } else if (IsScan(call.op)) {
-    const ScanParts parts(call.attributes);
+    const auto parts = AttributesOf<ScanAttributes>(call);
     const auto step = [&](Leaves rest) {
-      return parts.body(Join({parts.Captures(inputs), rest}));
+      return (*parts.body)(Join({parts.Captures(inputs), rest}));
     };
     SetOutputs(call, FlatScan(step, parts.Carry(inputs), parts.Xs(inputs),
                               {parts.reverse}));
   } else if (IsWhile(call.op)) {
-    const WhileParts parts(call.attributes);
+    const auto parts = AttributesOf<WhileAttributes>(call);
     const Leaves captures = parts.Captures(inputs);
-    SetOutputs(
-        call,
-        FlatWhile(
-            [&](Leaves carry) { return Tensors{parts.Holds(captures, carry)}; },
-            [&](Leaves carry) { return parts.body(Join({captures, carry})); },
-            parts.Carry(inputs), parts.options));
+    SetOutputs(call, FlatWhile(
+                         [&](Leaves carry) {
+                           return Tensors{parts.Holds(captures, carry)};
+                         },
+                         [&](Leaves carry) {
+                           return (*parts.body)(Join({captures, carry}));
+                         },
+                         parts.Carry(inputs), parts.options()));
   } else {
     ReplayBody(call);
   }
@@ -151,8 +159,8 @@ void Reissue(const OpCall& call) {
 bool CanRunEagerly(const OpCall& call) {
   if (thread_state.tracer != nullptr) return false;
   if (IsWhile(call.op)) {
-    const WhileParts parts(call.attributes);
-    return Decision(parts.condition(Copy(call.inputs)).back()).has_value();
+    const Subgraph& condition = *AttributesOf<WhileAttributes>(call).condition;
+    return Decision(condition(Copy(call.inputs)).back()).has_value();
   }
   return call.op.control != Control::kBranch ||
          Decision(call.input(0)).has_value();

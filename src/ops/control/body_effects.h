@@ -5,6 +5,7 @@
 
 #include "src/core/op.h"
 #include "src/graph/subgraph.h"
+#include "src/ops/control/batch_bodies.h"
 #include "src/transforms/flat.h"
 
 namespace tapeflow::internal {
@@ -29,13 +30,27 @@ void SupplyOutputs(Tensors outputs);
 // no single value.
 [[noreturn]] void ThrowComponentsDisagree(const char* who);
 
-// `op` for bodies with effects. It may have no output, so `infer` must allow
-// for that.
-constexpr OpDef WithEffects(OpDef op, const char* name) {
-  op.name = name;
+// The definition of an op that holds bodies.
+constexpr OpDef ControlOp(const char* name, Control control,
+                          decltype(OpDef::infer) infer,
+                          decltype(OpDef::run) run,
+                          const OpDef* with_effects = nullptr) {
+  return {.name = name,
+          .num_inputs = kVariadic,
+          .num_outputs = kVariadic,
+          .infer = infer,
+          .batch = BatchBodies,
+          .run = run,
+          .linearity = Linearity::kUnknown,
+          .control = control,
+          .with_effects = with_effects};
+}
+
+// Makes `op` the form for bodies with effects. That may have no output, so its
+// shape rule must allow for none.
+constexpr OpDef WithEffects(OpDef op) {
   op.expand = DifferentiateEffects;
   op.num_variables = kAnyVariables;
-  op.with_effects = nullptr;
   return op;
 }
 

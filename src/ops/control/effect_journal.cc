@@ -9,6 +9,7 @@
 #include "src/core/variable_handle.h"
 #include "src/graph/replay.h"
 #include "src/ops/batching.h"
+#include "src/ops/control/body_checks.h"
 #include "src/ops/control/body_effects.h"
 #include "src/ops/control/branch_ops.h"
 #include "src/ops/control/loop_ops.h"
@@ -20,10 +21,8 @@
 namespace tapeflow::internal {
 namespace {
 
-using EntryTypes = std::vector<TensorType>;
-
 // A While as a function whose journal has a fixed size.
-Subgraph BoundedWhile(const WhileParts& parts) {
+Subgraph BoundedWhile(const WhileAttributes& parts) {
   const auto loop = [&](Leaves inputs) {
     Tensors carry = WhileAsScan(parts, inputs);
     // A loop that may take no step fails if its condition holds.
@@ -33,23 +32,19 @@ Subgraph BoundedWhile(const WhileParts& parts) {
               {.max_iterations = 0});
     return carry;
   };
-  return Subgraph(TraceLike(parts.body.graph(), loop, Folding::kHarmless));
+  return Subgraph(TraceLike(parts.body->graph(), loop, Folding::kHarmless));
 }
 
-EntryTypes EntriesOf(const Subgraph& body);
+Types EntriesOf(const Subgraph& body);
 
 // `rows` is the size of the first axis of the op's last input.
-EntryTypes EntriesOf(const OpDef& op, Attributes attributes, int64_t rows) {
+Types EntriesOf(const OpDef& op, Attributes attributes, int64_t rows) {
   if (IsWhile(op)) {
-    const WhileParts parts(attributes);
-    if (parts.options.max_iterations) return EntriesOf(BoundedWhile(parts));
-    EntryTypes results;
-    results.reserve(parts.body.num_outputs());
-    for (size_t i = 0; i < parts.body.num_outputs(); ++i)
-      results.push_back(parts.body.output_type(i));
-    return results;
+    const auto parts = FromList<WhileAttributes>(attributes);
+    if (parts.is_bounded()) return EntriesOf(BoundedWhile(parts));
+    return TypesIn(parts.body->graph(), parts.body->graph().outputs);
   }
-  EntryTypes types;
+  Types types;
   for (const Attribute& body : BodiesIn(attributes)) {
     for (TensorType& type : EntriesOf(SubgraphOf(body))) {
       if (IsScan(op)) type.shape = Shape(Prepend(rows, type.shape), op.name);
@@ -61,12 +56,12 @@ EntryTypes EntriesOf(const OpDef& op, Attributes attributes, int64_t rows) {
 
 int64_t RowsIn(const Shape& shape) { return shape.empty() ? 0 : shape[0]; }
 
-EntryTypes EntriesOf(const Subgraph& body) {
+Types EntriesOf(const Subgraph& body) {
   const Graph& graph = body.graph();
-  EntryTypes types;
+  Types types;
   for (const Graph::Node& node : graph.nodes) {
     if (HoldsEffects(*node.op)) {
-      const EntryTypes inner =
+      const Types inner =
           EntriesOf(*node.op, node.attributes,
                     RowsIn(graph.values[node.inputs.back()].type.shape));
       types.insert(types.end(), inner.begin(), inner.end());
@@ -143,15 +138,16 @@ Tensors RecordBodies(const OpCall& call) {
   if (call.op.control == Control::kBranch)
     return RecordCond(call.attributes, inputs);
   if (IsScan(call.op)) {
-    const ScanParts parts(call.attributes);
+    const auto parts = AttributesOf<ScanAttributes>(call);
     const auto step = [&](Leaves rest) {
-      return RunAndRecord(parts.body, Join({parts.Captures(inputs), rest}));
+      return RunAndRecord(*parts.body, Join({parts.Captures(inputs), rest}));
     };
     return StagedScan(step, parts.Carry(inputs), parts.Xs(inputs),
                       {parts.reverse});
   }
   if (IsWhile(call.op))
-    return RunAndRecord(BoundedWhile(WhileParts(call.attributes)), inputs);
+    return RunAndRecord(BoundedWhile(AttributesOf<WhileAttributes>(call)),
+                        inputs);
   const auto body = [&](Leaves x) {
     return RunAndRecord(BodyOf(call.attributes), x);
   };
@@ -177,8 +173,7 @@ bool GoesOpByOp(const OpCall& call, JournalLayout layout) {
 // Applies an effect, and gives its entries of a journal.
 Tensors RunWithJournal(const OpCall& call) {
   if (!HoldsEffects(call.op) ||
-      (IsWhile(call.op) &&
-       !WhileParts(call.attributes).options.max_iterations)) {
+      (IsWhile(call.op) && !AttributesOf<WhileAttributes>(call).is_bounded())) {
     Apply(call);
     return Copy(Leaves(call.outputs));
   }
@@ -194,18 +189,17 @@ Tensors RunWithJournal(const OpCall& call) {
 Tensors RunFromJournal(const OpDef& op, Attributes attributes, Leaves inputs) {
   if (op.control == Control::kBranch) return ReplayCond(attributes, inputs);
   if (IsScan(op)) {
-    const ScanParts parts(attributes);
+    const auto parts = FromList<ScanAttributes>(attributes);
     const auto step = [&](Leaves rest) {
-      return RunFromEntries(parts.body, Join({parts.Captures(inputs), rest}));
+      return RunFromEntries(*parts.body, Join({parts.Captures(inputs), rest}));
     };
     return StagedScan(step, parts.Carry(inputs), parts.Xs(inputs),
                       {parts.reverse});
   }
   if (!IsWhile(op)) return RunFromEntries(BodyOf(attributes), inputs);
-  const WhileParts parts(attributes);
-  if (parts.options.max_iterations)
-    return RunFromEntries(BoundedWhile(parts), inputs);
-  const size_t count = parts.body.graph().inputs.size();
+  const auto parts = FromList<WhileAttributes>(attributes);
+  if (parts.is_bounded()) return RunFromEntries(BoundedWhile(parts), inputs);
+  const size_t count = parts.body->graph().inputs.size();
   return WithoutGradient(inputs.subspan(count), inputs.first(count));
 }
 

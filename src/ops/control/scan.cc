@@ -9,11 +9,9 @@
 #include "src/core/ragged.h"
 #include "src/graph/closure.h"
 #include "src/ops/batching.h"
-#include "src/ops/control/batch_bodies.h"
 #include "src/ops/control/body_checks.h"
 #include "src/ops/control/body_effects.h"
 #include "src/ops/control/loop_ops.h"
-#include "src/ops/registry.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/shape.h"
 
@@ -60,7 +58,7 @@ Tensors RunSteps(FlatBody body, Tensors carry, Leaves xs, bool reverse) {
 
 int64_t LengthOf(const OpCall& call) { return call.inputs.back()->shape()[0]; }
 
-void CheckScan(const OpCall& call, const ScanParts& parts) {
+void CheckScan(const OpCall& call, const ScanAttributes& parts) {
   const Types inputs = InputTypes(call);
   const size_t captures = parts.num_captures;
   const size_t carried = parts.num_carried;
@@ -77,7 +75,7 @@ void CheckScan(const OpCall& call, const ScanParts& parts) {
         "tensors to scan over that share a first axis");
     step[i] = RowType(call.input(i));
   }
-  const Types results = OutputsOf(call, parts.body, step);
+  const Types results = OutputsOf(call, *parts.body, step);
   Needs(call,
         TypeSpan(results).first(carried) ==
             TypeSpan(inputs).subspan(captures, carried),
@@ -85,10 +83,10 @@ void CheckScan(const OpCall& call, const ScanParts& parts) {
 }
 
 TensorType InferScan(const OpCall& call, int output) {
-  const ScanParts parts(call.attributes);
+  const auto parts = AttributesOf<ScanAttributes>(call);
   if (output == 0) CheckScan(call, parts);
   if (call.outputs.empty()) return {};
-  const TensorType& type = parts.body.output_type(output);
+  const TensorType& type = parts.body->output_type(output);
   if (static_cast<size_t>(output) < parts.num_carried) return type;
   return {type.dtype, Shape(Prepend(LengthOf(call), type.shape), "Scan")};
 }
@@ -108,13 +106,13 @@ void PlaceCarry(const OpCall& call, Tensors& carry) {
 }
 
 void RunScan(const OpCall& call) {
-  const ScanParts parts(call.attributes);
+  const auto parts = AttributesOf<ScanAttributes>(call);
   const Tensors inputs = Copy(call.inputs);
   Tensors carry = Copy(parts.Carry(inputs));
   if (HoldsEffects(call.op)) PlaceCarry(call, carry);
   if (LengthOf(call) > 0) {
     const auto step = [&](Leaves rest) {
-      return parts.body(Join({parts.Captures(inputs), rest}));
+      return (*parts.body)(Join({parts.Captures(inputs), rest}));
     };
     return SetOutputs(call, RunSteps(step, std::move(carry), parts.Xs(inputs),
                                      parts.reverse));
@@ -126,25 +124,13 @@ void RunScan(const OpCall& call) {
   SetOutputs(call, std::move(carry));
 }
 
-constexpr OpDef ScanOp() {
-  return {.name = "Scan",
-          .num_inputs = kVariadic,
-          .num_outputs = kVariadic,
-          .infer = InferScan,
-          .batch = BatchBodies,
-          .run = RunScan,
-          .linearity = Linearity::kUnknown,
-          .control = Control::kLoop,
-          .with_effects = &kScanWithEffects};
-}
-
 }  // namespace
 
-constinit const Schema<ScanAttributes> kScan(ScanOp());
-constinit const Schema<ScanAttributes> kScanWithEffects(
-    WithEffects(ScanOp(), "ScanWithEffects"));
-
-void AddScanOps(OpRegistry& ops) { ops.Add({&kScan, &kScanWithEffects}); }
+constinit const Schema<ScanAttributes> kScan(ControlOp("Scan", Control::kLoop,
+                                                       InferScan, RunScan,
+                                                       &kScanWithEffects));
+constinit const Schema<ScanAttributes> kScanWithEffects(WithEffects(
+    ControlOp("ScanWithEffects", Control::kLoop, InferScan, RunScan)));
 
 Tensor StepNumbers(int64_t length) {
   if (length < 0) Fail("Scan", "the length must not be negative, got ", length);
@@ -180,9 +166,9 @@ Tensors StagedScan(FlatBody body, Leaves carry, Leaves xs,
     return outputs;
   };
   const Closure closure({checked}, types);
-  const auto attributes = ToList(ScanAttributes{
-      closure.body(0).get(), static_cast<int64_t>(closure.num_captures()),
-      std::ssize(carry), options.reverse});
+  const auto attributes =
+      ToList(ScanAttributes{closure.body(0).get(), closure.num_captures(),
+                            carry.size(), options.reverse});
   return closure.Call(kScan, {}, Join({carry, xs}), attributes,
                       closure.body(0)->num_outputs());
 }

@@ -6,11 +6,9 @@
 #include "src/core/level.h"
 #include "src/core/ragged.h"
 #include "src/graph/closure.h"
-#include "src/ops/control/batch_bodies.h"
 #include "src/ops/control/body_checks.h"
 #include "src/ops/control/body_effects.h"
 #include "src/ops/control/loop_ops.h"
-#include "src/ops/registry.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -52,37 +50,25 @@ TensorType InferWhile(const OpCall& call, int output) {
 }
 
 void RunWhile(const OpCall& call) {
-  WhileParts parts(call.attributes);
+  const auto parts = AttributesOf<WhileAttributes>(call);
+  WhileOptions options = parts.options();
   const Tensors inputs = Copy(call.inputs);
   const Leaves captures = parts.Captures(inputs);
   Tensors carry = Copy(parts.Carry(inputs));
   const bool ended = RunReadableSteps(
       [&](Leaves now) { return Tensors{parts.Holds(captures, now)}; },
-      [&](Leaves now) { return parts.body(Join({captures, now})); }, carry,
-      parts.options);
+      [&](Leaves now) { return (*parts.body)(Join({captures, now})); }, carry,
+      options);
   if (!ended) ThrowComponentsDisagree("While");
   SetOutputs(call, std::move(carry));
 }
 
-constexpr OpDef WhileOp() {
-  return {.name = "While",
-          .num_inputs = kVariadic,
-          .num_outputs = kVariadic,
-          .infer = InferWhile,
-          .batch = BatchBodies,
-          .run = RunWhile,
-          .linearity = Linearity::kUnknown,
-          .control = Control::kLoop,
-          .with_effects = &kWhileWithEffects};
-}
-
 }  // namespace
 
-constinit const Schema<WhileAttributes> kWhile(WhileOp());
-constinit const Schema<WhileAttributes> kWhileWithEffects(
-    WithEffects(WhileOp(), "WhileWithEffects"));
-
-void AddWhileOps(OpRegistry& ops) { ops.Add({&kWhile, &kWhileWithEffects}); }
+constinit const Schema<WhileAttributes> kWhile(ControlOp(
+    "While", Control::kLoop, InferWhile, RunWhile, &kWhileWithEffects));
+constinit const Schema<WhileAttributes> kWhileWithEffects(WithEffects(
+    ControlOp("WhileWithEffects", Control::kLoop, InferWhile, RunWhile)));
 
 void ThrowUnfinishedLoop() {
   FailWith(ErrorCode::kOutOfRange, "While",
@@ -97,17 +83,17 @@ void ThrowUnboundedLoop() {
            "keep. Give the loop {.max_iterations = n}, or use forward mode");
 }
 
-Tensors WhileAsScan(const WhileParts& parts, Leaves inputs) {
+Tensors WhileAsScan(const WhileAttributes& parts, Leaves inputs) {
   const Leaves captures = parts.Captures(inputs);
   const auto step = [&](Leaves carry_and_number) {
-    const Leaves carry = carry_and_number.first(parts.body.num_outputs());
+    const Leaves carry = carry_and_number.first(parts.body->num_outputs());
     return FlatCond(
         parts.Holds(captures, carry),
-        [&](Leaves) { return parts.body(Join({captures, carry})); },
+        [&](Leaves) { return (*parts.body)(Join({captures, carry})); },
         [&](Leaves) { return Copy(carry); });
   };
   return FlatScan(step, parts.Carry(inputs),
-                  {StepNumbers(*parts.options.max_iterations)}, {});
+                  {StepNumbers(parts.max_iterations)}, {});
 }
 
 Tensors FlatWhile(FlatBody condition, FlatBody body, Leaves carry,

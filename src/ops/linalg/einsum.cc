@@ -317,6 +317,14 @@ class Contraction {
 };
 
 }  // namespace
+
+void AddEinsumOps(OpRegistry& ops) {
+  ops.AddFunction("Dot", Dot);
+  ops.AddFunction("Outer", Outer);
+  ops.AddFunction("Cross", Cross, {{"axis", -1}});
+  ops.AddFunction("Einsum", Einsum, {"equation"});
+}
+
 }  // namespace internal
 
 Tensor Dot(const Tensor& a, const Tensor& b) {
@@ -358,22 +366,12 @@ Tensor Cross(const Tensor& a, const Tensor& b, int64_t axis) {
 }
 
 Tensor Einsum(std::string_view equation, absl::Span<const Tensor> operands) {
-  return internal::Composite(
-      internal::Inputs(internal::Borrow(operands)), [&](internal::Inputs own) {
-        std::vector<Tensor> tensors;
-        for (const Tensor* operand : own) tensors.push_back(*operand);
-        return internal::Contraction({equation, tensors}, tensors).Run();
-      });
+  const internal::InputList inputs = internal::Borrow(operands);
+  return internal::Composite(inputs, [&](internal::Inputs own) {
+    std::vector<Tensor> tensors;
+    for (const Tensor* operand : own) tensors.push_back(*operand);
+    return internal::Contraction({equation, tensors}, tensors).Run();
+  });
 }
 
-namespace internal {
-
-void AddEinsumOps(OpRegistry& ops) {
-  ops.AddFunction("Dot", Dot);
-  ops.AddFunction("Outer", Outer);
-  ops.AddFunction("Cross", Cross, {{"axis", -1}});
-  ops.AddFunction("Einsum", Einsum, {"equation"});
-}
-
-}  // namespace internal
 }  // namespace tapeflow

@@ -109,10 +109,10 @@ TensorType InferQr(const OpCall& call, int output) {
   return output == 0 ? PerMatrix(call, {m, k}) : PerMatrix(call, {k, n});
 }
 
+// u and vᵀ have the shapes of q and r.
 TensorType InferSvd(const OpCall& call, int output) {
-  const auto [m, n, k] = ThinSizes(call);
-  if (output == 1) return PerMatrix(call, {k});
-  return output == 0 ? PerMatrix(call, {m, k}) : PerMatrix(call, {k, n});
+  if (output == 1) return PerMatrix(call, {ThinSizes(call).k});
+  return InferQr(call, output);
 }
 
 // Brings vectors and batches to the primitive. A batch against one matrix
@@ -147,7 +147,6 @@ void BatchSolve(const BatchedCall& batch) {
 constexpr OpDef SolveOp(const char* name) {
   return {.name = name,
           .num_inputs = 2,
-
           .infer = InferSolution,
           .batch = BatchSolve,
           .linearity = Linearity::kInFirst};
@@ -157,7 +156,6 @@ constexpr OpDef MatrixOp(const char* name, decltype(OpDef::infer) infer,
                          int num_outputs = 1) {
   return {.name = name,
           .num_outputs = num_outputs,
-
           .infer = infer,
           .batch = BatchLeadingAxes};
 }
@@ -174,11 +172,6 @@ constexpr OpDef DerivativeOp(const char* name, decltype(OpDef::infer) infer) {
           .infer = infer,
           .batch = BatchLeadingAxes,
           .linearity = Linearity::kInFirst};
-}
-
-Tensor SolveGeneral(const Tensor& a, const Tensor& b, bool transpose,
-                    bool chain) {
-  return SolveSystem(kSolve, a, b, ToList(SolveAttributes{chain, transpose}));
 }
 
 Tensor SolveTriangular(const Tensor& a, const Tensor& b,
@@ -231,7 +224,9 @@ void AddLinalgOps(OpRegistry& ops) {
 }
 
 Tensor ChainSolve(const Tensor& a, const Tensor& b, bool transpose) {
-  return SolveGeneral(a, b, transpose, /*chain=*/true);
+  return SolveSystem(
+      kSolve, a, b,
+      ToList(SolveAttributes{.chain = true, .transpose = transpose}));
 }
 
 Tensor ChainTriangularSolve(const Tensor& a, const Tensor& b,
@@ -242,7 +237,8 @@ Tensor ChainTriangularSolve(const Tensor& a, const Tensor& b,
 }  // namespace internal
 
 Tensor Solve(const Tensor& a, const Tensor& b) {
-  return internal::SolveGeneral(a, b, /*transpose=*/false, /*chain=*/false);
+  return internal::SolveSystem(internal::kSolve, a, b,
+                               ToList(internal::SolveAttributes()));
 }
 
 Tensor TriangularSolve(const Tensor& a, const Tensor& b,

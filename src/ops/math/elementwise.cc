@@ -1,11 +1,16 @@
 #include "tapeflow/ops/elementwise.h"
 
+#include <cstdint>
+#include <limits>
+
+#include "src/core/fail.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/math/elementwise_def.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
+#include "src/ops/state/require.h"
 
 namespace tapeflow {
 namespace internal {
@@ -25,6 +30,23 @@ Tensor MapMirrored(const char* op, const Operand& a, const Operand& b) {
     return Map<Formula>(b, ScalarOf(op, a.number(), right->dtype()));
   }
   return Map<Formula>(b, a);
+}
+
+// Checks the values, unless Integer holds all those of the dtype of `x`.
+template <class Integer>
+Tensor CastToInteger(const Tensor& x) {
+  using Limits = std::numeric_limits<Integer>;
+  constexpr DType kTarget = kDTypeOf<Integer>;
+  if (Promoted(x.dtype(), kTarget) == kTarget) return UncheckedCast(x, kTarget);
+  const Tensor value = Snapshot(x);
+  const Tensor fits =
+      IsFloating(x.dtype())
+          ? !IsNan(value)
+          : value >= int64_t{Limits::min()} && value <= int64_t{Limits::max()};
+  return UncheckedCast(Require("Cast", value, fits,
+                               Text("values that ", kTarget,
+                                    " can hold (use Clamp or Where first)")),
+                       kTarget);
 }
 
 }  // namespace
@@ -71,7 +93,7 @@ constinit const OpDef kStopGradient = {
 };
 
 void AddElementwiseOps(OpRegistry& ops) {
-  ops.Add({&kWhere, &kCast, &kStopGradient});
+  ops.Add({&kWhere, &kCast, &kStopGradient, &kScaleByPartial});
   for (const OpDef& op : kElementwiseDefs) ops.Add({&op});
   ops.AddFunction("Greater", Greater);
   ops.AddFunction("GreaterEqual", GreaterEqual);
@@ -121,6 +143,23 @@ Tensor Where(const Tensor& condition, const Operand& if_true,
   const Operand mask = condition;
   return internal::ApplyToOperands(
       internal::kWhere, {&mask, &if_true, &if_false}, /*first_typed=*/1);
+}
+
+// Cast refuses to make an integer of a NaN, or to wrap one.
+Tensor Cast(const Tensor& x, DType dtype) {
+  switch (dtype) {
+    case DType::kUInt8:
+      return internal::CastToInteger<uint8_t>(x);
+    case DType::kInt32:
+      return internal::CastToInteger<int32_t>(x);
+    case DType::kInt64:
+      return internal::CastToInteger<int64_t>(x);
+    case DType::kBool:
+    case DType::kFloat32:
+    case DType::kFloat64:
+      break;
+  }
+  return internal::UncheckedCast(x, dtype);
 }
 
 Tensor StopGradient(const Tensor& x) {

@@ -8,6 +8,7 @@
 #include "src/core/variable_handle.h"
 #include "src/ops/checks.h"
 #include "src/ops/math/elementwise_def.h"
+#include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "src/ops/state/require.h"
 #include "tapeflow/ops/activation.h"
@@ -22,12 +23,14 @@ namespace formula = internal::formula;
 using internal::CheckFloating;
 using internal::IsInteger;
 using internal::Map;
+using internal::Snapshot;
+using internal::TensorOf;
 
 namespace {
 
 template <class Formula>
 Tensor ToWhole(const Tensor& x) {
-  return IsInteger(x.dtype()) ? internal::Snapshot(x) : Map<Formula>(x);
+  return IsInteger(x.dtype()) ? Snapshot(x) : Map<Formula>(x);
 }
 
 // The dtype that the operands of a binary op take.
@@ -42,10 +45,7 @@ template <class Formula>
 Tensor DivideWhole(const Operand& a, const Operand& b) {
   constexpr const char* kName = Formula::kSignature.name;
   if (internal::IsFloating(DTypeOf(a, b))) return Map<Formula>(a, b);
-  const Tensor divisor =
-      b.tensor() != nullptr
-          ? internal::Snapshot(*b.tensor())
-          : internal::ScalarOf(kName, b.number(), DTypeOf(a, b));
+  const Tensor divisor = Snapshot(TensorOf(kName, b, DTypeOf(a, b)));
   if (!IsInteger(divisor.dtype())) return Map<Formula>(a, divisor);
   return Map<Formula>(a, internal::Require(kName, divisor, divisor != 0,
                                            "an integer divisor other than 0"));
@@ -88,9 +88,7 @@ Tensor FloorDiv(const Operand& a, const Operand& b) {
   if (!may_overflow) return DivideWhole<formula::FloorDiv>(a, b);
   // The least integer over -1 is one more than the greatest, and wraps to
   // itself. No other quotient by -1 is the least integer.
-  const Tensor divisor =
-      b.tensor() != nullptr ? internal::Snapshot(*b.tensor())
-                            : internal::ScalarOf("FloorDiv", b.number(), dtype);
+  const Tensor divisor = Snapshot(TensorOf("FloorDiv", b, dtype));
   const Tensor quotient = DivideWhole<formula::FloorDiv>(a, divisor);
   const int64_t least = dtype == DType::kInt32
                             ? std::numeric_limits<int32_t>::min()

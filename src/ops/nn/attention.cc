@@ -4,7 +4,6 @@
 #include <cmath>
 #include <cstdint>
 #include <utility>
-#include <vector>
 
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
@@ -272,9 +271,9 @@ Tensor Attention(const Tensor& query, const Tensor& key, const Tensor& value,
     }
     inputs.push_back(&options.mask);
   }
-  return internal::Composite(
-      internal::Inputs(inputs),
-      [&](internal::Inputs own) { return internal::Attend(own, options); });
+  return internal::Composite(inputs, [&](internal::Inputs own) {
+    return internal::Attend(own, options);
+  });
 }
 
 }  // namespace tapeflow

@@ -3,7 +3,6 @@
 #ifndef TAPEFLOW_SRC_OPS_NN_ATTENTION_H_
 #define TAPEFLOW_SRC_OPS_NN_ATTENTION_H_
 
-#include <cstddef>
 #include <vector>
 
 #include "src/core/schema.h"
@@ -40,7 +39,7 @@ struct AttentionOperands {
   double scale;
 };
 
-// The rest hold the whole score matrix.
+// The functions below hold the whole matrix of scores in memory.
 
 // The result of kAttention.
 Tensor UnfusedAttention(const AttentionOperands& x);

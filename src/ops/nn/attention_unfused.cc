@@ -2,7 +2,6 @@
 // P = softmax(S), the result is P V.
 
 #include <limits>
-#include <utility>
 
 #include "src/core/schema.h"
 #include "src/ops/nn/attention.h"

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
@@ -84,11 +83,7 @@ struct Rescaled {
   Tensor square;    // With epsilon, at the same scale.
 };
 
-Dims AxesBeforeLast(const Tensor& x) {
-  Dims axes(x.rank() - 1);
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
+Dims AxesBeforeLast(const Tensor& x) { return AllAxes(x.rank() - 1); }
 
 Tensor RowMean(const Tensor& x) { return Mean(x, {-1}, {.keep_dims = true}); }
 
@@ -96,13 +91,13 @@ Tensor RowMean(const Tensor& x) { return Mean(x, {-1}, {.keep_dims = true}); }
 struct UnitRows {
   explicit UnitRows(const OpCall& call) : unit(call.input(0)) {
     const Dims last = {unit.rank() - 1};
-    if (AttributesOf<NormalizeAttributes>(call).centers) {
+    const auto [epsilon, centers] = AttributesOf<NormalizeAttributes>(call);
+    if (centers) {
       // The second mean removes the rounding error of the first.
       unit = unit - RoughMean(unit, last, /*keep_dims=*/true);
       unit = unit - RowMean(unit);
     }
-    const Rescaled rows(unit, last,
-                        AttributesOf<NormalizeAttributes>(call).epsilon,
+    const Rescaled rows(unit, last, epsilon,
                         /*keep_dims=*/true);
     const Tensor scaled_factor = Rsqrt(rows.square);
     unit = rows.values * scaled_factor;
@@ -113,7 +108,7 @@ struct UnitRows {
   Tensor factor;
 };
 
-// Of the first input, and of the `vectors` after it.
+// Checks the first input, and the `vectors` inputs that follow it.
 void CheckRows(const OpCall& call, int vectors) {
   const Tensor& x = call.input(0);
   CheckFeatures(call.op.name, x,

@@ -56,10 +56,9 @@ TensorList After(const OpCall& call, SgdAttributes /*sgd*/) {
 
 TensorList After(const OpCall& call, const MomentumAttributes& sgd) {
   const Tensor& gradient = GradientIn(call);
-  const double momentum = sgd.momentum;
-  const Tensor velocity = momentum * call.input(1) + gradient;
+  const Tensor velocity = sgd.momentum * call.input(1) + gradient;
   const Tensor direction =
-      sgd.nesterov ? momentum * velocity + gradient : velocity;
+      sgd.nesterov ? sgd.momentum * velocity + gradient : velocity;
   return {call.input(0) - Cast(RateIn(call), gradient.dtype()) * direction,
           velocity};
 }
@@ -68,16 +67,15 @@ TensorList After(const OpCall& call, const AdamAttributes& adam) {
   const Tensor& gradient = GradientIn(call);
   const Tensor& rate = RateIn(call);
   const Tensor step = Cast(StepIn(call), DType::kFloat64);
-  const double beta1 = adam.beta1;
-  const double beta2 = adam.beta2;
+  const auto [beta1, beta2, epsilon, weight_decay] = adam;
   const auto narrow = [&](const Tensor& x) {
     return Cast(x, gradient.dtype());
   };
   const Tensor m = beta1 * call.input(1) + (1 - beta1) * gradient;
   const Tensor v = beta2 * call.input(2) + (1 - beta2) * gradient * gradient;
   const Tensor size =
-      Sqrt(v) * narrow(1 / Sqrt(1 - Pow(beta2, step))) + adam.epsilon;
-  return {narrow(1 - rate * adam.weight_decay) * call.input(0) -
+      Sqrt(v) * narrow(1 / Sqrt(1 - Pow(beta2, step))) + epsilon;
+  return {narrow(1 - rate * weight_decay) * call.input(0) -
               narrow(rate / (1 - Pow(beta1, step))) * m / size,
           m, v};
 }
@@ -111,26 +109,14 @@ void ExpandPreparation(const OpCall& call) {
                           {preparation.caller, labels.c_str()});
 }
 
-template <class Update>
-constexpr OpDef UpdateOp(const char* name, int num_variables) {
+constexpr OpDef StepOp(const char* name, int num_variables, int num_outputs,
+                       decltype(OpDef::expand) expand) {
   return {.name = name,
           .num_inputs = num_variables + 3,
-          .num_outputs = 0,
-
+          .num_outputs = num_outputs,
           .infer = InferUpdate,
           .batch = RefuseBatchedUpdate,
-          .expand = ExpandUpdate<Update>,
-          .num_variables = num_variables};
-}
-
-template <class Update>
-constexpr OpDef PreparationOp(const char* name, int num_variables) {
-  return {.name = name,
-          .num_inputs = num_variables + 3,
-
-          .infer = InferUpdate,
-          .batch = RefuseBatchedUpdate,
-          .expand = ExpandPreparation<Update>,
+          .expand = expand,
           .num_variables = num_variables};
 }
 
@@ -150,18 +136,19 @@ TensorType InferCountFiniteStep(const OpCall& call, int /*output*/) {
 }  // namespace
 
 constinit const Schema<SgdAttributes> kSgdUpdate(
-    UpdateOp<SgdAttributes>("SgdUpdate", 1));
+    StepOp("SgdUpdate", 1, 0, ExpandUpdate<SgdAttributes>));
 constinit const Schema<MomentumAttributes> kMomentumUpdate(
-    UpdateOp<MomentumAttributes>("MomentumUpdate", 2));
+    StepOp("MomentumUpdate", 2, 0, ExpandUpdate<MomentumAttributes>));
 constinit const Schema<AdamAttributes> kAdamUpdate(
-    UpdateOp<AdamAttributes>("AdamUpdate", 3));
+    StepOp("AdamUpdate", 3, 0, ExpandUpdate<AdamAttributes>));
 
 constinit const Schema<Preparation<SgdAttributes>> kPrepareSgdUpdate(
-    PreparationOp<SgdAttributes>("PrepareSgdUpdate", 1));
+    StepOp("PrepareSgdUpdate", 1, 1, ExpandPreparation<SgdAttributes>));
 constinit const Schema<Preparation<MomentumAttributes>> kPrepareMomentumUpdate(
-    PreparationOp<MomentumAttributes>("PrepareMomentumUpdate", 2));
+    StepOp("PrepareMomentumUpdate", 2, 1,
+           ExpandPreparation<MomentumAttributes>));
 constinit const Schema<Preparation<AdamAttributes>> kPrepareAdamUpdate(
-    PreparationOp<AdamAttributes>("PrepareAdamUpdate", 3));
+    StepOp("PrepareAdamUpdate", 3, 1, ExpandPreparation<AdamAttributes>));
 
 constinit const Schema<CountStepAttributes> kCountFiniteStep({
     .name = "CountFiniteStep",

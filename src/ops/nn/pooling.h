@@ -13,12 +13,12 @@ namespace tapeflow::internal {
 // A choice numbers a place of the window in row-major order. It has the dtype
 // of the entries, so that both fit the same vectors, and no derivative.
 enum PoolOp : uint8_t {
-  kPoolMax,      // (x)
-  kPoolChoose,   // (x): the choice of the first largest entry.
-  kPoolTake,     // (x, choices): the chosen entries.
-  kPoolAverage,  // (x)
-  kPoolPut,      // (y, choices): the transpose of kPoolTake.
-  kPoolSpread,   // (y): the transpose of kPoolAverage.
+  kPoolMax,         // (x)
+  kPoolChoose,      // (x): the choice of the first largest entry.
+  kPoolTake,        // (x, choices): the chosen entries.
+  kPoolAverage,     // (x)
+  kPoolPut,         // (y, choices): the transpose of kPoolTake.
+  kPoolDistribute,  // (y): the transpose of kPoolAverage.
 };
 inline constexpr int kNumPoolOps = 6;
 

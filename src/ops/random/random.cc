@@ -47,6 +47,32 @@ TensorType InferNextKey(const OpCall& call, int /*output*/) {
   return {DType::kInt64, RequestedShape(call.op.name, dims)};
 }
 
+void BatchKeys(const BatchedCall& batch) {
+  const OpCall& call = batch.call;
+  const Dims shape =
+      Prepend(batch.size, AttributesOf<KeyAttributes>(call).shape);
+  Apply({call.op, batch.values, ToList(KeyAttributes{shape}), call.outputs});
+}
+
+// 2^64 over the golden ratio. Its small multiples lie far apart modulo 2^64, so
+// the examples' counters never run into each other.
+constexpr int64_t kExampleStride = static_cast<int64_t>(0x9E3779B97F4A7C15);
+
+// Keys whose counters are `stride` apart, in the shape that `call` asks for.
+Tensor KeysAtStride(const OpCall& call, int64_t stride) {
+  const TensorType type = InferNextKey(call, 0);
+  const Tensor steps = Reshape(Arange(type.shape.num_elements() / 2),
+                               {type.shape.num_elements() / 2, 1});
+  return Reshape(call.input(0) + steps * Constant<int64_t>({0, stride}),
+                 type.shape);
+}
+
+void ExpandNextKey(const OpCall& call) {
+  call.outputs[0] = KeysAtStride(call, 1);
+  Assign(call.input(0),
+         call.input(0) + Constant<int64_t>({0, call.outputs[0].size() / 2}));
+}
+
 Shape DrawnShape(const OpCall& call, absl::Span<const int64_t> shape) {
   const Tensor& key = call.input(0);
   if (key.dtype() != DType::kInt64 || key.rank() == 0 || key.shape()[-1] != 2) {
@@ -122,21 +148,50 @@ constinit const Schema<RandomIntegerAttributes> kRandomInteger(
 constinit const Schema<KeyAttributes> kNextKey({
     .name = "NextKey",
     .infer = InferNextKey,
-    .batch =
-        [](const BatchedCall& batch) {
-          const Dims shape = Prepend(
-              batch.size, AttributesOf<KeyAttributes>(batch.call).shape);
-          Apply({batch.call.op, batch.values, ToList(KeyAttributes{shape}),
-                 batch.call.outputs});
-        },
+    .batch = BatchKeys,
     .expand = ExpandNextKey,
     .num_variables = 1,
     .differs_by_example = true,
 });
 
+// A saved function may hold BeginDraws and EndDraws, which lend a generator's
+// state to a loop or a branch as a plain value. Outside Vmap these two are a
+// read and an assignment.
+constinit const Schema<KeyAttributes> kBeginDraws({
+    .name = "BeginDraws",
+    .infer = InferNextKey,
+    .batch = BatchKeys,
+    .expand =
+        [](const OpCall& call) {
+          call.outputs[0] = KeysAtStride(call, kExampleStride);
+        },
+    .num_variables = 1,
+    .differs_by_example = true,
+});
+
+constinit const OpDef kEndDraws = {
+    .name = "EndDraws",
+    .num_inputs = 2,
+    .num_outputs = 0,
+    .infer =
+        [](const OpCall& call, int) {
+          CheckVariable(call, 0);
+          return call.input(0).type();
+        },
+    // The generator goes on from where the last example stopped.
+    .batch =
+        [](const BatchedCall& batch) {
+          if (batch.size > 0)
+            EndDraws(*batch.values[0],
+                     Reshape(Slice(*batch.values[1], 0, -1, batch.size), {2}));
+        },
+    .expand = [](const OpCall& call) { Assign(call.input(0), call.input(1)); },
+    .num_variables = 1,
+};
+
 void AddRandomOps(OpRegistry& ops) {
-  ops.Add({&kNextKey, &kRandomUniform, &kRandomNormal, &kRandomInteger,
-           &kComponentNumber});
+  ops.Add({&kNextKey, &kBeginDraws, &kEndDraws, &kRandomUniform, &kRandomNormal,
+           &kRandomInteger, &kComponentNumber});
   ops.AddFunction("RandomUniform", RandomUniform, {"shape"});
   ops.AddFunction("RandomNormal", RandomNormal, {"shape"});
   ops.AddFunction("RandomInteger", RandomInteger, {"low", "high", "shape"});
@@ -147,6 +202,14 @@ Tensor NextKey(const Generator* generator) {
   return Apply(kNextKey,
                {generator != nullptr ? &generator->state : &DefaultState()},
                KeyAttributes());
+}
+
+Tensor BeginDraws(const Tensor& state) {
+  return Apply(kBeginDraws, {&state}, KeyAttributes());
+}
+
+void EndDraws(const Tensor& state, const Tensor& value) {
+  Apply({kEndDraws, {&state, &value}, {}, {}});
 }
 
 }  // namespace internal

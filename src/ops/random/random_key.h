@@ -14,9 +14,6 @@ struct KeyAttributes {
 };
 extern const Schema<KeyAttributes> kNextKey;
 
-// The same as a read, arithmetic and an assignment.
-void ExpandNextKey(const OpCall& call);
-
 // Takes a generator's state for a loop or a branch to draw from, and puts it
 // back.
 Tensor BeginDraws(const Tensor& state);

@@ -60,15 +60,16 @@ TensorType InferPosition(const OpCall& call, int output) {
   return {DType::kInt64, InferExtremum(call, output).shape};
 }
 
-constexpr OpDef Reduction(const char* name,
-                          TensorType (*infer)(const OpCall&, int),
-                          Linearity linearity = Linearity::kNone) {
-  return {.name = name,
-          .infer = infer,
-          .batch = BatchAlongAxes,
-          .linearity = linearity,
-          .reduction = true,
-          .may_fail = linearity != Linearity::kLinear};
+constexpr Schema<ReduceAttributes> Reduction(
+    const char* name, decltype(OpDef::infer) infer,
+    Linearity linearity = Linearity::kNone) {
+  return Schema<ReduceAttributes>(
+      {.name = name,
+       .infer = infer,
+       .batch = BatchAlongAxes,
+       .linearity = linearity,
+       .reduction = true,
+       .may_fail = linearity != Linearity::kLinear});
 }
 
 Tensor Reduce(const Schema<ReduceAttributes>& op, const Tensor& x,
@@ -100,19 +101,38 @@ Tensor ReduceTruth(const char* name, const Schema<ReduceAttributes>& op,
   });
 }
 
+Tensor ShareByMask(const Tensor& g, const Tensor& x, const Tensor& y,
+                   absl::Span<const int64_t> axes) {
+  const Tensor attains = x == y || IsNan(x);
+  const Tensor ties = Sum(Cast(attains, x.dtype()), axes, {.keep_dims = true});
+  return Where(attains, g / ties, 0);
+}
+
+void ExpandShares(const OpCall& call) {
+  const Tensor shares = ShareByMask(call.input(0), call.input(1), call.input(2),
+                                    AttributesOf<TieAttributes>(call).axes);
+  call.outputs[0] = call.inputs.size() > 3 ? call.input(3) + shares : shares;
+}
+
 }  // namespace
 
-constinit const Schema<ReduceAttributes> kSum(Reduction("Sum",
-                                                        InferAccumulation,
-                                                        Linearity::kLinear));
-constinit const Schema<ReduceAttributes> kProd(Reduction("Prod",
-                                                         InferAccumulation));
-constinit const Schema<ReduceAttributes> kMax(Reduction("Max", InferExtremum));
-constinit const Schema<ReduceAttributes> kMin(Reduction("Min", InferExtremum));
-constinit const Schema<ReduceAttributes> kArgMax(Reduction("ArgMax",
-                                                           InferPosition));
-constinit const Schema<ReduceAttributes> kArgMin(Reduction("ArgMin",
-                                                           InferPosition));
+constinit const Schema<ReduceAttributes> kSum =
+    Reduction("Sum", InferAccumulation, Linearity::kLinear);
+constinit const Schema<ReduceAttributes> kProd =
+    Reduction("Prod", InferAccumulation);
+constinit const Schema<ReduceAttributes> kMax = Reduction("Max", InferExtremum);
+constinit const Schema<ReduceAttributes> kMin = Reduction("Min", InferExtremum);
+constinit const Schema<ReduceAttributes> kArgMax =
+    Reduction("ArgMax", InferPosition);
+constinit const Schema<ReduceAttributes> kArgMin =
+    Reduction("ArgMin", InferPosition);
+
+constinit const Schema<TieAttributes> kShareAmongTies({
+    .name = "ShareAmongTies",
+    .num_inputs = kVariadic,
+    .infer = [](const OpCall& call, int) { return call.input(1).type(); },
+    .expand = ExpandShares,
+});
 
 void AddReductionOps(OpRegistry& ops) {
   ops.Add({&kSum, &kProd, &kMax, &kMin, &kArgMax, &kArgMin, &kShareAmongTies});
@@ -147,6 +167,17 @@ Tensor SumTo(Tensor x, const Shape& shape) {
   }
   Tensor sum = Sum(x, axes, {.keep_dims = std::ssize(axes) != added});
   return sum.shape() == shape ? std::move(sum) : Reshape(sum, shape);
+}
+
+Tensor ShareAmongTies(const Tensor& g, const Tensor& x, const Tensor& y,
+                      absl::Span<const int64_t> axes, bool is_max) {
+  if (axes.empty() || axes.front() + std::ssize(axes) != x.rank())
+    return ShareByMask(g, x, y, axes);
+  // The result is piecewise constant in these two. Saying so keeps an outer
+  // derivative from expanding the op for their sake.
+  const Tensor entries = StopGradient(x);
+  const Tensor extremum = StopGradient(y);
+  return Apply(kShareAmongTies, {&g, &entries, &extremum}, {axes, is_max});
 }
 
 }  // namespace internal

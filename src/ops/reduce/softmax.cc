@@ -1,5 +1,3 @@
-
-
 #include "tapeflow/ops/softmax.h"
 
 #include "src/ops/batching.h"
@@ -33,18 +31,8 @@ constinit const OpDef kSoftmax = {
     .name = "Softmax", .infer = InferRows, .batch = BatchLeadingAxes};
 constinit const OpDef kLogSoftmax = {
     .name = "LogSoftmax", .infer = InferRows, .batch = BatchLeadingAxes};
-
 constinit const OpDef kLogSumExp = {
-    .name = "LogSumExp",
-    .infer =
-        [](const OpCall& call, int output) {
-          const TensorType type = InferRows(call, output);
-          return TensorType{
-              type.dtype,
-              Shape({type.shape.data(), type.shape.size() - 1}, "LogSumExp")};
-        },
-    .batch = BatchLeadingAxes,
-};
+    .name = "LogSumExp", .infer = InferRowReduction, .batch = BatchLeadingAxes};
 
 void AddSoftmaxOps(OpRegistry& ops) {
   ops.Add({&kSoftmax, &kLogSoftmax, &kLogSumExp});

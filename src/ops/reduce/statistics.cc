@@ -19,13 +19,6 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr ReduceOptions kKeepDims = {.keep_dims = true};
 
-TensorType InferNorm(const internal::OpCall& call, int /*output*/) {
-  const Tensor& x = call.input(0);
-  internal::CheckFloating(call.op.name, x);
-  const size_t last = internal::NormalizeAxis(call.op.name, -1, x.shape());
-  return {x.dtype(), Shape({x.shape().data(), last}, call.op.name)};
-}
-
 Tensor EuclideanNorm(const Tensor& x, const Dims& axes, bool keep_dims) {
   const Tensor rows = internal::MergeAxes(x, axes);
   const Tensor norm = internal::Apply(internal::kNorm, {&rows});
@@ -91,7 +84,7 @@ Tensor ScaledNorm(const Tensor& x, const Dims& axes, double order,
 namespace internal {
 
 constinit const OpDef kNorm = {
-    .name = "Norm", .infer = InferNorm, .batch = BatchLeadingAxes};
+    .name = "Norm", .infer = InferRowReduction, .batch = BatchLeadingAxes};
 
 void AddStatisticsOps(OpRegistry& ops) {
   ops.Add({&kNorm});

@@ -73,10 +73,8 @@ void AssignAll(absl::Span<const Tensor> variables,
 
 void Assign(const Tensor& variable, const Operand& value) {
   if (value.tensor() == nullptr) {
-    return Assign(variable,
-                  BroadcastTo(internal::ScalarOf("Assign", value.number(),
-                                                 variable.dtype()),
-                              variable.shape()));
+    const Tensor number = ScalarOf("Assign", value.number(), variable.dtype());
+    return Assign(variable, BroadcastTo(number, variable.shape()));
   }
   if (internal::FreezingLevel::Freezes(variable)) return;
   internal::Apply({internal::kAssign, {&variable, value.tensor()}, {}, {}});

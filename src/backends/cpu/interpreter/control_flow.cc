@@ -50,16 +50,16 @@ void RunScan(const OpCall& call) {
 }
 
 void RunWhile(const OpCall& call) {
-  const WhileParts parts(call.attributes);
-  BodyTensors carry = AfterCaptures(call, parts.num_captures);
-  BodyTensors verdict(parts.condition.num_outputs());
-  const BodyInputs inputs = WithCaptures(call, parts.num_captures, carry);
+  const auto parts = AttributesOf<WhileAttributes>(call);
+  BodyTensors carry = AfterCaptures(call, parts.num_captures());
+  BodyTensors verdict(parts.condition->num_outputs());
+  const BodyInputs inputs = WithCaptures(call, parts.num_captures(), carry);
   for (int64_t step = 0;; ++step) {
     ThrowIfCancelled("While");
-    AsCompiled(parts.condition).Run(inputs, absl::MakeSpan(verdict));
+    AsCompiled(*parts.condition).Run(inputs, absl::MakeSpan(verdict));
     if (!*cpu::Data<bool>(verdict.back())) break;
-    if (step == parts.options.max_iterations) ThrowUnfinishedLoop();
-    AsCompiled(parts.body).Run(inputs, call.outputs);
+    if (step == parts.max_iterations) ThrowUnfinishedLoop();
+    AsCompiled(*parts.body).Run(inputs, call.outputs);
     std::ranges::move(call.outputs, carry.begin());
   }
   std::ranges::move(carry, call.outputs.begin());

@@ -36,7 +36,7 @@ class ScanRunner {
   // For one step or more. The stacked outputs are allocated.
   ScanRunner(const OpCall& call, Frame& frame)
       : call_(call),
-        parts_(call.attributes),
+        parts_(AttributesOf<ScanAttributes>(call)),
         frame_(frame),
         carry_(parts_.num_carried) {
     for (size_t i = 0; i < parts_.num_captures; ++i) AddCapture(i);
@@ -83,7 +83,7 @@ class ScanRunner {
   void AddCarry(size_t i) {
     const size_t input = CarryInput(i);
     // The carries move one by one, so none may come from an input.
-    const Graph& body = parts_.body.graph();
+    const Graph& body = parts_.body->graph();
     if (frame_.is_pinned_input(input) && frame_.is_pinned_output(i) &&
         std::ranges::count(body.inputs, body.outputs[i]) == 0) {
       frame_.SetInput(input, call_.input(input));
@@ -119,7 +119,7 @@ class ScanRunner {
   }
 
   const OpCall& call_;
-  const ScanParts parts_;
+  const ScanAttributes parts_;
   Frame& frame_;
   Transfers xs_;
   Transfers ys_;
@@ -135,7 +135,7 @@ class ScanRunner {
 }  // namespace
 
 void RunCompiledScan(const Program& body, const OpCall& call) {
-  const ScanParts parts(call.attributes);
+  const auto parts = AttributesOf<ScanAttributes>(call);
   const int64_t length = call.inputs.back()->shape()[0];
   for (size_t i = parts.num_carried; i < call.outputs.size(); ++i) {
     call.outputs[i] =

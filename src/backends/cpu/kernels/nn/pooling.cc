@@ -9,7 +9,6 @@
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/backends/cpu/simd/nn/pooling_kernels.h"
-#include "src/core/schema.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -73,7 +72,7 @@ void PoolKernel(const OpCall& call) {
   const Tensor& out = AllocateOutput(call);
   if (out.size() == 0 || call.input(0).size() == 0) return FillWithZeros(out);
   const PoolOp op = PoolOpOf(call.op);
-  const bool writes_image = op == kPoolPut || op == kPoolSpread;
+  const bool writes_image = op == kPoolPut || op == kPoolDistribute;
   const Tensor in = Dense(call.op.name, call.input(0));
   const Tensor& image = writes_image ? out : in;
   const Tensor& pooled = writes_image ? in : out;
@@ -139,11 +138,10 @@ void PoolKernel(const OpCall& call) {
   // One thread adds all that goes into an image.
   const int64_t unit = accumulate ? rows.pooled : 1;
   const int64_t units = all_rows / unit;
-  ParallelFor(units, kGrain / (image.size() / units + 1) + 1,
-              [&](int64_t begin, int64_t end) {
-                for (int64_t row = begin * unit; row < end * unit; ++row)
-                  run_row(row);
-              });
+  const int64_t grain = kGrain / (image.size() / units + 1) + 1;
+  ParallelFor(units, grain, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin * unit; row < end * unit; ++row) run_row(row);
+  });
 }
 
 }  // namespace

@@ -1,13 +1,17 @@
-// Convolution and pooling, as plain loops over the windows and their places.
+// The ops of neural networks. Convolution and pooling are plain loops over the
+// windows and their places.
 
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "src/backends/c99/emit.h"
 #include "src/backends/c99/syntax.h"
-#include "src/core/schema.h"
+#include "src/graph/tracer.h"
+#include "src/ops/nn/attention.h"
 #include "src/ops/nn/convolution.h"
+#include "src/ops/nn/optimizer.h"
 #include "src/ops/nn/pooling.h"
 
 namespace tapeflow::internal::c99 {
@@ -93,7 +97,7 @@ Views EmitPooling(const Site& site) {
   const auto settings = AttributesOf<PoolSettings>(site.node);
   const View result = site.ZeroedOutput();
   if (site.inputs[0].size() == 0) return {result};
-  const bool writes_image = op == kPoolPut || op == kPoolSpread;
+  const bool writes_image = op == kPoolPut || op == kPoolDistribute;
   const View& image = writes_image ? result : site.inputs[0];
   const View& pooled = writes_image ? site.inputs[0] : result;
   const Windows windows = {SpatialOf(image), settings.window, settings.strides,
@@ -140,9 +144,39 @@ Views EmitPooling(const Site& site) {
   return {result};
 }
 
+// Attention and its gradient, as the ordinary ops that they stand for.
+Views EmitUnfused(const Site& site) {
+  std::vector<Graph::Value> inputs;
+  for (const View& input : site.inputs)
+    inputs.push_back({{input.dtype, Shape(input.shape)}});
+  const auto unfused = [&](absl::Span<const Tensor> x) {
+    std::vector<Tensor> outputs(site.types.size());
+    site.node.op->run({*site.node.op, Borrow(x), site.node.attributes,
+                       absl::MakeSpan(outputs)});
+    return outputs;
+  };
+  return EmitBody(site.out, TraceGraph(inputs, unfused), site.inputs);
+}
+
+// The check that an optimizer makes before its step.
+Views EmitCountFiniteStep(const Site& site) {
+  for (const View& x : absl::MakeSpan(site.inputs).subspan(1)) {
+    site.out.ForEach(x.shape, [&](const Index& at) {
+      site.out.ReturnIf(absl::StrCat("!isfinite((double)", x.At(at), ")"),
+                        "not_finite");
+    });
+  }
+  const View next = site.AllocateOutput();
+  site.out.Map(next, {site.inputs[0]},
+               [](const Writer::Expressions& x) { return x[0] + " + 1"; });
+  return {next};
+}
+
 }  // namespace
 
-void AddWindowEmitters(Emitters& emitters) {
+void AddNetworkEmitters(Emitters& emitters) {
+  emitters[&kAttention] = emitters[&kAttentionGradient] = EmitUnfused;
+  emitters[&kCountFiniteStep] = EmitCountFiniteStep;
   for (const OpDef& op : kConvolutionOps) emitters[&op] = EmitConvolution;
   for (const OpDef& op : kPoolingOps) emitters[&op] = EmitPooling;
 }
