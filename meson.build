@@ -63,12 +63,22 @@ library_args = cpp.get_supported_arguments(
   '-fno-gnu-unique',
 )
 
-# These passes of GCC's -O3 copy functions and loops, and make none of ours faster.
-no_cloning_args = []
+# These passes take a sixth of GCC's time at -O3, and make the library no faster.
+# The parameter trades memory for time: no garbage is collected below 512 MiB.
+quick_gcc_args = []
 if cpp.get_id() == 'gcc'
-  no_cloning_args = ['-fno-ipa-cp-clone', '-fno-split-loops', '-fno-split-paths']
+  quick_gcc_args = cpp.get_supported_arguments(
+    '-fno-ipa-cp-clone',
+    '-fno-ipa-modref',
+    '-fno-rerun-cse-after-loop',
+    '-fno-split-loops',
+    '-fno-split-paths',
+    '-fno-tree-partial-pre',
+    '-fno-tree-vrp',
+    '--param=ggc-min-heapsize=524288',
+  )
 endif
-library_args += no_cloning_args
+library_args += quick_gcc_args
 
 # Most of a file's compile time goes on its headers, so many files are compiled
 # as one unit. Left on auto, that is so except in an unoptimised build of this

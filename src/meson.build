@@ -261,33 +261,30 @@ endif
 # not use them, so nothing in the others may refer to them. The flattened
 # functions of 'runtime' would swallow the core if it were in the same unit.
 unit_prefixes = {
-  'core': ['core/', 'ops/math/', 'gradients/math/'],
+  'core': ['core/', 'graph/', 'ops/math/', 'gradients/math/'],
   'runtime': ['tape/', 'backends/cpu/'],
-  'linalg': ['backends/cpu/kernels/linalg/'],
-  'graphs': ['graph/', 'compiler/'],
   'training': ['nn/', 'optim/', 'solve/', 'bridge/'],
   'files': ['io/', 'backends/c99/'],
   'http': ['io/file_systems/http_'],
   'services': ['c/', 'device/context.cc', 'distributed/remote/'],
 }
 
-# The units that are compiled with -O1, whatever the rest are.
-o1_units = []
-o1_args = []
+# The units that are compiled with -O1, whatever the rest are, and their flags.
+o1_units = {}
 if get_option('b_sanitize').contains('address') and get_option('optimization') == '0'
   # Every op passes through these. Unoptimised under AddressSanitizer, they
   # would cost the tests more time than optimising them takes.
-  o1_units = ['core', 'runtime', 'ops']
-  o1_args = sanitized_args
+  o1_units = {'core': sanitized_args, 'runtime': sanitized_args, 'ops': sanitized_args}
 elif get_option('optimization') == '3' and cpp.get_id() == 'gcc'
-  # These mostly call other code, so -O3 would only double GCC's work on them.
-  o1_units = ['ops', 'training', 'files', 'http', 'services']
-  # Their few long loops are still vectorised, and the slowest passes are left out.
-  o1_args = ['-fstrict-aliasing', '-ftree-loop-vectorize', '-foptimize-sibling-calls']
-  o1_args += ['-fno-ipa-modref', '-fno-thread-jumps', '-fno-tree-dominator-opts', '-fno-tree-pta']
+  # These mostly call other code, and -O3 would double GCC's work on them. Their
+  # few long loops are still vectorised. What waits for I/O is inlined less.
+  glue = ['-fstrict-aliasing', '-ftree-loop-vectorize', '-foptimize-sibling-calls']
+  glue += ['-fno-thread-jumps', '-fno-tree-dominator-opts', '-fno-tree-pta']
+  io = glue + ['-fno-inline-functions-called-once', '--param=max-inline-insns-single=15']
+  o1_units = {'ops': glue, 'training': glue, 'files': io, 'http': io, 'services': io}
 endif
 
-o1_sources = []
+o1_objects = []
 if group_sources
   units = {}
   foreach file : library_sources
@@ -310,26 +307,21 @@ if group_sources
       output: name + '_unit.cc',
       configuration: {'INCLUDES': lines},
     )
-    if name in o1_units
-      o1_sources += source
-    else
+    if name not in o1_units
       library_sources += source
+      continue
     endif
+    o1_objects += static_library(
+      name + '_unit',
+      source,
+      cpp_args: library_args + o1_units[name],
+      include_directories: include_dirs,
+      dependencies: library_deps,
+      override_options: ['optimization=1'],
+      pic: true,
+      build_by_default: false,
+    ).extract_all_objects(recursive: false)
   endforeach
-endif
-
-o1_objects = []
-if o1_sources.length() > 0
-  o1_objects = static_library(
-    'o1',
-    o1_sources,
-    cpp_args: library_args + o1_args,
-    include_directories: include_dirs,
-    dependencies: library_deps,
-    override_options: ['optimization=1'],
-    pic: true,
-    build_by_default: false,
-  ).extract_all_objects(recursive: false)
 endif
 
 # gRPC's flags reach this one file, so the option recompiles nothing else.

@@ -19,7 +19,7 @@ constexpr double kBatchGrain = 1 << 17;
 // What allocating a matrix's temporaries costs, in the same unit.
 constexpr double kMatrixOverhead = 512;
 
-std::span<const double> Elements(const Matrix& a) {
+std::span<const double> ElementsOf(const Matrix& a) {
   return {a.data(), static_cast<size_t>(a.size())};
 }
 
@@ -102,12 +102,12 @@ void ForEachMatrix(const OpCall& call, MatrixFunction function) {
 }
 
 bool IsFinite(const Matrix& a) {
-  return std::ranges::all_of(Elements(a),
+  return std::ranges::all_of(ElementsOf(a),
                              [](double x) { return std::isfinite(x); });
 }
 
 bool IsZero(const Matrix& a) {
-  return std::ranges::all_of(Elements(a), [](double x) { return x == 0; });
+  return std::ranges::all_of(ElementsOf(a), [](double x) { return x == 0; });
 }
 
 bool HasZeroDirection(const MatrixCall& element) {
@@ -129,7 +129,7 @@ Matrix Scaled(Matrix a, int exponent) {
 
 int ExponentOf(const Matrix& a) {
   double largest = 0;
-  for (const double x : Elements(a)) largest = std::max(largest, std::abs(x));
+  for (const double x : ElementsOf(a)) largest = std::max(largest, std::abs(x));
   int exponent = 0;
   std::frexp(largest, &exponent);
   return exponent;
