@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tests/support/catch.h"
+#include "tests/support/sweep.h"
 
 namespace tapeflow::tensor_solvers_test {
 namespace {
@@ -163,7 +164,7 @@ TEST_CASE("L-BFGS does not take the noise of dropout for rounding") {
   const auto loss = [](const Tensor& x) {
     return Sum(Square(Dropout(x, 0.5) - 3));
   };
-  for (int seed = 0; seed < 100; ++seed) {
+  for (int seed = 0; seed < testing::Sweep::SampleSize(100); ++seed) {
     INFO("seed " << seed);
     SetSeed(seed);
     CHECK(optim::Lbfgs(loss, Ones({8})).stop != optim::Stop::kPrecision);

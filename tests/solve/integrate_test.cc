@@ -5,6 +5,7 @@
 
 #include "tapeflow/tapeflow.h"
 #include "tests/support/callable.h"
+#include "tests/support/sweep.h"
 #include "tests/support/tensor_testing.h"
 
 namespace tapeflow::integrate_test {
@@ -13,6 +14,7 @@ namespace {
 using testing::ErrorSays;
 using testing::HasValues;
 using testing::IsCloseTo;
+using testing::Sweep;
 using testing::Vec;
 
 using Field = Tensor (*)(const Tensor&, const Tensor&, const Tensor&);
@@ -53,6 +55,8 @@ TEST_CASE("Integrate has two derivatives by the state, parameters and times") {
     const Function slopes = Slopes(Numerically, first);
     const Function exact = Slopes(Exactly, first);
     CHECK_THAT(slopes(x), IsCloseTo(exact(x), 1e-6, 1e-7));
+    // The first case takes many times as long as the others.
+    if (x.size() > 4 && !Sweep::IsWhole()) continue;
     for (const JacobianMode second : kModes) {
       CHECK_THAT(Slopes(slopes, second)(x),
                  IsCloseTo(Slopes(exact, second)(x), 1e-6, 1e-6));
@@ -65,6 +69,7 @@ TEST_CASE("Integrate has four derivatives by a time, and refuses a fifth") {
     return At(Integrate(&Decay, Scalar(1.0), t * Vec({0, 1}), Scalar(2.0)), 1);
   };
   const JacobianMode mode = GENERATE(kModes[0], kModes[1]);
+  if (mode == JacobianMode::kForward && !Sweep::IsWhole()) return;
   for (int order = 1; order <= 4; ++order) f = Slopes(f, mode);
   CHECK_THAT(f(Scalar(0.5)), HasValues({16 * std::exp(-1)}, 1e-6));
   CHECK_THROWS_MATCHES(Slopes(f, mode)(Scalar(0.5)), Error,
@@ -138,6 +143,7 @@ TEST_CASE("Integrate differentiates only by what is asked for") {
 
 TEST_CASE("Integrate on tensors is right for tiny states, pulses and jumps") {
   const DType dtype = GENERATE(DType::kFloat32, DType::kFloat64);
+  if (dtype == DType::kFloat32 && !Sweep::IsWhole()) return;
   const double tolerance = dtype == DType::kFloat32 ? 2e-3 : 1e-6;
   const auto check = [&](Field f, double start, double p, double value,
                          double slope) {
