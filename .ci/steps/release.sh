@@ -84,6 +84,7 @@ python_drives_c_api() {
 step_release() {
   check '-Werror build, GCC, static' dev_static build
   check_test_cases 'tests, GCC, static' dev_static test
+  check_test_cases 'all ops exported to C, with gradients' dev_static test '[export-all]'
   check_test_cases 'HTTP, against nginx' http_against_nginx
   check 'kernels on Nehalem' kernels_on Nehalem
   check 'kernels on Haswell' kernels_on Haswell

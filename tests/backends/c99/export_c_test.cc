@@ -96,7 +96,7 @@ TEST_CASE("Exported C agrees with eager on the op table", "[export]") {
   program.Check();
 }
 
-// Too slow for every run; ask for it by its tag.
+// It compiles a million lines of C, so it runs only by its tag, as in CI.
 TEST_CASE("Exported C agrees on all of the table, with gradients",
           "[.][export-all]") {
   CProgram program;
