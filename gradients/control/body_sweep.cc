@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
-#include <string_view>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -17,6 +16,8 @@
 #include "src/tape/tape_level.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/reduction.h"
+#include "tapeflow/ops/shape.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -72,18 +73,22 @@ enum class LowerBound : uint8_t { kNone, kZero, kPositive };
 
 LowerBound BoundOf(const Graph::Node& node,
                    const std::vector<LowerBound>& bounds) {
-  const std::string_view op = node.op->name;
+  const auto is = [&](const auto&... ops) {
+    return ((node.op == &ops) || ...);
+  };
   if (node.inputs.empty()) return LowerBound::kNone;
   const LowerBound a = bounds[node.inputs.front()];
   const LowerBound b = bounds[node.inputs.back()];
-  if (op == "Square" || op == "Abs" || op == "Exp" ||
-      (op == "Mul" && node.inputs[0] == node.inputs[1]))
+  if (is(DefOf<formula::Square>(), DefOf<formula::Abs>(),
+         DefOf<formula::Exp>()) ||
+      (is(DefOf<formula::Mul>()) && node.inputs[0] == node.inputs[1]))
     return LowerBound::kZero;
-  if (op == "Maximum") return std::max(a, b);
-  if (op == "Add" && std::min(a, b) != LowerBound::kNone) return std::max(a, b);
-  if (op == "Reshape" || op == "BroadcastTo") return a;
+  if (is(DefOf<formula::Maximum>())) return std::max(a, b);
+  if (is(DefOf<formula::Add>()) && std::min(a, b) != LowerBound::kNone)
+    return std::max(a, b);
+  if (is(kReshape, kBroadcastTo)) return a;
   // A sum may be empty, and a product or a quotient may underflow.
-  if (op == "Sum" || op == "Mul" || op == "Div")
+  if (is(kSum, DefOf<formula::Mul>(), DefOf<formula::Div>()))
     return std::min({a, b, LowerBound::kZero});
   return LowerBound::kNone;
 }
