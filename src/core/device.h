@@ -57,8 +57,8 @@ class AbstractDevice : public std::enable_shared_from_this<AbstractDevice> {
   const std::string& name() const { return name_; }
   const std::shared_ptr<PlacementPolicy>& policy() const { return policy_; }
 
-  // For these three, each input is on this device or on the host, except that a
-  // variable is always on this device. The results are on this device.
+  // For the next three, each input is on this device or on the host, except
+  // that a variable is always on this device. The results are on this device.
   virtual void Execute(const OpCall& call) = 0;
   virtual void Run(const SharedFunction& function, Inputs inputs,
                    absl::Span<Tensor> outputs) = 0;
@@ -82,7 +82,8 @@ class AbstractDevice : public std::enable_shared_from_this<AbstractDevice> {
   // tensors. CopyIn then repeats its tensor, and CopyOut throws unless the
   // components agree.
   virtual int num_components() const { return 0; }
-  // The components may be anywhere. By default both throw.
+  // Pack takes components that may be anywhere. By default Pack and Unpack
+  // throw.
   virtual Tensor Pack(Inputs components);
   virtual std::vector<Tensor> Unpack(const Tensor& on_device);
 

@@ -17,7 +17,7 @@ struct Origin {
 };
 using SharedOrigin = std::shared_ptr<const Origin>;
 
-// That of the innermost ScopedOrigin, or else this thread's stack.
+// The origin of the innermost ScopedOrigin, or else this thread's stack.
 SharedOrigin CurrentOrigin();
 // The origin of the ops that differentiate a call of `op` made here.
 SharedOrigin DerivativeOrigin(const char* op);

@@ -17,7 +17,8 @@ void PrintUnread(const Error& error) {
   std::fprintf(stderr, "tapeflow: %s%s\n", kUnreadPrefix, error.what());
 }
 
-// Each is noted with its process, since a child need not repeat its parent's.
+// The errors that nobody has read. Each is noted with its process, so that a
+// forked child does not report its parent's.
 class UnreadErrors {
  public:
   static UnreadErrors& Get() {
@@ -48,8 +49,8 @@ class UnreadErrors {
   std::map<const Error*, int> fork_depths_;
 };
 
-// For devices that exit does not destroy. It runs after the destructors of
-// statics, when a handler of warnings may no longer work.
+// Reports the errors of devices that exit does not destroy. It runs after the
+// destructors of statics, when a handler of warnings may no longer work.
 [[gnu::destructor]] void PrintUnreadAtExit() { UnreadErrors::Get().PrintAll(); }
 
 }  // namespace

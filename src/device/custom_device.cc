@@ -28,7 +28,7 @@ class CustomHandle final : public PlacedHandle {
                bool is_variable = false)
       : PlacedHandle(device, held->type, is_variable), value(std::move(held)) {}
 
-  // Only a variable's changes, under its device's lock.
+  // It changes only if this is a variable, and then under the device's lock.
   mutable SharedCustomTensor value;
 };
 
@@ -36,7 +36,7 @@ const SharedCustomTensor& CustomValueOf(const Tensor& tensor) {
   return As<CustomHandle>(tensor).value;
 }
 
-// Equal, where both sizes are known.
+// Whether the types are equal, but for sizes that either leaves unknown.
 bool TypesAgree(const TensorType& a, const TensorType& b) {
   return a.dtype == b.dtype && MayEqual(a.shape, b.shape);
 }
@@ -76,7 +76,7 @@ class HookedDevice final : public AbstractDevice {
       call.outputs[i] = Wrap(std::move(results[i]));
   }
 
-  // Op by op, so that the hook sees each.
+  // Runs the function op by op, so that the hook sees each op.
   void Run(const SharedFunction& function, Inputs inputs,
            absl::Span<Tensor> outputs) override {
     const OutsideTransforms outside;
@@ -167,7 +167,7 @@ class HookedDevice final : public AbstractDevice {
     return IsPlaced(tensor) ? tensor : CopyIn(tensor);
   }
 
-  // Op by op, since the hook could not pass the variables on.
+  // Runs the bodies op by op, since the hook could not pass their variables on.
   void ExecuteBodies(const OpCall& call) {
     {
       const DeviceScope scope{Device(shared_from_this())};

@@ -55,7 +55,8 @@ class Executor::Queue : public std::enable_shared_from_this<Queue> {
              "tensor to the op as an input");
   }
 
-  // Both give the error, if any, so that it is dropped without the lock.
+  // The next two return the error, if any, so that the caller drops it after
+  // the lock is released.
   SharedAsyncError Wait() {
     Lock lock = Enter();
     WaitFor(lock, last_ticket);
@@ -69,7 +70,8 @@ class Executor::Queue : public std::enable_shared_from_this<Queue> {
   }
 
   void Stop() {
-    // In a child, the missing thread's share keeps the queue for ever.
+    // A forked child has no such thread to join. That thread's reference keeps
+    // the queue alive for ever.
     if (process_.is_inherited() || !thread_.joinable()) return;
     Lock lock(mutex_);
     stopping_ = true;

@@ -17,7 +17,8 @@ namespace tapeflow::internal {
 
 // One result of a task. It does not hold the task, so no chain of them forms.
 struct FutureTensor {
-  // The value, or the error thrown. Only for once the task has finished.
+  // Gives the value or throws the error. Call it only once the task has
+  // finished.
   const Tensor& Get() const {
     if (error != nullptr) error->Throw();
     return value;

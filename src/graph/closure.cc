@@ -106,8 +106,9 @@ std::vector<bool> FindLifted(const Graph& graph) {
   return lifted;
 }
 
-// A loop that checkpoints each step traces the same graph each time, and the
-// copies could outweigh the tensors that it saves.
+// Reuses a recent body if it has the same graph. A loop that checkpoints each
+// step traces one graph many times, and the copies could outweigh the tensors
+// that it saves.
 std::shared_ptr<const Subgraph> SharedBody(Graph graph) {
   static thread_local std::array<std::weak_ptr<const Subgraph>, 4> recent;
   for (const auto& weak : recent) {

@@ -26,7 +26,7 @@ class Closure {
           absl::Span<const TensorType> arguments,
           bool first_is_condition = false);
 
-  // From (captures..., arguments...) to the results.
+  // Function i as a graph from (captures..., arguments...) to its results.
   const std::shared_ptr<const Subgraph>& body(size_t i) const {
     return bodies_[i];
   }

@@ -17,8 +17,8 @@
 namespace tapeflow::internal {
 namespace {
 
-// Numbers go by their bits, which tell 0 from -0 and find a NaN equal to
-// itself.
+// Numbers are compared by their bits, which tell 0 from -0 and find a NaN equal
+// to itself.
 bool AreSameAttribute(const Attribute& a, const Attribute& b) {
   const auto* x = std::get_if<double>(&a);
   const auto* y = std::get_if<double>(&b);
@@ -26,8 +26,9 @@ bool AreSameAttribute(const Attribute& a, const Attribute& b) {
   return std::bit_cast<uint64_t>(*x) == std::bit_cast<uint64_t>(*y);
 }
 
-// Of host tensors of one type. A broadcast may stand for more elements than
-// memory holds, so an axis along which both repeat is cut to its first element.
+// Compares two host tensors of one type. A broadcast may stand for more
+// elements than memory holds, so an axis along which both repeat is cut to its
+// first element.
 bool HaveSameElements(const Tensor& a, const Tensor& b) {
   const Dims a_strides = cpu::StridesOf(a);
   const Dims b_strides = cpu::StridesOf(b);
@@ -50,7 +51,7 @@ bool AreSameCapture(const Graph::Capture& a, const Graph::Capture& b) {
          AreSameConstant(a.tensor, b.tensor);
 }
 
-// All but the attributes and origins of the nodes.
+// Compares everything but the attributes and origins of the nodes.
 bool HaveSameStructure(const Graph& a, const Graph& b) {
   const auto same_node = [](const Graph::Node& x, const Graph::Node& y) {
     return x.op == y.op && x.inputs == y.inputs && x.outputs == y.outputs &&

@@ -20,7 +20,8 @@ bool AreSameGraph(const Graph& a, const Graph& b);
 
 enum class Likeness : uint8_t {
   kDifferent,
-  // Alike but for C++ functions that ops call, which cannot be compared.
+  // The graphs are alike except for C++ functions that ops call, which cannot
+  // be compared.
   kUnknown,
   kSame,
 };

@@ -102,7 +102,7 @@ class Tracer final : public AmbientLevel {
 
   Graph Finish() {
     for (auto& [handle, tensor] : used_) {
-      // Nothing can come to watch a tensor that nothing else holds.
+      // A tensor that only this trace holds can never be watched or rebound.
       if (!handle->unique()) graph_.used_tensors.push_back(std::move(tensor));
     }
     std::sort(graph_.used_tensors.begin(), graph_.used_tensors.end(),
@@ -111,7 +111,8 @@ class Tracer final : public AmbientLevel {
   }
 
  private:
-  // InferTypes has unknown sizes too, but those come in with the inputs.
+  // An unknown size in an output means that the components differ in shape,
+  // unless it came in with an input, as it does under InferTypes.
   static void CheckNotRagged(const OpCall& call, const TensorType& output) {
     if (HasUnknownSize(output.shape) &&
         std::ranges::none_of(call.inputs, HasUnknownSize, &Tensor::shape))

@@ -122,7 +122,8 @@ void RunProfiled(const OpCall& call, OpRunner run) {
   const Clock::time_point start = Clock::now();
   run(call);
   Record(call, frame, start, Clock::now());
-  // So that the parent's own time leaves out the cost of recording.
+  // The clock is read again, so that the parent's own time leaves out the cost
+  // of recording.
   if (frame.parent != nullptr)
     frame.parent->in_children += Clock::now() - start;
 }

@@ -60,7 +60,7 @@ bool OnlyReadsVariables(const Graph& graph) {
 struct Freshness {
   CaptureWatch watch;
   uint64_t calls = 0;
-  bool is_due = false;  // For a check of the C++ values.
+  bool is_due = false;  // Whether the next call checks the captured C++ values.
 };
 
 class Entry {
@@ -80,11 +80,11 @@ class Entry {
   const SharedExecutable& as_traced() const { return as_traced_; }
   const Graph& graph() const { return graph_; }
   const void* skeleton() const { return skeleton_.get(); }
-  // If not, the graph runs once, and is not worth compiling.
+  // A graph that is not cached runs once, and is not worth compiling.
   bool cached() const { return cached_; }
-  // Under the cache's lock.
+  // Use it only under the cache's lock.
   Freshness& freshness() const { return freshness_; }
-  // True once, for the first run on the engine.
+  // Gives true only once, for the first run on the engine.
   bool TakeFirstRun() const {
     return !has_run_.load(std::memory_order_relaxed) &&
            !has_run_.exchange(true);
@@ -141,7 +141,7 @@ enum class Purpose : uint8_t { kCall, kAheadOfCall, kInspection };
            "in a Variable, or make a new traced function when it changes");
 }
 
-// For ragged tensors, which no one graph can serve.
+// Runs the function eagerly, for ragged tensors, which no one graph can serve.
 std::shared_ptr<const void> RunUntraced(TraceCall& call,
                                         TraceCache::Body body) {
   std::vector<Tensor> arguments;
@@ -312,7 +312,8 @@ class TraceCache::State {
     std::unique_lock lock(mutex_);
     freshness.watch.KeepSharedWith(again->graph());
     lock.unlock();
-    // It must not be counted as an owner, and may run a user's destructors.
+    // The new trace is dropped first, without the lock. It must not be counted
+    // as an owner, and may run a user's destructors.
     again = nullptr;
     lock.lock();
     if (std::exchange(freshness.is_due, false)) freshness.watch.RenewPatience();

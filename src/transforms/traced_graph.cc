@@ -37,8 +37,9 @@ std::vector<Tensor> Checked(const char* who, const Graph& graph,
   return checked;
 }
 
-// There is no function to trace again, and a tape has rebound the caller's
-// tensor. It does see the reads of a variable.
+// A tape that watches a tensor rebinds the caller's copy, but the graph still
+// holds the old handle, and there is no function to trace again. A variable is
+// safe, since the tape sees its reads.
 void CheckNoCaptureIsWatched(const Graph& graph) {
   internal::Level::ForEachOpen([&](const internal::Level& level) {
     if (!level.RebindsSources()) return;

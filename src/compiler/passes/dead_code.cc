@@ -10,8 +10,9 @@
 namespace tapeflow::internal {
 namespace {
 
-// A While with a limit fails if it is cut short. Its gradient, which does not
-// read its results, relies on that.
+// A write must run even if nothing reads it. So must a While with a limit,
+// which fails if it is cut short. Its gradient, which does not read its
+// results, relies on that.
 bool MustRun(const Node& node) {
   return IsWrite(node) || (IsWhile(*node.op) &&
                            AttributesOf<WhileAttributes>(node).is_bounded());

@@ -121,8 +121,8 @@ class Fuser {
                : Role::kHeavy;
   }
 
-  // Such a branch is small and seldom taken, as in the search for singular
-  // points, and must not part the maps before it from those after.
+  // A branch that gives only masks is small and seldom taken, as in the search
+  // for singular points, and must not part the maps before it from those after.
   bool GivesOnlyMasks(const Node& node) const {
     return node.op->control == Control::kBranch &&
            std::ranges::all_of(node.outputs, [&](ValueId output) {

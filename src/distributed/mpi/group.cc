@@ -21,9 +21,10 @@ namespace tapeflow {
 namespace internal {
 namespace {
 
-// Both count the bytes that go to each rank. A tensor below the first shares a
-// bucket, since copying it costs less than messages of its own. The second
-// bounds a bucket and a round, so that what arrives is summed from cache.
+// Both limits count the bytes that go to each rank. A tensor below the first is
+// packed into a bucket with others, since copying it costs less than messages
+// of its own. The second bounds a bucket and a round of messages, so that what
+// arrives is summed while it is in the cache.
 constexpr int64_t kBucketBelow = int64_t{64} << 10;
 constexpr int64_t kRoundBytes = int64_t{1} << 20;
 
@@ -51,8 +52,9 @@ class RankTransfer {
   }
 
  private:
-  // Share `rank` of `whole`, cut between elements of `dtype`.
-  Memory Share(Memory whole, DType dtype, int rank) const {
+  // `whole` is cut, between elements of `dtype`, into a shard for each rank.
+  // This gives that of `rank`.
+  Memory Shard(Memory whole, DType dtype, int rank) const {
     const size_t count = whole.size() / SizeOf(dtype);
     const auto start = [&](int r) {
       return count * r / world_.size() * SizeOf(dtype);
@@ -60,13 +62,13 @@ class RankTransfer {
     return whole.subspan(start(rank), start(rank + 1) - start(rank));
   }
 
-  // Sets `sum` to the sum of this rank's share of every rank's `whole`.
-  void SumShares(Memory whole, DType dtype, Memory sum) const {
+  // Sets `sum` to the sum of this rank's shard of every rank's `whole`.
+  void SumShards(Memory whole, DType dtype, Memory sum) const {
     const int64_t count = std::ssize(sum) / SizeOf(dtype);
     const Tensor inbox = cpu::Allocate(name_, {dtype, {world_.size(), count}});
-    const auto outgoing = [&](int r) { return Share(whole, dtype, r); };
+    const auto outgoing = [&](int r) { return Shard(whole, dtype, r); };
     const auto incoming = [&](int r) {
-      return Share(MemoryOf(inbox), dtype, r);
+      return Shard(MemoryOf(inbox), dtype, r);
     };
     world_.Exchange(outgoing, incoming);
     std::vector<const char*> terms(world_.size());
@@ -75,10 +77,10 @@ class RankTransfer {
     AddInOrder(dtype, terms, count, collective_.mean, sum.data());
   }
 
-  // Fills the other shares of `whole` from the ranks that have them.
-  void GatherShares(Memory whole, DType dtype) const {
-    world_.Exchange([&](int) { return Share(whole, dtype, world_.rank()); },
-                    [&](int r) { return Share(whole, dtype, r); });
+  // Fills the other shards of `whole` from the ranks that have them.
+  void GatherShards(Memory whole, DType dtype) const {
+    world_.Exchange([&](int) { return Shard(whole, dtype, world_.rank()); },
+                    [&](int r) { return Shard(whole, dtype, r); });
   }
 
   Tensor AllReduce(const Tensor& x) const {
@@ -86,9 +88,9 @@ class RankTransfer {
     const size_t round = kRoundBytes * world_.size();
     for (size_t at = 0; at < MemoryOf(x).size(); at += round) {
       const Memory out = MemoryOf(sum).subspan(at, round);
-      SumShares(MemoryOf(x).subspan(at, round), x.dtype(),
-                Share(out, x.dtype(), world_.rank()));
-      GatherShares(out, x.dtype());
+      SumShards(MemoryOf(x).subspan(at, round), x.dtype(),
+                Shard(out, x.dtype(), world_.rank()));
+      GatherShards(out, x.dtype());
     }
     return sum;
   }
@@ -145,8 +147,8 @@ class RankTransfer {
     const Tensor by_rank =
         cpu::Allocate(name_, {x.dtype(), {world_.size(), outer, inner}});
     std::ranges::copy(
-        MemoryOf(x), Share(MemoryOf(by_rank), x.dtype(), world_.rank()).data());
-    GatherShares(MemoryOf(by_rank), x.dtype());
+        MemoryOf(x), Shard(MemoryOf(by_rank), x.dtype(), world_.rank()).data());
+    GatherShards(MemoryOf(by_rank), x.dtype());
     return Reshape(Transpose(by_rank, {1, 0, 2}),
                    ResultTypeOf(collective_, x, world_.size()).shape);
   }
@@ -157,7 +159,7 @@ class RankTransfer {
     const auto [outer, inner] = AroundAxis(sum.shape());
     const Tensor by_rank = cpu::Dense(
         name_, Transpose(Reshape(x, {outer, world_.size(), inner}), {1, 0, 2}));
-    SumShares(MemoryOf(by_rank), x.dtype(), MemoryOf(sum));
+    SumShards(MemoryOf(by_rank), x.dtype(), MemoryOf(sum));
     return sum;
   }
 

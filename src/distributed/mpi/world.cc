@@ -63,7 +63,7 @@ void CheckMayCallMpi(const char* who) {
            "MPI_Init_thread and MPI_THREAD_SERIALIZED");
 }
 
-// Those that any rank of `machine` may run on.
+// The number of cores on which any rank of `machine` may run.
 int CoresOf([[maybe_unused]] MPI_Comm machine) {
 #if defined(__linux__)
   cpu_set_t mask = {};
@@ -93,7 +93,8 @@ MpiWorld::MpiWorld() {
         MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided));
   }
   CheckMayCallMpi("MpiGroup");
-  // A copy, so that the program's own messages never meet ours.
+  // We use a copy of the communicator, so that the program's own messages never
+  // meet ours.
   CheckMpi(MPI_Comm_dup(MPI_COMM_WORLD, &ranks_));
   CheckMpi(MPI_Comm_set_errhandler(ranks_, MPI_ERRORS_RETURN));
   CheckMpi(MPI_Comm_size(ranks_, &size_));

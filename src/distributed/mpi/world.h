@@ -29,7 +29,7 @@ class MpiWorld {
   void Meet(const char* who, const std::string& purpose,
             absl::FunctionRef<void()> transfer);
 
-  // These two are for `transfer`.
+  // Only the `transfer` of Meet may call the next two.
   // For each other rank r, sends `to(r)` and fills `from(r)`.
   void Exchange(absl::FunctionRef<Memory(int)> to,
                 absl::FunctionRef<Memory(int)> from) const;

@@ -43,7 +43,8 @@ class ParallelHandle final : public PlacedHandle {
   Components components_;
 };
 
-// The first error among the components. One that was only cancelled gives way.
+// The first error among the components. A real failure replaces the error of a
+// component that was only cancelled.
 class FirstFailure {
  public:
   void Note(std::exception_ptr error, bool was_cancelled) {
@@ -237,8 +238,9 @@ Device MakeParallelDevice(const std::vector<Device>& devices) {
   return Device(std::make_shared<ParallelDeviceImpl>(devices));
 }
 
-// Each device at the bottom of `like`'s gets the next seed. They are far apart,
-// so that the generators of nearby seeds share no stream.
+// Gives generator states placed like `like`, in which each innermost component
+// has the next seed. The seeds are far apart, so that the generators of nearby
+// seeds share no stream.
 Tensor SeedEachComponent(const Tensor& like, uint64_t& seed) {
   AbstractDevice& device = DeviceOf(like);
   if (device.num_components() == 0)
@@ -268,7 +270,7 @@ Generator ParallelDevice::MakeGenerator(uint64_t seed) const {
   return generator;
 }
 
-// Not an op, so that a trace gets a constant.
+// This is not an op, so that a trace gets a constant.
 Tensor ParallelDevice::PackScalars(absl::Span<const Tensor> scalars) const {
   if (scalars.size() != devices_.size()) {
     internal::Fail("Scalars", "needs a value for each of ", size(),

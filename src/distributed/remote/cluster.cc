@@ -52,7 +52,8 @@ std::vector<ClusterEntry> EntriesOf(const Cluster& cluster) {
   return entries;
 }
 
-// Keeps the devices that it has, so that those in use go on working.
+// The entry keeps the devices that it already has, so that those in use go on
+// working.
 void SetDeviceCount(const ClusterState& state, ClusterEntry& entry,
                     size_t count) {
   while (entry.devices.size() > count) entry.devices.pop_back();

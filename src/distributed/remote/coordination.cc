@@ -58,7 +58,7 @@ void Coordination::Set(std::string_view key, std::string_view value) {
     FailWith(ErrorCode::kResourceExhausted, "Set", "'", key,
              "' would take the store past ", kMaxStoreBytes, " bytes");
   }
-  // A swap, since an assignment may keep the room of a longer value.
+  // It swaps, since an assignment may keep the capacity of a longer value.
   std::string(value).swap(store_[std::string(key)]);
   store_bytes_ = bytes;
   changed_.notify_all();

@@ -46,7 +46,7 @@ class Coordination {
     Names members;
     Names waiting = {};
     bool passed = false;
-    std::string lost = {};  // A member, if any.
+    std::string lost = {};  // A member that was lost, if any.
   };
 
   // Gives whether `holds` came true in time and before any cancellation.
@@ -58,7 +58,7 @@ class Coordination {
   std::map<std::string, int, std::less<>> joined_;
   std::map<std::string, std::string, std::less<>> store_;
   int64_t store_bytes_ = 0;
-  // Only those at which someone waits.
+  // The current round of each barrier at which someone waits.
   std::map<std::string, std::shared_ptr<Round>, std::less<>> rounds_;
 };
 

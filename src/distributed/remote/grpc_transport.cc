@@ -238,12 +238,14 @@ class GrpcListener final : public Listener {
     builder.RegisterService(&service_);
     builder.SetMaxReceiveMessageSize(
         static_cast<int>(options.max_message_bytes));
-    // Or a second worker on the port would silently take half of the clients.
+    // Without this, a second worker on the port would silently take half of the
+    // clients.
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     // A compressed message may unpack to any size.
     for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP})
       builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
-    // With gRPC's two, most requests would start a thread and end it.
+    // With gRPC's default of two pollers, most requests would start a thread
+    // and end it.
     builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, kMaxPollers);
     constexpr size_t kLeastBufferBytes = size_t{64} << 20;
     builder.SetResourceQuota(

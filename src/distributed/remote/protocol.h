@@ -24,7 +24,8 @@ using SessionId = std::array<uint32_t, 4>;
 using Id = uint64_t;
 inline constexpr Id kNoId = 0;
 
-// Each names the fields of Request that it reads, and what it answers.
+// The comment on each verb names the fields of Request that it reads, and what
+// it answers.
 enum class Verb : uint8_t {
   kPing = 0,
   kOpen = 1,  // name, of a member or empty -> Welcome
@@ -49,7 +50,7 @@ struct Argument {
   std::string_view value = {};
 };
 
-// It borrows its text.
+// A request does not own its strings, which must outlive it.
 struct Request {
   Verb verb = Verb::kPing;
   SessionId session = {};

@@ -189,7 +189,8 @@ class RemoteDevice final : public AbstractDevice {
       request.arguments.push_back(
           {.value = sent_along.emplace_back(EncodeTensor(*input))});
     }
-    // Made first, so that they are released even if no reply comes.
+    // The results are made first, so that they are released even if no reply
+    // comes.
     std::vector<Tensor> results;
     results.reserve(types.size());
     for (const TensorType& type : types) {
@@ -201,7 +202,8 @@ class RemoteDevice final : public AbstractDevice {
     std::ranges::move(results, outputs.begin());
   }
 
-  // Before it is written out, since a broadcast may be far larger than memory.
+  // Checks the size before the tensor is encoded, since a broadcast may be far
+  // larger than memory.
   static void CheckFits(const Session& session, const Tensor& on_host) {
     const int64_t limit = session.welcome().max_message_bytes;
     if (std::cmp_less(on_host.size() * SizeOf(on_host.dtype()), limit)) return;

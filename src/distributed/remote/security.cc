@@ -89,7 +89,7 @@ Address CheckedListeningAddress(const WorkerOptions& options) {
 
 bool TokenMatches(std::string_view expected, std::string_view given) {
   if (expected.empty()) return false;
-  // Volatile, so that the compiler cannot stop at the first difference.
+  // It is volatile, so that the compiler cannot stop at the first difference.
   volatile size_t difference = expected.size() ^ given.size();
   for (size_t i = 0; i < given.size(); ++i) {
     difference = difference | static_cast<unsigned char>(

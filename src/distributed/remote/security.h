@@ -28,7 +28,7 @@ Address CheckedTarget(const char* who, std::string_view text,
                       const ClientOptions& options);
 Address CheckedListeningAddress(const WorkerOptions& options);
 
-// Its time depends on nothing but the length of `given`.
+// The time that it takes depends on nothing but the length of `given`.
 bool TokenMatches(std::string_view expected, std::string_view given);
 
 // The text of a local file, which must not be empty.

@@ -34,7 +34,8 @@ struct Service::Client {
   bool ended = false;
 };
 
-// Shows a request to the watcher for as long as it lives.
+// Lists a request, for as long as this lives, among those that Watch may
+// cancel.
 class Service::Running {
  public:
   Running(Service& service, const Client& client, const Abandoned& abandoned)
@@ -225,7 +226,8 @@ std::shared_ptr<Service::Client> Service::End(SessionId session) {
 
 void Service::Watch() {
   for (;;) {
-    // Before the lock, so that their tensors are freed after it.
+    // This is declared before the lock, so that the tensors of these clients
+    // are freed after the lock is released.
     std::vector<std::shared_ptr<Client>> ended;
     std::unique_lock lock(mutex_);
     if (stop_.wait_for(lock, kPollPeriod, [&] { return stopping_; })) return;

@@ -42,9 +42,10 @@ class Service {
   std::string Answer(const Request& request, const Abandoned& abandoned);
   std::string AnswerFor(Client& client, const Request& request);
   std::string Open(std::string_view member);
-  // Renews its lease.
+  // Finds a session's client, and renews its lease.
   std::shared_ptr<Client> Find(const SessionId& session);
-  // With the mutex held. Whoever drops the result last frees its tensors.
+  // Call it with the mutex held. Whoever drops the result last frees its
+  // tensors.
   std::shared_ptr<Client> End(SessionId session);
   // Cancels abandoned requests, and ends the sessions of silent clients.
   void Watch();

@@ -6,7 +6,7 @@
 namespace tapeflow::internal::remote {
 namespace {
 
-// So that they fit in the smallest message that a worker may allow.
+// This many releases fit in the smallest message that a worker may allow.
 constexpr size_t kReleasesPerRequest = 4096;
 constexpr std::chrono::milliseconds kKeeperPeriod{25};
 constexpr double kHeartbeatsPerLease = 4;
@@ -83,7 +83,7 @@ std::string Session::Ask(Request request, std::optional<double> seconds) {
     lost_ = true;
     throw;
   } catch (...) {
-    // They may not have arrived, and a second release does no harm.
+    // The releases may not have arrived, and a second release does no harm.
     for (const Id id : request.released) Release(id);
     throw;
   }
@@ -130,7 +130,7 @@ void Session::KeepAlive() {
   try {
     Ask({.verb = Verb::kClose}, kSecondsToClose);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    // The end of the lease does the same.
+    // The worker frees everything anyway when the lease ends.
   }
 }
 

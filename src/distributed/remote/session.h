@@ -1,4 +1,4 @@
-// A client's side of its stay on one run of a worker.
+// The client's side of a session. A session ends if its worker restarts.
 
 #ifndef TAPEFLOW_SRC_DISTRIBUTED_REMOTE_SESSION_H_
 #define TAPEFLOW_SRC_DISTRIBUTED_REMOTE_SESSION_H_
@@ -21,7 +21,7 @@ namespace tapeflow::internal::remote {
 
 // The way to a worker. Each error that comes by it starts with the label.
 struct Link {
-  // Gives the answer.
+  // Sends a request and gives its answer.
   std::string Ask(std::string_view request, Clock::time_point deadline) const;
   // Asks again for as long as the worker cannot be reached.
   std::string AskPatiently(const Request& request, double seconds) const;
@@ -57,7 +57,7 @@ class Session {
   std::string Ask(Request request, std::optional<double> seconds = {});
 
   Id NewId() { return ++last_id_; }
-  // Returns at once.
+  // Queues the release for a later request, and returns at once.
   void Release(Id id);
 
   // A function on the worker, which is released when its owner has gone.

@@ -40,7 +40,8 @@ std::shared_ptr<Session> Task::LiveSession() {
   std::shared_ptr<Session> known = session();
   known->CheckProcess();
   if (!known->lost()) return known;
-  // Opened without the lock, so that each thread waits by its own deadline.
+  // The session is opened without the lock, so that each thread waits by its
+  // own deadline.
   const auto fresh = MakeProcessLocal<Session>(known->link(), member_);
   const std::lock_guard lock(mutex_);
   if (session_ == known) session_ = fresh;

@@ -34,9 +34,9 @@ class Task {
     }
   }
 
-  // It may be lost.
+  // The latest session, which may have been lost.
   std::shared_ptr<Session> session() const;
-  // Closes the session before it.
+  // Switches to `session`, and closes the one before it.
   void MoveTo(std::shared_ptr<Session> session);
 
   // Whether the worker answers within `seconds`.

@@ -31,11 +31,11 @@ std::shared_ptr<Channel> Connect(const char* who, const Address& address,
 // Whether a request's deadline has passed or its caller has gone. Another
 // thread may ask, for as long as the request is being handled.
 using Abandoned = std::function<bool()>;
-// Never throws.
+// Gives the reply to a request, and never throws.
 using Handler =
     std::function<std::string(std::string_view request, const Abandoned&)>;
 
-// Its end abandons the running requests, and waits for them.
+// Its destructor abandons the running requests, and waits for them.
 class Listener {
  public:
   virtual ~Listener() = default;

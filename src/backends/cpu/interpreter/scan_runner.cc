@@ -33,7 +33,8 @@ struct Transfer {
 
 class ScanRunner {
  public:
-  // For one step or more. The stacked outputs are allocated.
+  // The scan must have one step or more, and its stacked outputs must be
+  // allocated.
   ScanRunner(const OpCall& call, Frame& frame)
       : call_(call),
         parts_(AttributesOf<ScanAttributes>(call)),
@@ -124,7 +125,7 @@ class ScanRunner {
   Transfers xs_;
   Transfers ys_;
   Transfers carries_;
-  // What goes as a tensor instead.
+  // The positions of the values that are passed as tensors, and not as bytes.
   Positions other_captures_;
   Positions other_carries_;
   Positions other_xs_;

@@ -23,9 +23,9 @@ class StridedReader {
     loop_.Simplify();
   }
 
-  // Elements [index, index + count), where they lie if they are a whole tile in
-  // order, and otherwise copied to `buffer`. `index` never goes back to an
-  // earlier row.
+  // Gives elements [index, index + count). They stay where they are if they are
+  // a whole tile in order, and are otherwise copied to `buffer`. `index` never
+  // goes back to an earlier row.
   const char* Read(int64_t index, int64_t count, bool is_whole, char* buffer) {
     // Tiles mostly come in order, which saves a division.
     if (index - row_start_ >= loop_.columns()) {

@@ -22,9 +22,10 @@ namespace {
 using cpu::IndexOf;
 using Stream = TileProgram::Stream;
 
-// Elements times ops, below which a thread is not worth waking.
+// A thread is not worth waking for less work than this, in elements times ops.
 constexpr int64_t kWorkPerThread = int64_t{1} << 17;
-// Instructions jump to each other, but a build that does not optimise calls.
+// Each instruction jumps to the next. In a build that does not optimise those
+// jumps are calls, so this many bounds the depth of the stack.
 constexpr int64_t kMaxSegment = 1024;
 // The inputs of a smaller region are mostly in the cache already.
 constexpr int64_t kMinPrefetched = 16384;
@@ -350,7 +351,8 @@ class CodeGenerator {
     segment_.loop = LoopOf(node, index_);
     for (const ValueId input : node.inputs)
       segment_.operands.push_back(slots_[input]);
-    // Before its operands are freed, since it may be wider than they are.
+    // The result is placed before the operands are freed, since it may be wider
+    // than they are.
     segment_.result = Place(node.outputs[0]);
     for (const ValueId input : node.inputs) Use(input);
     EndSegment();

@@ -28,8 +28,8 @@ void CopyRow(int64_t n, const T* in, int64_t in_step, T* out,
   }
 }
 
-// As bytes: a compiled function tries its views on buffers that hold no values
-// yet, and not every byte is a bool.
+// Bools are copied as bytes: a compiled function tries its views on buffers
+// that hold no values yet, and not every byte is a bool.
 void CopyRow(int64_t n, const bool* in, int64_t in_step, bool* out,
              int64_t out_step) {
   CopyRow(n, reinterpret_cast<const unsigned char*>(in), in_step,
