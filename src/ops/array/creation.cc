@@ -6,6 +6,8 @@
 
 #include "src/core/float_mode.h"
 #include "src/core/fork.h"
+#include "src/core/host.h"
+#include "src/core/level.h"
 #include "src/core/placement.h"
 #include "src/ops/checks.h"
 #include "src/ops/composite.h"
@@ -125,7 +127,10 @@ Tensor ScalarOf(const char* op, Number number, DType dtype) {
         Fail(op, "the number ", number.integer, " does not fit in ", dtype);
       }
     }
-    return FromMemory(op, {dtype, {}}, &value);
+    // Every op on a number comes here, and a store is cheaper than a copy.
+    Tensor scalar = HostBackend().Allocate(op, {dtype, {}});
+    *reinterpret_cast<T*>(As<HostHandle>(scalar).data()) = value;
+    return scalar;
   });
 }
 
