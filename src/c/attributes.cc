@@ -1,3 +1,4 @@
+#include <string>
 #include <utility>
 
 #include "src/c/op.h"
@@ -10,6 +11,19 @@ namespace {
 constexpr const char* kKindNames[] = {"an int",    "a bool",         "a double",
                                       "a dtype",   "a list of ints", "a string",
                                       "a function"};
+
+// Throws if there is no such attribute.
+size_t IndexOf(const Signature& signature, std::string_view attribute) {
+  const std::vector<Parameter>& parameters = signature.parameters;
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (parameters[i].name == attribute) return i;
+  }
+  std::string known;
+  for (const Parameter& parameter : parameters)
+    known += Text(known.empty() ? "'" : ", '", parameter.name, "'");
+  FailWith(ErrorCode::kNotFound, signature.name, "has no attribute '",
+           attribute, "'; it has ", known.empty() ? "none" : known);
+}
 
 void Set(const Arguments& args, tapeflow_op* op, const char* name,
          Attribute value) {
@@ -38,6 +52,14 @@ const auto& Get(const Arguments& args, const tapeflow_op* op,
          kKindNames[setting->index()], ", and was read as ", kKindNames[kKind]);
   }
   return std::get<kKind>(*setting);
+}
+
+template <tapeflow_attribute_kind kKind, class T>
+tapeflow_code GetNumber(const char* who, const tapeflow_op* op,
+                        const char* name, T* value, tapeflow_status* status) {
+  return Guard(who, status, [&](Arguments args) {
+    *args.NotNull(value, "value") = static_cast<T>(Get<kKind>(args, op, name));
+  });
 }
 
 }  // namespace
@@ -107,35 +129,27 @@ tapeflow_code tapeflow_op_set_string(tapeflow_op* op, const char* name,
 
 tapeflow_code tapeflow_op_get_int(const tapeflow_op* op, const char* name,
                                   int64_t* value, tapeflow_status* status) {
-  return c::Guard(__func__, status, [&](c::Arguments args) {
-    *args.NotNull(value, "value") =
-        c::Get<TAPEFLOW_ATTRIBUTE_INT>(args, op, name);
-  });
+  return c::GetNumber<TAPEFLOW_ATTRIBUTE_INT>(__func__, op, name, value,
+                                              status);
 }
 
 tapeflow_code tapeflow_op_get_bool(const tapeflow_op* op, const char* name,
                                    int32_t* value, tapeflow_status* status) {
-  return c::Guard(__func__, status, [&](c::Arguments args) {
-    *args.NotNull(value, "value") =
-        c::Get<TAPEFLOW_ATTRIBUTE_BOOL>(args, op, name) ? 1 : 0;
-  });
+  return c::GetNumber<TAPEFLOW_ATTRIBUTE_BOOL>(__func__, op, name, value,
+                                               status);
 }
 
 tapeflow_code tapeflow_op_get_double(const tapeflow_op* op, const char* name,
                                      double* value, tapeflow_status* status) {
-  return c::Guard(__func__, status, [&](c::Arguments args) {
-    *args.NotNull(value, "value") =
-        c::Get<TAPEFLOW_ATTRIBUTE_DOUBLE>(args, op, name);
-  });
+  return c::GetNumber<TAPEFLOW_ATTRIBUTE_DOUBLE>(__func__, op, name, value,
+                                                 status);
 }
 
 tapeflow_code tapeflow_op_get_dtype(const tapeflow_op* op, const char* name,
                                     tapeflow_dtype* value,
                                     tapeflow_status* status) {
-  return c::Guard(__func__, status, [&](c::Arguments args) {
-    *args.NotNull(value, "value") = static_cast<tapeflow_dtype>(
-        c::Get<TAPEFLOW_ATTRIBUTE_DTYPE>(args, op, name));
-  });
+  return c::GetNumber<TAPEFLOW_ATTRIBUTE_DTYPE>(__func__, op, name, value,
+                                                status);
 }
 
 tapeflow_code tapeflow_op_get_ints(const tapeflow_op* op, const char* name,

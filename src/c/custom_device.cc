@@ -1,7 +1,6 @@
 #include "tapeflow/c/custom_device.h"
 
 #include <algorithm>
-#include <cstddef>
 #include <functional>
 #include <memory>
 
@@ -121,9 +120,6 @@ class DeviceCallbacks : public std::enable_shared_from_this<DeviceCallbacks> {
   bool owns_user_data_ = false;
 };
 
-constexpr size_t kFirstDeviceSize = offsetof(tapeflow_custom_device, unpack) +
-                                    sizeof(tapeflow_custom_device::unpack);
-
 Device AddCustomDevice(const char* who, tapeflow_context& context,
                        const char* name, const tapeflow_custom_device& hooks) {
   if (std::ranges::count(context.devices, LocalDeviceName(name),
@@ -165,7 +161,7 @@ tapeflow_device* tapeflow_context_add_custom_device(
     return new tapeflow_device{c::AddCustomDevice(
         args.who(), *args.NotNull(context, "context"),
         args.NotNull(name, "name"),
-        args.Versioned(hooks, "hooks", c::kFirstDeviceSize))};
+        args.Versioned(hooks, "hooks", &tapeflow_custom_device::unpack))};
   });
 }
 

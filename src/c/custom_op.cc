@@ -95,10 +95,6 @@ Tensors CallGradient(tapeflow_gradient gradient, void* user_data,
   return dx.tensors();
 }
 
-constexpr size_t kFirstDefinitionSize =
-    offsetof(tapeflow_op_definition, user_data) +
-    sizeof(tapeflow_op_definition::user_data);
-
 OpDefinition DefinitionFromC(const Arguments& args,
                              const tapeflow_op_definition& given) {
   OpDefinition definition = {args.NotNull(given.name, "name"), given.num_inputs,
@@ -135,8 +131,8 @@ tapeflow_code tapeflow_register_op(const tapeflow_op_definition* definition,
                                    tapeflow_status* status) {
   return c::Guard(__func__, status, [&](c::Arguments args) {
     tapeflow::RegisterOp(c::DefinitionFromC(
-        args,
-        args.Versioned(definition, "definition", c::kFirstDefinitionSize)));
+        args, args.Versioned(definition, "definition",
+                             &tapeflow_op_definition::user_data)));
   });
 }
 

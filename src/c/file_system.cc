@@ -98,10 +98,6 @@ class CallbackFileSystem final : public FileSystem {
   tapeflow_file_system system_;
 };
 
-constexpr size_t kFirstFileSystemSize =
-    offsetof(tapeflow_file_system, remove_file) +
-    sizeof(tapeflow_file_system::remove_file);
-
 std::unique_ptr<FileSystem> FileSystemFromC(
     const Arguments& args, const tapeflow_file_system& system) {
   args.NotNull(system.open_file, "open_file");
@@ -126,8 +122,8 @@ tapeflow_code tapeflow_register_file_system(
     tapeflow_status* status) {
   return c::Guard(__func__, status, [&](c::Arguments args) {
     args.NotNull(scheme, "scheme");
-    const tapeflow_file_system system =
-        args.Versioned(file_system, "file_system", c::kFirstFileSystemSize);
+    const tapeflow_file_system system = args.Versioned(
+        file_system, "file_system", &tapeflow_file_system::remove_file);
     tapeflow::RegisterFileSystem(scheme, c::FileSystemFromC(args, system));
   });
 }

@@ -22,27 +22,26 @@ struct Body {
   void* user_data;
 };
 
-using AnyFunction = std::variant<Traced<Body>, LoadedFunction>;
-
-const LoadedFunction& Loaded(const char* who, const AnyFunction& function) {
-  const auto* loaded = std::get_if<LoadedFunction>(&function);
-  if (loaded == nullptr) {
-    FailWith(ErrorCode::kFailedPrecondition, who,
-             "needs a function from tapeflow_function_load, got a traced one");
-  }
-  return *loaded;
-}
-
 }  // namespace
 }  // namespace tapeflow::internal::c
 
 namespace c = tapeflow::internal::c;
 
 struct tapeflow_function {
-  c::AnyFunction value;
+  std::variant<tapeflow::Traced<c::Body>, tapeflow::LoadedFunction> value;
 };
 
 namespace {
+
+const tapeflow::LoadedFunction& Loaded(const c::Arguments& args,
+                                       const tapeflow_function* function) {
+  const auto* loaded = std::get_if<tapeflow::LoadedFunction>(
+      &args.NotNull(function, "function")->value);
+  if (loaded != nullptr) return *loaded;
+  tapeflow::internal::FailWith(
+      tapeflow::ErrorCode::kFailedPrecondition, args.who(),
+      "needs a function from tapeflow_function_load, got a traced one");
+}
 
 tapeflow_function* NewTraced(const char* who, const tapeflow_context* context,
                              const c::Body& body, bool recheck,
@@ -99,11 +98,11 @@ tapeflow_code tapeflow_function_save(const tapeflow_function* function,
                                      size_t num_inputs, const char* path,
                                      tapeflow_status* status) {
   return c::Guard(__func__, status, [&](c::Arguments args) {
-    const c::AnyFunction& any = args.NotNull(function, "function")->value;
-    const auto* traced = std::get_if<tapeflow::Traced<c::Body>>(&any);
+    const auto* traced = std::get_if<tapeflow::Traced<c::Body>>(
+        &args.NotNull(function, "function")->value);
     tapeflow::SaveFunction(args.NotNull(path, "path"),
                            traced == nullptr
-                               ? c::Loaded(args.who(), any).graph()
+                               ? Loaded(args, function).graph()
                                : traced->GraphFor(c::TensorsFromC(
                                      args, inputs, num_inputs, "inputs")));
   });
@@ -114,10 +113,9 @@ tapeflow_code tapeflow_function_input_types(const tapeflow_function* function,
                                             size_t* num_inputs,
                                             tapeflow_status* status) {
   return c::Guard(__func__, status, [&](c::Arguments args) {
-    const c::AnyFunction& any = args.NotNull(function, "function")->value;
     std::vector<tapeflow_type> types;
     for (const tapeflow::TensorType& type :
-         c::Loaded(args.who(), any).input_types())
+         Loaded(args, function).input_types())
       types.push_back(c::TypeToC(type));
     c::GiveTypes(args, types, inputs, num_inputs);
   });
@@ -126,7 +124,6 @@ tapeflow_code tapeflow_function_input_types(const tapeflow_function* function,
 tapeflow_list* tapeflow_function_variables(const tapeflow_function* function,
                                            tapeflow_status* status) {
   return c::GuardResult(__func__, status, [&](c::Arguments args) {
-    const c::AnyFunction& any = args.NotNull(function, "function")->value;
-    return new tapeflow_list(c::Loaded(args.who(), any).variables());
+    return new tapeflow_list(Loaded(args, function).variables());
   });
 }

@@ -1,15 +1,39 @@
+// What C can run by name: the functions of the C++ API, and beneath them the
+// ops of the registry.
+
 #ifndef TAPEFLOW_SRC_C_OP_H_
 #define TAPEFLOW_SRC_C_OP_H_
 
 #include <deque>
 #include <optional>
+#include <string_view>
+#include <vector>
 
-#include "src/c/signature.h"
+#include "src/c/tensor.h"
+#include "src/ops/signature.h"
 #include "tapeflow/core/device.h"
 
 namespace tapeflow {
 class DeviceOp;
 }  // namespace tapeflow
+
+namespace tapeflow::internal::c {
+
+// A function hides an op of the same name.
+const Signature& FindSignature(std::string_view name, const char* who);
+const Signature& SignatureOf(const OpDef& op);
+
+// Sorted.
+const std::vector<const char*>& BuiltInNames();
+
+tapeflow_attribute_kind KindOf(const Parameter& parameter);
+
+AttributeValues DefaultsOf(const Signature& signature);
+
+Tensors Run(const Signature& signature, absl::Span<const Tensor> inputs,
+            const AttributeValues& settings);
+
+}  // namespace tapeflow::internal::c
 
 struct tapeflow_op {
   explicit tapeflow_op(const tapeflow::internal::Signature& what)

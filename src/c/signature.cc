@@ -1,9 +1,10 @@
-#include "src/c/signature.h"
+// Finds and runs the signatures of src/c/op.h.
 
 #include <algorithm>
 #include <map>
 #include <mutex>
 
+#include "src/c/op.h"
 #include "src/core/fail.h"
 #include "src/core/fork.h"
 #include "src/io/functions/function_file.h"
@@ -58,18 +59,6 @@ Tensors RunOp(const OpDef& op, absl::Span<const Tensor> inputs,
 }
 
 }  // namespace
-
-size_t IndexOf(const Signature& signature, std::string_view attribute) {
-  const std::vector<Parameter>& parameters = signature.parameters;
-  for (size_t i = 0; i < parameters.size(); ++i) {
-    if (parameters[i].name == attribute) return i;
-  }
-  std::string known;
-  for (const Parameter& parameter : parameters)
-    known += Text(known.empty() ? "'" : ", '", parameter.name, "'");
-  FailWith(ErrorCode::kNotFound, signature.name, "has no attribute '",
-           attribute, "'; it has ", known.empty() ? "none" : known);
-}
 
 tapeflow_attribute_kind KindOf(const Parameter& parameter) {
   return parameter.kind ? static_cast<tapeflow_attribute_kind>(

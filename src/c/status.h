@@ -55,12 +55,14 @@ class Arguments {
   }
 
   // A copy of a struct that starts with its `struct_size`, and whose first
-  // version ended after `least_size` bytes. What the caller's version lacks is
+  // version ended with the member `last`. What the caller's version lacks is
   // zero.
-  template <class T>
-  T Versioned(const T* given, const char* name, size_t least_size) const {
-    CheckStructSize(NotNull(given, name)->struct_size, least_size, sizeof(T));
+  template <class T, class Member>
+  T Versioned(const T* given, const char* name, Member T::* last) const {
     T current = {};
+    const size_t least = reinterpret_cast<char*>(&(current.*last) + 1) -
+                         reinterpret_cast<char*>(&current);
+    CheckStructSize(NotNull(given, name)->struct_size, least, sizeof(T));
     std::memcpy(&current, given, given->struct_size);
     return current;
   }

@@ -9,7 +9,6 @@
 #include "src/core/built_ins.h"
 #include "src/core/level.h"
 #include "src/core/placement.h"
-#include "src/core/read.h"
 #include "src/graph/tracer.h"
 #include "src/tape/reach.h"
 #include "tapeflow/ops/creation.h"

@@ -1,15 +1,18 @@
 #include "tapeflow/tape/gradient_registry.h"
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
+#include <vector>
 
 #include "src/core/built_ins.h"
 #include "src/core/fail.h"
 #include "src/core/fork.h"
+#include "src/core/variable_handle.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "src/tape/rule.h"
-#include "src/tape/user_rule.h"
+#include "src/tape/transpose.h"
 
 namespace tapeflow {
 namespace internal {
@@ -25,6 +28,92 @@ namespace {
   Fail(op.name(), "its gradient function returned ", gradient.type(),
        " for input ", input, ", which is ", type,
        "; a gradient has the shape and dtype of its input");
+}
+
+// `kind` is "gradient" or "tangent".
+void TakeResults(const ForwardOperation& op, const std::vector<Tensor>& results,
+                 absl::Span<Tensor> places, const char* kind,
+                 const char* for_what) {
+  if (results.size() != places.size()) {
+    Fail(op.name(), "its ", kind, " function returned ", results.size(), " ",
+         kind, "s for ", places.size(), " ", for_what);
+  }
+  for (size_t i = 0; i < places.size(); ++i) {
+    if (results[i].defined()) places[i] = Snapshot(results[i]);
+  }
+}
+
+void CallTangentFunction(const TangentFunction& function,
+                         const ForwardOperation& op,
+                         absl::Span<const Tensor> dx, absl::Span<Tensor> dy) {
+  std::vector<Tensor> tangents;
+  tangents.reserve(op.num_inputs());
+  for (int i = 0; i < op.num_inputs(); ++i)
+    tangents.push_back(OrZeros(dx[i], op.input_type(i)));
+  TakeResults(op, function(op, tangents), dy, "tangent", "outputs");
+  for (int i = 0; i < op.num_outputs(); ++i) {
+    if (!IsDifferentiable(op.output_type(i).dtype)) dy[i] = Tensor();
+    if (dy[i].defined() && dy[i].type() != op.output_type(i)) {
+      Fail(op.name(), "its tangent function returned ", dy[i].type(),
+           " for output ", i, ", which is ", op.output_type(i));
+    }
+  }
+}
+
+// What the library knows of the op's own slopes need not hold of a user's.
+void HandToUser(Rule& rule) {
+  rule.by_user = true;
+  rule.masking = Masking::kWeighs;
+  rule.singular = nullptr;
+  rule.body = nullptr;
+}
+
+void SetBackward(Rule& rule, GradientFunction function, GradientReads reads) {
+  HandToUser(rule);
+  rule.backward_is_derived = false;
+  rule.reads.fill((reads.inputs ? kReadsInputs : 0) |
+                  (reads.outputs ? kReadsOutputs : 0));
+  rule.backward = [function = std::move(function)](const ForwardOperation& op,
+                                                   absl::Span<Tensor> dy,
+                                                   absl::Span<Tensor> dx) {
+    for (int i = 0; i < op.num_outputs(); ++i)
+      dy[i] = OrZeros(dy[i], op.output_type(i));
+    TakeResults(op, function(op, dy), dx, "gradient", "inputs");
+  };
+}
+
+// If the rule has no gradient function of its own, it gets the transpose of
+// this tangent function.
+void SetForward(Rule& rule, TangentFunction function) {
+  HandToUser(rule);
+  rule.forward = [function = std::move(function)](const ForwardOperation& op,
+                                                  absl::Span<const Tensor> dx,
+                                                  absl::Span<Tensor> dy) {
+    CallTangentFunction(function, op, dx, dy);
+  };
+  if (rule.backward && !rule.backward_is_derived) return;
+  rule.backward_is_derived = true;
+  rule.reads.fill(kReadsInputs | kReadsOutputs);
+  rule.backward = [forward = rule.forward](const ForwardOperation& op,
+                                           absl::Span<Tensor> dy,
+                                           absl::Span<Tensor> dx) {
+    std::vector<const TensorType*> domain;
+    domain.reserve(op.num_inputs());
+    for (int i = 0; i < op.num_inputs(); ++i)
+      domain.push_back(op.wants(i) ? &op.input_type(i) : nullptr);
+    const auto push = [&](absl::Span<Tensor> tangents) {
+      TensorList results(dy.size());
+      forward(op, tangents, absl::MakeSpan(results));
+      return results;
+    };
+    const TensorList gradients = ApplyTranspose(
+        op.rules(),
+        {op.op().name,
+         "reverse mode needs a tangent function that is linear in dx", domain,
+         push, /*by_user=*/true, [&](int i) { return op.input(i); }},
+        dy);
+    std::copy(gradients.begin(), gradients.end(), dx.begin());
+  };
 }
 
 }  // namespace
@@ -117,7 +206,7 @@ void GradientRegistry::Register(std::string_view op, GradientFunction function,
     const bool replaces = rule.backward && !rule.backward_is_derived;
     // Forward mode must follow the new gradient, and not the one it replaces.
     if (is_inherited) rule = {};
-    SetBackward(rule, std::move(function), reads);
+    internal::SetBackward(rule, std::move(function), reads);
     return replaces;
   });
 }
@@ -129,7 +218,7 @@ void GradientRegistry::RegisterTangent(std::string_view op,
   const internal::OpDef& def = internal::FindOp(op, "RegisterTangent");
   rules_->Edit("RegisterTangent", def, [&](internal::Rule& rule) {
     const bool replaces = rule.forward != nullptr;
-    SetForward(rule, std::move(function));
+    internal::SetForward(rule, std::move(function));
     return replaces;
   });
 }

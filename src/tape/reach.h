@@ -9,7 +9,6 @@
 #ifndef TAPEFLOW_SRC_TAPE_REACH_H_
 #define TAPEFLOW_SRC_TAPE_REACH_H_
 
-#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"

@@ -8,7 +8,6 @@
 #ifndef TAPEFLOW_SRC_TAPE_SINGULAR_POINTS_H_
 #define TAPEFLOW_SRC_TAPE_SINGULAR_POINTS_H_
 
-#include <cstddef>
 #include <map>
 #include <vector>
 

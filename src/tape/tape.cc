@@ -1,6 +1,5 @@
 #include "tapeflow/tape/tape.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "src/core/fail.h"

@@ -5,8 +5,6 @@
 #ifndef TAPEFLOW_SRC_TAPE_TRANSPOSE_H_
 #define TAPEFLOW_SRC_TAPE_TRANSPOSE_H_
 
-#include <vector>
-
 #include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
 #include "src/tape/rule.h"

@@ -10,7 +10,6 @@
 #include "src/core/fail.h"
 #include "src/core/fork.h"
 #include "src/core/hooks.h"
-#include "src/core/level.h"
 #include "src/core/origin.h"
 #include "src/core/schema.h"
 #include "src/ops/checks.h"

@@ -1,16 +1,10 @@
 #include "src/transforms/custom_gradient.h"
 
 #include <memory>
-#include <utility>
 
-#include "src/core/read.h"
-#include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
-#include "src/ops/control/effect_journal.h"
-#include "src/ops/primitives.h"
 #include "src/ops/registry.h"
-#include "src/transforms/recalled_function.h"
 #include "tapeflow/transforms/vmap.h"
 
 namespace tapeflow::internal {
@@ -74,43 +68,6 @@ constinit const Schema<CustomGradientAttributes> kCustomGradient({
 
 void AddCustomRuleOps(OpRegistry& ops) {
   ops.Add({&kDetach, &kCustomGradient});
-}
-
-std::vector<Tensor> ApplyCustomGradient(
-    Leaves x, absl::FunctionRef<Linearization(Leaves)> body,
-    std::function<Linearization(Leaves x)> linearize) {
-  std::vector<Tensor> inputs;
-  std::vector<Tensor> detached;
-  for (const Tensor& argument : x) {
-    inputs.push_back(Snapshot(argument));
-    // A pullback that kept a tape's handle could not run in that tape's sweep.
-    const Tensor value = Apply(kDetach, {&inputs.back()});
-    detached.push_back(HasValues(value) ? StripTransparent(value) : value);
-  }
-  Linearization first;
-  {
-    EffectRecorder recorder;
-    first = body(detached);
-    inputs.insert(inputs.end(), first.y.begin(), first.y.end());
-    inputs.insert(inputs.end(), recorder.outputs().begin(),
-                  recorder.outputs().end());
-  }
-  std::vector<Tensor> y = first.y;
-  if (y.empty()) return y;
-  const Leaves all = inputs;
-  const auto function = std::make_shared<const RecalledFunction>(
-      std::move(linearize), std::move(first),
-      CustomRule::Values{.x = all.first(x.size()),
-                         .effects = all.subspan(x.size() + y.size()),
-                         .y = y,
-                         .dy = y});
-  const auto pull = [function](const CustomRule::Values& values) {
-    return function->Pull(values);
-  };
-  const auto rule = std::make_shared<const CustomRule>(x.size(), pull);
-  Apply({kCustomGradient, Borrow(inputs),
-         ToList(CustomGradientAttributes{rule.get()}), absl::MakeSpan(y)});
-  return y;
 }
 
 }  // namespace tapeflow::internal

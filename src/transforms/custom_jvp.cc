@@ -1,7 +1,6 @@
 #include "tapeflow/transforms/custom_jvp.h"
 
 #include "src/core/fail.h"
-#include "src/ops/primitives.h"
 #include "src/tape/transpose.h"
 
 namespace tapeflow::internal {

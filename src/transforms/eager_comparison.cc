@@ -4,7 +4,6 @@
 #include <cmath>
 #include <functional>
 #include <string>
-#include <utility>
 
 #include "src/core/device.h"
 #include "src/core/fail.h"

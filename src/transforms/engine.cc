@@ -1,6 +1,7 @@
 #include "src/transforms/engine.h"
 
 #include <map>
+#include <memory>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -17,10 +18,6 @@
 namespace tapeflow {
 namespace internal {
 namespace {
-
-using GraphEngine = std::function<SharedExecutable(
-    const SharedExecutable& as_traced, const OptimizeOptions& options,
-    Backend& backend)>;
 
 // Runs the function of a user's engine, and checks the types of what it gives.
 class UserExecutable final : public Executable {
@@ -60,23 +57,12 @@ class UserExecutable final : public Executable {
   EngineFunction run_;
 };
 
-SharedExecutable CompilerEngine(const SharedExecutable& as_traced,
-                                const OptimizeOptions& options,
-                                Backend& backend) {
-  return kBuiltIns.compile(as_traced->graph(), options, backend);
-}
-
-SharedExecutable ReferenceEngine(const SharedExecutable& as_traced,
-                                 const OptimizeOptions& /*options*/,
-                                 Backend& backend) {
-  if (&backend == &HostBackend()) return as_traced;
-  return InterpretOn(backend, as_traced->graph());
-}
-
 struct Engines {
   Mutex mutex;
-  std::map<std::string, GraphEngine> by_name = {{"compiler", CompilerEngine},
-                                                {"reference", ReferenceEngine}};
+  // The library's own two have no factory. A user's is shared, so that every
+  // traced function sees its one state.
+  std::map<std::string, std::shared_ptr<EngineFactory>> by_name = {
+      {"compiler", nullptr}, {"reference", nullptr}};
 };
 
 Engines& GlobalEngines() {
@@ -95,9 +81,15 @@ GraphCompiler FindEngine(const char* who, const std::string& name,
   const std::lock_guard lock(engines.mutex);
   const auto found = engines.by_name.find(name);
   if (found != engines.by_name.end()) {
-    return [engine = found->second, options](const SharedExecutable& graph,
-                                             Backend& backend) {
-      return engine(graph, options, backend);
+    return [name, factory = found->second, options](
+               const SharedExecutable& as_traced,
+               Backend& backend) -> SharedExecutable {
+      const Graph& graph = as_traced->graph();
+      if (name == "compiler") return kBuiltIns.compile(graph, options, backend);
+      // A user's engine computes with tensors on the host.
+      if (&backend != &HostBackend()) return InterpretOn(backend, graph);
+      if (factory == nullptr) return as_traced;
+      return std::make_shared<UserExecutable>(name, *factory, as_traced);
     };
   }
   std::string known;
@@ -134,20 +126,10 @@ void RegisterEngine(const std::string& name, EngineFactory factory) {
   if (name.empty()) internal::Fail("RegisterEngine", "the name is empty");
   if (!factory)
     internal::Fail("RegisterEngine", "the factory of '", name, "' is empty");
-  // Shared, so that every traced function sees the one factory's state.
-  internal::GraphEngine engine =
-      [name, shared = std::make_shared<EngineFactory>(std::move(factory))](
-          const internal::SharedExecutable& as_traced,
-          const OptimizeOptions& options,
-          internal::Backend& backend) -> internal::SharedExecutable {
-    // A user's engine computes with tensors on the host.
-    if (&backend != &internal::HostBackend())
-      return internal::ReferenceEngine(as_traced, options, backend);
-    return std::make_shared<internal::UserExecutable>(name, *shared, as_traced);
-  };
+  auto shared = std::make_shared<EngineFactory>(std::move(factory));
   internal::Engines& engines = internal::GlobalEngines();
   const std::lock_guard lock(engines.mutex);
-  if (!engines.by_name.emplace(name, std::move(engine)).second) {
+  if (!engines.by_name.emplace(name, std::move(shared)).second) {
     internal::FailWith(ErrorCode::kAlreadyExists, "RegisterEngine",
                        "there is already an engine '", name, "'");
   }

@@ -11,7 +11,6 @@
 #include <map>
 #include <optional>
 #include <ostream>
-#include <string>
 #include <utility>
 
 #include "src/core/fail.h"

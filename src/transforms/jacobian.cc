@@ -1,10 +1,7 @@
 // A Jacobian is the Vmap of a Jvp or of a pullback over the rows of an
 // identity.
 
-#include <utility>
-
 #include "src/core/ragged.h"
-#include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/control/effect_journal.h"

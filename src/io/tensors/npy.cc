@@ -1,4 +1,4 @@
-#include "src/io/tensors/npy.h"
+// NumPy's formats, .npy and .npz.
 
 #include <algorithm>
 #include <charconv>
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "src/io/tensors/tensor_formats.h"
 #include "src/io/tensors/zip_archive.h"
 
 namespace tapeflow::internal {
@@ -20,10 +21,9 @@ constexpr std::string_view kSuffix = ".npy";
 constexpr std::string_view kMetadataMember = "tapeflow.json";
 
 [[noreturn]] void FailUnsupported(std::string_view content) {
-  throw Error(ErrorCode::kInvalidArgument,
-              Text("it holds ", content,
-                   "; only bools, integers and real numbers of up to 64 bits "
-                   "can be loaded"));
+  RefuseTensors("it holds ", content,
+                "; only bools, integers and real numbers of up to 64 bits "
+                "can be loaded");
 }
 
 // `descr` is a byte order, a kind and a size, as in "<f4".
@@ -219,8 +219,7 @@ Listing ListNpz(const ReadableFile& file) {
       continue;
     }
     if (name.ends_with("/data.pkl")) {
-      throw Error(ErrorCode::kInvalidArgument,
-                  "it is a PyTorch pickle; save it as safetensors");
+      RefuseTensors("it is a PyTorch pickle; save it as safetensors");
     }
     if (name.ends_with('/')) continue;
     if (name.ends_with(kSuffix)) name.remove_suffix(kSuffix.size());

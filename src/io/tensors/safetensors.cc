@@ -1,4 +1,4 @@
-#include "src/io/tensors/safetensors.h"
+// The safetensors format.
 
 #include <algorithm>
 #include <limits>
@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_join.h"
 #include "src/io/checksum.h"
+#include "src/io/tensors/tensor_formats.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -170,6 +171,28 @@ void CheckOffsets(std::vector<Entry>& entries, uint64_t size) {
     FailMalformed("it has ", size - end, " bytes after its last tensor");
 }
 
+// Reading the last byte throws unless the CRC of all is `expected`, if given.
+class CheckedRange final : public ByteStream {
+ public:
+  CheckedRange(FileRange range, std::optional<uint32_t> expected)
+      : ByteStream(range.left()),
+        range_(std::move(range)),
+        expected_(expected) {}
+
+ private:
+  void Fill(absl::Span<char> into) override {
+    range_.Read("the data", into);
+    if (!expected_) return;
+    checksum_ = Crc32({into.data(), into.size()}, checksum_);
+    if (left() == 0 && checksum_ != *expected_)
+      FailMalformed("it is damaged: its checksum does not match");
+  }
+
+  FileRange range_;
+  std::optional<uint32_t> expected_;
+  uint32_t checksum_ = 0;
+};
+
 StoredTensor Open(const ReadableFile& file, uint64_t start,
                   const Entry& entry) {
   const absl::Span<const Encoding> all = Encodings();
@@ -179,9 +202,8 @@ StoredTensor Open(const ReadableFile& file, uint64_t start,
     std::string known;
     for (const Encoding& other : all)
       known += Text(" ", other.safetensors_name);
-    throw Error(ErrorCode::kInvalidArgument,
-                Text("it holds elements of type ", entry.dtype,
-                     "; these can be loaded:", known));
+    RefuseTensors("it holds elements of type ", entry.dtype,
+                  "; these can be loaded:", known);
   }
   StoredTensor stored = {encoding, Shape(*entry.shape, "its header")};
   const uint64_t size = entry.offsets[1] - entry.offsets[0];
@@ -189,10 +211,8 @@ StoredTensor Open(const ReadableFile& file, uint64_t start,
     FailMalformed(entry.dtype, stored.shape, " needs ", stored.byte_count(),
                   " bytes, but its data_offsets give ", size);
   }
-  stored.bytes =
-      std::make_unique<FileRange>(file, start + entry.offsets[0], size);
-  if (entry.checksum)
-    stored.bytes = WithChecksum(std::move(stored.bytes), *entry.checksum);
+  stored.bytes = std::make_unique<CheckedRange>(
+      FileRange(file, start + entry.offsets[0], size), entry.checksum);
   return stored;
 }
 
@@ -216,8 +236,7 @@ std::string HeaderFor(absl::Span<const NamedTensor* const> tensors,
   int64_t offset = 0;
   for (const NamedTensor* named : tensors) {
     if (named->name == kMetadata) {
-      throw Error(ErrorCode::kInvalidArgument,
-                  Text("safetensors reserves the name '", kMetadata, "'"));
+      RefuseTensors("safetensors reserves the name '", kMetadata, "'");
     }
     const Tensor& tensor = named->tensor;
     const int64_t end = offset + tensor.size() * SizeOf(tensor.dtype());

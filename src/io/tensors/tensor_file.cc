@@ -4,12 +4,12 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "src/core/read.h"
 #include "src/io/file_systems/file_system.h"
+#include "src/io/file_systems/url.h"
 #include "src/io/tensors/metadata.h"
-#include "src/io/tensors/npy.h"
-#include "src/io/tensors/safetensors.h"
 #include "src/io/tensors/tensor_formats.h"
 #include "src/io/tensors/tensor_reader.h"
 
@@ -19,6 +19,24 @@ namespace {
 
 // A zip archive counts the bytes of a name, with its ".npy", in 16 bits.
 constexpr size_t kMaxNameBytes = 65'000;
+
+enum class TensorFormat { kNpy, kNpz, kSafetensors };
+
+// Tells the format by the extension, in either case. With none it is `usual`.
+TensorFormat FormatToWrite(const std::string& path_or_url, TensorFormat usual) {
+  // A URL's query is no part of the name, and may hold a token.
+  const std::string path = WithoutSecrets(path_or_url) == path_or_url
+                               ? path_or_url
+                               : path_or_url.substr(0, path_or_url.find('?'));
+  const size_t dot = path.find_last_of("./");
+  if (dot == std::string::npos || path[dot] == '/') return usual;
+  const std::string extension = absl::AsciiStrToLower(path.substr(dot));
+  if (extension == ".npy") return TensorFormat::kNpy;
+  if (extension == ".npz") return TensorFormat::kNpz;
+  if (extension == ".safetensors") return TensorFormat::kSafetensors;
+  RefuseTensors("the extension '", path.substr(dot),
+                "' names no format; use .npy, .npz or .safetensors");
+}
 
 void CheckName(const std::string& name) {
   CheckLimit("its name", name.size(), kMaxNameBytes);
@@ -40,7 +58,8 @@ Metadata MetadataOf(const NamedTree& tree) {
   return metadata;
 }
 
-void Write(const std::string& path, TensorFormat format, NamedTree tree) {
+void Write(const std::string& path, TensorFormat usual, NamedTree tree) {
+  const TensorFormat format = FormatToWrite(path, usual);
   std::vector<NamedTensor>& tensors = tree.tensors;
   CheckDistinctNames(tree);
   if (tensors.empty() && !tree.undefined.empty()) {
@@ -89,10 +108,8 @@ void CheckDistinctNames(const NamedTree& tree) {
 }
 
 void SaveNamed(const std::string& path, NamedTree tree) {
-  NamingFile("SaveAll", path, [&] {
-    Write(path, FormatToWrite(path, TensorFormat::kSafetensors),
-          std::move(tree));
-  });
+  NamingFile("SaveAll", path,
+             [&] { Write(path, TensorFormat::kSafetensors, std::move(tree)); });
 }
 
 }  // namespace internal
@@ -128,8 +145,7 @@ std::map<std::string, Tensor> LoadAll(const std::string& path) {
 
 void Save(const std::string& path, const Tensor& tensor) {
   NamingFile("Save", path, [&] {
-    internal::Write(path,
-                    internal::FormatToWrite(path, internal::TensorFormat::kNpy),
+    internal::Write(path, internal::TensorFormat::kNpy,
                     {.tensors = {{internal::kLoneName, tensor}}});
   });
 }

@@ -4,10 +4,6 @@
 #include <memory>
 #include <string_view>
 
-#include "absl/strings/ascii.h"
-#include "src/io/file_systems/url.h"
-#include "src/io/tensors/npy.h"
-#include "src/io/tensors/safetensors.h"
 #include "src/io/tensors/zip_archive.h"
 
 namespace tapeflow::internal {
@@ -17,19 +13,17 @@ namespace {
   if (start.empty()) FailMalformed("it is empty");
   // A pickle starts with its protocol, and PyTorch's with a number of its own.
   if (start.starts_with("\x80\x02\x8a\x0a\x6c\xfc")) {
-    throw Error(ErrorCode::kInvalidArgument,
-                "it is a PyTorch pickle; save it as safetensors");
+    RefuseTensors("it is a PyTorch pickle; save it as safetensors");
   }
   if (start.size() <= 8)
     FailMalformed("it is truncated: it has only ", start.size(), " bytes");
   if (start[0] == '\x80' && start[1] >= 2 && start[1] <= 5) {
-    throw Error(ErrorCode::kInvalidArgument,
-                "it is a pickle; save it as .npz or safetensors");
+    RefuseTensors("it is a pickle; save it as .npz or safetensors");
   }
-  throw Error(ErrorCode::kInvalidArgument,
-              start.starts_with("version https://git-lfs")
-                  ? "it is a Git LFS pointer; fetch the file with git lfs pull"
-                  : "it is not a .npy, .npz or safetensors file");
+  RefuseTensors(
+      start.starts_with("version https://git-lfs")
+          ? "it is a Git LFS pointer; fetch the file with git lfs pull"
+          : "it is not a .npy, .npz or safetensors file");
 }
 
 }  // namespace
@@ -45,22 +39,6 @@ Listing ListTensors(const ReadableFile& file) {
   if (StartsSafetensors(start)) return ListSafetensors(file);
   if (StartsZip(start)) return ListNpz(file);
   FailUnknown(start);
-}
-
-TensorFormat FormatToWrite(const std::string& path_or_url, TensorFormat usual) {
-  // A URL's query is no part of the name, and may hold a token.
-  const std::string path = WithoutSecrets(path_or_url) == path_or_url
-                               ? path_or_url
-                               : path_or_url.substr(0, path_or_url.find('?'));
-  const size_t dot = path.find_last_of("./");
-  if (dot == std::string::npos || path[dot] == '/') return usual;
-  const std::string extension = absl::AsciiStrToLower(path.substr(dot));
-  if (extension == ".npy") return TensorFormat::kNpy;
-  if (extension == ".npz") return TensorFormat::kNpz;
-  if (extension == ".safetensors") return TensorFormat::kSafetensors;
-  throw Error(ErrorCode::kInvalidArgument,
-              Text("the extension '", path.substr(dot),
-                   "' names no format; use .npy, .npz or .safetensors"));
 }
 
 }  // namespace tapeflow::internal

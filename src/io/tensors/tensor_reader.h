@@ -15,11 +15,6 @@
 
 namespace tapeflow::internal {
 
-template <class... Parts>
-[[noreturn]] void RefuseTensors(const Parts&... parts) {
-  throw Error(ErrorCode::kInvalidArgument, Text(parts...));
-}
-
 // Puts the tensor's name in front of the errors of `work`.
 inline Tensor NamingTensor(const std::string& name,
                            absl::FunctionRef<Tensor()> work) {
