@@ -8,6 +8,12 @@ static tapeflow_op* OpOn(const char* name, const tapeflow_tensor* x) {
   return op;
 }
 
+static const tapeflow_tensor* AsDoubles(const tapeflow_tensor* x) {
+  tapeflow_op* cast = OpOn("Cast", x);
+  CHECK_OK(tapeflow_op_set_dtype(cast, "dtype", TAPEFLOW_FLOAT64, status));
+  return Output(cast, 0);
+}
+
 void TestOps(void) {
   const tapeflow_tensor* m = Matrix();
   CHECK_VALUES(RUN("Add", m, VECTOR(10, 20, 30)), 11, 22, 33, 14, 25, 36);
@@ -19,9 +25,9 @@ void TestOps(void) {
 
   tapeflow_op* search = OpOn("SearchSorted", m);
   CHECK_OK(tapeflow_op_add_input(search, VECTOR(2, 5), status));
-  CHECK_VALUES(Output(search, 0), 1, 3, 0, 1);
+  CHECK_VALUES(AsDoubles(Output(search, 0)), 1, 3, 0, 1);
   CHECK_OK(tapeflow_op_set_bool(search, "right", 1, status));
-  CHECK_VALUES(Output(search, 0), 2, 3, 0, 2);
+  CHECK_VALUES(AsDoubles(Output(search, 0)), 2, 3, 0, 2);
 
   tapeflow_op* split = OpOn("Split", m);
   CHECK_OK(tapeflow_op_set_ints(split, "sizes", INTS(1, 2), status));
