@@ -8,11 +8,12 @@
 #include <Eigen/Geometry>
 
 #include "tapeflow/eigen/matrix_base.h"
+#include "tapeflow/eigen/num_traits.h"
 #include "tapeflow/eigen/singularity.h"
 
 namespace Eigen {
 
-template <tapeflow::internal::scalar::Active A>
+template <internal::tf::Active A>
 class AngleAxis<A> : public RotationBase<AngleAxis<A>, 3> {
  public:
   using Scalar = A;
@@ -43,7 +44,6 @@ class AngleAxis<A> : public RotationBase<AngleAxis<A>, 3> {
 
   template <class Q>
   AngleAxis& operator=(const QuaternionBase<Q>& q) {
-    namespace scalar = tapeflow::internal::scalar;
     const Vector3 v = q.vec();
     const A sine = v.stableNorm();
     angle_ = 0;
@@ -54,7 +54,7 @@ class AngleAxis<A> : public RotationBase<AngleAxis<A>, 3> {
     }
     // The product of angle and axis loses one power of the sine less than the
     // axis does.
-    if (sine <= scalar::LeastGap(scalar::DerivativeOrder<A>() - 1))
+    if (sine <= internal::tf::LeastGap(internal::tf::DerivativeOrder<A>() - 1))
       MarkNoAxis(v);
     return *this;
   }
@@ -118,7 +118,7 @@ class AngleAxis<A> : public RotationBase<AngleAxis<A>, 3> {
   // `v` is the zero vector that was to give the axis.
   void MarkNoAxis(const Vector3& v) {
     A singular = 0;
-    for (const A& x : v) singular += tapeflow::internal::scalar::Singularity(x);
+    for (const A& x : v) singular += internal::tf::Singularity(x);
     angle_ += singular;
     for (A& x : axis_) x += singular;
   }

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "tapeflow/eigen/matrix_step.h"
+#include "tapeflow/eigen/num_traits.h"
 #include "tapeflow/eigen/products.h"
 #include "tapeflow/eigen/solves.h"
 
@@ -76,11 +77,11 @@ bool FactorCholesky(Square& a) {
 namespace Eigen::internal {
 
 // Each function gives -1 if the matrix is positive definite.
-template <tapeflow::internal::scalar::Active A>
+template <tf::Active A>
 struct llt_inplace<A, Lower> {
   template <class Square>
   static Index blocked(Square& a) {
-    return tapeflow::internal::scalar::FactorCholesky(a) ? -1 : 0;
+    return tf::FactorCholesky(a) ? -1 : 0;
   }
 
   // The factor of l lᵀ + weight v vᵀ. Eigen's rotations skip the zeros of v.

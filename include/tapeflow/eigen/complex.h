@@ -14,32 +14,31 @@
 
 namespace Eigen::internal {
 
-template <tapeflow::internal::scalar::Active A>
+template <tf::Active A>
 struct sqrt_impl<std::complex<A>> {
   static std::complex<A> run(const std::complex<A>& z) { return std::sqrt(z); }
 };
 
-template <tapeflow::internal::scalar::Active A>
+template <tf::Active A>
 struct rsqrt_impl<std::complex<A>> {
   static std::complex<A> run(const std::complex<A>& z) {
     return 1.0 / std::sqrt(z);
   }
 };
 
-template <tapeflow::internal::scalar::Active A>
+template <tf::Active A>
 struct log_impl<std::complex<A>> {
   static std::complex<A> run(const std::complex<A>& z) { return std::log(z); }
 };
 
 // Eigen's gives z itself where 1 + z is 1, and so has no second derivative.
-template <tapeflow::internal::scalar::Active A>
+template <tf::Active A>
 struct log1p_impl<std::complex<A>> {
   static std::complex<A> run(const std::complex<A>& z) {
-    namespace scalar = tapeflow::internal::scalar;
     const std::complex<A> y = std::log(z + 1.0);
-    const auto accurate = numext::log1p(scalar::ComplexValue(z));
-    return {scalar::WithValue(y.real(), accurate.real()),
-            scalar::WithValue(y.imag(), accurate.imag())};
+    const auto accurate = numext::log1p(tf::ComplexValue(z));
+    return {tf::WithValue(y.real(), accurate.real()),
+            tf::WithValue(y.imag(), accurate.imag())};
   }
 };
 

@@ -92,14 +92,9 @@ A DeterminantOf(const Dense<A>& a) {
   return DeterminantAtAnyRank(a);
 }
 
+// The sign of the determinant, and the logarithm of its magnitude.
 template <class A>
-struct LogDeterminant {
-  A sign;
-  A log_abs;
-};
-
-template <class A>
-LogDeterminant<A> LogDeterminantOf(const Dense<A>& a) {
+std::pair<A, A> LogDeterminantOf(const Dense<A>& a) {
   using std::fabs, std::log;
   if (!IsFinite(a)) {
     const A nan = NanMatrix<A>(a, 1, 1).value();
@@ -126,13 +121,11 @@ namespace Eigen::internal {
 
 // Up to 4 x 4 Eigen has polynomials, which are right as they are.
 template <class Square, int kSize>
-  requires(
-      tapeflow::internal::scalar::ActiveCoefficient<typename Square::Scalar> &&
-      (kSize == Dynamic || kSize > 4))
+  requires(tf::ActiveCoefficient<typename Square::Scalar> &&
+           (kSize == Dynamic || kSize > 4))
 struct determinant_impl<Square, kSize> {
   static typename Square::Scalar run(const Square& a) {
-    return tapeflow::internal::scalar::DeterminantOf<typename Square::Scalar>(
-        a);
+    return tf::DeterminantOf<typename Square::Scalar>(a);
   }
 };
 

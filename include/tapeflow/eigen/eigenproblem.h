@@ -143,8 +143,7 @@ namespace Eigen {
 
 // Eigen's class, with the values that it gives on doubles.
 template <class Square>
-  requires tapeflow::internal::scalar::ActiveCoefficient<
-      typename Square::Scalar>
+  requires internal::tf::ActiveCoefficient<typename Square::Scalar>
 class SelfAdjointEigenSolver<Square> {
  public:
   using MatrixType = Square;
@@ -170,16 +169,14 @@ class SelfAdjointEigenSolver<Square> {
   SelfAdjointEigenSolver& compute(const EigenBase<Input>& a,
                                   int /*options*/ = ComputeEigenvectors) {
     const Dense symmetric = FromLower(a.derived());
-    return Adopt(
-        symmetric,
-        Plain().compute(tapeflow::internal::scalar::PlainValues(symmetric)));
+    return Adopt(symmetric,
+                 Plain().compute(internal::tf::PlainValues(symmetric)));
   }
   SelfAdjointEigenSolver& computeDirect(const Square& a,
                                         int /*options*/ = ComputeEigenvectors) {
     const Dense symmetric = FromLower(a);
     return Adopt(symmetric,
-                 Plain().computeDirect(
-                     tapeflow::internal::scalar::PlainValues(symmetric)));
+                 Plain().computeDirect(internal::tf::PlainValues(symmetric)));
   }
   template <class Beneath>
   SelfAdjointEigenSolver& computeFromTridiagonal(
@@ -212,10 +209,10 @@ class SelfAdjointEigenSolver<Square> {
   EigenvectorsType m_eivec;
 
  private:
-  using Dense = tapeflow::internal::scalar::Dense<Scalar>;
-  using Number = tapeflow::internal::scalar::PlainCoefficient<Scalar>;
+  using Dense = internal::tf::Dense<Scalar>;
+  using Number = internal::tf::PlainCoefficient<Scalar>;
   using Plain = SelfAdjointEigenSolver<
-      typename tapeflow::internal::scalar::Rebound<Square, Number>::Type>;
+      typename internal::tf::Rebound<Square, Number>::Type>;
 
   static Dense FromLower(const Dense& a) {
     Dense whole = a.template selfadjointView<Lower>();
@@ -226,11 +223,11 @@ class SelfAdjointEigenSolver<Square> {
   bool IsDefinite() const { return values_.size() > 0 && values_[0] > 0; }
 
   Dense Root() const {
-    namespace scalar = tapeflow::internal::scalar;
-    return scalar::DefiniteRoot(
+    return internal::tf::DefiniteRoot(
         symmetric_,
-        scalar::Constants<Scalar>(scalar::PlainValues<Scalar>(m_eivec)),
-        scalar::Doubles<RealScalar>(values_));
+        internal::tf::Constants<Scalar>(
+            internal::tf::PlainValues<Scalar>(m_eivec)),
+        internal::tf::Doubles<RealScalar>(values_));
   }
 
   SelfAdjointEigenSolver& Adopt(const Dense& symmetric, const Plain& plain) {
@@ -238,8 +235,7 @@ class SelfAdjointEigenSolver<Square> {
     MatrixX<Number> values(n, n + 1);
     values.leftCols(n) = plain.eigenvectors();
     values.col(n) = plain.eigenvalues();
-    const Dense pairs =
-        tapeflow::internal::scalar::Eigenpairs(symmetric, values);
+    const Dense pairs = internal::tf::Eigenpairs(symmetric, values);
     m_eivec = pairs.leftCols(n);
     values_ = pairs.col(n).real();
     symmetric_ = symmetric;

@@ -11,7 +11,6 @@
 #include <Eigen/QR>
 #include <algorithm>
 #include <cmath>
-#include <concepts>
 #include <type_traits>
 #include <vector>
 
@@ -252,7 +251,8 @@ class Factorization : private KeptMatrix<M>, public F {
     if constexpr (kIsComplex<A>) {
       return F::logAbsDeterminant() + SingularityOfPivots();
     } else {
-      return LogDeterminantOf<A>(this->kept).log_abs;
+      const auto [sign, log_abs] = LogDeterminantOf<A>(this->kept);
+      return log_abs;
     }
   }
 
@@ -345,23 +345,22 @@ namespace Eigen {
 
 // The last arguments are the class's second template parameter, if it has one.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define TAPEFLOW_FACTORIZATION(Name, ...)                                    \
-  class Name<M __VA_OPT__(, ) __VA_ARGS__>                                   \
-      : public tapeflow::internal::scalar::Factorization<                    \
-            Name<M __VA_OPT__(, ) __VA_ARGS__>, M,                           \
-            Name<tapeflow::internal::scalar::Unspecialized<M> __VA_OPT__(, ) \
-                     __VA_ARGS__>> {                                         \
-   public:                                                                   \
-    using Name::Factorization::Factorization;                                \
+#define TAPEFLOW_FACTORIZATION(Name, ...)                                      \
+  class Name<M __VA_OPT__(, ) __VA_ARGS__>                                     \
+      : public internal::tf::Factorization<                                    \
+            Name<M __VA_OPT__(, ) __VA_ARGS__>, M,                             \
+            Name<internal::tf::Unspecialized<M> __VA_OPT__(, ) __VA_ARGS__>> { \
+   public:                                                                     \
+    using Name::Factorization::Factorization;                                  \
   }
 
 #if EIGEN_VERSION_AT_LEAST(3, 4, 90)
-#define TAPEFLOW_PIVOTING(Name)                                                \
-  template <tapeflow::internal::scalar::ActiveCoefficientMatrix M, class Slot> \
+#define TAPEFLOW_PIVOTING(Name)                                  \
+  template <internal::tf::ActiveCoefficientMatrix M, class Slot> \
   TAPEFLOW_FACTORIZATION(Name, Slot)
 #else
-#define TAPEFLOW_PIVOTING(Name)                                    \
-  template <tapeflow::internal::scalar::ActiveCoefficientMatrix M> \
+#define TAPEFLOW_PIVOTING(Name)                      \
+  template <internal::tf::ActiveCoefficientMatrix M> \
   TAPEFLOW_FACTORIZATION(Name, )
 #endif
 // NOLINTEND(bugprone-macro-parentheses)
@@ -372,10 +371,10 @@ TAPEFLOW_PIVOTING(ColPivHouseholderQR);
 TAPEFLOW_PIVOTING(FullPivHouseholderQR);
 TAPEFLOW_PIVOTING(CompleteOrthogonalDecomposition);
 
-template <tapeflow::internal::scalar::ActiveCoefficientMatrix M>
+template <internal::tf::ActiveCoefficientMatrix M>
 TAPEFLOW_FACTORIZATION(HouseholderQR, );
 
-template <tapeflow::internal::scalar::ActiveCoefficientMatrix M, int kTriangle>
+template <internal::tf::ActiveCoefficientMatrix M, int kTriangle>
 TAPEFLOW_FACTORIZATION(LDLT, kTriangle);
 
 #undef TAPEFLOW_PIVOTING

@@ -17,7 +17,7 @@
 
 namespace Eigen {
 
-template <tapeflow::internal::scalar::ActiveCoefficient S>
+template <internal::tf::ActiveCoefficient S>
 class JacobiRotation<S> {
  public:
   using RealScalar = typename NumTraits<S>::Real;
@@ -31,12 +31,12 @@ class JacobiRotation<S> {
   // Eigen does not apply a rotation whose sine it finds to be zero, so one that
   // varies shows the least normal number.
   S s() const {
-    namespace scalar = tapeflow::internal::scalar;
     const bool would_be_skipped =
-        scalar::PlainValue(c_) == 1.0 && scalar::PlainValue(s_) == 0.0 &&
-        (scalar::HasDerivative(c_) || scalar::HasDerivative(s_));
+        internal::tf::PlainValue(c_) == 1.0 &&
+        internal::tf::PlainValue(s_) == 0.0 &&
+        (internal::tf::HasDerivative(c_) || internal::tf::HasDerivative(s_));
     return would_be_skipped
-               ? scalar::Revalued(s_, std::numeric_limits<double>::min())
+               ? internal::tf::Revalued(s_, std::numeric_limits<double>::min())
                : s_;
   }
 
@@ -50,11 +50,10 @@ class JacobiRotation<S> {
   // The rotation that diagonalises [[x, y], [y*, z]]. False if it is the
   // identity and stays so.
   bool makeJacobi(const RealScalar& x, const S& y, const RealScalar& z) {
-    namespace scalar = tapeflow::internal::scalar;
     const RealScalar half_gap = (x - z) / 2;
     const double scale = Largest(S(half_gap), y);
     if (scale == 0) {
-      s_ = scalar::Singularity(y);
+      s_ = internal::tf::Singularity(y);
       c_ = s_ + RealScalar(1);
     } else {
       const RealScalar radius = Length(S(half_gap), y, scale);
@@ -63,7 +62,7 @@ class JacobiRotation<S> {
       c_ = 1 / sqrt(1 + numext::abs2(tangent));
       s_ = -tangent * c_;
     }
-    return !scalar::IsConstantZero(y);
+    return !internal::tf::IsConstantZero(y);
   }
   template <class Derived>
   bool makeJacobi(const MatrixBase<Derived>& m, Index p, Index q) {
@@ -73,13 +72,12 @@ class JacobiRotation<S> {
 
   // The rotation whose adjoint takes (p, q) to (r, 0).
   void makeGivens(const S& p, const S& q, S* r = nullptr) {
-    namespace scalar = tapeflow::internal::scalar;
     const double scale = Largest(p, q);
     S image;
     if (scale == 0) {
-      s_ = image = scalar::Singularity(p) + scalar::Singularity(q);
+      s_ = image = internal::tf::Singularity(p) + internal::tf::Singularity(q);
       c_ = s_ + RealScalar(1);
-    } else if constexpr (!scalar::kIsComplex<S>) {
+    } else if constexpr (!internal::tf::kIsComplex<S>) {
       image = Length(p, q, scale);
       c_ = p / image;
       s_ = -q / image;
@@ -88,7 +86,7 @@ class JacobiRotation<S> {
       const RealScalar length = Length(p, q, scale);
       const RealScalar size = p.real() < 0 ? -abs(p) : abs(p);
       const S phase =
-          size == 0 ? scalar::Singularity(p) + RealScalar(1) : p / size;
+          size == 0 ? internal::tf::Singularity(p) + RealScalar(1) : p / size;
       image = phase * length;
       c_ = Conj(phase) * p / length;
       s_ = -Conj(phase) * q / length;
@@ -99,8 +97,7 @@ class JacobiRotation<S> {
  private:
   static S Conj(const S& x) { return numext::conj(x); }
   static double Largest(const S& x, const S& y) {
-    using tapeflow::internal::scalar::SizeOf;
-    return std::max(SizeOf(x), SizeOf(y));
+    return std::max(internal::tf::SizeOf(x), internal::tf::SizeOf(y));
   }
   static RealScalar Length(const S& x, const S& y, double scale) {
     return scale * sqrt(numext::abs2(S(x / RealScalar(scale))) +

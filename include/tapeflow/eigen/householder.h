@@ -88,12 +88,12 @@ void Reflect(Packed& a, Factors& taus) {
 
 namespace Eigen::internal {
 
-template <class Packed, class Factors,
-          tapeflow::internal::scalar::ActiveCoefficient A, bool kIsContiguous>
+template <class Packed, class Factors, tf::ActiveCoefficient A,
+          bool kIsContiguous>
 struct householder_qr_inplace_blocked<Packed, Factors, A, kIsContiguous> {
   static void run(Packed& a, Factors& taus, Index /*block_size*/ = 0,
                   A* /*workspace*/ = nullptr) {
-    tapeflow::internal::scalar::Reflect(a, taus);
+    tf::Reflect(a, taus);
   }
 };
 

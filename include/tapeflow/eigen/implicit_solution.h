@@ -12,7 +12,6 @@
 #include <Eigen/Core>
 #include <Eigen/SparseCore>
 #include <algorithm>
-#include <complex>
 #include <cstddef>
 #include <functional>
 #include <vector>

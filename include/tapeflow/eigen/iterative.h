@@ -56,7 +56,7 @@ namespace Eigen {
 // NOLINTBEGIN(readability-identifier-naming)
 // NOLINTBEGIN(bugprone-crtp-constructor-accessibility)
 template <class Derived>
-  requires tapeflow::internal::scalar::ActiveCoefficient<
+  requires internal::tf::ActiveCoefficient<
       typename internal::traits<Derived>::MatrixType::Scalar>
 class IterativeSolverBase<Derived> : public SparseSolverBase<Derived> {
  public:
@@ -157,16 +157,16 @@ class IterativeSolverBase<Derived> : public SparseSolverBase<Derived> {
  private:
   using Columns = Matrix<Scalar, Dynamic, Dynamic>;
   using Column = Matrix<Scalar, Dynamic, 1>;
-  using V = tapeflow::internal::scalar::PlainCoefficient<Scalar>;
+  using V = internal::tf::PlainCoefficient<Scalar>;
   using Values = Matrix<V, Dynamic, 1>;
-  using System = tapeflow::internal::scalar::DerivativeSystem<V>;
-  using OnValues = tapeflow::internal::scalar::SolverOnValues<Derived, V>;
+  using System = internal::tf::DerivativeSystem<V>;
+  using OnValues = internal::tf::SolverOnValues<Derived, V>;
   static constexpr bool kIsMatrixFree = MatrixWrapper::MatrixFree;
   static constexpr bool kScalesColumns =
       std::is_same_v<Preconditioner, LeastSquareDiagonalPreconditioner<Scalar>>;
   // Whether it is known which of the solutions of a wide system is found.
   static constexpr bool kFindsNearest =
-      tapeflow::internal::scalar::kIsLeastSquares<Derived> &&
+      internal::tf::kIsLeastSquares<Derived> &&
       (kScalesColumns ||
        std::is_same_v<Preconditioner, IdentityPreconditioner>);
 
@@ -181,7 +181,7 @@ class IterativeSolverBase<Derived> : public SparseSolverBase<Derived> {
       return matrix();
     } else {
       return constants_ = matrix().unaryExpr([](const Scalar& x) -> Scalar {
-        return tapeflow::internal::scalar::PlainValue(x);
+        return internal::tf::PlainValue(x);
       });
     }
   }
@@ -196,15 +196,14 @@ class IterativeSolverBase<Derived> : public SparseSolverBase<Derived> {
   }
 
   std::vector<Triplet<Scalar>> Entries() const {
-    namespace scalar = tapeflow::internal::scalar;
     if constexpr (kIsMatrixFree) {
-      return scalar::EntriesOfOperator(matrix());
+      return internal::tf::EntriesOfOperator(matrix());
     } else {
-      return scalar::EntriesRead<OnValues::kTriangle>(matrix());
+      return internal::tf::EntriesRead<OnValues::kTriangle>(matrix());
     }
   }
 
-  tapeflow::internal::scalar::IterationLimits Limits() const {
+  internal::tf::IterationLimits Limits() const {
     // Eigen's accessors for the restart are not const.
     auto& solver = const_cast<Derived&>(derived());
     Index restart = 0;
@@ -219,50 +218,50 @@ class IterativeSolverBase<Derived> : public SparseSolverBase<Derived> {
   // The solver refers to its matrix, which may change between solves. While it
   // does not, their steps of the tape share one system.
   void UpdateSystem(const std::vector<Triplet<Scalar>>& entries) const {
-    namespace scalar = tapeflow::internal::scalar;
-    auto a = scalar::ValuesOfEntries(entries, rows(), cols());
+    auto a = internal::tf::ValuesOfEntries(entries, rows(), cols());
     if (system_ != nullptr && system_->Is(a, Limits())) return;
-    using P = typename scalar::PreconditionerOnValues<Preconditioner, V>::Type;
+    using P =
+        typename internal::tf::PreconditionerOnValues<Preconditioner, V>::Type;
     typename System::Method method = {nullptr,
-                                      scalar::MakePreconditioner<P, V>};
-    if constexpr (!scalar::kIsLeastSquares<Derived>)
-      method.iterate = scalar::Iterate<typename OnValues::Type, V>;
+                                      internal::tf::MakePreconditioner<P, V>};
+    if constexpr (!internal::tf::kIsLeastSquares<Derived>)
+      method.iterate = internal::tf::Iterate<typename OnValues::Type, V>;
     system_ = std::make_shared<System>(a, method, Limits());
   }
 
   // `x` holds the guesses.
   Columns Solution(const Columns& b, Columns x) const {
-    namespace scalar = tapeflow::internal::scalar;
     const std::vector<Triplet<Scalar>> entries = Entries();
     UpdateSystem(entries);
-    const scalar::AnyPreconditioner<V> preconditioner = {
+    const internal::tf::AnyPreconditioner<V> preconditioner = {
         [this](const Values& r) {
-          const Column constants = scalar::ValuesAs<Scalar>(r);
-          return scalar::ValuesAs<V>(Column(m_preconditioner.solve(constants)));
+          const Column constants = internal::tf::ValuesAs<Scalar>(r);
+          return internal::tf::ValuesAs<V>(
+              Column(m_preconditioner.solve(constants)));
         }};
     m_info = Success;
     for (Index j = 0; j < b.cols(); ++j) {
       const Column right = b.col(j);
-      const Values right_values = scalar::ValuesAs<V>(right);
+      const Values right_values = internal::tf::ValuesAs<V>(right);
       const Column guess = x.col(j);
-      Values values = scalar::ValuesAs<V>(guess);
-      const scalar::IterationReport report =
-          scalar::Iterate<typename OnValues::Type>(
+      Values values = internal::tf::ValuesAs<V>(guess);
+      const internal::tf::IterationReport report =
+          internal::tf::Iterate<typename OnValues::Type>(
               system_->a(), preconditioner, Limits(), right_values, values);
       if (report.info != Success) m_info = report.info;
       m_iterations = report.iterations;
       m_error = report.error;
       const bool is_solved =
           report.info == Success || system_->IsSolution(values, right_values);
-      Column solution = scalar::ValuesAs<Scalar>(values);
+      Column solution = internal::tf::ValuesAs<Scalar>(values);
       if (is_solved && kFindsNearest && rows() < cols()) {
         if constexpr (kFindsNearest) {
-          scalar::DifferentiateNearest(entries, right, guess, kScalesColumns,
-                                       Limits(), solution);
+          internal::tf::DifferentiateNearest(
+              entries, right, guess, kScalesColumns, Limits(), solution);
         }
       } else {
-        scalar::DifferentiateSolution(entries, right, system_, is_solved,
-                                      solution);
+        internal::tf::DifferentiateSolution(entries, right, system_, is_solved,
+                                            solution);
       }
       x.col(j) = solution;
     }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "tapeflow/eigen/matrix_step.h"
+#include "tapeflow/eigen/num_traits.h"
 #include "tapeflow/eigen/products.h"
 #include "tapeflow/eigen/solves.h"
 
@@ -161,21 +162,19 @@ struct LuMethod {
 
 namespace Eigen::internal {
 
-template <tapeflow::internal::scalar::Active A, int kOrder, class Pivot,
-          int kSize>
+template <tf::Active A, int kOrder, class Pivot, int kSize>
 struct partial_lu_impl<A, kOrder, Pivot, kSize> {
   static void blocked_lu(Index rows, Index cols, A* data, Index stride,
                          Pivot* pivots, Pivot& num_swaps) {
-    namespace scalar = tapeflow::internal::scalar;
     using Square = Matrix<A, Dynamic, Dynamic, kOrder>;
     Map<Square, Unaligned, OuterStride<>> a(data, rows, cols,
                                             OuterStride<>(stride));
-    if constexpr (kSize == Dynamic || kSize >= scalar::kLargeOrder) {
-      scalar::Pivots found;
-      a = scalar::FactorLu<A>(a, found);
+    if constexpr (kSize == Dynamic || kSize >= tf::kLargeOrder) {
+      tf::Pivots found;
+      a = tf::FactorLu<A>(a, found);
       for (Index k = 0; k < rows; ++k) pivots[k] = static_cast<Pivot>(found[k]);
     } else {
-      scalar::Eliminate(a, pivots);
+      tf::Eliminate(a, pivots);
     }
     num_swaps = 0;
     for (Index k = 0; k < rows; ++k) num_swaps += pivots[k] == k ? 0 : 1;

@@ -82,7 +82,7 @@ class TapeflowMatrixBase : public MatrixBase<Derived> {
         static_cast<const MatrixBase<Derived>&>(other));
   }
 
-  void normalize() { tapeflow::internal::scalar::Normalize(this->derived()); }
+  void normalize() { internal::tf::Normalize(this->derived()); }
   PlainObject normalized() const {
     PlainObject x = this->derived();
     x.normalize();
@@ -94,7 +94,7 @@ class TapeflowMatrixBase : public MatrixBase<Derived> {
   }
   PlainObject stableNormalized() const {
     PlainObject x = this->derived();
-    x /= Scalar(tapeflow::internal::scalar::ScaleOf(x));
+    x /= Scalar(internal::tf::ScaleOf(x));
     x.normalize();
     return x;
   }
@@ -102,7 +102,7 @@ class TapeflowMatrixBase : public MatrixBase<Derived> {
   // Eigen's versions of these three use abs, which has no curvature at zero.
   RealScalar stableNorm() const {
     PlainObject x = this->derived();
-    const double scale = tapeflow::internal::scalar::ScaleOf(x);
+    const double scale = internal::tf::ScaleOf(x);
     x /= Scalar(scale);
     return x.norm() * scale;
   }
@@ -110,7 +110,7 @@ class TapeflowMatrixBase : public MatrixBase<Derived> {
   RealScalar hypotNorm() const { return stableNorm(); }
 
   void makeHouseholderInPlace(Scalar& tau, RealScalar& beta) {
-    tapeflow::internal::scalar::MakeReflection(
+    internal::tf::MakeReflection(
         [this](Index i) -> Scalar& { return this->derived().coeffRef(i); },
         this->size(), tau, beta);
   }
@@ -125,7 +125,7 @@ class TapeflowMatrixBase : public MatrixBase<Derived> {
   void applyHouseholderOnTheLeft(const Essential& essential, const Scalar& tau,
                                  Scalar* /*workspace*/) {
     for (Index j = 0; j < this->cols(); ++j) {
-      tapeflow::internal::scalar::ReflectVector(
+      internal::tf::ReflectVector(
           [&](Index i) -> Scalar& { return this->derived().coeffRef(i, j); },
           this->rows(), [&](Index i) { return essential.coeff(i - 1); }, tau);
     }
@@ -134,7 +134,7 @@ class TapeflowMatrixBase : public MatrixBase<Derived> {
   void applyHouseholderOnTheRight(const Essential& essential, const Scalar& tau,
                                   Scalar* /*workspace*/) {
     for (Index i = 0; i < this->rows(); ++i) {
-      tapeflow::internal::scalar::ReflectVector(
+      internal::tf::ReflectVector(
           [&](Index j) -> Scalar& { return this->derived().coeffRef(i, j); },
           this->cols(),
           [&](Index j) { return numext::conj(essential.coeff(j - 1)); }, tau);
@@ -155,12 +155,12 @@ class TapeflowMatrixBase : public MatrixBase<Derived> {
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
   auto eulerAngles(Index a0, Index a1, Index a2) const {
-    return tapeflow::internal::scalar::MarkGimbalLock<Scalar>(
+    return internal::tf::MarkGimbalLock<Scalar>(
         *this, a0, a2, MatrixBase<Derived>::eulerAngles(a0, a1, a2));
   }
 #pragma GCC diagnostic pop
   auto canonicalEulerAngles(Index a0, Index a1, Index a2) const {
-    return tapeflow::internal::scalar::MarkGimbalLock<Scalar>(
+    return internal::tf::MarkGimbalLock<Scalar>(
         *this, a0, a2, MatrixBase<Derived>::canonicalEulerAngles(a0, a1, a2));
   }
 
@@ -171,23 +171,22 @@ class TapeflowMatrixBase : public MatrixBase<Derived> {
 
  private:
   auto Values() const {
-    return this->unaryExpr([](const Scalar& x) {
-      return tapeflow::internal::scalar::PlainValue(x);
-    });
+    return this->unaryExpr(
+        [](const Scalar& x) { return internal::tf::PlainValue(x); });
   }
 };
 // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 // NOLINTEND(readability-identifier-naming, bugprone-crtp-constructor-*)
 
 template <class Derived>
-  requires tapeflow::internal::scalar::ActiveCoefficient<
+  requires internal::tf::ActiveCoefficient<
       typename internal::traits<Derived>::Scalar>
 struct internal::dense_xpr_base<Derived, MatrixXpr> {
   using type = TapeflowMatrixBase<Derived>;
 };
 
 // numext::hypot, which also starts from absolute values.
-template <tapeflow::internal::scalar::Active A>
+template <internal::tf::Active A>
 struct internal::hypot_impl<A> {
   static A run(const A& x, const A& y) { return tapeflow::hypot(x, y); }
 };

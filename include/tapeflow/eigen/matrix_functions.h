@@ -11,7 +11,7 @@
 #include "tapeflow/eigen/coefficients.h"
 #include "tapeflow/eigen/matrix_base.h"
 #include "tapeflow/eigen/matrix_step.h"
-#include "tapeflow/eigen/refinement.h"
+#include "tapeflow/eigen/products.h"
 #include "tapeflow/eigen/singularity.h"
 
 namespace tapeflow::internal::scalar {
@@ -44,15 +44,15 @@ Dense<S> Exponential(const Dense<S>& a) {
 namespace Eigen {
 
 template <class M>
-  requires tapeflow::internal::scalar::ActiveCoefficient<typename M::Scalar>
+  requires internal::tf::ActiveCoefficient<typename M::Scalar>
 struct MatrixExponentialReturnValue<M>
     : ReturnByValue<MatrixExponentialReturnValue<M>> {
   explicit MatrixExponentialReturnValue(const M& a) : a_(a) {}
 
   template <class Result>
   void evalTo(Result& result) const {
-    namespace scalar = tapeflow::internal::scalar;
-    scalar::CopyInto(result, scalar::Exponential<typename M::Scalar>(a_));
+    internal::tf::CopyInto(result,
+                           internal::tf::Exponential<typename M::Scalar>(a_));
   }
   Index rows() const { return a_.rows(); }
   Index cols() const { return a_.cols(); }
@@ -62,7 +62,7 @@ struct MatrixExponentialReturnValue<M>
 };
 
 template <class M>
-  requires tapeflow::internal::scalar::ActiveCoefficient<typename M::Scalar>
+  requires internal::tf::ActiveCoefficient<typename M::Scalar>
 class MatrixLogarithmReturnValue<M> {
   static_assert(sizeof(M) == 0,
                 "tapeflow: Eigen's matrix log() takes no active scalars. For a "
@@ -70,7 +70,7 @@ class MatrixLogarithmReturnValue<M> {
 };
 
 template <class M>
-  requires tapeflow::internal::scalar::ActiveCoefficient<typename M::Scalar>
+  requires internal::tf::ActiveCoefficient<typename M::Scalar>
 class MatrixPowerReturnValue<M> {
   static_assert(sizeof(M) == 0,
                 "tapeflow: Eigen's matrix pow() takes no active scalars. "

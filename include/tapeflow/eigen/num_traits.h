@@ -12,8 +12,13 @@
 
 namespace Eigen {
 
+namespace internal {
+// A short name, which the specialisations of Eigen's templates use.
+namespace tf = tapeflow::internal::scalar;
+}  // namespace internal
+
 // NOLINTBEGIN(readability-identifier-naming)
-template <tapeflow::internal::scalar::Active A>
+template <internal::tf::Active A>
 struct NumTraits<A> : NumTraits<double> {
   using Real = A;
   using NonInteger = A;
@@ -32,11 +37,10 @@ struct NumTraits<A> : NumTraits<double> {
 };
 // NOLINTEND(readability-identifier-naming)
 
-template <tapeflow::internal::scalar::ScalarType X,
-          tapeflow::internal::scalar::ScalarType Y, class Op>
-  requires(tapeflow::internal::scalar::Mixable<X, Y> && !std::is_same_v<X, Y>)
+template <internal::tf::ScalarType X, internal::tf::ScalarType Y, class Op>
+  requires(internal::tf::Mixable<X, Y> && !std::is_same_v<X, Y>)
 struct ScalarBinaryOpTraits<X, Y, Op> {
-  using ReturnType = tapeflow::internal::scalar::Mixed<X, Y>;
+  using ReturnType = internal::tf::Mixed<X, Y>;
 };
 
 }  // namespace Eigen

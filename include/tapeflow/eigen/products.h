@@ -160,20 +160,20 @@ struct ActiveProduct {
 namespace Eigen::internal {
 
 template <class Lhs, class Rhs>
-  requires tapeflow::internal::scalar::ActiveOperands<Lhs, Rhs>
+  requires tf::ActiveOperands<Lhs, Rhs>
 struct generic_product_impl<Lhs, Rhs, DenseShape, DenseShape, GemmProduct>
-    : tapeflow::internal::scalar::ActiveProduct<Lhs, Rhs> {};
+    : tf::ActiveProduct<Lhs, Rhs> {};
 
 template <class Lhs, class Rhs>
-  requires tapeflow::internal::scalar::ActiveOperands<Lhs, Rhs>
+  requires tf::ActiveOperands<Lhs, Rhs>
 struct generic_product_impl<Lhs, Rhs, DenseShape, DenseShape, GemvProduct>
-    : tapeflow::internal::scalar::ActiveProduct<Lhs, Rhs> {};
+    : tf::ActiveProduct<Lhs, Rhs> {};
 
 #define TAPEFLOW_VIEW_PRODUCT(LhsShape, RhsShape)                 \
   template <class Lhs, class Rhs, int kTag>                       \
-    requires tapeflow::internal::scalar::ActiveOperands<Lhs, Rhs> \
+    requires tf::ActiveOperands<Lhs, Rhs>                         \
   struct generic_product_impl<Lhs, Rhs, LhsShape, RhsShape, kTag> \
-      : tapeflow::internal::scalar::ActiveProduct<Lhs, Rhs> {}
+      : tf::ActiveProduct<Lhs, Rhs> {}
 
 TAPEFLOW_VIEW_PRODUCT(TriangularShape, DenseShape);
 TAPEFLOW_VIEW_PRODUCT(DenseShape, TriangularShape);

@@ -10,6 +10,7 @@
 
 #include "tapeflow/eigen/angle_axis.h"
 #include "tapeflow/eigen/matrix_base.h"
+#include "tapeflow/eigen/num_traits.h"
 #include "tapeflow/eigen/singularity.h"
 
 namespace tapeflow::internal::scalar {
@@ -59,7 +60,7 @@ class QuaternionMap : public EigenMap {
 
 namespace Eigen {
 
-template <tapeflow::internal::scalar::Active A, int kOptions>
+template <internal::tf::Active A, int kOptions>
 class Quaternion<A, kOptions> : public QuaternionBase<Quaternion<A, kOptions>> {
  public:
   using Base = QuaternionBase<Quaternion>;
@@ -118,7 +119,7 @@ class Quaternion<A, kOptions> : public QuaternionBase<Quaternion<A, kOptions>> {
 
   template <class To>
   Quaternion<A> slerp(const A& t, const QuaternionBase<To>& to) const {
-    return tapeflow::internal::scalar::Slerp(*this, t, to);
+    return internal::tf::Slerp(*this, t, to);
   }
 
 #ifdef EIGEN_QUATERNION_PLUGIN
@@ -130,16 +131,15 @@ class Quaternion<A, kOptions> : public QuaternionBase<Quaternion<A, kOptions>> {
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define TAPEFLOW_QUATERNION_MAP(Mapped)                                       \
-  template <tapeflow::internal::scalar::Active A, int kOptions>               \
-    requires((kOptions & tapeflow::internal::scalar::kUnspecializedMap) == 0) \
-  class Map<Mapped, kOptions>                                                 \
-      : public tapeflow::internal::scalar::QuaternionMap<                     \
-            Map<Mapped,                                                       \
-                kOptions | tapeflow::internal::scalar::kUnspecializedMap>> {  \
-   public:                                                                    \
-    using Map::QuaternionMap::QuaternionMap;                                  \
-    using Map::QuaternionMap::operator=;                                      \
+#define TAPEFLOW_QUATERNION_MAP(Mapped)                                \
+  template <internal::tf::Active A, int kOptions>                      \
+    requires((kOptions & internal::tf::kUnspecializedMap) == 0)        \
+  class Map<Mapped, kOptions>                                          \
+      : public internal::tf::QuaternionMap<                            \
+            Map<Mapped, kOptions | internal::tf::kUnspecializedMap>> { \
+   public:                                                             \
+    using Map::QuaternionMap::QuaternionMap;                           \
+    using Map::QuaternionMap::operator=;                               \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -9,7 +9,6 @@
 #include <Eigen/Eigenvalues>
 #include <cmath>
 #include <complex>
-#include <utility>
 
 #include "tapeflow/eigen/coefficients.h"
 #include "tapeflow/eigen/givens.h"
@@ -151,23 +150,22 @@ class ActiveSchur {
 
 namespace Eigen {
 
-template <tapeflow::internal::scalar::ActiveMatrix M>
+template <internal::tf::ActiveMatrix M>
 class RealSchur<M>
-    : public tapeflow::internal::scalar::ActiveSchur<RealSchur, M,
-                                                     typename M::Scalar> {
+    : public internal::tf::ActiveSchur<RealSchur, M, typename M::Scalar> {
  public:
   using RealSchur::ActiveSchur::ActiveSchur;
 };
 
-template <tapeflow::internal::scalar::ActiveCoefficientMatrix M>
+template <internal::tf::ActiveCoefficientMatrix M>
 class ComplexSchur<M>
-    : public tapeflow::internal::scalar::ActiveSchur<
-          ComplexSchur, M, std::complex<typename M::RealScalar>> {
+    : public internal::tf::ActiveSchur<ComplexSchur, M,
+                                       std::complex<typename M::RealScalar>> {
  public:
   using ComplexSchur::ActiveSchur::ActiveSchur;
 };
 
-template <tapeflow::internal::scalar::ActiveMatrix M>
+template <internal::tf::ActiveMatrix M>
 class RealQZ<M> {
  public:
   using MatrixType = M;
@@ -179,26 +177,27 @@ class RealQZ<M> {
 
   // The derivatives need Q and Z, whatever the options.
   RealQZ& compute(const M& a, const M& b, bool /*compute_qz*/ = true) {
-    namespace scalar = tapeflow::internal::scalar;
-    const scalar::Pencil<Scalar> pencil = {a, b};
-    plain_.compute(scalar::Doubles(pencil[0]), scalar::Doubles(pencil[1]));
+    const internal::tf::Pencil<Scalar> pencil = {a, b};
+    plain_.compute(internal::tf::Doubles(pencil[0]),
+                   internal::tf::Doubles(pencil[1]));
     if (info() != Success) {
-      const auto both = scalar::Stacked(pencil[0], pencil[1]);
-      s_ = scalar::Unconverged(both, plain_.matrixS());
-      t_ = scalar::Unconverged(both, plain_.matrixT());
-      q_ = scalar::Unconverged(both, plain_.matrixQ());
-      z_ = scalar::Unconverged(both, plain_.matrixZ());
+      const auto both = internal::tf::Stacked(pencil[0], pencil[1]);
+      s_ = internal::tf::Unconverged(both, plain_.matrixS());
+      t_ = internal::tf::Unconverged(both, plain_.matrixT());
+      q_ = internal::tf::Unconverged(both, plain_.matrixQ());
+      z_ = internal::tf::Unconverged(both, plain_.matrixZ());
       return *this;
     }
-    scalar::TriangularForm<Scalar> form(
+    internal::tf::TriangularForm<Scalar> form(
         pencil, {plain_.matrixS(), plain_.matrixT()},
-        scalar::Constants<Scalar>(plain_.matrixQ()),
-        scalar::Constants<Scalar>(scalar::Transposed(plain_.matrixZ())));
-    scalar::DiagonalizePairs(form);
+        internal::tf::Constants<Scalar>(plain_.matrixQ()),
+        internal::tf::Constants<Scalar>(
+            internal::tf::Transposed(plain_.matrixZ())));
+    internal::tf::DiagonalizePairs(form);
     s_ = form.forms()[0];
     t_ = form.forms()[1];
     q_ = form.q();
-    z_ = scalar::Transposed(form.z());
+    z_ = internal::tf::Transposed(form.z());
     return *this;
   }
 
@@ -214,9 +213,7 @@ class RealQZ<M> {
   }
 
  private:
-  RealQZ<tapeflow::internal::scalar::Dense<
-      tapeflow::internal::scalar::LazyDouble<Scalar>>>
-      plain_;
+  RealQZ<internal::tf::Dense<internal::tf::LazyDouble<Scalar>>> plain_;
   M s_;
   M t_;
   M q_;

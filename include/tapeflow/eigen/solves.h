@@ -6,7 +6,6 @@
 #define TAPEFLOW_EIGEN_SOLVES_H_
 
 #include <Eigen/Core>
-#include <type_traits>
 #include <utility>
 
 #include "tapeflow/eigen/blocks.h"
@@ -178,16 +177,14 @@ struct ActiveTriangularSolver {
 namespace Eigen::internal {
 
 template <class Lhs, class Rhs, int kSide, int kMode>
-  requires tapeflow::internal::scalar::ActiveCoefficient<typename Rhs::Scalar>
+  requires tf::ActiveCoefficient<typename Rhs::Scalar>
 struct triangular_solver_selector<Lhs, Rhs, kSide, kMode, NoUnrolling, 1>
-    : tapeflow::internal::scalar::ActiveTriangularSolver<Lhs, Rhs, kSide,
-                                                         kMode> {};
+    : tf::ActiveTriangularSolver<Lhs, Rhs, kSide, kMode> {};
 
 template <class Lhs, class Rhs, int kSide, int kMode>
-  requires tapeflow::internal::scalar::ActiveCoefficient<typename Rhs::Scalar>
+  requires tf::ActiveCoefficient<typename Rhs::Scalar>
 struct triangular_solver_selector<Lhs, Rhs, kSide, kMode, NoUnrolling, Dynamic>
-    : tapeflow::internal::scalar::ActiveTriangularSolver<Lhs, Rhs, kSide,
-                                                         kMode> {};
+    : tf::ActiveTriangularSolver<Lhs, Rhs, kSide, kMode> {};
 
 }  // namespace Eigen::internal
 

@@ -38,8 +38,7 @@ struct SparseQR_QProduct;
 
 // Q or Qᴴ times `other`. Eigen's skips a reflection whose effect is zero.
 template <class Factors, class Other>
-  requires tapeflow::internal::scalar::ActiveCoefficient<
-      typename Factors::Scalar>
+  requires internal::tf::ActiveCoefficient<typename Factors::Scalar>
 struct SparseQR_QProduct<Factors, Other>
     : ReturnByValue<SparseQR_QProduct<Factors, Other>> {
   using Scalar = typename Factors::Scalar;
@@ -81,16 +80,13 @@ struct SparseQR_QProduct<Factors, Other>
 };
 
 template <class MatrixType, class Ordering>
-  requires(tapeflow::internal::scalar::ActiveCoefficient<
-               typename MatrixType::Scalar> &&
-           !tapeflow::internal::scalar::kIsUnspecialized<Ordering>)
+  requires(internal::tf::ActiveCoefficient<typename MatrixType::Scalar> &&
+           !internal::tf::kIsUnspecialized<Ordering>)
 class SparseQR<MatrixType, Ordering>
-    : public SparseQR<
-          MatrixType,
-          tapeflow::internal::scalar::UnspecializedOrdering<Ordering>> {
+    : public SparseQR<MatrixType,
+                      internal::tf::UnspecializedOrdering<Ordering>> {
   using EigenQr =
-      SparseQR<MatrixType,
-               tapeflow::internal::scalar::UnspecializedOrdering<Ordering>>;
+      SparseQR<MatrixType, internal::tf::UnspecializedOrdering<Ordering>>;
 
  public:
   using typename EigenQr::QRMatrixType;
@@ -146,8 +142,7 @@ class SparseQR<MatrixType, Ordering>
     const QRMatrixType& a = this->m_pmat;
     const auto& pivots = this->m_pivotperm.indices();
     const auto& unknowns = this->colsPermutation().indices();
-    for (int order = 0;
-         order < tapeflow::internal::scalar::DerivativeOrder<RealScalar>();
+    for (int order = 0; order < internal::tf::DerivativeOrder<RealScalar>();
          ++order) {
       Columns residual = b;
       Columns step(rank, b.cols());
@@ -175,12 +170,11 @@ class SparseQR<MatrixType, Ordering>
   // A column that was not reflected has the factor 0, and keeps its zeros in Q.
   // A complex one also lost the imaginary part of its diagonal entry.
   bool DroppedDerivative() const {
-    namespace scalar = tapeflow::internal::scalar;
     for (Index k = 0; k < this->rank(); ++k) {
       if (this->m_hcoeffs.coeff(k) != Scalar(0)) continue;
-      if (scalar::kIsComplex<Scalar>) return true;
+      if (internal::tf::kIsComplex<Scalar>) return true;
       for (Entry entry(this->m_Q, k); entry; ++entry) {
-        if (scalar::HasDerivative(entry.value())) return true;
+        if (internal::tf::HasDerivative(entry.value())) return true;
       }
     }
     return false;

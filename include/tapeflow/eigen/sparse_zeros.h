@@ -82,16 +82,15 @@ namespace Eigen::internal {
 // prune drops the entries that pass this test. Under a threshold above zero an
 // entry is dropped at the points nearby too, so it is rightly a constant. Under
 // a threshold of zero it is not.
-template <tapeflow::internal::scalar::ActiveCoefficient X>
+template <tf::ActiveCoefficient X>
 struct scalar_fuzzy_impl<X>
     : scalar_fuzzy_default_impl<X, NumTraits<X>::IsComplex, false> {
   template <class Other>
   static bool isMuchSmallerThan(const X& x, const Other& reference,
                                 const typename NumTraits<X>::Real& precision) {
-    namespace scalar = tapeflow::internal::scalar;
     const bool has_threshold =
-        scalar::PlainValue(reference) != 0.0 && precision != 0;
-    if (!has_threshold && scalar::HasDerivative(x)) return false;
+        tf::PlainValue(reference) != 0.0 && precision != 0;
+    if (!has_threshold && tf::HasDerivative(x)) return false;
     return scalar_fuzzy_default_impl<X, NumTraits<X>::IsComplex,
                                      false>::isMuchSmallerThan(x, reference,
                                                                precision);
@@ -102,8 +101,7 @@ struct scalar_fuzzy_impl<X>
 // to find zeros through rounding errors, so an entry that varies stays, with
 // the value zero.
 template <class Nested>
-  requires tapeflow::internal::scalar::ActiveCoefficient<
-      typename Nested::Scalar>
+  requires tf::ActiveCoefficient<typename Nested::Scalar>
 struct evaluator<SparseView<Nested>>
     : evaluator<typename SparseView<Nested>::PlainObject> {
   using XprType = SparseView<Nested>;
@@ -111,22 +109,21 @@ struct evaluator<SparseView<Nested>>
   using Base = evaluator<PlainObject>;
 
   explicit evaluator(const XprType& view) : kept_(view.rows(), view.cols()) {
-    namespace scalar = tapeflow::internal::scalar;
     using Entry =
         inner_iterator_selector<Nested,
                                 typename evaluator_traits<Nested>::Kind>;
     const double noise = NumTraits<double>::dummy_precision();
-    const double threshold = std::abs(scalar::PlainValue(view.reference())) *
+    const double threshold = std::abs(tf::PlainValue(view.reference())) *
                              tapeflow::ToDouble(view.epsilon());
     const evaluator<Nested> nested(view.nestedExpression());
     for (Index outer = 0; outer < view.outerSize(); ++outer) {
       kept_.startVec(outer);
       for (Entry entry(nested, outer, view.innerSize()); entry; ++entry) {
         typename Nested::Scalar x = entry.value();
-        const double size = std::abs(scalar::PlainValue(x));
+        const double size = std::abs(tf::PlainValue(x));
         if (!tapeflow::internal::ieee::IsNan(size) && size <= threshold) {
-          if (threshold > noise || !scalar::HasDerivative(x)) continue;
-          x -= scalar::PlainValue(x);
+          if (threshold > noise || !tf::HasDerivative(x)) continue;
+          x -= tf::PlainValue(x);
         }
         kept_.insertBackByOuterInnerUnordered(outer, entry.index()) = x;
       }
@@ -140,20 +137,20 @@ struct evaluator<SparseView<Nested>>
 };
 
 template <class Lhs, class Rhs, int kMode>
-  requires tapeflow::internal::scalar::ActiveCoefficient<typename Rhs::Scalar>
+  requires tf::ActiveCoefficient<typename Rhs::Scalar>
 struct sparse_solve_triangular_selector<Lhs, Rhs, kMode, Lower, ColMajor>
-    : tapeflow::internal::scalar::SparseTriangleOnDense<Lhs, Rhs, kMode> {};
+    : tf::SparseTriangleOnDense<Lhs, Rhs, kMode> {};
 
 template <class Lhs, class Rhs, int kMode>
-  requires tapeflow::internal::scalar::ActiveCoefficient<typename Rhs::Scalar>
+  requires tf::ActiveCoefficient<typename Rhs::Scalar>
 struct sparse_solve_triangular_selector<Lhs, Rhs, kMode, Upper, ColMajor>
-    : tapeflow::internal::scalar::SparseTriangleOnDense<Lhs, Rhs, kMode> {};
+    : tf::SparseTriangleOnDense<Lhs, Rhs, kMode> {};
 
 template <class Lhs, class Rhs, int kMode, int kTriangle>
-  requires tapeflow::internal::scalar::ActiveCoefficient<typename Rhs::Scalar>
+  requires tf::ActiveCoefficient<typename Rhs::Scalar>
 struct sparse_solve_triangular_sparse_selector<Lhs, Rhs, kMode, kTriangle,
                                                ColMajor>
-    : tapeflow::internal::scalar::SparseTriangleOnSparse<Lhs, Rhs, kMode> {};
+    : tf::SparseTriangleOnSparse<Lhs, Rhs, kMode> {};
 
 }  // namespace Eigen::internal
 

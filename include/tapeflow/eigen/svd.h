@@ -173,25 +173,25 @@ using ActiveSvdFor =
 
 namespace Eigen {
 
-template <tapeflow::internal::scalar::ActiveCoefficientMatrix M, int kOptions>
+template <internal::tf::ActiveCoefficientMatrix M, int kOptions>
 class JacobiSVD<M, kOptions>
-    : public tapeflow::internal::scalar::ActiveSvdFor<JacobiSVD, M, kOptions> {
+    : public internal::tf::ActiveSvdFor<JacobiSVD, M, kOptions> {
  public:
   using JacobiSVD::ActiveSvd::ActiveSvd;
 };
 
 #if EIGEN_VERSION_AT_LEAST(3, 4, 90)
-template <tapeflow::internal::scalar::ActiveCoefficientMatrix M, int kOptions>
+template <internal::tf::ActiveCoefficientMatrix M, int kOptions>
 class BDCSVD<M, kOptions>
-    : public tapeflow::internal::scalar::ActiveSvdFor<BDCSVD, M, kOptions> {
+    : public internal::tf::ActiveSvdFor<BDCSVD, M, kOptions> {
  public:
   using BDCSVD::ActiveSvd::ActiveSvd;
 };
 #else
-template <tapeflow::internal::scalar::ActiveCoefficientMatrix M>
+template <internal::tf::ActiveCoefficientMatrix M>
 class BDCSVD<M>
-    : public tapeflow::internal::scalar::ActiveSvd<
-          BDCSVD<M>, M, BDCSVD<tapeflow::internal::scalar::SvdValues<M>>, 0> {
+    : public internal::tf::ActiveSvd<BDCSVD<M>, M,
+                                     BDCSVD<internal::tf::SvdValues<M>>, 0> {
  public:
   using BDCSVD::ActiveSvd::ActiveSvd;
 };

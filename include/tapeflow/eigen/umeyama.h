@@ -9,6 +9,7 @@
 #include <Eigen/SVD>
 
 #include "tapeflow/eigen/matrix_step.h"
+#include "tapeflow/eigen/num_traits.h"
 #include "tapeflow/eigen/refinement.h"
 #include "tapeflow/eigen/singular_values.h"
 #include "tapeflow/eigen/svd.h"
@@ -67,13 +68,12 @@ Dense<A> Align(Dense<A> from, Dense<A> to, bool with_scaling) {
 namespace Eigen {
 
 template <class Derived, class OtherDerived>
-  requires tapeflow::internal::scalar::Active<typename Derived::Scalar>
+  requires internal::tf::Active<typename Derived::Scalar>
 typename internal::umeyama_transform_matrix_type<Derived, OtherDerived>::type
 umeyama(const MatrixBase<Derived>& src, const MatrixBase<OtherDerived>& dst,
         bool with_scaling = true) {
-  return tapeflow::internal::scalar::Align<Derived::RowsAtCompileTime,
-                                           typename Derived::Scalar>(
-      src, dst, with_scaling);
+  return internal::tf::Align<Derived::RowsAtCompileTime,
+                             typename Derived::Scalar>(src, dst, with_scaling);
 }
 
 }  // namespace Eigen

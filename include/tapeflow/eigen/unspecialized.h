@@ -37,12 +37,10 @@ concept ActiveMatrix = ActiveCoefficientMatrix<M> && Active<typename M::Scalar>;
 namespace Eigen {
 
 template <class M>
-struct internal::traits<tapeflow::internal::scalar::Unspecialized<M>>
-    : traits<M> {};
+struct internal::traits<internal::tf::Unspecialized<M>> : traits<M> {};
 
 template <class M>
-struct internal::evaluator<tapeflow::internal::scalar::Unspecialized<M>>
-    : evaluator<M> {
+struct internal::evaluator<internal::tf::Unspecialized<M>> : evaluator<M> {
   evaluator() = default;
   explicit evaluator(const M& m) : evaluator<M>(m) {}
 };
@@ -50,16 +48,15 @@ struct internal::evaluator<tapeflow::internal::scalar::Unspecialized<M>>
 // The views that a decomposition returns are those of the M. Eigen's would
 // convert an M back to this type, and then refer to a temporary.
 template <class M>
-struct internal::LDLT_Traits<tapeflow::internal::scalar::Unspecialized<M>,
-                             Lower> : LDLT_Traits<M, Lower> {};
+struct internal::LDLT_Traits<internal::tf::Unspecialized<M>, Lower>
+    : LDLT_Traits<M, Lower> {};
 
 template <class M>
-struct internal::LDLT_Traits<tapeflow::internal::scalar::Unspecialized<M>,
-                             Upper> : LDLT_Traits<M, Upper> {};
+struct internal::LDLT_Traits<internal::tf::Unspecialized<M>, Upper>
+    : LDLT_Traits<M, Upper> {};
 
 template <class M, class Factors, int kSide>
-class HouseholderSequence<tapeflow::internal::scalar::Unspecialized<M>, Factors,
-                          kSide>
+class HouseholderSequence<internal::tf::Unspecialized<M>, Factors, kSide>
     : public HouseholderSequence<M, Factors, kSide> {
   using Base = HouseholderSequence<M, Factors, kSide>;
 
@@ -70,14 +67,13 @@ class HouseholderSequence<tapeflow::internal::scalar::Unspecialized<M>, Factors,
 
   using Base::evalTo;
   template <class Workspace>
-  void evalTo(tapeflow::internal::scalar::Unspecialized<M>& q,
-              Workspace& workspace) const {
+  void evalTo(internal::tf::Unspecialized<M>& q, Workspace& workspace) const {
     Base::evalTo(static_cast<M&>(q), workspace);
   }
 };
 
 template <class M>
-class Diagonal<const tapeflow::internal::scalar::Unspecialized<M>, 0>
+class Diagonal<const internal::tf::Unspecialized<M>, 0>
     : public Diagonal<const M, 0> {
  public:
   // NOLINTNEXTLINE(google-explicit-constructor)
