@@ -8,7 +8,6 @@
 #include <string>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
 // IWYU pragma: begin_exports
 #include "tapeflow/optim/solver_options.h"

@@ -16,7 +16,6 @@
 #include "tapeflow/optim/flat/axis_check.h"
 #include "tapeflow/optim/flat/bounded_step.h"
 #include "tapeflow/optim/flat/box.h"
-#include "tapeflow/optim/flat/curvature.h"
 #include "tapeflow/optim/flat/line_search.h"
 #include "tapeflow/optim/flat/run.h"
 #include "tapeflow/optim/solver_options.h"
