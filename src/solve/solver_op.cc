@@ -7,6 +7,8 @@
 #include "src/solve/solver_op.h"
 
 #include <algorithm>
+#include <cstddef>
+#include <functional>
 #include <numeric>
 #include <optional>
 #include <utility>
@@ -15,15 +17,111 @@
 #include "src/core/fork.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
-#include "src/solve/tensor_equations.h"
 #include "src/tape/rule.h"
+#include "src/transforms/flat.h"
+#include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/shape.h"
+#include "tapeflow/solve/problem.h"
+#include "tapeflow/transforms/tensor_differentiator.h"
 
 namespace tapeflow::internal {
 namespace {
 
 using Indices = std::vector<size_t>;
+
+// From a time, a state and the parameters, to a vector like the state.
+using VectorField =
+    std::function<Tensor(const Tensor& t, const Tensor& x, Leaves parameters)>;
+
+// Gives the end of what it wrote.
+double* Store(const Tensor& x, double* to) {
+  return VisitFloating(x.dtype(), [&]<class T>(T) {
+    return std::ranges::copy(x.ToVector<T>(), to).out;
+  });
+}
+
+// The elements of a floating tensor, and the reverse.
+Numbers NumbersOf(const Tensor& x) {
+  Numbers values(x.size());
+  Store(x, values.data());
+  return values;
+}
+
+Tensor FromNumbers(const double* values, const TensorType& type) {
+  const auto all = absl::MakeConstSpan(values, type.shape.num_elements());
+  if (!IsSinglePrecision(type.dtype)) return Constant(all, type.shape);
+  return Constant(std::vector<float>(all.begin(), all.end()), type.shape);
+}
+
+// A function on tensors, as the Equations of a solver.
+class TensorEquations final : public Equations {
+ public:
+  // `wanted` lists the parameters that Pull differentiates by, and `moving`
+  // those that EvaluateMoved replaces.
+  TensorEquations(const VectorField& f, TensorType state, Leaves parameters,
+                  absl::Span<const size_t> wanted,
+                  absl::Span<const size_t> moving, const GradOptions& options)
+      : f_(f),
+        state_(std::move(state)),
+        parameters_(parameters),
+        wanted_(wanted),
+        moving_(moving),
+        options_(options) {}
+
+  void Evaluate(double t, const double* x, double* f) override {
+    Store(f_(Time(t), FromNumbers(x, state_), parameters_), f);
+  }
+
+  void EvaluateMoved(double t, const double* x, const Numbers& moving,
+                     double* f) override {
+    Tensors parameters = Copy(parameters_);
+    const double* next = moving.data();
+    for (const size_t i : moving_) {
+      parameters[i] = FromNumbers(next, parameters_[i].type());
+      next += parameters[i].size();
+    }
+    Store(f_(Time(t), FromNumbers(x, state_), parameters), f);
+  }
+
+  void Pull(double t, const double* x, const double* df, double* dx,
+            double* dp) override {
+    const auto wanted = wanted_.first(dp == nullptr ? 0 : wanted_.size());
+    Tensors inputs = {FromNumbers(x, state_)};
+    for (const size_t i : wanted) inputs.push_back(parameters_[i]);
+    const auto f = [&](const Tensors& watched) {
+      Tensors parameters = Copy(parameters_);
+      for (size_t i = 0; i < wanted.size(); ++i)
+        parameters[wanted[i]] = watched[i + 1];
+      return f_(Time(t), watched[0], parameters);
+    };
+    const Tensors gradients =
+        Vjp(f, inputs, options_).second(FromNumbers(df, state_));
+    Store(gradients[0], dx);
+    for (size_t i = 1; i < gradients.size(); ++i) dp = Store(gradients[i], dp);
+  }
+
+  Numbers Jacobian(const double* x, size_t /*size*/) override {
+    const auto f = [&](const Tensor& at) {
+      return f_(Time(0), at, parameters_);
+    };
+    return NumbersOf(tapeflow::Jacobian(
+        f, {.mode = JacobianMode::kReverse, .registry = options_.registry})(
+        FromNumbers(x, state_)));
+  }
+
+ private:
+  Tensor Time(double t) const {
+    return FromNumbers(&t, {state_.dtype, Shape()});
+  }
+
+  const VectorField& f_;
+  TensorType state_;
+  Leaves parameters_;
+  absl::Span<const size_t> wanted_;
+  absl::Span<const size_t> moving_;
+  GradOptions options_;
+};
 
 struct Task final : Function {
   size_t num_blocks() const { return size_t{1} << order; }

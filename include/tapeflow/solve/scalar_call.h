@@ -8,8 +8,7 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstring>
-#include <memory>
+#include <type_traits>
 #include <utility>
 #include <vector>
 

@@ -9,10 +9,8 @@
 #ifndef TAPEFLOW_SOLVE_SCALAR_SYSTEM_H_
 #define TAPEFLOW_SOLVE_SCALAR_SYSTEM_H_
 
-#include <algorithm>
 #include <cstddef>
 #include <memory>
-#include <type_traits>
 #include <utility>
 #include <vector>
 

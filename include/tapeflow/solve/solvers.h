@@ -5,11 +5,10 @@
 #define TAPEFLOW_SOLVE_SOLVERS_H_
 
 #include <cstddef>
-#include <limits>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
+#include "tapeflow/base/flat_vector.h"
 #include "tapeflow/base/throw_error.h"
 #include "tapeflow/scalar.h"  // IWYU pragma: export
 #include "tapeflow/solve/fixed_point.h"
@@ -34,8 +33,8 @@ struct ImplicitSolverImpl<double> {
     if constexpr (kCaptures<F, State, Parameters>) {
       FailCaptures(Method::kName);
     } else {
-      x = MakeCall(Method(options, kEpsilon), std::move(f), guess, parameters,
-                   {0})
+      x = MakeCall(Method(options, flat::kEpsilon), std::move(f), guess,
+                   parameters, {0})
               .Solve(scalar::Chained(scalar::FlattenScalars<A>(start),
                                      scalar::FlattenScalars<A>(parameters)));
     }
@@ -60,8 +59,8 @@ struct ImplicitSolverImpl<double> {
       FailTimeOrder();
     } else {
       const auto call = MakeCall(
-          Integrator(options, kEpsilon), std::move(f), initial, parameters,
-          scalar::FlattenScalars<double>(Constants(times)));
+          Integrator(options, flat::kEpsilon), std::move(f), initial,
+          parameters, scalar::FlattenScalars<double>(Constants(times)));
       Integrator::CheckTimes(call.times);
       const std::vector<A> p = scalar::FlattenScalars<A>(parameters);
       const std::vector<Time> t = scalar::FlattenScalars<Time>(times);
@@ -84,8 +83,6 @@ struct ImplicitSolverImpl<double> {
   }
 
  private:
-  static constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
-
   template <class Tree>
   static auto Constants(const Tree& tree) {
     return scalar::MapScalars(tree, [](const auto& x) { return ToDouble(x); });
