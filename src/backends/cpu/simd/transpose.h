@@ -73,8 +73,9 @@ void TransposeTile(int64_t rows, int64_t columns, const T* in,
 
 // out[r * out_stride + c] = in[c * in_stride + r], in tiles that fit in cache.
 template <class T>
-void Transpose(int64_t rows, int64_t columns, const void* in, int64_t in_stride,
-               void* out, int64_t out_stride) {
+[[gnu::flatten]] void Transpose(int64_t rows, int64_t columns, const void* in,
+                                int64_t in_stride, void* out,
+                                int64_t out_stride) {
   constexpr int64_t kTile = 64;
   for (int64_t r = 0; r < rows; r += kTile) {
     for (int64_t c = 0; c < columns; c += kTile) {

@@ -36,8 +36,9 @@ MatrixView<T> Transposed(const MatrixView<T>& view) {
 // What steps [step, step + depth) along k add to columns [column, column +
 // width) of c. Both ranges stop at the problem's edge.
 template <class T>
-GemmProblem<T> Slab(const GemmProblem<T>& p, int64_t column, int64_t width,
-                    int64_t step, int64_t depth) {
+[[gnu::always_inline]] inline GemmProblem<T> Slab(const GemmProblem<T>& p,
+                                                  int64_t column, int64_t width,
+                                                  int64_t step, int64_t depth) {
   return {.m = p.m,
           .n = std::min(width, p.n - column),
           .k = std::min(depth, p.k - step),

@@ -35,7 +35,7 @@ template <class T, size_t>
 using Repeat = T;
 
 template <class Op, class... V>
-auto VectorValue(V... operands) {
+[[gnu::flatten]] auto VectorValue(V... operands) {
   return Evaluate(Op{}, operands...);
 }
 
