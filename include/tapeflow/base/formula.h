@@ -85,7 +85,7 @@ struct Point {
 template <int kValue>
 struct UnitSlope {};
 
-// Each engine specialises this with static Like, Select, ChainMul and ValueOf.
+// Tensors, SIMD vectors and scalars each specialise this, with static Like, Select, ChainMul and ValueOf.
 template <class T>
 struct Algebra;
 
