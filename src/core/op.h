@@ -64,8 +64,9 @@ struct OpDef {
   absl::Span<const AttributeKind> attribute_kinds = {};
 
   // Checks a call and gives the type of one output. It makes every check, since
-  // a file or C can call the op directly. It reads no values, and accepts
-  // kUnknownDim. The tracer and the device run it; Apply does not.
+  // a file or C can call any op directly that is not a composite. It reads no
+  // values, and accepts kUnknownDim. The tracer and the device run it; Apply
+  // does not.
   TensorType (*infer)(const OpCall& call, int output) = nullptr;
   // Runs the op over a leading batch axis. Without it, Vmap loops.
   void (*batch)(const BatchedCall& call) = nullptr;

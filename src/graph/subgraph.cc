@@ -50,7 +50,7 @@ void Subgraph::FindEffects() {
 
 bool Draws(const OpDef& op, Attributes attributes) {
   if (!HoldsEffects(op)) return op.differs_by_example;
-  return std::ranges::any_of(BodiesIn(attributes), &Subgraph::draws,
+  return std::ranges::any_of(BodiesIn(op, attributes), &Subgraph::draws,
                              SubgraphOf);
 }
 
@@ -59,7 +59,7 @@ bool Assigns(const OpDef& op, Attributes attributes) {
     return op.num_variables > 0 && &op != &kReadVariable &&
            !op.differs_by_example;
   }
-  return std::ranges::any_of(BodiesIn(attributes), &Subgraph::assigns,
+  return std::ranges::any_of(BodiesIn(op, attributes), &Subgraph::assigns,
                              SubgraphOf);
 }
 
@@ -69,9 +69,10 @@ bool WritesInput(const OpDef& op, Attributes attributes, size_t i) {
   // A predicate comes first, and is no input of the bodies.
   const size_t skipped = op.control == Control::kBranch ? 1 : 0;
   return i >= skipped &&
-         std::ranges::any_of(BodiesIn(attributes), [&](const Attribute& body) {
-           return SubgraphOf(body).writes(i - skipped);
-         });
+         std::ranges::any_of(BodiesIn(op, attributes),
+                             [&](const Attribute& body) {
+                               return SubgraphOf(body).writes(i - skipped);
+                             });
 }
 
 }  // namespace tapeflow::internal

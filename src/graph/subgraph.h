@@ -1,6 +1,7 @@
 #ifndef TAPEFLOW_SRC_GRAPH_SUBGRAPH_H_
 #define TAPEFLOW_SRC_GRAPH_SUBGRAPH_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <limits>
 #include <memory>
@@ -90,12 +91,10 @@ inline bool HoldsEffects(const OpDef& op) {
   return op.num_variables > 0 && HoldsBody(op);
 }
 
-// The attributes that are the bodies of an op that holds some.
-inline Attributes BodiesIn(Attributes attributes) {
-  const bool has_two =
-      attributes.size() > 1 &&
-      std::holds_alternative<std::shared_ptr<const Function>>(attributes[1]);
-  return attributes.first(has_two ? 2 : 1);
+// The attributes that are the bodies of `op`, which come first.
+inline Attributes BodiesIn(const OpDef& op, Attributes attributes) {
+  return attributes.first(
+      std::ranges::count(op.attribute_kinds, AttributeKind::kBody));
 }
 
 // The questions of a Subgraph, asked of any op with these attributes.

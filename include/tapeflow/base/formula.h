@@ -85,7 +85,8 @@ struct Point {
 template <int kValue>
 struct UnitSlope {};
 
-// Tensors, SIMD vectors and scalars each specialise this, with static Like, Select, ChainMul and ValueOf.
+// Tensors, SIMD vectors and scalars each specialise this, with static Like,
+// Select, ChainMul and ValueOf.
 template <class T>
 struct Algebra;
 

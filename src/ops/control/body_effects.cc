@@ -56,12 +56,13 @@ bool HoldsUnboundedWhile(const OpDef& op, Attributes attributes) {
   if (!HoldsEffects(op)) return false;
   if (IsWhile(op) && !FromList<WhileAttributes>(attributes).is_bounded())
     return true;
-  return std::ranges::any_of(BodiesIn(attributes), [](const Attribute& body) {
-    return std::ranges::any_of(
-        SubgraphOf(body).graph().nodes, [](const Graph::Node& node) {
-          return HoldsUnboundedWhile(*node.op, node.attributes);
-        });
-  });
+  return std::ranges::any_of(
+      BodiesIn(op, attributes), [](const Attribute& body) {
+        return std::ranges::any_of(
+            SubgraphOf(body).graph().nodes, [](const Graph::Node& node) {
+              return HoldsUnboundedWhile(*node.op, node.attributes);
+            });
+      });
 }
 
 // A journal has room for max_iterations steps of a While. Where its predicate

@@ -45,7 +45,7 @@ Types EntriesOf(const OpDef& op, Attributes attributes, int64_t rows) {
     return TypesIn(parts.body->graph(), parts.body->graph().outputs);
   }
   Types types;
-  for (const Attribute& body : BodiesIn(attributes)) {
+  for (const Attribute& body : BodiesIn(op, attributes)) {
     for (TensorType& type : EntriesOf(SubgraphOf(body))) {
       if (IsScan(op)) type.shape = Shape(Prepend(rows, type.shape), op.name);
       types.push_back(std::move(type));
