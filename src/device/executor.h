@@ -10,19 +10,18 @@
 
 #include "absl/types/span.h"
 #include "src/core/device.h"
-#include "src/device/async_error.h"
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow::internal {
+
+class AsyncError;
+using SharedAsyncError = std::shared_ptr<const AsyncError>;
 
 // One result of a task. It does not hold the task, so no chain of them forms.
 struct FutureTensor {
   // Gives the value or throws the error. Call it only once the task has
   // finished.
-  const Tensor& Get() const {
-    if (error != nullptr) error->Throw();
-    return value;
-  }
+  const Tensor& Get() const;
 
   // The task's place among those of all executors, or 0 if it was never queued.
   uint64_t ticket = 0;

@@ -23,7 +23,6 @@
 #include "src/ops/state/freezing_level.h"
 #include "src/transforms/capture_watch.h"
 #include "src/transforms/custom_gradient.h"
-#include "src/transforms/eager_comparison.h"
 #include "src/transforms/engine.h"
 #include "src/transforms/trial_run.h"
 

@@ -1,7 +1,7 @@
 #include "tapeflow/remote/coordinator.h"
 
 #include "src/core/fork.h"
-#include "src/distributed/remote/task.h"
+#include "src/distributed/remote/session.h"
 
 namespace tapeflow {
 namespace internal::remote {

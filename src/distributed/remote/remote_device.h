@@ -5,7 +5,7 @@
 #include <string>
 
 #include "src/core/device.h"
-#include "src/distributed/remote/task.h"
+#include "src/distributed/remote/session.h"
 
 namespace tapeflow::internal::remote {
 

@@ -10,7 +10,9 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "src/core/cancellation.h"
@@ -30,6 +32,10 @@ struct Link {
   std::shared_ptr<Channel> channel;
   double timeout_seconds = 0;
 };
+
+// Checks the address and the options in the name of `who`.
+Link MakeLink(const char* who, std::string_view task, std::string_view address,
+              const ClientOptions& options);
 
 // A thread of its own sends the heartbeats, and the releases that no other
 // request has carried. Any thread may call any member. Make it with
@@ -89,6 +95,40 @@ class Session {
       sent_;
   Cancellation* heartbeat_ = nullptr;  // It belongs to the keeper.
   std::thread keeper_;
+};
+
+// A worker as its client sees it, through restarts and changes of address.
+// Any thread may call any member.
+class Task {
+ public:
+  explicit Task(std::shared_ptr<Session> session, std::string member = {})
+      : member_(std::move(member)), session_(std::move(session)) {}
+
+  // Calls `use` on a session, and once more on a new one if that turns out to
+  // be lost. The worker then did nothing, so no op runs twice.
+  template <class Use>
+  auto WithSession(const Use& use) {
+    try {
+      return use(LiveSession());
+    } catch (const SessionLost&) {
+      return use(LiveSession());
+    }
+  }
+
+  // The latest session, which may have been lost.
+  std::shared_ptr<Session> session() const;
+  // Switches to `session`, and closes the one before it.
+  void MoveTo(std::shared_ptr<Session> session);
+
+  // Whether the worker answers within `seconds`.
+  bool IsAlive(double seconds) const;
+
+ private:
+  std::shared_ptr<Session> LiveSession();
+
+  const std::string member_;
+  mutable Mutex mutex_;
+  std::shared_ptr<Session> session_;
 };
 
 }  // namespace tapeflow::internal::remote
