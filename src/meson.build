@@ -252,7 +252,7 @@ endif
 # not use them, so nothing in the others may refer to them. The flattened
 # functions of 'runtime' would swallow the core if it were in the same unit.
 unit_prefixes = {
-  'core': ['core/', 'graph/', 'ops/math/', 'gradients/math/'],
+  'core': ['core/', 'graph/', 'compiler/', 'ops/math/', 'gradients/math/'],
   'runtime': ['tape/', 'backends/cpu/'],
   'training': ['nn/', 'optim/', 'solve/', 'bridge/'],
   'files': ['io/', 'backends/c99/'],
@@ -270,6 +270,8 @@ elif get_option('optimization') == '3' and cpp.get_id() == 'gcc'
   # These mostly call other code, and -O3 would double GCC's work on them. Their
   # few long loops are still vectorised. What waits for I/O is inlined less.
   glue = ['-fstrict-aliasing', '-ftree-loop-vectorize', '-foptimize-sibling-calls']
+  # Multiplications and additions then fuse as they do at -O3.
+  glue += ['-fexpensive-optimizations']
   glue += ['-fno-thread-jumps', '-fno-tree-dominator-opts', '-fno-tree-pta']
   io = glue + ['-fno-inline-functions-called-once', '--param=max-inline-insns-single=15']
   o1_units = {'ops': glue, 'training': glue, 'files': io, 'http': io, 'services': io}

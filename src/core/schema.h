@@ -33,7 +33,9 @@ struct AttributeType;
 template <class T, AttributeKind kItsKind>
 struct KeptAsItIs {
   static constexpr AttributeKind kKind = kItsKind;
-  static void Write(const T& value, Attribute& to) { to = value; }
+  static Attribute Make(const T& value) {
+    return Attribute(std::in_place_type<T>, value);
+  }
   static const T& Read(const Attribute& from) { return std::get<T>(from); }
 };
 
@@ -50,17 +52,15 @@ struct AttributeType<Dims> : KeptAsItIs<Dims, AttributeKind::kDims> {};
 
 template <>
 struct AttributeType<absl::Span<const int64_t>> : AttributeType<Dims> {
-  static void Write(absl::Span<const int64_t> values, Attribute& to) {
-    to.emplace<Dims>(values.begin(), values.end());
+  static Attribute Make(absl::Span<const int64_t> values) {
+    return Attribute(std::in_place_type<Dims>, values.begin(), values.end());
   }
 };
 
 template <>
 struct AttributeType<const char*> {
   static constexpr AttributeKind kKind = AttributeKind::kString;
-  static void Write(const char* text, Attribute& to) {
-    to.emplace<std::string>(text);
-  }
+  static Attribute Make(const char* text) { return std::string(text); }
   static const char* Read(const Attribute& from) {
     return std::get<std::string>(from).c_str();
   }
@@ -74,8 +74,8 @@ struct AttributeType<const F*> {
     if constexpr (requires { F::kAttributeKind; }) return F::kAttributeKind;
     return AttributeKind::kOpaque;
   }();
-  static void Write(const F* function, Attribute& to) {
-    to = function->Function::shared_from_this();
+  static Attribute Make(const F* function) {
+    return function->Function::shared_from_this();
   }
   static const F* Read(const Attribute& from) {
     return static_cast<const F*>(
@@ -127,14 +127,17 @@ struct Schema : OpDef {
   }
 };
 
-template <class A>
-void WriteAttributes(const A& value, Attribute*& next) {
-  if constexpr (std::is_aggregate_v<A>) {
-    WithMembers(value, [&](const auto&... members) {
-      (WriteAttributes(members, next), ...);
+// Attribute I of those that the values hold between them.
+template <size_t I, class First, class... Rest>
+Attribute NthAttribute(const First& first, const Rest&... rest) {
+  if constexpr (I >= kNumAttributes<First>) {
+    return NthAttribute<I - kNumAttributes<First>>(rest...);
+  } else if constexpr (std::is_aggregate_v<First>) {
+    return WithMembers(first, [](const auto&... members) {
+      return NthAttribute<I>(members...);
     });
   } else {
-    AttributeType<A>::Write(value, *next++);
+    return AttributeType<First>::Make(first);
   }
 }
 
@@ -150,11 +153,10 @@ A ReadAttributes([[maybe_unused]] const Attribute*& next) {
 }
 
 template <class A>
-std::array<Attribute, kNumAttributes<A>> ToList(const A& attributes) {
-  std::array<Attribute, kNumAttributes<A>> list;
-  Attribute* next = list.data();
-  WriteAttributes(attributes, next);
-  return list;
+auto ToList(const A& attributes) {
+  return [&]<size_t... I>(std::index_sequence<I...>) {
+    return std::array<Attribute, sizeof...(I)>{NthAttribute<I>(attributes)...};
+  }(std::make_index_sequence<kNumAttributes<A>>());
 }
 
 // The list is that of A, or of a struct that starts with an A.

@@ -36,17 +36,20 @@ class TapeLevel::TensorVSpace {
                     absl::Span<const bool> wanted,
                     absl::Span<Tensor> dx) const {
     if (backward.rule == nullptr) ThrowNoGradient(*backward.op);
-    std::optional<ScopedOrigin> origin;
-    if (backward.origin != kNoOrigin)
-      origin.emplace(level_.origins_[backward.origin]);
-    if (singular_points_ != nullptr &&
-        singular_points_->CallBackward(backward, dy, wanted, dx))
-      return;
-    internal::CallBackward(
-        *backward.rule,
-        level_.OperationOf(backward, level_.ValuesOf(backward), wanted,
-                           dy.size()),
-        dy, dx);
+    const auto run = [&] {
+      if (singular_points_ != nullptr &&
+          singular_points_->CallBackward(backward, dy, wanted, dx))
+        return;
+      internal::CallBackward(
+          *backward.rule,
+          level_.OperationOf(backward, level_.ValuesOf(backward), wanted,
+                             dy.size()),
+          dy, dx);
+    };
+    if (backward.origin == kNoOrigin) [[likely]]
+      return run();
+    const ScopedOrigin origin(level_.origins_[backward.origin]);
+    run();
   }
 
   // A sweep runs backward, so this op's data is the last that is left.

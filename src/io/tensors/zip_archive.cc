@@ -14,8 +14,6 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/str_replace.h"
-#include "absl/strings/string_view.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/core/fork.h"
 #include "src/io/bytes.h"
@@ -141,6 +139,20 @@ uint64_t ZipSeek(uint64_t position, uint64_t end, void* data, uint64_t size) {
   return target;
 }
 
+// libzip refuses a name that is flagged as UTF-8 and has a control character,
+// which earlier releases and Python write. Names are read as bytes anyway.
+void ClearUtf8Flags(std::string& directory) {
+  constexpr size_t kEntryBytes = 46;
+  for (size_t at = 0; at + kEntryBytes <= directory.size() &&
+                      directory.compare(at, 4, "PK\1\2") == 0;) {
+    directory[at + 9] &= ~0x08;
+    // The name, the extra field and the comment follow each entry.
+    at += kEntryBytes + ZipField<uint16_t>(directory, at + 28) +
+          ZipField<uint16_t>(directory, at + 30) +
+          ZipField<uint16_t>(directory, at + 32);
+  }
+}
+
 // The bytes of an archive, as libzip reads them. It asks for a few at a time,
 // so a buffer keeps that from being as many requests to a remote file.
 class ZipInput {
@@ -172,12 +184,8 @@ class ZipInput {
     const uint64_t size = tail_offset + at + kZipEndBytes - buffer_offset_;
     CheckLimit("its list of members", size - std::min(size, kEndRecordsBytes),
                kMaxListingBytes);
-    // Earlier releases flagged every name as UTF-8, and libzip refuses one with
-    // that flag and a control character. Names are read as bytes anyway.
-    const absl::string_view flagged("PK\1\2-\0-\0\0\10", 10);
-    const absl::string_view unflagged("PK\1\2-\0-\0\0\0", 10);
     buffer_ = ReadString(file, buffer_offset_, size);
-    absl::StrReplaceAll({{flagged, unflagged}}, &buffer_);
+    ClearUtf8Flags(buffer_);
     // libzip parses a directory for every end record that it finds in the last
     // bytes. After the longest comment, of zeros, it can find only this one.
     buffer_.append(kMaxZipCommentBytes, '\0');

@@ -36,10 +36,13 @@ TensorType InferSearchSorted(const OpCall& call, int /*output*/) {
          "needs a sorted vector, or shapes [..., n] and [..., m], got ",
          sorted.shape(), " and ", values.shape());
   }
-  Dims rows = DimsOf(sorted.shape());
-  rows.back() = 1;
-  return {DType::kInt64,
-          BroadcastShapes(call.op.name, Shape(rows), values.shape())};
+  const auto leading = [](const Tensor& x) {
+    return Shape({x.shape().data(), x.shape().size() - 1});
+  };
+  Dims dims =
+      DimsOf(BroadcastShapes(call.op.name, leading(sorted), leading(values)));
+  dims.push_back(values.shape()[-1]);
+  return {DType::kInt64, Shape(dims, call.op.name)};
 }
 
 void BatchSearchSorted(const BatchedCall& batch) {

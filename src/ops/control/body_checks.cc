@@ -1,8 +1,7 @@
 #include "src/ops/control/body_checks.h"
 
-#include <algorithm>
-
 #include "src/core/fail.h"
+#include "src/core/variable_handle.h"
 
 namespace tapeflow::internal {
 
@@ -33,13 +32,13 @@ Types ResultsOf(const OpCall& call, const Subgraph& body, TypeSpan inputs) {
   const Graph& graph = body.graph();
   Needs(call, TypeSpan(TypesIn(graph, graph.inputs)) == inputs,
         "a body that takes the types of its inputs");
-  const auto last =
-      call.inputs.last(std::min(inputs.size(), call.inputs.size()));
-  for (size_t i = 0; HoldsBody(call.op) && i < last.size(); ++i) {
-    Needs(call,
-          graph.values[graph.inputs[i]].is_variable ==
-              last[i]->handle().assignable(),
-          "a body that takes its variables, and no others");
+  for (size_t i = 0; HoldsBody(call.op) && i < inputs.size(); ++i) {
+    const size_t input = call.inputs.size() - inputs.size() + i;
+    if (graph.values[graph.inputs[i]].is_variable) {
+      CheckVariable(call, input);
+    } else {
+      NeedsPlain(call, call.inputs.subspan(input, 1));
+    }
   }
   return TypesIn(graph, graph.outputs);
 }

@@ -111,7 +111,6 @@ int64_t StartOfRow(const Shape& x, const Shape& wide, int64_t row) {
 
 void SearchSortedKernel(const OpCall& call) {
   const Tensor& out = AllocateOutput(call);
-  if (out.size() == 0) return;
   const Tensor sorted = Dense(call.op.name, call.input(0));
   const Tensor values = Dense(call.op.name, call.input(1));
   const bool right = AttributesOf<SearchOptions>(call).right;
@@ -119,6 +118,7 @@ void SearchSortedKernel(const OpCall& call) {
   const int64_t width = out.rank() > 0 ? out.shape()[-1] : 1;
   VisitDType(sorted.dtype(), [&]<class T>(T) {
     CheckAscending<T>(call.op.name, sorted);
+    if (out.size() == 0) return;
     ParallelFor(out.size(), kGrain / 16, [&](int64_t i, int64_t end) {
       for (int64_t row = i / width; i < end; ++row) {
         const T* first =
