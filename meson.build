@@ -63,11 +63,13 @@ library_args = cpp.get_supported_arguments(
   '-fno-gnu-unique',
 )
 
-# These passes take a sixth of GCC's time at -O3, and make the library no faster.
-# The parameter trades memory for time: no garbage is collected below 512 MiB.
+# Switches for what spends its time in loops, which they make no slower. The
+# passes take a sixth of GCC's time at -O3.
 quick_gcc_args = []
 if cpp.get_id() == 'gcc'
-  quick_gcc_args = cpp.get_supported_arguments(
+  # This trades memory for time: no garbage is collected below 512 MiB.
+  library_args += '--param=ggc-min-heapsize=524288'
+  quick_gcc_args = [
     '-fno-ipa-cp-clone',
     '-fno-ipa-modref',
     '-fno-rerun-cse-after-loop',
@@ -76,9 +78,8 @@ if cpp.get_id() == 'gcc'
     '-fno-tree-partial-pre',
     '-fno-tree-vrp',
     '--param=ggc-min-heapsize=524288',
-  )
+  ]
 endif
-library_args += quick_gcc_args
 
 # Most of a file's compile time goes on its headers, so many files are compiled
 # as one unit. Left on auto, that is so except in an unoptimised build of this
@@ -111,7 +112,7 @@ tapeflow_lib = library(
   cpp_pch: library_pch,
   include_directories: include_dirs,
   dependencies: [library_deps, mpi_links, grpc_links],
-  objects: [o1_objects, mpi_objects, transport_objects],
+  objects: [tuned_objects, mpi_objects, transport_objects],
   version: meson.project_version(),
   install: true,
 )

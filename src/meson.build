@@ -248,36 +248,53 @@ else
 endif
 
 # Each unit takes the files whose paths start so, and a later match wins. The
-# rest go in 'ops'. A static link drops the last four from a program that does
+# rest go in 'ops'. A static link drops the last three from a program that does
 # not use them, so nothing in the others may refer to them. The flattened
-# functions of 'runtime' would swallow the core if it were in the same unit.
+# functions of 'tape' and 'runtime' would swallow the core in one unit with it.
 unit_prefixes = {
-  'core': ['core/', 'graph/', 'compiler/', 'ops/math/', 'gradients/math/'],
-  'runtime': ['tape/', 'backends/cpu/'],
-  'training': ['nn/', 'optim/', 'solve/', 'bridge/'],
+  'core': [
+    'core/',
+    'gradients/math/',
+    'ops/math/',
+    # The other ops that a small eager model spends its time on.
+    'ops/array/shape.cc',
+    'ops/checks.cc',
+    'ops/linalg/matmul.cc',
+    'ops/reduce/reduction.cc',
+  ],
+  'tape': ['tape/'],
+  'runtime': ['backends/cpu/', 'compiler/', 'graph/'],
   'files': ['io/', 'backends/c99/'],
   'http': ['io/file_systems/http_'],
   'services': ['c/', 'device/context.cc', 'distributed/remote/'],
 }
 
-# The units that are compiled with -O1, whatever the rest are, and their flags.
-o1_units = {}
+# The units that have a level of optimisation of their own, and their flags.
+tuned_units = {}
 if get_option('b_sanitize').contains('address') and get_option('optimization') == '0'
   # Every op passes through these. Unoptimised under AddressSanitizer, they
   # would cost the tests more time than optimising them takes.
-  o1_units = {'core': sanitized_args, 'runtime': sanitized_args, 'ops': sanitized_args}
+  foreach name : ['core', 'tape', 'runtime', 'ops']
+    tuned_units += {name: ['1', sanitized_args]}
+  endforeach
 elif get_option('optimization') == '3' and cpp.get_id() == 'gcc'
   # These mostly call other code, and -O3 would double GCC's work on them. Their
-  # few long loops are still vectorised. What waits for I/O is inlined less.
+  # few long loops are still vectorised, and their multiplications and additions
+  # still fuse. What waits for I/O is inlined less.
   glue = ['-fstrict-aliasing', '-ftree-loop-vectorize', '-foptimize-sibling-calls']
-  # Multiplications and additions then fuse as they do at -O3.
   glue += ['-fexpensive-optimizations']
   glue += ['-fno-thread-jumps', '-fno-tree-dominator-opts', '-fno-tree-pta']
   io = glue + ['-fno-inline-functions-called-once', '--param=max-inline-insns-single=15']
-  o1_units = {'ops': glue, 'training': glue, 'files': io, 'http': io, 'services': io}
+  tuned_units = {
+    'runtime': ['3', quick_gcc_args],
+    'ops': ['1', glue],
+    'files': ['1', io],
+    'http': ['1', io],
+    'services': ['1', io],
+  }
 endif
 
-o1_objects = []
+tuned_objects = []
 if group_sources
   units = {}
   foreach file : library_sources
@@ -300,17 +317,17 @@ if group_sources
       output: name + '_unit.cc',
       configuration: {'INCLUDES': lines},
     )
-    if name not in o1_units
+    if name not in tuned_units
       library_sources += source
       continue
     endif
-    o1_objects += static_library(
+    tuned_objects += static_library(
       name + '_unit',
       source,
-      cpp_args: library_args + o1_units[name],
+      cpp_args: library_args + tuned_units[name][1],
       include_directories: include_dirs,
       dependencies: library_deps,
-      override_options: ['optimization=1'],
+      override_options: ['optimization=' + tuned_units[name][0]],
       pic: true,
       build_by_default: false,
     ).extract_all_objects(recursive: false)

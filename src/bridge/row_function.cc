@@ -30,7 +30,7 @@ struct RowAttributes {
   bool pull;
 };
 
-TensorType InferRows(const OpCall& call, int /*output*/) {
+TensorType InferRowFunction(const OpCall& call, int /*output*/) {
   const Shape& shape = call.input(0).shape();
   Dims dims(shape.begin(), shape.end());
   const auto [f, pull] = AttributesOf<RowAttributes>(call);
@@ -42,7 +42,7 @@ void RunRows(const OpCall& call) {
   const auto attributes = AttributesOf<RowAttributes>(call);
   const RowFunction& f = *attributes.function;
   const auto apply = attributes.pull ? &RowFunction::Pull : &RowFunction::Push;
-  const Tensor output = cpu::Allocate(call.op.name, InferRows(call, 0));
+  const Tensor output = cpu::Allocate(call.op.name, InferRowFunction(call, 0));
   Tensors dense;
   std::vector<absl::Span<const double>> rows;
   for (const Tensor* input : call.inputs) {
@@ -61,7 +61,7 @@ constinit const Schema<RowAttributes> kScalarFunction({
     .name = "ScalarFunction",
     .num_inputs = kVariadic,
 
-    .infer = InferRows,
+    .infer = InferRowFunction,
     .batch = BatchLeadingAxes,
     .run = RunRows,
     .linearity = Linearity::kUnknown,

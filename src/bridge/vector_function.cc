@@ -20,22 +20,23 @@
 namespace tapeflow::internal {
 namespace {
 
-constexpr const char* kName = "TensorStep";
+constexpr const char* kTensorStep = "TensorStep";
 
 std::vector<double> Read(const Tensor& y) {
   // Doubles carry no derivative, so one that `y` has would be lost.
   if (HasValues(y) && IsDifferentiated(y)) {
-    FailWith(ErrorCode::kFailedPrecondition, kName,
+    FailWith(ErrorCode::kFailedPrecondition, kTensorStep,
              "the function captured a tensor that is being differentiated, and "
              "scalars cannot carry its derivative. Capture StopGradient of it, "
              "or write the scalar code as a VectorOp");
   }
-  return HostValue(y, kName).ToVector<double>();
+  return HostValue(y, kTensorStep).ToVector<double>();
 }
 
 Tensor AsVector(const Tensor& y) {
   if (!IsFloating(y.dtype()))
-    Fail(kName, "the function must return a floating tensor, got ", y.dtype());
+    Fail(kTensorStep, "the function must return a floating tensor, got ",
+         y.dtype());
   return Reshape(Cast(y, DType::kFloat64), {y.size()});
 }
 
@@ -54,7 +55,7 @@ class RepeatedFunction {
     if (graph_) return ReplayWith(*graph_, {x}, Apply)[0];
     if (!effects_) return CallFirst(x);
     if (result_.defined() && !AreSameConstant(Repeat(point_), result_))
-      FailChangedCapture(kName);
+      FailChangedCapture(kTensorStep);
     return Repeat(x);
   }
 
@@ -71,7 +72,7 @@ class RepeatedFunction {
   }
 
   Tensor Repeat(const Tensor& x) const {
-    const EffectReplayer replayer(kName, *effects_);
+    const EffectReplayer replayer(kTensorStep, *effects_);
     return AsVector(f_(x));
   }
 
@@ -83,7 +84,7 @@ class RepeatedFunction {
       graph_ = TraceGraph({{x.type()}}, [&](absl::Span<const Tensor> traced) {
         // A graph reads a variable once for a whole loop, and eager code at
         // each step, so the journal may not fit.
-        EffectReplayer replayer(kName, *effects_);
+        EffectReplayer replayer(kTensorStep, *effects_);
         std::vector<Tensor> y = {AsVector(f_(traced[0]))};
         replayer.Finish();
         return y;

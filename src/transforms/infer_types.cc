@@ -21,7 +21,7 @@ namespace internal {
 namespace {
 
 using Specs = std::vector<TensorSpec>;
-using Numbers = std::vector<int64_t>;
+using Integers = std::vector<int64_t>;
 using Body = absl::FunctionRef<std::vector<Tensor>(const std::vector<Tensor>&)>;
 
 // How far a trial got: the number of ops before its error, or else this.
@@ -35,11 +35,11 @@ constexpr int64_t kMaxLargeTrialElements = int64_t{1} << 30;
 // Tries values for a few unknown numbers, and each choice only once.
 class Search {
  public:
-  using Trial = absl::FunctionRef<int64_t(const Numbers&)>;
+  using Trial = absl::FunctionRef<int64_t(const Integers&)>;
 
   // `usual` values are always tried, the likeliest first. `rare` ones are for
   // an unknown that the function is particular about.
-  Search(size_t count, Numbers usual, Numbers rare, Trial trial)
+  Search(size_t count, Integers usual, Integers rare, Trial trial)
       : count_(count),
         usual_(std::move(usual)),
         rare_(std::move(rare)),
@@ -47,12 +47,12 @@ class Search {
 
   // Finds a choice that is accepted, and varies each unknown from there.
   void Run() {
-    for (const int64_t value : usual_) Try(Numbers(count_, value));
+    for (const int64_t value : usual_) Try(Integers(count_, value));
     for (const int64_t value : rare_) {
-      if (!accepted_) Try(Numbers(count_, value));
+      if (!accepted_) Try(Integers(count_, value));
     }
     // From several starts, so that unknowns that are tied vary together.
-    for (size_t i = 0; i < kLikely; ++i) Climb(Numbers(count_, usual_[i]));
+    for (size_t i = 0; i < kLikely; ++i) Climb(Integers(count_, usual_[i]));
     if (count_ <= kMaxGridUnknowns) TryGrid({});
     if (!accepted_) return;
     for (size_t i = 0; i < count_; ++i) {
@@ -61,7 +61,7 @@ class Search {
   }
 
   // Null if no choice was accepted.
-  const std::optional<Numbers>& accepted() const { return accepted_; }
+  const std::optional<Integers>& accepted() const { return accepted_; }
 
   // The unknowns that have more than one value among the accepted choices.
   std::vector<size_t> FreeUnknowns() const {
@@ -80,7 +80,7 @@ class Search {
   static constexpr size_t kLikely = 5;
   static constexpr size_t kMaxGridUnknowns = 3;
 
-  int64_t Try(const Numbers& choice) {
+  int64_t Try(const Integers& choice) {
     const auto [entry, is_new] = progress_.try_emplace(choice);
     if (is_new) entry->second = trial_(choice);
     if (entry->second == kAccepted && !accepted_) accepted_ = choice;
@@ -88,13 +88,13 @@ class Search {
   }
 
   // Changes one unknown at a time, for as long as the function gets further.
-  void Climb(Numbers best) {
-    for (Numbers before; before != best && Try(best) != kAccepted;) {
+  void Climb(Integers best) {
+    for (Integers before; before != best && Try(best) != kAccepted;) {
       before = best;
       for (size_t i = 0; i < count_; ++i) {
-        for (const Numbers* values : {&usual_, &rare_}) {
+        for (const Integers* values : {&usual_, &rare_}) {
           for (const int64_t value : *values) {
-            Numbers choice = best;
+            Integers choice = best;
             choice[i] = value;
             if (Try(best) != kAccepted && Try(choice) > Try(best))
               best = choice;
@@ -104,7 +104,7 @@ class Search {
     }
   }
 
-  void TryGrid(Numbers prefix) {
+  void TryGrid(Integers prefix) {
     if (prefix.size() == count_) return static_cast<void>(Try(prefix));
     prefix.emplace_back();
     for (size_t i = 0; i < kLikely && !accepted_; ++i) {
@@ -113,8 +113,8 @@ class Search {
     }
   }
 
-  int CountAccepted(size_t unknown, const Numbers& values) {
-    Numbers choice = accepted_.value_or(Numbers());
+  int CountAccepted(size_t unknown, const Integers& values) {
+    Integers choice = accepted_.value_or(Integers());
     int count = 0;
     for (const int64_t value : values) {
       choice[unknown] = value;
@@ -124,10 +124,10 @@ class Search {
   }
 
   size_t count_;
-  Numbers usual_, rare_;
+  Integers usual_, rare_;
   Trial trial_;
-  std::map<Numbers, int64_t> progress_;
-  std::optional<Numbers> accepted_;
+  std::map<Integers, int64_t> progress_;
+  std::optional<Integers> accepted_;
 };
 
 bool DifferOnlyInShapes(const Specs& a, const Specs& b) {
@@ -187,9 +187,9 @@ struct Attempt {
 
 // The sizes that a function may insist on, such as those of its weights, and
 // their doubles, which tell a size that is fixed from one that is a multiple.
-Numbers SizesIn(const Graph& graph) {
+Integers SizesIn(const Graph& graph) {
   constexpr int64_t kMaxWholeSize = 1024;
-  Numbers sizes = {4, 6, 7, 8, 9, 10};
+  Integers sizes = {4, 6, 7, 8, 9, 10};
   for (const Graph::Value& value : graph.values) {
     const Shape& shape = value.type.shape;
     sizes.insert(sizes.end(), shape.begin(), shape.end());
@@ -198,14 +198,14 @@ Numbers SizesIn(const Graph& graph) {
   }
   std::erase_if(
       sizes, [](int64_t size) { return size < 1 || size > kMaxTrialElements; });
-  for (const int64_t size : Numbers(sizes)) sizes.push_back(2 * size);
+  for (const int64_t size : Integers(sizes)) sizes.push_back(2 * size);
   std::sort(sizes.begin(), sizes.end());
   sizes.erase(std::unique(sizes.begin(), sizes.end()), sizes.end());
   return sizes;
 }
 
 // `specs` with `sizes` for the unknown ones, unless an input gets too large.
-std::optional<Specs> WithSizes(Specs specs, const Numbers& sizes,
+std::optional<Specs> WithSizes(Specs specs, const Integers& sizes,
                                int64_t max_elements) {
   auto next = sizes.begin();
   for (TensorSpec& spec : specs) {
@@ -246,7 +246,7 @@ double SecondsFor(absl::FunctionRef<void()> work) {
 // eight times larger again and again. Tracing usually costs the same at every
 // size. Where the function loops over a size or computes constants of it, the
 // trials stop as soon as that shows, before time or memory run out.
-void TryLargeSizes(Body f, const Specs& inputs, Numbers sizes,
+void TryLargeSizes(Body f, const Specs& inputs, Integers sizes,
                    absl::Span<const size_t> growing,
                    std::optional<Specs>& found) {
   constexpr double kNegligibleSeconds = 2e-3;
@@ -291,7 +291,7 @@ class Inference {
     // seems not to depend on the size. Only trials with nothing empty show
     // that.
     int full_trials = 0;
-    const auto trial = [&](const Numbers& sizes) -> int64_t {
+    const auto trial = [&](const Integers& sizes) -> int64_t {
       const std::optional<Specs> sized =
           WithSizes(inputs, sizes, kMaxTrialElements);
       if (!sized) return -1;
@@ -374,7 +374,7 @@ Specs InferFlatTypes(Body f, absl::Span<const TensorSpec> inputs) {
     ++count;
   }
   Inference inference(f);
-  const auto trial = [&](const Numbers& ranks) {
+  const auto trial = [&](const Integers& ranks) {
     if (inference.Settled()) return kAccepted;
     Specs ranked(inputs.begin(), inputs.end());
     auto next = ranks.begin();
@@ -383,7 +383,7 @@ Specs InferFlatTypes(Body f, absl::Span<const TensorSpec> inputs) {
     }
     return inference.Add(ranked);
   };
-  Numbers ranks = {2, 1, 0};
+  Integers ranks = {2, 1, 0};
   while (std::ssize(ranks) <= kMaxRank) ranks.push_back(std::ssize(ranks));
   Search(count, ranks, {}, trial).Run();
   return inference.Result();
