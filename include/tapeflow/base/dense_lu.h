@@ -11,7 +11,6 @@
 
 #include "tapeflow/base/flat_vector.h"
 #include "tapeflow/base/float_class.h"
-#include "tapeflow/base/zero_rule.h"
 
 namespace tapeflow::internal::flat {
 

@@ -1,4 +1,5 @@
-// Tests for NaN and infinity that hold in a program built with -ffast-math.
+// NaN, infinity and tests for them that hold in a program built with
+// -ffast-math.
 //
 // That flag lets the compiler replace std::isnan by false and std::isfinite by
 // true, and a header is compiled with its user's flags. So code in headers
@@ -34,6 +35,10 @@ inline constexpr uint64_t kInfinityBits = uint64_t{0x7ff} << 52;
 [[gnu::always_inline]] inline bool IsFinite(double x) {
   return MagnitudeBits(x) < kInfinityBits;
 }
+// With -ffast-math, x == 0 can hold for a NaN.
+[[gnu::always_inline]] inline bool IsZero(double x) {
+  return MagnitudeBits(x) == 0;
+}
 
 #else
 
@@ -44,8 +49,18 @@ inline constexpr uint64_t kInfinityBits = uint64_t{0x7ff} << 52;
 [[gnu::always_inline]] inline bool IsFinite(double x) {
   return std::isfinite(x);
 }
+[[gnu::always_inline]] inline bool IsZero(double x) { return x == 0; }
 
 #endif
+
+// The double with these bits, of which the compiler knows nothing. With
+// -ffast-math it may drop the code around a NaN or an infinity that it can see.
+[[gnu::always_inline]] inline double FromHiddenBits(uint64_t bits) {
+  asm("" : "+r"(bits));
+  return std::bit_cast<double>(bits);
+}
+inline double Infinity() { return FromHiddenBits(uint64_t{0x7ff} << 52); }
+inline double Nan() { return FromHiddenBits(uint64_t{0xfff} << 51); }
 
 }  // namespace tapeflow::internal::ieee
 

@@ -71,6 +71,11 @@ struct Signature {
   const char* c99 = nullptr;
 };
 
+// The signature of an op whose result is bool.
+constexpr Signature Predicate(const char* name, int arity, Domain domain) {
+  return {.name = name, .arity = arity, .domain = domain, .is_predicate = true};
+}
+
 // Where a derivative is taken: y = op(a, b, c). Only the members that the
 // signature names in `reads` hold values.
 template <class T>

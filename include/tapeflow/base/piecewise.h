@@ -88,29 +88,21 @@ struct Clamp {
 };
 
 struct Equal : PiecewiseConstant {
-  static constexpr Signature kSignature = {.name = "Equal",
-                                           .arity = 2,
-                                           .domain = Domain::kAny,
-                                           .is_predicate = true};
+  static constexpr Signature kSignature = Predicate("Equal", 2, Domain::kAny);
 };
 
 struct NotEqual : PiecewiseConstant {
-  static constexpr Signature kSignature = {.name = "NotEqual",
-                                           .arity = 2,
-                                           .domain = Domain::kAny,
-                                           .is_predicate = true};
+  static constexpr Signature kSignature =
+      Predicate("NotEqual", 2, Domain::kAny);
 };
 
 struct Less : PiecewiseConstant {
-  static constexpr Signature kSignature = {
-      .name = "Less", .arity = 2, .domain = Domain::kAny, .is_predicate = true};
+  static constexpr Signature kSignature = Predicate("Less", 2, Domain::kAny);
 };
 
 struct LessEqual : PiecewiseConstant {
-  static constexpr Signature kSignature = {.name = "LessEqual",
-                                           .arity = 2,
-                                           .domain = Domain::kAny,
-                                           .is_predicate = true};
+  static constexpr Signature kSignature =
+      Predicate("LessEqual", 2, Domain::kAny);
 };
 
 struct IsNan : PiecewiseConstant {
@@ -119,29 +111,23 @@ struct IsNan : PiecewiseConstant {
 };
 
 struct LogicalAnd : PiecewiseConstant {
-  static constexpr Signature kSignature = {.name = "LogicalAnd",
-                                           .arity = 2,
-                                           .domain = Domain::kBool,
-                                           .is_predicate = true};
+  static constexpr Signature kSignature =
+      Predicate("LogicalAnd", 2, Domain::kBool);
 };
 
 struct LogicalOr : PiecewiseConstant {
-  static constexpr Signature kSignature = {.name = "LogicalOr",
-                                           .arity = 2,
-                                           .domain = Domain::kBool,
-                                           .is_predicate = true};
+  static constexpr Signature kSignature =
+      Predicate("LogicalOr", 2, Domain::kBool);
 };
 
 struct LogicalXor : PiecewiseConstant {
-  static constexpr Signature kSignature = {.name = "LogicalXor",
-                                           .arity = 2,
-                                           .domain = Domain::kBool,
-                                           .is_predicate = true};
+  static constexpr Signature kSignature =
+      Predicate("LogicalXor", 2, Domain::kBool);
 };
 
 struct LogicalNot : PiecewiseConstant {
-  static constexpr Signature kSignature = {
-      .name = "LogicalNot", .domain = Domain::kBool, .is_predicate = true};
+  static constexpr Signature kSignature =
+      Predicate("LogicalNot", 1, Domain::kBool);
 };
 
 using PiecewiseOps =

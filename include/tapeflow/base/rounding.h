@@ -37,52 +37,42 @@ struct FloorDiv : PiecewiseConstant {
 
 // The slopes of y = a - n b, for a whole n. That is recovered from y, because
 // the rounded a / b can lie on the other side of a jump.
-template <int I, class T>
-auto RemainderSlope(const Point<T>& p) {
-  if constexpr (I == 0) {
-    return UnitSlope<1>{};
-  } else {
-    return ValueOf<Round>((p.y - p.a) / p.b);
+struct RemainderSlopes {
+  template <int I, class T>
+  static auto Partial(const Point<T>& p) {
+    if constexpr (I == 0) {
+      return UnitSlope<1>{};
+    } else {
+      return ValueOf<Round>((p.y - p.a) / p.b);
+    }
   }
-}
+};
 
 // n is a / b rounded towards 0.
-struct Fmod {
+struct Fmod : RemainderSlopes {
   static constexpr Signature kSignature = {.name = "Fmod",
                                            .arity = 2,
                                            .reads = {0, kA | kB | kY},
                                            .selects = true,
                                            .c99 = "fmod$f(a, b)"};
-  template <int I, class T>
-  static auto Partial(const Point<T>& p) {
-    return RemainderSlope<I>(p);
-  }
 };
 
 // n is a / b rounded to the nearest.
-struct Remainder {
+struct Remainder : RemainderSlopes {
   static constexpr Signature kSignature = {.name = "Remainder",
                                            .arity = 2,
                                            .reads = {0, kA | kB | kY},
                                            .selects = true,
                                            .c99 = "remainder$f(a, b)"};
-  template <int I, class T>
-  static auto Partial(const Point<T>& p) {
-    return RemainderSlope<I>(p);
-  }
 };
 
 // n is a / b rounded down.
-struct Mod {
+struct Mod : RemainderSlopes {
   static constexpr Signature kSignature = {.name = "Mod",
                                            .arity = 2,
                                            .domain = Domain::kNumeric,
                                            .reads = {0, kA | kB | kY},
                                            .selects = true};
-  template <int I, class T>
-  static auto Partial(const Point<T>& p) {
-    return RemainderSlope<I>(p);
-  }
 };
 
 struct IsInf : PiecewiseConstant {

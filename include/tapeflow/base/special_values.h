@@ -7,7 +7,6 @@
 #include <numbers>
 
 #include "tapeflow/base/float_class.h"
-#include "tapeflow/base/zero_rule.h"
 
 namespace tapeflow::internal {
 

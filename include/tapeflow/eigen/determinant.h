@@ -11,7 +11,6 @@
 #include <utility>
 
 #include "tapeflow/base/float_class.h"
-#include "tapeflow/base/zero_rule.h"
 #include "tapeflow/eigen/coefficients.h"
 #include "tapeflow/eigen/lu.h"
 #include "tapeflow/eigen/matrix_step.h"

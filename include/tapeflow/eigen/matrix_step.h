@@ -16,7 +16,6 @@
 #include <vector>
 
 #include "tapeflow/base/float_class.h"
-#include "tapeflow/base/zero_rule.h"
 #include "tapeflow/eigen/num_traits.h"
 #include "tapeflow/scalar/complex.h"
 #include "tapeflow/scalar/dual.h"

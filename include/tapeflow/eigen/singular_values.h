@@ -10,7 +10,7 @@
 #include <cmath>
 #include <complex>
 
-#include "tapeflow/base/zero_rule.h"
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/eigen/coefficients.h"
 #include "tapeflow/eigen/determinant.h"
 #include "tapeflow/eigen/householder.h"

@@ -11,7 +11,7 @@
 #include <limits>
 #include <vector>
 
-#include "tapeflow/base/zero_rule.h"
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/eigen/coefficients.h"
 #include "tapeflow/scalar.h"
 #include "tapeflow/scalar/slope_kind.h"

@@ -11,7 +11,7 @@
 #include <type_traits>
 
 #include "tapeflow/base/error.h"
-#include "tapeflow/base/zero_rule.h"
+#include "tapeflow/base/float_class.h"
 
 // For the plumbing between an operator and the few instructions that it means.
 #ifdef __OPTIMIZE__

@@ -16,7 +16,6 @@
 #include "tapeflow/base/float_class.h"
 #include "tapeflow/base/throw_error.h"
 #include "tapeflow/base/verbs.h"
-#include "tapeflow/base/zero_rule.h"
 #include "tapeflow/scalar/differentiator.h"
 #include "tapeflow/scalar/dual.h"
 #include "tapeflow/scalar/linear_step.h"

@@ -12,7 +12,6 @@
 #include "tapeflow/base/float_class.h"
 #include "tapeflow/base/formula.h"
 #include "tapeflow/base/throw_error.h"
-#include "tapeflow/base/zero_rule.h"
 #include "tapeflow/scalar/active.h"
 #include "tapeflow/scalar/lanes.h"
 #include "tapeflow/scalar/operators.h"

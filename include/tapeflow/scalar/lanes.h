@@ -9,7 +9,6 @@
 
 #include "tapeflow/base/float_class.h"
 #include "tapeflow/base/formula.h"
-#include "tapeflow/base/zero_rule.h"
 #include "tapeflow/scalar/active.h"
 #include "tapeflow/scalar/evaluate.h"
 #include "tapeflow/scalar/operators.h"

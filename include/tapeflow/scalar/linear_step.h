@@ -14,7 +14,6 @@
 
 #include "tapeflow/base/error.h"
 #include "tapeflow/base/float_class.h"
-#include "tapeflow/base/zero_rule.h"
 #include "tapeflow/scalar/digest.h"
 #include "tapeflow/scalar/operators.h"
 #include "tapeflow/scalar/reverse.h"

@@ -6,7 +6,7 @@
 
 #include <compare>
 
-#include "tapeflow/base/zero_rule.h"
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/scalar/active.h"
 #include "tapeflow/scalar/evaluate.h"
 #include "tapeflow/scalar/strict_double.h"

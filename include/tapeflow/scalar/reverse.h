@@ -7,7 +7,6 @@
 
 #include "tapeflow/base/float_class.h"
 #include "tapeflow/base/formula.h"
-#include "tapeflow/base/zero_rule.h"
 #include "tapeflow/scalar/active.h"
 #include "tapeflow/scalar/entries.h"
 #include "tapeflow/scalar/recording.h"

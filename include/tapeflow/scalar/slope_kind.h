@@ -17,7 +17,6 @@
 #include "tapeflow/base/float_class.h"
 #include "tapeflow/base/formula.h"
 #include "tapeflow/base/rounding.h"
-#include "tapeflow/base/zero_rule.h"
 #include "tapeflow/scalar/active.h"
 
 namespace tapeflow::internal::scalar {

@@ -10,7 +10,7 @@
 #include <string>  // The lightest header that declares std::hash.
 #include <type_traits>
 
-#include "tapeflow/base/zero_rule.h"
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/scalar/active.h"
 
 namespace tapeflow {

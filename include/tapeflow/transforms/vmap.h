@@ -65,24 +65,19 @@ struct VmapFunction {
     if constexpr (kMistake != Mistake::kNone) {
       return Refuse<kMistake, F>();
     } else {
-      return Run(args...);
+      auto arguments = std::make_tuple(OwningCopy(args)...);
+      BatchPass pass(options, sizeof...(Args));
+      std::apply(
+          [&, i = size_t{0}](auto&... each) mutable {
+            (pass.MapArgument(i++, each), ...);
+          },
+          arguments);
+      pass.Start();
+      auto result = OwningCopy(std::apply(f, std::as_const(arguments)));
+      VisitTensors(
+          "", [&](const TreePath*, Tensor& leaf) { pass.Stack(leaf); }, result);
+      return result;
     }
-  }
-
-  template <class... Args>
-  auto Run(const Args&... args) const {
-    auto arguments = std::make_tuple(OwningCopy(args)...);
-    BatchPass pass(options, sizeof...(Args));
-    std::apply(
-        [&, i = size_t{0}](auto&... each) mutable {
-          (pass.MapArgument(i++, each), ...);
-        },
-        arguments);
-    pass.Start();
-    auto result = OwningCopy(std::apply(f, std::as_const(arguments)));
-    VisitTensors(
-        "", [&](const TreePath*, Tensor& leaf) { pass.Stack(leaf); }, result);
-    return result;
   }
 
   mutable F f;

@@ -12,7 +12,6 @@
 #include "tapeflow/base/flat_vector.h"
 #include "tapeflow/base/float_class.h"
 #include "tapeflow/base/throw_error.h"
-#include "tapeflow/base/zero_rule.h"
 #include "tapeflow/optim/flat/axis_check.h"
 #include "tapeflow/optim/flat/box.h"
 #include "tapeflow/optim/flat/damped_least_squares.h"

@@ -3,7 +3,6 @@
 
 simd_sources = files(
   'gemm/gemm.cc',
-  'math/cast.cc',
   'math/elementwise.cc',
   'nn/attention.cc',
   'nn/convolution.cc',

@@ -46,7 +46,6 @@ void FillInteger(VectorKernels& kernels, int slot) {
 
 [[gnu::cold]] void FillVectorKernels(VectorKernels& kernels) {
   FillElementwiseKernels(kernels);
-  FillCastKernels(kernels);
   FillFloating<float>(kernels);
   FillFloating<double>(kernels);
   FillInteger<uint8_t, uint8_t>(kernels, kSlot<bool>);

@@ -7,12 +7,11 @@
 namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE {
 
 // Fills every entry with this instruction set's loops. It runs once, so it and
-// its parts are marked cold, which spares the compiler from optimising them.
+// its part are marked cold, which spares the compiler from optimising them.
 void FillVectorKernels(VectorKernels& kernels);
 
-// The parts that are defined in math/.
+// The part that is defined in math/elementwise.cc.
 void FillElementwiseKernels(VectorKernels& kernels);
-void FillCastKernels(VectorKernels& kernels);
 
 // The position of an element type in the table.
 template <class T>

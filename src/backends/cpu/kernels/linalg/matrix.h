@@ -67,7 +67,6 @@ class Lu {
  public:
   explicit Lu(const Matrix& a);
 
-  bool singular() const;
   // Whether a pivot is no larger than its own rounding error.
   bool nearly_singular() const;
   Matrix Solve(const Matrix& b) const;

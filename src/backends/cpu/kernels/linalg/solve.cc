@@ -23,62 +23,6 @@ bool HasZeroOnDiagonal(const Matrix& a) {
   return false;
 }
 
-}  // namespace
-
-Matrix Substitute(const Matrix& a, bool lower, Matrix b) {
-  if (lower) {
-    a.triangularView<Eigen::Lower>().solveInPlace(b);
-  } else {
-    a.triangularView<Eigen::Upper>().solveInPlace(b);
-  }
-  return b;
-}
-
-Lu::Lu(const Matrix& a) {
-  if (a.size() == 0) return;
-  const Eigen::PartialPivLU<Matrix> lu(a);
-  factors_ = lu.matrixLU();
-  pivots_ = lu.permutationP();
-}
-
-bool Lu::singular() const { return HasZeroOnDiagonal(factors_); }
-
-// Pivot k is what is left after subtracting the products l[k, j] u[j, k], so
-// their sizes bound its rounding error, whatever the units of rows and columns.
-bool Lu::nearly_singular() const {
-  const double tolerance = std::numeric_limits<double>::epsilon() *
-                           static_cast<double>(factors_.rows());
-  for (Index k = 0; k < factors_.rows(); ++k) {
-    double error = 0;
-    for (Index j = 0; j < k; ++j)
-      error += tolerance * std::abs(factors_(k, j) * factors_(j, k));
-    if (std::abs(factors_(k, k)) <= error) return true;
-  }
-  return false;
-}
-
-Matrix Lu::Solve(const Matrix& b) const {
-  Matrix x = pivots_ * b;
-  factors_.triangularView<Eigen::UnitLower>().solveInPlace(x);
-  return Substitute(factors_, /*lower=*/false, std::move(x));
-}
-
-double Lu::Determinant(int& exponent) const {
-  exponent = 0;
-  if (singular()) return 0;
-  auto fraction = static_cast<double>(pivots_.determinant());
-  for (Index i = 0; i < factors_.rows(); ++i) {
-    int of_pivot = 0;
-    int of_product = 0;
-    fraction = std::frexp(fraction * std::frexp(factors_(i, i), &of_pivot),
-                          &of_product);
-    exponent += of_pivot + of_product;
-  }
-  return fraction;
-}
-
-namespace {
-
 constexpr const char* kSingular =
     "is singular to within rounding; it must be invertible";
 
@@ -158,6 +102,56 @@ Matrices CholeskyElement(MatrixCall& element) {
 }
 
 }  // namespace
+
+Matrix Substitute(const Matrix& a, bool lower, Matrix b) {
+  if (lower) {
+    a.triangularView<Eigen::Lower>().solveInPlace(b);
+  } else {
+    a.triangularView<Eigen::Upper>().solveInPlace(b);
+  }
+  return b;
+}
+
+Lu::Lu(const Matrix& a) {
+  if (a.size() == 0) return;
+  const Eigen::PartialPivLU<Matrix> lu(a);
+  factors_ = lu.matrixLU();
+  pivots_ = lu.permutationP();
+}
+
+// Pivot k is what is left after subtracting the products l[k, j] u[j, k], so
+// their sizes bound its rounding error, whatever the units of rows and columns.
+bool Lu::nearly_singular() const {
+  const double tolerance = std::numeric_limits<double>::epsilon() *
+                           static_cast<double>(factors_.rows());
+  for (Index k = 0; k < factors_.rows(); ++k) {
+    double error = 0;
+    for (Index j = 0; j < k; ++j)
+      error += tolerance * std::abs(factors_(k, j) * factors_(j, k));
+    if (std::abs(factors_(k, k)) <= error) return true;
+  }
+  return false;
+}
+
+Matrix Lu::Solve(const Matrix& b) const {
+  Matrix x = pivots_ * b;
+  factors_.triangularView<Eigen::UnitLower>().solveInPlace(x);
+  return Substitute(factors_, /*lower=*/false, std::move(x));
+}
+
+double Lu::Determinant(int& exponent) const {
+  exponent = 0;
+  if (HasZeroOnDiagonal(factors_)) return 0;
+  auto fraction = static_cast<double>(pivots_.determinant());
+  for (Index i = 0; i < factors_.rows(); ++i) {
+    int of_pivot = 0;
+    int of_product = 0;
+    fraction = std::frexp(fraction * std::frexp(factors_(i, i), &of_pivot),
+                          &of_product);
+    exponent += of_pivot + of_product;
+  }
+  return fraction;
+}
 
 void AddSolveKernels(KernelRegistry& kernels) {
   kernels.Add(kSolve, MatrixKernel<SolveElement<SolveGeneral>>);

@@ -247,7 +247,7 @@ class Convolver {
 
   const ConvProblem& p_;
   const Tensor& source_;  // The part whose patches are read.
-  const ConvolutionLoops<T>& loops_ = ActiveConvolutionLoops<T>();
+  const ConvolutionLoops<T>& loops_ = *Kernels().convolution;
   Panels panels_{p_, loops_.lanes, loops_.max_vectors};
 };
 

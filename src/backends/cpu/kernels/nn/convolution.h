@@ -5,11 +5,8 @@
 
 #include <array>
 #include <cstdint>
-#include <type_traits>
 
 #include "src/backends/cpu/kernels/nn/convolution_bands.h"
-#include "src/backends/cpu/runtime/isa.h"
-#include "src/backends/cpu/simd/nn/convolution_kernels.h"
 #include "src/ops/nn/convolution.h"
 
 namespace tapeflow::internal::cpu {
@@ -25,15 +22,6 @@ struct ConvProblem {
   int64_t group_outputs;
   bool chain;
 };
-
-template <class T>
-const ConvolutionLoops<T>& ActiveConvolutionLoops() {
-  if constexpr (std::is_same_v<T, float>) {
-    return Kernels().convolution->float32;
-  } else {
-    return Kernels().convolution->float64;
-  }
-}
 
 // Makes the kernel from the output's entries that are not zero, if a sample
 // shows them to be few enough. Otherwise it does nothing, and returns false.

@@ -12,6 +12,7 @@
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
+#include "src/backends/cpu/simd/nn/convolution_kernels.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -178,7 +179,7 @@ class SparseKernelMaker {
   }
 
   const ConvProblem& p_;
-  const ConvolutionLoops<T>& loops_ = ActiveConvolutionLoops<T>();
+  const ConvolutionLoops<T>& loops_ = *Kernels().convolution;
   int64_t lanes_ = loops_.lanes;
   int64_t inputs_ = p_.group_inputs;
   int64_t outputs_ = p_.group_outputs;

@@ -60,14 +60,6 @@ std::vector<Stretch> StretchesOf(const PoolAxis& axis) {
   return stretches;
 }
 
-PoolLoop LoopOf(PoolOp op, DType dtype) {
-  const PoolingKernels& loops = *Kernels().pooling;
-  const PoolLoop* by_op[kNumPoolOps] = {loops.max,  loops.choose,
-                                        loops.take, loops.average,
-                                        loops.put,  loops.unpool};
-  return by_op[op][IndexOf(dtype)];
-}
-
 void PoolKernel(const OpCall& call) {
   const Tensor& out = AllocateOutput(call);
   if (out.size() == 0 || call.input(0).size() == 0) return FillWithZeros(out);
@@ -88,7 +80,8 @@ void PoolKernel(const OpCall& call) {
   const PoolAxis rows = axis_at(out.rank() - 4);
   const PoolAxis columns = axis_at(out.rank() - 3);
   const std::vector<Stretch> stretches = StretchesOf(columns);
-  const PoolLoop loop = LoopOf(op, out.dtype());
+  const PoolLoop loop =
+      Kernels().pooling->loops[IsSinglePrecision(out.dtype()) ? 0 : 1][op];
   const int64_t channels = out.shape()[-1];
   const int64_t pixel_bytes = channels * SizeOf(out.dtype());
   const int64_t row_bytes = columns.image * pixel_bytes;

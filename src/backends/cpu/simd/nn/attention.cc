@@ -5,13 +5,275 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
 
+#include "src/backends/cpu/simd/math/exponential.h"
 #include "src/backends/cpu/simd/nn/attention_blocks.h"
 #include "src/backends/cpu/simd/nn/attention_kernels.h"
-#include "src/backends/cpu/simd/nn/attention_strip.h"
 
 namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE {
 namespace attention {
+
+// The scores of a strip of queries against the keys. They are stored with a row
+// for each key, so each query has a lane, and softmax never crosses lanes.
+//
+// `lane` is the place of a query in the strip. A matrix of scores is a pointer
+// to rows of kStrip elements.
+template <class T>
+class Strip {
+ public:
+  Strip(const AttentionHead& head, int64_t first, Lookahead<T>& lookahead)
+      : head_(head),
+        lookahead_(lookahead),
+        first_(first),
+        queries_(std::min(kWidth, head.queries - first)),
+        keys_(head.causal ? std::min(head.keys, first + queries_) : head.keys) {
+  }
+
+  int64_t first() const { return first_; }
+  int64_t queries() const { return queries_; }
+
+  // The score of each key's row of `rows` with each query's column of
+  // `columns`.
+  [[gnu::noinline]] void Dots(const Padded<T>& rows, const Padded<T>& columns,
+                              T* scores, bool zero_rule) const {
+    for (int64_t key = 0; key < keys_; key += kTileRows) {
+      const int64_t lane = FirstLaneOf(key) / kLanes<T> * kLanes<T>;
+      lookahead_.Step();
+      Multiply<Order::kRowMajor, T>({.a = rows.row(key),
+                                     .a_stride = rows.stride,
+                                     .b = columns.data + lane,
+                                     .b_stride = kWidth,
+                                     .c = scores + key * kWidth + lane,
+                                     .c_stride = kWidth,
+                                     .inner = rows.columns,
+                                     .columns = queries_ - lane,
+                                     .zero_rule = zero_rule});
+    }
+  }
+
+  // Sets each query's row of `sums` to the keys' `rows`, weighted by `scores`.
+  [[gnu::noinline]] void SumOverKeys(const T* scores, const Padded<T>& rows,
+                                     const Padded<T>& sums,
+                                     bool zero_rule) const {
+    // So many keys stay in the first cache for the whole strip.
+    constexpr int64_t kChunk = 64;
+    for (int64_t key = 0; key < keys_; key += kChunk) {
+      for (int64_t lane = 0; lane < queries_; lane += kTileRows) {
+        const int64_t count = std::min(kChunk, KeysOf(lane + kTileRows) - key);
+        if (count <= 0) continue;
+        lookahead_.Step();
+        Multiply<Order::kColumnMajor, T>({.a = scores + key * kWidth + lane,
+                                          .a_stride = kWidth,
+                                          .b = rows.row(key),
+                                          .b_stride = rows.stride,
+                                          .c = sums.row(lane),
+                                          .c_stride = sums.stride,
+                                          .inner = count,
+                                          .columns = rows.columns,
+                                          .accumulate = key > 0,
+                                          .zero_rule = zero_rule});
+      }
+    }
+  }
+
+  // Adds the queries' `rows`, weighted by `scores`, to each key's row of
+  // `sums`.
+  [[gnu::noinline]] void AddOverQueries(const T* scores, const Padded<T>& rows,
+                                        const Padded<T>& sums,
+                                        bool zero_rule) const {
+    for (int64_t key = 0; key < keys_; key += kTileRows) {
+      const int64_t lane = FirstLaneOf(key);
+      lookahead_.Step();
+      Multiply<Order::kRowMajor, T>({.a = scores + key * kWidth + lane,
+                                     .a_stride = kWidth,
+                                     .b = rows.row(lane),
+                                     .b_stride = rows.stride,
+                                     .c = sums.row(key),
+                                     .c_stride = sums.stride,
+                                     .inner = queries_ - lane,
+                                     .columns = rows.columns,
+                                     .accumulate = true,
+                                     .zero_rule = zero_rule});
+    }
+  }
+
+  // Masks the scores, and replaces each by exp(score - peak). A weight is that
+  // times its query's entry of `factors`. Says whether all are finite.
+  [[gnu::noinline]] bool Exponentiate(T* scores, T* factors) const {
+    FiniteCheck<T> check;
+    for (int64_t lane = 0; lane < queries_; lane += kLanes<T>) {
+      T* const column = scores + lane;
+      const int64_t keys = KeysOfVector(lane);
+      if (head_.bias.data != nullptr || head_.mask.data != nullptr)
+        AddOffsets(lane, keys, column);
+      if (head_.causal) MaskFuture(lane, keys, column);
+      // The sum is under 1 only for a query that sees no key.
+      const V factor = 1 / AtLeast(ExponentiateColumn(keys, column), 1);
+      check.See(factor);
+      factor.Store(factors + lane);
+    }
+    return check.all_finite();
+  }
+
+  // Turns the exponentials into the weights p, and the gradient d of those into
+  // that of the scores, p (d - Σ p d). Says whether that is all finite.
+  bool BackThroughSoftmax(T* weights, const T* factors, T* gradient) const {
+    FiniteCheck<T> check;
+    for (int64_t lane = 0; lane < queries_; lane += kLanes<T>) {
+      const int64_t end = KeysOfVector(lane) * kWidth;
+      const V factor = V::Load(factors + lane);
+      V mean = 0;
+      for (int64_t i = lane; i < end; i += kWidth) {
+        const V p = ChainMul(V::Load(weights + i), factor);
+        p.Store(weights + i);
+        mean = mean + ChainMul(p, V::Load(gradient + i));
+      }
+      for (int64_t i = lane; i < end; i += kWidth) {
+        const V d =
+            ChainMul(V::Load(weights + i), V::Load(gradient + i) - mean);
+        check.See(d);
+        d.Store(gradient + i);
+      }
+    }
+    return check.all_finite();
+  }
+
+  void AddToBiasGradient(const T* gradient) const {
+    const HeadMatrix to = head_.bias_gradient;
+    for (int64_t lane = 0; lane < queries_; lane += kLanes<T>) {
+      const int64_t keys = KeysOfVector(lane);
+      for (int64_t key = 0; key < keys; key += kLanes<T>) {
+        Square square;
+        TransposeSquare(gradient + key * kWidth + lane, kWidth, square[0],
+                        kLanes<T>);
+        const int count = static_cast<int>(std::min(kLanes<T>, keys - key));
+        for (int64_t i = 0; i < std::min(kLanes<T>, queries_ - lane); ++i) {
+          T* const out = ElementAt<T>(to, first_ + lane + i, key);
+          if (to.column_stride == 0) {
+#pragma GCC unroll 1
+            for (int j = 0; j < count; ++j) *out += square[i][j];
+          } else if (count == kLanes<T>) {
+            (V::Load(out) + V::Load(square[i])).Store(out);
+          } else {
+            (V::Load(out, count) + V::Load(square[i])).Store(out, count);
+          }
+        }
+      }
+    }
+  }
+
+ private:
+  using V = Vec<T>;
+  static constexpr int64_t kWidth = kStrip<T>;
+  static constexpr T kMasked = -kInfinity<T>;
+  using Square = T[kLanes<T>][kLanes<T>];
+
+  // Causal attention skips the tiles above the diagonal. These are the first
+  // query that sees a key, and how many keys the queries before `end` see.
+  int64_t FirstLaneOf(int64_t key) const {
+    return head_.causal ? std::max<int64_t>(key - first_, 0) : 0;
+  }
+  int64_t KeysOf(int64_t end) const {
+    return head_.causal ? std::min(keys_, first_ + end) : keys_;
+  }
+  // The most keys that any tile reads for the vector of queries at `lane`.
+  int64_t KeysOfVector(int64_t lane) const {
+    return KeysOf(RoundUp(lane + kLanes<T>, kTileRows));
+  }
+
+  // The bias of a query for `count` keys from `key` on, or -∞ where masked.
+  V Offsets(int64_t query, int64_t key, int64_t count) const {
+    const HeadMatrix& bias = head_.bias;
+    const HeadMatrix& mask = head_.mask;
+    const V offsets = bias.data == nullptr
+                          ? V(0)
+                          : LoadStrided(ElementAt<T>(bias, query, key),
+                                        bias.column_stride, count);
+    if (mask.data == nullptr) return offsets;
+    const uint8_t* flags = ElementAt<uint8_t>(mask, query, key);
+    uint8_t gathered[kLanes<T>] = {};
+    if (mask.column_stride != 1) {
+#pragma GCC unroll 1
+      for (int64_t i = 0; i < count; ++i)
+        gathered[i] = flags[i * mask.column_stride];
+      flags = gathered;
+    }
+    return Select(Mask<T>::Load(flags, static_cast<int>(count)), offsets,
+                  kMasked);
+  }
+
+  // Applies the bias and the mask. A masked score is replaced, as it may be
+  // NaN.
+  [[gnu::noinline]] void AddOffsets(int64_t lane, int64_t keys,
+                                    T* column) const {
+    const bool is_by_key =
+        head_.bias.row_stride == 0 && head_.mask.row_stride == 0;
+    const int64_t rows = is_by_key ? 1 : std::min(kLanes<T>, queries_ - lane);
+    alignas(V) Square by_query = {};
+    alignas(V) Square by_key;
+    for (int64_t key = 0; key < keys; key += kLanes<T>) {
+      const int64_t count = std::min(kLanes<T>, keys - key);
+      for (int64_t i = 0; i < rows; ++i)
+        Offsets(first_ + lane + i, key, count).Store(by_query[i]);
+      if (!is_by_key)
+        TransposeSquare(by_query[0], kLanes<T>, by_key[0], kLanes<T>);
+      for (int64_t j = 0; j < count; ++j) {
+        const V offset =
+            is_by_key ? V::Splat(by_query[0][j]) : V::Load(by_key[j]);
+        T* const score = column + (key + j) * kWidth;
+        Select(offset == kMasked, offset, V::Load(score) + offset).Store(score);
+      }
+    }
+  }
+
+  void MaskFuture(int64_t lane, int64_t keys, T* column) const {
+    const int64_t query = first_ + lane;
+    for (int64_t key = query + 1; key < keys; ++key) {
+      T* const score = column + key * kWidth;
+      Select(V::FirstLanes(static_cast<int>(key - query)), kMasked,
+             V::Load(score))
+          .Store(score);
+    }
+  }
+
+  // The highest score. It is never -∞ or NaN.
+  static V Peak(int64_t keys, const T* column) {
+    V peaks[4];
+    for (V& peak : peaks) peak = std::numeric_limits<T>::lowest();
+    for (int64_t key = 0; key < keys; key += 4) {
+      for (int i = 0; i < 4; ++i) {
+        peaks[i] = AtLeast(
+            peaks[i], V::Load(column + std::min(key + i, keys - 1) * kWidth));
+      }
+    }
+    const V peak =
+        AtLeast(AtLeast(peaks[0], peaks[1]), AtLeast(peaks[2], peaks[3]));
+    return Select(isnan(peak), 0, peak);
+  }
+
+  // Gives the sum. As in Softmax, -∞ has no weight and entries of +∞ share all
+  // of it. A NaN propagates through the sum alone, so masked keys still weigh
+  // 0.
+  static V ExponentiateColumn(int64_t keys, T* column) {
+    const V peak = Peak(keys, column);
+    V sum = 0;
+    for (int64_t key = 0; key < keys; ++key) {
+      const V score = V::Load(column + key * kWidth);
+      const V weight = exp(Select(score == peak, 0, score - peak));
+      weight.Store(column + key * kWidth);
+      sum = sum + weight;
+    }
+    return sum;
+  }
+
+  const AttentionHead& head_;
+  Lookahead<T>& lookahead_;
+  int64_t first_;
+  int64_t queries_;
+  int64_t keys_;  // Those that any of the queries sees.
+};
+
 namespace {
 
 // Hands out matrices one after another. Without memory, it only counts.

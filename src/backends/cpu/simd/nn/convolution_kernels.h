@@ -47,10 +47,8 @@ struct ConvolutionLoops {
   bool (*multiply[4])(const PatchProduct<T>& product);
 };
 
-struct ConvolutionKernels {
-  ConvolutionLoops<float> float32;
-  ConvolutionLoops<double> float64;
-};
+struct ConvolutionKernels : ConvolutionLoops<float>,
+                            ConvolutionLoops<double> {};
 
 }  // namespace tapeflow::internal::cpu
 

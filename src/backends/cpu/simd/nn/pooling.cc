@@ -1,5 +1,6 @@
 // Pooling, with a channel in each lane.
 
+#include <array>
 #include <cstdint>
 
 #include "src/backends/cpu/simd/nn/pooling_kernels.h"
@@ -149,25 +150,15 @@ void Loop(const WindowRun& run) {
 }
 
 template <class T>
-constexpr void Fill(PoolingKernels& kernels) {
-  constexpr int kType = static_cast<int>(kDTypeOf<T>);
-  kernels.max[kType] = Loop<Max, T>;
-  kernels.choose[kType] = Loop<Choose, T>;
-  kernels.take[kType] = Loop<Take, T>;
-  kernels.average[kType] = Loop<Average, T>;
-  kernels.put[kType] = Loop<Put, T>;
-  kernels.unpool[kType] = Loop<Unpool, T>;
-}
+constexpr std::array<PoolLoop, 6> kPoolLoops = {Loop<Max, T>,  Loop<Choose, T>,
+                                                Loop<Take, T>, Loop<Average, T>,
+                                                Loop<Put, T>,  Loop<Unpool, T>};
 
 }  // namespace
 
 const PoolingKernels& GetPoolingKernels() {
-  static constexpr PoolingKernels kKernels = [] {
-    PoolingKernels kernels;
-    Fill<float>(kernels);
-    Fill<double>(kernels);
-    return kernels;
-  }();
+  static constexpr PoolingKernels kKernels = {
+      {kPoolLoops<float>, kPoolLoops<double>}};
   return kKernels;
 }
 

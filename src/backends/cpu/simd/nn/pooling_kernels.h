@@ -3,9 +3,8 @@
 #ifndef TAPEFLOW_SRC_BACKENDS_CPU_SIMD_NN_POOLING_KERNELS_H_
 #define TAPEFLOW_SRC_BACKENDS_CPU_SIMD_NN_POOLING_KERNELS_H_
 
+#include <array>
 #include <cstdint>
-
-#include "tapeflow/core/dtype.h"
 
 namespace tapeflow::internal::cpu {
 
@@ -35,15 +34,10 @@ struct WindowRun {
 
 using PoolLoop = void (*)(const WindowRun& run);
 
-// By dtype, in the order of the ops of src/ops/nn/pooling.h, which says what
-// each does.
+// By float32 and float64, and then in the order of the ops of
+// src/ops/nn/pooling.h, which says what each does.
 struct PoolingKernels {
-  PoolLoop max[kNumDTypes] = {};
-  PoolLoop choose[kNumDTypes] = {};
-  PoolLoop take[kNumDTypes] = {};
-  PoolLoop average[kNumDTypes] = {};
-  PoolLoop put[kNumDTypes] = {};
-  PoolLoop unpool[kNumDTypes] = {};
+  std::array<PoolLoop, 6> loops[2];
 };
 
 }  // namespace tapeflow::internal::cpu
