@@ -1,7 +1,6 @@
 #include "src/compiler/compiler.h"
 
 #include <algorithm>
-#include <functional>
 #include <map>
 #include <utility>
 

@@ -1,8 +1,6 @@
 #include "src/compiler/graph_index.h"
 
-#include <algorithm>
 #include <numeric>
-#include <utility>
 
 #include "src/core/hash_map.h"
 

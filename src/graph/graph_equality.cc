@@ -5,7 +5,6 @@
 #include <memory>
 #include <string>
 #include <variant>
-#include <vector>
 
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/core/host.h"

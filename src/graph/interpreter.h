@@ -1,7 +1,6 @@
 #ifndef TAPEFLOW_SRC_GRAPH_INTERPRETER_H_
 #define TAPEFLOW_SRC_GRAPH_INTERPRETER_H_
 
-#include <cstdint>
 #include <memory>
 #include <vector>
 

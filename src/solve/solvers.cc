@@ -17,7 +17,6 @@
 #include "src/solve/solver_op.h"
 #include "src/transforms/flat.h"
 #include "tapeflow/ops/elementwise.h"
-#include "tapeflow/ops/indexing.h"
 #include "tapeflow/ops/shape.h"
 #include "tapeflow/ops/softmax.h"
 #include "tapeflow/ops/statistics.h"

@@ -7,7 +7,6 @@
 #include "src/core/fail.h"
 #include "src/core/read.h"
 #include "src/ops/control/effect_journal.h"
-#include "src/ops/primitives.h"
 #include "tapeflow/base/gradient_checker.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"

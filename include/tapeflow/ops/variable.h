@@ -5,8 +5,6 @@
 #ifndef TAPEFLOW_OPS_VARIABLE_H_
 #define TAPEFLOW_OPS_VARIABLE_H_
 
-#include <vector>
-
 #include "absl/types/span.h"
 #include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"

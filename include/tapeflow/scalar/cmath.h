@@ -5,7 +5,6 @@
 #define TAPEFLOW_SCALAR_CMATH_H_
 
 #include <cmath>
-#include <type_traits>
 
 #include "tapeflow/base/float_class.h"
 #include "tapeflow/base/formula.h"

@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <cstdlib>
 #include <new>
-#include <string>
 
 #include "tapeflow/base/error.h"
 

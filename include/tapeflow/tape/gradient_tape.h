@@ -8,7 +8,6 @@
 #ifndef TAPEFLOW_TAPE_GRADIENT_TAPE_H_
 #define TAPEFLOW_TAPE_GRADIENT_TAPE_H_
 
-#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>

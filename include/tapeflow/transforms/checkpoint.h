@@ -3,7 +3,6 @@
 #ifndef TAPEFLOW_TRANSFORMS_CHECKPOINT_H_
 #define TAPEFLOW_TRANSFORMS_CHECKPOINT_H_
 
-#include <optional>
 #include <tuple>
 #include <utility>
 #include <vector>

@@ -2,7 +2,6 @@
 #define TAPEFLOW_TRANSFORMS_TRACE_H_
 
 #include <concepts>
-#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <functional>

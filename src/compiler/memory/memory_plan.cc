@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <ranges>
 
 #include "src/compiler/node_kinds.h"

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <ranges>
-#include <utility>
 #include <vector>
 
 #include "src/compiler/node_kinds.h"

@@ -3,7 +3,6 @@
 // and the same as on a parallel device, which MPI_Allreduce does not promise.
 
 #include <algorithm>
-#include <cstring>
 #include <memory>
 #include <utility>
 #include <vector>

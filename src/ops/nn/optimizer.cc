@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <string>
 
-#include "absl/types/span.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"

@@ -1,8 +1,6 @@
 #include "src/backends/cpu/interpreter/control_flow.h"
 
 #include <algorithm>
-#include <memory>
-#include <utility>
 #include <vector>
 
 #include "src/backends/cpu/interpreter/row_blocks.h"

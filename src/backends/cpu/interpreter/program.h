@@ -2,7 +2,6 @@
 #define TAPEFLOW_SRC_BACKENDS_CPU_INTERPRETER_PROGRAM_H_
 
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "src/backends/cpu/interpreter/frame.h"

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstring>
-#include <string>
 
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/runtime/copy.h"

@@ -5,8 +5,6 @@
 #ifndef TAPEFLOW_SRC_BACKENDS_CPU_SIMD_KERNEL_TABLE_H_
 #define TAPEFLOW_SRC_BACKENDS_CPU_SIMD_KERNEL_TABLE_H_
 
-#include <cstdint>
-
 #include "src/backends/cpu/simd/gemm/gemm_kernels.h"
 #include "src/backends/cpu/simd/vector_kernels.h"
 

@@ -1,7 +1,6 @@
 // The instructions of the tile machine. They use the same Evaluate as the
 // loops, so a fused op gives the bits that it gives alone.
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <utility>

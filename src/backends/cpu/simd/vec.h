@@ -3,7 +3,6 @@
 #ifndef TAPEFLOW_SRC_BACKENDS_CPU_SIMD_VEC_H_
 #define TAPEFLOW_SRC_BACKENDS_CPU_SIMD_VEC_H_
 
-#include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <type_traits>

@@ -5,7 +5,6 @@
 
 // The header above must come first, to silence a false warning in these.
 #include <Eigen/LU>
-#include <algorithm>
 #include <numeric>
 #include <utility>
 #include <vector>

@@ -3,7 +3,6 @@
 #ifndef TAPEFLOW_SRC_BACKENDS_CPU_SIMD_MATH_APPROXIMATION_H_
 #define TAPEFLOW_SRC_BACKENDS_CPU_SIMD_MATH_APPROXIMATION_H_
 
-#include <cstddef>
 #include <cstdint>
 
 #include "src/backends/cpu/simd/native.h"
