@@ -53,7 +53,8 @@ class Backend {
   virtual void Synchronize() = 0;
 
   // Checks and runs one op on buffers, or on variables that hold them. It may
-  // write a result over a donated input that nothing else shares.
+  // write a result over a donated input that nothing else shares, once the op
+  // has passed all its checks.
   virtual void Execute(const OpCall& call) = 0;
 
   // What the compiler needs to know in order to optimise for this back end.

@@ -1,6 +1,5 @@
 #include "src/core/device.h"
 
-#include <algorithm>
 #include <cstdio>
 #include <ostream>
 
@@ -56,15 +55,6 @@ Tensor AbstractDevice::Pack(Inputs /*components*/) {
 std::vector<Tensor> AbstractDevice::Unpack(const Tensor& /*on_device*/) {
   FailWith(ErrorCode::kUnimplemented, "Unpack", name(),
            " has no components; unpack from a parallel device");
-}
-
-uint32_t DonatedWhenUnwrapped(const OpCall& call) {
-  uint32_t donated = call.donated;
-  for (size_t i = 0; i < std::min<size_t>(call.inputs.size(), 32); ++i) {
-    if (!IsPlaced(call.input(i)) || !call.input(i).handle().unique())
-      donated &= ~(1U << i);
-  }
-  return donated;
 }
 
 std::string LocalDeviceName(const std::string& type_and_index) {

@@ -129,10 +129,6 @@ inline AbstractDevice& DeviceOf(const Tensor& tensor) {
              : HostDevice();
 }
 
-// The donated inputs that a device may donate in turn when it unwraps them:
-// those that are placed, and whose handles the caller alone holds.
-uint32_t DonatedWhenUnwrapped(const OpCall& call);
-
 // "/job:localhost/replica:0/task:0/device:" and then "CPU:0", for instance.
 std::string LocalDeviceName(const std::string& type_and_index);
 

@@ -1,5 +1,7 @@
 #include "src/device/backend_device.h"
 
+#include <bit>
+#include <cstdint>
 #include <utility>
 
 #include "src/core/fork.h"
@@ -50,14 +52,8 @@ class BackendDevice final : public AbstractDevice {
   // CheckNumerics inspects values with ops, so it gets the placed tensors.
   void Execute(const OpCall& call) override {
     const OpHook check = NumericsHook();
-    const auto run = [&](const OpCall& placed) {
-      OnBuffers(placed.inputs, placed.outputs, [&](Inputs buffers) {
-        const OpCall own = placed.With(buffers, DonatedWhenUnwrapped(placed));
-        check != nullptr ? backend_.Execute(own)
-                         : ExecuteProfiled(backend_, own);
-      });
-    };
-    check != nullptr ? check(call, run) : run(call);
+    if (check == nullptr) return ExecuteOnBuffers(call);
+    check(call, [&](const OpCall& checked) { ExecuteOnBuffers(checked); });
   }
 
   void Run(const SharedFunction& function, Inputs inputs,
@@ -100,6 +96,27 @@ class BackendDevice final : public AbstractDevice {
 
   Tensor Wrap(Tensor buffer) {
     return Tensor(new PlacedBuffer(*this, std::move(buffer)));
+  }
+
+  // The buffer of a donated input is donated in turn if only the caller holds
+  // the input. If the back end takes it, the input becomes undefined, as it
+  // does on the host.
+  void ExecuteOnBuffers(const OpCall& call) {
+    uint32_t donated = 0;
+    for (uint32_t left = call.donated; left != 0; left &= left - 1) {
+      const int i = std::countr_zero(left);
+      if (IsPlaced(call.input(i)) && call.input(i).handle().unique())
+        donated |= 1U << i;
+    }
+    OnBuffers(call.inputs, call.outputs, [&](Inputs buffers) {
+      const OpCall own = call.With(buffers, donated);
+      CheckingNumerics() ? backend_.Execute(own)
+                         : ExecuteProfiled(backend_, own);
+    });
+    for (; donated != 0; donated &= donated - 1) {
+      auto& input = const_cast<Tensor&>(call.input(std::countr_zero(donated)));
+      if (input.defined() && !BufferOf(input).defined()) input = Tensor();
+    }
   }
 
   // Calls `work` on the buffers of `inputs`, of which those on the host are

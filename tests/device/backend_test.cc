@@ -171,22 +171,34 @@ TEST_CASE("A back end is donated the buffers that nothing else holds",
   CHECK_THAT(x, HasValues({1, 2}));
 }
 
-TEST_CASE("CPU and parallel devices pass donation on", "[device]") {
+TEST_CASE("A CPU device takes a moved tensor as the host does", "[device]") {
   const Context context({.cpu_devices = 2});
   const auto buffer_of = [](const Tensor& x) {
     return &internal::OnHost(x).handle();
   };
-  const Device cpu = context.device("CPU:1");
-  const ParallelDevice parallel(context.devices());
-  for (const Device& device : {cpu, Device(parallel)}) {
+  for (const Device& device : {Device(), context.device("CPU:1")}) {
     Tensor x = Square(CopyTo(Vec({1, 2}), device));
     const void* before = buffer_of(x);
     const Tensor kept = Tensor(x) * -1;
     CHECK(buffer_of(kept) != before);
+    CHECK_THROWS_AS(x += Vec({1, 2, 3}), Error);
+    x += x;
     const Tensor reused = std::move(x) * -1;
     CHECK(buffer_of(reused) == before);
-    CHECK_THAT(reused, HasValues({-1, -4}));
+    CHECK_THAT(reused, HasValues({-2, -8}));
+    CHECK_FALSE(x.defined());  // NOLINT(bugprone-use-after-move)
   }
+}
+
+TEST_CASE("An op that fails in one component leaves the others whole",
+          "[device]") {
+  const Context context({.cpu_devices = 2});
+  const ParallelDevice parallel(context.devices());
+  Tensor x = Pack({Vec({1, 2, 3}), Vec({4, 5})}, parallel) + 1;
+  CHECK_THROWS_AS(x += Vec({1, 1, 1}), Error);
+  const std::vector<Tensor> components = Unpack(x, parallel);
+  CHECK_THAT(components[0], HasValues({2, 3, 4}));
+  CHECK_THAT(components[1], HasValues({5, 6}));
 }
 
 TEST_CASE("A copy between back ends is direct if there is a route",

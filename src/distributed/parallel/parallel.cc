@@ -85,14 +85,15 @@ class ParallelDeviceImpl final : public AbstractDevice {
     return static_cast<int>(devices_.size());
   }
 
+  // It donates nothing, since one component may fail after another has written
+  // over its input.
   void Execute(const OpCall& call) override {
     const bool renumbers = AsksComponentNumber(call.op, call.attributes);
-    const uint32_t donated = DonatedWhenUnwrapped(call);
     Map(call.op.name, call.inputs, call.outputs,
         [&](int i, Inputs inputs, absl::Span<Tensor> outputs) {
           if (!renumbers)
             return device(i).Execute(
-                {call.op, inputs, call.attributes, outputs, donated});
+                {call.op, inputs, call.attributes, outputs});
           device(i).Execute(
               {call.op, inputs, Renumber(call, i, num_components()), outputs});
         });
