@@ -3,8 +3,11 @@
 #ifndef TAPEFLOW_SRC_GRAPH_GRAPH_H_
 #define TAPEFLOW_SRC_GRAPH_GRAPH_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <string_view>
+#include <variant>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -18,6 +21,16 @@ using ValueId = int32_t;
 
 inline bool HandleOrder(const Tensor& a, const Tensor& b) {
   return std::less<>()(&a.handle(), &b.handle());
+}
+
+// The attribute of that name, or null if the op has no such attribute of type
+// T.
+template <class T>
+const T* FindAttribute(const OpDef& op, Attributes attributes,
+                       std::string_view name) {
+  const auto* found = std::ranges::find(op.attribute_names, name);
+  if (found == op.attribute_names.end()) return nullptr;
+  return std::get_if<T>(&attributes[found - op.attribute_names.begin()]);
 }
 
 struct Graph {

@@ -29,11 +29,8 @@ const Graph* GraphOfBody(const Attribute& attribute) {
 void MarkCarried(const OpDef& op, Attributes attributes,
                  std::vector<bool>& placed) {
   const auto count_of = [&](std::string_view name, int64_t if_absent) {
-    const auto* found = std::ranges::find(op.attribute_names, name);
-    return found == op.attribute_names.end()
-               ? if_absent
-               : std::get<int64_t>(
-                     attributes[found - op.attribute_names.begin()]);
+    const auto* count = FindAttribute<int64_t>(op, attributes, name);
+    return count != nullptr ? *count : if_absent;
   };
   const int64_t first = count_of("num_captures", 0);
   std::fill_n(placed.begin() + first,

@@ -1,4 +1,5 @@
 #include <cstdint>
+#include <utility>
 
 #include "absl/base/config.h"
 #include "src/core/pool.h"
@@ -49,6 +50,23 @@ TEST_CASE("A warm training step makes no allocation", "[compiler]") {
   CHECK(allocations_in([&] { step(x, y); }) == 0);
   CHECK(step(x, y).item<float>() < first_loss);
   CHECK(allocations_in([&] { train(x, y); }) > 0);
+}
+
+TEST_CASE("A warm scan that carries nothing makes no allocation",
+          "[compiler]") {
+  const auto f = [](T xs) {
+    const auto step = [](In carry, T x) { return std::pair(carry, Sin(x)); };
+    return Scan(step, Tensors(), xs).second;
+  };
+  const auto traced = Trace(f, {.recheck = false});
+  // It is too long to be unrolled.
+  const Tensor xs = Normal({7000, 2});
+  ExpectClose({traced(xs)}, {Sin(xs)});
+  traced(xs);
+  const int64_t before = AllocationsSoFar();
+  traced(xs);
+  const int64_t after = AllocationsSoFar();
+  CHECK(after == before);
 }
 
 }  // namespace

@@ -7,6 +7,8 @@
 #include "src/compiler/memory/memory_plan.h"
 #include "src/core/host.h"
 #include "src/core/pool.h"
+#include "src/core/schema.h"
+#include "src/ops/batching.h"
 #include "tests/compiler/compiler_testing.h"
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
@@ -149,6 +151,38 @@ TEST_CASE("A compiled function works after an error, and on many threads",
   }
   threads.clear();
   CHECK(wrong == 0);
+}
+
+struct ScaledSumAttributes {
+  int64_t scale;
+  int64_t axis;
+};
+
+constinit const internal::Schema<ScaledSumAttributes> kScaledCumSum({
+    .name = "ScaledCumSum",
+    .infer = [](const internal::OpCall& call,
+                int) { return call.input(0).type(); },
+    .batch = internal::BatchAlongAxes,
+    .run =
+        [](const internal::OpCall& call) {
+          const auto [scale, axis] =
+              internal::AttributesOf<ScaledSumAttributes>(call);
+          call.outputs[0] = CumSum(call.input(0), axis) * scale;
+        },
+});
+
+TEST_CASE("Rows are cut by the attribute that is named axis", "[compiler]") {
+  const Tensors x = {Ones({2048, 64}, DType::kFloat64)};
+  const auto row_regions = [&](const ScaledSumAttributes& attributes) {
+    const auto f = [&](In in) {
+      const Tensor terms = in[0] + 1;
+      return Tensors{
+          Sum(internal::Apply(kScaledCumSum, {&terms}, attributes), {1})};
+    };
+    return CountOf(Compiled(f, x), "RowBlocks");
+  };
+  CHECK(row_regions({.scale = 2, .axis = 1}) == 1);
+  CHECK(row_regions({.scale = 2, .axis = 0}) == 0);
 }
 
 }  // namespace

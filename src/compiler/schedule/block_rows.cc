@@ -60,14 +60,12 @@ constexpr uint64_t kFirstInput = 0b01;
 constexpr uint64_t kSecondInput = 0b10;
 constexpr uint64_t kAllInputs = ~uint64_t{0};
 
-// The attributes of an op that works along one axis, such as Slice or CumSum,
-// start with these.
-struct AlongAxis {
-  int64_t axis;
-};
-
-bool HasFirstAxis(absl::Span<const int64_t> axes) {
-  return std::ranges::count(axes, 0) > 0;
+// Whether the node's attribute `axis` is 0, or its list `axes` has 0.
+bool WorksAlongFirstAxis(const Node& node) {
+  const auto* axis = FindAttribute<int64_t>(*node.op, node.attributes, "axis");
+  const auto* axes = FindAttribute<Dims>(*node.op, node.attributes, "axes");
+  return (axis != nullptr && *axis == 0) ||
+         (axes != nullptr && std::ranges::count(*axes, 0) > 0);
 }
 
 std::optional<RowSplit> SplitOfWindows(const GraphIndex& index,
@@ -99,8 +97,7 @@ std::optional<RowSplit> SplitOf(const GraphIndex& index, const Node& node,
     return TransposesA(node) ? RowSplit{kAllInputs, true}
                              : RowSplit{kFirstInput};
   }
-  if (node.op == &kSum && has_rows(first) &&
-      HasFirstAxis(AttributesOf<ReduceAttributes>(node).axes))
+  if (node.op == &kSum && has_rows(first) && WorksAlongFirstAxis(node))
     return RowSplit{kAllInputs, true};
   if (!has_rows(out)) return std::nullopt;
   if (IsMap(node) || IsProduct(node) || node.op == &kBroadcastTo) {
@@ -113,12 +110,9 @@ std::optional<RowSplit> SplitOf(const GraphIndex& index, const Node& node,
     return split;
   }
   bool separate = node.op == &kReshape || node.op == &kRequire;
-  if (node.op->reduction) {
-    separate = !HasFirstAxis(AttributesOf<ReduceAttributes>(node).axes);
-  } else if (node.op == &kShareAmongTies) {
-    separate = !HasFirstAxis(AttributesOf<TieAttributes>(node).axes);
-  } else if (node.op->batch == BatchAlongAxes) {
-    separate = AttributesOf<AlongAxis>(node).axis != 0;
+  if (node.op->reduction || node.op == &kShareAmongTies ||
+      node.op->batch == BatchAlongAxes) {
+    separate = !WorksAlongFirstAxis(node);
   } else if (node.op == &kTranspose) {
     separate = AttributesOf<TransposeAttributes>(node).permutation[0] == 0;
   } else if (node.op == &kGather || node.op == &kScatterAdd) {

@@ -11,6 +11,7 @@
 #include "src/backends/cpu/interpreter/rows.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/compiler/compiled_body.h"
+#include "src/ops/batching.h"
 #include "src/ops/control/loop_ops.h"
 
 namespace tapeflow::internal {
@@ -139,8 +140,9 @@ void RunCompiledScan(const Program& body, const OpCall& call) {
   const auto parts = AttributesOf<ScanAttributes>(call);
   const int64_t length = call.inputs.back()->shape()[0];
   for (size_t i = parts.num_carried; i < call.outputs.size(); ++i) {
-    call.outputs[i] =
-        cpu::Allocate(call.op.name, call.op.infer(call, static_cast<int>(i)));
+    const TensorType& y = parts.body->output_type(i);
+    call.outputs[i] = cpu::Allocate(
+        call.op.name, {y.dtype, Shape(Prepend(length, y.shape), "Scan")});
   }
   if (length == 0) {
     for (size_t i = 0; i < parts.num_carried; ++i)
