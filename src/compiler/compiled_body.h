@@ -4,7 +4,7 @@
 #include <memory>
 #include <utility>
 
-#include "src/graph/executable.h"
+#include "src/graph/graph.h"
 #include "src/graph/subgraph.h"
 
 namespace tapeflow::internal {

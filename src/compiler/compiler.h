@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "src/core/backend.h"
-#include "src/graph/executable.h"
+#include "src/graph/graph.h"
 #include "tapeflow/graph/traced_graph.h"
 
 namespace tapeflow::internal {

@@ -60,10 +60,7 @@ struct Graph {
   };
 
   bool CrossesDevices() const {
-    for (const Node& node : nodes) {
-      if (node.CrossesDevices()) return true;
-    }
-    return false;
+    return std::ranges::any_of(nodes, &Node::CrossesDevices);
   }
 
   // Whether a capture is a handle of an enclosing transform. The graph is then
@@ -83,6 +80,17 @@ struct Graph {
   // The concrete tensors that the function used and that something else still
   // holds, with those that went only into constants. In HandleOrder.
   std::vector<Tensor> used_tensors;
+};
+
+// A graph that is ready to run.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+
+  // The graph as it runs, after any passes.
+  virtual const Graph& graph() const = 0;
+  // The inputs have the graph's types. Several threads may call this at once.
+  virtual void Run(Inputs inputs, absl::Span<Tensor> outputs) const = 0;
 };
 
 }  // namespace tapeflow::internal

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <memory>
 #include <string>
 #include <variant>
 
@@ -61,12 +60,6 @@ bool HaveSameStructure(const Graph& a, const Graph& b) {
          std::ranges::equal(a.values, b.values, {}, &Graph::Value::type,
                             &Graph::Value::type) &&
          std::ranges::equal(a.captures, b.captures, AreSameCapture);
-}
-
-template <class T>
-const T* FunctionAs(const Attribute& attribute) {
-  const auto* held = std::get_if<std::shared_ptr<const Function>>(&attribute);
-  return held == nullptr ? nullptr : dynamic_cast<const T*>(held->get());
 }
 
 Likeness CompareAttributes(const OpDef& op, const Attribute& a,

@@ -7,30 +7,11 @@
 #include "src/graph/tracer.h"
 
 namespace tapeflow::internal {
-namespace {
 
-class BackendInterpreter final : public Executable {
- public:
-  BackendInterpreter(Backend& backend, Graph graph)
-      : backend_(backend), interpreter_(std::move(graph)) {}
-
-  const Graph& graph() const override { return interpreter_.graph(); }
-
-  void Run(Inputs inputs, absl::Span<Tensor> outputs) const override {
-    interpreter_.RunWith(inputs, outputs, [&](const OpCall& call) {
-      ExecuteProfiled(backend_, call);
-    });
-  }
-
- private:
-  Backend& backend_;
-  Interpreter interpreter_;
-};
-
-}  // namespace
-
-Interpreter::Interpreter(Graph graph)
-    : graph_(std::move(graph)), last_use_(graph_.values.size()) {
+Interpreter::Interpreter(Graph graph, Backend* backend)
+    : graph_(std::move(graph)),
+      backend_(backend),
+      last_use_(graph_.values.size()) {
   for (size_t n = 0; n < graph_.nodes.size(); ++n) {
     for (const ValueId id : graph_.nodes[n].inputs) last_use_[id] = n;
     for (const ValueId id : graph_.nodes[n].outputs) last_use_[id] = n;
@@ -39,7 +20,9 @@ Interpreter::Interpreter(Graph graph)
 }
 
 void Interpreter::Run(Inputs inputs, absl::Span<Tensor> outputs) const {
-  RunWith(inputs, outputs, [](const OpCall& call) { Apply(call); });
+  RunWith(inputs, outputs, [&](const OpCall& call) {
+    backend_ == nullptr ? Apply(call) : ExecuteProfiled(*backend_, call);
+  });
 }
 
 void Interpreter::RunWith(Inputs inputs, absl::Span<Tensor> outputs,
@@ -84,7 +67,7 @@ std::unique_ptr<const Executable> InterpretOn(Backend& backend, Graph graph) {
     return std::make_unique<const Interpreter>(std::move(graph));
   for (auto& [value, constant] : graph.captures)
     constant = CopyBetween("Trace", HostBackend(), constant, backend);
-  return std::make_unique<const BackendInterpreter>(backend, std::move(graph));
+  return std::make_unique<const Interpreter>(std::move(graph), &backend);
 }
 
 }  // namespace tapeflow::internal

@@ -6,7 +6,7 @@
 
 #include "src/core/backend.h"
 #include "src/core/hooks.h"
-#include "src/graph/executable.h"
+#include "src/graph/graph.h"
 
 namespace tapeflow::internal {
 
@@ -14,7 +14,8 @@ namespace tapeflow::internal {
 // sees the ops. A value is freed, or its memory reused, at its last use.
 class Interpreter final : public Executable {
  public:
-  explicit Interpreter(Graph graph);
+  // With a `backend`, the ops go straight to that, and take its buffers.
+  explicit Interpreter(Graph graph, Backend* backend = nullptr);
 
   const Graph& graph() const override { return graph_; }
 
@@ -24,6 +25,7 @@ class Interpreter final : public Executable {
 
  private:
   Graph graph_;
+  Backend* backend_;
   // For each value, the last node that uses or makes it; past the end for an
   // output of the graph.
   std::vector<size_t> last_use_;

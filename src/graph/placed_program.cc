@@ -1,5 +1,3 @@
-#include "src/graph/placed_program.h"
-
 #include <algorithm>
 #include <map>
 #include <memory>
@@ -12,6 +10,7 @@
 #include "src/core/fork.h"
 #include "src/core/library_copy.h"
 #include "src/core/placement.h"
+#include "src/graph/device_function.h"
 #include "src/graph/outline.h"
 #include "src/graph/renumber.h"
 #include "src/graph/subgraph.h"

@@ -8,9 +8,8 @@
 
 #include "src/core/fail.h"
 #include "src/core/schema.h"
-#include "src/graph/escape.h"
-#include "src/graph/number_text.h"
 #include "src/graph/subgraph.h"
+#include "src/graph/text.h"
 #include "src/ops/math/elementwise_def.h"
 #include "tapeflow/graph/traced_graph.h"
 
@@ -20,10 +19,7 @@ namespace {
 
 // Null unless the attribute is a graph.
 const Graph* BodyIn(const Attribute& attribute) {
-  const auto* function =
-      std::get_if<std::shared_ptr<const Function>>(&attribute);
-  if (function == nullptr) return nullptr;
-  const auto* body = dynamic_cast<const Subgraph*>(function->get());
+  const auto* body = FunctionAs<Subgraph>(attribute);
   return body == nullptr ? nullptr : &body->graph();
 }
 

@@ -6,7 +6,6 @@
 #include <memory>
 #include <string_view>
 #include <utility>
-#include <variant>
 #include <vector>
 
 #include "src/core/device.h"
@@ -16,14 +15,6 @@
 
 namespace tapeflow::internal {
 namespace {
-
-// Null for an attribute that is no body.
-const Graph* GraphOfBody(const Attribute& attribute) {
-  const auto* held = std::get_if<std::shared_ptr<const Function>>(&attribute);
-  const auto* body =
-      held != nullptr ? dynamic_cast<const Subgraph*>(held->get()) : nullptr;
-  return body != nullptr ? &body->graph() : nullptr;
-}
 
 // What a loop carries is on its device from the second step on.
 void MarkCarried(const OpDef& op, Attributes attributes,
@@ -54,9 +45,9 @@ void RenumberInPlace(const OpDef& op, std::vector<Attribute>& attributes,
   }
   if (op.control == Control::kLoop) MarkCarried(op, attributes, placed);
   for (Attribute& attribute : attributes) {
-    const Graph* original = GraphOfBody(attribute);
+    const auto* original = FunctionAs<Subgraph>(attribute);
     if (original == nullptr) continue;
-    Graph body = *original;
+    Graph body = original->graph();
     std::vector<bool> is_placed(body.values.size());
     // A predicate comes first, and is no input of the body.
     const size_t skipped = placed.size() - body.inputs.size();
@@ -81,11 +72,12 @@ void RenumberInPlace(const OpDef& op, std::vector<Attribute>& attributes,
 bool AsksComponentNumber(const OpDef& op, Attributes attributes) {
   if (!HoldsBody(op)) return &op == &kComponentNumber;
   return std::ranges::any_of(attributes, [](const Attribute& attribute) {
-    const Graph* body = GraphOfBody(attribute);
+    const auto* body = FunctionAs<Subgraph>(attribute);
     return body != nullptr &&
-           std::ranges::any_of(body->nodes, [](const Graph::Node& node) {
-             return AsksComponentNumber(*node.op, node.attributes);
-           });
+           std::ranges::any_of(
+               body->graph().nodes, [](const Graph::Node& node) {
+                 return AsksComponentNumber(*node.op, node.attributes);
+               });
   });
 }
 

@@ -16,32 +16,33 @@ void ApplyNode(const Graph::Node& node, std::vector<Tensor>& values,
     values[node.outputs[i]] = std::move(outputs[i]);
 }
 
-std::vector<Tensor> ReplayWith(const Graph& graph,
-                               absl::Span<const Tensor> inputs,
-                               CallMaker apply) {
-  return ReplayWith(graph, inputs, apply,
-                    [](const Tensor& captured) { return captured; });
+std::vector<Tensor> InitialValues(const Graph& graph,
+                                  absl::Span<const Tensor> inputs,
+                                  CaptureMapper capture) {
+  std::vector<Tensor> values(graph.values.size());
+  for (size_t i = 0; i < inputs.size(); ++i)
+    values[graph.inputs[i]] = inputs[i];
+  for (const auto& [id, tensor] : graph.captures) values[id] = capture(tensor);
+  return values;
+}
+
+std::vector<Tensor> ValuesAt(const std::vector<Tensor>& values,
+                             absl::Span<const ValueId> ids) {
+  std::vector<Tensor> chosen;
+  chosen.reserve(ids.size());
+  for (const ValueId id : ids) chosen.push_back(values[id]);
+  return chosen;
 }
 
 std::vector<Tensor> ReplayWith(const Graph& graph,
                                absl::Span<const Tensor> inputs, CallMaker apply,
                                CaptureMapper capture) {
-  std::vector<Tensor> values(graph.values.size());
-  for (size_t i = 0; i < inputs.size(); ++i)
-    values[graph.inputs[i]] = inputs[i];
-  for (const Graph::Capture& captured : graph.captures)
-    values[captured.value] = capture(captured.tensor);
+  std::vector<Tensor> values = InitialValues(graph, inputs, capture);
   for (const Graph::Node& node : graph.nodes) ApplyNode(node, values, apply);
-  std::vector<Tensor> outputs;
-  outputs.reserve(graph.outputs.size());
-  for (const ValueId id : graph.outputs) outputs.push_back(values[id]);
-  return outputs;
+  return ValuesAt(values, graph.outputs);
 }
 
-Graph TraceLike(
-    const Graph& graph,
-    absl::FunctionRef<std::vector<Tensor>(absl::Span<const Tensor>)> body,
-    Folding folding) {
+Graph TraceLike(const Graph& graph, ListFunction body, Folding folding) {
   std::vector<Graph::Value> inputs;
   inputs.reserve(graph.inputs.size());
   for (const ValueId id : graph.inputs) inputs.push_back(graph.values[id]);

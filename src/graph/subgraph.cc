@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <utility>
-#include <variant>
 
 #include "src/core/fail.h"
 #include "src/core/nesting.h"
@@ -10,33 +9,15 @@
 
 namespace tapeflow::internal {
 
-bool Subgraph::AnySumsComponents(const Graph& graph) {
-  return std::ranges::any_of(graph.nodes, [](const Graph::Node& node) {
-    return std::ranges::any_of(node.attributes, SumsComponents);
-  });
-}
-
-int Subgraph::DepthOf(const Graph& graph) {
-  int deepest = 0;
-  for (const Graph::Node& node : graph.nodes) {
-    for (const Attribute& attribute : node.attributes) {
-      const auto* function =
-          std::get_if<std::shared_ptr<const Function>>(&attribute);
-      if (function == nullptr) continue;
-      if (const auto* body = dynamic_cast<const Subgraph*>(function->get()))
-        deepest = std::max(deepest, body->depth_);
-    }
-  }
-  if (deepest >= kMaxBodyDepth) {
-    FailWith(ErrorCode::kResourceExhausted, "Nesting",
-             "the bodies of Cond, Scan, While and Checkpoint lie more than ",
-             kMaxBodyDepth, " deep in one another, which is the limit");
-  }
-  return deepest + 1;
-}
-
-void Subgraph::FindEffects() {
+Subgraph::Subgraph(Graph traced)
+    : interpreter_(std::move(traced)),
+      crosses_devices_(graph().CrossesDevices()) {
   for (const Graph::Node& node : graph().nodes) {
+    for (const Attribute& attribute : node.attributes) {
+      sums_components_ |= SumsComponents(attribute);
+      if (const auto* body = FunctionAs<Subgraph>(attribute))
+        depth_ = std::max(depth_, body->depth_ + 1);
+    }
     if (node.op->num_variables == 0) continue;
     draws_ |= Draws(*node.op, node.attributes);
     assigns_ |= Assigns(*node.op, node.attributes);
@@ -45,6 +26,11 @@ void Subgraph::FindEffects() {
       if (WritesInput(*node.op, node.attributes, i))
         written_[node.inputs[i]] = true;
     }
+  }
+  if (depth_ > kMaxBodyDepth) {
+    FailWith(ErrorCode::kResourceExhausted, "Nesting",
+             "the bodies of Cond, Scan, While and Checkpoint lie more than ",
+             kMaxBodyDepth, " deep in one another, which is the limit");
   }
 }
 

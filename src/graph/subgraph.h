@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <limits>
 #include <memory>
-#include <utility>
 #include <variant>
 #include <vector>
 
@@ -20,13 +19,8 @@ class Subgraph : public Function {
  public:
   static constexpr AttributeKind kAttributeKind = AttributeKind::kBody;
 
-  explicit Subgraph(Graph graph)
-      : interpreter_(std::move(graph)),
-        crosses_devices_(interpreter_.graph().CrossesDevices()),
-        sums_components_(AnySumsComponents(interpreter_.graph())),
-        depth_(DepthOf(interpreter_.graph())) {
-    FindEffects();
-  }
+  // Throws if bodies lie more than kMaxBodyDepth deep in one another.
+  explicit Subgraph(Graph traced);
 
   bool crosses_devices() const override { return crosses_devices_; }
   bool sums_components() const override { return sums_components_; }
@@ -53,20 +47,22 @@ class Subgraph : public Function {
   }
 
  private:
-  static bool AnySumsComponents(const Graph& graph);
-  // 1 for a body that holds no other. Throws past kMaxBodyDepth.
-  static int DepthOf(const Graph& graph);
-  void FindEffects();
-
   Interpreter interpreter_;
   bool crosses_devices_;
-  bool sums_components_;
-  int depth_;
+  bool sums_components_ = false;
+  int depth_ = 1;  // 1 for a body that holds no other.
   bool draws_ = false;
   bool assigns_ = false;
-  std::vector<bool>
-      written_;  // For each value, or empty if there is no effect.
+  // For each value, or empty if there is no effect.
+  std::vector<bool> written_;
 };
+
+// Null unless the attribute is a function of class T.
+template <class T>
+const T* FunctionAs(const Attribute& attribute) {
+  const auto* held = std::get_if<std::shared_ptr<const Function>>(&attribute);
+  return held == nullptr ? nullptr : dynamic_cast<const T*>(held->get());
+}
 
 inline const Subgraph& SubgraphOf(const Attribute& attribute) {
   return static_cast<const Subgraph&>(

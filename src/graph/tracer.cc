@@ -152,10 +152,8 @@ class Tracer final : public AmbientLevel {
 
 }  // namespace
 
-Graph TraceGraph(
-    absl::Span<const Graph::Value> inputs,
-    absl::FunctionRef<std::vector<Tensor>(absl::Span<const Tensor>)> body,
-    Folding folding) {
+Graph TraceGraph(absl::Span<const Graph::Value> inputs, ListFunction body,
+                 Folding folding) {
   Tracer tracer(folding);
   std::vector<Tensor> arguments;
   for (const Graph::Value& input : inputs)

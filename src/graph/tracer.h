@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
+#include "src/core/built_ins.h"
 #include "src/graph/graph.h"
 
 namespace tapeflow::internal {
@@ -19,10 +19,8 @@ enum class Folding : uint8_t {
 
 // Calls `body` on tensors that have the given types and no values, and records
 // its ops.
-Graph TraceGraph(
-    absl::Span<const Graph::Value> inputs,
-    absl::FunctionRef<std::vector<Tensor>(absl::Span<const Tensor>)> body,
-    Folding folding = Folding::kAll);
+Graph TraceGraph(absl::Span<const Graph::Value> inputs, ListFunction body,
+                 Folding folding = Folding::kAll);
 
 // What the tracer needs to know of `tensor` as an input.
 inline Graph::Value ValueLike(const Tensor& tensor) {

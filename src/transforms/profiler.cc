@@ -16,8 +16,7 @@
 #include "src/core/fail.h"
 #include "src/core/fork.h"
 #include "src/core/hooks.h"
-#include "src/graph/escape.h"
-#include "src/graph/number_text.h"
+#include "src/graph/text.h"
 
 namespace tapeflow {
 namespace internal {

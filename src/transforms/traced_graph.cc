@@ -3,8 +3,8 @@
 #include "src/core/fail.h"
 #include "src/core/host.h"
 #include "src/core/variable_handle.h"
+#include "src/graph/device_function.h"
 #include "src/graph/interpreter.h"
-#include "src/graph/placed_program.h"
 #include "src/transforms/capture_watch.h"
 #include "src/transforms/engine.h"
 

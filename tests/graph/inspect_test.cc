@@ -9,7 +9,7 @@
 #include <thread>
 #include <utility>
 
-#include "src/graph/escape.h"
+#include "src/graph/text.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"

@@ -15,7 +15,7 @@
 #include "src/backends/c99/syntax.h"
 #include "src/core/fail.h"
 #include "src/core/float_mode.h"
-#include "src/graph/placed_program.h"
+#include "src/graph/device_function.h"
 
 namespace tapeflow {
 namespace internal::c99 {

@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "src/compiler/graph_index.h"
 #include "src/compiler/target.h"
+#include "src/graph/graph_index.h"
 
 namespace tapeflow::internal {
 

@@ -5,11 +5,11 @@
 #include <vector>
 
 #include "absl/hash/hash.h"
-#include "src/compiler/graph_index.h"
 #include "src/compiler/node_kinds.h"
 #include "src/compiler/passes.h"
 #include "src/core/hash_map.h"
 #include "src/graph/graph_equality.h"
+#include "src/graph/graph_index.h"
 
 namespace tapeflow::internal {
 namespace {

@@ -10,7 +10,7 @@
 #include <optional>
 #include <vector>
 
-#include "src/compiler/graph_index.h"
+#include "src/graph/graph_index.h"
 
 namespace tapeflow::internal {
 

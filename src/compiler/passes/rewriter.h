@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "src/compiler/graph_index.h"
 #include "src/compiler/node_kinds.h"
+#include "src/graph/graph_index.h"
 #include "src/graph/replay.h"
 
 namespace tapeflow::internal {
@@ -23,11 +23,14 @@ class Rewriter : public GraphIndex {
 
   // What a value of the old graph has become.
   Tensor& operator[](ValueId value) { return tensors_[value]; }
-  std::vector<Tensor> InputsOf(const Node& node) const;
-  void SetOutputs(const Node& node, absl::Span<const Tensor> outputs);
+  std::vector<Tensor> InputsOf(const Node& node) const {
+    return ValuesAt(tensors_, node.inputs);
+  }
 
   // Applies the node's op as it is, or through `apply`.
-  void Copy(const Node& node, CallMaker apply = Apply);
+  void Copy(const Node& node, CallMaker apply = Apply) {
+    ApplyNode(node, tensors_, apply);
+  }
 
  private:
   std::vector<Tensor> tensors_;

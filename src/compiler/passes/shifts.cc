@@ -3,9 +3,9 @@
 #include <set>
 #include <utility>
 
-#include "src/compiler/graph_index.h"
 #include "src/compiler/node_kinds.h"
 #include "src/compiler/passes.h"
+#include "src/graph/graph_index.h"
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/shape.h"

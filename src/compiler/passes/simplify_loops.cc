@@ -52,7 +52,6 @@ double BytesOfStep(const ScanAttributes& parts) {
     const bool is_summed =
         sums_product(node) ||
         (IsProduct(node) && index.has_one_use(node.outputs[0]) &&
-         !index.is_output(node.outputs[0]) &&
          sums_product(body.nodes[index.users(node.outputs[0])[0]]));
     for (const ValueId output : node.outputs) {
       varies[output] = true;
@@ -100,14 +99,9 @@ bool IsBetterRolled(const Graph& body, int64_t length) {
 class HoistedBody {
  public:
   HoistedBody(Graph body, Leaves captures)
-      : body_(std::move(body)),
-        num_captures_(captures.size()),
-        values_(body_.values.size()) {
+      : body_(std::move(body)), num_captures_(captures.size()) {
     RemoveDeadCode(body_);
-    for (size_t i = 0; i < captures.size(); ++i)
-      values_[body_.inputs[i]] = captures[i];
-    for (const Graph::Capture& constant : body_.captures)
-      values_[constant.value] = constant.tensor;
+    values_ = InitialValues(body_, captures);
     for (const Node& node : body_.nodes) {
       const bool invariant = std::ranges::all_of(
           node.inputs, [&](ValueId input) { return values_[input].defined(); });
@@ -124,10 +118,7 @@ class HoistedBody {
     for (size_t i = 0; i < rest.size(); ++i)
       values[body_.inputs[num_captures_ + i]] = rest[i];
     for (const Node* node : varying_) ApplyNode(*node, values);
-    Tensors outputs;
-    for (const ValueId output : body_.outputs)
-      outputs.push_back(values[output]);
-    return outputs;
+    return ValuesAt(values, body_.outputs);
   }
 
  private:
@@ -162,10 +153,12 @@ void HoistWhile(Rewriter& rewriter, const Node& node) {
   const Tensors inputs = rewriter.InputsOf(node);
   const HoistedBody condition(parts.condition->graph(), parts.Captures(inputs));
   const HoistedBody body(parts.body->graph(), parts.Captures(inputs));
-  rewriter.SetOutputs(
-      node,
-      FlatWhile([&](Leaves carry) { return Tensors{condition(carry).back()}; },
-                body, parts.Carry(inputs), parts.options()));
+  const auto holds = [&](Leaves carry) {
+    return Tensors{condition(carry).back()};
+  };
+  const Tensors last =
+      FlatWhile(holds, body, parts.Carry(inputs), parts.options());
+  for (size_t i = 0; i < last.size(); ++i) rewriter[node.outputs[i]] = last[i];
 }
 
 }  // namespace

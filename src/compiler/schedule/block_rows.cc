@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "src/compiler/compiled_body.h"
-#include "src/compiler/graph_index.h"
 #include "src/compiler/node_kinds.h"
 #include "src/compiler/passes.h"
 #include "src/compiler/schedule/region_ops.h"
+#include "src/graph/graph_index.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/nn/convolution.h"

@@ -1,8 +1,8 @@
 #include "src/compiler/schedule/region_limits.h"
 
-#include "src/compiler/graph_index.h"
 #include "src/compiler/node_kinds.h"
 #include "src/core/axis_split.h"
+#include "src/graph/graph_index.h"
 #include "tapeflow/ops/reduction.h"
 
 namespace tapeflow::internal {

@@ -10,7 +10,7 @@
 
 #include "src/core/hash_map.h"
 #include "src/distributed/remote/protocol.h"
-#include "src/graph/executable.h"
+#include "src/graph/graph.h"
 #include "tapeflow/remote/worker.h"
 
 namespace tapeflow::internal::remote {

@@ -97,13 +97,10 @@ void ApplyToStandIns(const OpCall& call) {
 
 Tensors ReplayWithStandIns(const Graph& graph, Leaves inputs,
                            const StandIns& stand_ins) {
-  Tensors values(graph.values.size());
-  for (size_t i = 0; i < inputs.size(); ++i)
-    values[graph.inputs[i]] = inputs[i];
-  for (const auto& [id, captured] : graph.captures) {
+  Tensors values = InitialValues(graph, inputs, [&](const Tensor& captured) {
     const auto found = stand_ins.find(&captured.handle());
-    values[id] = found == stand_ins.end() ? captured : found->second;
-  }
+    return found == stand_ins.end() ? captured : found->second;
+  });
   for (const Graph::Node& node : graph.nodes) {
     std::set<const Subgraph*> seen;
     VariableKeys keys;
@@ -121,9 +118,7 @@ Tensors ReplayWithStandIns(const Graph& graph, Leaves inputs,
           " uses. Give an undefined Tensor for it, and Assign to it instead");
     }
   }
-  Tensors outputs;
-  for (const ValueId id : graph.outputs) outputs.push_back(values[id]);
-  return outputs;
+  return ValuesAt(values, graph.outputs);
 }
 
 void CheckType(const char* what, size_t i, const Tensor& given,

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "src/backends/cpu/kernels/kernels.h"
-#include "src/compiler/graph_index.h"
 #include "src/compiler/memory/memory_plan.h"
+#include "src/graph/graph_index.h"
 
 namespace tapeflow::internal {
 

@@ -5,11 +5,11 @@
 #include <vector>
 
 #include "src/backends/cpu/interpreter/frame.h"
-#include "src/compiler/graph_index.h"
 #include "src/compiler/memory/memory_plan.h"
 #include "src/core/backend.h"
 #include "src/core/fork.h"
-#include "src/graph/executable.h"
+#include "src/graph/graph.h"
+#include "src/graph/graph_index.h"
 
 namespace tapeflow::internal {
 

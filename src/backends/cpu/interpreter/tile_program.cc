@@ -9,9 +9,9 @@
 
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/runtime/isa.h"
-#include "src/compiler/graph_index.h"
 #include "src/compiler/node_kinds.h"
 #include "src/compiler/passes/plain_products.h"
+#include "src/graph/graph_index.h"
 #include "src/ops/math/elementwise_def.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/reduction.h"

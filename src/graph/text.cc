@@ -1,4 +1,4 @@
-#include "src/graph/escape.h"
+#include "src/graph/text.h"
 
 #include <bit>
 #include <cstddef>

@@ -1,4 +1,4 @@
-#include "src/compiler/graph_index.h"
+#include "src/graph/graph_index.h"
 
 #include <numeric>
 

@@ -1,5 +1,5 @@
-#ifndef TAPEFLOW_SRC_COMPILER_GRAPH_INDEX_H_
-#define TAPEFLOW_SRC_COMPILER_GRAPH_INDEX_H_
+#ifndef TAPEFLOW_SRC_GRAPH_GRAPH_INDEX_H_
+#define TAPEFLOW_SRC_GRAPH_GRAPH_INDEX_H_
 
 #include <cstdint>
 #include <vector>
@@ -62,4 +62,4 @@ class GraphIndex {
 
 }  // namespace tapeflow::internal
 
-#endif  // TAPEFLOW_SRC_COMPILER_GRAPH_INDEX_H_
+#endif  // TAPEFLOW_SRC_GRAPH_GRAPH_INDEX_H_

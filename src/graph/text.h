@@ -1,9 +1,11 @@
-// Keeps a name that a user gave as text, whatever bytes it holds. All results
-// are valid UTF-8, in which a byte that was not reads \xNN.
+// Names and numbers as text. A name that a user gave may hold any bytes. All
+// results are valid UTF-8, in which a byte that was not reads \xNN.
 
-#ifndef TAPEFLOW_SRC_GRAPH_ESCAPE_H_
-#define TAPEFLOW_SRC_GRAPH_ESCAPE_H_
+#ifndef TAPEFLOW_SRC_GRAPH_TEXT_H_
+#define TAPEFLOW_SRC_GRAPH_TEXT_H_
 
+#include <charconv>
+#include <iterator>
 #include <string>
 #include <string_view>
 
@@ -20,6 +22,13 @@ std::string JsonString(std::string_view text);
 // printable, apart from the newlines between them.
 std::string DotString(std::string_view lines);
 
+// The shortest text that tells `value` from every other, in any locale.
+template <class T>
+std::string NumberText(T value) {
+  char text[32];
+  return {text, std::to_chars(text, std::end(text), value).ptr};
+}
+
 }  // namespace tapeflow::internal
 
-#endif  // TAPEFLOW_SRC_GRAPH_ESCAPE_H_
+#endif  // TAPEFLOW_SRC_GRAPH_TEXT_H_
