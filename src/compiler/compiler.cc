@@ -4,7 +4,6 @@
 #include <map>
 #include <utility>
 
-#include "src/compiler/compiled_body.h"
 #include "src/compiler/node_kinds.h"
 #include "src/compiler/passes.h"
 #include "src/core/float_mode.h"

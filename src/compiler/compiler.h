@@ -2,9 +2,11 @@
 #define TAPEFLOW_SRC_COMPILER_COMPILER_H_
 
 #include <memory>
+#include <utility>
 
 #include "src/core/backend.h"
 #include "src/graph/graph.h"
+#include "src/graph/subgraph.h"
 #include "tapeflow/graph/traced_graph.h"
 
 namespace tapeflow::internal {
@@ -15,6 +17,26 @@ namespace tapeflow::internal {
 std::unique_ptr<const Executable> Compile(const Graph& graph,
                                           const OptimizeOptions& options,
                                           Backend& backend);
+
+// The body of an op, beside the program that runs it.
+class CompiledBody final : public Subgraph {
+ public:
+  explicit CompiledBody(std::unique_ptr<const Executable> program)
+      : Subgraph(program->graph()), program_(std::move(program)) {}
+
+  void Run(Inputs inputs, absl::Span<Tensor> outputs) const {
+    program_->Run(inputs, outputs);
+  }
+  const Executable& program() const { return *program_; }
+
+ private:
+  std::unique_ptr<const Executable> program_;
+};
+
+// In an optimised graph, every body of a control-flow op is one.
+inline const CompiledBody& AsCompiled(const Subgraph& body) {
+  return static_cast<const CompiledBody&>(body);
+}
 
 }  // namespace tapeflow::internal
 

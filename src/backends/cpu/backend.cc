@@ -6,8 +6,6 @@
 #include "src/backends/cpu/interpreter/program.h"
 #include "src/backends/cpu/interpreter/tile_program.h"
 #include "src/backends/cpu/kernels/kernels.h"
-#include "src/backends/cpu/runtime/copy.h"
-#include "src/backends/cpu/runtime/host.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/compiler/target.h"

@@ -4,7 +4,7 @@
 
 #include "src/compiler/passes.h"
 #include "src/compiler/passes/rewriter.h"
-#include "src/compiler/schedule/region_limits.h"
+#include "src/compiler/schedule/region_ops.h"
 #include "src/core/hash_map.h"
 #include "src/core/variable_handle.h"
 #include "src/graph/tracer.h"

@@ -9,7 +9,7 @@
 
 #include "src/compiler/passes.h"
 #include "src/compiler/passes/rewriter.h"
-#include "src/compiler/schedule/region_limits.h"
+#include "src/compiler/schedule/region_ops.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/matmul.h"
 #include "tapeflow/ops/shape.h"

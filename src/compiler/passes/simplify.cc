@@ -270,12 +270,9 @@ class Simplifier {
       return rewriter_.shape(part)[AttributesOf<ConcatAttributes>(concat).axis];
     };
     const int64_t size = size_of(concat.inputs[0]);
-    return entry->second = std::ranges::all_of(concat.inputs,
-                                               [&](ValueId part) {
-                                                 return size_of(part) == size;
-                                               })
-                               ? size
-                               : 0;
+    const bool are_equal = std::ranges::count(concat.inputs, size, size_of) ==
+                           std::ssize(concat.inputs);
+    return entry->second = are_equal ? size : 0;
   }
 
   Rewriter rewriter_;

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "src/compiler/compiled_body.h"
+#include "src/compiler/compiler.h"
 #include "src/compiler/node_kinds.h"
 #include "src/compiler/passes.h"
 #include "src/compiler/schedule/region_ops.h"

@@ -14,7 +14,6 @@
 
 #include "src/compiler/node_kinds.h"
 #include "src/compiler/passes.h"
-#include "src/compiler/schedule/region_limits.h"
 #include "src/compiler/schedule/region_ops.h"
 #include "src/core/hash_map.h"
 #include "src/graph/graph_index.h"

@@ -1,6 +1,10 @@
 #include "src/compiler/schedule/region_ops.h"
 
+#include "src/compiler/node_kinds.h"
+#include "src/core/axis_split.h"
+#include "src/graph/graph_index.h"
 #include "src/transforms/flat.h"
+#include "tapeflow/ops/reduction.h"
 
 namespace tapeflow::internal {
 
@@ -22,5 +26,35 @@ constinit const Schema<RowBlocksAttributes> kRowBlocks({
     .infer = InferFromBody,
     .expand = ReplayBody,
 });
+
+std::optional<FusedAxes> FusedAxesOf(const Node& node, const Shape& shape) {
+  if (node.op != &kSum && node.op != &kMax && node.op != &kMin)
+    return std::nullopt;
+  const auto axes = AttributesOf<ReduceAttributes>(node).axes;
+  if (axes.empty() || axes.back() - axes.front() + 1 != std::ssize(axes))
+    return std::nullopt;
+  const AxisSplit split(shape, axes.front(), axes.back() + 1);
+  // A chunk must hold several rows for its partial result to be small.
+  if (split.outer == 1 && split.inner <= kChunk / 8)
+    return FusedAxes{true, split.inner};
+  if (split.outer > 1 && split.inner == 1 && split.size <= 4 * kChunk)
+    return FusedAxes{false, split.size};
+  return std::nullopt;
+}
+
+int64_t FusedProductRows(const TensorType& product, const TensorType& b) {
+  // A smaller product is still in the cache when a separate region reads it.
+  constexpr int64_t kMinBytes = 64 << 10;
+  constexpr int64_t kBlockBytes = 128 << 10;
+  constexpr int64_t kRowMultiple = 48;
+  const int64_t bytes = BytesOf(product);
+  if (product.shape.size() != 2 || !IsFloating(product.dtype) ||
+      bytes < kMinBytes)
+    return 0;
+  if (bytes <= 2 * kBlockBytes) return product.shape[0];
+  // Each block of rows reads all of b.
+  if (BytesOf(b) > 4 * kBlockBytes) return 0;
+  return kBlockBytes / (bytes / product.shape[0]) / kRowMultiple * kRowMultiple;
+}
 
 }  // namespace tapeflow::internal

@@ -1,14 +1,16 @@
 // The ops in which the scheduler wraps regions of a graph. Each means what its
 // region means, so a back end with no code of its own for one may replay that.
+// Then come the limits on the reductions and products in a fused region.
 
 #ifndef TAPEFLOW_SRC_COMPILER_SCHEDULE_REGION_OPS_H_
 #define TAPEFLOW_SRC_COMPILER_SCHEDULE_REGION_OPS_H_
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
-#include "src/compiler/compiled_body.h"
+#include "src/compiler/compiler.h"
 #include "src/core/schema.h"
 #include "src/graph/subgraph.h"
 
@@ -59,6 +61,23 @@ struct RowBlocksAttributes {
   const CompiledBody* last_block;  // It may have fewer rows.
 };
 extern const Schema<RowBlocksAttributes> kRowBlocks;
+
+// Elements in a chunk: short enough for float32 to be summed in order.
+inline constexpr int64_t kChunk = 4096;
+
+// A reduction of the first or the last axes of a region's shape.
+struct FusedAxes {
+  bool leading;    // Otherwise trailing.
+  int64_t length;  // The product of the trailing axes.
+};
+// Absent if a region cannot take in the reduction `node` of a tensor of
+// `shape`.
+std::optional<FusedAxes> FusedAxesOf(const Graph::Node& node,
+                                     const Shape& shape);
+
+// How many rows of a product a region computes at a time, or 0 if it should not
+// take the product in.
+int64_t FusedProductRows(const TensorType& product, const TensorType& b);
 
 }  // namespace tapeflow::internal
 

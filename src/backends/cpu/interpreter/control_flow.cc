@@ -3,11 +3,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "src/backends/cpu/interpreter/row_blocks.h"
-#include "src/backends/cpu/interpreter/rows.h"
-#include "src/backends/cpu/interpreter/scan_runner.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
-#include "src/compiler/compiled_body.h"
+#include "src/compiler/compiler.h"
 #include "src/compiler/schedule/region_ops.h"
 #include "src/core/cancellation.h"
 #include "src/core/fork.h"
@@ -26,32 +23,15 @@ void RunCond(const OpCall& call) {
       .Run(call.inputs.subspan(1), call.outputs);
 }
 
-// The inputs of a body: the op's captures, and then `rest`.
-BodyInputs WithCaptures(const OpCall& call, size_t num_captures,
-                        const BodyTensors& rest) {
-  BodyInputs inputs(call.inputs.begin(), call.inputs.begin() + num_captures);
-  for (const Tensor& tensor : rest) inputs.push_back(&tensor);
-  return inputs;
-}
-
-BodyTensors AfterCaptures(const OpCall& call, size_t num_captures) {
-  BodyTensors rest;
-  for (const Tensor* input : call.inputs.subspan(num_captures))
-    rest.push_back(*input);
-  return rest;
-}
-
-void RunScan(const OpCall& call) {
-  RunCompiledScan(static_cast<const Program&>(
-                      AsCompiled(BodyOf(call.attributes)).program()),
-                  call);
-}
-
 void RunWhile(const OpCall& call) {
   const auto parts = AttributesOf<WhileAttributes>(call);
-  BodyTensors carry = AfterCaptures(call, parts.num_captures());
+  BodyInputs inputs(call.inputs.begin(), call.inputs.end());
+  BodyTensors carry(call.outputs.size());
+  for (size_t i = 0; i < carry.size(); ++i) {
+    carry[i] = call.input(parts.num_captures() + i);
+    inputs[parts.num_captures() + i] = &carry[i];
+  }
   BodyTensors verdict(parts.condition->num_outputs());
-  const BodyInputs inputs = WithCaptures(call, parts.num_captures(), carry);
   for (int64_t step = 0;; ++step) {
     ThrowIfCancelled("While");
     AsCompiled(*parts.condition).Run(inputs, absl::MakeSpan(verdict));
@@ -87,12 +67,30 @@ const OpDef* WithCompiledBodies(const OpDef* op) {
     };
     add(kCheckpoint, RunCheckpoint);
     add(kCond, RunCond);
-    add(kScan, RunScan);
+    add(kScan, RunCompiledScan);
     add(kWhile, RunWhile);
     return all;
   });
   const auto found = std::ranges::find(compiled_ops, op, &CompiledOp::original);
   return found == compiled_ops.end() ? op : &*found;
+}
+
+Tensor RowsOf(const Tensor& x, int64_t first, int64_t count, bool drop_axis) {
+  const Dims strides = cpu::StridesOf(x);
+  Dims dims(x.shape().begin(), x.shape().end());
+  dims[0] = count;
+  const size_t skipped = drop_axis ? 1 : 0;
+  return cpu::View(
+      x, {x.dtype(), Shape(absl::MakeConstSpan(dims).subspan(skipped))},
+      first * strides[0], strides.data() + skipped);
+}
+
+void StoreRows(const Tensor& rows, const Tensor& whole, int64_t first) {
+  cpu::CopyElements(
+      rows,
+      cpu::Host(whole).data() +
+          first * (whole.size() / whole.shape()[0]) * SizeOf(whole.dtype()),
+      nullptr);
 }
 
 }  // namespace tapeflow::internal

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "src/backends/cpu/interpreter/tile_program.h"
-#include "src/backends/cpu/runtime/copy.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/compiler/node_kinds.h"
 #include "src/core/hooks.h"

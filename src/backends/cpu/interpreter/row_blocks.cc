@@ -1,13 +1,11 @@
-#include "src/backends/cpu/interpreter/row_blocks.h"
-
 #include <algorithm>
 
-#include "src/backends/cpu/interpreter/rows.h"
+#include "src/backends/cpu/interpreter/control_flow.h"
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
-#include "src/compiler/compiled_body.h"
+#include "src/compiler/compiler.h"
 #include "src/compiler/schedule/region_ops.h"
 #include "tapeflow/core/threads.h"
 
@@ -74,9 +72,7 @@ void RunRowBlocks(const OpCall& call) {
       }
     }
   };
-  cpu::ParallelFor(groups, 1, [&](int64_t group, int64_t end) {
-    for (; group < end; ++group) run_group(group);
-  });
+  cpu::ParallelForEach(groups, 1, run_group);
 
   for (size_t i = 0; i < sums.size(); ++i) {
     if (!region.output_is_summed[i] || sums[i].size() == 0) continue;

@@ -1,16 +1,15 @@
 // All the steps of a scan run in one frame. What is pinned there goes in and
 // out as bytes, with no handle made or counted.
 
-#include "src/backends/cpu/interpreter/scan_runner.h"
-
 #include <algorithm>
 #include <cstring>
 #include <memory>
 #include <utility>
 
-#include "src/backends/cpu/interpreter/rows.h"
+#include "src/backends/cpu/interpreter/control_flow.h"
+#include "src/backends/cpu/interpreter/program.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
-#include "src/compiler/compiled_body.h"
+#include "src/compiler/compiler.h"
 #include "src/ops/batching.h"
 #include "src/ops/control/loop_ops.h"
 
@@ -136,7 +135,7 @@ class ScanRunner {
 
 }  // namespace
 
-void RunCompiledScan(const Program& body, const OpCall& call) {
+void RunCompiledScan(const OpCall& call) {
   const auto parts = AttributesOf<ScanAttributes>(call);
   const int64_t length = call.inputs.back()->shape()[0];
   for (size_t i = parts.num_carried; i < call.outputs.size(); ++i) {
@@ -149,6 +148,8 @@ void RunCompiledScan(const Program& body, const OpCall& call) {
       call.outputs[i] = call.input(parts.num_captures + i);
     return;
   }
+  const auto& body =
+      static_cast<const Program&>(AsCompiled(*parts.body).program());
   std::unique_ptr<Frame> frame = body.Borrow();
   ScanRunner runner(call, *frame);
   for (int64_t step = 0; step < length; ++step)

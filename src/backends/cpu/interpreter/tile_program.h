@@ -15,7 +15,6 @@
 #include "src/backends/cpu/simd/tile_kernels.h"
 #include "src/backends/cpu/simd/vector_kernels.h"
 #include "src/compiler/node_kinds.h"
-#include "src/compiler/schedule/region_limits.h"
 #include "src/compiler/schedule/region_ops.h"
 
 namespace tapeflow::internal {

@@ -55,6 +55,10 @@ class KernelRegistry {
 // Those of the built-in ops.
 const KernelRegistry& BuiltInKernels();
 
+// Checks and runs an op on host tensors: by its kernel if it has one, and
+// otherwise by its own `run` or its expansion.
+void RunKernel(const OpCall& call);
+
 }  // namespace tapeflow::internal::cpu
 
 #endif  // TAPEFLOW_SRC_BACKENDS_CPU_KERNELS_KERNELS_H_

@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "src/backends/cpu/kernels/kernels.h"
-#include "src/backends/cpu/runtime/copy.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/core/fail.h"
 

@@ -1,5 +1,3 @@
-#include "src/backends/cpu/runtime/copy.h"
-
 #include <algorithm>
 #include <cstring>
 

@@ -5,7 +5,6 @@
 #include <typeinfo>
 #include <utility>
 
-#include "src/backends/cpu/runtime/copy.h"
 #include "src/core/fail.h"
 #include "src/core/pool.h"
 

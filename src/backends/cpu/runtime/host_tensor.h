@@ -55,6 +55,10 @@ inline Tensor Dense(const char* who, const Tensor& tensor) {
   return Host(tensor).dense() ? tensor : Clone(who, tensor);
 }
 
+// Copies a host tensor to memory laid out by `strides`; null means dense.
+void CopyElements(const Tensor& source, void* destination,
+                  const int64_t* strides);
+
 }  // namespace tapeflow::internal::cpu
 
 #endif  // TAPEFLOW_SRC_BACKENDS_CPU_RUNTIME_HOST_TENSOR_H_

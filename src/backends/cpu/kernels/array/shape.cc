@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "src/backends/cpu/kernels/kernels.h"
-#include "src/backends/cpu/runtime/copy.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "tapeflow/ops/creation.h"
 

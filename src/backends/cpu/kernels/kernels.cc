@@ -1,6 +1,5 @@
-#include "src/backends/cpu/runtime/host.h"
-
 #include "src/backends/cpu/kernels/kernels.h"
+
 #include "src/core/built_ins.h"
 #include "src/core/fail.h"
 #include "src/core/float_mode.h"
