@@ -1,7 +1,7 @@
 #include "src/c/context.h"
 #include "src/c/op.h"
 #include "src/core/fail.h"
-#include "src/device/device_name.h"
+#include "src/device/device_list.h"
 #include "tapeflow/ops/placement.h"
 
 namespace c = tapeflow::internal::c;

@@ -5,7 +5,7 @@
 #include "src/core/device.h"
 #include "src/core/fail.h"
 #include "src/core/level.h"
-#include "src/device/async.h"
+#include "src/device/device_list.h"
 #include "src/device/executor.h"
 #include "src/graph/device_function.h"
 

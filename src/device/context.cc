@@ -3,9 +3,8 @@
 #include "src/core/device.h"
 #include "src/core/fail.h"
 #include "src/core/host.h"
-#include "src/device/async.h"
 #include "src/device/backend_device.h"
-#include "src/device/device_name.h"
+#include "src/device/device_list.h"
 #include "tapeflow/core/threads.h"
 
 namespace tapeflow {

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "src/core/device.h"
 #include "src/core/fail.h"
 #include "src/core/fork.h"
@@ -13,6 +14,7 @@
 #include "src/core/variable_handle.h"
 #include "src/graph/subgraph.h"
 #include "src/ops/checks.h"
+#include "src/transforms/flat.h"
 #include "tapeflow/ops/variable.h"
 
 namespace tapeflow {
@@ -59,7 +61,9 @@ class HookedDevice final : public AbstractDevice {
 
   void Execute(const OpCall& call) override {
     const OutsideTransforms outside;
-    if (HoldsEffects(call.op)) return ExecuteBodies(call);
+    // Such bodies run op by op, since the hook could not pass variables on.
+    if (HoldsEffects(call.op))
+      return RunInScope(call.outputs, [&] { call.op.run(call); });
     if (call.op.num_variables > 0) return ExecuteEffect(call);
     std::vector<Tensor> inputs;
     inputs.reserve(call.inputs.size());
@@ -79,11 +83,7 @@ class HookedDevice final : public AbstractDevice {
   void Run(const SharedFunction& function, Inputs inputs,
            absl::Span<Tensor> outputs) override {
     const OutsideTransforms outside;
-    {
-      const DeviceScope scope{Device(shared_from_this())};
-      function->as_traced().Run(inputs, outputs);
-    }
-    for (Tensor& output : outputs) output = Here(output);
+    RunInScope(outputs, [&] { function->as_traced().Run(inputs, outputs); });
   }
 
   Tensor NewVariable(const Tensor& initial) override {
@@ -116,10 +116,7 @@ class HookedDevice final : public AbstractDevice {
   Tensor Pack(Inputs components) override {
     if (!hooks_.pack) return AbstractDevice::Pack(components);
     const OutsideTransforms outside;
-    std::vector<Tensor> parts;
-    parts.reserve(components.size());
-    for (const Tensor* component : components) parts.push_back(*component);
-    CustomTensor whole = hooks_.pack(parts);
+    CustomTensor whole = hooks_.pack(Copy(components));
     Check("Pack", "pack", whole, TypeOfComponents("Pack", components));
     return Wrap(std::move(whole));
   }
@@ -166,13 +163,13 @@ class HookedDevice final : public AbstractDevice {
     return IsPlaced(tensor) ? tensor : CopyIn(tensor);
   }
 
-  // Runs the bodies op by op, since the hook could not pass their variables on.
-  void ExecuteBodies(const OpCall& call) {
+  // Calls `run` with this device as the scope, then moves its `outputs` here.
+  void RunInScope(absl::Span<Tensor> outputs, absl::FunctionRef<void()> run) {
     {
       const DeviceScope scope{Device(shared_from_this())};
-      call.op.run(call);
+      run();
     }
-    for (Tensor& output : call.outputs) output = Here(output);
+    for (Tensor& output : outputs) output = Here(output);
   }
 
   // A variable only names one tensor after another, so it needs no hook.

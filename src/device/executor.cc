@@ -106,6 +106,13 @@ class Executor::Queue : public std::enable_shared_from_this<Queue> {
   using Lock = std::unique_lock<std::mutex>;
 
   struct Task {
+    void Run() const {
+      std::vector<Tensor> values(results.size());
+      work(absl::MakeSpan(values));
+      for (size_t i = 0; i < values.size(); ++i)
+        results[i]->value = std::move(values[i]);
+    }
+
     uint64_t ticket = 0;
     const char* what = "";
     Work work = nullptr;
@@ -246,10 +253,7 @@ class Executor::Queue : public std::enable_shared_from_this<Queue> {
     };
     try {
       const ScopedOrigin origin(task.origin);
-      std::vector<Tensor> values(task.results.size());
-      task.work(absl::MakeSpan(values));
-      for (size_t i = 0; i < values.size(); ++i)
-        task.results[i]->value = std::move(values[i]);
+      task.Run();
       return nullptr;
     } catch (const Error& error) {
       return failure(error.code(), error.what());
@@ -299,10 +303,7 @@ std::vector<SharedFuture> Executor::Submit(const char* what,
   if (Queue::InTask()) {
     Synchronize();
     for (const SharedFuture& need : needs) Await(*need);
-    std::vector<Tensor> values(num_results);
-    work(absl::MakeSpan(values));
-    for (size_t i = 0; i < num_results; ++i)
-      results[i]->value = std::move(values[i]);
+    Queue::Task{.work = std::move(work), .results = results}.Run();
   } else {
     queue_->Push({.what = what,
                   .work = std::move(work),

@@ -43,27 +43,6 @@ class ParallelHandle final : public PlacedHandle {
   Components components_;
 };
 
-// The first error among the components. A real failure replaces the error of a
-// component that was only cancelled.
-class FirstFailure {
- public:
-  void Note(std::exception_ptr error, bool was_cancelled) {
-    const std::lock_guard lock(mutex_);
-    if (error_ != nullptr && (was_cancelled || !was_cancelled_)) return;
-    error_ = std::move(error);
-    was_cancelled_ = was_cancelled;
-  }
-
-  void ThrowIfAny() const {
-    if (error_ != nullptr) std::rethrow_exception(error_);
-  }
-
- private:
-  std::mutex mutex_;
-  std::exception_ptr error_;
-  bool was_cancelled_ = false;
-};
-
 bool HaveSameBits(const Tensor& a, const Tensor& b) {
   if (&a.handle() == &b.handle()) return true;
   return a.type() == b.type() && ElementBytes(a) == ElementBytes(b);
@@ -174,7 +153,16 @@ class ParallelDeviceImpl final : public AbstractDevice {
 
   void ForEachComponent(absl::FunctionRef<void(int)> work) const {
     Cancellation cancellation;
-    FirstFailure failure;
+    std::mutex mutex;
+    std::exception_ptr first_error;
+    bool was_cancelled = false;
+    // A real failure replaces the error of a component that was only cancelled.
+    const auto note = [&](std::exception_ptr error, bool is_cancelled) {
+      const std::lock_guard lock(mutex);
+      if (first_error != nullptr && (is_cancelled || !was_cancelled)) return;
+      first_error = std::move(error);
+      was_cancelled = is_cancelled;
+    };
     const SharedOrigin origin = CheckingNumerics() ? CurrentOrigin() : nullptr;
     cpu::RunConcurrently("ParallelDevice", num_components(), [&](int i) {
       const Cancellation::Scope cancellable(cancellation);
@@ -186,16 +174,16 @@ class ParallelDeviceImpl final : public AbstractDevice {
       try {
         return work(i);
       } catch (const Error& error) {
-        failure.Note(std::make_exception_ptr(Error(
-                         error.code(), Text(error.what(), " (in component ", i,
-                                            ", on ", devices_[i], ")"))),
-                     error.code() == ErrorCode::kCancelled);
+        note(std::make_exception_ptr(
+                 Error(error.code(), Text(error.what(), " (in component ", i,
+                                          ", on ", devices_[i], ")"))),
+             error.code() == ErrorCode::kCancelled);
       } catch (...) {
-        failure.Note(std::current_exception(), /*was_cancelled=*/false);
+        note(std::current_exception(), /*is_cancelled=*/false);
       }
       cancellation.Cancel();
     });
-    failure.ThrowIfAny();
+    if (first_error != nullptr) std::rethrow_exception(first_error);
   }
 
   Components Gather(absl::FunctionRef<Tensor(int)> make) const {

@@ -5,7 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "src/core/fork.h"
-#include "src/device/device_name.h"
+#include "src/device/device_list.h"
 #include "src/distributed/remote/remote_device.h"
 #include "tapeflow/device/context.h"
 

@@ -1,4 +1,4 @@
-#include "src/device/device_name.h"
+#include "src/device/device_list.h"
 
 #include <algorithm>
 #include <string>

@@ -1,5 +1,7 @@
-#ifndef TAPEFLOW_SRC_DEVICE_DEVICE_NAME_H_
-#define TAPEFLOW_SRC_DEVICE_DEVICE_NAME_H_
+// What Context and the C API do with their lists of devices.
+
+#ifndef TAPEFLOW_SRC_DEVICE_DEVICE_LIST_H_
+#define TAPEFLOW_SRC_DEVICE_DEVICE_LIST_H_
 
 #include <string_view>
 
@@ -17,6 +19,13 @@ bool MatchesDeviceName(std::string_view full, std::string_view sought);
 Device FindDeviceNamed(const char* who, absl::Span<const Device> devices,
                        std::string_view sought);
 
+// Waits for the queues and the streams of all `devices`, and only then throws
+// the first error.
+void SynchronizeAll(absl::Span<const Device> devices);
+
+// Forgets the errors of those of `devices` that are asynchronous.
+void ClearAllErrors(absl::Span<const Device> devices);
+
 }  // namespace tapeflow::internal
 
-#endif  // TAPEFLOW_SRC_DEVICE_DEVICE_NAME_H_
+#endif  // TAPEFLOW_SRC_DEVICE_DEVICE_LIST_H_
