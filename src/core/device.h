@@ -6,7 +6,6 @@
 #ifndef TAPEFLOW_SRC_CORE_DEVICE_H_
 #define TAPEFLOW_SRC_CORE_DEVICE_H_
 
-#include <cstdint>
 #include <functional>
 #include <memory>
 #include <mutex>

@@ -1,23 +1,17 @@
 #include "src/core/fail.h"
 
-#include <cstdint>
 #include <initializer_list>
 #include <locale>
 #include <sstream>
 #include <string>
 
+#include "absl/strings/str_join.h"
 #include "tapeflow/base/error.h"
 
 namespace tapeflow::internal {
 
 std::ostream& operator<<(std::ostream& out, const Listed& list) {
-  const char* separator = "";
-  out << '[';
-  for (const int64_t value : list.values) {
-    out << separator << value;
-    separator = ", ";
-  }
-  return out << ']';
+  return out << '[' << absl::StrJoin(list.values, ", ") << ']';
 }
 
 std::ostringstream ClassicStream() {

@@ -1,6 +1,5 @@
 #include "tapeflow/device/custom_device.h"
 
-#include <algorithm>
 #include <mutex>
 #include <utility>
 

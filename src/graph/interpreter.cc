@@ -1,6 +1,5 @@
 #include "src/graph/interpreter.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "src/core/host.h"

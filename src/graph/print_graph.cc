@@ -17,12 +17,6 @@ namespace tapeflow {
 namespace internal {
 namespace {
 
-// Null unless the attribute is a graph.
-const Graph* BodyIn(const Attribute& attribute) {
-  const auto* body = FunctionAs<Subgraph>(attribute);
-  return body == nullptr ? nullptr : &body->graph();
-}
-
 struct AttributeText {
   std::string operator()(int64_t value) const { return NumberText(value); }
   std::string operator()(bool value) const { return value ? "true" : "false"; }
@@ -49,7 +43,7 @@ std::vector<std::string> Settings(const Graph::Node& node) {
   std::vector<std::string> settings;
   for (size_t i = 0; i < node.attributes.size(); ++i) {
     const Attribute& attribute = node.attributes[i];
-    if (BodyIn(attribute) != nullptr) continue;
+    if (FunctionAs<Subgraph>(attribute) != nullptr) continue;
     const bool is_formula =
         node.op == &kScaleByPartial && AttributeName(node, i) == "formula";
     settings.push_back(
@@ -106,9 +100,9 @@ void WriteText(std::ostream& out, const Graph& graph,
     for (const std::string& setting : Settings(node)) out << ' ' << setting;
     out << '\n';
     for (size_t i = 0; i < node.attributes.size(); ++i) {
-      if (const Graph* body = BodyIn(node.attributes[i])) {
+      if (const auto* body = FunctionAs<Subgraph>(node.attributes[i])) {
         out << inner << "  " << AttributeName(node, i) << '=';
-        WriteText(out, *body, inner + "  ");
+        WriteText(out, body->graph(), inner + "  ");
       }
     }
   }
@@ -173,8 +167,8 @@ class DotWriter {
       AddEdges(makers, node.inputs, vertex);
       for (const ValueId id : node.outputs) makers[id] = vertex;
       for (size_t i = 0; i < node.attributes.size(); ++i) {
-        if (const Graph* body = BodyIn(node.attributes[i]))
-          WriteBody(*body, AttributeName(node, i), vertex);
+        if (const auto* body = FunctionAs<Subgraph>(node.attributes[i]))
+          WriteBody(body->graph(), AttributeName(node, i), vertex);
       }
     }
     std::string result =

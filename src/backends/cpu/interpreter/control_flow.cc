@@ -86,11 +86,9 @@ Tensor RowsOf(const Tensor& x, int64_t first, int64_t count, bool drop_axis) {
 }
 
 void StoreRows(const Tensor& rows, const Tensor& whole, int64_t first) {
-  cpu::CopyElements(
-      rows,
-      cpu::Host(whole).data() +
-          first * (whole.size() / whole.shape()[0]) * SizeOf(whole.dtype()),
-      nullptr);
+  cpu::CopyElements(rows, cpu::Host(whole).data() +
+                              first * (whole.size() / whole.shape()[0]) *
+                                  SizeOf(whole.dtype()));
 }
 
 }  // namespace tapeflow::internal

@@ -40,7 +40,7 @@ Frame::Frame(const GraphIndex& index, const MemoryPlan& plan)
   for (const auto& [value, tensor] : graph_.captures) {
     MakeResidentIfPlanned(value);
     is_resident_[value]
-        ? cpu::CopyElements(tensor, cpu::Host(*places_[value]).data(), nullptr)
+        ? cpu::CopyElements(tensor, cpu::Host(*places_[value]).data())
         : MakeResident(value, tensor);
   }
   absl::Span<const MemoryPlan::InPlace> updates = plan.in_place;
@@ -77,7 +77,7 @@ Frame::Frame(const GraphIndex& index, const MemoryPlan& plan)
 
 void Frame::SetInput(size_t i, const Tensor& value) {
   if (is_pinned_input(i)) {
-    cpu::CopyElements(value, cpu::Host(input(i)).data(), nullptr);
+    cpu::CopyElements(value, cpu::Host(input(i)).data());
   } else {
     input(i) = value;
   }
@@ -214,8 +214,7 @@ void Frame::RunStep(const Step& step,
   // A kernel may have made its own output after all.
   if (step.place.defined() &&
       &step.call.outputs[0].handle() != &step.place.handle()) {
-    cpu::CopyElements(step.call.outputs[0], cpu::Host(step.place).data(),
-                      nullptr);
+    cpu::CopyElements(step.call.outputs[0], cpu::Host(step.place).data());
     step.call.outputs[0] = step.place;
   }
 }

@@ -7,7 +7,6 @@
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/compiler/compiler.h"
 #include "src/compiler/schedule/region_ops.h"
-#include "tapeflow/core/threads.h"
 
 namespace tapeflow::internal {
 namespace {

@@ -230,12 +230,13 @@ class TileRunner {
       product_ = cpu::Allocate(call_.op.name, type);
     }
     const Tensor& b = call_.input(node.inputs[0] == node.inputs[1] ? 0 : 1);
-    cpu::BuiltInKernels().Find (*node.op)({*node.op,
-                                           {&rows, &b},
-                                           node.attributes,
-                                           {&product_, 1},
-                                           0,
-                                           /*planned=*/true});
+    const cpu::Kernel multiply = cpu::BuiltInKernels().Find(*node.op);
+    multiply({*node.op,
+              {&rows, &b},
+              node.attributes,
+              {&product_, 1},
+              /*donated=*/0,
+              /*planned=*/true});
   }
 
   void StartStreams(int64_t begin) {

@@ -156,7 +156,7 @@ bool IsExclusive(const Tensor& tensor) {
 
 Tensor Clone(const char* who, const Tensor& tensor) {
   Tensor copy = Allocate(who, tensor.type());
-  CopyElements(tensor, Host(copy).data(), nullptr);
+  CopyElements(tensor, Host(copy).data());
   return copy;
 }
 

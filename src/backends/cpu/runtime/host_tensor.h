@@ -57,7 +57,7 @@ inline Tensor Dense(const char* who, const Tensor& tensor) {
 
 // Copies a host tensor to memory laid out by `strides`; null means dense.
 void CopyElements(const Tensor& source, void* destination,
-                  const int64_t* strides);
+                  const int64_t* strides = nullptr);
 
 }  // namespace tapeflow::internal::cpu
 
