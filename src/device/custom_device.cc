@@ -11,6 +11,7 @@
 #include "src/core/ragged.h"
 #include "src/core/read.h"
 #include "src/core/variable_handle.h"
+#include "src/graph/device_function.h"
 #include "src/graph/subgraph.h"
 #include "src/ops/checks.h"
 #include "src/transforms/flat.h"
