@@ -261,7 +261,7 @@ unit_prefixes = {
     'ops/reduce/reduction.cc',
   ],
   'tape': ['tape/'],
-  'runtime': ['backends/cpu/', 'compiler/', 'graph/'],
+  'runtime': ['backends/cpu/', 'graph/interpreter', 'graph/placed_program', 'graph/tracer'],
   'files': ['io/', 'backends/c99/'],
   'http': ['io/file_systems/http_'],
   'services': ['c/', 'device/context.cc', 'distributed/remote/'],

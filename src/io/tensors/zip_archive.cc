@@ -62,8 +62,8 @@ class Libzip {
 
   zip_t* get() const { return archive_.get(); }
 
-  // Adds an uncompressed member. It gets the earliest date, so that equal
-  // content gives equal files.
+  // Adds an uncompressed member. It gets no Unix permissions, and the earliest
+  // date, so that equal content gives equal files.
   void Add(const std::string& name, Source source) {
     constexpr uint16_t kStartOf1980 = 0x21;
     zip_source_t* wrapped = Wrap(std::move(source));
@@ -71,7 +71,9 @@ class Libzip {
     if (index < 0) zip_source_free(wrapped);
     if (index < 0 ||
         zip_set_file_compression(get(), index, ZIP_CM_STORE, 0) != 0 ||
-        zip_file_set_dostime(get(), index, 0, kStartOf1980, 0) != 0)
+        zip_file_set_dostime(get(), index, 0, kStartOf1980, 0) != 0 ||
+        zip_file_set_external_attributes(get(), index, 0, ZIP_OPSYS_DOS, 0) !=
+            0)
       Fail();
   }
 

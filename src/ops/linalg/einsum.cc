@@ -346,23 +346,26 @@ Tensor Outer(const Tensor& a, const Tensor& b) {
 }
 
 Tensor Cross(const Tensor& a, const Tensor& b, int64_t axis) {
-  const auto to_last = [&](const Tensor& x) {
-    const int64_t own = internal::NormalizeAxis("Cross", axis, x.shape());
-    if (!internal::MayEqual(x.shape().size_or_unknown(own), 3)) {
-      internal::Fail("Cross", "needs size 3 on axis ", axis, ", got shapes ",
-                     a.shape(), " and ", b.shape());
-    }
-    return MoveAxis(x, own, -1);
-  };
-  const Tensor left = to_last(a);
-  const Tensor right = to_last(b);
-  internal::CheckVectors("Cross", left, right);
-  const std::vector<Tensor> u = Split(left, {1, 1, 1}, -1);
-  const std::vector<Tensor> v = Split(right, {1, 1, 1}, -1);
-  return MoveAxis(Concat({u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2],
-                          u[0] * v[1] - u[1] * v[0]},
-                         -1),
-                  -1, axis);
+  return internal::Composite(a, b, [&](const Tensor& a, const Tensor& b) {
+    const auto to_last = [&](const Tensor& x) {
+      const int64_t own = internal::NormalizeAxis("Cross", axis, x.shape());
+      if (!internal::MayEqual(x.shape()[own], 3)) {
+        internal::Fail("Cross", "needs size 3 on axis ", axis, ", got shapes ",
+                       a.shape(), " and ", b.shape());
+      }
+      return MoveAxis(x, own, -1);
+    };
+    const Tensor left = to_last(a);
+    const Tensor right = to_last(b);
+    internal::CheckVectors("Cross", left, right);
+    const std::vector<Tensor> u = Split(left, {1, 1, 1}, -1);
+    const std::vector<Tensor> v = Split(right, {1, 1, 1}, -1);
+    return MoveAxis(
+        Concat({u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2],
+                u[0] * v[1] - u[1] * v[0]},
+               -1),
+        -1, axis);
+  });
 }
 
 Tensor Einsum(std::string_view equation, absl::Span<const Tensor> operands) {

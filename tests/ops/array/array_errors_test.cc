@@ -110,7 +110,7 @@ TEST_CASE("SearchSorted orders as Sort does, and refuses other rows",
       HasValues({1}));
 
   CHECK_REFUSED(SearchSorted(Vec({1, 3, 2}), 0), "SearchSorted",
-                "3 and then 2");
+                "entry at [2]");
   CHECK_REFUSED(SearchSorted(Vec({kNan, 1}), Vec({})), "ascending");
   CHECK_REFUSED(SearchSorted(Arange(3), values), "SearchSorted", "one dtype");
   CHECK_REFUSED(SearchSorted(Scalar(1.0), values), "a sorted vector");

@@ -13,6 +13,7 @@
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/core/fail.h"
+#include "src/ops/checks.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -91,8 +92,10 @@ void CheckAscending(const char* op, const Tensor& rows) {
        row += size) {
     const T* fall = std::is_sorted_until(row, row + size, Precedes<T>);
     if (fall == row + size) continue;
-    Fail(op, "needs ascending rows, got ", +fall[-1], " and then ", +fall[0],
-         " at index ", fall - row, "; Sort them first");
+    const int64_t position = fall - Data<T>(rows);
+    Fail(op, "needs ascending rows, but the entry at ",
+         Listed{IndexAt(rows.shape(), position)},
+         " belongs before the one on its left; Sort them first");
   }
 }
 
