@@ -1,7 +1,7 @@
 // Each rule is linear in the adjoints, and forward mode is its transpose. G is
 // the adjoint of an only output, and Ā that of A.
 
-#include "src/ops/linalg/linalg.h"
+#include "tapeflow/ops/linalg.h"
 
 #include <utility>
 
@@ -11,7 +11,6 @@
 #include "tapeflow/ops/cumulative.h"
 #include "tapeflow/ops/diagonal.h"
 #include "tapeflow/ops/elementwise.h"
-#include "tapeflow/ops/linalg.h"
 #include "tapeflow/ops/matmul.h"
 #include "tapeflow/ops/rearrange.h"
 #include "tapeflow/ops/reduction.h"

@@ -1,4 +1,4 @@
-#include "src/ops/nn/normalization.h"
+#include "tapeflow/ops/normalization.h"
 
 #include <utility>
 

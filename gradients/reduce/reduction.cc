@@ -2,7 +2,6 @@
 
 #include "gradients/families.h"
 #include "src/ops/primitives.h"
-#include "src/ops/reduce/share_among_ties.h"
 #include "tapeflow/ops/cumulative.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/shape.h"

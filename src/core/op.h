@@ -4,14 +4,11 @@
 #define TAPEFLOW_SRC_CORE_OP_H_
 
 #include <cstdint>
-#include <initializer_list>
-#include <variant>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/types/span.h"
 #include "tapeflow/base/formula.h"
 #include "tapeflow/core/attribute.h"
-#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow::internal {

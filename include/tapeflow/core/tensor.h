@@ -15,6 +15,16 @@ namespace tapeflow {
 
 class Device;
 
+// A family's header names its ops beneath its functions, for kernels, gradients
+// and passes to refer to. A Schema is an op whose attributes are the members of
+// A.
+namespace internal {
+struct OpCall;
+struct OpDef;
+template <class A>
+struct Schema;
+}  // namespace internal
+
 // An array of any rank. It is a pointer in size: a copy shares the elements,
 // which no op changes, so threads may share a tensor freely.
 class Tensor {

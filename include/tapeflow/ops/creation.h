@@ -9,7 +9,6 @@
 #include <type_traits>
 
 #include "absl/types/span.h"
-#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/ops/operand.h"
 

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 
-#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow {

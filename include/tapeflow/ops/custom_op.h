@@ -18,9 +18,6 @@
 namespace tapeflow {
 namespace internal {
 
-struct OpCall;
-struct OpDef;
-
 // Finds a call's attributes by name.
 class AttributeReader {
  public:

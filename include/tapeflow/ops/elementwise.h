@@ -5,7 +5,6 @@
 
 #include <utility>
 
-#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/ops/map.h"
 #include "tapeflow/ops/operand.h"

@@ -7,7 +7,6 @@
 
 #include <cstdint>
 
-#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/ops/operand.h"
 

@@ -6,7 +6,6 @@
 #define TAPEFLOW_OPS_LINALG_H_
 
 #include "tapeflow/base/tree.h"
-#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow {
@@ -105,6 +104,19 @@ struct QrAttributes {
 extern const Schema<QrAttributes> kQr;
 
 extern const OpDef kInverse, kDet, kLogDet, kCholesky, kEigh, kSvd, kMatrixExp;
+
+// Solves that carry the zero rule. See SolveAttributes.
+Tensor ChainSolve(const Tensor& a, const Tensor& b, bool transpose);
+Tensor ChainTriangularSolve(const Tensor& a, const Tensor& b,
+                            TriangularOptions options);
+
+// The gradient of det a.
+extern const OpDef kCofactor;
+
+// These take directions e₁ ... eₖ and then a, all of one shape, and give the
+// k-th derivative along them of Cofactor(a) or of MatrixExp(a)ᵀ. A direction
+// of zeros gives zeros.
+extern const OpDef kCofactorDerivative, kMatrixExpDerivative;
 
 }  // namespace internal
 }  // namespace tapeflow

@@ -1,7 +1,6 @@
 #ifndef TAPEFLOW_OPS_MATMUL_H_
 #define TAPEFLOW_OPS_MATMUL_H_
 
-#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow {

@@ -9,7 +9,6 @@
 
 #include "absl/types/span.h"
 #include "tapeflow/base/tree.h"
-#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow {
@@ -83,6 +82,22 @@ struct RandomIntegerAttributes {
   int64_t high;
 };
 extern const Schema<RandomIntegerAttributes> kRandomInteger;
+
+// The one effect behind every draw: it takes keys from a generator's state and
+// moves the counter past them. Its output is int64[shape..., 2]. Vmap
+// prepends the batch to the shape.
+struct KeyAttributes {
+  absl::Span<const int64_t> shape = {};
+};
+extern const Schema<KeyAttributes> kNextKey;
+
+// Takes a generator's state for a loop or a branch to draw from, and puts it
+// back.
+Tensor BeginDraws(const Tensor& state);
+void EndDraws(const Tensor& state, const Tensor& value);
+
+// One key, from the default generator if `generator` is null.
+Tensor NextKey(const Generator* generator);
 
 }  // namespace internal
 }  // namespace tapeflow

@@ -7,7 +7,6 @@
 #include <limits>
 
 #include "absl/types/span.h"
-#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow {
@@ -65,6 +64,20 @@ struct ReduceAttributes {
   bool keep_dims = false;
 };
 extern const Schema<ReduceAttributes> kSum, kProd, kMax, kMin, kArgMax, kArgMin;
+
+// The entries of `x` that attain its extremum `y` along the sorted `axes` share
+// `g` equally, and the others get 0. A NaN attains it. `g` and `y` keep those
+// axes with size 1, or have rank 0 if there are no others.
+Tensor ShareAmongTies(const Tensor& g, const Tensor& x, const Tensor& y,
+                      absl::Span<const int64_t> axes, bool is_max);
+
+// The same as one composite op, for the last axes of `x`. A fourth input, of
+// the type of `x`, is added to the result, which costs little more than a copy.
+struct TieAttributes {
+  absl::Span<const int64_t> axes;
+  bool is_max;
+};
+extern const Schema<TieAttributes> kShareAmongTies;
 
 }  // namespace internal
 }  // namespace tapeflow

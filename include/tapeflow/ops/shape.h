@@ -7,7 +7,6 @@
 #include <cstdint>
 
 #include "absl/types/span.h"
-#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow {

@@ -6,7 +6,6 @@
 
 #include <cstdint>
 
-#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 
 namespace tapeflow {

@@ -6,7 +6,6 @@
 #include <cstdint>
 
 #include "absl/types/span.h"
-#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/ops/reduction.h"
 

@@ -6,7 +6,6 @@
 #define TAPEFLOW_OPS_VARIABLE_H_
 
 #include "absl/types/span.h"
-#include "tapeflow/core/op.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/core/tensor_tree.h"
 #include "tapeflow/ops/operand.h"

@@ -11,9 +11,9 @@
 #include "src/graph/replay.h"
 #include "src/graph/subgraph.h"
 #include "src/ops/control/body_effects.h"
-#include "src/ops/nn/normalization.h"
 #include "src/transforms/flat.h"
 #include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/normalization.h"
 #include "tapeflow/ops/variable.h"
 
 namespace tapeflow::internal::c99 {

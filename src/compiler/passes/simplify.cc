@@ -10,10 +10,10 @@
 #include "src/core/host.h"
 #include "src/core/level.h"
 #include "src/ops/primitives.h"
-#include "src/ops/reduce/share_among_ties.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/matmul.h"
+#include "tapeflow/ops/reduction.h"
 #include "tapeflow/ops/shape.h"
 
 namespace tapeflow::internal {

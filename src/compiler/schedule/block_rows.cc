@@ -16,7 +16,6 @@
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/nn/convolution.h"
-#include "src/ops/reduce/share_among_ties.h"
 #include "src/ops/state/require.h"
 #include "tapeflow/ops/indexing.h"
 #include "tapeflow/ops/reduction.h"

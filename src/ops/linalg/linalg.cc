@@ -1,4 +1,4 @@
-#include "src/ops/linalg/linalg.h"
+#include "tapeflow/ops/linalg.h"
 
 #include <algorithm>
 #include <initializer_list>

@@ -7,7 +7,6 @@
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/composite.h"
-#include "src/ops/nn/normalization.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/elementary.h"

@@ -9,7 +9,6 @@
 #include "src/ops/checks.h"
 #include "src/ops/collective/component_number.h"
 #include "src/ops/composite.h"
-#include "src/ops/random/random_key.h"
 #include "src/ops/registry.h"
 #include "src/ops/state/require.h"
 #include "tapeflow/ops/creation.h"

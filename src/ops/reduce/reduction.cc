@@ -7,7 +7,6 @@
 #include "src/ops/checks.h"
 #include "src/ops/composite.h"
 #include "src/ops/primitives.h"
-#include "src/ops/reduce/share_among_ties.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/shape.h"

@@ -3,7 +3,7 @@
 #include <tuple>
 #include <utility>
 
-#include "src/ops/random/random_key.h"
+#include "tapeflow/ops/random.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/ops/op_case.h"
 #include "tests/ops/reference.h"

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "src/ops/linalg/linalg.h"
+#include "tapeflow/ops/linalg.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/ops/linalg/matrix_reference.h"
 #include "tests/ops/op_case.h"

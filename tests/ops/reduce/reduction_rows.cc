@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "src/core/schema.h"
-#include "src/ops/reduce/share_among_ties.h"
+#include "tapeflow/ops/reduction.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/ops/op_case.h"
 #include "tests/ops/reference.h"

@@ -9,7 +9,7 @@
 #include "src/ops/collective/component_number.h"
 #include "src/ops/nn/optimizer.h"
 #include "src/ops/primitives.h"
-#include "src/ops/random/random_key.h"
+#include "tapeflow/ops/random.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/ops/op_case.h"
 #include "tests/ops/reference.h"

@@ -8,7 +8,6 @@
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/collective/component_number.h"
-#include "src/ops/random/random_key.h"
 
 namespace tapeflow::internal::cpu {
 namespace {

@@ -3,7 +3,6 @@
 #ifndef TAPEFLOW_SRC_BACKENDS_CPU_RUNTIME_HOST_TENSOR_H_
 #define TAPEFLOW_SRC_BACKENDS_CPU_RUNTIME_HOST_TENSOR_H_
 
-#include <cstddef>
 #include <cstdint>
 #include <memory>
 

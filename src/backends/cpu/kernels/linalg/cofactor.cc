@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "src/backends/cpu/kernels/kernels.h"
-#include "src/ops/linalg/linalg.h"
 #include "tapeflow/base/zero_rule.h"
+#include "tapeflow/ops/linalg.h"
 
 namespace tapeflow::internal::cpu {
 namespace {

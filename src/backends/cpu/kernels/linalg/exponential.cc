@@ -8,7 +8,6 @@
 
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/kernels/linalg/matrix.h"
-#include "src/ops/linalg/linalg.h"
 #include "tapeflow/ops/linalg.h"
 
 namespace tapeflow::internal::cpu {

@@ -11,7 +11,6 @@
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/strided_loop.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
-#include "src/ops/reduce/share_among_ties.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
