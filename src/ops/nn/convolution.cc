@@ -87,7 +87,7 @@ TensorType InferPart(const OpCall& call, int /*output*/) {
 
 // The index of the sum that Vmap's axis joins: the one that the batched parts
 // have and the other lacks, or the group if all are batched.
-enum class Joined : uint8_t { kInChannel, kOutChannel, kExample, kGroup };
+enum class JoinedIndex : uint8_t { kInChannel, kOutChannel, kExample, kGroup };
 
 // A part's shape with its last axis split by group.
 Dims SplitByGroup(const Shape& shape, int64_t groups) {
@@ -98,11 +98,12 @@ Dims SplitByGroup(const Shape& shape, int64_t groups) {
 }
 
 // Where that index is in the split shape.
-int64_t AxisOf(Joined joined, ConvPart part, int64_t split_rank) {
-  if (joined == Joined::kExample) return 0;
-  if (joined == Joined::kGroup) return split_rank - 2;
-  return joined == Joined::kInChannel && part == kConvKernel ? split_rank - 3
-                                                             : split_rank - 1;
+int64_t AxisOf(JoinedIndex joined, ConvPart part, int64_t split_rank) {
+  if (joined == JoinedIndex::kExample) return 0;
+  if (joined == JoinedIndex::kGroup) return split_rank - 2;
+  return joined == JoinedIndex::kInChannel && part == kConvKernel
+             ? split_rank - 3
+             : split_rank - 1;
 }
 
 void BatchPart(const BatchedCall& batch) {
@@ -116,10 +117,11 @@ void BatchPart(const BatchedCall& batch) {
         Filled({call.input(0).dtype(), Shape(Prepend(0, result))}, 0);
     return;
   }
-  Joined joined = Joined::kGroup;
+  JoinedIndex joined = JoinedIndex::kGroup;
   if (!batch.batched[0] || !batch.batched[1]) {
-    constexpr Joined kLackedBy[] = {Joined::kOutChannel, Joined::kExample,
-                                    Joined::kInChannel};
+    constexpr JoinedIndex kLackedBy[] = {JoinedIndex::kOutChannel,
+                                         JoinedIndex::kExample,
+                                         JoinedIndex::kInChannel};
     joined = kLackedBy[PartTaken(made, batch.batched[0] ? 1 : 0)];
   } else {
     settings.groups *= batch.size;
