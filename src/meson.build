@@ -276,9 +276,9 @@ if get_option('b_sanitize').contains('address') and get_option('optimization') =
     tuned_units += {name: ['1', sanitized_args]}
   endforeach
 elif get_option('optimization') == '3' and cpp.get_id() == 'gcc'
-  # These mostly call other code, and -O3 would double GCC's work on them. Their
-  # few long loops are still vectorised, and their multiplications and additions
-  # still fuse. What waits for I/O is inlined less.
+  # These mostly call other code or run once for a graph, and -O3 would double
+  # GCC's work on them. Their few long loops are still vectorised, and their
+  # multiplications and additions still fuse. What waits for I/O is inlined less.
   glue = ['-fstrict-aliasing', '-ftree-loop-vectorize', '-foptimize-sibling-calls']
   glue += ['-fexpensive-optimizations']
   glue += ['-fno-thread-jumps', '-fno-tree-dominator-opts', '-fno-tree-pta']

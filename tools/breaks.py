@@ -36,7 +36,7 @@ GRADIENT_RULES = (
     Break(
         "copy-counts-host-seed-once",
         PLACEMENT,
-        "CopyBack(CopyToDeviceIn(op.attributes()[0], g), op.input(0))",
+        "CopyBack(Apply(kCopyTo, {&g}, op.attributes()), op.input(0))",
         "CopyBack(g, op.input(0))",
     ),
     Break(
@@ -48,7 +48,7 @@ GRADIENT_RULES = (
     Break(
         "cumprod-ignores-reverse",
         OP_TABLE,
-        'op.attribute<bool>("reverse"), initial);',
+        "reverse, initial);",
         "false, initial);",
     ),
     Break(
@@ -60,8 +60,8 @@ GRADIENT_RULES = (
     Break(
         "product-tangent-skips-zero-rule",
         "[edge]",
-        "ChainMatMul(op.input(0), dx[1], OptionsOf(op))",
-        "MatMul(op.input(0), dx[1], OptionsOf(op))",
+        "ChainMatMul(op.input(0), dx[1], options)",
+        "MatMul(op.input(0), dx[1], options)",
     ),
     Break(
         "scan-replays-forward",
@@ -70,15 +70,15 @@ GRADIENT_RULES = (
         "xs).second;",
     ),
     Break(
-        "while-keeps-a-step-too-few",
+        "while-forgets-its-limit",
         "[control]",
-        "Copy(parts.Carry(all)), *parts.options.max_iterations)",
-        "Copy(parts.Carry(all)), *parts.options.max_iterations - 1)",
+        "Copy(parts.Carry(all)), parts.options())",
+        "Copy(parts.Carry(all)), {.max_iterations = 1})",
     ),
     Break(
         "float-eigenvalues-never-repeat",
         "[linalg]",
-        "EpsilonOf(values) * sizes +",
+        "EpsilonOf(values.dtype()) * sizes +",
         "kKernelEpsilon * sizes +",
     ),
 )
@@ -111,7 +111,7 @@ COMPILER_PASSES = (
     Break(
         "failing-op-is-hoisted",
         COMPILER,
-        "invariant && CannotFail(node)",
+        "invariant && !node.op->may_fail",
         "invariant",
     ),
     Break(
@@ -135,8 +135,8 @@ COMPILER_PASSES = (
     Break(
         "map-overwrites-its-transpose",
         COMPILER,
-        "view == nullptr || view->op != Known().reshape",
-        "view == nullptr || !IsView(*view)",
+        "view == nullptr || view->op != &kReshape",
+        "view == nullptr || !view->op->view",
     ),
     Break(
         "products-merge-across-transposes",

@@ -1,4 +1,4 @@
-// The parts of shape rules. Each throws in the name of `op`.
+// The parts of shape rules. Those that take an `op` throw in its name.
 
 #ifndef TAPEFLOW_SRC_OPS_CHECKS_H_
 #define TAPEFLOW_SRC_OPS_CHECKS_H_

@@ -80,6 +80,7 @@ class Stepper {
   };
 
  public:
+  Stepper(const Stepper&) = delete;
   Stepper(const ParameterList& parameters, const optim::SgdOptions& options)
       : Stepper("Sgd", parameters, options, options.weight_decay) {
     CheckRange("momentum", options.momentum, 1);

@@ -27,9 +27,11 @@ class Callable<Result(Args...)> {
     requires(!std::is_same_v<F, Callable> &&
              requires(const F& f) { f(std::declval<Args>()...); })
   Callable(F f)
-      : target_(Own(new F(std::move(f)), Delete<F>)), call_(Call<F>) {}
+      : target_(Own(static_cast<void*>(new F(std::move(f))), Delete<F>)),
+        call_(Call<F>) {}
   // NOLINTEND(google-explicit-constructor)
 
+  // NOLINTNEXTLINE(performance-unnecessary-value-param)
   Result operator()(Args... args) const {
     return call_(target_.get(), std::forward<Args>(args)...);
   }

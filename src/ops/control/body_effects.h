@@ -1,4 +1,5 @@
-// The forms of Cond, Scan, While and Checkpoint whose bodies have effects.
+// What Cond, Scan, While and Checkpoint share. Each is two ops, of which one is
+// for bodies that have effects.
 
 #ifndef TAPEFLOW_SRC_OPS_CONTROL_BODY_EFFECTS_H_
 #define TAPEFLOW_SRC_OPS_CONTROL_BODY_EFFECTS_H_

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "src/core/op.h"
 #include "tapeflow/ops/linalg.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/ops/linalg/matrix_reference.h"

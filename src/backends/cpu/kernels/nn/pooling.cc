@@ -80,6 +80,8 @@ void PoolKernel(const OpCall& call) {
   const PoolAxis rows = axis_at(out.rank() - 4);
   const PoolAxis columns = axis_at(out.rank() - 3);
   const std::vector<Stretch> stretches = StretchesOf(columns);
+  static_assert(sizeof(PoolingKernels::loops[0]) ==
+                kNumPoolOps * sizeof(PoolLoop));
   const PoolLoop loop =
       Kernels().pooling->loops[IsSinglePrecision(out.dtype()) ? 0 : 1][op];
   const int64_t channels = out.shape()[-1];

@@ -10,7 +10,6 @@
 
 #include "src/backends/cpu/simd/math/approximation.h"
 #include "src/backends/cpu/simd/math/evaluate_elementary.h"
-#include "src/backends/cpu/simd/math/evaluate_special.h"
 #include "src/backends/cpu/simd/math/exponential.h"
 #include "src/backends/cpu/simd/vec.h"
 #include "tapeflow/base/activation.h"
