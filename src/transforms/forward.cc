@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "src/core/boundary.h"
+#include "src/core/hooks.h"
 #include "src/core/read.h"
 #include "src/ops/primitives.h"
 #include "src/tape/reach.h"

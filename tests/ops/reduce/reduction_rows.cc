@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "src/core/schema.h"
+#include "src/ops/primitives.h"
 #include "tapeflow/ops/reduction.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/ops/op_case.h"
