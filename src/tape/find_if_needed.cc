@@ -66,6 +66,7 @@ std::vector<Reach> FindIfNeeded(absl::FunctionRef<Tensor()> needed,
   if (!holds.defined()) return {};
   const auto wholes = [&](auto /*inputs*/) {
     std::vector<Tensor> masks;
+    masks.reserve(trial.outputs.size());
     for (const ValueId output : trial.outputs)
       masks.push_back(
           BroadcastTo(Scalar(true), trial.values[output].type.shape));
