@@ -13,11 +13,11 @@ from html import escape
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from compare import EAGER_RIVALS, TARGETS
+from compare import EAGER_RIVALS, target_of
 from contenders import PEERS
 
 WIDTH = 640
-BARS_LEFT, BARS_RIGHT = 105, 470
+BARS_LEFT, BARS_RIGHT = 135, 470
 ROW_HEIGHT = 24
 INK, GRID, MET, MISSED = "#222", "#ddd", "#2b6cb0", "#dd8a2e"
 
@@ -52,7 +52,7 @@ def bars_of(times: Times, mode: str, threads: int) -> Iterator[Bar]:
         ours = fastest(times, workload, [mode])
         theirs = fastest(times, workload, rivals)
         if ours and theirs:
-            eager, traced = TARGETS[workload] if threads == 1 else (None, 1)
+            eager, traced = target_of(workload, threads)
             target = traced if mode == "traced" else eager
             yield Bar(workload, theirs[0] / ours[0], theirs[1], target)
 

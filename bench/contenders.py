@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 BENCH_DIR = Path(__file__).resolve().parent
+MODES = ("eager", "traced")
 PEERS = ("torch", "libtorch", "torch.compile", "jax", "tensorflow")
 
 Environment = dict[str, str]
@@ -53,7 +54,7 @@ def output_of(
     return result.stdout
 
 
-def peer_environment(threads: int) -> Environment:
+def peer_environment(threads: int, clock: str = "wall") -> Environment:
     # These two would hold a current OpenBLAS to an older processor's kernels.
     unset = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
     environment = {k: v for k, v in os.environ.items() if k not in unset}
@@ -62,6 +63,7 @@ def peer_environment(threads: int) -> Environment:
     # glibc keeps freed memory, so that a step does not fault its pages in again.
     environment["MALLOC_MMAP_MAX_"] = "0"
     environment["MALLOC_TRIM_THRESHOLD_"] = str(2**32)
+    environment["PEER_CLOCK"] = clock
     environment["JAX_PLATFORMS"] = "cpu"
     environment["CUDA_VISIBLE_DEVICES"] = ""
     environment["TF_CPP_MIN_LOG_LEVEL"] = "3"
@@ -118,18 +120,35 @@ class Launcher:
     python: Path
     tf_python: Path | None
     threads: int
+    clock: str
     workloads: Sequence[str]
+    # Where tapeflow-bench saves inputs and results.
+    folder: Path
     cleanup: ExitStack
     versions: dict[str, str] = field(default_factory=dict)
 
+    def save(self, workloads: Sequence[str], mode: str) -> None:
+        options = ["--mode", mode, "--threads", str(self.threads)]
+        output_of([self.bench, *workloads, *options, "--save", self.folder])
+
+    def check(self) -> None:
+        """Fails unless JAX gets tapeflow's results from the same inputs."""
+        for mode in MODES:
+            self.save(self.workloads, mode)
+        script = BENCH_DIR / "peers/jax_check.py"
+        command: list[str | Path] = [self.python, script, self.folder, *self.workloads]
+        environment = peer_environment(self.threads, self.clock)
+        if subprocess.run(command, env=environment, check=False).returncode != 0:
+            raise BenchError("the check against JAX failed")
+
     def entries(self, contender: str) -> Iterator[Entry]:
-        environment = peer_environment(self.threads)
-        if contender in ("eager", "traced"):
+        environment = peer_environment(self.threads, self.clock)
+        if contender in MODES:
             for workload in self.workloads:
                 run = partial(self._run_program, self.bench, None, workload, contender)
                 yield Entry(contender, workload, "", run)
         elif contender == "jax":
-            command = [self.python, BENCH_DIR / "peers/jax_peer.py"]
+            command = [self.python, BENCH_DIR / "peers/jax_peer.py", self.folder]
             yield from self._worker_entries(contender, command, environment)
         elif contender == "tensorflow":
             python = self.tf_python or self.python
@@ -163,6 +182,8 @@ class Launcher:
         seconds: float,
     ) -> Reply:
         options = f"--mode {mode} --threads {self.threads} --seconds {seconds}"
+        if program == self.bench:
+            options += f" --clock {self.clock}"
         command = [str(program), workload, *options.split()]
         return dict(json.loads(output_of(command, environment)))
 
@@ -182,7 +203,7 @@ class Launcher:
         worker = Worker(contender, process)
         self.versions[contender] = worker.version
         for workload in self.workloads:
-            for variant in worker.variants[workload]:
+            for variant in worker.variants.get(workload, ()):
                 run = partial(worker.run, workload, variant)
                 yield Entry(contender, workload, variant + suffix, run)
 

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "bench/models/models.h"
 #include "bench/step_timer.h"
 #include "bench/stress.h"
 #include "bench/workloads/workloads.h"
@@ -19,6 +20,8 @@ namespace {
 struct Options {
   std::vector<Workload> workloads;
   std::string mode = "eager";
+  std::string clock = "wall";
+  std::string save_folder;
   int threads = 1;
   double seconds = 1;
   Scale scale;
@@ -28,11 +31,16 @@ struct Options {
 std::string Usage() {
   std::string usage =
       "usage: tapeflow-bench [WORKLOAD...] [--mode eager|traced] [--threads N] "
-      "[--seconds S] [--size PERCENT] [--stress]\n"
-      "--stress shows how time and memory grow, in both modes\nworkloads:";
+      "[--seconds S] [--size PERCENT] [--clock wall|cpu] [--stress] [--save "
+      "FOLDER]\n"
+      "--stress shows how time and memory grow, in both modes\n"
+      "--save writes the inputs and results of a step, and times nothing\n"
+      "workloads:";
   for (const Workload& workload : kWorkloads) {
     usage.append(" ").append(workload.name);
   }
+  usage += "\nmodels, which run only when named:";
+  for (const Workload& model : Models()) usage.append(" ").append(model.name);
   return usage;
 }
 
@@ -44,6 +52,9 @@ Workload FindWorkload(const std::string& name) {
   for (const Workload& workload : kWorkloads) {
     if (name == workload.name) return workload;
   }
+  for (const Workload& model : Models()) {
+    if (name == model.name) return model;
+  }
   Refuse("no workload is named '" + name + "'");
 }
 
@@ -53,6 +64,12 @@ void SetOption(const std::string& flag, const std::string& value,
   if (flag == "--mode") {
     options.mode = value;
     is_valid = value == "eager" || value == "traced";
+  } else if (flag == "--clock") {
+    options.clock = value;
+    is_valid = value == "wall" || value == "cpu";
+  } else if (flag == "--save") {
+    options.save_folder = value;
+    is_valid = !value.empty();
   } else if (flag == "--threads") {
     is_valid = absl::SimpleAtoi(value, &options.threads) && options.threads > 0;
   } else if (flag == "--seconds") {
@@ -85,6 +102,14 @@ Options ParseOptions(const std::vector<std::string>& arguments) {
   return options;
 }
 
+// The first step comes before, so that a traced function is checked when it
+// runs on memory that it has already used.
+void SaveForCheck(const Task& task, const std::string& prefix) {
+  task.step();
+  SaveAll(prefix + ".inputs.npz", task.inputs);
+  SaveAll(prefix + ".results.npz", task.results());
+}
+
 void Run(const Options& options) {
   SetNumThreads(options.threads);
   if (options.stress)
@@ -92,9 +117,16 @@ void Run(const Options& options) {
   const Mode mode = options.mode == "traced" ? Mode::kTraced : Mode::kEager;
   for (const Workload& workload : options.workloads) {
     SetSeed(0);
-    PrintJsonLine(
-        workload.name, options.mode, options.threads,
-        TimeStep(workload.make_step(mode, options.scale), options.seconds));
+    const Task task = workload.make(mode, options.scale);
+    if (options.save_folder.empty()) {
+      PrintJsonLine(
+          workload.name, options.mode, options.threads,
+          TimeStep(task.step, options.seconds,
+                   options.clock == "cpu" ? CpuSecondsOf : SecondsOf));
+    } else {
+      SaveForCheck(
+          task, options.save_folder + "/" + workload.name + "." + options.mode);
+    }
   }
 }
 

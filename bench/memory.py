@@ -11,8 +11,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from compare import MODES, program_path
-from contenders import BENCH_DIR, BenchError, Reply, Worker, output_of
+from compare import program_path
+from contenders import BENCH_DIR, MODES, BenchError, Reply, Worker, output_of
 
 WORKLOADS = ("mlp", "cnn", "transformer")
 SECONDS = 0.5

@@ -26,7 +26,7 @@ Step ReplicatedStep(const Group& group, const Cnn& initial, const Tensor& x,
     const Cnn own = Grad(CnnLoss)(cnn, x, labels);
     adam.Step(communicates ? AllReduce(own, group, ReduceOp::kMean) : own);
   };
-  return MakeStep(Mode::kTraced, train, x, labels);
+  return Bind(Mode::kTraced, train, x, labels);
 }
 
 // Each rank keeps and updates only its rows of the largest matrix.
@@ -48,7 +48,7 @@ Step ShardedStep(const Group& group, Cnn initial, const Tensor& x,
     largest(gradients) = rows;
     adam.Step(gradients);
   };
-  return MakeStep(Mode::kTraced, train, x, labels);
+  return Bind(Mode::kTraced, train, x, labels);
 }
 
 void Run(int devices, int64_t batch, int calls) {

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <ctime>
 #include <fstream>
 #include <functional>
 #include <string>
@@ -29,6 +30,19 @@ inline double SecondsOf(const Step& step) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
+// The processor time of all threads, which leaves out other programs' turns.
+inline double CpuSecondsOf(const Step& step) {
+  const auto now = [] {
+    timespec time = {};
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
+    return static_cast<double>(time.tv_sec) +
+           1e-9 * static_cast<double>(time.tv_nsec);
+  };
+  const double start = now();
+  step();
+  return now() - start;
+}
+
 inline double Median(std::vector<double> values) {
   std::ranges::sort(values);
   return values[values.size() / 2];
@@ -44,17 +58,18 @@ inline double MedianMicroseconds(const Step& step, int calls) {
 
 // Times the first call, warms up for a fifth of `seconds`, and then times calls
 // for `seconds`.
-inline StepTimes TimeStep(const Step& step, double seconds) {
+inline StepTimes TimeStep(const Step& step, double seconds,
+                          double (*seconds_of)(const Step&) = SecondsOf) {
   const auto median_over = [&](double budget) {
     constexpr size_t kMinCalls = 3;
     std::vector<double> times;
     while (budget > 0 || times.size() < kMinCalls) {
-      times.push_back(SecondsOf(step));
+      times.push_back(seconds_of(step));
       budget -= times.back();
     }
     return Median(std::move(times));
   };
-  const double first_call_s = SecondsOf(step);
+  const double first_call_s = seconds_of(step);
   median_over(seconds / 5);
   return {.median_us = 1e6 * median_over(seconds),
           .first_call_s = first_call_s};

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include <cstdio>
-#include <ctime>
 #include <exception>
 #include <stdexcept>
 #include <string>
@@ -25,24 +24,12 @@ struct Cost {
   int steps = 0;
 };
 
-double CpuSecondsOf(const Step& step) {
-  const auto now = [] {
-    timespec time = {};
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
-    return static_cast<double>(time.tv_sec) +
-           1e-9 * static_cast<double>(time.tv_nsec);
-  };
-  const double start = now();
-  step();
-  return now() - start;
-}
-
 Cost MeasureCost(const Workload& workload, Mode mode, Scale scale,
                  double seconds) {
   SetSeed(0);
   Trace(Grad([](const Tensor& x) { return x * x; }))(Scalar(1.0));
   const double idle_mb = PeakMegabytes();
-  const Step step = workload.make_step(mode, scale);
+  const Step step = workload.make(mode, scale).step;
   Cost cost = {.first_call_s = CpuSecondsOf(step)};
   const auto megabytes_after = [&](double budget) {
     while (budget > 0) {

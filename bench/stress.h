@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "bench/workloads/workloads.h"
+#include "bench/task.h"
 
 namespace tapeflow::bench {
 

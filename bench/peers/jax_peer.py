@@ -1,33 +1,42 @@
-"""The workloads in JAX, each step as one jitted function."""
+"""The workloads in JAX, each step as one jitted function.
 
-from collections.abc import Callable, Iterator, Sequence
+The one argument is the folder in which tapeflow-bench saved the models' inputs.
+"""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import worker
 from jax import Array
-from worker import Mlp, Step, Variants
+from jax_arrays import decode_step, embedding_step, gp_step, pairs_step, stencil_step
+from jax_models import models
+from jax_task import Task, gradient_step, in_float64
+from worker import Mlp
+
+Variants = Mapping[str, Callable[[], Task]]
 
 
 def normal(seed: int, *shape: int) -> Array:
     return jax.random.normal(jax.random.key(seed), shape)
 
 
-def chain_step(unroll: int) -> Step:
-    def chain(a: Array, b: Array, x: Array) -> Array:
+def chain_step(unroll: int) -> Task:
+    def chain(coefficients: list[Array], x: Array) -> Array:
+        a, b = coefficients
+
         def link(x: Array, _: None) -> tuple[Array, None]:
             return jnp.tanh(x * a + b) + x, None
 
         x, _ = jax.lax.scan(link, x, length=worker.CHAIN_LENGTH, unroll=unroll)
         return x.sum()
 
-    gradient = jax.jit(jax.grad(chain, argnums=(0, 1)))
     a, b, x = (normal(seed, worker.CHAIN_WIDTH) for seed in range(3))
-    a, b = worker.CHAIN_SCALE * a, worker.CHAIN_SCALE * b
-    # The outputs of one call become ready together.
-    return lambda: gradient(a, b, x)[0].block_until_ready()
+    return gradient_step(chain, [worker.CHAIN_SCALE * a, worker.CHAIN_SCALE * b], x)
 
 
 def dense_parameters(layers: Sequence[tuple[int, int]]) -> list[Array]:
@@ -89,7 +98,7 @@ def training_step(
     x: Array,
     y: Array,
     donate: bool = True,
-) -> Step:
+) -> Task:
     state: Any = (parameters,)
     if optimizer is adam:
         means, squares = (jax.tree.map(jnp.zeros_like, parameters) for _ in range(2))
@@ -105,10 +114,10 @@ def training_step(
         state = compiled(state, x, y)
         state[0][0].block_until_ready()
 
-    return step
+    return Task(step, jax.jit(jax.grad(loss)), (parameters, x, y))
 
 
-def mlp_step(mlp: Mlp, donate: bool) -> Step:
+def mlp_step(mlp: Mlp, donate: bool) -> Task:
     x = normal(10, mlp.batch, mlp.widths[0])
     y = normal(11, mlp.batch, mlp.widths[-1])
     optimizer, y = (adam, y.argmax(1)) if mlp.is_classifier else (sgd, y)
@@ -120,7 +129,7 @@ def dense(x: Array, parameters: Iterator[Array]) -> Array:
     return x @ next(parameters) + next(parameters)
 
 
-def cnn_step(by_reshape: bool) -> Step:
+def cnn_step(by_reshape: bool) -> Task:
     def pool(x: Array) -> Any:
         if by_reshape:
             batch, side, _, channels = x.shape
@@ -147,16 +156,15 @@ def cnn_step(by_reshape: bool) -> Step:
     )
 
 
-def transformer_step() -> Step:
+def transformer_step() -> Task:
     batch, length, width = worker.TEXT_BATCH, worker.SEQUENCE, worker.WIDTH
 
     def loss(parameters: list[Array], text: Array, y: Array) -> Array:
         rest = iter(parameters)
         x = (next(rest)[text] + next(rest)).reshape(-1, width)
-        norms = iter([next(rest) for _ in range(num_norms)])
 
         def norm(x: Array) -> Array:
-            scale, offset = next(norms)
+            scale, offset = next(rest), next(rest)
             centred = x - x.mean(-1, keepdims=True)
             variance = jnp.square(centred).mean(-1, keepdims=True)
             return (
@@ -171,14 +179,14 @@ def transformer_step() -> Step:
             x += dense(jax.nn.gelu(dense(norm(x), rest)), rest)
         return cross_entropy(dense(norm(x), rest), y.reshape(-1))
 
-    num_norms = 2 * worker.BLOCKS + 1
+    def normalized(layers: Sequence[tuple[int, int]]) -> list[Array]:
+        return [jnp.ones(width), jnp.zeros(width), *dense_parameters(layers)]
+
     parameters = [normal(20, worker.VOCABULARY, width), normal(21, length, width)]
-    parameters += [
-        jnp.stack([jnp.ones(width), jnp.zeros(width)]) for _ in range(num_norms)
-    ]
-    parameters += dense_parameters(
-        [*worker.BLOCK_DENSE * worker.BLOCKS, (width, worker.VOCABULARY)]
-    )
+    for _ in range(worker.BLOCKS):
+        parameters += normalized(worker.BLOCK_DENSE[:2])
+        parameters += normalized(worker.BLOCK_DENSE[2:])
+    parameters += normalized([(width, worker.VOCABULARY)])
     x, y = jax.random.randint(
         jax.random.key(22), (2, batch, length), 0, worker.VOCABULARY
     )
@@ -192,12 +200,7 @@ def mlp_variants(mlp: Mlp) -> Variants:
     }
 
 
-def gradient_step(loss: Callable[..., Array], parameters: Any, *data: Array) -> Step:
-    gradient = jax.jit(jax.grad(loss))
-    return lambda: gradient(parameters, *data)[0].block_until_ready()
-
-
-def lstm_step(unroll: int, hoist: bool) -> Step:
+def lstm_step(unroll: int, hoist: bool) -> Task:
     """With `hoist`, the inputs of all steps are multiplied before the loop."""
     features, hidden = worker.LSTM_FEATURES, worker.LSTM_HIDDEN
 
@@ -227,7 +230,7 @@ def lstm_step(unroll: int, hoist: bool) -> Step:
     return gradient_step(loss, [weights, jnp.zeros(4 * hidden)], inputs)
 
 
-def monte_carlo_step(unroll: int | None) -> Step:
+def monte_carlo_step(unroll: int | None) -> Task:
     """Without `unroll`, a cumulative sum stands for the loop."""
 
     def price(option: list[Array], normals: Array) -> Array:
@@ -248,19 +251,11 @@ def monte_carlo_step(unroll: int | None) -> Step:
         payoff = jax.nn.relu(total / worker.PATH_STEPS - strike)
         return jnp.exp(-rate * maturity) * payoff.mean()
 
-    # The other workloads stay in float32.
-    with jax.enable_x64(True):
-        option = [jnp.float64(value) for value in worker.OPTION]
-        step = gradient_step(price, option, normal(0, worker.PATH_STEPS, worker.PATHS))
-
-    def step_in_float64() -> None:
-        with jax.enable_x64(True):
-            step()
-
-    return step_in_float64
+    option = [jnp.float64(value) for value in worker.OPTION]
+    return gradient_step(price, option, normal(0, worker.PATH_STEPS, worker.PATHS))
 
 
-def pinn_step(forward: bool) -> Step:
+def pinn_step(forward: bool) -> Task:
     def loss(parameters: list[Array], x: Array, t: Array) -> Array:
         ones = jnp.ones_like(x)
 
@@ -281,37 +276,57 @@ def pinn_step(forward: bool) -> Step:
     return gradient_step(loss, dense_parameters(worker.PINN.layers), 2 * x - 1, t)
 
 
+def workloads(folder: Path) -> dict[str, Variants]:
+    def layouts(step: Callable[..., Task]) -> Variants:
+        return {
+            "coordinates last": partial(in_float64, step, coordinates_first=False),
+            "coordinates first": partial(in_float64, step, coordinates_first=True),
+        }
+
+    return {
+        "chain": {
+            "scan": partial(chain_step, unroll=1),
+            "scan by 10": partial(chain_step, unroll=10),
+            "unrolled": partial(chain_step, unroll=worker.CHAIN_LENGTH),
+        },
+        "small_mlp": mlp_variants(worker.SMALL_MLP),
+        "mlp": mlp_variants(worker.MLP),
+        "cnn": {
+            "windows": partial(cnn_step, by_reshape=False),
+            "reshape": partial(cnn_step, by_reshape=True),
+        },
+        "transformer": {"donated": transformer_step},
+        "lstm": {
+            "scan": partial(lstm_step, unroll=1, hoist=False),
+            "scan, hoisted": partial(lstm_step, unroll=1, hoist=True),
+            "scan by 4": partial(lstm_step, unroll=4, hoist=False),
+        },
+        "monte_carlo": {
+            "scan": partial(in_float64, monte_carlo_step, unroll=1),
+            "unrolled": partial(in_float64, monte_carlo_step, unroll=worker.PATH_STEPS),
+            "cumsum": partial(in_float64, monte_carlo_step, unroll=None),
+        },
+        "pinn": {
+            "forward": partial(pinn_step, forward=True),
+            "forward over reverse": partial(pinn_step, forward=False),
+        },
+        "pairs": layouts(pairs_step),
+        "gp": layouts(gp_step),
+        "stencil": {
+            "scan": partial(in_float64, stencil_step, recompute=False),
+            "scan by 2": partial(in_float64, stencil_step, recompute=False, unroll=2),
+            "scan, recomputed": partial(in_float64, stencil_step, recompute=True),
+        },
+        "decode": {
+            "rows first": partial(decode_step, heads_first=False),
+            "heads first": partial(decode_step, heads_first=True),
+        },
+        "embedding": {"donated": embedding_step},
+        **models(folder),
+    }
+
+
 if __name__ == "__main__":
     # Handing each call to another thread only adds latency on shared cores.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    worker.serve(
-        jax.__version__,
-        {
-            "chain": {
-                "scan": partial(chain_step, unroll=1),
-                "scan by 10": partial(chain_step, unroll=10),
-                "unrolled": partial(chain_step, unroll=worker.CHAIN_LENGTH),
-            },
-            "small_mlp": mlp_variants(worker.SMALL_MLP),
-            "mlp": mlp_variants(worker.MLP),
-            "cnn": {
-                "windows": partial(cnn_step, by_reshape=False),
-                "reshape": partial(cnn_step, by_reshape=True),
-            },
-            "transformer": {"donated": transformer_step},
-            "lstm": {
-                "scan": partial(lstm_step, unroll=1, hoist=False),
-                "scan, hoisted": partial(lstm_step, unroll=1, hoist=True),
-                "scan by 4": partial(lstm_step, unroll=4, hoist=False),
-            },
-            "monte_carlo": {
-                "scan": partial(monte_carlo_step, unroll=1),
-                "unrolled": partial(monte_carlo_step, unroll=worker.PATH_STEPS),
-                "cumsum": partial(monte_carlo_step, unroll=None),
-            },
-            "pinn": {
-                "forward": partial(pinn_step, forward=True),
-                "forward over reverse": partial(pinn_step, forward=False),
-            },
-        },
-    )
+    worker.serve(jax.__version__, workloads(Path(sys.argv[1])))

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
+import problems
 import tensorflow as tf
 import worker
 from tensorflow import Tensor
@@ -225,6 +227,113 @@ def pinn_step(xla: bool) -> Step:
     return gradient_step(loss, xla, dense_parameters(worker.PINN.layers), 2 * x - 1, t)
 
 
+def constants(tree: Any) -> Any:
+    return tf.nest.map_structure(tf.constant, tree)
+
+
+def square_distances(x: Tensor, coordinates_first: bool) -> Tensor:
+    if coordinates_first:
+        x = tf.transpose(x)
+        return tf.reduce_sum(tf.square(x[:, :, None] - x[:, None]), 0)
+    return tf.reduce_sum(tf.square(x[:, None] - x), -1)
+
+
+def pairs_step(xla: bool, coordinates_first: bool) -> Step:
+    def energy(parameters: list[Tensor], charges: Tensor) -> Tensor:
+        r = tf.sqrt(square_distances(parameters[0], coordinates_first) + 0.01)
+        morse = tf.square(1 - tf.exp(1.2 - r))
+        return tf.reduce_sum(morse + charges[:, None] * charges / r)
+
+    positions, charges = constants(problems.pairs())
+    return gradient_step(energy, xla, [positions], charges)
+
+
+def gp_step(xla: bool, coordinates_first: bool) -> Step:
+    def loss(theta: list[Tensor], x: Tensor, y: Tensor) -> Tensor:
+        lengths, amplitude, noise = theta
+        kernel = tf.exp(-0.5 * square_distances(x / lengths, coordinates_first))
+        identity = tf.eye(worker.GP_POINTS, dtype=tf.float64)
+        factor = tf.linalg.cholesky(amplitude * kernel + noise * identity)
+        white = tf.linalg.triangular_solve(factor, y[:, None])
+        log_scale = tf.reduce_sum(tf.math.log(tf.linalg.diag_part(factor)))
+        return tf.nn.l2_loss(white) + log_scale
+
+    *theta, x, y = constants(problems.gp())
+    return gradient_step(loss, xla, theta, x, y)
+
+
+def layouts(step: Callable[..., Step]) -> Variants:
+    return {
+        "XLA, coordinates last": partial(step, xla=True, coordinates_first=False),
+        "XLA, coordinates first": partial(step, xla=True, coordinates_first=True),
+        "graph": partial(step, xla=False, coordinates_first=True),
+    }
+
+
+def stencil_step(xla: bool, unroll: bool) -> Step:
+    def loss(parameters: list[Tensor], u: Tensor) -> Tensor:
+        for _ in (range if unroll else tf.range)(worker.GRID_STEPS):
+            p = tf.pad(u, [[1, 1], [1, 1]])
+            laplacian = p[:-2, 1:-1] + p[2:, 1:-1] + p[1:-1, :-2] + p[1:-1, 2:] - 4 * u
+            u += 0.1 * (parameters[0] * laplacian + 0.1 * u * (1 - u))
+        return tf.reduce_mean(tf.square(u))
+
+    diffusivity, start = constants(problems.stencil())
+    return gradient_step(loss, xla, [diffusivity], start)
+
+
+def decode_step(xla: bool) -> Step:
+    model = tf.nest.map_structure(tf.Variable, problems.decoder())
+    words, frequencies, layers, final_norm, output = model
+    caches = tf.nest.map_structure(tf.Variable, problems.caches(heads_first=True))
+
+    def norm(x: Tensor, scale: Tensor) -> Tensor:
+        mean_square = tf.reduce_mean(tf.square(x))
+        return x * tf.math.rsqrt(mean_square + worker.NORM_EPSILON) * scale
+
+    def decode(token: Tensor, position: Tensor) -> Tensor:
+        angles = tf.cast(position, tf.float32) * frequencies
+        cos, sin = tf.cos(angles), tf.sin(angles)
+        future = tf.where(tf.range(worker.CACHE_ROWS) <= position, 0.0, -1e9)
+        heads = tf.range(worker.KEY_HEADS)
+        places = tf.stack([heads, tf.fill([worker.KEY_HEADS], position)], 1)
+        x = tf.gather(words, token)
+        for layer, (keys, values) in zip(layers, caches, strict=True):
+            attention_norm, qkv, projection, feed_forward_norm, gate_up, down = layer
+            packed = tf.matmul(norm(x, attention_norm), qkv)
+            packed = tf.reshape(packed, [-1, worker.DEPTH])
+            a, b = tf.split(packed[: -worker.KEY_HEADS], 2, 1)
+            turned = tf.concat([a * cos - b * sin, a * sin + b * cos], 1)
+            q, k = tf.split(turned, [worker.QUERY_HEADS, worker.KEY_HEADS])
+            keys.scatter_nd_update(places, k)
+            values.scatter_nd_update(places, packed[-worker.KEY_HEADS :])
+            q = tf.reshape(q / worker.DEPTH**0.5, [worker.KEY_HEADS, -1, worker.DEPTH])
+            weights = tf.nn.softmax(tf.matmul(q, keys, transpose_b=True) + future)
+            x += tf.matmul(tf.reshape(tf.matmul(weights, values), [1, -1]), projection)
+            gate, up = tf.split(tf.matmul(norm(x, feed_forward_norm), gate_up), 2, 1)
+            x += tf.matmul(tf.nn.silu(gate) * up, down)
+        return tf.matmul(norm(x, final_norm), output)
+
+    return as_step(decode, xla, tf.constant([1]), tf.constant(worker.POSITION))
+
+
+def embedding_step(xla: bool) -> Step:
+    initial, *data = constants(problems.embedding())
+    table = tf.Variable(initial)
+
+    def train(ids: Tensor, weights: Tensor, labels: Tensor) -> None:
+        rows = tf.gather(table, ids)
+        with tf.GradientTape() as tape:
+            tape.watch(rows)
+            logits = tf.linalg.matvec(tf.reduce_sum(rows, 1), weights)
+            losses = tf.nn.sigmoid_cross_entropy_with_logits(labels, logits)
+            loss = tf.reduce_mean(losses)
+        change = worker.TABLE_RATE * tape.gradient(loss, rows)
+        table.scatter_sub(tf.IndexedSlices(change, ids))
+
+    return as_step(train, xla, *data)
+
+
 if __name__ == "__main__":
     tf.config.threading.set_intra_op_parallelism_threads(worker.num_threads())
     tf.config.threading.set_inter_op_parallelism_threads(1)
@@ -250,5 +359,13 @@ if __name__ == "__main__":
                 "graph loop": partial(monte_carlo_step, xla=False, loop=True),
             },
             "pinn": with_and_without_xla(pinn_step),
+            "pairs": layouts(pairs_step),
+            "gp": layouts(gp_step),
+            "stencil": {
+                "XLA loop": partial(stencil_step, xla=True, unroll=False),
+                "graph unrolled": partial(stencil_step, xla=False, unroll=True),
+            },
+            "decode": with_and_without_xla(decode_step),
+            "embedding": with_and_without_xla(embedding_step),
         },
     )

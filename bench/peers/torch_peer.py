@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch_arrays
 import torch_networks
 import worker
 from torch import Tensor
@@ -256,6 +257,7 @@ def eager_workloads() -> dict[str, Variants]:
         "small_mlp": mlp_variants(worker.SMALL_MLP),
         "mlp": mlp_variants(worker.MLP),
         **torch_networks.workloads(as_is),
+        **torch_arrays.workloads(as_is, compiles=False),
         "lstm": {
             "loop": partial(lstm_step, as_is, False, worker.LSTM_STEPS),
             "hoisted": partial(lstm_step, as_is, True, worker.LSTM_STEPS),
@@ -282,6 +284,7 @@ def compiled_workloads() -> dict[str, Variants]:
         "small_mlp": mlp_variants(worker.SMALL_MLP),
         "mlp": mlp_variants(worker.MLP),
         **torch_networks.workloads(compiler),
+        **torch_arrays.workloads(compiler, compiles=True),
         "lstm": {
             "cell": partial(lstm_step, compiler, False, 1),
             "blocks of 4, hoisted": partial(lstm_step, compiler, True, 4),

@@ -19,6 +19,9 @@ Step = Callable[[], object]
 # Builders of steps, by the name of the variant.
 Variants = Mapping[str, Callable[[], Step]]
 
+# Processor time leaves out the turns of other programs on a busy machine.
+clock = time.process_time if os.getenv("PEER_CLOCK") == "cpu" else time.perf_counter
+
 CHAIN_WIDTH = 8
 CHAIN_LENGTH = 250
 CHAIN_SCALE = 0.05
@@ -40,6 +43,16 @@ BLOCK_DENSE = (
     (WIDTH, FEED_FORWARD),
     (FEED_FORWARD, WIDTH),
 )
+PARTICLES = 311
+GP_POINTS = 500
+GRID_SIDE, GRID_STEPS = 128, 200
+DECODER_LAYERS, DECODER_WIDTH, DECODER_HIDDEN, WORDS = 3, 288, 768, 4000
+QUERY_HEADS, KEY_HEADS, DEPTH = 6, 2, 48
+# Where the keys and the values start, among a token's heads.
+HEAD_BOUNDS = (QUERY_HEADS, QUERY_HEADS + KEY_HEADS)
+CACHE_ROWS, POSITION = 1024, 700
+TABLE_ROWS, TABLE_WIDTH, BAGS, BAG_SIZE = 200_000, 64, 512, 8
+TABLE_RATE = 0.1
 SGD_RATE = 0.01
 ADAM_RATE = 1e-3
 ADAM_BETAS = (0.9, 0.999)
@@ -69,9 +82,9 @@ def num_threads() -> int:
 
 
 def time_call(step: Step) -> float:
-    start = time.perf_counter()
+    start = clock()
     step()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def median_over(step: Step, budget: float) -> float:

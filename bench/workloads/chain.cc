@@ -13,7 +13,7 @@ struct Coefficients {
 
 }  // namespace
 
-Step ChainStep(Mode mode, Scale scale) {
+Task ChainTask(Mode mode, Scale scale) {
   const auto chain = [length = scale.Work(250)](
                          const Coefficients& coefficients,
                          const Tensor& start) {
@@ -26,7 +26,7 @@ Step ChainStep(Mode mode, Scale scale) {
   // Small coefficients keep the gradient clear of subnormal numbers.
   const Coefficients coefficients = {.a = 0.05 * RandomNormal({scale(8)}),
                                      .b = 0.05 * RandomNormal({scale(8)})};
-  return MakeStep(mode, Grad(chain), coefficients, RandomNormal({scale(8)}));
+  return MakeTask(mode, Grad(chain), coefficients, RandomNormal({scale(8)}));
 }
 
 }  // namespace tapeflow::bench

@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "bench/task.h"
 #include "bench/workloads/network.h"
-#include "bench/workloads/workloads.h"
 
 namespace tapeflow::bench {
 

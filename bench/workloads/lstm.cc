@@ -30,11 +30,11 @@ Tensor MeanSquareOfStates(const Dense& cell, const Tensor& inputs) {
 
 }  // namespace
 
-Step LstmStep(Mode mode, Scale scale) {
+Task LstmTask(Mode mode, Scale scale) {
   const int64_t features = scale(32);
   const int64_t hidden = scale(128);
   const Dense cell = RandomNetwork({features + hidden, 4 * hidden}).front();
-  return MakeStep(mode, Grad(MeanSquareOfStates), cell,
+  return MakeTask(mode, Grad(MeanSquareOfStates), cell,
                   RandomNormal({scale.Work(64), scale(16), features}));
 }
 

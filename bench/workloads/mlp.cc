@@ -15,26 +15,22 @@ Tensor CrossEntropy(const Network& network, const Tensor& x,
 
 }  // namespace
 
-Step SmallMlpStep(Mode mode, Scale scale) {
+Task SmallMlpTask(Mode mode, Scale scale) {
   const Network network =
       Variable(RandomNetwork({scale(16), scale(64), scale(64), 1}));
-  const optim::Sgd sgd(network, {.learning_rate = 0.01});
-  const auto train = [=](const Tensor& x, const Tensor& y) {
-    sgd.Step(Grad(SquaredError)(network, x, y));
-  };
-  return MakeStep(mode, train, RandomNormal({scale.Work(32), scale(16)}),
-                  RandomNormal({scale.Work(32), 1}));
+  const optim::Sgd optimizer(network, {.learning_rate = 0.01});
+  return MakeTraining(mode, optimizer, Grad(SquaredError), network,
+                      RandomNormal({scale.Work(32), scale(16)}),
+                      RandomNormal({scale.Work(32), 1}));
 }
 
-Step MlpStep(Mode mode, Scale scale) {
+Task MlpTask(Mode mode, Scale scale) {
   const Network network =
       Variable(RandomNetwork({scale(784), scale(256), scale(128), 10}));
-  const optim::Adam adam(network, {.learning_rate = 1e-3});
-  const auto train = [=](const Tensor& x, const Tensor& labels) {
-    adam.Step(Grad(CrossEntropy)(network, x, labels));
-  };
-  return MakeStep(mode, train, RandomNormal({scale.Work(128), scale(784)}),
-                  ArgMax(RandomUniform({scale.Work(128), 10})));
+  const optim::Adam optimizer(network, {.learning_rate = 1e-3});
+  return MakeTraining(mode, optimizer, Grad(CrossEntropy), network,
+                      RandomNormal({scale.Work(128), scale(784)}),
+                      ArgMax(RandomUniform({scale.Work(128), 10})));
 }
 
 }  // namespace tapeflow::bench

@@ -35,15 +35,14 @@ Tensor AsianCallPrice(const Option& option, const Tensor& normals) {
 
 }  // namespace
 
-Step MonteCarloStep(Mode mode, Scale scale) {
+Task MonteCarloTask(Mode mode, Scale scale) {
   const Option option = {.spot = Scalar(100.0),
                          .rate = Scalar(0.05),
                          .volatility = Scalar(0.2),
                          .strike = Scalar(100.0),
                          .maturity = Scalar(1.0)};
-  return MakeStep(
-      mode, Grad(AsianCallPrice), option,
-      RandomNormal({16, scale.Work(100'000)}, {.dtype = DType::kFloat64}));
+  return MakeTask(mode, Grad(AsianCallPrice), option,
+                  Normal64({16, scale.Work(100'000)}));
 }
 
 }  // namespace tapeflow::bench

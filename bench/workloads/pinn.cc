@@ -32,10 +32,10 @@ Tensor MeanSquareResidual(const Network& network, const Tensor& x,
 
 }  // namespace
 
-Step PinnStep(Mode mode, Scale scale) {
+Task PinnTask(Mode mode, Scale scale) {
   const int64_t width = scale(64);
   const int64_t points = scale.Work(1024);
-  return MakeStep(mode, Grad(MeanSquareResidual),
+  return MakeTask(mode, Grad(MeanSquareResidual),
                   RandomNetwork({2, width, width, width, 1}),
                   2 * RandomUniform({points, 1}) - 1,
                   RandomUniform({points, 1}));

@@ -96,18 +96,16 @@ Tensor Loss(const Transformer& model, const Tensor& tokens,
 
 }  // namespace
 
-Step TransformerStep(Mode mode, Scale scale) {
+Task TransformerTask(Mode mode, Scale scale) {
   const int64_t vocabulary = scale(256);
   const int64_t length = scale(128);
   const int64_t batch = scale.Work(16);
   const Transformer model =
       Variable(RandomTransformer(vocabulary, length, kHeads * scale(32)));
-  const optim::Adam adam(model, {.learning_rate = 1e-3});
-  const auto train = [=](const Tensor& tokens, const Tensor& labels) {
-    adam.Step(Grad(Loss)(model, tokens, labels));
-  };
-  return MakeStep(mode, train, RandomInteger(0, vocabulary, {batch, length}),
-                  RandomInteger(0, vocabulary, {batch, length}));
+  const optim::Adam optimizer(model, {.learning_rate = 1e-3});
+  return MakeTraining(mode, optimizer, Grad(Loss), model,
+                      RandomInteger(0, vocabulary, {batch, length}),
+                      RandomInteger(0, vocabulary, {batch, length}));
 }
 
 }  // namespace tapeflow::bench

@@ -4,60 +4,39 @@
 #ifndef TAPEFLOW_BENCH_WORKLOADS_WORKLOADS_H_
 #define TAPEFLOW_BENCH_WORKLOADS_WORKLOADS_H_
 
-#include <tapeflow/tapeflow.h>
-
-#include <algorithm>
-#include <cstdint>
-
-#include "bench/step_timer.h"
+#include "bench/task.h"
 
 namespace tapeflow::bench {
 
-// Scales a workload's main sizes.
-struct Scale {
-  int percent = 100;
-  int work = 1;
-
-  int64_t operator()(int64_t size) const {
-    return std::max<int64_t>(1, size * percent / 100);
-  }
-  // For the one size, such as the batch, to which the work is proportional.
-  int64_t Work(int64_t size) const { return (*this)(size)*work; }
-};
-
-Step ChainStep(Mode mode, Scale scale);
-Step SmallMlpStep(Mode mode, Scale scale);
-Step MlpStep(Mode mode, Scale scale);
-Step TransformerStep(Mode mode, Scale scale);
-Step CnnStep(Mode mode, Scale scale);
-Step LstmStep(Mode mode, Scale scale);
-Step MonteCarloStep(Mode mode, Scale scale);
-Step PinnStep(Mode mode, Scale scale);
-
-struct Workload {
-  const char* name;
-  Step (*make_step)(Mode, Scale);
-};
+Task ChainTask(Mode mode, Scale scale);
+Task SmallMlpTask(Mode mode, Scale scale);
+Task MlpTask(Mode mode, Scale scale);
+Task CnnTask(Mode mode, Scale scale);
+Task TransformerTask(Mode mode, Scale scale);
+Task LstmTask(Mode mode, Scale scale);
+Task MonteCarloTask(Mode mode, Scale scale);
+Task PinnTask(Mode mode, Scale scale);
+Task PairsTask(Mode mode, Scale scale);
+Task GpTask(Mode mode, Scale scale);
+Task StencilTask(Mode mode, Scale scale);
+Task DecodeTask(Mode mode, Scale scale);
+Task EmbeddingTask(Mode mode, Scale scale);
 
 inline constexpr Workload kWorkloads[] = {
-    {"chain", ChainStep},
-    {"small_mlp", SmallMlpStep},
-    {"mlp", MlpStep},
-    {"cnn", CnnStep},
-    {"transformer", TransformerStep},
-    {"lstm", LstmStep},
-    {"monte_carlo", MonteCarloStep},
-    {"pinn", PinnStep},
+    {"chain", ChainTask},
+    {"small_mlp", SmallMlpTask},
+    {"mlp", MlpTask},
+    {"cnn", CnnTask},
+    {"transformer", TransformerTask},
+    {"lstm", LstmTask},
+    {"monte_carlo", MonteCarloTask},
+    {"pinn", PinnTask},
+    {"pairs", PairsTask},
+    {"gp", GpTask},
+    {"stencil", StencilTask},
+    {"decode", DecodeTask},
+    {"embedding", EmbeddingTask},
 };
-
-// Calls `function(arguments...)`, eagerly or traced. Data must come as
-// arguments: what a traced function captures is constant and could be folded.
-template <typename Function, typename... Arguments>
-Step MakeStep(Mode mode, const Function& function,
-              const Arguments&... arguments) {
-  if (mode == Mode::kEager) return [=] { function(arguments...); };
-  return [=, traced = Trace(function)] { traced(arguments...); };
-}
 
 }  // namespace tapeflow::bench
 
