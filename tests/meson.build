@@ -1,6 +1,7 @@
 # What the instruction set can affect. These also make a program of their own.
 kernel_test_sources = files(
   'backends/cpu/simd/gemm_test.cc',
+  'backends/cpu/simd/underflow_test.cc',
   'backends/cpu/simd/vector_kernels_test.cc',
   'backends/cpu/simd/vector_math_test.cc',
   'backends/cpu/simd/vector_random_test.cc',

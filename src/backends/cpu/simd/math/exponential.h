@@ -26,6 +26,14 @@ inline constexpr T kLn2Low =
 template <class T>
 inline constexpr T kExpLimit = kIsSingle<T> ? 105 : 746;
 
+// Below this, eˣ is less than half of the least subnormal number. Many CPUs
+// take a hundred cycles over a product that underflows, and masks make such
+// arguments common. So there it is 0 that gets scaled by the power of two.
+template <class T>
+inline constexpr T kExpVanishes = (std::numeric_limits<T>::min_exponent -
+                                   std::numeric_limits<T>::digits - 1) *
+                                  std::numbers::ln2;
+
 // eʳ - 1 for |r| <= ln(2) / 2.
 template <class T>
 [[gnu::always_inline]] inline Vec<T> Expm1NearZero(Vec<T> r) {
@@ -48,23 +56,30 @@ template <class T>
 // x = n ln 2 + remainder, with n whole, after x is clamped to ±limit.
 template <class T>
 struct ExpArgument {
-  explicit ExpArgument(Vec<T> x, T limit = kExpLimit<T>) {
+  explicit ExpArgument(Vec<T> x, T limit = kExpLimit<T>)
+      : vanishes(x < kExpVanishes<T>), is_below_limit(x < -limit) {
     x = AtMost(AtLeast(x, -limit), limit);
     n = MulAdd(x, std::numbers::log2e, kRounder<T>) - kRounder<T>;
     remainder = MulAdd(n, -kLn2Low<T>, MulAdd(n, -kLn2High<T>, x));
   }
 
   [[gnu::always_inline]] Vec<T> Exp() const {
-    return native::ScaleByPowerOfTwo((1 + Expm1NearZero(remainder)).batch,
-                                     n.batch);
+    const Vec<T> significand =
+        Select(vanishes, 0, 1 + Expm1NearZero(remainder));
+    return native::ScaleByPowerOfTwo(significand.batch, n.batch);
   }
 
-  // factor eˣ, which overflows or underflows only if the product does.
+  // factor eˣ, which overflows or underflows only if the product does. The
+  // limit must be such that the product rounds to 0 below it.
   [[gnu::always_inline]] Vec<T> ExpTimes(Vec<T> factor) const {
-    return native::ScaleByPowerOfTwo(
-        MulAdd(factor, Expm1NearZero(remainder), factor).batch, n.batch);
+    const Vec<T> significand =
+        Select(is_below_limit, FlipSign(Vec<T>(0), factor),
+               MulAdd(factor, Expm1NearZero(remainder), factor));
+    return native::ScaleByPowerOfTwo(significand.batch, n.batch);
   }
 
+  Mask<T> vanishes;
+  Mask<T> is_below_limit;
   Vec<T> n;
   Vec<T> remainder;
 };
@@ -80,6 +95,7 @@ template <class T>
       0x1.7a11473eb0187p+0, 0x1.8ace5422aa0dbp+0, 0x1.9c49182a3f090p+0,
       0x1.ae89f995ad3adp+0, 0x1.c199bdd85529cp+0, 0x1.d5818dcfba487p+0,
       0x1.ea4afa2a490dap+0};
+  const Mask<T> vanishes = x < kExpVanishes<T>;
   x = AtMost(AtLeast(x, -kExpLimit<T>), kExpLimit<T>);
   const Vec<T> rounded = MulAdd(x, std::numbers::log2e, kRounder<T> / 16);
   const Vec<T> n = rounded - kRounder<T> / 16;
@@ -90,7 +106,8 @@ template <class T>
              Polynomial(r, 0.5, 0.16666666665296223, 0.04166666666495362,
                         0.008333449934107185, 0.0013889034639665864),
              r);
-  return native::ScaleByPowerOfTwo(MulAdd(power, expm1, power).batch, n.batch);
+  const Vec<T> significand = Select(vanishes, 0, MulAdd(power, expm1, power));
+  return native::ScaleByPowerOfTwo(significand.batch, n.batch);
 }
 
 template <class T>
