@@ -179,6 +179,17 @@ TEST_CASE("Gemm reuses packed panels across blocks of rows", "[gemm]") {
   CheckProduct<float>({97, 130, 260}, Layout::kColumns, Layout::kColumns);
 }
 
+TEMPLATE_TEST_CASE("Gemm streams a matrix past a few vectors", "[gemm]", float,
+                   double) {
+  const CpuSettingsGuard saved;
+  SetNumThreads(1);
+  for (const int64_t few : {2, 3, 4}) {
+    CheckProduct<TestType>({few, 2051, 9}, Layout::kColumns, Layout::kRows);
+    CheckProduct<TestType>({few, 33, 259}, Layout::kRows, Layout::kColumns);
+    CheckProduct<TestType>({5, few, 2051}, Layout::kRows, Layout::kColumns);
+  }
+}
+
 TEST_CASE("Gemm packs a transposed a with distant columns", "[gemm]") {
   const CpuSettingsGuard saved;
   SetNumThreads(1);
@@ -231,7 +242,7 @@ TEMPLATE_TEST_CASE("Gemm gives the same bits on any number of threads",
   const TestType* data = values.data();
   for (const Sizes s :
        {Sizes{203, 601, 300}, Sizes{9, 161, 2500}, Sizes{1001, 1, 590},
-        Sizes{1, 1001, 590}, Sizes{1001, 3, 590}}) {
+        Sizes{1, 1001, 590}, Sizes{1001, 3, 590}, Sizes{3, 1001, 590}}) {
     for (const int transposes : {0, 1, 2}) {
       const MatrixView<TestType> a = transposes == 1
                                          ? MatrixView<TestType>{data, 1, s.m}

@@ -2,18 +2,27 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 
 #include "src/backends/cpu/simd/gemm/gemm_dot.h"
 #include "src/backends/cpu/simd/gemm/gemm_kernels.h"
 #include "src/backends/cpu/simd/gemm/gemm_outer.h"
 #include "src/backends/cpu/simd/gemm/gemm_registers.h"
+#include "src/backends/cpu/simd/gemm/gemm_streams.h"
 #include "src/backends/cpu/simd/gemm/gemm_views.h"
 
 namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE {
 namespace gemm {
 namespace {
 
-enum class Method { kOuterProducts, kTransposedOuterProducts, kDots };
+enum class Method {
+  kOuterProducts,
+  kTransposedOuterProducts,
+  kDots,
+  kStreamedRows,
+  kStreamedColumns,
+  kStreamedDots
+};
 
 // A column of c with unit stride is also a row of its transpose.
 template <class T>
@@ -21,9 +30,38 @@ bool IsContiguousColumn(const GemmProblem<T>& p) {
   return p.n == 1 && p.c_row_stride == 1;
 }
 
+template <class T>
+GemmProblem<T> ColumnAsRow(const GemmProblem<T>& p) {
+  return {1, p.m, p.k, Transposed(p.b), Transposed(p.a), p.c, p.m, p.options};
+}
+
+// Whether the product is of a matrix with a few vectors, and the rows in which
+// the matrix lies are long enough to repay the work that a stream does for
+// each.
+template <class T>
+std::optional<Method> ChooseStreams(const GemmProblem<T>& p) {
+  constexpr int64_t kLongRow = 8 * kLanes<T>;
+  constexpr int64_t kLongDot = 16 * kLanes<T>;
+  // A matrix that the first-level cache cannot hold. Tiles are as quick for a
+  // smaller one.
+  constexpr int64_t kLarge = (32 << 10) / sizeof(T);
+  const int64_t many = std::max(p.m, p.n);
+  if (std::min(p.m, p.n) > kMaxStreamedVectors || many <= kMaxStreamedVectors ||
+      (std::min(p.m, p.n) > 1 && many * p.k < kLarge))
+    return std::nullopt;
+  if (p.a.column_stride == 1 && p.b.row_stride == 1 && p.k >= kLongDot)
+    return Method::kStreamedDots;
+  if (p.k < 2 * kStreams) return std::nullopt;
+  if (p.b.column_stride == 1 && p.n >= kLongRow) return Method::kStreamedRows;
+  if (p.a.row_stride == 1 && p.m >= kLongRow && IsContiguousColumn(p))
+    return Method::kStreamedColumns;
+  return std::nullopt;
+}
+
 // Estimates each method's time, in units of one vector multiply-add.
 template <class T>
 Method ChooseMethod(const GemmProblem<T>& p) {
+  if (const std::optional<Method> streams = ChooseStreams(p)) return *streams;
   // With no lane idle and nothing to transpose there is nothing to improve.
   if (p.b.column_stride == 1 && p.n % kLanes<T> == 0)
     return Method::kOuterProducts;
@@ -92,9 +130,7 @@ void StoreTransposed(const T* from, int64_t stride, int64_t rows,
 template <class T>
 void MultiplyTransposed(const GemmProblem<T>& p, T* scratch) {
   if (IsContiguousColumn(p)) {
-    MultiplyByOuterProducts<T>(
-        {1, p.m, p.k, Transposed(p.b), Transposed(p.a), p.c, p.m, p.options},
-        scratch);
+    MultiplyByOuterProducts(ColumnAsRow(p), scratch);
     return;
   }
   constexpr int64_t kSide = 128;
@@ -136,6 +172,15 @@ void Multiply(const GemmProblem<T>& whole, const GemmBlock& block, T* scratch) {
       break;
     case Method::kDots:
       MultiplyByDots(part, whole.m == 1 && whole.n == 1, scratch);
+      break;
+    case Method::kStreamedRows:
+      MultiplyByStreamedRows(part, scratch);
+      break;
+    case Method::kStreamedColumns:
+      MultiplyByStreamedRows(ColumnAsRow(part), scratch);
+      break;
+    case Method::kStreamedDots:
+      MultiplyByStreamedDots(part);
       break;
   }
 }

@@ -18,8 +18,6 @@ namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE::gemm {
 // The slice of b that is kept in cache while the rows of a go by.
 inline constexpr int64_t kDotDepth = 2048;
 inline constexpr int64_t kDotColumns = 16;
-// Rows this long are read faster four at a time than eight.
-inline constexpr int64_t kLongRow = 256;
 
 // Sets dots[i * Columns + j] to the dot product of a[i] and b[j].
 template <class T, int Rows, int Columns>
@@ -160,8 +158,6 @@ void MultiplyByDots(const GemmProblem<T>& p, bool lone, T* scratch) {
       if (lone) {
         const T dot = LoneDot(part.a.data, part.b.data, part.k);
         StoreDots(&dot, 0, 1, 1, part.c, 0, part.options.accumulate);
-      } else if (part.n == 1 && part.k >= kLongRow) {
-        MultiplyDotTiles<T, 4, 1>(part);
       } else if (part.n == 1) {
         MultiplyDotTiles<T, 8, 1>(part);
       } else if (part.m == 1) {
