@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <string>
 #include <variant>
 
@@ -30,6 +31,12 @@ bool AreSameAttribute(const Attribute& a, const Attribute& b) {
 bool HaveSameElements(const Tensor& a, const Tensor& b) {
   const Dims a_strides = cpu::StridesOf(a);
   const Dims b_strides = cpu::StridesOf(b);
+  const char* const a_data = cpu::Host(a).data();
+  const char* const b_data = cpu::Host(b).data();
+  if (a.size() == 0 || (a_data == b_data && a_strides == b_strides))
+    return true;
+  if (cpu::Host(a).dense() && cpu::Host(b).dense())
+    return std::memcmp(a_data, b_data, a.size() * SizeOf(a.dtype())) == 0;
   Dims dims(a.shape().begin(), a.shape().end());
   for (size_t i = 0; i < dims.size(); ++i) {
     if (dims[i] > 1 && a_strides[i] == 0 && b_strides[i] == 0) dims[i] = 1;

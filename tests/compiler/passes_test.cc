@@ -108,6 +108,35 @@ TEST_CASE("A loop's products with one weight are merged", "[compiler]") {
   CHECK(CountOf(graph, "ChainMatMul") == 2 + 5);
 }
 
+TEST_CASE("Large constants are merged only if they are equal", "[compiler]") {
+  const auto sines = [](int64_t size, const Callable<Tensor(int64_t)>& make) {
+    const auto f = [&](In x) {
+      return Tensors{Sin(x[0] + make(1)), Sin(x[0] + make(2))};
+    };
+    return CountOf(Unfused(f, {Normal({size})}), "Sin");
+  };
+  const Tensor w = Normal({1000});
+  CHECK(sines(1000, [&](int64_t) { return w * 2; }) == 1);
+  CHECK(sines(1000,
+              [&](int64_t i) { return Where(Arange(1000) == i, 0, w); }) == 2);
+  // Two views of the same elements are known to be equal at any size.
+  const Tensor large = Cast(Arange(140'001), DType::kFloat64);
+  CHECK(sines(140'000, [&](int64_t) { return Slice(large, 0, 1, 140'001); }) ==
+        1);
+}
+
+TEST_CASE("Compiling makes no copy of a large constant", "[compiler]") {
+  const Tensor w = Normal({400, 400}) * 0.01;
+  const auto f = [&](In x) {
+    Tensor h = x[0];
+    for (int i = 0; i < 3; ++i) h = MatMul(h, w, {.transpose_b = true});
+    return Tensors{h};
+  };
+  const Profiler profiler;
+  CHECK(CountOf(Unfused(f, {Normal({1, 400})}), "MatMul") == 3);
+  for (const OpProfile& op : profiler.ops()) CHECK(op.max_bytes <= 400 * 8);
+}
+
 TEST_CASE("A user's sum of products keeps its order", "[compiler]") {
   const auto f = [](In x) {
     const auto term = [&](int i) {

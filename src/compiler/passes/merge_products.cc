@@ -21,6 +21,9 @@ namespace {
 constexpr int64_t kFewRows = 48;
 // How many products repay a transposed copy of their weight.
 constexpr size_t kUsesToTranspose = 3;
+// The copy of a constant is made while compiling, and is kept with the graph.
+// This bounds the bytes of all such copies.
+constexpr int64_t kMaxTransposedConstants = int64_t{1} << 20;
 
 class ProductMerger {
  public:
@@ -77,6 +80,20 @@ class ProductMerger {
     return true;
   }
 
+  // Undefined for a constant that there is no room for.
+  const Tensor& TransposedCopy(ValueId weight) {
+    Tensor& copy = transposed_[weight];
+    if (copy.defined()) return copy;
+    const Tensor& source = rewriter_[weight];
+    if (source.handle().level() == 0) {
+      if (BytesOf(source.type()) > room_for_constants_) return copy;
+      room_for_constants_ -= BytesOf(source.type());
+    }
+    // A Concat of one tensor is a dense copy of it.
+    copy = Concat({Transpose(source)});
+    return copy;
+  }
+
   // Computes [A₁; A₂; ...] W for this product and the later ones with the same
   // W whose A does not depend on it.
   void VisitProduct(const Node& product) {
@@ -100,11 +117,11 @@ class ProductMerger {
     bool transpose_b = TransposesB(product);
     if (transpose_b && (peers.size() - merged.size() + 1 >= kUsesToTranspose ||
                         MayRunInManyBlocks(product))) {
-      // A Concat of one tensor is a dense copy of it.
-      Tensor& copy = transposed_[product.inputs[1]];
-      if (!copy.defined()) copy = Concat({Transpose(b)});
-      b = copy;
-      transpose_b = false;
+      if (const Tensor& copy = TransposedCopy(product.inputs[1]);
+          copy.defined()) {
+        b = copy;
+        transpose_b = false;
+      }
     }
     const Tensor all = Apply(*product.op, {&a, &b},
                              ToList(MatMulOptions{.transpose_b = transpose_b}));
@@ -166,6 +183,7 @@ class ProductMerger {
   Rewriter rewriter_;
   std::map<Key, std::vector<const Node*>> sharing_;
   std::map<ValueId, Tensor> transposed_;
+  int64_t room_for_constants_ = kMaxTransposedConstants;
 };
 
 }  // namespace
