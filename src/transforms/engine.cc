@@ -13,6 +13,7 @@
 #include "src/core/variable_handle.h"
 #include "src/tape/tape_level.h"
 #include "src/transforms/capture_watch.h"
+#include "src/transforms/profiled_phase.h"
 #include "tapeflow/transforms/trace.h"
 
 namespace tapeflow {
@@ -85,11 +86,17 @@ GraphCompiler FindEngine(const char* who, const std::string& name,
                const SharedExecutable& as_traced,
                Backend& backend) -> SharedExecutable {
       const Graph& graph = as_traced->graph();
-      if (name == "compiler") return kBuiltIns.compile(graph, options, backend);
+      if (name == "compiler") {
+        return RunPhase(kCompilingPhase, [&] {
+          return kBuiltIns.compile(graph, options, backend);
+        });
+      }
       // A user's engine computes with tensors on the host.
       if (&backend != &HostBackend()) return InterpretOn(backend, graph);
       if (factory == nullptr) return as_traced;
-      return std::make_shared<UserExecutable>(name, *factory, as_traced);
+      return RunPhase(kCompilingPhase, [&] {
+        return std::make_shared<UserExecutable>(name, *factory, as_traced);
+      });
     };
   }
   std::string known;

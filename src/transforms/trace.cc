@@ -24,6 +24,7 @@
 #include "src/transforms/capture_watch.h"
 #include "src/transforms/custom_gradient.h"
 #include "src/transforms/engine.h"
+#include "src/transforms/profiled_phase.h"
 #include "src/transforms/trial_run.h"
 
 namespace tapeflow::internal {
@@ -254,9 +255,11 @@ class TraceCache::State {
       inputs.push_back(ValueLike(*input));
     }
     TracedResult result;
-    Graph graph = TraceGraph(inputs, [&](absl::Span<const Tensor> arguments) {
-      result = body(arguments);
-      return std::move(result.leaves);
+    Graph graph = RunPhase(kTracingPhase, [&] {
+      return TraceGraph(inputs, [&](absl::Span<const Tensor> arguments) {
+        result = body(arguments);
+        return std::move(result.leaves);
+      });
     });
     return std::make_shared<const Entry>(call.key, std::move(graph),
                                          std::move(result), may_cache,

@@ -131,6 +131,20 @@ TEST_CASE("An op's own time leaves out the ops that it runs", "[inspect]") {
   CHECK(scan.self_seconds + mul.total_seconds <= scan.total_seconds + 1e-12);
 }
 
+TEST_CASE("The profiler shows tracing and compiling", "[inspect]") {
+  const auto traced = Trace(
+      [](const Tensor& x) { return x * Sin(Vec({1, 2})); }, {.recheck = false});
+  const Profiler profiler;
+  for (int i = 0; i < 3; ++i) traced(Vec({1, 2}));
+  traced(Vec({1}));
+  const OpProfile tracing = Find(profiler, "(tracing)");
+  CHECK(tracing.calls == 2);
+  CHECK(tracing.self_seconds + Find(profiler, "Sin").total_seconds <=
+        tracing.total_seconds + 1e-12);
+  CHECK(Find(profiler, "(compiling)").calls == 2);
+  CHECK(Count(profiler.ToChromeTrace(), "(compiling)") == 2);
+}
+
 TEST_CASE("The profiler's limits and files", "[inspect]") {
   CHECK_THROWS_AS(Profiler({.max_events = -1}), Error);
   const Tensor x = Vec({1});
