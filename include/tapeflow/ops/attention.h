@@ -28,13 +28,15 @@ struct AttentionOptions {
 // softmax(scale Q Kᵀ + bias) V for each head.
 //
 //   query   [..., query_length, heads, depth]
-//   key     [..., key_length,   heads, depth]
-//   value   [..., key_length,   heads, value_depth]
+//   key     [..., key_length,   key_heads, depth]
+//   value   [..., key_length,   key_heads, value_depth]
 //   result  [..., query_length, heads, value_depth]
 //
-// The leading axes and the heads broadcast. A query with no key to attend to
-// gives zeros. A masked key or value has no effect on the result or on any
-// derivative, even if it is NaN or infinite.
+// The leading axes and the heads broadcast. `key_heads` may also be any divisor
+// of `heads`: each then serves heads / key_heads consecutive heads of queries.
+//
+// A query with no key to attend to gives zeros. A masked key or value has no
+// effect on the result or on any derivative, even if it is NaN or infinite.
 Tensor Attention(const Tensor& query, const Tensor& key, const Tensor& value,
                  const AttentionOptions& options = {});
 

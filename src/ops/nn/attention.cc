@@ -38,6 +38,17 @@ void CheckQueryKeyValue(const AttentionOperands& x) {
           "a key and a value of one length, on axis -3");
 }
 
+// Whether the key and the value may have one number of heads that divides the
+// query's, which is not 1.
+bool MayBeGrouped(const AttentionOperands& x) {
+  const int64_t heads = x.query.shape()[-2];
+  const int64_t of_key = x.key.shape()[-2];
+  const int64_t of_value = x.value.shape()[-2];
+  const int64_t shared = of_key == kUnknownDim ? of_value : of_key;
+  return heads != 1 && shared != 0 && MayEqual(of_key, of_value) &&
+         (heads == kUnknownDim || shared == kUnknownDim || heads % shared == 0);
+}
+
 // [..., heads, query_length, key_length].
 Dims ScoreDims(const AttentionOperands& x) {
   Dims dims(std::max({x.query.rank(), x.key.rank(), x.value.rank()}) - 1, 1);
@@ -45,11 +56,14 @@ Dims ScoreDims(const AttentionOperands& x) {
     Dims heads = DimsOf(operand->shape());
     heads.pop_back();
     heads.erase(heads.end() - 2);
+    if (MayBeGrouped(x)) heads.back() = x.query.shape()[-2];
     int64_t* dim = dims.data() + (dims.size() - 1 - heads.size());
     for (const int64_t size : heads) {
       if (size != 1 && *dim != 1 && !MayEqual(size, *dim)) {
         Fail(kName,
-             "the leading axes and the heads must be equal or 1; got query ",
+             "the leading axes and the heads must be equal or 1, or the key "
+             "and the value must have one number of heads that divides the "
+             "query's; got query ",
              x.query.shape(), ", key ", x.key.shape(), " and value ",
              x.value.shape());
       }
@@ -111,6 +125,9 @@ TensorType InferGradient(const OpCall& call, int output) {
   Dims dims = DimsOf(result.shape);
   dims.end()[-3] = operand.shape[-3];
   dims.back() = operand.shape[-1];
+  if (output > 0 && operand.shape[-2] != 1 &&
+      MayBeGrouped({call.inputs.subspan(1), call.attributes}))
+    dims.end()[-2] = operand.shape[-2];
   return {result.dtype, Shape(dims, call.op.name)};
 }
 
@@ -217,6 +234,12 @@ AttentionOperands::AttentionOperands(Inputs inputs, Attributes attributes)
   if (inputs.size() > 1)
     Fail(kName, "takes at most one bias, and then one mask");
   if (!inputs.empty()) bias = *inputs[0];
+}
+
+int64_t AttentionOperands::group() const {
+  const int64_t shared = key.shape()[-2];
+  return shared > 1 && query.shape()[-2] > shared ? query.shape()[-2] / shared
+                                                  : 1;
 }
 
 constinit const Schema<AttentionAttributes> kAttention({

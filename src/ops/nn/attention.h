@@ -17,7 +17,8 @@ struct AttentionAttributes {
 extern const Schema<AttentionAttributes> kAttention;
 
 // Takes the gradient of the result, and then the same. It gives the gradients
-// of the query, key and value, with the leading axes and heads of the result.
+// of the query, key and value, with the leading axes and heads of the result,
+// except that grouped keys and values keep their own heads.
 // With `bias_gradient` it also gives that of the bias, in its shape.
 struct AttentionGradientAttributes {
   AttentionAttributes attention;
@@ -29,6 +30,10 @@ extern const Schema<AttentionGradientAttributes> kAttentionGradient;
 struct AttentionOperands {
   // `inputs` starts at the query.
   AttentionOperands(Inputs inputs, Attributes attributes);
+
+  // How many heads of queries share each head of keys and values. It is 1
+  // unless those have several heads, since a single head simply broadcasts.
+  int64_t group() const;
 
   Tensor query;
   Tensor key;

@@ -29,7 +29,20 @@ Array ByHead(const Array& x) {
   return Permuted(x, order);
 }
 
-Array Reference(const Variant& variant, const Arrays& x) {
+// Repeats each head of a grouped key or value, to make `heads` of them.
+Array Ungrouped(Array x, int64_t heads) {
+  const int64_t own = x.shape.end()[-2];
+  if (own < 2 || own >= heads) return x;
+  Sizes shape = x.shape;
+  x.shape.insert(x.shape.end() - 1, 1);
+  Sizes repeated = x.shape;
+  repeated.end()[-2] = heads / own;
+  shape.end()[-2] = heads;
+  return WithShape(Expanded(x, repeated), shape);
+}
+
+Array Reference(const Variant& variant, Arrays x) {
+  for (const size_t i : {1, 2}) x[i] = Ungrouped(x[i], x[0].shape.end()[-2]);
   Sizes heads;
   for (const size_t i : {0, 1, 2}) {
     const Sizes shape = ByHead(x[i]).shape;
@@ -127,6 +140,8 @@ OpCases Rows() {
       {{2, 7, 1, 3}, {2, 4, 1, 3}, {2, 4, 1, 2}},
       {{2, 3, 2, 3}, {5, 1, 3}, {1, 5, 2, 2}},
       {{3, 1, 2}, {2, 3, 2, 2}, {3, 1, 2}},
+      {{2, 1, 6, 3}, {5, 2, 3}, {2, 5, 2, 2}},
+      {{7, 4, 2}, {7, 2, 2}, {7, 2, 3}},
       {{19, 1, 17}, {21, 1, 17}, {21, 1, 9}},
       {{0, 2, 3}, {4, 2, 3}, {4, 2, 3}},
       {{4, 2, 3}, {0, 2, 3}, {0, 2, 3}},
@@ -155,6 +170,9 @@ OpCases Rows() {
           Row("Attention after cached keys",
               {.causal = true, .bias = true, .mask = true, .offset = 2},
               with({{{5, 4}, {2, 1, 1, 4}}})),
+          Row("Attention with grouped heads", {.bias = true, .mask = true},
+              {{{1, 4, 2}, {9, 2, 2}, {9, 2, 3}, {4, 1, 9}, {9}},
+               {{7, 4, 2}, {3, 2, 2}, {3, 2, 1}, {7, 3}, {4, 7, 3}}}),
           GradientRow()};
 }
 

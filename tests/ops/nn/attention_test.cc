@@ -123,15 +123,88 @@ TEST_CASE("Attention's fused gradient matches ordinary ops",
   }
 }
 
+TEST_CASE("Grouped heads and few queries match ordinary ops",
+          "[attention][threads]") {
+  struct Sizes {
+    int64_t heads, key_heads, queries, keys, depth;
+  };
+  const ScopedThreads threads(3);
+  for (const auto [heads, key_heads, queries, keys, depth] :
+       {Sizes{6, 2, 1, 75, 35}, Sizes{6, 6, 3, 41, 32}, Sizes{4, 2, 70, 90, 24},
+        Sizes{140, 2, 2, 70, 32}, Sizes{12, 1, 1, 1100, 32}}) {
+    for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
+      for (const Shape& bias : {Shape{heads, queries, keys}, Shape{keys}}) {
+        CAPTURE(heads, queries, dtype, bias);
+        CheckAgainstOrdinaryOps({Wave({queries, heads, depth}, 1, dtype),
+                                 Wave({keys, key_heads, depth}, 2, dtype),
+                                 Wave({keys, key_heads, depth - 5}, 3, dtype),
+                                 Wave(bias, 4, dtype)},
+                                Wave(bias, 6) > -0.5,
+                                queries == 3 && bias.size() == 1);
+      }
+    }
+  }
+}
+
+TEST_CASE("One query gets the same bits on any number of threads",
+          "[attention][threads]") {
+  const Tensor query = Wave({1, 8, 64}, 1);
+  for (const int64_t key_heads : {1, 4}) {
+    const Tensor cache = Wave({2000, key_heads, 64}, 2);
+    for (const Tensor& length :
+         {Scalar(int64_t{1500}), Reshape(Arange(8) * 250, {8, 1, 1})}) {
+      const auto attend = [&](int count) {
+        const ScopedThreads threads(count);
+        return Attention(query, cache, cache, {.mask = Arange(2000) < length});
+      };
+      CHECK_THAT(attend(3), IsCloseTo(attend(1), 0, 0));
+    }
+  }
+}
+
+TEST_CASE("Attention skips only blocks that are hidden",
+          "[attention][threads]") {
+  const ScopedThreads threads(2);
+  const int64_t queries = GENERATE(1, 130);
+  const DType dtype = GENERATE(DType::kFloat32, DType::kFloat64);
+  const Tensor key = Arange(203);
+  const Tensor query = ExpandDims(Arange(queries), 1);
+  const Tensors x = {Wave({queries, 2, 16}, 1, dtype),
+                     Wave({203, 1, 16}, 2, dtype), Wave({203, 1, 16}, 3, dtype),
+                     Zeros({queries, 203}, dtype)};
+  const Tensor g = Wave({queries, 2, 16}, 4, dtype);
+  const Tensor masks[] = {
+      Abs(key - query - 70) < 9, Abs(key + query - 170) < 40,
+      (key > 31 && key < 97) || key == 202, key == 64 && query == queries - 1,
+      Stack({key<query, key> query + 100})};
+  for (const Tensor& mask : masks) {
+    CAPTURE(queries, dtype, &mask - masks);
+    for (const bool causal : {false, true})
+      CheckAgainstOrdinaryOps(x, mask, causal);
+    const auto with = [&](const AttentionOptions& options) {
+      return FirstOrder(
+          [&](const Tensors& at) {
+            return Attention(at[0], at[1], at[2], options);
+          },
+          {x[0], x[1], x[2]}, g);
+    };
+    OnEachInstructionSet([&] {
+      CheckClose(with({.mask = mask}), with({.bias = Where(mask, x[3], -kInf)}),
+                 0);
+    });
+  }
+}
+
 TEST_CASE("Attention ignores masked keys and values", "[attention]") {
-  const Tensors clean = {Wave({37, 2, 5}, 1), Wave({70, 2, 5}, 2),
+  const int64_t queries = GENERATE(1, 37);
+  const Tensors clean = {Wave({queries, 4, 5}, 1), Wave({70, 2, 5}, 2),
                          Wave({70, 2, 3}, 3)};
-  const Tensor g = Wave({37, 2, 3}, 4);
+  const Tensor g = Wave({queries, 4, 3}, 4);
   const Tensor seen = Arange(70) < 37;
   for (const AttentionOptions& options :
        {AttentionOptions{.causal = true, .query_offset = 0},
         AttentionOptions{.mask = seen},
-        AttentionOptions{.bias = Where(seen, Wave({37, 70}, 5), -kInf)}}) {
+        AttentionOptions{.bias = Where(seen, Wave({queries, 70}, 5), -kInf)}}) {
     const Function f = [&](const Tensors& x) {
       return Attention(x[0], x[1], x[2], options);
     };
@@ -185,9 +258,12 @@ TEST_CASE("Attention takes extreme scores", "[attention]") {
   const Tensor bias = Constant<double>(
       {kInf, 0, kInf, 1e300, 1e300, 0, -1e30, -1e30, -1e30, 0, kNan, -kInf},
       {4, 3});
-  const Tensor zeros = Zeros({4, 1, 1}, DType::kFloat64);
+  // Four queries, or one for each of four heads.
+  const int64_t queries = GENERATE(4, 1);
+  const Tensor zeros = Zeros({queries, 4 / queries, 1}, DType::kFloat64);
   const Function f = [&](const Tensors& x) {
-    return Attention(zeros, Slice(zeros, 0, 0, 3), x[0], {.bias = bias});
+    return Attention(zeros, Zeros({3, 1, 1}, DType::kFloat64), x[0],
+                     {.bias = Reshape(bias, {-1, queries, 3})});
   };
   OnEachInstructionSet([&] {
     const Tensors all =
@@ -238,6 +314,17 @@ TEST_CASE("Attention reads slices of a packed projection in place",
   CHECK(PeakBytes(attend) < attend().size() * 4 * 3 / 2);
 }
 
+TEST_CASE("Grouped keys and values are not copied", "[attention][memory]") {
+  const ScopedThreads threads(1);
+  const Tensor cache = Wave({1024, 2, 64}, 1, DType::kFloat32);
+  const Tensor query = Wave({1, 16, 64}, 2, DType::kFloat32);
+  const auto loss = [&](const Tensor& x) {
+    return Sum(Attention(query, x, x));
+  };
+  CHECK(PeakBytes([&] { loss(cache); }) < cache.size() * 4);
+  CHECK(PeakBytes([&] { Grad(loss)(cache); }) < 4 * cache.size() * 4);
+}
+
 TEST_CASE("Attention's type follows from unknown sizes", "[attention]") {
   const TensorSpec keys = {DType::kFloat32, {kUnknownDim, kUnknownDim, 4, 8}};
   const auto f = [](const Tensors& x) {
@@ -245,6 +332,10 @@ TEST_CASE("Attention's type follows from unknown sizes", "[attention]") {
   };
   CHECK(InferTypes(f, {{DType::kFloat32, {kUnknownDim, 5, 4, 8}}, keys}) ==
         std::vector<TensorSpec>{{DType::kFloat32, {kUnknownDim, 5, 4, 8}}});
+  for (const int64_t heads : {int64_t{12}, kUnknownDim}) {
+    const TensorSpec queries = {DType::kFloat32, {2, 5, heads, 8}};
+    CHECK(InferTypes(f, {queries, keys}) == std::vector<TensorSpec>{queries});
+  }
 }
 
 TEST_CASE("Attention says what is wrong with its arguments", "[attention]") {
@@ -262,6 +353,8 @@ TEST_CASE("Attention says what is wrong with its arguments", "[attention]") {
   refused(x, Zeros({5, 2, 4}), x, {}, "one depth");
   refused(x, x, Zeros({4, 2, 3}), {}, "one length");
   refused(x, Zeros({5, 3, 3}), x, {}, "equal or 1");
+  refused(Zeros({5, 3, 3}), x, x, {}, "divides the query's");
+  refused(Zeros({5, 6, 3}), x, Zeros({5, 3, 3}), {}, "one number of heads");
   refused(x, x, x, {.mask = Zeros({5, 5})}, "must be bool");
   refused(x, x, x, {.bias = Zeros({5, 5}) > 0}, "must be floating");
   refused(x, x, x, {.bias = Zeros({5, 5}, DType::kFloat64)}, "one dtype");

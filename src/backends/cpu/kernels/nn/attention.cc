@@ -1,5 +1,6 @@
-// The heads are divided among the threads. If there are too few, the queries of
-// each head are divided too.
+// The heads of queries that share their keys and values form a group. The
+// groups are divided among the threads. If there are too few, the queries of
+// each are divided too.
 
 #include "src/ops/nn/attention.h"
 
@@ -23,7 +24,8 @@ enum class Layout : uint8_t {
   kScores,    // [..., heads, query_length, key_length]
 };
 
-// A tensor as a matrix for each head of `result`, to which it broadcasts.
+// A tensor as a matrix for each head of `result`. If it has fewer heads,
+// each stands for as many consecutive ones.
 class Heads {
  public:
   Heads(const Tensor& tensor, Layout layout, const Shape& result) {
@@ -33,18 +35,22 @@ class Heads {
     for (int64_t axis = -tensor.rank(); axis < 0; ++axis) {
       if (tensor.shape()[axis] != 1) strides_.end()[axis] = own.end()[axis];
     }
-    if (layout == Layout::kSequence)
+    if (layout == Layout::kSequence) {
       std::swap(strides_.end()[-3], strides_.end()[-2]);
-    first_ = {Host(tensor).data(), strides_.end()[-2], strides_.back()};
+      repeats_ = result[-2] / tensor.shape()[-2];
+    }
+    first_ = {Host(tensor).data(), strides_.end()[-2], strides_.back(),
+              strides_.end()[-3]};
     strides_.resize(result.size() - 2);
     sizes_.assign(result.begin(), result.end() - 2);
-    sizes_.back() = result[-2];
+    sizes_.back() = result[-2] / repeats_;
     element_size_ = SizeOf(tensor.dtype());
   }
 
   // Heads are numbered in row-major order. `offset` counts elements.
   HeadMatrix Matrix(int64_t head, int64_t offset = 0) const {
     if (first_.data == nullptr) return {};
+    head /= repeats_;
     for (size_t axis = sizes_.size(); axis-- > 0; head /= sizes_[axis])
       offset += head % sizes_[axis] * strides_[axis];
     HeadMatrix matrix = first_;
@@ -56,6 +62,7 @@ class Heads {
   HeadMatrix first_;
   Dims sizes_;
   Dims strides_;
+  int64_t repeats_ = 1;
   int64_t element_size_ = 0;
 };
 
@@ -63,8 +70,13 @@ class Heads {
 class Plan {
  public:
   // `result` is the result or its gradient.
-  Plan(const AttentionOperands& x, const Tensor& result)
-      : query_(x.query, Layout::kSequence, result.shape()),
+  Plan(const AttentionOperands& x, const Tensor& result, bool is_gradient)
+      : pass_((is_gradient
+                   ? Kernels().attention->backward
+                   : Kernels()
+                         .attention
+                         ->forward)[IsSinglePrecision(result.dtype()) ? 0 : 1]),
+        query_(x.query, Layout::kSequence, result.shape()),
         key_(x.key, Layout::kSequence, result.shape()),
         value_(x.value, Layout::kSequence, result.shape()),
         bias_(x.bias, Layout::kScores, result.shape()),
@@ -76,40 +88,59 @@ class Plan {
     common_.value_depth = result.shape()[-1];
     common_.causal = x.causal;
     common_.scale = x.scale;
-    heads_ = result.size() / common_.queries / common_.value_depth;
+    int64_t& group = common_.group;
+    group = is_gradient ? x.group()
+                        : result.shape()[-2] /
+                              std::max(x.key.shape()[-2], x.value.shape()[-2]);
+    groups_ = result.size() / common_.queries / common_.value_depth / group;
 
     constexpr double kProductsForAThread = 1 << 19;
     constexpr int64_t kQueriesForAPart = 64;
+    // Reading the keys and values takes about as long as this many queries.
+    constexpr int64_t kQueriesForReading = 3;
     const double products =
-        static_cast<double>(heads_ * common_.queries) *
+        static_cast<double>(groups_ *
+                            (group * common_.queries + kQueriesForReading)) *
         static_cast<double>(common_.keys) *
         static_cast<double>(common_.depth + common_.value_depth);
     workers_ = static_cast<int64_t>(std::clamp<double>(
         products / kProductsForAThread, 1, AvailableThreads()));
+    // The order of a sum depends on the blocks that a task skips, and must not
+    // depend on the threads. So they decide which heads go together only if all
+    // skip the same.
+    const bool may_regroup =
+        bias_.Matrix(0).head_stride == 0 && mask_.Matrix(0).head_stride == 0;
+    const bool is_split = may_regroup && !is_gradient && common_.queries == 1 &&
+                          groups_ < workers_;
+    for (; is_split && groups_ < workers_ && group % 2 == 0; group /= 2)
+      groups_ *= 2;
     // Enough parts to divide evenly, or else two tasks for each worker.
-    const int64_t useful = std::min(workers_ / std::gcd(workers_, heads_),
-                                    (2 * workers_ + heads_ - 1) / heads_);
-    common_.parts =
-        std::clamp<int64_t>(common_.queries / kQueriesForAPart, 1, useful);
-    workers_ = std::min(workers_, heads_ * common_.parts);
+    const int64_t useful = std::min(workers_ / std::gcd(workers_, groups_),
+                                    (2 * workers_ + groups_ - 1) / groups_);
+    common_.parts = std::clamp<int64_t>(
+        group * common_.queries / kQueriesForAPart, 1, useful);
+    workers_ = std::min(workers_, groups_ * common_.parts);
+    if (may_regroup && !is_split && common_.parts == 1)
+      JoinGroups(result.shape()[-2] / group);
   }
 
   int64_t workers() const { return workers_; }
   int64_t parts() const { return common_.parts; }
 
-  // `add_outputs` completes each task, given its head and its worker.
-  void Run(const OpCall& call, const AttentionPass& pass,
+  // `add_outputs` completes each task, given its first head and its worker.
+  void Run(const OpCall& call,
            absl::FunctionRef<void(AttentionHead&, int64_t, int64_t)>
                add_outputs) const {
-    const int64_t tasks = heads_ * parts();
+    const int64_t tasks = groups_ / common_.key_heads * parts();
     const Tensor scratch = Allocate(
         call.op.name,
-        {call.input(0).dtype(), {workers_, pass.scratch_size(common_)}});
+        {call.input(0).dtype(), {workers_, pass_.scratch_size(Task(0, 0))}});
     const int64_t scratch_bytes = scratch.shape()[1] * SizeOf(scratch.dtype());
     ParallelForEach(workers_, 1, [&](int64_t worker) {
       const auto task = [&](int64_t i) {
-        AttentionHead head = Task(i / parts(), i % parts());
-        add_outputs(head, i / parts(), worker);
+        const int64_t first = i / parts() * common_.key_heads * common_.group;
+        AttentionHead head = Task(first, i % parts());
+        add_outputs(head, first, worker);
         return head;
       };
       int64_t i = tasks * worker / workers_;
@@ -118,14 +149,27 @@ class Plan {
       AttentionHead head = task(i);
       while (i < last) {
         const AttentionHead next = task(++i);
-        pass.run(head, &next, memory);
+        pass_.run(head, &next, memory);
         head = next;
       }
-      pass.run(head, nullptr, memory);
+      pass_.run(head, nullptr, memory);
     });
   }
 
  private:
+  // Gives a task as many of an example's `key_heads` as the workers can share
+  // evenly.
+  void JoinGroups(int64_t key_heads) {
+    int64_t& count = common_.key_heads;
+    for (count = std::min(key_heads, pass_.max_key_heads(Task(0, 0)));
+         count > 1; --count) {
+      const int64_t tasks = groups_ / count;
+      if (key_heads % count == 0 &&
+          (tasks % workers_ == 0 || tasks >= 4 * workers_))
+        break;
+    }
+  }
+
   AttentionHead Task(int64_t head, int64_t part) const {
     AttentionHead task = common_;
     task.part = part;
@@ -138,6 +182,7 @@ class Plan {
     return task;
   }
 
+  const AttentionPass& pass_;
   Heads query_;
   Heads key_;
   Heads value_;
@@ -145,7 +190,7 @@ class Plan {
   Heads mask_;
   Heads result_;
   AttentionHead common_;
-  int64_t heads_ = 0;
+  int64_t groups_ = 0;
   int64_t workers_ = 1;
 };
 
@@ -181,15 +226,13 @@ class Copies {
   int64_t count_;
 };
 
-int Slot(const Tensor& x) { return IsSinglePrecision(x.dtype()) ? 0 : 1; }
-
 void AttentionKernel(const OpCall& call) {
   const Tensor& result = AllocateOutput(call);
   const AttentionOperands x(call.inputs, call.attributes);
   if (result.size() == 0 || x.key.shape()[-3] == 0)
     return FillWithZeros(result);
-  Plan(x, result).Run(call, Kernels().attention->forward[Slot(result)],
-                      [](AttentionHead&, int64_t, int64_t) {});
+  Plan(x, result, /*is_gradient=*/false)
+      .Run(call, [](AttentionHead&, int64_t, int64_t) {});
 }
 
 void GradientKernel(const OpCall& call) {
@@ -203,7 +246,7 @@ void GradientKernel(const OpCall& call) {
     }
     return;
   }
-  const Plan plan(x, g);
+  const Plan plan(x, g, /*is_gradient=*/true);
   const Copies query(call, types[0], 1, Layout::kSequence);
   const Copies key(call, types[1], plan.parts(), Layout::kSequence);
   const Copies value(call, types[2], plan.parts(), Layout::kSequence);
@@ -218,15 +261,13 @@ void GradientKernel(const OpCall& call) {
                  Layout::kScores);
     bias->Clear();
   }
-  plan.Run(call, Kernels().attention->backward[Slot(g)],
-           [&](AttentionHead& task, int64_t head, int64_t worker) {
-             task.query_gradient = query.Matrix(head, 0);
-             task.key_gradient = key.Matrix(head, task.part);
-             task.value_gradient = value.Matrix(head, task.part);
-             if (bias)
-               task.bias_gradient =
-                   bias->Matrix(head, bias_is_shared ? worker : 0);
-           });
+  plan.Run(call, [&](AttentionHead& task, int64_t head, int64_t worker) {
+    task.query_gradient = query.Matrix(head, 0);
+    task.key_gradient = key.Matrix(head, task.part);
+    task.value_gradient = value.Matrix(head, task.part);
+    if (bias)
+      task.bias_gradient = bias->Matrix(head, bias_is_shared ? worker : 0);
+  });
   call.outputs[0] = query.Total();
   call.outputs[1] = key.Total();
   call.outputs[2] = value.Total();

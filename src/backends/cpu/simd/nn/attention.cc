@@ -1,35 +1,58 @@
-// One head of attention, a strip of queries at a time. The gradient works out
-// each strip's weights again, so nothing is kept from the forward pass.
+// One head of keys, and a strip of its queries at a time. The gradient works
+// out each strip's weights again, so nothing is kept from the forward pass.
 //
 // Products follow the zero rule only once a factor is seen not to be finite.
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <limits>
+#include <span>
+#include <type_traits>
+#include <utility>
 
-#include "src/backends/cpu/simd/math/exponential.h"
 #include "src/backends/cpu/simd/nn/attention_blocks.h"
+#include "src/backends/cpu/simd/nn/attention_few_queries.h"
 #include "src/backends/cpu/simd/nn/attention_kernels.h"
 
 namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE {
 namespace attention {
 
+// Consecutive keys that a strip works on. They are whole blocks of kStrip keys,
+// but for the very last.
+struct KeyRun {
+  int64_t begin;
+  int64_t end;
+  bool has_offsets;  // Whether the bias or the mask changes any score.
+};
+
 // The scores of a strip of queries against the keys. They are stored with a row
-// for each key, so each query has a lane, and softmax never crosses lanes.
+// for each key, so each query has a lane, and softmax never crosses lanes. The
+// rows of a block of keys that is hidden from the whole strip are left unset.
 //
 // `lane` is the place of a query in the strip. A matrix of scores is a pointer
 // to rows of kStrip elements.
 template <class T>
 class Strip {
  public:
-  Strip(const AttentionHead& head, int64_t first, Lookahead<T>& lookahead)
+  // `runs` has room for one for each block of keys.
+  Strip(const AttentionHead& head, int64_t member, int64_t first, KeyRun* runs,
+        Lookahead<T>& lookahead)
       : head_(head),
         lookahead_(lookahead),
+        offsets_(head, member),
+        member_(member),
         first_(first),
         queries_(std::min(kWidth, head.queries - first)),
-        keys_(head.causal ? std::min(head.keys, first + queries_) : head.keys) {
-  }
+        keys_(head.causal ? std::min(head.keys, first + queries_) : head.keys),
+        runs_(runs, FindRuns(runs)) {}
 
+  // The matrix of this strip's head of queries, which is a `member` of the
+  // group.
+  HeadMatrix Own(const HeadMatrix& matrix) const {
+    return OfHead<T>(matrix, member_);
+  }
+  std::span<const KeyRun> runs() const { return runs_; }
   int64_t first() const { return first_; }
   int64_t queries() const { return queries_; }
 
@@ -37,7 +60,7 @@ class Strip {
   // `columns`.
   [[gnu::noinline]] void Dots(const Padded<T>& rows, const Padded<T>& columns,
                               T* scores, bool zero_rule) const {
-    for (int64_t key = 0; key < keys_; key += kTileRows) {
+    ForKeys(keys_, kTileRows, [&](int64_t key, int64_t /*end*/) {
       const int64_t lane = FirstLaneOf(key) / kLanes<T> * kLanes<T>;
       lookahead_.Step();
       Multiply<Order::kRowMajor, T>({.a = rows.row(key),
@@ -49,7 +72,7 @@ class Strip {
                                      .inner = rows.columns,
                                      .columns = queries_ - lane,
                                      .zero_rule = zero_rule});
-    }
+    });
   }
 
   // Sets each query's row of `sums` to the keys' `rows`, weighted by `scores`.
@@ -58,9 +81,11 @@ class Strip {
                                      bool zero_rule) const {
     // So many keys stay in the first cache for the whole strip.
     constexpr int64_t kChunk = 64;
-    for (int64_t key = 0; key < keys_; key += kChunk) {
+    if (runs_.empty() || runs_.front().begin > 0) sums.Clear(0, kWidth);
+    ForKeys(keys_, kChunk, [&](int64_t key, int64_t end) {
       for (int64_t lane = 0; lane < queries_; lane += kTileRows) {
-        const int64_t count = std::min(kChunk, KeysOf(lane + kTileRows) - key);
+        const int64_t count =
+            std::min({key + kChunk, end, KeysOf(lane + kTileRows)}) - key;
         if (count <= 0) continue;
         lookahead_.Step();
         Multiply<Order::kColumnMajor, T>({.a = scores + key * kWidth + lane,
@@ -74,7 +99,7 @@ class Strip {
                                           .accumulate = key > 0,
                                           .zero_rule = zero_rule});
       }
-    }
+    });
   }
 
   // Adds the queries' `rows`, weighted by `scores`, to each key's row of
@@ -82,7 +107,7 @@ class Strip {
   [[gnu::noinline]] void AddOverQueries(const T* scores, const Padded<T>& rows,
                                         const Padded<T>& sums,
                                         bool zero_rule) const {
-    for (int64_t key = 0; key < keys_; key += kTileRows) {
+    ForKeys(keys_, kTileRows, [&](int64_t key, int64_t /*end*/) {
       const int64_t lane = FirstLaneOf(key);
       lookahead_.Step();
       Multiply<Order::kRowMajor, T>({.a = scores + key * kWidth + lane,
@@ -95,7 +120,7 @@ class Strip {
                                      .columns = rows.columns,
                                      .accumulate = true,
                                      .zero_rule = zero_rule});
-    }
+    });
   }
 
   // Masks the scores, and replaces each by exp(score - peak). A weight is that
@@ -105,8 +130,10 @@ class Strip {
     for (int64_t lane = 0; lane < queries_; lane += kLanes<T>) {
       T* const column = scores + lane;
       const int64_t keys = KeysOfVector(lane);
-      if (head_.bias.data != nullptr || head_.mask.data != nullptr)
-        AddOffsets(lane, keys, column);
+      for (const KeyRun& run : runs_) {
+        if (run.has_offsets)
+          AddOffsets(lane, run.begin, std::min(run.end, keys), column);
+      }
       if (head_.causal) MaskFuture(lane, keys, column);
       // The sum is under 1 only for a query that sees no key.
       const V factor = 1 / AtLeast(ExponentiateColumn(keys, column), 1);
@@ -121,33 +148,34 @@ class Strip {
   bool BackThroughSoftmax(T* weights, const T* factors, T* gradient) const {
     FiniteCheck<T> check;
     for (int64_t lane = 0; lane < queries_; lane += kLanes<T>) {
-      const int64_t end = KeysOfVector(lane) * kWidth;
+      const int64_t keys = KeysOfVector(lane);
       const V factor = V::Load(factors + lane);
       V mean = 0;
-      for (int64_t i = lane; i < end; i += kWidth) {
+      ForKeys(keys, 1, [&](int64_t key, int64_t /*end*/) {
+        const int64_t i = key * kWidth + lane;
         const V p = ChainMul(V::Load(weights + i), factor);
         p.Store(weights + i);
         mean = mean + ChainMul(p, V::Load(gradient + i));
-      }
-      for (int64_t i = lane; i < end; i += kWidth) {
+      });
+      ForKeys(keys, 1, [&](int64_t key, int64_t /*end*/) {
+        const int64_t i = key * kWidth + lane;
         const V d =
             ChainMul(V::Load(weights + i), V::Load(gradient + i) - mean);
         check.See(d);
         d.Store(gradient + i);
-      }
+      });
     }
     return check.all_finite();
   }
 
   void AddToBiasGradient(const T* gradient) const {
-    const HeadMatrix to = head_.bias_gradient;
+    const HeadMatrix to = Own(head_.bias_gradient);
     for (int64_t lane = 0; lane < queries_; lane += kLanes<T>) {
-      const int64_t keys = KeysOfVector(lane);
-      for (int64_t key = 0; key < keys; key += kLanes<T>) {
+      ForKeys(KeysOfVector(lane), kLanes<T>, [&](int64_t key, int64_t end) {
         Square square;
         TransposeSquare(gradient + key * kWidth + lane, kWidth, square[0],
                         kLanes<T>);
-        const int count = static_cast<int>(std::min(kLanes<T>, keys - key));
+        const int count = static_cast<int>(std::min(kLanes<T>, end - key));
         for (int64_t i = 0; i < std::min(kLanes<T>, queries_ - lane); ++i) {
           T* const out = ElementAt<T>(to, first_ + lane + i, key);
           if (to.column_stride == 0) {
@@ -159,15 +187,89 @@ class Strip {
             (V::Load(out, count) + V::Load(square[i])).Store(out, count);
           }
         }
-      }
+      });
     }
   }
 
  private:
   using V = Vec<T>;
   static constexpr int64_t kWidth = kStrip<T>;
-  static constexpr T kMasked = -kInfinity<T>;
   using Square = T[kLanes<T>][kLanes<T>];
+
+  // What the offsets do to the scores of a block of keys.
+  struct Effect {
+    bool shows_any = false;
+    bool changes_any = false;
+  };
+
+  // For a whole block and a mask alone, whose flags are contiguous.
+  Effect EffectOfFlags(int64_t key, int64_t rows) const {
+    using Word = std::conditional_t<kWidth % 8 == 0, uint64_t, uint32_t>;
+    constexpr auto kAllTrue = static_cast<Word>(0x0101010101010101);
+    Word any = 0;
+    Word all = kAllTrue;
+    for (int64_t i = 0; i < rows; ++i) {
+      Word words[kWidth / sizeof(Word)];
+      std::memcpy(words, ElementAt<uint8_t>(offsets_.mask, first_ + i, key),
+                  kWidth);
+      for (const Word word : words) {
+        any |= word;
+        all &= word;
+      }
+    }
+    return {any != 0, all != kAllTrue};
+  }
+
+  Effect EffectOn(int64_t begin, int64_t end) const {
+    const int64_t rows = offsets_.are_by_key() ? 1 : queries_;
+    if (offsets_.bias.data == nullptr && offsets_.mask.column_stride == 1 &&
+        end - begin == kWidth)
+      return EffectOfFlags(begin, rows);
+    Effect effect;
+    for (int64_t key = begin; key < end; key += kLanes<T>) {
+      const int64_t count = std::min(kLanes<T>, end - key);
+      const Mask<T> is_real = V::FirstLanes(static_cast<int>(count));
+      for (int64_t i = 0; i < rows; ++i) {
+        const V offsets = offsets_.At(first_ + i, key, count);
+        effect.shows_any |= Any(is_real && offsets != kMasked<T>);
+        effect.changes_any |= Any(is_real && offsets != 0);
+        if (effect.shows_any && effect.changes_any) return effect;
+      }
+    }
+    return effect;
+  }
+
+  // Gives the number of runs.
+  [[gnu::noinline]] size_t FindRuns(KeyRun* runs) const {
+    if (!offsets_.exist()) {
+      runs[0] = {0, keys_, false};
+      return 1;
+    }
+    size_t count = 0;
+    for (int64_t key = 0; key < keys_; key += kWidth) {
+      const int64_t end = std::min(key + kWidth, keys_);
+      const Effect effect = EffectOn(key, end);
+      if (!effect.shows_any) continue;
+      if (count > 0 && runs[count - 1].end == key &&
+          runs[count - 1].has_offsets == effect.changes_any) {
+        runs[count - 1].end = end;
+      } else {
+        runs[count++] = {key, end, effect.changes_any};
+      }
+    }
+    return count;
+  }
+
+  // Calls `visit(key, end)` for every `step`-th key of each run, where the runs
+  // are cut off at `keys`.
+  template <class Visit>
+  [[gnu::always_inline]] void ForKeys(int64_t keys, int64_t step,
+                                      Visit visit) const {
+    for (const KeyRun& run : runs_) {
+      const int64_t end = std::min(run.end, keys);
+      for (int64_t key = run.begin; key < end; key += step) visit(key, end);
+    }
+  }
 
   // Causal attention skips the tiles above the diagonal. These are the first
   // query that sees a key, and how many keys the queries before `end` see.
@@ -182,47 +284,23 @@ class Strip {
     return KeysOf(RoundUp(lane + kLanes<T>, kTileRows));
   }
 
-  // The bias of a query for `count` keys from `key` on, or -∞ where masked.
-  V Offsets(int64_t query, int64_t key, int64_t count) const {
-    const HeadMatrix& bias = head_.bias;
-    const HeadMatrix& mask = head_.mask;
-    const V offsets = bias.data == nullptr
-                          ? V(0)
-                          : LoadStrided(ElementAt<T>(bias, query, key),
-                                        bias.column_stride, count);
-    if (mask.data == nullptr) return offsets;
-    const uint8_t* flags = ElementAt<uint8_t>(mask, query, key);
-    uint8_t gathered[kLanes<T>] = {};
-    if (mask.column_stride != 1) {
-#pragma GCC unroll 1
-      for (int64_t i = 0; i < count; ++i)
-        gathered[i] = flags[i * mask.column_stride];
-      flags = gathered;
-    }
-    return Select(Mask<T>::Load(flags, static_cast<int>(count)), offsets,
-                  kMasked);
-  }
-
-  // Applies the bias and the mask. A masked score is replaced, as it may be
-  // NaN.
-  [[gnu::noinline]] void AddOffsets(int64_t lane, int64_t keys,
+  [[gnu::noinline]] void AddOffsets(int64_t lane, int64_t begin, int64_t end,
                                     T* column) const {
-    const bool is_by_key =
-        head_.bias.row_stride == 0 && head_.mask.row_stride == 0;
+    const bool is_by_key = offsets_.are_by_key();
     const int64_t rows = is_by_key ? 1 : std::min(kLanes<T>, queries_ - lane);
     alignas(V) Square by_query = {};
     alignas(V) Square by_key;
-    for (int64_t key = 0; key < keys; key += kLanes<T>) {
-      const int64_t count = std::min(kLanes<T>, keys - key);
+    for (int64_t key = begin; key < end; key += kLanes<T>) {
+      const int64_t count = std::min(kLanes<T>, end - key);
       for (int64_t i = 0; i < rows; ++i)
-        Offsets(first_ + lane + i, key, count).Store(by_query[i]);
+        offsets_.At(first_ + lane + i, key, count).Store(by_query[i]);
       if (!is_by_key)
         TransposeSquare(by_query[0], kLanes<T>, by_key[0], kLanes<T>);
       for (int64_t j = 0; j < count; ++j) {
         const V offset =
             is_by_key ? V::Splat(by_query[0][j]) : V::Load(by_key[j]);
         T* const score = column + (key + j) * kWidth;
-        Select(offset == kMasked, offset, V::Load(score) + offset).Store(score);
+        WithOffset(V::Load(score), offset).Store(score);
       }
     }
   }
@@ -231,82 +309,63 @@ class Strip {
     const int64_t query = first_ + lane;
     for (int64_t key = query + 1; key < keys; ++key) {
       T* const score = column + key * kWidth;
-      Select(V::FirstLanes(static_cast<int>(key - query)), kMasked,
+      Select(V::FirstLanes(static_cast<int>(key - query)), kMasked<T>,
              V::Load(score))
           .Store(score);
     }
   }
 
   // The highest score. It is never -∞ or NaN.
-  static V Peak(int64_t keys, const T* column) {
+  V Peak(int64_t keys, const T* column) const {
     V peaks[4];
     for (V& peak : peaks) peak = std::numeric_limits<T>::lowest();
-    for (int64_t key = 0; key < keys; key += 4) {
+    ForKeys(keys, 4, [&](int64_t key, int64_t end) {
       for (int i = 0; i < 4; ++i) {
         peaks[i] = AtLeast(
-            peaks[i], V::Load(column + std::min(key + i, keys - 1) * kWidth));
+            peaks[i], V::Load(column + std::min(key + i, end - 1) * kWidth));
       }
-    }
+    });
     const V peak =
         AtLeast(AtLeast(peaks[0], peaks[1]), AtLeast(peaks[2], peaks[3]));
     return Select(isnan(peak), 0, peak);
   }
 
-  // Gives the sum. As in Softmax, -∞ has no weight and entries of +∞ share all
-  // of it. A NaN propagates through the sum alone, so masked keys still weigh
-  // 0.
-  static V ExponentiateColumn(int64_t keys, T* column) {
+  // Gives the sum.
+  V ExponentiateColumn(int64_t keys, T* column) const {
     const V peak = Peak(keys, column);
     V sum = 0;
-    for (int64_t key = 0; key < keys; ++key) {
-      const V score = V::Load(column + key * kWidth);
-      const V weight = exp(Select(score == peak, 0, score - peak));
+    ForKeys(keys, 1, [&](int64_t key, int64_t /*end*/) {
+      const V weight = Exponential(V::Load(column + key * kWidth), peak);
       weight.Store(column + key * kWidth);
       sum = sum + weight;
-    }
+    });
     return sum;
   }
 
   const AttentionHead& head_;
   Lookahead<T>& lookahead_;
+  Offsets<T> offsets_;
+  int64_t member_;
   int64_t first_;
   int64_t queries_;
-  int64_t keys_;  // Those that any of the queries sees.
+  int64_t keys_;  // Those that causality leaves to any of the queries.
+  std::span<const KeyRun> runs_;
 };
 
 namespace {
-
-// Hands out matrices one after another. Without memory, it only counts.
-template <class T>
-class Scratch {
- public:
-  explicit Scratch(void* memory) : memory_(static_cast<T*>(memory)) {}
-
-  Padded<T> Take(int64_t rows, int64_t columns) {
-    const Padded<T> matrix(memory_ == nullptr ? nullptr : memory_ + size_,
-                           columns);
-    size_ += RoundUp(rows, kStrip<T>) * matrix.stride;
-    return matrix;
-  }
-
-  int64_t size() const { return size_; }
-
- private:
-  T* memory_;
-  int64_t size_ = 0;
-};
 
 // What both passes do: finding the weights of a strip.
 template <class T>
 struct Weights {
   Weights(const AttentionHead& of_head, Scratch<T>& scratch)
       : head(of_head),
-        seen_keys(head.causal ? std::min(head.keys, head.queries) : head.keys),
+        seen_keys(SeenKeys(head)),
         keys(scratch.Take(seen_keys, head.depth)),
         values(scratch.Take(seen_keys, head.value_depth)),
         queries(scratch.Take(kStrip<T>, head.depth)),
         query_columns(scratch.Take(head.depth, kStrip<T>)),
-        exponentials(scratch.Take(seen_keys, kStrip<T>).data) {}
+        exponentials(scratch.Take(seen_keys, kStrip<T>).data),
+        runs(scratch.template TakeArray<KeyRun>(seen_keys / kStrip<T> + 1)) {}
 
   // Calls `use(strip)` with the members set for each of this call's strips,
   // and meanwhile fetches `next` at the given `pace`.
@@ -322,13 +381,14 @@ struct Weights {
       lookahead.Add(next->key_gradient, head.keys, head.depth);
       lookahead.Add(next->value_gradient, head.keys, head.value_depth);
     }
-    finite_keys = keys.Read(head.key, 0, seen_keys, 1);
-    finite_values = values.Read(head.value, 0, seen_keys, 1);
-    for (int64_t first = head.part * kStrip<T>; first < head.queries;
-         first += head.parts * kStrip<T>) {
-      const Strip<T> strip(head, first, lookahead);
-      finite_queries =
-          queries.Read(head.query, first, strip.queries(), head.scale);
+    const int64_t strips = RoundUp(head.queries, kStrip<T>) / kStrip<T>;
+    for (int64_t i = head.part; i < head.group * strips; i += head.parts) {
+      const Strip<T> strip(head, i / strips, i % strips * kStrip<T>, runs,
+                           lookahead);
+      if (!strip.runs().empty())
+        HoldKeys(strip.runs().front().begin, strip.runs().back().end);
+      finite_queries = queries.Read(strip.Own(head.query), strip.first(),
+                                    strip.queries(), head.scale);
       queries.TransposeTo(query_columns, strip.queries());
       strip.Dots(keys, query_columns, exponentials, /*zero_rule=*/false);
       finite_weights = strip.Exponentiate(exponentials, factors);
@@ -336,13 +396,30 @@ struct Weights {
     }
   }
 
+  // Widens the range of the keys and values that have been read, so that those
+  // before or after all that a mask shows never are.
+  void HoldKeys(int64_t begin, int64_t end) {
+    const auto read = [&](int64_t first, int64_t stop) {
+      finite_keys &= keys.From(first).Read(head.key, first, stop - first, 1);
+      finite_values &=
+          values.From(first).Read(head.value, first, stop - first, 1);
+    };
+    end = std::min(RoundUp(end, kStrip<T>), seen_keys);
+    if (held_begin == held_end) held_begin = held_end = begin;
+    if (begin < held_begin) read(begin, std::exchange(held_begin, begin));
+    if (end > held_end) read(std::exchange(held_end, end), end);
+  }
+
   const AttentionHead& head;
   int64_t seen_keys;
+  int64_t held_begin = 0;
+  int64_t held_end = 0;
   Padded<T> keys;
   Padded<T> values;
   Padded<T> queries;  // Scaled.
   Padded<T> query_columns;
   T* exponentials;
+  KeyRun* runs;
   T factors[kStrip<T>] = {};
   bool finite_keys = true;
   bool finite_values = true;
@@ -360,7 +437,7 @@ class Forward {
     w_.ForEachStrip(next, /*pace=*/4, [&](const Strip<T>& strip) {
       strip.SumOverKeys(w_.exponentials, w_.values, sums_,
                         !(w_.finite_weights && w_.finite_values));
-      sums_.Write(w_.head.result, strip.first(), strip.queries(),
+      sums_.Write(strip.Own(w_.head.result), strip.first(), strip.queries(),
                   [&](int64_t i) { return w_.factors[i]; });
     });
   }
@@ -399,7 +476,7 @@ class Backward {
   void AddStrip(const Strip<T>& strip) {
     const AttentionHead& head = w_.head;
     const bool finite_g =
-        g_.Read(head.result, strip.first(), strip.queries(), 1);
+        g_.Read(strip.Own(head.result), strip.first(), strip.queries(), 1);
     g_.TransposeTo(g_columns_, strip.queries());
     strip.Dots(w_.values, g_columns_, d_scores_,
                !(w_.finite_values && finite_g));
@@ -413,7 +490,7 @@ class Backward {
     strip.SumOverKeys(d_scores_, w_.keys, d_queries_,
                       !(finite_d_scores && w_.finite_keys));
     d_queries_.Write(
-        head.query_gradient, strip.first(), strip.queries(),
+        strip.Own(head.query_gradient), strip.first(), strip.queries(),
         [&](int64_t /*row*/) { return static_cast<T>(head.scale); });
     if (head.bias_gradient.data != nullptr) strip.AddToBiasGradient(d_scores_);
   }
@@ -427,24 +504,41 @@ class Backward {
   Padded<T> d_values_;
 };
 
-template <template <class> class Pass, class T>
+// `kFew` is the same pass for a head with few queries.
+template <class T, class Pass, auto kFew>
 constexpr AttentionPass kPass = {
+    .max_key_heads = FewQueries<T>::MaxKeyHeads,
     .scratch_size =
         [](const AttentionHead& head) {
           Scratch<T> scratch(nullptr);
-          const Pass<T> pass(head, scratch);
+          if (FewQueries<T>::Suits(head)) {
+            const FewQueries<T> pass(head, scratch);
+          } else {
+            const Pass pass(head, scratch);
+          }
           return scratch.size();
         },
     .run =
         [](const AttentionHead& head, const AttentionHead* next, void* memory) {
           Scratch<T> scratch(memory);
-          Pass<T>(head, scratch).Run(next);
+          if (FewQueries<T>::Suits(head)) {
+            (FewQueries<T>(head, scratch).*kFew)();
+          } else {
+            Pass(head, scratch).Run(next);
+          }
         },
 };
 
+template <class T>
+constexpr AttentionPass kForward =
+    kPass<T, Forward<T>, &FewQueries<T>::Forward>;
+template <class T>
+constexpr AttentionPass kBackward =
+    kPass<T, Backward<T>, &FewQueries<T>::Backward>;
+
 constexpr AttentionKernels kKernels = {
-    .forward = {kPass<Forward, float>, kPass<Forward, double>},
-    .backward = {kPass<Backward, float>, kPass<Backward, double>},
+    .forward = {kForward<float>, kForward<double>},
+    .backward = {kBackward<float>, kBackward<double>},
 };
 
 }  // namespace

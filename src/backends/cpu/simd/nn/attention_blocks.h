@@ -1,4 +1,4 @@
-// The copies and the matrix product that attention is made of. They work on
+// The copies, masks and matrix product that attention is made of. They work on
 // scratch matrices that are padded to whole tiles, and so have no edges.
 
 #ifndef TAPEFLOW_SRC_BACKENDS_CPU_SIMD_NN_ATTENTION_BLOCKS_H_
@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "src/backends/cpu/simd/gemm/gemm_registers.h"
+#include "src/backends/cpu/simd/math/exponential.h"
 #include "src/backends/cpu/simd/nn/attention_kernels.h"
 #include "src/backends/cpu/simd/transpose.h"
 #include "src/backends/cpu/simd/vec.h"
@@ -33,6 +34,15 @@ Vec<T> ChainMul(Vec<T> a, Vec<T> b) {
   return native::ProductOrZero(a.batch, b.batch);
 }
 
+// sum + a b. By the zero rule a term with a zero factor is zero, which for
+// finite factors changes no bit.
+template <bool kZeroRule, class T>
+[[gnu::always_inline]] inline Vec<T> AddProduct(Vec<T> sum, Vec<T> a,
+                                                Vec<T> b) {
+  const Vec<T> more = MulAdd(a, b, sum);
+  return kZeroRule ? Select(a == 0 || b == 0, sum, more) : more;
+}
+
 // Remembers whether it was shown a NaN or an infinity.
 template <class T>
 class FiniteCheck {
@@ -50,6 +60,18 @@ T* ElementAt(const HeadMatrix& matrix, int64_t row, int64_t column = 0) {
          column * matrix.column_stride;
 }
 
+// The matrix of one of a call's heads.
+template <class T>
+HeadMatrix OfHead(HeadMatrix matrix, int64_t head) {
+  matrix.data = static_cast<T*>(matrix.data) + head * matrix.head_stride;
+  return matrix;
+}
+
+// The number of keys, from the first on, that causality leaves to any query.
+inline int64_t SeenKeys(const AttentionHead& head) {
+  return head.causal ? std::min(head.keys, head.queries) : head.keys;
+}
+
 // `count` elements that are `stride` apart, and then zeros.
 template <class T>
 [[gnu::always_inline]] inline Vec<T> LoadStrided(const T* from, int64_t stride,
@@ -64,6 +86,59 @@ template <class T>
 #pragma GCC unroll 1
   for (int64_t i = 0; i < count; ++i) lanes[i] = from[i * stride];
   return Vec<T>::Load(lanes);
+}
+
+template <class T>
+inline constexpr T kMasked = -kInfinity<T>;
+
+// What the bias and the mask add to the scores of one head of queries.
+template <class T>
+struct Offsets {
+  Offsets(const AttentionHead& heads, int64_t head)
+      : bias(OfHead<T>(heads.bias, head)),
+        mask(OfHead<uint8_t>(heads.mask, head)) {}
+
+  bool exist() const { return bias.data != nullptr || mask.data != nullptr; }
+  // Whether all queries have the same.
+  bool are_by_key() const {
+    return bias.row_stride == 0 && mask.row_stride == 0;
+  }
+
+  // The bias of a query for `count` keys from `key` on, or -∞ where masked.
+  Vec<T> At(int64_t query, int64_t key, int64_t count) const {
+    const Vec<T> offsets = bias.data == nullptr
+                               ? Vec<T>(0)
+                               : LoadStrided(ElementAt<T>(bias, query, key),
+                                             bias.column_stride, count);
+    if (mask.data == nullptr) return offsets;
+    const uint8_t* flags = ElementAt<uint8_t>(mask, query, key);
+    uint8_t gathered[kLanes<T>] = {};
+    if (mask.column_stride != 1) {
+#pragma GCC unroll 1
+      for (int64_t i = 0; i < count; ++i)
+        gathered[i] = flags[i * mask.column_stride];
+      flags = gathered;
+    }
+    return Select(Mask<T>::Load(flags, static_cast<int>(count)), offsets,
+                  kMasked<T>);
+  }
+
+  HeadMatrix bias;
+  HeadMatrix mask;
+};
+
+// A masked score is replaced, as it may be NaN.
+template <class T>
+Vec<T> WithOffset(Vec<T> score, Vec<T> offset) {
+  return Select(offset == kMasked<T>, offset, score + offset);
+}
+
+// exp(score - peak), for a peak that is neither -∞ nor NaN. As in Softmax, -∞
+// has no weight and scores of +∞ share all of it. A NaN propagates through the
+// sum alone, so masked keys still weigh 0.
+template <class T>
+[[gnu::always_inline]] inline Vec<T> Exponential(Vec<T> score, Vec<T> peak) {
+  return exp(Select(score == peak, 0, score - peak));
 }
 
 // Asks the cache for the rows of the next head, a few at a time, while this one
@@ -123,13 +198,16 @@ struct Padded {
 
   T* row(int64_t i) const { return data + i * stride; }
 
+  // The rows from `first` on.
+  Padded From(int64_t first) const { return {row(first), columns}; }
+
   void Clear(int64_t begin, int64_t end) const {
     std::fill(row(begin), row(end), T{0});
   }
 
-  // Takes `count` rows of `from`, starting at `first`, times `factor`, and pads
-  // them with zeros to a whole strip. Says whether all are finite.
-  [[gnu::noinline]] bool Read(const HeadMatrix& from, int64_t first,
+  // Takes `count` rows of `from`, starting at `first`, times `factor`. Says
+  // whether all are finite.
+  [[gnu::noinline]] bool Copy(const HeadMatrix& from, int64_t first,
                               int64_t count, Vec<T> factor) const {
     const Padded to = *this;
     const HeadMatrix source = from;
@@ -153,8 +231,14 @@ struct Padded {
             i, j);
       }
     }
-    Clear(count, RoundUp(count, kStrip<T>));
     return check.all_finite();
+  }
+
+  // The same, and pads the rows with zeros to a whole strip.
+  bool Read(const HeadMatrix& from, int64_t first, int64_t count,
+            Vec<T> factor) const {
+    Clear(count, RoundUp(count, kStrip<T>));
+    return Copy(from, first, count, factor);
   }
 
   // Copies `count` rows into `to`, starting at its row `first`. Row i is
@@ -188,6 +272,35 @@ struct Padded {
   int64_t stride = 0;
 };
 
+// Hands out matrices one after another. Without memory, it only counts.
+template <class T>
+class Scratch {
+ public:
+  explicit Scratch(void* memory) : memory_(static_cast<T*>(memory)) {}
+
+  Padded<T> Take(int64_t rows, int64_t columns) {
+    const Padded<T> matrix(Next(), columns);
+    size_ += RoundUp(rows, kStrip<T>) * matrix.stride;
+    return matrix;
+  }
+
+  template <class Item>
+  Item* TakeArray(int64_t count) {
+    static_assert(sizeof(Item) % sizeof(T) == 0);
+    void* const items = Next();
+    size_ += RoundUp(count * int64_t{sizeof(Item) / sizeof(T)}, kStrip<T>);
+    return static_cast<Item*>(items);
+  }
+
+  int64_t size() const { return size_; }
+
+ private:
+  T* Next() const { return memory_ == nullptr ? nullptr : memory_ + size_; }
+
+  T* memory_;
+  int64_t size_ = 0;
+};
+
 // kTileRows rows of C = A B, or of C + A B.
 template <class T>
 struct Product {
@@ -200,7 +313,6 @@ struct Product {
   int64_t inner;
   int64_t columns;  // Rounded up to whole vectors.
   bool accumulate = false;
-  // A term with a zero factor is zero. For finite factors that changes no bit.
   bool zero_rule = false;
 };
 
@@ -231,12 +343,8 @@ template <Order kOrderOfA, int kVectors, bool kZeroRule, class T>
     for (int r = 0; r < kTileRows; ++r) {
       const V left = V::Splat(a[r * row_step]);
       TAPEFLOW_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        const V sum = MulAdd(left, right[v], sums[r][v]);
-        sums[r][v] = kZeroRule
-                         ? Select(left == 0 || right[v] == 0, sums[r][v], sum)
-                         : sum;
-      }
+      for (int v = 0; v < kVectors; ++v)
+        sums[r][v] = AddProduct<kZeroRule>(sums[r][v], left, right[v]);
     }
   }
   if (p.accumulate) {

@@ -1,4 +1,4 @@
-// The loops of attention, which work on one head at a time.
+// The loops of attention, which work on one or a few heads at a time.
 
 #ifndef TAPEFLOW_SRC_BACKENDS_CPU_SIMD_NN_ATTENTION_KERNELS_H_
 #define TAPEFLOW_SRC_BACKENDS_CPU_SIMD_NN_ATTENTION_KERNELS_H_
@@ -12,6 +12,7 @@ struct HeadMatrix {
   void* data = nullptr;
   int64_t row_stride = 0;
   int64_t column_stride = 0;
+  int64_t head_stride = 0;
 };
 
 // All sizes but `depth` are positive.
@@ -22,6 +23,10 @@ struct AttentionHead {
   int64_t value_depth = 0;
   bool causal = false;
   double scale = 1;
+  // A call takes this many heads of keys and values, and for each a `group` of
+  // heads of queries that share it.
+  int64_t key_heads = 1;
+  int64_t group = 1;
 
   // The queries are cut into strips, of which a call does every `parts`-th,
   // from `part` on. Taking turns shares a causal head evenly.
@@ -46,6 +51,8 @@ struct AttentionHead {
 };
 
 struct AttentionPass {
+  // The most that `key_heads` may be.
+  int64_t (*max_key_heads)(const AttentionHead& head) = nullptr;
   // In elements. It is linear in the number of keys.
   int64_t (*scratch_size)(const AttentionHead& head) = nullptr;
   // `next` is the head that will follow on this thread, or null.
