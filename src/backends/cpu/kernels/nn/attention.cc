@@ -66,16 +66,18 @@ class Heads {
   int64_t element_size_ = 0;
 };
 
+const AttentionPass& PassFor(DType dtype, bool is_gradient) {
+  const AttentionKernels& kernels = *Kernels().attention;
+  const int slot = IsSinglePrecision(dtype) ? 0 : 1;
+  return is_gradient ? kernels.backward[slot] : kernels.forward[slot];
+}
+
 // The work of one call, which is not empty, and how it is divided.
 class Plan {
  public:
   // `result` is the result or its gradient.
   Plan(const AttentionOperands& x, const Tensor& result, bool is_gradient)
-      : pass_((is_gradient
-                   ? Kernels().attention->backward
-                   : Kernels()
-                         .attention
-                         ->forward)[IsSinglePrecision(result.dtype()) ? 0 : 1]),
+      : pass_(PassFor(result.dtype(), is_gradient)),
         query_(x.query, Layout::kSequence, result.shape()),
         key_(x.key, Layout::kSequence, result.shape()),
         value_(x.value, Layout::kSequence, result.shape()),
@@ -88,40 +90,14 @@ class Plan {
     common_.value_depth = result.shape()[-1];
     common_.causal = x.causal;
     common_.scale = x.scale;
-    int64_t& group = common_.group;
-    group = is_gradient ? x.group()
-                        : result.shape()[-2] /
-                              std::max(x.key.shape()[-2], x.value.shape()[-2]);
-    groups_ = result.size() / common_.queries / common_.value_depth / group;
-
-    constexpr double kProductsForAThread = 1 << 19;
-    constexpr int64_t kQueriesForAPart = 64;
-    // Reading the keys and values takes about as long as this many queries.
-    constexpr int64_t kQueriesForReading = 3;
-    const double products =
-        static_cast<double>(groups_ *
-                            (group * common_.queries + kQueriesForReading)) *
-        static_cast<double>(common_.keys) *
-        static_cast<double>(common_.depth + common_.value_depth);
-    workers_ = static_cast<int64_t>(std::clamp<double>(
-        products / kProductsForAThread, 1, AvailableThreads()));
-    // The order of a sum depends on the blocks that a task skips, and must not
-    // depend on the threads. So they decide which heads go together only if all
-    // skip the same.
-    const bool may_regroup =
-        bias_.Matrix(0).head_stride == 0 && mask_.Matrix(0).head_stride == 0;
-    const bool is_split = may_regroup && !is_gradient && common_.queries == 1 &&
-                          groups_ < workers_;
-    for (; is_split && groups_ < workers_ && group % 2 == 0; group /= 2)
-      groups_ *= 2;
-    // Enough parts to divide evenly, or else two tasks for each worker.
-    const int64_t useful = std::min(workers_ / std::gcd(workers_, groups_),
-                                    (2 * workers_ + groups_ - 1) / groups_);
-    common_.parts = std::clamp<int64_t>(
-        group * common_.queries / kQueriesForAPart, 1, useful);
-    workers_ = std::min(workers_, groups_ * common_.parts);
-    if (may_regroup && !is_split && common_.parts == 1)
-      JoinGroups(result.shape()[-2] / group);
+    const int64_t heads = result.shape()[-2];
+    // A single head of keys has a gradient for each head of queries.
+    common_.group =
+        is_gradient ? x.group()
+                    : heads / std::max(x.key.shape()[-2], x.value.shape()[-2]);
+    groups_ =
+        result.size() / common_.queries / common_.value_depth / common_.group;
+    Divide(heads, is_gradient);
   }
 
   int64_t workers() const { return workers_; }
@@ -157,6 +133,39 @@ class Plan {
   }
 
  private:
+  // Chooses the workers and the tasks, given the heads of one example.
+  void Divide(int64_t heads, bool is_gradient) {
+    constexpr double kProductsForAThread = 1 << 19;
+    constexpr int64_t kQueriesForAPart = 64;
+    // Reading the keys and values takes about as long as this many queries.
+    constexpr int64_t kQueriesForReading = 3;
+    int64_t& group = common_.group;
+    const double products =
+        static_cast<double>(groups_ *
+                            (group * common_.queries + kQueriesForReading)) *
+        static_cast<double>(common_.keys) *
+        static_cast<double>(common_.depth + common_.value_depth);
+    workers_ = static_cast<int64_t>(std::clamp<double>(
+        products / kProductsForAThread, 1, AvailableThreads()));
+    // The order of a sum depends on the blocks that a task skips, and must not
+    // depend on the threads. So they decide which heads go together only if all
+    // skip the same.
+    const bool may_regroup =
+        bias_.Matrix(0).head_stride == 0 && mask_.Matrix(0).head_stride == 0;
+    const bool is_split = may_regroup && !is_gradient && common_.queries == 1 &&
+                          groups_ < workers_;
+    for (; is_split && groups_ < workers_ && group % 2 == 0; group /= 2)
+      groups_ *= 2;
+    // Enough parts to divide evenly, or else two tasks for each worker.
+    const int64_t useful = std::min(workers_ / std::gcd(workers_, groups_),
+                                    (2 * workers_ + groups_ - 1) / groups_);
+    common_.parts = std::clamp<int64_t>(
+        group * common_.queries / kQueriesForAPart, 1, useful);
+    workers_ = std::min(workers_, groups_ * common_.parts);
+    if (may_regroup && !is_split && common_.parts == 1)
+      JoinGroups(heads / group);
+  }
+
   // Gives a task as many of an example's `key_heads` as the workers can share
   // evenly.
   void JoinGroups(int64_t key_heads) {

@@ -72,6 +72,8 @@ class Strip {
                                      .inner = rows.columns,
                                      .columns = queries_ - lane,
                                      .zero_rule = zero_rule});
+      if constexpr (kTileRows > kLanes<T>)
+        ClearIdleLanes(scores + key * kWidth);
     });
   }
 
@@ -268,6 +270,16 @@ class Strip {
     for (const KeyRun& run : runs_) {
       const int64_t end = std::min(run.end, keys);
       for (int64_t key = run.begin; key < end; key += step) visit(key, end);
+    }
+  }
+
+  // A tile of queries may reach beyond the last vector of them, and stale bits
+  // there could be slow subnormal numbers.
+  void ClearIdleLanes(T* tile) const {
+    for (int64_t lane = RoundUp(queries_, kLanes<T>);
+         lane < RoundUp(queries_, kTileRows); lane += kLanes<T>) {
+      for (int64_t i = 0; i < kTileRows; ++i)
+        V(0).Store(tile + i * kWidth + lane);
     }
   }
 

@@ -84,7 +84,6 @@ class FewQueries {
   using V = Vec<T>;
   using Sum = Reduction<formula::Add, T>;
   static constexpr int64_t kBlock = kLanes<T>;
-
   static constexpr int64_t kRows = 32;
 
   struct Row {
