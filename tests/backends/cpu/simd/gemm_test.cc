@@ -184,7 +184,7 @@ TEMPLATE_TEST_CASE("Gemm streams a matrix past a few vectors", "[gemm]", float,
   const CpuSettingsGuard saved;
   SetNumThreads(1);
   for (const int64_t few : {2, 3, 4}) {
-    CheckProduct<TestType>({few, 2051, 9}, Layout::kColumns, Layout::kRows);
+    CheckProduct<TestType>({few, 2051, 65}, Layout::kColumns, Layout::kRows);
     CheckProduct<TestType>({few, 33, 259}, Layout::kRows, Layout::kColumns);
     CheckProduct<TestType>({5, few, 2051}, Layout::kRows, Layout::kColumns);
   }

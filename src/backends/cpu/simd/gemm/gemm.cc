@@ -52,7 +52,11 @@ std::optional<Method> ChooseStreams(const GemmProblem<T>& p) {
   if (p.a.column_stride == 1 && p.b.row_stride == 1 && p.k >= kLongDot)
     return Method::kStreamedDots;
   if (p.k < 2 * kStreams) return std::nullopt;
-  if (p.b.column_stride == 1 && p.n >= kLongRow) return Method::kStreamedRows;
+  // More than two rows fill a tile, which is quicker while b is in the cache.
+  constexpr int64_t kBeyondCache = kPanelBlockBytes / sizeof(T);
+  if (p.b.column_stride == 1 && p.n >= kLongRow &&
+      (p.m <= 2 || p.n * p.k >= kBeyondCache))
+    return Method::kStreamedRows;
   if (p.a.row_stride == 1 && p.m >= kLongRow && IsContiguousColumn(p))
     return Method::kStreamedColumns;
   return std::nullopt;
