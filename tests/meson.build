@@ -39,6 +39,7 @@ test_sources = files(
   'compiler/allocation_test.cc',
   'compiler/compiler_testing.cc',
   'compiler/fusion_test.cc',
+  'compiler/indexed_updates_test.cc',
   'compiler/loops_test.cc',
   'compiler/memory_test.cc',
   'compiler/passes_test.cc',

@@ -129,14 +129,32 @@ COMPILER_PASSES = (
     Break(
         "update-overwrites-a-live-value",
         COMPILER,
-        "index.users(old_value).back() == maker &&",
+        "index.users(old_value).back() == id &&",
         "",
     ),
     Break(
         "map-overwrites-its-transpose",
         COMPILER,
-        "view == nullptr || view->op != &kReshape",
-        "view == nullptr || !view->op->view",
+        "home.is_whole &= node.op == &kReshape;",
+        "",
+    ),
+    Break(
+        "scatter-overwrites-a-snapshot",
+        COMPILER,
+        "base.defined() && IsExclusive(base);",
+        "base.defined();",
+    ),
+    Break(
+        "assignment-passes-a-failure",
+        COMPILER,
+        "early.LastObstacle(id) < reader",
+        "reader <= id",
+    ),
+    Break(
+        "view-stays-in-the-old-arena",
+        COMPILER,
+        "cpu::Repoint(view, memory + offset);",
+        "static_cast<void>(view.size() + offset);",
     ),
     Break(
         "products-merge-across-transposes",

@@ -55,6 +55,7 @@ Graph Optimize(Graph graph, const OptimizeOptions& options, Backend& backend) {
   RemoveDeadCode(graph);
   if (Has(graph, IsControlFlow)) graph = SimplifyLoops(graph);
   graph = Simplify(Lower(graph, backend.target()));
+  graph = KeepGradientsSparse(std::move(graph));
   if (Has(graph, IsProduct)) graph = MergeProducts(graph);
   CompileBodies(graph, options, backend);
   if (!options.fuse) return graph;

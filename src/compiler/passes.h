@@ -32,6 +32,10 @@ Graph Lower(const Graph& graph, const CompilerTarget& target);
 // products.
 Graph Simplify(const Graph& graph);
 
+// The gradient of a Gather is zeros but for a few rows. Keeps it so in sums of
+// such gradients, and adds or subtracts a multiple of it row by row.
+Graph KeepGradientsSparse(Graph graph);
+
 // Merges small products that share an operand or are summed, and transposes a
 // weight once for all its products.
 Graph MergeProducts(const Graph& graph);

@@ -16,22 +16,46 @@ namespace tapeflow::internal {
 
 inline Backend& HostBackend() { return *kBuiltIns.host_backend; }
 
+// A tensor of zeros to which row i of `values` is added at row `indices[i]`.
+struct SparseRows {
+  bool defined() const { return indices.defined(); }
+
+  Tensor indices;  // A vector of int64.
+  Tensor values;
+};
+
 // The handle of a tensor in host memory. Strides count elements.
+//
+// The result of a scatter may be deferred: it is a few writes to a large
+// tensor, which are made when its elements are first needed. See
+// src/backends/cpu/runtime/deferred_tensor.h.
 class HostHandle : public AbstractTensorHandle {
  public:
   // The element whose indices are all 0.
-  char* data() const { return data_; }
+  char* data() const { return data_ != nullptr ? data_ : DeferredData(); }
   // Null if the elements are dense and row-major.
   const int64_t* strides() const { return strides_; }
   bool dense() const { return strides_ == nullptr; }
+
+  // Undefined unless the tensor is still deferred, and its writes are to zeros.
+  // Both parts are then dense. A row is named once, and any other entry has the
+  // index -1 and values of 0.
+  virtual SparseRows sparse_rows() const { return {}; }
+  // Makes `held`, a buffer of the same type, a buffer with this tensor's values
+  // if that takes no copy but what a deferred tensor needs anyway. Gives
+  // whether it did.
+  virtual bool AssignTo(Tensor& /*held*/) const { return false; }
 
  protected:
   HostHandle(HandleKind kind, const TensorType& type, char* data)
       : AbstractTensorHandle(kind, type), data_(data) {}
   void set_strides(const int64_t* strides) { strides_ = strides; }
+  void set_data(char* data) const { data_ = data; }
 
  private:
-  char* data_;
+  [[gnu::cold]] virtual char* DeferredData() const noexcept { return nullptr; }
+
+  mutable char* data_;
   const int64_t* strides_ = nullptr;
 };
 

@@ -128,11 +128,11 @@ class SharedCache {
     return block;
   }
 
-  void Free(void* block, size_t size_class) {
+  void Free(void* block, size_t size_class, bool keep = kRecycle) {
     const auto bytes = static_cast<int64_t>(BytesOf(size_class));
     const std::lock_guard lock(mutex_);
     in_use_ -= bytes;
-    if (!kRecycle || cached_ + bytes > kMaxSharedCacheBytes) {
+    if (!keep || cached_ + bytes > kMaxSharedCacheBytes) {
       ReturnToSystem(block, bytes);
       return;
     }
@@ -221,6 +221,10 @@ void Free(void* block, size_t bytes) noexcept {
   }
   cache.room -= kSmallBytes[size_class];
   Push(cache.lists[size_class], block);
+}
+
+void Discard(void* block, size_t bytes) noexcept {
+  Shared().Free(block, ClassOf(bytes), /*keep=*/false);
 }
 
 void ReleaseFreeBlocks() {

@@ -18,6 +18,9 @@ inline constexpr size_t kAlignment = 64;
 void* Allocate(size_t bytes) noexcept;
 // `bytes` is what Allocate was given.
 void Free(void* block, size_t bytes) noexcept;
+// The same for a block of more than 32 KiB that is unlikely to be wanted again.
+// It goes straight back to the system.
+void Discard(void* block, size_t bytes) noexcept;
 
 // Gives back to the system the free blocks of this thread and the shared ones.
 void ReleaseFreeBlocks();

@@ -108,11 +108,22 @@ class Stepper {
     CheckRange("weight_decay", decay);
     AddSlots(&optim::State::first_moment);
     AddSlots(&optim::State::second_moment);
-    SetUpdate(kPrepareAdamUpdate, kAdamUpdate, [&](DType dtype) {
+    const auto adam_for = [&](DType dtype) {
       const double epsilon =
           std::max(options.epsilon, LeastEpsilon(dtype, options.beta2));
       return AdamAttributes{options.beta1, options.beta2, epsilon, decay};
-    });
+    };
+    if (!options.lazy_moments) {
+      SetUpdate(kPrepareAdamUpdate, kAdamUpdate, adam_for);
+      return;
+    }
+    if (coupled_decay_ > 0) {
+      Fail(name_,
+           "weight_decay gives every row a gradient, which defeats "
+           "lazy_moments; AdamW decays just the rows that it updates");
+    }
+    SetUpdate(kPrepareLazyAdamUpdate, kLazyAdamUpdate,
+              [&](DType dtype) { return LazyAdamAttributes{adam_for(dtype)}; });
   }
 
   void Step(TensorWalk walk, const Tensor& loss) const {

@@ -8,6 +8,7 @@
 #include "src/core/fail.h"
 #include "src/core/placement.h"
 #include "src/core/scoped_value.h"
+#include "src/ops/array/scatter.h"
 #include "src/ops/math/elementwise_def.h"
 #include "src/ops/primitives.h"
 #include "src/tape/singular_points.h"
@@ -24,6 +25,10 @@ class TapeLevel::TensorVSpace {
   static Tensor Zeros(const TensorType* type) { return Filled(*type, 0); }
   static Tensor Ones(const TensorType* type) { return Filled(*type, 1); }
   static Tensor Add(Tensor&& a, Tensor&& b) {
+    if (a.handle().kind() == HandleKind::kView ||
+        b.handle().kind() == HandleKind::kView) {
+      if (Tensor sum = AddIfSparse(a, b); sum.defined()) return sum;
+    }
     // Both are tensors, so the conversions of tapeflow::Add are not needed.
     const Tensor* const terms[] = {&a, &b};
     Tensor sum;

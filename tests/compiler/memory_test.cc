@@ -1,5 +1,6 @@
 #include <atomic>
 #include <cstdint>
+#include <string>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -147,6 +148,54 @@ TEST_CASE("A compiled function works after an error, and on many threads",
           Gather(Softmax(x * 2 + 1), Scalar(1)).item<double>();
       for (int i = 0; i < 300; ++i)
         wrong += f(x, Scalar(1)).item<double>() != expected ? 1 : 0;
+    });
+  }
+  threads.clear();
+  CHECK(wrong == 0);
+}
+
+// Its intermediate values take 2 x.size() doubles, in the body of a loop too.
+Tensor Smoothed(T x) {
+  const auto smooth = [](T y) { return Sum(Cos(CumSum(CumSum(y * 1e-6)))); };
+  const auto step = [&](T carry, T scale) {
+    return std::pair(carry * 0.5 + smooth(x * scale + carry), carry);
+  };
+  return While([](T sum) { return sum < 1; },
+               [&](T sum) { return Scan(step, sum, Vec({1, 2})).first + 1e6; },
+               smooth(x) * 0);
+}
+
+TEST_CASE("Cached graphs share their arena, and free it", "[compiler]") {
+  const auto in_use = [] { return internal::pool::CurrentUsage().large; };
+  constexpr int64_t kSize = 20000;
+  const Tensor x = Normal({kSize});
+  const int64_t at_first = in_use();
+  {
+    const auto f = Trace(Smoothed, {.on_warning = [](const std::string&) {}});
+    for (int round = 0; round < 2; ++round) {
+      for (int64_t size = kSize / 2; size <= kSize; size += kSize / 16) {
+        const Tensor part = Slice(x, 0, 0, size);
+        ExpectClose({f(part)}, {Smoothed(part)});
+      }
+    }
+    // That is an arena for each depth of nesting, and some rounding.
+    CHECK(in_use() - at_first < 8 * kSize * 8);
+  }
+  CHECK(in_use() <= at_first);
+}
+
+TEST_CASE("Graphs that share arenas run on many threads",
+          "[compiler][threads]") {
+  const auto f = Trace(Smoothed);
+  const Tensors x = {Normal({9000}), Normal({12000})};
+  const double expected[] = {f(x[0]).item<double>(), f(x[1]).item<double>()};
+  std::atomic<int> wrong = 0;
+  std::vector<std::jthread> threads;
+  threads.reserve(3);
+  for (int t = 0; t < 3; ++t) {
+    threads.emplace_back([&, t] {
+      for (int i = t; i < t + 10; ++i)
+        wrong += f(x[i % 2]).item<double>() != expected[i % 2] ? 1 : 0;
     });
   }
   threads.clear();

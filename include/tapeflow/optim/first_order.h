@@ -56,6 +56,10 @@ struct AdamOptions {
   std::optional<double> clip_norm = {};
   std::vector<std::string> frozen = {};
   bool check_finite = true;
+  // Leaves alone each row, along a parameter's first axis, whose gradient is
+  // all zeros: neither it nor its moments change. A step on a large table then
+  // costs only the rows that were gathered.
+  bool lazy_moments = false;
 };
 
 // All that an optimizer remembers, as a tree of its variables. The maps go by

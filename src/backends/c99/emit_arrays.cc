@@ -55,9 +55,9 @@ Views EmitConcat(const Site& site) {
   return {y};
 }
 
-// The op's last input as int64 from 0 to size - 1.
+// The op's indices, which follow any other input, as int64 from 0 to size - 1.
 View CheckedIndices(const Site& site, int64_t size) {
-  const View& given = site.inputs.back();
+  const View& given = site.inputs[site.inputs.size() == 1 ? 0 : 1];
   View checked = site.out.Allocate({DType::kInt64, Shape(given.shape)});
   site.out.ForEachInScope(given.shape, [&](const Index& at) {
     site.out.Line("const int64_t place = ", given.At(at), ";");
@@ -112,12 +112,32 @@ Views EmitGather(const Site& site) {
   return {y};
 }
 
-Views EmitScatterAdd(const Site& site) {
-  const View y = site.ZeroedOutput();
-  ForEachPair(site, y, site.inputs[0],
+void AddPairs(const Site& site, const View& table, const View& updates) {
+  ForEachPair(site, table, updates,
               [&](const std::string& to, const std::string& from) {
                 site.out.Line(to, " = ",
-                              site.out.Call("Add", y.dtype, {to, from}), ";");
+                              site.out.Call("Add", table.dtype, {to, from}),
+                              ";");
+              });
+}
+
+Views EmitScatterAdd(const Site& site) {
+  const View y = site.ZeroedOutput();
+  AddPairs(site, y, site.inputs[0]);
+  return {y};
+}
+
+Views EmitAddAt(const Site& site) {
+  const View y = site.out.Clone(site.inputs[0]);
+  AddPairs(site, y, site.inputs[2]);
+  return {y};
+}
+
+Views EmitSetAt(const Site& site) {
+  const View y = site.out.Clone(site.inputs[0]);
+  ForEachPair(site, y, site.inputs[2],
+              [&](const std::string& to, const std::string& from) {
+                site.out.Line(to, " = ", from, ";");
               });
   return {y};
 }
@@ -154,6 +174,8 @@ void AddArrayEmitters(Emitters& emitters) {
                    {&kConcat, EmitConcat},
                    {&kGather, EmitGather},
                    {&kScatterAdd, EmitScatterAdd},
+                   {&kAddAt, EmitAddAt},
+                   {&kSetAt, EmitSetAt},
                    {&kNormalizeIndices, EmitNormalizeIndices},
                    {&kRequire, EmitRequire},
                    {&kComponentNumber, EmitComponentNumber},

@@ -4,14 +4,14 @@
 #include <map>
 #include <ranges>
 
+#include "src/compiler/memory/overwrites.h"
 #include "src/compiler/node_kinds.h"
 #include "src/compiler/schedule/region_ops.h"
 #include "src/core/axis_split.h"
 #include "src/core/pool.h"
-#include "src/core/variable_handle.h"
-#include "src/ops/nn/optimizer.h"
+#include "src/ops/array/scatter.h"
+#include "tapeflow/ops/indexing.h"
 #include "tapeflow/ops/shape.h"
-#include "tapeflow/ops/variable.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -20,14 +20,26 @@ bool IsSmall(const GraphIndex& index, ValueId value) {
   return index.shape(value).num_elements() <= MemoryPlan::kMaxPinnedElements;
 }
 
-// Whether a value is small, and so is whatever it is a view of.
-bool IsSmallThroughout(const GraphIndex& index, ValueId value) {
-  while (IsSmall(index, value)) {
-    const Node* producer = index.producer(value);
-    if (producer == nullptr || !IsView(*producer)) return true;
-    value = producer->inputs[0];
+// For each value, whether it is small, and so is whatever it is a view of.
+std::vector<bool> FindSmallThroughout(const GraphIndex& index) {
+  std::vector<bool> small(index.graph().values.size());
+  for (ValueId value = 0; value < std::ssize(small); ++value)
+    small[value] = IsSmall(index, value);
+  for (const Node& node : index.graph().nodes) {
+    if (IsView(node) && !small[node.inputs[0]]) small[node.outputs[0]] = false;
   }
-  return false;
+  return small;
+}
+
+// Whether the node gives a sparse gradient to an optimizer, which may read just
+// its rows.
+bool GivesSparseGradient(const GraphIndex& index, const Node& node) {
+  return node.op == &kScatterAdd &&
+         StaysSparse(index.type(node.outputs[0]),
+                     index.shape(node.inputs[1]).num_elements()) &&
+         std::ranges::any_of(index.users(node.outputs[0]), [&](NodeId user) {
+           return IsEffect(index.graph().nodes[user]);
+         });
 }
 
 // For each value, whether it can lie in the arena: nothing keeps it after the
@@ -37,9 +49,14 @@ std::vector<bool> FindPlannable(const GraphIndex& index,
   const Graph& graph = index.graph();
   std::vector<bool> escapes(graph.values.size());
   std::vector<bool> plannable(graph.values.size());
+  const std::vector<bool> small = FindSmallThroughout(index);
   for (const ValueId output : graph.outputs)
-    escapes[output] = !pins || !IsSmallThroughout(index, output);
+    escapes[output] = !pins || !small[output];
   for (const Node& node : std::views::reverse(graph.nodes)) {
+    // A deferred result has memory of its own, or takes over that of its table.
+    if (DefersItsWrites(index, node))
+      escapes[node.inputs[0]] = escapes[node.outputs[0]] = true;
+    if (GivesSparseGradient(index, node)) escapes[node.outputs[0]] = true;
     const bool has_kernel = node.op == &kFused || target.has_kernel(*node.op);
     if (IsView(node) ? escapes[node.outputs[0]] : !has_kernel) {
       for (const ValueId input : node.inputs) escapes[input] = true;
@@ -63,6 +80,8 @@ std::vector<bool> FindPlannable(const GraphIndex& index,
 struct Home {
   ValueId owner;
   int64_t offset = 0;
+  // It is all of the owner, with the elements in their order.
+  bool is_whole = true;
 };
 
 // The parts of a concatenation are made in it, if they lie whole there.
@@ -80,13 +99,16 @@ std::vector<Home> FindHomes(const GraphIndex& index,
                 .outer != 1)
       continue;
     Home next = homes[node.outputs[0]];
+    next.is_whole = false;
     for (const ValueId part : node.inputs) {
       if (plannable[part] && homes[part].owner == part) homes[part] = next;
       next.offset += BytesOf(index.type(part));
     }
   }
   for (const Node& node : graph.nodes) {
-    if (IsView(node)) homes[node.outputs[0]] = homes[node.inputs[0]];
+    if (!IsView(node)) continue;
+    Home& home = homes[node.outputs[0]] = homes[node.inputs[0]];
+    home.is_whole &= node.op == &kReshape;
   }
   return homes;
 }
@@ -126,78 +148,13 @@ class Arena {
   int64_t size_ = 0;
 };
 
-// Whether a node may write an output over an input, of which it is the last
-// reader, element for element.
-bool MayOverwrite(const GraphIndex& index, const std::vector<Home>& homes,
-                  const Node& node, size_t input, size_t output) {
-  // A smaller value is in the cache wherever it is put.
-  constexpr int64_t kMinBytes = 16 << 10;
-  ValueId source = node.inputs[input];
-  const TensorType& type = index.type(node.outputs[output]);
-  if ((node.op != &kFused && !IsMap(node)) || BytesOf(type) < kMinBytes ||
-      index.type(source) != type)
-    return false;
-  const ValueId owner = homes[source].owner;
-  if (std::ranges::count(node.inputs, owner,
-                         [&](ValueId each) { return homes[each].owner; }) > 1)
-    return false;
-  // Only a reshape keeps the elements of the owner in their order.
-  while (source != owner) {
-    const Node* view = index.producer(source);
-    if (view == nullptr || view->op != &kReshape) return false;
-    source = view->inputs[0];
-  }
+// Whether a node may write an output over an input, element for element.
+bool WritesOverInputs(const GraphIndex& index, const Node& node) {
+  if (node.op == &kFused) return true;
   // In an op's own loop, a narrow row's load would wait for the last store.
   constexpr int64_t kMinColumns = 16;
-  if (node.op != &kFused) return type.shape[-1] >= kMinColumns;
-  return FusedRegionOf(node.attributes).MayOverwrite(input, output);
-}
-
-// Whether the variable can take its new value at `from` and not at the Assign
-// at `to`: nothing between them touches it, or could fail.
-bool MayAssignEarly(const GraphIndex& index, ValueId variable, NodeId from,
-                    NodeId to) {
-  constexpr NodeId kMaxDistance = 256;
-  const auto is_harmless = [&](const Node& node) {
-    return (node.op == &kFused || IsMap(node) || IsView(node) ||
-            (IsEffect(node) && !PreparesUpdate(*node.op) &&
-             !HoldsBody(*node.op))) &&
-           std::ranges::count(node.inputs, variable) == 0;
-  };
-  const auto& nodes = index.graph().nodes;
-  return to - from <= kMaxDistance &&
-         std::all_of(nodes.begin() + from + 1, nodes.begin() + to, is_harmless);
-}
-
-std::vector<MemoryPlan::InPlace> FindInPlace(const GraphIndex& index) {
-  const auto& nodes = index.graph().nodes;
-  std::vector<MemoryPlan::InPlace> updates;
-  for (NodeId id = 0; id < std::ssize(nodes); ++id) {
-    if (nodes[id].op != &kAssign) continue;
-    const ValueId variable = nodes[id].inputs[0];
-    const ValueId value = nodes[id].inputs[1];
-    const NodeId maker = index.producer_id(value);
-    if (maker == kNoNode || nodes[maker].op != &kFused ||
-        !MayAssignEarly(index, variable, maker, id))
-      continue;
-    const Node& fused = nodes[maker];
-    const size_t output =
-        std::ranges::find(fused.outputs, value) - fused.outputs.begin();
-    for (size_t input = 0; input < fused.inputs.size(); ++input) {
-      const ValueId old_value = fused.inputs[input];
-      const Node* read = index.producer(old_value);
-      if (read != nullptr && read->op == &kReadVariable &&
-          read->inputs[0] == variable &&
-          index.users(old_value).back() == maker &&
-          !index.is_output(old_value) &&
-          FusedRegionOf(fused.attributes).MayOverwrite(input, output)) {
-        updates.push_back({maker, variable, old_value, value});
-        break;
-      }
-    }
-  }
-  std::ranges::sort(updates, {}, &MemoryPlan::InPlace::node);
-  return updates;
+  return IsMap(node) && !index.shape(node.outputs[0]).empty() &&
+         index.shape(node.outputs[0])[-1] >= kMinColumns;
 }
 
 }  // namespace
@@ -220,6 +177,8 @@ MemoryPlan::MemoryPlan(const GraphIndex& index, const CompilerTarget& target,
     plannable[value] = false;
   }
 
+  pinned_bytes = arena.size();
+
   const std::vector<Home> homes = FindHomes(index, plannable);
   std::vector<NodeId> last_use(graph.values.size(), kNoNode);
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
@@ -230,19 +189,33 @@ MemoryPlan::MemoryPlan(const GraphIndex& index, const CompilerTarget& target,
   }
 
   std::vector<Arena::Block> blocks(graph.values.size());
+  // For each owner, how many inputs of its last reader lie in it.
+  std::vector<int> last_reads(graph.values.size());
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
     const Node& node = graph.nodes[id];
-    for (size_t j = 0; j < node.outputs.size(); ++j) {
-      const ValueId output = node.outputs[j];
+    for (const ValueId input : node.inputs) {
+      if (last_use[homes[input].owner] == id) ++last_reads[homes[input].owner];
+    }
+    const auto is_spare = [&](ValueId input) {
+      // A smaller value is in the cache wherever it is put.
+      constexpr int64_t kMinBytes = 16 << 10;
+      const Home home = homes[input];
+      return home.is_whole && last_reads[home.owner] == 1 &&
+             blocks[home.owner].offset >= 0 &&
+             BytesOf(index.type(input)) >= kMinBytes;
+    };
+    const auto wants_block = [&](ValueId output) {
+      return plannable[output] && homes[output].owner == output;
+    };
+    if (WritesOverInputs(index, node)) {
+      for (const auto [i, j] :
+           PairOverwrites(index, node, is_spare, wants_block))
+        blocks[node.outputs[j]] =
+            std::exchange(blocks[homes[node.inputs[i]].owner], {});
+    }
+    for (const ValueId output : node.outputs) {
       if (!plannable[output]) continue;
       const Home home = homes[output];
-      for (size_t i = 0; i < node.inputs.size() && home.owner == output &&
-                         blocks[output].offset < 0;
-           ++i) {
-        const ValueId dying = homes[node.inputs[i]].owner;
-        if (last_use[dying] == id && MayOverwrite(index, homes, node, i, j))
-          blocks[output] = std::exchange(blocks[dying], {});
-      }
       if (blocks[home.owner].offset < 0)
         blocks[home.owner] = arena.Take(BytesOf(index.type(home.owner)));
       offsets[output] = blocks[home.owner].offset + home.offset;

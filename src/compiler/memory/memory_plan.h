@@ -34,6 +34,7 @@ struct MemoryPlan {
   // value that may outlive the call, which comes from the pool.
   std::vector<int64_t> offsets;
   int64_t arena_bytes = 0;
+  int64_t pinned_bytes = 0;       // The pinned values come first in the arena.
   std::vector<InPlace> in_place;  // In order of node.
 };
 

@@ -7,9 +7,11 @@
 #include "tapeflow/ops/indexing.h"
 
 #include <algorithm>
+#include <string>
 #include <utility>
 #include <vector>
 
+#include "src/ops/array/scatter.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/composite.h"
@@ -69,6 +71,69 @@ TensorType InferScatterAdd(const OpCall& call, int /*output*/) {
   return {updates.dtype(), Shape(dims, call.op.name)};
 }
 
+// Of AddAt and SetAt.
+TensorType InferWriteAt(const OpCall& call, int /*output*/) {
+  const Tensor& x = call.input(0);
+  const Tensor& updates = call.input(2);
+  const TensorType picked = InferGather(call, 0);
+  if (&call.op == &kAddAt) CheckNumeric(call.op.name, x);
+  CheckSameDType(call.op.name, x, updates);
+  if (picked.shape.size() != x.shape().size() ||
+      !MayEqual(updates.shape(), picked.shape)) {
+    Fail(call.op.name, "needs one axis of indices and an update for each, got ",
+         x.type(), ", indices of shape ", call.input(1).shape(),
+         " and updates of shape ", updates.shape());
+  }
+  return x.type();
+}
+
+TensorType InferWindowIndices(const OpCall& call, int /*output*/) {
+  const auto [count, size, caller] =
+      AttributesOf<WindowIndicesAttributes>(call);
+  const Tensor& start = call.input(0);
+  if (start.rank() != 0 ||
+      (start.dtype() != DType::kInt32 && start.dtype() != DType::kInt64))
+    Fail(caller, "the start must be int32[] or int64[], got ", start.type());
+  if (count < kUnknownDim || (size != kUnknownDim && count > size))
+    Fail(caller, "a window of ", count, " does not fit an axis of size ", size);
+  return {DType::kInt64, Shape(Dims{count}, caller)};
+}
+
+void ExpandWindowIndices(const OpCall& call) {
+  const TensorType type = InferWindowIndices(call, 0);
+  const auto window = AttributesOf<WindowIndicesAttributes>(call);
+  const Tensor start = WidenIntegers(call.input(0));
+  // Only InferTypes leaves a size unknown, and that runs nothing.
+  if (window.count == kUnknownDim || window.size == kUnknownDim) {
+    call.outputs[0] = BroadcastTo(start, type.shape);
+    return;
+  }
+  const auto first_of = [&](const Tensor& x) {
+    return Where(x < 0, x + window.size, x);
+  };
+  const Tensor first = first_of(start);
+  const Tensor fits = first >= 0 && first <= window.size - window.count;
+  const std::string requirement = WindowRequirement(window);
+  call.outputs[0] = first_of(Apply(kRequire, {&start, &fits},
+                                   {.caller = window.caller,
+                                    .requirement = requirement.c_str(),
+                                    .of_indices = true})) +
+                    Arange(window.count);
+}
+
+TensorType InferLastOccurrence(const OpCall& call, int /*output*/) {
+  kScatterSources.infer(call, 0);
+  return {DType::kInt64, call.input(0).shape()};
+}
+
+void ExpandLastOccurrence(const OpCall& call) {
+  const Tensor& indices = call.input(0);
+  const int64_t size = AttributesOf<ScatterSourcesAttributes>(call).size;
+  const Tensor sources = Apply(kScatterSources, {&indices}, {size});
+  const int64_t axis = indices.rank() - 1;
+  call.outputs[0] = BatchGather(sources, indices, axis, axis) - size;
+}
+
 // The batch axis joins B, unless the indices lack it and it can join P.
 void BatchIndexed(const BatchedCall& batch) {
   const OpCall& call = batch.call;
@@ -76,12 +141,15 @@ void BatchIndexed(const BatchedCall& batch) {
   const bool joins_p = !batch.batched[1] && axes.batch_axes == 0;
   ++axes.axis;
   if (!joins_p) ++axes.batch_axes;
-  // The attributes of both ops start with these.
+  // The attributes of all these ops start with these.
   std::vector<Attribute> attributes(call.attributes.begin(),
                                     call.attributes.end());
   std::ranges::move(ToList(axes), attributes.begin());
-  if (joins_p) return Apply({call.op, batch.values, attributes, call.outputs});
-  batch.ApplyToLeading(attributes);
+  if (!joins_p) return batch.ApplyToLeading(attributes);
+  TensorList inputs;
+  for (size_t i = 0; i < batch.values.size(); ++i)
+    inputs.push_back(i == 1 ? *batch.values[i] : batch.Leading(i));
+  Apply({call.op, Borrow(inputs), attributes, call.outputs});
 }
 
 Tensor NormalizeIndices(const char* op, const Tensor& indices, int64_t size) {
@@ -93,8 +161,7 @@ struct Writes {
   Writes(const char* op, const Tensor& x, const Tensor& given_indices,
          Tensor given_updates, int64_t given_axis)
       : axis(NormalizeAxis(op, given_axis, x.shape())),
-        size(x.shape()[axis]),
-        indices(Reshape(NormalizeIndices(op, given_indices, size),
+        indices(Reshape(NormalizeIndices(op, given_indices, x.shape()[axis]),
                         {given_indices.size()})),
         updates(std::move(given_updates)) {
     CheckSameDType(op, x, updates);
@@ -112,30 +179,28 @@ struct Writes {
   }
 
   int64_t axis;
-  int64_t size;
   Tensor indices;
   Tensor updates;
 };
 
-// Gives write(x, writes) for a scatter's arguments.
-Tensor Write(const char* op, const Tensor& x, const Tensor& indices,
-             const Operand& updates, int64_t axis,
-             Tensor (*write)(const Tensor&, const Writes&)) {
+// Applies AddAt or SetAt to a scatter's arguments.
+Tensor Write(const char* op, const Schema<GatherAttributes>& write,
+             const Tensor& x, const Tensor& indices, const Operand& updates,
+             int64_t axis) {
   const Tensor values = TensorOf(op, updates, x.dtype());
   return Composite(Inputs({&x, &indices, &values}), [&](Inputs own) {
-    return write(*own[0], Writes(op, *own[0], *own[1], *own[2], axis));
+    const Writes writes(op, *own[0], *own[1], *own[2], axis);
+    return Apply(write, {own[0], &writes.indices, &writes.updates},
+                 {writes.axis});
   });
 }
 
-Tensor AddAt(const Tensor& x, const Writes& writes) {
-  return x + BatchScatterAdd(writes.updates, writes.indices, writes.axis, 0,
-                             writes.size);
-}
-
-Tensor ReplaceAt(const Tensor& x, const Writes& writes) {
-  const Tensor sources =
-      Apply(kScatterSources, {&writes.indices}, {writes.size});
-  return Gather(Concat({x, writes.updates}, writes.axis), sources, writes.axis);
+constexpr OpDef WriteAtOp(const char* name) {
+  return {.name = name,
+          .num_inputs = 3,
+          .infer = InferWriteAt,
+          .batch = BatchIndexed,
+          .linearity = Linearity::kLinear};
 }
 
 }  // namespace
@@ -165,7 +230,16 @@ constinit const Schema<ScatterAddAttributes> kScatterAdd({
     .linearity = Linearity::kLinear,
 });
 
-// These two work on indices alone, and so need no derivative.
+constinit const Schema<GatherAttributes> kAddAt(WriteAtOp("AddAt"));
+constinit const Schema<GatherAttributes> kSetAt(WriteAtOp("SetAt"));
+
+// The rest work on indices alone, and so need no derivative.
+constinit const Schema<WindowIndicesAttributes> kWindowIndices({
+    .name = "WindowIndices",
+    .infer = InferWindowIndices,
+    .expand = ExpandWindowIndices,
+});
+
 constinit const Schema<NormalizeIndicesAttributes> kNormalizeIndices({
     .name = "NormalizeIndices",
     .infer =
@@ -194,13 +268,22 @@ constinit const Schema<ScatterSourcesAttributes> kScatterSources({
     .batch = BatchLeadingAxes,
 });
 
+constinit const Schema<ScatterSourcesAttributes> kLastOccurrence({
+    .name = "LastOccurrence",
+    .infer = InferLastOccurrence,
+    .expand = ExpandLastOccurrence,
+});
+
 void AddIndexingOps(OpRegistry& ops) {
-  ops.Add({&kGather, &kScatterAdd, &kNormalizeIndices, &kScatterSources});
+  ops.Add({&kGather, &kScatterAdd, &kAddAt, &kSetAt, &kWindowIndices,
+           &kNormalizeIndices, &kScatterSources, &kLastOccurrence});
   ops.AddFunction("Gather", Gather, {{"axis", 0}});
   ops.AddFunction("Embedding", Embedding);
   ops.AddFunction("TakeAlongAxis", TakeAlongAxis, {"axis"});
   ops.AddFunction("Scatter", Scatter, {{"axis", 0}});
   ops.AddFunction("ScatterAdd", ScatterAdd, {{"axis", 0}});
+  ops.AddFunction("DynamicSlice", DynamicSlice, {"size", {"axis", 0}});
+  ops.AddFunction("DynamicUpdateSlice", DynamicUpdateSlice, {{"axis", 0}});
   ops.AddFunction("OneHot", OneHot, {"depth", {"dtype", DType::kFloat32}});
 }
 
@@ -272,14 +355,49 @@ Tensor TakeAlongAxis(const Tensor& x, const Tensor& indices, int64_t axis) {
 Tensor ScatterAdd(const Tensor& x, const Tensor& indices,
                   const Operand& updates, int64_t axis) {
   internal::CheckNumeric("ScatterAdd", x);
-  return internal::Write("ScatterAdd", x, indices, updates, axis,
-                         internal::AddAt);
+  return internal::Write("ScatterAdd", internal::kAddAt, x, indices, updates,
+                         axis);
 }
 
 Tensor Scatter(const Tensor& x, const Tensor& indices, const Operand& updates,
                int64_t axis) {
-  return internal::Write("Scatter", x, indices, updates, axis,
-                         internal::ReplaceAt);
+  return internal::Write("Scatter", internal::kSetAt, x, indices, updates,
+                         axis);
+}
+
+Tensor DynamicSlice(const Tensor& x, const Tensor& start, int64_t size,
+                    int64_t axis) {
+  constexpr const char* kName = "DynamicSlice";
+  axis = internal::NormalizeAxis(kName, axis, x.shape());
+  if (size < 0) Fail(kName, "the size must be 0 or more, got ", size);
+  return internal::Composite(
+      x, start, [&](const Tensor& x, const Tensor& start) {
+        return Gather(x,
+                      Apply(internal::kWindowIndices, {&start},
+                            {size, x.shape()[axis], kName}),
+                      axis);
+      });
+}
+
+Tensor DynamicUpdateSlice(const Tensor& x, const Tensor& update,
+                          const Tensor& start, int64_t axis) {
+  constexpr const char* kName = "DynamicUpdateSlice";
+  axis = internal::NormalizeAxis(kName, axis, x.shape());
+  internal::CheckSameDType(kName, x, update);
+  using internal::Inputs;
+  return internal::Composite(Inputs({&x, &update, &start}), [&](Inputs own) {
+    const Shape& whole = own[0]->shape();
+    const Shape& part = own[1]->shape();
+    Dims dims = internal::DimsOf(whole);
+    if (part.size() == whole.size()) dims[axis] = part[axis];
+    if (!internal::MayEqual(part, dims)) {
+      Fail(kName, "an update of shape ", part, " must match shape ", whole,
+           " on every axis but ", axis);
+    }
+    const Tensor indices = Apply(internal::kWindowIndices, {own[2]},
+                                 {part[axis], whole[axis], kName});
+    return Apply(internal::kSetAt, {own[0], &indices, own[1]}, {axis});
+  });
 }
 
 Tensor OneHot(const Tensor& indices, int64_t depth, DType dtype) {

@@ -8,6 +8,7 @@
 #include "src/ops/checks.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/reduction.h"
 #include "tapeflow/ops/rounding.h"
 #include "tapeflow/ops/variable.h"
 
@@ -79,6 +80,17 @@ TensorList After(const OpCall& call, const AdamAttributes& adam) {
           m, v};
 }
 
+TensorList After(const OpCall& call, const LazyAdamAttributes& lazy) {
+  const Tensor& gradient = GradientIn(call);
+  Tensor moves = !Equal(gradient, 0);
+  for (int64_t axis = 1; axis < gradient.rank(); ++axis)
+    moves = Any(moves, {axis}, {.keep_dims = true});
+  TensorList values = After(call, lazy.adam);
+  for (size_t i = 0; i < values.size(); ++i)
+    values[i] = Where(moves, values[i], call.input(i));
+  return values;
+}
+
 template <class Update>
 void ExpandUpdate(const OpCall& call) {
   InferUpdate(call, 0);
@@ -140,6 +152,8 @@ constinit const Schema<MomentumAttributes> kMomentumUpdate(
     StepOp("MomentumUpdate", 2, 0, ExpandUpdate<MomentumAttributes>));
 constinit const Schema<AdamAttributes> kAdamUpdate(
     StepOp("AdamUpdate", 3, 0, ExpandUpdate<AdamAttributes>));
+constinit const Schema<LazyAdamAttributes> kLazyAdamUpdate(
+    StepOp("LazyAdamUpdate", 3, 0, ExpandUpdate<LazyAdamAttributes>));
 
 constinit const Schema<Preparation<SgdAttributes>> kPrepareSgdUpdate(
     StepOp("PrepareSgdUpdate", 1, 1, ExpandPreparation<SgdAttributes>));
@@ -148,6 +162,9 @@ constinit const Schema<Preparation<MomentumAttributes>> kPrepareMomentumUpdate(
            ExpandPreparation<MomentumAttributes>));
 constinit const Schema<Preparation<AdamAttributes>> kPrepareAdamUpdate(
     StepOp("PrepareAdamUpdate", 3, 1, ExpandPreparation<AdamAttributes>));
+constinit const Schema<Preparation<LazyAdamAttributes>> kPrepareLazyAdamUpdate(
+    StepOp("PrepareLazyAdamUpdate", 3, 1,
+           ExpandPreparation<LazyAdamAttributes>));
 
 constinit const Schema<CountStepAttributes> kCountFiniteStep({
     .name = "CountFiniteStep",
@@ -156,8 +173,9 @@ constinit const Schema<CountStepAttributes> kCountFiniteStep({
 });
 
 void AddOptimizerOps(OpRegistry& ops) {
-  ops.Add({&kSgdUpdate, &kMomentumUpdate, &kAdamUpdate, &kPrepareSgdUpdate,
-           &kPrepareMomentumUpdate, &kPrepareAdamUpdate, &kCountFiniteStep});
+  ops.Add({&kSgdUpdate, &kMomentumUpdate, &kAdamUpdate, &kLazyAdamUpdate,
+           &kPrepareSgdUpdate, &kPrepareMomentumUpdate, &kPrepareAdamUpdate,
+           &kPrepareLazyAdamUpdate, &kCountFiniteStep});
 }
 
 std::string GradientLabel(const std::string& path) {

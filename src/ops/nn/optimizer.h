@@ -24,9 +24,14 @@ struct AdamAttributes {
   double epsilon;
   double weight_decay;
 };
+// Adam for just those rows whose gradient is not all zeros.
+struct LazyAdamAttributes {
+  AdamAttributes adam;
+};
 extern const Schema<SgdAttributes> kSgdUpdate;            // No state.
 extern const Schema<MomentumAttributes> kMomentumUpdate;  // The velocity.
 extern const Schema<AdamAttributes> kAdamUpdate;          // The two moments.
+extern const Schema<LazyAdamAttributes> kLazyAdamUpdate;  // The same.
 
 // Each takes the inputs of its update. It obtains the memory that the update
 // needs, and gives the number of the step. With `checks` it throws if the
@@ -42,10 +47,11 @@ struct Preparation {
 extern const Schema<Preparation<SgdAttributes>> kPrepareSgdUpdate;
 extern const Schema<Preparation<MomentumAttributes>> kPrepareMomentumUpdate;
 extern const Schema<Preparation<AdamAttributes>> kPrepareAdamUpdate;
+extern const Schema<Preparation<LazyAdamAttributes>> kPrepareLazyAdamUpdate;
 
 inline bool PreparesUpdate(const OpDef& op) {
   return &op == &kPrepareSgdUpdate || &op == &kPrepareMomentumUpdate ||
-         &op == &kPrepareAdamUpdate;
+         &op == &kPrepareAdamUpdate || &op == &kPrepareLazyAdamUpdate;
 }
 
 // What a message calls the tensors of the parameter at `path`.

@@ -1,6 +1,7 @@
 #include "tapeflow/ops/variable.h"
 
 #include "src/core/device.h"
+#include "src/core/host.h"
 #include "src/core/placement.h"
 #include "src/core/read.h"
 #include "src/core/variable_handle.h"
@@ -24,6 +25,20 @@ TensorType InferAssign(const OpCall& call, int /*output*/) {
   return type;
 }
 
+void RunAssign(const OpCall& call) {
+  InferAssign(call, 0);
+  const auto& variable = As<VariableHandle>(call.input(0));
+  const Tensor& given = call.input(1);
+  if (given.handle().kind() == HandleKind::kView) {
+    bool is_done = false;
+    variable.Modify(
+        [&](Tensor& held) { is_done = As<HostHandle>(given).AssignTo(held); });
+    if (is_done) return;
+  }
+  Tensor value = Compact(given);
+  variable.Modify([&](Tensor& held) { std::swap(held, value); });
+}
+
 }  // namespace
 
 constinit const OpDef kAssign = {
@@ -32,14 +47,7 @@ constinit const OpDef kAssign = {
     .num_outputs = 0,
     .infer = InferAssign,
     .batch = RefuseBatchedUpdate,
-    .run =
-        [](const OpCall& call) {
-          InferAssign(call, 0);
-          Tensor value = Compact(call.input(1));
-          As<VariableHandle>(call.input(0)).Modify([&](Tensor& held) {
-            std::swap(held, value);
-          });
-        },
+    .run = RunAssign,
     .num_variables = 1,
 };
 

@@ -57,6 +57,20 @@ TEST_CASE("Bad indices and updates are named", "[errors]") {
   CHECK_REFUSED(Scatter(x, two, x, 1), "Scatter:", "[2, 3]", "[2, 1]");
   CHECK_REFUSED(ScatterAdd(x, two, Scalar(1.0), 1), "ScatterAdd", "float64");
   CHECK_REFUSED(ScatterAdd(x > 0, two, 1), "ScatterAdd", "bool");
+  CHECK_REFUSED(DynamicSlice(x, two, 1), "DynamicSlice", "int64[]");
+  CHECK_REFUSED(DynamicSlice(x, Scalar(0), -1), "DynamicSlice", "0 or more");
+  CHECK_REFUSED(DynamicSlice(x, Scalar(0), 3), "DynamicSlice", "window of 3");
+  CHECK_REFUSED(DynamicUpdateSlice(x, Ones({1, 2}, x.dtype()), Scalar(0)),
+                "DynamicUpdateSlice", "[1, 2]", "[2, 3]");
+  for (const int start : {2, -1, -4}) {
+    const auto window = [&](const Tensor& at) {
+      return DynamicSlice(x, at, 2, 1);
+    };
+    CHECK_REFUSED(window(Scalar(start)), "DynamicSlice", "window of 2",
+                  "size 3");
+    CHECK_REFUSED(Vmap(window)(Constant<int>({0, start})), "DynamicSlice",
+                  "window of 2", "size 3");
+  }
   CHECK_REFUSED(OneHot(two, -1), "OneHot", "depth");
   auto one_hot = Trace([](const Tensor& i) { return OneHot(i, 2); });
   CHECK_THAT(one_hot(two - 1), HasValues({0, 1}));

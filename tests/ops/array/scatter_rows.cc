@@ -1,6 +1,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "src/core/schema.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/ops/op_case.h"
 #include "tests/ops/reference.h"
@@ -34,6 +35,14 @@ Array Written(X x, bool add) {
     entry = updates.values[i] + (add ? entry : 0);
   }
   return y;
+}
+
+// The indices of a window of `count` that starts at `start`.
+Array Window(const Array& start, int64_t count) {
+  Array indices = {DType::kInt64, {count}, {}};
+  for (int64_t i = 0; i < count; ++i)
+    indices.values.push_back(static_cast<double>(Place(start.values[0]) + i));
+  return indices;
 }
 
 Array TakenAlongAxis(X x) {
@@ -77,6 +86,49 @@ OpCases Rows() {
         {{101, 5, 103}, {101, 7, 103}}},
        kAll,
        {{}, Indices(kSize)}},
+      {"DynamicSlice",
+       [](Tensors& x) { return DynamicSlice(x[0], x[1], 2, 1); },
+       [](X x) {
+         Array indices = Window(x[1], 2);
+         indices.shape = {1, 2, 1};
+         return TakenAlongAxis({x[0], indices});
+       },
+       {{{2, 5, 3}, {}}, {{0, 5, 3}, {}}, {{201, 5, 103}, {}}},
+       kAll,
+       {{}, {-kSize, -2, DType::kInt32}}},
+      {"DynamicUpdateSlice",
+       [](Tensors& x) { return DynamicUpdateSlice(x[0], x[1], x[2], -2); },
+       [](X x) {
+         return Written({x[0], Window(x[2], x[1].shape[1]), x[1]}, false);
+       },
+       {{{2, 5, 3}, {2, 2, 3}, {}},
+        {{2, 5, 1}, {2, 0, 1}, {}},
+        {{201, 5, 103}, {201, 2, 103}, {}}},
+       kAll,
+       {{}, {}, {0, kSize - 2, DType::kInt64}}},
+      {.name = "LastOccurrence",
+       .op =
+           [](Tensors& x) {
+             return internal::Apply(internal::kLastOccurrence, {x.data()},
+                                    {kSize});
+           },
+       .reference =
+           [](X x) {
+             Array y = x[0];
+             const int64_t count = y.shape.back();
+             for (int64_t i = 0; i < Count(y.shape); ++i) {
+               for (int64_t j = 0; j < count; ++j) {
+                 if (Place(x[0].values[i / count * count + j]) ==
+                     Place(x[0].values[i]))
+                   y.values[i] = static_cast<double>(j);
+               }
+             }
+             return y;
+           },
+       .shapes = {{{7}}, {{3, 9}}, {{2, 0}}},
+       .dtypes = kBool,
+       .inputs = {Indices(kSize)},
+       .untraced_ops = {"ScatterSources"}},
       {"OneHot",
        [](Tensors& x) { return OneHot(x[0], kSize, x[1].dtype()); },
        [](X x) {

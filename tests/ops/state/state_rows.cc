@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -54,6 +55,13 @@ Tensors AdamStep(Tensors& x) {
                 {kBeta1, kBeta2, kEpsilon, kDecay}, x);
 }
 
+// The gradient's first row is made zero.
+Tensors LazyAdamStep(Tensors& x) {
+  x[3] = Where(ExpandDims(Arange(x[3].shape()[0]), 1) > 0, x[3], 0);
+  return Update(internal::kPrepareLazyAdamUpdate, internal::kLazyAdamUpdate,
+                {kBeta1, kBeta2, kEpsilon, kDecay}, x);
+}
+
 Array SgdReference(const Arrays& x) {
   return MapElements(x, [](const double* v) { return v[0] - kRate * v[1]; });
 }
@@ -82,6 +90,13 @@ Arrays AdamReference(const Arrays& x) {
     y[1].values[i] = m;
     y[2].values[i] = v;
   }
+  return y;
+}
+
+Arrays LazyAdamReference(const Arrays& x) {
+  Arrays y = AdamReference(x);
+  for (size_t i = 0; i < y.size(); ++i)
+    std::copy_n(x[i].values.begin(), x[i].shape[1], y[i].values.begin());
   return y;
 }
 
@@ -149,6 +164,13 @@ OpCases Rows() {
        AdamStep,
        AdamReference,
        {Shapes(4, Sizes{3, 19}), Shapes(4, Sizes{0}),
+        Shapes(4, Sizes{257, 259})},
+       DTypes::kFloating,
+       {variable, variable, {.low = 0.1, .variable = true}, {}}},
+      {"LazyAdamUpdate",
+       LazyAdamStep,
+       LazyAdamReference,
+       {Shapes(4, Sizes{3, 19}), Shapes(4, Sizes{2, 0}),
         Shapes(4, Sizes{257, 259})},
        DTypes::kFloating,
        {variable, variable, {.low = 0.1, .variable = true}, {}}},

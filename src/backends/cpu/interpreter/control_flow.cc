@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "src/backends/cpu/interpreter/program.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/compiler/compiler.h"
 #include "src/compiler/schedule/region_ops.h"
@@ -32,12 +33,17 @@ void RunWhile(const OpCall& call) {
     inputs[parts.num_captures() + i] = &carry[i];
   }
   BodyTensors verdict(parts.condition->num_outputs());
+  // A body that is the only holder of its carry can update that in place.
+  const auto* body =
+      dynamic_cast<const Program*>(&AsCompiled(*parts.body).program());
   for (int64_t step = 0;; ++step) {
     ThrowIfCancelled("While");
     AsCompiled(*parts.condition).Run(inputs, absl::MakeSpan(verdict));
     if (!*cpu::Data<bool>(verdict.back())) break;
     if (step == parts.max_iterations) ThrowUnfinishedLoop();
-    AsCompiled(*parts.body).Run(inputs, call.outputs);
+    body != nullptr
+        ? body->RunAndSpend(inputs, absl::MakeSpan(carry), call.outputs)
+        : AsCompiled(*parts.body).Run(inputs, call.outputs);
     std::ranges::move(call.outputs, carry.begin());
   }
   std::ranges::move(carry, call.outputs.begin());

@@ -1,14 +1,15 @@
 #include "src/backends/cpu/interpreter/frame.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "src/backends/cpu/interpreter/tile_program.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
+#include "src/compiler/memory/overwrites.h"
 #include "src/compiler/node_kinds.h"
 #include "src/core/hooks.h"
 #include "src/core/variable_handle.h"
-#include "tapeflow/scalar/tape_memory.h"
 
 namespace tapeflow::internal {
 namespace {
@@ -27,22 +28,17 @@ cpu::Kernel KernelOf(const OpDef& op) {
 Frame::Frame(const GraphIndex& index, const MemoryPlan& plan)
     : graph_(index.graph()),
       plan_(plan),
-      arena_(cpu::Allocate("Trace", {DType::kUInt8, {plan.arena_bytes}})),
+      shared_arena_(plan.arena_bytes),
+      arena_(MakeArena()),
       places_(graph_.values.size()),
       is_resident_(graph_.values.size()) {
-  // Each call walks the whole arena, which may have more small pages than the
-  // processor can keep track of.
-  scalar::AskForHugePages(cpu::Host(arena_).data(), plan.arena_bytes);
-  // Tiles read the padding, and stale bits could be slow subnormal numbers.
-  if (plan.pins) cpu::FillWithZeros(arena_);
   LayOutValues();
   for (const ValueId input : graph_.inputs) MakeResidentIfPlanned(input);
   for (const auto& [value, tensor] : graph_.captures) {
     MakeResidentIfPlanned(value);
-    is_resident_[value]
-        ? cpu::CopyElements(tensor, cpu::Host(*places_[value]).data())
-        : MakeResident(value, tensor);
+    if (!is_resident_[value]) MakeResident(value, tensor);
   }
+  FillPinnedPlaces();
   absl::Span<const MemoryPlan::InPlace> updates = plan.in_place;
   for (NodeId id = 0; id < std::ssize(graph_.nodes); ++id) {
     const Node& node = graph_.nodes[id];
@@ -75,6 +71,25 @@ Frame::Frame(const GraphIndex& index, const MemoryPlan& plan)
   }
 }
 
+void Frame::Idle() {
+  Release();
+  shared_arena_.GiveBack();
+}
+
+void Frame::Resume() {
+  if (!shared_arena_.has_claim()) return;
+  char* const memory = shared_arena_.Borrow();
+  if (memory != cpu::Host(arena_).data()) {
+    cpu::Repoint(arena_, memory);
+    for (const auto& [view, offset] : arena_views_)
+      cpu::Repoint(view, memory + offset);
+    for (Step& step : steps_) {
+      if (step.region) step.region = BindRegion(step.call);
+    }
+  }
+  FillPinnedPlaces();
+}
+
 void Frame::SetInput(size_t i, const Tensor& value) {
   if (is_pinned_input(i)) {
     cpu::CopyElements(value, cpu::Host(input(i)).data());
@@ -99,6 +114,25 @@ Tensor Frame::CopiedOut(const Tensor& value) const {
   return plan_.pins && cpu::ShareMemory(value, arena_)
              ? cpu::Clone("Trace", value)
              : value;
+}
+
+Tensor Frame::MakeArena() {
+  const TensorType type = {DType::kUInt8, {plan_.arena_bytes}};
+  if (shared_arena_.has_claim())
+    return cpu::ViewExternal(type, shared_arena_.Borrow(), nullptr, nullptr);
+  Tensor own = cpu::Allocate("Trace", type);
+  if (plan_.pins) cpu::FillWithZeros(own);
+  return own;
+}
+
+void Frame::FillPinnedPlaces() {
+  if (!plan_.pins) return;
+  // Tiles read the padding, and stale bits could be slow subnormal numbers.
+  std::memset(cpu::Host(arena_).data(), 0, plan_.pinned_bytes);
+  for (const auto& [value, tensor] : graph_.captures) {
+    if (plan_.offsets[value] >= 0)
+      cpu::CopyElements(tensor, cpu::Host(*places_[value]).data());
+  }
 }
 
 void Frame::MakeResidentIfPlanned(ValueId value) {
@@ -137,6 +171,9 @@ void Frame::LayOutValues() {
 }
 
 void Frame::MakeResident(ValueId value, Tensor tensor) {
+  if (shared_arena_.has_claim() && cpu::ShareMemory(tensor, arena_))
+    arena_views_.emplace_back(
+        tensor, cpu::Host(tensor).data() - cpu::Host(arena_).data());
   *places_[value] = std::move(tensor);
   is_resident_[value] = true;
 }
@@ -170,25 +207,16 @@ bool Frame::MakeViewResident(const Node& node, const Step& step) {
 std::vector<Frame::Donation> Frame::FindDonations(const GraphIndex& index,
                                                   NodeId region) const {
   const Node& node = graph_.nodes[region];
-  const TileProgram& program = TileProgramOf(node.attributes);
+  const auto is_spare = [&](ValueId input) {
+    return !is_resident_[input] && !index.is_output(input) &&
+           index.users(input).back() == region;
+  };
+  const auto wants_buffer = [&](ValueId output) {
+    return !is_resident_[output];
+  };
   std::vector<Donation> donations;
-  std::vector<bool> is_taken(node.outputs.size());
-  for (size_t i = 0; i < node.inputs.size(); ++i) {
-    const ValueId input = node.inputs[i];
-    if (is_resident_[input] || index.is_output(input) || program.is_splat[i] ||
-        index.users(input).back() != region)
-      continue;
-    for (size_t j = 0; j < node.outputs.size(); ++j) {
-      const ValueId output = node.outputs[j];
-      if (is_taken[j] || is_resident_[output] ||
-          index.type(output) != index.type(input) ||
-          !program.MayOverwrite(i, j))
-        continue;
-      donations.push_back({places_[input], places_[output]});
-      is_taken[j] = true;
-      break;
-    }
-  }
+  for (const auto [i, j] : PairOverwrites(index, node, is_spare, wants_buffer))
+    donations.push_back({places_[node.inputs[i]], places_[node.outputs[j]]});
   return donations;
 }
 

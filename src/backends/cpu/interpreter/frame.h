@@ -5,9 +5,12 @@
 #define TAPEFLOW_SRC_BACKENDS_CPU_INTERPRETER_FRAME_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
+#include <utility>
 #include <vector>
 
+#include "src/backends/cpu/interpreter/shared_arena.h"
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/compiler/memory/memory_plan.h"
 #include "src/graph/graph_index.h"
@@ -16,7 +19,13 @@ namespace tapeflow::internal {
 
 class Frame {
  public:
+  // A new frame is ready to run.
   Frame(const GraphIndex& index, const MemoryPlan& plan);
+
+  // An idle frame has given a large arena back, for other frames to use. It
+  // must resume before anything else is done with it.
+  void Idle();
+  void Resume();
 
   // A pinned input is a dense tensor whose elements the caller sets. Any other
   // is set anew before each run.
@@ -62,6 +71,8 @@ class Frame {
     size_t end_dying = 0;
   };
 
+  Tensor MakeArena();
+  void FillPinnedPlaces();
   void LayOutValues();
   void MakeResident(ValueId value, Tensor tensor);
   void MakeResidentIfPlanned(ValueId value);
@@ -77,7 +88,10 @@ class Frame {
 
   const Graph& graph_;
   const MemoryPlan& plan_;
+  SharedArena shared_arena_;  // Unused if the frame has an arena of its own.
   const Tensor arena_;
+  // The resident views of a shared arena, with their offsets in bytes.
+  std::vector<std::pair<Tensor, int64_t>> arena_views_;
   std::vector<Tensor> values_;
   std::vector<Tensor*> places_;  // For each value.
   // For each value, whether it is resident: it keeps its tensor from call to

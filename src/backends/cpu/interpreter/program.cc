@@ -4,6 +4,7 @@
 
 #include "src/backends/cpu/interpreter/control_flow.h"
 #include "src/backends/cpu/interpreter/tile_program.h"
+#include "src/compiler/memory/overwrites.h"
 #include "src/compiler/node_kinds.h"
 #include "src/compiler/schedule/region_ops.h"
 #include "src/core/float_mode.h"
@@ -12,6 +13,7 @@ namespace tapeflow::internal {
 namespace {
 
 Graph WithCodeForCpu(Graph graph) {
+  AssignScattersEarly(graph);
   for (Graph::Node& node : graph.nodes) {
     node.op = WithCompiledBodies(node.op);
     if (node.op != &kFused) continue;
@@ -30,9 +32,15 @@ Program::Program(Graph optimized, const CompilerTarget& target, GraphUse use)
       plan_(index_, target, /*pins=*/use == GraphUse::kScanStep) {}
 
 void Program::Run(Inputs inputs, absl::Span<Tensor> outputs) const {
+  RunAndSpend(inputs, {}, outputs);
+}
+
+void Program::RunAndSpend(Inputs inputs, absl::Span<Tensor> spent,
+                          absl::Span<Tensor> outputs) const {
   const DefaultFloatMode mode;
   std::unique_ptr<Frame> frame = Borrow();
   for (size_t i = 0; i < inputs.size(); ++i) frame->SetInput(i, *inputs[i]);
+  for (Tensor& input : spent) input = Tensor();
   frame->Run();
   for (size_t i = 0; i < outputs.size(); ++i)
     outputs[i] = frame->CopiedOut(frame->output(i));
@@ -47,11 +55,13 @@ std::unique_ptr<Frame> Program::Borrow() const {
   }
   std::unique_ptr<Frame> frame = std::move(idle_frames_.back());
   idle_frames_.pop_back();
+  lock.unlock();
+  frame->Resume();
   return frame;
 }
 
 void Program::GiveBack(std::unique_ptr<Frame> frame) const {
-  frame->Release();
+  frame->Idle();
   const std::lock_guard lock(mutex_);
   idle_frames_.push_back(std::move(frame));
 }

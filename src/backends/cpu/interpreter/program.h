@@ -23,6 +23,10 @@ class Program final : public Executable {
 
   const Graph& graph() const override { return graph_; }
   void Run(Inputs inputs, absl::Span<Tensor> outputs) const override;
+  // The same, but it empties `spent`, which are some of the inputs, before the
+  // first op. An op may then take over their memory.
+  void RunAndSpend(Inputs inputs, absl::Span<Tensor> spent,
+                   absl::Span<Tensor> outputs) const;
 
   // After an error a frame is not given back, but dropped with what it held.
   std::unique_ptr<Frame> Borrow() const;

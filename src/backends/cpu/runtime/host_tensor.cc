@@ -5,6 +5,7 @@
 #include <typeinfo>
 #include <utility>
 
+#include "src/backends/cpu/runtime/view_handle.h"
 #include "src/core/fail.h"
 #include "src/core/pool.h"
 
@@ -61,29 +62,19 @@ bool AreDense(const Shape& shape, const int64_t* strides) {
   return true;
 }
 
-class ViewHandle final : public HostHandle {
+class StridedHandle final : public ViewHandle {
  public:
-  ViewHandle(const Tensor& owner, const TensorType& type, char* data,
-             const int64_t* strides)
-      : HostHandle(HandleKind::kView, type, data), owner_(owner) {
+  StridedHandle(const Tensor& owner, const TensorType& type, char* data,
+                const int64_t* strides)
+      : ViewHandle(owner, type, data) {
     if (AreDense(type.shape, strides)) return;
     stride_storage_.assign(strides, strides + type.shape.size());
     set_strides(stride_storage_.data());
   }
 
-  // Never a view itself, so that freeing a chain of views does not recurse.
-  const Tensor& owner() const { return owner_; }
-
  private:
-  Tensor owner_;
   Dims stride_storage_;
 };
-
-const Tensor& OwnerOf(const Tensor& tensor) {
-  const bool is_view = tensor.handle().kind() == HandleKind::kView;
-  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter)
-  return is_view ? As<ViewHandle>(tensor).owner() : tensor;
-}
 
 }  // namespace
 
@@ -115,9 +106,9 @@ Tensor View(const Tensor& base, const TensorType& type, int64_t offset,
   if (type.shape.num_elements() < 0)
     Fail("View", "cannot make a ", type, " tensor, whose size is unknown");
   if (type.shape.num_elements() == 0) offset = 0;
-  return Tensor(new ViewHandle(OwnerOf(base), type,
-                               Host(base).data() + offset * SizeOf(type.dtype),
-                               strides));
+  return Tensor(new StridedHandle(
+      OwnerOf(base), type, Host(base).data() + offset * SizeOf(type.dtype),
+      strides));
 }
 
 Tensor ViewExternal(const TensorType& type, const void* data,
@@ -143,15 +134,24 @@ Dims StridesOf(const Tensor& tensor) {
                             : Dims(strides, strides + tensor.rank());
 }
 
+void Repoint(const Tensor& view, char* data) {
+  As<ViewHandle>(view).set_data(data);
+}
+
 bool ShareMemory(const Tensor& a, const Tensor& b) {
   return &OwnerOf(a).handle() == &OwnerOf(b).handle();
 }
 
-bool IsExclusive(const Tensor& tensor) {
+bool FillsBuffer(const Tensor& tensor) {
   const Tensor& owner = OwnerOf(tensor);
-  return Host(tensor).dense() && tensor.handle().unique() &&
-         owner.handle().unique() && owner.size() == tensor.size() &&
-         (&owner == &tensor || !IsExternal(owner.handle()));
+  return Host(tensor).dense() && owner.size() == tensor.size() &&
+         (&owner == &tensor ||
+          (owner.dtype() == tensor.dtype() && !IsExternal(owner.handle())));
+}
+
+bool IsExclusive(const Tensor& tensor) {
+  return tensor.handle().unique() && OwnerOf(tensor).handle().unique() &&
+         FillsBuffer(tensor);
 }
 
 Tensor Clone(const char* who, const Tensor& tensor) {

@@ -37,11 +37,17 @@ Tensor View(const Tensor& base, const TensorType& type, int64_t offset,
 Tensor ViewExternal(const TensorType& type, const void* data,
                     const int64_t* strides, std::shared_ptr<const void> keeper);
 
+// Points a view at other memory. No other thread may be using it.
+void Repoint(const Tensor& view, char* data);
+
 // Whether both are views of one buffer.
 bool ShareMemory(const Tensor& a, const Tensor& b);
 
 Dims DenseStrides(const Shape& shape);
 Dims StridesOf(const Tensor& tensor);
+
+// Whether `tensor` is dense, and is all of a buffer that is ours.
+bool FillsBuffer(const Tensor& tensor);
 
 // Whether `tensor` is dense and nothing else can see its elements.
 bool IsExclusive(const Tensor& tensor);

@@ -1,21 +1,51 @@
 #include "tapeflow/ops/indexing.h"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "src/backends/cpu/kernels/kernels.h"
+#include "src/backends/cpu/runtime/deferred_tensor.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
+#include "src/backends/cpu/runtime/indexed_rows.h"
 #include "src/core/fail.h"
+#include "src/ops/array/scatter.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
+
+// Calls `use` with a pointer to the elements of dense indices.
+template <class Use>
+auto WithIndices(const Tensor& dense, Use use) {
+  return dense.dtype() == DType::kInt32 ? use(Data<const int32_t>(dense))
+                                        : use(Data<const int64_t>(dense));
+}
+
+// Whether each is from 0 to size - 1. An index that is not makes itself or its
+// distance from the last place negative, and this test needs no branch.
+bool AreNormalized(const Tensor& dense, int64_t size) {
+  return WithIndices(dense, [&](const auto* in) {
+    uint64_t signs = 0;
+    for (int64_t i = 0, count = dense.size(); i < count; ++i) {
+      const auto index = static_cast<uint64_t>(int64_t{in[i]});
+      signs |= index | (static_cast<uint64_t>(size - 1) - index);
+    }
+    return static_cast<int64_t>(signs) >= 0;
+  });
+}
 
 // Fills the dense int64 `checked` with `indices`, as from 0 to size - 1.
 void NormalizeInto(const Tensor& checked, const char* op, const Tensor& indices,
                    int64_t size) {
   const Tensor given = Dense(op, indices);
-  const auto convert = [&, out = Data<int64_t>(checked)](const auto* in) {
-    for (int64_t i = 0, count = given.size(); i < count; ++i) {
+  const int64_t count = given.size();
+  WithIndices(given, [&, out = Data<int64_t>(checked)](const auto* in) {
+    if (AreNormalized(given, size)) {
+      std::copy_n(in, count, out);
+      return;
+    }
+    for (int64_t i = 0; i < count; ++i) {
       const int64_t index = in[i];
       if (index < -size || index >= size) {
         FailWith(
@@ -25,68 +55,113 @@ void NormalizeInto(const Tensor& checked, const char* op, const Tensor& indices,
       }
       out[i] = index < 0 ? index + size : index;
     }
-  };
-  given.dtype() == DType::kInt32 ? convert(Data<int32_t>(given))
-                                 : convert(Data<int64_t>(given));
+  });
 }
 
-// The call's last input, normalized.
-Tensor CheckedIndices(const OpCall& call, int64_t size) {
-  const Tensor& given = *call.inputs.back();
-  Tensor checked = Allocate(call.op.name, {DType::kInt64, given.shape()});
-  NormalizeInto(checked, call.op.name, given, size);
+// `given` as dense int64 from 0 to size - 1.
+Tensor CheckedIndices(const char* op, const Tensor& given, int64_t size) {
+  if (given.dtype() == DType::kInt64 && Host(given).dense() &&
+      AreNormalized(given, size))
+    return given;
+  Tensor checked = Allocate(op, {DType::kInt64, given.shape()});
+  NormalizeInto(checked, op, given, size);
   return checked;
 }
 
-// Calls `move(in_table, in_picked, count)` for each run of elements that an
-// index pairs. One thread takes all the runs of a table's row, in order.
-template <class Move>
-void ForEachRun(const OpCall& call, const Shape& table, Move move) {
-  const auto [axis, batch_axes] = AttributesOf<GatherAttributes>(call);
-  const AxisSplit split(table, axis);
-  const Tensor indices = CheckedIndices(call, split.size);
-  if (indices.size() == 0 || table.num_elements() == 0) return;
-  const AxisSplit batch(table, batch_axes, axis);
-  const int64_t count = indices.size() / batch.outer;
-  const int64_t grain = kGrain / (count * split.inner) + 1;
-  ParallelForEach(split.outer, grain, [&](int64_t row) {
-    const int64_t* index = Data<int64_t>(indices) +
-                           (batch.size == 1 ? row : row / batch.size) * count;
-    for (int64_t i = 0; i < count; ++i) {
-      move((row * split.size + index[i]) * split.inner,
-           (row * count + i) * split.inner, split.inner);
-    }
-  });
+// Copies place after place, which spares a strided table a dense copy.
+void GatherFromView(const Tensor& table, const Tensor& indices, int64_t axis,
+                    const Tensor& picked) {
+  Dims dims(table.shape().begin(), table.shape().end());
+  dims[axis] = indices.size();
+  const Dims strides = DenseStrides(Shape(dims));
+  dims[axis] = 1;
+  const TensorType place = {table.dtype(), Shape(dims)};
+  const int64_t* const from = Host(table).strides();
+  for (int64_t i = 0; i < indices.size(); ++i) {
+    CopyElements(
+        View(table, place, Data<int64_t>(indices)[i] * from[axis], from),
+        Host(picked).data() + i * strides[axis] * SizeOf(table.dtype()),
+        strides.data());
+  }
 }
 
 void GatherKernel(const OpCall& call) {
   const Tensor& out = AllocateOutput(call);
-  const Tensor x = Dense(call.op.name, call.input(0));
-  VisitDType(x.dtype(), [&]<class T>(T) {
-    ForEachRun(call, x.shape(),
-               [table = Data<T>(x), picked = Data<T>(out)](
-                   int64_t from, int64_t to, int64_t count) {
-                 if (count == 1) {
-                   picked[to] = table[from];
-                 } else {
-                   std::copy_n(table + from, count, picked + to);
-                 }
-               });
-  });
+  const Tensor& x = call.input(0);
+  const auto axes = AttributesOf<GatherAttributes>(call);
+  const Tensor indices =
+      CheckedIndices(call.op.name, call.input(1), x.shape()[axes.axis]);
+  // Setting up a strided copy takes as long as copying this many elements.
+  constexpr int64_t kSetUp = 512;
+  if (!Host(x).dense() && axes.batch_axes == 0 &&
+      out.size() + kSetUp * indices.size() < x.size())
+    return GatherFromView(x, indices, axes.axis, out);
+  GatherRows(Dense(call.op.name, x), indices, axes, out);
+}
+
+// The rows that `updates` add to a table of zeros, with each repeated row added
+// to its first occurrence. The sums are those that a dense table would get.
+RowWrites Coalesced(const char* op, const TensorType& table,
+                    const Tensor& indices, const Tensor& updates) {
+  const int64_t count = indices.size();
+  Dims dims(table.shape.begin(), table.shape.end());
+  dims[0] = count;
+  RowWrites rows = {.indices = Allocate(op, {DType::kInt64, {count}}),
+                    .updates = Allocate(op, {table.dtype, Shape(dims)}),
+                    .add = AdditionOf(table.dtype)};
+  char* const values = Host(rows.updates).data();
+  CopyElements(updates, values);
+  const int64_t* const given = Data<int64_t>(indices);
+  int64_t* const kept = Data<int64_t>(rows.indices);
+  FindOccurrences(op, given, count, /*last=*/false, kept);
+  const int64_t length = AxisSplit(table.shape, 0).inner;
+  const int64_t bytes = length * SizeOf(table.dtype);
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t first = kept[i];
+    kept[i] = first == i ? given[i] : -1;
+    if (first == i) continue;
+    const MapInput terms[] = {{values + first * bytes, 0, 1},
+                              {values + i * bytes, 0, 1}};
+    rows.add(1, length, terms, values + first * bytes);
+    std::memset(values + i * bytes, 0, bytes);
+  }
+  return rows;
 }
 
 void ScatterAddKernel(const OpCall& call) {
-  const Tensor& out = AllocateOutput(call);
-  FillWithZeros(out);
-  const Tensor updates = Dense(call.op.name, call.input(0));
-  VisitDType(out.dtype(), [&]<class T>(T) {
-    ForEachRun(
-        call, out.shape(),
-        [table = Data<Wrapping<T>>(out), picked = Data<Wrapping<T>>(updates)](
-            int64_t to, int64_t from, int64_t count) {
-          for (int64_t i = 0; i < count; ++i) table[to + i] += picked[from + i];
-        });
-  });
+  const char* const op = call.op.name;
+  const TensorType type =
+      call.planned ? call.outputs[0].type() : call.op.infer(call, 0);
+  const auto [axes, size] = AttributesOf<ScatterAddAttributes>(call);
+  const Tensor indices = CheckedIndices(op, call.input(1), size);
+  if (!call.planned && axes.axis == 0 && StaysSparse(type, indices.size())) {
+    call.outputs[0] =
+        Defer(op, type, {}, Coalesced(op, type, indices, call.input(0)));
+    return;
+  }
+  if (!call.planned) call.outputs[0] = Allocate(op, type);
+  FillWithZeros(call.outputs[0]);
+  RowWrites{indices, Dense(op, call.input(0)), axes, AdditionOf(type.dtype)}
+      .WriteTo(call.outputs[0]);
+}
+
+// AddAt and SetAt.
+void WriteAtKernel(const OpCall& call) {
+  const char* const op = call.op.name;
+  if (!call.planned) call.op.infer(call, 0);
+  const Tensor& x = call.input(0);
+  const auto axes = AttributesOf<GatherAttributes>(call);
+  RowWrites writes = {CheckedIndices(op, call.input(1), x.shape()[axes.axis]),
+                      Dense(op, call.input(2)), axes,
+                      &call.op == &kAddAt ? AdditionOf(x.dtype()) : nullptr};
+  if (!call.planned && DefersWrites(x.type(), writes.updates.shape()) &&
+      FillsBuffer(x)) {
+    call.outputs[0] = Defer(op, x.type(), x, std::move(writes));
+    return;
+  }
+  if (!call.planned) call.outputs[0] = Allocate(op, x.type());
+  CopyElements(x, Host(call.outputs[0]).data());
+  writes.WriteTo(call.outputs[0]);
 }
 
 void NormalizeIndicesKernel(const OpCall& call) {
@@ -94,10 +169,23 @@ void NormalizeIndicesKernel(const OpCall& call) {
   NormalizeInto(AllocateOutput(call), caller, call.input(0), size);
 }
 
+void WindowIndicesKernel(const OpCall& call) {
+  const Tensor& out = AllocateOutput(call);
+  const auto window = AttributesOf<WindowIndicesAttributes>(call);
+  const int64_t start =
+      WithIndices(call.input(0), [](const auto* in) -> int64_t { return *in; });
+  const int64_t first = start < 0 ? start + window.size : start;
+  if (first < 0 || first > window.size - window.count) {
+    FailWith(ErrorCode::kOutOfRange, window.caller, "needs ",
+             WindowRequirement(window), ", got ", start);
+  }
+  std::iota(Data<int64_t>(out), Data<int64_t>(out) + window.count, first);
+}
+
 void ScatterSourcesKernel(const OpCall& call) {
   const Tensor& out = AllocateOutput(call);
   const int64_t size = out.shape()[-1];
-  const Tensor indices = CheckedIndices(call, size);
+  const Tensor indices = CheckedIndices(call.op.name, call.input(0), size);
   const int64_t count = indices.shape()[-1];
   const int64_t* index = Data<int64_t>(indices);
   for (int64_t first = 0; first < out.size(); first += size) {
@@ -107,13 +195,29 @@ void ScatterSourcesKernel(const OpCall& call) {
   }
 }
 
+void LastOccurrenceKernel(const OpCall& call) {
+  const Tensor& out = AllocateOutput(call);
+  const Tensor indices =
+      CheckedIndices(call.op.name, call.input(0),
+                     AttributesOf<ScatterSourcesAttributes>(call).size);
+  const int64_t count = indices.shape()[-1];
+  for (int64_t first = 0; first < out.size(); first += count) {
+    FindOccurrences(call.op.name, Data<int64_t>(indices) + first, count,
+                    /*last=*/true, Data<int64_t>(out) + first);
+  }
+}
+
 }  // namespace
 
 void AddIndexingKernels(KernelRegistry& kernels) {
   kernels.Add(kGather, GatherKernel);
   kernels.Add(kScatterAdd, ScatterAddKernel);
+  kernels.Add(kAddAt, WriteAtKernel);
+  kernels.Add(kSetAt, WriteAtKernel);
   kernels.Add(kNormalizeIndices, NormalizeIndicesKernel);
+  kernels.Add(kWindowIndices, WindowIndicesKernel);
   kernels.Add(kScatterSources, ScatterSourcesKernel);
+  kernels.Add(kLastOccurrence, LastOccurrenceKernel);
 }
 
 }  // namespace tapeflow::internal::cpu

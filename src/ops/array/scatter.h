@@ -1,0 +1,33 @@
+// What kernels, the tape and the compiler share about scatters: above all, when
+// one touches so little of its table that it pays to leave the rest alone.
+
+#ifndef TAPEFLOW_SRC_OPS_ARRAY_SCATTER_H_
+#define TAPEFLOW_SRC_OPS_ARRAY_SCATTER_H_
+
+#include <cstdint>
+#include <string>
+
+#include "src/core/host.h"
+#include "tapeflow/core/tensor.h"
+#include "tapeflow/ops/indexing.h"
+
+namespace tapeflow::internal {
+
+// Whether AddAt and SetAt defer their writes instead of copying the table.
+bool DefersWrites(const TensorType& table, const Shape& updates);
+
+// Whether a ScatterAdd of `count` rows is best kept as those rows.
+bool StaysSparse(const TensorType& table, int64_t count);
+
+// The sum of two sparse tensors, which has the rows of both.
+SparseRows JoinRows(const SparseRows& a, const SparseRows& b);
+
+// The sum of two gradients, if one of them is sparse. Otherwise undefined.
+Tensor AddIfSparse(const Tensor& a, const Tensor& b);
+
+// What a window needs of its start, for a message.
+std::string WindowRequirement(const WindowIndicesAttributes& window);
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_OPS_ARRAY_SCATTER_H_
