@@ -161,9 +161,9 @@ struct Writes {
   Writes(const char* op, const Tensor& x, const Tensor& given_indices,
          Tensor given_updates, int64_t given_axis)
       : axis(NormalizeAxis(op, given_axis, x.shape())),
-        indices(Reshape(NormalizeIndices(op, given_indices, x.shape()[axis]),
-                        {given_indices.size()})),
+        indices(Reshape(given_indices, {given_indices.size()})),
         updates(std::move(given_updates)) {
+    CheckIndices(op, given_indices);
     CheckSameDType(op, x, updates);
     Dims dims = DimsOf(x.shape());
     dims.insert(dims.erase(dims.begin() + axis), given_indices.shape().begin(),

@@ -85,14 +85,24 @@ template <int64_t kUnitBytes, int64_t kMaxUnits, int64_t kUnits = 1, class Move>
   if constexpr (kUnits > kMaxUnits) {
     return false;
   } else {
-    constexpr std::integral_constant<int64_t, kUnits * kUnitBytes> kBytes;
-    const auto [table, picked, index, count, bytes] = pairs;
-    if (bytes != kBytes)
+    static constexpr std::integral_constant<int64_t, kUnits * kUnitBytes>
+        kBytes;
+    if (pairs.row_bytes != kBytes)
       return ForEachShortRow<kUnitBytes, kMaxUnits, kUnits + 1>(pairs, move);
-    for (int64_t i = 0; i < count; ++i) {
-      if (const int64_t row = index[i]; row >= 0) [[likely]]
-        move(table + row * kBytes, picked + i * kBytes, kBytes);
+    // A load may have to wait for the address of each store before it, so a
+    // group of indices is read before any of its rows is written.
+    constexpr int64_t kGroup = 4;
+    const auto move_row = [&](int64_t row, int64_t i) {
+      if (row >= 0) [[likely]]
+        move(pairs.table + row * kBytes, pairs.picked + i * kBytes, kBytes);
+    };
+    int64_t i = 0;
+    for (; i + kGroup <= pairs.count; i += kGroup) {
+      const int64_t* const index = pairs.index + i;
+      const int64_t rows[kGroup] = {index[0], index[1], index[2], index[3]};
+      for (int64_t j = 0; j < kGroup; ++j) move_row(rows[j], i + j);
     }
+    for (; i < pairs.count; ++i) move_row(pairs.index[i], i);
     return true;
   }
 }

@@ -145,15 +145,16 @@ void ScatterAddKernel(const OpCall& call) {
       .WriteTo(call.outputs[0]);
 }
 
-// AddAt and SetAt.
+// AddAt and SetAt. A bad index is an error in the name that users know.
 void WriteAtKernel(const OpCall& call) {
-  const char* const op = call.op.name;
+  const bool adds = &call.op == &kAddAt;
+  const char* const op = adds ? "ScatterAdd" : "Scatter";
   if (!call.planned) call.op.infer(call, 0);
   const Tensor& x = call.input(0);
   const auto axes = AttributesOf<GatherAttributes>(call);
   RowWrites writes = {CheckedIndices(op, call.input(1), x.shape()[axes.axis]),
                       Dense(op, call.input(2)), axes,
-                      &call.op == &kAddAt ? AdditionOf(x.dtype()) : nullptr};
+                      adds ? AdditionOf(x.dtype()) : nullptr};
   if (!call.planned && DefersWrites(x.type(), writes.updates.shape()) &&
       FillsBuffer(x)) {
     call.outputs[0] = Defer(op, x.type(), x, std::move(writes));
