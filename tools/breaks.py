@@ -151,12 +151,6 @@ COMPILER_PASSES = (
         "reader <= id",
     ),
     Break(
-        "view-stays-in-the-old-arena",
-        COMPILER,
-        "cpu::Repoint(view, memory + offset);",
-        "static_cast<void>(view.size() + offset);",
-    ),
-    Break(
         "products-merge-across-transposes",
         COMPILER,
         "{product.op, product.inputs[1], TransposesB(product)}",

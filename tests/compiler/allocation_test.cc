@@ -52,6 +52,29 @@ TEST_CASE("A warm training step makes no allocation", "[compiler]") {
   CHECK(allocations_in([&] { train(x, y); }) > 0);
 }
 
+TEST_CASE("Warm steps on a large table make no allocation", "[compiler]") {
+  const Tensor table = Variable(Normal({5000, 32}));
+  const optim::Sgd sgd(table);
+  const auto loss = [](T w, T ids) { return Sum(Sin(Gather(w, ids))); };
+  const auto step = Trace(
+      [&](T ids) {
+        sgd.Step(Grad(loss)(table, ids));
+        Assign(table, Scatter(table, ids, 0));
+      },
+      {.recheck = false});
+  // Both graphs are large enough to share an arena.
+  const Tensors batches = {Arange(300), Arange(600)};
+  const auto run = [&] {
+    for (T ids : batches) step(ids);
+  };
+  run();
+  run();
+  const int64_t before = AllocationsSoFar();
+  run();
+  const int64_t after = AllocationsSoFar();
+  CHECK(after == before);
+}
+
 TEST_CASE("A warm scan that carries nothing makes no allocation",
           "[compiler]") {
   const auto f = [](T xs) {

@@ -57,7 +57,7 @@ Tensors AdamStep(Tensors& x) {
 
 // The gradient's first row is made zero.
 Tensors LazyAdamStep(Tensors& x) {
-  x[3] = Where(ExpandDims(Arange(x[3].shape()[0]), 1) > 0, x[3], 0);
+  x[3] = Where(CumSum(OnesLike(x[3]), 0) > 1, x[3], 0);
   return Update(internal::kPrepareLazyAdamUpdate, internal::kLazyAdamUpdate,
                 {kBeta1, kBeta2, kEpsilon, kDecay}, x);
 }

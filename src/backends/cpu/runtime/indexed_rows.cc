@@ -119,7 +119,7 @@ void CopyRows(const RowPairs& pairs) {
 }
 
 template <class T>
-void AddRows(const RowPairs& pairs, MapLoop add) {
+void AddToTable(const RowPairs& pairs, MapLoop add) {
   constexpr int64_t kSize = sizeof(T);
   const auto add_each = [](char* in_table, const char* in_picked, auto bytes) {
     T* __restrict sums = reinterpret_cast<T*>(in_table);
@@ -171,7 +171,7 @@ void RowWrites::WriteTo(const Tensor& table) const {
   };
   VisitDType(table.dtype(), [&]<class T>(T) {
     if constexpr (!std::is_same_v<T, bool>) {
-      if (add != nullptr) write = AddRows<Wrapping<T>>;
+      if (add != nullptr) write = AddToTable<Wrapping<T>>;
     }
   });
   const int64_t grain = kGrain / (lanes.count() * lanes.row_length()) + 1;
