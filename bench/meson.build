@@ -37,6 +37,12 @@ executable(
 )
 
 executable(
+  'tapeflow-linalg-bench',
+  'linalg_bench.cc',
+  dependencies: tapeflow_dep,
+)
+
+executable(
   'tapeflow-transforms-bench',
   'transforms_bench.cc',
   include_directories: include_dirs,

@@ -105,6 +105,7 @@ test_sources = files(
   'ops/control/body_effects_test.cc',
   'ops/control/control_flow_test.cc',
   'ops/custom_op_test.cc',
+  'ops/linalg/factorizations_test.cc',
   'ops/linalg/linalg_test.cc',
   'ops/nn/normalization_test.cc',
   'ops/op_errors_test.cc',

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "gradients/families.h"
+#include "src/ops/linalg/factor_ops.h"
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/cumulative.h"
@@ -41,14 +42,26 @@ void SolveGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
   if (op.wants(1)) dx[1] = SystemGradient(op, dx[0]);
 }
 
+void LuSolveGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
+  const SolveAttributes back = {
+      .chain = true, .transpose = !AttributesOf<SolveAttributes>(op).transpose};
+  dx[0] =
+      Apply(kLuSolve, {dy.data(), &op.input(1), &op.input(2)}, ToList(back));
+  if (op.wants(1)) dx[1] = SystemGradient(op, dx[0]);
+}
+
 void TriangularSolveGradient(const ForwardOperation& op, Adjoints dy,
                              Adjoints dx) {
   const auto [solve, lower, unit] = AttributesOf<TriangularSolveAttributes>(op);
   dx[0] =
       ChainTriangularSolve(op.input(1), dy[0], {lower, !solve.transpose, unit});
   if (!op.wants(1)) return;
-  const Tensor da = SystemGradient(op, dx[0]);
-  dx[1] = lower ? Tril(da, unit ? -1 : 0) : Triu(da, unit ? 1 : 0);
+  const Tensor negated = -dx[0];
+  const Tensor* const x = &op.output();
+  dx[1] =
+      Apply(kTriangleOfProduct,
+            {solve.transpose ? x : &negated, solve.transpose ? &negated : x},
+            ToList(TriangleAttributes{lower, unit}));
 }
 
 // For Y = A⁻¹, Ā = -Yᵀ G Yᵀ.
@@ -90,21 +103,11 @@ Tensor DerivativeGradient(const ForwardOperation& op, const Tensor& g, int i) {
   return Apply(op.op(), inputs);
 }
 
-// The symmetric matrix that has the lower triangle of `x`.
-Tensor MirrorLower(const Tensor& x) {
-  return Tril(x) + Transposed(Tril(x, -1));
-}
-
-// Ā = L⁻ᵀ MirrorLower(Lᵀ G) L⁻¹ / 2, made symmetric to the last bit.
 Tensor CholeskyGradient(const ForwardOperation& op, const Tensor& g) {
-  const Tensor& l = op.output();
-  const auto solve = [&](const Tensor& b) {
-    return ChainTriangularSolve(l, b, {.transpose = true});
-  };
-  const Tensor middle = MirrorLower(ChainMatMul(l, g, kTransposeA));
-  return Symmetrized(solve(Transposed(solve(0.5 * middle))));
+  return Apply(kCholeskyGradient, {&g, &op.output()});
 }
 
+// A float32 kernel computes in float64 wherever the tests below could hold.
 constexpr double kKernelEpsilon = EpsilonOf(DType::kFloat64);
 
 // True on the diagonal of a square R where a column of A is a combination of
@@ -249,6 +252,9 @@ void AddLinalgRules(RuleTable& rules) {
   constexpr std::array<Reads, 3> kSolveReads = {ReadsInput(1),
                                                 ReadsInput(1) | kReadsOutputs};
   rules.Add(kSolve, {.backward = SolveGradient, .reads = kSolveReads});
+  constexpr Reads kSystem = ReadsInput(1) | ReadsInput(2);
+  rules.Add(kLuSolve, {.backward = LuSolveGradient,
+                       .reads = {kSystem, kSystem | kReadsOutputs, kSystem}});
   rules.Add(kTriangularSolve,
             {.backward = TriangularSolveGradient, .reads = kSolveReads});
   rules.Add(kInverse, MakeRule(kReadsOutputs, InverseGradient));

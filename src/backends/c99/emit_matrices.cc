@@ -1,8 +1,9 @@
-// Matrix products and the ops that rest on triangular factors. As in eager
-// mode, a factorisation works on a float64 copy.
+// Matrix products and the ops that rest on triangular factors. A
+// factorisation works on a float64 copy.
 
 #include "src/backends/c99/emit.h"
 #include "src/backends/c99/syntax.h"
+#include "src/ops/linalg/factor_ops.h"
 #include "tapeflow/ops/linalg.h"
 #include "tapeflow/ops/matmul.h"
 
@@ -116,6 +117,44 @@ Views EmitSolve(const Site& site) {
   return {y};
 }
 
+Views EmitLu(const Site& site) {
+  Writer& out = site.out;
+  const View y = site.AllocateOutput();
+  const int64_t n = y.shape.back();
+  out.ForEach(BatchOf(y), [&](const Index& at) {
+    const View packed = out.Allocate({kWide, {n + 1, n}});
+    out.Copy(packed.Sliced(0, 0, 1, n), site.inputs[0].Within(at));
+    out.ReturnIf(
+        out.Call("Lu", kWide, {SizeOfAxis(packed, 1), packed.Address()}),
+        "bad_matrix");
+    out.Copy(y.Within(at), packed);
+  });
+  return {y};
+}
+
+Views EmitLuSolve(const Site& site) {
+  Writer& out = site.out;
+  const auto attributes = AttributesOf<SolveAttributes>(site.node);
+  const View y = site.AllocateOutput();
+  out.ForEach(BatchOf(y), [&](const Index& at) {
+    const View b = site.inputs[0].Within(at);
+    const View packed = site.inputs[2].Within(at);
+    const int64_t n = b.shape[0];
+    const View x = WideCopy(out, b);
+    const View a = WideCopy(
+        out, packed.Sliced(0, 0, 1, n).MatrixTransposed(attributes.transpose));
+    const View swaps = WideCopy(out, packed.Sliced(0, n, 1, 1));
+    out.Line(
+        out.Call("LuSolve", kWide,
+                 {SizeOfAxis(x, 0), SizeOfAxis(x, 1), a.Address(), x.Address(),
+                  swaps.Address(), attributes.transpose ? "1" : "0"}),
+        ";");
+    if (attributes.chain) KeepZeroColumns(out, b, x);
+    out.Copy(y.Within(at), x);
+  });
+  return {y};
+}
+
 Views EmitInverse(const Site& site) {
   Writer& out = site.out;
   const View y = site.AllocateOutput();
@@ -173,6 +212,8 @@ void AddMatrixEmitters(Emitters& emitters) {
                    {&kChainMatMul, EmitMatMul<true>},
                    {&kSolve, EmitSolve<false>},
                    {&kTriangularSolve, EmitSolve<true>},
+                   {&kLu, EmitLu},
+                   {&kLuSolve, EmitLuSolve},
                    {&kInverse, EmitInverse},
                    {&kCholesky, EmitCholesky},
                    {&kDet, EmitDeterminant<0>},

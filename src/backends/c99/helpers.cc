@@ -229,7 +229,7 @@ constexpr Helper kHelpers[] = {
      "long m, $T* b, long i, long k", "void"},
     // Makes a upper triangular by row operations with partial pivoting, does
     // the same to b, and gives the sign of the permutation. The multipliers
-    // stay below the diagonal.
+    // stay below the diagonal. `swaps`, unless null, gets each step's row.
     {"Eliminate", kFloating, R"(
   int sign = 1;
   for (long k = 0; k < n; ++k) {
@@ -238,6 +238,7 @@ constexpr Helper kHelpers[] = {
       if (fabs$f(a[i * n + k]) > fabs$f(a[best * n + k])) best = i;
     }
     if (best != k) sign = -sign;
+    if (swaps) swaps[k] = ($T)best;
     @SwapRows(n, a, best, k);
     @SwapRows(m, b, best, k);
     for (long i = k + 1; i < n && a[k * n + k] != 0; ++i) {
@@ -247,25 +248,46 @@ constexpr Helper kHelpers[] = {
     }
   }
   return sign;)",
-     "long n, long m, $T* a, $T* b", "int"},
+     "long n, long m, $T* a, $T* b, $T* swaps", "int"},
     // Gives whether a pivot is no larger than its own rounding error.
-    {"Solve", kFloating, R"(
-  int singular = 0;
-  if (!@CheckFinite(n, a, n * m, b)) return 0;
-  @Eliminate(n, m, a, b);
+    {"IsSingular", kFloating, R"(
   for (long k = 0; k < n; ++k) {
     $T sizes = 0;
     for (long j = 0; j < k; ++j) sizes += fabs$f(a[k * n + j] * a[j * n + k]);
-    singular |= fabs$f(a[k * n + k]) <= 0x1p-52 * n * sizes;
+    if (fabs$f(a[k * n + k]) <= 0x1p-52 * n * sizes) return 1;
   }
-  return @Substitute(n, m, a, b, 0, 0) | singular;)",
+  return 0;)",
+     "long n, const $T* a", "int"},
+    {"Solve", kFloating, R"(
+  if (!@CheckFinite(n, a, n * m, b)) return 0;
+  @Eliminate(n, m, a, b, 0);
+  return @Substitute(n, m, a, b, 0, 0) | @IsSingular(n, a);)",
      "long n, long m, $T* a, $T* b", "int"},
+    // Here a has one more row, for the swaps.
+    {"Lu", kFloating, R"(
+  if (!@CheckFinite(n, a, n * n + n, a)) return 0;
+  @Eliminate(n, 0, a, a, a + n * n);
+  return @IsSingular(n, a);)",
+     "long n, $T* a", "int"},
+    // Solves by the factors that Lu gave, or by their transpose.
+    {"LuSolve", kFloating, R"(
+  for (long k = 0; k < n; ++k) {
+    if (swaps[k] >= 0 && swaps[k] < n) continue;
+    for (long j = 0; j < n * m; ++j) b[j] = NAN;
+    return;
+  }
+  for (long k = 0; !transposed && k < n; ++k) @SwapRows(m, b, (long)swaps[k], k);
+  @Substitute(n, m, a, b, 1, !transposed);
+  @Substitute(n, m, a, b, 0, transposed);
+  for (long k = n; transposed && k-- > 0;) @SwapRows(m, b, (long)swaps[k], k);)",
+     "long n, long m, const $T* a, $T* b, const $T* swaps, int transposed",
+     "void"},
     // Writes the determinant, its sign, and the logarithm of its size. The
     // exponent is kept apart, so that no partial product overflows.
     {"Determinant", kFloating, R"(
   int exponent = 0, of_pivot, of_product;
   if (!@CheckFinite(n, a, 3, result)) return;
-  $T fraction = @Eliminate(n, 0, a, a);
+  $T fraction = @Eliminate(n, 0, a, a, 0);
   for (long i = 0; i < n; ++i) {
     fraction = frexp$f(fraction * frexp$f(a[i * n + i], &of_pivot), &of_product);
     exponent += of_pivot + of_product;

@@ -6,7 +6,11 @@
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/composite.h"
+#include "src/ops/linalg/factor_ops.h"
+#include "src/ops/primitives.h"
 #include "src/ops/registry.h"
+#include "tapeflow/ops/diagonal.h"
+#include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/matmul.h"
 #include "tapeflow/ops/rearrange.h"
 #include "tapeflow/ops/shape.h"
@@ -81,6 +85,36 @@ TensorType InferSquare(const OpCall& call, int /*output*/) {
   return first.type();
 }
 
+TensorType InferLu(const OpCall& call, int /*output*/) {
+  CheckSquare(call.op.name, call.input(0));
+  const int64_t n = call.input(0).shape().size_or_unknown(-1);
+  return PerMatrix(call, {n == kUnknownDim ? n : n + 1, n});
+}
+
+TensorType InferLuSolution(const OpCall& call, int output) {
+  TensorType solution = InferSolution(call, output);
+  const Tensor& factors = call.input(2);
+  CheckSameDType(call.op.name, call.input(1), factors);
+  const Shape expected = InferLu(call.With(call.inputs.subspan(1, 1)), 0).shape;
+  if (!MayEqual(expected, factors.shape())) {
+    Fail(call.op.name, "needs factors of shape ", expected, ", got ",
+         factors.shape());
+  }
+  return solution;
+}
+
+TensorType InferTriangleOfProduct(const OpCall& call, int /*output*/) {
+  const Tensor& a = call.input(0);
+  CheckMatrix(call.op.name, a);
+  CheckSameDType(call.op.name, a, call.input(1));
+  if (!MayEqual(a.shape(), call.input(1).shape())) {
+    Fail(call.op.name, "needs inputs of one shape, got ", a.shape(), " and ",
+         call.input(1).shape());
+  }
+  const int64_t n = a.shape().size_or_unknown(-2);
+  return PerMatrix(call, {n, n});
+}
+
 TensorType InferDeterminant(const OpCall& call, int /*output*/) {
   CheckSquare(call.op.name, call.input(0));
   return PerMatrix(call, {});
@@ -115,6 +149,10 @@ TensorType InferSvd(const OpCall& call, int output) {
   return InferQr(call, output);
 }
 
+// Up to this order, factorising again for a gradient costs less than keeping
+// the factors.
+constexpr int64_t kMaxRefactoredOrder = 8;
+
 // Brings vectors and batches to the primitive. A batch against one matrix
 // becomes more columns, so that the matrix is factorised once.
 Tensor SolveSystem(const OpDef& op, const Tensor& a, const Tensor& b,
@@ -134,6 +172,12 @@ Tensor SolveSystem(const OpDef& op, const Tensor& a, const Tensor& b,
     }
     const Tensor left = BroadcastTo(a, Append(batch, {n, n}));
     const Tensor right = BroadcastTo(b, Append(batch, {n, b.shape()[-1]}));
+    if (&op == &kSolve && !FromList<SolveAttributes>(attributes).chain &&
+        n > kMaxRefactoredOrder && b.shape()[-1] != 0) {
+      const Tensor fixed = StopGradient(left);
+      const Tensor factors = Apply(kLu, {&fixed});
+      return Apply(kLuSolve, {&right, &left, &factors}, attributes);
+    }
     return Apply(op, {&right, &left}, attributes);
   });
 }
@@ -142,6 +186,36 @@ void BatchSolve(const BatchedCall& batch) {
   const OpCall& call = batch.call;
   call.outputs[0] =
       SolveSystem(call.op, *batch.values[1], *batch.values[0], call.attributes);
+}
+
+// Right sides that share their factors become more columns.
+void BatchLuSolve(const BatchedCall& batch) {
+  if (batch.batched[1] || batch.batched[2]) return BatchLeadingAxes(batch);
+  const Tensor sides = MoveAxis(*batch.values[0], 0, -1);
+  const Tensor merged = MergeAxes(sides, {sides.rank() - 2, sides.rank() - 1});
+  const Tensor x = Apply(kLuSolve, {&merged, batch.values[1], batch.values[2]},
+                         batch.call.attributes);
+  batch.call.outputs[0] = MoveAxis(Reshape(x, sides.shape()), -1, 0);
+}
+
+// Ā = L⁻ᵀ MirrorLower(Lᵀ G) L⁻¹ / 2, made symmetric to the last bit.
+void ExpandCholeskyGradient(const OpCall& call) {
+  const Tensor& l = call.input(1);
+  const auto solve = [&](const Tensor& b) {
+    return ChainTriangularSolve(l, b, {.transpose = true});
+  };
+  const Tensor middle =
+      MirrorLower(ChainMatMul(l, call.input(0), {.transpose_a = true}));
+  const Tensor da = solve(SwapAxes(solve(0.5 * middle), -2, -1));
+  call.outputs[0] = 0.5 * (da + SwapAxes(da, -2, -1));
+}
+
+void ExpandTriangleOfProduct(const OpCall& call) {
+  const auto [lower, strict] = AttributesOf<TriangleAttributes>(call);
+  const Tensor whole =
+      ChainMatMul(call.input(0), call.input(1), {.transpose_b = true});
+  call.outputs[0] =
+      lower ? Tril(whole, strict ? -1 : 0) : Triu(whole, strict ? 1 : 0);
 }
 
 constexpr OpDef SolveOp(const char* name) {
@@ -199,6 +273,29 @@ QrResult FactorQr(const Tensor& a, bool needs_full_rank) {
 constinit const Schema<SolveAttributes> kSolve(SolveOp("Solve"));
 constinit const Schema<TriangularSolveAttributes> kTriangularSolve(
     SolveOp("TriangularSolve"));
+constinit const OpDef kLu = MatrixOp("Lu", InferLu);
+constinit const Schema<SolveAttributes> kLuSolve({
+    .name = "LuSolve",
+    .num_inputs = 3,
+    .infer = InferLuSolution,
+    .batch = BatchLuSolve,
+    .linearity = Linearity::kInFirst,
+    .may_fail = false,
+});
+constinit const OpDef kCholeskyGradient = {
+    .name = "CholeskyGradient",
+    .num_inputs = 2,
+    .infer = InferSquare,
+    .expand = ExpandCholeskyGradient,
+    .may_fail = false,
+};
+constinit const Schema<TriangleAttributes> kTriangleOfProduct({
+    .name = "TriangleOfProduct",
+    .num_inputs = 2,
+    .infer = InferTriangleOfProduct,
+    .expand = ExpandTriangleOfProduct,
+    .may_fail = false,
+});
 constinit const OpDef kInverse = MatrixOp("Inverse", InferSquare);
 constinit const OpDef kDet = MatrixOp("Det", InferDeterminant);
 constinit const OpDef kLogDet = MatrixOp("LogDet", InferDeterminant, 2);
@@ -216,11 +313,16 @@ constinit const OpDef kMatrixExpDerivative =
 void AddLinalgOps(OpRegistry& ops) {
   ops.Add({&kSolve, &kTriangularSolve, &kInverse, &kDet, &kLogDet, &kCholesky,
            &kQr, &kEigh, &kSvd, &kMatrixExp, &kCofactor, &kCofactorDerivative,
-           &kMatrixExpDerivative});
+           &kMatrixExpDerivative, &kLu, &kLuSolve, &kCholeskyGradient,
+           &kTriangleOfProduct});
   ops.AddFunction("Solve", Solve);
   ops.AddFunction("TriangularSolve", TriangularSolve);
   ops.AddFunction("LeastSquares", LeastSquares);
   ops.AddFunction("Qr", Qr);
+}
+
+Tensor MirrorLower(const Tensor& x) {
+  return Tril(x) + SwapAxes(Tril(x, -1), -2, -1);
 }
 
 Tensor ChainSolve(const Tensor& a, const Tensor& b, bool transpose) {

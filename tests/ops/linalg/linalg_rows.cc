@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "src/core/op.h"
+#include "src/core/schema.h"
+#include "src/ops/linalg/factor_ops.h"
 #include "tapeflow/ops/linalg.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/ops/linalg/matrix_reference.h"
@@ -137,6 +139,7 @@ OpCases Solvers() {
                             {{2, 3, 3}, {3}},
                             {{3, 3}, {2, 3, 2}},
                             {{2, 1, 2, 2}, {3, 2, 1}},
+                            {{9, 9}, {9}},
                             {{0, 0}, {0, 2}},
                             {{2, 2}, {0, 2, 3}},
                             {{300, 3, 3}, {300, 3, 2}}}),
@@ -202,6 +205,51 @@ OpCase DerivativeRow(const char* name, const internal::OpDef& op,
           kTolerance};
 }
 
+// l⁻ᵀ m l⁻¹ / 2, where the symmetric m has the lower triangle of lᵀ g.
+Matrix CholeskyAdjoint(const Matrices& inputs) {
+  const Matrix upper = Flipped(inputs[1]);
+  Matrix m = Times(upper, inputs[0]);
+  for (size_t i = 0; i < m.size(); ++i) {
+    for (size_t j = 0; j <= i; ++j) m[j][i] = m[i][j] /= 2;
+  }
+  return Solved(upper, Flipped(Solved(upper, m)));
+}
+
+OpCase CholeskyGradientRow() {
+  return {"CholeskyGradient",
+          [](Tensors& x) {
+            const Tensor l = Tril(x[1]);
+            return Apply(internal::kCholeskyGradient, {x.data(), &l});
+          },
+          [](const Arrays& x) {
+            return MapMatrices(x, {3, 3}, [](Matrices m) {
+              m[1][0][1] = m[1][0][2] = m[1][1][2] = 0;
+              return CholeskyAdjoint(m);
+            });
+          },
+          {{{2, 3, 3}, {2, 3, 3}}},
+          DTypes::kFloating,
+          {{-1, 1}, Dominant(1.5, 0.5)},
+          kTolerance};
+}
+
+OpCase TriangleOfProductRow() {
+  return {"TriangleOfProduct",
+          [](Tensors& x) {
+            return Apply(internal::kTriangleOfProduct, {x.data(), &x[1]},
+                         {.lower = false, .strict = true});
+          },
+          [](const Arrays& x) {
+            return MapMatrices(x, {3, 3}, [](const Matrices& m) {
+              Matrix c = Times(m[0], Flipped(m[1]));
+              for (size_t i = 0; i < c.size(); ++i)
+                std::fill_n(c[i].begin(), i + 1, 0);
+              return c;
+            });
+          },
+          {{{2, 3, 2}, {2, 3, 2}}}};
+}
+
 OpCases MatrixFunctions() {
   const std::vector<Shapes> squares = {
       {{1, 1}}, {{3, 3}}, {{2, 4, 4}}, {{2, 0, 0}}, {{300, 3, 3}}};
@@ -219,6 +267,8 @@ OpCases MatrixFunctions() {
                     CofactorSlope),
       DerivativeRow("MatrixExpDerivative", internal::kMatrixExpDerivative,
                     ExponentialSlope),
+      CholeskyGradientRow(),
+      TriangleOfProductRow(),
       {"Det",
        [](Tensors& x) { return Det(x[0]); },
        Determinants,

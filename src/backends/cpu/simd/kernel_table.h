@@ -12,6 +12,7 @@ namespace tapeflow::internal::cpu {
 
 struct AttentionKernels;
 struct ConvolutionKernels;
+struct LinalgKernels;
 struct NormalizationKernels;
 struct PoolingKernels;
 struct TileKernels;
@@ -22,6 +23,7 @@ struct KernelTable {
   VectorKernels vector;
   const AttentionKernels* attention = nullptr;
   const ConvolutionKernels* convolution = nullptr;
+  const LinalgKernels* linalg = nullptr;
   const NormalizationKernels* normalization = nullptr;
   const PoolingKernels* pooling = nullptr;
   const TileKernels* tile = nullptr;

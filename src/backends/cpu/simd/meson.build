@@ -3,6 +3,7 @@
 
 simd_sources = files(
   'gemm/gemm.cc',
+  'linalg/linalg.cc',
   'math/elementwise.cc',
   'nn/attention.cc',
   'nn/convolution.cc',

@@ -9,6 +9,7 @@ void FillVectorKernels(VectorKernels& kernels);
 
 const AttentionKernels& GetAttentionKernels();
 const ConvolutionKernels& GetConvolutionKernels();
+const LinalgKernels& GetLinalgKernels();
 const NormalizationKernels& GetNormalizationKernels();
 const PoolingKernels& GetPoolingKernels();
 const TileKernels& GetTileKernels();
@@ -16,6 +17,7 @@ const TileKernels& GetTileKernels();
 void FillKernelTable(KernelTable& table) {
   table.attention = &GetAttentionKernels();
   table.convolution = &GetConvolutionKernels();
+  table.linalg = &GetLinalgKernels();
   table.normalization = &GetNormalizationKernels();
   table.pooling = &GetPoolingKernels();
   table.tile = &GetTileKernels();

@@ -4,10 +4,13 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstdint>
 #include <utility>
+#include <vector>
 
 #include "src/backends/cpu/kernels/kernels.h"
-#include "src/backends/cpu/kernels/linalg/matrix.h"
+#include "src/backends/cpu/kernels/linalg/matrix_batch.h"
+#include "src/backends/cpu/kernels/linalg/triangular.h"
 #include "tapeflow/ops/linalg.h"
 
 namespace tapeflow::internal::cpu {
@@ -28,40 +31,47 @@ constexpr auto kCoefficients = [] {
 
 // A matrix with its mixed derivatives along k directions. Entry s is the
 // derivative along the directions whose bits are set in s, so 0 is the value.
-using Jet = Matrices;
+using Jet = std::vector<Matrix<double>>;
 
-// The terms of Leibniz's rule for entry s of a b, but for a[0] b[s].
-Matrix CrossTerms(const Jet& a, const Jet& b, size_t s) {
-  Matrix sum = Matrix::Zero(a[0].rows(), a[0].rows());
-  for (size_t t = s; t != 0; t = (t - 1) & s) sum += Product(a[t], b[s ^ t]);
-  return sum;
+// Adds to `sum` the terms of Leibniz's rule for entry s of a b, but for
+// a[0] b[s], or subtracts them.
+void AddCrossTerms(const Jet& a, const Jet& b, size_t s, bool negate,
+                   const Block<double>& sum) {
+  for (size_t t = s; t != 0; t = (t - 1) & s)
+    MultiplyBlocks(a[t], b[s ^ t], sum, {.accumulate = true, .negate = negate});
 }
 
 Jet Times(const Jet& a, const Jet& b) {
   Jet c;
+  c.reserve(a.size());
   for (size_t s = 0; s < a.size(); ++s)
-    c.emplace_back(Product(a[0], b[s]) + CrossTerms(a, b, s));
+    AddCrossTerms(a, b, s, /*negate=*/false,
+                  c.emplace_back(ProductOf(a[0], b[s])));
   return c;
 }
 
 // a⁻¹ b.
-Jet Quotient(const Jet& a, const Jet& b) {
-  const Lu lu(a[0]);
-  Jet x;
-  for (size_t s = 0; s < a.size(); ++s)
-    x.push_back(lu.Solve(b[s] - CrossTerms(a, x, s)));
-  return x;
+Jet Quotient(const Jet& a, Jet b) {
+  const Matrix<double> packed(a[0].rows + 1, a[0].rows);
+  const LuFactors<double> lu(a[0], packed);
+  for (size_t s = 0; s < a.size(); ++s) {
+    AddCrossTerms(a, b, s, /*negate=*/true, b[s]);
+    lu.SolveInPlace(b[s]);
+  }
+  return b;
 }
 
 Jet PlusMultiple(Jet a, double factor, const Jet& b) {
-  for (size_t s = 0; s < a.size(); ++s) a[s] += factor * b[s];
+  for (size_t s = 0; s < a.size(); ++s)
+    LinalgLoopsOf<double>().add_rows(1, a[s].rows * a[s].rows, b[s].data, 0,
+                                     &factor, a[s].data);
   return a;
 }
 
 Jet Pade(const Jet& a) {
-  const Jet zero(a.size(), Matrix::Zero(a[0].rows(), a[0].rows()));
+  const Jet zero(a.size(), Matrix<double>::Zeros(a[0].rows, a[0].rows));
   std::array<Jet, 4> powers = {zero, Times(a, a)};  // a⁰, a², a⁴ and a⁶.
-  powers[0][0].setIdentity();
+  SetIdentity(powers[0][0]);
   powers[2] = Times(powers[1], powers[1]);
   powers[3] = Times(powers[2], powers[1]);
   // Σ c[2j + parity] a²ʲ, with a⁶ taken out of the last three terms.
@@ -84,39 +94,48 @@ Jet Pade(const Jet& a) {
 }
 
 // The 1-norm itself could overflow.
-int CountSquarings(const Matrix& a) {
+int CountSquarings(Matrix<double> a) {
   const int exponent = ExponentOf(a);
-  const Matrix column_sums = Scaled(a, -exponent).cwiseAbs().colwise().sum();
+  ScaleByPowerOfTwo(a, -exponent);
+  const auto column_sums = Matrix<double>::Zeros(1, a.columns);
+  for (int64_t i = 0; i < a.rows; ++i) {
+    for (int64_t j = 0; j < a.columns; ++j)
+      column_sums(0, j) += std::abs(a(i, j));
+  }
   return std::max(0, exponent + ExponentOf(column_sums) - kNormExponent);
 }
 
-// The derivative of exp at the last input along all the others. The scaling
-// ignores them, so that the result is linear in each.
-Matrices ExpElement(MatrixCall& element) {
-  const Matrices& inputs = element.inputs;
-  const Matrix zero = Matrix::Zero(inputs[0].rows(), inputs[0].rows());
-  if (HasZeroDirection(element)) return {zero};
-  if (!IsFinite(inputs.back())) return {};
-  const int squarings = CountSquarings(inputs.back());
-  Jet jet(size_t{1} << (inputs.size() - 1), zero);
-  jet[0] = Scaled(inputs.back(), -squarings);
-  for (size_t i = 0; i + 1 < inputs.size(); ++i)
-    jet[size_t{1} << i] = Scaled(inputs[i], -squarings);
+// The derivative of exp at the last input along all the others, or at and along
+// their transposes. The scaling ignores the directions, so that the result is
+// linear in each.
+template <bool kTransposes>
+MatrixOutcome ExpElement(const MatrixCall<double>& element) {
+  const Block<double>& out = element.outputs[0];
+  if (HasZeroDirection(element)) {
+    FillBlock(out, 0);
+    return MatrixOutcome::kDone;
+  }
+  if (!AllFinite(element.inputs.back())) return MatrixOutcome::kNan;
+  const size_t directions = element.inputs.size() - 1;
+  Jet jet(size_t{1} << directions, Matrix<double>::Zeros(out.rows, out.rows));
+  for (size_t i = 0; i <= directions; ++i) {
+    const Block<double>& input = element.inputs[i];
+    CopyBlock(kTransposes ? input.Transposed() : input,
+              jet[i < directions ? size_t{1} << i : 0]);
+  }
+  const int squarings = CountSquarings(jet[0]);
+  for (const Matrix<double>& entry : jet) ScaleByPowerOfTwo(entry, -squarings);
   jet = Pade(jet);
   for (int i = 0; i < squarings; ++i) jet = Times(jet, jet);
-  return {std::move(jet.back())};
-}
-
-Matrices TransposedExpElement(MatrixCall& element) {
-  for (Matrix& input : element.inputs) input = Matrix(input.transpose());
-  return ExpElement(element);
+  CopyBlock(jet.back(), out);
+  return MatrixOutcome::kDone;
 }
 
 }  // namespace
 
 void AddMatrixExpKernels(KernelRegistry& kernels) {
-  kernels.Add(kMatrixExp, MatrixKernel<ExpElement>);
-  kernels.Add(kMatrixExpDerivative, MatrixKernel<TransposedExpElement>);
+  kernels.Add(kMatrixExp, MatrixKernel<nullptr, ExpElement<false>>);
+  kernels.Add(kMatrixExpDerivative, MatrixKernel<nullptr, ExpElement<true>>);
 }
 
 }  // namespace tapeflow::internal::cpu

@@ -2,137 +2,172 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
-#include <span>
+#include <cstdint>
 
+#include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/kernels/linalg/gemm.h"
-#include "src/backends/cpu/runtime/host_tensor.h"
-#include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/core/fail.h"
-#include "src/core/fork.h"
+#include "src/core/pool.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
 
-// Up to about this many multiply-adds, a batch stays on one thread.
-constexpr double kBatchGrain = 1 << 17;
-// What allocating a matrix's temporaries costs, in the same unit.
-constexpr double kMatrixOverhead = 512;
-
-std::span<const double> ElementsOf(const Matrix& a) {
-  return {a.data(), static_cast<size_t>(a.size())};
+// The same elements, in one row if they are dense.
+template <class T>
+Block<T> InFewestRows(const Block<T>& a) {
+  if (a.stride != a.columns) return a;
+  return {a.data, 1, a.rows * a.columns, a.rows * a.columns};
 }
 
 template <class T>
-Matrix Read(const Tensor& dense, int64_t index) {
-  Matrix a(dense.shape()[-2], dense.shape()[-1]);
-  const T* from = Data<T>(dense) + index * a.size();
-  for (Index i = 0; i < a.rows(); ++i) {
-    for (Index j = 0; j < a.cols(); ++j) a(i, j) = *from++;
-  }
-  return a;
-}
-
-template <class T>
-void Write(const Matrix& a, T* to) {
-  for (Index i = 0; i < a.rows(); ++i) {
-    for (Index j = 0; j < a.cols(); ++j) *to++ = static_cast<T>(a(i, j));
-  }
-}
-
-template <class T>
-void RunElement(const OpCall& call, const TensorList& inputs, int64_t index,
-                int64_t count, MatrixFunction function) {
-  MatrixCall element = {call, index, {}};
-  for (const Tensor& input : inputs)
-    element.inputs.push_back(Read<T>(input, index));
-  const Matrices results = function(element);
-  for (size_t i = 0; i < call.outputs.size(); ++i) {
-    const int64_t size = call.outputs[i].size() / count;
-    T* const to = Data<T>(call.outputs[i]) + index * size;
-    if (results.empty()) {
-      std::fill_n(to, size, std::numeric_limits<T>::quiet_NaN());
-    } else {
-      Write(results[i], to);
-    }
-  }
+size_t BytesOwnedBy(const Block<T>& a) {
+  return std::max<int64_t>(a.rows * a.stride, 1) * sizeof(T);
 }
 
 }  // namespace
 
-void MatrixCall::Refuse(const char* op, const char* problem) const {
-  const Shape& shape = call.inputs.back()->shape();
-  if (shape.size() == 2) Fail(op, "the matrix ", problem);
-  Dims position(shape.size() - 2);
-  int64_t rest = index;
-  for (size_t axis = position.size(); axis-- > 0; rest /= shape[axis])
-    position[axis] = rest % shape[axis];
-  Fail(op, "the matrix at batch element ", Listed{position}, " ", problem);
-}
-
-void ForEachMatrix(const OpCall& call, MatrixFunction function) {
-  // Eigen keeps the caches' sizes in a static, which no fork may interrupt.
-  Singleton([] { return Eigen::l1CacheSize(); });
-  if (call.outputs.size() == 1) {
-    AllocateOutput(call);
-  } else {
-    const auto types = InferTypes(call);
-    for (size_t i = 0; i < types.size(); ++i)
-      call.outputs[i] = Allocate(call.op.name, types[i]);
+template <class T>
+Matrix<T>::Matrix(int64_t height, int64_t width)
+    : Block<T>{nullptr, height, width, width} {
+  this->data = static_cast<T*>(pool::Allocate(BytesOwnedBy(*this)));
+  if (this->data == nullptr) {
+    FailWith(ErrorCode::kResourceExhausted, "Linear algebra",
+             "out of memory: a working matrix needs ", BytesOwnedBy(*this),
+             " bytes");
   }
-  if (std::all_of(call.outputs.begin(), call.outputs.end(),
-                  [](const Tensor& output) { return output.size() == 0; }))
-    return;
-
-  TensorList inputs;
-  for (const Tensor* input : call.inputs)
-    inputs.push_back(Dense(call.op.name, *input));
-  const Shape& shape = inputs[0].shape();
-  const int64_t count = AxisSplit(shape, inputs[0].rank() - 2).outer;
-  const double cost = kMatrixOverhead + static_cast<double>(shape[-2]) *
-                                            shape[-1] *
-                                            inputs.back().shape()[-1];
-  const auto run = VisitFloating(inputs[0].dtype(),
-                                 []<class T>(T) { return RunElement<T>; });
-  ParallelFor(count, static_cast<int64_t>(kBatchGrain / cost) + 1,
-              [&](int64_t index, int64_t end) {
-                for (; index < end; ++index)
-                  run(call, inputs, index, count, function);
-              });
 }
 
-bool IsFinite(const Matrix& a) {
-  return std::ranges::all_of(ElementsOf(a),
-                             [](double x) { return std::isfinite(x); });
+template <class T>
+Matrix<T>::Matrix(const Block<T>& other) : Matrix(other.rows, other.columns) {
+  CopyBlock(other, *this);
 }
 
-bool IsZero(const Matrix& a) {
-  return std::ranges::all_of(ElementsOf(a), [](double x) { return x == 0; });
+template <class T>
+Matrix<T>::~Matrix() {
+  if (this->data != nullptr) pool::Free(this->data, BytesOwnedBy(*this));
 }
 
-bool HasZeroDirection(const MatrixCall& element) {
-  return std::any_of(element.inputs.begin(), element.inputs.end() - 1, IsZero);
-}
-
-// Gemm writes rows, and the rows of bᵀ aᵀ are the columns of a b.
-Matrix Product(const Matrix& a, const Matrix& b) {
-  Matrix c(a.rows(), b.cols());
-  Gemm(b.cols(), a.rows(), a.cols(), MatrixView<double>{b.data(), b.rows(), 1},
-       MatrixView<double>{a.data(), a.rows(), 1}, c.data(), c.rows());
-  return c;
-}
-
-Matrix Scaled(Matrix a, int exponent) {
-  for (Index i = 0; i < a.size(); ++i) a(i) = std::ldexp(a(i), exponent);
+template <class T>
+Matrix<T> Matrix<T>::Zeros(int64_t height, int64_t width) {
+  Matrix a(height, width);
+  std::fill_n(a.data, height * width, T{0});
   return a;
 }
 
-int ExponentOf(const Matrix& a) {
-  double largest = 0;
-  for (const double x : ElementsOf(a)) largest = std::max(largest, std::abs(x));
+template <class T>
+Matrix<T> Matrix<T>::Identity(int64_t height, int64_t width) {
+  Matrix a(height, width);
+  SetIdentity(a);
+  return a;
+}
+
+template <class T>
+Matrix<T> Matrix<T>::Padded(int64_t height, int64_t width) {
+  Matrix a = Zeros(
+      height, (width + 2 * kLanePadding - 1) / kLanePadding * kLanePadding);
+  a.columns = width;
+  return a;
+}
+
+template <class T>
+void FillBlock(const Block<T>& a, std::type_identity_t<T> value) {
+  const Block<T> all = InFewestRows(a);
+  for (int64_t i = 0; i < all.rows; ++i)
+    std::fill_n(all.Row(i), all.columns, value);
+}
+
+template <class T>
+void SetIdentity(const Block<T>& a) {
+  const Block<T> all = InFewestRows(a);
+  for (int64_t i = 0; i < all.rows; ++i)
+    std::fill_n(all.Row(i), all.columns, T{0});
+  for (int64_t i = 0; i < std::min(a.rows, a.columns); ++i) a(i, i) = 1;
+}
+
+template <class T>
+void CopyBlock(const Block<T>& from, const Block<T>& to) {
+  if (from.step != 1) {
+    Kernels().vector.transpose[IndexOf(kDTypeOf<T>)](
+        to.rows, to.columns, from.data, from.step, to.data, to.stride);
+  } else if (from.stride == to.columns && to.stride == to.columns) {
+    std::copy_n(from.data, to.rows * to.columns, to.data);
+  } else {
+    for (int64_t i = 0; i < to.rows; ++i)
+      std::copy_n(from.Row(i), to.columns, to.Row(i));
+  }
+}
+
+template <class T>
+T LargestOf(const Block<T>& a) {
+  const Block<T> all = InFewestRows(a);
+  T largest = 0;
+  for (int64_t i = 0; i < all.rows && largest >= 0; ++i)
+    largest =
+        std::max(LinalgLoopsOf<T>().largest(all.columns, all.Row(i)), largest);
+  return largest;
+}
+
+template <class T>
+int ExponentOf(const Block<T>& a) {
   int exponent = 0;
-  std::frexp(largest, &exponent);
+  std::frexp(LargestOf(a), &exponent);
   return exponent;
 }
+
+template <class T>
+void ScaleByPowerOfTwo(const Block<T>& a, int exponent) {
+  // The whole power could be out of range.
+  constexpr int kMost = std::numeric_limits<T>::max_exponent - 2;
+  const Block<T> all = InFewestRows(a);
+  while (exponent != 0) {
+    const int part = std::clamp(exponent, -kMost, kMost);
+    const T factor = std::ldexp(T{1}, part);
+    for (int64_t i = 0; i < all.rows; ++i)
+      LinalgLoopsOf<T>().scale(all.columns, factor, all.Row(i), all.Row(i));
+    exponent -= part;
+  }
+}
+
+template <class T>
+void MultiplyBlocks(const Block<T>& a, const Block<T>& b, const Block<T>& c,
+                    GemmOptions options) {
+  Gemm<T>(c.rows, c.columns, a.columns, {a.data, a.stride, a.step},
+          {b.data, b.stride, b.step}, c.data, c.stride, options);
+}
+
+template <class T>
+void MultiplyTriangle(const Block<T>& a, const Block<T>& b, const Block<T>& c,
+                      bool lower, GemmOptions options) {
+  constexpr int64_t kWholeSquare = 32;
+  if (c.rows <= kWholeSquare) return MultiplyBlocks(a, b, c, options);
+  const int64_t h = CutInHalf(c.rows);
+  const int64_t rest = c.rows - h;
+  const Block<T> left = b.Part(0, 0, b.rows, h);
+  MultiplyTriangle(a.Rows(0, h), left, c.Part(0, 0, h, h), lower, options);
+  if (lower) {
+    MultiplyBlocks(a.From(h, 0), left, c.Part(h, 0, rest, h), options);
+  } else {
+    MultiplyBlocks(a.Rows(0, h), b.From(0, h), c.Part(0, h, h, rest), options);
+  }
+  MultiplyTriangle(a.From(h, 0), b.From(0, h), c.From(h, h), lower, options);
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses): T is a type.
+#define TAPEFLOW_INSTANTIATE(T)                                    \
+  template class Matrix<T>;                                        \
+  template void FillBlock<T>(const Block<T>&, T);                  \
+  template void SetIdentity(const Block<T>&);                      \
+  template void CopyBlock(const Block<T>&, const Block<T>&);       \
+  template T LargestOf(const Block<T>&);                           \
+  template int ExponentOf(const Block<T>&);                        \
+  template void ScaleByPowerOfTwo(const Block<T>&, int);           \
+  template void MultiplyBlocks(const Block<T>&, const Block<T>&,   \
+                               const Block<T>&, GemmOptions);      \
+  template void MultiplyTriangle(const Block<T>&, const Block<T>&, \
+                                 const Block<T>&, bool, GemmOptions)
+// NOLINTEND(bugprone-macro-parentheses)
+TAPEFLOW_INSTANTIATE(float);
+TAPEFLOW_INSTANTIATE(double);
+#undef TAPEFLOW_INSTANTIATE
 
 }  // namespace tapeflow::internal::cpu

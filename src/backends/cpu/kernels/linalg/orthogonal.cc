@@ -1,141 +1,252 @@
 // The factorisations with orthogonal factors.
+//
+// Their gradients ask whether values repeat or columns are dependent, and judge
+// that by the rounding of float64. So a float32 matrix that comes near either
+// is computed in float64.
 
-#include "src/backends/cpu/kernels/linalg/matrix.h"
-
-// The header above must come first, to silence a false warning in these.
-#include <Eigen/Eigenvalues>
-#include <Eigen/QR>
-#include <Eigen/SVD>
 #include <algorithm>
-#include <limits>
-#include <utility>
+#include <cmath>
+#include <cstdint>
+#include <numeric>
 
+#include "absl/container/inlined_vector.h"
 #include "src/backends/cpu/kernels/kernels.h"
+#include "src/backends/cpu/kernels/linalg/divide_and_conquer.h"
+#include "src/backends/cpu/kernels/linalg/householder.h"
+#include "src/backends/cpu/kernels/linalg/matrix_batch.h"
+#include "src/backends/cpu/kernels/linalg/triangular.h"
 #include "tapeflow/ops/linalg.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
 
-constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
-constexpr const char* kNoConvergence = "made the iteration fail to converge";
+using RowOrder = absl::InlinedVector<int64_t, 16>;
 
-// Whether the first entry of largest magnitude in column j is negative. Entries
-// that differ only by rounding are tied.
-bool PointsBackward(const Matrix& vectors, Index j) {
+// Up to this order float32 would gain little speed, so it is not used.
+constexpr int64_t kMaxAlwaysWideOrder = 16;
+
+template <class T>
+bool IsBetterInFloat64(const Block<T>& a) {
+  return MatrixCall<T>::kIsFloat32 &&
+         std::max(a.rows, a.columns) <= kMaxAlwaysWideOrder;
+}
+
+// A generous estimate of the relative error of reflections of length n.
+double Float32Noise(int64_t n) {
+  return (16 + 2 * std::sqrt(static_cast<double>(n))) * kEpsilonOf<float>;
+}
+
+// The sign of the first entry of largest magnitude. Entries that differ only by
+// the rounding of float64 are tied.
+template <class T>
+T LeadingSign(const Block<T>& row) {
   constexpr double kTied = 1 - 1e-9;
-  const double largest = vectors.col(j).cwiseAbs().maxCoeff();
-  Index i = 0;
-  while (std::abs(vectors(i, j)) < kTied * largest) ++i;
-  return vectors(i, j) < 0;
+  const double largest = LargestOf(row);
+  const T* x = row.data;
+  while (std::abs(*x) < kTied * largest) ++x;
+  return *x < 0 ? -1 : 1;
+}
+
+RowOrder AscendingOrder(int64_t n, const double* values) {
+  RowOrder order(n);
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(), [values](int64_t i, int64_t j) {
+    return values[i] < values[j] || (values[i] == values[j] && i < j);
+  });
+  return order;
+}
+
+// Whether two values are within `noise` of each other, relative to the largest.
+bool HasCloseValues(const double* values, const RowOrder& order, double noise) {
+  const double largest =
+      std::max(std::abs(values[order.front()]), std::abs(values[order.back()]));
+  for (size_t i = 1; i < order.size(); ++i) {
+    if (std::abs(values[order[i]] - values[order[i - 1]]) <= noise * largest)
+      return true;
+  }
+  return false;
+}
+
+// Writes rᵀ, from what ReduceToTriangle left.
+template <class T>
+void CopyLowerTriangle(const Block<T>& reduced, const double* diagonal,
+                       const Block<T>& to) {
+  for (int64_t j = 0; j < to.rows; ++j) {
+    std::copy_n(reduced.Row(j), std::min(j, to.columns), to.Row(j));
+    if (j >= to.columns) continue;
+    to(j, j) = static_cast<T>(diagonal[j]);
+    std::fill(to.Row(j) + j + 1, to.Row(j) + to.columns, T{0});
+  }
+}
+
+// Whether the rows of a square lower triangle, each scaled to about 1, are
+// further than `tolerance` from being dependent.
+template <class T>
+bool HasFullRank(const Block<T>& triangle, double tolerance) {
+  const Matrix<T> scaled(triangle);
+  for (int64_t j = 0; j < scaled.rows; ++j)
+    ScaleByPowerOfTwo(scaled.Rows(j, 1), -ExponentOf(scaled.Rows(j, 1)));
+  const auto inverse = Matrix<T>::Identity(scaled.rows, scaled.rows);
+  SubstituteInPlace(scaled, {.lower = true}, inverse);
+  return LargestOf(inverse) < 1 / tolerance;
 }
 
 // Each column is scaled by a power of two, so that its squared norm neither
 // overflows nor underflows. That leaves q as it is.
-std::pair<Matrix, Matrix> ThinQr(Matrix a) {
-  std::vector<int> exponents(a.cols());
-  for (Index j = 0; j < a.cols(); ++j) {
-    exponents[j] = ExponentOf(a.col(j));
-    a.col(j) = Scaled(a.col(j), -exponents[j]);
+template <class T>
+MatrixOutcome QrElement(const MatrixCall<T>& element) {
+  const Block<T>& a = element.inputs[0];
+  if (IsBetterInFloat64(a)) return MatrixOutcome::kNeedsFloat64;
+  if (!AllFinite(a)) return MatrixOutcome::kNan;
+  const int64_t k = std::min(a.rows, a.columns);
+  const Matrix<T> columns(a.Transposed());
+  absl::InlinedVector<int, 16> exponents(a.columns);
+  for (int64_t j = 0; j < a.columns; ++j) {
+    exponents[j] = ExponentOf(columns.Rows(j, 1));
+    ScaleByPowerOfTwo(columns.Rows(j, 1), -exponents[j]);
   }
-  const Eigen::HouseholderQR<Matrix> qr(a);
-  const Index k = std::min(a.rows(), a.cols());
-  Matrix q = Matrix::Identity(a.rows(), k);
-  q.applyOnTheLeft(qr.householderQ());
-  Matrix r = Matrix::Zero(k, a.cols());
-  for (Index i = 0; i < k; ++i) {
-    const double sign = qr.matrixQR()(i, i) < 0 ? -1 : 1;
-    q.col(i) *= sign;
-    for (Index j = i; j < a.cols(); ++j)
-      r(i, j) = std::ldexp(sign * qr.matrixQR()(i, j), exponents[j]);
+  const Matrix<double> diagonal(1, k);
+  const Reflections<T> q = ReduceToTriangle(columns, diagonal.data);
+  const Matrix<T> rt(a.columns, k);
+  CopyLowerTriangle(columns, diagonal.data, rt);
+  for (int64_t j = 0; MatrixCall<T>::kIsFloat32 && j < k; ++j) {
+    const double norm = std::sqrt(DotProduct(j + 1, rt.Row(j), rt.Row(j)));
+    if (std::abs(rt(j, j)) <= Float32Noise(a.rows) * norm)
+      return MatrixOutcome::kNeedsFloat64;
   }
-  return {std::move(q), std::move(r)};
-}
-
-// Whether the columns of a square upper triangular r, each scaled to about 1,
-// are further than `tolerance` from being dependent.
-bool HasFullRank(Matrix r, double tolerance) {
-  for (Index j = 0; j < r.cols(); ++j)
-    r.col(j) = Scaled(r.col(j), -ExponentOf(r.col(j)));
-  const Matrix inverse =
-      Substitute(r, /*lower=*/false, Matrix::Identity(r.rows(), r.rows()));
-  return (inverse.array().abs() < 1 / tolerance).all();
-}
-
-Matrices QrElement(MatrixCall& element) {
-  if (!IsFinite(element.inputs[0])) return {};
-  auto [q, r] = ThinQr(std::move(element.inputs[0]));
   if (AttributesOf<QrAttributes>(element.call).needs_full_rank) {
     // What rounding the input and then factorising it can have changed.
-    const double tolerance = EpsilonOf(element.call.input(0).dtype()) +
-                             4 * kEpsilon * static_cast<double>(q.rows());
-    if (r.rows() != r.cols() || !HasFullRank(r, tolerance)) {
-      element.Refuse("LeastSquares",
-                     "is rank deficient; it must have full rank. Regularise "
-                     "it, or drop the small singular values of its Svd");
+    const double tolerance =
+        EpsilonOf(element.call.input(0).dtype()) +
+        (MatrixCall<T>::kIsFloat32
+             ? Float32Noise(a.rows)
+             : 4 * kEpsilonOf<double> * static_cast<double>(a.rows));
+    if (k != a.columns || !HasFullRank(rt, tolerance)) {
+      return element.Refuse(
+          "LeastSquares",
+          "is rank deficient; it must have full rank. Regularise "
+          "it, or drop the small singular values of its Svd");
     }
   }
-  return {std::move(q), std::move(r)};
-}
-
-Matrices SymmetricEigenpairs(const MatrixCall& element, const Matrix& a) {
-  const Eigen::SelfAdjointEigenSolver<Matrix> solver(a);
-  if (solver.info() != Eigen::Success)
-    element.Refuse(element.call.op.name, kNoConvergence);
-  return {solver.eigenvalues(), solver.eigenvectors()};
-}
-
-Matrices EighElement(MatrixCall& element) {
-  const Matrix& a = element.inputs[0];
-  if (!IsFinite(a)) return {};
-  Matrices pairs = SymmetricEigenpairs(element, a / 2 + a.transpose() / 2);
-  for (Index j = 0; j < a.cols(); ++j) {
-    if (PointsBackward(pairs[1], j)) pairs[1].col(j) *= -1;
+  for (int64_t j = 0; j < a.columns; ++j)
+    ScaleByPowerOfTwo(rt.Part(j, 0, 1, std::min(j + 1, k)), exponents[j]);
+  const Matrix<T> qt(k, a.rows);
+  FormColumnsAsRows(q, qt);
+  const Block<T>& r = element.outputs[1];
+  CopyBlock(rt.Transposed(), r);
+  for (int64_t i = 0; i < k; ++i) {
+    if (diagonal(0, i) >= 0) continue;
+    LinalgLoopsOf<T>().scale(a.rows, -1, qt.Row(i), qt.Row(i));
+    LinalgLoopsOf<T>().scale(a.columns - i, -1, &r(i, i), &r(i, i));
   }
-  return pairs;
+  CopyBlock(qt.Transposed(), element.outputs[0]);
+  return MatrixOutcome::kDone;
 }
 
-// u, s and v of a square matrix.
-Matrices JacobiSvd(const Matrix& a) {
-  constexpr int kVectors = Eigen::ComputeFullU | Eigen::ComputeFullV;
-#if EIGEN_VERSION_AT_LEAST(3, 4, 90)
-  const Eigen::JacobiSVD<Matrix, kVectors | Eigen::NoQRPreconditioner> svd(a);
-#else
-  const Eigen::JacobiSVD<Matrix, Eigen::NoQRPreconditioner> svd(a, kVectors);
-#endif
-  return {svd.matrixU(), svd.singularValues(), svd.matrixV()};
-}
+template <class T>
+MatrixOutcome EighElement(const MatrixCall<T>& element) {
+  const Block<T>& a = element.inputs[0];
+  if (IsBetterInFloat64(a)) return MatrixOutcome::kNeedsFloat64;
+  const int64_t n = a.rows;
+  const Matrix<T> work(n, n);
+  LinalgLoopsOf<T>().mirror(Mirroring::kAverage, n, a.data, work.data, n);
+  const T largest = LargestOf(work);
+  if (std::isnan(largest)) return MatrixOutcome::kNan;
+  int exponent = 0;
+  std::frexp(largest, &exponent);
+  ScaleByPowerOfTwo(work, -exponent);
 
-// With w the eigenvectors of aᵀ a, the columns of a w = q r are almost
-// orthogonal, so r is almost diagonal and Jacobi's method needs few sweeps. As
-// w is orthogonal however inexact it is, forming aᵀ a costs no accuracy.
-Matrices SvdElement(MatrixCall& element) {
-  Matrix& a = element.inputs[0];
-  if (!IsFinite(a)) return {};
-  const bool wide = a.rows() < a.cols();
-  if (wide) a = Matrix(a.transpose());
-  const int exponent = ExponentOf(a);
-  a = Scaled(std::move(a), -exponent);
-  // Negated, so that the largest comes first.
-  const Matrix w = SymmetricEigenpairs(element, -Product(a.transpose(), a))[1];
-  const auto [q, r] = ThinQr(Product(a, w));
-  const Matrices of_r = JacobiSvd(r);
-  Matrix u = Product(q, of_r[0]);
-  Matrix v = Product(w, of_r[2]);
-  if (wide) u.swap(v);
-  for (Index j = 0; j < u.cols(); ++j) {
-    if (!PointsBackward(u, j)) continue;
-    u.col(j) *= -1;
-    v.col(j) *= -1;
+  const Matrix<double> bands(2, n);
+  double* const values = bands.Row(0);
+  const Reflections<T> q = ReduceToTridiagonal(work, values, bands.Row(1));
+  const Block<T>& vectors = element.outputs[1];
+  SetIdentity(vectors);
+  if (!DiagonalizeTridiagonal(values, bands.Row(1), vectors))
+    return element.Refuse("Eigh", "made the iteration fail to converge");
+  const RowOrder order = AscendingOrder(n, values);
+  if (MatrixCall<T>::kIsFloat32 &&
+      HasCloseValues(values, order, Float32Noise(n)))
+    return MatrixOutcome::kNeedsFloat64;
+  ReflectEachRow(q, vectors.From(0, 1));
+
+  for (int64_t i = 0; i < n; ++i) {
+    const Block<T> vector = vectors.Rows(order[i], 1);
+    element.outputs[0](0, i) = static_cast<T>(values[order[i]]);
+    LinalgLoopsOf<T>().scale(n, LeadingSign(vector), vector.data, work.Row(i));
   }
-  return {std::move(u), Scaled(of_r[1], exponent), v.transpose()};
+  ScaleByPowerOfTwo(element.outputs[0], exponent);
+  CopyBlock(work.Transposed(), vectors);
+  return MatrixOutcome::kDone;
+}
+
+// a = shorterᵀ diag(values) longer, for an `a` with no more rows than columns,
+// which is spoilt. Both sets of vectors must start as rows of the identity.
+template <class T>
+void FindSingularVectors(const Block<T>& a, double* values,
+                         const Block<T>& shorter, const Block<T>& longer) {
+  const int64_t k = a.rows;
+  const Block<T> square = longer.Part(0, 0, k, k);
+  // A long matrix is first made square, which costs less than reducing it from
+  // both sides.
+  if (a.columns >= 2 * k) {
+    const Reflections<T> q = ReduceToTriangle(a, values);
+    const Matrix<T> triangle(k, k);
+    CopyLowerTriangle(a, values, triangle);
+    FindSingularVectors(triangle, values, shorter, square);
+    ReflectEachRow(q, longer);
+    return;
+  }
+  const Matrix<T> spare(k - 1, k - 1);
+  const Matrix<double> beside(1, k);
+  const BidiagonalBases<T> bases =
+      ReduceToBidiagonal(a, spare, values, beside.data);
+  DiagonalizeBidiagonal(values, beside.data, square, shorter);
+  ReflectEachRow(bases.q, longer);
+  ReflectEachRow(bases.p, shorter.From(0, 1));
+}
+
+template <class T>
+MatrixOutcome SvdElement(const MatrixCall<T>& element) {
+  const Block<T>& a = element.inputs[0];
+  if (IsBetterInFloat64(a)) return MatrixOutcome::kNeedsFloat64;
+  if (!AllFinite(a)) return MatrixOutcome::kNan;
+  const bool wide = a.rows < a.columns;
+  const Matrix<T> work(wide ? a : a.Transposed());
+  const int exponent = ExponentOf(work);
+  ScaleByPowerOfTwo(work, -exponent);
+  const int64_t k = work.rows;
+  const Matrix<double> values(1, k);
+  const auto ut = Matrix<T>::Identity(k, a.rows);
+  const auto vt = Matrix<T>::Identity(k, a.columns);
+  FindSingularVectors(work, values.data, wide ? ut : vt, wide ? vt : ut);
+
+  // Negated, the largest comes first, and equal ones keep their order.
+  LinalgLoopsOf<double>().scale(k, -1, values.data, values.data);
+  const RowOrder order = AscendingOrder(k, values.data);
+  const double noise = Float32Noise(work.columns);
+  if (MatrixCall<T>::kIsFloat32 &&
+      (HasCloseValues(values.data, order, noise) ||
+       values(0, order.back()) >= noise * values(0, order.front())))
+    return MatrixOutcome::kNeedsFloat64;
+  const Block<T> sorted = {work.data, k, a.rows, a.rows};
+  for (int64_t i = 0; i < k; ++i) {
+    const T sign = LeadingSign(ut.Rows(order[i], 1));
+    element.outputs[1](0, i) = static_cast<T>(-values(0, order[i]));
+    LinalgLoopsOf<T>().scale(a.rows, sign, ut.Row(order[i]), sorted.Row(i));
+    LinalgLoopsOf<T>().scale(a.columns, sign, vt.Row(order[i]),
+                             element.outputs[2].Row(i));
+  }
+  ScaleByPowerOfTwo(element.outputs[1], exponent);
+  CopyBlock(sorted.Transposed(), element.outputs[0]);
+  return MatrixOutcome::kDone;
 }
 
 }  // namespace
 
 void AddOrthogonalKernels(KernelRegistry& kernels) {
-  kernels.Add(kQr, MatrixKernel<QrElement>);
-  kernels.Add(kEigh, MatrixKernel<EighElement>);
-  kernels.Add(kSvd, MatrixKernel<SvdElement>);
+  kernels.Add(kQr, MatrixKernel<QrElement<float>, QrElement<double>>);
+  kernels.Add(kEigh, MatrixKernel<EighElement<float>, EighElement<double>>);
+  kernels.Add(kSvd, MatrixKernel<SvdElement<float>, SvdElement<double>>);
 }
 
 }  // namespace tapeflow::internal::cpu

@@ -147,7 +147,8 @@ void MultiplyTransposed(const GemmProblem<T>& p, T* scratch) {
       const int64_t columns = std::min(kSide, p.n - column);
       MultiplyByOuterProducts<T>(
           {columns, rows, p.k, Transposed(From(p.b, 0, column)),
-           Transposed(From(p.a, row, 0)), square, kSide, GemmOptions()},
+           Transposed(From(p.a, row, 0)), square, kSide,
+           GemmOptions{.negate = p.options.negate}},
           scratch);
       StoreTransposed(square, kSide, rows, columns,
                       p.c + row * p.c_row_stride + column, p.c_row_stride,

@@ -100,6 +100,9 @@ void MultiplyDotTiles(const GemmProblem<T>& p) {
       }
       T dots[std::max(kCount, kLanes<T>)];
       DotTile(a, b, p.k, dots);
+      if (p.options.negate) [[unlikely]] {
+        for (int i = 0; i < kCount; ++i) dots[i] = -dots[i];
+      }
       T* c = p.c + row * p.c_row_stride + column;
       // With constant sizes the stores become whole vectors.
       if (rows < Rows || columns < Columns) {
@@ -156,7 +159,8 @@ void MultiplyByDots(const GemmProblem<T>& p, bool lone, T* scratch) {
         part.b = {scratch, 1, padded};
       }
       if (lone) {
-        const T dot = LoneDot(part.a.data, part.b.data, part.k);
+        T dot = LoneDot(part.a.data, part.b.data, part.k);
+        if (p.options.negate) dot = -dot;
         StoreDots(&dot, 0, 1, 1, part.c, 0, part.options.accumulate);
       } else if (part.n == 1) {
         MultiplyDotTiles<T, 8, 1>(part);

@@ -20,6 +20,7 @@ struct MatrixView {
 
 struct GemmOptions {
   bool accumulate = false;  // c += a b in place of c = a b.
+  bool negate = false;      // -a b in place of a b.
 };
 
 // c = a b, where a is m x k, b is k x n, and each size is at least 1.

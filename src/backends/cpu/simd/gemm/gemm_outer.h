@@ -105,7 +105,7 @@ struct PanelProduct {
   int64_t c_stride;
   int64_t depth;
   int64_t columns;
-  bool accumulate;
+  GemmOptions options;
   Lookahead* lookahead = nullptr;
 };
 
@@ -186,7 +186,15 @@ template <class T, int Rows, int Vectors, bool PacksB, bool LooksAhead = false>
       a += a_step;
       b += b_step;
     } while (--steps > 0);
-    StoreTile(sums, panel.c, panel.c_stride, panel.columns, panel.accumulate);
+    if (panel.options.negate) [[unlikely]] {
+      TAPEFLOW_UNROLL
+      for (int i = 0; i < Rows; ++i) {
+        TAPEFLOW_UNROLL
+        for (int j = 0; j < Vectors; ++j) sums[i][j].data = -sums[i][j].data;
+      }
+    }
+    StoreTile(sums, panel.c, panel.c_stride, panel.columns,
+              panel.options.accumulate);
     panel.a.data += Rows * a_row_stride;
     panel.c += Rows * panel.c_stride;
   }
@@ -304,7 +312,7 @@ void MultiplyPanelBlock(const GemmProblem<T>& p, T* scratch,
                             .c_stride = p.c_row_stride,
                             .depth = p.k,
                             .columns = columns,
-                            .accumulate = p.options.accumulate,
+                            .options = p.options,
                             .lookahead = lookahead};
       bool packs_b = false;
       if (row == 0) {

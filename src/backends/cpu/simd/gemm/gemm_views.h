@@ -46,7 +46,8 @@ template <class T>
           .b = From(p.b, step, column),
           .c = p.c + column,
           .c_row_stride = p.c_row_stride,
-          .options = {.accumulate = p.options.accumulate || step > 0}};
+          .options = {.accumulate = p.options.accumulate || step > 0,
+                      .negate = p.options.negate}};
 }
 
 }  // namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE::gemm
