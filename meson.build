@@ -51,7 +51,7 @@ dl_dep = cpp.find_library('dl', required: false)
 curl_dep = dependency('libcurl', required: get_option('curl'), include_type: 'system')
 mpi_dep = dependency('ompi-c', 'mpich', required: get_option('mpi'), include_type: 'system')
 grpc_dep = dependency('grpc++', required: get_option('grpc'), include_type: 'system')
-library_deps = [public_deps, eigen_dep, json_dep, zip_dep, zlib_dep, dl_dep, curl_dep]
+library_deps = [public_deps, json_dep, zip_dep, zlib_dep, dl_dep, curl_dep]
 
 # Thread-local state keeps the default model, which the linker makes direct in
 # a program. With initial-exec, a process could load only two plug-ins. And

@@ -1,9 +1,10 @@
-"""Compares tapeflow's linear algebra with SciPy's LAPACK, and its tiny batches with JAX.
+"""Compares large factorisations with SciPy's LAPACK, and tiny batches with JAX.
 
-    lapack_peer.py BUILD/bench/tapeflow-linalg-bench [--dtype float32] [--orders N...] [--tiny N...]
+    lapack_peer.py BUILD/bench/tapeflow-linalg-bench [--dtype float32]
+        [--orders N...] [--tiny N...]
 
-Both sides run on one core, case by case, and report their least processor time. A ratio above 1
-means that tapeflow is the faster.
+Both sides run on one core, case by case, and report their least processor time in
+microseconds. A ratio above 1 means that tapeflow is the faster.
 """
 
 import argparse
@@ -83,7 +84,10 @@ def jax_cases(n: int, dtype: str) -> Iterator[Case]:
     ]
     for name, op, x in cases:
         yield name, partial(finish, jax.jit(op), x)
-        yield name + "_grad", partial(finish, jax.jit(jax.grad(partial(sum_of_squares, op))), x)
+        yield (
+            name + "_grad",
+            partial(finish, jax.jit(jax.grad(partial(sum_of_squares, op))), x),
+        )
 
 
 def main() -> None:
@@ -97,7 +101,7 @@ def main() -> None:
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
-    print(f"{'op':18}{'order':>6}{'batch':>6}{'tapeflow us':>13}{'peer us':>12}{'ratio':>7}")
+    print(f"{'op':18}{'order':>6}{'batch':>6}{'tapeflow':>13}{'peer':>12}{'ratio':>7}")
     groups = ((lapack_cases, options.orders, 1), (jax_cases, options.tiny, BATCH))
     for cases, orders, batch in groups:
         for n in orders:
@@ -105,7 +109,9 @@ def main() -> None:
                 command = [options.program, name, options.dtype, str(n), str(batch)]
                 ours = float(subprocess.check_output(command))
                 peer = least_microseconds(call)
-                print(f"{name:18}{n:6}{batch:6}{ours:13.1f}{peer:12.1f}{peer / ours:7.2f}")
+                print(
+                    f"{name:18}{n:6}{batch:6}{ours:13.1f}{peer:12.1f}{peer / ours:7.2f}"
+                )
 
 
 if __name__ == "__main__":

@@ -138,11 +138,11 @@ TEST_CASE("Factorisations hold on each instruction set", "[linalg]") {
 TEST_CASE("Factors have the same bits on any number of threads",
           "[linalg][threads]") {
   const Tensor a = Noise({370, 370}, kSingle);
-  const Tensor definite = Definite(a);
+  const Tensor definite = Definite(Noise({200, 200}, kSingle));
   const Tensor batch = Noise({7001, 3, 3});
   const auto run = [&](int threads) {
     const ScopedThreads scope(threads);
-    return std::vector{Cholesky(definite), Inverse(a), Eigh(a).vectors,
+    return std::vector{Cholesky(definite), Inverse(definite), Eigh(a).vectors,
                        Svd(Slice(a, 0, 0, 190)).u, Inverse(batch)};
   };
   const std::vector<Tensor> alone = run(1);

@@ -131,21 +131,23 @@ void CheckProduct(Sizes s, const Matrix<T>& a, const Matrix<T>& b) {
     const int64_t size = memory.size();
     for (const std::string& isa : SupportedIsas()) {
       UseIsa(isa);
-      for (const bool accumulate : {false, true}) {
+      for (const auto [accumulate, negate] :
+           {GemmOptions{}, GemmOptions{.accumulate = true},
+            GemmOptions{.accumulate = true, .negate = true}}) {
         std::fill_n(c, size, kBefore);
         Gemm(s.m, s.n, s.k, a.view(), b.view(), c, stride,
-             {.accumulate = accumulate});
+             {.accumulate = accumulate, .negate = negate});
         int64_t wrong = 0;
         for (int64_t i = 0; i < size; ++i) {
           T want = kBefore;
           if (i % stride < s.n) {
-            want =
-                sums[i / stride * s.n + i % stride] + (accumulate ? want : 0);
+            want = (negate ? -1 : 1) * sums[i / stride * s.n + i % stride] +
+                   (accumulate ? want : 0);
           }
           wrong += c[i] != want && !(std::isnan(c[i]) && std::isnan(want));
         }
         if (wrong == 0) continue;
-        CAPTURE(s.m, s.n, s.k, stride, isa, accumulate);
+        CAPTURE(s.m, s.n, s.k, stride, isa, accumulate, negate);
         REQUIRE(wrong == 0);
       }
     }

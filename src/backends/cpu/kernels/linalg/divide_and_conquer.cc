@@ -30,16 +30,13 @@ bool IsNegligibleCoupling(const double* d, const double* e, int64_t i) {
                                         (std::abs(d[i]) + std::abs(d[i + 1]));
 }
 
-// Calls solve(first, size) on each diagonal block that is not coupled to
-// others.
-template <class Function>
-void ForEachUncoupledBlock(int64_t n, const double* d, const double* e,
-                           Function solve) {
-  for (int64_t first = 0, end = 1; end <= n; ++end) {
-    if (end < n && !IsNegligibleCoupling(d, e, end - 1)) continue;
-    solve(first, end - first);
-    first = end;
-  }
+// The order of the diagonal block that starts at `first` and is not coupled to
+// what follows.
+int64_t UncoupledOrder(int64_t n, const double* d, const double* e,
+                       int64_t first) {
+  int64_t last = first;
+  while (last + 1 < n && !IsNegligibleCoupling(d, e, last)) ++last;
+  return last + 1 - first;
 }
 
 // Rows i and j become c i + s j and c j - s i.
@@ -363,24 +360,26 @@ bool DiagonalizeTridiagonal(double* diagonal, double* beside,
   if (vectors.rows <= kMaxIteratedOrder)
     return IterateQr(diagonal, beside, vectors);
   HalvesJoiner<T> joiner(vectors.rows, /*singular=*/false);
-  bool converged = true;
-  ForEachUncoupledBlock(
-      vectors.rows, diagonal, beside, [&](int64_t i, int64_t n) {
-        converged =
-            converged && DivideTridiagonal(diagonal + i, beside + i,
-                                           vectors.Part(i, i, n, n), joiner);
-      });
-  return converged;
+  for (int64_t i = 0; i < vectors.rows;) {
+    const int64_t n = UncoupledOrder(vectors.rows, diagonal, beside, i);
+    if (!DivideTridiagonal(diagonal + i, beside + i, vectors.Part(i, i, n, n),
+                           joiner))
+      return false;
+    i += n;
+  }
+  return true;
 }
 
 template <class T>
 void DiagonalizeBidiagonal(double* diagonal, double* beside,
                            const Block<T>& left, const Block<T>& right) {
   HalvesJoiner<T> joiner(left.rows, /*singular=*/true);
-  ForEachUncoupledBlock(left.rows, diagonal, beside, [&](int64_t i, int64_t n) {
+  for (int64_t i = 0; i < left.rows;) {
+    const int64_t n = UncoupledOrder(left.rows, diagonal, beside, i);
     DivideBidiagonal(diagonal + i, beside + i, left.Part(i, i, n, n),
                      right.Part(i, i, n, n), joiner);
-  });
+    i += n;
+  }
 }
 
 template bool DiagonalizeTridiagonal(double*, double*, const Block<float>&);

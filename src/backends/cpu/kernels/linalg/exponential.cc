@@ -94,7 +94,8 @@ Jet Pade(const Jet& a) {
 }
 
 // The 1-norm itself could overflow.
-int CountSquarings(Matrix<double> a) {
+int CountSquarings(const Block<double>& unscaled) {
+  const Matrix<double> a(unscaled);
   const int exponent = ExponentOf(a);
   ScaleByPowerOfTwo(a, -exponent);
   const auto column_sums = Matrix<double>::Zeros(1, a.columns);

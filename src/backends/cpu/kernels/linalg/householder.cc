@@ -282,7 +282,7 @@ BidiagonalBases<T> ReduceToBidiagonal(const Block<T>& a, const Block<T>& spare,
     pending.UpdateLine(pending.left, i, pending.right, i, v);
     const Reflector<T> across = MakeReflector(n, v);
     diagonal[i] = across.image;
-    bases.q.taus(0, i) = across.tau;
+    const T tau = bases.q.taus(0, i) = across.tau;
     const int64_t next = i + 1;
     const int64_t m = a.rows - next;
     if (m == 0) return bases;
@@ -301,7 +301,7 @@ BidiagonalBases<T> ReduceToBidiagonal(const Block<T>& a, const Block<T>& spare,
         std::array<T, kRowsInCache> dots;
         loops.dot_rows(rows, n, &a(next + j, i), a.stride, v, dots.data());
         for (int64_t r = 0; r < rows; ++r) {
-          y[j + r] = across.tau * (y[j + r] + dots[r]);
+          y[j + r] = tau * (y[j + r] + dots[r]);
           u[j + r] += a(next + j + r, i) - y[j + r];
           // The first element of u is 1 whatever the column's is.
           dots[r] = j + r > 0 ? u[j + r] : 0;

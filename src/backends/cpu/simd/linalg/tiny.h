@@ -22,13 +22,16 @@ class TinyGroup {
   TinyGroup(const TinyBatch<T>& batch, int64_t first, int64_t end)
       : batch_(batch), first_(first), left_(end - first) {}
 
-  // An order that is known to the compiler unrolls the loops. 0 stands for any.
+  // An order that is known to the compiler unrolls the loops. It is 2 or 3, or
+  // 0 for any.
   template <int kOrder>
   [[gnu::noinline]] Mask<T> Run() {
+    static_assert(kOrder == 0 || kOrder == 2 || kOrder == 3);
     const int64_t n = kOrder > 0 ? kOrder : batch_.n;
     const TinyOp op = batch_.op;
     const int64_t columns = op == TinyOp::kDet ? 0 : batch_.columns;
     Load(batch_.a, n * n, a_);
+    if (kOrder == 2 && op == TinyOp::kDet) return DetOfOrderTwo();
     if (batch_.b != nullptr) {
       Load(batch_.b, n * columns, b_);
     } else {
@@ -43,6 +46,8 @@ class TinyGroup {
       good = Cholesky(n);
     } else if (op == TinyOp::kCholeskyGradient) {
       CholeskyGradient(n);
+    } else if (kOrder > 0 && op == TinyOp::kCofactor) {
+      CofactorsByMinors(n);
     } else {
       const bool is_general = op != TinyOp::kTriangularSolve;
       V det = 1;
@@ -50,9 +55,7 @@ class TinyGroup {
       if (op == TinyOp::kDet || op == TinyOp::kCofactor)
         good = good && MultiplyPivots(n, det);
       if (op == TinyOp::kDet) {
-        left_ < V::kLanes
-            ? det.Store(batch_.out + first_, static_cast<int>(left_))
-            : det.Store(batch_.out + first_);
+        StoreNumbers(det);
         return good;
       }
       Substitute(n, columns, !is_general && batch_.lower != batch_.transpose);
@@ -129,6 +132,11 @@ class TinyGroup {
     }
   }
 
+  void StoreNumbers(V x) const {
+    T* const to = batch_.out + first_;
+    left_ < V::kLanes ? x.Store(to, static_cast<int>(left_)) : x.Store(to);
+  }
+
   [[gnu::always_inline]] static void Transpose(int64_t n, V* x) {
     for (int64_t i = 1; i < n; ++i) {
       for (int64_t j = 0; j < i; ++j) {
@@ -177,6 +185,30 @@ class TinyGroup {
       }
     }
     return good;
+  }
+
+  // At this order the formula is as accurate as elimination.
+  [[gnu::always_inline]] Mask<T> DetOfOrderTwo() const {
+    const V across = a_[1] * a_[2];
+    const V det = a_[0] * a_[3] - across;
+    StoreNumbers(det);
+    return abs(det) >
+               MulAdd(Tolerance(2), abs(across), V::Splat(Limits::min())) &&
+           abs(det) < V::Splat(kInfinity<T>);
+  }
+
+  // For order 2 or 3. Taking the other rows and columns in cyclic order gives a
+  // minor of order 2 its sign.
+  [[gnu::always_inline]] void CofactorsByMinors(int64_t n) {
+    const auto at = [&](int64_t i, int64_t j) { return a_[i % n * n + j % n]; };
+    for (int64_t i = 0; i < n; ++i) {
+      for (int64_t j = 0; j < n; ++j) {
+        const V next = at(i + 1, j + 1);
+        b_[i * n + j] = n == 2 ? (i == j ? next : -next)
+                               : next * at(i + 2, j + 2) -
+                                     at(i + 1, j + 2) * at(i + 2, j + 1);
+      }
+    }
   }
 
   // No partial product may overflow or underflow.
