@@ -43,6 +43,14 @@ public_deps = [absl_deps, threads_dep]
 xsimd_dep = dependency('xsimd', include_type: 'system')
 eigen_dep = dependency('eigen3', include_type: 'system')
 json_dep = dependency('nlohmann_json', include_type: 'system')
+# Machine code is for the wide vectors of x86-64. Without it, loops are interpreted.
+machine_code = get_option('machine_code').require(
+  host_machine.cpu_family() == 'x86_64' and host_machine.system() == 'linux'
+  and get_option('wide_vectors'),
+  error_message: 'it needs Linux on x86-64, and wide_vectors',
+)
+# Not every package of Xbyak has a file for pkg-config, so look beside Abseil too.
+has_xbyak = cpp.has_header('xbyak/xbyak.h', dependencies: absl_deps, required: machine_code)
 
 # No public header includes these, but a static library's user links them.
 zlib_dep = dependency('zlib', include_type: 'system')
@@ -159,6 +167,7 @@ endif
 summary(
   {
     'library': get_option('default_library'),
+    'machine code': has_xbyak,
     'http': curl_dep.found(),
     'mpi': mpi_dep.found(),
     'grpc': grpc_dep.found(),

@@ -2,6 +2,7 @@ library_sources = files(
   'backends/c99/emit.cc',
   'backends/c99/emit_arrays.cc',
   'backends/c99/emit_control_flow.cc',
+  'backends/c99/emit_kernel.cc',
   'backends/c99/emit_matrices.cc',
   'backends/c99/emit_nn.cc',
   'backends/c99/emit_reductions.cc',
@@ -15,12 +16,13 @@ library_sources = files(
   'backends/cpu/backend.cc',
   'backends/cpu/interpreter/control_flow.cc',
   'backends/cpu/interpreter/frame.cc',
+  'backends/cpu/interpreter/kernel_code.cc',
+  'backends/cpu/interpreter/loop_program.cc',
+  'backends/cpu/interpreter/nest_interpreter.cc',
   'backends/cpu/interpreter/program.cc',
   'backends/cpu/interpreter/row_blocks.cc',
   'backends/cpu/interpreter/scan_runner.cc',
   'backends/cpu/interpreter/shared_arena.cc',
-  'backends/cpu/interpreter/tile_program.cc',
-  'backends/cpu/interpreter/tile_runner.cc',
   'backends/cpu/kernels/array/indexing.cc',
   'backends/cpu/kernels/array/shape.cc',
   'backends/cpu/kernels/array/sort.cc',
@@ -79,22 +81,33 @@ library_sources = files(
   'c/tensor.cc',
   'c/tensor_file.cc',
   'compiler/compiler.cc',
+  'compiler/list_loops.cc',
+  'compiler/loops/build_nest.cc',
+  'compiler/loops/kernel.cc',
+  'compiler/loops/nest_writer.cc',
+  'compiler/loops/print_kernel.cc',
+  'compiler/memory/buffer_uses.cc',
   'compiler/memory/memory_plan.cc',
   'compiler/memory/overwrites.cc',
   'compiler/passes/common_subexpressions.cc',
   'compiler/passes/dead_code.cc',
+  'compiler/passes/expand_for_loops.cc',
   'compiler/passes/lower.cc',
   'compiler/passes/merge_products.cc',
-  'compiler/passes/plain_products.cc',
+  'compiler/passes/merge_scans.cc',
   'compiler/passes/pooled_gradients.cc',
   'compiler/passes/rewriter.cc',
-  'compiler/passes/shifts.cc',
   'compiler/passes/simplify.cc',
   'compiler/passes/simplify_loops.cc',
   'compiler/passes/sparse_gradients.cc',
   'compiler/schedule/block_rows.cc',
   'compiler/schedule/fuse.cc',
+  'compiler/schedule/fusion_plan.cc',
+  'compiler/schedule/make_kernel.cc',
   'compiler/schedule/region_ops.cc',
+  'compiler/schedule/schedule_nest.cc',
+  'compiler/schedule/tile_nest.cc',
+  'compiler/schedule/wrap_regions.cc',
   'core/backend.cc',
   'core/device.cc',
   'core/dtype.cc',
@@ -256,6 +269,20 @@ else
   library_sources += files('io/file_systems/http_absent.cc')
 endif
 
+if has_xbyak
+  library_sources += files(
+    'backends/cpu/x86/encoder.cc',
+    'backends/cpu/x86/machine_code.cc',
+    'backends/cpu/x86/primitives.cc',
+    'backends/cpu/x86/record_formula.cc',
+    'backends/cpu/x86/register_allocator.cc',
+    'backends/cpu/x86/routine.cc',
+    'backends/cpu/x86/vector_encoder.cc',
+  )
+else
+  library_sources += files('backends/cpu/x86/absent.cc')
+endif
+
 # Each unit takes the files whose paths start so, and a later match wins. The
 # rest go in 'ops'. A static link drops the last three from a program that does
 # not use them, so nothing in the others may refer to them. The flattened
@@ -273,6 +300,7 @@ unit_prefixes = {
   ],
   'tape': ['tape/'],
   'runtime': ['backends/cpu/', 'graph/interpreter', 'graph/placed_program', 'graph/tracer'],
+  'loops': ['backends/cpu/x86/', 'compiler/loops/'],
   'files': ['io/', 'backends/c99/'],
   'http': ['io/file_systems/http_'],
   'services': ['c/', 'device/context.cc', 'distributed/remote/'],
@@ -297,6 +325,7 @@ elif get_option('optimization') == '3' and cpp.get_id() == 'gcc'
   tuned_units = {
     'runtime': ['3', quick_gcc_args],
     'ops': ['1', glue],
+    'loops': ['1', glue],
     'files': ['1', io],
     'http': ['1', io],
     'services': ['1', io],

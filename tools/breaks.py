@@ -54,8 +54,8 @@ GRADIENT_RULES = (
     Break(
         "upper-unit-diagonal-gets-gradient",
         OP_TABLE,
-        "Triu(da, unit ? 1 : 0)",
-        "Triu(da, 0)",
+        "Triu(whole, strict ? 1 : 0)",
+        "Triu(whole, 0)",
     ),
     Break(
         "product-tangent-skips-zero-rule",
@@ -117,8 +117,8 @@ COMPILER_PASSES = (
     Break(
         "constants-merge-across-dtypes",
         "[edge]",
-        "{tensor.dtype(), dims, ElementBytes(tensor)}",
-        "{DType::kFloat32, dims, ElementBytes(tensor)}",
+        ".try_emplace({tensor.dtype(),",
+        ".try_emplace({DType::kFloat32,",
     ),
     Break(
         "pooled-sum-keeps-an-axis",
@@ -155,6 +155,69 @@ COMPILER_PASSES = (
         COMPILER,
         "{product.op, product.inputs[1], TransposesB(product)}",
         "{product.op, product.inputs[1], false}",
+    ),
+)
+
+LOOPS = (
+    Break(
+        "shifted-value-is-read-in-line",
+        COMPILER,
+        "return has_same_loops && from[axis] <= unrolling_.ShortLimit(from) &&",
+        "return has_same_loops ||",
+    ),
+    Break(
+        "loops-with-bounds-collapse",
+        COMPILER,
+        "access.bounds[outer] == loops::Range() &&",
+        "",
+    ),
+    Break(
+        "tiles-share-partial-sums",
+        COMPILER,
+        "is_by_tile ? rows : 0",
+        "is_by_tile ? rows - 1 : 0",
+    ),
+    Break(
+        "long-sums-stay-in-one-row",
+        COMPILER,
+        "terms == 1 || terms * extent <= 8 * kMaxTerms",
+        "true",
+    ),
+    Break(
+        "output-overwrites-shifted-input",
+        COMPILER,
+        "store.access->offset == load.access->offset &&",
+        "",
+    ),
+    Break(
+        "unlike-scans-merge",
+        COMPILER,
+        "if (!std::equal(again, end, body.outputs.begin())) return std::nullopt;",
+        "",
+    ),
+    Break(
+        "live-operand-is-written-over",
+        COMPILER,
+        "if (dies && values_[value].where >= 0 &&",
+        "if ((dies || true) && values_[value].where >= 0 &&",
+    ),
+    Break(
+        "operand-is-evicted",
+        COMPILER,
+        "Registers held = usable_ & ~in_use_;",
+        "Registers held = usable_;",
+    ),
+    Break(
+        "live-spill-slot-is-reused",
+        COMPILER,
+        "operand.next_read == kNever && std::exchange",
+        "std::exchange",
+    ),
+    Break(
+        "lanes-past-the-row-are-summed",
+        COMPILER,
+        "if (LanesOf(last) < routine_.lanes()) terms[last]",
+        "if (false) terms[last]",
     ),
 )
 
@@ -221,4 +284,4 @@ KERNELS = (
     ),
 )
 
-BREAKS = GRADIENT_RULES + COMPILER_PASSES + KERNELS
+BREAKS = GRADIENT_RULES + COMPILER_PASSES + LOOPS + KERNELS

@@ -4,7 +4,7 @@
 
 readonly DEPS_DIR=$PWD/.deps
 readonly FASHION_MNIST_DIR=/usr/share/datasets/fashion-mnist
-readonly LIBRARY_NEEDS=(compiler meson ninja pkg-config abseil xsimd eigen zlib libzip json)
+readonly LIBRARY_NEEDS=(compiler meson ninja pkg-config abseil xsimd xbyak eigen zlib libzip json)
 
 # A name, then its Debian and its conda-forge packages; "-" where there is none.
 # Debian's nginx is left out, since installing it starts a public server.
@@ -16,6 +16,7 @@ pkg-config      pkg-config              pkg-config
 python          python3                 python
 abseil          libabsl-dev             libabseil
 xsimd           libxsimd-dev            xsimd
+xbyak           libxbyak-dev            xbyak
 eigen           libeigen3-dev           eigen
 zlib            zlib1g-dev              zlib
 libzip          libzip-dev              libzip
@@ -65,6 +66,13 @@ llvm_tool() {
   fi
 }
 
+# Only Linux on x86-64 needs it. conda-forge's has no file for pkg-config.
+has_xbyak() {
+  [[ $(uname -sm) == 'Linux x86_64' ]] || return 0
+  has_library absl_base &&
+    [[ -f $(pkg-config --variable=includedir absl_base)/xbyak/xbyak.h ]]
+}
+
 has_sanitizers() {
   local clang
   clang=$(llvm_tool clang++) &&
@@ -84,6 +92,7 @@ is_present() {
     qemu) has_command qemu-x86_64 && has_command qemu-aarch64 ;;
     aarch64-g++) has_command aarch64-linux-gnu-g++ ;;
     clang-rt) has_sanitizers ;;
+    xbyak) has_xbyak ;;
     xsimd | zlib | libzip | catch2) has_library "$1" ;;
     fashion-mnist) [[ -d $FASHION_MNIST_DIR ]] ;;
     clang* | llvm-cov) llvm_tool "$1" >/dev/null ;;

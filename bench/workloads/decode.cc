@@ -58,15 +58,10 @@ Tensor AttendToCache(const Tensor& packed, const LayerCache& cache,
   Assign(cache.keys,
          Scatter(cache.keys, position, RotateHalves(parts[1], angles)));
   Assign(cache.values, Scatter(cache.values, position, parts[2]));
-  // The heads that share a key head are its queries.
-  const Tensor queries =
-      SwapAxes(Reshape(RotateHalves(parts[0], angles),
-                       {kKeyHeads, kQueryHeads / kKeyHeads, -1}),
-               0, 1);
-  const Tensor heads =
-      Attention(queries, cache.keys, cache.values,
-                {.mask = Arange(cache.keys.shape()[0]) <= position});
-  return Reshape(SwapAxes(heads, 0, 1), {-1});
+  const Tensor query = ExpandDims(RotateHalves(parts[0], angles), 0);
+  return Reshape(Attention(query, cache.keys, cache.values,
+                           {.mask = Arange(cache.keys.shape()[0]) <= position}),
+                 {-1});
 }
 
 Tensor NextLogits(const Decoder& model, const std::vector<LayerCache>& caches,

@@ -11,6 +11,7 @@
 #include "tapeflow/base/tree.h"
 #include "tapeflow/base/verbs.h"
 #include "tapeflow/compiler/export_c.h"
+#include "tapeflow/compiler/list_loops.h"
 #include "tapeflow/core/device.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/core/tensor_tree.h"

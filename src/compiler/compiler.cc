@@ -6,6 +6,7 @@
 
 #include "src/compiler/node_kinds.h"
 #include "src/compiler/passes.h"
+#include "src/compiler/schedule/region_ops.h"
 #include "src/core/float_mode.h"
 #include "src/core/placement.h"
 #include "src/graph/interpreter.h"
@@ -23,9 +24,39 @@ bool IsControlFlow(const Node& node) {
          node.op->control == Control::kBranch;
 }
 
-Graph Optimize(Graph graph, const OptimizeOptions& options, Backend& backend);
+// The passes that give a graph of ordinary ops.
+Graph Rewrite(Graph graph, const OptimizeOptions& options,
+              const CompilerTarget& target) {
+  RemoveDeadCode(graph);
+  if (Has(graph, IsControlFlow)) graph = SimplifyLoops(graph);
+  graph = Lower(graph);
+  MergeScans(graph);
+  if (options.fuse && Has(graph, SlidesWindow))
+    graph = KeepGradientsPooled(Simplify(graph));
+  if (options.fuse) graph = ExpandForLoops(graph, target);
+  graph = KeepGradientsSparse(Simplify(graph));
+  return Has(graph, IsProduct) ? MergeProducts(graph) : graph;
+}
 
-// Replaces the bodies of Cond, Scan, While and Checkpoint by CompiledBodies.
+Graph Schedule(Graph graph, const OptimizeOptions& options, Backend& backend);
+
+std::shared_ptr<const Function> CompileScanBody(const Graph& graph,
+                                                const Node& scan,
+                                                const OptimizeOptions& options,
+                                                Backend& backend) {
+  const auto parts = AttributesOf<ScanAttributes>(scan);
+  Graph body = Rewrite(parts.body->graph(), options, backend.target());
+  if (options.fuse && scan.op == &kScan &&
+      std::ssize(body.nodes) >= options.min_cluster_size) {
+    const int64_t length = graph.values[scan.inputs.back()].type.shape[0];
+    if (auto whole = FuseScan(body, parts, length, backend.target()))
+      return whole;
+  }
+  return std::make_shared<const CompiledBody>(backend.Load(
+      Schedule(std::move(body), options, backend), GraphUse::kScanStep));
+}
+
+// Compiles the bodies of Cond, Scan, While and Checkpoint.
 void CompileBodies(Graph& graph, const OptimizeOptions& options,
                    Backend& backend) {
   // The checkpoints of a loop share one body.
@@ -36,31 +67,24 @@ void CompileBodies(Graph& graph, const OptimizeOptions& options,
     for (Attribute& attribute : node.attributes) {
       auto* body = std::get_if<std::shared_ptr<const Function>>(&attribute);
       if (body == nullptr) continue;
-      const Graph& source = SubgraphOf(attribute).graph();
       if (IsScan(*node.op)) {
-        *body = std::make_shared<const CompiledBody>(backend.Load(
-            Optimize(source, options, backend), GraphUse::kScanStep));
+        *body = CompileScanBody(graph, node, options, backend);
         continue;
       }
       auto& program = compiled[*body];
       if (program == nullptr)
         program = std::make_shared<const CompiledBody>(
-            Compile(source, options, backend));
+            Compile(SubgraphOf(attribute).graph(), options, backend));
       *body = program;
     }
   }
 }
 
-Graph Optimize(Graph graph, const OptimizeOptions& options, Backend& backend) {
-  RemoveDeadCode(graph);
-  if (Has(graph, IsControlFlow)) graph = SimplifyLoops(graph);
-  graph = Simplify(Lower(graph, backend.target()));
-  graph = KeepGradientsSparse(std::move(graph));
-  if (Has(graph, IsProduct)) graph = MergeProducts(graph);
+Graph Schedule(Graph graph, const OptimizeOptions& options, Backend& backend) {
   CompileBodies(graph, options, backend);
   if (!options.fuse) return graph;
-  if (Has(graph, SlidesWindow)) graph = KeepGradientsPooled(graph);
-  return Fuse(BlockRows(std::move(graph), options, backend), options);
+  return Fuse(BlockRows(std::move(graph), options, backend), options,
+              backend.target());
 }
 
 // The passes take variables to be distinct. A call that passes one twice, or
@@ -101,8 +125,9 @@ std::unique_ptr<const Executable> Compile(const Graph& graph,
   // The passes fold constants, which no enclosing trace should see.
   const OutsideTransforms outside;
   const DefaultFloatMode mode;
-  auto program =
-      backend.Load(Optimize(graph, options, backend), GraphUse::kFunction);
+  auto program = backend.Load(
+      Schedule(Rewrite(graph, options, backend.target()), options, backend),
+      GraphUse::kFunction);
   const bool takes_variables = std::ranges::any_of(
       graph.inputs,
       [&](ValueId input) { return graph.values[input].is_variable; });

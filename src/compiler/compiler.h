@@ -33,7 +33,8 @@ class CompiledBody final : public Subgraph {
   std::unique_ptr<const Executable> program_;
 };
 
-// In an optimised graph, every body of a control-flow op is one.
+// In an optimised graph, every body of a control-flow op is one, except that a
+// Scan's may be a FusedRegion.
 inline const CompiledBody& AsCompiled(const Subgraph& body) {
   return static_cast<const CompiledBody&>(body);
 }

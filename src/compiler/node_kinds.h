@@ -15,6 +15,7 @@
 #include "src/ops/nn/pooling.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/matmul.h"
+#include "tapeflow/ops/shape.h"
 
 namespace tapeflow::internal {
 
@@ -65,27 +66,20 @@ inline int FormulaPosition(const OpDef& op) {
              : -1;
 }
 
-// ShiftByOne(x, edge = 0) gives each place of the vector x the element before
-// it, or the one after it, and `edge` to the place that has none. It exists
-// only in fused regions, whose tiles then run in the order that it needs.
-struct ShiftAttributes {
-  bool takes_next;
-};
-extern const Schema<ShiftAttributes> kShiftByOne;
-
-enum class TileOrder : uint8_t { kAny, kAscending, kDescending };
-
-inline TileOrder OrderOf(const Node& node) {
-  if (node.op != &kShiftByOne) return TileOrder::kAny;
-  return AttributesOf<ShiftAttributes>(node).takes_next ? TileOrder::kDescending
-                                                        : TileOrder::kAscending;
-}
-
-// A map is what a fused region is made of: a built-in elementwise op or a
-// shift.
+// A map is a built-in elementwise op.
 inline bool IsMap(const Node& node) {
   return FormulaPosition(*node.op) >= 0 || node.op == &kScaleByPartial ||
-         node.op == &kWhere || node.op == &kCast || node.op == &kShiftByOne;
+         node.op == &kWhere || node.op == &kCast;
+}
+
+// A join sets tensors side by side, or one among zeros.
+inline bool IsJoin(const Node& node) {
+  return node.op == &kConcat ||
+         (node.op == &kUnslice && AttributesOf<StridedPlaces>(node).step == 1);
+}
+inline int64_t JoinedAxis(const Node& join) {
+  return join.op == &kConcat ? AttributesOf<ConcatAttributes>(join).axis
+                             : AttributesOf<StridedPlaces>(join).axis;
 }
 
 }  // namespace tapeflow::internal

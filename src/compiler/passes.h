@@ -6,6 +6,9 @@
 #ifndef TAPEFLOW_SRC_COMPILER_PASSES_H_
 #define TAPEFLOW_SRC_COMPILER_PASSES_H_
 
+#include <cstdint>
+#include <memory>
+
 #include "src/compiler/target.h"
 #include "src/core/backend.h"
 #include "src/graph/graph.h"
@@ -13,20 +16,31 @@
 
 namespace tapeflow::internal {
 
+class FusedRegion;
+struct ScanAttributes;
+
 // Drops the nodes and the captures that no output or write needs.
 void RemoveDeadCode(Graph& graph);
 
 // Makes each use of a repeated computation or constant a use of the first.
 void MergeCommonSubexpressions(Graph& graph);
 
+// The gradient of a scan runs it again, to find the carry of each step. This
+// has the first run keep them. It needs a graph with no common subexpressions.
+void MergeScans(Graph& graph);
+
 // Unrolls short scans and takes constant branches. Moves invariant work out of
 // the loops that stay, and drops their unused outputs.
 Graph SimplifyLoops(const Graph& graph);
 
 // Removes the ops that mean something only to a transform, turns splits into
-// slices, expands the partial derivatives that fuse better in pieces, and reads
-// each variable once. It takes the graph's variables to be distinct.
-Graph Lower(const Graph& graph, const CompilerTarget& target);
+// slices, and reads each variable once. It takes the graph's variables to be
+// distinct.
+Graph Lower(const Graph& graph);
+
+// Writes the chain rule's steps as plain arithmetic. For machine code it does
+// the same to the products and softmaxes that loops do better than kernels.
+Graph ExpandForLoops(const Graph& graph, const CompilerTarget& target);
 
 // Exact algebra, with broadcasts moved late and transposes folded into
 // products.
@@ -50,13 +64,17 @@ Graph KeepGradientsPooled(const Graph& graph);
 // loads the graph of a block.
 Graph BlockRows(Graph graph, const OptimizeOptions& options, Backend& backend);
 
-// The first part of Fuse. Finds the slices, joins and paddings that move a
-// vector by one place.
-void FindShifts(Graph& graph);
+// Gathers elementwise ops, views, joins, sums, extrema and a product that feeds
+// them into fused regions, each with its kernel.
+Graph Fuse(const Graph& graph, const OptimizeOptions& options,
+           const CompilerTarget& target);
 
-// Gathers elementwise ops, shifts, their reductions and a product that feeds
-// them into fused regions.
-Graph Fuse(Graph graph, const OptimizeOptions& options);
+// The body of a scan of `length` steps as one kernel. Null if that is not
+// possible, or would take too much memory.
+std::shared_ptr<const FusedRegion> FuseScan(const Graph& body,
+                                            const ScanAttributes& scan,
+                                            int64_t length,
+                                            const CompilerTarget& target);
 
 }  // namespace tapeflow::internal
 

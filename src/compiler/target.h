@@ -9,14 +9,20 @@ namespace tapeflow::internal {
 
 // All that the passes and the memory plan know about a back end.
 struct CompilerTarget {
-  // Whether a fused region computes the op in registers, without calling a
-  // loop.
-  bool (*has_instruction)(const OpDef& op);
+  // How the back end runs the loops of a fused region.
+  enum class Loops : uint8_t {
+    kAsWritten,    // One point at a time, on one thread.
+    kInterpreted,  // One instruction at a time, on a block of points.
+    // As machine code, if a nest has one floating dtype and bools. Any other
+    // nest is interpreted.
+    kCompiled,
+  };
+
   // Whether the op has a kernel, which keeps no reference to its inputs. Any
   // other op may hand an input on as a result.
   bool (*has_kernel)(const OpDef& op);
-  // How many elements a fused region may touch in a value that has `count`.
-  int64_t (*padded_size)(int64_t count);
+  Loops loops = Loops::kAsWritten;
+  int64_t vector_bytes = 0;  // Of the machine code.
 };
 
 }  // namespace tapeflow::internal

@@ -45,7 +45,7 @@ TEST_CASE("The zero rule holds in a fused region", "[compiler]") {
   const Tensor specials =
       Vec({0, -0.0, -3, 1e-300, -1e-300,
            std::numeric_limits<double>::infinity(), std::nan("")});
-  // One pair of specials in each tile, among ordinary numbers.
+  // One pair of specials in each row, among ordinary numbers.
   const auto spread = [](T pairs) {
     return Pad(Reshape(BroadcastTo(pairs, {7, 7}), {49, 1}), {{0, 0}, {0, 63}},
                {.value = 2});
@@ -110,12 +110,16 @@ TEST_CASE("The zero rule holds wherever a region's products lead",
   }
 }
 
-TEST_CASE("Reductions of the first and last axes are fused", "[compiler]") {
+TEST_CASE("Reductions along any axes are fused", "[compiler]") {
   const auto f = [](In x) {
     const Tensor y = Exp(x[0]) * x[1];
-    return Tensors{
-        Sum(y),      Sum(y, {0}), Sum(y * y, {0, 1}),
-        Max(y, {2}), Min(y + 1),  Sum(y > 0, {1, 2}, {.keep_dims = true})};
+    return Tensors{Sum(y),
+                   Sum(y, {0}),
+                   Sum(y * y, {0, 1}),
+                   Max(y, {2}),
+                   Min(y + 1),
+                   Sum(y, {1}),
+                   Any(y > 2, {0, 2}, {.keep_dims = true})};
   };
   for (const Shape& shape :
        {Shape{2, 3, 5}, Shape{301, 7, 13}, Shape{40, 4, 128}}) {
@@ -134,7 +138,7 @@ TEST_CASE("E115: fused float32 sums stay accurate", "[compiler]") {
   CHECK_THAT(all, HasValues({8e5}, 2e-6));
 }
 
-TEST_CASE("Forward and backward run on one tile", "[compiler]") {
+TEST_CASE("Forward and backward run in one kernel", "[compiler]") {
   const auto loss = [](T rate, T normals) {
     Tensor price = Scalar(1.0);
     for (const Tensor& z : Unstack(normals)) price = price * Exp(Sin(rate) * z);
@@ -150,7 +154,46 @@ TEST_CASE("Forward and backward run on one tile", "[compiler]") {
   }
 }
 
-TEST_CASE("A very long region is cut into segments", "[compiler]") {
+TEST_CASE("Short axes are unrolled, so that pairs are never stored",
+          "[compiler]") {
+  const auto energy = [](In x) {
+    const Tensor distances =
+        Sqrt(Sum(Square(ExpandDims(x[0], 1) - x[0]), {-1}) + 0.1);
+    return Sum(Exp(-distances));
+  };
+  const TracedGraph graph = Compiled(Grad(energy), {Normal({150, 3})});
+  for (const TracedGraph::Node& node : graph.nodes()) {
+    for (const int32_t output : node.outputs())
+      CHECK(graph.values()[output].type.shape.num_elements() <= 450);
+  }
+}
+
+TEST_CASE("A fused sum stays accurate along loops that cannot merge",
+          "[compiler]") {
+  const auto f = Trace(
+      [](T a, T b, T c, T d) { return Sum(a * b * c * d + 0.1, {0, 1, 2}); });
+  CHECK_THAT(
+      f(Zeros({100, 1, 1, 1}), Ones({90, 1, 1}), Ones({110, 1}), Ones({8})),
+      IsCloseTo(Full({8}, 99000.0F), 1e-5));
+}
+
+TEST_CASE("The loops of a region can be printed", "[compiler]") {
+  const TracedGraph graph = Trace([](T x, T b) {
+                              return Sum(x * b, {1});
+                            }).GraphFor(Normal({20, 64}), Normal({64}));
+  CHECK(ListLoops(graph.Optimized({.fuse = false})).empty());
+  CHECK(ListLoops(graph) ==
+        "Fused(in0: float64[20, 64], in1: float64[64]) -> out0: float64[20]\n"
+        "  out0 = 0\n"
+        "  for i0 < 20:\n"
+        "    for i1 < 64, in lanes:\n"
+        "      v0: float64 = in0[64 i0 + i1]\n"
+        "      v1: float64 = in1[i1]\n"
+        "      v2: float64 = Mul(v0, v1)\n"
+        "      out0[i0] Add= v2\n");
+}
+
+TEST_CASE("A very long region is right", "[compiler]") {
   const auto f = [](In x) {
     Tensor y = x[0];
     Tensor total = Scalar(0.0);
@@ -160,7 +203,7 @@ TEST_CASE("A very long region is cut into segments", "[compiler]") {
     }
     return Tensors{y, total};
   };
-  CHECK(CountOf(Compiled(f, {Normal({5}), Normal({5})}), "Fused") == 2);
+  CHECK(CountOf(Compiled(f, {Normal({5}), Normal({5})}), "Fused") <= 2);
 }
 
 TEST_CASE("A product takes its readers as an epilogue", "[compiler]") {

@@ -1,6 +1,7 @@
-// Scans that are too long to unroll, and so run step by step in one frame.
+// Scans that are too long to unroll, and so run as one kernel or step by step.
 
 #include <cstdint>
+#include <string>
 #include <tuple>
 #include <utility>
 
@@ -29,7 +30,8 @@ void CheckLoop(const FlatFunction& f, In x) {
   CHECK(CountOf(Compiled(f, x), "Scan") > 0);
 }
 
-TEST_CASE("A long scan works at widths on both sides of a tile", "[compiler]") {
+TEST_CASE("A long scan works at widths on both sides of a vector",
+          "[compiler]") {
   const int64_t width = GENERATE(1, 3, 14, 17, 40, 130, 256, 257);
   const DType dtype = GENERATE(DType::kFloat32, DType::kFloat64);
   CAPTURE(width, dtype);
@@ -117,22 +119,37 @@ TEST_CASE("A large carry is overwritten only when nothing else needs it",
   ExpectClose({first * 2}, {before}, 0);
 }
 
-TEST_CASE(
-    "A short scan stays a loop if its shifted values would fill the cache",
-    "[compiler]") {
-  const auto scans_at = [](int64_t size) {
-    const auto loss = [size](In x) {
-      const auto step = [&](T y, T edge) {
-        return std::pair(Tanh(x[0] * Concat({edge, Slice(y, 0, 0, size - 1)})),
-                         std::tuple());
-      };
-      return Sum(Scan(step, x[0], x[1]).first);
+TEST_CASE("A scan and its gradient are a kernel each", "[compiler]") {
+  const int64_t size = GENERATE(3, 100);
+  const bool reverse = GENERATE(false, true);
+  CAPTURE(size, reverse);
+  const auto loss = [&](In x) {
+    const auto step = [&](T y, T edge) {
+      const Tensor moved = Concat({edge, Slice(y, 0, 0, size - 1)});
+      return std::pair(Tanh(x[0] * moved) / (1 + Sum(y * y)), std::tuple());
     };
-    return CountOf(Compiled(Grad(loss), {Normal({size}), Normal({40, 1})}),
-                   "Scan");
+    return Sum(Square(Scan(step, x[0], x[1], {.reverse = reverse}).first));
   };
-  CHECK(scans_at(100) == 0);
-  CHECK(scans_at(30000) == 2);
+  const TracedGraph graph =
+      Compiled(Grad(loss), {Normal({size}), Normal({60, 1})});
+  CHECK(CountOf(graph, "Scan") == 2);
+  const std::string text = ListLoops(graph);
+  CHECK(text.find("for step < 60:") != std::string::npos);
+  CHECK(text.find("for step < 60, backward:") != std::string::npos);
+}
+
+TEST_CASE("Scans that only start alike stay apart", "[compiler]") {
+  const auto f = [](In x) {
+    const auto run = [&](double rate) {
+      const auto step = [&](T y, T row) {
+        return std::pair(Sin(rate * y + row), y);
+      };
+      return Scan(step, x[0], x[1]).second;
+    };
+    return Tensors{run(0.5), run(0.25)};
+  };
+  CHECK(CountOf(Compiled(f, {Normal({9}), Normal({3 * kSteps, 9})}), "Scan") ==
+        2);
 }
 
 TEST_CASE("A short scan stays a loop if its steps compute much", "[compiler]") {

@@ -22,7 +22,7 @@ const void* BufferOf(T variable) { return &StopGradient(variable).handle(); }
 TEST_CASE("Buffers are reused", "[compiler]") {
   const auto f = [](In x) {
     Tensor y = x[0];
-    for (int i = 0; i < 50; ++i) y = Softmax(Sin(y) + 1);
+    for (int i = 0; i < 50; ++i) y = CumSum(Sin(y) / 64);
     return Tensors{y};
   };
   const TracedGraph graph = Compiled(f, {Normal({8, 100})});
@@ -41,10 +41,10 @@ TEST_CASE("A large elementwise op writes over an input that dies",
   };
   constexpr int64_t kBytes = int64_t{64} * 100 * 8;
   CHECK(arena_bytes([](In x) {
-          return Tensors{Softmax(Sin(Reshape(Softmax(x[0]), {100, 64})) + 1)};
+          return Tensors{CumSum(Sin(Reshape(CumSum(x[0]), {100, 64})) + 1)};
         }) == kBytes);
   CHECK(arena_bytes([](In x) {
-          return Tensors{Softmax(Sin(Transpose(Softmax(x[0]))) + 1)};
+          return Tensors{CumSum(Sin(Transpose(CumSum(x[0]))) + 1)};
         }) == 2 * kBytes);
 }
 

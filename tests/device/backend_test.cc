@@ -108,9 +108,7 @@ struct Card final : internal::Backend {
 
   const internal::CompilerTarget& target() const override {
     static constexpr internal::CompilerTarget kTarget = {
-        .has_instruction = [](const internal::OpDef&) { return true; },
-        .has_kernel = [](const internal::OpDef&) { return true; },
-        .padded_size = [](int64_t count) { return count; }};
+        .has_kernel = [](const internal::OpDef&) { return true; }};
     return kTarget;
   }
 

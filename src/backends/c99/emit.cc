@@ -6,36 +6,20 @@
 #include "src/backends/c99/helpers.h"
 #include "src/backends/c99/lower.h"
 #include "src/backends/c99/syntax.h"
+#include "src/compiler/node_kinds.h"
+#include "src/compiler/schedule/region_ops.h"
 #include "src/core/fork.h"
 #include "tapeflow/ops/elementwise.h"
 
 namespace tapeflow::internal::c99 {
 namespace {
 
-Views EmitElementwise(const Site& site) {
+// For a map with too many axes to be fused.
+Views EmitMap(const Site& site) {
   const View y = site.AllocateOutput();
   site.out.Map(y, site.inputs, [&](const Writer::Expressions& x) {
-    return site.out.Call(site.node.op->name, site.inputs.back().dtype, x);
-  });
-  return {y};
-}
-
-Views EmitCast(const Site& site) {
-  const DType from = site.inputs[0].dtype;
-  const DType to = site.types[0].dtype;
-  if (from == to) return site.inputs;
-  const View y = site.AllocateOutput();
-  site.out.Map(y, site.inputs, [&](const Writer::Expressions& x) {
-    if (to == DType::kBool) return site.out.Call("NotEqual", from, {x[0], "0"});
-    std::string value = x[0];
-    if (IsFloating(from) && to == DType::kUInt8) {
-      value = site.out.Call("ToInteger", from, {value, "0", "UINT8_MAX"});
-    } else if (IsFloating(from) && !IsFloating(to)) {
-      const std::string limit = absl::StrCat("INT", 8 * SizeOf(to));
-      value = site.out.Call("ToInteger", from,
-                            {value, limit + "_MIN", limit + "_MAX"});
-    }
-    return absl::StrCat("(", TypeName(to), ")", value);
+    return MapExpression(site.out, *site.node.op, site.inputs.back().dtype,
+                         y.dtype, x);
   });
   return {y};
 }
@@ -43,7 +27,7 @@ Views EmitCast(const Site& site) {
 // Null if the op cannot be exported.
 Emitter FindEmitter(const Site& site) {
   const Emitters& all = Singleton([] {
-    Emitters emitters = {{&kCast, EmitCast}};
+    Emitters emitters = {{&kFused, EmitKernel}};
     AddArrayEmitters(emitters);
     AddControlFlowEmitters(emitters);
     AddMatrixEmitters(emitters);
@@ -54,11 +38,7 @@ Emitter FindEmitter(const Site& site) {
   const OpDef& op = *site.node.op;
   if (const auto found = all.find(&op); found != all.end())
     return found->second;
-  // A user's op may have the name of a helper.
-  const bool has_helper =
-      op.elementwise && op.linearity != Linearity::kUnknown &&
-      FindHelper(op.name, site.inputs.back().dtype).has_value();
-  return has_helper ? EmitElementwise : nullptr;
+  return IsMap(site.node) ? EmitMap : nullptr;
 }
 
 Views EmitNode(const Site& site) {
@@ -78,6 +58,25 @@ Views EmitNode(const Site& site) {
 }
 
 }  // namespace
+
+std::string MapExpression(Writer& out, const OpDef& op, DType from, DType to,
+                          const Writer::Expressions& x) {
+  if (&op != &kCast) {
+    if (FindHelper(op.name, from)) return out.Call(op.name, from, x);
+    out.NoteUnsupported(op.name);
+    return "0";
+  }
+  if (to == DType::kBool) return out.Call("NotEqual", from, {x[0], "0"});
+  std::string value = x[0];
+  if (IsFloating(from) && to == DType::kUInt8) {
+    value = out.Call("ToInteger", from, {value, "0", "UINT8_MAX"});
+  } else if (IsFloating(from) && !IsFloating(to)) {
+    const std::string limit = absl::StrCat("INT", 8 * SizeOf(to));
+    value =
+        out.Call("ToInteger", from, {value, limit + "_MIN", limit + "_MAX"});
+  }
+  return absl::StrCat("(", TypeName(to), ")", value);
+}
 
 Views EmitGraph(Writer& out, const Graph& graph,
                 const std::map<ValueId, View>& bound) {

@@ -4,6 +4,7 @@
 #define TAPEFLOW_SRC_BACKENDS_C99_EMIT_H_
 
 #include <map>
+#include <string>
 #include <vector>
 
 #include "src/backends/c99/writer.h"
@@ -26,6 +27,13 @@ struct Site {
 // Gives the outputs. It never writes to an input.
 using Emitter = Views (*)(const Site& site);
 using Emitters = std::map<const OpDef*, Emitter>;
+
+// The emitter of a fused region.
+Views EmitKernel(const Site& site);
+
+// A map of operands, whose last has the dtype `from`, as an expression of `to`.
+std::string MapExpression(Writer& out, const OpDef& op, DType from, DType to,
+                          const Writer::Expressions& x);
 
 void AddArrayEmitters(Emitters& emitters);
 void AddControlFlowEmitters(Emitters& emitters);

@@ -285,7 +285,7 @@ class Exporter {
 std::string ExportC(const TracedGraph& graph, const ExportOptions& options) {
   const internal::DefaultFloatMode mode;
   internal::c99::CheckFunctionName(options.name);
-  // The compiler's own ops have no C, and the exporter optimises for itself.
+  // An optimised graph was scheduled for another back end.
   const internal::Graph& traced = graph.graph_as_traced();
   if (traced.HasHiddenInputs()) {
     internal::FailWith(ErrorCode::kFailedPrecondition, "ExportC",

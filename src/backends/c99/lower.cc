@@ -96,7 +96,9 @@ PureGraph Lower(const Graph& graph) {
   std::vector<Graph::Capture> captures = expanded.captures;
   RemoveDeadCode(expanded);
   expanded.captures = std::move(captures);
-  return {std::move(expanded), std::move(assigned)};
+  constexpr CompilerTarget kTarget = {.has_kernel = nullptr};
+  return {Fuse(expanded, {.min_cluster_size = 1}, kTarget),
+          std::move(assigned)};
 }
 
 }  // namespace tapeflow::internal::c99

@@ -9,8 +9,8 @@
 
 namespace tapeflow::internal::c99 {
 
-// It has no effects, composites, checkpoints, identities or dead nodes. A
-// variable stands for the value that it has when the call starts.
+// It has no effects, composites, checkpoints, identities or dead nodes, and is
+// fused. A variable stands for the value that it has when the call starts.
 struct PureGraph {
   Graph graph;
   // The variables whose final values end the outputs, in the same order.

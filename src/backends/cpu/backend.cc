@@ -4,10 +4,9 @@
 #include <utility>
 
 #include "src/backends/cpu/interpreter/program.h"
-#include "src/backends/cpu/interpreter/tile_program.h"
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
-#include "src/backends/cpu/runtime/isa.h"
+#include "src/backends/cpu/x86/machine_code.h"
 #include "src/compiler/target.h"
 
 namespace tapeflow::internal::cpu {
@@ -35,16 +34,15 @@ Tensor CpuBackend::CopyFrom(const char* who, Backend& source,
 void CpuBackend::Execute(const OpCall& call) { RunKernel(call); }
 
 const CompilerTarget& CpuBackend::target() const {
-  static constexpr CompilerTarget kTarget = {
-      .has_instruction =
-          [](const OpDef& op) {
-            return HasTileInstruction(Kernels().tile->machines[0][0], op);
-          },
-      .has_kernel =
-          [](const OpDef& op) { return BuiltInKernels().Find(op) != nullptr; },
-      .padded_size = PaddedToTiles,
+  using Loops = CompilerTarget::Loops;
+  static constexpr auto kHasKernel = [](const OpDef& op) {
+    return BuiltInKernels().Find(op) != nullptr;
   };
-  return kTarget;
+  static constexpr CompilerTarget kTargets[] = {
+      {kHasKernel, Loops::kInterpreted},
+      {kHasKernel, Loops::kCompiled, 32},
+      {kHasKernel, Loops::kCompiled, 64}};
+  return kTargets[x86::VectorBytes() / 32];
 }
 
 std::unique_ptr<const Executable> CpuBackend::Load(Graph optimized,

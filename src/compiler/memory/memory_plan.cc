@@ -169,15 +169,9 @@ MemoryPlan::MemoryPlan(const GraphIndex& index, const CompilerTarget& target,
   Arena arena;
   for (ValueId value = 0; pins && value < std::ssize(graph.values); ++value) {
     if (!plannable[value] || !IsSmall(index, value)) continue;
-    const TensorType& type = index.type(value);
-    offsets[value] = arena
-                         .Take(target.padded_size(type.shape.num_elements()) *
-                               SizeOf(type.dtype))
-                         .offset;
+    offsets[value] = arena.Take(BytesOf(index.type(value))).offset;
     plannable[value] = false;
   }
-
-  pinned_bytes = arena.size();
 
   const std::vector<Home> homes = FindHomes(index, plannable);
   std::vector<NodeId> last_use(graph.values.size(), kNoNode);
@@ -228,10 +222,7 @@ MemoryPlan::MemoryPlan(const GraphIndex& index, const CompilerTarget& target,
     std::ranges::for_each(node.outputs, release);
     std::ranges::for_each(node.inputs, release);
   }
-  // A tile may start in a view and read past its end.
-  constexpr int kWidest = std::ranges::max(kDTypes, {}, &DTypeInfo::size).size;
   arena_bytes = arena.size();
-  if (pins) arena_bytes += target.padded_size(kMaxPinnedElements) * kWidest;
 }
 
 }  // namespace tapeflow::internal

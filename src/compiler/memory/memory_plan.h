@@ -16,7 +16,7 @@ struct MemoryPlan {
 
   // A plan that `pins` is for the body of a loop. Each small value, be it an
   // input, a constant or an output, then has a place of its own in the arena,
-  // padded to whole tiles, unless it could outlive the step.
+  // unless it could outlive the step.
   MemoryPlan(const GraphIndex& index, const CompilerTarget& target,
              bool pins = false);
 
@@ -34,7 +34,6 @@ struct MemoryPlan {
   // value that may outlive the call, which comes from the pool.
   std::vector<int64_t> offsets;
   int64_t arena_bytes = 0;
-  int64_t pinned_bytes = 0;       // The pinned values come first in the arena.
   std::vector<InPlace> in_place;  // In order of node.
 };
 

@@ -62,7 +62,11 @@ std::vector<Overwrite> PairOverwrites(
     int tries = 0;
   };
   const auto key_of = [&](ValueId value) {
-    return std::pair(index.type(value).dtype, DimsOf(index.shape(value)));
+    // A region knows the addresses at which it reads, whatever the shape.
+    const Shape& shape = index.shape(value);
+    return std::pair(index.type(value).dtype, node.op == &kFused
+                                                  ? Dims{shape.num_elements()}
+                                                  : DimsOf(shape));
   };
   std::map<std::pair<DType, Dims>, std::list<Candidate>> by_type;
   for (size_t i = 0; i < node.inputs.size(); ++i) {

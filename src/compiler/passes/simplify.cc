@@ -23,17 +23,23 @@ bool IsConstant(const Tensor& x) {
   return x.handle().level() == 0 && !x.handle().assignable();
 }
 
-// The one element that a constant repeats, or else the constant.
-Tensor RepeatedElement(const Tensor& x) {
+// A constant without the axes along which it repeats itself. One that is large
+// and dense is not read, and a small one is made dense.
+Tensor WithoutRepeats(const Tensor& x) {
+  constexpr int64_t kMaxReadBytes = 1 << 20;
   if (x.size() <= 1) return x;
-  const int64_t bytes = SizeOf(x.dtype());
   const auto& host = As<HostHandle>(x);
-  const bool repeats =
-      host.dense() ? std::memcmp(host.data(), host.data() + bytes,
-                                 (x.size() - 1) * bytes) == 0
-                   : std::count(host.strides(), host.strides() + x.rank(), 0) ==
-                         x.rank();
-  return repeats ? CopyOf(x.dtype(), host.data(), 1, {}) : x;
+  for (int64_t axis = 0; !host.dense() && axis < x.rank(); ++axis) {
+    if (host.strides()[axis] == 0 && x.shape()[axis] > 1)
+      return WithoutRepeats(SliceCount(x, axis, 0, 1, 1));
+  }
+  if (BytesOf(x.type()) > kMaxReadBytes) return x;
+  if (!host.dense()) return WithoutRepeats(Compact(x));
+  const int64_t bytes = SizeOf(x.dtype());
+  return std::memcmp(host.data(), host.data() + bytes,
+                     (x.size() - 1) * bytes) == 0
+             ? CopyOf(x.dtype(), host.data(), 1, {})
+             : x;
 }
 
 // Whether `x` is a constant that holds only `number`. It tells 0 from -0.
@@ -108,7 +114,7 @@ class Simplifier {
     Tensor& unbroadcast = facts_[value].unbroadcast;
     if (!unbroadcast.defined())
       unbroadcast = IsConstant(rewriter_[value])
-                        ? RepeatedElement(rewriter_[value])
+                        ? WithoutRepeats(rewriter_[value])
                         : rewriter_[value];
     return unbroadcast;
   }

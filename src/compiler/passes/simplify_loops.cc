@@ -7,6 +7,7 @@
 #include "src/core/read.h"
 #include "src/graph/replay.h"
 #include "src/ops/control/loop_ops.h"
+#include "tapeflow/ops/reduction.h"
 #include "tapeflow/ops/shape.h"
 
 namespace tapeflow::internal {
@@ -75,23 +76,33 @@ double ExtraBytesUnrolled(const GraphIndex& index, const Node& scan) {
   return std::max(bytes, 0.0);
 }
 
-// Whether the values that an unrolled gradient would keep cost more to fetch
-// than to compute again. They need not be kept if all the steps, both ways,
-// become one region, which a join or a padding prevents. Products are too dear
-// to repeat.
-bool IsBetterRolled(const Graph& body, int64_t length) {
-  constexpr double kMaxKeptBytes = 16 << 20;
-  double bytes = 0;
-  bool rearranges = false;
+// How many ops a scan of this body may be unrolled to. Steps fuse with each
+// other only if they are elementwise, and only large products gain from
+// merging. Any other body runs about as fast in a loop, which keeps far fewer
+// values.
+int64_t UnrollingLimit(const Graph& body) {
+  constexpr int64_t kMaxOtherNodes = 200;
+  constexpr int64_t kMinLargeTerms = 4096;
+  const GraphIndex index(body);
+  // A sum that is only added to another is the gradient of a broadcast.
+  const auto feeds_map = [&](const Node& sum) {
+    return std::ranges::any_of(index.users(sum.outputs[0]), [&](NodeId user) {
+      return IsMap(body.nodes[user]) && !Is<formula::Add>(body.nodes[user]);
+    });
+  };
+  bool is_elementwise = true;
   for (const Node& node : body.nodes) {
-    rearranges |= node.op == &kConcat || node.op == &kUnslice;
-    if (IsMap(node)) {
-      bytes += static_cast<double>(BytesOf(body.values[node.outputs[0]].type));
-    } else if (IsProduct(node)) {
-      return false;
-    }
+    is_elementwise &= IsMap(node) || node.op == &kBroadcastTo ||
+                      node.op == &kReshape ||
+                      (node.op == &kSum && !feeds_map(node)) ||
+                      (node.op->only_for_gradients && node.op != &kSplit);
+    if (!IsProduct(node)) continue;
+    const Shape& a = body.values[node.inputs[0]].type.shape;
+    const int64_t size = body.values[node.outputs[0]].type.shape.num_elements();
+    if (size > 0 && a[TransposesA(node) ? -2 : -1] > kMinLargeTerms / size)
+      return kMaxUnrolledNodes;
   }
-  return rearranges && bytes * static_cast<double>(length) > kMaxKeptBytes;
+  return is_elementwise ? kMaxUnrolledNodes : kMaxOtherNodes;
 }
 
 // A loop's body, of which the part that depends only on the captures has run.
@@ -185,8 +196,7 @@ Graph SimplifyLoops(const Graph& graph) {
           return inner.op->num_outputs == kVariadic &&
                  !inner.op->only_for_gradients;
         });
-    if (!is_innermost || unrolled > std::min(budget, kMaxUnrolledNodes) ||
-        IsBetterRolled(body, length))
+    if (!is_innermost || unrolled > std::min(budget, UnrollingLimit(body)))
       return HoistScan(rewriter, node);
     const double bytes = ExtraBytesUnrolled(rewriter, node);
     if (bytes > std::min(bytes_left, kMaxUnrolledBytes))

@@ -30,6 +30,8 @@ namespace {
 // cache.
 constexpr int64_t kBlockBytes = 768 << 10;
 constexpr int64_t kMaxSharedBytes = 512 << 10;
+// With more, a block's part of each is too small to be worth a call.
+constexpr int kMaxStoredValues = 256;
 // With fewer rows a product spends its time on its other operand.
 constexpr int64_t kMinProductRows = 32;
 // A sum over the rows that is fed back to them ends a region, and starts
@@ -198,13 +200,17 @@ class RowBlocker {
       for (const ValueId input : node.inputs) stored[input] = true;
     }
     double stored_bytes = 0;
+    double num_stored = 0;
     for (ValueId value = 0; value < std::ssize(kinds_); ++value) {
       const auto bytes = static_cast<double>(BytesOf(index_.type(value)));
       if (roles_[value] == Role::kShared) shared_bytes += bytes;
-      if (kinds_[value] == Kind::kRows && stored[value] && !LeavesRegion(value))
-        stored_bytes += bytes;
+      if (kinds_[value] != Kind::kRows || !stored[value] || LeavesRegion(value))
+        continue;
+      stored_bytes += bytes;
+      ++num_stored;
     }
-    if (stored_bytes < 2 * kBlockBytes) return 0;
+    if (stored_bytes < 2 * kBlockBytes || num_stored > kMaxStoredValues)
+      return 0;
     const double row_bytes = stored_bytes / static_cast<double>(rows_);
     if (shared_bytes > std::max<double>(kMaxSharedBytes, row_bytes)) return 0;
     auto most = static_cast<int64_t>(kBlockBytes / row_bytes);
@@ -228,8 +234,9 @@ class RowBlocker {
     for (const ValueId output : part.outputs)
       region->output_is_summed.push_back(kinds_[output] == Kind::kSum);
     const auto compile = [&](int64_t rows) {
-      return std::make_shared<const CompiledBody>(backend.Load(
-          Fuse(Resized(*region, rows), options), GraphUse::kFunction));
+      return std::make_shared<const CompiledBody>(
+          backend.Load(Fuse(Resized(*region, rows), options, backend.target()),
+                       GraphUse::kFunction));
     };
     const auto block = compile(block_rows);
     const auto last =

@@ -1,10 +1,7 @@
 #include "src/compiler/schedule/region_ops.h"
 
-#include "src/compiler/node_kinds.h"
-#include "src/core/axis_split.h"
 #include "src/graph/graph_index.h"
 #include "src/transforms/flat.h"
-#include "tapeflow/ops/reduction.h"
 
 namespace tapeflow::internal {
 
@@ -26,21 +23,6 @@ constinit const Schema<RowBlocksAttributes> kRowBlocks({
     .infer = InferFromBody,
     .expand = ReplayBody,
 });
-
-std::optional<FusedAxes> FusedAxesOf(const Node& node, const Shape& shape) {
-  if (node.op != &kSum && node.op != &kMax && node.op != &kMin)
-    return std::nullopt;
-  const auto axes = AttributesOf<ReduceAttributes>(node).axes;
-  if (axes.empty() || axes.back() - axes.front() + 1 != std::ssize(axes))
-    return std::nullopt;
-  const AxisSplit split(shape, axes.front(), axes.back() + 1);
-  // A chunk must hold several rows for its partial result to be small.
-  if (split.outer == 1 && split.inner <= kChunk / 8)
-    return FusedAxes{true, split.inner};
-  if (split.outer > 1 && split.inner == 1 && split.size <= 4 * kChunk)
-    return FusedAxes{false, split.size};
-  return std::nullopt;
-}
 
 int64_t FusedProductRows(const TensorType& product, const TensorType& b) {
   // A smaller product is still in the cache when a separate region reads it.

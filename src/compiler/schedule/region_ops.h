@@ -1,34 +1,44 @@
 // The ops in which the scheduler wraps regions of a graph. Each means what its
 // region means, so a back end with no code of its own for one may replay that.
-// Then come the limits on the reductions and products in a fused region.
 
 #ifndef TAPEFLOW_SRC_COMPILER_SCHEDULE_REGION_OPS_H_
 #define TAPEFLOW_SRC_COMPILER_SCHEDULE_REGION_OPS_H_
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
+#include <memory>
+#include <utility>
 #include <vector>
 
 #include "src/compiler/compiler.h"
+#include "src/compiler/loops/kernel.h"
 #include "src/core/schema.h"
 #include "src/graph/subgraph.h"
 
 namespace tapeflow::internal {
 
-// Elementwise ops of one shape, reductions of them, and first perhaps a
-// product. When a back end loads the graph, it puts a subclass with its code in
-// its place.
+// Ops that run as one kernel, perhaps after a product that is their first node.
+// As the body of a Scan, its kernel runs all the steps. When a back end loads
+// the graph, it puts a subclass with its code in its place.
 class FusedRegion : public Subgraph {
  public:
-  using Subgraph::Subgraph;
+  FusedRegion(Graph ops, std::shared_ptr<const loops::Kernel> kernel)
+      : Subgraph(std::move(ops)), kernel_(std::move(kernel)) {}
+
+  const loops::Kernel& kernel() const { return *kernel_; }
+  const std::shared_ptr<const loops::Kernel>& shared_kernel() const {
+    return kernel_;
+  }
 
   // Runs a call of kFused. A planned call may leave outputs undefined.
   virtual void Run(const OpCall& call) const;
-  // Whether Run may write an output over an input of the same type.
+  // Whether Run may write an output over an input of the same dtype and size.
   virtual bool MayOverwrite(size_t /*input*/, size_t /*output*/) const {
     return false;
   }
+
+ private:
+  std::shared_ptr<const loops::Kernel> kernel_;
 };
 
 // Fused(inputs...) runs its region.
@@ -61,19 +71,6 @@ struct RowBlocksAttributes {
   const CompiledBody* last_block;  // It may have fewer rows.
 };
 extern const Schema<RowBlocksAttributes> kRowBlocks;
-
-// Elements in a chunk: short enough for float32 to be summed in order.
-inline constexpr int64_t kChunk = 4096;
-
-// A reduction of the first or the last axes of a region's shape.
-struct FusedAxes {
-  bool leading;    // Otherwise trailing.
-  int64_t length;  // The product of the trailing axes.
-};
-// Absent if a region cannot take in the reduction `node` of a tensor of
-// `shape`.
-std::optional<FusedAxes> FusedAxesOf(const Graph::Node& node,
-                                     const Shape& shape);
 
 // How many rows of a product a region computes at a time, or 0 if it should not
 // take the product in.

@@ -16,7 +16,8 @@ namespace tapeflow::internal {
 // `op`. Any other op is given back.
 const OpDef* WithCompiledBodies(const OpDef* op);
 
-// The kernel for a Scan whose body is a Program that pins its small values.
+// The kernel for a Scan whose body is a LoopProgram, or a Program that pins its
+// small values.
 void RunCompiledScan(const OpCall& call);
 
 // The CPU's kernel for kRowBlocks, which gives different blocks to different

@@ -1,13 +1,12 @@
 #include "src/backends/cpu/interpreter/frame.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
-#include "src/backends/cpu/interpreter/tile_program.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/compiler/memory/overwrites.h"
 #include "src/compiler/node_kinds.h"
+#include "src/compiler/schedule/region_ops.h"
 #include "src/core/hooks.h"
 #include "src/core/variable_handle.h"
 
@@ -45,8 +44,6 @@ Frame::Frame(const GraphIndex& index, const MemoryPlan& plan)
     for (const ValueId output : node.outputs) MakeResidentIfPlanned(output);
     Step step = {KernelOf(*node.op), Bind(node)};
     if (IsView(node) && MakeViewResident(node, step)) continue;
-    if (node.op == &kFused && HasPinnedOperands(node))
-      step.region = BindRegion(step.call);
     if (node.op == &kFused && plan.pins)
       step.donations = FindDonations(index, id);
     if (step.call.planned && node.op != &kFused)
@@ -83,9 +80,6 @@ void Frame::Resume() {
     cpu::Repoint(arena_, memory);
     for (const auto& [view, offset] : arena_views_)
       cpu::Repoint(view, memory + offset);
-    for (Step& step : steps_) {
-      if (step.region) step.region = BindRegion(step.call);
-    }
   }
   FillPinnedPlaces();
 }
@@ -120,15 +114,11 @@ Tensor Frame::MakeArena() {
   const TensorType type = {DType::kUInt8, {plan_.arena_bytes}};
   if (shared_arena_.has_claim())
     return cpu::ViewExternal(type, shared_arena_.Borrow(), nullptr, nullptr);
-  Tensor own = cpu::Allocate("Trace", type);
-  if (plan_.pins) cpu::FillWithZeros(own);
-  return own;
+  return cpu::Allocate("Trace", type);
 }
 
 void Frame::FillPinnedPlaces() {
   if (!plan_.pins) return;
-  // Tiles read the padding, and stale bits could be slow subnormal numbers.
-  std::memset(cpu::Host(arena_).data(), 0, plan_.pinned_bytes);
   for (const auto& [value, tensor] : graph_.captures) {
     if (plan_.offsets[value] >= 0)
       cpu::CopyElements(tensor, cpu::Host(*places_[value]).data());
@@ -141,18 +131,6 @@ void Frame::MakeResidentIfPlanned(ValueId value) {
   if (offset >= 0)
     MakeResident(value,
                  cpu::View(arena_, type, offset / SizeOf(type.dtype), nullptr));
-}
-
-// Whether each input and output of a region has room for whole tiles. A pinned
-// value has, and so has a small view of the arena, whose end is padded.
-bool Frame::HasPinnedOperands(const Node& region) const {
-  const auto is_pinned = [&](ValueId value) {
-    return is_resident_[value] &&
-           places_[value]->size() <= MemoryPlan::kMaxPinnedElements &&
-           cpu::ShareMemory(*places_[value], arena_);
-  };
-  return plan_.pins && std::ranges::all_of(region.inputs, is_pinned) &&
-         std::ranges::all_of(region.outputs, is_pinned);
 }
 
 // A node's outputs lie side by side.
@@ -215,8 +193,11 @@ std::vector<Frame::Donation> Frame::FindDonations(const GraphIndex& index,
     return !is_resident_[output];
   };
   std::vector<Donation> donations;
-  for (const auto [i, j] : PairOverwrites(index, node, is_spare, wants_buffer))
-    donations.push_back({places_[node.inputs[i]], places_[node.outputs[j]]});
+  for (const auto [i, j] :
+       PairOverwrites(index, node, is_spare, wants_buffer)) {
+    if (index.type(node.inputs[i]) == index.type(node.outputs[j]))
+      donations.push_back({places_[node.inputs[i]], places_[node.outputs[j]]});
+  }
   return donations;
 }
 
@@ -234,7 +215,6 @@ void Frame::NoteDying(const GraphIndex& index, const Node& node, NodeId id) {
 void Frame::RunStep(const Step& step,
                     absl::Span<const MemoryPlan::InPlace> updates) {
   if (!updates.empty()) return RunInPlace(step, updates);
-  if (step.region) return step.region();
   for (const auto [input, output] : step.donations) {
     if (cpu::IsExclusive(*input)) *output = *input;
   }

@@ -6,7 +6,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <utility>
 #include <vector>
 
@@ -62,8 +61,6 @@ class Frame {
   struct Step {
     cpu::Kernel kernel;
     OpCall call;
-    std::function<void()> region =
-        {};             // If set, it runs in place of the kernel.
     Tensor place = {};  // Where the only output is planned.
     absl::Span<const MemoryPlan::InPlace> updates = {};
     std::vector<Donation> donations = {};
@@ -78,7 +75,6 @@ class Frame {
   void MakeResidentIfPlanned(ValueId value);
   OpCall Bind(const Graph::Node& node);
   bool MakeViewResident(const Graph::Node& node, const Step& step);
-  bool HasPinnedOperands(const Graph::Node& region) const;
   std::vector<Donation> FindDonations(const GraphIndex& index,
                                       NodeId region) const;
   void NoteDying(const GraphIndex& index, const Graph::Node& node, NodeId id);

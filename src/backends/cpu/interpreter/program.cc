@@ -3,10 +3,8 @@
 #include <utility>
 
 #include "src/backends/cpu/interpreter/control_flow.h"
-#include "src/backends/cpu/interpreter/tile_program.h"
+#include "src/backends/cpu/interpreter/loop_program.h"
 #include "src/compiler/memory/overwrites.h"
-#include "src/compiler/node_kinds.h"
-#include "src/compiler/schedule/region_ops.h"
 #include "src/core/float_mode.h"
 
 namespace tapeflow::internal {
@@ -14,13 +12,8 @@ namespace {
 
 Graph WithCodeForCpu(Graph graph) {
   AssignScattersEarly(graph);
-  for (Graph::Node& node : graph.nodes) {
-    node.op = WithCompiledBodies(node.op);
-    if (node.op != &kFused) continue;
-    const auto program = std::make_shared<const TileProgram>(
-        FusedRegionOf(node.attributes).graph());
-    node.attributes = NodeAttributes(FusedAttributes{program.get()});
-  }
+  LoadRegions(graph);
+  for (Graph::Node& node : graph.nodes) node.op = WithCompiledBodies(node.op);
   return graph;
 }
 

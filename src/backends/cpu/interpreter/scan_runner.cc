@@ -1,5 +1,5 @@
-// All the steps of a scan run in one frame. What is pinned there goes in and
-// out as bytes, with no handle made or counted.
+// A scan that is not one kernel runs all its steps in one frame. What is pinned
+// there goes in and out as bytes, with no handle made or counted.
 
 #include <algorithm>
 #include <cstring>
@@ -10,6 +10,7 @@
 #include "src/backends/cpu/interpreter/program.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/compiler/compiler.h"
+#include "src/compiler/schedule/region_ops.h"
 #include "src/ops/batching.h"
 #include "src/ops/control/loop_ops.h"
 
@@ -142,6 +143,11 @@ void RunCompiledScan(const OpCall& call) {
     const TensorType& y = parts.body->output_type(i);
     call.outputs[i] = cpu::Allocate(
         call.op.name, {y.dtype, Shape(Prepend(length, y.shape), "Scan")});
+  }
+  if (const auto* whole = dynamic_cast<const FusedRegion*>(parts.body)) {
+    for (size_t i = 0; i < parts.num_carried; ++i)
+      call.outputs[i] = cpu::Allocate(call.op.name, whole->output_type(i));
+    return whole->Run(call);
   }
   if (length == 0) {
     for (size_t i = 0; i < parts.num_carried; ++i)

@@ -15,7 +15,6 @@ struct ConvolutionKernels;
 struct LinalgKernels;
 struct NormalizationKernels;
 struct PoolingKernels;
-struct TileKernels;
 
 struct KernelTable {
   const char* isa = "";
@@ -26,7 +25,6 @@ struct KernelTable {
   const LinalgKernels* linalg = nullptr;
   const NormalizationKernels* normalization = nullptr;
   const PoolingKernels* pooling = nullptr;
-  const TileKernels* tile = nullptr;
 };
 
 }  // namespace tapeflow::internal::cpu

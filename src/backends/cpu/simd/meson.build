@@ -10,7 +10,6 @@ simd_sources = files(
   'nn/normalization.cc',
   'nn/pooling.cc',
   'table.cc',
-  'tile.cc',
   'vector_table.cc',
 )
 
@@ -46,7 +45,8 @@ endif
 # for. So each set is linked into one object, whose symbols are then all made
 # local but for the entry point. Unique symbols and LTO would get round that.
 simd_is_sealed = simd_sets.keys().length() > 1
-simd_args = ['-fno-lto', '-fno-math-errno'] + quick_gcc_args
+# Only MulAdd may fuse, so that machine code can give these loops' very bits.
+simd_args = ['-fno-lto', '-fno-math-errno', '-ffp-contract=off'] + quick_gcc_args
 simd_link = cpp.cmd_array() + ['-r', '-nostdlib']
 if simd_is_sealed
   simd_args += cpp.get_supported_arguments(

@@ -4,6 +4,9 @@
 #ifndef TAPEFLOW_SRC_BACKENDS_CPU_SIMD_NATIVE_H_
 #define TAPEFLOW_SRC_BACKENDS_CPU_SIMD_NATIVE_H_
 
+// x86/recorded_vectors.h has a namespace `native` of its own.
+#ifndef TAPEFLOW_RECORDS_VECTORS
+
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -49,6 +52,26 @@ Bits<T> ToBits(Batch<T> x) {
 template <class T>
 Batch<T> FromBits(Bits<T> bits) {
   return reinterpret_cast<typename Batch<T>::register_type>(bits);
+}
+
+template <class T>
+bool Any(BatchMask<T> mask) {
+  return xsimd::any(mask);
+}
+
+template <class T>
+bool All(BatchMask<T> mask) {
+  return xsimd::all(mask);
+}
+
+template <class T>
+Batch<T> Select(BatchMask<T> mask, Batch<T> if_true, Batch<T> if_false) {
+  return xsimd::select(mask, if_true, if_false);
+}
+
+template <class T>
+BatchMask<T> IsNan(Batch<T> x) {
+  return xsimd::isnan(x);
 }
 
 #if defined(__FMA__) || defined(__aarch64__)
@@ -166,27 +189,30 @@ Batch<T> Shuffle(Batch<T> a, Batch<T> b, std::index_sequence<kLane...>) {
   return __builtin_shufflevector(a.data, b.data, kSource(kLane)...);
 }
 
+// Whether LookUp is one instruction.
+constexpr bool HasLookUp() {
 #if defined(__AVX512F__)
-inline constexpr bool kHasLookUp = true;
+  return true;
 #else
-inline constexpr bool kHasLookUp = false;
+  return false;
 #endif
+}
 
-// The entry that the low four bits of each lane choose. Only if kHasLookUp.
-template <class T, class Indices>
-Batch<T> LookUp([[maybe_unused]] const T (&table)[16],
-                [[maybe_unused]] Indices indices) {
+// The entry that the low four bits of each lane choose.
+inline Batch<double> LookUp(const double (&table)[16], Bits64 indices) {
 #if defined(__AVX512F__)
   return _mm512_permutex2var_pd(_mm512_loadu_pd(table),
                                 reinterpret_cast<__m512i>(indices),
                                 _mm512_loadu_pd(table + 8));
 #else
-  static_assert(sizeof(T) == 0, "this instruction set has no look-up");
+  Batch<double>::register_type entries = {};
+  for (int i = 0; i < kLanes<double>; ++i) entries[i] = table[indices[i] & 15];
+  return entries;
 #endif
 }
 
 // x 2ⁿ, rounded once, for x near 1 and a whole n up to twice the range of
-// exponents. If kHasLookUp, a fraction in n is rounded down.
+// exponents. If HasLookUp, a fraction in n is rounded down.
 template <class T>
 Batch<T> ScaleByPowerOfTwo(Batch<T> x, Batch<T> n) {
 #if defined(__AVX512F__)
@@ -359,4 +385,5 @@ static_assert(std::endian::native == std::endian::little);
 #undef TAPEFLOW_X86_ALL
 #undef TAPEFLOW_X86
 
+#endif  // TAPEFLOW_RECORDS_VECTORS
 #endif  // TAPEFLOW_SRC_BACKENDS_CPU_SIMD_NATIVE_H_

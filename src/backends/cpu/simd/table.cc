@@ -12,7 +12,6 @@ const ConvolutionKernels& GetConvolutionKernels();
 const LinalgKernels& GetLinalgKernels();
 const NormalizationKernels& GetNormalizationKernels();
 const PoolingKernels& GetPoolingKernels();
-const TileKernels& GetTileKernels();
 
 void FillKernelTable(KernelTable& table) {
   table.attention = &GetAttentionKernels();
@@ -20,7 +19,6 @@ void FillKernelTable(KernelTable& table) {
   table.linalg = &GetLinalgKernels();
   table.normalization = &GetNormalizationKernels();
   table.pooling = &GetPoolingKernels();
-  table.tile = &GetTileKernels();
   FillGemmKernels(table.gemm);
   FillVectorKernels(table.vector);
 }

@@ -37,8 +37,8 @@ struct Mask {
   friend Mask operator&&(Mask a, Mask b) { return {a.batch & b.batch}; }
   friend Mask operator||(Mask a, Mask b) { return {a.batch | b.batch}; }
   friend Mask operator!(Mask a) { return {~a.batch}; }
-  friend bool Any(Mask a) { return xsimd::any(a.batch); }
-  friend bool All(Mask a) { return xsimd::all(a.batch); }
+  friend bool Any(Mask a) { return native::Any<T>(a.batch); }
+  friend bool All(Mask a) { return native::All<T>(a.batch); }
 
   native::BatchMask<T> batch;
 };
@@ -107,7 +107,7 @@ struct Vec {
   friend Mask<T> operator>=(Vec a, Vec b) { return b <= a; }
 
   friend Vec Select(Mask<T> mask, Vec if_true, Vec if_false) {
-    return xsimd::select(mask.batch, if_true.batch, if_false.batch);
+    return native::Select<T>(mask.batch, if_true.batch, if_false.batch);
   }
   // a b + c, rounded once if native::kHasFma.
   friend Vec MulAdd(Vec a, Vec b, Vec c) {
@@ -125,7 +125,7 @@ struct Vec {
     return FromBits(x.bits() ^ (source.bits() & kSignBit));
   }
 
-  friend Mask<T> isnan(Vec x) { return {xsimd::isnan(x.batch)}; }
+  friend Mask<T> isnan(Vec x) { return {native::IsNan<T>(x.batch)}; }
   friend Vec abs(Vec x) { return FromBits(x.bits() & ~kSignBit); }
   friend Vec sqrt(Vec x) { return native::Sqrt(x.batch); }
   friend Vec sign(Vec x) { return Select(abs(x) > 0, FlipSign(1, x), x); }
@@ -147,7 +147,8 @@ struct tapeflow::internal::formula::Algebra<
 
   static Vec Like(Vec /*x*/, double value) { return value; }
   static Vec Select(Mask mask, Vec if_true, Vec if_false) {
-    return xsimd::select(mask.batch, if_true.batch, if_false.batch);
+    return cpu::TAPEFLOW_ISA_NAMESPACE::native::Select<T>(
+        mask.batch, if_true.batch, if_false.batch);
   }
   static Vec ChainMul(Vec a, Vec b) {
     return cpu::TAPEFLOW_ISA_NAMESPACE::native::ProductOrZero(a.batch, b.batch);

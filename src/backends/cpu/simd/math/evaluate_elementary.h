@@ -4,6 +4,7 @@
 #define TAPEFLOW_SRC_BACKENDS_CPU_SIMD_MATH_EVALUATE_ELEMENTARY_H_
 
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 #include "src/backends/cpu/simd/math/approximation.h"
@@ -33,8 +34,11 @@ Vec<T> Evaluate(formula::Exp2 /*op*/, Vec<T> a) {
   constexpr T kLimit = kExpLimit<T> * std::numbers::log2e_v<T>;
   const Vec<T> x = AtMost(AtLeast(a, -kLimit), kLimit);
   const Vec<T> n = x + kRounder<T> - kRounder<T>;
-  return native::ScaleByPowerOfTwo(
-      (1 + Expm1NearZero((x - n) * std::numbers::ln2)).batch, n.batch);
+  const Vec<T> significand =
+      Select(a < std::numeric_limits<T>::min_exponent -
+                     std::numeric_limits<T>::digits - 1,
+             0, 1 + Expm1NearZero((x - n) * std::numbers::ln2));
+  return native::ScaleByPowerOfTwo(significand.batch, n.batch);
 }
 
 // With eᵃ = 2ⁿ (1 + p), this is 2ⁿ (p + 1 - 2⁻ⁿ).

@@ -112,11 +112,10 @@ template <class T>
 
 template <class T>
 [[gnu::always_inline]] inline Vec<T> exp(Vec<T> x) {
-  if constexpr (native::kHasLookUp && !kIsSingle<T>) {
-    return ExpByTable(x);
-  } else {
-    return ExpArgument<T>(x).Exp();
+  if constexpr (!kIsSingle<T>) {
+    if (native::HasLookUp()) return ExpByTable(x);
   }
+  return ExpArgument<T>(x).Exp();
 }
 
 // (e²ˣ - 1) / (e²ˣ + 1), with e²ˣ = 2ⁿ (1 + p) so that nothing cancels near 0.
