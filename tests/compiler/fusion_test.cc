@@ -223,6 +223,53 @@ TEST_CASE("A product takes its readers as an epilogue", "[compiler]") {
   }
 }
 
+TEST_CASE("An epilogue may have edges along either axis", "[compiler]") {
+  const Tensors x = {Normal({777, 9}), Normal({9, 131}), Normal({777, 131})};
+  for (const int64_t axis : {0, 1}) {
+    Compiled(
+        [&](In in) {
+          const Tensor y = MatMul(in[0], in[1]) * Roll(in[2], 1, axis);
+          return Tensors{y, Sum(y, {0})};
+        },
+        x);
+  }
+}
+
+TEST_CASE("A mask outlasts the value that an output writes over",
+          "[compiler]") {
+  const Tensor start = Normal({4096});
+  const Tensor w = Variable(start + 0);
+  const auto step = [&] {
+    const Tensor was_positive = w > 0;
+    const Tensor negated = -w;
+    Assign(w, negated);
+    const Tensor sine = Sin(negated);
+    return Where(!was_positive, sine, negated);
+  };
+  const Tensor expected = step();
+  Assign(w, start + 0);
+  ExpectClose({Trace(step)()}, {expected}, 0);
+}
+
+TEST_CASE("A short sum of zeros has the sign that it has alone", "[compiler]") {
+  const auto f = [](In x) {
+    return Tensors{1 / Sum(-x[0], {1}), 1 / MatMul(-x[0], Abs(x[1]))};
+  };
+  for (const int64_t terms : {1, 3}) {
+    CAPTURE(terms);
+    const Tensors x = {Zeros({16, terms}), Ones({terms, 2})};
+    ExpectClose(Trace(f)(x), f(x), 0);
+  }
+}
+
+TEST_CASE("A region is given only the part of an argument that it reads",
+          "[compiler]") {
+  const auto f = [](In x) { return Tensors{Tanh(Slice(x[0], 0, 5, 6)) + 1}; };
+  CHECK(CountOf(
+            Compiled(f, {BroadcastTo(Normal({100}), {int64_t{1} << 40, 100})}),
+            "Slice") == 1);
+}
+
 TEST_CASE("An epilogue does not overwrite what it has yet to read",
           "[compiler]") {
   const Tensors x = {Normal({777, 9}), Normal({9, 131}), Normal({777, 131})};

@@ -133,6 +133,8 @@ Views EmitLu(const Site& site) {
 }
 
 Views EmitLuSolve(const Site& site) {
+  // Factors that were rounded to float32 could have lost the solution.
+  if (site.types[0].dtype != kWide) return EmitSolve<false>(site);
   Writer& out = site.out;
   const auto attributes = AttributesOf<SolveAttributes>(site.node);
   const View y = site.AllocateOutput();

@@ -315,14 +315,30 @@ class NestBuilder {
         operands[i] = ResultOf(element.first_source + i);
       return out_.Apply(*node.op, type.dtype, operands);
     }
-    if (node.op->reduction)
-      return Combine(CombinerOf(node, type.dtype), type.dtype,
-                     element.first_source, element.end_source);
+    if (node.op->reduction) {
+      const int32_t result = Combine(CombinerOf(node, type.dtype), type.dtype,
+                                     element.first_source, element.end_source);
+      // A sum starts from +0, so it is never -0. A total starts so in memory.
+      return node.op == &kSum && !IsTotal(node)
+                 ? out_.Apply(DefOf<formula::Add>(), type.dtype,
+                              {result, out_.Constant(type.dtype, 0), -1})
+                 : result;
+    }
     if (node.op == &kConcat || node.op == &kUnslice)
       return Choose(node, element);
     return element.first_source < element.end_source
                ? ResultOf(element.first_source)
                : Read(node.inputs[0], type.shape, element.index);
+  }
+
+  // Whether the node reduces along a loop.
+  bool IsTotal(const Node& node) const {
+    const Shape& space = SpaceOf(graph_, node);
+    return node.op->reduction &&
+           std::ranges::any_of(
+               AttributesOf<ReduceAttributes>(node).axes, [&](int64_t axis) {
+                 return space[axis] > unrolling_.ShortLimit(space);
+               });
   }
 
   // In pairs, so that the chain of dependent instructions is short.
@@ -358,11 +374,8 @@ class NestBuilder {
     Access access =
         AccessOf(element.value, type.shape, indices_[element.index]);
     access.bounds = {};
-    bool is_total = false;
-    for (size_t loop = 0; loop < extents_.size(); ++loop)
-      is_total |= extents_[loop] > 1 && access.strides[loop] == 0;
     out_.Write(access, element.result,
-               is_total ? &CombinerOf(node, type.dtype) : nullptr);
+               IsTotal(node) ? &CombinerOf(node, type.dtype) : nullptr);
   }
 
   static const OpDef& CombinerOf(const Node& node, DType dtype) {

@@ -37,6 +37,37 @@ loops::Unrolling UnrollingFor(const Graph& graph,
   return {};
 }
 
+// The views that regions do not take in. One ends a long chain, which each
+// reader would otherwise walk. Or it is a small slice of an argument: a region
+// copies all of an input that is not dense, and only a whole scan does so just
+// once.
+std::vector<bool> FindLastingViews(const GraphIndex& index,
+                                   bool is_whole_scan) {
+  constexpr int kMaxChain = 24;
+  constexpr int64_t kMinShrinking = 8;
+  constexpr int64_t kMinBytes = 16 << 10;
+  const std::vector<Node>& nodes = index.graph().nodes;
+  std::vector<bool> lasts(nodes.size());
+  std::vector<int> chain(nodes.size());
+  // The size of the argument or constant that a region would be given for a
+  // view.
+  std::vector<int64_t> given_bytes(nodes.size());
+  for (NodeId id = 0; id < std::ssize(nodes); ++id) {
+    if (!IsView(nodes[id])) continue;
+    const NodeId source = index.producer_id(nodes[id].inputs[0]);
+    const int64_t bytes = BytesOf(index.type(nodes[id].outputs[0]));
+    const int64_t given = source == kNoNode
+                              ? BytesOf(index.type(nodes[id].inputs[0]))
+                              : given_bytes[source];
+    const int length = source == kNoNode ? 1 : chain[source] + 1;
+    lasts[id] = length > kMaxChain || (!is_whole_scan && given >= kMinBytes &&
+                                       bytes <= given / kMinShrinking);
+    chain[id] = lasts[id] ? 0 : length;
+    given_bytes[id] = lasts[id] ? bytes : given;
+  }
+  return lasts;
+}
+
 }  // namespace
 
 FusionPlan::FusionPlan(const GraphIndex& index, const CompilerTarget& target,
@@ -57,8 +88,9 @@ FusionPlan::FusionPlan(const GraphIndex& index, const CompilerTarget& target,
   const Family usual = count(DType::kFloat64) > count(DType::kFloat32)
                            ? Family::kFloat64
                            : Family::kFloat32;
+  const std::vector<bool> stays_view = FindLastingViews(index, copies_views);
   for (NodeId id = 0; id < std::ssize(nodes_); ++id) {
-    if (!IsFusable(nodes_[id])) continue;
+    if (stays_view[id] || !IsFusable(nodes_[id])) continue;
     roles_[id] = Role::kPlaced;
     if (target.loops == CompilerTarget::Loops::kCompiled)
       families_[id] = FamilyOf(id, usual);

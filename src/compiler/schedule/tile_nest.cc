@@ -10,6 +10,9 @@
 namespace tapeflow::internal {
 namespace {
 
+// Tiles along the vector loop are multiples of this many points.
+constexpr int64_t kVectorTileUnit = 64;
+
 class Tiler {
  public:
   Tiler(loops::Nest& nest, loops::Kernel& kernel)

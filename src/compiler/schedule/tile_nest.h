@@ -8,9 +8,6 @@
 
 namespace tapeflow::internal {
 
-// Tiles along the vector loop are multiples of this many points.
-inline constexpr int64_t kVectorTileUnit = 64;
-
 // The stage that runs `nest`, as yet without its nests. Reductions that need
 // rows of partial results are pointed at new buffers of `kernel`. Tiles do not
 // depend on the number of threads, and so neither do the results.

@@ -112,6 +112,26 @@ void CheckTriangular(X a, X b) {
                 Tril(MatMul(a, Swapped(l)))) < 32);
 }
 
+TEST_CASE("Large systems are solved for a few right sides", "[linalg]") {
+  for (const DType dtype : {kDouble, kSingle}) {
+    for (const int64_t sides : {1, 2, 4}) {
+      CAPTURE(dtype, sides);
+      CheckTriangular(Noise({270, 270}, dtype), Noise({270, sides}, dtype));
+    }
+  }
+}
+
+TEST_CASE("A float32 solve that needs float64 gets it throughout", "[linalg]") {
+  const Tensor i = Cast(Arange(9), kSingle);
+  const Tensor hilbert = 1 / (ExpandDims(i, 1) + i + 1);
+  const Tensor b = Noise({9}, kSingle);
+  const Tensor expected = Solve(Cast(hilbert, kDouble), Cast(b, kDouble));
+  CHECK(Roundings(Solve(hilbert, b), Cast(expected, kSingle), Size(expected)) <
+        4);
+  CHECK_THROWS_AS(
+      Inverse(Constant<float>({{-7, 38, 11}, {-1, 6, -3}, {0, 1, -8}})), Error);
+}
+
 TEST_CASE("Factorisations hold on each instruction set", "[linalg]") {
   const CpuSettingsGuard guard;
   for (const std::string& isa : internal::cpu::SupportedIsas()) {

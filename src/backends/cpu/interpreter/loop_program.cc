@@ -207,9 +207,7 @@ class LoopProgram::Runner {
                  worker.buffers[total.buffer],
                  total.rows_per_tile * result.size);
       }
-      if (program_.product_ >= 0)
-        Multiply(worker, first,
-                 std::min(stage.tile, code.nests[0].extent - first));
+      if (program_.product_ >= 0) Multiply(worker, first, stage.tile);
       for (const KernelCode::Nest& nest : code.nests) {
         if (first < nest.extent)
           nest.Run(worker.buffers, worker.frame, first,
@@ -231,8 +229,8 @@ class LoopProgram::Runner {
     return is_input ? nullptr : &home;
   }
 
-  // Some rows of the product, whose operands are the first inputs.
-  void Multiply(Worker& worker, int64_t first, int64_t count) const {
+  // At most `tile` rows of the product, whose operands are the first inputs.
+  void Multiply(Worker& worker, int64_t first, int64_t tile) const {
     const Node& node = program_.graph().nodes[0];
     const Tensor& a = call_.input(0);
     const int64_t columns =
@@ -240,7 +238,7 @@ class LoopProgram::Runner {
     const int64_t axis = TransposesA(node) ? 1 : 0;
     const Dims strides = cpu::StridesOf(a);
     int64_t dims[] = {a.shape()[0], a.shape()[1]};
-    dims[axis] = count;
+    const int64_t count = dims[axis] = std::min(tile, dims[axis] - first);
     const Tensor rows = cpu::View(a, {a.dtype(), Shape(dims)},
                                   first * strides[axis], strides.data());
     const TensorType type = {a.dtype(), {count, columns}};

@@ -170,7 +170,13 @@ int32_t Listing::Number(double value) {
 
 int32_t Listing::Not(int32_t mask) {
   Primitive inverse = primitives_[mask];
-  if (inverse.code != Code::kCompare) return Add(Code::kXor, mask, Truth(true));
+  // A load is made where it is used, and a store may have come since the first
+  // comparison.
+  const auto is_load = [&](int i) {
+    return primitives_[inverse.operands[i]].code == Code::kLoad;
+  };
+  if (inverse.code != Code::kCompare || is_load(0) || is_load(1))
+    return Add(Code::kXor, mask, Truth(true));
   inverse.immediate ^= kNotEqual;
   return Add(inverse);
 }

@@ -90,13 +90,20 @@ MatrixOutcome SolveElement(const MatrixCall<T>& element) {
 template <class T>
 MatrixOutcome LuElement(const MatrixCall<T>& element) {
   const Block<T>& a = element.inputs[0];
-  return JudgeLu(element, a, LuFactors<T>(a, element.outputs[0]), "Solve");
+  const MatrixOutcome outcome =
+      JudgeLu(element, a, LuFactors<T>(a, element.outputs[0]), "Solve");
+  // Factors that needed float64 are of no use once they are rounded. A swap
+  // that is not valid tells LuSolve so.
+  if (element.call.input(0).dtype() != kDTypeOf<T>)
+    element.outputs[0](a.rows, 0) = -1;
+  return outcome;
 }
 
 template <class T>
 MatrixOutcome LuSolveElement(const MatrixCall<T>& element) {
   const LuFactors<T> lu(element.inputs[2]);
-  return SolveByFactors(element, lu.HasValidSwaps() ? &lu : nullptr);
+  return lu.HasValidSwaps() ? SolveByFactors(element, &lu)
+                            : SolveElement(element);
 }
 
 template <class T>
@@ -168,7 +175,7 @@ MatrixOutcome CholeskyElement(const MatrixCall<T>& element) {
   }
   mirror(Mirroring::kMoveUpper, l.rows, l.data, l.data, l.stride);
   // A float32 pivot that is within its rounding error could have either sign.
-  const T tolerance = kEpsilonOf<T> * static_cast<T>(l.rows);
+  const T tolerance = PivotTolerance<T>(l.rows);
   for (int64_t i = 0; MatrixCall<T>::kIsFloat32 && i < l.rows; ++i) {
     if (l(i, i) * l(i, i) <= tolerance * a(i, i))
       return MatrixOutcome::kNeedsFloat64;

@@ -167,7 +167,7 @@ bool LuFactors<T>::HasValidSwaps() const {
 // their sizes bound its rounding error, whatever the units of rows and columns.
 template <class T>
 bool LuFactors<T>::IsNearlySingular() const {
-  const T tolerance = kEpsilonOf<T> * static_cast<T>(lu_.rows);
+  const T tolerance = PivotTolerance<T>(lu_.rows);
   // No l exceeds 1, so most pivots pass by the largest u above them alone.
   T largest = 0;
   for (int64_t k = 0; k < lu_.rows; ++k) {

@@ -88,6 +88,8 @@ void MultiplyByStreamedRows(const GemmProblem<T>& whole, T* scratch) {
         AddRowsOfB<T, 1, 1>(From(p.a, i, step), From(p.b, step, 0), 0, p.n,
                             scratch + i * stride, stride);
     }
+    for (int64_t i = 0; p.options.negate && i < p.m * stride; ++i)
+      scratch[i] = -scratch[i];
     StoreDots(scratch, stride, p.m, p.n, p.c, p.c_row_stride,
               p.options.accumulate);
   }
@@ -99,16 +101,19 @@ void MultiplyByStreamedRows(const GemmProblem<T>& whole, T* scratch) {
 template <class T, int Count>
 [[gnu::always_inline]] inline void StoreDotsOfRows(
     const T* const (&rows)[kStreams], MatrixView<T> vectors, int64_t depth,
-    T* const (&to)[kStreams], int64_t first, int64_t stride, bool accumulate) {
+    T* const (&to)[kStreams], int64_t first, int64_t stride,
+    GemmOptions options) {
   const T* starts[Count];
   TAPEFLOW_UNROLL
   for (int j = 0; j < Count; ++j)
     starts[j] = vectors.data + (first + j) * vectors.row_stride;
   T dots[std::max(kStreams * Count, kLanes<T>)];
   DotTile(rows, starts, depth, dots);
+  for (int i = 0; options.negate && i < kStreams * Count; ++i)
+    dots[i] = -dots[i];
   for (int s = 0; s < kStreams && to[s] != nullptr; ++s)
     StoreDots(dots + s * Count, 1, Count, 1, to[s] + first * stride, stride,
-              accumulate);
+              options.accumulate);
 }
 
 // For an a with contiguous rows and a b with contiguous columns, one of which
@@ -137,10 +142,10 @@ void MultiplyByStreamedDots(const GemmProblem<T>& whole) {
       int64_t j = 0;
       for (; j + 2 <= few; j += 2)
         StoreDotsOfRows<T, 2>(rows, vectors, p.k, to, j, vector_step,
-                              p.options.accumulate);
+                              p.options);
       if (j < few)
         StoreDotsOfRows<T, 1>(rows, vectors, p.k, to, j, vector_step,
-                              p.options.accumulate);
+                              p.options);
     }
   }
 }

@@ -6,6 +6,7 @@
 #define TAPEFLOW_SRC_BACKENDS_CPU_SIMD_LINALG_LINALG_KERNELS_H_
 
 #include <cstdint>
+#include <limits>
 
 #include "src/backends/cpu/simd/gemm/gemm_kernels.h"
 
@@ -18,6 +19,15 @@ inline constexpr int64_t kLanePadding = 16;
 inline constexpr int64_t kMaxSubstitutionOrder = 64;
 inline constexpr int64_t kMaxCholeskyOrder = 32;
 inline constexpr int64_t kMaxTinyOrder = 8;
+
+// A pivot under this share of the terms that it was left from may be nothing
+// but rounding. Float32 then hands over to float64, so it can afford a wide
+// margin for the error that the pivot inherits from earlier ones.
+template <class T>
+constexpr T PivotTolerance(int64_t order) {
+  return std::numeric_limits<T>::epsilon() *
+         static_cast<T>(order + (sizeof(T) == sizeof(float) ? 1024 : 0));
+}
 
 // What becomes of each pair of elements that face each other across a diagonal.
 enum class Mirroring : uint8_t {

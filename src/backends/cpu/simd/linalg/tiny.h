@@ -75,9 +75,7 @@ class TinyGroup {
   using Limits = std::numeric_limits<T>;
 
   // The relative rounding error of a sum of n terms.
-  static V Tolerance(int64_t n) {
-    return V::Splat(Limits::epsilon() * static_cast<T>(n));
-  }
+  static V Tolerance(int64_t n) { return V::Splat(PivotTolerance<T>(n)); }
 
   // Whether each lane has a matrix that can be moved in whole vectors. The last
   // of those runs on into the matrices that follow.
