@@ -33,6 +33,7 @@ struct ThreadState {
   bool has_opened_level = false;
   // False if no open Tape watches a variable. See watched_variables.h.
   bool may_watch_variables = false;
+  bool is_compiling = false;
   // The device of the innermost DeviceScope. Null stands for the host.
   AbstractDevice* device = nullptr;
 };

@@ -26,9 +26,10 @@ void AbstractTensorHandle::operator delete(void* block, size_t bytes) {
   pool::Free(block, bytes);
 }
 
-// Tracing rebinds copies of its own, which say nothing of the user's tensors.
+// Tracing and compiling rebind copies of their own, which say nothing of the
+// user's tensors.
 void AbstractTensorHandle::NoteRebinding() const noexcept {
-  if (thread_state.tracer == nullptr)
+  if (thread_state.tracer == nullptr && !thread_state.is_compiling)
     rebindings_.fetch_add(kOneRebinding, std::memory_order_relaxed);
 }
 

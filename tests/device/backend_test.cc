@@ -42,7 +42,7 @@ std::string Inverted(std::string bytes) {
 }
 
 // Like a graphics card: it has its own memory, and does nothing until the host
-// waits for it. It borrows the host's arithmetic, for ops of one output.
+// waits for it. It borrows the host's arithmetic.
 struct Card final : internal::Backend {
   Tensor Allocate(const char* /*who*/, const TensorType& type) override {
     ++allocations;
@@ -83,27 +83,33 @@ struct Card final : internal::Backend {
     inputs.reserve(call.inputs.size());
     for (const Tensor* input : call.inputs)
       inputs.emplace_back(input->type(), BytesIn(*input));
-    const TensorType type = internal::InferTypes(call)[0];
-    const bool reuses = (call.donated & 1) != 0 &&
-                        call.input(0).handle().unique() &&
-                        call.input(0).type() == type;
-    call.outputs[0] = reuses ? std::move(const_cast<Tensor&>(call.input(0)))
-                             : Allocate(call.op.name, type);
-    stream.emplace_back(
-        [&op = call.op, inputs, output = BytesIn(call.outputs[0]),
-         attributes =
-             std::vector(call.attributes.begin(), call.attributes.end())] {
-          std::vector<Tensor> values;
-          values.reserve(inputs.size());
-          for (const auto& [held, bytes] : inputs)
-            values.push_back(
-                internal::FromMemory("Card", held, Inverted(*bytes).data()));
-          Tensor result;
-          internal::HostBackend().Execute(
-              {op, internal::Borrow(values), attributes, {&result, 1}});
-          internal::ToMemory(result, output->data());
-          *output = Inverted(*output);
-        });
+    std::vector<std::shared_ptr<std::string>> outputs;
+    outputs.reserve(call.outputs.size());
+    for (const TensorType& type : internal::InferTypes(call)) {
+      const bool reuses = outputs.empty() && (call.donated & 1) != 0 &&
+                          call.input(0).handle().unique() &&
+                          call.input(0).type() == type;
+      Tensor& output = call.outputs[outputs.size()];
+      output = reuses ? std::move(const_cast<Tensor&>(call.input(0)))
+                      : Allocate(call.op.name, type);
+      outputs.push_back(BytesIn(output));
+    }
+    stream.emplace_back([&op = call.op, inputs, outputs,
+                         attributes = std::vector(call.attributes.begin(),
+                                                  call.attributes.end())] {
+      std::vector<Tensor> values;
+      values.reserve(inputs.size());
+      for (const auto& [held, bytes] : inputs)
+        values.push_back(
+            internal::FromMemory("Card", held, Inverted(*bytes).data()));
+      std::vector<Tensor> results(outputs.size());
+      internal::HostBackend().Execute(
+          {op, internal::Borrow(values), attributes, absl::MakeSpan(results)});
+      for (size_t i = 0; i < results.size(); ++i) {
+        internal::ToMemory(results[i], outputs[i]->data());
+        *outputs[i] = Inverted(*outputs[i]);
+      }
+    });
   }
 
   const internal::CompilerTarget& target() const override {

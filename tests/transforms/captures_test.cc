@@ -162,6 +162,18 @@ TEST_CASE("Copies of a captured tensor cost only a few traces", "[captures]") {
   CHECK(f.num_traces() == 1);
 }
 
+TEST_CASE("Compiling does not pass for the rebinding of a constant",
+          "[captures]") {
+  const auto root = [](T y) {
+    return While([&](T x) { return Abs(x * x - y) > 1e-9; },
+                 [&](T x) { return 0.5 * (x + y / x); }, y,
+                 {.max_iterations = 100});
+  };
+  const auto f = Trace(Grad([&](T y) { return Sum(Vmap(root)(y)); }));
+  for (int call = 0; call < 20; ++call) f(Vec({2, 3}));
+  CHECK(f.num_traces() == 1);
+}
+
 TEST_CASE("Threads check a traced function one at a time",
           "[captures][threads]") {
   const Tensor w = Vec({1, 2});

@@ -129,7 +129,8 @@ TEST_CASE("A float32 solve that needs float64 gets it throughout", "[linalg]") {
   CHECK(Roundings(Solve(hilbert, b), Cast(expected, kSingle), Size(expected)) <
         4);
   CHECK_THROWS_AS(
-      Inverse(Constant<float>({{-7, 38, 11}, {-1, 6, -3}, {0, 1, -8}})), Error);
+      Inverse(Constant<float>({-7, 38, 11, -1, 6, -3, 0, 1, -8}, {3, 3})),
+      Error);
 }
 
 TEST_CASE("Factorisations hold on each instruction set", "[linalg]") {
@@ -262,9 +263,8 @@ TEST_CASE("Solve is factorised once for all its derivatives", "[linalg]") {
              IsCloseTo(Solve(a, sides)));
 
   const Tensor garbage = 100 * Noise({13, 12});
-  CHECK(All(IsNan(Apply(internal::kLuSolve, {&a, &a, &garbage},
-                        {.chain = false})))
-            .item<bool>());
+  CHECK_THAT(Apply(internal::kLuSolve, {&a, &a, &garbage}, {.chain = false}),
+             IsCloseTo(Solve(a, a)));
   CHECK_REFUSED(Apply(internal::kLuSolve, {&a, &a, &a}, {.chain = false}),
                 "LuSolve", "[13, 12]");
 }

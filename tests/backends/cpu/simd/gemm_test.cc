@@ -223,6 +223,26 @@ TEMPLATE_TEST_CASE("Gemm turns zero times infinity into NaN, and only there",
   }
 }
 
+// -1 + (1 + ε)(1 - ε) is -ε² if the product is not rounded first, and else 0.
+// Without that instruction a product runs at half its speed.
+TEMPLATE_TEST_CASE("Gemm fuses its multiplications and additions", "[gemm]",
+                   float, double) {
+  constexpr TestType kEpsilon = std::numeric_limits<TestType>::epsilon();
+  constexpr int64_t kColumns = 64;
+  const TestType a[] = {-1, 1 + kEpsilon};
+  std::vector<TestType> b(kColumns, 1);
+  b.resize(2 * kColumns, 1 - kEpsilon);
+  const CpuSettingsGuard saved;
+  for (const std::string& isa : SupportedIsas()) {
+    CAPTURE(isa);
+    UseIsa(isa);
+    std::vector<TestType> c(kColumns);
+    Gemm<TestType>(1, kColumns, 2, {a, 2, 1}, {b.data(), kColumns, 1}, c.data(),
+                   kColumns);
+    CHECK(c[0] == (isa == "sse2" ? 0 : -kEpsilon * kEpsilon));
+  }
+}
+
 TEST_CASE("Gemm accepts empty operands", "[gemm]") {
   const MatrixView<float> none{nullptr, 0, 0};
   std::vector<float> c = {1, 2, 3, 4, 5};

@@ -38,7 +38,7 @@ template <class T, int Rows, int Columns>
       TAPEFLOW_UNROLL
       for (int j = 0; j < Columns; ++j) {
         Vector<T>& sum = sums[i * Columns + j];
-        sum = xsimd::fma(a_part, b_parts[j], sum);
+        sum = native::MulAdd(a_part, b_parts[j], sum);
       }
     }
   };
@@ -131,14 +131,15 @@ T LoneDot(const T* a, const T* b, int64_t depth) {
   while (step + kSums * kLanes<T> <= depth) {
     TAPEFLOW_UNROLL
     for (Vector<T>& sum : sums) {
-      sum = xsimd::fma(load(a + step), load(b + step), sum);
+      sum = native::MulAdd(load(a + step), load(b + step), sum);
       step += kLanes<T>;
     }
   }
 #pragma GCC unroll 1
   for (; step < depth; step += kLanes<T>) {
     const FirstLanes<T> lanes(std::min<int64_t>(kLanes<T>, depth - step));
-    sums[0] = xsimd::fma(lanes.Load(a + step), lanes.Load(b + step), sums[0]);
+    sums[0] =
+        native::MulAdd(lanes.Load(a + step), lanes.Load(b + step), sums[0]);
   }
   const Vector<T> total = (sums[0] + sums[1]) + (sums[2] + sums[3]);
   TAPEFLOW_UNROLL

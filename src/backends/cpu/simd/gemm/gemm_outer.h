@@ -175,7 +175,7 @@ template <class T, int Rows, int Vectors, bool PacksB, bool LooksAhead = false>
         const Vector<T> a_element(a[i * a_row_stride]);
         TAPEFLOW_UNROLL
         for (int j = 0; j < Vectors; ++j) {
-          sums[i][j] = xsimd::fma(a_element, b_row[j], sums[i][j]);
+          sums[i][j] = native::MulAdd(a_element, b_row[j], sums[i][j]);
         }
       }
       if constexpr (LooksAhead) {

@@ -8,6 +8,8 @@
 #include <utility>
 #include <xsimd/xsimd.hpp>
 
+#include "src/backends/cpu/simd/native.h"
+
 // An array of vectors stays in registers only if every loop over it unrolls.
 // With sanitizers that gains nothing, and takes minutes to compile.
 #ifdef TAPEFLOW_SANITIZED

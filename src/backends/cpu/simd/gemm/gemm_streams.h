@@ -44,7 +44,7 @@ template <class T, int Rows, int Count>
       Vector<T> sum = Vector<T>::load_aligned(sums + i * stride + j);
       TAPEFLOW_UNROLL
       for (int s = 0; s < Count; ++s)
-        sum = xsimd::fma(factors[i][s], parts[s], sum);
+        sum = native::MulAdd(factors[i][s], parts[s], sum);
       sum.store_aligned(sums + i * stride + j);
     }
   };
