@@ -152,18 +152,21 @@ TEST_CASE("Scans that only start alike stay apart", "[compiler]") {
         2);
 }
 
-TEST_CASE("A short scan stays a loop if its steps compute much", "[compiler]") {
-  const auto scans_at = [](int64_t size) {
-    const auto f = Trace([](T grid) {
+TEST_CASE("An elementwise scan is unrolled only to spare memory traffic",
+          "[compiler]") {
+  const auto scans_at = [](int64_t size, int64_t steps) {
+    const auto f = Trace([=](T grid) {
       const auto step = [&](T u, T t) {
         return std::pair(u + Sin(grid * Cast(t, grid.dtype())), std::tuple());
       };
-      return Scan(step, grid, 100).first;
+      return Scan(step, grid, steps).first;
     });
     return CountOf(f.GraphFor(Zeros({size})).Optimized(), "Scan");
   };
-  CHECK(scans_at(1000) == 0);
-  CHECK(scans_at(100000) == 1);
+  CHECK(scans_at(1000, 60) == 1);
+  CHECK(scans_at(1 << 15, 60) == 1);
+  CHECK(scans_at(1 << 16, 41) == 0);
+  CHECK(scans_at(100000, 100) == 1);
 }
 
 TEST_CASE("A scan's results outlast its next call, and an error",

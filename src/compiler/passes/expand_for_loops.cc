@@ -29,6 +29,9 @@ bool ComesFromMap(const GraphIndex& index, ValueId value) {
 bool IsBetterAsLoops(const GraphIndex& index, const Node& product) {
   constexpr int64_t kMaxNarrow = 4;
   constexpr int64_t kMaxSmallTerms = 1024;
+  // Along a batch, loops save only the call that each product would cost.
+  constexpr int64_t kMinBatch = 16;
+  constexpr int64_t kMaxBatchedTerms = kMaxShort * kMaxShort * kMaxShort;
   const TensorType& type = index.type(product.outputs[0]);
   const int64_t rows = type.shape[-2];
   const int64_t columns = type.shape[-1];
@@ -39,21 +42,27 @@ bool IsBetterAsLoops(const GraphIndex& index, const Node& product) {
     return false;
   const int64_t narrower = std::min(rows, columns);
   if (inner <= (narrower <= kMaxShort ? kMaxShort : kMaxNarrow)) return true;
-  if (inner <= (narrower == 1 ? 4 : 1) * kMaxSmallTerms / (rows * columns))
-    return true;
+  const int64_t most_terms =
+      type.shape.num_elements() / (rows * columns) >= kMinBatch
+          ? kMaxBatchedTerms
+          : (narrower == 1 ? 4 : 1) * kMaxSmallTerms;
+  if (inner <= most_terms / (rows * columns)) return true;
   return narrower <= kMaxNarrow &&
          ComesFromMap(index, product.inputs[rows >= columns ? 0 : 1]);
 }
 
-// The sum over k of a[..., i, k, 1] b[..., 1, k, j].
+// The sum over k of a[..., i, k, 1] b[..., 1, k, j]. Where k is the first axis
+// of both, as in a weight's gradient, it stays first.
 Tensor ProductAsSum(Rewriter& rewriter, const Node& product) {
   const auto operand = [&](int i, bool is_transposed, int64_t new_axis) {
     const Tensor& x = rewriter[product.inputs[i]];
     return ExpandDims(is_transposed ? MoveAxis(x, -1, -2) : x, new_axis);
   };
-  const Tensor a = operand(0, TransposesA(product), -1);
-  const Tensor b = operand(1, TransposesB(product), -3);
-  return Sum(product.op == &kChainMatMul ? ChainMul(a, b) : a * b, {-2});
+  const bool k_is_first = TransposesA(product) && !TransposesB(product);
+  const Tensor a = operand(0, TransposesA(product) && !k_is_first, -1);
+  const Tensor b = operand(1, TransposesB(product), k_is_first ? -2 : -3);
+  return Sum(product.op == &kChainMatMul ? ChainMul(a, b) : a * b,
+             {k_is_first ? -3 : -2});
 }
 
 // The kernels for softmax need long rows that lie in memory anyway.

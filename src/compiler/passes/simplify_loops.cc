@@ -77,12 +77,13 @@ double ExtraBytesUnrolled(const GraphIndex& index, const Node& scan) {
 }
 
 // How many ops a scan of this body may be unrolled to. Steps fuse with each
-// other only if they are elementwise, and only large products gain from
-// merging. Any other body runs about as fast in a loop, which keeps far fewer
-// values.
+// other only if they are elementwise, and that pays only for values that would
+// leave the cache. Only large products gain from merging. Any other body runs
+// as fast in a loop, which keeps far fewer values.
 int64_t UnrollingLimit(const Graph& body) {
   constexpr int64_t kMaxOtherNodes = 200;
   constexpr int64_t kMinLargeTerms = 4096;
+  constexpr int64_t kMinLargeBytes = 256 << 10;
   const GraphIndex index(body);
   // A sum that is only added to another is the gradient of a broadcast.
   const auto feeds_map = [&](const Node& sum) {
@@ -102,7 +103,11 @@ int64_t UnrollingLimit(const Graph& body) {
     if (size > 0 && a[TransposesA(node) ? -2 : -1] > kMinLargeTerms / size)
       return kMaxUnrolledNodes;
   }
-  return is_elementwise ? kMaxUnrolledNodes : kMaxOtherNodes;
+  const bool leaves_cache =
+      std::ranges::any_of(body.values, [](const Graph::Value& value) {
+        return BytesOf(value.type) >= kMinLargeBytes;
+      });
+  return is_elementwise && leaves_cache ? kMaxUnrolledNodes : kMaxOtherNodes;
 }
 
 // A loop's body, of which the part that depends only on the captures has run.

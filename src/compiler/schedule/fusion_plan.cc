@@ -21,7 +21,7 @@ loops::Unrolling UnrollingFor(const Graph& graph,
   // An interpreter pays for each instruction once for a block of points.
   constexpr int64_t kMinInterpretedPoints = 64;
   if (target.loops == CompilerTarget::Loops::kAsWritten) return {};
-  for (const int64_t max_copies : {256, 32, 8}) {
+  for (const int64_t max_copies : {7 * 7 * 7, 32, 8}) {
     const loops::Unrolling unrolling = {
         max_copies, target.loops == CompilerTarget::Loops::kCompiled
                         ? 1

@@ -129,7 +129,7 @@ class BodyBatcher {
       if (BranchOf(call_.attributes, holds).graph().nodes.empty())
         return branch(holds, inputs_);
       return FlatCond(
-          Sum(takes) > 0,
+          Any(takes),
           [&](Leaves) { return branch(holds, WithStandIn(takes, inputs_)); },
           [&](Leaves) { return ZeroOutputs(); });
     };
@@ -167,7 +167,7 @@ class BodyBatcher {
           .back();
     };
     const auto any_holds = [&](Leaves carry) {
-      return Tensors{differs ? Sum(holds(carry)) > 0 : holds(carry)};
+      return Tensors{differs ? Any(holds(carry)) : holds(carry)};
     };
     const auto step = [&](Leaves carry) {
       const Tensors all = Join({parts.Captures(inputs_), carry});

@@ -21,6 +21,14 @@ cpu::MapLoop MapLoopOf(const OpDef& op, DType from, DType to) {
   return all.elementwise[FormulaPosition(op)][cpu::IndexOf(from)];
 }
 
+// Whether the loops of the ops can read a load's elements where they lie.
+bool IsReadInPlace(const loops::Nest& nest, const loops::Instruction& each) {
+  if (each.opcode != loops::Opcode::kLoad) return false;
+  const loops::Access& access = nest.accesses[each.access];
+  const int64_t step = access.strides[nest.vector_loop()];
+  return !access.is_bounded() && (step == 0 || step == 1);
+}
+
 // A matrix of elements, with its strides in elements.
 struct Grid {
   char* data;
@@ -72,7 +80,7 @@ class NestInterpreter::Block {
         last_(nest_.vector_loop()),
         buffers_(buffers),
         frame_(frame),
-        results_(reinterpret_cast<Grid*>(frame + owner.frame_bytes_) -
+        results_(reinterpret_cast<char**>(frame + owner.frame_bytes_) -
                  nest_.body.size()) {}
 
   void Run(const loops::PerLoop<int64_t>& corner, int64_t rows,
@@ -80,34 +88,41 @@ class NestInterpreter::Block {
     corner_ = corner;
     rows_ = rows;
     columns_ = columns;
-    for (size_t id = 0; id < nest_.body.size(); ++id) {
-      const loops::Instruction& each = nest_.body[id];
-      const Prepared& prepared = owner_.prepared_[id];
+    const Prepared* prepared = owner_.prepared_.data();
+    char** result = results_;
+    for (const loops::Instruction& each : nest_.body) {
       switch (each.opcode) {
         case loops::Opcode::kApply:
-          results_[id] = Apply(each, prepared);
+          *result = Apply(each, *prepared);
           break;
         case loops::Opcode::kConstant:
-          results_[id] = {
-              const_cast<char*>(reinterpret_cast<const char*>(&each.bits)), 0,
-              0};
+          *result =
+              const_cast<char*>(reinterpret_cast<const char*>(&each.bits));
           break;
         case loops::Opcode::kLoad:
         case loops::Opcode::kInside:
-          results_[id] = Load(each, Dense(prepared.slot));
+          *result = prepared->slot < 0 ? GridOf(each, corner).data
+                                       : Copy(each, Dense(prepared->slot));
           break;
         case loops::Opcode::kStore:
-          CopyGrid(each.dtype, rows, columns, results_[each.operands[0]],
+          CopyGrid(each.dtype, rows, columns, ResultOf(each.operands[0]),
                    GridOf(each, corner));
           break;
         case loops::Opcode::kReduce:
-          Reduce(each, prepared);
+          Reduce(each, *prepared);
       }
+      ++prepared;
+      ++result;
     }
   }
 
  private:
   Grid Dense(int64_t slot) const { return {frame_ + slot, columns_, 1}; }
+
+  Grid ResultOf(int32_t id) const {
+    const Layout& layout = owner_.prepared_[id].layout;
+    return {results_[id], layout.RowStride(columns_), layout.step};
+  }
 
   Grid GridOf(const loops::Instruction& each,
               const loops::PerLoop<int64_t>& corner) const {
@@ -119,15 +134,13 @@ class NestInterpreter::Block {
             last_ > 0 ? access.strides[last_ - 1] : 0, access.strides[last_]};
   }
 
-  Grid Load(const loops::Instruction& each, Grid slot) const {
-    const loops::Access& access = nest_.accesses[each.access];
+  char* Copy(const loops::Instruction& load, Grid slot) const {
+    const loops::Access& access = nest_.accesses[load.access];
     if (!access.is_bounded()) {
-      const Grid source = GridOf(each, corner_);
-      if (source.step == 0 || source.step == 1) return source;
-      CopyGrid(each.dtype, rows_, columns_, source, slot);
-      return slot;
+      CopyGrid(load.dtype, rows_, columns_, GridOf(load, corner_), slot);
+      return slot.data;
     }
-    std::memset(slot.data, 0, rows_ * columns_ * SizeOf(each.dtype));
+    std::memset(slot.data, 0, rows_ * columns_ * SizeOf(load.dtype));
     // The part of the block that is within the bounds.
     loops::PerLoop<int64_t> corner = corner_;
     int64_t sizes[2] = {1, 1};
@@ -139,42 +152,38 @@ class NestInterpreter::Block {
       corner[loop] = std::max(corner_[loop], access.bounds[loop].begin);
       const int64_t end =
           std::min(corner_[loop] + size, access.bounds[loop].end);
-      if (end <= corner[loop]) return slot;
+      if (end <= corner[loop]) return slot.data;
       sizes[0] = std::exchange(sizes[1], end - corner[loop]);
-      inside.data += (corner[loop] - corner_[loop]) * SizeOf(each.dtype) *
+      inside.data += (corner[loop] - corner_[loop]) * SizeOf(load.dtype) *
                      (loop == last_ ? 1 : columns_);
     }
     char truth = 1;
-    CopyGrid(each.dtype, sizes[0], sizes[1],
-             access.buffer < 0 ? Grid{&truth, 0, 0} : GridOf(each, corner),
+    CopyGrid(load.dtype, sizes[0], sizes[1],
+             access.buffer < 0 ? Grid{&truth, 0, 0} : GridOf(load, corner),
              inside);
-    return slot;
+    return slot.data;
   }
 
-  Grid Apply(const loops::Instruction& each, const Prepared& prepared) const {
+  // What is the same along the rows or the columns is computed once.
+  char* Apply(const loops::Instruction& each, const Prepared& prepared) const {
     cpu::MapInput inputs[3];
-    bool has_rows = false;
-    bool has_columns = false;
     bool is_one_row = true;
-    for (int i = 0; i < each.arity(); ++i) {
-      const Grid& operand = results_[each.operands[i]];
-      inputs[i] = {operand.data, operand.row_stride, operand.step};
-      has_rows |= operand.row_stride != 0;
-      has_columns |= operand.step != 0;
-      is_one_row &= operand.row_stride == columns_ * operand.step;
+    for (int i = 0; i < 3 && each.operands[i] >= 0; ++i) {
+      const auto [data, row_stride, step] = ResultOf(each.operands[i]);
+      inputs[i] = {data, row_stride, step};
+      is_one_row &= row_stride == columns_ * step;
     }
-    // What is the same along the rows or the columns is computed once.
-    const int64_t rows = has_rows ? rows_ : 1;
-    const int64_t columns = has_columns ? columns_ : 1;
+    const int64_t rows = prepared.layout.RowStride(1) != 0 ? rows_ : 1;
+    const int64_t columns = prepared.layout.step != 0 ? columns_ : 1;
     char* const out = frame_ + prepared.slot;
     is_one_row ? prepared.map(1, rows * columns, inputs, out)
                : prepared.map(rows, columns, inputs, out);
-    return {out, has_rows ? columns : 0, has_columns ? 1 : 0};
+    return out;
   }
 
   void Reduce(const loops::Instruction& each, const Prepared& prepared) const {
     const Grid total = GridOf(each, corner_);
-    Grid terms = results_[each.operands[0]];
+    Grid terms = ResultOf(each.operands[0]);
     if (terms.step != 1 || (rows_ > 1 && terms.row_stride != columns_)) {
       CopyGrid(each.dtype, rows_, columns_, terms, Dense(0));
       terms = Dense(0);
@@ -197,7 +206,7 @@ class NestInterpreter::Block {
   const int last_;
   char* const* const buffers_;
   char* const frame_;
-  Grid* const results_;  // For each instruction.
+  char** const results_;  // The first element of each instruction's.
   loops::PerLoop<int64_t> corner_ = {};
   int64_t rows_ = 0;
   int64_t columns_ = 0;
@@ -205,11 +214,6 @@ class NestInterpreter::Block {
 
 NestInterpreter::NestInterpreter(const loops::Nest& nest, int tile_loop)
     : nest_(nest), tile_loop_(tile_loop), prepared_(nest.body.size()) {
-  constexpr int64_t kBlockPoints = 256;
-  columns_ = std::min(nest.extents.back(), kBlockPoints);
-  rows_ = nest.depth() == 1 ? 1
-                            : std::min(nest.extents[nest.depth() - 2],
-                                       kBlockPoints / columns_);
   int64_t widest = 1;
   std::vector<size_t> last_use(nest.body.size());
   for (size_t id = 0; id < nest.body.size(); ++id) {
@@ -217,6 +221,12 @@ NestInterpreter::NestInterpreter(const loops::Nest& nest, int tile_loop)
     widest = std::max(widest, SizeOf(each.dtype));
     for (int i = 0; i < each.arity(); ++i) last_use[each.operands[i]] = id;
   }
+  constexpr int64_t kBlockBytes = 2048;
+  const int64_t points = kBlockBytes / widest;
+  columns_ = std::min(nest.extents.back(), points);
+  rows_ = nest.depth() == 1
+              ? 1
+              : std::min(nest.extents[nest.depth() - 2], points / columns_);
   slot_bytes_ = (rows_ * columns_ * widest + 63) / 64 * 64;
   frame_bytes_ = kSpareSlots * slot_bytes_;
   std::vector<int64_t> free_slots;
@@ -228,9 +238,11 @@ NestInterpreter::NestInterpreter(const loops::Nest& nest, int tile_loop)
           MapLoopOf(*each.op, nest.body[each.operands[0]].dtype, each.dtype);
     if (each.opcode == loops::Opcode::kReduce)
       prepared.reduce = ReduceLoopOf(*each.op, each.dtype);
+    prepared.layout = LayoutOf(each);
     // The result gets its slot before the operands give up theirs, since it may
     // be laid out otherwise than they are.
-    if (!each.writes() && each.opcode != loops::Opcode::kConstant) {
+    if (!each.writes() && each.opcode != loops::Opcode::kConstant &&
+        !IsReadInPlace(nest, each)) {
       if (free_slots.empty())
         free_slots.push_back(
             std::exchange(frame_bytes_, frame_bytes_ + slot_bytes_));
@@ -244,7 +256,26 @@ NestInterpreter::NestInterpreter(const loops::Nest& nest, int tile_loop)
       free_slots.push_back(prepared_[operand].slot);
     }
   }
-  frame_bytes_ += std::ssize(nest.body) * int64_t{sizeof(Grid)};
+  frame_bytes_ += std::ssize(nest.body) * int64_t{sizeof(char*)};
+}
+
+NestInterpreter::Layout NestInterpreter::LayoutOf(
+    const loops::Instruction& each) const {
+  const int last = nest_.vector_loop();
+  if (IsReadInPlace(nest_, each)) {
+    const loops::Access& access = nest_.accesses[each.access];
+    return {last > 0 ? access.strides[last - 1] : 0, 0, access.strides[last]};
+  }
+  // A load that is copied fills its block.
+  bool has_rows = each.access >= 0;
+  bool has_columns = has_rows;
+  for (int i = 0; i < each.arity(); ++i) {
+    const Layout& operand = prepared_[each.operands[i]].layout;
+    has_rows |= operand.RowStride(1) != 0;
+    has_columns |= operand.step != 0;
+  }
+  if (!has_columns) return {has_rows ? 1 : 0, 0, 0};
+  return {0, has_rows ? -1 : 0, 1};
 }
 
 void NestInterpreter::Run(char* const* buffers, char* frame, int64_t first,

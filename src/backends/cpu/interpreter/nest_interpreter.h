@@ -28,13 +28,28 @@ class NestInterpreter {
            int64_t count) const;
 
  private:
+  // Where the elements of a result lie, from its first. Only a load that is
+  // read in place has other strides than those of a dense block.
+  struct Layout {
+    // The stride of the rows, in a block of so many columns.
+    int64_t RowStride(int64_t columns) const {
+      return fixed_stride + (columns & dense_mask);
+    }
+
+    int64_t fixed_stride = 0;
+    int64_t dense_mask = 0;  // All ones if each row follows the last.
+    int64_t step = 0;        // Along a row: 1, or 0 if it has one value.
+  };
   // What an instruction needs besides itself.
   struct Prepared {
     cpu::MapLoop map = nullptr;
     cpu::ReduceLoop reduce = nullptr;
-    int64_t slot = -1;  // Where in the frame it may put its result.
+    int64_t slot = -1;  // Where in the frame its result is, if it is there.
+    Layout layout = {};
   };
   class Block;
+
+  Layout LayoutOf(const loops::Instruction& each) const;
 
   const loops::Nest& nest_;
   int tile_loop_;

@@ -4,6 +4,7 @@
 #ifndef TAPEFLOW_SRC_BACKENDS_CPU_SIMD_REDUCE_H_
 #define TAPEFLOW_SRC_BACKENDS_CPU_SIMD_REDUCE_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
@@ -198,12 +199,16 @@ void ReduceIntegers(int64_t outer, int64_t n, int64_t inner, const void* in,
   const T* from = static_cast<const T*>(in);
   T* to = static_cast<T*>(out);
   for (int64_t i = 0; i < outer; ++i, from += n * inner, to += inner) {
-    for (int64_t c = 0; c < inner; ++c) {
-      T total = from[c];
-      for (int64_t r = 1; r < n; ++r) {
-        total = combine(total, from[r * inner + c]);
-      }
-      to[c] = total;
+    if (inner == 1) {
+      T total = from[0];
+      for (int64_t r = 1; r < n; ++r) total = combine(total, from[r]);
+      *to = total;
+      continue;
+    }
+    std::copy_n(from, inner, to);
+    for (int64_t r = 1; r < n; ++r) {
+      for (int64_t c = 0; c < inner; ++c)
+        to[c] = combine(to[c], from[r * inner + c]);
     }
   }
 }

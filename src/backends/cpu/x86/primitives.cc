@@ -72,10 +72,9 @@ class PrimitiveLister {
  private:
   // Whether the result is NaN whenever it depends on an operand that is.
   bool HandsOnNan(const Instruction& each) const {
-    return each.opcode == Opcode::kApply &&
-           (each.op == &kWhere ||
-            IsOneOf<formula::Add, formula::Sub, formula::Mul, formula::Div,
-                    formula::Neg, formula::Square, formula::ChainMul>(each.op));
+    return each.op == &kWhere ||
+           IsOneOf<formula::Add, formula::Sub, formula::Mul, formula::Div,
+                   formula::Neg, formula::Square, formula::ChainMul>(each.op);
   }
 
   int32_t Translate(const Instruction& each, size_t id, Operands operands) {
@@ -96,7 +95,8 @@ class PrimitiveLister {
       case Opcode::kStore:
         return out_.Add({Code::kStore, operands, id});
       case Opcode::kReduce:
-        return out_.Add({Code::kReduce, operands, id});
+        return out_.Add({is_doubtful_[id] ? Code::kWatchedSum : Code::kReduce,
+                         operands, id});
       case Opcode::kApply:
         break;
     }

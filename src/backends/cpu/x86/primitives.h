@@ -51,7 +51,8 @@ enum class Code : uint8_t {
   kCall,  // Of the op's ordinary loop.
   kStore,
   kReduce,
-  kWatch,  // Notes whether its operand is NaN.
+  kWatchedSum,  // A reduction that notes whether its result is NaN.
+  kWatch,       // Notes whether its operand is NaN.
   // Only in a routine, where `immediate` is a position among its loops.
   kBeginLoop,
   kEndLoop,

@@ -19,6 +19,10 @@ constexpr int kMaxCopies = 4;
 // A value for each vector of a group. All are the first if they do not differ.
 using Copies = std::array<int32_t, kMaxCopies>;
 
+bool Reduces(const Primitive& primitive) {
+  return primitive.code == Code::kReduce || primitive.code == Code::kWatchedSum;
+}
+
 class RoutineMaker {
  public:
   RoutineMaker(const Job& job, Isa isa)
@@ -96,8 +100,7 @@ class RoutineMaker {
       for (const int32_t operand : primitive.operands) {
         if (operand >= 0) loops |= facts_[operand].loops;
       }
-      if (primitive.code == Code::kStore || primitive.code == Code::kReduce)
-        loops = all;
+      if (primitive.code == Code::kStore || Reduces(primitive)) loops = all;
       if (primitive.code == Code::kLaneMask) loops = 1U << nest_.vector_loop();
       for (int loop = 0; primitive.code == Code::kLoad && loop < nest_.depth();
            ++loop) {
@@ -114,8 +117,9 @@ class RoutineMaker {
 
   // More copies hide more latency, but need more registers and more code.
   int ChooseCopies() const {
-    constexpr int64_t kMaxCode = 3000;
     constexpr int64_t kShortCode = 32;
+    constexpr int64_t kMediumCode = 200;
+    constexpr int64_t kLongCode = 1500;
     int64_t code = 0;
     for (size_t id = 0; id < primitives_.size(); ++id) {
       if (!facts_[id].is_live || !Varies(facts_[id])) continue;
@@ -126,8 +130,8 @@ class RoutineMaker {
       code += jumps ? 4 * routine_.lanes() : 1;
     }
     const int64_t most_for_four =
-        allocator_.num_registers() > 16 ? kMaxCode / 4 : kShortCode;
-    return code <= most_for_four ? 4 : code * 2 <= kMaxCode ? 2 : 1;
+        allocator_.num_registers() > 16 ? kMediumCode : kShortCode;
+    return code <= most_for_four ? 4 : code <= kLongCode ? 2 : 1;
   }
 
   Group GroupOf(int64_t points) const {
@@ -171,7 +175,7 @@ class RoutineMaker {
     constexpr int64_t kMaxTerms = 512;
     int accumulators = 0;
     for (const int32_t id : by_level_[depth()]) {
-      if (primitives_[id].code != Code::kReduce) continue;
+      if (!Reduces(primitives_[id])) continue;
       const loops::Access& access = AccessOf(primitives_[id]);
       Facts& facts = facts_[id];
       facts.is_horizontal =
@@ -262,8 +266,9 @@ class RoutineMaker {
     const Copies operand = primitive.operands[0] < 0
                                ? Copies()
                                : facts_[primitive.operands[0]].values;
-    if (primitive.code == Code::kReduce) return Reduce(id, operand);
-    if (primitive.code == Code::kWatch) return Watch(operand, copies, facts);
+    if (Reduces(primitive)) return Reduce(id, operand);
+    if (primitive.code == Code::kWatch)
+      return Watch(operand, copies, Varies(facts));
     if (primitive.code == Code::kCall) Call(primitive, copies, facts.values);
     for (int copy = 0; primitive.code != Code::kCall && copy < copies; ++copy) {
       int32_t& value = facts.values[copy];
@@ -390,9 +395,9 @@ class RoutineMaker {
     return Constant(Code::kLaneMask, (uint64_t{1} << LanesOf(copy)) - 1);
   }
 
-  void Watch(Copies values, int copies, const Facts& facts) {
+  void Watch(Copies values, int copies, bool follows_row) {
     const int last = copies - 1;
-    if (Varies(facts) && LanesOf(last) < routine_.lanes())
+    if (follows_row && LanesOf(last) < routine_.lanes())
       values[last] = Compute(Code::kAnd, {values[last], RealLanes(last), -1});
     for (int copy = 0; copy < copies; copy += 2) {
       const int32_t found = Compute(
@@ -450,6 +455,8 @@ class RoutineMaker {
          bytes /= 2)
       terms[0] = Combine(reduction, terms[0],
                          Compute(Code::kSwap, {terms[0], -1, -1}, bytes));
+    if (reduction.code == Code::kWatchedSum)
+      Watch(terms, NumAccumulators(facts_[id]), !facts_[id].is_horizontal);
     for (int copy = 0; copy < NumAccumulators(facts_[id]); ++copy) {
       int32_t old = Load(reduction, copy, /*lasts=*/false);
       if (InstructionOf(reduction).dtype == DType::kBool)

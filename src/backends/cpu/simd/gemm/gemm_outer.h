@@ -248,20 +248,20 @@ void MultiplyPanel(PanelProduct<T>& panel, int64_t rows, bool packs_b) {
   if (rows > 0) MultiplyShortTile<T, Vectors>(panel, rows);
 }
 
-// Columns of a that lie far apart compete for a few sets of the cache. Copying
-// them together pays if many panels will read them.
+// Down the columns of a transposed a, each step of a tile takes a cache line of
+// its own, and those push the panel out of the first-level cache. A copy by
+// rows costs about as much as ten columns of c.
 template <class T>
 MatrixView<T> BlockOfRows(const GemmProblem<T>& p, int64_t row, int64_t rows,
                           T* scratch) {
-  constexpr int64_t kFar = 2048 / sizeof(T);
-  constexpr int64_t kManyPanels = 32;
+  constexpr int64_t kFar = 256 / sizeof(T);
+  constexpr int64_t kManyColumns = 192;
   const MatrixView<T> a = From(p.a, row, 0);
-  if (a.column_stride < kFar || p.n < kManyPanels * kMaxTileVectors * kLanes<T>)
-    return a;
+  if (a.column_stride <= kFar || p.n < kManyColumns) return a;
   T* packed = scratch + kPanelBlockBytes / sizeof(T);
-  const int64_t padded = CeilDivide(rows, kLanes<T>) * kLanes<T>;
-  Pack(Transposed(a), p.k, rows, packed, padded);
-  return {packed, 1, padded};
+  const int64_t padded = CeilDivide(p.k, kLanes<T>) * kLanes<T>;
+  Pack(a, rows, p.k, packed, padded);
+  return {packed, padded, 1};
 }
 
 // With a small b nearly every step would ask for a line, which costs a few
