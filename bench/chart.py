@@ -13,13 +13,13 @@ from html import escape
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from compare import EAGER_RIVALS, target_of
+from compare import EAGER_RIVALS
 from contenders import PEERS
 
 WIDTH = 640
 BARS_LEFT, BARS_RIGHT = 135, 470
 ROW_HEIGHT = 24
-INK, GRID, MET, MISSED = "#222", "#ddd", "#2b6cb0", "#dd8a2e"
+INK, GRID, BAR = "#222", "#ddd", "#2b6cb0"
 
 Times = Sequence[dict[str, Any]]
 
@@ -28,7 +28,6 @@ class Bar(NamedTuple):
     workload: str
     ratio: float
     rival: str
-    target: float | None
 
 
 def fastest(
@@ -46,29 +45,26 @@ def fastest(
     )
 
 
-def bars_of(times: Times, mode: str, threads: int) -> Iterator[Bar]:
+def bars_of(times: Times, mode: str) -> Iterator[Bar]:
     rivals = PEERS if mode == "traced" else EAGER_RIVALS
     for workload in dict.fromkeys(t["workload"] for t in times):
         ours = fastest(times, workload, [mode])
         theirs = fastest(times, workload, rivals)
         if ours and theirs:
-            eager, traced = target_of(workload, threads)
-            target = traced if mode == "traced" else eager
-            yield Bar(workload, theirs[0] / ours[0], theirs[1], target)
+            yield Bar(workload, theirs[0] / ours[0], theirs[1])
 
 
 def text(x: float, y: float, words: str, style: str = "") -> str:
     return f'<text x="{x:.1f}" y="{y}" {style}>{escape(words)}</text>'
 
 
-def upright(x: float, top: float, height: float, color: str, width: int = 1) -> str:
-    stroke = f'stroke="{color}" stroke-width="{width}"'
-    return f'<path d="M{x:.1f} {top}v{height}" {stroke}/>'
+def upright(x: float, top: float, height: float, color: str) -> str:
+    return f'<path d="M{x:.1f} {top}v{height}" stroke="{color}"/>'
 
 
 def panel(title: str, bars: Sequence[Bar], top: int) -> Iterator[str]:
     """The scale is logarithmic, and bars start from equal speed."""
-    marks = [1, 2, *(b.ratio for b in bars), *(b.target or 1 for b in bars)]
+    marks = [1, 2, *(b.ratio for b in bars)]
     low, high = math.floor(math.log2(min(marks))), math.ceil(math.log2(max(marks)))
 
     def x_of(ratio: float) -> float:
@@ -86,11 +82,8 @@ def panel(title: str, bars: Sequence[Bar], top: int) -> Iterator[str]:
     for row, bar in enumerate(bars):
         y = top + row * ROW_HEIGHT
         left, right = sorted((x_of(1), x_of(bar.ratio)))
-        color = MISSED if bar.ratio < (bar.target or 0) else MET
         size = f'width="{right - left:.1f}" height="14"'
-        yield f'<rect x="{left:.1f}" y="{y + 5}" {size} fill="{color}"/>'
-        if bar.target:
-            yield upright(x_of(bar.target), y + 2, ROW_HEIGHT - 4, INK, width=3)
+        yield f'<rect x="{left:.1f}" y="{y + 5}" {size} fill="{BAR}"/>'
         yield text(BARS_LEFT - 10, y + 16, bar.workload, 'text-anchor="end"')
         yield text(BARS_RIGHT + 12, y + 16, f"{bar.ratio:.2f}x {bar.rival}")
 
@@ -103,20 +96,18 @@ def chart(record: dict[str, Any]) -> str:
     parts: list[str] = []
     top = 6
     for mode, title in titles.items():
-        if bars := list(bars_of(record["times"], mode, len(record["cores"]))):
+        if bars := list(bars_of(record["times"], mode)):
             parts += panel(title, bars, top)
             top += ROW_HEIGHT * (len(bars) + 2) + 10
     if not parts:
         raise ValueError("no workload has times of both tapeflow and a peer")
-    legend = "A black mark is the target. An orange bar misses it."
-    size = f'width="{WIDTH}" height="{top + 22}" viewBox="0 0 {WIDTH} {top + 22}"'
+    size = f'width="{WIDTH}" height="{top}" viewBox="0 0 {WIDTH} {top}"'
     font = f'font-family="sans-serif" font-size="13" fill="{INK}"'
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font} role="img">',
         "<title>The speed of tapeflow relative to its peers</title>",
         '<rect width="100%" height="100%" fill="#fff"/>',
         *parts,
-        text(12, top + 10, legend),
         "</svg>",
     ]
     return "\n".join(lines)

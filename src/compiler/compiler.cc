@@ -28,8 +28,10 @@ bool IsControlFlow(const Node& node) {
 Graph Rewrite(Graph graph, const OptimizeOptions& options,
               const CompilerTarget& target) {
   RemoveDeadCode(graph);
-  if (Has(graph, IsControlFlow)) graph = SimplifyLoops(graph);
+  if (Has(graph, IsControlFlow))
+    graph = SimplifyLoops(SinkScatters(std::move(graph)));
   graph = Lower(graph);
+  GatherEarly(graph);
   MergeScans(graph);
   if (options.fuse && Has(graph, SlidesWindow))
     graph = KeepGradientsPooled(Simplify(graph));
@@ -124,6 +126,7 @@ std::unique_ptr<const Executable> Compile(const Graph& graph,
                                           Backend& backend) {
   // The passes fold constants, which no enclosing trace should see.
   const OutsideTransforms outside;
+  const ScopedValue compiling(thread_state.is_compiling, true);
   const DefaultFloatMode mode;
   auto program = backend.Load(
       Schedule(Rewrite(graph, options, backend.target()), options, backend),

@@ -29,6 +29,14 @@ void MergeCommonSubexpressions(Graph& graph);
 // has the first run keep them. It needs a graph with no common subexpressions.
 void MergeScans(Graph& graph);
 
+// Where a scan stacks a table, and another reads only some rows of each entry,
+// the first stacks just those rows.
+void GatherEarly(Graph& graph);
+
+// Where a scan only adds scatters to a large carry, it stacks their rows
+// instead, and one scatter follows it.
+Graph SinkScatters(Graph graph);
+
 // Unrolls short scans and takes constant branches. Moves invariant work out of
 // the loops that stay, and drops their unused outputs.
 Graph SimplifyLoops(const Graph& graph);

@@ -10,7 +10,6 @@
 
 #include "src/core/backend.h"
 #include "src/core/fork.h"
-#include "src/core/level.h"
 #include "src/graph/interpreter.h"
 
 namespace tapeflow::internal {
@@ -31,7 +30,6 @@ class LazyExecutable {
     if (!ready_.load(std::memory_order_acquire)) {
       const std::lock_guard lock(making_);
       if (executable_ == nullptr) {
-        const ScopedValue compiling(thread_state.is_compiling, true);
         SharedExecutable made = make();
         const ForkGuard guard;
         executable_ = std::move(made);

@@ -107,8 +107,10 @@ class Entry {
   const Executable& Prepared(const GraphCompiler& compiler,
                              Inputs inputs) const {
     if (uses_devices_ || (DevicesInUse() && NeedsPlacement(inputs)))
-      return placed_.Get(
-          [&] { return PlaceProgram(WithoutCustomRules(graph_), compiler); });
+      return placed_.Get([&] {
+        const ScopedValue compiling(thread_state.is_compiling, true);
+        return PlaceProgram(WithoutCustomRules(graph_), compiler);
+      });
     return on_host_.Get([&] { return compiler(as_traced_, HostBackend()); });
   }
 

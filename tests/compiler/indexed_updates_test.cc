@@ -3,7 +3,9 @@
 #include <atomic>
 #include <cstdint>
 #include <limits>
+#include <string>
 #include <thread>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -218,6 +220,62 @@ TEST_CASE("Optimizers give the same steps for sparse and dense gradients",
             "the gradient");
       }
       ExpectClose({sparse}, {dense});
+    }
+  }
+}
+
+TEST_CASE("The gradient of a table stays sparse through a scan", "[compiler]") {
+  for (const int64_t steps : {2, 40}) {
+    for (const bool reverse : {false, true}) {
+      CAPTURE(steps, reverse);
+      const Tensor ids = RandomInteger(-9, 9, {steps, 3});
+      const auto loss = [&](In x) {
+        const auto step = [&](T h, T id) {
+          const Tensor other = Gather(x[0], Cast(Max(id) + 1, DType::kInt32));
+          const Tensor next = Tanh(h * other + Gather(x[0], id) * x[1]);
+          return std::pair(next, Sum(next * Gather(x[2], id)));
+        };
+        const auto [last, ys] = Scan(step, x[1], ids, {reverse});
+        return Sum(last) + Sum(ys * ys);
+      };
+      const TracedGraph graph =
+          Compiled([&](In x) { return Grad(loss)(x); },
+                   {Normal({20000, 5}), Normal({3, 5}), Normal({10, 5})});
+      // Only a scatter, which an optimizer reads by rows, makes the table.
+      const std::string text = graph.ToText();
+      for (const char* dense : {"SetAt", "Add(", "Fused", "constant"})
+        CHECK(text.find(std::string("[20000, 5] = ") + dense) ==
+              std::string::npos);
+      CHECK(text.find("[20000, 5] = ScatterAdd") != std::string::npos);
+    }
+  }
+}
+
+TEST_CASE("A scan's gradient keeps only the rows that it reads of a carry",
+          "[compiler]") {
+  constexpr int64_t kSteps = 300;
+  enum class Reads : uint8_t { kByStep, kByCarry, kWhole };
+  for (const Reads reads : {Reads::kByStep, Reads::kByCarry, Reads::kWhole}) {
+    for (const bool reverse : {false, true}) {
+      CAPTURE(reads, reverse);
+      const auto loss = [&](In x) {
+        const auto step = [&](In state, T t) {
+          const Tensor at = reads == Reads::kByCarry ? state[1] : t;
+          Tensor row = Tanh(x[1] * DynamicSlice(state[0], at, 1) +
+                            Gather(state[0], Scalar(-1)));
+          if (reads == Reads::kWhole) row = row + Mean(Square(state[0]));
+          return std::pair(
+              Tensors{DynamicUpdateSlice(state[0], row, t + 1), state[1] + 1},
+              std::tuple());
+        };
+        const Tensors start = {x[0], Scalar(int64_t{0})};
+        return Sum(Sin(Scan(step, start, kSteps, {reverse}).first[0]));
+      };
+      const TracedGraph graph =
+          Compiled([&](In x) { return Grad(loss)(x); },
+                   {Normal({kSteps + 1, 5}), Normal({5})});
+      CHECK((graph.ToText().find("[300, 301, 5]") != std::string::npos) ==
+            (reads == Reads::kWhole));
     }
   }
 }

@@ -170,6 +170,7 @@ TEST_CASE("Compiling does not pass for the rebinding of a constant",
                  {.max_iterations = 100});
   };
   const auto f = Trace(Grad([&](T y) { return Sum(Vmap(root)(y)); }));
+  f.GraphFor(Vec({2, 3})).Optimized();
   for (int call = 0; call < 20; ++call) f(Vec({2, 3}));
   CHECK(f.num_traces() == 1);
 }

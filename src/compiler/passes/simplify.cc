@@ -145,6 +145,11 @@ class Simplifier {
       facts_[node.outputs[0]].negative = facts_[node.inputs[input]].negative;
       return Unbroadcast(node.inputs[input]);
     };
+    // The sums of a scatter start from +0, so none is -0.
+    const Node* second = rewriter_.producer(node.inputs[1]);
+    if (Is<formula::Add>(node) && IsNumber(a, 0) && second != nullptr &&
+        second->op == &kScatterAdd)
+      return same_as(1);
     if (Is<formula::ChainMul>(node) && (IsNumber(a, 0) || IsNumber(b, 0)))
       return Zeros({}, a.dtype());
     if (Is<formula::Mul>(node) || Is<formula::ChainMul>(node)) {
