@@ -202,10 +202,10 @@ LOOPS = (
         "if ((dies || true) && values_[value].where >= 0 &&",
     ),
     Break(
-        "operand-is-evicted",
+        "spill-is-not-saved",
         COMPILER,
-        "Registers held = usable_ & ~in_use_;",
-        "Registers held = usable_;",
+        "Save(where, value.home);",
+        "",
     ),
     Break(
         "live-spill-slot-is-reused",

@@ -138,6 +138,16 @@ TEST_CASE("E115: fused float32 sums stay accurate", "[compiler]") {
   CHECK_THAT(all, HasValues({8e5}, 2e-6));
 }
 
+TEST_CASE("A long sum over several outer loops keeps its terms apart",
+          "[compiler]") {
+  const auto f = Trace([](T x, T y) { return Sum(x * y + 0.1, {0, 1, 2}); });
+  const Tensor x = Zeros({16, 1, 70, 64});
+  const Tensor y = Ones({70, 1, 64});
+  CHECK_THAT(Mean(f(x, y)), HasValues({7840}, 1e-6));
+  CHECK(ListLoops(f.GraphFor(x, y)).find("[64 i1 + i3] Add=") !=
+        std::string::npos);
+}
+
 TEST_CASE("Forward and backward run in one kernel", "[compiler]") {
   const auto loss = [](T rate, T normals) {
     Tensor price = Scalar(1.0);

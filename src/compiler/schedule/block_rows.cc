@@ -179,8 +179,8 @@ class RowBlocker {
   }
 
   // Gives 0 if blocks would not pay. Fusion alone serves a region of only
-  // elementwise ops and sums, so what counts is the values that some other op
-  // reads or writes.
+  // elementwise ops, joins and sums, so what counts is the values that some
+  // other op reads or writes.
   int64_t ChooseBlockRows() const {
     std::vector<bool> stored(kinds_.size());
     double shared_bytes = 0;
@@ -193,7 +193,7 @@ class RowBlocker {
         shared_bytes += static_cast<double>(BytesOf(index_.type(output)));
       has_products |= IsProduct(node) && index_.shape(output).size() == 2;
       has_images |= SlidesWindow(node);
-      if (IsMap(node) || IsView(node) ||
+      if (IsMap(node) || IsView(node) || IsJoin(node) ||
           (node.op == &kSum && kinds_[output] == Kind::kSum))
         continue;
       stored[output] = true;
