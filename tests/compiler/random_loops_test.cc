@@ -232,10 +232,10 @@ void CompareEngines(int count, int64_t max_elements, int64_t steps = 0) {
   const std::vector<std::string> isas = internal::cpu::SupportedIsas();
   for (int seed = 0; seed < CountFor(count); ++seed) {
     const auto [f, x] = MakeCase(seed, max_elements, steps);
-    for (size_t engine = 0; engine < isas.size(); ++engine) {
-      CAPTURE(seed, max_elements, steps, isas[engine]);
+    for (const std::string& isa : isas) {
+      CAPTURE(seed, max_elements, steps, isa);
       // The first set has no machine code, and so is interpreted.
-      internal::cpu::UseIsa(isas[engine]);
+      internal::cpu::UseIsa(isa);
       const auto traced = Trace(f, {.min_cluster_size = 1 + seed % 2});
       SetNumThreads(1);
       const Tensors expected = f(x);

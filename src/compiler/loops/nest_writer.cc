@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #include "src/compiler/node_kinds.h"
@@ -122,7 +123,7 @@ Nest NestWriter::Finish() && {
 }
 
 Nest PartOf(const Nest& nest, const PerLoop<int64_t>& corner, Dims extents) {
-  NestWriter part(extents);
+  NestWriter part(std::move(extents));
   std::vector<int32_t> places;
   places.reserve(nest.body.size());
   for (Instruction each : nest.body) {

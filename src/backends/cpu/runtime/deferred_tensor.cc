@@ -40,6 +40,7 @@ class DeferredHandle final : public ViewHandle {
   }
 
  private:
+  // NOLINTNEXTLINE(bugprone-exception-escape): one thread needs no set-up.
   char* DeferredData() const noexcept override {
     if (!is_written_.load(std::memory_order_acquire)) {
       const std::lock_guard lock(mutex_);

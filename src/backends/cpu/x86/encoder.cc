@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <deque>
+#include <ranges>
 #include <utility>
 #include <vector>
 
@@ -271,7 +272,7 @@ class Encoder final : VectorEncoder {
     mov(esi, static_cast<uint32_t>(callee.count));
     mov(rax, reinterpret_cast<uintptr_t>(callee.function));
     call(rax);
-    for (auto each = saved.rbegin(); each != saved.rend(); ++each) pop(*each);
+    for (const Reg64& each : std::views::reverse(saved)) pop(each);
   }
 
   const Routine& routine_;

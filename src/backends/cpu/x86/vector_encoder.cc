@@ -141,8 +141,8 @@ void VectorEncoder::Swap(const MachineInstruction& instruction) {
   // As orders of four parts, two bits to a part.
   constexpr uint8_t kHalves = 0b01'00'11'10;
   constexpr uint8_t kNeighbours = 0b10'11'00'01;
-  const int to = instruction.result;
-  const int from = instruction.first;
+  const int8_t to = instruction.result;
+  const int8_t from = instruction.first;
   const uint64_t bytes = instruction.immediate;
   if (bytes < 16)
     return vpermilps(Vector(to), Vector(from),
@@ -274,7 +274,7 @@ void VectorEncoder::StoreBools(const MachineInstruction& store) {
     vpacksswb(bytes, bytes, bytes);
   }
   vpabsb(bytes, bytes);
-  const int end = store.lanes.end;
+  const int8_t end = store.lanes.end;
   int lane = 0;
   if (store.lanes.stride == 1 && end >= 4) {
     const Xbyak::Address start = AddressOf(store.memory);

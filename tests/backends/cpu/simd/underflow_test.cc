@@ -3,8 +3,10 @@
 
 #include <cfenv>
 #include <cmath>
+#include <cstdint>
 #include <limits>
 #include <string>
+#include <vector>
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -24,7 +26,16 @@ constexpr double kInf = std::numeric_limits<double>::infinity();
 
 using Function = Callable<Tensor(const Tensor&)>;
 
+// Leaves subnormal numbers in the blocks that the pool will hand out next, for
+// a kernel that computes on scratch which it has not set.
+void SoilFreeMemory() {
+  std::vector<Tensor> blocks;
+  for (int64_t size = 64; size < 1 << 14; size += size / 8)
+    blocks.push_back(Zeros({size}, DType::kInt32) + 1);
+}
+
 bool MeetsSubnormals(const Function& f, const Tensor& x) {
+  SoilFreeMemory();
 #if defined(__x86_64__)
   _MM_SET_EXCEPTION_STATE(0);
   f(x);

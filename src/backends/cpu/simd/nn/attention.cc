@@ -186,7 +186,7 @@ class Strip {
           } else if (count == kLanes<T>) {
             (V::Load(out) + V::Load(square[i])).Store(out);
           } else {
-            (V::Load(out, count) + V::Load(square[i])).Store(out, count);
+            (V::Load(out, count) + V::Load(square[i], count)).Store(out, count);
           }
         }
       });

@@ -288,7 +288,8 @@ class Scratch {
   Item* TakeArray(int64_t count) {
     static_assert(sizeof(Item) % sizeof(T) == 0);
     void* const items = Next();
-    size_ += RoundUp(count * int64_t{sizeof(Item) / sizeof(T)}, kStrip<T>);
+    const int64_t bytes = count * int64_t{sizeof(Item)};
+    size_ += RoundUp(bytes / int64_t{sizeof(T)}, kStrip<T>);
     return static_cast<Item*>(items);
   }
 
