@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <functional>
 #include <utility>
 #include <vector>
 
@@ -178,6 +179,10 @@ std::vector<Nest> SplitAtBounds(Nest nest, int64_t lanes) {
     }
     nests.push_back(PartOf(nest, corner, extents));
   }
+  // Long rows stream from memory, and bring the edges into the cache with them.
+  std::ranges::stable_sort(nests, std::greater(), [](const Nest& part) {
+    return part.extents.back();
+  });
   return nests;
 }
 

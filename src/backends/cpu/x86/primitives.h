@@ -53,7 +53,9 @@ enum class Code : uint8_t {
   kReduce,
   kWatchedSum,  // A reduction that notes whether its result is NaN.
   kWatch,       // Notes whether its operand is NaN.
-  // Only in a routine, where `immediate` is a position among its loops.
+  // The rest are only in a routine.
+  kPrefetch,
+  // `immediate` is a position among its loops.
   kBeginLoop,
   kEndLoop,
   kBeginRemainder,

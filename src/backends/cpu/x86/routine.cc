@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <cstring>
 
 #include "src/backends/cpu/runtime/isa.h"
@@ -37,6 +38,7 @@ class RoutineMaker {
     FindDependences();
     ChooseLoops();
     PlanReductions();
+    PlanPrefetches();
     EmitLevel(0);
     EndBlock();
     return std::move(routine_);
@@ -206,7 +208,42 @@ class RoutineMaker {
     }
   }
 
+  // The processor's own prefetching stops at the end of each page. Asking
+  // across those pays for a few long arrays, but for many it only takes time.
+  void PlanPrefetches() {
+    constexpr int64_t kMinPoints = 2048;
+    constexpr size_t kMaxArrays = 8;
+    if (Shape(nest_.extents).num_elements() < kMinPoints) return;
+    for (const int32_t id : by_level_[depth()]) {
+      const Primitive& transfer = primitives_[id];
+      if (transfer.code != Code::kLoad && transfer.code != Code::kStore)
+        continue;
+      const loops::Access& access = AccessOf(transfer);
+      const auto is_near = [&](int32_t other) {
+        const loops::Access& known = AccessOf(primitives_[other]);
+        return known.buffer == access.buffer &&
+               std::abs(known.offset - access.offset) < kMinPoints;
+      };
+      if (access.strides[nest_.vector_loop()] == 1 &&
+          std::ranges::none_of(prefetched_, is_near))
+        prefetched_.push_back(id);
+      if (prefetched_.size() > kMaxArrays) return prefetched_.clear();
+    }
+  }
+
+  void Prefetch(const Primitive& transfer) {
+    constexpr int64_t kBytesAhead = 2048;
+    const int copies_in_line = static_cast<int>(64 / routine_.vector_bytes);
+    for (int copy = 0; copy < group_.copies; copy += copies_in_line) {
+      block_.push_back(Transfer(Code::kPrefetch, transfer, copy));
+      block_.back().memory.displacement += kBytesAhead;
+    }
+  }
+
   void EmitLevel(int level) {
+    for (const int32_t id : prefetched_) {
+      if (level == depth()) Prefetch(primitives_[id]);
+    }
     for (const int32_t id : by_level_[level]) Emit(id);
     if (level == depth()) return;
     for (const int32_t id : reductions_) {
@@ -475,6 +512,7 @@ class RoutineMaker {
   int copies_ = 1;          // In a whole group.
   std::vector<int> loops_;  // Those of the nest that are loops here too.
   std::vector<std::vector<int32_t>> by_level_;
+  std::vector<int32_t> prefetched_;  // A load or a store of each such array.
   std::vector<int32_t> reductions_;  // Those that have accumulators.
   FlatMap<std::pair<Code, uint64_t>, int32_t> constants_;
   FlatMap<loops::PerLoop<int64_t>, int32_t> cursors_;

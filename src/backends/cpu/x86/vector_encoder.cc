@@ -22,6 +22,8 @@ void VectorEncoder::EncodeVector(const MachineInstruction& instruction) {
     instruction.lanes.are_bools ? LoadBools(instruction) : Load(instruction);
   } else if (instruction.code == Code::kStore) {
     instruction.lanes.are_bools ? StoreBools(instruction) : Store(instruction);
+  } else if (instruction.code == Code::kPrefetch) {
+    prefetcht0(AddressOf(instruction.memory));
   } else if (instruction.code == Code::kSwap) {
     Swap(instruction);
   } else if (instruction.code == Code::kShiftLeft) {
