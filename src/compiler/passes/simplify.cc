@@ -12,6 +12,7 @@
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/indexing.h"
 #include "tapeflow/ops/matmul.h"
 #include "tapeflow/ops/reduction.h"
 #include "tapeflow/ops/shape.h"

@@ -180,9 +180,8 @@ std::vector<Nest> SplitAtBounds(Nest nest, int64_t lanes) {
     nests.push_back(PartOf(nest, corner, extents));
   }
   // Long rows stream from memory, and bring the edges into the cache with them.
-  std::ranges::stable_sort(nests, std::greater(), [](const Nest& part) {
-    return part.extents.back();
-  });
+  std::ranges::sort(nests, std::greater(),
+                    [](const Nest& part) { return part.extents.back(); });
   return nests;
 }
 
