@@ -146,11 +146,6 @@ class Simplifier {
       facts_[node.outputs[0]].negative = facts_[node.inputs[input]].negative;
       return Unbroadcast(node.inputs[input]);
     };
-    // The sums of a scatter start from +0, so none is -0.
-    const Node* second = rewriter_.producer(node.inputs[1]);
-    if (Is<formula::Add>(node) && IsNumber(a, 0) && second != nullptr &&
-        second->op == &kScatterAdd)
-      return same_as(1);
     if (Is<formula::ChainMul>(node) && (IsNumber(a, 0) || IsNumber(b, 0)))
       return Zeros({}, a.dtype());
     if (Is<formula::Mul>(node) || Is<formula::ChainMul>(node)) {
@@ -164,6 +159,10 @@ class Simplifier {
     if (Is<formula::Sub>(node) && IsNumber(b, 0)) return same_as(0);
     if (Is<formula::Sub>(node) && minus_b.defined()) return a + minus_b;
     if (!Is<formula::Add>(node)) return {};
+    // The sums of a scatter start from +0, so none is -0.
+    const Node* second = rewriter_.producer(node.inputs[1]);
+    if (IsNumber(a, 0) && second != nullptr && second->op == &kScatterAdd)
+      return same_as(1);
     if (minus_b.defined()) return a - minus_b;
     if (minus_a.defined()) return b - minus_a;
     if (Tensor sum = AddToExtremumGradient(node); sum.defined()) return sum;

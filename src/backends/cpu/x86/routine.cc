@@ -241,8 +241,8 @@ class RoutineMaker {
   }
 
   void EmitLevel(int level) {
-    for (const int32_t id : prefetched_) {
-      if (level == depth()) Prefetch(primitives_[id]);
+    if (level == depth()) {
+      for (const int32_t id : prefetched_) Prefetch(primitives_[id]);
     }
     for (const int32_t id : by_level_[level]) Emit(id);
     if (level == depth()) return;
