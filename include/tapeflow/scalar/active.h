@@ -127,10 +127,17 @@ concept Forward = Active<A> && requires { Layer<A>::kDirections; };
 template <class A>
 concept Backward = Active<A> && !Forward<A>;
 
+// Symbol, the scalar that Trace passes. Its Layer records ops and transforms in
+// a graph, which is differentiated there and not by wrapping it.
+template <class A>
+concept Symbolic = Active<A> && requires { Layer<A>::kIsSymbolic; };
+
 // Whether `x` is zero and has no derivative at any level.
 template <ScalarType T>
 TAPEFLOW_INLINE bool IsStructuralZero(const T& x) {
-  if constexpr (Active<T>) {
+  if constexpr (Symbolic<T>) {
+    return Layer<T>::IsConstant(x) && ieee::IsZero(x.value());
+  } else if constexpr (Active<T>) {
     return IsStructuralZero(x.value()) && Layer<T>::IsConstant(x);
   } else {
     return ieee::IsZero(x);
@@ -154,7 +161,11 @@ TAPEFLOW_INLINE constexpr double ToDouble(const T& x) {
 // The same value in the same type, as a constant for every transform.
 template <internal::scalar::ScalarType T>
 constexpr T StopGradient(const T& x) {
-  return ToDouble(x);
+  if constexpr (internal::scalar::Symbolic<T>) {
+    return internal::scalar::Layer<T>::StopGradient(x);
+  } else {
+    return ToDouble(x);
+  }
 }
 
 }  // namespace tapeflow

@@ -143,7 +143,9 @@ TAPEFLOW_INLINE A ChainThrough(const formula::Point<typename A::Value>& point,
 
 template <class Op, class A>
 TAPEFLOW_INLINE auto ApplyOp(const A& a) {
-  if constexpr (Active<A>) {
+  if constexpr (Symbolic<A>) {
+    return Layer<A>::template Apply<Op>(a);
+  } else if constexpr (Active<A>) {
     using T = typename A::Value;
     const T y = ApplyOp<Op>(a.value());
     const formula::Point<T> point = {a.value(), y, y, y};
@@ -156,7 +158,9 @@ TAPEFLOW_INLINE auto ApplyOp(const A& a) {
 template <class Op, class X, class Y>
 TAPEFLOW_INLINE Deepest<X, Y> ApplyOp(const X& a, const Y& b) {
   using A = Deepest<X, Y>;
-  if constexpr (Active<A>) {
+  if constexpr (Symbolic<A>) {
+    return Layer<A>::template Apply<Op>(A(a), A(b));
+  } else if constexpr (Active<A>) {
     using T = typename A::Value;
     const T y = ApplyOp<Op>(Beneath<A>(a), Beneath<A>(b));
     const T& first = static_cast<const T&>(Beneath<A>(a));
@@ -177,7 +181,9 @@ TAPEFLOW_INLINE Deepest<X, Y> ApplyOp(const X& a, const Y& b) {
 
 template <class Op, class A>
 inline A ApplyOp(const A& a, const A& b, const A& c) {
-  if constexpr (Active<A>) {
+  if constexpr (Symbolic<A>) {
+    return Layer<A>::template Apply<Op>(a, b, c);
+  } else if constexpr (Active<A>) {
     using T = typename A::Value;
     const T y = ApplyOp<Op>(a.value(), b.value(), c.value());
     const formula::Point<T> point = {a.value(), b.value(), c.value(), y};

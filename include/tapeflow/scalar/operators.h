@@ -40,7 +40,8 @@ TAPEFLOW_INLINE A operator-(const A& a) {
 
 #define TAPEFLOW_COMPARISON(Result, symbol, unordered)                       \
   template <class X, class Y>                                                \
-    requires internal::scalar::Mixable<X, Y>                                 \
+    requires internal::scalar::Mixable<X, Y> &&                              \
+             (!internal::scalar::Symbolic<internal::scalar::Mixed<X, Y>>)    \
   TAPEFLOW_INLINE constexpr Result operator symbol(const X& a, const Y& b) { \
     if (internal::scalar::MayCompareWrongly(ToDouble(a), ToDouble(b)))       \
       return unordered;                                                      \
@@ -53,7 +54,7 @@ TAPEFLOW_ARITHMETIC(Sub, -)
 TAPEFLOW_ARITHMETIC(Mul, *)
 TAPEFLOW_ARITHMETIC(Div, /)
 
-// Comparisons look at the values alone.
+// Comparisons look at the values alone. A Symbol has its own.
 TAPEFLOW_COMPARISON(bool, ==, false)
 TAPEFLOW_COMPARISON(bool, <, false)
 TAPEFLOW_COMPARISON(bool, <=, false)
