@@ -3,6 +3,7 @@
 #include "src/core/built_ins.h"
 
 #include "src/backends/cpu/backend.h"
+#include "src/backends/cpu/interpreter/scalar_runner.h"
 #include "src/compiler/compiler.h"
 #include "src/device/backend_device.h"
 #include "src/distributed/parallel/group.h"
@@ -97,6 +98,7 @@ constinit const BuiltIns kBuiltIns = {
     .host_backend = &cpu_backend,
     .host_device = DeviceOfHost,
     .compile = Compile,
+    .compile_scalars = CompileScalars,
     .cond = FlatCond,
     .make_device_communicator = MakeDeviceCommunicator,
 };

@@ -19,6 +19,8 @@
 #include "tapeflow/scalar/reverse.h"
 #include "tapeflow/scalar/standard.h"
 #include "tapeflow/scalar/tape.h"
+#include "tapeflow/scalar/vmap.h"
+#include "tapeflow/scalar/where.h"
 // IWYU pragma: end_exports
 
 #endif  // TAPEFLOW_SCALAR_H_

@@ -1,4 +1,4 @@
-// Everything on tensors.
+// Everything on tensors, and scalars with their compiler.
 
 #ifndef TAPEFLOW_TAPEFLOW_H_
 #define TAPEFLOW_TAPEFLOW_H_
@@ -63,6 +63,7 @@
 #include "tapeflow/optim/first_order.h"
 #include "tapeflow/optim/schedule.h"
 #include "tapeflow/optim/tensor_solvers.h"
+#include "tapeflow/scalar.h"
 #include "tapeflow/solve/tensor_solvers.h"
 #include "tapeflow/tape/gradient_registry.h"
 #include "tapeflow/tape/gradient_tape.h"

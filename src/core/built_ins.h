@@ -28,6 +28,10 @@ class RuleTable;
 namespace cpu {
 class KernelRegistry;
 }  // namespace cpu
+namespace symbolic {
+class ScalarProgram;
+struct SimplifiedPath;
+}  // namespace symbolic
 
 using ListFunction =
     absl::FunctionRef<std::vector<Tensor>(absl::Span<const Tensor>)>;
@@ -45,6 +49,9 @@ struct BuiltIns {
   std::unique_ptr<const Executable> (*compile)(const Graph& graph,
                                                const OptimizeOptions& options,
                                                Backend& backend);
+  // The same for traced scalar code. Without `as_machine_code` it interprets.
+  std::unique_ptr<const symbolic::ScalarProgram> (*compile_scalars)(
+      const symbolic::SimplifiedPath& path, bool as_machine_code);
   // FlatCond, for a tape that looks for singular points inside a trace.
   std::vector<Tensor> (*cond)(const Tensor& predicate, ListFunction if_true,
                               ListFunction if_false);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
-#include <cstdio>
 #include <mutex>
 #include <numeric>
 #include <optional>
@@ -25,13 +24,11 @@
 #include "src/transforms/custom_gradient.h"
 #include "src/transforms/engine.h"
 #include "src/transforms/profiled_phase.h"
+#include "src/transforms/trace_reports.h"
 #include "src/transforms/trial_run.h"
 
 namespace tapeflow::internal {
 namespace {
-
-// The warning comes once this many of the last 16 calls have traced.
-constexpr int kTooManyTraces = 8;
 
 // A CustomGradient op computes nothing, and its inputs may be on many devices.
 Graph WithoutCustomRules(Graph graph) {
@@ -134,14 +131,6 @@ using SharedEntry = std::shared_ptr<const Entry>;
 // Tracing that was asked for, or that is a part of another trace, is no sign of
 // trouble.
 enum class Purpose : uint8_t { kCall, kAheadOfCall, kInspection };
-
-[[noreturn]] void FailStale() {
-  FailWith(ErrorCode::kFailedPrecondition, "Trace",
-           "traced again as a check, the function gave a different graph: a "
-           "value that it captures has changed, and calls since the last check "
-           "may have used the old one. Pass that value as an argument, keep it "
-           "in a Variable, or make a new traced function when it changes");
-}
 
 // Runs the function eagerly, for ragged tensors, which no one graph can serve.
 std::shared_ptr<const void> RunUntraced(TraceCall& call,
@@ -345,7 +334,7 @@ class TraceCache::State {
     if (std::popcount(recent_traces_) >= kTooManyTraces &&
         !std::exchange(warned_, true)) {
       lock.unlock();
-      Warn(cause);
+      Warn(options_, RetracingWarning(cause));
     }
     return entry;
   }
@@ -362,19 +351,12 @@ class TraceCache::State {
     }
     if (!entries_.empty() && entries_.front()->key().HasTypesOf(entry.key())) {
       return "an argument that is not a tensor keeps changing. Pass it as a "
-             "tensor, made with Scalar";
+             "tensor, made with Scalar. A function of doubles alone is "
+             "compiled if it "
+             "is generic, as [](const auto& x) is";
     }
     return "its arguments keep changing shape or dtype. Pad them to a few "
            "sizes";
-  }
-
-  void Warn(const char* cause) const {
-    const std::string warning = Text(
-        "Trace: a function keeps retracing, which is slower than running it "
-        "eagerly, because ",
-        cause, ".");
-    if (options_.on_warning) return options_.on_warning(warning);
-    std::fprintf(stderr, "tapeflow: %s\n", warning.c_str());
   }
 
   const TraceOptions options_;

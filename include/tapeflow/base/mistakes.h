@@ -42,6 +42,7 @@ enum class Mistake {
   kReturnsNoTarget,
   kReturnsNoPullback,
   kNotComparable,
+  kNothingToMap,
   kLoopNeedsTensors,
   kScanResult,
   kWhileResult,
@@ -116,6 +117,9 @@ constexpr void Explain() {
                 "tapeflow: what a graph takes or a loop carries must be a tree "
                 "or a value with ==. A struct needs TAPEFLOW_FIELDS; anything "
                 "else can be captured.");
+  static_assert(kMistake != kNothingToMap,
+                "tapeflow: Vmap needs an argument to map over: a tensor, or a "
+                "std::vector of scalars or of trees of them.");
   static_assert(kMistake != kLoopNeedsTensors,
                 "tapeflow: Scan and While loop over tensors or trees of them. "
                 "Write Scalar(0.0), not 0.0.");

@@ -68,18 +68,25 @@ A DeterminantAtAnyRank(Dense<A> a) {
 template <class Packed>
 bool HasEvenPivots(const Packed& factors) {
   constexpr double kLeastPivotRatio = 1e-6;
-  double least = std::numeric_limits<double>::max();
-  double most = 0;
+  using std::fmax, std::fmin;
+  decltype(Magnitude(factors.coeff(0, 0))) least =
+      std::numeric_limits<double>::max();
+  decltype(least) most = 0;
   for (Eigen::Index k = 0; k < factors.rows(); ++k) {
-    least = std::fmin(least, SizeOf(factors.coeff(k, k)));
-    most = std::fmax(most, SizeOf(factors.coeff(k, k)));
+    least = fmin(least, Magnitude(factors.coeff(k, k)));
+    most = fmax(most, Magnitude(factors.coeff(k, k)));
   }
   return least > kLeastPivotRatio * most;
 }
 
 template <class A>
 A DeterminantOf(const Dense<A>& a) {
-  if constexpr (!kIsComplex<A>) {
+  if constexpr (Symbolic<A>) {
+    Dense<A> upper = a;
+    A product = TriangulateWithoutBranches(upper);
+    for (Eigen::Index k = 0; k < a.rows(); ++k) product *= upper.coeff(k, k);
+    if (IsFinite(Filled(product, 1, 1)) && HasEvenPivots(upper)) return product;
+  } else if constexpr (!kIsComplex<A>) {
     if (a.rows() >= kLargeOrder) {
       Pivots pivots;
       const Dense<A> lu = FactorLu(a, pivots);
@@ -99,16 +106,22 @@ std::pair<A, A> LogDeterminantOf(const Dense<A>& a) {
     const A nan = NanMatrix<A>(a, 1, 1).value();
     return {nan, nan};
   }
-  Pivots pivots;
-  const Dense<A> lu = FactorLu(a, pivots);
+  Dense<A> lu = a;
+  A sign = 1;
+  if constexpr (Symbolic<A>) {
+    sign = TriangulateWithoutBranches(lu);
+  } else {
+    Pivots pivots;
+    lu = FactorLu(std::move(lu), pivots);
+    sign = SignOf(pivots);
+  }
   if (HasZeroPivot(lu)) {
     // There is no derivative here, and a finite one would mislead.
     return {0, WithValue(NanMatrix<A>(a, 1, 1).value(), -ieee::Infinity())};
   }
-  double sign = SignOf(pivots);
   A log_abs = 0;
   for (Eigen::Index k = 0; k < lu.rows(); ++k) {
-    if (lu(k, k) < 0) sign = -sign;
+    sign = Where(lu(k, k) < 0, -sign, sign);
     log_abs += log(fabs(lu(k, k)));
   }
   return {sign, log_abs};

@@ -76,14 +76,17 @@ std::vector<typename F::Scalar*> FactorEntries(F& f) {
 template <class F>
 bool LacksPivot(const F& f, Eigen::Index k) {
   const auto& packed = PackedFactors(f);
-  double largest = 0;
+  using std::max;
+  const auto size = Magnitude(packed.coeff(k, k));
+  std::remove_const_t<decltype(size)> largest = 0;
   if constexpr (Reflecting<F>) {
     // FullPivHouseholderQR stops reflecting at a test of its own.
-    if (k + 1 < packed.rows() && SizeOf(f.hCoeffs().coeff(k)) == 0) return true;
+    if (k + 1 < packed.rows() && Magnitude(f.hCoeffs().coeff(k)) == 0)
+      return true;
     for (Eigen::Index i = 0; i < k; ++i)
-      largest = std::max(largest, SizeOf(packed.coeff(i, k)));
+      largest = max(largest, Magnitude(packed.coeff(i, k)));
   }
-  return SizeOf(packed.coeff(k, k)) <= RoundingNoise(1, largest);
+  return size <= RoundingNoise(1, 1) * largest;
 }
 
 // From a column that lacks a pivot on, the factors have no derivatives in a

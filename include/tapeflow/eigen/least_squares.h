@@ -30,11 +30,23 @@ template <class X, class Y>
 Dense<Deepest<X, Y>> SolveSquare(const char* who, const Dense<X>& a,
                                  const Dense<Y>& b) {
   if (!IsFinite(a)) return NanMatrix<Deepest<X, Y>>(a, b.rows(), b.cols());
-  using Method = LuMethod<LazyDouble<X>>;
-  auto factors = std::make_shared<typename Method::Factors>();
-  factors->lu = FactorLu(Doubles(a), factors->pivots);
-  if (HasZeroPivot(factors->lu)) ThrowBadMatrix(who, "the matrix is singular");
-  return SolveBy(Method{std::move(factors)}, a, b, Arithmetic::kValues);
+  using A = Deepest<X, Y>;
+  if constexpr (Symbolic<A>) {
+    const auto lift = [](const auto& x) { return A(x); };
+    Dense<A> both = Beside(Each(a, lift), Each(b, lift));
+    TriangulateWithoutBranches(both);
+    if (HasZeroPivot(both)) ThrowBadMatrix(who, "the matrix is singular");
+    Dense<A> x = Columns(both, a.cols(), b.cols());
+    kUpper.Substitute(both, x, Arithmetic::kValues);
+    return x;
+  } else {
+    using Method = LuMethod<LazyDouble<X>>;
+    auto factors = std::make_shared<typename Method::Factors>();
+    factors->lu = FactorLu(Doubles(a), factors->pivots);
+    if (HasZeroPivot(factors->lu))
+      ThrowBadMatrix(who, "the matrix is singular");
+    return SolveBy(Method{std::move(factors)}, a, b, Arithmetic::kValues);
+  }
 }
 
 // For a tall `a`, the augmented system is r + a x = f and aᵀ r = g. With g = 0,

@@ -62,9 +62,7 @@ void Eliminate(Square& a, Pivot* pivots) {
   for (Eigen::Index k = 0; k < a.rows(); ++k) {
     Eigen::Index best = k;
     for (Eigen::Index i = k + 1; i < a.rows(); ++i) {
-      if (std::fabs(ToDouble(a.coeff(i, k))) >
-          std::fabs(ToDouble(a.coeff(best, k))))
-        best = i;
+      if (Magnitude(a.coeff(i, k)) > Magnitude(a.coeff(best, k))) best = i;
     }
     pivots[k] = static_cast<Pivot>(best);
     SwapRow(a, k, best);
@@ -113,6 +111,31 @@ Dense<A> FactorLu(Dense<A> a, Pivots& pivots) {
   }
   Eliminate(a, pivots.data());
   return a;
+}
+
+// Makes the square part of `a` upper triangular by partial pivoting, and takes
+// any further columns along. Rows change places by Where, so that one compiled
+// path serves every order of pivots. Gives the sign of the permutation.
+template <Symbolic A>
+A TriangulateWithoutBranches(Dense<A>& a) {
+  A sign = 1;
+  for (Eigen::Index k = 0; k < a.rows(); ++k) {
+    for (Eigen::Index i = k + 1; i < a.rows(); ++i) {
+      const auto swaps = Magnitude(a.coeff(i, k)) > Magnitude(a.coeff(k, k));
+      sign = Where(swaps, -sign, sign);
+      for (Eigen::Index j = k; j < a.cols(); ++j) {
+        const A upper = a.coeff(k, j);
+        a.coeffRef(k, j) = Where(swaps, a.coeff(i, j), upper);
+        a.coeffRef(i, j) = Where(swaps, upper, a.coeff(i, j));
+      }
+    }
+    for (Eigen::Index i = k + 1; i < a.rows(); ++i) {
+      const A multiplier = a.coeff(i, k) / a.coeff(k, k);
+      for (Eigen::Index j = k + 1; j < a.cols(); ++j)
+        a.coeffRef(i, j) -= multiplier * a.coeff(k, j);
+    }
+  }
+  return sign;
 }
 
 // The determinant of the permutation.

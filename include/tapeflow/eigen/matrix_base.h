@@ -19,11 +19,16 @@ namespace tapeflow::internal::scalar {
 
 // The largest magnitude of a coefficient, or 1 if that is zero or not finite.
 template <class Plain>
-double ScaleOf(const Plain& x) {
-  double largest = 0;
+auto ScaleOf(const Plain& x) {
+  using std::max;
+  decltype(Magnitude(*x.data())) largest = 0;
   for (Eigen::Index i = 0; i < x.size(); ++i)
-    largest = std::max(largest, SizeOf(x.data()[i]));
-  return largest > 0 && ieee::IsFinite(largest) ? largest : 1;
+    largest = max(largest, Magnitude(x.data()[i]));
+  if constexpr (Symbolic<decltype(largest)>) {
+    return StopGradient(Where((largest > 0) & isfinite(largest), largest, 1));
+  } else {
+    return largest > 0 && ieee::IsFinite(largest) ? largest : 1;
+  }
 }
 
 // A zero vector stays zero, and its direction has no derivative.
@@ -53,7 +58,8 @@ Eigen::Matrix<A, 3, 1> MarkGimbalLock(const Eigen::Matrix<A, 3, 3>& rotation,
                                       Eigen::Matrix<A, 3, 1> angles) {
   const A& x = rotation.coeff((first + 1) % 3, last);
   const A& y = rotation.coeff((first + 2) % 3, last);
-  if (std::hypot(ToDouble(x), ToDouble(y)) <= LeastGap(DerivativeOrder<A>())) {
+  using std::hypot;
+  if (hypot(Magnitude(x), Magnitude(y)) <= LeastGap(DerivativeOrder<A>())) {
     const A singular = Singularity(x) + Singularity(y);
     for (A& angle : angles) angle += singular;
   }
@@ -102,7 +108,7 @@ class TapeflowMatrixBase : public MatrixBase<Derived> {
   // Eigen's versions of these three use abs, which has no curvature at zero.
   RealScalar stableNorm() const {
     PlainObject x = this->derived();
-    const double scale = internal::tf::ScaleOf(x);
+    const auto scale = internal::tf::ScaleOf(x);
     x /= Scalar(scale);
     return x.norm() * scale;
   }

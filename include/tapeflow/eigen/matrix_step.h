@@ -150,8 +150,12 @@ Dense<X> Beside(const Dense<X>& a, const Dense<X>& b) {
 template <class X>
 bool IsFinite(const Dense<X>& a) {
   return std::all_of(a.data(), a.data() + a.size(), [](const X& x) {
-    return ieee::IsFinite(ToDouble(Eigen::numext::real(x))) &&
-           ieee::IsFinite(ToDouble(Eigen::numext::imag(x)));
+    if constexpr (Symbolic<X>) {
+      return static_cast<bool>(isfinite(x));
+    } else {
+      return ieee::IsFinite(ToDouble(Eigen::numext::real(x))) &&
+             ieee::IsFinite(ToDouble(Eigen::numext::imag(x)));
+    }
   });
 }
 

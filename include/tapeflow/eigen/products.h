@@ -71,7 +71,7 @@ bool IsLargeProduct(const Dense<X>& a, const Dense<Y>& b) {
   const Eigen::Index moved = (std::is_same_v<X, A> ? a.size() : 0) +
                              (std::is_same_v<Y, A> ? b.size() : 0) +
                              a.rows() * b.cols();
-  return work >= kLeastWork &&
+  return !Symbolic<A> && work >= kLeastWork &&
          (Backward<A> ? a.cols() >= 4 : work >= 4 * moved) &&
          !IsTainted<A>(a) && !IsTainted<A>(b);
 }

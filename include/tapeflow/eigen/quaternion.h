@@ -32,8 +32,8 @@ Eigen::Quaternion<A> Slerp(const Eigen::QuaternionBase<From>& from, const A& t,
                            const Eigen::QuaternionBase<To>& to) {
   const A cosine = from.dot(to);
   const A y = (1 - abs(cosine)) / 2;
-  const double reach = 1 + std::fabs(ToDouble(t));
-  if (y < -RoundingNoise(4, 1) || ToDouble(y) * reach * reach > 0.01)
+  const auto reach = 1 + Magnitude(t);
+  if (y < -RoundingNoise(4, 1) || Magnitude(y) * reach * reach > 0.01)
     return from.slerp(t, to);
   const A weight = SineRatio(t, y);
   return Eigen::Quaternion<A>(SineRatio(1 - t, y) * from.coeffs() +

@@ -116,7 +116,7 @@ class ActiveSchur {
     constexpr double kChange = 1e-8;
     constexpr double kJump = 1e-4;
     Dense<Number> moved = PlainValues(a);
-    const double step = kChange * ScaleOf(moved);
+    const double step = kChange * ToDouble(ScaleOf(moved));
     for (Eigen::Index i = 0; i < a.size(); ++i) {
       if (HasDerivative(a.data()[i]))
         moved.data()[i] += step * std::cos(static_cast<double>(i * i));

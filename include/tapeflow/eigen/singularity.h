@@ -29,6 +29,12 @@ double SizeOf(const S& x) {
   return std::abs(PlainValue(x));
 }
 
+// The same for a comparison, which on a Symbol is then a guard.
+template <class A>
+double Magnitude(const std::complex<A>& z) {
+  return SizeOf(z);
+}
+
 // WithValue, for complex numbers too.
 template <class S>
 S Revalued(const S& x, const PlainCoefficient<S>& value) {

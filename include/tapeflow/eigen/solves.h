@@ -157,7 +157,7 @@ struct ActiveTriangularSolver {
   template <class Square, class Unknowns>
   static void OnTheLeft(Triangle triangle, const Square& a, Unknowns& x) {
     using A = typename Rhs::Scalar;
-    if constexpr (kMayBeLarge<Lhs> && Active<A>) {
+    if constexpr (kMayBeLarge<Lhs> && Active<A> && !Symbolic<A>) {
       // A few columns do not repay splitting a matrix into its directions.
       if (a.rows() >= kLargeOrder && (Backward<A> || x.cols() >= kLargeOrder)) {
         const auto read = triangle.Mask(Dense<typename Lhs::Scalar>(a));

@@ -56,9 +56,9 @@ concept Active = std::is_class_v<T> && requires { typename T::Value; } &&
 template <class T>
 concept ScalarType = std::same_as<T, double> || Active<T>;
 
-// A C++ number of any type.
+// A C++ number of any type, or what stands for a bool under Trace.
 template <class T>
-concept Plain = std::is_arithmetic_v<T> ||
+concept Plain = std::is_arithmetic_v<T> || requires { T::kIsCondition; } ||
                 (std::is_enum_v<T> && std::is_convertible_v<T, double>);
 
 template <class Inner, class Outer>
@@ -103,16 +103,6 @@ struct DeepestOf<T, Rest...> {
 template <class... Ts>
 using Deepest = typename DeepestOf<Ts...>::Type;
 
-// The highest order of derivative that a scalar holds.
-template <class A>
-constexpr int DerivativeOrder() {
-  if constexpr (Active<A>) {
-    return 1 + DerivativeOrder<typename A::Value>();
-  } else {
-    return 0;
-  }
-}
-
 // Specialised for each active scalar A, with these static functions. A slope is
 // an A::Value or a formula::UnitSlope. A SlopeKind for each may come last.
 //   A Chain(y, slope, a)                 y, which depends on a
@@ -131,6 +121,23 @@ concept Backward = Active<A> && !Forward<A>;
 // a graph, which is differentiated there and not by wrapping it.
 template <class A>
 concept Symbolic = Active<A> && requires { Layer<A>::kIsSymbolic; };
+
+// Specialised in <tapeflow/symbolic/transforms.h>.
+template <class A>
+struct SymbolicTransforms;
+
+// The highest order of derivative that a scalar holds. A Symbol has no highest,
+// and asks for the accuracy of the third.
+template <class A>
+constexpr int DerivativeOrder() {
+  if constexpr (Symbolic<A>) {
+    return 3;
+  } else if constexpr (Active<A>) {
+    return 1 + DerivativeOrder<typename A::Value>();
+  } else {
+    return 0;
+  }
+}
 
 // Whether `x` is zero and has no derivative at any level.
 template <ScalarType T>

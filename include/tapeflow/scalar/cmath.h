@@ -14,6 +14,7 @@
 #include "tapeflow/scalar/evaluate.h"
 #include "tapeflow/scalar/operators.h"
 #include "tapeflow/scalar/strict_double.h"
+#include "tapeflow/scalar/where.h"
 
 namespace tapeflow {
 
@@ -125,15 +126,13 @@ A sign(const internal::scalar::ActiveBase<A>& x) {
 template <class X, class Y>
   requires internal::scalar::Mixable<X, Y>
 internal::scalar::Mixed<X, Y> min(const X& a, const Y& b) {
-  if (b < a) return b;
-  return a;
+  return Where(b < a, b, a);
 }
 
 template <class X, class Y>
   requires internal::scalar::Mixable<X, Y>
 internal::scalar::Mixed<X, Y> max(const X& a, const Y& b) {
-  if (a < b) return b;
-  return a;
+  return Where(a < b, b, a);
 }
 
 namespace internal::scalar {
@@ -177,6 +176,17 @@ template <class X, class Y, class Z>
 concept MixableThree = (Mixable<X, Y> || Mixable<X, Z>) &&
                        (Plain<Y> || Active<Y>) && (Plain<Z> || Active<Z>);
 
+// |x|, for a comparison. A Symbol's must be a node, and any other's a double,
+// which records nothing.
+template <ScalarType A>
+auto Magnitude(const A& x) {
+  if constexpr (Symbolic<A>) {
+    return fabs(x);
+  } else {
+    return std::fabs(ToDouble(x));
+  }
+}
+
 // `x` with its derivatives, and a value that differs only by rounding.
 template <ScalarType A>
 A WithValue(const A& x, double value) {
@@ -204,11 +214,17 @@ template <class X, class Y, class Z>
   requires internal::scalar::MixableThree<X, Y, Z>
 auto hypot(const X& a, const Y& b, const Z& c) {
   using A = internal::scalar::Deepest<X, Y, Z>;
-  // Two nested calls would be singular all along the axis a = b = 0.
-  const double length = std::hypot(ToDouble(a), ToDouble(b), ToDouble(c));
-  const bool a_is_small = std::fabs(ToDouble(a)) < std::fabs(ToDouble(c));
-  return internal::scalar::WithValue(
-      a_is_small ? hypot(hypot(A(c), b), a) : hypot(hypot(A(a), b), c), length);
+  // In one fixed order, nested calls would be singular all along an axis.
+  const auto a_is_small =
+      internal::scalar::Magnitude(A(a)) < internal::scalar::Magnitude(A(c));
+  const A length = hypot(hypot(Where(a_is_small, A(c), A(a)), b),
+                         Where(a_is_small, A(a), A(c)));
+  if constexpr (internal::scalar::Symbolic<A>) {
+    return length;
+  } else {
+    return internal::scalar::WithValue(
+        length, std::hypot(ToDouble(a), ToDouble(b), ToDouble(c)));
+  }
 }
 
 template <class X, class Y, class Z>
@@ -216,8 +232,15 @@ template <class X, class Y, class Z>
 auto lerp(const X& a, const Y& b, const Z& t) {
   // As doubles, since b - a would wrap or round in other plain types.
   const internal::scalar::Deepest<X>& from = a;
-  return internal::scalar::WithValue(
-      from + t * (b - from), std::lerp(ToDouble(a), ToDouble(b), ToDouble(t)));
+  const auto y = from + t * (b - from);
+  if constexpr (internal::scalar::Symbolic<
+                    internal::scalar::Deepest<X, Y, Z>>) {
+    // From the nearer end, which makes both ends exact.
+    return Where(t < 0.5, y, b - (1 - t) * (b - from));
+  } else {
+    return internal::scalar::WithValue(
+        y, std::lerp(ToDouble(a), ToDouble(b), ToDouble(t)));
+  }
 }
 
 // On a bound, `x` keeps the derivative.
@@ -225,7 +248,7 @@ template <class X, class Y, class Z>
   requires internal::scalar::MixableThree<X, Y, Z>
 auto clamp(const X& x, const Y& low, const Z& high) {
   using A = internal::scalar::Deepest<X, Y, Z>;
-  return x < low ? A(low) : high < x ? A(high) : A(x);
+  return A(Where(x < low, low, Where(high < x, high, x)));
 }
 
 // It is NaN if an operand is negative.

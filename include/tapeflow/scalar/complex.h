@@ -10,6 +10,7 @@
 #include <type_traits>
 
 #include "tapeflow/scalar/active.h"
+#include "tapeflow/scalar/cmath.h"
 #include "tapeflow/scalar/operators.h"
 
 namespace tapeflow::internal::scalar {
@@ -82,7 +83,8 @@ class std::complex<A> {
     using Part = tapeflow::internal::scalar::Deepest<U>;
     const Part c = z.real();
     const Part d = z.imag();
-    if (std::fabs(tapeflow::ToDouble(c)) >= std::fabs(tapeflow::ToDouble(d))) {
+    using tapeflow::internal::scalar::Magnitude;
+    if (Magnitude(c) >= Magnitude(d)) {
       const Part ratio = d / c;
       const Part scale = c + d * ratio;
       return *this = {(re_ + im_ * ratio) / scale, (im_ - re_ * ratio) / scale};

@@ -251,7 +251,11 @@ struct CustomGradientImpl<double> {
   template <class F, class Arguments>
   static auto Call(const std::shared_ptr<F>& f, const Arguments& arguments) {
     using A = scalar::LeafOf<Arguments>;
-    if constexpr (scalar::Active<A>) {
+    if constexpr (scalar::Symbolic<A> &&
+                  std::is_void_v<typename scalar::NamedScalar<F>::Type>) {
+      return scalar::SymbolicTransforms<A>::CustomGradient(
+          f, scalar::Lift<A>(arguments));
+    } else if constexpr (scalar::Active<A>) {
       return CallLayer(f, scalar::Lift<A>(arguments));
     } else {
       return scalar::CustomCall<double, F, Arguments>(f, arguments).result();

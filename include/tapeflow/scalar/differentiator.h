@@ -162,11 +162,25 @@ class ExclusiveUse {
   std::atomic<bool>& is_in_use_;
 };
 
+inline void RefuseStrictJvp(const GradOptions& options) {
+  if (!options.strict) return;
+  throw Error(ErrorCode::kInvalidArgument,
+              "Jvp: on scalars only reverse mode can be `strict`");
+}
+
+template <class Tree>
+concept SymbolicTree = Symbolic<LeafOf<Tree>>;
+template <class Tree>
+using TransformsOf = SymbolicTransforms<LeafOf<Tree>>;
+
 // The active scalar that an F first gets for each scalar of a Tree.
 template <Derivative kKind, class F, class Tree>
 auto SeededScalar() {
   using T = LeafOf<Tree>;
-  if constexpr (kKind == Derivative::kGradient || kKind == Derivative::kVjp) {
+  if constexpr (Symbolic<T>) {
+    return T();
+  } else if constexpr (kKind == Derivative::kGradient ||
+                       kKind == Derivative::kVjp) {
     return Reverse<T>();
   } else if constexpr (kKind == Derivative::kJvp) {
     return Dual<T>();
@@ -234,10 +248,7 @@ struct Differentiator<double> : scalar::Mistakes {
   static auto Jvp(F&& f, const Tree& x, const Direction& direction,
                   const GradOptions& options) {
     using A = Dual<scalar::LeafOf<Tree>>;
-    if (options.strict) {
-      throw Error(ErrorCode::kInvalidArgument,
-                  "Jvp: on scalars only reverse mode can be `strict`");
-    }
+    scalar::RefuseStrictJvp(options);
     const scalar::ForwardPass<A> pass;
     auto inputs = scalar::Lift<A>(x);
     scalar::VisitScalars(
@@ -255,6 +266,26 @@ struct Differentiator<double> : scalar::Mistakes {
   static auto Jacobian(F&& f, const Tree& x, const JacobianOptions& options) {
     return scalar::JacobianOf<typename scalar::NamedScalar<Original>::Type>(
         f, x, options.mode);
+  }
+
+  // Under Trace, a graph is differentiated and no tape is.
+  template <class F, scalar::SymbolicTree Tree>
+  static auto ValueAndGrad(F&& f, const Tree& x, const GradOptions& options) {
+    return scalar::TransformsOf<Tree>::ValueAndGrad(f, x, options);
+  }
+  template <class F, scalar::SymbolicTree Tree>
+  static auto Vjp(F&& f, const Tree& x, const GradOptions& options) {
+    return scalar::TransformsOf<Tree>::Vjp(f, x, options);
+  }
+  template <class F, scalar::SymbolicTree Tree, class Direction>
+  static auto Jvp(F&& f, const Tree& x, const Direction& direction,
+                  const GradOptions& options) {
+    scalar::RefuseStrictJvp(options);
+    return scalar::TransformsOf<Tree>::Jvp(f, x, direction);
+  }
+  template <class Original, class F, scalar::SymbolicTree Tree>
+  static auto Jacobian(F&& f, const Tree& x, const JacobianOptions& options) {
+    return scalar::TransformsOf<Tree>::Jacobian(f, x, options.mode);
   }
 };
 

@@ -40,6 +40,8 @@ struct AnyScalar {};
 template <class T>
 inline constexpr bool kIsLeaf<scalar::AnyScalar, T> =
     scalar::ScalarType<T> || scalar::BlockNode<T>;
+template <>
+inline constexpr bool kWalksKeys<scalar::AnyScalar> = false;
 
 namespace scalar {
 

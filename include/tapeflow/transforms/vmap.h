@@ -1,33 +1,19 @@
+// Vmap on tensors.
+
 #ifndef TAPEFLOW_TRANSFORMS_VMAP_H_
 #define TAPEFLOW_TRANSFORMS_VMAP_H_
 
 #include <cstddef>
-#include <cstdint>
 #include <memory>
-#include <optional>
 #include <tuple>
 #include <utility>
-#include <vector>
 
+#include "tapeflow/base/vmap.h"  // IWYU pragma: export
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/core/tensor_tree.h"
 #include "tapeflow/transforms/tensor_mistakes.h"
 
-namespace tapeflow {
-
-// For an argument that every example shares.
-inline constexpr std::nullopt_t kUnmapped = std::nullopt;
-
-// Which axes Vmap maps over. A negative one counts from the end.
-struct VmapOptions {
-  // For each argument, the axis of its tensors to map over, or kUnmapped. Empty
-  // means axis 0 of them all.
-  std::vector<std::optional<int64_t>> in_axes = {};
-  // Where the mapped axis goes in each output.
-  int64_t out_axis = 0;
-};
-
-namespace internal {
+namespace tapeflow::internal {
 
 class BatchLevel;
 
@@ -54,10 +40,10 @@ class BatchPass {
   std::unique_ptr<BatchLevel> level_;
 };
 
-template <class F>
-struct VmapFunction {
-  template <class... Args>
-  auto operator()(const Args&... args) const {
+template <>
+struct VmapImpl<Tensor> {
+  template <unsigned kShared, class F, class... Args>
+  static auto Call(F& f, const VmapOptions& options, const Args&... args) {
     constexpr Mistake kMistake =
         !(TensorTree<Args> || ...) && (HidesTensors<Args> || ...)
             ? Mistake::kNeedsFields
@@ -79,24 +65,8 @@ struct VmapFunction {
       return result;
     }
   }
-
-  mutable F f;
-  VmapOptions options;
 };
 
-}  // namespace internal
-
-// Turns a function of one example into a function of a batch. The result is
-// that of calling `f` on each slice and stacking, but each op runs only once.
-//
-//   auto per_example = Vmap(Grad(loss), {.in_axes = {kUnmapped, 0, 0}});
-//   auto gradients = per_example(parameters, inputs, labels);
-template <class F>
-auto Vmap(F f, VmapOptions options = {}) {
-  return internal::Transformed<internal::VmapFunction<F>, F>(
-      std::move(f), std::move(options));
-}
-
-}  // namespace tapeflow
+}  // namespace tapeflow::internal
 
 #endif  // TAPEFLOW_TRANSFORMS_VMAP_H_

@@ -251,7 +251,11 @@ class Encoder final : VectorEncoder {
     const auto in_frame = [&](int64_t displacement) {
       return ptr[rsi + static_cast<size_t>(displacement)];
     };
-    for (int i = 0; i < callee.arity; ++i) {
+    const bool is_scalar = routine_.lanes() == 1;
+    for (int i = 0; is_scalar && i < callee.arity; ++i)
+      vmovsd(Xbyak::Xmm(i),
+             in_frame(callee.arguments + i * routine_.element_bytes()));
+    for (int i = 0; !is_scalar && i < callee.arity; ++i) {
       const int64_t input =
           inputs_.displacement + i * int64_t{sizeof(cpu::MapInput)};
       lea(rax, in_frame(callee.arguments +
@@ -266,13 +270,17 @@ class Encoder final : VectorEncoder {
     // With the return address, an odd number of pushes aligns the stack.
     if (num_taken_ % 2 == 0) saved.push_back(rax);
     for (const Reg64& each : saved) push(each);
-    lea(rdx, in_frame(inputs_.displacement));
-    lea(rcx, in_frame(callee.result));
-    mov(edi, 1);
-    mov(esi, static_cast<uint32_t>(callee.count));
-    mov(rax, reinterpret_cast<uintptr_t>(callee.function));
+    if (!is_scalar) {
+      lea(rdx, in_frame(inputs_.displacement));
+      lea(rcx, in_frame(callee.result));
+      mov(edi, 1);
+      mov(esi, static_cast<uint32_t>(callee.count));
+    }
+    mov(rax, is_scalar ? reinterpret_cast<uintptr_t>(callee.on_scalars)
+                       : reinterpret_cast<uintptr_t>(callee.function));
     call(rax);
     for (const Reg64& each : std::views::reverse(saved)) pop(each);
+    if (is_scalar) vmovsd(in_frame(callee.result), xmm0);
   }
 
   const Routine& routine_;

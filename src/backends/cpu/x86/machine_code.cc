@@ -134,7 +134,10 @@ MachineCode CompileNests(absl::Span<const Job> jobs) {
   size_t bytes = 0;
   for (size_t i = 0; vector_bytes > 0 && i < jobs.size(); ++i) {
     if (!CanCompile(*jobs[i].nest, vector_bytes)) continue;
-    originals[i] = seen.FindOrAdd(KeyOf(jobs[i]), [&] { return i; });
+    // The nests of scalar code are long, and no two are alike.
+    originals[i] = jobs[i].is_from_scalars
+                       ? i
+                       : seen.FindOrAdd(KeyOf(jobs[i]), [&] { return i; });
     if (originals[i] != i) continue;
     routines.emplace_back(
         i,

@@ -40,14 +40,42 @@ std::vector<bool> FindVisibleZeroSigns(const loops::Nest& nest) {
   return is_visible;
 }
 
+// For each instruction, whether it is a product that its only reader, a sum or
+// a difference, computes along with itself.
+std::vector<bool> FindFusedProducts(const loops::Nest& nest) {
+  std::vector<int32_t> reads(nest.body.size());
+  for (const Instruction& each : nest.body) {
+    for (int i = 0; i < each.arity(); ++i) ++reads[each.operands[i]];
+  }
+  std::vector<bool> is_fused(nest.body.size());
+  for (const Instruction& each : nest.body) {
+    if (each.opcode != Opcode::kApply ||
+        !IsOneOf<formula::Add, formula::Sub>(each.op))
+      continue;
+    // Of two products the later is taken, so the earlier can start sooner.
+    int32_t product = -1;
+    for (const int32_t operand : {each.operands[0], each.operands[1]}) {
+      if (reads[operand] == 1 && IsOneOf<formula::Mul>(nest.body[operand].op))
+        product = std::max(product, operand);
+    }
+    if (product >= 0) is_fused[product] = true;
+  }
+  return is_fused;
+}
+
 class PrimitiveLister {
  public:
-  PrimitiveLister(const loops::Nest& nest, Isa isa, bool speculates)
-      : nest_(nest),
-        speculates_(speculates),
-        out_(isa, OnlyFloatingDType(nest).value_or(DType::kFloat32)),
-        is_doubtful_(nest.body.size()),
-        shows_zero_sign_(FindVisibleZeroSigns(nest)) {}
+  // A scalar register has no room for a table.
+  PrimitiveLister(const Job& job, Isa isa)
+      : nest_(*job.nest),
+        speculates_(job.speculates),
+        is_scalar_(job.is_scalar()),
+        out_(is_scalar_ ? Isa::kAvx2 : isa,
+             OnlyFloatingDType(nest_).value_or(DType::kFloat32)),
+        is_doubtful_(nest_.body.size()),
+        shows_zero_sign_(FindVisibleZeroSigns(nest_)),
+        is_fused_(job.is_from_scalars ? FindFusedProducts(nest_)
+                                      : std::vector<bool>(nest_.body.size())) {}
 
   Listing List() && {
     for (size_t id = 0; id < nest_.body.size(); ++id) {
@@ -64,7 +92,7 @@ class PrimitiveLister {
           out_.Add(Code::kWatch, operands[i]);
         }
       }
-      results_.push_back(Translate(each, id, operands));
+      results_.push_back(is_fused_[id] ? -1 : Translate(each, id, operands));
     }
     return std::move(out_);
   }
@@ -75,6 +103,11 @@ class PrimitiveLister {
     return each.op == &kWhere ||
            IsOneOf<formula::Add, formula::Sub, formula::Mul, formula::Div,
                    formula::Neg, formula::Square, formula::ChainMul>(each.op);
+  }
+
+  // On one number, the C library is as fast as these are in line.
+  static bool IsShorterAsCall(const OpDef* op) {
+    return IsOneOf<formula::Exp, formula::Log>(op);
   }
 
   int32_t Translate(const Instruction& each, size_t id, Operands operands) {
@@ -110,6 +143,15 @@ class PrimitiveLister {
   int32_t Apply(const Instruction& each, size_t id, Operands operands) {
     const auto [a, b, c] = operands;
     const OpDef* op = each.op;
+    for (int i = 0; i < 2 && IsOneOf<formula::Add, formula::Sub>(op); ++i) {
+      if (!is_fused_[each.operands[i]]) continue;
+      const Operands& factors = nest_.body[each.operands[i]].operands;
+      return out_.Add(IsOneOf<formula::Add>(op) ? Code::kMulAdd
+                      : i == 0                  ? Code::kMulSub
+                                                : Code::kNegMulAdd,
+                      results_[factors[0]], results_[factors[1]],
+                      operands[1 - i]);
+    }
     if (op == &kWhere) return out_.Select(a, b, c);
     if (IsOneOf<formula::LogicalNot>(op)) return out_.Not(a);
     if (IsOneOf<formula::LogicalAnd>(op)) return out_.Add(Code::kAnd, a, b);
@@ -127,8 +169,10 @@ class PrimitiveLister {
       if (nest_.body[each.operands[i]].dtype == DType::kBool)
         operands[i] = out_.Add(Code::kAnd, operands[i], out_.Number(1));
     }
-    int32_t result =
-        op == &kCast ? operands[0] : RecordFormula(out_, *op, operands);
+    int32_t result = op == &kCast ? operands[0]
+                     : is_scalar_ && IsShorterAsCall(op)
+                         ? -1
+                         : RecordFormula(out_, *op, operands);
     if (result < 0) result = out_.Add({Code::kCall, operands, FirstCall(id)});
     const bool is_mask =
         op != &kCast &&
@@ -145,11 +189,13 @@ class PrimitiveLister {
 
   const loops::Nest& nest_;
   const bool speculates_;
+  const bool is_scalar_;
   Listing out_;
   // For each instruction.
   std::vector<int32_t> results_;
   std::vector<bool> is_doubtful_;  // It is either right or NaN.
   const std::vector<bool> shows_zero_sign_;
+  const std::vector<bool> is_fused_;
   FlatMap<const OpDef*, size_t> first_calls_;
 };
 
@@ -199,8 +245,8 @@ bool CanCompile(const loops::Nest& nest, int64_t vector_bytes) {
   });
 }
 
-Listing ListPrimitives(const loops::Nest& nest, Isa isa, bool speculates) {
-  return PrimitiveLister(nest, isa, speculates).List();
+Listing ListPrimitives(const Job& job, Isa isa) {
+  return PrimitiveLister(job, isa).List();
 }
 
 }  // namespace tapeflow::internal::x86

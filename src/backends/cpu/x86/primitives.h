@@ -43,9 +43,11 @@ enum class Code : uint8_t {
   kShiftRight,
   kSwap,  // Exchanges neighbouring runs of `immediate` bytes.
   // Of three.
-  kMulAdd,
-  kSelect,  // The mask, and the values for true and for false.
-  kLookUp,  // The indices, and the halves of a table. AVX-512 only.
+  kMulAdd,     // a b + c
+  kMulSub,     // a b - c
+  kNegMulAdd,  // c - a b
+  kSelect,     // The mask, and the values for true and for false.
+  kLookUp,     // The indices, and the halves of a table. AVX-512 only.
   // In a listing, `immediate` is the position of these in the nest's body.
   kLoad,
   kCall,  // Of the op's ordinary loop.
@@ -124,10 +126,29 @@ int32_t RecordFormula(Listing& listing, const OpDef& op, Operands operands);
 // Whether machine code can run the nest, if a vector has so many bytes.
 bool CanCompile(const loops::Nest& nest, int64_t vector_bytes);
 
+inline bool IsMulAdd(Code code) {
+  return code >= Code::kMulAdd && code <= Code::kNegMulAdd;
+}
+
+// A nest to compile, for which CanCompile holds.
+struct Job {
+  // Whether its registers hold one number each, and it calls the C library.
+  bool is_scalar() const {
+    return is_from_scalars && nest->extents.back() == 1;
+  }
+
+  const loops::Nest* nest;
+  int tile_loop;  // Or -1 if each call runs the whole nest.
+  bool speculates;
+  // It is traced scalar code, which need not give the bits that eager ops on
+  // tensors do. A product that only a sum reads is then fused with it.
+  bool is_from_scalars = false;
+};
+
 // The zero rule changes only products that are NaN, and arithmetic hands a NaN
 // on. So code that `speculates` leaves the rule out, and watches the values
 // where its products lead. If none of those is NaN, all its results are right.
-Listing ListPrimitives(const loops::Nest& nest, Isa isa, bool speculates);
+Listing ListPrimitives(const Job& job, Isa isa);
 
 }  // namespace tapeflow::internal::x86
 

@@ -12,7 +12,7 @@ constexpr uint32_t BitOf(int where) { return uint32_t{1} << where; }
 
 RegisterAllocator::RegisterAllocator(Routine& routine)
     : routine_(routine),
-      num_registers_(routine.vector_bytes == 64 ? 32 : 16),
+      num_registers_(routine.uses_avx512 ? 32 : 16),
       usable_((~Registers{0} >> (32 - num_registers_)) & ~BitOf(kTemporary)),
       free_(usable_) {}
 
@@ -65,7 +65,7 @@ void RegisterAllocator::Translate(const Step& step, const Future& future) {
   if (step.code == Code::kCall) {
     for (Registers held = usable_ & ~free_; held != 0; held &= held - 1)
       Evict(static_cast<int8_t>(std::countr_zero(held)));
-  } else if (step.code == Code::kMulAdd) {
+  } else if (IsMulAdd(step.code)) {
     PlaceMulAdd(step, future, out);
   } else if (step.code == Code::kSelect) {
     out.first = InRegister(a);

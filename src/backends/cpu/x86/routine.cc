@@ -28,10 +28,10 @@ class RoutineMaker {
  public:
   RoutineMaker(const Job& job, Isa isa)
       : nest_(*job.nest),
-        listing_(ListPrimitives(nest_, isa, job.speculates)),
+        listing_(ListPrimitives(job, isa)),
         primitives_(listing_.primitives()),
         facts_(primitives_.size()),
-        routine_(EmptyRoutine(job)),
+        routine_(EmptyRoutine(job, isa)),
         allocator_(routine_) {}
 
   Routine Make() && {
@@ -69,7 +69,7 @@ class RoutineMaker {
 
   // A narrow register is quicker on some processors. But a table fills two wide
   // ones, and a loop that is called is slow on less than its own vector.
-  Routine EmptyRoutine(const Job& job) const {
+  Routine EmptyRoutine(const Job& job, Isa isa) const {
     Routine routine;
     routine.dtype = listing_.dtype();
     routine.tile_loop = job.tile_loop;
@@ -77,6 +77,9 @@ class RoutineMaker {
     const int64_t row_bytes = nest_.extents.back() * routine.element_bytes();
     if (row_bytes <= 32 && !Has(Code::kLookUp) && !Has(Code::kCall))
       routine.vector_bytes = row_bytes <= 16 ? 16 : 32;
+    if (job.is_scalar()) routine.vector_bytes = sizeof(double);
+    routine.uses_avx512 =
+        job.is_scalar() ? isa == Isa::kAvx512 : routine.vector_bytes == 64;
     return routine;
   }
 
@@ -390,8 +393,9 @@ class RoutineMaker {
     Step step = Transfer(Code::kLoad, primitive, copy);
     const Lanes& lanes = step.lanes;
     // A whole vector is an operand where it lies.
-    if (!lanes.are_bools && lanes.stride == routine_.element_bytes() &&
-        lanes.end - lanes.first == routine_.lanes())
+    if (routine_.lanes() == 1 ||
+        (!lanes.are_bools && lanes.stride == routine_.element_bytes() &&
+         lanes.end - lanes.first == routine_.lanes()))
       return allocator_.NewValue(step.memory);
     step.result = allocator_.NewValue(lasts ? NewSlot() : Memory());
     block_.push_back(step);
@@ -421,7 +425,8 @@ class RoutineMaker {
     routine_.calls.push_back(
         {cpu::Kernels().vector.elementwise[FormulaPosition(*call.op)]
                                           [static_cast<int>(routine_.dtype)],
-         call.arity(), int64_t{copies} * routine_.lanes(), arguments_, result});
+         cpu::ScalarFunctionOf(FormulaPosition(*call.op)), call.arity(),
+         int64_t{copies} * routine_.lanes(), arguments_, result});
     for (int copy = 0; copy < copies; ++copy)
       results[copy] =
           allocator_.NewValue({Memory::kFrame, result + copy * bytes});

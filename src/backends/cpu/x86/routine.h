@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "src/backends/cpu/runtime/scalar_functions.h"
 #include "src/backends/cpu/simd/vector_kernels.h"
 #include "src/backends/cpu/x86/primitives.h"
 
@@ -44,7 +45,7 @@ struct Lanes {
 // result = code(first, second, last). Only the last operand may be in memory,
 // which it is if its register is -1. A store writes `first` to that memory.
 struct MachineInstruction {
-  // What kMulAdd does, since it writes over one of its operands.
+  // What kMulAdd and its kin do, since each writes over one of its operands.
   enum Form : uint8_t {
     kOntoSum,     // result += first × last
     kTimesFirst,  // result = result × first + last
@@ -77,6 +78,7 @@ struct Routine {
   // The arguments and the result are runs of `count` elements in the frame.
   struct Call {
     cpu::MapLoop function;
+    cpu::ScalarFunction on_scalars;  // In its place, for one element.
     int arity;
     int64_t count;
     int64_t arguments;
@@ -91,8 +93,9 @@ struct Routine {
   }
 
   DType dtype = DType::kFloat32;
-  int64_t vector_bytes = 0;
-  int tile_loop = -1;  // A call covers only a part of this loop.
+  int64_t vector_bytes = 0;  // With 8, the instructions are scalar ones.
+  bool uses_avx512 = false;  // Its 32 registers, and its masks.
+  int tile_loop = -1;        // A call covers only a part of this loop.
   std::string constants;
   // A cursor is an offset that moves by so many bytes along each loop.
   std::vector<loops::PerLoop<int64_t>> cursors;
@@ -101,13 +104,6 @@ struct Routine {
   std::vector<Call> calls;
   std::vector<MachineInstruction> instructions;
   int64_t frame_bytes = kWatchBytes;
-};
-
-// A nest to compile, for which CanCompile holds.
-struct Job {
-  const loops::Nest* nest;
-  int tile_loop;  // Or -1 if each call runs the whole nest.
-  bool speculates;
 };
 
 Routine MakeRoutine(const Job& job, Isa isa);

@@ -41,11 +41,64 @@ void VectorEncoder::EncodeVector(const MachineInstruction& instruction) {
     std::ranges::replace(mask_sources_, int{instruction.result}, -1);
 }
 
+bool VectorEncoder::ScalarArithmetic(const MachineInstruction& instruction,
+                                     const Xbyak::Operand& last) {
+  const Xmm y(instruction.result);
+  const Xmm x(std::max<int>(instruction.first, 0));
+  switch (instruction.code) {
+    case Code::kAdd:
+      vaddsd(y, x, last);
+      break;
+    case Code::kSub:
+      vsubsd(y, x, last);
+      break;
+    case Code::kMul:
+      vmulsd(y, x, last);
+      break;
+    case Code::kDiv:
+      vdivsd(y, x, last);
+      break;
+    case Code::kMax:
+      vmaxsd(y, x, last);
+      break;
+    case Code::kMin:
+      vminsd(y, x, last);
+      break;
+    case Code::kMulAdd:
+    case Code::kMulSub:
+    case Code::kNegMulAdd:
+      MulAdd(instruction, last);
+      break;
+    case Code::kCompare:
+      Compare(instruction, last);
+      break;
+    case Code::kSqrt:
+      if (last.isMEM()) return false;
+      vsqrtsd(y, Xmm(last.getIdx()), last);
+      break;
+    case Code::kMove:
+      if (!last.isMEM()) return false;
+      vmovsd(y, last.getAddress());
+      break;
+    default:
+      return false;
+  }
+  return true;
+}
+
 void VectorEncoder::Arithmetic(const MachineInstruction& instruction,
                                const Xbyak::Operand& last) {
   const Xmm y = Vector(instruction.result);
   const Xmm x = Vector(std::max<int>(instruction.first, 0));
   const bool single = is_single();
+  if (lanes() == 1) {
+    if (ScalarArithmetic(instruction, last)) return;
+    // An instruction on vectors would read past the number.
+    if (last.isMEM()) {
+      vmovsd(Xmm(kTemporary), last.getAddress());
+      return Arithmetic(instruction, Xmm(kTemporary));
+    }
+  }
   switch (instruction.code) {
     case Code::kAdd:
       return single ? vaddps(y, x, last) : vaddpd(y, x, last);
@@ -78,6 +131,8 @@ void VectorEncoder::Arithmetic(const MachineInstruction& instruction,
     case Code::kLookUp:
       return vpermi2pd(y, x, last);
     case Code::kMulAdd:
+    case Code::kMulSub:
+    case Code::kNegMulAdd:
       return MulAdd(instruction, last);
     case Code::kCompare:
       return Compare(instruction, last);
@@ -92,11 +147,23 @@ void VectorEncoder::MulAdd(const MachineInstruction& instruction,
                            const Xbyak::Operand& last) {
   const Xmm y = Vector(instruction.result);
   const Xmm x = Vector(instruction.first);
-  if (instruction.immediate == MachineInstruction::kOntoSum)
-    return is_single() ? vfmadd231ps(y, x, last) : vfmadd231pd(y, x, last);
-  if (instruction.immediate == MachineInstruction::kTimesFirst)
-    return is_single() ? vfmadd213ps(y, x, last) : vfmadd213pd(y, x, last);
-  is_single() ? vfmadd132ps(y, x, last) : vfmadd132pd(y, x, last);
+  using G = Xbyak::CodeGenerator;
+  using Form = void (G::*)(const Xmm&, const Xmm&, const Xbyak::Operand&);
+  // By the elements, by the code, and by MachineInstruction::Form.
+  static constexpr Form kForms[3][3][3] = {
+      {{&G::vfmadd231ps, &G::vfmadd213ps, &G::vfmadd132ps},
+       {&G::vfmsub231ps, &G::vfmsub213ps, &G::vfmsub132ps},
+       {&G::vfnmadd231ps, &G::vfnmadd213ps, &G::vfnmadd132ps}},
+      {{&G::vfmadd231pd, &G::vfmadd213pd, &G::vfmadd132pd},
+       {&G::vfmsub231pd, &G::vfmsub213pd, &G::vfmsub132pd},
+       {&G::vfnmadd231pd, &G::vfnmadd213pd, &G::vfnmadd132pd}},
+      {{&G::vfmadd231sd, &G::vfmadd213sd, &G::vfmadd132sd},
+       {&G::vfmsub231sd, &G::vfmsub213sd, &G::vfmsub132sd},
+       {&G::vfnmadd231sd, &G::vfnmadd213sd, &G::vfnmadd132sd}}};
+  const int elements = is_single() ? 0 : lanes() > 1 ? 1 : 2;
+  const int code =
+      static_cast<int>(instruction.code) - static_cast<int>(Code::kMulAdd);
+  (this->*kForms[elements][code][instruction.immediate])(y, x, last);
 }
 
 Xbyak::Opmask VectorEncoder::NewMask(int source) {
@@ -111,12 +178,14 @@ void VectorEncoder::Compare(const MachineInstruction& instruction,
   const Xmm y = Vector(instruction.result);
   const Xmm x = Vector(instruction.first);
   const auto predicate = static_cast<uint8_t>(instruction.immediate);
-  if (!is_wide())
-    return is_single() ? vcmpps(y, x, last, predicate)
-                       : vcmppd(y, x, last, predicate);
+  const auto compare = [&](const auto& to) {
+    is_single()    ? vcmpps(to, x, last, predicate)
+    : lanes() == 1 ? vcmpsd(to, x, last, predicate)
+                   : vcmppd(to, x, last, predicate);
+  };
+  if (!has_masks_) return compare(y);
   const Xbyak::Opmask mask = NewMask(instruction.result);
-  is_single() ? vcmpps(mask, x, last, predicate)
-              : vcmppd(mask, x, last, predicate);
+  compare(mask);
   is_single() ? vpmovm2d(y, mask) : vpmovm2q(y, mask);
 }
 
@@ -125,7 +194,7 @@ void VectorEncoder::Select(const MachineInstruction& instruction,
   const Xmm y = Vector(instruction.result);
   const Xmm holds = Vector(instruction.first);
   const Xmm if_false = Vector(instruction.second);
-  if (!is_wide())
+  if (!has_masks_)
     return is_single() ? vblendvps(y, if_false, last, holds)
                        : vblendvpd(y, if_false, last, holds);
   const auto known =
@@ -228,6 +297,7 @@ void VectorEncoder::LoadBools(const MachineInstruction& load) {
 }
 
 void VectorEncoder::Store(const MachineInstruction& store) {
+  if (lanes() == 1) return vmovsd(AddressOf(store.memory), Xmm(store.first));
   if (store.lanes.stride == element_bytes_ && store.lanes.end == lanes())
     return vmovups(AddressOf(store.memory), Vector(store.first));
   const int piece = static_cast<int>(16 / element_bytes_);

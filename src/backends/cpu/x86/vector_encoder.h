@@ -1,5 +1,6 @@
 // The bytes of the instructions on vectors. Registers of 16 and 32 bytes take
-// the instructions of AVX2, and those of 64 the ones of AVX-512.
+// the instructions of AVX2, and those of 64 the ones of AVX-512. A vector of 8
+// bytes is the low half of a register, and takes scalar instructions.
 
 #ifndef TAPEFLOW_SRC_BACKENDS_CPU_X86_VECTOR_ENCODER_H_
 #define TAPEFLOW_SRC_BACKENDS_CPU_X86_VECTOR_ENCODER_H_
@@ -18,7 +19,8 @@ class VectorEncoder : protected Xbyak::CodeGenerator {
   VectorEncoder(const Routine& routine, char* memory, size_t bytes)
       : CodeGenerator(bytes, memory),
         vector_bytes_(routine.vector_bytes),
-        element_bytes_(routine.element_bytes()) {}
+        element_bytes_(routine.element_bytes()),
+        has_masks_(routine.uses_avx512) {}
 
   // It may write instructions that set rax, and that leave the flags unknown.
   virtual Xbyak::Address AddressOf(Memory memory) = 0;
@@ -34,6 +36,9 @@ class VectorEncoder : protected Xbyak::CodeGenerator {
   Xbyak::Xmm Vector(int number) const;
   Xbyak::Address LaneAddress(const MachineInstruction& transfer, int lane);
 
+  // Gives false if the instruction is the one on vectors.
+  bool ScalarArithmetic(const MachineInstruction& instruction,
+                        const Xbyak::Operand& last);
   void Arithmetic(const MachineInstruction& instruction,
                   const Xbyak::Operand& last);
   void MulAdd(const MachineInstruction& instruction,
@@ -56,6 +61,7 @@ class VectorEncoder : protected Xbyak::CodeGenerator {
 
   const int64_t vector_bytes_;
   const int64_t element_bytes_;
+  const bool has_masks_;
   // The vector register that each of k1 to k7 is a copy of, or -1.
   std::array<int, 7> mask_sources_ = {-1, -1, -1, -1, -1, -1, -1};
   size_t next_mask_ = 0;

@@ -1,0 +1,242 @@
+// Trace on scalars: which calls are such, and their side of a ScalarCall.
+
+#ifndef TAPEFLOW_TRANSFORMS_SCALAR_TRACE_H_
+#define TAPEFLOW_TRANSFORMS_SCALAR_TRACE_H_
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "tapeflow/base/vmap.h"
+#include "tapeflow/scalar/vmap.h"
+#include "tapeflow/symbolic/transforms.h"
+#include "tapeflow/transforms/scalar_batch.h"
+#include "tapeflow/transforms/scalar_cache.h"
+#include "tapeflow/transforms/scalar_key.h"
+#include "tapeflow/transforms/scalar_layout.h"
+
+namespace tapeflow::internal {
+
+template <class Arg>
+using WithSymbols = scalar::WithScalars<Symbol, Owned<Arg>>;
+
+template <class F, class... Args>
+concept MapsScalars =
+    !kAnyHoldsTensor<Args...> && (scalar::ScalarTree<Args> || ...) &&
+    std::is_invocable_v<F&, const Args&...> &&
+    !Holds<Tensor, ResultOf<F, const Args&...>>() &&
+    Holds<AnyNumbers, ResultOf<F, const Args&...>>();
+
+template <class F, class... Args>
+concept IsUnderScalarTransform =
+    MapsScalars<F, Args...> &&
+    Holds<scalar::AnyActive,
+          std::tuple<ResultOf<F, const Args&...>, const Args&...>>();
+
+template <class F, class... Args>
+concept TracesScalars =
+    MapsScalars<F, Args...> && !IsUnderScalarTransform<F, Args...> &&
+    std::is_invocable_v<F&, const WithSymbols<Args>&...>;
+
+template <class F, class... Args>
+using ScalarResult = decltype(scalar::Evaluated(
+    std::declval<const ResultOf<F, const Args&...>&>()));
+
+// The Leaf for base/tree.h that stands for what a result holds beside doubles.
+struct FixedValue {};
+template <class T>
+inline constexpr bool kIsLeaf<FixedValue, T> =
+    (std::is_scalar_v<T> && !std::is_same_v<T, double>) ||
+    std::is_same_v<T, std::string>;
+
+// The arguments are each a scalar::Mapped.
+template <class F, class Result, class... Arguments>
+class TypedScalarCall final : public ScalarCall {
+ public:
+  TypedScalarCall(F& f, Result* results, const Arguments&... arguments)
+      : f_(f), results_(results), arguments_(arguments...) {}
+
+  // Counts the inputs, and makes `key` that of the example.
+  void AddKey(ScalarKey& key, size_t example) {
+    const auto add_shared = [&]<class Argument>(const Argument& argument) {
+      if constexpr (!Argument::kIsMapped) key.Add(argument.whole);
+    };
+    std::apply(
+        [&](const auto&... each) {
+          (add_shared(each), ...);
+          num_shared = key.num_scalars;
+          AddExample(key, example, each...);
+        },
+        arguments_);
+    num_mapped = key.num_scalars - num_shared;
+  }
+
+  void GatherShared(double* to) const override { Copy<false>(0, to, 1); }
+  void Gather(size_t example, double* to, size_t stride) const override {
+    Copy<true>(example, to, stride);
+  }
+
+  void Scatter(size_t example, [[maybe_unused]] const void* skeleton,
+               const double* from, size_t stride) const override {
+    Result& result = results_[example];
+    if constexpr (!kIsFixedBlock<Result>)
+      result = *static_cast<const Result*>(skeleton);
+    size_t i = 0;
+    VisitNumbers([&](double& y) { y = from[stride * i++]; }, result);
+  }
+
+  RecordedResult Record(size_t example,
+                        symbolic::SymbolSpan inputs) const override {
+    const Symbol* next[] = {inputs.data(), inputs.data() + num_shared};
+    const auto lift = [&]<class Argument>(const Argument& argument) {
+      return scalar::MapScalars(OwningCopy(argument[example]), [&](double) {
+        return *next[Argument::kIsMapped ? 1 : 0]++;
+      });
+    };
+    const auto symbols = std::apply(
+        [&](const auto&... each) {
+          // Braces keep the order.
+          return std::tuple<decltype(lift(each))...>{lift(each)...};
+        },
+        arguments_);
+    RecordedResult recorded;
+    auto skeleton = std::make_shared<const Result>(
+        scalar::MapScalars(std::apply(f_, symbols), [&](const Symbol& y) {
+          recorded.leaves.push_back(y);
+          return 0.0;
+        }));
+    recorded.values = ValueWriter::Of(*skeleton);
+    recorded.skeleton = std::move(skeleton);
+    return recorded;
+  }
+
+  void RunUntraced(size_t example,
+                   [[maybe_unused]] const void* skeleton) const override {
+    Result& result = results_[example] = Untraced(example);
+    // A solver relies on the pattern, of which the tape sees only the side of
+    // each Where that it took.
+    if constexpr (SparseNode<Result>) {
+      const auto* zeros = static_cast<const Result*>(skeleton);
+      if (zeros != nullptr && zeros->rows() == result.rows() &&
+          zeros->cols() == result.cols())
+        result = Result(*zeros + result.pruned());
+    }
+  }
+
+  bool Agrees(std::span<const double> outputs) const override {
+    if (Holds<FixedValue, Result>()) return false;
+    const Result result = Untraced(0);
+    double scale = 0;
+    for (const double y : outputs) scale = std::fmax(scale, std::fabs(y));
+    size_t count = 0;
+    bool agrees = true;
+    VisitNumbers(
+        [&](double y) {
+          agrees = agrees && count < outputs.size() &&
+                   IsNear(y, outputs[count++], scale);
+        },
+        result);
+    return agrees && count == outputs.size();
+  }
+
+ private:
+  template <bool kOfExample>
+  void Copy(size_t example, double* to, size_t stride) const {
+    size_t i = 0;
+    std::apply(
+        [&](const auto&... each) {
+          VisitInputs<kOfExample>([&](double x) { to[stride * i++] = x; },
+                                  example, each...);
+        },
+        arguments_);
+  }
+
+  Result Untraced(size_t example) const {
+    return std::apply(
+        [&](const auto&... each) {
+          return scalar::Evaluated(f_(each[example]...));
+        },
+        arguments_);
+  }
+
+  F& f_;
+  Result* results_;
+  std::tuple<Arguments...> arguments_;
+};
+
+// Each sets `*result`, or only compiles if that is null.
+template <class F, class Result, class... Args>
+void CallOnScalars(ScalarCache& cache, F& f, Result* result,
+                   const Args&... args) {
+  TypedScalarCall call(f, result, scalar::Mapped<Args, false>{args}...);
+  ScalarKey key = {TraceKey(&signature_tag<Args...>)};
+  call.AddKey(key, 0);
+  if (result == nullptr) return cache.Compile(key.key, call, false);
+  cache.Run(key.key, call);
+}
+
+// The code for a Vmap is that of one example. So it serves any number of them,
+// and each may take its own branches.
+template <class F, unsigned kShared, class Result, class... Args>
+void CallOnScalars(ScalarCache& cache, VmapFunction<F, kShared>& vmap,
+                   std::vector<Result>* results, const Args&... args) {
+  const auto run = [&]<class... Arguments>(size_t count,
+                                           const Arguments&... arguments) {
+    if (results != nullptr) results->resize(count);
+    if (count == 0) return;
+    TypedScalarCall call(vmap.f, results != nullptr ? results->data() : nullptr,
+                         arguments...);
+    const auto key_of = [&](size_t example) {
+      ScalarKey key = {TraceKey(&signature_tag<Args...>)};
+      call.AddKey(key, example);
+      return std::move(key.key);
+    };
+    if (results == nullptr) return cache.Compile(key_of(0), call, true);
+    if (!kMayDiffer<Arguments...>)
+      return cache.RunBatch(key_of(0), call, {count});
+    // Examples run together if only their doubles differ. Past this many kinds,
+    // compiling each would cost more than it saves.
+    constexpr size_t kMaxKinds = 32;
+    std::vector<std::pair<TraceKey, std::vector<size_t>>> kinds;
+    for (size_t example = 0; example < count; ++example) {
+      const TraceKey key = key_of(example);
+      const auto kind = std::ranges::find_if(
+          kinds, [&](const auto& each) { return each.first == key; });
+      if (kind != kinds.end()) {
+        kind->second.push_back(example);
+      } else if (kinds.size() < kMaxKinds) {
+        kinds.emplace_back(key, std::vector{example});
+      } else {
+        call.RunUntraced(example, nullptr);
+      }
+    }
+    for (const auto& [key, examples] : kinds)
+      cache.RunBatch(key_of(examples[0]), call, {examples.size(), examples});
+  };
+  scalar::WithExamples<kShared>(vmap.options, run, args...);
+}
+
+template <class F, class... Args>
+TracedGraph GraphOnScalars(F& f, const Args&... args) {
+  using Result = ScalarResult<F, Args...>;
+  TypedScalarCall call(f, static_cast<Result*>(nullptr),
+                       scalar::Mapped<Args, false>{args}...);
+  ScalarKey key = {TraceKey(nullptr)};
+  call.AddKey(key, 0);
+  return GraphOfCall(
+      call, LayoutsOf(scalar::Evaluated(std::make_tuple(OwningCopy(args)...))),
+      [](const void* skeleton) {
+        return LayoutsOf(*static_cast<const Result*>(skeleton));
+      });
+}
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_TRANSFORMS_SCALAR_TRACE_H_

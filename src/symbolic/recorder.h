@@ -1,0 +1,125 @@
+// One run of a function on Symbols, and what it leaves: the graph of one path
+// through the function, and the guards under which that path is taken.
+
+#ifndef TAPEFLOW_SRC_SYMBOLIC_RECORDER_H_
+#define TAPEFLOW_SRC_SYMBOLIC_RECORDER_H_
+
+#include <cstdint>
+#include <deque>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "src/symbolic/node_values.h"
+#include "src/symbolic/scalar_graph.h"
+#include "tapeflow/symbolic/transforms.h"
+
+namespace tapeflow::internal::symbolic {
+
+struct PathGuard {
+  // Such as "the branch at model.cc:12".
+  std::string Text() const;
+
+  Id holds = kNoNode;  // It has one lane.
+  // What the C++ got: a bool as 0 or 1, or a whole number.
+  double decision = 1;
+  uint64_t fingerprint = 0;  // Of what was decided.
+  Line line = {};
+  // Null for a branch. Otherwise the guard is that this op is not at a singular
+  // point, where only the tape knows which zeros mask it. No other path exists.
+  const char* singular_op = nullptr;
+};
+
+struct RecordedPath {
+  ScalarGraph graph;
+  std::vector<Id> outputs;
+  std::vector<PathGuard> guards;
+  uint64_t fingerprint = 0;  // Equal for traces that compute the same.
+  bool has_batches = false;
+  // If it is not empty, why the rest is of no use.
+  std::string abandoned;
+};
+
+// A reason to abandon a trace.
+inline constexpr const char* kImpureVmap =
+    "the function of a Vmap changes something outside itself, such as a sum, a "
+    "counter or a random generator";
+
+struct RecordOptions {
+  bool may_batch = true;
+  // The guards of an earlier trace. While this one meets the same, it takes the
+  // same decisions, even where rounding would tip one the other way.
+  std::span<const PathGuard> earlier = {};
+};
+
+// Calls `body` on a Symbol for each of `inputs`.
+RecordedPath RecordPath(std::span<const double> inputs,
+                        const RecordOptions& options,
+                        absl::FunctionRef<Symbols(SymbolSpan)> body);
+
+// A custom gradient.
+struct ScalarRule {
+  std::vector<Id> arguments;
+  std::vector<Id> outputs;
+  // What its value reads that is not an argument.
+  std::vector<Id> captures;
+  Pullback pullback;
+};
+
+// The running trace, for the library's side of symbolic/.
+class Recorder {
+ public:
+  // Throws if this thread has none.
+  static Recorder& Current();
+
+  Recorder(std::span<const double> inputs, const RecordOptions& options);
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+  ~Recorder();
+
+  RecordedPath Run(absl::FunctionRef<Symbols(SymbolSpan)> body) &&;
+
+  ScalarGraph& graph() { return path_.graph; }
+  Id NodeOf(const Symbol& x);
+  Symbol SymbolOf(Id id) const;
+  std::vector<Id> NodesOf(SymbolSpan x);
+  Symbols SymbolsOf(std::span<const Id> ids) const;
+
+  double ValueOf(Id id);
+  // A hash of how the node's value is computed.
+  uint64_t FingerprintOf(Id id);
+  // Guards the value of `id`, and gives it.
+  double Decide(Id id, Line line);
+  // Guards that `op` is not at a singular point.
+  void Assume(Id holds, const char* op);
+
+  bool is_abandoned() const { return !path_.abandoned.empty(); }
+  // The function goes on running, for it may be where nothing can throw.
+  void NoteAbandoned(const std::string& reason);
+  [[noreturn]] void Abandon(const std::string& reason);
+  // A derivative of an abandoned trace may be wrong, and keep a loop going.
+  void StopIfAbandoned() const;
+
+  // The number of examples in the Vmap whose body is running, or 1.
+  int32_t lanes = 1;
+  int num_unbatched = 0;  // How many Unbatched are alive.
+  std::deque<ScalarRule> rules;
+
+ private:
+  void AddGuard(PathGuard guard);
+
+  const uint32_t trace_;
+  const size_t num_inputs_;
+  std::span<const PathGuard> earlier_;
+  RecordedPath path_;
+  NodeValues values_;
+  std::vector<uint64_t> fingerprints_;  // Of the first nodes.
+  // For each node, its position among the guards plus 1, or else 0.
+  std::vector<int32_t> guard_of_;
+  Recorder* const outer_;
+};
+
+}  // namespace tapeflow::internal::symbolic
+
+#endif  // TAPEFLOW_SRC_SYMBOLIC_RECORDER_H_

@@ -1,0 +1,245 @@
+#include "tapeflow/transforms/scalar_cache.h"
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cmath>
+#include <mutex>
+#include <utility>
+
+#include "src/core/fail.h"
+#include "src/core/fork.h"
+#include "src/core/pool.h"
+#include "src/transforms/compiled_path.h"
+#include "src/transforms/path_set.h"
+#include "src/transforms/trace_reports.h"
+
+namespace tapeflow::internal {
+
+bool IsNear(double a, double b, double scale) {
+  return a == b || (std::isnan(a) && std::isnan(b)) ||
+         (std::isfinite(scale) && std::isfinite(a) &&
+          std::fabs(a - b) <= 1e-11 * std::fabs(b) + 1e-14 * scale);
+}
+
+class ScalarCache::State {
+ public:
+  explicit State(TraceOptions options) : options_(std::move(options)) {}
+
+  void Run(const TraceKey& key, const ScalarCall& call) {
+    Set set = Find(key, false);
+    const pool::Scratch<double> inputs(call.num_shared);
+    call.GatherShared(inputs.data());
+    const auto use = [&](const CompiledPath& path, std::span<const double> y) {
+      // Untraced, a large Vmap may not fit in memory.
+      if (IsCheckDue(path) &&
+          (path.traced().recorded.has_batches || !call.Agrees(y)))
+        Recheck(path, call, 0, false);
+      call.Scatter(0, path.traced().result.skeleton.get(), y.data(), 1);
+    };
+    const symbolic::PathGuard* failed = nullptr;
+    const bool is_tried = set->IsWorthRunning();
+    if (is_tried && set->Run(inputs.data(), use, failed)) {
+      set->Count(1, 0);
+      return;
+    }
+    const bool is_new_path =
+        is_tried && (failed == nullptr || failed->singular_op == nullptr);
+    const bool may_trace = is_new_path && set->MayTrace(true);
+    if (set->Count(0, 1) && failed != nullptr) WarnOfGuard(*failed);
+    if (const PathSet::Path path =
+            may_trace ? AddPath(set, call, 0, false) : nullptr) {
+      if (path->Run(inputs.data(), [&](std::span<const double> y) {
+            use(*path, y);
+          }) == path->guards().size())
+        return;
+    }
+    call.RunUntraced(0, set->recent_skeleton());
+  }
+
+  // Each path in turn takes its examples from those that are left.
+  void RunBatch(const TraceKey& key, const ScalarCall& call, Examples left) {
+    const Set known = Find(key, true);
+    Set set = known;
+    const size_t count = left.count;
+    std::vector<size_t> chosen;
+    std::vector<size_t> untraced;
+    symbolic::PathGuard failed;
+    const bool is_tried = set->IsWorthRunning();
+    for (size_t i = 0; is_tried && left.count > 0; ++i) {
+      const bool is_new = i >= known->paths().size();
+      if (is_new && !set->MayTrace(i == known->paths().size())) break;
+      const PathSet::Path path =
+          is_new ? AddPath(set, call, left[0], true) : known->paths()[i];
+      if (path == nullptr) break;
+      const std::vector<CompiledPath::Failure> failures =
+          path->RunBatch(call, left);
+      size_t taker = 0;
+      while (taker < failures.size() && failures[taker].example == left[taker])
+        ++taker;
+      if (taker < left.count && IsCheckDue(*path))
+        Recheck(*path, call, left[taker], true);
+      std::vector<size_t> rest;
+      for (const auto [example, guard] : failures) {
+        failed = path->guards()[guard];
+        const bool is_hopeless =
+            failed.singular_op != nullptr || (is_new && example == left[0]);
+        (is_hopeless ? untraced : rest).push_back(example);
+      }
+      chosen = std::move(rest);
+      left = {chosen.size(), chosen};
+    }
+    for (size_t i = 0; i < left.count; ++i) untraced.push_back(left[i]);
+    if (set->Count(count - untraced.size(), untraced.size()) &&
+        failed.holds != symbolic::kNoNode)
+      WarnOfGuard(failed);
+    for (const size_t example : untraced)
+      call.RunUntraced(example, set->recent_skeleton());
+  }
+
+  void Compile(const TraceKey& key, const ScalarCall& call, bool is_batch) {
+    Set set = Find(key, true);
+    if (set->paths().empty() || set->MayTrace(false))
+      AddPath(set, call, 0, is_batch);
+  }
+
+  int64_t num_traces() const { return num_traces_; }
+
+ private:
+  using Set = std::shared_ptr<const PathSet>;
+
+  std::vector<Set>::iterator Position(const TraceKey& key) {
+    return std::ranges::find_if(
+        sets_, [&](const Set& set) { return set->key() == key; });
+  }
+
+  // A new key gets an empty set. Where `many_are_expected`, as for the kinds of
+  // example in one Vmap, that is no sign of trouble until the cache is full.
+  Set Find(const TraceKey& key, bool many_are_expected) {
+    std::unique_lock lock(mutex_);
+    recent_keys_ <<= 1;
+    if (const auto found = Position(key); found != sets_.end()) {
+      if (found != sets_.begin()) std::rotate(sets_.begin(), found, found + 1);
+      return sets_.front();
+    }
+    const Set set =
+        *sets_.insert(sets_.begin(), std::make_shared<const PathSet>(key));
+    if (std::ssize(sets_) > options_.cache_size) sets_.pop_back();
+    if (!many_are_expected || std::ssize(sets_) == options_.cache_size)
+      recent_keys_ |= 1;
+    const bool keeps_retracing = std::popcount(recent_keys_) >= kTooManyTraces;
+    lock.unlock();
+    if (keeps_retracing) {
+      WarnOnce(RetracingWarning(
+          "a size, or an argument that is not a double, keeps changing. Pad "
+          "the "
+          "arguments to a few sizes, or pass that number as a double"));
+    }
+    return set;
+  }
+
+  // Traces the path of an example and puts it in `set`. Null if there is none.
+  PathSet::Path AddPath(Set& set, const ScalarCall& call, size_t example,
+                        bool is_batch) {
+    TracedPath traced(call, example, {.may_batch = !is_batch});
+    std::string& abandoned = traced.recorded.abandoned;
+    if (is_batch && abandoned.empty() &&
+        !traced.ComputesSameAs(
+            {call, example, {false, traced.recorded.guards}}))
+      abandoned = symbolic::kImpureVmap;
+    if (!abandoned.empty()) {
+      set->NoteFutileTrace();
+      WarnOnce(Text("Trace: a function runs without being compiled, because ",
+                    abandoned, "."));
+      return nullptr;
+    }
+    // Compiled code may round a comparison the other way.
+    for (const PathSet::Path& path : set->paths()) {
+      if (!path->traced().ComputesSameAs(traced)) continue;
+      set->NoteFutileTrace();
+      return nullptr;
+    }
+    auto path = std::make_shared<const CompiledPath>(
+        std::move(traced), call, is_batch, options_.engine == "compiler");
+    const std::lock_guard lock(mutex_);
+    const auto found = Position(set->key());
+    if (found == sets_.end()) return path;
+    // Threads that raced to trace one path count as one.
+    if (std::ranges::none_of(
+            (*found)->paths(), [&](const PathSet::Path& other) {
+              return other->traced().ComputesSameAs(path->traced());
+            })) {
+      *found = std::make_shared<const PathSet>(**found, path);
+      ++num_traces_;
+    }
+    set = *found;
+    return path;
+  }
+
+  bool IsCheckDue(const CompiledPath& path) const {
+    if (options_.compare_with_eager || has_gone_stale_) return true;
+    if (!options_.recheck) return false;
+    const uint64_t call = path.CountCall();
+    return call > 1 && std::has_single_bit(call);
+  }
+
+  // Traces an example that takes the path again, and throws if that differs.
+  void Recheck(const CompiledPath& path, const ScalarCall& call, size_t example,
+               bool is_batch) {
+    const std::lock_guard one_at_a_time(rechecking_);
+    if (path.traced().ComputesSameAs(
+            {call, example, {!is_batch, path.guards()}}))
+      return;
+    has_gone_stale_ = true;
+    FailStale();
+  }
+
+  void WarnOfGuard(const symbolic::PathGuard& guard) {
+    if (has_warned_) return;
+    WarnOnce(Text(
+        "Trace: many calls run without compiled code, because they fail the "
+        "guard of ",
+        guard.Text(),
+        guard.singular_op != nullptr
+            ? ". Keep its operand away from that point, as by adding a small "
+              "number."
+            : ". Where, abs, and an unqualified min or max need no guard."));
+  }
+
+  void WarnOnce(const std::string& warning) {
+    if (!has_warned_.exchange(true)) Warn(options_, warning);
+  }
+
+  const TraceOptions options_;
+  RobustMutex rechecking_;
+  Mutex mutex_;
+  std::vector<Set> sets_;     // The most recently used first.
+  uint16_t recent_keys_ = 0;  // A bit for each recent call.
+  std::atomic<int64_t> num_traces_ = 0;
+  std::atomic<bool> has_warned_ = false;
+  // A check has failed, so from now on every call is checked.
+  std::atomic<bool> has_gone_stale_ = false;
+};
+
+ScalarCache::ScalarCache(const TraceOptions& options)
+    : state_(std::make_unique<State>(options)) {}
+
+ScalarCache::~ScalarCache() = default;
+
+void ScalarCache::Run(const TraceKey& key, const ScalarCall& call) {
+  state_->Run(key, call);
+}
+
+void ScalarCache::RunBatch(const TraceKey& key, const ScalarCall& call,
+                           Examples examples) {
+  state_->RunBatch(key, call, examples);
+}
+
+void ScalarCache::Compile(const TraceKey& key, const ScalarCall& call,
+                          bool is_batch) {
+  state_->Compile(key, call, is_batch);
+}
+
+int64_t ScalarCache::num_traces() const { return state_->num_traces(); }
+
+}  // namespace tapeflow::internal
