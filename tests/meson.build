@@ -132,6 +132,7 @@ test_sources = files(
   'scalar/check_gradients_test.cc',
   'scalar/cmath_test.cc',
   'scalar/complex_test.cc',
+  'scalar/custom_slopes_test.cc',
   'scalar/every_mode.cc',
   'scalar/like_double_test.cc',
   'scalar/random_programs_test.cc',

@@ -13,6 +13,7 @@
 #include "tapeflow/scalar/cmath.h"
 #include "tapeflow/scalar/complex_math.h"
 #include "tapeflow/scalar/custom_gradient.h"
+#include "tapeflow/scalar/custom_slopes.h"
 #include "tapeflow/scalar/differentiator.h"
 #include "tapeflow/scalar/dual.h"
 #include "tapeflow/scalar/operators.h"
