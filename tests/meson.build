@@ -133,6 +133,7 @@ test_sources = files(
   'scalar/cmath_test.cc',
   'scalar/complex_test.cc',
   'scalar/custom_slopes_test.cc',
+  'scalar/digamma_test.cc',
   'scalar/every_mode.cc',
   'scalar/like_double_test.cc',
   'scalar/random_programs_test.cc',
