@@ -13,6 +13,8 @@
 #include "tapeflow/eigen/blocks.h"
 #include "tapeflow/eigen/sparse_colouring.h"
 #include "tapeflow/eigen/sparse_pattern.h"
+#include "tapeflow/eigen/sparse_plan.h"
+#include "tapeflow/eigen/sparse_structure.h"
 #include "tapeflow/scalar.h"
 #include "tapeflow/scalar/dual.h"
 #include "tapeflow/scalar/recording.h"
@@ -25,16 +27,12 @@ namespace internal::scalar {
 // mode to a function that takes only Real, by reading its tape the other way.
 class TapeReplay {
  public:
-  // The inputs have the slots from 1 on.
+  // The inputs have the slots from 1 on. The tape must have no Step, since that
+  // has only a pullback.
   TapeReplay(const Recording<double>& tape, const std::vector<Slot>& outputs)
       : outputs_(outputs), end_(tape.mark().slot()) {
     tape.ReadBackTo(tape.start(), *this);
     std::reverse(terms_.begin(), terms_.end());
-  }
-
-  // A tape with a Step cannot be replayed forward: a Step has only a pullback.
-  static bool IsPossible(const Recording<double>& tape) {
-    return tape.mark().num_steps == 0;
   }
 
   // Only the tangents of the result have a meaning.
@@ -76,11 +74,13 @@ class TapeReplay {
   std::vector<Term> terms_;
 };
 
-// One recorded run of a function, and the pattern of its Jacobian.
+// One recorded run of a function.
 class SparsePass {
  public:
   template <class F, class Tree>
-  SparsePass(F& f, const Tree& x) : inputs_(Keep(pass_.Watch(x))) {
+  SparsePass(F& f, const Tree& x)
+      : inputs_(Keep(pass_.Watch(x))),
+        num_inputs_(static_cast<int>(CountScalars(x))) {
     static_assert(
         std::is_same_v<LeafOf<Tree>, double>,
         "tapeflow: a sparse derivative takes a point of plain doubles.");
@@ -94,19 +94,16 @@ class SparsePass {
           outputs_.push_back(pass_.tape().CheckedSlot(IdOf(output)));
         },
         y);
-    pattern_ = PatternFinder(pass_.tape(), pass_.tape().mark().slot(),
-                             static_cast<int>(CountScalars(x)))
-                   .Find(outputs_);
   }
 
-  const Pattern& pattern() const { return pattern_; }
-  bool CanReplay() { return TapeReplay::IsPossible(pass_.tape()); }
+  TapeRun run() { return {pass_.tape(), num_inputs_, outputs_}; }
   TapeReplay Replay() { return {pass_.tape(), outputs_}; }
 
-  // A sweep for each colour of rows. Calls `take(k, i, j, sum)` for entry k at
-  // (i, j) in each row of the colour, with the sum of those rows at column j.
-  template <class Take>
-  void SweepRows(const Pattern& pattern, const Colouring& colours, Take take) {
+  // A sweep for each colour of rows. Gives, for each entry of the pattern, the
+  // sum in its column of the rows that have its row's colour.
+  std::vector<double> SweepRows(const Pattern& pattern,
+                                const Colouring& colours) {
+    std::vector<double> sums(pattern.columns.size());
     Adjoints<double> adjoints;
     for (const std::vector<int>& rows : colours.members) {
       for (const int i : rows) {
@@ -115,12 +112,13 @@ class SparsePass {
       Sweep(pass_.tape(), pass_.tape().start(), adjoints);
       for (const int i : rows) {
         for (int k = pattern.starts[i]; k < pattern.starts[i + 1]; ++k)
-          take(k, i, pattern.columns[k], adjoints.Get(pattern.columns[k] + 1));
+          sums[k] = adjoints.Get(pattern.columns[k] + 1);
       }
       // Only the inputs and the anchor after them still have adjoints.
       adjoints.Forget(pattern.num_columns + 2);
       adjoints.Clear();
     }
+    return sums;
   }
 
  private:
@@ -133,8 +131,8 @@ class SparsePass {
   ReversePass<double>::Scope scope_{pass_.tape()};
   // A Checkpoint may refer to them until the last sweep.
   std::shared_ptr<const void> inputs_;
+  int num_inputs_;
   std::vector<Slot> outputs_;
-  Pattern pattern_;
 };
 
 // Fills the rows that no sweep gives, several colours of columns to a call.
@@ -173,75 +171,120 @@ void PushColumns(F& f, const Tree& x, const Pattern& pattern,
   }
 }
 
-template <class Value>
-Eigen::SparseMatrix<Value> ToSparseMatrix(const Pattern& pattern,
-                                          const std::vector<Value>& values) {
-  if (values.empty()) return {pattern.num_rows(), pattern.num_columns};
-  return Eigen::Map<const Eigen::SparseMatrix<Value, Eigen::RowMajor>>(
-      pattern.num_rows(), pattern.num_columns, std::ssize(values),
-      pattern.starts.data(), pattern.columns.data(), values.data());
-}
-
-template <class Named, class F, class Tree>
-auto SparseJacobianOf(const F& f, const Tree& x, JacobianMode mode) {
+template <class Named, class F, class Tree, class Value>
+void SparseJacobianInto(Eigen::SparseMatrix<Value>& matrix, const F& f,
+                        const Tree& x, JacobianMode mode,
+                        const KeptPlan& kept) {
   constexpr bool kIsTemplate = std::is_void_v<Named>;
   static_assert(kIsTemplate || std::is_same_v<Named, Real>,
                 "tapeflow: SparseJacobian needs a function that is a template, "
                 "or takes Real in place of double.");
   SparsePass pass(f, x);
-  const bool has_forward = kIsTemplate || pass.CanReplay();
+  const bool has_forward = kIsTemplate || !HasSteps(pass.run().tape);
   if (!has_forward && mode == JacobianMode::kForward) {
     throw Error(ErrorCode::kInvalidArgument,
                 "SparseJacobian: a function of Real has no forward mode if it "
                 "has a step such as a CustomGradient or a Checkpoint; make it "
                 "a template, or leave the mode to be chosen");
   }
-  const Pattern& pattern = pass.pattern();
-  const JacobianPlan plan =
-      PlanJacobian(pattern, mode != JacobianMode::kForward,
-                   has_forward && mode != JacobianMode::kReverse);
-  std::vector<LeafOf<Tree>> values(pattern.columns.size());
-  pass.SweepRows(
-      pattern, plan.rows,
-      [&](int k, int /*i*/, int /*j*/, double sum) { values[k] = sum; });
-  using A = Dual<double, 8>;
-  if constexpr (kIsTemplate) {
-    PushColumns<A>(f, x, pattern, plan, values);
-  } else if (plan.columns.count() > 0) {
-    const TapeReplay replay = pass.Replay();
-    PushColumns<A>(replay, FlattenScalars<double>(x), pattern, plan, values);
-  }
-  return ToSparseMatrix(pattern, values);
+  const SparseRequest request = {
+      .may_reverse = mode != JacobianMode::kForward,
+      .may_forward = has_forward && mode != JacobianMode::kReverse};
+  kept.Fill(matrix, pass.run(), request, [&](const SparseLayout& layout) {
+    const Pattern& pattern = layout.pattern();
+    const JacobianPlan& colours = layout.colours();
+    std::vector<double> values = pass.SweepRows(pattern, colours.rows);
+    using A = Dual<double, 8>;
+    if constexpr (kIsTemplate) {
+      PushColumns<A>(f, x, pattern, colours, values);
+    } else if (colours.columns.count() > 0) {
+      const TapeReplay replay = pass.Replay();
+      PushColumns<A>(replay, FlattenScalars<double>(x), pattern, colours,
+                     values);
+    }
+    Value* const result = layout.Reset(matrix);
+    layout.ForEachPlace(pattern, [&](int k, int /*i*/, int /*j*/, int place) {
+      result[place] = values[k];
+    });
+  });
 }
 
 // The tape holds the gradient's own sweep, so its Jacobian is the Hessian.
-template <class F, class Tree>
-auto SparseHessianOf(const F& gradient, const Tree& x) {
+template <class F, class Tree, class Value>
+void SparseHessianInto(Eigen::SparseMatrix<Value>& matrix, const F& gradient,
+                       const Tree& x, const KeptPlan& kept) {
   SparsePass pass(gradient, x);
-  const Pattern pattern = WithTranspose(pass.pattern());
-  const Colouring colours = ColourSymmetric(pattern);
-  std::vector<LeafOf<Tree>> values(pattern.columns.size());
-  pass.SweepRows(pattern, colours, [&](int k, int i, int j, double sum) {
-    if (colours.of[i] > colours.of[j]) return;
-    const auto mirror = pattern.row(j);
-    values[k] = sum;
-    values[pattern.starts[j] +
-           (std::lower_bound(mirror.begin(), mirror.end(), i) -
-            mirror.begin())] = sum;
+  const SparseRequest request = {.is_symmetric = true};
+  kept.Fill(matrix, pass.run(), request, [&](const SparseLayout& layout) {
+    const Pattern& pattern = layout.pattern();
+    const Colouring& colours = layout.colours().rows;
+    const std::vector<double> sums = pass.SweepRows(pattern, colours);
+    // An entry stands alone in the sum for the lower of its two colours. Its
+    // place by columns is its mirror image's place by rows.
+    Value* const result = layout.Reset(matrix);
+    layout.ForEachPlace(pattern, [&](int k, int i, int j, int place) {
+      result[place] = sums[colours.of[i] <= colours.of[j] ? k : place];
+    });
   });
-  return ToSparseMatrix(pattern, values);
 }
+
+// The matrix for a point of the type Tree. It is double, in a form that makes
+// only the callers instantiate Eigen's class.
+template <class Tree>
+using SparseResult =
+    Eigen::SparseMatrix<std::conditional_t<true, double, Tree>>;
 
 template <class F>
 struct SparseJacobianFunction {
   template <class Tree, class... Rest>
   auto operator()(const Tree& x, Rest&&... rest) const {
-    return SparseJacobianOf<typename NamedScalar<F>::Type>(
-        [&](const auto& at) { return f(at, rest...); }, x, mode);
+    if constexpr (Symbolic<LeafOf<Tree>>) {
+      const auto g = [&](const auto& at) { return f(at, rest...); };
+      return SymbolicSparseJacobian(g, x);
+    } else {
+      SparseResult<Tree> matrix;
+      Into(matrix, x, rest...);
+      return matrix;
+    }
+  }
+
+  // Sets `matrix`, whatever it held, and reuses its storage.
+  template <class Tree, class... Rest>
+  void Into(Eigen::SparseMatrix<double>& matrix, const Tree& x,
+            Rest&&... rest) const {
+    SparseJacobianInto<typename NamedScalar<F>::Type>(
+        matrix, [&](const auto& at) { return f(at, rest...); }, x, mode, kept);
   }
 
   mutable F f;
   JacobianMode mode;
+  KeptPlan kept = {};
+};
+
+template <class Gradient>
+struct SparseHessianFunction {
+  template <class Tree, class... Rest>
+  auto operator()(const Tree& x, Rest&&... rest) const {
+    if constexpr (Symbolic<LeafOf<Tree>>) {
+      const auto g = [&](const auto& at) { return gradient(at, rest...); };
+      return SymbolicSparseHessian(g, x);
+    } else {
+      SparseResult<Tree> matrix;
+      Into(matrix, x, rest...);
+      return matrix;
+    }
+  }
+
+  // Sets `matrix`, whatever it held, and reuses its storage.
+  template <class Tree, class... Rest>
+  void Into(Eigen::SparseMatrix<double>& matrix, const Tree& x,
+            Rest&&... rest) const {
+    SparseHessianInto(
+        matrix, [&](const auto& at) { return gradient(at, rest...); }, x, kept);
+  }
+
+  Gradient gradient;
+  KeptPlan kept = {};
 };
 
 }  // namespace internal::scalar
@@ -249,8 +292,12 @@ struct SparseJacobianFunction {
 // The function that gives the Jacobian of `f` by its first argument, as an
 // Eigen::SparseMatrix<double>. It has a row for each scalar of the result and a
 // column for each of the argument, in the order of their trees; a matrix is
-// taken column by column. Each call finds the pattern anew, and keeps an entry
-// that only happens to be zero. `f` is a template or takes Real.
+// taken column by column. An entry that only happens to be zero is stored. `f`
+// is a template or takes Real.
+//
+// The function keeps its pattern for as long as `f` runs the same operations,
+// and its Into(matrix, x, rest...) fills a matrix of the caller's. Several
+// threads may call it at once, if they may call `f`.
 template <class F>
 auto SparseJacobian(F f, JacobianOptions options = {}) {
   return internal::scalar::SparseJacobianFunction<F>{std::move(f),
@@ -264,10 +311,9 @@ auto SparseHessian(F f) {
   static_assert(std::is_void_v<typename internal::scalar::NamedScalar<F>::Type>,
                 "tapeflow: SparseHessian needs a function that is a template "
                 "on the scalar type.");
-  return [gradient = Grad(std::move(f))](const auto& x, auto&&... rest) {
-    return internal::scalar::SparseHessianOf(
-        [&](const auto& at) { return gradient(at, rest...); }, x);
-  };
+  auto gradient = Grad(std::move(f));
+  return internal::scalar::SparseHessianFunction<decltype(gradient)>{
+      std::move(gradient)};
 }
 
 }  // namespace tapeflow

@@ -89,24 +89,30 @@ inline Colouring ColourRows(const Pattern& pattern, const Pattern& transposed,
   return colours;
 }
 
+// A sweep costs about as much as this many directions of a forward pass.
+inline constexpr int64_t kDirectionsPerSweep = 2;
+
 // The rows that reverse sweeps give, and the columns for the other rows.
 struct JacobianPlan {
+  int64_t cost() const {
+    return kDirectionsPerSweep * rows.count() + columns.count();
+  }
+
   Colouring rows;
   Colouring columns;
 };
 
 inline JacobianPlan PlanJacobian(const Pattern& pattern, bool may_reverse,
                                  bool may_forward) {
-  // A sweep costs about as much as this many directions of a forward pass.
-  constexpr int64_t kSweepCost = 2;
-  RowSplit split = SplitOffDenseRows(pattern, kSweepCost);
+  RowSplit split = SplitOffDenseRows(pattern, kDirectionsPerSweep);
   std::vector<int> column_lengths(pattern.num_columns);
   int longest_column = 0;
   for (const int j : pattern.columns)
     longest_column = std::max(longest_column, ++column_lengths[j]);
   if (!may_reverse) {
     split = {{}, AllRows(pattern)};
-  } else if (!may_forward || kSweepCost * longest_column <= split.cost) {
+  } else if (!may_forward ||
+             kDirectionsPerSweep * longest_column <= split.cost) {
     split = {AllRows(pattern), {}};
   }
   const Pattern by_columns = pattern.Transposed(split.rest);

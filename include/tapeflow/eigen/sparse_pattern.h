@@ -12,12 +12,15 @@
 #include <vector>
 
 #include "tapeflow/base/error.h"
-#include "tapeflow/scalar/sweep.h"
+#include "tapeflow/eigen/sparse_structure.h"
+#include "tapeflow/scalar/adjoints.h"
 
 namespace tapeflow::internal::scalar {
 
 // The places of a sparse matrix's entries, row by row.
 struct Pattern {
+  bool operator==(const Pattern&) const = default;
+
   int num_rows() const { return static_cast<int>(starts.size()) - 1; }
   int length(int i) const { return starts[i + 1] - starts[i]; }
   std::span<const int> row(int i) const {
@@ -60,25 +63,29 @@ struct Pattern {
 // chain again and again. So a slot keeps its set if it is shared and small.
 class PatternFinder {
  public:
-  // The inputs have the slots from 1 on, and `end` follows the last slot.
-  template <class T>
-  PatternFinder(const Recording<T>& tape, Slot end, int num_inputs)
-      : nodes_(end), num_inputs_(num_inputs) {
-    ForEachDependence(tape, tape.start(), [&](Slot slot, Slot operand) {
-      if (nodes_[slot].count++ == 0) nodes_[slot].first = lists_.size();
-      lists_.push_back(operand);
-      nodes_[operand].Use();
-    });
+  explicit PatternFinder(const TapeStructure& structure)
+      : outputs_(structure.outputs),
+        nodes_(structure.end),
+        num_inputs_(structure.num_inputs) {
+    lists_.reserve(2 * structure.links.size());
+    for (const auto [slot, a, b] : structure.links) {
+      for (const Slot operand : {a, b}) {
+        if (operand == 0) continue;
+        if (nodes_[slot].count++ == 0) nodes_[slot].first = lists_.size();
+        lists_.push_back(operand);
+        nodes_[operand].Use();
+      }
+    }
   }
 
-  // A row for each of `outputs`, sorted. Slot 0 is a constant.
-  Pattern Find(const std::vector<Slot>& outputs) {
-    for (const Slot output : outputs) nodes_[output].Use();
+  // A row for each output, sorted. Slot 0 is a constant.
+  Pattern Find() {
+    for (const Slot output : outputs_) nodes_[output].Use();
     for (Slot slot = num_inputs_ + 1; slot < nodes_.size(); ++slot) {
       if (nodes_[slot].uses > 1) Summarise(slot);
     }
     Pattern pattern = {static_cast<int>(num_inputs_)};
-    for (const Slot output : outputs) {
+    for (const Slot output : outputs_) {
       Search(output, /*small_only=*/false);
       std::sort(found_.begin(), found_.end());
       for (const Slot input : found_)
@@ -144,6 +151,7 @@ class PatternFinder {
     (slot <= num_inputs_ ? found_ : stack_).push_back(slot);
   }
 
+  const std::vector<Slot>& outputs_;
   std::vector<Node> nodes_;  // For each slot.
   std::vector<Slot> lists_;
   Slot num_inputs_;
