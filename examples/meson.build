@@ -13,6 +13,17 @@ pose_fit = executable(
 )
 test('pose-fit', pose_fit)
 
+ipopt_dep = dependency('ipopt', required: false, include_type: 'system')
+if ipopt_dep.found()
+  swing_up = executable(
+    'swing-up',
+    'swing_up.cc',
+    include_directories: include_dirs,
+    dependencies: [eigen_dep, ipopt_dep],
+  )
+  test('swing-up', swing_up)
+endif
+
 # Scalar code needs only the headers.
 test(
   'greeks',
