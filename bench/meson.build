@@ -68,6 +68,17 @@ executable(
   include_directories: public_include_dirs,
 )
 
+# Ceres's Jet is only a header, so nothing of Ceres is linked.
+has_ceres = cpp.has_header('ceres/jet.h', dependencies: eigen_dep, required: false)
+executable(
+  'tapeflow-scalar-models-bench',
+  'scalar/main.cc',
+  cpp_args: has_ceres ? ['-DTAPEFLOW_HAS_CERES'] : [],
+  include_directories: include_dirs,
+  dependencies: eigen_dep,
+  override_options: ['optimization=2'],
+)
+
 executable('tapeflow-nist', 'nist.cc', include_directories: public_include_dirs)
 
 subdir('gradbench')
