@@ -89,6 +89,7 @@ test_sources = files(
   'eigen/eigen_test.cc',
   'eigen/sparse_solvers_test.cc',
   'eigen/sparse_test.cc',
+  'eigen/traced_test.cc',
   'graph/inspect_test.cc',
   'io/dlpack_test.cc',
   'io/file_systems/block_cache_test.cc',
@@ -146,6 +147,12 @@ test_sources = files(
   'solve/root_scales_test.cc',
   'solve/roots_test.cc',
   'solve/scalar_test.cc',
+  'symbolic/allocation_test.cc',
+  'symbolic/graphs_test.cc',
+  'symbolic/guards_test.cc',
+  'symbolic/random_programs_test.cc',
+  'symbolic/trace_test.cc',
+  'symbolic/vmap_test.cc',
   'tape/tape_test.cc',
   'transforms/captures_test.cc',
   'transforms/check_gradients_test.cc',
@@ -189,6 +196,7 @@ unit_of_folder = {
   'optim': 'scalars',
   'scalar': 'scalars',
   'solve': 'scalars',
+  'symbolic': 'symbolic',
 }
 if group_sources
   units = {}

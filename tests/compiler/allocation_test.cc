@@ -1,25 +1,13 @@
 #include <cstdint>
 #include <utility>
 
-#include "absl/base/config.h"
-#include "src/core/pool.h"
 #include "tests/compiler/compiler_testing.h"
+#include "tests/support/allocations.h"
 #include "tests/support/catch.h"
-#include "tests/support/heap.h"
 #include "tests/support/tensor_testing.h"
 
 namespace tapeflow::testing::allocation_test {
 namespace {
-
-// Under AddressSanitizer the pool reuses no block, so only the heap counts.
-int64_t AllocationsSoFar() {
-#ifdef ABSL_HAVE_ADDRESS_SANITIZER
-  return thread_heap.allocations;
-#else
-  return thread_heap.allocations +
-         internal::pool::CurrentUsage().system_allocations;
-#endif
-}
 
 TEST_CASE("A warm training step makes no allocation", "[compiler]") {
   constexpr DType kSingle = DType::kFloat32;

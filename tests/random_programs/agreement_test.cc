@@ -1,13 +1,9 @@
 // Every way of running a random program, and of differentiating it, agrees.
-//
-// TAPEFLOW_TEST_PROGRAMS=100 runs a hundred times as many programs, and
-// TAPEFLOW_TEST_SEED=n only those with that seed.
 
 #include <tapeflow/tapeflow.h>
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <sstream>
 #include <string>
 #include <utility>
@@ -16,8 +12,8 @@
 #include "tests/random_programs/builder.h"
 #include "tests/random_programs/generator.h"
 #include "tests/support/callable.h"
+#include "tests/random_programs/seeds.h"
 #include "tests/support/catch.h"
-#include "tests/support/sweep.h"
 #include "tests/support/tensor_testing.h"
 
 namespace tapeflow::testing::agreement_test {
@@ -188,21 +184,9 @@ class Checker {
   Tensors weights_;
 };
 
-uint64_t FromEnvironment(const char* name, uint64_t otherwise) {
-  const char* text = std::getenv(name);
-  return text == nullptr ? otherwise : std::stoull(text);
-}
-
-// Seeds start at `first_seed`, so that each test has programs of its own.
 void CheckPrograms(uint64_t first_seed, uint64_t count,
                    const ProgramOptions& options) {
-  count =
-      Sweep::SampleSize(count) * FromEnvironment("TAPEFLOW_TEST_PROGRAMS", 1);
-  if (const uint64_t only = FromEnvironment("TAPEFLOW_TEST_SEED", 0)) {
-    first_seed = only;
-    count = 1;
-  }
-  for (uint64_t seed = first_seed; seed < first_seed + count; ++seed) {
+  for (const uint64_t seed : Seeds(first_seed, count)) {
     INFO("generating from seed " << seed);
     const Program program = GenerateProgram(seed, options);
     INFO(program);

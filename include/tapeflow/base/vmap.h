@@ -54,23 +54,29 @@ constexpr unsigned SharedAmong() {
   return shared;
 }
 
-// VmapOptions, which only a list with kUnmapped at the bits of kShared makes.
+// Axes that only a list with kUnmapped at the bits of kShared converts to.
+template <unsigned kShared>
+struct BracedAxes {
+  // NOLINTBEGIN(google-explicit-constructor)
+  template <std::convertible_to<std::optional<int64_t>>... Each>
+    requires(SharedAmong<Each...>() == kShared)
+  BracedAxes(Each... each) : list{std::optional<int64_t>(each)...} {}
+  BracedAxes(std::vector<std::optional<int64_t>> axes)
+    requires(kShared == 0)
+      : list(std::move(axes)) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  std::vector<std::optional<int64_t>> list;
+};
+
 template <unsigned kShared>
 struct BracedVmapOptions {
-  struct Axes {
-    // NOLINTBEGIN(google-explicit-constructor)
-    template <std::convertible_to<std::optional<int64_t>>... Each>
-      requires(SharedAmong<Each...>() == kShared)
-    Axes(Each... each) : list{std::optional<int64_t>(each)...} {}
-    Axes(std::vector<std::optional<int64_t>> axes)
-      requires(kShared == 0)
-        : list(std::move(axes)) {}
-    // NOLINTEND(google-explicit-constructor)
-
-    std::vector<std::optional<int64_t>> list;
-  };
-
-  Axes in_axes;
+  BracedAxes<kShared> in_axes;
+  int64_t out_axis = 0;
+};
+template <>
+struct BracedVmapOptions<0> {
+  BracedAxes<0> in_axes = {};
   int64_t out_axis = 0;
 };
 

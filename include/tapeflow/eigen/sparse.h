@@ -15,6 +15,7 @@
 #include "tapeflow/eigen/sparse_pattern.h"
 #include "tapeflow/eigen/sparse_plan.h"
 #include "tapeflow/eigen/sparse_structure.h"
+#include "tapeflow/eigen/sparse_symbolic.h"
 #include "tapeflow/scalar.h"
 #include "tapeflow/scalar/dual.h"
 #include "tapeflow/scalar/recording.h"
@@ -240,7 +241,7 @@ struct SparseJacobianFunction {
   auto operator()(const Tree& x, Rest&&... rest) const {
     if constexpr (Symbolic<LeafOf<Tree>>) {
       const auto g = [&](const auto& at) { return f(at, rest...); };
-      return SymbolicSparseJacobian(g, x);
+      return SymbolicSparseJacobian(g, x, /*is_symmetric=*/false);
     } else {
       SparseResult<Tree> matrix;
       Into(matrix, x, rest...);
@@ -267,7 +268,7 @@ struct SparseHessianFunction {
   auto operator()(const Tree& x, Rest&&... rest) const {
     if constexpr (Symbolic<LeafOf<Tree>>) {
       const auto g = [&](const auto& at) { return gradient(at, rest...); };
-      return SymbolicSparseHessian(g, x);
+      return SymbolicSparseJacobian(g, x, /*is_symmetric=*/true);
     } else {
       SparseResult<Tree> matrix;
       Into(matrix, x, rest...);

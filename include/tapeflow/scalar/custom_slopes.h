@@ -41,7 +41,7 @@ class CustomSlopesFunction {
   TAPEFLOW_INLINE Deepest<Args...> operator()(const Args&... args) const {
     using A = Deepest<Args...>;
     if constexpr (Symbolic<A>) {
-      return Layer<A>::WithSlopes(f_,
+      return SymbolicTransforms<A>::CustomSlopes(f_,
                                   std::array<A, sizeof...(Args)>{A(args)...});
     } else if constexpr (Active<A>) {
       using T = typename A::Value;

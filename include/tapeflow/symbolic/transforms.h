@@ -162,6 +162,38 @@ struct scalar::SymbolicTransforms<Symbol> {
     });
   }
 
+  // The number of rows, and the entries. In a batch every output would seem to
+  // depend on every example.
+  template <class F, class Tree>
+  static auto SparseJacobian(F& f, const Tree& x, bool is_symmetric) {
+    const symbolic::Unbatched unbatched;
+    const symbolic::Call<Tree, F> call(f, x);
+    return std::pair(std::ssize(call.y),
+                     symbolic::JacobianEntries(call.x, call.y, JacobianMode::kAuto, is_symmetric));
+  }
+
+  template <class F, size_t kCount>
+  static Symbol CustomSlopes(const F& f, const std::array<Symbol, kCount>& at) {
+    return [&]<size_t... I>(std::index_sequence<I...>) -> Symbol {
+      if constexpr (!std::is_invocable_v<const F&, decltype(at[I])...>) {
+        return f(at[I].value()...).first;
+      } else {
+        const symbolic::Symbols x = symbolic::Watch(at);
+        const auto result = f(x[I]...);
+        const std::array y = {Symbol(result.first)};
+        const auto pullback = [slopes = result.second](const symbolic::Symbols& dy,
+                                                       const symbolic::Symbols& /*y*/) {
+          if constexpr (RangeNode<decltype(slopes)>) {
+            return symbolic::Symbols{ChainTimes(slopes[I], dy[0])...};
+          } else {
+            return symbolic::Symbols{ChainTimes(slopes, dy[0])};
+          }
+        };
+        return symbolic::WithPullback(x, y, pullback)[0];
+      }
+    }(std::make_index_sequence<kCount>());
+  }
+
   // `f` is a template, and `arguments` a tuple.
   template <class F, class Arguments>
   static auto CustomGradient(const std::shared_ptr<F>& f,

@@ -193,32 +193,35 @@ void CallOnScalars(ScalarCache& cache, VmapFunction<F, kShared>& vmap,
     if (count == 0) return;
     TypedScalarCall call(vmap.f, results != nullptr ? results->data() : nullptr,
                          arguments...);
-    const auto key_of = [&](size_t example) {
+    const auto with_key = [&](size_t example, const auto& use) {
       ScalarKey key = {TraceKey(&signature_tag<Args...>)};
       call.AddKey(key, example);
-      return std::move(key.key);
+      use(key.key);
     };
-    if (results == nullptr) return cache.Compile(key_of(0), call, true);
-    if (!kMayDiffer<Arguments...>)
-      return cache.RunBatch(key_of(0), call, {count});
+    const auto run_batch = [&](Examples examples) {
+      with_key(examples[0], [&](const TraceKey& key) {
+        if (results == nullptr) return cache.Compile(key, call, true);
+        cache.RunBatch(key, call, examples);
+      });
+    };
+    if (results == nullptr || !kMayDiffer<Arguments...>) return run_batch({count});
     // Examples run together if only their doubles differ. Past this many kinds,
     // compiling each would cost more than it saves.
     constexpr size_t kMaxKinds = 32;
-    std::vector<std::pair<TraceKey, std::vector<size_t>>> kinds;
+    std::vector<TraceKey> keys;
+    std::vector<std::vector<size_t>> kinds;
     for (size_t example = 0; example < count; ++example) {
-      const TraceKey key = key_of(example);
-      const auto kind = std::ranges::find_if(
-          kinds, [&](const auto& each) { return each.first == key; });
-      if (kind != kinds.end()) {
-        kind->second.push_back(example);
-      } else if (kinds.size() < kMaxKinds) {
-        kinds.emplace_back(key, std::vector{example});
-      } else {
-        call.RunUntraced(example, nullptr);
-      }
+      with_key(example, [&](const TraceKey& key) {
+        const size_t kind = std::ranges::find(keys, key) - keys.begin();
+        if (kind == kMaxKinds) return call.RunUntraced(example, nullptr);
+        if (kind == keys.size()) {
+          keys.push_back(key);
+          kinds.emplace_back();
+        }
+        kinds[kind].push_back(example);
+      });
     }
-    for (const auto& [key, examples] : kinds)
-      cache.RunBatch(key_of(examples[0]), call, {examples.size(), examples});
+    for (const std::vector<size_t>& kind : kinds) run_batch({kind.size(), kind});
   };
   scalar::WithExamples<kShared>(vmap.options, run, args...);
 }

@@ -5,6 +5,7 @@
 #include "src/compiler/loops/scalar_stages.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <map>
 #include <span>
@@ -264,12 +265,12 @@ class StageMaker {
   }
 
   int32_t Append(const Instruction& instruction) {
-    nest_.body.push_back(instruction);
-    return static_cast<int32_t>(nest_.body.size() - 1);
+    body_.push_back(instruction);
+    return static_cast<int32_t>(body_.size() - 1);
   }
 
   int32_t Transfer(Opcode opcode, const Place& place, int32_t value = -1) {
-    nest_.accesses.push_back({.buffer = place.buffer,
+    accesses_.push_back({.buffer = place.buffer,
                               .offset = place.offset,
                               .strides = {place.stride}});
     return Append(
@@ -277,11 +278,11 @@ class StageMaker {
          .dtype = DType::kFloat64,
          .operands = {value, -1, -1},
          .op = opcode == Opcode::kReduce ? &DefOf<formula::Add>() : nullptr,
-         .access = static_cast<int32_t>(nest_.accesses.size() - 1)});
+         .access = static_cast<int32_t>(accesses_.size() - 1)});
   }
 
   int32_t Cast(int32_t value, DType dtype) {
-    if (nest_.body[value].dtype == dtype) return value;
+    if (body_[value].dtype == dtype) return value;
     return Append({Opcode::kApply, dtype, {value, -1, -1}, &kCast});
   }
 
@@ -314,10 +315,16 @@ class StageMaker {
   }
 
   void EndNest(int64_t extent, int64_t sums = 0, int64_t num_sums = 0) {
-    nest_.extents = {extent};
-    if (!nest_.body.empty())
-      out_.stages.emplace_back(
-          ScalarStages::Loop{std::exchange(nest_, {}), sums, num_sums});
+    if (!body_.empty()) {
+      // The copies have no spare room, and the next nest reuses the originals'.
+      auto nest = std::make_unique<Nest>();
+      nest->extents = {extent};
+      nest->body = body_;
+      nest->accesses = accesses_;
+      out_.stages.emplace_back(ScalarStages::Loop{std::move(nest), sums, num_sums});
+    }
+    body_.clear();
+    accesses_.clear();
     ++num_nests_;
   }
 
@@ -386,7 +393,9 @@ class StageMaker {
   std::vector<Copy> copies_;
   FlatMap<Id, int64_t> columns_;  // Where a node that is extracted is stored.
   ScalarStages out_;
-  Nest nest_;
+  // Of the nest at hand.
+  std::vector<Instruction> body_;
+  std::vector<Access> accesses_;
   int32_t num_nests_ = 0;
 };
 

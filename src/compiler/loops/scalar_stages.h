@@ -4,8 +4,8 @@
 #ifndef TAPEFLOW_SRC_COMPILER_LOOPS_SCALAR_STAGES_H_
 #define TAPEFLOW_SRC_COMPILER_LOOPS_SCALAR_STAGES_H_
 
-#include <array>
 #include <cstdint>
+#include <memory>
 #include <variant>
 #include <vector>
 
@@ -21,7 +21,7 @@ struct ScalarStages {
   // The nest adds to the first `num_sums` elements of kTotals, and those then
   // belong in the scratch from `sums` on.
   struct Loop {
-    Nest nest;
+    std::unique_ptr<const Nest> nest;
     int64_t sums = 0;
     int64_t num_sums = 0;
   };

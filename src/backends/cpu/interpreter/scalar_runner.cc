@@ -27,10 +27,10 @@ class ScalarLoop {
  public:
   // The tiles do not depend on the threads, so neither does a sum's rounding.
   explicit ScalarLoop(ScalarStages::Loop loop)
-      : extent_(loop.nest.extents[0]),
+      : extent_(loop.nest->extents[0]),
         sums_(loop.sums),
         num_sums_(loop.num_sums),
-        nest_(std::make_unique<const loops::Nest>(std::move(loop.nest))) {
+        nest_(std::move(loop.nest)) {
     constexpr int64_t kLeastWork = 32768;
     constexpr int64_t kMostTiles = 64;
     constexpr int64_t kWidestStep = 32;
