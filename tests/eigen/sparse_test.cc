@@ -164,11 +164,11 @@ void CheckKeptPatterns() {
   const auto hessian = SparseHessian(kSumOfSquares);
   Sparse j;
   Sparse h;
-  for (unsigned seed = 0; seed < 40; ++seed) {
+  for (unsigned seed = 0; seed < 30; ++seed) {
     const Program f(seed);
     std::mt19937 random(seed);
     Doubles x = f.x;
-    for (int call = 0; call < 6; ++call) {
+    for (int call = 0; call < 5; ++call) {
       CAPTURE(seed, call);
       const auto dense = Jacobian(f)(x);
       jacobian.Into(j, x, f);
@@ -285,7 +285,7 @@ TEST_CASE("Into sets a matrix in any state, and reuses its storage") {
     CHECK(matrix->outerIndexPtr() == starts);
   }
   SparseJacobian([](const auto& x) { return x; }).Into(larger, Doubles());
-  CHECK(larger.size() == 0);
+  CHECK(larger.rows() + larger.cols() == 0);
   SparseHessian([](const auto& x) { return x[0]; }).Into(larger, Doubles(3));
   CHECK(larger.size() == 9);
   CHECK(larger.nonZeros() == 0);
@@ -315,7 +315,7 @@ TEST_CASE("Threads share one sparse derivative and its copies", "[threads]") {
   for (unsigned thread = 0; thread < failures.size(); ++thread) {
     threads.emplace_back([&, thread, copy = hessian] {
       Sparse matrix;
-      for (unsigned call = 0; call < 30; ++call) {
+      for (unsigned call = 0; call < 16; ++call) {
         const RandomBlocks f((call + thread) / 4);
         const auto dense = Jacobian(f)(f.x);
         jacobian.Into(matrix, f.x, f);

@@ -126,7 +126,7 @@ class BlockSweep {
     using Part = Pack<double, kLanes>;
 
     template <class... Q>
-    TAPEFLOW_INLINE void operator()(Link link, double p, Q... q) {
+    TAPEFLOW_INLINE void operator()(TapeLink link, double p, Q... q) {
       if (!matcher.Accept(link)) return;
       Move move;
       do {
@@ -220,7 +220,7 @@ class BlockSweep {
       for (size_t n = first; n < nodes.size(); ++n) {
         if (nodes.size() > limit) return false;
         if (nodes[n].link == Graph::kInput) continue;
-        const Link& link = structure.links[nodes[n].link];
+        const TapeLink& link = structure.links[nodes[n].link];
         const Graph::Node node = {nodes[n].link, reach(link.a), reach(link.b)};
         nodes[n] = node;
       }

@@ -109,11 +109,12 @@ class SparsePlan {
       : structure_(std::move(structure)) {
     const Pattern found = PatternFinder(structure_).Find();
     Pattern pattern = request.is_symmetric ? WithTranspose(found) : found;
-    layout_ =
-        last != nullptr && last->layout().request() == request &&
-                last->layout().pattern() == pattern
-            ? last->layout_
-            : std::make_shared<const SparseLayout>(std::move(pattern), request);
+    if (last != nullptr && last->layout().request() == request &&
+        last->layout().pattern() == pattern) {
+      layout_ = last->layout_;
+    } else {
+      layout_ = std::make_shared<SparseLayout>(std::move(pattern), request);
+    }
     if (request.may_reverse && !layout_->HasFewColours())
       sweep_ = BlockSweep::Plan(structure_, found);
     if (sweep_.has_value()) FindSources(found);

@@ -18,8 +18,8 @@ inline bool HasSteps(const Recording<double>& tape) {
 }
 
 // `slot` depends on `a` and `b`, where 0 stands for no operand.
-struct Link {
-  bool operator==(const Link&) const = default;
+struct TapeLink {
+  bool operator==(const TapeLink&) const = default;
 
   Slot slot, a, b;
 };
@@ -31,10 +31,10 @@ Visit ForEachEntry(const Recording<double>& tape, Visit visit) {
   struct Visitor {
     TAPEFLOW_INLINE void OnBinary(Slot slot, double p, Slot a, double q,
                                   Slot b) {
-      visit(Link{slot, a, b}, p, q);
+      visit(TapeLink{slot, a, b}, p, q);
     }
     TAPEFLOW_INLINE void OnUnary(Slot slot, double p, Slot a) {
-      visit(Link{slot, a, 0}, p);
+      visit(TapeLink{slot, a, 0}, p);
     }
     TAPEFLOW_INLINE void OnSum(Slot slot, Slot a, Slot b) {
       OnBinary(slot, 1, a, 1, b);
@@ -57,10 +57,10 @@ template <class Visit>
 void ForEachLink(const Recording<double>& tape, Visit visit) {
   if (HasSteps(tape)) {
     ForEachDependence(tape, tape.start(), [&](Slot slot, Slot operand) {
-      visit(Link{slot, operand, 0});
+      visit(TapeLink{slot, operand, 0});
     });
   } else {
-    ForEachEntry(tape, [&](Link link, auto... /*slopes*/) { visit(link); });
+    ForEachEntry(tape, [&](TapeLink link, auto... /*slopes*/) { visit(link); });
   }
 }
 
@@ -75,11 +75,11 @@ struct TapeRun {
 // Compares a tape's links with a list of them, as the tape is read.
 class LinkMatcher {
  public:
-  explicit LinkMatcher(const std::vector<Link>& links)
+  explicit LinkMatcher(const std::vector<TapeLink>& links)
       : next_(links.data()), end_(next_ + links.size()) {}
 
   // Whether this link and all before it were as listed.
-  TAPEFLOW_INLINE bool Accept(Link link) {
+  TAPEFLOW_INLINE bool Accept(TapeLink link) {
     if (next_ != end_ && *next_ == link) [[likely]] {
       ++next_;
       return true;
@@ -91,8 +91,8 @@ class LinkMatcher {
   bool AcceptedAll() const { return !has_failed_ && next_ == end_; }
 
  private:
-  const Link* next_;
-  const Link* end_;
+  const TapeLink* next_;
+  const TapeLink* end_;
   bool has_failed_ = false;
 };
 
@@ -103,7 +103,7 @@ struct TapeStructure {
         has_steps(HasSteps(run.tape)),
         outputs(run.outputs) {
     links.reserve(end);
-    ForEachLink(run.tape, [&](Link link) { links.push_back(link); });
+    ForEachLink(run.tape, [&](TapeLink link) { links.push_back(link); });
   }
 
   bool MatchesApartFromLinks(const TapeRun& run) const {
@@ -114,7 +114,7 @@ struct TapeStructure {
   bool Matches(const TapeRun& run) const {
     if (!MatchesApartFromLinks(run)) return false;
     LinkMatcher matcher(links);
-    ForEachLink(run.tape, [&](Link link) { matcher.Accept(link); });
+    ForEachLink(run.tape, [&](TapeLink link) { matcher.Accept(link); });
     return matcher.AcceptedAll();
   }
 
@@ -122,7 +122,7 @@ struct TapeStructure {
   Slot end;  // It follows the last slot.
   bool has_steps;
   std::vector<Slot> outputs;
-  std::vector<Link> links;
+  std::vector<TapeLink> links;
 };
 
 }  // namespace tapeflow::internal::scalar
