@@ -1,6 +1,7 @@
 executable('fit-line', 'fit_line.cc', dependencies: tapeflow_dep)
 executable('logging-device', 'logging_device.cc', dependencies: tapeflow_dep)
 executable('cart-pole', 'cart_pole.cc', dependencies: tapeflow_dep)
+executable('heston', 'heston.cc', dependencies: tapeflow_dep)
 executable('hmc', 'hmc.cc', dependencies: tapeflow_dep)
 executable('kalman', 'kalman.cc', include_directories: include_dirs, dependencies: eigen_dep)
 executable('minimum', 'minimum.cc', include_directories: public_include_dirs)
@@ -18,8 +19,7 @@ if ipopt_dep.found()
   swing_up = executable(
     'swing-up',
     'swing_up.cc',
-    include_directories: include_dirs,
-    dependencies: [eigen_dep, ipopt_dep],
+    dependencies: [tapeflow_dep, eigen_dep, ipopt_dep],
   )
   test('swing-up', swing_up)
 endif

@@ -1,7 +1,7 @@
 // Swings a pole up from a cart with the least effort, by direct collocation.
 // The unknowns are the state and the force at each of many times, and the
 // equations of motion are constraints between neighbours. Ipopt solves that
-// with exact sparse first and second derivatives.
+// with exact sparse first and second derivatives, which Trace compiles.
 
 #include <Eigen/Core>
 #include <Eigen/SparseCore>
@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "tapeflow/eigen.h"
+#include "tapeflow/tapeflow.h"
 
 namespace {
 
@@ -77,9 +78,9 @@ constexpr auto kLagrangian = [](const auto& x, const auto& multipliers,
   return sum;
 };
 
-const auto kGradient = tapeflow::Grad(kCost);
-const auto kJacobian = tapeflow::SparseJacobian(kConstraints);
-const auto kHessian = tapeflow::SparseHessian(kLagrangian);
+const auto kGradient = tapeflow::Trace(tapeflow::Grad(kCost));
+const auto kJacobian = tapeflow::Trace(tapeflow::SparseJacobian(kConstraints));
+const auto kHessian = tapeflow::Trace(tapeflow::SparseHessian(kLagrangian));
 
 // Ipopt asks first for the places of a matrix's entries, and then for values.
 // The model has no branch, so those places never change.

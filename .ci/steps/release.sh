@@ -2,7 +2,7 @@
 # The README's build: GCC, Debian's packages, optimised and static. Then the same
 # as a shared library, whose objects all come from ccache.
 
-needs+=(clang++ fashion-mnist nginx openssl qemu)
+needs+=(clang++ fashion-mnist ipopt nginx openssl qemu)
 
 readonly STATIC=$BUILDS/static
 readonly SHARED_LIBRARY=$BUILDS/shared
@@ -45,7 +45,7 @@ benchmarks_run() {
 # Each exits with a failure if its result is off.
 examples_check_themselves() {
   local example
-  for example in kalman cart-pole hmc; do
+  for example in kalman cart-pole hmc heston swing-up; do
     "$STATIC/examples/$example" || return
   done
 }

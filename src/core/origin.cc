@@ -129,7 +129,7 @@ ScopedOrigin::~ScopedOrigin() { scoped_origin = enclosing_; }
 
 std::string SourceLine(const Origin& origin) {
   std::vector<std::string> libraries = {"include/tapeflow/", "/include/c++/",
-                                        "/absl/", "libsanitizer/",
+                                        "/absl/", "/Eigen/src/", "libsanitizer/",
                                         "compiler-rt/"};
   for (void* address : origin.stack) {
     for (const std::string& line : LinesAt(address)) {

@@ -36,8 +36,7 @@ std::span<const Id> Linearization::SourcesOf(Id id) const {
   if (node.op == kRuleOutputOp) return {&node.operands[1], 1};
   if (node.op == kRuleOp) return recorder_.rules[node.operands[0]].arguments;
   if (!node.is_formula()) return operands;
-  const bool cancels = node.is<formula::Sub>() && operands[0] == operands[1];
-  return HasSlopes(node) && !cancels ? operands : std::span<const Id>();
+  return HasSlopes(node) ? operands : std::span<const Id>();
 }
 
 void Linearization::FindNeeded() {
@@ -210,6 +209,7 @@ int64_t Linearization::CostOf(Sweep sweep, const Entries& seeds) {
 }
 
 Linearization::Entries Linearization::Apply(Sweep sweep, const Entries& seeds) {
+  const ScopedValue fusing(graph_.fuses, true);
   std::vector<Id> order = Reached(sweep, seeds);
   std::ranges::sort(order);
   Entries result;

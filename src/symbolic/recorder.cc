@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
+
 #include <utility>
 
 #include "src/core/fail.h"
@@ -24,17 +26,27 @@ struct Abandoned {};
            "function. Pass it as an argument");
 }
 
-std::string AtLine(Line line) {
-  return line.file == nullptr ? "" : Text(" at ", line.file, ":", line.number);
+// A line in a library's header tells a user little, so the stack is kept too.
+Site SiteOf(Line line) {
+  const bool is_users = line.file != nullptr && std::strstr(line.file, "include/") == nullptr;
+  return {line, is_users ? nullptr : CurrentOrigin()};
 }
 
 }  // namespace
 
-std::string PathGuard::Text() const {
+std::string Site::Text(bool reads_stack) const {
+  std::string place = reads_stack && stack != nullptr ? SourceLine(*stack) : "";
+  if (place.empty() && line.file != nullptr)
+    place = internal::Text(line.file, ":", line.number);
+  // The folders are left out, since the text may go into a saved function.
+  return place.empty() ? "" : " at " + place.substr(place.rfind('/') + 1);
+}
+
+std::string PathGuard::Text(bool reads_stack) const {
   if (singular_op != nullptr)
     return std::string("the test for a singular point of ") + singular_op;
-  return line.file == nullptr ? "a conversion to an integer or a bool"
-                              : "the branch" + AtLine(line);
+  return (site.line.file == nullptr ? "the conversion to an integer or a bool" : "the branch") +
+         site.Text(reads_stack);
 }
 
 Recorder& Recorder::Current() {
@@ -137,8 +149,11 @@ uint64_t Recorder::FingerprintOf(Id id) {
 double Recorder::Decide(Id id, Line line) {
   guard_of_.resize(graph().size());
   if (guard_of_[id] != 0) return path_.guards[guard_of_[id] - 1].decision;
-  PathGuard guard = {.fingerprint = FingerprintOf(id), .line = line};
+  PathGuard guard = {.fingerprint = FingerprintOf(id), .site = {line}};
   const size_t position = path_.guards.size();
+  // Taking the stack is slow, and the guards of a long loop repeat.
+  constexpr size_t kMaxStacks = 64;
+  if (position < kMaxStacks) guard.site = SiteOf(line);
   if (position >= earlier_.size() ||
       earlier_[position].fingerprint != guard.fingerprint)
     earlier_ = {};
@@ -172,11 +187,13 @@ void Recorder::AddGuard(PathGuard guard) {
   path_.guards.push_back(guard);
 }
 
-void Recorder::NoteAbandoned(const std::string& reason) {
-  if (path_.abandoned.empty()) path_.abandoned = reason;
+void Recorder::NoteAbandoned(const char* reason, Site site) {
+  if (is_abandoned()) return;
+  path_.abandoned = reason;
+  path_.abandoned_at = std::move(site);
 }
 
-void Recorder::Abandon(const std::string& reason) {
+void Recorder::Abandon(const char* reason) {
   NoteAbandoned(reason);
   throw Abandoned();
 }
@@ -212,7 +229,7 @@ double ReadAndAbandon(const Symbol& x, Line line) {
   Recorder& recorder = Recorder::Current();
   const Id id = recorder.NodeOf(x);
   if (!recorder.is_abandoned())
-    recorder.NoteAbandoned("it reads a number as a double" + AtLine(line));
+    recorder.NoteAbandoned("it reads a number as a double", SiteOf(line));
   return recorder.ValueOf(id);
 }
 

@@ -11,21 +11,33 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "src/core/origin.h"
 #include "src/symbolic/node_values.h"
 #include "src/symbolic/scalar_graph.h"
 #include "tapeflow/symbolic/transforms.h"
 
 namespace tapeflow::internal::symbolic {
 
+// Where the user's code learnt a value.
+struct Site {
+  // Such as " at model.cc:12", or "". The line may be in a header, as that of
+  // std::max is. The stack leads to the user's own if the program has debug
+  // information, but reading it starts another process.
+  std::string Text(bool reads_stack) const;
+
+  Line line = {};
+  SharedOrigin stack = nullptr;
+};
+
 struct PathGuard {
   // Such as "the branch at model.cc:12".
-  std::string Text() const;
+  std::string Text(bool reads_stack) const;
 
   Id holds = kNoNode;  // It has one lane.
   // What the C++ got: a bool as 0 or 1, or a whole number.
   double decision = 1;
   uint64_t fingerprint = 0;  // Of what was decided.
-  Line line = {};
+  Site site = {};
   // Null for a branch. Otherwise the guard is that this op is not at a singular
   // point, where only the tape knows which zeros mask it. No other path exists.
   const char* singular_op = nullptr;
@@ -39,6 +51,7 @@ struct RecordedPath {
   bool has_batches = false;
   // If it is not empty, why the rest is of no use.
   std::string abandoned;
+  Site abandoned_at;
 };
 
 // A reason to abandon a trace.
@@ -96,8 +109,8 @@ class Recorder {
 
   bool is_abandoned() const { return !path_.abandoned.empty(); }
   // The function goes on running, for it may be where nothing can throw.
-  void NoteAbandoned(const std::string& reason);
-  [[noreturn]] void Abandon(const std::string& reason);
+  void NoteAbandoned(const char* reason, Site site = {});
+  [[noreturn]] void Abandon(const char* reason);
   // A derivative of an abandoned trace may be wrong, and keep a loop going.
   void StopIfAbandoned() const;
 

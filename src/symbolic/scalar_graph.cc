@@ -22,12 +22,18 @@ void FailTooLong() {
 Id ScalarGraph::AddFresh(const ScalarNode& node) {
   if (size() - num_inputs_ >= kMaxOperations) FailTooLong();
   nodes_.push_back(node);
+  users_.push_back({kNoNode, kNoNode, kNoNode});
   return size() - 1;
 }
 
 void ScalarGraph::Reserve(Id count) {
   nodes_.reserve(count);
-  Rehash(count);
+  users_.reserve(count);
+}
+
+void ScalarGraph::Finish() {
+  users_ = decltype(users_)();
+  slots_ = decltype(slots_)();
 }
 
 void ScalarGraph::Rehash(size_t count) {
@@ -43,6 +49,19 @@ void ScalarGraph::Rehash(size_t count) {
 }
 
 Id ScalarGraph::Share(const ScalarNode& node) {
+  const Id youngest = *std::max_element(node.operands.begin(), node.operands.begin() + node.arity);
+  for (Id& user : users_[youngest]) {
+    if (user == kNoNode) {
+      const ptrdiff_t place = &user - users_[youngest].data();
+      const Id id = AddFresh(node);
+      return users_[youngest][place] = id;
+    }
+    if (nodes_[user] == node) return user;
+  }
+  return ShareByHash(node);
+}
+
+Id ScalarGraph::ShareByHash(const ScalarNode& node) {
   if (2 * num_shared_ >= slots_.size()) Rehash(2 * num_shared_);
   const auto word = [](int32_t high, int32_t low) {
     return uint64_t{static_cast<uint32_t>(high)} << 32 |
@@ -71,7 +90,7 @@ Id ScalarGraph::Input(int32_t position, int32_t lanes) {
 
 Id ScalarGraph::Constant(double number) {
   const auto [low, high] = std::bit_cast<std::array<int32_t, 2>>(number);
-  return Share({.operands = {low, high, kNoNode}});
+  return ShareByHash({.operands = {low, high, kNoNode}});
 }
 
 Id ScalarGraph::Apply(int op, Id a, Id b, Id c) {
@@ -81,6 +100,7 @@ Id ScalarGraph::Apply(int op, Id a, Id b, Id c) {
     const formula::Signature& signature = kElementwiseDefs[op].signature;
     node.arity = static_cast<uint8_t>(signature.arity);
     node.is_bool = signature.is_predicate;
+    node.may_fuse = fuses && (node.is<formula::Add>() || node.is<formula::Sub>());
   }
   // With a constant first, or else the older one, a + b and b + a are equal.
   if (node.commutes() && (IsConstant(b) || (b < a && !IsConstant(a))))

@@ -60,6 +60,7 @@ struct ScalarNode {
   uint8_t op = kConstantOp;
   uint8_t arity = 0;
   bool is_bool = false;  // A constant never is: true is the number 1.
+  bool may_fuse = false;  // A sum that may round once with a product in it.
   int32_t lanes = 1;
   std::array<int32_t, 3> operands = {kNoNode, kNoNode, kNoNode};
 };
@@ -100,7 +101,11 @@ class ScalarGraph {
 
   void Reserve(Id count);
   // Frees what only adding nodes needs.
-  void Finish() { slots_ = std::vector<Slot>(); }
+  void Finish();
+
+  // Whether new sums may fuse. Only those of derivatives do, so that values, and
+  // the branches on them, are rounded as the C++ rounds them.
+  bool fuses = false;
 
  private:
   struct Slot {
@@ -111,12 +116,16 @@ class ScalarGraph {
   Id Fold(int op, Id a, Id b, Id c);
   Id FoldProduct(int op, Id a, Id b);
   Id Share(const ScalarNode& node);
+  Id ShareByHash(const ScalarNode& node);
   void Rehash(size_t count);
 
   std::vector<ScalarNode> nodes_;
   std::vector<Id> lists_;
   Id num_inputs_ = 0;
-  // A hash table of the shared nodes, by linear probing. It is a power of two,
+  // For each node, the first shared ones whose youngest operand it is. Most are
+  // found here, in memory that was just used.
+  std::vector<std::array<Id, 3>> users_;
+  // A hash table of the other shared nodes, by linear probing. It is a power of two,
   // and at most half full.
   std::vector<Slot> slots_;
   size_t num_shared_ = 0;

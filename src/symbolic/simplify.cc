@@ -55,6 +55,7 @@ class Simplifier {
 
   Id Copy(Id id) {
     const ScalarNode& node = path_.graph[id];
+    out_.fuses = node.may_fuse;
     std::array<Id, 3> x = node.operands;
     for (const Id operand : path_.graph.OperandsOf(id))
       is_loose_[id] = is_loose_[id] || is_loose_[operand];

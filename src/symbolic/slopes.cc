@@ -141,7 +141,7 @@ Id SingularityOf(ScalarGraph& graph, Id id, bool by_second) {
     case formula::Singular::kAtUnitOperand:
       return (abs(a) == 1).id;
     case formula::Singular::kAtRootOfZero:
-      if (by_second) return (a < 0 || (a == 0 && b >= 0 && b < 1)).id;
+      if (by_second) return (!(a > 0 || (a == 0 && b >= 1))).id;
       return (b > 0 && b < 1 && a == 0).id;
   }
   return kNoNode;

@@ -25,6 +25,14 @@ int32_t LanesFor(const symbolic::ScalarGraph& graph) {
   return graph.size() < kShortCode ? 32 : 8;
 }
 
+// A load of a whole vector would wait for the stores of a few numbers.
+bool AreFinite(const double* x, size_t count) {
+  constexpr size_t kFew = 16;
+  if (count <= kFew) return std::all_of(x, x + count, [](double each) { return std::isfinite(each); });
+  return std::isfinite(cpu::Kernels().vector.magnitude[static_cast<int>(DType::kFloat64)](
+      static_cast<int64_t>(count), x));
+}
+
 }  // namespace
 
 TracedPath::TracedPath(const ScalarCall& call, size_t example,
@@ -61,10 +69,7 @@ class CompiledPath::Runner {
     if (path_.optimizes_ && doubt < kTooMuchDoubt) {
       const symbolic::ScalarProgram& program = *path_.speculative_;
       const double* outputs = Run(program, inputs, speculative_);
-      if (std::isfinite(cpu::Kernels().vector.magnitude[static_cast<int>(
-              DType::kFloat64)](
-              static_cast<int64_t>(program.num_outputs()) * path_.lanes_,
-              outputs)))
+      if (AreFinite(outputs, program.num_outputs() * path_.lanes_))
         return outputs;
       path_.doubt_.store(doubt + (doubt + 1 == kTooMuchDoubt ? 64 : kFailure),
                          std::memory_order_relaxed);

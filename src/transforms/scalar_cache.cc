@@ -149,8 +149,10 @@ class ScalarCache::State {
       abandoned = symbolic::kImpureVmap;
     if (!abandoned.empty()) {
       set->NoteFutileTrace();
-      WarnOnce(Text("Trace: a function runs without being compiled, because ",
-                    abandoned, "."));
+      if (!has_warned_) {
+        WarnOnce(Text("Trace: a function runs without being compiled, because ", abandoned,
+                      traced.recorded.abandoned_at.Text(true), "."));
+      }
       return nullptr;
     }
     // Compiled code may round a comparison the other way.
@@ -199,7 +201,7 @@ class ScalarCache::State {
     WarnOnce(Text(
         "Trace: many calls run without compiled code, because they fail the "
         "guard of ",
-        guard.Text(),
+        guard.Text(true),
         guard.singular_op != nullptr
             ? ". Keep its operand away from that point, as by adding a small "
               "number."

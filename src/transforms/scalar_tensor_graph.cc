@@ -52,7 +52,7 @@ class TensorReplay {
     Tensor one = Scalar(1.0);
     for (const symbolic::PathGuard& guard : path_.guards) {
       one = Require("Trace", one, Lanes(guard.holds),
-                    "inputs that pass the guard of " + guard.Text() +
+                    "inputs that pass the guard of " + guard.Text(false) +
                         " as those traced did");
     }
     std::vector<Tensor> outputs;
@@ -167,7 +167,7 @@ TracedGraph GraphOfCall(const ScalarCall& call,
   const TracedPath traced(call, 0, {});
   if (!traced.recorded.abandoned.empty()) {
     FailWith(ErrorCode::kFailedPrecondition, "GraphFor",
-             "the function has no graph, because ", traced.recorded.abandoned);
+             "the function has no graph, because ", traced.recorded.abandoned, traced.recorded.abandoned_at.Text(true));
   }
   std::vector<Graph::Value> types;
   types.reserve(inputs.size());

@@ -46,7 +46,7 @@ TEST_CASE("Solves and determinants compile to one path", "[eigen][symbolic]") {
   ExpectCompiled(Grad([](const auto& a) {
                    const auto positive = (a * a.transpose() + MatrixXd::Identity(5, 5)).eval();
                    return tapeflow::Solve(a, VectorXd::Ones(5)).sum() + a.determinant() +
-                          tapeflow::LogDet(a).log_abs + positive.llt().solve(a.col(0)).stableNorm();
+                          tapeflow::LogDet(a).log_abs + positive.llt().solve(a.col(0)).eval().stableNorm();
                  }),
                  Squares());
 }
@@ -82,7 +82,7 @@ TEST_CASE("Traced sparse derivatives keep one pattern", "[eigen][symbolic]") {
     jacobian.Into(j, x);
     hessian.Into(h, x, shift);
     CHECK(j.nonZeros() == 18);
-    CHECK(h.nonZeros() == 20);
+    CHECK(h.nonZeros() == 34);
     ExpectNear(Flat(MatrixXd(j)), Flat(MatrixXd(tapeflow::SparseJacobian(residuals)(x))), kRounding);
     ExpectNear(Flat(MatrixXd(h)), Flat(MatrixXd(tapeflow::SparseHessian(lagrangian)(x, shift))), kRounding);
     ExpectNear(Flat(MatrixXd(h)), Flat(MatrixXd(h.transpose())), {0});

@@ -89,9 +89,19 @@ Numbers MakePoint(std::mt19937& random) {
   return x;
 }
 
+// Whether a sum of infinities is one or NaN depends on its order.
+Numbers WithNanForInfinity(Numbers x) {
+  for (double& each : x) each = std::isinf(each) ? kNan : each;
+  return x;
+}
+
+void ExpectSame(const auto& traced, const auto& taped) {
+  ExpectNear(WithNanForInfinity(Flat(traced)), WithNanForInfinity(Flat(taped)), {1e-7, 1e-9});
+}
+
 TEST_CASE("Random scalar programs give the same traced and taped", "[symbolic]") {
   using tapeflow::JacobianMode;
-  constexpr Tolerance kTolerance = {1e-7, 1e-9};
+  
   for (const uint64_t seed : tapeflow::testing::Seeds(9'000'000, 100)) {
     CAPTURE(seed);
     std::mt19937 random(seed);
@@ -108,16 +118,22 @@ TEST_CASE("Random scalar programs give the same traced and taped", "[symbolic]")
     if (seed % 5 == 0) options.engine = "reference";
     const auto traced_jacobian = tapeflow::Trace(jacobian, options);
     const auto traced_hessian = tapeflow::Trace(hessian, options);
+    const auto traced = tapeflow::Trace(f, options);
     std::vector<Numbers> points;
     for (int i = 0; i < 20; ++i) {
-      const Numbers& x = points.emplace_back(MakePoint(random));
+      const Numbers x = MakePoint(random);
       CAPTURE(x);
-      ExpectNear(Flat(traced_jacobian(x)), Flat(jacobian(x)), kTolerance);
-      ExpectNear(Flat(traced_hessian(x)), Flat(hessian(x)), kTolerance);
+      const Numbers y = f(x);
+      ExpectSame(traced(x), y);
+      // Where there is no value, the tape's own modes differ.
+      if (!std::isfinite(y[0] + y[1] + y[2])) continue;
+      points.push_back(x);
+      ExpectSame(traced_jacobian(x), jacobian(x));
+      ExpectSame(traced_hessian(x), hessian(x));
     }
-    CHECK(traced_jacobian.num_traces() > 0);
+    CHECK(traced.num_traces() > 0);
     const auto gradients = tapeflow::Vmap(gradient);
-    ExpectNear(Flat(tapeflow::Trace(gradients, options)(points)), Flat(gradients(points)), kTolerance);
+    ExpectSame(tapeflow::Trace(gradients, options)(points), gradients(points));
   }
 }
 

@@ -55,6 +55,14 @@ template <class M>
 struct internal::LDLT_Traits<internal::tf::Unspecialized<M>, Upper>
     : LDLT_Traits<M, Upper> {};
 
+template <class M>
+struct internal::LLT_Traits<internal::tf::Unspecialized<M>, Lower>
+    : LLT_Traits<M, Lower> {};
+
+template <class M>
+struct internal::LLT_Traits<internal::tf::Unspecialized<M>, Upper>
+    : LLT_Traits<M, Upper> {};
+
 template <class M, class Factors, int kSide>
 class HouseholderSequence<internal::tf::Unspecialized<M>, Factors, kSide>
     : public HouseholderSequence<M, Factors, kSide> {

@@ -37,7 +37,9 @@ template <class Method, class System>
 struct SolverCall {
   template <class A>
   std::vector<A> Solve(const std::vector<A>& x) const {
-    if constexpr (Forward<A>) {
+    if constexpr (Symbolic<A>) {
+      return Lift<A>(Solve(ValuesOf(x)));  // The read abandons the trace.
+    } else if constexpr (Forward<A>) {
       constexpr int kCount = Layer<A>::kDirections;
       std::vector<typename A::Value> blocks(x.size() * (kCount + 1));
       Separate(Start(x), blocks.data());

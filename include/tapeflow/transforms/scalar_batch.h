@@ -109,10 +109,10 @@ struct scalar::SymbolicVmap<Symbol> {
 
   template <class... Arguments>
   static bool AreAlike(size_t count, const Arguments&... arguments) {
-    ScalarKey first = {TraceKey(nullptr)};
+    ScalarKey first(nullptr);
     AddExample(first, 0, arguments...);
     for (size_t i = 1; kMayDiffer<Arguments...> && i < count; ++i) {
-      ScalarKey other = {TraceKey(nullptr)};
+      ScalarKey other(nullptr);
       AddExample(other, i, arguments...);
       if (other.key != first.key) return false;
     }

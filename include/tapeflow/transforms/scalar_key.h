@@ -27,6 +27,8 @@ inline constexpr bool kIsFixedBlock<std::array<T, kSize>> = kIsFixedBlock<T>;
 // Adds to a key all of its trees but their scalars, which it counts. It is both
 // the visitor and the Leaf of the walk.
 struct ScalarKey {
+  explicit ScalarKey(const void* signature) : key(signature) {}
+
   template <class... Trees>
   void Add(const Trees&... trees) {
     [[maybe_unused]] TreeWalker<ScalarKey, ScalarKey> walker(*this);

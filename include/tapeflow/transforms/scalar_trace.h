@@ -176,7 +176,7 @@ template <class F, class Result, class... Args>
 void CallOnScalars(ScalarCache& cache, F& f, Result* result,
                    const Args&... args) {
   TypedScalarCall call(f, result, scalar::Mapped<Args, false>{args}...);
-  ScalarKey key = {TraceKey(&signature_tag<Args...>)};
+  ScalarKey key(&signature_tag<Args...>);
   call.AddKey(key, 0);
   if (result == nullptr) return cache.Compile(key.key, call, false);
   cache.Run(key.key, call);
@@ -194,7 +194,7 @@ void CallOnScalars(ScalarCache& cache, VmapFunction<F, kShared>& vmap,
     TypedScalarCall call(vmap.f, results != nullptr ? results->data() : nullptr,
                          arguments...);
     const auto with_key = [&](size_t example, const auto& use) {
-      ScalarKey key = {TraceKey(&signature_tag<Args...>)};
+      ScalarKey key(&signature_tag<Args...>);
       call.AddKey(key, example);
       use(key.key);
     };
@@ -231,7 +231,7 @@ TracedGraph GraphOnScalars(F& f, const Args&... args) {
   using Result = ScalarResult<F, Args...>;
   TypedScalarCall call(f, static_cast<Result*>(nullptr),
                        scalar::Mapped<Args, false>{args}...);
-  ScalarKey key = {TraceKey(nullptr)};
+  ScalarKey key(nullptr);
   call.AddKey(key, 0);
   return GraphOfCall(
       call, LayoutsOf(scalar::Evaluated(std::make_tuple(OwningCopy(args)...))),

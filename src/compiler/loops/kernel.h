@@ -66,6 +66,8 @@ struct Instruction {
   uint64_t bits = 0;
   // The constant is a zero around the gradient of a slice, whose sign is free.
   bool is_padding = false;
+  // The sum or difference may round once with a product that only it reads.
+  bool may_fuse = false;
 };
 
 struct Nest {

@@ -307,7 +307,8 @@ class StageMaker {
     Instruction apply = {
         .opcode = Opcode::kApply,
         .dtype = node.is_bool ? DType::kBool : DType::kFloat64,
-        .op = node.is_formula() ? &kElementwiseDefs[node.op] : &kWhere};
+        .op = node.is_formula() ? &kElementwiseDefs[node.op] : &kWhere,
+ .may_fuse = node.may_fuse};
     for (int i = 0; i < node.arity; ++i)
       apply.operands[i] = Read(node.operands[i]);
     facts_[id].nest = num_nests_;

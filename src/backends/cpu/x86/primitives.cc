@@ -49,9 +49,7 @@ std::vector<bool> FindFusedProducts(const loops::Nest& nest) {
   }
   std::vector<bool> is_fused(nest.body.size());
   for (const Instruction& each : nest.body) {
-    if (each.opcode != Opcode::kApply ||
-        !IsOneOf<formula::Add, formula::Sub>(each.op))
-      continue;
+    if (!each.may_fuse) continue;
     // Of two products the later is taken, so the earlier can start sooner.
     int32_t product = -1;
     for (const int32_t operand : {each.operands[0], each.operands[1]}) {
@@ -74,8 +72,7 @@ class PrimitiveLister {
              OnlyFloatingDType(nest_).value_or(DType::kFloat32)),
         is_doubtful_(nest_.body.size()),
         shows_zero_sign_(FindVisibleZeroSigns(nest_)),
-        is_fused_(job.is_from_scalars ? FindFusedProducts(nest_)
-                                      : std::vector<bool>(nest_.body.size())) {}
+        is_fused_(FindFusedProducts(nest_)) {}
 
   Listing List() && {
     for (size_t id = 0; id < nest_.body.size(); ++id) {
@@ -143,7 +140,7 @@ class PrimitiveLister {
   int32_t Apply(const Instruction& each, size_t id, Operands operands) {
     const auto [a, b, c] = operands;
     const OpDef* op = each.op;
-    for (int i = 0; i < 2 && IsOneOf<formula::Add, formula::Sub>(op); ++i) {
+    for (int i = 0; i < 2 && each.may_fuse; ++i) {
       if (!is_fused_[each.operands[i]]) continue;
       const Operands& factors = nest_.body[each.operands[i]].operands;
       return out_.Add(IsOneOf<formula::Add>(op) ? Code::kMulAdd

@@ -141,7 +141,7 @@ struct Job {
   int tile_loop;  // Or -1 if each call runs the whole nest.
   bool speculates;
   // It is traced scalar code, which need not give the bits that eager ops on
-  // tensors do. A product that only a sum reads is then fused with it.
+  // tensors do.
   bool is_from_scalars = false;
 };
 
