@@ -1,6 +1,7 @@
-// The Greeks of a call in Heston's model, by Monte Carlo. The payoff of one path
-// is ordinary C++. Trace compiles its gradient, and Vmap gives each path a SIMD
-// lane on one of two threads. Heston's formula, differentiated, is the check.
+// The Greeks of a call in Heston's model, by Monte Carlo. The payoff of one
+// path is ordinary C++. Trace compiles its gradient, and Vmap gives each path a
+// SIMD lane on one of two threads. Heston's formula, differentiated, is the
+// check.
 
 #include <tapeflow/tapeflow.h>
 
@@ -25,8 +26,9 @@ constexpr double kYears = 1;
 constexpr size_t kSteps = 100;
 constexpr size_t kPaths = 50'000;
 
-constexpr std::array kNames = {"price", "spot", "rate", "variance", "reversion",
-                               "long run", "vol of vol", "correlation"};
+constexpr std::array kNames = {"price",      "spot",       "rate",
+                               "variance",   "reversion",  "long run",
+                               "vol of vol", "correlation"};
 template <class T>
 using Market = std::array<T, kNames.size() - 1>;
 using Results = std::array<double, kNames.size()>;
@@ -40,8 +42,9 @@ constexpr auto kPayoff = [](const auto& market, const auto& normals) {
   for (size_t i = 0; i < 2 * kSteps; i += 2) {
     const auto v = max(variance, 0.0);
     const auto spread = sqrt(v * kStep);
-    log_spot += (rate - v / 2) * kStep +
-                spread * (rho * normals[i] + sqrt(1 - rho * rho) * normals[i + 1]);
+    log_spot +=
+        (rate - v / 2) * kStep +
+        spread * (rho * normals[i] + sqrt(1 - rho * rho) * normals[i + 1]);
     variance += reversion * (long_run - v) * kStep + vol * spread * normals[i];
   }
   return exp(-rate * kYears) * max(exp(log_spot) - kStrike, 0.0);
@@ -66,9 +69,11 @@ constexpr auto kFormula = []<class T>(const Market<T>& market) {
              ((b - d) * kYears - 2.0 * log((1.0 - g * decay) / (1.0 - g))) +
          start * (b - d) * (1.0 - decay) / (1.0 - g * decay)) /
         (vol * vol);
-    integral += exp(exponent + Complex(0, u * moneyness)).real() / square * kWidth;
+    integral +=
+        exp(exponent + Complex(0, u * moneyness)).real() / square * kWidth;
   }
-  return spot - sqrt(spot * kStrike) * exp(-rate * kYears / 2) * integral / std::numbers::pi;
+  return spot - sqrt(spot * kStrike) * exp(-rate * kYears / 2) * integral /
+                    std::numbers::pi;
 };
 
 Results Joined(const std::pair<double, Market<double>>& price_and_greeks) {
@@ -80,7 +85,9 @@ Results Joined(const std::pair<double, Market<double>>& price_and_greeks) {
 double MillisecondsOf(const auto& work) {
   const auto start = std::chrono::steady_clock::now();
   work();
-  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+  return std::chrono::duration<double, std::milli>(
+             std::chrono::steady_clock::now() - start)
+      .count();
 }
 
 // Prints the table, and says whether its columns agree.
@@ -92,14 +99,16 @@ bool Compare(const Market<double>& market) {
     for (double& z : path) z = normal(random);
   }
 
-  const auto price = tapeflow::Vmap(kPayoff, {.in_axes = {tapeflow::kUnmapped, 0}});
+  const auto price =
+      tapeflow::Vmap(kPayoff, {.in_axes = {tapeflow::kUnmapped, 0}});
   const auto greeks = tapeflow::Trace(tapeflow::Vmap(
       tapeflow::ValueAndGrad(kPayoff), {.in_axes = {tapeflow::kUnmapped, 0}}));
   greeks.Compile(market, paths);
   std::vector<double> payoffs;
   std::vector<std::pair<double, Market<double>>> by_path;
   const double plain = MillisecondsOf([&] { payoffs = price(market, paths); });
-  const double traced = MillisecondsOf([&] { by_path = greeks(market, paths); });
+  const double traced =
+      MillisecondsOf([&] { by_path = greeks(market, paths); });
 
   Results means = {};
   Results squares = {};
@@ -111,16 +120,19 @@ bool Compare(const Market<double>& market) {
     }
   }
   const Results exact = Joined(tapeflow::ValueAndGrad(kFormula)(market));
-  std::printf("%-12s %12s %15s %10s\n", "", "Monte Carlo", "standard error", "formula");
+  std::printf("%-12s %12s %15s %10s\n", "", "Monte Carlo", "standard error",
+              "formula");
   bool all_agree = std::fabs(payoffs.back() - by_path.back().first) < 1e-9;
   for (size_t i = 0; i < exact.size(); ++i) {
     const double error = sqrt((squares[i] - means[i] * means[i]) / kPaths);
     const bool agrees = std::fabs(means[i] - exact[i]) <= 4 * error;
-    std::printf("%-12s %12.4f %15.4f %10.4f%s\n", kNames[i], means[i], error, exact[i],
-                agrees ? "" : "  more than 4 errors apart");
+    std::printf("%-12s %12.4f %15.4f %10.4f%s\n", kNames[i], means[i], error,
+                exact[i], agrees ? "" : "  more than 4 errors apart");
     all_agree = all_agree && agrees;
   }
-  std::printf("the price alone took %.0f ms as plain C++, and all of this %.0f ms\n", plain, traced);
+  std::printf(
+      "the price alone took %.0f ms as plain C++, and all of this %.0f ms\n",
+      plain, traced);
   return all_agree;
 }
 

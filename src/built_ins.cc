@@ -4,6 +4,7 @@
 
 #include "src/backends/cpu/backend.h"
 #include "src/backends/cpu/interpreter/scalar_runner.h"
+#include "src/backends/cpu/x86/machine_code.h"
 #include "src/compiler/compiler.h"
 #include "src/device/backend_device.h"
 #include "src/distributed/parallel/group.h"
@@ -99,6 +100,7 @@ constinit const BuiltIns kBuiltIns = {
     .host_device = DeviceOfHost,
     .compile = Compile,
     .compile_scalars = CompileScalars,
+    .machine_vector_bytes = x86::VectorBytes,
     .cond = FlatCond,
     .make_device_communicator = MakeDeviceCommunicator,
 };

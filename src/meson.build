@@ -242,6 +242,7 @@ library_sources = files(
   'solve/solvers.cc',
   'symbolic/batch.cc',
   'symbolic/derivatives.cc',
+  'symbolic/jacobian.cc',
   'symbolic/linearization.cc',
   'symbolic/node_values.cc',
   'symbolic/recorder.cc',

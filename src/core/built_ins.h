@@ -52,6 +52,8 @@ struct BuiltIns {
   // The same for traced scalar code. Without `as_machine_code` it interprets.
   std::unique_ptr<const symbolic::ScalarProgram> (*compile_scalars)(
       const symbolic::SimplifiedPath& path, bool as_machine_code);
+  // The bytes of a vector in machine code, or 0 if there is no such code.
+  int64_t (*machine_vector_bytes)();
   // FlatCond, for a tape that looks for singular points inside a trace.
   std::vector<Tensor> (*cond)(const Tensor& predicate, ListFunction if_true,
                               ListFunction if_false);

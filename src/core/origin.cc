@@ -128,9 +128,9 @@ ScopedOrigin::ScopedOrigin(const SharedOrigin& origin)
 ScopedOrigin::~ScopedOrigin() { scoped_origin = enclosing_; }
 
 std::string SourceLine(const Origin& origin) {
-  std::vector<std::string> libraries = {"include/tapeflow/", "/include/c++/",
-                                        "/absl/", "/Eigen/src/", "libsanitizer/",
-                                        "compiler-rt/"};
+  std::vector<std::string> libraries = {
+      "include/tapeflow/", "/include/c++/", "/absl/",
+      "/Eigen/src/",       "libsanitizer/", "compiler-rt/"};
   for (void* address : origin.stack) {
     for (const std::string& line : LinesAt(address)) {
       // The stack starts in this file, which shows where the rest of ours are.

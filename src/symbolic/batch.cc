@@ -10,13 +10,14 @@ namespace tapeflow::internal::symbolic {
 
 bool Batch::IsPossible(size_t count) {
   constexpr size_t kLeastExamples = 4;
-  const Recorder& recorder = Recorder::Current();
+
   return count >= kLeastExamples && count <= size_t{kMaxOperations} &&
-         recorder.lanes == 1 && recorder.num_unbatched == 0;
+         Recorder::Current().may_batch();
 }
 
 Batch::Batch(size_t count) : count_(count) {
   Recorder::Current().lanes = static_cast<int32_t>(count);
+  Recorder::Current().NoteVmap();
 }
 
 Batch::~Batch() { Recorder::Current().lanes = 1; }

@@ -1,7 +1,6 @@
-// The library's side of the transforms on Symbols.
+// The library's side of the transforms on Symbols, but for Jacobians.
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <utility>
 #include <vector>
@@ -30,42 +29,6 @@ Symbols ApplyToDense(Sweep sweep, SymbolSpan x, SymbolSpan y,
        Linearize(recorder, x, y).Apply(sweep, entries))
     result[index] = recorder.SymbolOf(value);
   return result;
-}
-
-int32_t NumSweeps(const Linearization& map, Sweep sweep) {
-  return sweep == Sweep::kReverse ? map.num_outputs() : map.num_inputs();
-}
-
-// The mode whose sweeps, one for each row or column, take less in all. The two
-// are counted in step, so this takes no longer than twice the cheaper one.
-Sweep CheaperSweep(Linearization& map) {
-  struct Count {
-    Sweep sweep;
-    int32_t done = 0;
-    int64_t cost = 0;
-  };
-  std::array<Count, 2> counts = {{{Sweep::kReverse}, {Sweep::kForward}}};
-  for (;;) {
-    Count& least = counts[counts[1].cost < counts[0].cost ? 1 : 0];
-    if (least.done == NumSweeps(map, least.sweep) ||
-        least.cost > 8 * kMaxOperations)
-      return least.sweep;
-    least.cost += map.CostOf(least.sweep, {{least.done++, kNoNode}});
-  }
-}
-
-// Of an entry and its mirror image, that of the shorter row serves for both.
-std::vector<JacobianEntry> Mirrored(const std::vector<JacobianEntry>& entries,
-                                    size_t size) {
-  std::vector<int32_t> lengths(size);
-  for (const JacobianEntry& entry : entries) ++lengths[entry.row];
-  std::vector<JacobianEntry> both;
-  for (const auto& [i, j, value] : entries) {
-    if (std::pair(lengths[i], i) > std::pair(lengths[j], j)) continue;
-    both.push_back({i, j, value});
-    if (i != j) both.push_back({j, i, value});
-  }
-  return both;
 }
 
 }  // namespace
@@ -98,27 +61,6 @@ Symbols Pull(SymbolSpan x, SymbolSpan y, SymbolSpan dy) {
 
 Symbols Push(SymbolSpan x, SymbolSpan y, SymbolSpan dx) {
   return ApplyToDense(Sweep::kForward, x, y, dx);
-}
-
-std::vector<JacobianEntry> JacobianEntries(SymbolSpan x, SymbolSpan y,
-                                           JacobianMode mode,
-                                           bool is_symmetric) {
-  Recorder& recorder = Recorder::Current();
-  Linearization map = Linearize(recorder, x, y);
-  const Sweep sweep = mode == JacobianMode::kAuto      ? CheaperSweep(map)
-                      : mode == JacobianMode::kForward ? Sweep::kForward
-                                                       : Sweep::kReverse;
-  const Id one = recorder.graph().Constant(1);
-  std::vector<JacobianEntry> entries;
-  for (int32_t seed = 0; seed < NumSweeps(map, sweep); ++seed) {
-    for (const auto [other, value] : map.Apply(sweep, {{seed, one}})) {
-      entries.push_back({seed, other, recorder.SymbolOf(value)});
-      if (sweep == Sweep::kForward)
-        std::swap(entries.back().row, entries.back().column);
-    }
-    if (std::ssize(entries) > kMaxOperations) FailTooLong();
-  }
-  return is_symmetric ? Mirrored(entries, x.size()) : entries;
 }
 
 Symbols WithPullback(SymbolSpan x, SymbolSpan y, Pullback pullback) {

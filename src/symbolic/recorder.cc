@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
-
 #include <utility>
 
 #include "src/core/fail.h"
@@ -28,7 +27,8 @@ struct Abandoned {};
 
 // A line in a library's header tells a user little, so the stack is kept too.
 Site SiteOf(Line line) {
-  const bool is_users = line.file != nullptr && std::strstr(line.file, "include/") == nullptr;
+  const bool is_users =
+      line.file != nullptr && std::strstr(line.file, "include/") == nullptr;
   return {line, is_users ? nullptr : CurrentOrigin()};
 }
 
@@ -45,7 +45,8 @@ std::string Site::Text(bool reads_stack) const {
 std::string PathGuard::Text(bool reads_stack) const {
   if (singular_op != nullptr)
     return std::string("the test for a singular point of ") + singular_op;
-  return (site.line.file == nullptr ? "the conversion to an integer or a bool" : "the branch") +
+  return (site.line.file == nullptr ? "the conversion to an integer or a bool"
+                                    : "the branch") +
          site.Text(reads_stack);
 }
 
@@ -56,6 +57,7 @@ Recorder& Recorder::Current() {
 
 Recorder::Recorder(std::span<const double> inputs, const RecordOptions& options)
     : num_unbatched(options.may_batch ? 0 : 1),
+      vector_lanes(options.vector_lanes),
       trace_(scalar::NewTag()),
       num_inputs_(inputs.size()),
       earlier_(options.earlier),
@@ -86,8 +88,7 @@ RecordedPath Recorder::Run(absl::FunctionRef<Symbols(SymbolSpan)> body) && {
     path_.fingerprint = Mix(path_.fingerprint, FingerprintOf(output));
   for (const PathGuard& guard : path_.guards)
     path_.fingerprint = Mix(path_.fingerprint, FingerprintOf(guard.holds));
-  for (Id id = 0; id < graph().size(); ++id)
-    path_.has_batches = path_.has_batches || graph()[id].varies();
+
   graph().Finish();
   return std::move(path_);
 }

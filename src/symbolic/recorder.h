@@ -48,7 +48,7 @@ struct RecordedPath {
   std::vector<Id> outputs;
   std::vector<PathGuard> guards;
   uint64_t fingerprint = 0;  // Equal for traces that compute the same.
-  bool has_batches = false;
+  bool has_vmap = false;
   // If it is not empty, why the rest is of no use.
   std::string abandoned;
   Site abandoned_at;
@@ -61,6 +61,9 @@ inline constexpr const char* kImpureVmap =
 
 struct RecordOptions {
   bool may_batch = true;
+  // How many doubles a vector of the machine code holds. If there is none, or
+  // this is 0, a Jacobian does not sweep for several rows or columns at once.
+  int32_t vector_lanes = 0;
   // The guards of an earlier trace. While this one meets the same, it takes the
   // same decisions, even where rounding would tip one the other way.
   std::span<const PathGuard> earlier = {};
@@ -107,6 +110,9 @@ class Recorder {
   // Guards that `op` is not at a singular point.
   void Assume(Id holds, const char* op);
 
+  bool may_batch() const { return lanes == 1 && num_unbatched == 0; }
+  void NoteVmap() { path_.has_vmap = true; }
+
   bool is_abandoned() const { return !path_.abandoned.empty(); }
   // The function goes on running, for it may be where nothing can throw.
   void NoteAbandoned(const char* reason, Site site = {});
@@ -117,6 +123,7 @@ class Recorder {
   // The number of examples in the Vmap whose body is running, or 1.
   int32_t lanes = 1;
   int num_unbatched = 0;  // How many Unbatched are alive.
+  const int32_t vector_lanes;
   std::deque<ScalarRule> rules;
 
  private:

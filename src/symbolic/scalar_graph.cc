@@ -49,7 +49,8 @@ void ScalarGraph::Rehash(size_t count) {
 }
 
 Id ScalarGraph::Share(const ScalarNode& node) {
-  const Id youngest = *std::max_element(node.operands.begin(), node.operands.begin() + node.arity);
+  const Id youngest = *std::max_element(node.operands.begin(),
+                                        node.operands.begin() + node.arity);
   for (Id& user : users_[youngest]) {
     if (user == kNoNode) {
       const ptrdiff_t place = &user - users_[youngest].data();
@@ -100,7 +101,8 @@ Id ScalarGraph::Apply(int op, Id a, Id b, Id c) {
     const formula::Signature& signature = kElementwiseDefs[op].signature;
     node.arity = static_cast<uint8_t>(signature.arity);
     node.is_bool = signature.is_predicate;
-    node.may_fuse = fuses && (node.is<formula::Add>() || node.is<formula::Sub>());
+    node.may_fuse =
+        fuses && (node.is<formula::Add>() || node.is<formula::Sub>());
   }
   // With a constant first, or else the older one, a + b and b + a are equal.
   if (node.commutes() && (IsConstant(b) || (b < a && !IsConstant(a))))

@@ -59,7 +59,7 @@ struct ScalarNode {
 
   uint8_t op = kConstantOp;
   uint8_t arity = 0;
-  bool is_bool = false;  // A constant never is: true is the number 1.
+  bool is_bool = false;   // A constant never is: true is the number 1.
   bool may_fuse = false;  // A sum that may round once with a product in it.
   int32_t lanes = 1;
   std::array<int32_t, 3> operands = {kNoNode, kNoNode, kNoNode};
@@ -103,8 +103,8 @@ class ScalarGraph {
   // Frees what only adding nodes needs.
   void Finish();
 
-  // Whether new sums may fuse. Only those of derivatives do, so that values, and
-  // the branches on them, are rounded as the C++ rounds them.
+  // Whether new sums may fuse. Only those of derivatives do, so that values,
+  // and the branches on them, are rounded as the C++ rounds them.
   bool fuses = false;
 
  private:
@@ -125,8 +125,8 @@ class ScalarGraph {
   // For each node, the first shared ones whose youngest operand it is. Most are
   // found here, in memory that was just used.
   std::vector<std::array<Id, 3>> users_;
-  // A hash table of the other shared nodes, by linear probing. It is a power of two,
-  // and at most half full.
+  // A hash table of the other shared nodes, by linear probing. It is a power of
+  // two, and at most half full.
   std::vector<Slot> slots_;
   size_t num_shared_ = 0;
 };

@@ -28,9 +28,12 @@ int32_t LanesFor(const symbolic::ScalarGraph& graph) {
 // A load of a whole vector would wait for the stores of a few numbers.
 bool AreFinite(const double* x, size_t count) {
   constexpr size_t kFew = 16;
-  if (count <= kFew) return std::all_of(x, x + count, [](double each) { return std::isfinite(each); });
-  return std::isfinite(cpu::Kernels().vector.magnitude[static_cast<int>(DType::kFloat64)](
-      static_cast<int64_t>(count), x));
+  if (count <= kFew)
+    return std::all_of(x, x + count,
+                       [](double each) { return std::isfinite(each); });
+  return std::isfinite(
+      cpu::Kernels().vector.magnitude[static_cast<int>(DType::kFloat64)](
+          static_cast<int64_t>(count), x));
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <utility>
 
+#include "src/core/built_ins.h"
 #include "src/core/fail.h"
 #include "src/core/fork.h"
 #include "src/core/pool.h"
@@ -33,7 +34,7 @@ class ScalarCache::State {
     const auto use = [&](const CompiledPath& path, std::span<const double> y) {
       // Untraced, a large Vmap may not fit in memory.
       if (IsCheckDue(path) &&
-          (path.traced().recorded.has_batches || !call.Agrees(y)))
+          (path.traced().recorded.has_vmap || !call.Agrees(y)))
         Recheck(path, call, 0, false);
       call.Scatter(0, path.traced().result.skeleton.get(), y.data(), 1);
     };
@@ -108,6 +109,15 @@ class ScalarCache::State {
  private:
   using Set = std::shared_ptr<const PathSet>;
 
+  bool optimizes() const { return options_.engine == "compiler"; }
+
+  symbolic::RecordOptions OptionsFor(
+      bool is_batch, std::span<const symbolic::PathGuard> earlier = {}) const {
+    const int64_t lanes =
+        optimizes() ? kBuiltIns.machine_vector_bytes() / 8 : 0;
+    return {!is_batch, static_cast<int32_t>(lanes), earlier};
+  }
+
   std::vector<Set>::iterator Position(const TraceKey& key) {
     return std::ranges::find_if(
         sets_, [&](const Set& set) { return set->key() == key; });
@@ -141,17 +151,17 @@ class ScalarCache::State {
   // Traces the path of an example and puts it in `set`. Null if there is none.
   PathSet::Path AddPath(Set& set, const ScalarCall& call, size_t example,
                         bool is_batch) {
-    TracedPath traced(call, example, {.may_batch = !is_batch});
+    TracedPath traced(call, example, OptionsFor(is_batch));
     std::string& abandoned = traced.recorded.abandoned;
     if (is_batch && abandoned.empty() &&
         !traced.ComputesSameAs(
-            {call, example, {false, traced.recorded.guards}}))
+            {call, example, OptionsFor(true, traced.recorded.guards)}))
       abandoned = symbolic::kImpureVmap;
     if (!abandoned.empty()) {
       set->NoteFutileTrace();
       if (!has_warned_) {
-        WarnOnce(Text("Trace: a function runs without being compiled, because ", abandoned,
-                      traced.recorded.abandoned_at.Text(true), "."));
+        WarnOnce(Text("Trace: a function runs without being compiled, because ",
+                      abandoned, traced.recorded.abandoned_at.Text(true), "."));
       }
       return nullptr;
     }
@@ -161,8 +171,8 @@ class ScalarCache::State {
       set->NoteFutileTrace();
       return nullptr;
     }
-    auto path = std::make_shared<const CompiledPath>(
-        std::move(traced), call, is_batch, options_.engine == "compiler");
+    auto path = std::make_shared<const CompiledPath>(std::move(traced), call,
+                                                     is_batch, optimizes());
     const std::lock_guard lock(mutex_);
     const auto found = Position(set->key());
     if (found == sets_.end()) return path;
@@ -190,7 +200,7 @@ class ScalarCache::State {
                bool is_batch) {
     const std::lock_guard one_at_a_time(rechecking_);
     if (path.traced().ComputesSameAs(
-            {call, example, {!is_batch, path.guards()}}))
+            {call, example, OptionsFor(is_batch, path.guards())}))
       return;
     has_gone_stale_ = true;
     FailStale();

@@ -167,7 +167,8 @@ TracedGraph GraphOfCall(const ScalarCall& call,
   const TracedPath traced(call, 0, {});
   if (!traced.recorded.abandoned.empty()) {
     FailWith(ErrorCode::kFailedPrecondition, "GraphFor",
-             "the function has no graph, because ", traced.recorded.abandoned, traced.recorded.abandoned_at.Text(true));
+             "the function has no graph, because ", traced.recorded.abandoned,
+             traced.recorded.abandoned_at.Text(true));
   }
   std::vector<Graph::Value> types;
   types.reserve(inputs.size());

@@ -29,7 +29,9 @@ std::vector<MatrixXd> Squares() {
 
 TEST_CASE("A traced Jacobian of Eigen types is a matrix", "[eigen][symbolic]") {
   const MatrixXd a = MatrixXd::Random(20, 20);
-  const auto f = [&](const auto& x) { return (a * x.normalized()).head(3).eval(); };
+  const auto f = [&](const auto& x) {
+    return (a * x.normalized()).head(3).eval();
+  };
   const auto jacobian = Trace(tapeflow::Jacobian(f));
   const VectorXd x = VectorXd::LinSpaced(20, -1, 2);
   const MatrixXd expected = tapeflow::Jacobian(f)(x);
@@ -37,24 +39,31 @@ TEST_CASE("A traced Jacobian of Eigen types is a matrix", "[eigen][symbolic]") {
   CHECK(jacobian((2 * x).eval()).isApprox(expected / 2));
   CHECK(jacobian.num_traces() == 1);
 
-  const tapeflow::Tensor rows = jacobian.GraphFor(x)({tapeflow::Constant(Flat(x))})[0];
+  const tapeflow::Tensor rows =
+      jacobian.GraphFor(x)({tapeflow::Constant(Flat(x))})[0];
   CHECK(rows.shape() == tapeflow::Shape({3, 20}));
-  ExpectNear(rows.ToVector<double>(), Flat(MatrixXd(expected.transpose())), kRounding);
+  ExpectNear(rows.ToVector<double>(), Flat(MatrixXd(expected.transpose())),
+             kRounding);
 }
 
 TEST_CASE("Solves and determinants compile to one path", "[eigen][symbolic]") {
   ExpectCompiled(Grad([](const auto& a) {
-                   const auto positive = (a * a.transpose() + MatrixXd::Identity(5, 5)).eval();
-                   return tapeflow::Solve(a, VectorXd::Ones(5)).sum() + a.determinant() +
-                          tapeflow::LogDet(a).log_abs + positive.llt().solve(a.col(0)).eval().stableNorm();
+                   const auto positive =
+                       (a * a.transpose() + MatrixXd::Identity(5, 5)).eval();
+                   return tapeflow::Solve(a, VectorXd::Ones(5)).sum() +
+                          a.determinant() + tapeflow::LogDet(a).log_abs +
+                          positive.llt().solve(a.col(0)).eval().stableNorm();
                  }),
                  Squares());
 }
 
-TEST_CASE("What Eigen pivots or iterates is right under Trace", "[eigen][symbolic]") {
-  const auto pivoted = Grad([](const auto& a) { return a.lu().solve(a.col(0).reverse()).sum(); });
+TEST_CASE("What Eigen pivots or iterates is right under Trace",
+          "[eigen][symbolic]") {
+  const auto pivoted = Grad(
+      [](const auto& a) { return a.lu().solve(a.col(0).reverse()).sum(); });
   ExpectCompiled(pivoted, Squares(), 4);
-  const auto spectral = Grad([](const auto& a) { return tapeflow::Eigh(a).values[0]; });
+  const auto spectral =
+      Grad([](const auto& a) { return tapeflow::Eigh(a).values[0]; });
   Warnings warnings;
   const auto traced = Trace(spectral, warnings.Options());
   for (const MatrixXd& a : Squares()) CHECK(traced(a) == spectral(a));
@@ -64,8 +73,9 @@ TEST_CASE("What Eigen pivots or iterates is right under Trace", "[eigen][symboli
 TEST_CASE("Traced sparse derivatives keep one pattern", "[eigen][symbolic]") {
   const auto residuals = [](const auto& x) {
     const auto next = x.tail(x.size() - 1).eval();
-    return tapeflow::Vmap([&](int i) { return tapeflow::Where(x[i] < 0, x[0], sqrt(x[i]) * next[i]); })(
-        std::vector{1, 2, 3, 4, 5, 6});
+    return tapeflow::Vmap([&](int i) {
+      return tapeflow::Where(x[i] < 0, x[0], sqrt(x[i]) * next[i]);
+    })(std::vector{1, 2, 3, 4, 5, 6});
   };
   const auto lagrangian = [&](const auto& x, const auto& weight) {
     auto sum = x[0] * weight;
@@ -83,8 +93,12 @@ TEST_CASE("Traced sparse derivatives keep one pattern", "[eigen][symbolic]") {
     hessian.Into(h, x, shift);
     CHECK(j.nonZeros() == 18);
     CHECK(h.nonZeros() == 34);
-    ExpectNear(Flat(MatrixXd(j)), Flat(MatrixXd(tapeflow::SparseJacobian(residuals)(x))), kRounding);
-    ExpectNear(Flat(MatrixXd(h)), Flat(MatrixXd(tapeflow::SparseHessian(lagrangian)(x, shift))), kRounding);
+    ExpectNear(Flat(MatrixXd(j)),
+               Flat(MatrixXd(tapeflow::SparseJacobian(residuals)(x))),
+               kRounding);
+    ExpectNear(Flat(MatrixXd(h)),
+               Flat(MatrixXd(tapeflow::SparseHessian(lagrangian)(x, shift))),
+               kRounding);
     ExpectNear(Flat(MatrixXd(h)), Flat(MatrixXd(h.transpose())), {0});
   }
   CHECK(hessian.num_traces() == 1);

@@ -11,8 +11,8 @@
 
 #include "tests/random_programs/builder.h"
 #include "tests/random_programs/generator.h"
-#include "tests/support/callable.h"
 #include "tests/random_programs/seeds.h"
+#include "tests/support/callable.h"
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
 

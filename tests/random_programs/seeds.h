@@ -16,9 +16,11 @@ namespace tapeflow::testing {
 
 // Seeds start at `first`, so that each test has programs of its own.
 inline std::vector<uint64_t> Seeds(uint64_t first, uint64_t count) {
-  if (const char* only = std::getenv("TAPEFLOW_TEST_SEED")) return {std::stoull(only)};
+  if (const char* only = std::getenv("TAPEFLOW_TEST_SEED"))
+    return {std::stoull(only)};
   const char* factor = std::getenv("TAPEFLOW_TEST_PROGRAMS");
-  std::vector<uint64_t> seeds(Sweep::SampleSize(count) * (factor == nullptr ? 1 : std::stoull(factor)));
+  std::vector<uint64_t> seeds(Sweep::SampleSize(count) *
+                              (factor == nullptr ? 1 : std::stoull(factor)));
   std::iota(seeds.begin(), seeds.end(), first);
   return seeds;
 }

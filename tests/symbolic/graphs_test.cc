@@ -15,7 +15,8 @@ namespace scalar_testing::graphs_test {
 namespace {
 
 using std::exp, std::sin, std::sqrt;
-using tapeflow::Constant, tapeflow::Grad, tapeflow::Tensor, tapeflow::Trace, tapeflow::TracedGraph;
+using tapeflow::Constant, tapeflow::Grad, tapeflow::Tensor, tapeflow::Trace,
+    tapeflow::TracedGraph;
 using Tensors = std::vector<Tensor>;
 
 Numbers Joined(const Tensors& tensors) {
@@ -27,17 +28,23 @@ Numbers Joined(const Tensors& tensors) {
 }
 
 constexpr auto kModel = [](const auto& x) {
-  const auto terms = tapeflow::Vmap([&](auto t) { return exp(x[0] * t); })(Numbers{0, 0.1, 0.2, 0.3, 0.4});
+  const auto terms = tapeflow::Vmap([&](auto t) { return exp(x[0] * t); })(
+      Numbers{0, 0.1, 0.2, 0.3, 0.4});
   const auto root = tapeflow::Where(x[1] > 0, sqrt(x[1]), 0.0);
-  return std::array{terms[1] + terms[4] * root, x[2] > 0 ? sin(x[2]) * x[0] : x[1], 0 * x[0] + 1};
+  return std::array{terms[1] + terms[4] * root,
+                    x[2] > 0 ? sin(x[2]) * x[0] : x[1], 0 * x[0] + 1};
 };
 
-TEST_CASE("The graph of scalar code has an array for each part of a tree", "[symbolic]") {
+TEST_CASE("The graph of scalar code has an array for each part of a tree",
+          "[symbolic]") {
   const auto f = [](const auto& pair, int n, const auto& scale) {
-    return std::pair(pair.first * n, std::vector{pair.second, pair.second, std::array{scale, scale}});
+    return std::pair(pair.first * n, std::vector{pair.second, pair.second,
+                                                 std::array{scale, scale}});
   };
-  const TracedGraph graph = Trace(f).GraphFor(std::pair(1.0, std::array{2.0, 3.0}), 4, 5.0);
-  const Tensors y = graph({tapeflow::Scalar(6.0), Constant<double>({7, 8}), tapeflow::Scalar(9.0)});
+  const TracedGraph graph =
+      Trace(f).GraphFor(std::pair(1.0, std::array{2.0, 3.0}), 4, 5.0);
+  const Tensors y = graph(
+      {tapeflow::Scalar(6.0), Constant<double>({7, 8}), tapeflow::Scalar(9.0)});
   CHECK(y.at(0).rank() == 0);
   CHECK(y.at(1).shape() == tapeflow::Shape({3, 2}));
   CHECK(Joined(y) == Numbers{24, 7, 8, 7, 8, 9, 9});
@@ -49,10 +56,13 @@ TEST_CASE("Saved and exported scalar code checks its guards", "[symbolic]") {
   const TracedGraph graph = Trace(jacobian).GraphFor(Numbers{1, 2, 3});
   const tapeflow::testing::Scratch scratch;
   SaveFunction(scratch.file(), graph);
-  const tapeflow::LoadedFunction loaded = tapeflow::LoadFunction(scratch.file());
+  const tapeflow::LoadedFunction loaded =
+      tapeflow::LoadFunction(scratch.file());
   tapeflow::testing::CProgram program;
-  for (const Numbers& x : {Numbers{0.5, 4, 1}, Numbers{-1, -4, 2}, Numbers{1, 0, 2}, Numbers{1, 2, -3}}) {
-    program.Add("scalars", [&](const Tensors& at) { return graph(at); }, {Constant(x)});
+  for (const Numbers& x : {Numbers{0.5, 4, 1}, Numbers{-1, -4, 2},
+                           Numbers{1, 0, 2}, Numbers{1, 2, -3}}) {
+    program.Add("scalars", [&](const Tensors& at) { return graph(at); },
+                {Constant(x)});
     if (x[2] > 0) {
       ExpectNear(Joined(loaded({Constant(x)})), Flat(jacobian(x)), kRounding);
     } else {
@@ -62,13 +72,19 @@ TEST_CASE("Saved and exported scalar code checks its guards", "[symbolic]") {
   program.Check();
 }
 
-TEST_CASE("The graph of scalar code has the right derivative, or none", "[symbolic]") {
+TEST_CASE("The graph of scalar code has the right derivative, or none",
+          "[symbolic]") {
   const auto slope_of = [](const auto& f) {
     const TracedGraph graph = Trace(f).GraphFor(3.0);
-    return Grad([&](const Tensor& x) { return graph({x})[0]; })(tapeflow::Scalar(3.0)).template item<double>();
+    return Grad([&](const Tensor& x) { return graph({x})[0]; })(
+               tapeflow::Scalar(3.0))
+        .template item<double>();
   };
-  CHECK(slope_of([](auto x) { return x > 0 ? x * x * tapeflow::StopGradient(x) : x; }) == 18);
-  const auto steep = tapeflow::CustomSlopes([](auto x) { return std::pair(x, 2.0); });
+  CHECK(slope_of([](auto x) {
+          return x > 0 ? x * x * tapeflow::StopGradient(x) : x;
+        }) == 18);
+  const auto steep =
+      tapeflow::CustomSlopes([](auto x) { return std::pair(x, 2.0); });
   CHECK_THROWS_AS(slope_of(steep), tapeflow::Error);
 }
 

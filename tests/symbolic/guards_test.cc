@@ -26,19 +26,25 @@ TEST_CASE("Each side of a branch gets its own code", "[symbolic]") {
   };
   ExpectCompiled(tapeflow::ValueAndGrad(f), kBothSides, 2);
   ExpectCompiled([](auto x) { return std::pair(x, x > 0); }, kBothSides, 2);
-  CHECK(Trace([](auto x) { return std::pair(x, x > 0); })(-1.0) == std::pair(-1.0, false));
-  ExpectCompiled(Grad([](auto x) { return std::max(x, x * x); }), kBothSides, 2);
-  ExpectCompiled([](auto x) { return (x <=> 0.5) < 0 ? x : 2 * x; }, kBothSides, 3);
+  CHECK(Trace([](auto x) { return std::pair(x, x > 0); })(-1.0) ==
+        std::pair(-1.0, false));
+  ExpectCompiled(Grad([](auto x) { return std::max(x, x * x); }), kBothSides,
+                 2);
+  ExpectCompiled([](auto x) { return (x <=> 0.5) < 0 ? x : 2 * x; }, kBothSides,
+                 3);
 }
 
 TEST_CASE("Where, min, max, abs and rounding need no guard", "[symbolic]") {
-  ExpectCompiled(tapeflow::ValueAndGrad([]<class T>(T x) {
-                   T y = Where(x < 0, exp(x), 0.0) + Where((x > 1) & !(x >= 3), 1, x);
-                   y += max(x, 0.5) * min(x, x * x) + abs(x) + std::fmax(1, 2) * fmin(x, 1);
-                   y *= (x != 4) * x + floor(x) + round(x) + sign(x);
-                   return y + clamp(x, -1, 1) + Where(isnan(x) | signbit(x), x, 2) + lerp(1, x, x) + hypot(x, 1, x * x);
-                 }),
-                 kBothSides);
+  ExpectCompiled(
+      tapeflow::ValueAndGrad([]<class T>(T x) {
+        T y = Where(x < 0, exp(x), 0.0) + Where((x > 1) & !(x >= 3), 1, x);
+        y +=
+            max(x, 0.5) * min(x, x * x) + abs(x) + std::fmax(1, 2) * fmin(x, 1);
+        y *= (x != 4) * x + floor(x) + round(x) + sign(x);
+        return y + clamp(x, -1, 1) + Where(isnan(x) | signbit(x), x, 2) +
+               lerp(1, x, x) + hypot(x, 1, x * x);
+      }),
+      kBothSides);
 }
 
 TEST_CASE("Where takes doubles and every scalar type", "[scalar]") {
@@ -52,12 +58,14 @@ TEST_CASE("A conversion to an integer is a guard", "[symbolic]") {
   const auto interpolate = [](auto x) {
     const std::array<double, 5> table = {1, 4, 9, 16, 25};
     const auto i = static_cast<size_t>(x);
-    return table.at(i) + (x - i) * (table.at(i + 1) - table.at(i)) + lround(x / 10);
+    return table.at(i) + (x - i) * (table.at(i + 1) - table.at(i)) +
+           lround(x / 10);
   };
   ExpectCompiled(Grad(interpolate), Numbers{0.5, 2.25, 0.75, 3.5, 2, 0}, 3);
 }
 
-TEST_CASE("An error behind a branch is thrown whenever it is taken", "[symbolic]") {
+TEST_CASE("An error behind a branch is thrown whenever it is taken",
+          "[symbolic]") {
   const auto root = Trace([](auto x) {
     if (x < 0) throw std::domain_error("negative");
     return sqrt(x);
@@ -68,7 +76,8 @@ TEST_CASE("An error behind a branch is thrown whenever it is taken", "[symbolic]
   }
 }
 
-TEST_CASE("Guards that keep failing give one warning, with the line", "[symbolic]") {
+TEST_CASE("Guards that keep failing give one warning, with the line",
+          "[symbolic]") {
   const int line = __LINE__ + 2;
   const auto halve = [](auto x) {
     while (x > 1) x = x / 2;
@@ -92,17 +101,21 @@ TEST_CASE("Guards that keep failing give one warning, with the line", "[symbolic
   CHECK(profiler.ops()[0].calls == 2);
 }
 
-TEST_CASE("A singular point goes to the tape, unless it is plainly masked", "[symbolic]") {
+TEST_CASE("A singular point goes to the tape, unless it is plainly masked",
+          "[symbolic]") {
   Warnings warnings;
-  const auto root_squared = Trace(Grad([](auto x) { return sqrt(x) * sqrt(x); }), warnings.Options());
+  const auto root_squared =
+      Trace(Grad([](auto x) { return sqrt(x) * sqrt(x); }), warnings.Options());
   CHECK(root_squared(4.0) == 1);
   for (int i = 0; i < 100; ++i) CHECK(std::isnan(root_squared(0.0)));
   CHECK(warnings.IsOneWith("singular point of Sqrt"));
 
   const Numbers zeros(100, 0.0);
   ExpectCompiled(Grad([](auto x) { return Where(x > 0, sqrt(x), x); }), zeros);
-  ExpectCompiled(Grad([](auto x) { return sqrt(max(x - 1, 0.0) * exp(x)) + x; }), zeros);
-  ExpectCompiled(Grad([](auto x) { return sqrt(fmax(x - 1, 0.0)) + x; }), zeros);
+  ExpectCompiled(
+      Grad([](auto x) { return sqrt(max(x - 1, 0.0) * exp(x)) + x; }), zeros);
+  ExpectCompiled(Grad([](auto x) { return sqrt(fmax(x - 1, 0.0)) + x; }),
+                 zeros);
 }
 
 }  // namespace

@@ -27,10 +27,13 @@ struct Spring {
   TAPEFLOW_FIELDS(stiffness, lengths, power);
 };
 
-constexpr auto kBumpy = [](const auto& x) { return x[0] * sin(x[1] * x[2]) + exp(x[0]) / x[2]; };
+constexpr auto kBumpy = [](const auto& x) {
+  return x[0] * sin(x[1] * x[2]) + exp(x[0]) / x[2];
+};
 const std::vector<Numbers> kPoints = {{0.5, -1, 2}, {0, 0, 1}, {-3, 0.25, 7}};
 
-TEST_CASE("Every double is an input, and integers and sizes are keys", "[symbolic]") {
+TEST_CASE("Every double is an input, and integers and sizes are keys",
+          "[symbolic]") {
   const auto energy = [](const auto& spring, const auto& scale) {
     auto sum = spring.stiffness * scale;
     for (const auto& length : spring.lengths) sum *= pow(length, spring.power);
@@ -38,7 +41,8 @@ TEST_CASE("Every double is an input, and integers and sizes are keys", "[symboli
   };
   const auto gradient = Trace(Grad(energy));
   for (const double stiffness : {3.0, 5.0}) {
-    const Spring<double> slope = gradient(Spring<double>{stiffness, {2}, 2}, 0.5);
+    const Spring<double> slope =
+        gradient(Spring<double>{stiffness, {2}, 2}, 0.5);
     CHECK(slope.stiffness == 2);
     CHECK(slope.lengths == Numbers{2 * stiffness});
     CHECK(slope.power == 2);
@@ -50,12 +54,14 @@ TEST_CASE("Every double is an input, and integers and sizes are keys", "[symboli
 }
 
 TEST_CASE("A traced function takes and gives any tree", "[symbolic]") {
-  const auto f = Trace([](const auto& by_time, const auto& pair, const std::string& name) {
+  const auto f = Trace([](const auto& by_time, const auto& pair,
+                          const std::string& name) {
     return std::tuple(by_time.begin()->first * by_time.begin()->second, name,
                       std::array{pair.second[1], pair.first * 2}, 7.0);
   });
   for (const double key : {2.0, 3.0}) {
-    const auto y = f(std::map<double, double>{{key, 5}}, std::pair(key, Numbers{8, 9}), "a");
+    const auto y = f(std::map<double, double>{{key, 5}},
+                     std::pair(key, Numbers{8, 9}), "a");
     CHECK(y == std::tuple(5 * key, "a", std::array{9.0, 2 * key}, 7.0));
   }
 }
@@ -64,22 +70,59 @@ TEST_CASE("Transforms nest inside a trace", "[symbolic]") {
   using tapeflow::JacobianMode;
   ExpectCompiled(kBumpy, kPoints);
   ExpectCompiled(tapeflow::ValueAndGrad(kBumpy), kPoints);
-  for (const JacobianMode mode : {JacobianMode::kAuto, JacobianMode::kForward, JacobianMode::kReverse})
+  for (const JacobianMode mode :
+       {JacobianMode::kAuto, JacobianMode::kForward, JacobianMode::kReverse})
     ExpectCompiled(tapeflow::Hessian(kBumpy, {.mode = mode}), kPoints);
-  ExpectCompiled([](const auto& x) { return tapeflow::Hvp(kBumpy, x, x); }, kPoints);
-  ExpectCompiled([](const auto& x) { return tapeflow::Vjp(kBumpy, x).second(x[1]); }, kPoints);
+  ExpectCompiled([](const auto& x) { return tapeflow::Hvp(kBumpy, x, x); },
+                 kPoints);
+  ExpectCompiled(
+      [](const auto& x) { return tapeflow::Vjp(kBumpy, x).second(x[1]); },
+      kPoints);
   ExpectCompiled(Grad(tapeflow::Checkpoint(kBumpy)), kPoints);
-  CHECK(Trace(Grad(Grad(Grad(Grad([](auto x) { return x * x * x * x * x; })))))(2.0) == 240);
-  CHECK(Trace(Grad([](auto x) { return x * tapeflow::StopGradient(x); }))(3.0) == 3);
-  CHECK_ERROR("scalar 1", Trace(Grad([](const auto& x) { return x[0]; }, {.strict = true}))(Numbers{1, 2}));
+  CHECK(Trace(Grad(Grad(Grad(Grad([](auto x) { return x * x * x * x * x; })))))(
+            2.0) == 240);
+  CHECK(Trace(Grad([](auto x) { return x * tapeflow::StopGradient(x); }))(
+            3.0) == 3);
+  CHECK_ERROR("scalar 1", Trace(Grad([](const auto& x) { return x[0]; },
+                                     {.strict = true}))(Numbers{1, 2}));
+}
+
+TEST_CASE("A dense Jacobian in lanes has the zero rule, and derivatives",
+          "[symbolic]") {
+  using tapeflow::JacobianMode;
+  const auto mixed = [](auto x) {
+    for (size_t i = 0; i < 3 * x.size(); ++i) {
+      const auto before = x[(i + x.size() - 1) % x.size()];
+      x[i % x.size()] +=
+          sin(before * x[0]) + Where(before > 0, sqrt(before + 0.5), 0);
+    }
+    return x;
+  };
+  for (const size_t size : {5, 19}) {
+    std::vector<Numbers> points = {Numbers(size, 0.1), Numbers(size, -2)};
+    points[0][2] = -0.3;
+    for (const JacobianMode mode :
+         {JacobianMode::kForward, JacobianMode::kReverse}) {
+      const auto jacobian = tapeflow::Jacobian(mixed, {.mode = mode});
+      ExpectCompiled(jacobian, points);
+      ExpectCompiled(Grad([&](const auto& x) {
+                       const auto rows = jacobian(x);
+                       return rows[3][1] * rows[4][4];
+                     }),
+                     points);
+    }
+  }
 }
 
 TEST_CASE("Under Trace a capture is not the inner argument", "[symbolic]") {
-  const auto outer = [](auto x) { return x * Grad([&](auto y) { return x * y; })(x); };
+  const auto outer = [](auto x) {
+    return x * Grad([&](auto y) { return x * y; })(x);
+  };
   CHECK(Trace(Grad(outer))(3.0) == 6);
 }
 
-TEST_CASE("A traced function is seen through by transforms and traces", "[symbolic]") {
+TEST_CASE("A traced function is seen through by transforms and traces",
+          "[symbolic]") {
   const auto inner = Trace(kBumpy);
   ExpectNear(Grad(inner)(kPoints[0]), Grad(kBumpy)(kPoints[0]));
   ExpectCompiled(Grad(inner), kPoints);
@@ -88,12 +131,16 @@ TEST_CASE("A traced function is seen through by transforms and traces", "[symbol
 
 TEST_CASE("Custom rules are compiled if they are templates", "[symbolic]") {
   const auto cube = tapeflow::CustomGradient([](const auto& x) {
-    const auto pullback = [x](const auto& dy, const auto& y) { return dy * 3 * y / x; };
+    const auto pullback = [x](const auto& dy, const auto& y) {
+      return dy * 3 * y / x;
+    };
     return std::pair(tapeflow::StopGradient(x * x * x), pullback);
   });
   const auto square = [&](auto x) { return cube(x) * cube(x); };
   CHECK(Trace(Grad(Grad(square)))(2.0) == 480);
-  ExpectCompiled(tapeflow::Hessian(square, {.mode = tapeflow::JacobianMode::kForward}), Numbers{2, -1});
+  ExpectCompiled(
+      tapeflow::Hessian(square, {.mode = tapeflow::JacobianMode::kForward}),
+      Numbers{2, -1});
 
   const auto clipped = tapeflow::CustomGradient([](const auto& x) {
     return std::pair(x, [](const auto& dy) { return Where(dy > 1, 1, dy); });
@@ -102,21 +149,28 @@ TEST_CASE("Custom rules are compiled if they are templates", "[symbolic]") {
   Warnings warnings;
   const auto push = [&](auto x) {
     return tapeflow::Jvp(tapeflow::CustomGradient([](const auto& y) {
-      return std::pair(y, [](const auto& dy) { return dy * dy; });
-    }), x, x);
+                           return std::pair(
+                               y, [](const auto& dy) { return dy * dy; });
+                         }),
+                         x, x);
   };
   CHECK_ERROR("linear in dy", Trace(push, warnings.Options())(1.0));
 
   const auto product = tapeflow::CustomSlopes([](auto a, auto b) {
     return std::pair(a * b, std::array{2 * b, 2 * a});
   });
-  ExpectCompiled(tapeflow::Hessian([&](const auto& x) { return sin(product(x[0], x[1])); }), kPoints);
+  ExpectCompiled(tapeflow::Hessian(
+                     [&](const auto& x) { return sin(product(x[0], x[1])); }),
+                 kPoints);
 }
 
-TEST_CASE("What needs a double runs on the tape, with one warning", "[symbolic]") {
-  const auto legacy = tapeflow::CustomSlopes([](double x) { return std::pair(x * x, 2 * x); });
+TEST_CASE("What needs a double runs on the tape, with one warning",
+          "[symbolic]") {
+  const auto legacy =
+      tapeflow::CustomSlopes([](double x) { return std::pair(x * x, 2 * x); });
   Warnings warnings;
-  const auto slope = Trace(Grad([&](auto x) { return x * legacy(x); }), warnings.Options());
+  const auto slope =
+      Trace(Grad([&](auto x) { return x * legacy(x); }), warnings.Options());
   for (int i = 0; i < 100; ++i) CHECK(slope(1.0 * i) == 3 * i * i);
   CHECK(warnings.IsOneWith("reads a number"));
 
@@ -130,10 +184,12 @@ TEST_CASE("What needs a double runs on the tape, with one warning", "[symbolic]"
   CHECK_ERROR("has no graph", traced.GraphFor(2.0));
 }
 
-TEST_CASE("Folded zeros leave infinities and signs where they were", "[symbolic]") {
+TEST_CASE("Folded zeros leave infinities and signs where they were",
+          "[symbolic]") {
   const Numbers points = {1, -1, kInf, kNan, 0, -0.0, 2};
   ExpectCompiled([](auto x) { return sin(x * 0 + 1); }, points);
-  ExpectCompiled([](auto x) { return Where(exp(x * x) * 0 < 1, 1.0, 2.0); }, points);
+  ExpectCompiled([](auto x) { return Where(exp(x * x) * 0 < 1, 1.0, 2.0); },
+                 points);
   ExpectCompiled([](auto x) { return atan(1 / (x * 0)); }, points);
   ExpectCompiled([](auto x) { return atan2(x * 0, -1); }, points);
   ExpectCompiled([](auto x) { return copysign(2, x + 0); }, points);
@@ -156,7 +212,8 @@ TEST_CASE("A changed capture is found", "[symbolic]") {
 TEST_CASE("A Symbol does not outlive its trace", "[symbolic]") {
   tapeflow::Symbol kept;
   const auto keep = [&]<class T>(T x) {
-    if constexpr (std::is_same_v<T, tapeflow::Symbol>) return std::exchange(kept, x) + x;
+    if constexpr (std::is_same_v<T, tapeflow::Symbol>)
+      return std::exchange(kept, x) + x;
     return x;
   };
   Trace(keep)(1.0);
@@ -166,18 +223,21 @@ TEST_CASE("A Symbol does not outlive its trace", "[symbolic]") {
 
 TEST_CASE("Keys that keep changing give one warning", "[symbolic]") {
   Warnings warnings;
-  const auto power = Trace([](auto x, int n) { return x * n; }, warnings.Options());
+  const auto power =
+      Trace([](auto x, int n) { return x * n; }, warnings.Options());
   for (int n = 0; n < 40; ++n) CHECK(power(2.0, n) == 2 * n);
   CHECK(warnings.IsOneWith("keeps retracing"));
 }
 
 TEST_CASE("Long code is cut into nests, on any engine", "[symbolic]") {
   const auto f = [](auto x) {
-    for (int i = 0; i < 12'000; ++i) x[i % 3] += 1e-4 * Where(x[0] < x[1], sin(x[(i + 1) % 3]), x[2]);
+    for (int i = 0; i < 12'000; ++i)
+      x[i % 3] += 1e-4 * Where(x[0] < x[1], sin(x[(i + 1) % 3]), x[2]);
     return x[0] * x[1];
   };
   for (const char* engine : {"compiler", "reference"})
-    ExpectNear(Trace(Grad(f), {.engine = engine})(kPoints[0]), Grad(f)(kPoints[0]), {1e-9});
+    ExpectNear(Trace(Grad(f), {.engine = engine})(kPoints[0]),
+               Grad(f)(kPoints[0]), {1e-9});
 }
 
 TEST_CASE("A trace past the limit says what to use", "[symbolic]") {
@@ -193,11 +253,14 @@ TEST_CASE("The profiler shows traced scalar code", "[symbolic]") {
   for (const Numbers& x : kPoints) gradient(x);
   std::map<std::string, int64_t> calls;
   for (const auto& op : profiler.ops()) calls[op.name] = op.calls;
-  CHECK(calls == std::map<std::string, int64_t>{{"(compiling)", 1}, {"(tracing)", 1}, {"ScalarCode", 3}});
+  CHECK(calls == std::map<std::string, int64_t>{
+                     {"(compiling)", 1}, {"(tracing)", 1}, {"ScalarCode", 3}});
 }
 
 TEST_CASE("Threads share a traced function of scalars", "[symbolic][threads]") {
-  const auto f = [](auto x) { return x < 0 ? x * x : x < 1 ? sqrt(x) : Where(x > 2, 1 / (x - 2), x); };
+  const auto f = [](auto x) {
+    return x < 0 ? x * x : x < 1 ? sqrt(x) : Where(x > 2, 1 / (x - 2), x);
+  };
   Warnings warnings;
   const auto slope = Trace(Grad(f), warnings.Options());
   std::array<Numbers, 4> slopes;

@@ -17,7 +17,8 @@ namespace scalar_testing {
 // Keeps the warnings of the traced functions that have its options.
 struct Warnings {
   tapeflow::TraceOptions Options() {
-    return {.on_warning = [this](const std::string& text) { all.push_back(text); }};
+    return {
+        .on_warning = [this](const std::string& text) { all.push_back(text); }};
   }
   bool IsOneWith(const std::string& part) const {
     return all.size() == 1 && all[0].find(part) != std::string::npos;
@@ -33,12 +34,15 @@ Numbers Flat(const Tree& tree) {
 
 inline constexpr Tolerance kRounding = {1e-11, 1e-13};
 
-// Checks that compiled code, and not the tape, gives what `f` does at each point.
+// Checks that compiled code, and not the tape, gives what `f` does at each
+// point.
 template <class F, class Point>
-void ExpectCompiled(const F& f, const std::vector<Point>& points, int num_paths = 1) {
+void ExpectCompiled(const F& f, const std::vector<Point>& points,
+                    int num_paths = 1) {
   Warnings warnings;
   const auto traced = tapeflow::Trace(f, warnings.Options());
-  for (const Point& x : points) ExpectNear(Flat(traced(x)), Flat(f(x)), kRounding);
+  for (const Point& x : points)
+    ExpectNear(Flat(traced(x)), Flat(f(x)), kRounding);
   CHECK(traced.num_traces() == num_paths);
   CHECK(warnings.all == std::vector<std::string>());
 }

@@ -17,7 +17,8 @@ using Draws = std::vector<std::array<double, 3>>;
 
 Draws MakeDraws(int count) {
   Draws draws;
-  for (int i = 0; i < count; ++i) draws.push_back({sin(i), sin(2.5 * i), sin(0.3 * i + 1)});
+  for (int i = 0; i < count; ++i)
+    draws.push_back({sin(i), sin(2.5 * i), sin(0.3 * i + 1)});
   return draws;
 }
 
@@ -34,15 +35,20 @@ T Total(const std::vector<T>& terms) {
   return sum;
 }
 
-TEST_CASE("Vmap on scalars maps over vectors, and shares the rest", "[scalar]") {
+TEST_CASE("Vmap on scalars maps over vectors, and shares the rest",
+          "[scalar]") {
   const auto times = [](const auto& a, const auto& b) { return a * b; };
   const Numbers x = {1, 2, 3};
   CHECK(Vmap(times)(x, x) == Numbers{1, 4, 9});
   CHECK(Vmap(times)(std::span(x), 2.0) == Numbers{2, 4, 6});
   CHECK(Vmap(times)(Numbers(), 2.0).empty());
-  const auto pick = [](const auto& all, const auto& scale) { return all[1] * scale; };
-  CHECK(Vmap(Grad(pick), {.in_axes = {kUnmapped, 0}})(x, Numbers{5}) == std::vector<Numbers>{{0, 5, 0}});
-  CHECK(Grad([&](const auto& at) { return Total(Vmap(times)(at, at)); })(x) == Numbers{2, 4, 6});
+  const auto pick = [](const auto& all, const auto& scale) {
+    return all[1] * scale;
+  };
+  CHECK(Vmap(Grad(pick), {.in_axes = {kUnmapped, 0}})(x, Numbers{5}) ==
+        std::vector<Numbers>{{0, 5, 0}});
+  CHECK(Grad([&](const auto& at) { return Total(Vmap(times)(at, at)); })(x) ==
+        Numbers{2, 4, 6});
 
   CHECK_ERROR("argument 1 has 1 examples", Vmap(times)(x, Numbers{1}));
   CHECK_ERROR("1 entries for 2", Vmap(times, {.in_axes = {0}})(x, x));
@@ -53,20 +59,24 @@ TEST_CASE("Vmap on scalars maps over vectors, and shares the rest", "[scalar]") 
   CHECK_ERROR("in the braces", Vmap(times, named)(x, x));
 }
 
-TEST_CASE("One trace of a Vmap serves any number of examples", "[symbolic][threads]") {
-  const auto greeks = Vmap(tapeflow::ValueAndGrad(kPayoff), {.in_axes = {kUnmapped, 0}});
+TEST_CASE("One trace of a Vmap serves any number of examples",
+          "[symbolic][threads]") {
+  const auto greeks =
+      Vmap(tapeflow::ValueAndGrad(kPayoff), {.in_axes = {kUnmapped, 0}});
   for (const char* engine : {"compiler", "reference"}) {
     const auto traced = Trace(greeks, {.engine = engine});
     for (const int count : {1, 0, 7, 33, 3000}) {
       const Numbers market = {1 + 1e-5 * count, 0.04};
       const Draws draws = MakeDraws(count);
-      ExpectNear(Flat(traced(market, draws)), Flat(greeks(market, draws)), kRounding);
+      ExpectNear(Flat(traced(market, draws)), Flat(greeks(market, draws)),
+                 kRounding);
     }
     CHECK(traced.num_traces() == 1);
   }
 }
 
-TEST_CASE("Each example of a traced Vmap takes its own branches", "[symbolic][threads]") {
+TEST_CASE("Each example of a traced Vmap takes its own branches",
+          "[symbolic][threads]") {
   const auto f = [](auto x) {
     while (x > 1) x = x / 2;
     return x < 0 ? tapeflow::Where(x < -1, 1 / (x + 2), x) : sqrt(x) * sqrt(x);
@@ -74,8 +84,10 @@ TEST_CASE("Each example of a traced Vmap takes its own branches", "[symbolic][th
   Warnings warnings;
   const auto traced = Trace(Vmap(Grad(f)), warnings.Options());
   Numbers x;
-  for (int i = 0; i < 500; ++i) x.push_back(i % 3 == 0 ? i % 5 - 2 : std::ldexp(0.7, i % 40));
-  for (int call = 0; call < 3; ++call) ExpectNear(traced(x), Vmap(Grad(f))(x), kRounding);
+  for (int i = 0; i < 500; ++i)
+    x.push_back(i % 3 == 0 ? i % 5 - 2 : std::ldexp(0.7, i % 40));
+  for (int call = 0; call < 3; ++call)
+    ExpectNear(traced(x), Vmap(Grad(f))(x), kRounding);
   CHECK(traced.num_traces() <= 8);
   CHECK(warnings.IsOneWith("guard"));
 }
@@ -85,36 +97,48 @@ TEST_CASE("Examples may differ in size and in their integers", "[symbolic]") {
     return effects[example.first] * Total(example.second);
   };
   std::vector<std::pair<int, Numbers>> examples;
-  for (int i = 0; i < 120; ++i) examples.emplace_back(i % 2, Numbers(i % 19, 0.5 * i));
+  for (int i = 0; i < 120; ++i)
+    examples.emplace_back(i % 2, Numbers(i % 19, 0.5 * i));
   const auto mapped = Vmap(Grad(f), {.in_axes = {kUnmapped, 0}});
   const Numbers effects = {2, 3};
   Warnings warnings;
-  ExpectNear(Flat(Trace(mapped, warnings.Options())(effects, examples)), Flat(mapped(effects, examples)));
-  ExpectCompiled([&](const auto& x) { return mapped(x, examples); }, std::vector<Numbers>{effects});
+  ExpectNear(Flat(Trace(mapped, warnings.Options())(effects, examples)),
+             Flat(mapped(effects, examples)));
+  ExpectCompiled([&](const auto& x) { return mapped(x, examples); },
+                 std::vector<Numbers>{effects});
 }
 
-TEST_CASE("A Vmap inside a trace is differentiated in its lanes", "[symbolic][threads]") {
+TEST_CASE("A Vmap inside a trace is differentiated in its lanes",
+          "[symbolic][threads]") {
   const std::vector<Numbers> markets = {{1, 0.04}, {1.25, 0.09}};
   for (const int count : {3, 13, 2100}) {
     const Draws draws = MakeDraws(count);
     const auto payoffs = [&](const auto& market) {
-      return Vmap([&](const auto& path) { return kPayoff(market, path); })(draws);
+      return Vmap([&](const auto& path) { return kPayoff(market, path); })(
+          draws);
     };
     const auto variance = [&](const auto& market) {
       const auto y = payoffs(market);
       const auto mean = Total(y) / count;
-      return Total(Vmap([](auto a, auto b) { return (a - b) * (a - b); })(y, mean)) / count;
+      return Total(Vmap([](auto a, auto b) { return (a - b) * (a - b); })(
+                 y, mean)) /
+             count;
     };
     ExpectCompiled(tapeflow::Hessian(variance), markets);
     if (count > 100) continue;
     ExpectCompiled(tapeflow::Jacobian(payoffs), markets);
-    ExpectCompiled(tapeflow::Jacobian(payoffs, {.mode = tapeflow::JacobianMode::kReverse}), markets);
-    ExpectCompiled(Grad([&](const auto& market) {
-      auto sum = market[0];
-      for (const auto& greeks : Vmap(Grad(kPayoff), {.in_axes = {kUnmapped, 0}})(market, draws))
-        sum += greeks[0] * greeks[1];
-      return sum > 0 ? sum : -sum;
-    }), markets);
+    ExpectCompiled(
+        tapeflow::Jacobian(payoffs, {.mode = tapeflow::JacobianMode::kReverse}),
+        markets);
+    ExpectCompiled(
+        Grad([&](const auto& market) {
+          auto sum = market[0];
+          for (const auto& greeks :
+               Vmap(Grad(kPayoff), {.in_axes = {kUnmapped, 0}})(market, draws))
+            sum += greeks[0] * greeks[1];
+          return sum > 0 ? sum : -sum;
+        }),
+        markets);
   }
 }
 
@@ -127,7 +151,8 @@ TEST_CASE("The inputs of an inner Vmap may be arguments", "[symbolic]") {
   Draws draws = MakeDraws(21);
   for (const double shift : {0.0, 0.5}) {
     draws[20][1] += shift;
-    ExpectNear(Flat(traced(Numbers{1, 0.04}, draws)), Flat(gradient(Numbers{1, 0.04}, draws)), kRounding);
+    ExpectNear(Flat(traced(Numbers{1, 0.04}, draws)),
+               Flat(gradient(Numbers{1, 0.04}, draws)), kRounding);
   }
 }
 
@@ -136,11 +161,13 @@ TEST_CASE("A branch inside an inner Vmap holds for every lane", "[symbolic]") {
     return Total(Vmap([](auto a) { return a > 0 ? a * a : -a; })(x));
   });
   const auto traced = Trace(f);
-  for (const Numbers& x : {Numbers{1, 2, 3, 4, 5}, Numbers{1, 2, 3, 4, -5}, Numbers{-1, 2, 3, 4, 5}})
+  for (const Numbers& x : {Numbers{1, 2, 3, 4, 5}, Numbers{1, 2, 3, 4, -5},
+                           Numbers{-1, 2, 3, 4, 5}})
     CHECK(traced(x) == f(x));
 }
 
-TEST_CASE("A Vmap whose function has effects is not run in lanes", "[symbolic]") {
+TEST_CASE("A Vmap whose function has effects is not run in lanes",
+          "[symbolic]") {
   const Numbers x = {1, 2, 3, 4, 5};
   Warnings warnings;
   const auto summed = [](const auto& all) {
@@ -155,7 +182,8 @@ TEST_CASE("A Vmap whose function has effects is not run in lanes", "[symbolic]")
   };
   CHECK(Trace(counted, warnings.Options())(x) == Numbers{1, 4, 9, 16, 25});
   int calls = 0;
-  const Numbers y = Trace(Vmap([&](auto a) { return a * 0 + ++calls; }), warnings.Options())(x);
+  const Numbers y = Trace(Vmap([&](auto a) { return a * 0 + ++calls; }),
+                          warnings.Options())(x);
   CHECK(y[4] - y[0] == 4);
   CHECK(warnings.all.size() == 3);
 }

@@ -130,14 +130,14 @@ auto Vmap(F f) {
         std::move(f),                                                     \
         VmapOptions{std::move(options.in_axes.list), options.out_axis});  \
   }
-#define TAPEFLOW_VMAP_4(first)                              \
-  TAPEFLOW_VMAP_1(first)                                    \
-  TAPEFLOW_VMAP_1((first) + 1) TAPEFLOW_VMAP_1((first) + 2) \
-      TAPEFLOW_VMAP_1((first) + 3)
-#define TAPEFLOW_VMAP_16(first)                             \
-  TAPEFLOW_VMAP_4(first)                                    \
-  TAPEFLOW_VMAP_4((first) + 4) TAPEFLOW_VMAP_4((first) + 8) \
-      TAPEFLOW_VMAP_4((first) + 12)
+#define TAPEFLOW_VMAP_4(first) \
+  TAPEFLOW_VMAP_1(first)       \
+  TAPEFLOW_VMAP_1((first) + 1) \
+  TAPEFLOW_VMAP_1((first) + 2) TAPEFLOW_VMAP_1((first) + 3)
+#define TAPEFLOW_VMAP_16(first) \
+  TAPEFLOW_VMAP_4(first)        \
+  TAPEFLOW_VMAP_4((first) + 4)  \
+  TAPEFLOW_VMAP_4((first) + 8) TAPEFLOW_VMAP_4((first) + 12)
 TAPEFLOW_VMAP_16(0)
 TAPEFLOW_VMAP_16(16)
 TAPEFLOW_VMAP_16(32)

@@ -107,8 +107,6 @@ struct llt_inplace<A, Lower> {
   }
 };
 
-
-
 }  // namespace Eigen::internal
 
 // Eigen finds the matrix's norm by a branch for each column, and under Trace
@@ -116,19 +114,22 @@ struct llt_inplace<A, Lower> {
 template <Eigen::internal::tf::ActiveMatrix M, int kTriangle>
   requires Eigen::internal::tf::Symbolic<typename M::Scalar> &&
            std::is_same_v<M, typename M::PlainObject>
-class Eigen::LLT<M, kTriangle> : public LLT<internal::tf::Unspecialized<M>, kTriangle> {
+class Eigen::LLT<M, kTriangle>
+    : public LLT<internal::tf::Unspecialized<M>, kTriangle> {
  public:
   using MatrixType = M;
 
   LLT() = default;
-  explicit LLT(Index size) : LLT<internal::tf::Unspecialized<M>, kTriangle>(size) {}
+  explicit LLT(Index size)
+      : LLT<internal::tf::Unspecialized<M>, kTriangle>(size) {}
   template <class Input>
   explicit LLT(const EigenBase<Input>& a) {
     compute(a);
   }
 
   template <class Input>
-  LLT& compute(const EigenBase<Input>& a) {  // NOLINT(readability-identifier-naming)
+  LLT& compute(
+      const EigenBase<Input>& a) {  // NOLINT(readability-identifier-naming)
     M& packed = this->m_matrix;
     packed = a.derived();
     const M whole = packed.template selfadjointView<kTriangle>();
@@ -136,9 +137,10 @@ class Eigen::LLT<M, kTriangle> : public LLT<internal::tf::Unspecialized<M>, kTri
     for (Index j = 0; j < whole.cols(); ++j)
       this->m_l1_norm = max(this->m_l1_norm, whole.col(j).cwiseAbs().sum());
     this->m_isInitialized = true;
-    this->m_info = internal::LLT_Traits<M, kTriangle>::inplace_decomposition(packed)
-                       ? Success
-                       : NumericalIssue;
+    this->m_info =
+        internal::LLT_Traits<M, kTriangle>::inplace_decomposition(packed)
+            ? Success
+            : NumericalIssue;
     return *this;
   }
 };

@@ -41,8 +41,8 @@ class CustomSlopesFunction {
   TAPEFLOW_INLINE Deepest<Args...> operator()(const Args&... args) const {
     using A = Deepest<Args...>;
     if constexpr (Symbolic<A>) {
-      return SymbolicTransforms<A>::CustomSlopes(f_,
-                                  std::array<A, sizeof...(Args)>{A(args)...});
+      return SymbolicTransforms<A>::CustomSlopes(
+          f_, std::array<A, sizeof...(Args)>{A(args)...});
     } else if constexpr (Active<A>) {
       using T = typename A::Value;
       const auto [y, slopes] =

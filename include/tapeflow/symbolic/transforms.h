@@ -169,7 +169,8 @@ struct scalar::SymbolicTransforms<Symbol> {
     const symbolic::Unbatched unbatched;
     const symbolic::Call<Tree, F> call(f, x);
     return std::pair(std::ssize(call.y),
-                     symbolic::JacobianEntries(call.x, call.y, JacobianMode::kAuto, is_symmetric));
+                     symbolic::JacobianEntries(
+                         call.x, call.y, JacobianMode::kAuto, is_symmetric));
   }
 
   template <class F, size_t kCount>
@@ -181,8 +182,9 @@ struct scalar::SymbolicTransforms<Symbol> {
         const symbolic::Symbols x = symbolic::Watch(at);
         const auto result = f(x[I]...);
         const std::array y = {Symbol(result.first)};
-        const auto pullback = [slopes = result.second](const symbolic::Symbols& dy,
-                                                       const symbolic::Symbols& /*y*/) {
+        const auto pullback = [slopes = result.second](
+                                  const symbolic::Symbols& dy,
+                                  const symbolic::Symbols& /*y*/) {
           if constexpr (RangeNode<decltype(slopes)>) {
             return symbolic::Symbols{ChainTimes(slopes[I], dy[0])...};
           } else {

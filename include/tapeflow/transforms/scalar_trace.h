@@ -204,7 +204,8 @@ void CallOnScalars(ScalarCache& cache, VmapFunction<F, kShared>& vmap,
         cache.RunBatch(key, call, examples);
       });
     };
-    if (results == nullptr || !kMayDiffer<Arguments...>) return run_batch({count});
+    if (results == nullptr || !kMayDiffer<Arguments...>)
+      return run_batch({count});
     // Examples run together if only their doubles differ. Past this many kinds,
     // compiling each would cost more than it saves.
     constexpr size_t kMaxKinds = 32;
@@ -221,7 +222,8 @@ void CallOnScalars(ScalarCache& cache, VmapFunction<F, kShared>& vmap,
         kinds[kind].push_back(example);
       });
     }
-    for (const std::vector<size_t>& kind : kinds) run_batch({kind.size(), kind});
+    for (const std::vector<size_t>& kind : kinds)
+      run_batch({kind.size(), kind});
   };
   scalar::WithExamples<kShared>(vmap.options, run, args...);
 }

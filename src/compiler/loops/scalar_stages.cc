@@ -271,8 +271,8 @@ class StageMaker {
 
   int32_t Transfer(Opcode opcode, const Place& place, int32_t value = -1) {
     accesses_.push_back({.buffer = place.buffer,
-                              .offset = place.offset,
-                              .strides = {place.stride}});
+                         .offset = place.offset,
+                         .strides = {place.stride}});
     return Append(
         {.opcode = opcode,
          .dtype = DType::kFloat64,
@@ -308,7 +308,7 @@ class StageMaker {
         .opcode = Opcode::kApply,
         .dtype = node.is_bool ? DType::kBool : DType::kFloat64,
         .op = node.is_formula() ? &kElementwiseDefs[node.op] : &kWhere,
- .may_fuse = node.may_fuse};
+        .may_fuse = node.may_fuse};
     for (int i = 0; i < node.arity; ++i)
       apply.operands[i] = Read(node.operands[i]);
     facts_[id].nest = num_nests_;
@@ -322,7 +322,8 @@ class StageMaker {
       nest->extents = {extent};
       nest->body = body_;
       nest->accesses = accesses_;
-      out_.stages.emplace_back(ScalarStages::Loop{std::move(nest), sums, num_sums});
+      out_.stages.emplace_back(
+          ScalarStages::Loop{std::move(nest), sums, num_sums});
     }
     body_.clear();
     accesses_.clear();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <tuple>
 #include <utility>
 
 #include "src/backends/cpu/runtime/scalar_functions.h"
@@ -10,10 +11,29 @@
 
 namespace tapeflow::internal {
 
+// Steps of one depth do not depend on each other, so they are sorted by kind.
 PointInterpreter::PointInterpreter(const loops::Nest& nest) {
-  steps_.reserve(nest.body.size());
-  for (const loops::Instruction& each : nest.body)
+  const auto size = static_cast<int32_t>(nest.body.size());
+  std::vector<int32_t> depths(size);
+  std::vector<std::tuple<int32_t, Kind, int32_t>> order;
+  for (int32_t id = 0; id < size; ++id) {
+    const loops::Instruction& each = nest.body[id];
+    for (int i = 0; i < each.arity(); ++i)
+      depths[id] = std::max(depths[id], depths[each.operands[i]] + 1);
+    order.emplace_back(depths[id], StepOf(nest, each).kind, id);
+  }
+  std::ranges::sort(order);
+  std::vector<int32_t> places(size);
+  for (const auto& [depth, kind, id] : order) {
+    loops::Instruction each = nest.body[id];
+    for (int i = 0; i < each.arity(); ++i)
+      each.operands[i] = places[each.operands[i]];
+    places[id] = static_cast<int32_t>(steps_.size());
     steps_.push_back(StepOf(nest, each));
+    if (series_.empty() || series_.back().kind != kind)
+      series_.push_back({kind, 0});
+    ++series_.back().count;
+  }
 }
 
 PointInterpreter::Step PointInterpreter::StepOf(
@@ -27,7 +47,7 @@ PointInterpreter::Step PointInterpreter::StepOf(
     const loops::Access& access = nest.accesses[each.access];
     return {each.writes() ? Kind::kStore : Kind::kLoad,
             static_cast<uint8_t>(access.buffer),
-            {static_cast<int32_t>(access.offset), a}};
+            {a, static_cast<int32_t>(access.offset)}};
   }
   const std::pair<const OpDef*, Kind> kinds[] = {
       {&DefOf<formula::Add>(), Kind::kAdd},
@@ -50,50 +70,63 @@ PointInterpreter::Step PointInterpreter::StepOf(
 void PointInterpreter::Run(char* const* buffers, char* frame) const {
   auto* const x = reinterpret_cast<double*>(frame);
   double* y = x;
-  for (const Step& step : steps_) {
-    const auto& [a, b, c] = step.operands;
-    switch (step.kind) {
+  const Step* step = steps_.data();
+  const auto buffer = [&] {
+    return reinterpret_cast<double*>(buffers[step->detail]);
+  };
+  const auto operand = [&](int i) { return x[step->operands[i]]; };
+  for (const Series series : series_) {
+    const auto repeat = [&](auto compute) {
+      for (const Step* end = step + series.count; step != end; ++step)
+        *y++ = compute();
+    };
+    switch (series.kind) {
       case Kind::kConstant:
-        *y = std::bit_cast<double>(std::array{a, b});
+        repeat([&] {
+          return std::bit_cast<double>(
+              std::array{step->operands[0], step->operands[1]});
+        });
         break;
       case Kind::kLoad:
-        *y = reinterpret_cast<const double*>(buffers[step.detail])[a];
+        repeat([&] { return buffer()[step->operands[1]]; });
         break;
       case Kind::kStore:
-        reinterpret_cast<double*>(buffers[step.detail])[a] = x[b];
+        repeat([&] { return buffer()[step->operands[1]] = operand(0); });
         break;
       case Kind::kAdd:
-        *y = x[a] + x[b];
+        repeat([&] { return operand(0) + operand(1); });
         break;
       case Kind::kSub:
-        *y = x[a] - x[b];
+        repeat([&] { return operand(0) - operand(1); });
         break;
       case Kind::kMul:
-        *y = x[a] * x[b];
+        repeat([&] { return operand(0) * operand(1); });
         break;
       case Kind::kDiv:
-        *y = x[a] / x[b];
+        repeat([&] { return operand(0) / operand(1); });
         break;
       case Kind::kNeg:
-        *y = -x[a];
+        repeat([&] { return -operand(0); });
         break;
       case Kind::kChainMul:
-        *y = ChainProduct(x[a], x[b]);
+        repeat([&] { return ChainProduct(operand(0), operand(1)); });
         break;
       case Kind::kLess:
-        *y = x[a] < x[b] ? 1 : 0;
+        repeat([&] { return operand(0) < operand(1) ? 1.0 : 0.0; });
         break;
       case Kind::kWhere:
-        *y = x[x[a] != 0 ? b : c];
+        repeat([&] { return operand(operand(0) != 0 ? 1 : 2); });
         break;
       case Kind::kCast:
-        *y = x[a];
+        repeat([&] { return operand(0); });
         break;
       case Kind::kOther:
-        *y = cpu::ScalarFunctionOf(step.detail)(x[a], x[b], x[c]);
+        repeat([&] {
+          return cpu::ScalarFunctionOf(step->detail)(operand(0), operand(1),
+                                                     operand(2));
+        });
         break;
     }
-    ++y;
   }
 }
 

@@ -40,13 +40,20 @@ class PointInterpreter {
   struct Step {
     Kind kind;
     uint8_t detail;  // The buffer, or the formula.
-    // Steps; an offset and a step; or the halves of a constant.
+    // Steps; a step and an offset; or the halves of a constant.
     std::array<int32_t, 3> operands;
+  };
+
+  // Steps of one kind, which run with no branch between them.
+  struct Series {
+    Kind kind;
+    int32_t count;
   };
 
   static Step StepOf(const loops::Nest& nest, const loops::Instruction& each);
 
   std::vector<Step> steps_;
+  std::vector<Series> series_;
 };
 
 }  // namespace tapeflow::internal
