@@ -75,7 +75,7 @@ executable(
   'scalar/main.cc',
   cpp_args: has_ceres ? ['-DTAPEFLOW_HAS_CERES'] : [],
   include_directories: include_dirs,
-  dependencies: eigen_dep,
+  dependencies: [tapeflow_dep, eigen_dep, dependency('dl')],
   override_options: ['optimization=2'],
 )
 

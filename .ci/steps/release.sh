@@ -39,7 +39,8 @@ benchmarks_run() {
   for mode in eager traced; do
     "$STATIC/bench/tapeflow-bench" --mode "$mode" --seconds 0.05
   done
-  "$STATIC/bench/tapeflow-bench" --stress --size 10 --seconds 0.01
+  "$STATIC/bench/tapeflow-bench" --stress --size 10 --seconds 0.01 &&
+    "$STATIC/bench/tapeflow-scalar-models-bench"
 }
 
 # Each exits with a failure if its result is off.

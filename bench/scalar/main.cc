@@ -1,20 +1,29 @@
 // The time of a derivative of each scalar model, over that of the plain
 // function. The contenders take turns, so that they share the machine's moods.
 //
-//   tapeflow-scalar-models-bench [MODEL...]
+//   tapeflow-scalar-models-bench [--casadi LIBRARY] [MODEL...]
+//   tapeflow-scalar-models-bench --links
+//
+// The second prints the arm for bench/peers/casadi_arm.py, whose C is the
+// library.
+
+#include <dlfcn.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <exception>
 #include <functional>
+#include <numeric>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "bench/scalar/models.h"
 #include "bench/step_timer.h"
+#include "tapeflow/core/threads.h"
 #include "tapeflow/eigen.h"
+#include "tapeflow/transforms/trace.h"
 
 #ifdef TAPEFLOW_HAS_CERES
 #include <ceres/jet.h>
@@ -56,18 +65,51 @@ auto JacobianByJets(const arm::Arm& arm, const arm::State<double>& state) {
 }
 #endif
 
-Model ArmModel() {
+void PrintLinks() {
+  const auto print = [](const auto& matrix) {
+    for (const double x : matrix.transpose().reshaped())
+      std::printf("%.17g ", x);
+  };
+  for (const arm::Link& link : arm::MakeArm().links) {
+    print(link.mount);
+    print(link.inertia);
+    print(link.origin);
+    print(link.centre);
+    std::printf("%.17g\n", link.mass);
+  }
+}
+
+// CasADi's function of scalars keeps its values in locals, and needs no memory.
+Contender Casadi(const std::string& path, const arm::State<double>& state) {
+  using Function = int (*)(const double**, double**, void*, double*, int);
+  void* const library = dlopen(path.c_str(), RTLD_NOW);
+  if (library == nullptr) throw std::runtime_error("cannot load " + path);
+  const auto function = reinterpret_cast<Function>(dlsym(library, "arm"));
+  if (function == nullptr) throw std::runtime_error(path + " has no arm");
+  return {"casadi", [function, &state](Numbers& y) {
+            y.resize(arm::kJoints * state.size());
+            const double* input = state.data();
+            double* output = y.data();
+            function(&input, &output, nullptr, nullptr, 0);
+          }};
+}
+
+Model ArmModel(const std::string& casadi) {
   static const arm::Arm kArm = arm::MakeArm();
   static const arm::State<double> kState = arm::MakeState();
-  return {
+  const auto traced = Trace(Jacobian(kArm));
+  Model model = {
       "arm",
       {
           {"plain", [](Numbers& y) { Store(kArm(kState), y); }},
           {"tape", [](Numbers& y) { Store(Jacobian(kArm)(kState), y); }},
+          {"traced", [traced](Numbers& y) { Store(traced(kState), y); }},
 #ifdef TAPEFLOW_HAS_CERES
           {"jet", [](Numbers& y) { Store(JacobianByJets(kArm, kState), y); }},
 #endif
       }};
+  if (!casadi.empty()) model.contenders.push_back(Casadi(casadi, kState));
+  return model;
 }
 
 Model LiborModel() {
@@ -89,7 +131,29 @@ Model LiborModel() {
     }
     y = tape.AccumulatedGradient(market);
   };
-  return {"libor", {{"plain", plain}, {"tape", by_tape}}};
+  static constexpr auto kPayoff = [](const auto& market, const auto& path) {
+    return libor::Payoff(market, path);
+  };
+  const auto mean = [](const auto& market, const auto& paths) {
+    const auto all = Vmap(kPayoff, {.in_axes = {kUnmapped, 0}})(market, paths);
+    return std::accumulate(all.begin() + 1, all.end(), all[0]) / libor::kPaths;
+  };
+  const auto of_mean = [greeks = Trace(Grad(mean))](Numbers& y) {
+    greeks.Into(y, kMarket, kPaths);
+  };
+  const auto by_path =
+      [greeks = Trace(Vmap(Grad(kPayoff), {.in_axes = {kUnmapped, 0}}))](
+          Numbers& y) {
+        y.assign(kMarket.size(), 0);
+        for (const Numbers& path : greeks(kMarket, kPaths)) {
+          for (size_t i = 0; i < y.size(); ++i) y[i] += path[i] / libor::kPaths;
+        }
+      };
+  return {"libor",
+          {{"plain", plain},
+           {"tape", by_tape},
+           {"traced", of_mean},
+           {"by path", by_path}}};
 }
 
 Model DensityModel() {
@@ -98,10 +162,12 @@ Model DensityModel() {
   static constexpr auto kLogDensity = [](const auto& theta) {
     return kRegression.LogDensity(theta);
   };
+  const auto traced = Trace(Grad(kLogDensity));
   return {"density",
           {
               {"plain", [](Numbers& y) { y = {kLogDensity(kTheta)}; }},
               {"tape", [](Numbers& y) { y = Grad(kLogDensity)(kTheta); }},
+              {"traced", [traced](Numbers& y) { y = traced(kTheta); }},
           }};
 }
 
@@ -158,8 +224,16 @@ void Measure(const Model& model) {
   }
 }
 
-void Run(const std::vector<std::string>& names) {
-  const std::vector<Model> models = {ArmModel(), LiborModel(), DensityModel()};
+void Run(std::vector<std::string> names) {
+  if (names == std::vector<std::string>{"--links"}) return PrintLinks();
+  std::string casadi;
+  if (names.size() > 1 && names[0] == "--casadi") {
+    casadi = names[1];
+    names.erase(names.begin(), names.begin() + 2);
+  }
+  SetNumThreads(1);
+  const std::vector<Model> models = {ArmModel(casadi), LiborModel(),
+                                     DensityModel()};
   for (const std::string& name : names) {
     if (std::ranges::count(models, name, &Model::name) == 0)
       throw std::invalid_argument("there is no model " + name);

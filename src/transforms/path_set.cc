@@ -79,6 +79,7 @@ bool PathSet::Count(size_t hits, size_t misses) const {
   const int64_t old = pressure_.load(std::memory_order_relaxed);
   if (old == 0 && misses == 0) return false;
   if (misses > 0) ++missing_calls_;
+  missing_in_a_row_ = hits > 0 ? 0 : missing_in_a_row_ + 1;
   const auto change =
       static_cast<int64_t>(3 * misses) - static_cast<int64_t>(hits);
   const int64_t pressure = std::clamp<int64_t>(old + change, 0, kMostPressure);
@@ -87,8 +88,9 @@ bool PathSet::Count(size_t hits, size_t misses) const {
 }
 
 bool PathSet::IsWorthRunning() const {
+  constexpr uint64_t kPatience = 32;
   constexpr uint64_t kPeriod = 8;
-  return pressure_.load(std::memory_order_relaxed) < kMostPressure ||
+  return missing_in_a_row_.load(std::memory_order_relaxed) < kPatience ||
          missing_calls_ % kPeriod == 0;
 }
 

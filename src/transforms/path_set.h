@@ -40,7 +40,7 @@ class PathSet {
   // Counts a call with so many examples that had compiled code, and so many
   // that had none. Gives whether too many have lately had none.
   bool Count(size_t hits, size_t misses) const;
-  // If nearly all calls fail their guards, most do not even try.
+  // After many calls in a row that no path served, most do not even try.
   bool IsWorthRunning() const;
   // Whether a call that takes no known path may trace its own. Once the first
   // few are spent, only ever rarer ones may.
@@ -58,6 +58,7 @@ class PathSet {
   // one.
   mutable std::array<std::atomic<uint64_t>, kMaxPaths> last_used_ = {};
   mutable std::atomic<uint64_t> missing_calls_ = 0;
+  mutable std::atomic<uint64_t> missing_in_a_row_ = 0;
   mutable std::atomic<size_t> futile_traces_ = 0;
   // Each miss raises it by three, and each hit lowers it by one.
   mutable std::atomic<int64_t> pressure_ = 0;

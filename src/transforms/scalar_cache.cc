@@ -100,8 +100,7 @@ class ScalarCache::State {
 
   void Compile(const TraceKey& key, const ScalarCall& call, bool is_batch) {
     Set set = Find(key, true);
-    if (set->paths().empty() || set->MayTrace(false))
-      AddPath(set, call, 0, is_batch);
+    AddPath(set, call, 0, is_batch, /*expects_new=*/false);
   }
 
   int64_t num_traces() const { return num_traces_; }
@@ -150,7 +149,7 @@ class ScalarCache::State {
 
   // Traces the path of an example and puts it in `set`. Null if there is none.
   PathSet::Path AddPath(Set& set, const ScalarCall& call, size_t example,
-                        bool is_batch) {
+                        bool is_batch, bool expects_new = true) {
     TracedPath traced(call, example, OptionsFor(is_batch));
     std::string& abandoned = traced.recorded.abandoned;
     if (is_batch && abandoned.empty() &&
@@ -168,7 +167,7 @@ class ScalarCache::State {
     // Compiled code may round a comparison the other way.
     for (const PathSet::Path& path : set->paths()) {
       if (!path->traced().ComputesSameAs(traced)) continue;
-      set->NoteFutileTrace();
+      if (expects_new) set->NoteFutileTrace();
       return nullptr;
     }
     auto path = std::make_shared<const CompiledPath>(std::move(traced), call,

@@ -102,9 +102,10 @@ class PrimitiveLister {
                    formula::Neg, formula::Square, formula::ChainMul>(each.op);
   }
 
-  // On one number, the C library is as fast as these are in line.
+  // On one number, the C library is about as fast as these are in line.
   static bool IsShorterAsCall(const OpDef* op) {
-    return IsOneOf<formula::Exp, formula::Log>(op);
+    return IsOneOf<formula::Exp, formula::Expm1, formula::Log, formula::Log1p,
+                   formula::Tanh, formula::Sigmoid, formula::Hypot>(op);
   }
 
   int32_t Translate(const Instruction& each, size_t id, Operands operands) {
