@@ -34,13 +34,20 @@ Symbols Batch::Stack(SymbolSpan x) const {
   return stacked;
 }
 
-Symbols Batch::Unstack(SymbolSpan y, SymbolSpan again) const {
+int Batch::num_runs() { return Recorder::Current().num_body_runs; }
+
+void Batch::CheckSame(SymbolSpan y, SymbolSpan again) {
+  Recorder& recorder = Recorder::Current();
+  const auto fingerprint = [&](const Symbol& x) {
+    return recorder.FingerprintOf(recorder.NodeOf(x));
+  };
+  if (!std::ranges::equal(y, again, {}, fingerprint, fingerprint))
+    recorder.Abandon(kImpureVmap);
+}
+
+Symbols Batch::Unstack(SymbolSpan y) const {
   Recorder& recorder = Recorder::Current();
   const std::vector<Id> ids = recorder.NodesOf(y);
-  if (!std::ranges::equal(ids, recorder.NodesOf(again), [&](Id a, Id b) {
-        return recorder.FingerprintOf(a) == recorder.FingerprintOf(b);
-      }))
-    recorder.Abandon(kImpureVmap);
   Symbols all;
   all.reserve(count_ * ids.size());
   for (size_t lane = 0; lane < count_; ++lane) {

@@ -8,23 +8,24 @@
 
 namespace tapeflow::internal::symbolic {
 
-std::optional<double> NodeValues::Find(Id id) {
-  constexpr int64_t kMaxValues = int64_t{1} << 26;
+std::span<const double> NodeValues::Find(Id id, int32_t lanes) {
+  constexpr int64_t kMaxValues = int64_t{1} << 24;
   const DefaultFloatMode mode;
   runs_.resize(graph_.size());
-  for (std::vector<Task> tasks = {{id, 1}}; !tasks.empty();) {
+  for (std::vector<Task> tasks = {{id, lanes}}; !tasks.empty();) {
     const Task task = tasks.back();
     if (runs_[task.id].lanes < task.lanes) {
       if (AddTasksFor(task, tasks)) continue;
       const auto start = static_cast<int32_t>(values_.size());
-      if (start + int64_t{task.lanes} > kMaxValues) return std::nullopt;
+      if (task.lanes > 1 && (num_in_lanes_ += task.lanes) > kMaxValues)
+        return {};
       for (int32_t lane = 0; lane < task.lanes; ++lane)
         values_.push_back(Compute(task.id, lane));
       runs_[task.id] = {start, task.lanes};
     }
     tasks.pop_back();
   }
-  return At(id, 0);
+  return std::span(values_).subspan(runs_[id].start, lanes);
 }
 
 // Gives whether any operand is still to be computed.

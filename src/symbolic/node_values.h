@@ -5,7 +5,6 @@
 #define TAPEFLOW_SRC_SYMBOLIC_NODE_VALUES_H_
 
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -19,9 +18,9 @@ class NodeValues {
   NodeValues(const ScalarGraph& graph, std::span<const double> inputs)
       : graph_(graph), inputs_(inputs) {}
 
-  // The value in the first lane, or nothing if it rests on the results of a
-  // Vmap that is too large to hold.
-  std::optional<double> Find(Id id);
+  // The values in the first `lanes`, until the next call. There are none if
+  // they rest on a Vmap that is too large to hold.
+  std::span<const double> Find(Id id, int32_t lanes);
 
  private:
   // The first lanes of a node: all of them, or only one.
@@ -44,6 +43,7 @@ class NodeValues {
   std::span<const double> inputs_;
   std::vector<Run> runs_;  // For each node.
   std::vector<double> values_;
+  int64_t num_in_lanes_ = 0;  // Of those, how many are in longer runs than 1.
 };
 
 }  // namespace tapeflow::internal::symbolic

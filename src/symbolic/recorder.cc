@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <utility>
 
 #include "src/core/fail.h"
@@ -58,6 +59,7 @@ Recorder& Recorder::Current() {
 Recorder::Recorder(std::span<const double> inputs, const RecordOptions& options)
     : num_unbatched(options.may_batch ? 0 : 1),
       vector_lanes(options.vector_lanes),
+      num_body_runs(options.num_body_runs),
       trace_(scalar::NewTag()),
       num_inputs_(inputs.size()),
       earlier_(options.earlier),
@@ -80,14 +82,16 @@ RecordedPath Recorder::Run(absl::FunctionRef<Symbols(SymbolSpan)> body) && {
   try {
     path_.outputs = NodesOf(body(inputs));
   } catch (...) {
-    // Once a value was read, even an error may be one that only tracing has.
+    // Once a value was read or guessed, the error may be one of tracing alone.
+    if (is_unsure_) NoteAbandoned("it branches inside a very large Vmap");
     if (path_.abandoned.empty()) throw;
   }
   if (!path_.abandoned.empty()) return std::move(path_);
   for (const Id output : path_.outputs)
     path_.fingerprint = Mix(path_.fingerprint, FingerprintOf(output));
   for (const PathGuard& guard : path_.guards)
-    path_.fingerprint = Mix(path_.fingerprint, FingerprintOf(guard.holds));
+    path_.guards_fingerprint =
+        Mix(path_.guards_fingerprint, FingerprintOf(guard.holds));
 
   graph().Finish();
   return std::move(path_);
@@ -121,9 +125,23 @@ Symbols Recorder::SymbolsOf(std::span<const Id> ids) const {
 }
 
 double Recorder::ValueOf(Id id) {
-  const std::optional<double> value = values_.Find(id);
-  if (!value) Abandon("it branches on the results of a very large Vmap");
-  return *value;
+  const std::span<const double> value = values_.Find(id, 1);
+  if (value.empty()) Abandon("it branches on the results of a very large Vmap");
+  return value[0];
+}
+
+// Were the first lane to decide for others that differ, the rest of the
+// function would run on wrong numbers.
+double Recorder::ValueInAllLanes(Id id, const Site& site) {
+  const std::span<const double> all = values_.Find(id, graph()[id].lanes);
+  if (std::ranges::adjacent_find(all, std::not_equal_to()) != all.end()) {
+    NoteAbandoned(
+        "the examples of a Vmap inside it take different sides of the branch",
+        site);
+    StopIfAbandoned();
+  }
+  is_unsure_ = is_unsure_ || all.empty();
+  return ValueOf(id);
 }
 
 uint64_t Recorder::FingerprintOf(Id id) {
@@ -158,7 +176,8 @@ double Recorder::Decide(Id id, Line line) {
   if (position >= earlier_.size() ||
       earlier_[position].fingerprint != guard.fingerprint)
     earlier_ = {};
-  guard.decision = earlier_.empty() ? ValueOf(id) : earlier_[position].decision;
+  guard.decision = earlier_.empty() ? ValueInAllLanes(id, guard.site)
+                                    : earlier_[position].decision;
   if (graph()[id].is_bool) {
     guard.holds =
         guard.decision != 0 ? id : graph().Apply<formula::LogicalNot>(id);

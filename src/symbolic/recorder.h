@@ -47,7 +47,9 @@ struct RecordedPath {
   ScalarGraph graph;
   std::vector<Id> outputs;
   std::vector<PathGuard> guards;
-  uint64_t fingerprint = 0;  // Equal for traces that compute the same.
+  // Each is equal for traces that compute the same outputs, or the same guards.
+  uint64_t fingerprint = 0;
+  uint64_t guards_fingerprint = 0;
   bool has_vmap = false;
   // If it is not empty, why the rest is of no use.
   std::string abandoned;
@@ -67,6 +69,7 @@ struct RecordOptions {
   // The guards of an earlier trace. While this one meets the same, it takes the
   // same decisions, even where rounding would tip one the other way.
   std::span<const PathGuard> earlier = {};
+  int num_body_runs = 1;  // Of each Vmap.
 };
 
 // Calls `body` on a Symbol for each of `inputs`.
@@ -124,9 +127,11 @@ class Recorder {
   int32_t lanes = 1;
   int num_unbatched = 0;  // How many Unbatched are alive.
   const int32_t vector_lanes;
+  const int num_body_runs;
   std::deque<ScalarRule> rules;
 
  private:
+  double ValueInAllLanes(Id id, const Site& site);
   void AddGuard(PathGuard guard);
 
   const uint32_t trace_;
@@ -137,6 +142,8 @@ class Recorder {
   std::vector<uint64_t> fingerprints_;  // Of the first nodes.
   // For each node, its position among the guards plus 1, or else 0.
   std::vector<int32_t> guard_of_;
+  // A guard was decided by its first lane alone.
+  bool is_unsure_ = false;
   Recorder* const outer_;
 };
 

@@ -51,10 +51,15 @@ TracedPath::TracedPath(const ScalarCall& call, size_t example,
   });
 }
 
-bool TracedPath::ComputesSameAs(const TracedPath& other) const {
+bool TracedPath::HasResultOf(const TracedPath& other) const {
   return recorded.abandoned == other.recorded.abandoned &&
          recorded.fingerprint == other.recorded.fingerprint &&
          result.values == other.result.values;
+}
+
+bool TracedPath::ComputesSameAs(const TracedPath& other) const {
+  return HasResultOf(other) &&
+         recorded.guards_fingerprint == other.recorded.guards_fingerprint;
 }
 
 // One thread's runs of a path, all on the same shared inputs.
@@ -62,20 +67,14 @@ class CompiledPath::Runner {
  public:
   explicit Runner(const CompiledPath& path) : path_(path) {}
 
-  // Gives the outputs, which last until the next run.
+  // Gives the outputs, which last until the next run. The two programs round
+  // differently, so the inputs alone choose between them.
   const double* Run(const double* inputs) {
-    constexpr int kFailure = 4;
-    constexpr int kTooMuchDoubt = 16;
     const DefaultFloatMode mode;
-    const int doubt = path_.doubt_.load(std::memory_order_relaxed);
-    if (doubt > 0) path_.doubt_.store(doubt - 1, std::memory_order_relaxed);
-    if (path_.optimizes_ && doubt < kTooMuchDoubt) {
-      const symbolic::ScalarProgram& program = *path_.speculative_;
-      const double* outputs = Run(program, inputs, speculative_);
-      if (AreFinite(outputs, program.num_outputs() * path_.lanes_))
+    if (const symbolic::ScalarProgram* program = path_.speculative_.get()) {
+      const double* outputs = Run(*program, inputs, speculative_);
+      if (AreFinite(outputs, program->num_outputs() * path_.lanes_))
         return outputs;
-      path_.doubt_.store(doubt + (doubt + 1 == kTooMuchDoubt ? 64 : kFailure),
-                         std::memory_order_relaxed);
     }
     return Run(path_.Exact(), inputs, exact_);
   }

@@ -23,6 +23,8 @@ struct TracedPath {
   TracedPath(const ScalarCall& call, size_t example,
              const symbolic::RecordOptions& options);
 
+  bool HasResultOf(const TracedPath& other) const;
+  // The same, under the same guards.
   bool ComputesSameAs(const TracedPath& other) const;
 
   RecordedResult result;
@@ -75,8 +77,6 @@ class CompiledPath {
   mutable std::unique_ptr<const symbolic::ScalarProgram> exact_;
   mutable std::atomic<bool> has_exact_ = false;
   mutable RobustMutex compiling_;
-  // It rises when speculation fails, and sinks with every other run.
-  mutable std::atomic<int> doubt_ = 0;
   mutable std::atomic<uint64_t> calls_ = 0;
 };
 

@@ -17,10 +17,10 @@
 
 namespace tapeflow::internal {
 
-bool IsNear(double a, double b, double scale) {
+bool IsNear(double a, double b, double scale, double tolerance) {
   return a == b || (std::isnan(a) && std::isnan(b)) ||
-         (std::isfinite(scale) && std::isfinite(a) &&
-          std::fabs(a - b) <= 1e-11 * std::fabs(b) + 1e-14 * scale);
+         (std::isfinite(a) && std::isfinite(b) &&
+          std::fabs(a - b) <= tolerance * (std::fabs(b) + 1e-3 * scale));
 }
 
 class ScalarCache::State {
@@ -32,11 +32,17 @@ class ScalarCache::State {
     const pool::Scratch<double> inputs(call.num_shared);
     call.GatherShared(inputs.data());
     const auto use = [&](const CompiledPath& path, std::span<const double> y) {
-      // Untraced, a large Vmap may not fit in memory.
+      const void* skeleton = path.traced().result.skeleton.get();
+      if (options_.compare_with_eager)
+        CompareWithEager(path, call, 0, false, y);
+      // Tracing allocates, so a quicker test comes first. But untraced, a large
+      // Vmap may not fit in memory.
+      constexpr double kRounding = 1e-11;
       if (IsCheckDue(path) &&
-          (path.traced().recorded.has_vmap || !call.Agrees(y)))
+          (path.traced().recorded.has_vmap || !call.gives_only_doubles ||
+           !call.Agrees(0, skeleton, y, kRounding)))
         Recheck(path, call, 0, false);
-      call.Scatter(0, path.traced().result.skeleton.get(), y.data(), 1);
+      call.Scatter(0, skeleton, y.data(), 1);
     };
     const symbolic::PathGuard* failed = nullptr;
     const bool is_tried = set->IsWorthRunning();
@@ -75,11 +81,7 @@ class ScalarCache::State {
       if (path == nullptr) break;
       const std::vector<CompiledPath::Failure> failures =
           path->RunBatch(call, left);
-      size_t taker = 0;
-      while (taker < failures.size() && failures[taker].example == left[taker])
-        ++taker;
-      if (taker < left.count && IsCheckDue(*path))
-        Recheck(*path, call, left[taker], true);
+      CheckTakers(*path, call, left, failures);
       std::vector<size_t> rest;
       for (const auto [example, guard] : failures) {
         failed = path->guards()[guard];
@@ -141,8 +143,7 @@ class ScalarCache::State {
     if (keeps_retracing) {
       WarnOnce(RetracingWarning(
           "a size, or an argument that is not a double, keeps changing. Pad "
-          "the "
-          "arguments to a few sizes, or pass that number as a double"));
+          "the arguments to a few sizes, or pass that number as a double"));
     }
     return set;
   }
@@ -152,9 +153,7 @@ class ScalarCache::State {
                         bool is_batch, bool expects_new = true) {
     TracedPath traced(call, example, OptionsFor(is_batch));
     std::string& abandoned = traced.recorded.abandoned;
-    if (is_batch && abandoned.empty() &&
-        !traced.ComputesSameAs(
-            {call, example, OptionsFor(true, traced.recorded.guards)}))
+    if (abandoned.empty() && HasImpureVmap(traced, call, example, is_batch))
       abandoned = symbolic::kImpureVmap;
     if (!abandoned.empty()) {
       set->NoteFutileTrace();
@@ -185,6 +184,57 @@ class ScalarCache::State {
     }
     set = *found;
     return path;
+  }
+
+  // The body of a Vmap is recorded once for all examples, which is right only
+  // if running it more often changes nothing. A short one is tried more often,
+  // since a random draw may come out the same.
+  bool HasImpureVmap(const TracedPath& traced, const ScalarCall& call,
+                     size_t example, bool is_batch) const {
+    constexpr int kWork = 20'000;
+    const int runs =
+        std::clamp(kWork / (traced.recorded.graph.size() + 1), 1, 16);
+    symbolic::RecordOptions options =
+        OptionsFor(is_batch, traced.recorded.guards);
+    options.num_body_runs = 1 + runs;
+    if (traced.recorded.has_vmap)
+      return !traced.HasResultOf({call, example, options});
+    for (int run = 0; is_batch && run < runs; ++run) {
+      if (!traced.ComputesSameAs({call, example, options})) return true;
+    }
+    return false;
+  }
+
+  // Throws if the untraced function does not give what compiled code did.
+  void CompareWithEager(const CompiledPath& path, const ScalarCall& call,
+                        size_t example, bool is_batch,
+                        std::span<const double> outputs) {
+    constexpr double kTolerance = 1e-6;
+    if (call.Agrees(example, path.traced().result.skeleton.get(), outputs,
+                    kTolerance))
+      return;
+    Recheck(path, call, example, is_batch);
+    FailWith(ErrorCode::kFailedPrecondition, "Trace",
+             "compared with the untraced function, compiled code gave another "
+             "result");
+  }
+
+  // Checks the examples that took the path: the first, or if asked to them all.
+  void CheckTakers(const CompiledPath& path, const ScalarCall& call,
+                   Examples examples,
+                   std::span<const CompiledPath::Failure> failures) {
+    bool is_first = true;
+    for (size_t i = 0; i < examples.count; ++i) {
+      if (!failures.empty() && failures[0].example == examples[i]) {
+        failures = failures.subspan(1);
+        continue;
+      }
+      if (std::exchange(is_first, false) && IsCheckDue(path))
+        Recheck(path, call, examples[i], true);
+      if (!options_.compare_with_eager) return;
+      CompareWithEager(path, call, examples[i], true,
+                       call.OutputsOf(examples[i]));
+    }
   }
 
   bool IsCheckDue(const CompiledPath& path) const {

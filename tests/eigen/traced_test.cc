@@ -70,6 +70,22 @@ TEST_CASE("What Eigen pivots or iterates is right under Trace",
   CHECK(warnings.IsOneWith("reads a number"));
 }
 
+TEST_CASE("Integer matrices of two shapes are two keys", "[eigen][symbolic]") {
+  const auto f = Trace(
+      [](auto x, const Eigen::MatrixXi& edges) { return x * edges.sum(); });
+  CHECK(f(1.0, Eigen::MatrixXi::Ones(3, 2).eval()) == 6);
+  CHECK(f(1.0, Eigen::MatrixXi::Ones(2, 2).eval()) == 4);
+}
+
+TEST_CASE("An exact test for zeros is right under Trace", "[eigen][symbolic]") {
+  Warnings warnings;
+  const auto f =
+      Trace([](const auto& v) { return v[0] + (v.array().isZero(0) ? 1 : 2); },
+            warnings.Options());
+  CHECK(f(Eigen::Vector2d(1, 0)) == 3);
+  CHECK(f(Eigen::Vector2d(0, 0)) == 1);
+}
+
 TEST_CASE("Traced sparse derivatives keep one pattern", "[eigen][symbolic]") {
   const auto residuals = [](const auto& x) {
     const auto next = x.tail(x.size() - 1).eval();
@@ -84,6 +100,9 @@ TEST_CASE("Traced sparse derivatives keep one pattern", "[eigen][symbolic]") {
   };
   const auto jacobian = Trace(tapeflow::SparseJacobian(residuals));
   const auto hessian = Trace(tapeflow::SparseHessian(lagrangian));
+  const auto with_value = Trace([&](const auto& x) {
+    return std::pair(x[0], tapeflow::SparseJacobian(residuals)(x));
+  });
   Sparse j;
   Sparse h(1, 1);
   // The last is a singular point, which the tape takes.
@@ -92,6 +111,7 @@ TEST_CASE("Traced sparse derivatives keep one pattern", "[eigen][symbolic]") {
     jacobian.Into(j, x);
     hessian.Into(h, x, shift);
     CHECK(j.nonZeros() == 18);
+    CHECK(with_value(x).second.nonZeros() == 18);
     CHECK(h.nonZeros() == 34);
     ExpectNear(Flat(MatrixXd(j)),
                Flat(MatrixXd(tapeflow::SparseJacobian(residuals)(x))),

@@ -209,6 +209,35 @@ TEST_CASE("A changed capture is found", "[symbolic]") {
   CHECK(scaled(3.0) == 6);
 }
 
+TEST_CASE("Comparing with eager finds scalar code that differs", "[symbolic]") {
+  const auto two_faced = []<class T>(T x) {
+    return std::is_same_v<T, double> ? x : 2 * x;
+  };
+  CHECK_ERROR("another result",
+              Trace(two_faced, {.compare_with_eager = true})(1.0));
+  CHECK_ERROR("another result",
+              Trace(tapeflow::Vmap(two_faced),
+                    {.compare_with_eager = true})(Numbers{0, 1}));
+}
+
+TEST_CASE("A Jacobian in lanes is handed on through many phases",
+          "[symbolic]") {
+  const auto trajectory = [](auto x) {
+    const auto start = x;
+    decltype(x) seen;
+    for (size_t i = 0; i < 40 * x.size(); ++i) {
+      auto& own = x[i % x.size()];
+      own += 0.1 *
+             Where(own > start[0], sin(own * start[(i + 1) % x.size()]), own);
+      seen.push_back(own);
+    }
+    return seen;
+  };
+  ExpectCompiled(
+      tapeflow::Jacobian(trajectory),
+      std::vector<Numbers>{{0.1, 0.2, 0.3, -0.1, 0.5, 0.6, 0.7, 0.8}});
+}
+
 TEST_CASE("A Symbol does not outlive its trace", "[symbolic]") {
   tapeflow::Symbol kept;
   const auto keep = [&]<class T>(T x) {

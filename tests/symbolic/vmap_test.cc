@@ -160,7 +160,8 @@ TEST_CASE("A branch inside an inner Vmap holds for every lane", "[symbolic]") {
   const auto f = Grad([](const auto& x) {
     return Total(Vmap([](auto a) { return a > 0 ? a * a : -a; })(x));
   });
-  const auto traced = Trace(f);
+  Warnings warnings;
+  const auto traced = Trace(f, warnings.Options());
   for (const Numbers& x : {Numbers{1, 2, 3, 4, 5}, Numbers{1, 2, 3, 4, -5},
                            Numbers{-1, 2, 3, 4, 5}})
     CHECK(traced(x) == f(x));
@@ -185,7 +186,42 @@ TEST_CASE("A Vmap whose function has effects is not run in lanes",
   const Numbers y = Trace(Vmap([&](auto a) { return a * 0 + ++calls; }),
                           warnings.Options())(x);
   CHECK(y[4] - y[0] == 4);
-  CHECK(warnings.all.size() == 3);
+  const auto shared_sum = [](const auto& all) {
+    auto sum = all[0] * 0;
+    int count = 0;
+    Vmap([&](auto a) { return sum += all[1], ++count, a; })(all);
+    return sum * count;
+  };
+  CHECK(Trace(shared_sum, warnings.Options())(x) == 50);
+  const Numbers kept =
+      Trace(Vmap([&](auto a) { return ++calls % 10 == 0 ? 0 * a : a; }),
+            warnings.Options())(Numbers(100, 1.0));
+  CHECK(Total(kept) == 90);
+  CHECK(warnings.all.size() == 5);
+}
+
+TEST_CASE("Lanes that branch apart do not mislead the rest of a trace",
+          "[symbolic]") {
+  const auto f = [](const auto& x) {
+    auto sum = Total(Vmap([](auto a) { return a < 0 ? -a : a; })(x));
+    while (sum < 16) sum *= 2;
+    return sum;
+  };
+  Warnings warnings;
+  CHECK(Trace(f, warnings.Options())(Numbers{1, -2, -3, -4}) == 20);
+  CHECK(warnings.IsOneWith("different sides of the branch at vmap_test.cc"));
+}
+
+TEST_CASE("The result of a traced Vmap may replace its arguments",
+          "[symbolic]") {
+  const auto step =
+      Vmap([](const auto& all,
+              auto own) { return own > 2 ? own + all[0] : -all[4]; },
+           {.in_axes = {kUnmapped, 0}});
+  Numbers x = {1, 2, 3, 4, 5};
+  const Numbers expected = step(x, x);
+  Trace(step, {.compare_with_eager = true}).Into(x, x, x);
+  CHECK(x == expected);
 }
 
 }  // namespace

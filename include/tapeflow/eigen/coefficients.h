@@ -40,6 +40,10 @@ template <class X>
 bool HasDerivative(const X& x) {
   if constexpr (kIsComplex<X>) {
     return HasDerivative(x.real()) || HasDerivative(x.imag());
+  } else if constexpr (Symbolic<X>) {
+    // Only the tape knows, and the read sends the call there.
+    (void)x.value();
+    return false;
   } else if constexpr (Active<X>) {
     return !Layer<X>::IsConstant(x) || HasDerivative(x.value());
   } else {

@@ -88,12 +88,12 @@ struct scalar_fuzzy_impl<X>
   template <class Other>
   static bool isMuchSmallerThan(const X& x, const Other& reference,
                                 const typename NumTraits<X>::Real& precision) {
-    const bool has_threshold =
-        tf::PlainValue(reference) != 0.0 && precision != 0;
-    if (!has_threshold && tf::HasDerivative(x)) return false;
-    return scalar_fuzzy_default_impl<X, NumTraits<X>::IsComplex,
-                                     false>::isMuchSmallerThan(x, reference,
-                                                               precision);
+    if (!scalar_fuzzy_default_impl<X, NumTraits<X>::IsComplex,
+                                   false>::isMuchSmallerThan(x, reference,
+                                                             precision))
+      return false;
+    const bool has_threshold = reference != Other(0) && precision != 0;
+    return has_threshold || !tf::HasDerivative(x);
   }
 };
 

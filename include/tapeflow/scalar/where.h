@@ -21,6 +21,14 @@ TAPEFLOW_INLINE internal::scalar::Deepest<X, Y> Where(Truth condition,
   return static_cast<A>(if_false);
 }
 
+// The same on a comparison of Symbols. It is declared here, so that a model
+// that includes no other header finds it when it is traced.
+template <class Condition, class X, class Y>
+  requires Condition::kIsCondition
+auto Where(const Condition& condition, const X& if_true, const Y& if_false) {
+  return condition.Choose(if_true, if_false);
+}
+
 }  // namespace tapeflow
 
 #endif  // TAPEFLOW_SCALAR_WHERE_H_

@@ -167,7 +167,10 @@ class Condition {
     return (truth_.trace() == 0 ? truth_.value() : Guard(truth_, line_)) != 0;
   }
 
-  const Symbol& truth() const { return truth_; }
+  Symbol Choose(const Symbol& if_true, const Symbol& if_false) const {
+    if (truth_.trace() == 0) return *this ? if_true : if_false;
+    return Record(kWhereOp, truth_, if_true, if_false);
+  }
 
   Condition operator!() const {
     if (truth_.trace() == 0) return {truth_.value() == 0, line_};
@@ -207,17 +210,8 @@ Symbol RecordOrFold(OnConstants on_constants, const Symbol& a,
 
 }  // namespace internal::symbolic
 
-// Where, for a comparison of Symbols. It records no guard.
-inline Symbol Where(const internal::symbolic::Condition& condition,
-                    const Symbol& if_true, const Symbol& if_false) {
-  namespace symbolic = internal::symbolic;
-  if (condition.truth().trace() == 0) return condition ? if_true : if_false;
-  return symbolic::Record(symbolic::kWhereOp, condition.truth(), if_true,
-                          if_false);
-}
-
 inline Symbol::Symbol(const internal::symbolic::Condition& condition)
-    : Symbol(Where(condition, 1.0, 0.0)) {}
+    : Symbol(condition.Choose(1, 0)) {}
 
 template <class Number>
   requires std::is_arithmetic_v<Number>

@@ -11,6 +11,7 @@
 #include "tapeflow/base/float_class.h"
 #include "tapeflow/scalar/cmath.h"
 #include "tapeflow/scalar/strict_double.h"
+#include "tapeflow/scalar/where.h"
 #include "tapeflow/symbolic/symbol.h"
 
 namespace tapeflow::internal::symbol_math {

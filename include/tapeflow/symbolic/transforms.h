@@ -68,9 +68,13 @@ class Batch {
 
   // `x` has the scalars of each example in turn. Gives them in lanes.
   Symbols Stack(SymbolSpan x) const;
-  // The opposite. `again` is from a second run of the body, and if that gave
-  // other values, examples are not independent and the trace is abandoned.
-  Symbols Unstack(SymbolSpan y, SymbolSpan again) const;
+  // The opposite.
+  Symbols Unstack(SymbolSpan y) const;
+
+  // To find a body that has effects, some traces run it more than once. Each
+  // further result must be `y` again, or else the trace is abandoned.
+  static int num_runs();
+  static void CheckSame(SymbolSpan y, SymbolSpan again);
 
  private:
   size_t count_;

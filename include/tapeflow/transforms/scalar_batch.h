@@ -75,9 +75,12 @@ struct scalar::SymbolicVmap<Symbol> {
       // Braces keep the order.
       const std::tuple<InLanes<Arguments>...> lanes{Take(arguments, next)...};
       const Result y(Evaluated(std::apply(f, lanes)));
-      const Result again(Evaluated(std::apply(f, lanes)));
-      const symbolic::Symbols all = batch.Unstack(
-          FlattenScalars<Symbol>(y), FlattenScalars<Symbol>(again));
+      const symbolic::Symbols flat = FlattenScalars<Symbol>(y);
+      for (int run = 1; run < symbolic::Batch::num_runs(); ++run) {
+        const Result again(Evaluated(std::apply(f, lanes)));
+        symbolic::Batch::CheckSame(flat, FlattenScalars<Symbol>(again));
+      }
+      const symbolic::Symbols all = batch.Unstack(flat);
       for (size_t i = 0; i < count; ++i)
         results.push_back(
             UnflattenScalars(y, all.data() + i * (all.size() / count)));

@@ -41,9 +41,14 @@ class ScalarCall {
   // Gives the example its result without compiled code. `skeleton` is that of
   // a recent trace, or null.
   virtual void RunUntraced(size_t example, const void* skeleton) const = 0;
-  // Whether the untraced function is known to give `outputs`, up to rounding.
-  virtual bool Agrees(std::span<const double> outputs) const = 0;
+  // Whether the untraced function gives the doubles `outputs`, by IsNear.
+  virtual bool Agrees(size_t example, const void* skeleton,
+                      std::span<const double> outputs,
+                      double tolerance) const = 0;
+  // The doubles in the result that the example has been given.
+  virtual std::vector<double> OutputsOf(size_t example) const = 0;
 
+  bool gives_only_doubles = false;
   size_t num_shared = 0;
   size_t num_mapped = 0;  // In one example.
 
@@ -51,9 +56,9 @@ class ScalarCall {
   ~ScalarCall() = default;
 };
 
-// Whether two computations of one number differ only as rounding makes them, in
-// a result whose largest number is `scale`.
-bool IsNear(double a, double b, double scale);
+// Whether two computations of one number agree to a relative `tolerance`, in a
+// result whose largest finite number is `scale`.
+bool IsNear(double a, double b, double scale, double tolerance);
 
 // The examples with the numbers in `chosen`, or if it is empty the first ones.
 struct Examples {

@@ -4,8 +4,10 @@
 #ifndef TAPEFLOW_TRANSFORMS_SCALAR_KEY_H_
 #define TAPEFLOW_TRANSFORMS_SCALAR_KEY_H_
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <type_traits>
 
 #include "tapeflow/base/tree.h"
@@ -77,6 +79,10 @@ concept SparseNode = requires(T& matrix) {
   matrix.makeCompressed();
 };
 
+struct AnySparse {};
+template <class T>
+inline constexpr bool kIsLeaf<AnySparse, T> = SparseNode<T>;
+
 // The Leaf for base/tree.h that stands for what holds the numbers of a result.
 struct AnyNumbers {};
 template <class T>
@@ -99,6 +105,57 @@ void VisitNumbers(Visit visit, Tree& tree) {
         }
       },
       tree);
+}
+
+// Gives each sparse matrix of `result` the entries of its like in `zeros`. A
+// solver relies on those, and the tape sees only one side of each Where.
+template <class Tree>
+void KeepPatterns(const Tree& zeros, Tree& result) {
+  size_t position = 0;
+  VisitLeaves<AnySparse>(
+      "Trace",
+      [&]<class Matrix>(const TreePath* /*path*/, Matrix& matrix) {
+        size_t other = 0;
+        VisitLeaves<AnySparse>(
+            "Trace",
+            [&]<class Like>(const TreePath* /*path*/, const Like& like) {
+              if constexpr (std::is_same_v<Like, Matrix>) {
+                if (other == position && like.rows() == matrix.rows() &&
+                    like.cols() == matrix.cols())
+                  matrix = Matrix(like + matrix.pruned());
+              }
+              ++other;
+            },
+            zeros);
+        ++position;
+      },
+      result);
+}
+
+// Whether the doubles of an argument may be among those of `results`.
+template <class Results, class Argument>
+bool MayOverlap(const Results& results, const Argument& argument) {
+  if (results.empty()) return false;
+  uintptr_t first = UINTPTR_MAX;
+  uintptr_t last = 0;
+  const auto cover = [&](const auto& x) {
+    first = std::min(first, reinterpret_cast<uintptr_t>(&x));
+    last = std::max(last, reinterpret_cast<uintptr_t>(&x));
+  };
+  if constexpr (ExampleRange<Argument> && kIsLeaf<ScalarKey, Argument>) {
+    if (argument.empty()) return false;
+    VisitNumbers(cover, argument.front());
+    VisitNumbers(cover, argument.back());
+  } else {
+    VisitNumbers(cover, argument);
+  }
+  bool overlaps = false;
+  VisitNumbers(
+      [&](const double& y) {
+        overlaps |= reinterpret_cast<uintptr_t>(&y) - first <= last - first;
+      },
+      results);
+  return first <= last && overlaps;
 }
 
 }  // namespace tapeflow::internal

@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/base/vmap.h"
 #include "tapeflow/scalar/vmap.h"
 #include "tapeflow/symbolic/transforms.h"
@@ -61,7 +62,9 @@ template <class F, class Result, class... Arguments>
 class TypedScalarCall final : public ScalarCall {
  public:
   TypedScalarCall(F& f, Result* results, const Arguments&... arguments)
-      : f_(f), results_(results), arguments_(arguments...) {}
+      : f_(f), results_(results), arguments_(arguments...) {
+    gives_only_doubles = !Holds<FixedValue, Result>();
+  }
 
   // Counts the inputs, and makes `key` that of the example.
   void AddKey(ScalarKey& key, size_t example) {
@@ -117,30 +120,30 @@ class TypedScalarCall final : public ScalarCall {
     return recorded;
   }
 
-  void RunUntraced(size_t example,
-                   [[maybe_unused]] const void* skeleton) const override {
-    Result& result = results_[example] = Untraced(example);
-    // A solver relies on the pattern, of which the tape sees only the side of
-    // each Where that it took.
-    if constexpr (SparseNode<Result>) {
-      const auto* zeros = static_cast<const Result*>(skeleton);
-      if (zeros != nullptr && zeros->rows() == result.rows() &&
-          zeros->cols() == result.cols())
-        result = Result(*zeros + result.pruned());
-    }
+  void RunUntraced(size_t example, const void* skeleton) const override {
+    results_[example] = Untraced(example, skeleton);
   }
 
-  bool Agrees(std::span<const double> outputs) const override {
-    if (Holds<FixedValue, Result>()) return false;
-    const Result result = Untraced(0);
+  std::vector<double> OutputsOf(size_t example) const override {
+    std::vector<double> outputs;
+    VisitNumbers([&](double y) { outputs.push_back(y); }, results_[example]);
+    return outputs;
+  }
+
+  bool Agrees(size_t example, const void* skeleton,
+              std::span<const double> outputs,
+              double tolerance) const override {
+    const Result result = Untraced(example, skeleton);
     double scale = 0;
-    for (const double y : outputs) scale = std::fmax(scale, std::fabs(y));
+    for (const double y : outputs) {
+      if (ieee::IsFinite(y)) scale = std::max(scale, std::fabs(y));
+    }
     size_t count = 0;
     bool agrees = true;
     VisitNumbers(
         [&](double y) {
           agrees = agrees && count < outputs.size() &&
-                   IsNear(y, outputs[count++], scale);
+                   IsNear(y, outputs[count++], scale, tolerance);
         },
         result);
     return agrees && count == outputs.size();
@@ -158,12 +161,15 @@ class TypedScalarCall final : public ScalarCall {
         arguments_);
   }
 
-  Result Untraced(size_t example) const {
-    return std::apply(
+  Result Untraced(size_t example, const void* skeleton) const {
+    Result result = std::apply(
         [&](const auto&... each) {
           return scalar::Evaluated(f_(each[example]...));
         },
         arguments_);
+    if (skeleton != nullptr)
+      KeepPatterns(*static_cast<const Result*>(skeleton), result);
+    return result;
   }
 
   F& f_;
@@ -225,7 +231,13 @@ void CallOnScalars(ScalarCache& cache, VmapFunction<F, kShared>& vmap,
     for (const std::vector<size_t>& kind : kinds)
       run_batch({kind.size(), kind});
   };
+  // Later examples read the arguments after earlier ones have their results.
+  std::vector<Result> apart;
+  std::vector<Result>* const wanted = results;
+  if (results != nullptr && (MayOverlap(*results, args) || ...))
+    results = &apart;
   scalar::WithExamples<kShared>(vmap.options, run, args...);
+  if (results != wanted) *wanted = std::move(apart);
 }
 
 template <class F, class... Args>

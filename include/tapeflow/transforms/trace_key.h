@@ -42,6 +42,11 @@ class TraceKey {
                          !std::is_copy_constructible_v<T>) {
       Explain<Mistake::kNotComparable, T>();
     } else {
+      // Eigen's == takes it for granted that the shapes agree.
+      if constexpr (requires { value.rows() * value.cols(); }) {
+        AddValue(value.rows());
+        AddValue(value.cols());
+      }
       others_.push_back({std::make_shared<const T>(value),
                          [](const void* a, const void* b) -> bool {
                            return *static_cast<const T*>(a) ==

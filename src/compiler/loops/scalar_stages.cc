@@ -8,6 +8,7 @@
 #include <array>
 #include <bit>
 #include <map>
+#include <set>
 #include <span>
 #include <utility>
 
@@ -97,8 +98,7 @@ class StageMaker {
     ScalarStages::Call call;
     int64_t placed = 0;
   };
-  // The nodes that a loop stores or sums. It computes what those need anew, so
-  // its memory does not grow with the examples.
+  // The nodes that a loop stores or sums.
   struct Batch {
     std::vector<std::pair<Id, int64_t>> columns;
     std::vector<Id> sums;
@@ -120,6 +120,15 @@ class StageMaker {
   Phase& PhaseOf(Id id) { return phases_[facts_[id].phase / 2]; }
   // For a wide node, the phase that computes it.
   Phase& PhaseBefore(Id id) { return phases_[facts_[id].phase / 2 - 1]; }
+
+  // Whether the user of a node with lanes loads it. Computing it anew takes no
+  // memory for each example, but over many phases that would be quadratic.
+  bool IsHandedOn(Id id, Id user) const {
+    constexpr size_t kMaxRepeats = 4;
+    return graph_[id].varies() && facts_[id].phase != facts_[user].phase &&
+           path_.lanes == 1 &&
+           phases_by_lanes_.at(graph_[id].lanes).size() > kMaxRepeats;
+  }
 
   void AssignPhases() {
     for (const Id id : live_) {
@@ -156,7 +165,10 @@ class StageMaker {
     phases_.resize(last / 2 + 1);
     for (const Id id : live_) {
       const ScalarNode& node = graph_[id];
-      if (node.varies()) continue;
+      if (node.varies()) {
+        phases_by_lanes_[node.lanes].insert(facts_[id].phase);
+        continue;
+      }
       facts_[id].position = static_cast<int32_t>(PhaseOf(id).scalars.size());
       PhaseOf(id).scalars.push_back(id);
       if (node.op == symbolic::kSumOp)
@@ -222,6 +234,8 @@ class StageMaker {
     } else {
       for (const Id operand : graph_.OperandsOf(id)) {
         const Facts& theirs = facts_[operand];
+        if (IsHandedOn(operand, id) && !theirs.home.exists())
+          facts_[operand].home = {ColumnOf(operand), 1};
         if (!graph_[operand].varies() &&
             (theirs.phase != facts.phase ||
              theirs.position / kMaxScalars != facts.position / kMaxScalars))
@@ -360,7 +374,7 @@ class StageMaker {
     for (const Id id : NeededFor(results)) {
       if (graph_[id].varies()) Compute(id);
       for (; next != results.end() && next->id == id; ++next)
-        Transfer(next->opcode, next->place, Read(id));
+        Transfer(next->opcode, next->place, Cast(Read(id), DType::kFloat64));
     }
     EndNest(lanes, batch.first_sum, std::ssize(batch.sums));
   }
@@ -379,7 +393,9 @@ class StageMaker {
     for (size_t i = 0; i < needed.size(); ++i) {
       const ScalarNode& node = graph_[needed[i]];
       for (int j = 0; node.varies() && j < node.arity; ++j) {
-        if (graph_[node.operands[j]].varies()) visit(node.operands[j]);
+        if (graph_[node.operands[j]].varies() &&
+            !IsHandedOn(node.operands[j], needed[i]))
+          visit(node.operands[j]);
       }
     }
     ++num_nests_;
@@ -392,6 +408,7 @@ class StageMaker {
   std::vector<Facts> facts_;
   std::vector<Id> live_;
   std::vector<Phase> phases_;
+  std::map<int32_t, std::set<int32_t>> phases_by_lanes_;
   std::vector<Copy> copies_;
   FlatMap<Id, int64_t> columns_;  // Where a node that is extracted is stored.
   ScalarStages out_;
