@@ -1,8 +1,9 @@
-// The library's side of a Vmap within a trace.
+// What puts a trace's values in lanes: a Vmap, and a large product of matrices.
 
 #include <algorithm>
 #include <vector>
 
+#include "src/core/scoped_value.h"
 #include "src/symbolic/recorder.h"
 #include "tapeflow/symbolic/transforms.h"
 
@@ -17,7 +18,6 @@ bool Batch::IsPossible(size_t count) {
 
 Batch::Batch(size_t count) : count_(count) {
   Recorder::Current().lanes = static_cast<int32_t>(count);
-  Recorder::Current().NoteVmap();
 }
 
 Batch::~Batch() { Recorder::Current().lanes = 1; }
@@ -31,6 +31,7 @@ Symbols Batch::Stack(SymbolSpan x) const {
       elements[lane] = recorder.NodeOf(x[lane * stacked.size() + i]);
     stacked[i] = recorder.SymbolOf(recorder.graph().Stack(elements));
   }
+  recorder.NoteVmap();
   return stacked;
 }
 
@@ -57,6 +58,38 @@ Symbols Batch::Unstack(SymbolSpan y) const {
     }
   }
   return all;
+}
+
+Symbols MultiplyInLanes(SymbolSpan a, SymbolSpan b, size_t depth, int op) {
+  constexpr size_t kLeastRows = 16;
+  constexpr size_t kLeastDepth = 4;
+  const auto is_constant = [](const Symbol& x) { return x.trace() == 0; };
+  if (depth < kLeastDepth || a.size() < kLeastRows * depth ||
+      (std::ranges::all_of(a, is_constant) &&
+       std::ranges::all_of(b, is_constant)))
+    return {};
+  Recorder& recorder = Recorder::Current();
+  if (recorder.vector_lanes == 0 || !recorder.may_batch() ||
+      std::ranges::count_if(a, scalar::IsStructuralZero<Symbol>) * 2 >
+          std::ssize(a))
+    return {};
+  ScalarGraph& graph = recorder.graph();
+  const size_t rows = a.size() / depth;
+  std::vector<Id> columns;
+  for (size_t k = 0; k < depth; ++k)
+    columns.push_back(graph.Stack(recorder.NodesOf(a.subspan(k * rows, rows))));
+  const ScopedValue fusing(graph.fuses, true);
+  Symbols product;
+  for (; !b.empty(); b = b.subspan(depth)) {
+    Id sum = graph.Apply(op, columns[0], recorder.NodeOf(b[0]));
+    for (size_t k = 1; k < depth; ++k)
+      sum = graph.Apply<formula::Add>(
+          sum, graph.Apply(op, columns[k], recorder.NodeOf(b[k])));
+    for (size_t i = 0; i < rows; ++i)
+      product.push_back(
+          recorder.SymbolOf(graph.Extract(sum, static_cast<int32_t>(i))));
+  }
+  return product;
 }
 
 Unbatched::Unbatched() { ++Recorder::Current().num_unbatched; }

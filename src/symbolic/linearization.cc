@@ -105,11 +105,16 @@ void Linearization::AssumeRegular() {
         reach(SourcesOf(id)[i], mine);
     }
     if (!may_be_singular(id)) continue;
-    constexpr int kDepth = 6;
+    // A sweep that comes after another may be differentiating that one.
+    const bool is_first = recorder_.differentiated.insert(id).second;
+    const bool has_slopes_of_zero = is_first && graph_[id].is<f::Hypot>();
+    int budget = 24;
+    const Id is_flat =
+        has_slopes_of_zero ? always : IsFlat(id, is_first, budget);
     const Id is_singular =
         SingularityOf(graph_, id, IsNeeded(graph_[id].operands[1]));
-    const Id is_exposed = graph_.Apply<f::LogicalAnd>(
-        mine, graph_.Apply<f::LogicalNot>(IsLocallyConstant(id, kDepth)));
+    const Id is_exposed =
+        graph_.Apply<f::LogicalAnd>(mine, graph_.Apply<f::LogicalNot>(is_flat));
     recorder_.Assume(graph_.Apply<f::LogicalNot>(
                          graph_.Apply<f::LogicalAnd>(is_singular, is_exposed)),
                      kElementwiseDefs[graph_[id].op].name);
@@ -117,29 +122,37 @@ void Linearization::AssumeRegular() {
 }
 
 // A bool that holds only where the node is constant near the inputs, as
-// max(v, 0) dt is for v < 0. It looks `depth` nodes back.
-Id Linearization::IsLocallyConstant(Id id, int depth) {
+// max(v, 0) dt is for v < 0. If `to_first_order`, it is enough that its
+// gradient is zero, as that of x² + y² is at the origin. It looks at `budget`
+// nodes.
+Id Linearization::IsFlat(Id id, bool to_first_order, int& budget) {
   namespace f = formula;
   if (!IsNeeded(id)) return graph_.Constant(1);
   const ScalarNode node = graph_[id];
-  if (depth == 0 || node.op > kWhereOp) return zero_;
+  if (--budget < 0 || node.op > kWhereOp) return zero_;
   const auto both = [&](Id a, Id b) {
     return graph_.Apply<f::LogicalAnd>(a, b);
   };
   const auto either = [&](Id a, Id b) {
     return graph_.Apply<f::LogicalOr>(a, b);
   };
+  const auto [a, b, c] = node.operands;
+  if (to_first_order && ((node.is<f::Mul>() && a == b) ||
+                         (node.is<f::Pow>() && graph_.Equals(b, 2))))
+    return graph_.Apply<f::Equal>(a, zero_);
+  const bool has_mask = node.op == kWhereOp || node.is<f::Mul>() ||
+                        node.is<f::Div>() || node.is<f::Fmax>() ||
+                        node.is<f::Fmin>();
   std::array<Id, 3> flat = {};
   Id all = graph_.Constant(1);
-  for (int i = 0; i < node.arity; ++i)
-    all = both(all, flat[i] = IsLocallyConstant(node.operands[i], depth - 1));
-  const auto [a, b, c] = node.operands;
-  if (node.op == kWhereOp) {
+  // The last operand comes first, since a long sum has its terms there.
+  for (int i = node.arity; i-- > 0 && (has_mask || all != zero_);)
+    all = both(all, flat[i] = IsFlat(node.operands[i], to_first_order, budget));
+  if (node.op == kWhereOp)
     return either(both(a, flat[1]),
                   both(graph_.Apply<f::LogicalNot>(a), flat[2]));
-  }
   // An operand that is constant nearby may settle the result by itself.
-  for (int i = 0; i < 2 && node.arity == 2; ++i) {
+  for (int i = 0; i < 2 && has_mask; ++i) {
     if (flat[i] == zero_) continue;
     const Id mine = node.operands[i];
     const Id other = node.operands[1 - i];

@@ -61,7 +61,7 @@ class Linearization {
 
   void FindNeeded();
   void AssumeRegular();
-  Id IsLocallyConstant(Id id, int depth);
+  Id IsFlat(Id id, bool to_first_order, int& budget);
   void FindUsers();
   std::vector<Id> Reached(Sweep sweep, const Entries& seeds);
 

@@ -64,7 +64,9 @@ Recorder::Recorder(std::span<const double> inputs, const RecordOptions& options)
       num_inputs_(inputs.size()),
       earlier_(options.earlier),
       values_(path_.graph, inputs),
-      outer_(std::exchange(running_recorder, this)) {}
+      outer_(std::exchange(running_recorder, this)) {
+  path_.may_batch = options.may_batch;
+}
 
 Recorder::~Recorder() { running_recorder = outer_; }
 
@@ -135,6 +137,10 @@ double Recorder::ValueOf(Id id) {
 double Recorder::ValueInAllLanes(Id id, const Site& site) {
   const std::span<const double> all = values_.Find(id, graph()[id].lanes);
   if (std::ranges::adjacent_find(all, std::not_equal_to()) != all.end()) {
+    path_.may_work_unbatched =
+        !is_abandoned() &&
+        int64_t{graph().size() - body_start_} * std::ssize(all) <
+            kMaxOperations / 16;
     NoteAbandoned(
         "the examples of a Vmap inside it take different sides of the branch",
         site);
@@ -225,7 +231,15 @@ void Recorder::StopIfAbandoned() const {
 RecordedPath RecordPath(std::span<const double> inputs,
                         const RecordOptions& options,
                         absl::FunctionRef<Symbols(SymbolSpan)> body) {
-  return Recorder(inputs, options).Run(body);
+  RecordedPath path = Recorder(inputs, options).Run(body);
+  if (!path.may_work_unbatched) return path;
+  // A branch on data that the function captures is no guard in a plain loop.
+  try {
+    return Recorder(inputs, {.may_batch = false}).Run(body);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kResourceExhausted) throw;
+    return path;
+  }
 }
 
 Symbol Record(int op, const Symbol& a, const Symbol& b, const Symbol& c) {

@@ -8,6 +8,7 @@
 #include <deque>
 #include <span>
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -50,10 +51,12 @@ struct RecordedPath {
   // Each is equal for traces that compute the same outputs, or the same guards.
   uint64_t fingerprint = 0;
   uint64_t guards_fingerprint = 0;
+  bool may_batch = true;
   bool has_vmap = false;
   // If it is not empty, why the rest is of no use.
   std::string abandoned;
   Site abandoned_at;
+  bool may_work_unbatched = false;  // If it is abandoned.
 };
 
 // A reason to abandon a trace.
@@ -114,7 +117,10 @@ class Recorder {
   void Assume(Id holds, const char* op);
 
   bool may_batch() const { return lanes == 1 && num_unbatched == 0; }
-  void NoteVmap() { path_.has_vmap = true; }
+  void NoteVmap() {
+    path_.has_vmap = true;
+    body_start_ = graph().size();
+  }
 
   bool is_abandoned() const { return !path_.abandoned.empty(); }
   // The function goes on running, for it may be where nothing can throw.
@@ -129,6 +135,8 @@ class Recorder {
   const int32_t vector_lanes;
   const int num_body_runs;
   std::deque<ScalarRule> rules;
+  // Those of the nodes with a singular point that a transform has been through.
+  std::unordered_set<Id> differentiated;
 
  private:
   double ValueInAllLanes(Id id, const Site& site);
@@ -144,6 +152,7 @@ class Recorder {
   std::vector<int32_t> guard_of_;
   // A guard was decided by its first lane alone.
   bool is_unsure_ = false;
+  Id body_start_ = 0;  // Of the last Vmap.
   Recorder* const outer_;
 };
 

@@ -20,39 +20,43 @@ class Simplifier {
 
   SimplifiedPath Run() && {
     std::vector<Id> roots = path_.outputs;
-    for (const PathGuard& guard : path_.guards) roots.push_back(guard.holds);
+    std::vector<int32_t> checked;
+    for (int32_t i = 0; i < std::ssize(path_.guards); ++i) {
+      // At a singular point a product is not finite, which speculation finds.
+      if (options_.speculates && path_.guards[i].singular_op != nullptr)
+        continue;
+      roots.push_back(path_.guards[i].holds);
+      checked.push_back(i);
+    }
+    checked.push_back(static_cast<int32_t>(path_.guards.size()));
     const std::vector<char> is_live = FindLive(path_.graph, roots);
     out_.Reserve(static_cast<Id>(std::ranges::count(is_live, 1)));
     // Each guard is counted as soon as it can be, so its bool need not be kept.
-    size_t num_counted = 0;
+    auto next = checked.begin();
     Id all_hold = kNoNode;
     Id count = kNoNode;
     for (Id id = 0; id < path_.graph.size(); ++id) {
       if (is_live[id] == 0) continue;
       copies_[id] = Copy(id);
-      for (; num_counted < path_.guards.size() &&
-             path_.guards[num_counted].holds <= id;
-           ++num_counted)
-        Count(copies_[path_.guards[num_counted].holds], all_hold, count);
+      for (; next + 1 != checked.end() && path_.guards[*next].holds <= id;
+           ++next) {
+        const Id holds = copies_[path_.guards[*next].holds];
+        if (count == kNoNode) count = out_.Constant(*next);
+        all_hold = all_hold == kNoNode
+                       ? holds
+                       : out_.Apply<formula::LogicalAnd>(all_hold, holds);
+        count = out_.Apply(kWhereOp, all_hold, out_.Constant(next[1]), count);
+      }
     }
     for (const Id output : path_.outputs)
       result_.outputs.push_back(copies_[output]);
-    result_.outputs.push_back(count == kNoNode ? out_.Constant(0) : count);
+    result_.outputs.push_back(count == kNoNode ? out_.Constant(*next) : count);
     if (options_.speculates) AddChecks();
     out_.Finish();
     return std::move(result_);
   }
 
  private:
-  void Count(Id holds, Id& all_hold, Id& count) {
-    all_hold = all_hold == kNoNode
-                   ? holds
-                   : out_.Apply<formula::LogicalAnd>(all_hold, holds);
-    const Id one =
-        out_.Apply(kWhereOp, all_hold, out_.Constant(1), out_.Constant(0));
-    count = count == kNoNode ? one : out_.Apply<formula::Add>(count, one);
-  }
-
   Id Copy(Id id) {
     const ScalarNode& node = path_.graph[id];
     out_.fuses = node.may_fuse;

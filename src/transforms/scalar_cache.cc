@@ -33,15 +33,14 @@ class ScalarCache::State {
     call.GatherShared(inputs.data());
     const auto use = [&](const CompiledPath& path, std::span<const double> y) {
       const void* skeleton = path.traced().result.skeleton.get();
-      if (options_.compare_with_eager)
-        CompareWithEager(path, call, 0, false, y);
+      if (options_.compare_with_eager) CompareWithEager(path, call, 0, y);
       // Tracing allocates, so a quicker test comes first. But untraced, a large
       // Vmap may not fit in memory.
       constexpr double kRounding = 1e-11;
       if (IsCheckDue(path) &&
           (path.traced().recorded.has_vmap || !call.gives_only_doubles ||
            !call.Agrees(0, skeleton, y, kRounding)))
-        Recheck(path, call, 0, false);
+        Recheck(path, call, 0);
       call.Scatter(0, skeleton, y.data(), 1);
     };
     const symbolic::PathGuard* failed = nullptr;
@@ -113,10 +112,10 @@ class ScalarCache::State {
   bool optimizes() const { return options_.engine == "compiler"; }
 
   symbolic::RecordOptions OptionsFor(
-      bool is_batch, std::span<const symbolic::PathGuard> earlier = {}) const {
+      bool may_batch, std::span<const symbolic::PathGuard> earlier = {}) const {
     const int64_t lanes =
         optimizes() ? kBuiltIns.machine_vector_bytes() / 8 : 0;
-    return {!is_batch, static_cast<int32_t>(lanes), earlier};
+    return {may_batch, static_cast<int32_t>(lanes), earlier};
   }
 
   std::vector<Set>::iterator Position(const TraceKey& key) {
@@ -151,7 +150,7 @@ class ScalarCache::State {
   // Traces the path of an example and puts it in `set`. Null if there is none.
   PathSet::Path AddPath(Set& set, const ScalarCall& call, size_t example,
                         bool is_batch, bool expects_new = true) {
-    TracedPath traced(call, example, OptionsFor(is_batch));
+    TracedPath traced(call, example, OptionsFor(!is_batch));
     std::string& abandoned = traced.recorded.abandoned;
     if (abandoned.empty() && HasImpureVmap(traced, call, example, is_batch))
       abandoned = symbolic::kImpureVmap;
@@ -195,7 +194,7 @@ class ScalarCache::State {
     const int runs =
         std::clamp(kWork / (traced.recorded.graph.size() + 1), 1, 16);
     symbolic::RecordOptions options =
-        OptionsFor(is_batch, traced.recorded.guards);
+        OptionsFor(!is_batch, traced.recorded.guards);
     options.num_body_runs = 1 + runs;
     if (traced.recorded.has_vmap)
       return !traced.HasResultOf({call, example, options});
@@ -207,13 +206,12 @@ class ScalarCache::State {
 
   // Throws if the untraced function does not give what compiled code did.
   void CompareWithEager(const CompiledPath& path, const ScalarCall& call,
-                        size_t example, bool is_batch,
-                        std::span<const double> outputs) {
+                        size_t example, std::span<const double> outputs) {
     constexpr double kTolerance = 1e-6;
     if (call.Agrees(example, path.traced().result.skeleton.get(), outputs,
                     kTolerance))
       return;
-    Recheck(path, call, example, is_batch);
+    Recheck(path, call, example);
     FailWith(ErrorCode::kFailedPrecondition, "Trace",
              "compared with the untraced function, compiled code gave another "
              "result");
@@ -230,10 +228,9 @@ class ScalarCache::State {
         continue;
       }
       if (std::exchange(is_first, false) && IsCheckDue(path))
-        Recheck(path, call, examples[i], true);
+        Recheck(path, call, examples[i]);
       if (!options_.compare_with_eager) return;
-      CompareWithEager(path, call, examples[i], true,
-                       call.OutputsOf(examples[i]));
+      CompareWithEager(path, call, examples[i], call.OutputsOf(examples[i]));
     }
   }
 
@@ -245,11 +242,12 @@ class ScalarCache::State {
   }
 
   // Traces an example that takes the path again, and throws if that differs.
-  void Recheck(const CompiledPath& path, const ScalarCall& call, size_t example,
-               bool is_batch) {
+  void Recheck(const CompiledPath& path, const ScalarCall& call,
+               size_t example) {
     const std::lock_guard one_at_a_time(rechecking_);
     if (path.traced().ComputesSameAs(
-            {call, example, OptionsFor(is_batch, path.guards())}))
+            {call, example,
+             OptionsFor(path.traced().recorded.may_batch, path.guards())}))
       return;
     has_gone_stale_ = true;
     FailStale();

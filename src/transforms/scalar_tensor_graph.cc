@@ -51,9 +51,10 @@ class TensorReplay {
   std::vector<Tensor> Outputs(const std::vector<ArrayLayout>& layouts) {
     Tensor one = Scalar(1.0);
     for (const symbolic::PathGuard& guard : path_.guards) {
-      one = Require("Trace", one, Lanes(guard.holds),
-                    "inputs that pass the guard of " + guard.Text(false) +
-                        " as those traced did");
+      const Tensor holds = Lanes(guard.holds);
+      one = one * Require("Trace", Cast(holds, DType::kFloat64), holds,
+                          "1, as when it was traced, from the guard of " +
+                              guard.Text(false));
     }
     std::vector<Tensor> outputs;
     for (const auto& [shape, positions] : layouts) {

@@ -46,6 +46,16 @@ TEST_CASE("A traced Jacobian of Eigen types is a matrix", "[eigen][symbolic]") {
              kRounding);
 }
 
+TEST_CASE("A large product is traced with its rows in lanes",
+          "[eigen][symbolic]") {
+  const MatrixXd data = MatrixXd::Random(37, 5);
+  const auto loss = [&](const auto& w) {
+    const auto hidden = (data * w).array().tanh().matrix().eval();
+    return (hidden * w.col(0)).squaredNorm();
+  };
+  ExpectCompiled(tapeflow::Hessian(loss), Squares());
+}
+
 TEST_CASE("Solves and determinants compile to one path", "[eigen][symbolic]") {
   ExpectCompiled(Grad([](const auto& a) {
                    const auto positive =

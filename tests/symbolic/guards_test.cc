@@ -111,6 +111,12 @@ TEST_CASE("A singular point goes to the tape, unless it is plainly masked",
   CHECK(warnings.IsOneWith("singular point of Sqrt"));
 
   const Numbers zeros(100, 0.0);
+  const auto drag = [](auto x) {
+    return x * sqrt(x * x + pow(2 * x, 2)) + hypot(x, x);
+  };
+  ExpectCompiled(Grad(drag), zeros);
+  const auto square = [](auto x) { return sqrt(x * x) * sqrt(x * x); };
+  CHECK(std::isnan(Trace(Grad(Grad(square)))(0.0)));
   ExpectCompiled(Grad([](auto x) { return Where(x > 0, sqrt(x), x); }), zeros);
   ExpectCompiled(
       Grad([](auto x) { return sqrt(max(x - 1, 0.0) * exp(x)) + x; }), zeros);

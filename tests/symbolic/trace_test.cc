@@ -53,6 +53,32 @@ TEST_CASE("Every double is an input, and integers and sizes are keys",
   CHECK(gradient.num_traces() == 3);
 }
 
+struct Settings {
+  double step;
+  int count;
+  TAPEFLOW_FIELDS(step, count);
+};
+
+TEST_CASE("A parameter or a struct that names double is a key", "[symbolic]") {
+  const auto f = [](const auto& x, const Numbers& data,
+                    const Settings& settings, auto scale) {
+    return x * x * data[settings.count] * settings.step * scale;
+  };
+  const auto slope = Trace(Grad(f));
+  CHECK(slope(1.0, Numbers{2, 3}, Settings{0.5, 1}, 1.0) == 3);
+  CHECK(slope(2.0, Numbers{2, 3}, Settings{0.5, 1}, 5.0) == 30);
+  CHECK(slope.num_traces() == 1);
+  CHECK(slope(1.0, Numbers{2, 4}, Settings{0.5, 1}, 1.0) == 4);
+  CHECK(slope(1.0, Numbers{2, 4}, Settings{2, 1}, 1.0) == 16);
+  CHECK(
+      slope.GraphFor(1.0, Numbers{2, 4}, Settings{2, 1}, 1.0).inputs().size() ==
+      2);
+  const auto each = Trace(
+      tapeflow::Vmap([](auto x, const Settings& s) { return x * s.step; }));
+  CHECK(each(Numbers{1, 2}, Settings{3, 0}) == Numbers{3, 6});
+  CHECK(each(Numbers{1, 2}, Settings{4, 0}) == Numbers{4, 8});
+}
+
 TEST_CASE("A traced function takes and gives any tree", "[symbolic]") {
   const auto f = Trace([](const auto& by_time, const auto& pair,
                           const std::string& name) {

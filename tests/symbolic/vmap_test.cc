@@ -209,7 +209,16 @@ TEST_CASE("Lanes that branch apart do not mislead the rest of a trace",
   };
   Warnings warnings;
   CHECK(Trace(f, warnings.Options())(Numbers{1, -2, -3, -4}) == 20);
+  Numbers many(300'000, 1);
+  many[7] = -1;
+  CHECK(Trace(f, warnings.Options())(many) == 300'000);
   CHECK(warnings.IsOneWith("different sides of the branch at vmap_test.cc"));
+
+  const auto censored = [](auto rate) {
+    return Total(Vmap([&](auto time) { return time > 2 ? rate * time : rate; })(
+        Numbers{1, 2, 3, 4}));
+  };
+  ExpectCompiled(Grad(censored), Numbers{1, 2, 3, 4});
 }
 
 TEST_CASE("The result of a traced Vmap may replace its arguments",

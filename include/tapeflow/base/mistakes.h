@@ -42,6 +42,7 @@ enum class Mistake {
   kReturnsNoTarget,
   kReturnsNoPullback,
   kNotComparable,
+  kPointsToDoubles,
   kNothingToMap,
   kLoopNeedsTensors,
   kScanResult,
@@ -69,10 +70,12 @@ constexpr void Explain() {
   static_assert(kMistake != kMutableParameter,
                 "tapeflow: the function takes a non-const reference. Take "
                 "the argument by value or by const reference.");
-  static_assert(kMistake != kNeedsTemplate,
-                "tapeflow: the function must be generic in its scalar type, "
-                "since it is called with active scalars in place of double. "
-                "Write [](const auto& x), or a template.");
+  static_assert(
+      kMistake != kNeedsTemplate,
+      "tapeflow: the function must be generic in its scalar type, "
+      "since it is called with active scalars in place of double. "
+      "Write [](const auto& x), or a template, and call math unqualified. "
+      "Under Trace that holds for every argument with doubles.");
   static_assert(kMistake != kNoSuchArgument,
                 "tapeflow: the call lacks the argument to differentiate by. "
                 "Grad<1> means the second, and what the function captures is "
@@ -117,6 +120,10 @@ constexpr void Explain() {
                 "tapeflow: what a graph takes or a loop carries must be a tree "
                 "or a value with ==. A struct needs TAPEFLOW_FIELDS; anything "
                 "else can be captured.");
+  static_assert(
+      kMistake != kPointsToDoubles,
+      "tapeflow: Trace cannot tell how many doubles a pointer has. Pass a "
+      "std::span, a std::array or an Eigen::Map.");
   static_assert(kMistake != kNothingToMap,
                 "tapeflow: Vmap needs an argument to map over: a tensor, or a "
                 "std::vector of scalars or of trees of them.");

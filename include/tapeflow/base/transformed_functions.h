@@ -83,6 +83,8 @@ constexpr Mistake MistakeInGradBy(std::index_sequence<I...> /*all*/) {
 
 template <class F, bool kWithValue, size_t... kChosen>
 struct GradFunction {
+  using Differentiated = F;
+
   template <class... Nothing>
     requires(sizeof...(Nothing) == 0)
   auto operator()(const Nothing&... /*nothing*/) const {
@@ -144,6 +146,8 @@ struct GradFunction {
 
 template <class F>
 struct JacobianFunction {
+  using Differentiated = F;
+
   template <class First, class... Rest>
   auto operator()(const First& first, Rest&&... rest) const {
     constexpr Mistake kMistake =

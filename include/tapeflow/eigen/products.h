@@ -8,6 +8,7 @@
 #include <Eigen/Core>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "tapeflow/base/float_class.h"
 #include "tapeflow/eigen/coefficients.h"
@@ -71,7 +72,7 @@ bool IsLargeProduct(const Dense<X>& a, const Dense<Y>& b) {
   const Eigen::Index moved = (std::is_same_v<X, A> ? a.size() : 0) +
                              (std::is_same_v<Y, A> ? b.size() : 0) +
                              a.rows() * b.cols();
-  return !Symbolic<A> && work >= kLeastWork &&
+  return work >= kLeastWork &&
          (Backward<A> ? a.cols() >= 4 : work >= 4 * moved) &&
          !IsTainted<A>(a) && !IsTainted<A>(b);
 }
@@ -80,7 +81,17 @@ template <class X, class Y>
 Dense<Deepest<X, Y>> Multiply(const Dense<X>& a, const Dense<Y>& b,
                               Arithmetic arithmetic) {
   using A = Deepest<X, Y>;
-  if constexpr (Active<A>) {
+  if constexpr (Symbolic<A>) {
+    using T = SymbolicTransforms<A>;
+    const std::vector<A> left(a.data(), a.data() + a.size());
+    const std::vector<A> right(b.data(), b.data() + b.size());
+    const std::vector<A> y =
+        arithmetic == Arithmetic::kValues
+            ? T::template MultiplyInLanes<formula::Mul>(left, right, a.cols())
+            : T::template MultiplyInLanes<formula::ChainMul>(left, right,
+                                                             a.cols());
+    if (!y.empty()) return CopyOf(y.data(), a.rows(), b.cols());
+  } else if constexpr (Active<A>) {
     if (IsLargeProduct<A>(a, b)) {
       ProductRule<typename decltype(MatrixBeneath<A>(a))::Scalar,
                   typename decltype(MatrixBeneath<A>(b))::Scalar>

@@ -237,6 +237,8 @@ using SparseResult =
 
 template <class F>
 struct SparseJacobianFunction {
+  using Differentiated = F;
+
   template <class Tree, class... Rest>
   auto operator()(const Tree& x, Rest&&... rest) const {
     if constexpr (Symbolic<LeafOf<Tree>>) {
@@ -264,6 +266,8 @@ struct SparseJacobianFunction {
 
 template <class Gradient>
 struct SparseHessianFunction {
+  using Differentiated = Gradient;
+
   template <class Tree, class... Rest>
   auto operator()(const Tree& x, Rest&&... rest) const {
     if constexpr (Symbolic<LeafOf<Tree>>) {

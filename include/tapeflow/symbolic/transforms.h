@@ -80,6 +80,11 @@ class Batch {
   size_t count_;
 };
 
+// The product of matrices that lie column by column, with a lane for each row.
+// `op` multiplies. It is empty if that is not possible, or if `a` is so small
+// or so sparse that scalar code is better.
+Symbols MultiplyInLanes(SymbolSpan a, SymbolSpan b, size_t depth, int op);
+
 // While one lives, no batch is possible.
 class Unbatched {
  public:
@@ -198,6 +203,13 @@ struct scalar::SymbolicTransforms<Symbol> {
         return symbolic::WithPullback(x, y, pullback)[0];
       }
     }(std::make_index_sequence<kCount>());
+  }
+
+  template <class Op>
+  static symbolic::Symbols MultiplyInLanes(symbolic::SymbolSpan a,
+                                           symbolic::SymbolSpan b,
+                                           size_t depth) {
+    return symbolic::MultiplyInLanes(a, b, depth, symbolic::kOpOf<Op>);
   }
 
   // `f` is a template, and `arguments` a tuple.

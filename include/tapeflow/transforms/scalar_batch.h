@@ -11,6 +11,7 @@
 
 #include "tapeflow/scalar/vmap.h"
 #include "tapeflow/symbolic/transforms.h"
+#include "tapeflow/transforms/scalar_arguments.h"
 #include "tapeflow/transforms/scalar_key.h"
 #include "tapeflow/transforms/tensor_mistakes.h"
 
@@ -41,7 +42,8 @@ template <bool kOfExample, class Visit, class... Arguments>
 void VisitInputs(Visit visit, [[maybe_unused]] size_t example,
                  const Arguments&... arguments) {
   const auto each = [&]<class Argument>(const Argument& argument) {
-    if constexpr (Argument::kIsMapped == kOfExample)
+    if constexpr (Argument::kIsMapped == kOfExample &&
+                  !kIsFixedArgument<Argument>)
       scalar::VisitScalars("", visit, argument[example]);
   };
   (each(arguments), ...);

@@ -37,6 +37,12 @@ struct ScalarKey {
     (walker.Walk(nullptr, trees), ...);
   }
 
+  // The same with the tree's doubles too, as a walk that stops at no leaf.
+  template <class Tree>
+  void AddWhole(const Tree& tree) {
+    TreeWalker<void, ScalarKey>(*this).Walk(nullptr, tree);
+  }
+
   template <class T>
   void OnLeaf(const TreePath* /*path*/, const T& leaf) {
     if constexpr (kIsFixedBlock<T>) {
@@ -58,6 +64,9 @@ struct ScalarKey {
   }
   template <class T>
   void OnOther(const T& value) {
+    if constexpr (std::is_convertible_v<const T&, const double*> &&
+                  !std::is_null_pointer_v<T>)
+      Explain<Mistake::kPointsToDoubles, T>();
     key.AddValue(value);
   }
 

@@ -1,4 +1,4 @@
-// Trace on scalars: which calls are such, and their side of a ScalarCall.
+// Trace on scalars: the side of a ScalarCall that knows its C++ types.
 
 #ifndef TAPEFLOW_TRANSFORMS_SCALAR_TRACE_H_
 #define TAPEFLOW_TRANSFORMS_SCALAR_TRACE_H_
@@ -18,33 +18,13 @@
 #include "tapeflow/base/vmap.h"
 #include "tapeflow/scalar/vmap.h"
 #include "tapeflow/symbolic/transforms.h"
+#include "tapeflow/transforms/scalar_arguments.h"
 #include "tapeflow/transforms/scalar_batch.h"
 #include "tapeflow/transforms/scalar_cache.h"
 #include "tapeflow/transforms/scalar_key.h"
 #include "tapeflow/transforms/scalar_layout.h"
 
 namespace tapeflow::internal {
-
-template <class Arg>
-using WithSymbols = scalar::WithScalars<Symbol, Owned<Arg>>;
-
-template <class F, class... Args>
-concept MapsScalars =
-    !kAnyHoldsTensor<Args...> && (scalar::ScalarTree<Args> || ...) &&
-    std::is_invocable_v<F&, const Args&...> &&
-    !Holds<Tensor, ResultOf<F, const Args&...>>() &&
-    Holds<AnyNumbers, ResultOf<F, const Args&...>>();
-
-template <class F, class... Args>
-concept IsUnderScalarTransform =
-    MapsScalars<F, Args...> &&
-    Holds<scalar::AnyActive,
-          std::tuple<ResultOf<F, const Args&...>, const Args&...>>();
-
-template <class F, class... Args>
-concept TracesScalars =
-    MapsScalars<F, Args...> && !IsUnderScalarTransform<F, Args...> &&
-    std::is_invocable_v<F&, const WithSymbols<Args>&...>;
 
 template <class F, class... Args>
 using ScalarResult = decltype(scalar::Evaluated(
@@ -57,7 +37,7 @@ inline constexpr bool kIsLeaf<FixedValue, T> =
     (std::is_scalar_v<T> && !std::is_same_v<T, double>) ||
     std::is_same_v<T, std::string>;
 
-// The arguments are each a scalar::Mapped.
+// The arguments are each a scalar::Mapped or a FixedArgument.
 template <class F, class Result, class... Arguments>
 class TypedScalarCall final : public ScalarCall {
  public:
@@ -69,7 +49,11 @@ class TypedScalarCall final : public ScalarCall {
   // Counts the inputs, and makes `key` that of the example.
   void AddKey(ScalarKey& key, size_t example) {
     const auto add_shared = [&]<class Argument>(const Argument& argument) {
-      if constexpr (!Argument::kIsMapped) key.Add(argument.whole);
+      if constexpr (kIsFixedArgument<Argument>) {
+        key.AddWhole(argument.whole);
+      } else if constexpr (!Argument::kIsMapped) {
+        key.Add(argument.whole);
+      }
     };
     std::apply(
         [&](const auto&... each) {
@@ -99,9 +83,13 @@ class TypedScalarCall final : public ScalarCall {
                         symbolic::SymbolSpan inputs) const override {
     const Symbol* next[] = {inputs.data(), inputs.data() + num_shared};
     const auto lift = [&]<class Argument>(const Argument& argument) {
-      return scalar::MapScalars(OwningCopy(argument[example]), [&](double) {
-        return *next[Argument::kIsMapped ? 1 : 0]++;
-      });
+      if constexpr (kIsFixedArgument<Argument>) {
+        return OwningCopy(argument.whole);
+      } else {
+        return scalar::MapScalars(OwningCopy(argument[example]), [&](double) {
+          return *next[Argument::kIsMapped ? 1 : 0]++;
+        });
+      }
     };
     const auto symbols = std::apply(
         [&](const auto&... each) {
@@ -181,11 +169,14 @@ class TypedScalarCall final : public ScalarCall {
 template <class F, class Result, class... Args>
 void CallOnScalars(ScalarCache& cache, F& f, Result* result,
                    const Args&... args) {
-  TypedScalarCall call(f, result, scalar::Mapped<Args, false>{args}...);
-  ScalarKey key(&signature_tag<Args...>);
-  call.AddKey(key, 0);
-  if (result == nullptr) return cache.Compile(key.key, call, false);
-  cache.Run(key.key, call);
+  const auto run = [&](const auto&... arguments) {
+    TypedScalarCall call(f, result, arguments...);
+    ScalarKey key(&signature_tag<Args...>);
+    call.AddKey(key, 0);
+    if (result == nullptr) return cache.Compile(key.key, call, false);
+    cache.Run(key.key, call);
+  };
+  WithArguments<F>(run, args...);
 }
 
 // The code for a Vmap is that of one example. So it serves any number of them,
@@ -197,8 +188,9 @@ void CallOnScalars(ScalarCache& cache, VmapFunction<F, kShared>& vmap,
                                            const Arguments&... arguments) {
     if (results != nullptr) results->resize(count);
     if (count == 0) return;
-    TypedScalarCall call(vmap.f, results != nullptr ? results->data() : nullptr,
-                         arguments...);
+    TypedScalarCall call(
+        vmap.f, results != nullptr ? results->data() : nullptr,
+        FixUnless<kMayHoldSymbols<ExampleOf<Arguments>>>(arguments)...);
     const auto with_key = [&](size_t example, const auto& use) {
       ScalarKey key(&signature_tag<Args...>);
       call.AddKey(key, example);
@@ -243,15 +235,24 @@ void CallOnScalars(ScalarCache& cache, VmapFunction<F, kShared>& vmap,
 template <class F, class... Args>
 TracedGraph GraphOnScalars(F& f, const Args&... args) {
   using Result = ScalarResult<F, Args...>;
-  TypedScalarCall call(f, static_cast<Result*>(nullptr),
-                       scalar::Mapped<Args, false>{args}...);
-  ScalarKey key(nullptr);
-  call.AddKey(key, 0);
-  return GraphOfCall(
-      call, LayoutsOf(scalar::Evaluated(std::make_tuple(OwningCopy(args)...))),
-      [](const void* skeleton) {
-        return LayoutsOf(*static_cast<const Result*>(skeleton));
-      });
+  const auto inputs_of = []<class Argument>(const Argument& argument) {
+    if constexpr (kIsFixedArgument<Argument>) {
+      return std::tuple();
+    } else {
+      return scalar::Evaluated(OwningCopy(argument.whole));
+    }
+  };
+  const auto trace = [&](const auto&... arguments) {
+    TypedScalarCall call(f, static_cast<Result*>(nullptr), arguments...);
+    ScalarKey key(nullptr);
+    call.AddKey(key, 0);
+    return GraphOfCall(
+        call, LayoutsOf(std::make_tuple(inputs_of(arguments)...)),
+        [](const void* skeleton) {
+          return LayoutsOf(*static_cast<const Result*>(skeleton));
+        });
+  };
+  return WithArguments<F>(trace, args...);
 }
 
 }  // namespace tapeflow::internal

@@ -1,0 +1,126 @@
+// Which calls of a traced function are scalar code, and which of their
+// arguments the function gets as Symbols.
+
+#ifndef TAPEFLOW_TRANSFORMS_SCALAR_ARGUMENTS_H_
+#define TAPEFLOW_TRANSFORMS_SCALAR_ARGUMENTS_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+#include "tapeflow/base/mistakes.h"
+#include "tapeflow/scalar/mistakes.h"
+#include "tapeflow/scalar/vmap.h"
+#include "tapeflow/symbolic/transforms.h"
+#include "tapeflow/transforms/scalar_key.h"
+
+namespace tapeflow::internal {
+
+// Whether an argument has doubles, and a like type has Symbols in their place.
+template <class Arg>
+inline constexpr bool kMayHoldSymbols =
+    scalar::ScalarTree<Arg> && !Holds<scalar::StructWithoutTemplate, Arg>();
+
+// The user's own function, inside any derivatives of it.
+template <class F>
+struct Innermost {
+  using Type = F;
+};
+template <class F>
+  requires requires { typename F::Differentiated; }
+struct Innermost<F> : Innermost<typename F::Differentiated> {};
+
+template <class Arg, bool kIsInput>
+struct AsGiven {
+  using Type = const Arg&;
+};
+template <class Arg>
+struct AsGiven<Arg, true> {
+  using Type = const scalar::WithScalars<Symbol, Owned<Arg>>&;
+};
+
+// In `kInputs`, an argument's bit says that it is given as Symbols.
+template <class F, uint64_t kInputs, class... Args>
+constexpr bool TakesSymbols() {
+  return []<size_t... I>(std::index_sequence<I...>) {
+    return std::is_invocable_v<
+        F&, typename AsGiven<Args, (kInputs >> I & 1) != 0>::Type...>;
+  }(std::index_sequence_for<Args...>());
+}
+
+// The largest subset of kAll, up to kInputs, that an F takes, or else kAll.
+// What is differentiated by, the first argument, is always in it.
+template <class F, uint64_t kAll, uint64_t kInputs, class... Args>
+constexpr uint64_t LargestInputs() {
+  using Own = typename Innermost<F>::Type;
+  constexpr uint64_t kMostToSearch = 63;
+  if constexpr (kInputs == 0 || kAll > kMostToSearch) {
+    return kAll;
+  } else if constexpr (!std::is_same_v<Own, F> && (kInputs & 1) < (kAll & 1)) {
+    return LargestInputs<F, kAll, (kInputs - 1) & kAll, Args...>();
+  } else if constexpr (TakesSymbols<Own, kInputs, Args...>()) {
+    return kInputs;
+  } else {
+    return LargestInputs<F, kAll, (kInputs - 1) & kAll, Args...>();
+  }
+}
+
+// The arguments that are inputs: all that hold doubles, but for those whose
+// parameter or struct names `double`.
+template <class F, class... Args>
+constexpr uint64_t InputsOf() {
+  constexpr uint64_t kAll = []<size_t... I>(std::index_sequence<I...>) {
+    return ((uint64_t{kMayHoldSymbols<Args>} << I) | ... | 0);
+  }(std::index_sequence_for<Args...>());
+  return LargestInputs<F, kAll, kAll, Args...>();
+}
+
+template <class F, class... Args>
+concept MapsScalars =
+    !kAnyHoldsTensor<Args...> && (kMayHoldSymbols<Args> || ...) &&
+    std::is_invocable_v<F&, const Args&...> &&
+    !Holds<Tensor, ResultOf<F, const Args&...>>() &&
+    Holds<AnyNumbers, ResultOf<F, const Args&...>>();
+
+template <class F, class... Args>
+concept IsUnderScalarTransform =
+    MapsScalars<F, Args...> &&
+    Holds<scalar::AnyActive,
+          std::tuple<ResultOf<F, const Args&...>, const Args&...>>();
+
+template <class F, class... Args>
+concept TracesScalars =
+    MapsScalars<F, Args...> && !IsUnderScalarTransform<F, Args...> &&
+    TakesSymbols<F, InputsOf<F, Args...>(), Args...>();
+
+// A shared argument that the function gets as it is. All of it is in the key.
+template <class Arg>
+struct FixedArgument : scalar::Mapped<Arg, false> {};
+template <class Argument>
+inline constexpr bool kIsFixedArgument = false;
+template <class Arg>
+inline constexpr bool kIsFixedArgument<FixedArgument<Arg>> = true;
+
+template <bool kIsInput, class Arg, bool kMaps>
+auto FixUnless(const scalar::Mapped<Arg, kMaps>& argument) {
+  if constexpr (kIsInput || kMaps || !scalar::ScalarTree<Arg>) {
+    return argument;
+  } else {
+    return FixedArgument<Arg>{argument};
+  }
+}
+
+// Gives `use` of each argument as a scalar::Mapped or a FixedArgument.
+template <class F, class Use, class... Args>
+auto WithArguments(Use use, const Args&... args) {
+  return [&]<size_t... I>(std::index_sequence<I...>) {
+    return use(FixUnless < (InputsOf<F, Args...>() >> I & 1) !=
+               0 > (scalar::Mapped<Args, false>{args})...);
+  }(std::index_sequence_for<Args...>());
+}
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_TRANSFORMS_SCALAR_ARGUMENTS_H_
