@@ -132,6 +132,18 @@ concept Backward = Active<A> && !Forward<A>;
 template <class A>
 concept Symbolic = Active<A> && requires { Layer<A>::kIsSymbolic; };
 
+// A copy of `x`, made member by member, to pass to a function that is seldom
+// called. GCC would keep `x` itself in memory for that, and copy it in wider
+// pieces than it was written in, which stalls.
+template <class T>
+TAPEFLOW_INLINE T Copied(const T& x) {
+  if constexpr (Active<T>) {
+    return Layer<T>::Copy(x);
+  } else {
+    return x;
+  }
+}
+
 // Whether `x` is zero and has no derivative at any level.
 template <ScalarType T>
 TAPEFLOW_INLINE bool IsStructuralZero(const T& x) {

@@ -33,7 +33,7 @@ template <class T>
 TAPEFLOW_INLINE T Anchored(const T& adjoint) {
   if constexpr (Backward<T>) {
     if (Layer<T>::IsConstant(adjoint) && !IsStructuralZero(adjoint))
-      return Layer<T>::Make(adjoint.value(), AnchorOf<T>());
+      return Layer<T>::Make(adjoint.value(), {AnchorOf<T>()});
   }
   return adjoint;
 }
@@ -50,22 +50,22 @@ class AdjointVisitor {
 
   TAPEFLOW_INLINE const T& at(Slot slot) const { return data_[slot]; }
 
-  TAPEFLOW_INLINE void OnSum(Slot slot, Slot a, Slot b) {
-    const T adjoint = Take(slot);
+  TAPEFLOW_INLINE void OnSum(size_t slot, Slot a, Slot b) {
+    T adjoint = Take(slot);
     if (Active<T> && IsStructuralZero(adjoint)) return;
     Add(a, adjoint);
     Add(b, adjoint);
   }
 
-  TAPEFLOW_INLINE void OnDifference(Slot slot, Slot a, Slot b) {
-    const T adjoint = Take(slot);
+  TAPEFLOW_INLINE void OnDifference(size_t slot, Slot a, Slot b) {
+    T adjoint = Take(slot);
     if (Active<T> && IsStructuralZero(adjoint)) return;
     Add(a, adjoint);
     data_[b] -= adjoint;
   }
 
-  TAPEFLOW_INLINE void OnUnary(Slot slot, const T& slope, Slot a) {
-    const T adjoint = Take(slot);
+  TAPEFLOW_INLINE void OnUnary(size_t slot, const T& slope, Slot a) {
+    T adjoint = Take(slot);
     if (IsPlain(adjoint)) [[likely]] {
       data_[a] += slope * adjoint;
     } else if (!IsStructuralZero(adjoint)) {
@@ -73,9 +73,9 @@ class AdjointVisitor {
     }
   }
 
-  TAPEFLOW_INLINE void OnBinary(Slot slot, const T& p, Slot a, const T& q,
+  TAPEFLOW_INLINE void OnBinary(size_t slot, const T& p, Slot a, const T& q,
                                 Slot b) {
-    const T adjoint = Take(slot);
+    T adjoint = Take(slot);
     if (IsPlain(adjoint)) [[likely]] {
       data_[a] += p * adjoint;
       data_[b] += q * adjoint;
@@ -109,8 +109,8 @@ class AdjointVisitor {
     }
   }
 
-  TAPEFLOW_INLINE T Take(Slot slot) {
-    const T adjoint = data_[slot];
+  TAPEFLOW_INLINE T Take(size_t slot) {
+    T adjoint = data_[slot];
     data_[slot] = T();
     return Anchored(adjoint);
   }

@@ -92,6 +92,9 @@ class CheckpointStep final : public Step<T> {
   [[gnu::noinline]] auto Run(F& f, uint64_t& slope_digest) const {
     const SlopeWatcher<Reverse<T>> slopes;
     auto y = Evaluated(std::apply(f, arguments_));
+    VisitLayer<Reverse<T>>(
+        [](Reverse<T>& output) { output = WithId(output.value(), IdOf(output)); },
+        y);
     Digest digest;
     slopes.MixInto(digest);
     slope_digest = digest.value();

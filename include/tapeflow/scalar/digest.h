@@ -5,10 +5,12 @@
 
 #include <bit>
 #include <cstdint>
+#include <type_traits>
 
 #include "tapeflow/scalar/active.h"
 #include "tapeflow/scalar/entries.h"
 #include "tapeflow/scalar/recording.h"
+#include "tapeflow/scalar/reverse.h"
 
 namespace tapeflow::internal::scalar {
 
@@ -20,7 +22,7 @@ class Digest {
     value_ = (std::rotl(value_, 29) + word) * 0x9e3779b97f4a7c15;
   }
 
-  // The value and any tangents.
+  // The value, and any slopes that it carries.
   template <ScalarType T>
   void Mix(const T& x) {
     if constexpr (Active<T>) {
@@ -28,6 +30,8 @@ class Digest {
       if constexpr (Forward<T>) {
         for (int i = 0; i < Layer<T>::kDirections; ++i)
           Mix(Layer<T>::Tangent(x, i));
+      } else if constexpr (std::is_same_v<T, Real>) {
+        if (!Layer<T>::IsConstant(x)) Mix(LinkOf(x).scale);
       }
     } else {
       MixWord(std::bit_cast<uint64_t>(x));

@@ -164,6 +164,13 @@ struct Layer<Dual<T, kCount>> {
     return result;
   }
 
+  TAPEFLOW_INLINE static A Copy(const A& a) {
+    A result(Copied(a.value_), Unset(), a.origin_);
+    for (int i = 0; i < kCount; ++i)
+      result.tangents_.set(i, Copied(a.tangents_.get(i)));
+    return result;
+  }
+
   // `value` with a unit tangent in `direction`, or none if that is out of
   // range.
   TAPEFLOW_INLINE static A AlongAxis(const T& value, int64_t direction,

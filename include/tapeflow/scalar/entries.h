@@ -14,6 +14,7 @@
 #include "tapeflow/scalar/active.h"
 #include "tapeflow/scalar/adjoints.h"
 #include "tapeflow/scalar/slope_kind.h"
+#include "tapeflow/scalar/tape_memory.h"
 
 namespace tapeflow::internal::scalar {
 
@@ -52,21 +53,21 @@ constexpr Operands DifferenceOperands(Slot a, Slot b) {
 // Its OnUnary may take the SlopeKind too.
 template <class T, class Visitor>
 TAPEFLOW_INLINE Slot ReadBackward(const std::byte* begin, const std::byte* end,
-                                  Slot slot, Visitor& visitor) {
+                                  Slot end_slot, Visitor& visitor) {
+  size_t slot = end_slot;
   while (end != begin) {
     --slot;
     end -= sizeof(Operands);
     const auto [a, b] = *reinterpret_cast<const Operands*>(end);
-    if (a >= kFlag) {
-      if (b < kFlag) {
-        visitor.OnSum(slot, a - kFlag, b);
-      } else {
-        visitor.OnDifference(slot, a - kFlag, b - kFlag);
-      }
-    } else if (b < kFlag) {
+    Prefetch(end, -kPrefetchBytes);
+    if (__builtin_expect((a | b) < kFlag, 1)) {
       end -= 2 * sizeof(T);
       const T* slopes = reinterpret_cast<const T*>(end);
       visitor.OnBinary(slot, slopes[0], a, slopes[1], b);
+    } else if (b < kFlag) {
+      visitor.OnSum(slot, a - kFlag, b);
+    } else if (a >= kFlag) {
+      visitor.OnDifference(slot, a - kFlag, b - kFlag);
     } else if (b < kInput) {
       end -= sizeof(T);
       const T& slope = *reinterpret_cast<const T*>(end);
@@ -79,7 +80,7 @@ TAPEFLOW_INLINE Slot ReadBackward(const std::byte* begin, const std::byte* end,
       visitor.OnStep(slot, a);
     }
   }
-  return slot;
+  return static_cast<Slot>(slot);
 }
 
 template <ScalarType T>

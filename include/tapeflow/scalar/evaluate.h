@@ -4,9 +4,7 @@
 #ifndef TAPEFLOW_SCALAR_EVALUATE_H_
 #define TAPEFLOW_SCALAR_EVALUATE_H_
 
-#include <bit>
 #include <cmath>
-#include <cstdint>
 #include <type_traits>
 
 #include "tapeflow/base/arithmetic.h"
@@ -25,13 +23,6 @@
 
 namespace tapeflow::internal {
 namespace scalar {
-
-// Whether `x` is finite and not zero, so that the plain product with anything
-// is also the chain rule's.
-TAPEFLOW_INLINE bool IsOrdinary(double x) {
-  constexpr uint64_t kInfinity = uint64_t{0x7ff} << 53;
-  return (std::bit_cast<uint64_t>(Hidden(x)) << 1) - 1 < kInfinity - 1;
-}
 
 TAPEFLOW_INLINE double Evaluate(formula::Neg /*op*/, double a) { return -a; }
 TAPEFLOW_INLINE double Evaluate(formula::Add /*op*/, double a, double b) {
@@ -109,7 +100,7 @@ TAPEFLOW_INLINE decltype(auto) Beneath(const X& x) {
 template <class Op, int I, class T>
 TAPEFLOW_INLINE auto SlopeOf(const formula::Point<T>& point) {
   if constexpr (kFastMath && std::is_same_v<T, double>) {
-    const auto slope = Op::template Partial<I, StrictDouble>(
+    auto slope = Op::template Partial<I, StrictDouble>(
         {Hidden(point.a), point.b, point.c, Hidden(point.y)});
     if constexpr (requires { slope.value(); }) {
       return slope.value();
@@ -126,7 +117,7 @@ TAPEFLOW_INLINE auto SlopeOf(const formula::Point<T>& point) {
 template <class Op, int I, class A>
 TAPEFLOW_INLINE A ChainThrough(const formula::Point<typename A::Value>& point,
                                const A& operand) {
-  const auto slope = SlopeOf<Op, I>(point);
+  auto slope = SlopeOf<Op, I>(point);
   return Layer<A>::Chain(point.y, slope, operand,
                          BesideConstant(KindOf<Op, I, A>(point, slope)));
 }
@@ -135,8 +126,8 @@ TAPEFLOW_INLINE A ChainThrough(const formula::Point<typename A::Value>& point,
 template <class Op, class A>
 TAPEFLOW_INLINE A ChainThrough(const formula::Point<typename A::Value>& point,
                                const A& a, const A& b) {
-  const auto p = SlopeOf<Op, 0>(point);
-  const auto q = SlopeOf<Op, 1>(point);
+  auto p = SlopeOf<Op, 0>(point);
+  auto q = SlopeOf<Op, 1>(point);
   return Layer<A>::Chain(point.y, p, a, q, b, KindOf<Op, 0, A>(point, p),
                          KindOf<Op, 1, A>(point, q));
 }
@@ -147,7 +138,7 @@ TAPEFLOW_INLINE auto ApplyOp(const A& a) {
     return Layer<A>::template Apply<Op>(a);
   } else if constexpr (Active<A>) {
     using T = typename A::Value;
-    const T y = ApplyOp<Op>(a.value());
+    T y = ApplyOp<Op>(a.value());
     const formula::Point<T> point = {a.value(), y, y, y};
     return ChainThrough<Op, 0>(point, a);
   } else {
@@ -162,7 +153,7 @@ TAPEFLOW_INLINE Deepest<X, Y> ApplyOp(const X& a, const Y& b) {
     return Layer<A>::template Apply<Op>(A(a), A(b));
   } else if constexpr (Active<A>) {
     using T = typename A::Value;
-    const T y = ApplyOp<Op>(Beneath<A>(a), Beneath<A>(b));
+    T y = ApplyOp<Op>(Beneath<A>(a), Beneath<A>(b));
     const T& first = static_cast<const T&>(Beneath<A>(a));
     const T& second = static_cast<const T&>(Beneath<A>(b));
     const formula::Point<T> point = {first, second, y, y};
@@ -185,9 +176,9 @@ inline A ApplyOp(const A& a, const A& b, const A& c) {
     return Layer<A>::template Apply<Op>(a, b, c);
   } else if constexpr (Active<A>) {
     using T = typename A::Value;
-    const T y = ApplyOp<Op>(a.value(), b.value(), c.value());
+    T y = ApplyOp<Op>(a.value(), b.value(), c.value());
     const formula::Point<T> point = {a.value(), b.value(), c.value(), y};
-    const A by_two = ChainThrough<Op>(point, a, b);
+    A by_two = ChainThrough<Op>(point, a, b);
     return Layer<A>::Chain(y, formula::UnitSlope<1>{}, by_two,
                            Op::template Partial<2>(point), c);
   } else {

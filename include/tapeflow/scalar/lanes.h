@@ -51,9 +51,9 @@ template <ScalarType T>
 TAPEFLOW_INLINE T ScaledTangent(const T& slope, const T& tangent,
                                 bool absorbs) {
   if constexpr (Active<T>) {
-    const auto y = ScaledTangent(slope.value(), tangent.value(), absorbs);
+    auto y = ScaledTangent(slope.value(), tangent.value(), absorbs);
     if (Backward<T> && ieee::IsNan(ToDouble(y))) [[unlikely]]
-      return Undetermined(slope, tangent);
+      return Undetermined(Copied(slope), Copied(tangent));
     return ChainThrough<formula::ChainMul>(
         {slope.value(), tangent.value(), y, y}, slope, tangent);
   } else {

@@ -136,7 +136,7 @@ std::vector<Reverse<T>> RecordStep(const std::vector<Reverse<T>>& x,
   std::vector<Reverse<T>> outputs(y.begin(), y.end());
   bool is_active = false;
   for (const Reverse<T>& input : x)
-    is_active = is_active || IdOf(input) != kConstantId;
+    is_active = is_active || LinkOf(input).id != kConstantId;
   if (!is_active) return outputs;
   Recording<T>* tape = cursor<T>.tape;
   if (tape == nullptr) {

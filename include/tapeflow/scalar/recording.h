@@ -30,9 +30,14 @@ namespace tapeflow::internal::scalar {
 
 using Id = uint64_t;
 
-constexpr Id MakeId(Tag tag, Slot slot) { return Id{tag} << 32 | slot; }
-constexpr Tag TagOf(Id id) { return static_cast<Tag>(id >> 32); }
+constexpr Id MakeId(Tag tag, Slot slot) { return Id{tag} << 33 | slot; }
+constexpr Tag TagOf(Id id) { return static_cast<Tag>(id >> 33); }
 constexpr Slot SlotOf(Id id) { return static_cast<Slot>(id); }
+
+// The bit between the two tells a source of a ScalarTape from the functions of
+// it that share its slot.
+inline constexpr Id kWatched = Id{1} << 32;
+constexpr Id Unwatched(Id id) { return id & ~kWatched; }
 
 inline constexpr Id kConstantId = 0;
 // Computed from active values where no tape was open. It is a number like any
@@ -46,12 +51,26 @@ struct Cursor {
   std::byte* limit = nullptr;  // Any entry fits below this.
   Id id = MakeId(kNoTape, 0);
   Recording<T>* tape = nullptr;
+  // The last id that still has the tape's first tag, if it was ever rewound.
+  // A model's parameters are before it, and every path reads them.
+  Id last_kept = MakeId(kNoTape, 0);
+
+  // Whether an entry on these operands can be appended with no more ado.
+  TAPEFLOW_INLINE bool Accepts(Id a, Id b) const {
+    return Has(a) && Has(b) && at < limit;
+  }
+  TAPEFLOW_INLINE bool Has(Id a) const {
+    if (TagOf(a ^ id) == 0) [[likely]]
+      return true;
+    return (last_kept - Unwatched(a)) >> 32 == 0;
+  }
 
   template <class E>
   TAPEFLOW_INLINE Id Append(const E& entry) {
     std::byte* const place = at;
     const Id result = id;
     new (place) E(entry);
+    Prefetch(place, kPrefetchBytes);
     at = place + sizeof(E);
     id = result + 1;
     return result;
@@ -168,7 +187,7 @@ class Recording {
     ReleaseChunksAbove(mark.chunk);
     steps_.resize(mark.num_steps);
     if (first_tainted_ >= mark.slot()) first_tainted_ = kNoSlot;
-    cursor<T> = {mark.at, LimitOf(chunk_), MakeId(NewTag(), mark.slot()), this};
+    cursor<T> = {mark.at, LimitOf(chunk_), MakeId(NewTag(), mark.slot()), this, spans_.front()};
   }
 
   // Shows `visitor` the entries after `mark`, last first. It may record more

@@ -5,11 +5,10 @@
 
 #include <type_traits>
 
-#include "tapeflow/base/float_class.h"
-#include "tapeflow/base/formula.h"
 #include "tapeflow/scalar/active.h"
-#include "tapeflow/scalar/entries.h"
+#include "tapeflow/scalar/link.h"
 #include "tapeflow/scalar/recording.h"
+#include "tapeflow/scalar/scaled_link.h"
 #include "tapeflow/scalar/slope_kind.h"
 
 namespace tapeflow {
@@ -46,7 +45,7 @@ class TAPEFLOW_SHARED Reverse
   friend struct internal::scalar::Layer<Reverse>;
 
   T value_ = {};
-  internal::scalar::Id id_ = internal::scalar::kConstantId;
+  internal::scalar::Link<T> link_;
 };
 
 // What Grad passes for a `double`.
@@ -57,23 +56,24 @@ namespace internal::scalar {
 template <class T>
 struct Layer<Reverse<T>> {
   using A = Reverse<T>;
-  using One = formula::UnitSlope<1>;
-  using MinusOne = formula::UnitSlope<-1>;
 
-  TAPEFLOW_INLINE static A Make(const T& value, Id id) {
+  TAPEFLOW_INLINE static A Make(const T& value, Link<T> link) {
     A result = value;
-    result.id_ = id;
+    result.link_ = link;
     return result;
   }
-  TAPEFLOW_INLINE static Id IdOf(const A& a) { return a.id_; }
+  TAPEFLOW_INLINE static A Copy(const A& a) {
+    return Make(Copied(a.value_), Link<T>::Unary(One{}, a.link_, SlopeKind::kMask));
+  }
+  TAPEFLOW_INLINE static Link<T> LinkOf(const A& a) { return a.link_; }
   TAPEFLOW_INLINE static bool IsConstant(const A& a) {
-    return a.id_ == kConstantId;
+    return a.link_.id == kConstantId;
   }
 
   template <class Slope>
   TAPEFLOW_INLINE static A Chain(const T& y, const Slope& slope, const A& a,
                                  SlopeKind kind = SlopeKind::kMask) {
-    return Make(y, Record(slope, a.id_, kind));
+    return Make(y, Link<T>::Unary(slope, a.link_, kind));
   }
 
   template <class P, class Q>
@@ -81,128 +81,33 @@ struct Layer<Reverse<T>> {
                                  const A& b,
                                  SlopeKind p_kind = SlopeKind::kFactor,
                                  SlopeKind q_kind = SlopeKind::kFactor) {
-    const bool fits = FitsBinaryEntry(p, p_kind) && FitsBinaryEntry(q, q_kind);
-    if (IsKnownConstant(a.id_)) return Chain(y, q, b, BesideConstant(q_kind));
-    if (IsKnownConstant(b.id_)) return Chain(y, p, a, BesideConstant(p_kind));
-    Cursor<T>& open = cursor<T>;
-    if (fits && TagOf((a.id_ ^ open.id) | (b.id_ ^ open.id)) == 0 &&
-        open.at < open.limit) [[likely]]
-      return Make(y, open.Append(EntryFor(p, SlotOf(a.id_), q, SlotOf(b.id_))));
-    if (fits) return Make(y, RecordSlowly(p, a.id_, q, b.id_));
-    return Make(
-        y, RecordApart(Number(p), a.id_, p_kind, Number(q), b.id_, q_kind));
+    using L = Link<T>;
+    if (IsKnownConstant(a.link_.id))
+      return Chain(y, q, b, BesideConstant(q_kind));
+    if (IsKnownConstant(b.link_.id))
+      return Chain(y, p, a, BesideConstant(p_kind));
+    if (FitsBinaryEntry(p, p_kind) && FitsBinaryEntry(q, q_kind)) [[likely]]
+      return Make(y, L::Binary(p, a.link_, q, b.link_));
+    return Make(y, L::Apart(Copied(L::Number(p)), a.link_, p_kind, Copied(L::Number(q)),
+                            b.link_, q_kind));
   }
-
- private:
-  // Whether `id` is known at compile time to be a constant's. It costs nothing.
-  TAPEFLOW_INLINE static bool IsKnownConstant(Id id) {
-    return __builtin_constant_p(id) && id == kConstantId;
-  }
-
-  TAPEFLOW_INLINE static T Number(const T& slope) { return slope; }
-  template <int kSign>
-  TAPEFLOW_INLINE static T Number(formula::UnitSlope<kSign> /*slope*/) {
-    return kSign;
-  }
-
-  // A slope of 1 needs no entry, and an inner transform's seeds make many.
-  template <class Slope>
-  TAPEFLOW_INLINE static bool IsOne(const Slope& slope) {
-    if constexpr (std::is_same_v<Slope, double>) {
-      return slope == 1 && !ieee::IsNan(slope);
-    } else {
-      return false;
-    }
-  }
-
-  // A binary entry has no room for kinds, which most slopes do not need.
-  template <class Slope>
-  TAPEFLOW_INLINE static bool FitsBinaryEntry(const Slope& slope,
-                                              SlopeKind kind) {
-    if constexpr (ScalarType<Slope>) {
-      return kind == SlopeKind::kFactor ||
-             (kind != SlopeKind::kSingular && !ieee::IsZero(ToDouble(slope)));
-    } else {
-      return true;
-    }
-  }
-
-  template <class P, class Q>
-  TAPEFLOW_INLINE static auto EntryFor(const P& p, Slot a, const Q& q, Slot b) {
-    if constexpr (std::is_same_v<P, One> && std::is_same_v<Q, One>) {
-      return SumOperands(a, b);
-    } else if constexpr (std::is_same_v<P, One> &&
-                         std::is_same_v<Q, MinusOne>) {
-      return DifferenceOperands(a, b);
-    } else {
-      return Entry<T, 2>{{Number(p), Number(q)}, {a, b}};
-    }
-  }
-
-  // x + c has the derivatives of x, and so shares its slot.
-  TAPEFLOW_INLINE static Id Record(One /*slope*/, Id a,
-                                   SlopeKind /*kind*/ = SlopeKind::kMask) {
-    return a;
-  }
-
-  template <class Slope>
-  TAPEFLOW_INLINE static Id Record(const Slope& slope, Id a,
-                                   SlopeKind kind = SlopeKind::kMask) {
-    Cursor<T>& open = cursor<T>;
-    if (IsKnownConstant(a) ||
-        (__builtin_constant_p(IsOne(slope)) && IsOne(slope)))
-      return a;
-    if (kind != SlopeKind::kSingular && TagOf(a ^ open.id) == 0 &&
-        open.at < open.limit) [[likely]]
-      return open.Append(
-          Entry<T, 1>{{Number(slope)}, UnaryOperands(SlotOf(a), kind)});
-    return RecordSlowly(Number(slope), a, kind);
-  }
-
-  // These take values, so that the caller's stay in registers.
-  // NOLINTBEGIN(performance-unnecessary-value-param)
-  [[gnu::noinline]] static Id RecordSlowly(T slope, Id a, SlopeKind kind) {
-    if (a == kConstantId) return a;
-    Recording<T>* tape = cursor<T>.tape;
-    if (tape == nullptr) return kUnrecordedId;
-    const Id id = tape->Append(
-        Entry<T, 1>{{slope}, UnaryOperands(tape->CheckedSlot(a), kind)});
-    if (kind == SlopeKind::kSingular) tape->NoteSingularEntry(id);
-    return id;
-  }
-
-  // An entry for each operand, which holds the kind of its slope, and a sum.
-  [[gnu::noinline]] static Id RecordApart(T p, Id a, SlopeKind p_kind, T q,
-                                          Id b, SlopeKind q_kind) {
-    const auto term = [](const T& slope, Id id, SlopeKind kind, Id other) {
-      if (kind == SlopeKind::kFactor)
-        kind = other == kConstantId ? SlopeKind::kMask : SlopeKind::kCurved;
-      return IsOne(slope) ? id : RecordSlowly(slope, id, kind);
-    };
-    const Id first = term(p, a, p_kind, b);
-    return RecordSlowly(One{}, first, One{}, term(q, b, q_kind, a));
-  }
-
-  template <class P, class Q>
-  [[gnu::noinline]] static Id RecordSlowly(P p, Id a, Q q, Id b) {
-    if (a == kConstantId) return IsOne(q) ? b : Record(q, b);
-    if (b == kConstantId) return IsOne(p) ? a : Record(p, a);
-    Recording<T>* tape = cursor<T>.tape;
-    if (tape == nullptr) return kUnrecordedId;
-    return tape->Append(
-        EntryFor(p, tape->CheckedSlot(a), q, tape->CheckedSlot(b)));
-  }
-  // NOLINTEND(performance-unnecessary-value-param)
 };
 
 template <class T>
+TAPEFLOW_INLINE Link<T> LinkOf(const Reverse<T>& x) {
+  return Layer<Reverse<T>>::LinkOf(x);
+}
+
+// The id of a slot that has exactly the derivatives of `x`. It may have to be
+// recorded, anew at each call.
+template <class T>
 TAPEFLOW_INLINE Id IdOf(const Reverse<T>& x) {
-  return Layer<Reverse<T>>::IdOf(x);
+  return LinkOf(x).Settle();
 }
 
 template <class T>
 TAPEFLOW_INLINE Reverse<T> WithId(const T& value, Id id) {
-  return Layer<Reverse<T>>::Make(value, id);
+  return Layer<Reverse<T>>::Make(value, {id});
 }
 
 }  // namespace internal::scalar

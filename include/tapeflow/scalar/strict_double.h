@@ -8,7 +8,9 @@
 #ifndef TAPEFLOW_SCALAR_STRICT_DOUBLE_H_
 #define TAPEFLOW_SCALAR_STRICT_DOUBLE_H_
 
+#include <bit>
 #include <cmath>
+#include <cstdint>
 #include <type_traits>
 
 #include "tapeflow/base/float_class.h"
@@ -39,6 +41,20 @@ TAPEFLOW_INLINE double Hidden(double x) {
 // As Hidden, but a literal stays visible, so that pow(x, 2) is still x * x.
 TAPEFLOW_INLINE double HiddenUnlessLiteral(double x) {
   return kFastMath && !(__builtin_constant_p(x) && x != 0) ? Hidden(x) : x;
+}
+
+// Whether `x` is finite and not zero, so that the plain product with anything
+// is also the chain rule's.
+TAPEFLOW_INLINE bool IsOrdinary(double x) {
+  constexpr uint64_t kInfinity = uint64_t{0x7ff} << 53;
+  return (std::bit_cast<uint64_t>(Hidden(x)) << 1) - 1 < kInfinity - 1;
+}
+
+// Whether `x` is from 2⁻¹²⁷ to 2¹²⁹ in size, so that a product of a few such
+// numbers neither overflows nor vanishes.
+TAPEFLOW_INLINE bool IsWellScaled(double x) {
+  const uint64_t exponent = std::bit_cast<uint64_t>(Hidden(x)) >> 52;
+  return ((exponent - 0x380) & 0x700) == 0;
 }
 
 // Whether the two are unordered, and this program's comparisons may miss that.

@@ -132,6 +132,12 @@ class CarefulVisitor {
 
   // Both slopes are of the kind kFactor.
   void OnBinary(Slot slot, const T& p, Slot a, const T& q, Slot b) {
+    if constexpr (!Active<T>) {
+      // A difference of two Reals has their scales for slopes.
+      if (a == b && IsOrdinary(p) && IsOrdinary(q) && p == -q &&
+          !tainted_.Contains(a))
+        return OnDifference(slot, a, b);
+    }
     if (TakeReached(slot)) {
       if (!ieee::IsZero(ToDouble(p)) || tainted_.Contains(b)) reached_[a] = 1;
       if (!ieee::IsZero(ToDouble(q)) || tainted_.Contains(a)) reached_[b] = 1;

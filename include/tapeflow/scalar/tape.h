@@ -4,7 +4,6 @@
 #define TAPEFLOW_SCALAR_TAPE_H_
 
 #include <algorithm>
-#include <bit>
 #include <cstdint>
 #include <initializer_list>
 #include <type_traits>
@@ -120,25 +119,25 @@ class ScalarTape {
                   "tape was rewound past it");
     }
     SweepSum(mark);
+    // A whole sweep leaves adjoints only on the sources.
+    for (; !sources_.empty() && sources_.back().input >= mark.slot();
+         sources_.pop_back())
+      sum_.Take(sources_.back().input);
+    if (!sum_is_damaged_) sum_.Forget(mark.slot());
     sum_.Clear(mark.slot());
     tape_.Rewind(mark);
-    while (!sources_.empty() && sources_.back().input >= mark.slot())
-      sources_.pop_back();
   }
 
  private:
   using Recording = internal::scalar::Recording<double>;
   using Adjoints = internal::scalar::Adjoints<double>;
+  using Id = internal::scalar::Id;
   using Slot = internal::scalar::Slot;
 
   struct Source {
-    Real watched;
+    Id watched;
     Slot input;  // Where a sweep leaves its adjoint.
   };
-
-  static Slot SlotOf(const Real& x) {
-    return internal::scalar::SlotOf(internal::scalar::IdOf(x));
-  }
 
   void CheckOpen(const char* who) const {
     if (tape_.is_open()) return;
@@ -148,34 +147,37 @@ class ScalarTape {
   }
 
   void Seed(Adjoints& adjoints, const Real& target, double weight) {
-    const Slot slot = tape_.CheckedSlot(internal::scalar::IdOf(target));
-    if (slot != 0) adjoints.Add(slot, weight);
+    const auto link = internal::scalar::LinkOf(target);
+    const Slot slot = tape_.CheckedSlot(link.id);
+    if (slot != 0) adjoints.Add(slot, link.Pull(weight));
   }
 
   void WatchOne(Real& x) {
-    const bool is_recorded = tape_.Holds(internal::scalar::IdOf(x));
+    namespace scalar = internal::scalar;
+    const auto link = scalar::LinkOf(x);
+    const bool is_recorded = tape_.Holds(link.id);
     if (is_recorded && FindSource(x) != nullptr) return;
-    internal::scalar::Id id = tape_.AppendInput();
-    const Slot input = internal::scalar::SlotOf(id);
+    Id id = tape_.AppendInput();
+    const Slot input = scalar::SlotOf(id);
     // As x plus an input of zero, it hands its adjoint to both.
-    if (is_recorded)
-      id = tape_.Append(internal::scalar::SumOperands(SlotOf(x), input));
-    x = internal::scalar::WithId(x.value(), id);
-    sources_.push_back({x, input});
+    if (is_recorded) {
+      id = tape_.Append(scalar::Entry<double, 2>{
+          {link.scale, 1}, {scalar::SlotOf(link.id), input}});
+    }
+    id |= scalar::kWatched;
+    x = scalar::WithId(x.value(), id);
+    sources_.push_back({id, input});
   }
 
-  // Null if `x` is not watched. x + c has the id of x, so the value must match
-  // too.
+  // Null if `x` is not watched.
   const Source* FindSource(const Real& x) const {
+    using internal::scalar::SlotOf;
+    const Id id = internal::scalar::LinkOf(x).id;
     const auto source = std::partition_point(
         sources_.begin(), sources_.end(),
-        [&](const Source& other) { return SlotOf(other.watched) < SlotOf(x); });
-    const bool found =
-        source != sources_.end() &&
-        internal::scalar::IdOf(source->watched) == internal::scalar::IdOf(x) &&
-        std::bit_cast<uint64_t>(source->watched.value()) ==
-            std::bit_cast<uint64_t>(x.value());
-    return found ? &*source : nullptr;
+        [&](const Source& other) { return SlotOf(other.watched) < SlotOf(id); });
+    return source != sources_.end() && source->watched == id ? &*source
+                                                             : nullptr;
   }
 
   template <class Tree>

@@ -10,6 +10,7 @@
 #include <new>
 
 #include "tapeflow/base/error.h"
+#include "tapeflow/scalar/active.h"
 
 #ifdef __linux__
 #include <sys/mman.h>
@@ -28,6 +29,17 @@ inline void AskForHugePages([[maybe_unused]] void* memory,
   madvise(static_cast<std::byte*>(memory) + skipped,
           (bytes - skipped) / kHugePageBytes * kHugePageBytes, MADV_HUGEPAGE);
 #endif
+}
+
+// A long tape is a stream to and from memory, which the processor's own
+// prefetcher loses at the end of each page.
+inline constexpr ptrdiff_t kPrefetchBytes = 2048;
+
+// The address may be outside the chunk, and so is not found as a pointer.
+TAPEFLOW_INLINE void Prefetch(const std::byte* place, ptrdiff_t offset) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(
+      reinterpret_cast<uintptr_t>(place) + static_cast<uintptr_t>(offset)));
 }
 
 // The head of an allocation, and a link in a list of them.

@@ -1,0 +1,139 @@
+// The link of a Real, which carries a slope that the tape has not yet seen.
+//
+// If x has s times the derivatives of a slot, then f(x) has f′(x) s times them.
+// So a function of one slot records nothing, and its slope joins the next entry
+// that combines two. This is preaccumulation, done as the program runs.
+
+#ifndef TAPEFLOW_SCALAR_SCALED_LINK_H_
+#define TAPEFLOW_SCALAR_SCALED_LINK_H_
+
+#include <bit>
+#include <cstdint>
+
+#include "tapeflow/base/formula.h"
+#include "tapeflow/scalar/active.h"
+#include "tapeflow/scalar/entries.h"
+#include "tapeflow/scalar/link.h"
+#include "tapeflow/scalar/recording.h"
+#include "tapeflow/scalar/slope_kind.h"
+#include "tapeflow/scalar/strict_double.h"
+
+namespace tapeflow::internal::scalar {
+
+template <>
+struct Link<double> {
+  template <int kSign>
+  TAPEFLOW_INLINE static Link Unary(formula::UnitSlope<kSign> slope, Link a,
+                                    SlopeKind /*kind*/) {
+    return {Unwatched(a.id), a.Times(slope)};
+  }
+
+  TAPEFLOW_INLINE static Link Unary(double slope, Link a, SlopeKind kind) {
+    if (IsKnownConstant(a.id)) return {};
+    const double scale = a.Times(slope);
+    if (IsWellScaled(scale)) [[likely]]
+      return {Unwatched(a.id), scale};
+    return UnarySlowly(slope, a.id, a.scale, kind);
+  }
+
+  // A sum or a difference.
+  template <int kSign>
+  TAPEFLOW_INLINE static Link Binary(One /*p*/, Link a,
+                                     formula::UnitSlope<kSign> q, Link b) {
+    Cursor<double>& open = cursor<double>;
+    if (!open.Accepts(a.id, b.id)) [[unlikely]]
+      return BinarySlowly(a.scale, a.id, b.Times(q), b.id);
+    const Operands slots = {SlotOf(a.id), SlotOf(b.id)};
+    if (__builtin_expect(IsOne(a.scale) && IsOne(b.scale), 1)) {
+      return {open.Append(kSign == 1 ? SumOperands(slots.a, slots.b)
+                                     : DifferenceOperands(slots.a, slots.b))};
+    }
+    return {open.Append(Entry<double, 2>{{a.scale, b.Times(q)}, slots})};
+  }
+
+  template <class P, class Q>
+  TAPEFLOW_INLINE static Link Binary(P p, Link a, Q q, Link b) {
+    Cursor<double>& open = cursor<double>;
+    const double by_a = a.Times(p);
+    const double by_b = b.Times(q);
+    if (!open.Accepts(a.id, b.id)) [[unlikely]]
+      return BinarySlowly(by_a, a.id, by_b, b.id);
+    // x (1 - x) is a function of one slot too.
+    if (SlotOf(a.id) == SlotOf(b.id) && __builtin_expect(IsWellScaled(by_a + by_b), 1))
+      return {Unwatched(a.id), by_a + by_b};
+    return {open.Append(
+        Entry<double, 2>{{by_a, by_b}, {SlotOf(a.id), SlotOf(b.id)}})};
+  }
+
+  [[gnu::noinline, gnu::cold]] static Link Apart(double p, Link a, SlopeKind p_kind,
+                                      double q, Link b, SlopeKind q_kind) {
+    const auto term = [](double slope, Link x, SlopeKind kind) {
+      return kind == SlopeKind::kSingular
+                 ? UnarySlowly(slope, x.id, x.scale, kind)
+                 : Unary(slope, x, kind);
+    };
+    const Link first = term(p, a, KindApart(p_kind, b.id));
+    const Link second = term(q, b, KindApart(q_kind, a.id));
+    return BinarySlowly(first.scale, first.id, second.scale, second.id);
+  }
+
+  TAPEFLOW_INLINE static double Number(double slope) { return slope; }
+  template <int kSign>
+  TAPEFLOW_INLINE static double Number(formula::UnitSlope<kSign> /*slope*/) {
+    return kSign;
+  }
+
+  TAPEFLOW_INLINE double Pull(double adjoint) const { return Times(adjoint); }
+  TAPEFLOW_INLINE Id Settle() const {
+    return IsOne(scale) ? id : Record(scale, id, SlopeKind::kMask);
+  }
+
+  Id id = kConstantId;
+  // The value has this many times the derivatives of its slot. It means nothing
+  // in a constant.
+  double scale = 1;
+
+ private:
+  TAPEFLOW_INLINE static bool IsOne(double x) {
+    return std::bit_cast<uint64_t>(x) == std::bit_cast<uint64_t>(1.0);
+  }
+
+  TAPEFLOW_INLINE double Times(double slope) const {
+    return Hidden(Hidden(slope) * Hidden(scale));
+  }
+  template <int kSign>
+  TAPEFLOW_INLINE double Times(formula::UnitSlope<kSign> /*slope*/) const {
+    return kSign == 1 ? scale : -scale;
+  }
+
+  [[gnu::noinline, gnu::cold]] static Id Record(double slope, Id a, SlopeKind kind) {
+    return a == kConstantId ? a : RecordUnary(slope, a, kind);
+  }
+
+  // Where the product is out of range, the adjoint takes each factor in turn.
+  [[gnu::noinline, gnu::cold]] static Link UnarySlowly(double slope, Id a, double scale,
+                                            SlopeKind kind) {
+    const Link link = {a, scale};
+    const double product = link.Times(slope);
+    if (IsOrdinary(slope) && !IsNormal(product))
+      return {Record(slope, link.Settle(), kind)};
+    return {Record(product, a, kind)};
+  }
+
+  static bool IsNormal(double x) {
+    return IsOrdinary(x) && std::bit_cast<uint64_t>(x) << 1 >> 53 != 0;
+  }
+
+  [[gnu::noinline, gnu::cold]] static Link BinarySlowly(double p, Id a, double q, Id b) {
+    if (a == kConstantId) return Unary(q, {b}, SlopeKind::kMask);
+    if (b == kConstantId) return Unary(p, {a}, SlopeKind::kMask);
+    Recording<double>* tape = cursor<double>.tape;
+    if (tape == nullptr) return {kUnrecordedId};
+    return {tape->Append(Entry<double, 2>{
+        {p, q}, {tape->CheckedSlot(a), tape->CheckedSlot(b)}})};
+  }
+};
+
+}  // namespace tapeflow::internal::scalar
+
+#endif  // TAPEFLOW_SCALAR_SCALED_LINK_H_
