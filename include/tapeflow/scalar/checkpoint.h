@@ -93,7 +93,9 @@ class CheckpointStep final : public Step<T> {
     const SlopeWatcher<Reverse<T>> slopes;
     auto y = Evaluated(std::apply(f, arguments_));
     VisitLayer<Reverse<T>>(
-        [](Reverse<T>& output) { output = WithId(output.value(), IdOf(output)); },
+        [](Reverse<T>& output) {
+          output = WithId(output.value(), IdOf(output));
+        },
         y);
     Digest digest;
     slopes.MixInto(digest);

@@ -139,7 +139,8 @@ struct Layer<Dual<T, kCount>> {
     result.tangents_.Assign(slope, a.tangents_, [&]() TAPEFLOW_INLINE_LAMBDA {
       if (!IsTainted(a)) [[likely]]
         return true;
-      if (kind == SlopeKind::kMask && IsZero(slope)) result.origin_ ^= kTainted;
+      if (kind == SlopeKind::kMask && IsZeroSlope(slope))
+        result.origin_ ^= kTainted;
       return kind == SlopeKind::kMask;
     });
     return result;
@@ -156,8 +157,8 @@ struct Layer<Dual<T, kCount>> {
           if (!IsTainted(result)) [[likely]]
             return std::pair(true, true);
           if (IsTainted(a) != IsTainted(b) &&
-              (IsTainted(a) ? Masks(p_kind, b) && IsZero(p)
-                            : Masks(q_kind, a) && IsZero(q)))
+              (IsTainted(a) ? Masks(p_kind, b) && IsZeroSlope(p)
+                            : Masks(q_kind, a) && IsZeroSlope(q)))
             result.origin_ ^= kTainted;
           return std::pair(Masks(p_kind, b), Masks(q_kind, a));
         });
@@ -216,15 +217,6 @@ struct Layer<Dual<T, kCount>> {
   TAPEFLOW_INLINE static bool Masks(SlopeKind kind, const A& other) {
     return kind == SlopeKind::kMask ||
            (kind == SlopeKind::kFactor && !IsTainted(other));
-  }
-
-  template <class Slope>
-  TAPEFLOW_INLINE static bool IsZero(const Slope& slope) {
-    if constexpr (ScalarType<Slope>) {
-      return ieee::IsZero(ToDouble(slope));
-    } else {
-      return false;
-    }
   }
 };
 

@@ -65,6 +65,15 @@ TAPEFLOW_INLINE T ScaledTangent(const T& slope, const T& tangent,
   }
 }
 
+template <class Slope>
+TAPEFLOW_INLINE bool IsZeroSlope(const Slope& slope) {
+  if constexpr (ScalarType<Slope>) {
+    return ieee::IsZero(ToDouble(slope));
+  } else {
+    return false;
+  }
+}
+
 struct Unset {};
 
 template <class T, int kCount>
@@ -130,14 +139,11 @@ class Lanes {
   TAPEFLOW_INLINE void Assign(const Slope& slope, const Lanes& a,
                               Absorbs absorbs) {
     if (IsPlain(slope)) [[likely]] {
-#pragma GCC unroll 16
-      for (int i = 0; i < kPacks; ++i)
-        packs_[i] = Scaled<false>(slope, a.packs_[i], true);
+      AssignProduct<false>(slope, a, true);
+    } else if constexpr (kIsWide) {
+      *this = GuardedProduct(slope, a, absorbs());
     } else {
-      const bool zero_absorbs = absorbs();
-#pragma GCC unroll 16
-      for (int i = 0; i < kPacks; ++i)
-        packs_[i] = Scaled<true>(slope, a.packs_[i], zero_absorbs);
+      AssignProduct<true>(slope, a, absorbs());
     }
   }
 
@@ -152,6 +158,20 @@ class Lanes {
         AssignSum<true>(p, a, q, b, absorbs());
     } else if (ArePlain(p, q)) [[likely]] {
       AssignSum<false>(p, a, q, b, {});
+    } else if constexpr (kIsWide) {
+      // Matrices are full of zeros, which leave one term or none.
+      const std::pair<bool, bool> zero_absorbs = absorbs();
+      const bool drops_a = zero_absorbs.first && IsZeroSlope(p);
+      const bool drops_b = zero_absorbs.second && IsZeroSlope(q);
+      if (drops_a && drops_b) {
+        *this = Lanes();
+      } else if (drops_a && IsPlain(q)) {
+        AssignProduct<false>(q, b, true);
+      } else if (drops_b && IsPlain(p)) {
+        AssignProduct<false>(p, a, true);
+      } else {
+        *this = GuardedSum(p, a, q, b, zero_absorbs);
+      }
     } else {
       AssignSum<true>(p, a, q, b, absorbs());
     }
@@ -163,6 +183,7 @@ class Lanes {
                                 : kCount % kVectorLanes == 0 ? kVectorLanes
                                                              : kCount & -kCount;
   static constexpr int kPacks = kCount / kWidth;
+  static constexpr bool kIsWide = kWidth > 1 && kPacks > 1;
   using Part = Pack<T, kWidth>;
 
   // Whether the plain product by `slope` follows the zero rule.
@@ -205,9 +226,8 @@ class Lanes {
       if (Backward<T> && IsStructuralZero(a.lanes)) return a;
       return {ScaledTangent(slope, a.lanes, absorbs)};
     } else {
-      // One of two slopes is mostly ordinary. With many packs, the code that
-      // takes advantage of that would keep its caller from being inlined.
-      if (kPacks == 1 && IsOrdinary(slope)) return {slope * a.lanes};
+      // One of two slopes is mostly ordinary.
+      if (IsOrdinary(slope)) return {slope * a.lanes};
       return absorbs && ieee::IsZero(slope) ? Part{}
                                             : ScaledLaneByLane(slope, a);
     }
@@ -219,6 +239,14 @@ class Lanes {
     for (int i = 0; i < kWidth; ++i)
       a.lanes[i] = ScaledTangent<double>(slope, a.lanes[i], false);
     return a;
+  }
+
+  template <bool kGuarded, class Slope>
+  TAPEFLOW_INLINE void AssignProduct(const Slope& slope, const Lanes& a,
+                                     bool absorbs) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kPacks; ++i)
+      packs_[i] = Scaled<kGuarded>(slope, a.packs_[i], absorbs);
   }
 
   template <bool kGuarded, class P, class Q>
@@ -238,6 +266,25 @@ class Lanes {
       }
     }
   }
+
+  // These take values, so that the caller's stay in registers.
+  // NOLINTBEGIN(performance-unnecessary-value-param)
+  template <class Slope>
+  [[gnu::noinline]] static Lanes GuardedProduct(Slope slope, Lanes a,
+                                                bool absorbs) {
+    Lanes result(Unset{});
+    result.AssignProduct<true>(slope, a, absorbs);
+    return result;
+  }
+
+  template <class P, class Q>
+  [[gnu::noinline]] static Lanes GuardedSum(P p, Lanes a, Q q, Lanes b,
+                                            std::pair<bool, bool> absorbs) {
+    Lanes result(Unset{});
+    result.AssignSum<true>(p, a, q, b, absorbs);
+    return result;
+  }
+  // NOLINTEND(performance-unnecessary-value-param)
 
   Part packs_[kPacks];
 };

@@ -71,7 +71,7 @@ struct Link {
       return {open.Append(
           Entry<T, 1>{{Number(slope)}, UnaryOperands(SlotOf(a.id), kind)})};
     }
-    return UnarySlowly(Copied(Number(slope)), a, kind);
+    return UnarySlowly(Number(slope), a, kind);
   }
 
   // For slopes that fit a binary entry.
@@ -93,7 +93,7 @@ struct Link {
                         UnarySlowly(q, b, KindApart(q_kind, a.id)));
   }
 
-  TAPEFLOW_INLINE static const T& Number(const T& slope) { return slope; }
+  TAPEFLOW_INLINE static T Number(const T& slope) { return Copied(slope); }
   template <int kSign>
   TAPEFLOW_INLINE static T Number(formula::UnitSlope<kSign> /*slope*/) {
     return kSign;

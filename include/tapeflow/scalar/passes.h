@@ -53,7 +53,9 @@ class ReversePass {
   void CheckOutputs(const Tree& y) const {
     VisitScalars(
         "",
-        [this](const Reverse<T>& output) { tape_.CheckedSlot(LinkOf(output).id); },
+        [this](const Reverse<T>& output) {
+          tape_.CheckedSlot(LinkOf(output).id);
+        },
         y);
   }
 
@@ -63,7 +65,9 @@ class ReversePass {
     std::vector<char> is_used(SlotOf(cursor<T>.id));
     VisitScalars(
         "",
-        [&](const Reverse<T>& output) { is_used[SlotOf(LinkOf(output).id)] = 1; },
+        [&](const Reverse<T>& output) {
+          is_used[SlotOf(LinkOf(output).id)] = 1;
+        },
         y);
     ForEachDependence(tape_, tape_.start(), [&](Slot slot, Slot operand) {
       is_used[operand] |= is_used[slot];
@@ -79,7 +83,8 @@ class ReversePass {
   static void Seed(Adjoints<T>& adjoints, const Reverse<T>& output,
                    const T& adjoint) {
     const Link<T> link = LinkOf(output);
-    if (link.id != kConstantId) adjoints.Add(SlotOf(link.id), link.Pull(adjoint));
+    if (link.id != kConstantId)
+      adjoints.Add(SlotOf(link.id), link.Pull(adjoint));
   }
 
   // After a sweep to the start: the inputs' adjoints, as a tree like `x`.

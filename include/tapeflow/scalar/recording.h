@@ -187,7 +187,8 @@ class Recording {
     ReleaseChunksAbove(mark.chunk);
     steps_.resize(mark.num_steps);
     if (first_tainted_ >= mark.slot()) first_tainted_ = kNoSlot;
-    cursor<T> = {mark.at, LimitOf(chunk_), MakeId(NewTag(), mark.slot()), this, spans_.front()};
+    cursor<T> = {mark.at, LimitOf(chunk_), MakeId(NewTag(), mark.slot()), this,
+                 spans_.front()};
   }
 
   // Shows `visitor` the entries after `mark`, last first. It may record more

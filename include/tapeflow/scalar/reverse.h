@@ -58,12 +58,13 @@ struct Layer<Reverse<T>> {
   using A = Reverse<T>;
 
   TAPEFLOW_INLINE static A Make(const T& value, Link<T> link) {
-    A result = value;
+    A result = Copied(value);
     result.link_ = link;
     return result;
   }
   TAPEFLOW_INLINE static A Copy(const A& a) {
-    return Make(Copied(a.value_), Link<T>::Unary(One{}, a.link_, SlopeKind::kMask));
+    return Make(Copied(a.value_),
+                Link<T>::Unary(One{}, a.link_, SlopeKind::kMask));
   }
   TAPEFLOW_INLINE static Link<T> LinkOf(const A& a) { return a.link_; }
   TAPEFLOW_INLINE static bool IsConstant(const A& a) {
@@ -88,7 +89,7 @@ struct Layer<Reverse<T>> {
       return Chain(y, p, a, BesideConstant(p_kind));
     if (FitsBinaryEntry(p, p_kind) && FitsBinaryEntry(q, q_kind)) [[likely]]
       return Make(y, L::Binary(p, a.link_, q, b.link_));
-    return Make(y, L::Apart(Copied(L::Number(p)), a.link_, p_kind, Copied(L::Number(q)),
+    return Make(y, L::Apart(L::Number(p), a.link_, p_kind, L::Number(q),
                             b.link_, q_kind));
   }
 };

@@ -42,7 +42,7 @@ struct Link<double> {
                                      formula::UnitSlope<kSign> q, Link b) {
     Cursor<double>& open = cursor<double>;
     if (!open.Accepts(a.id, b.id)) [[unlikely]]
-      return BinarySlowly(a.scale, a.id, b.Times(q), b.id);
+      return Refused(a.scale, a.id, b.Times(q), b.id);
     const Operands slots = {SlotOf(a.id), SlotOf(b.id)};
     if (__builtin_expect(IsOne(a.scale) && IsOne(b.scale), 1)) {
       return {open.Append(kSign == 1 ? SumOperands(slots.a, slots.b)
@@ -57,16 +57,18 @@ struct Link<double> {
     const double by_a = a.Times(p);
     const double by_b = b.Times(q);
     if (!open.Accepts(a.id, b.id)) [[unlikely]]
-      return BinarySlowly(by_a, a.id, by_b, b.id);
+      return Refused(by_a, a.id, by_b, b.id);
     // x (1 - x) is a function of one slot too.
-    if (SlotOf(a.id) == SlotOf(b.id) && __builtin_expect(IsWellScaled(by_a + by_b), 1))
+    if (SlotOf(a.id) == SlotOf(b.id) &&
+        __builtin_expect(IsWellScaled(by_a + by_b), 1))
       return {Unwatched(a.id), by_a + by_b};
     return {open.Append(
         Entry<double, 2>{{by_a, by_b}, {SlotOf(a.id), SlotOf(b.id)}})};
   }
 
-  [[gnu::noinline, gnu::cold]] static Link Apart(double p, Link a, SlopeKind p_kind,
-                                      double q, Link b, SlopeKind q_kind) {
+  [[gnu::noinline, gnu::cold]] static Link Apart(double p, Link a,
+                                                 SlopeKind p_kind, double q,
+                                                 Link b, SlopeKind q_kind) {
     const auto term = [](double slope, Link x, SlopeKind kind) {
       return kind == SlopeKind::kSingular
                  ? UnarySlowly(slope, x.id, x.scale, kind)
@@ -106,13 +108,15 @@ struct Link<double> {
     return kSign == 1 ? scale : -scale;
   }
 
-  [[gnu::noinline, gnu::cold]] static Id Record(double slope, Id a, SlopeKind kind) {
+  [[gnu::noinline, gnu::cold]] static Id Record(double slope, Id a,
+                                                SlopeKind kind) {
     return a == kConstantId ? a : RecordUnary(slope, a, kind);
   }
 
   // Where the product is out of range, the adjoint takes each factor in turn.
-  [[gnu::noinline, gnu::cold]] static Link UnarySlowly(double slope, Id a, double scale,
-                                            SlopeKind kind) {
+  [[gnu::noinline, gnu::cold]] static Link UnarySlowly(double slope, Id a,
+                                                       double scale,
+                                                       SlopeKind kind) {
     const Link link = {a, scale};
     const double product = link.Times(slope);
     if (IsOrdinary(slope) && !IsNormal(product))
@@ -124,7 +128,15 @@ struct Link<double> {
     return IsOrdinary(x) && std::bit_cast<uint64_t>(x) << 1 >> 53 != 0;
   }
 
-  [[gnu::noinline, gnu::cold]] static Link BinarySlowly(double p, Id a, double q, Id b) {
+  // Constants of an active type are common enough to be spared a call.
+  TAPEFLOW_INLINE static Link Refused(double p, Id a, double q, Id b) {
+    if ((a | b) == kConstantId) return {};
+    if (a == kConstantId && IsWellScaled(q)) return {Unwatched(b), q};
+    if (b == kConstantId && IsWellScaled(p)) return {Unwatched(a), p};
+    return BinarySlowly(p, a, q, b);
+  }
+
+  [[gnu::noinline]] static Link BinarySlowly(double p, Id a, double q, Id b) {
     if (a == kConstantId) return Unary(q, {b}, SlopeKind::kMask);
     if (b == kConstantId) return Unary(p, {a}, SlopeKind::kMask);
     Recording<double>* tape = cursor<double>.tape;

@@ -174,8 +174,9 @@ class ScalarTape {
     using internal::scalar::SlotOf;
     const Id id = internal::scalar::LinkOf(x).id;
     const auto source = std::partition_point(
-        sources_.begin(), sources_.end(),
-        [&](const Source& other) { return SlotOf(other.watched) < SlotOf(id); });
+        sources_.begin(), sources_.end(), [&](const Source& other) {
+          return SlotOf(other.watched) < SlotOf(id);
+        });
     return source != sources_.end() && source->watched == id ? &*source
                                                              : nullptr;
   }
