@@ -13,12 +13,15 @@
 #include "tapeflow/scalar/cmath.h"
 #include "tapeflow/scalar/complex_math.h"
 #include "tapeflow/scalar/custom_gradient.h"
+#include "tapeflow/scalar/custom_slopes.h"
 #include "tapeflow/scalar/differentiator.h"
 #include "tapeflow/scalar/dual.h"
 #include "tapeflow/scalar/operators.h"
 #include "tapeflow/scalar/reverse.h"
 #include "tapeflow/scalar/standard.h"
 #include "tapeflow/scalar/tape.h"
+#include "tapeflow/scalar/vmap.h"
+#include "tapeflow/scalar/where.h"
 // IWYU pragma: end_exports
 
 #endif  // TAPEFLOW_SCALAR_H_

@@ -103,14 +103,17 @@ TEST_CASE("What a rewind drops cannot be used again", "[scalar][edge]") {
   Real x = 2;
   Real late = 3;
   tape.Watch(x);
+  Real other = 2;
+  tape.Watch(other);
   const ScalarTape::Position start = tape.position();
-  const Real stale = x * x;
+  const Real stale = x * other;
   tape.Watch(late);
   const ScalarTape::Position dropped = tape.position();
   tape.Rewind(start);
-  const Real y = Cube(x);  // In the slots that they had.
+  const Real y = x * other * x * x / other;  // In the slots that they had.
   CHECK_ERROR("was rewound", stale * x);
   CHECK_ERROR("was rewound", tape.Accumulate(stale + 1));
+  CHECK_ERROR("was rewound", tape.Accumulate(sin(stale)));
   CHECK_ERROR("not a watched", tape.Gradient(y, late));
   CHECK_ERROR("rewound past", tape.Rewind(dropped));
   CHECK(tape.Gradient(y * StopGradient(stale), x) == 48);

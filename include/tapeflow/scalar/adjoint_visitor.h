@@ -5,6 +5,8 @@
 #define TAPEFLOW_SCALAR_ADJOINT_VISITOR_H_
 
 #include <algorithm>
+#include <cstddef>
+#include <utility>
 #include <vector>
 
 #include "tapeflow/scalar/active.h"
@@ -44,7 +46,7 @@ class AdjointVisitor {
  public:
   AdjointVisitor(Recording<T>& tape, Adjoints<T>& adjoints)
       : tape_(tape), adjoints_(adjoints) {
-    adjoints.Add(SlotOf(cursor<T>.id) - 1, T());
+    adjoints.Cover(SlotOf(cursor<T>.id) - 1);
     data_ = adjoints.data();
   }
 
@@ -110,9 +112,11 @@ class AdjointVisitor {
   }
 
   TAPEFLOW_INLINE T Take(size_t slot) {
-    T adjoint = data_[slot];
-    data_[slot] = T();
-    return Anchored(adjoint);
+    if constexpr (Active<T>) {
+      return Anchored(TakeAdjoint(data_[slot]));
+    } else {
+      return std::exchange(data_[slot], 0);
+    }
   }
 
   [[gnu::noinline]] static void Pull(Step<T>& step, Slot slot,

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
-#include <utility>
 #include <vector>
 
 #include "tapeflow/scalar/active.h"
@@ -16,8 +15,17 @@ namespace tapeflow::internal::scalar {
 // A value's place on its tape.
 using Slot = uint32_t;
 
+// Gives `adjoint`, and leaves zero bytes. Those are a zero of every scalar
+// type, so tapes of all types can share their spare memory.
+template <ScalarType T>
+TAPEFLOW_INLINE T TakeAdjoint(T& adjoint) {
+  T taken = Copied(adjoint);
+  std::memset(static_cast<void*>(&adjoint), 0, sizeof(T));
+  return taken;
+}
+
 // An adjoint for each slot. A sweep zeroes what it consumes, so the array is
-// seldom cleared as a whole. Zero bytes are a zero of every scalar type.
+// seldom cleared as a whole.
 template <ScalarType T>
 class Adjoints {
   static_assert(std::is_trivially_destructible_v<T>);
@@ -32,15 +40,18 @@ class Adjoints {
   // No slot from here on has an adjoint.
   Slot end() const { return end_; }
 
-  void Add(Slot slot, const T& adjoint) {
+  // Makes room for the slots up to `slot`.
+  void Cover(Slot slot) {
     if (slot >= end_) Extend(slot + 1);
+  }
+
+  void Add(Slot slot, const T& adjoint) {
+    Cover(slot);
     data()[slot] += adjoint;
   }
 
   T Get(Slot slot) { return slot < end_ ? data()[slot] : T(); }
-  T Take(Slot slot) {
-    return slot < end_ ? std::exchange(data()[slot], T()) : T();
-  }
+  T Take(Slot slot) { return slot < end_ ? TakeAdjoint(data()[slot]) : T(); }
 
   // For a careful sweep: a flag for each slot before end(), which is set if the
   // targets reach it with no mask between.
@@ -49,7 +60,7 @@ class Adjoints {
     return reached_.data();
   }
   void Reach(Slot slot) {
-    if (slot >= end_) Extend(slot + 1);
+    Cover(slot);
     reached()[slot] = 1;
   }
 
@@ -67,7 +78,7 @@ class Adjoints {
   }
 
  private:
-  void Extend(Slot end) {
+  [[gnu::noinline]] void Extend(Slot end) {
     if (block_ == nullptr || block_->bytes < end * sizeof(T)) {
       const size_t slots = size_t{end} + (block_ == nullptr ? 256 : end / 2);
       Block* larger = SpareAdjoints::Take(slots * sizeof(T));

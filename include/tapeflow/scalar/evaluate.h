@@ -112,6 +112,9 @@ TAPEFLOW_INLINE auto SlopeOf(const formula::Point<T>& point) {
   }
 }
 
+// The scalars below are not const: GCC 12 keeps a const struct in memory once
+// it has inlined the call that makes it.
+
 // The value of the op, with the derivatives that come through operand I, which
 // is the only active one.
 template <class Op, int I, class A>

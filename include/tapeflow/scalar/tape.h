@@ -109,7 +109,8 @@ class ScalarTape {
   }
 
   // Drops what was recorded after `position`. Values computed since then keep
-  // their numbers, but recording with them is an error.
+  // their numbers, but recording with one that needs what was dropped is an
+  // error.
   void Rewind(const Position& position) {
     CheckOpen("ScalarTape::Rewind");
     const internal::scalar::Mark& mark = position.mark_;
