@@ -71,13 +71,10 @@ class SlopeWatcher<A> {
     void MixOperand(Slot slot) {
       digest.MixWord(slot < first ? 0 : slot - first + 1);
     }
-    void OnSum(Slot /*slot*/, Slot a, Slot b) {
-      MixOperand(a);
-      MixOperand(b);
-    }
+    // Whether a sum has an entry of its own kind can depend on the place too.
+    void OnSum(Slot slot, Slot a, Slot b) { OnBinary(slot, 1, a, 1, b); }
     void OnDifference(Slot slot, Slot a, Slot b) {
-      digest.MixWord(kFlag);
-      OnSum(slot, a, b);
+      OnBinary(slot, 1, a, -1, b);
     }
     void OnUnary(Slot /*slot*/, const T& slope, Slot a) {
       digest.Mix(slope);

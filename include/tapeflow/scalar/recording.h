@@ -1,7 +1,7 @@
 // The tape beneath Reverse<T>, and its writing end.
 //
 // A value's id is a tag and a slot. A tape takes a new tag when it starts and
-// when it is rewound, so one comparison tells an operand of the open tape from
+// when it is rewound, so a comparison tells an operand of the open tape from
 // a constant, a leftover, and a value of another tape or thread.
 
 #ifndef TAPEFLOW_SCALAR_RECORDING_H_
@@ -62,6 +62,7 @@ struct Cursor {
   TAPEFLOW_INLINE bool Has(Id a) const {
     if (TagOf(a ^ id) == 0) [[likely]]
       return true;
+    // The difference is this small only for that tag and an earlier slot.
     return (last_kept - Unwatched(a)) >> 32 == 0;
   }
 
@@ -180,7 +181,7 @@ class Recording {
   }
 
   // Drops what follows `mark`. No tape accepts those values again.
-  void Rewind(const Mark& mark) {
+  [[gnu::noinline]] void Rewind(const Mark& mark) {
     while (!spans_.empty() && SlotOf(spans_.back()) >= SlotOf(mark.last))
       spans_.pop_back();
     spans_.push_back(mark.last);
@@ -298,7 +299,7 @@ class Recording {
     return low < spans_.size() ? &spans_[low] : nullptr;
   }
 
-  bool HeldBeforeRewind(Id id) const {
+  [[gnu::noinline]] bool HeldBeforeRewind(Id id) const {
     const Id* span = SpanOf(SlotOf(id));
     return span != nullptr && TagOf(*span) == TagOf(id);
   }

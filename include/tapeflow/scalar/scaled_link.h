@@ -20,6 +20,9 @@
 
 namespace tapeflow::internal::scalar {
 
+// A slope that is zero or not finite must reach the tape, for the zero rule,
+// and one that is far from 1 might overflow or vanish in the next product. So
+// only a well scaled one is carried.
 template <>
 struct Link<double> {
   template <int kSign>
@@ -28,12 +31,13 @@ struct Link<double> {
     return {Unwatched(a.id), a.Times(slope)};
   }
 
+  // The slope at a singular point is zero or not finite, and so is recorded.
   TAPEFLOW_INLINE static Link Unary(double slope, Link a, SlopeKind kind) {
     if (IsKnownConstant(a.id)) return {};
     const double scale = a.Times(slope);
     if (IsWellScaled(scale)) [[likely]]
       return {Unwatched(a.id), scale};
-    return UnarySlowly(slope, a.id, a.scale, kind);
+    return {RecordProduct(slope, a.id, a.scale, kind)};
   }
 
   // A sum or a difference.
@@ -42,9 +46,9 @@ struct Link<double> {
                                      formula::UnitSlope<kSign> q, Link b) {
     Cursor<double>& open = cursor<double>;
     if (!open.Accepts(a.id, b.id)) [[unlikely]]
-      return Refused(a.scale, a.id, b.Times(q), b.id);
+      return Refused(a.scale, a.id, b.Times(q), b.id, /*is_sum=*/true);
     const Operands slots = {SlotOf(a.id), SlotOf(b.id)};
-    if (__builtin_expect(IsOne(a.scale) && IsOne(b.scale), 1)) {
+    if (IsOne(a.scale) && IsOne(b.scale)) [[likely]] {
       return {open.Append(kSign == 1 ? SumOperands(slots.a, slots.b)
                                      : DifferenceOperands(slots.a, slots.b))};
     }
@@ -57,26 +61,22 @@ struct Link<double> {
     const double by_a = a.Times(p);
     const double by_b = b.Times(q);
     if (!open.Accepts(a.id, b.id)) [[unlikely]]
-      return Refused(by_a, a.id, by_b, b.id);
-    // x (1 - x) is a function of one slot too.
-    if (SlotOf(a.id) == SlotOf(b.id) &&
-        __builtin_expect(IsWellScaled(by_a + by_b), 1))
-      return {Unwatched(a.id), by_a + by_b};
+      return Refused(by_a, a.id, by_b, b.id, /*is_sum=*/false);
+    if (CanMerge(by_a, a.id, by_b, b.id)) return {Unwatched(a.id), by_a + by_b};
     return {open.Append(
         Entry<double, 2>{{by_a, by_b}, {SlotOf(a.id), SlotOf(b.id)}})};
   }
 
-  [[gnu::noinline, gnu::cold]] static Link Apart(double p, Link a,
-                                                 SlopeKind p_kind, double q,
-                                                 Link b, SlopeKind q_kind) {
-    const auto term = [](double slope, Link x, SlopeKind kind) {
-      return kind == SlopeKind::kSingular
-                 ? UnarySlowly(slope, x.id, x.scale, kind)
-                 : Unary(slope, x, kind);
+  [[gnu::noinline]] static Link Apart(double p, Link a, SlopeKind p_kind,
+                                      double q, Link b, SlopeKind q_kind) {
+    const auto term = [](double slope, Link x, SlopeKind kind) -> Link {
+      if (kind != SlopeKind::kSingular) return Unary(slope, x, kind);
+      return {RecordProduct(slope, x.id, x.scale, kind)};
     };
     const Link first = term(p, a, KindApart(p_kind, b.id));
     const Link second = term(q, b, KindApart(q_kind, a.id));
-    return BinarySlowly(first.scale, first.id, second.scale, second.id);
+    return BinarySlowly(first.scale, first.id, second.scale, second.id,
+                        /*is_sum=*/true);
   }
 
   TAPEFLOW_INLINE static double Number(double slope) { return slope; }
@@ -100,6 +100,11 @@ struct Link<double> {
     return std::bit_cast<uint64_t>(x) == std::bit_cast<uint64_t>(1.0);
   }
 
+  // x (1 - x) is a function of one slot too.
+  TAPEFLOW_INLINE static bool CanMerge(double p, Id a, double q, Id b) {
+    return SlotOf(a) == SlotOf(b) && __builtin_expect(IsWellScaled(p + q), 1);
+  }
+
   TAPEFLOW_INLINE double Times(double slope) const {
     return Hidden(Hidden(slope) * Hidden(scale));
   }
@@ -108,41 +113,42 @@ struct Link<double> {
     return kSign == 1 ? scale : -scale;
   }
 
-  [[gnu::noinline, gnu::cold]] static Id Record(double slope, Id a,
-                                                SlopeKind kind) {
+  [[gnu::noinline]] static Id Record(double slope, Id a, SlopeKind kind) {
     return a == kConstantId ? a : RecordUnary(slope, a, kind);
   }
 
-  // Where the product is out of range, the adjoint takes each factor in turn.
-  [[gnu::noinline, gnu::cold]] static Link UnarySlowly(double slope, Id a,
+  // If the product is out of range, the adjoint takes each factor in turn.
+  [[gnu::noinline, gnu::cold]] static Id RecordProduct(double slope, Id a,
                                                        double scale,
                                                        SlopeKind kind) {
     const Link link = {a, scale};
     const double product = link.Times(slope);
-    if (IsOrdinary(slope) && !IsNormal(product))
-      return {Record(slope, link.Settle(), kind)};
-    return {Record(product, a, kind)};
-  }
-
-  static bool IsNormal(double x) {
-    return IsOrdinary(x) && std::bit_cast<uint64_t>(x) << 1 >> 53 != 0;
+    const bool is_normal =
+        IsOrdinary(product) && std::bit_cast<uint64_t>(product) << 1 >> 53 != 0;
+    if (is_normal || !IsOrdinary(slope)) return Record(product, a, kind);
+    return Record(slope, link.Settle(), kind);
   }
 
   // Constants of an active type are common enough to be spared a call.
-  TAPEFLOW_INLINE static Link Refused(double p, Id a, double q, Id b) {
+  TAPEFLOW_INLINE static Link Refused(double p, Id a, double q, Id b,
+                                      bool is_sum) {
     if ((a | b) == kConstantId) return {};
     if (a == kConstantId && IsWellScaled(q)) return {Unwatched(b), q};
     if (b == kConstantId && IsWellScaled(p)) return {Unwatched(a), p};
-    return BinarySlowly(p, a, q, b);
+    return BinarySlowly(p, a, q, b, is_sum);
   }
 
-  [[gnu::noinline]] static Link BinarySlowly(double p, Id a, double q, Id b) {
+  // It takes the slots that Binary would, so that a Checkpoint records alike
+  // wherever the chunks end.
+  [[gnu::noinline]] static Link BinarySlowly(double p, Id a, double q, Id b,
+                                             bool is_sum) {
     if (a == kConstantId) return Unary(q, {b}, SlopeKind::kMask);
     if (b == kConstantId) return Unary(p, {a}, SlopeKind::kMask);
     Recording<double>* tape = cursor<double>.tape;
     if (tape == nullptr) return {kUnrecordedId};
-    return {tape->Append(Entry<double, 2>{
-        {p, q}, {tape->CheckedSlot(a), tape->CheckedSlot(b)}})};
+    const Operands slots = {tape->CheckedSlot(a), tape->CheckedSlot(b)};
+    if (!is_sum && CanMerge(p, a, q, b)) return {Unwatched(a), p + q};
+    return {tape->Append(Entry<double, 2>{{p, q}, slots})};
   }
 };
 
