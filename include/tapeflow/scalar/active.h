@@ -107,7 +107,7 @@ using Deepest = typename DeepestOf<Ts...>::Type;
 // an A::Value or a formula::UnitSlope. A SlopeKind for each may come last.
 //   A Chain(y, slope, a)                 y, which depends on a
 //   A Chain(y, slope_a, a, slope_b, b)   y, which depends on both
-//   A Copy(a)                            see Copied
+//   A Copy(a)                            what Copied gives
 //   bool IsConstant(a)                   whether this layer has no derivative
 template <class A>
 struct Layer;

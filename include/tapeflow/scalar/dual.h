@@ -136,13 +136,14 @@ struct Layer<Dual<T, kCount>> {
   TAPEFLOW_INLINE static A Chain(const T& y, const Slope& slope, const A& a,
                                  SlopeKind kind = SlopeKind::kMask) {
     A result(y, Unset(), Passed(a, kind));
-    result.tangents_.Assign(slope, a.tangents_, [&]() TAPEFLOW_INLINE_LAMBDA {
-      if (!IsTainted(a)) [[likely]]
-        return true;
-      if (kind == SlopeKind::kMask && IsZeroSlope(slope))
-        result.origin_ ^= kTainted;
-      return kind == SlopeKind::kMask;
-    });
+    result.tangents_.Assign(
+        slope, a.tangents_, IsTainted(a), [&]() TAPEFLOW_INLINE_LAMBDA {
+          if (!IsTainted(a)) [[likely]]
+            return true;
+          if (kind == SlopeKind::kMask && IsZeroSlope(slope))
+            result.origin_ ^= kTainted;
+          return kind == SlopeKind::kMask;
+        });
     return result;
   }
 
@@ -153,7 +154,8 @@ struct Layer<Dual<T, kCount>> {
                                  SlopeKind q_kind = SlopeKind::kFactor) {
     A result(y, Unset(), Passed(a, p_kind) | Passed(b, q_kind));
     result.tangents_.Assign(
-        p, a.tangents_, q, b.tangents_, [&]() TAPEFLOW_INLINE_LAMBDA {
+        p, a.tangents_, q, b.tangents_, IsTainted(result),
+        [&]() TAPEFLOW_INLINE_LAMBDA {
           if (!IsTainted(result)) [[likely]]
             return std::pair(true, true);
           if (IsTainted(a) != IsTainted(b) &&
@@ -162,6 +164,14 @@ struct Layer<Dual<T, kCount>> {
             result.origin_ ^= kTainted;
           return std::pair(Masks(p_kind, b), Masks(q_kind, a));
         });
+    return result;
+  }
+
+  // a b with no regard for the zero rule.
+  TAPEFLOW_INLINE static A PlainProduct(const A& a, const A& b) {
+    A result(a.value_ * b.value_, Unset(), a.origin_ | b.origin_);
+    result.tangents_.AssignPlainSum(b.value_, a.tangents_, a.value_,
+                                    b.tangents_);
     return result;
   }
 

@@ -13,6 +13,7 @@
 #include "tapeflow/scalar/evaluate.h"
 #include "tapeflow/scalar/operators.h"
 #include "tapeflow/scalar/strict_double.h"
+#include "tapeflow/scalar/tags.h"
 
 namespace tapeflow::internal::scalar {
 
@@ -74,6 +75,12 @@ TAPEFLOW_INLINE bool IsZeroSlope(const Slope& slope) {
   }
 }
 
+// A Dual of a few doubles. Testing each product of such costs more than making
+// it, so lanes of them are computed plainly and tested once.
+template <class T>
+concept Narrow = Forward<T> && std::is_same_v<typename T::Value, double> &&
+                 Layer<T>::kDirections <= 4;
+
 struct Unset {};
 
 template <class T, int kCount>
@@ -98,7 +105,15 @@ class Lanes {
   // NOLINTNEXTLINE(bugprone-unhandled-self-assignment)
   TAPEFLOW_INLINE constexpr Lanes& operator=(const Lanes& other) noexcept {
 #pragma GCC unroll 16
-    for (int i = 0; i < kPacks; ++i) packs_[i].lanes = other.packs_[i].lanes;
+    for (int i = 0; i < kPacks; ++i) {
+      if constexpr (Active<T>) {
+        if (!std::is_constant_evaluated()) {
+          packs_[i].lanes = Copied(other.packs_[i].lanes);
+          continue;
+        }
+      }
+      packs_[i].lanes = other.packs_[i].lanes;
+    }
     return *this;
   }
 
@@ -134,11 +149,15 @@ class Lanes {
 
   // Makes this slope a, under the zero rule. Only where that may differ from
   // the plain product, `absorbs()` is asked whether a slope of zero absorbs a
-  // tangent that is not finite.
+  // tangent that is not finite. `is_tainted` says whether an operand is.
   template <class Slope, class Absorbs>
   TAPEFLOW_INLINE void Assign(const Slope& slope, const Lanes& a,
-                              Absorbs absorbs) {
-    if (IsPlain(slope)) [[likely]] {
+                              bool is_tainted, Absorbs absorbs) {
+    if constexpr (Narrow<T> && Active<Slope>) {
+      AssignProduct<false>(slope, a, true);
+      if (is_tainted || !IsClean()) [[unlikely]]
+        *this = GuardedProduct(Copied(slope), a, absorbs());
+    } else if (IsPlain(slope)) [[likely]] {
       AssignProduct<false>(slope, a, true);
     } else if constexpr (kIsWide) {
       *this = GuardedProduct(slope, a, absorbs());
@@ -150,8 +169,13 @@ class Lanes {
   // Assigns p a + q b likewise. `absorbs()` gives a bool for each of p and q.
   template <class P, class Q, class Absorbs>
   TAPEFLOW_INLINE void Assign(const P& p, const Lanes& a, const Q& q,
-                              const Lanes& b, Absorbs absorbs) {
-    if constexpr (std::is_same_v<T, double> && kCount == 1) {
+                              const Lanes& b, bool is_tainted,
+                              Absorbs absorbs) {
+    if constexpr (Narrow<T> && (Active<P> || Active<Q>)) {
+      AssignSum<false>(p, a, q, b, {});
+      if (is_tainted || !IsClean()) [[unlikely]]
+        *this = GuardedSum(Copied(p), a, Copied(q), b, absorbs());
+    } else if constexpr (std::is_same_v<T, double> && kCount == 1) {
       // The rule changes nothing but a NaN, and one test is cheaper than two.
       AssignSum<false>(p, a, q, b, {});
       if (ieee::IsNan(get(0))) [[unlikely]]
@@ -177,7 +201,31 @@ class Lanes {
     }
   }
 
+  // p a + q b with no regard for the zero rule.
+  TAPEFLOW_INLINE void AssignPlainSum(double p, const Lanes& a, double q,
+                                      const Lanes& b) {
+    AssignSum<false>(p, a, q, b, {});
+  }
+
  private:
+  // Whether plain products gave what the rules would. They change only a NaN,
+  // which a sum of all the numbers shows, or a taint.
+  TAPEFLOW_INLINE bool IsClean() const {
+    double sum = -0.0;
+    Origin origin = 0;
+#pragma GCC unroll 16
+    for (int i = 0; i < kPacks; ++i) {
+      const T& lane = packs_[i].lanes;
+      double total = lane.value();
+#pragma GCC unroll 4
+      for (int j = 0; j < Layer<T>::kDirections; ++j)
+        total += Layer<T>::Tangent(lane, j);
+      sum += total;
+      origin |= Layer<T>::OriginOf(lane);
+    }
+    return !ieee::IsNan(sum) && (origin & kTainted) == 0;
+  }
+
   // The widest vector that divides the count.
   static constexpr int kWidth = !std::is_same_v<T, double>   ? 1
                                 : kCount % kVectorLanes == 0 ? kVectorLanes
@@ -219,7 +267,9 @@ class Lanes {
   template <bool kGuarded>
   TAPEFLOW_INLINE static Part Scaled(const T& slope, const Part& a,
                                      bool absorbs) {
-    if constexpr (!kGuarded) {
+    if constexpr (!kGuarded && Narrow<T>) {
+      return {Layer<T>::PlainProduct(slope, a.lanes)};
+    } else if constexpr (!kGuarded) {
       return {slope * a.lanes};
     } else if constexpr (kWidth == 1) {
       // Seeds are mostly zeros, whose products an outer tape need not record.
