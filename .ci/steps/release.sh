@@ -2,7 +2,7 @@
 # The README's build: GCC, Debian's packages, optimised and static. Then the same
 # as a shared library, whose objects all come from ccache.
 
-needs+=(clang++ fashion-mnist nginx openssl qemu)
+needs+=(clang++ fashion-mnist ipopt nginx openssl qemu)
 
 readonly STATIC=$BUILDS/static
 readonly SHARED_LIBRARY=$BUILDS/shared
@@ -39,13 +39,14 @@ benchmarks_run() {
   for mode in eager traced; do
     "$STATIC/bench/tapeflow-bench" --mode "$mode" --seconds 0.05
   done
-  "$STATIC/bench/tapeflow-bench" --stress --size 10 --seconds 0.01
+  "$STATIC/bench/tapeflow-bench" --stress --size 10 --seconds 0.01 &&
+    "$STATIC/bench/tapeflow-scalar-models-bench"
 }
 
 # Each exits with a failure if its result is off.
 examples_check_themselves() {
   local example
-  for example in kalman cart-pole hmc; do
+  for example in kalman cart-pole hmc heston swing-up; do
     "$STATIC/examples/$example" || return
   done
 }

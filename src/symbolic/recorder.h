@@ -11,21 +11,33 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "src/core/origin.h"
 #include "src/symbolic/node_values.h"
 #include "src/symbolic/scalar_graph.h"
 #include "tapeflow/symbolic/transforms.h"
 
 namespace tapeflow::internal::symbolic {
 
+// Where the user's code learnt a value.
+struct Site {
+  // Such as " at model.cc:12", or "". The line may be in a header, as that of
+  // std::max is. The stack leads to the user's own if the program has debug
+  // information, but reading it starts another process.
+  std::string Text(bool reads_stack) const;
+
+  Line line = {};
+  SharedOrigin stack = nullptr;
+};
+
 struct PathGuard {
   // Such as "the branch at model.cc:12".
-  std::string Text() const;
+  std::string Text(bool reads_stack) const;
 
   Id holds = kNoNode;  // It has one lane.
   // What the C++ got: a bool as 0 or 1, or a whole number.
   double decision = 1;
   uint64_t fingerprint = 0;  // Of what was decided.
-  Line line = {};
+  Site site = {};
   // Null for a branch. Otherwise the guard is that this op is not at a singular
   // point, where only the tape knows which zeros mask it. No other path exists.
   const char* singular_op = nullptr;
@@ -36,9 +48,10 @@ struct RecordedPath {
   std::vector<Id> outputs;
   std::vector<PathGuard> guards;
   uint64_t fingerprint = 0;  // Equal for traces that compute the same.
-  bool has_batches = false;
+  bool has_vmap = false;
   // If it is not empty, why the rest is of no use.
   std::string abandoned;
+  Site abandoned_at;
 };
 
 // A reason to abandon a trace.
@@ -48,6 +61,9 @@ inline constexpr const char* kImpureVmap =
 
 struct RecordOptions {
   bool may_batch = true;
+  // How many doubles a vector of the machine code holds. If there is none, or
+  // this is 0, a Jacobian does not sweep for several rows or columns at once.
+  int32_t vector_lanes = 0;
   // The guards of an earlier trace. While this one meets the same, it takes the
   // same decisions, even where rounding would tip one the other way.
   std::span<const PathGuard> earlier = {};
@@ -94,16 +110,20 @@ class Recorder {
   // Guards that `op` is not at a singular point.
   void Assume(Id holds, const char* op);
 
+  bool may_batch() const { return lanes == 1 && num_unbatched == 0; }
+  void NoteVmap() { path_.has_vmap = true; }
+
   bool is_abandoned() const { return !path_.abandoned.empty(); }
   // The function goes on running, for it may be where nothing can throw.
-  void NoteAbandoned(const std::string& reason);
-  [[noreturn]] void Abandon(const std::string& reason);
+  void NoteAbandoned(const char* reason, Site site = {});
+  [[noreturn]] void Abandon(const char* reason);
   // A derivative of an abandoned trace may be wrong, and keep a loop going.
   void StopIfAbandoned() const;
 
   // The number of examples in the Vmap whose body is running, or 1.
   int32_t lanes = 1;
   int num_unbatched = 0;  // How many Unbatched are alive.
+  const int32_t vector_lanes;
   std::deque<ScalarRule> rules;
 
  private:
