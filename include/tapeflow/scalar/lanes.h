@@ -159,8 +159,6 @@ class Lanes {
         *this = GuardedProduct(Copied(slope), a, absorbs());
     } else if (IsPlain(slope)) [[likely]] {
       AssignProduct<false>(slope, a, true);
-    } else if constexpr (kIsWide) {
-      *this = GuardedProduct(slope, a, absorbs());
     } else {
       AssignProduct<true>(slope, a, absorbs());
     }
@@ -276,8 +274,9 @@ class Lanes {
       if (Backward<T> && IsStructuralZero(a.lanes)) return a;
       return {ScaledTangent(slope, a.lanes, absorbs)};
     } else {
-      // One of two slopes is mostly ordinary.
-      if (IsOrdinary(slope)) return {slope * a.lanes};
+      // One of two slopes is mostly ordinary. With many packs, the code that
+      // takes advantage of that would keep its caller from being inlined.
+      if (kPacks == 1 && IsOrdinary(slope)) return {slope * a.lanes};
       return absorbs && ieee::IsZero(slope) ? Part{}
                                             : ScaledLaneByLane(slope, a);
     }
