@@ -78,7 +78,7 @@ class Adjoints {
   }
 
  private:
-  [[gnu::noinline]] void Extend(Slot end) {
+  void Extend(Slot end) {
     if (block_ == nullptr || block_->bytes < end * sizeof(T)) {
       const size_t slots = size_t{end} + (block_ == nullptr ? 256 : end / 2);
       Block* larger = SpareAdjoints::Take(slots * sizeof(T));

@@ -196,7 +196,7 @@ template <class T>
     return SweepCarefully(tape, tape.start(), adjoints);
   }
   AdjointVisitor<T> visitor(tape, adjoints);
-  adjoints.data()[target] = 1;
+  adjoints.data()[target] += 1;
   tape.Consume(visitor);
 }
 
