@@ -6,6 +6,7 @@
 #include <tapeflow/scalar.h>
 #include <unistd.h>
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
@@ -22,14 +23,14 @@ double PeakBytes() {
 // Products of two active values are the operations that take the most room.
 void Measure(int64_t operations) {
   const auto power = [&](const auto& x) {
-    auto y = x;
-    for (int64_t i = 0; i < operations; ++i) y *= x;
+    auto y = x[0];
+    for (int64_t i = 0; i < operations; ++i) y *= x[1];
     return y;
   };
   const auto count = static_cast<double>(operations);
   const auto nanoseconds = [&] {
     const auto start = std::chrono::steady_clock::now();
-    if (tapeflow::Grad(power)(1.0) != count + 1) std::exit(1);
+    if (tapeflow::Grad(power)(std::array{1.0, 1.0})[1] != count) std::exit(1);
     return std::chrono::duration<double, std::nano>(
                std::chrono::steady_clock::now() - start)
         .count();
