@@ -100,7 +100,7 @@ struct Link {
   }
 
   // The adjoint of the slot, given that of the value.
-  TAPEFLOW_INLINE const T& Pull(const T& adjoint) const { return adjoint; }
+  TAPEFLOW_INLINE T Pull(const T& adjoint) const { return adjoint; }
   // The id of a slot that has exactly the value's derivatives.
   TAPEFLOW_INLINE Id Settle() const { return id; }
 

@@ -30,6 +30,7 @@ namespace tapeflow::internal::scalar {
 
 using Id = uint64_t;
 
+// An id keeps 31 bits of the tag.
 constexpr Id MakeId(Tag tag, Slot slot) { return Id{tag} << 33 | slot; }
 constexpr Tag TagOf(Id id) { return static_cast<Tag>(id >> 33); }
 constexpr Slot SlotOf(Id id) { return static_cast<Slot>(id); }

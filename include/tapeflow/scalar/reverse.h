@@ -62,10 +62,7 @@ struct Layer<Reverse<T>> {
     result.link_ = link;
     return result;
   }
-  TAPEFLOW_INLINE static A Copy(const A& a) {
-    return Make(Copied(a.value_),
-                Link<T>::Unary(One{}, a.link_, SlopeKind::kMask));
-  }
+  TAPEFLOW_INLINE static A Copy(const A& a) { return Make(a.value_, a.link_); }
   TAPEFLOW_INLINE static Link<T> LinkOf(const A& a) { return a.link_; }
   TAPEFLOW_INLINE static bool IsConstant(const A& a) {
     return a.link_.id == kConstantId;
