@@ -130,6 +130,7 @@ test_sources = files(
   'random_programs/elementwise_patterns.cc',
   'random_programs/generator.cc',
   'random_programs/program.cc',
+  'scalar/carried_slopes_test.cc',
   'scalar/check_gradients_test.cc',
   'scalar/cmath_test.cc',
   'scalar/complex_test.cc',

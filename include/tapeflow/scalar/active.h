@@ -107,6 +107,7 @@ using Deepest = typename DeepestOf<Ts...>::Type;
 // an A::Value or a formula::UnitSlope. A SlopeKind for each may come last.
 //   A Chain(y, slope, a)                 y, which depends on a
 //   A Chain(y, slope_a, a, slope_b, b)   y, which depends on both
+//   A Copy(a)                            what Copied gives
 //   bool IsConstant(a)                   whether this layer has no derivative
 template <class A>
 struct Layer;
@@ -121,6 +122,17 @@ concept Backward = Active<A> && !Forward<A>;
 // a graph, which is differentiated there and not by wrapping it.
 template <class A>
 concept Symbolic = Active<A> && requires { Layer<A>::kIsSymbolic; };
+
+// A copy of `x`, made member by member. To copy or pass `x` as a whole, GCC
+// keeps it in memory and loads it in wider pieces than it stored, which stalls.
+template <class T>
+TAPEFLOW_INLINE T Copied(const T& x) {
+  if constexpr (Active<T> && !Symbolic<T>) {
+    return Layer<T>::Copy(x);
+  } else {
+    return x;
+  }
+}
 
 // Specialised in <tapeflow/symbolic/transforms.h>.
 template <class A>

@@ -136,12 +136,14 @@ struct Layer<Dual<T, kCount>> {
   TAPEFLOW_INLINE static A Chain(const T& y, const Slope& slope, const A& a,
                                  SlopeKind kind = SlopeKind::kMask) {
     A result(y, Unset(), Passed(a, kind));
-    result.tangents_.Assign(slope, a.tangents_, [&]() TAPEFLOW_INLINE_LAMBDA {
-      if (!IsTainted(a)) [[likely]]
-        return true;
-      if (kind == SlopeKind::kMask && IsZero(slope)) result.origin_ ^= kTainted;
-      return kind == SlopeKind::kMask;
-    });
+    result.tangents_.Assign(
+        slope, a.tangents_, IsTainted(a), [&]() TAPEFLOW_INLINE_LAMBDA {
+          if (!IsTainted(a)) [[likely]]
+            return true;
+          if (kind == SlopeKind::kMask && IsZeroSlope(slope))
+            result.origin_ ^= kTainted;
+          return kind == SlopeKind::kMask;
+        });
     return result;
   }
 
@@ -152,15 +154,31 @@ struct Layer<Dual<T, kCount>> {
                                  SlopeKind q_kind = SlopeKind::kFactor) {
     A result(y, Unset(), Passed(a, p_kind) | Passed(b, q_kind));
     result.tangents_.Assign(
-        p, a.tangents_, q, b.tangents_, [&]() TAPEFLOW_INLINE_LAMBDA {
+        p, a.tangents_, q, b.tangents_, IsTainted(result),
+        [&]() TAPEFLOW_INLINE_LAMBDA {
           if (!IsTainted(result)) [[likely]]
             return std::pair(true, true);
           if (IsTainted(a) != IsTainted(b) &&
-              (IsTainted(a) ? Masks(p_kind, b) && IsZero(p)
-                            : Masks(q_kind, a) && IsZero(q)))
+              (IsTainted(a) ? Masks(p_kind, b) && IsZeroSlope(p)
+                            : Masks(q_kind, a) && IsZeroSlope(q)))
             result.origin_ ^= kTainted;
           return std::pair(Masks(p_kind, b), Masks(q_kind, a));
         });
+    return result;
+  }
+
+  // a b with no regard for the zero rule.
+  TAPEFLOW_INLINE static A PlainProduct(const A& a, const A& b) {
+    A result(a.value_ * b.value_, Unset(), a.origin_ | b.origin_);
+    result.tangents_.AssignPlainSum(b.value_, a.tangents_, a.value_,
+                                    b.tangents_);
+    return result;
+  }
+
+  TAPEFLOW_INLINE static A Copy(const A& a) {
+    A result(Copied(a.value_), Unset(), a.origin_);
+    for (int i = 0; i < kCount; ++i)
+      result.tangents_.set(i, Copied(a.tangents_.get(i)));
     return result;
   }
 
@@ -209,15 +227,6 @@ struct Layer<Dual<T, kCount>> {
   TAPEFLOW_INLINE static bool Masks(SlopeKind kind, const A& other) {
     return kind == SlopeKind::kMask ||
            (kind == SlopeKind::kFactor && !IsTainted(other));
-  }
-
-  template <class Slope>
-  TAPEFLOW_INLINE static bool IsZero(const Slope& slope) {
-    if constexpr (ScalarType<Slope>) {
-      return ieee::IsZero(ToDouble(slope));
-    } else {
-      return false;
-    }
   }
 };
 

@@ -1,7 +1,7 @@
 // The tape beneath Reverse<T>, and its writing end.
 //
 // A value's id is a tag and a slot. A tape takes a new tag when it starts and
-// when it is rewound, so one comparison tells an operand of the open tape from
+// when it is rewound, so a comparison tells an operand of the open tape from
 // a constant, a leftover, and a value of another tape or thread.
 
 #ifndef TAPEFLOW_SCALAR_RECORDING_H_
@@ -30,9 +30,15 @@ namespace tapeflow::internal::scalar {
 
 using Id = uint64_t;
 
-constexpr Id MakeId(Tag tag, Slot slot) { return Id{tag} << 32 | slot; }
-constexpr Tag TagOf(Id id) { return static_cast<Tag>(id >> 32); }
+// An id keeps 31 bits of the tag.
+constexpr Id MakeId(Tag tag, Slot slot) { return Id{tag} << 33 | slot; }
+constexpr Tag TagOf(Id id) { return static_cast<Tag>(id >> 33); }
 constexpr Slot SlotOf(Id id) { return static_cast<Slot>(id); }
+
+// The bit between the two tells a source of a ScalarTape from the functions of
+// it that share its slot.
+inline constexpr Id kWatched = Id{1} << 32;
+constexpr Id Unwatched(Id id) { return id & ~kWatched; }
 
 inline constexpr Id kConstantId = 0;
 // Computed from active values where no tape was open. It is a number like any
@@ -46,12 +52,27 @@ struct Cursor {
   std::byte* limit = nullptr;  // Any entry fits below this.
   Id id = MakeId(kNoTape, 0);
   Recording<T>* tape = nullptr;
+  // The last id that still has the tape's first tag, if it was ever rewound.
+  // A model's parameters are before it, and every path reads them.
+  Id last_kept = MakeId(kNoTape, 0);
+
+  // Whether an entry on these operands can be appended with no more ado.
+  TAPEFLOW_INLINE bool Accepts(Id a, Id b) const {
+    return Has(a) && Has(b) && at < limit;
+  }
+  TAPEFLOW_INLINE bool Has(Id a) const {
+    if (TagOf(a ^ id) == 0) [[likely]]
+      return true;
+    // The difference is this small only for that tag and an earlier slot.
+    return (last_kept - Unwatched(a)) >> 32 == 0;
+  }
 
   template <class E>
   TAPEFLOW_INLINE Id Append(const E& entry) {
     std::byte* const place = at;
     const Id result = id;
     new (place) E(entry);
+    Prefetch(place, kPrefetchBytes);
     at = place + sizeof(E);
     id = result + 1;
     return result;
@@ -161,14 +182,15 @@ class Recording {
   }
 
   // Drops what follows `mark`. No tape accepts those values again.
-  void Rewind(const Mark& mark) {
+  [[gnu::noinline]] void Rewind(const Mark& mark) {
     while (!spans_.empty() && SlotOf(spans_.back()) >= SlotOf(mark.last))
       spans_.pop_back();
     spans_.push_back(mark.last);
     ReleaseChunksAbove(mark.chunk);
     steps_.resize(mark.num_steps);
     if (first_tainted_ >= mark.slot()) first_tainted_ = kNoSlot;
-    cursor<T> = {mark.at, LimitOf(chunk_), MakeId(NewTag(), mark.slot()), this};
+    cursor<T> = {mark.at, LimitOf(chunk_), MakeId(NewTag(), mark.slot()), this,
+                 spans_.front()};
   }
 
   // Shows `visitor` the entries after `mark`, last first. It may record more
@@ -278,7 +300,7 @@ class Recording {
     return low < spans_.size() ? &spans_[low] : nullptr;
   }
 
-  bool HeldBeforeRewind(Id id) const {
+  [[gnu::noinline]] bool HeldBeforeRewind(Id id) const {
     const Id* span = SpanOf(SlotOf(id));
     return span != nullptr && TagOf(*span) == TagOf(id);
   }

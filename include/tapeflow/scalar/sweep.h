@@ -29,7 +29,7 @@ class TaintedSlots {
   TaintedSlots(const Recording<T>& tape, const Mark& mark)
       : tape_(tape), mark_(mark), first_(tape.first_tainted()) {}
 
-  bool Contains(Slot slot) {
+  [[gnu::noinline]] bool Contains(Slot slot) {
     if (slot < first_) return false;
     if (slot < mark_.slot()) return true;
     if (is_tainted_.empty()) Find();
@@ -38,8 +38,8 @@ class TaintedSlots {
 
   // These are called by ReadBackward.
   void OnSum(Slot slot, Slot a, Slot b) {
-    Link(slot, a);
-    Link(slot, b);
+    AddEdge(slot, a);
+    AddEdge(slot, b);
   }
   void OnDifference(Slot slot, Slot a, Slot b) { OnSum(slot, a, b); }
   void OnBinary(Slot slot, const T& /*p*/, Slot a, const T& /*q*/, Slot b) {
@@ -49,14 +49,14 @@ class TaintedSlots {
     if (kind == SlopeKind::kSingular) {
       Add(slot);
     } else if (kind == SlopeKind::kCurved || !IsStructuralZero(slope)) {
-      Link(slot, a);
+      AddEdge(slot, a);
     }
   }
   void OnStep(Slot slot, Slot number) {
     const Step<T>& step = tape_.step(number);
-    for (Slot i = 1; i <= step.num_outputs; ++i) Link(slot + i, slot);
+    for (Slot i = 1; i <= step.num_outputs; ++i) AddEdge(slot + i, slot);
     if (step.may_be_singular) Add(slot);
-    for (const Slot input : step.inputs) Link(slot, input);
+    for (const Slot input : step.inputs) AddEdge(slot, input);
   }
 
  private:
@@ -66,7 +66,7 @@ class TaintedSlots {
   };
 
   void Add(Slot slot) { is_tainted_[slot - mark_.slot()] = 1; }
-  void Link(Slot slot, Slot operand) {
+  [[gnu::noinline]] void AddEdge(Slot slot, Slot operand) {
     if (operand >= first_) edges_.push_back({slot, operand});
   }
 
@@ -132,6 +132,12 @@ class CarefulVisitor {
 
   // Both slopes are of the kind kFactor.
   void OnBinary(Slot slot, const T& p, Slot a, const T& q, Slot b) {
+    if constexpr (!Active<T>) {
+      // A difference of two Reals has their scales for slopes.
+      if (a == b && IsOrdinary(p) && IsOrdinary(q) && p == -q &&
+          !tainted_.Contains(a))
+        return OnDifference(slot, a, b);
+    }
     if (TakeReached(slot)) {
       if (!ieee::IsZero(ToDouble(p)) || tainted_.Contains(b)) reached_[a] = 1;
       if (!ieee::IsZero(ToDouble(q)) || tainted_.Contains(a)) reached_[b] = 1;
@@ -190,7 +196,7 @@ template <class T>
     return SweepCarefully(tape, tape.start(), adjoints);
   }
   AdjointVisitor<T> visitor(tape, adjoints);
-  adjoints.data()[target] = 1;
+  adjoints.data()[target] += 1;
   tape.Consume(visitor);
 }
 
