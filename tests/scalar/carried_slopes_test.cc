@@ -55,6 +55,26 @@ TEST_CASE("Carried slopes neither overflow nor vanish", "[scalar][edge]") {
              {1000, 1e-30});
 }
 
+TEST_CASE("A carried slope survives a product with an extreme value",
+          "[scalar][edge]") {
+  // Each is log(scale x) plus or minus log(y), whose slope by x is 1 / x.
+  for (const double scale : {1e-30, 1e-22, 1e22, 1e30}) {
+    for (const double y : {1e-300, 1e300}) {
+      CAPTURE(scale, y);
+      const double x = 1 / scale;
+      const auto product = [&](Real a, Real b) { return log(scale * a * b); };
+      const auto quotient = [&](Real a, Real b) {
+        return -log(b / (scale * a));
+      };
+      ExpectNear(
+          {x * Grad(product)(x, y), x * std::get<0>(Grad<0, 1>(product)(x, y)),
+           x * Grad(quotient)(x, y),
+           x * std::get<0>(Grad<0, 1>(quotient)(x, y))},
+          {1, 1, 1, 1});
+    }
+  }
+}
+
 TEST_CASE("The zero rule holds for carried slopes", "[scalar][edge]") {
   ExpectGradient(F(0 * log(2 * a) + b), {0, 1}, {0, 1});
   ExpectGradient(F(sqrt(0 * (3 * a)) + b), {1, 1}, {0, 1});

@@ -22,7 +22,7 @@ namespace tapeflow::internal::scalar {
 
 // A slope that is zero or not finite must reach the tape, for the zero rule,
 // and one that is far from 1 might overflow or vanish in the next product. So
-// only a well scaled one is carried.
+// only a well scaled one is carried, and only into products that stay in range.
 template <>
 struct Link<double> {
   template <int kSign>
@@ -37,7 +37,7 @@ struct Link<double> {
     const double scale = a.Times(slope);
     if (IsWellScaled(scale)) [[likely]]
       return {Unwatched(a.id), scale};
-    return {RecordProduct(slope, a.id, a.scale, kind)};
+    return {RecordProduct(slope, a, kind)};
   }
 
   // A sum or a difference.
@@ -46,7 +46,7 @@ struct Link<double> {
                                      formula::UnitSlope<kSign> q, Link b) {
     Cursor<double>& open = cursor<double>;
     if (!open.Accepts(a.id, b.id)) [[unlikely]]
-      return Refused(a.scale, a.id, b.Times(q), b.id, /*is_sum=*/true);
+      return Refused(One{}, a, q, b, /*is_sum=*/true);
     const Operands slots = {SlotOf(a.id), SlotOf(b.id)};
     if (IsOne(a.scale) && IsOne(b.scale)) [[likely]] {
       return {open.Append(kSign == 1 ? SumOperands(slots.a, slots.b)
@@ -58,10 +58,11 @@ struct Link<double> {
   template <class P, class Q>
   TAPEFLOW_INLINE static Link Binary(P p, Link a, Q q, Link b) {
     Cursor<double>& open = cursor<double>;
+    if (!open.Accepts(a.id, b.id) || !AreMidRange(Number(p), Number(q)))
+        [[unlikely]]
+      return Refused(p, a, q, b, /*is_sum=*/false);
     const double by_a = a.Times(p);
     const double by_b = b.Times(q);
-    if (!open.Accepts(a.id, b.id)) [[unlikely]]
-      return Refused(by_a, a.id, by_b, b.id, /*is_sum=*/false);
     if (CanMerge(by_a, a.id, by_b, b.id)) return {Unwatched(a.id), by_a + by_b};
     return {open.Append(
         Entry<double, 2>{{by_a, by_b}, {SlotOf(a.id), SlotOf(b.id)}})};
@@ -71,11 +72,10 @@ struct Link<double> {
                                       double q, Link b, SlopeKind q_kind) {
     const auto term = [](double slope, Link x, SlopeKind kind) -> Link {
       if (kind != SlopeKind::kSingular) return Unary(slope, x, kind);
-      return {RecordProduct(slope, x.id, x.scale, kind)};
+      return {RecordProduct(slope, x, kind)};
     };
     const Link first = term(p, a, KindApart(p_kind, b.id));
-    const Link second = term(q, b, KindApart(q_kind, a.id));
-    return BinarySlowly(first.scale, first.id, second.scale, second.id,
+    return BinarySlowly(1, first, 1, term(q, b, KindApart(q_kind, a.id)),
                         /*is_sum=*/true);
   }
 
@@ -117,38 +117,49 @@ struct Link<double> {
     return a == kConstantId ? a : RecordUnary(slope, a, kind);
   }
 
-  // If the product is out of range, the adjoint takes each factor in turn.
-  [[gnu::noinline, gnu::cold]] static Id RecordProduct(double slope, Id a,
-                                                       double scale,
-                                                       SlopeKind kind) {
-    const Link link = {a, scale};
-    const double product = link.Times(slope);
+  // This link, ready for a product with `slope`. If that would be out of range,
+  // the scale goes on the tape, so that the adjoint takes each factor in turn.
+  TAPEFLOW_INLINE Link ReadyFor(double slope) const {
+    const double product = Times(slope);
     const bool is_normal =
         IsOrdinary(product) && std::bit_cast<uint64_t>(product) << 1 >> 53 != 0;
-    if (is_normal || !IsOrdinary(slope)) return Record(product, a, kind);
-    return Record(slope, link.Settle(), kind);
+    return is_normal || !IsOrdinary(slope) ? *this : Link{Settle()};
+  }
+
+  [[gnu::noinline, gnu::cold]] static Id RecordProduct(double slope, Link a,
+                                                       SlopeKind kind) {
+    a = a.ReadyFor(slope);
+    return Record(a.Times(slope), a.id, kind);
   }
 
   // Constants of an active type are common enough to be spared a call.
-  TAPEFLOW_INLINE static Link Refused(double p, Id a, double q, Id b,
-                                      bool is_sum) {
-    if ((a | b) == kConstantId) return {};
-    if (a == kConstantId && IsWellScaled(q)) return {Unwatched(b), q};
-    if (b == kConstantId && IsWellScaled(p)) return {Unwatched(a), p};
-    return BinarySlowly(p, a, q, b, is_sum);
+  template <class P, class Q>
+  TAPEFLOW_INLINE static Link Refused(P p, Link a, Q q, Link b, bool is_sum) {
+    if ((a.id | b.id) == kConstantId) return {};
+    if (a.id == kConstantId && IsWellScaled(b.Times(q)))
+      return {Unwatched(b.id), b.Times(q)};
+    if (b.id == kConstantId && IsWellScaled(a.Times(p)))
+      return {Unwatched(a.id), a.Times(p)};
+    return BinarySlowly(Number(p), a, Number(q), b, is_sum);
   }
 
   // It takes the slots that Binary would, so that a Checkpoint records alike
   // wherever the chunks end.
-  [[gnu::noinline]] static Link BinarySlowly(double p, Id a, double q, Id b,
+  [[gnu::noinline]] static Link BinarySlowly(double p, Link a, double q, Link b,
                                              bool is_sum) {
-    if (a == kConstantId) return Unary(q, {b}, SlopeKind::kMask);
-    if (b == kConstantId) return Unary(p, {a}, SlopeKind::kMask);
+    if (a.id == kConstantId) return Unary(q, b, SlopeKind::kMask);
+    if (b.id == kConstantId) return Unary(p, a, SlopeKind::kMask);
     Recording<double>* tape = cursor<double>.tape;
     if (tape == nullptr) return {kUnrecordedId};
-    const Operands slots = {tape->CheckedSlot(a), tape->CheckedSlot(b)};
-    if (!is_sum && CanMerge(p, a, q, b)) return {Unwatched(a), p + q};
-    return {tape->Append(Entry<double, 2>{{p, q}, slots})};
+    a = a.ReadyFor(p);
+    b = b.ReadyFor(q);
+    const Entry<double, 2> entry = {
+        {a.Times(p), b.Times(q)},
+        {tape->CheckedSlot(a.id), tape->CheckedSlot(b.id)}};
+    const auto [by_a, by_b] = entry.slopes;
+    if (!is_sum && CanMerge(by_a, a.id, by_b, b.id))
+      return {Unwatched(a.id), by_a + by_b};
+    return {tape->Append(entry)};
   }
 };
 

@@ -57,6 +57,19 @@ TAPEFLOW_INLINE bool IsWellScaled(double x) {
   return ((exponent - 0x380) & 0x700) == 0;
 }
 
+// Whether each is zero or from 2⁻⁵¹¹ to 2⁵¹³ in size, so that a product with a
+// well scaled number is in range. Such an exponent starts with 01 or 10. Zeros
+// come at random, so they get no branch of their own.
+TAPEFLOW_INLINE bool AreMidRange(double x, double y) {
+  using Pair [[gnu::vector_size(16)]] = double;
+  using Bits [[gnu::vector_size(16)]] = uint64_t;
+  const Pair pair = {Hidden(x), Hidden(y)};
+  const Bits in_top_bit =
+      (std::bit_cast<Bits>(pair) * 2 + (uint64_t{1} << 62)) |
+      std::bit_cast<Bits>(pair == 0);
+  return (in_top_bit[0] & in_top_bit[1]) >> 63 != 0;
+}
+
 // Whether the two are unordered, and this program's comparisons may miss that.
 TAPEFLOW_INLINE constexpr bool MayCompareWrongly(double a, double b) {
   return kFastMath && !std::is_constant_evaluated() &&
