@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <optional>
 #include <utility>
 
 namespace tapeflow::internal::symbolic {
@@ -10,24 +11,29 @@ namespace {
 
 class Simplifier {
  public:
-  Simplifier(const RecordedPath& path, const SimplifyOptions& options)
+  // At a singular point a product is not finite, which speculation finds. So
+  // it needs no guards for those, unless the product folds away.
+  Simplifier(const RecordedPath& path, const SimplifyOptions& options,
+             bool guards_singular_points)
       : path_(path),
         options_(options),
+        guards_singular_points_(guards_singular_points),
         copies_(path.graph.size()),
         is_loose_(path.graph.size()) {
     result_.lanes = options.lanes;
   }
 
-  SimplifiedPath Run() && {
+  // Gives nothing if it proves to need the guards that it left out.
+  std::optional<SimplifiedPath> Run() && {
     std::vector<Id> roots = path_.outputs;
     std::vector<int32_t> checked;
     for (int32_t i = 0; i < std::ssize(path_.guards); ++i) {
-      // At a singular point a product is not finite, which speculation finds.
-      if (options_.speculates && path_.guards[i].singular_op != nullptr)
+      if (!guards_singular_points_ && path_.guards[i].singular_op != nullptr)
         continue;
       roots.push_back(path_.guards[i].holds);
       checked.push_back(i);
     }
+    const bool lacks_guards = checked.size() < path_.guards.size();
     checked.push_back(static_cast<int32_t>(path_.guards.size()));
     const std::vector<char> is_live = FindLive(path_.graph, roots);
     out_.Reserve(static_cast<Id>(std::ranges::count(is_live, 1)));
@@ -38,6 +44,10 @@ class Simplifier {
     for (Id id = 0; id < path_.graph.size(); ++id) {
       if (is_live[id] == 0) continue;
       copies_[id] = Copy(id);
+      // At a constant point, a slope can fold to a zero that is no mask.
+      if (lacks_guards && path_.graph[id].op == kWatchOp &&
+          out_.IsConstant(copies_[id]))
+        return std::nullopt;
       for (; next + 1 != checked.end() && path_.guards[*next].holds <= id;
            ++next) {
         const Id holds = copies_[path_.guards[*next].holds];
@@ -84,6 +94,7 @@ class Simplifier {
       case kSumOp:
         return out_.Sum(x[0], x[1]);
       case kStopGradientOp:
+        return options_.keeps_stop_gradients ? out_.Apply(node.op, x[0]) : x[0];
       case kWatchOp:
       case kRuleOutputOp:
         return x[0];
@@ -180,6 +191,7 @@ class Simplifier {
 
   const RecordedPath& path_;
   const SimplifyOptions& options_;
+  const bool guards_singular_points_;
   SimplifiedPath result_;
   ScalarGraph& out_ = result_.graph;
   // For each node of the path.
@@ -194,7 +206,10 @@ class Simplifier {
 
 SimplifiedPath Simplify(const RecordedPath& path,
                         const SimplifyOptions& options) {
-  return Simplifier(path, options).Run();
+  for (bool guards = !options.speculates;; guards = true) {
+    if (auto result = Simplifier(path, options, guards).Run())
+      return std::move(*result);
+  }
 }
 
 }  // namespace tapeflow::internal::symbolic

@@ -18,6 +18,8 @@ struct SimplifyOptions {
   // The inputs from this one on have so many lanes, each with an example.
   int32_t num_shared = 0;
   int32_t lanes = 1;
+  // For a result that becomes a graph of tensors, which has derivatives.
+  bool keeps_stop_gradients = false;
 };
 
 struct SimplifiedPath {

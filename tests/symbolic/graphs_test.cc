@@ -4,6 +4,8 @@
 
 #include <array>
 #include <cmath>
+#include <numeric>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -14,7 +16,7 @@
 namespace scalar_testing::graphs_test {
 namespace {
 
-using std::exp, std::sin, std::sqrt;
+using std::cos, std::exp, std::sin, std::sqrt;
 using tapeflow::Constant, tapeflow::Grad, tapeflow::Tensor, tapeflow::Trace,
     tapeflow::TracedGraph;
 using Tensors = std::vector<Tensor>;
@@ -68,6 +70,59 @@ TEST_CASE("Saved and exported scalar code checks its guards", "[symbolic]") {
     } else {
       CHECK_ERROR("graphs_test.cc:", loaded({Constant(x)}));
     }
+  }
+  program.Check();
+}
+
+// Its Jacobian is full of products with the zeros of a rotation.
+constexpr auto kLinkage = [](const auto& x) {
+  using T = std::decay_t<decltype(x[0])>;
+  std::array<T, 3> tip = {x[0] > 0 ? x[0] * tapeflow::StopGradient(x[0]) : x[0],
+                          tapeflow::Where(x[1] > 0, sqrt(x[1]), 0.0), 1};
+  for (int link = 0; link < 12; ++link) {
+    const T& angle = x[2 + link % 2];
+    const std::array<std::array<T, 3>, 3> turn = {
+        {{0, 0, 1}, {cos(angle), -sin(angle), 0}, {sin(angle), cos(angle), 0}}};
+    std::array<T, 3> turned = {};
+    for (int i = 0; i < 9; ++i)
+      turned[i / 3] += turn[i / 3][i % 3] * tip[i % 3];
+    tip = turned;
+  }
+  return tip;
+};
+
+TEST_CASE("A long graph folds its zeros, and keeps exact code for the rest",
+          "[symbolic]") {
+  const auto jacobian = tapeflow::Jacobian(kLinkage);
+  const TracedGraph graph = Trace(jacobian).GraphFor(Numbers{1, 2, 3, 4});
+  CHECK_THAT(graph.ToText(), Catch::Matchers::ContainsSubstring("Cond"));
+  const tapeflow::testing::Scratch scratch;
+  SaveFunction(scratch.file(), graph);
+  const tapeflow::LoadedFunction loaded =
+      tapeflow::LoadFunction(scratch.file());
+  const auto total = [&](const Numbers& x) {
+    return Grad([&](const auto& at) {
+      std::decay_t<decltype(at[0])> sum = 0;
+      for (const auto& row : jacobian(at))
+        sum = std::accumulate(row.begin(), row.end(), sum);
+      return sum;
+    })(x);
+  };
+  tapeflow::testing::CProgram program;
+  // At the second point a Where hides a NaN, and the third fails the guard.
+  for (const Numbers& x :
+       {Numbers{0.5, 4, 1, -2}, Numbers{2, -4, 2, 1}, Numbers{-1, 2, 3, 4}}) {
+    program.Add("linkage", [&](const Tensors& at) { return graph(at); },
+                {Constant(x)});
+    if (x[0] < 0) {
+      CHECK_ERROR("graphs_test.cc:", loaded({Constant(x)}));
+      continue;
+    }
+    ExpectNear(Joined(loaded({Constant(x)})), Flat(jacobian(x)), kRounding);
+    ExpectNear(Joined({Grad([&](const Tensor& at) {
+                 return Sum(graph({at})[0]);
+               })(Constant(x))}),
+               total(x), kRounding);
   }
   program.Check();
 }

@@ -14,7 +14,7 @@
 namespace scalar_testing::guards_test {
 namespace {
 
-using std::abs, std::exp, std::max, std::min, std::sqrt;
+using std::abs, std::cos, std::exp, std::max, std::min, std::sqrt;
 using tapeflow::Grad, tapeflow::Trace, tapeflow::Where;
 
 const Numbers kBothSides = {2, -3, 0.5, -0.25, 4, -1};
@@ -109,6 +109,12 @@ TEST_CASE("A singular point goes to the tape, unless it is plainly masked",
   CHECK(root_squared(4.0) == 1);
   for (int i = 0; i < 100; ++i) CHECK(std::isnan(root_squared(0.0)));
   CHECK(warnings.IsOneWith("singular point of Sqrt"));
+
+  // The point is a constant, so the slope of cos folds to zero.
+  const auto at_zero = [](auto x) {
+    return Grad([&](auto y) { return cos(sqrt(y) * x); })(decltype(x)(0));
+  };
+  CHECK(std::isnan(Trace(at_zero)(2.0)));
 
   const Numbers zeros(100, 0.0);
   const auto drag = [](auto x) {
