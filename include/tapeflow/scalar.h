@@ -17,6 +17,7 @@
 #include "tapeflow/scalar/differentiator.h"
 #include "tapeflow/scalar/dual.h"
 #include "tapeflow/scalar/operators.h"
+#include "tapeflow/scalar/plain_direction.h"
 #include "tapeflow/scalar/reverse.h"
 #include "tapeflow/scalar/standard.h"
 #include "tapeflow/scalar/tape.h"

@@ -60,7 +60,8 @@ void Linearization::FindNeeded() {
     const ScalarNode& node = graph_[id];
     is_plain_ = is_plain_ && !node.varies() && node.op != kRuleOp;
     if (recorder_.lanes > 1 && (node.op == kExtractOp || node.op == kSumOp))
-      recorder_.Abandon("a Vmap calls the pullback of another Vmap");
+      recorder_.Abandon(
+          "a Vmap calls the pullback of another Vmap or of a large product");
     for (const Id source : SourcesOf(id)) {
       if (depends(source)) is_reached[source - first_] = 1;
     }

@@ -73,6 +73,11 @@ TEST_CASE("A parameter or a struct that names double is a key", "[symbolic]") {
   CHECK(
       slope.GraphFor(1.0, Numbers{2, 4}, Settings{2, 1}, 1.0).inputs().size() ==
       2);
+  const auto by_second =
+      Trace(Grad<1>([](const Numbers& data, auto x, int, int, int, int,
+                       double scale) { return data[0] * x * x * scale; }));
+  CHECK(by_second(Numbers{2}, 3.0, 0, 0, 0, 0, 1.0) == 12);
+  CHECK(by_second(Numbers{4}, 3.0, 0, 0, 0, 0, 2.0) == 48);
   const auto each = Trace(
       tapeflow::Vmap([](auto x, const Settings& s) { return x * s.step; }));
   CHECK(each(Numbers{1, 2}, Settings{3, 0}) == Numbers{3, 6});
@@ -101,6 +106,13 @@ TEST_CASE("Transforms nest inside a trace", "[symbolic]") {
     ExpectCompiled(tapeflow::Hessian(kBumpy, {.mode = mode}), kPoints);
   ExpectCompiled([](const auto& x) { return tapeflow::Hvp(kBumpy, x, x); },
                  kPoints);
+  ExpectCompiled(Grad([](const auto& x) {
+                   return tapeflow::Hvp(kBumpy, x, kPoints[0])[1];
+                 }),
+                 kPoints);
+  ExpectCompiled(
+      [](const auto& x) { return tapeflow::Jvp(kBumpy, x, kPoints[0]); },
+      kPoints);
   ExpectCompiled(
       [](const auto& x) { return tapeflow::Vjp(kBumpy, x).second(x[1]); },
       kPoints);

@@ -75,7 +75,7 @@ constexpr void Explain() {
       "tapeflow: the function must be generic in its scalar type, "
       "since it is called with active scalars in place of double. "
       "Write [](const auto& x), or a template, and call math unqualified. "
-      "Under Trace that holds for every argument with doubles.");
+      "Under Trace that holds for mapped arguments and Eigen types too.");
   static_assert(kMistake != kNoSuchArgument,
                 "tapeflow: the call lacks the argument to differentiate by. "
                 "Grad<1> means the second, and what the function captures is "

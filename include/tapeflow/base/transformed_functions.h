@@ -84,6 +84,8 @@ constexpr Mistake MistakeInGradBy(std::index_sequence<I...> /*all*/) {
 template <class F, bool kWithValue, size_t... kChosen>
 struct GradFunction {
   using Differentiated = F;
+  using By = std::conditional_t<sizeof...(kChosen) == 0, std::index_sequence<0>,
+                                std::index_sequence<kChosen...>>;
 
   template <class... Nothing>
     requires(sizeof...(Nothing) == 0)

@@ -4,6 +4,7 @@
 #ifndef TAPEFLOW_TRANSFORMS_SCALAR_ARGUMENTS_H_
 #define TAPEFLOW_TRANSFORMS_SCALAR_ARGUMENTS_H_
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <tuple>
@@ -23,14 +24,30 @@ template <class Arg>
 inline constexpr bool kMayHoldSymbols =
     scalar::ScalarTree<Arg> && !Holds<scalar::StructWithoutTemplate, Arg>();
 
-// The user's own function, inside any derivatives of it.
+// A bit for each argument that the derivative F is by.
+template <class F>
+constexpr uint64_t DifferentiatedBy() {
+  if constexpr (requires { typename F::By; }) {
+    return []<size_t... I>(std::index_sequence<I...>) {
+      return ((uint64_t{1} << I) | ...);
+    }(typename F::By());
+  } else {
+    return 1;
+  }
+}
+
+// The user's own function, inside any derivatives of it, and what they are by.
 template <class F>
 struct Innermost {
   using Type = F;
+  static constexpr uint64_t kBy = 0;
 };
 template <class F>
   requires requires { typename F::Differentiated; }
-struct Innermost<F> : Innermost<typename F::Differentiated> {};
+struct Innermost<F> : Innermost<typename F::Differentiated> {
+  static constexpr uint64_t kBy =
+      DifferentiatedBy<F>() | Innermost<typename F::Differentiated>::kBy;
+};
 
 template <class Arg, bool kIsInput>
 struct AsGiven {
@@ -41,24 +58,26 @@ struct AsGiven<Arg, true> {
   using Type = const scalar::WithScalars<Symbol, Owned<Arg>>&;
 };
 
+constexpr bool HasBit(uint64_t bits, size_t i) { return (bits >> i & 1) != 0; }
+
 // In `kInputs`, an argument's bit says that it is given as Symbols.
 template <class F, uint64_t kInputs, class... Args>
 constexpr bool TakesSymbols() {
   return []<size_t... I>(std::index_sequence<I...>) {
     return std::is_invocable_v<
-        F&, typename AsGiven<Args, (kInputs >> I & 1) != 0>::Type...>;
+        F&, typename AsGiven<Args, HasBit(kInputs, I)>::Type...>;
   }(std::index_sequence_for<Args...>());
 }
 
 // The largest subset of kAll, up to kInputs, that an F takes, or else kAll.
-// What is differentiated by, the first argument, is always in it.
+// What is differentiated by is always in it.
 template <class F, uint64_t kAll, uint64_t kInputs, class... Args>
 constexpr uint64_t LargestInputs() {
   using Own = typename Innermost<F>::Type;
-  constexpr uint64_t kMostToSearch = 63;
-  if constexpr (kInputs == 0 || kAll > kMostToSearch) {
+  constexpr int kMostToSearch = 6;
+  if constexpr (kInputs == 0 || std::popcount(kAll) > kMostToSearch) {
     return kAll;
-  } else if constexpr (!std::is_same_v<Own, F> && (kInputs & 1) < (kAll & 1)) {
+  } else if constexpr ((Innermost<F>::kBy & kAll & ~kInputs) != 0) {
     return LargestInputs<F, kAll, (kInputs - 1) & kAll, Args...>();
   } else if constexpr (TakesSymbols<Own, kInputs, Args...>()) {
     return kInputs;
@@ -116,8 +135,9 @@ auto FixUnless(const scalar::Mapped<Arg, kMaps>& argument) {
 template <class F, class Use, class... Args>
 auto WithArguments(Use use, const Args&... args) {
   return [&]<size_t... I>(std::index_sequence<I...>) {
-    return use(FixUnless < (InputsOf<F, Args...>() >> I & 1) !=
-               0 > (scalar::Mapped<Args, false>{args})...);
+    constexpr uint64_t kInputs = InputsOf<F, Args...>();
+    return use(
+        FixUnless<HasBit(kInputs, I)>(scalar::Mapped<Args, false>{args})...);
   }(std::index_sequence_for<Args...>());
 }
 
