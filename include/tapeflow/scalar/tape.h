@@ -17,35 +17,23 @@
 #include "tapeflow/scalar/sweep.h"
 
 namespace tapeflow {
+namespace internal {
 
-// Records the operations on Real of this thread, for as long as it lives. To
-// differentiate a Monte Carlo mean in the memory of one path:
-//
-//   ScalarTape tape;
-//   tape.Watch(parameters);
-//   const Model model = Calibrate(parameters);
-//   const ScalarTape::Position start = tape.position();
-//   for (int path = 0; path < n; ++path) {
-//     tape.Accumulate(Payoff(model, path), 1.0 / n);
-//     tape.Rewind(start);
-//   }
-//   auto greeks = tape.AccumulatedGradient(parameters);
-//
-// A newer tape, or a transform, suspends it until that has ended.
-class ScalarTape {
+// The members of ScalarTape. They are a template's, so that only a program that
+// uses them takes the time to compile them. T is `double`.
+template <class T>
+class ScalarTapeBase {
+  using Real = Reverse<T>;
+
  public:
   // A point of the recording, to rewind to.
   class Position {
    private:
-    friend class ScalarTape;
-    explicit Position(const internal::scalar::Mark& mark) : mark_(mark) {}
+    friend class ScalarTapeBase;
+    explicit Position(const scalar::Mark& mark) : mark_(mark) {}
 
-    internal::scalar::Mark mark_;
+    scalar::Mark mark_;
   };
-
-  // Starts recording. A tape is used, and destroyed, on the thread that made
-  // it.
-  ScalarTape() = default;
 
   // Makes a source of a Real, or of each in a tree. Earlier copies of them do
   // not count as that source. A value that was computed on this tape keeps its
@@ -53,10 +41,10 @@ class ScalarTape {
   template <class Tree>
   void Watch(Tree& tree) {
     static_assert(
-        std::is_same_v<internal::scalar::LeafOf<Tree>, Real>,
+        std::is_same_v<scalar::LeafOf<Tree>, Real>,
         "tapeflow: ScalarTape::Watch takes a Real or a tree of them.");
     CheckOpen("ScalarTape::Watch");
-    internal::scalar::VisitScalars("", [this](Real& x) { WatchOne(x); }, tree);
+    scalar::VisitScalars("", [this](Real& x) { WatchOne(x); }, tree);
   }
 
   // The gradient of `target` by a watched Real or a tree of them, as doubles.
@@ -67,7 +55,7 @@ class ScalarTape {
     Adjoints adjoints;
     Seed(adjoints, target, 1);
     CheckSources("ScalarTape::Gradient", sources);
-    internal::scalar::Sweep(tape_, tape_.start(), adjoints);
+    scalar::Sweep(tape_, tape_.start(), adjoints);
     return AdjointsOf(sources, adjoints);
   }
   std::vector<double> Gradient(const Real& target,
@@ -113,7 +101,7 @@ class ScalarTape {
   // error.
   void Rewind(const Position& position) {
     CheckOpen("ScalarTape::Rewind");
-    const internal::scalar::Mark& mark = position.mark_;
+    const scalar::Mark& mark = position.mark_;
     if (!tape_.Holds(mark.last)) {
       throw Error(ErrorCode::kFailedPrecondition,
                   "ScalarTape::Rewind: the position is another tape's, or the "
@@ -130,10 +118,10 @@ class ScalarTape {
   }
 
  private:
-  using Recording = internal::scalar::Recording<double>;
-  using Adjoints = internal::scalar::Adjoints<double>;
-  using Id = internal::scalar::Id;
-  using Slot = internal::scalar::Slot;
+  using Recording = scalar::Recording<T>;
+  using Adjoints = scalar::Adjoints<T>;
+  using Id = scalar::Id;
+  using Slot = scalar::Slot;
 
   struct Source {
     Id watched;
@@ -142,19 +130,18 @@ class ScalarTape {
 
   void CheckOpen(const char* who) const {
     if (tape_.is_open()) return;
-    internal::ThrowError(
+    ThrowError(
         ErrorCode::kFailedPrecondition, who,
         "the tape is another thread's, or a newer one is open");
   }
 
   void Seed(Adjoints& adjoints, const Real& target, double weight) {
-    const auto link = internal::scalar::LinkOf(target);
+    const auto link = scalar::LinkOf(target);
     const Slot slot = tape_.CheckedSlot(link.id);
     if (slot != 0) adjoints.Add(slot, link.Pull(weight));
   }
 
   void WatchOne(Real& x) {
-    namespace scalar = internal::scalar;
     const auto link = scalar::LinkOf(x);
     const bool is_recorded = tape_.Holds(link.id);
     if (is_recorded && FindSource(x) != nullptr) return;
@@ -172,8 +159,8 @@ class ScalarTape {
 
   // Null if `x` is not watched.
   const Source* FindSource(const Real& x) const {
-    using internal::scalar::SlotOf;
-    const Id id = internal::scalar::LinkOf(x).id;
+    using scalar::SlotOf;
+    const Id id = scalar::LinkOf(x).id;
     const auto source = std::partition_point(
         sources_.begin(), sources_.end(), [&](const Source& other) {
           return SlotOf(other.watched) < SlotOf(id);
@@ -185,11 +172,11 @@ class ScalarTape {
   template <class Tree>
   void CheckSources(const char* who, const Tree& sources) const {
     int64_t number = 0;
-    internal::scalar::VisitScalars(
+    scalar::VisitScalars(
         "",
         [&](const Real& source) {
           if (FindSource(source) == nullptr) {
-            internal::ThrowError(ErrorCode::kInvalidArgument, who, "source ",
+            ThrowError(ErrorCode::kInvalidArgument, who, "source ",
                                  number,
                                  " is not a watched value of this tape");
           }
@@ -198,26 +185,49 @@ class ScalarTape {
         sources);
   }
 
-  void SweepSum(const internal::scalar::Mark& mark) {
+  void SweepSum(const scalar::Mark& mark) {
     if (sum_is_damaged_) return;
     sum_is_damaged_ = true;  // It stays so if the sweep throws.
-    internal::scalar::Sweep(tape_, mark, sum_);
+    scalar::Sweep(tape_, mark, sum_);
     sum_is_damaged_ = false;
   }
 
   template <class Tree>
   auto AdjointsOf(const Tree& sources, Adjoints& adjoints) const
-      -> decltype(internal::scalar::ValuesOf(sources)) {
-    return internal::scalar::MapScalars(sources, [&](const Real& source) {
+      -> decltype(scalar::ValuesOf(sources)) {
+    return scalar::MapScalars(sources, [&](const Real& source) {
       return adjoints.Get(FindSource(source)->input);
     });
   }
 
   Recording tape_;
-  Recording::Scope scope_{tape_};
+  typename Recording::Scope scope_{tape_};
   Adjoints sum_;
   bool sum_is_damaged_ = false;
   std::vector<Source> sources_;  // In the order of their slots.
+};
+
+}  // namespace internal
+
+// Records the operations on Real of this thread, for as long as it lives. To
+// differentiate a Monte Carlo mean in the memory of one path:
+//
+//   ScalarTape tape;
+//   tape.Watch(parameters);
+//   const Model model = Calibrate(parameters);
+//   const ScalarTape::Position start = tape.position();
+//   for (int path = 0; path < n; ++path) {
+//     tape.Accumulate(Payoff(model, path), 1.0 / n);
+//     tape.Rewind(start);
+//   }
+//   auto greeks = tape.AccumulatedGradient(parameters);
+//
+// A newer tape, or a transform, suspends it until that has ended.
+class ScalarTape : public internal::ScalarTapeBase<double> {
+ public:
+  // Starts recording. A tape is used, and destroyed, on the thread that made
+  // it.
+  ScalarTape() = default;
 };
 
 }  // namespace tapeflow
