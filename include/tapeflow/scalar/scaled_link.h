@@ -37,7 +37,7 @@ struct Link<double> {
     const double scale = a.Times(slope);
     if (IsWellScaled(scale)) [[likely]]
       return {Unwatched(a.id), scale};
-    return {RecordProduct(slope, a, kind)};
+    return {RecordProduct(slope, a.id, a.scale, kind)};
   }
 
   // A sum or a difference.
@@ -72,10 +72,11 @@ struct Link<double> {
                                       double q, Link b, SlopeKind q_kind) {
     const auto term = [](double slope, Link x, SlopeKind kind) -> Link {
       if (kind != SlopeKind::kSingular) return Unary(slope, x, kind);
-      return {RecordProduct(slope, x, kind)};
+      return {RecordProduct(slope, x.id, x.scale, kind)};
     };
     const Link first = term(p, a, KindApart(p_kind, b.id));
-    return BinarySlowly(1, first, 1, term(q, b, KindApart(q_kind, a.id)),
+    const Link second = term(q, b, KindApart(q_kind, a.id));
+    return BinarySlowly(1, first.id, first.scale, 1, second.id, second.scale,
                         /*is_sum=*/true);
   }
 
@@ -113,6 +114,9 @@ struct Link<double> {
     return kSign == 1 ? scale : -scale;
   }
 
+  // Those below that are out of line take a link's parts. Passed whole, it
+  // would be kept in memory by the caller, where reading it back stalls.
+
   [[gnu::noinline]] static Id Record(double slope, Id a, SlopeKind kind) {
     return a == kConstantId ? a : RecordUnary(slope, a, kind);
   }
@@ -126,9 +130,10 @@ struct Link<double> {
     return is_normal || !IsOrdinary(slope) ? *this : Link{Settle()};
   }
 
-  [[gnu::noinline, gnu::cold]] static Id RecordProduct(double slope, Link a,
+  [[gnu::noinline, gnu::cold]] static Id RecordProduct(double slope, Id id,
+                                                       double scale,
                                                        SlopeKind kind) {
-    a = a.ReadyFor(slope);
+    const Link a = Link{id, scale}.ReadyFor(slope);
     return Record(a.Times(slope), a.id, kind);
   }
 
@@ -140,13 +145,17 @@ struct Link<double> {
       return {Unwatched(b.id), b.Times(q)};
     if (b.id == kConstantId && IsWellScaled(a.Times(p)))
       return {Unwatched(a.id), a.Times(p)};
-    return BinarySlowly(Number(p), a, Number(q), b, is_sum);
+    return BinarySlowly(Number(p), a.id, a.scale, Number(q), b.id, b.scale,
+                        is_sum);
   }
 
   // It takes the slots that Binary would, so that a Checkpoint records alike
   // wherever the chunks end.
-  [[gnu::noinline]] static Link BinarySlowly(double p, Link a, double q, Link b,
+  [[gnu::noinline]] static Link BinarySlowly(double p, Id a_id, double a_scale,
+                                             double q, Id b_id, double b_scale,
                                              bool is_sum) {
+    Link a = {a_id, a_scale};
+    Link b = {b_id, b_scale};
     if (a.id == kConstantId) return Unary(q, b, SlopeKind::kMask);
     if (b.id == kConstantId) return Unary(p, a, SlopeKind::kMask);
     Recording<double>* tape = cursor<double>.tape;

@@ -130,9 +130,8 @@ class ScalarTapeBase {
 
   void CheckOpen(const char* who) const {
     if (tape_.is_open()) return;
-    ThrowError(
-        ErrorCode::kFailedPrecondition, who,
-        "the tape is another thread's, or a newer one is open");
+    ThrowError(ErrorCode::kFailedPrecondition, who,
+               "the tape is another thread's, or a newer one is open");
   }
 
   void Seed(Adjoints& adjoints, const Real& target, double weight) {
@@ -176,9 +175,8 @@ class ScalarTapeBase {
         "",
         [&](const Real& source) {
           if (FindSource(source) == nullptr) {
-            ThrowError(ErrorCode::kInvalidArgument, who, "source ",
-                                 number,
-                                 " is not a watched value of this tape");
+            ThrowError(ErrorCode::kInvalidArgument, who, "source ", number,
+                       " is not a watched value of this tape");
           }
           ++number;
         },
