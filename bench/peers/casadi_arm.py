@@ -26,7 +26,9 @@ class Link:
 
 def read_link(line: str) -> Link:
     x = [float(word) for word in line.split()]
-    mount, inertia = (ca.DM([x[i : i + 3] for i in range(at, at + 9, 3)]) for at in (0, 9))
+    mount, inertia = (
+        ca.DM([x[i : i + 3] for i in range(at, at + 9, 3)]) for at in (0, 9)
+    )
     return Link(mount, inertia, ca.DM(x[18:21]), ca.DM(x[21:24]), x[24])
 
 
@@ -36,7 +38,11 @@ def torques(links: list[Link], state: Any) -> Any:
     omega, alpha, acceleration = ca.SX.zeros(3), ca.SX.zeros(3), ca.SX([0, 0, GRAVITY])
 
     def carried_to(point: Any) -> Any:
-        return acceleration + ca.cross(alpha, point) + ca.cross(omega, ca.cross(omega, point))
+        return (
+            acceleration
+            + ca.cross(alpha, point)
+            + ca.cross(omega, ca.cross(omega, point))
+        )
 
     rotations, forces, moments = [], [], []
     for i, link in enumerate(links):

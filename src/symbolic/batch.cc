@@ -76,6 +76,7 @@ Symbols MultiplyInLanes(SymbolSpan a, SymbolSpan b, size_t depth, int op) {
   ScalarGraph& graph = recorder.graph();
   const size_t rows = a.size() / depth;
   std::vector<Id> columns;
+  columns.reserve(depth);
   for (size_t k = 0; k < depth; ++k)
     columns.push_back(graph.Stack(recorder.NodesOf(a.subspan(k * rows, rows))));
   const ScopedValue fusing(graph.fuses, true);

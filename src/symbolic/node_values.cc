@@ -17,8 +17,10 @@ std::span<const double> NodeValues::Find(Id id, int32_t lanes) {
     if (runs_[task.id].lanes < task.lanes) {
       if (AddTasksFor(task, tasks)) continue;
       const auto start = static_cast<int32_t>(values_.size());
-      if (task.lanes > 1 && (num_in_lanes_ += task.lanes) > kMaxValues)
-        return {};
+      if (task.lanes > 1) {
+        num_in_lanes_ += task.lanes;
+        if (num_in_lanes_ > kMaxValues) return {};
+      }
       for (int32_t lane = 0; lane < task.lanes; ++lane)
         values_.push_back(Compute(task.id, lane));
       runs_[task.id] = {start, task.lanes};

@@ -55,6 +55,7 @@ class TensorReplay {
     std::vector<Tensor> arrays;
     for (const auto& [shape, positions] : layouts) {
       std::vector<Id> ids;
+      ids.reserve(positions.size());
       for (const int64_t position : positions) ids.push_back(outputs[position]);
       arrays.push_back(Reshape(Gathered(ids), shape));
     }

@@ -37,11 +37,14 @@ TEST_CASE("Each side of a branch gets its own code", "[symbolic]") {
 TEST_CASE("Where, min, max, abs and rounding need no guard", "[symbolic]") {
   ExpectCompiled(
       tapeflow::ValueAndGrad([]<class T>(T x) {
-        T y = Where(x < 0, exp(x), 0.0) + Where((x > 1) & !(x >= 3), 1, x);
+        const auto is_large = x >= 3;
+        const auto is_negative = signbit(x);
+        const auto is_small = !is_large;
+        T y = Where(x < 0, exp(x), 0.0) + Where((x > 1) & is_small, 1, x);
         y +=
             max(x, 0.5) * min(x, x * x) + abs(x) + std::fmax(1, 2) * fmin(x, 1);
         y *= (x != 4) * x + floor(x) + round(x) + sign(x);
-        return y + clamp(x, -1, 1) + Where(isnan(x) | signbit(x), x, 2) +
+        return y + clamp(x, -1, 1) + Where(isnan(x) | is_negative, x, 2) +
                lerp(1, x, x) + hypot(x, 1, x * x);
       }),
       kBothSides);

@@ -27,8 +27,8 @@ using Program = std::vector<Instruction>;
 template <class T>
 T Compute(size_t kind, const T& a, const T& b, const T& c) {
   using std::abs, std::atan2, std::cos, std::exp, std::floor, std::fmax,
-      std::hypot, std::log, std::max, std::min, std::pow, std::sin, std::sqrt,
-      std::tanh;
+      std::isnan, std::hypot, std::log, std::max, std::min, std::pow, std::sin,
+      std::sqrt, std::tanh;
   switch (kind) {
     case 0:
       return a + b;
@@ -56,8 +56,10 @@ T Compute(size_t kind, const T& a, const T& b, const T& c) {
       return sqrt(max(a, 0.0) * b * b);
     case 12:
       return Where(a > 0, sqrt(a), b);
-    case 13:
-      return Where((a < b) | (c == 0), c, log(c));
+    case 13: {
+      const auto is_zero = c == 0;
+      return Where((a < b) | is_zero, c, log(c));
+    }
     case 14:
       return min(a, b) + fmax(b, c);
     case 15:
@@ -79,7 +81,7 @@ T Compute(size_t kind, const T& a, const T& b, const T& c) {
     case 23:
       return a > 0.2 && b > 0.2 ? std::max(a, b + 0.1) : c;
     case 24:
-      return c * static_cast<int>(2.3 * tanh(Where(a == a, a, 0)));
+      return c * static_cast<int>(2.3 * tanh(Where(isnan(a), 0, a)));
     default: {
       T x = a;
       for (int i = 0; i < 6 && abs(x) > 0.6; ++i) x = x * 0.4 + 0.01 * b;

@@ -194,7 +194,7 @@ TEST_CASE("Custom rules are compiled if they are templates", "[symbolic]") {
   };
   CHECK_ERROR("linear in dy", Trace(push, warnings.Options())(1.0));
 
-  const auto product = tapeflow::CustomSlopes([](auto a, auto b) {
+  const auto product = tapeflow::CustomSlopes([](const auto& a, const auto& b) {
     return std::pair(a * b, std::array{2 * b, 2 * a});
   });
   ExpectCompiled(tapeflow::Hessian(
@@ -213,7 +213,8 @@ TEST_CASE("What needs a double runs on the tape, with one warning",
   CHECK(warnings.IsOneWith("reads a number"));
 
   warnings.all.clear();
-  const int line = __LINE__ + 1;
+  const int line = __LINE__ + 2;
+  // NOLINTNEXTLINE(bugprone-exception-escape): the trace must not throw here.
   const auto frozen = [](auto x) noexcept { return x * tapeflow::ToDouble(x); };
   const auto traced = Trace(Grad(frozen), warnings.Options());
   CHECK(traced(2.0) == 2);

@@ -97,6 +97,7 @@ TEST_CASE("Examples may differ in size and in their integers", "[symbolic]") {
     return effects[example.first] * Total(example.second);
   };
   std::vector<std::pair<int, Numbers>> examples;
+  examples.reserve(120);
   for (int i = 0; i < 120; ++i)
     examples.emplace_back(i % 2, Numbers(i % 19, 0.5 * i));
   const auto mapped = Vmap(Grad(f), {.in_axes = {kUnmapped, 0}});
@@ -120,8 +121,9 @@ TEST_CASE("A Vmap inside a trace is differentiated in its lanes",
     const auto variance = [&](const auto& market) {
       const auto y = payoffs(market);
       const auto mean = Total(y) / count;
-      return Total(Vmap([](auto a, auto b) { return (a - b) * (a - b); })(
-                 y, mean)) /
+      return Total(Vmap([](const auto& a, const auto& b) {
+               return (a - b) * (a - b);
+             })(y, mean)) /
              count;
     };
     ExpectCompiled(tapeflow::Hessian(variance), markets);

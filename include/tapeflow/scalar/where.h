@@ -13,9 +13,8 @@ namespace tapeflow {
 template <std::integral Truth, class X, class Y>
   requires internal::scalar::Mixable<X, Y> ||
            (internal::scalar::Plain<X> && internal::scalar::Plain<Y>)
-TAPEFLOW_INLINE internal::scalar::Deepest<X, Y> Where(Truth condition,
-                                                      const X& if_true,
-                                                      const Y& if_false) {
+TAPEFLOW_INLINE
+    auto Where(Truth condition, const X& if_true, const Y& if_false) {
   using A = internal::scalar::Deepest<X, Y>;
   if (condition) return static_cast<A>(if_true);
   return static_cast<A>(if_false);

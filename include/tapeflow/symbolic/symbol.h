@@ -131,7 +131,9 @@ class Symbol : public internal::scalar::ActiveBase<Symbol>,
   uint32_t trace() const { return trace_; }
   int32_t node() const { return node_; }
   double tangent(int /*direction*/ = 0) const { return 0 * value(); }
-  void set_tangent(int /*direction*/, double /*tangent*/) { (void)value(); }
+  void set_tangent(int /*direction*/, double /*tangent*/) const {
+    (void)value();
+  }
 
  private:
   double constant_ = 0;

@@ -69,17 +69,20 @@ constexpr bool TakesSymbols() {
   }(std::index_sequence_for<Args...>());
 }
 
+// The same for the function inside a derivative F. What that is by must be
+// among kInputs, or else the function is not even tried.
+template <class F, uint64_t kAll, uint64_t kInputs, class... Args>
+concept TakesInputs =
+    (Innermost<F>::kBy & kAll & ~kInputs) == 0 &&
+    TakesSymbols<typename Innermost<F>::Type, kInputs, Args...>();
+
 // The largest subset of kAll, up to kInputs, that an F takes, or else kAll.
-// What is differentiated by is always in it.
 template <class F, uint64_t kAll, uint64_t kInputs, class... Args>
 constexpr uint64_t LargestInputs() {
-  using Own = typename Innermost<F>::Type;
   constexpr int kMostToSearch = 6;
   if constexpr (kInputs == 0 || std::popcount(kAll) > kMostToSearch) {
     return kAll;
-  } else if constexpr ((Innermost<F>::kBy & kAll & ~kInputs) != 0) {
-    return LargestInputs<F, kAll, (kInputs - 1) & kAll, Args...>();
-  } else if constexpr (TakesSymbols<Own, kInputs, Args...>()) {
+  } else if constexpr (TakesInputs<F, kAll, kInputs, Args...>) {
     return kInputs;
   } else {
     return LargestInputs<F, kAll, (kInputs - 1) & kAll, Args...>();

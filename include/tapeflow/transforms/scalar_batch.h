@@ -56,12 +56,7 @@ struct scalar::SymbolicVmap<Symbol> {
   template <class F, class Result, class... Arguments>
   static bool Batch(F& f, size_t count, std::vector<Result>& results,
                     const Arguments&... arguments) {
-    if constexpr (((Arguments::kIsMapped &&
-                    !kMayBeInLanes<ExampleOf<Arguments>>) ||
-                   ...)) {
-      return false;
-    } else if constexpr (!std::is_invocable_v<F&,
-                                              const InLanes<Arguments>&...>) {
+    if constexpr (!TakesLanes<F, Arguments...>()) {
       return false;
     } else {
       if (!symbolic::Batch::IsPossible(count) || !AreAlike(count, arguments...))
@@ -111,6 +106,17 @@ struct scalar::SymbolicVmap<Symbol> {
   template <class Argument>
   using InLanes =
       decltype(Take(std::declval<Argument>(), std::declval<const Symbol*&>()));
+
+  template <class F, class... Arguments>
+  static constexpr bool TakesLanes() {
+    if constexpr (((!Arguments::kIsMapped ||
+                    kMayBeInLanes<ExampleOf<Arguments>>) &&
+                   ...)) {
+      return std::is_invocable_v<F&, const InLanes<Arguments>&...>;
+    } else {
+      return false;
+    }
+  }
 
   template <class... Arguments>
   static bool AreAlike(size_t count, const Arguments&... arguments) {

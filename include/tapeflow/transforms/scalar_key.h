@@ -26,6 +26,13 @@ inline constexpr bool kIsFixedBlock<T> =
 template <class T, size_t kSize>
 inline constexpr bool kIsFixedBlock<std::array<T, kSize>> = kIsFixedBlock<T>;
 
+template <class T>
+auto RefusePointerToDoubles() {
+  if constexpr (std::is_convertible_v<const T&, const double*> &&
+                !std::is_null_pointer_v<T> && !scalar::ScalarTree<T>)
+    Explain<Mistake::kPointsToDoubles, T>();
+}
+
 // Adds to a key all of its trees but their scalars, which it counts. It is both
 // the visitor and the Leaf of the walk.
 struct ScalarKey {
@@ -64,9 +71,7 @@ struct ScalarKey {
   }
   template <class T>
   void OnOther(const T& value) {
-    if constexpr (std::is_convertible_v<const T&, const double*> &&
-                  !std::is_null_pointer_v<T>)
-      Explain<Mistake::kPointsToDoubles, T>();
+    RefusePointerToDoubles<T>();
     key.AddValue(value);
   }
 

@@ -131,7 +131,8 @@ class TypedScalarCall final : public ScalarCall {
     VisitNumbers(
         [&](double y) {
           agrees = agrees && count < outputs.size() &&
-                   IsNear(y, outputs[count++], scale, tolerance);
+                   IsNear(y, outputs[count], scale, tolerance);
+          ++count;
         },
         result);
     return agrees && count == outputs.size();

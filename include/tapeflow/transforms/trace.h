@@ -123,6 +123,8 @@ class Traced {
   template <class... Args>
     requires internal::TracesScalars<F, Args...>
   auto operator()(const Args&... args) const {
+    // The key checks this too, but Clang would not then name the caller's line.
+    (internal::RefusePointerToDoubles<Args>(), ...);
     internal::ScalarResult<F, Args...> result;
     Into(result, args...);
     return result;

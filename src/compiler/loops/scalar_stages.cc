@@ -362,6 +362,7 @@ class StageMaker {
       Place place;
     };
     std::vector<Result> results;
+    results.reserve(batch.columns.size() + batch.sums.size());
     for (const auto& [id, offset] : batch.columns)
       results.push_back({id, Opcode::kStore, {offset, 1}});
     for (int64_t i = 0; i < std::ssize(batch.sums); ++i) {
