@@ -7,7 +7,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <new>
 
 #include "src/core/scoped_value.h"
 
@@ -22,26 +21,6 @@ void Free(void* block, size_t bytes) noexcept;
 // The same for a block of more than 32 KiB that is unlikely to be wanted again.
 // It goes straight back to the system.
 void Discard(void* block, size_t bytes) noexcept;
-
-// A block that is freed at the end of its scope. Its contents are unset.
-template <class T>
-class Scratch {
- public:
-  explicit Scratch(size_t count)
-      : bytes_((count + 1) * sizeof(T)),
-        data_(static_cast<T*>(Allocate(bytes_))) {
-    if (data_ == nullptr) throw std::bad_alloc();
-  }
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() { Free(data_, bytes_); }
-
-  T* data() const { return data_; }
-
- private:
-  size_t bytes_;
-  T* data_;
-};
 
 // Gives back to the system the free blocks of this thread and the shared ones.
 void ReleaseFreeBlocks();

@@ -10,7 +10,7 @@
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/core/built_ins.h"
 #include "src/core/float_mode.h"
-#include "src/core/pool.h"
+#include "src/core/scratch.h"
 #include "src/symbolic/simplify.h"
 #include "src/transforms/profiled_phase.h"
 

@@ -10,7 +10,7 @@
 #include "src/core/built_ins.h"
 #include "src/core/fail.h"
 #include "src/core/fork.h"
-#include "src/core/pool.h"
+#include "src/core/scratch.h"
 #include "src/transforms/compiled_path.h"
 #include "src/transforms/path_set.h"
 #include "src/transforms/trace_reports.h"

@@ -11,39 +11,13 @@
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/compiler/node_kinds.h"
-#include "src/core/pool.h"
+#include "src/core/scratch.h"
 #include "src/graph/graph_index.h"
 
 namespace tapeflow::internal {
 namespace {
 
 int64_t InCacheLines(int64_t bytes) { return (bytes + 63) / 64 * 64; }
-
-// Working memory, aligned to 64 bytes. A little of it costs nothing.
-class Scratch {
- public:
-  explicit Scratch(int64_t bytes)
-      : bytes_(bytes),
-        data_(bytes_ <= sizeof(own_)
-                  ? own_
-                  : static_cast<char*>(pool::Allocate(bytes_))) {
-    if (data_ == nullptr)
-      throw Error(ErrorCode::kResourceExhausted,
-                  "Trace: out of memory for a fused region");
-  }
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() {
-    if (data_ != own_) pool::Free(data_, bytes_);
-  }
-
-  char* data() const { return data_; }
-
- private:
-  alignas(64) char own_[2048];
-  size_t bytes_;
-  char* data_;
-};
 
 void FillWith(uint64_t bits, DType dtype, char* data, int64_t count) {
   if (SizeOf(dtype) == 8) {
@@ -191,7 +165,7 @@ class LoopProgram::Runner {
   [[gnu::noinline]] void RunTiles(const loops::Stage& stage,
                                   const KernelCode::Stage& code,
                                   int64_t first_tile, int64_t end_tile) {
-    const Scratch memory(worker_bytes_);
+    const pool::Scratch<char> memory(worker_bytes_);
     Worker worker(memory.data(), code_);
     std::copy_n(own_.buffers, kernel_.buffers.size(), worker.buffers);
     for (int64_t tile = first_tile; tile < end_tile; ++tile) {
@@ -265,7 +239,7 @@ class LoopProgram::Runner {
   const KernelCode& code_;
   const OpCall& call_;
   const int64_t worker_bytes_;
-  const Scratch memory_;
+  const pool::Scratch<char> memory_;
   Worker own_;
   BodyTensors copies_;  // Of the inputs that are not dense.
   // The buffers that move from step to step, and by how many bytes.

@@ -15,6 +15,7 @@
 #include "src/backends/cpu/x86/machine_code.h"
 #include "src/compiler/loops/scalar_stages.h"
 #include "src/core/pool.h"
+#include "src/core/scratch.h"
 
 namespace tapeflow::internal {
 namespace {
