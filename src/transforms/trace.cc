@@ -352,8 +352,7 @@ class TraceCache::State {
     if (!entries_.empty() && entries_.front()->key().HasTypesOf(entry.key())) {
       return "an argument that is not a tensor keeps changing. Pass it as a "
              "tensor, made with Scalar. A function of doubles alone is "
-             "compiled if it "
-             "is generic, as [](const auto& x) is";
+             "compiled if it is generic, as [](const auto& x) is";
     }
     return "its arguments keep changing shape or dtype. Pad them to a few "
            "sizes";

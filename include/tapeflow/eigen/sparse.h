@@ -235,7 +235,8 @@ template <class Tree>
 using SparseResult =
     Eigen::SparseMatrix<std::conditional_t<true, double, Tree>>;
 
-template <class F>
+// With kIsHessian, `f` is a gradient, whose Jacobian is symmetric.
+template <class F, bool kIsHessian = false>
 struct SparseJacobianFunction {
   using Differentiated = F;
 
@@ -243,7 +244,7 @@ struct SparseJacobianFunction {
   auto operator()(const Tree& x, Rest&&... rest) const {
     if constexpr (Symbolic<LeafOf<Tree>>) {
       const auto g = [&](const auto& at) { return f(at, rest...); };
-      return SymbolicSparseJacobian(g, x, /*is_symmetric=*/false);
+      return SymbolicSparseJacobian(g, x, /*is_symmetric=*/kIsHessian);
     } else {
       SparseResult<Tree> matrix;
       Into(matrix, x, rest...);
@@ -255,40 +256,17 @@ struct SparseJacobianFunction {
   template <class Tree, class... Rest>
   void Into(Eigen::SparseMatrix<double>& matrix, const Tree& x,
             Rest&&... rest) const {
-    SparseJacobianInto<typename NamedScalar<F>::Type>(
-        matrix, [&](const auto& at) { return f(at, rest...); }, x, mode, kept);
+    const auto g = [&](const auto& at) { return f(at, rest...); };
+    if constexpr (kIsHessian) {
+      SparseHessianInto(matrix, g, x, kept);
+    } else {
+      SparseJacobianInto<typename NamedScalar<F>::Type>(matrix, g, x, mode,
+                                                        kept);
+    }
   }
 
   mutable F f;
-  JacobianMode mode;
-  KeptPlan kept = {};
-};
-
-template <class Gradient>
-struct SparseHessianFunction {
-  using Differentiated = Gradient;
-
-  template <class Tree, class... Rest>
-  auto operator()(const Tree& x, Rest&&... rest) const {
-    if constexpr (Symbolic<LeafOf<Tree>>) {
-      const auto g = [&](const auto& at) { return gradient(at, rest...); };
-      return SymbolicSparseJacobian(g, x, /*is_symmetric=*/true);
-    } else {
-      SparseResult<Tree> matrix;
-      Into(matrix, x, rest...);
-      return matrix;
-    }
-  }
-
-  // Sets `matrix`, whatever it held, and reuses its storage.
-  template <class Tree, class... Rest>
-  void Into(Eigen::SparseMatrix<double>& matrix, const Tree& x,
-            Rest&&... rest) const {
-    SparseHessianInto(
-        matrix, [&](const auto& at) { return gradient(at, rest...); }, x, kept);
-  }
-
-  Gradient gradient;
+  JacobianMode mode = JacobianMode::kAuto;
   KeptPlan kept = {};
 };
 
@@ -317,7 +295,8 @@ auto SparseHessian(F f) {
                 "tapeflow: SparseHessian needs a function that is a template "
                 "on the scalar type.");
   auto gradient = Grad(std::move(f));
-  return internal::scalar::SparseHessianFunction<decltype(gradient)>{
+  return internal::scalar::SparseJacobianFunction<decltype(gradient),
+                                                  /*kIsHessian=*/true>{
       std::move(gradient)};
 }
 

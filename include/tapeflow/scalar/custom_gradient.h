@@ -201,7 +201,7 @@ std::vector<A> PushByRows(const std::vector<A>& x, const std::vector<T>& y,
     for (size_t j = 0; j < x.size(); ++j) {
       const double slope = ToDouble(row[j]);
       SlopeKind kind = SlopeKind::kMask;
-      if (!ieee::IsFinite(slope) && IsModerate(ToDouble(y[i]))) {
+      if (IsSingularPoint(ToDouble(y[i]), slope)) {
         kind = SlopeKind::kSingular;
       } else if (ieee::IsZero(slope) &&
                  (Layer<A>::OriginOf(x[j]) & kTainted) != 0) {

@@ -10,7 +10,6 @@
 #include <utility>
 
 #include "tapeflow/base/error.h"
-#include "tapeflow/base/float_class.h"
 #include "tapeflow/base/formula.h"
 #include "tapeflow/scalar/active.h"
 #include "tapeflow/scalar/evaluate.h"
@@ -104,8 +103,7 @@ class CustomSlopesFunction {
   // Nothing is known of the points nearby, so a slope of zero is no mask.
   template <class T>
   TAPEFLOW_INLINE static SlopeKind KindAt(const T& y, const T& slope) {
-    if (!ieee::IsFinite(ToDouble(slope)) && IsModerate(ToDouble(y)))
-        [[unlikely]]
+    if (IsSingularPoint(ToDouble(y), ToDouble(slope))) [[unlikely]]
       return SlopeKind::kSingular;
     return SlopeKind::kCurved;
   }

@@ -88,8 +88,8 @@ class TAPEFLOW_SHARED Dual
     tangents_.set(Checked(direction), tangent);
     if (origin_ == 0 && !scalar::IsStructuralZero(tangent))
       origin_ = scalar::running_origin<Dual>;
-    if (!internal::ieee::IsFinite(ToDouble(tangent)) &&
-        scalar::IsModerate(ToDouble(value_))) [[unlikely]]
+    if (scalar::IsSingularPoint(ToDouble(value_), ToDouble(tangent)))
+        [[unlikely]]
       origin_ |= scalar::kTainted;
   }
 

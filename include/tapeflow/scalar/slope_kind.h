@@ -44,6 +44,10 @@ TAPEFLOW_INLINE bool IsModerate(double value) {
   return ieee::IsFinite(value) && std::fabs(value) < 1e150;
 }
 
+TAPEFLOW_INLINE bool IsSingularPoint(double value, double slope) {
+  return !ieee::IsFinite(slope) && IsModerate(value);
+}
+
 template <class Op, class... Ops>
 concept OneOf = (std::is_same_v<Op, Ops> || ...);
 
@@ -75,8 +79,7 @@ TAPEFLOW_INLINE SlopeKind KindOf(const formula::Point<T>& p,
     return ieee::IsZero(ToDouble(p.y)) ? kSingular : kCurved;
   } else if constexpr (OneOf<Op, f::Sqrt, f::Cbrt, f::Pow, f::Asin, f::Acos,
                              f::Acosh>) {
-    if (!ieee::IsFinite(ToDouble(slope)) && IsModerate(ToDouble(p.y)))
-        [[unlikely]]
+    if (IsSingularPoint(ToDouble(p.y), ToDouble(slope))) [[unlikely]]
       return kSingular;
     // a⁰, 0ᵇ and 1ᵇ are constant.
     return OneOf<Op, f::Pow> && (I == 1 || ieee::IsZero(ToDouble(p.b)))
