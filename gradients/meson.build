@@ -9,6 +9,7 @@ gradient_sources = files(
   'families.cc',
   'linalg/linalg.cc',
   'linalg/matmul.cc',
+  'math/complex.cc',
   'math/elementwise.cc',
   'nn/attention.cc',
   'nn/convolution.cc',

@@ -8,6 +8,7 @@
 #include "src/compiler/compiler.h"
 #include "src/device/backend_device.h"
 #include "src/distributed/parallel/group.h"
+#include "src/ops/complex/parts.h"
 #include "src/ops/composite.h"
 #include "src/transforms/check_numerics.h"
 #include "tapeflow/transforms/control_flow.h"
@@ -19,6 +20,9 @@
   /* math */                                                         \
   OPS(Elementwise)   KERNELS(Elementwise)   RULES(Elementwise)       \
   OPS(Math)                                                          \
+  /* complex */                                                      \
+  OPS(Complex)       KERNELS(Complex)       RULES(Complex)           \
+  OPS(ComplexLinalg) KERNELS(ComplexLinalg)                          \
   /* array */                                                        \
   OPS(Creation)                                                      \
   OPS(Indexing)      KERNELS(Indexing)      RULES(Indexing)          \
@@ -96,6 +100,7 @@ constinit const BuiltIns kBuiltIns = {
           TAPEFLOW_FAMILIES(TAPEFLOW_SKIP, TAPEFLOW_SKIP, TAPEFLOW_ADD_RULES)
         },
     .map_components = MapComponents,
+    .expand_complex = ExpandComplex,
     .host_backend = &cpu_backend,
     .host_device = DeviceOfHost,
     .compile = Compile,

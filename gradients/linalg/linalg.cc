@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "gradients/families.h"
+#include "src/ops/complex/linalg.h"
+#include "src/ops/complex/parts.h"
 #include "src/ops/linalg/factor_ops.h"
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/creation.h"
@@ -25,7 +27,9 @@ constexpr MatMulOptions kTransposeA = {.transpose_a = true};
 constexpr MatMulOptions kTransposeB = {.transpose_b = true};
 
 Tensor Transposed(const Tensor& x) { return SwapAxes(x, -2, -1); }
-Tensor Symmetrized(const Tensor& x) { return 0.5 * (x + Transposed(x)); }
+Tensor HermitianPart(const Tensor& x) {
+  return 0.5 * (x + Transposed(Conj(x)));
+}
 Tensor AsRow(const Tensor& x) { return ExpandDims(x, -2); }
 Tensor AsColumn(const Tensor& x) { return ExpandDims(x, -1); }
 
@@ -208,17 +212,66 @@ Tensor SingularInQr(const ForwardOperation& op, int output) {
   return output == 0 ? AsRow(singular) : AsColumn(singular);
 }
 
-// Ā is the symmetric part of V (diag(λ̄) + F ∘ Vᵀ V̄) Vᵀ. Taking that part before
+// Ā is the Hermitian part of V (diag(λ̄) + F ∘ Vᴴ V̄) Vᴴ. Taking that part before
 // multiplying by F would cancel terms to a zero that hides F's NaN.
-void EighGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
-  const Tensor& v = op.output(1);
+Tensor EigenGradient(const Tensor& values, const Tensor& v,
+                     const Tensor& d_values, const Tensor& dv) {
+  const Tensor conjugate = Conj(v);
+  const auto scale = [](const Tensor& x, const Tensor& factors) {
+    return MapParts(
+        x, [&](const Tensor& part) { return ChainMul(part, factors); });
+  };
   Tensor left;
-  if (dy[0].defined()) left = ChainMul(v, AsRow(dy[0]));
-  if (dy[1].defined()) {
-    AddTo(left, ChainMatMul(v, ChainMul(InverseGaps(op.output(0)),
-                                        ChainMatMul(v, dy[1], kTransposeA))));
+  if (d_values.defined()) left = scale(v, AsRow(d_values));
+  if (dv.defined()) {
+    AddTo(left, ChainMatMul(v, scale(ChainMatMul(conjugate, dv, kTransposeA),
+                                     InverseGaps(values))));
   }
-  dx[0] = Symmetrized(ChainMatMul(left, v, kTransposeB));
+  return HermitianPart(ChainMatMul(left, conjugate, kTransposeB));
+}
+
+void EighGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
+  dx[0] = EigenGradient(op.output(0), op.output(1), dy[0], dy[1]);
+}
+
+// The adjoint of a complex value, from those of its parts. It is undefined if
+// both are.
+Tensor JoinAdjoints(const Tensor& re, const Tensor& im) {
+  if (!re.defined()) return im.defined() ? MakeComplex(0, im) : Tensor();
+  return im.defined() ? MakeComplex(re, im) : MakeComplex(re, 0);
+}
+
+void SplitAdjoint(const Tensor& adjoint, Adjoints dx) {
+  auto [re, im] = PartsOf(adjoint);
+  dx[0] = std::move(re);
+  dx[1] = std::move(im);
+}
+
+void HermitianEighGradient(const ForwardOperation& op, Adjoints dy,
+                           Adjoints dx) {
+  SplitAdjoint(
+      EigenGradient(op.output(0), MakeComplex(op.output(1), op.output(2)),
+                    dy[0], JoinAdjoints(dy[1], dy[2])),
+      dx);
+}
+
+// Ā = G A⁻ᴴ for the logarithm, and G conj(det A) A⁻ᴴ for the determinant. That
+// plain product is NaN at a singular matrix, where the zero rule would give 0.
+void ComplexDetGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
+  const Tensor conjugate = MakeComplex(op.input(0), -op.input(1));
+  const Tensor inverse =
+      ChainSolve(conjugate, Eye(conjugate.shape()[-1], conjugate.dtype()),
+                 /*transpose=*/true);
+  const auto per_matrix = [](const Tensor& x) { return AsColumn(AsColumn(x)); };
+  Tensor da;
+  if (const Tensor g = JoinAdjoints(dy[0], dy[1]); g.defined()) {
+    da = ChainMul(
+        per_matrix(g),
+        per_matrix(MakeComplex(op.output(0), -op.output(1))) * inverse);
+  }
+  if (const Tensor g = JoinAdjoints(dy[2], dy[3]); g.defined())
+    AddTo(da, ChainMul(per_matrix(g), inverse));
+  SplitAdjoint(da, dx);
 }
 
 // What the adjoint of U adds to Ā V. With X = Uᵀ Ū and K = X / (s[j]² - s[i]²),
@@ -273,6 +326,12 @@ void AddLinalgRules(RuleTable& rules) {
   rules.Add(kEigh, {.backward = EighGradient,
                     .reads = {kReadsOutputs},
                     .singular = SingularInEigh});
+  rules.Add(kHermitianEigh, {.backward = HermitianEighGradient,
+                             .reads = {kReadsOutputs, kReadsOutputs},
+                             .singular = SingularInEigh});
+  constexpr Reads kAll = kReadsInputs | kReadsOutputs;
+  rules.Add(kComplexDet,
+            {.backward = ComplexDetGradient, .reads = {kAll, kAll}});
   rules.Add(kSvd, {.backward = SvdGradient,
                    .reads = {kReadsOutputs},
                    .singular = SingularInSvd});

@@ -34,6 +34,7 @@
 #include "tapeflow/ops/activation.h"
 #include "tapeflow/ops/attention.h"
 #include "tapeflow/ops/collective.h"
+#include "tapeflow/ops/complex.h"
 #include "tapeflow/ops/convolution.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/cumulative.h"

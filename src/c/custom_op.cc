@@ -55,14 +55,14 @@ void CallKernel(tapeflow_kernel kernel, void* user_data,
   std::vector<tapeflow_buffer> inputs(op.num_inputs);
   for (int i = 0; i < op.num_inputs; ++i) {
     const TensorType& type = context.input_type(i);
-    inputs[i] = VisitDType(type.dtype, [&]<class T>(T) {
+    inputs[i] = VisitAnyDType(type.dtype, [&]<class T>(T) {
       return BufferOf(type, context.input<T>(i));
     });
   }
   std::vector<tapeflow_buffer> outputs(op.num_outputs);
   for (int i = 0; i < op.num_outputs; ++i) {
     const TensorType& type = context.output_type(i);
-    outputs[i] = VisitDType(type.dtype, [&]<class T>(T) {
+    outputs[i] = VisitAnyDType(type.dtype, [&]<class T>(T) {
       return BufferOf(type, context.output<T>(i));
     });
   }

@@ -22,8 +22,8 @@ inline void CheckDifferentiable(const char* who, const TreePath* path,
                                 const Tensor& leaf) {
   if (IsDifferentiable(leaf.dtype())) return;
   Fail(who, NameInArgument(path), " is ", leaf.type(),
-       ", but only float32 and float64 have derivatives; pass it as another "
-       "argument, or capture it");
+       ", but only floating and complex tensors have derivatives; pass it as "
+       "another argument, or capture it");
 }
 
 // A function's result as a value of `level` or an older one.

@@ -42,6 +42,8 @@ struct BuiltIns {
   void (*add_rules)(RuleTable& rules);
   // MapComponents, which is written in ops, for Apply.
   std::vector<Tensor> (*map_components)(Inputs inputs, ListFunction f);
+  // ExpandComplex, likewise.
+  void (*expand_complex)(const OpCall& call);
   // The CPU. Every eager op reads this, so it is a pointer and not a function.
   Backend* host_backend;
   AbstractDevice& (*host_device)();

@@ -14,11 +14,13 @@ namespace {
 constexpr bool DTypeTableIsConsistent() {
   for (int i = 0; i < kNumDTypes; ++i) {
     const DTypeInfo& row = kDTypes[i];
-    const bool agrees = VisitDType(static_cast<DType>(i), [&]<class T>(T) {
-      return row.dtype == kDTypeOf<T> && row.size == sizeof(T) &&
-             row.epsilon == std::numeric_limits<T>::epsilon();
+    const bool agrees = VisitAnyDType(static_cast<DType>(i), [&]<class T>(T) {
+      return row.dtype == kDTypeOf<T> && row.size == sizeof(T);
     });
-    if (!agrees) return false;
+    const double epsilon = VisitDType(
+        RealDTypeOf(row.dtype),
+        []<class T>(T) -> double { return std::numeric_limits<T>::epsilon(); });
+    if (!agrees || row.epsilon != epsilon) return false;
   }
   return true;
 }

@@ -24,11 +24,17 @@ struct SparseRows {
   Tensor values;
 };
 
+// The real and imaginary parts of a complex tensor.
+struct Parts {
+  Tensor re, im;
+};
+
 // The handle of a tensor in host memory. Strides count elements.
 //
 // The result of a scatter may be deferred: it is a few writes to a large
 // tensor, which are made when its elements are first needed. See
-// src/backends/cpu/runtime/deferred_tensor.h.
+// src/backends/cpu/runtime/deferred_tensor.h. So may a complex tensor, which is
+// then held as its parts.
 class HostHandle : public AbstractTensorHandle {
  public:
   // The element whose indices are all 0.
@@ -41,6 +47,8 @@ class HostHandle : public AbstractTensorHandle {
   // Both parts are then dense. A row is named once, and any other entry has the
   // index -1 and values of 0.
   virtual SparseRows sparse_rows() const { return {}; }
+  // Undefined unless the tensor is complex and still deferred.
+  virtual Parts parts() const { return {}; }
   // Makes `held`, a buffer of the same type, a buffer with this tensor's values
   // if that takes no copy but what a deferred tensor needs anyway. Gives
   // whether it did.

@@ -77,6 +77,18 @@ bool HasRaggedShape(const Tensor* tensor) {
   return InferTypes(call.With(Borrow(inputs)));
 }
 
+[[gnu::noinline]] void ApplyToComplex(const OpCall& call) {
+  const bool takes_turns = call.op.num_variables == 0 &&
+                           !call.op.crosses_devices && AnyRagged(call.inputs);
+  takes_turns ? ApplyByComponent(call) : kBuiltIns.expand_complex(call);
+}
+
+// Outside a graph, a view of complex elements costs less than their parts.
+bool TakesComplex(const OpDef& op, const ThreadState& state) {
+  return op.takes_complex || op.control != Control::kNone ||
+         (op.view && state.tracer == nullptr);
+}
+
 void ApplyAfterChecks(const OpCall& call);
 
 // Its loop makes no call that returns, and so keeps everything in registers.
@@ -87,18 +99,22 @@ template <bool kInputsAreChecked>
   const AbstractTensorHandle* top = nullptr;
   uint64_t serial = 0;
   int last_variable = -1;
+  bool has_complex = false;
   for (int i = 0; i < static_cast<int>(call.inputs.size()); ++i) {
     if (!kInputsAreChecked &&
         (!call.input(i).defined() || call.input(i).handle().is_foreign()))
       return ApplyAfterChecks(call);
     const AbstractTensorHandle& handle = call.input(i).handle();
     if (handle.assignable()) last_variable = i;
+    has_complex |= IsComplex(handle.type().dtype);
     if (handle.level() > serial) {
       serial = handle.level();
       top = &handle;
     }
   }
   if (last_variable >= op.num_variables) return ApplyToSnapshots(call);
+  if (has_complex && !TakesComplex(op, state)) [[unlikely]]
+    return ApplyToComplex(call);
   if (op.num_variables > 0 && state.may_watch_variables &&
       ApplyAsWatched(call, serial)) [[unlikely]]
     return;

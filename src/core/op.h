@@ -98,6 +98,16 @@ struct OpDef {
   Control control = Control::kNone;
   // The form of this op for bodies that have effects.
   const OpDef* with_effects = nullptr;
+  // The op whose inputs this one gives back from its outputs. A trace leaves
+  // out both.
+  const OpDef* inverse = nullptr;
+  // The same result from ops on real and imaginary parts, if an input is
+  // complex. Without it a linear or bilinear op is applied to the parts, and
+  // any other is refused. So kernels, rules and passes meet no complex numbers.
+  void (*expand_complex)(const OpCall& call) = nullptr;
+  // The exception: it takes complex inputs as they are. So does any op that
+  // holds bodies.
+  bool takes_complex = false;
 
   // The op's place in the tables of kernels and rules, set on registration.
   mutable int index = -1;

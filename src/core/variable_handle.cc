@@ -25,6 +25,7 @@ constinit const OpDef kReadVariable = {
         },
     .linearity = Linearity::kLinear,
     .num_variables = 1,
+    .takes_complex = true,
 };
 
 }  // namespace tapeflow::internal

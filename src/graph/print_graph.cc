@@ -60,11 +60,11 @@ std::string Declaration(const Graph& graph, ValueId id) {
   return Text('%', id, ": ", value.is_variable ? "variable " : "", value.type);
 }
 
-// A constant of one element shows its value.
+// A real constant of one element shows its value.
 std::string Description(const Graph::Capture& capture) {
   const Tensor& x = capture.tensor;
   if (x.handle().assignable()) return "captured";
-  if (x.size() != 1) return "constant";
+  if (x.size() != 1 || IsComplex(x.dtype())) return "constant";
   return "constant " + VisitDType(x.dtype(), [&]<class T>(T) {
            // The + shows a bool or a uint8 as a number.
            return NumberText(+x.item<T>());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <map>
 #include <utility>
 
 #include "src/core/boundary.h"
@@ -76,6 +77,7 @@ class Tracer final : public AmbientLevel {
       if (guard_ != this) return guard_->Apply(live);
       if (RunIfHarmless(live)) return;
     }
+    if (call.op.inverse != nullptr && Cancel(live)) return;
     Graph::Node node = {
         .op = &call.op,
         .inputs = {},
@@ -89,6 +91,8 @@ class Tracer final : public AmbientLevel {
     for (size_t i = 0; i < node.outputs.size(); ++i)
       call.outputs[i] = HandleFor(node.outputs[i]);
     if (CheckingNumerics()) node.origin = CurrentOrigin();
+    if (call.op.inverse != nullptr)
+      invertible_[node.outputs[0]] = graph_.nodes.size();
     graph_.nodes.push_back(std::move(node));
   }
 
@@ -119,6 +123,22 @@ class Tracer final : public AmbientLevel {
       ThrowRagged(kGraphs, output);
   }
 
+  // If the call undoes an earlier node, gives it that node's inputs.
+  bool Cancel(const OpCall& call) const {
+    const auto id_of = [&](const Tensor* input) {
+      return Owns(*input) ? As<TracedHandle>(*input).id() : ValueId{-1};
+    };
+    const auto found = invertible_.find(id_of(call.inputs[0]));
+    if (found == invertible_.end()) return false;
+    const Graph::Node& node = graph_.nodes[found->second];
+    if (node.op != call.op.inverse ||
+        !std::ranges::equal(node.outputs, call.inputs, {}, {}, id_of))
+      return false;
+    for (size_t i = 0; i < node.inputs.size(); ++i)
+      call.outputs[i] = HandleFor(node.inputs[i]);
+    return true;
+  }
+
   ValueId AddValue(const Graph::Value& value) {
     graph_.values.push_back(value);
     return static_cast<ValueId>(graph_.values.size()) - 1;
@@ -146,6 +166,8 @@ class Tracer final : public AmbientLevel {
   // constants of any traced function that this code calls.
   Tracer* guard_ = nullptr;
   Graph graph_;
+  // The position of each node that has an inverse, by its first output.
+  std::map<ValueId, size_t> invertible_;
   FlatMap<const AbstractTensorHandle*, ValueId> captured_;
   FlatMap<const AbstractTensorHandle*, Tensor> used_;
 };

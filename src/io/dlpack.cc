@@ -116,7 +116,7 @@ bool IsReadableInPlace(const TensorType& type, const char* first,
 Tensor CopyBytewise(const TensorType& type, const char* first,
                     const Dims& strides) {
   Tensor copy = cpu::Allocate(kFrom, type);
-  VisitDType(type.dtype, [&]<class T>(T) {
+  VisitAnyDType(type.dtype, [&]<class T>(T) {
     T* next = cpu::Data<T>(copy);
     ForEachAddress(first, type.shape, strides.data(), sizeof(T),
                    [&](const char* at) {

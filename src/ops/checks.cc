@@ -73,8 +73,14 @@ int64_t CheckedAxis(const OpCall& call, int64_t axis) {
 
 void CheckFloating(const char* op, const Tensor& x) {
   if (!IsFloating(x.dtype())) {
-    Fail(op, "needs float32 or float64, got ", x.type(), "; Cast it first");
+    Fail(op, "needs float32 or float64, got ", x.type(),
+         IsComplex(x.dtype()) ? "; take its RealPart, ImagPart or Abs first"
+                              : "; Cast it first");
   }
+}
+
+void CheckFloatingOrComplex(const char* op, const Tensor& x) {
+  if (!IsComplex(x.dtype())) CheckFloating(op, x);
 }
 
 void CheckSameDType(const char* op, const Tensor& a, const Tensor& b) {

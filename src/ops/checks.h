@@ -40,6 +40,7 @@ Dims NormalizeAxes(const char* op, absl::Span<const int64_t> axes,
 int64_t CheckedAxis(const OpCall& call, int64_t axis);
 
 void CheckFloating(const char* op, const Tensor& x);
+void CheckFloatingOrComplex(const char* op, const Tensor& x);
 // Any dtype but bool.
 inline void CheckNumeric(const char* op, const Tensor& x) {
   if (x.dtype() == DType::kBool)

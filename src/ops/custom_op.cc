@@ -176,6 +176,7 @@ Op RegisterOp(OpDefinition definition) {
       .run = internal::RunUserKernel,
       .linearity = internal::Linearity::kUnknown,
       .elementwise = kept.elementwise,
+      .takes_complex = true,
   };
   internal::AddUserOp(*op);
   return Op(*op.release());

@@ -35,13 +35,15 @@ class Printer {
                       Slice(shown, axis, -kEdge, shape_[axis])},
                      axis);
     }
-    internal::VisitDType(shown.dtype(), [&]<class T>(T) {
+    internal::VisitAnyDType(shown.dtype(), [&]<class T>(T) {
       for (const T value : shown.ToVector<T>()) {
         std::ostringstream cell = internal::ClassicStream();
         cell.flags(format.flags());
         cell.precision(format.precision());
         if constexpr (std::is_same_v<T, bool>) {
           cell << std::boolalpha << value;
+        } else if constexpr (internal::ComplexNumber<T>) {
+          cell << value.real() << std::showpos << value.imag() << 'i';
         } else {
           cell << +value;
         }

@@ -21,6 +21,7 @@
 #include "src/core/schema.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/collective/placement.h"
+#include "src/ops/complex/parts.h"
 #include "src/ops/nn/optimizer.h"
 #include "tapeflow/core/attribute.h"
 #include "tapeflow/ops/creation.h"
@@ -51,9 +52,9 @@ bool IsWithinAny(std::string_view path, absl::Span<const std::string> parts) {
 // The gradient whose second moment is the smallest normal number. A smaller one
 // has a moment of zero, and epsilon is all that its step is divided by.
 double LeastEpsilon(DType dtype, double beta2) {
-  const double smallest = VisitFloating(dtype, []<class T>(T) -> double {
-    return std::numeric_limits<T>::min();
-  });
+  const double smallest = VisitFloating(
+      RealDTypeOf(dtype),
+      []<class T>(T) -> double { return std::numeric_limits<T>::min(); });
   return std::sqrt(smallest / (1 - beta2));
 }
 
@@ -340,7 +341,9 @@ class Stepper {
   Tensor Clip(Gradients& gradients) const {
     if (clip_value_) {
       for (Tensor& gradient : gradients)
-        gradient = Clamp(gradient, -*clip_value_, *clip_value_);
+        gradient = MapParts(gradient, [&](const Tensor& part) {
+          return Clamp(part, -*clip_value_, *clip_value_);
+        });
     }
     if (!clip_norm_) return {};
     std::vector<Tensor> norms;

@@ -9,6 +9,7 @@
 #include "src/core/ragged.h"
 #include "src/core/read.h"
 #include "src/ops/checks.h"
+#include "src/ops/complex/parts.h"
 #include "src/ops/primitives.h"
 #include "src/tape/tape_level.h"
 #include "tapeflow/ops/elementwise.h"
@@ -47,8 +48,12 @@ class Probe {
   }
 
   // The marker is 1 where terms cannot cancel. Elsewhere it is NaN, which is
-  // slower to compute with.
+  // slower to compute with. A complex element is marked in both parts.
   Tensor Markers(const Tensor& mask, DType dtype) const {
+    if (IsComplex(dtype)) {
+      const Tensor part = Markers(mask, RealDTypeOf(dtype));
+      return MakeComplex(part, part);
+    }
     return is_positive_ ? Cast(mask, dtype)
                         : Where(mask, ScalarOf("Probe", kNan, dtype), 0);
   }
@@ -82,7 +87,9 @@ class Probe {
       // Each value moves by a step of its own, so that differences move too.
       const double step = (IsSinglePrecision(value.dtype()) ? 1e-4 : 1e-9) *
                           static_cast<double>(values_.size());
-      value = StopGradient(value + step * (Abs(value) + 1));
+      value = StopGradient(MapParts(value, [&](const Tensor& part) {
+        return part + step * (Abs(part) + 1);
+      }));
     } else if (IsDifferentiated(value)) {
       value = StopGradient(value);
     }

@@ -6,6 +6,7 @@
 
 #include "src/core/fail.h"
 #include "src/core/read.h"
+#include "src/ops/complex/parts.h"
 #include "src/ops/control/effect_journal.h"
 #include "tapeflow/base/gradient_checker.h"
 #include "tapeflow/ops/creation.h"
@@ -120,8 +121,16 @@ CheckReport CheckFlatGradients(const FlatFunction& f,
   for (size_t i = 0; i < x.size(); ++i) {
     all.push_back(HostValue(x[i], kChecker));
     if (!IsDifferentiable(x[i].dtype())) continue;
-    floating.push_back(all.back());
-    floating_names.push_back(names[i]);
+    if (IsComplex(x[i].dtype())) {
+      const auto [re, im] = PartsOf(all.back());
+      floating.insert(floating.end(), {re, im});
+      floating_names.insert(
+          floating_names.end(),
+          {"RealPart(" + names[i] + ")", "ImagPart(" + names[i] + ")"});
+    } else {
+      floating.push_back(all.back());
+      floating_names.push_back(names[i]);
+    }
   }
   if (floating.empty())
     Fail(kChecker, "the argument has no floating tensor to differentiate by");
@@ -136,7 +145,12 @@ CheckReport CheckFlatGradients(const FlatFunction& f,
     Tensors arguments = all;
     const auto* next = varying.begin();
     for (Tensor& argument : arguments) {
-      if (IsDifferentiable(argument.dtype())) argument = *next++;
+      if (IsComplex(argument.dtype())) {
+        argument = MakeComplex(next[0], next[1]);
+        next += 2;
+      } else if (IsDifferentiable(argument.dtype())) {
+        argument = *next++;
+      }
     }
     EffectReplayer replayer(kChecker, effects);
     Tensors y = f(arguments);
@@ -144,6 +158,9 @@ CheckReport CheckFlatGradients(const FlatFunction& f,
       return !IsDifferentiable(output.dtype());
     });
     if (y.empty()) Fail(kChecker, "the function returned no floating tensor");
+    for (Tensor& output : y) {
+      if (IsComplex(output.dtype())) output = StackedParts(output);
+    }
     return y;
   };
 

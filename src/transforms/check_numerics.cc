@@ -1,7 +1,6 @@
 #include "tapeflow/transforms/check_numerics.h"
 
 #include <cstdlib>
-#include <limits>
 #include <mutex>
 #include <string_view>
 #include <utility>
@@ -21,6 +20,7 @@
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/matmul.h"
 #include "tapeflow/ops/reduction.h"
+#include "tapeflow/ops/rounding.h"
 #include "tapeflow/ops/shape.h"
 
 namespace tapeflow {
@@ -43,16 +43,14 @@ constinit thread_local int64_t num_reports = 0;
 
 bool Anywhere(const Tensor& mask) { return Sum(mask).item<int64_t>() > 0; }
 
-Tensor NotFinite(const Tensor& x) {
-  return !(Abs(x) < std::numeric_limits<double>::infinity());
-}
+Tensor NotFinite(const Tensor& x) { return !IsFinite(x); }
 
 // Where an output is bad and the inputs that it came from are not.
 Tensor NewlyBad(const OpCall& call, const Tensor& output,
                 Tensor (*is_bad)(const Tensor&)) {
   Tensor mask = is_bad(output);
   for (const Tensor* input : call.inputs) {
-    if (!IsFloating(input->dtype())) continue;
+    if (!IsDifferentiable(input->dtype())) continue;
     const Tensor bad = is_bad(*input);
     mask = mask && !(call.op.elementwise ? bad : Sum(bad) > 0);
   }
@@ -119,7 +117,8 @@ void Inspect(const OpCall& call) {
   inspecting = true;
   const absl::Cleanup done = [] { inspecting = false; };
   for (const Tensor& output : call.outputs) {
-    if (!IsFloating(output.dtype()) || !Anywhere(NotFinite(output))) continue;
+    if (!IsDifferentiable(output.dtype()) || !Anywhere(NotFinite(output)))
+      continue;
     if (const Tensor mask = NewlyBad(call, output, IsNan); Anywhere(mask))
       return Report(call, Kind::kNan, mask);
     if (const Tensor mask = NewlyBad(call, output, NotFinite); Anywhere(mask))

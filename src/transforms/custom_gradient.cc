@@ -48,6 +48,7 @@ constinit const OpDef kDetach = {
     .run = [](const OpCall& call) { call.outputs[0] = call.input(0); },
     .linearity = Linearity::kUnknown,
     .only_for_gradients = true,
+    .takes_complex = true,
 };
 
 constinit const Schema<CustomGradientAttributes> kCustomGradient({

@@ -1,6 +1,8 @@
 // A Jacobian is the Vmap of a Jvp or of a pullback over the rows of an
 // identity.
 
+#include <algorithm>
+
 #include "src/core/ragged.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
@@ -39,6 +41,10 @@ Tensors Basis(Leaves leaves) {
   return basis;
 }
 
+bool HasComplex(Leaves leaves) {
+  return std::ranges::any_of(leaves, IsComplex, &Tensor::dtype);
+}
+
 }  // namespace
 
 std::vector<Tensors> FlatJacobian(FlatBody f, Leaves arguments,
@@ -53,13 +59,21 @@ std::vector<Tensors> FlatJacobian(FlatBody f, Leaves arguments,
     return result;
   };
   auto [y, pullback] = tapeflow::Vjp(first, x, derivative);
-  for (const Tensor& output : y) CheckFloating("Jacobian", output);
+  for (const Tensor& output : y) CheckFloatingOrComplex("Jacobian", output);
 
   const std::vector<int64_t> columns = OffsetsOf(x);
   const std::vector<int64_t> rows = OffsetsOf(y);
-  const bool forward = options.mode == JacobianMode::kAuto
-                           ? columns.back() < rows.back()
-                           : options.mode == JacobianMode::kForward;
+  // The unit vectors are real, so they must be those of a side that is real.
+  if (HasComplex(x) && HasComplex(y)) {
+    Fail("Jacobian",
+         "a function from complex numbers to complex numbers has two "
+         "derivatives, by z and by its conjugate. Pass or return real and "
+         "imaginary parts, or use Jvp or Vjp");
+  }
+  const bool prefers_forward = options.mode == JacobianMode::kAuto
+                                   ? columns.back() < rows.back()
+                                   : options.mode == JacobianMode::kForward;
+  const bool forward = HasComplex(y) || (prefers_forward && !HasComplex(x));
   std::vector<Tensors> blocks(y.size());
   if (x.empty() || y.empty()) return blocks;
   // Every direction must see the same draws, and assign nothing again.
@@ -82,7 +96,9 @@ std::vector<Tensors> FlatJacobian(FlatBody f, Leaves arguments,
                   : Slice(stacked[j], 0, rows[i], rows[i + 1]);
       Dims dims = DimsOf(y[i].shape());
       dims.insert(dims.end(), x[j].shape().begin(), x[j].shape().end());
-      blocks[i].push_back(Cast(Reshape(block, dims), x[j].dtype()));
+      const DType dtype =
+          IsComplex(y[i].dtype()) ? ComplexDTypeOf(x[j].dtype()) : x[j].dtype();
+      blocks[i].push_back(Cast(Reshape(block, dims), dtype));
     }
   }
   return blocks;

@@ -79,7 +79,9 @@ std::vector<Tensor> ReversePass::Gradient() {
   const TensorType& type = state_->target_types[0];
   if (!IsFloating(type.dtype) || type.shape.num_elements() != 1) {
     Fail(state_->who, "the function must return one floating number, got ",
-         type, "; reduce it with Sum or Mean, or use Vjp");
+         type,
+         IsComplex(type.dtype) ? "; take its RealPart or Abs, or use Vjp"
+                               : "; reduce it with Sum or Mean, or use Vjp");
   }
   return state_->Sweep({Filled(type, 1)}, /*persistent=*/false);
 }

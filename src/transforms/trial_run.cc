@@ -19,6 +19,7 @@
 #include "src/graph/replay.h"
 #include "src/graph/text.h"
 #include "src/ops/checks.h"
+#include "src/ops/complex/parts.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/variable.h"
 
@@ -116,6 +117,9 @@ void CompareOnHost(const std::string& name, const Tensor& traced,
       return CompareFloats(name, traced, eager, 1e-4F, 1e-5F);
     case DType::kFloat64:
       return CompareFloats(name, traced, eager, 1e-10, 1e-12);
+    case DType::kComplex64:
+    case DType::kComplex128:
+      return CompareOnHost(name, StackedParts(traced), StackedParts(eager));
     case DType::kBool:
     case DType::kUInt8:
     case DType::kInt32:

@@ -37,13 +37,20 @@ struct Number {
     }
   }
 
+  template <ComplexNumber T>
+  Number(const T& value)  // NOLINT(google-explicit-constructor)
+      : real(Number(value.real()).real),
+        imag(Number(value.imag()).real),
+        dtype(kDTypeOf<T>) {}
+
   double real = 0;
+  double imag = 0;
   int64_t integer = 0;
   DType dtype = DType::kFloat64;  // The nearest to its C++ type.
 };
 
-// `number` as a tensor of rank 0. Throws in the name of `op` if it is floating
-// and `dtype` is not, or if it does not fit.
+// `number` as a tensor of rank 0. Throws in the name of `op` if it is of a
+// wider kind than `dtype`, as 0.5 is for an integer, or if it does not fit.
 Tensor ScalarOf(const char* op, Number number, DType dtype);
 
 }  // namespace internal
@@ -57,7 +64,7 @@ class Operand {
   Operand(const Tensor& tensor) : tensor_(&tensor) {}
   Operand(Tensor&& tensor) : tensor_(&tensor), expiring_(true) {}
   template <class T>
-    requires std::is_arithmetic_v<T>
+    requires std::is_arithmetic_v<T> || internal::ComplexNumber<T>
   Operand(T number) : number_(number) {}
   // NOLINTEND(google-explicit-constructor)
 

@@ -26,9 +26,10 @@ CheckReport CheckFlatGradients(const FlatFunction& f,
 }  // namespace internal
 
 // Compares the derivatives of `f` at `x` with finite differences, and forward
-// mode with reverse. `f` maps a tree to a tree. Tensors that are not floating
-// are held fixed, and every call sees the random draws and variables of the
-// first. Use float64, at a point away from kinks.
+// mode with reverse. `f` maps a tree to a tree. Each part of a complex tensor
+// is varied, and integers are held fixed. Every call sees the random draws and
+// variables of the first. Use float64 or complex128, at a point away from
+// kinks.
 template <class F, internal::TensorTree Tree>
 auto CheckGradients(F&& f, const Tree& x, const CheckOptions& options = {}) {
   const auto like = internal::OwningCopy(x);

@@ -117,6 +117,11 @@ const char* TypeName(DType dtype) {
       return "float";
     case DType::kFloat64:
       return "double";
+    case DType::kComplex64:
+    case DType::kComplex128:
+      FailWith(ErrorCode::kUnimplemented, "ExportC", "a ", dtype,
+               " tensor cannot be an argument, a result or the state of a "
+               "loop; use its real and imaginary parts there");
   }
   ThrowUnhandledDType(dtype);
 }

@@ -46,7 +46,7 @@ void SetEncoding(std::string_view descr, StoredTensor& stored) {
     case 'V':
       FailUnsupported("records");
     case 'c':
-      FailUnsupported("complex numbers");
+      FailUnsupported("complex numbers of extended precision");
     case 'M':
     case 'm':
       FailUnsupported("dates or durations");

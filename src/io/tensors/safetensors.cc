@@ -198,10 +198,12 @@ StoredTensor Open(const ReadableFile& file, uint64_t start,
   const absl::Span<const Encoding> all = Encodings();
   const auto* encoding = std::ranges::find(all, std::string_view(entry.dtype),
                                            &Encoding::safetensors_name);
-  if (encoding == all.end()) {
+  if (encoding == all.end() || entry.dtype.empty()) {
     std::string known;
-    for (const Encoding& other : all)
-      known += Text(" ", other.safetensors_name);
+    for (const Encoding& other : all) {
+      if (!other.safetensors_name.empty())
+        known += Text(" ", other.safetensors_name);
+    }
     RefuseTensors("it holds elements of type ", entry.dtype,
                   "; these can be loaded:", known);
   }
@@ -242,6 +244,10 @@ std::string HeaderFor(absl::Span<const NamedTensor* const> tensors,
     const int64_t end = offset + tensor.size() * SizeOf(tensor.dtype());
     Json& entry = header[named->name];
     const char* dtype = InfoOf(tensor.dtype()).safetensors;
+    if (*dtype == '\0') {
+      RefuseTensors("safetensors has no type for '", named->name,
+                    "', which is ", tensor.type(), "; save it in a .npz file");
+    }
     entry["dtype"] = dtype;
     entry["shape"] = std::vector(tensor.shape().begin(), tensor.shape().end());
     entry["data_offsets"] = std::vector<int64_t>{offset, end};

@@ -84,7 +84,6 @@ constexpr Encoding kWidenedEncodings[] = {
     {"", "F8_E4M3", 1, DType::kFloat32, ConvertAll<uint8_t, FromFloat8E4M3>},
 };
 
-// Each kind here is a single number, which SwapByteOrder reverses as a whole.
 constexpr Encoding NativeEncoding(const DTypeInfo& row) {
   Encoding encoding = {row.npy, row.safetensors, row.size, row.dtype, nullptr};
   switch (row.kind) {
@@ -95,6 +94,7 @@ constexpr Encoding NativeEncoding(const DTypeInfo& row) {
     case DTypeKind::kUnsigned:
     case DTypeKind::kSigned:
     case DTypeKind::kFloating:
+    case DTypeKind::kComplex:
       break;
   }
   return encoding;
@@ -113,7 +113,11 @@ void ReverseEach(char* bytes, int64_t count) {
     std::reverse(bytes + i * kSize, bytes + (i + 1) * kSize);
 }
 
-void SwapByteOrder(char* bytes, int64_t count, int size) {
+// Each part of a complex number is reversed by itself.
+void SwapByteOrder(char* bytes, int64_t elements, const Encoding& encoding) {
+  const int parts = IsComplex(encoding.dtype) ? 2 : 1;
+  const int size = encoding.size / parts;
+  const int64_t count = elements * parts;
   if (size == 2) ReverseEach<2>(bytes, count);
   if (size == 4) ReverseEach<4>(bytes, count);
   if (size == 8) ReverseEach<8>(bytes, count);
@@ -129,7 +133,7 @@ void ReadConverting(const StoredTensor& stored, char* to) {
     char* const place = to + done * SizeOf(encoding.dtype);
     char* const raw = encoding.convert ? piece.data() : place;
     stored.bytes->Read("the data", absl::MakeSpan(raw, count * encoding.size));
-    if (stored.big_endian) SwapByteOrder(raw, count, encoding.size);
+    if (stored.big_endian) SwapByteOrder(raw, count, encoding);
     if (encoding.convert) encoding.convert(raw, place, count);
   }
 }

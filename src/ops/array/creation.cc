@@ -10,6 +10,7 @@
 #include "src/core/level.h"
 #include "src/core/placement.h"
 #include "src/ops/checks.h"
+#include "src/ops/complex/parts.h"
 #include "src/ops/composite.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
@@ -88,6 +89,7 @@ constinit const Schema<FullAttributes> kFull({
               call.input(0).dtype(),
               RequestedShape("Full", AttributesOf<FullAttributes>(call).shape)};
         },
+    .expand_complex = ApplyToEachPart,
 });
 
 void AddCreationOps(OpRegistry& ops) {
@@ -111,8 +113,16 @@ Tensor CopyOf(DType dtype, const void* values, size_t count,
 
 Tensor ScalarOf(const char* op, Number number, DType dtype) {
   if (!IsValid(dtype)) Fail(op, "got an invalid dtype");
-  return VisitDType(dtype, [&]<class T>(T value) {
-    if constexpr (std::is_same_v<T, double>) {
+  if (IsComplex(number.dtype) && !IsComplex(dtype)) {
+    Fail(op, "got a complex number with dtype ", dtype,
+         "; Cast the tensor to a complex dtype, or use MakeComplex");
+  }
+  return VisitAnyDType(dtype, [&]<class T>(T value) {
+    if constexpr (std::is_same_v<T, ComplexElement<double>>) {
+      value = {number.real, number.imag};
+    } else if constexpr (std::is_same_v<T, ComplexElement<float>>) {
+      value = {RoundToFloat(number.real), RoundToFloat(number.imag)};
+    } else if constexpr (std::is_same_v<T, double>) {
       value = number.real;
     } else if constexpr (std::is_same_v<T, float>) {
       value = RoundToFloat(number.real);
@@ -180,6 +190,8 @@ Tensor Arange(Number start, Number stop, Number step) {
   DType dtype = DType::kInt64;
   for (const Number& number : {start, stop, step})
     dtype = internal::Promoted(dtype, number.dtype);
+  if (internal::IsComplex(dtype))
+    internal::Fail("Arange", "needs real numbers, got a complex one");
   const bool floating = internal::IsFloating(dtype);
   Tensor counts =
       internal::Apply(internal::kIota, {},

@@ -60,6 +60,7 @@ constinit const Schema<PlacementAttributes> kCopyTo({
         },
     .linearity = Linearity::kLinear,
     .crosses_devices = true,
+    .takes_complex = true,
 });
 
 constinit const OpDef kCopyLike = {
@@ -82,6 +83,7 @@ constinit const OpDef kCopyLike = {
         },
     .linearity = Linearity::kInFirst,
     .crosses_devices = true,
+    .takes_complex = true,
 };
 
 constinit const OpDef kCopyBack = {
@@ -96,6 +98,7 @@ constinit const OpDef kCopyBack = {
         },
     .linearity = Linearity::kInFirst,
     .crosses_devices = true,
+    .takes_complex = true,
 };
 
 constinit const Schema<PlacementAttributes> kPack({
@@ -111,6 +114,7 @@ constinit const Schema<PlacementAttributes> kPack({
         },
     .linearity = Linearity::kLinear,
     .crosses_devices = true,
+    .takes_complex = true,
 });
 
 constinit const Schema<PlacementAttributes> kUnpack({
@@ -126,6 +130,7 @@ constinit const Schema<PlacementAttributes> kUnpack({
         },
     .linearity = Linearity::kLinear,
     .crosses_devices = true,
+    .takes_complex = true,
 });
 
 void AddPlacementOps(OpRegistry& ops) {

@@ -5,6 +5,7 @@
 
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/complex/linalg.h"
 #include "src/ops/composite.h"
 #include "src/ops/linalg/factor_ops.h"
 #include "src/ops/primitives.h"
@@ -20,7 +21,7 @@ namespace internal {
 namespace {
 
 void CheckMatrix(const char* op, const Tensor& a) {
-  CheckFloating(op, a);
+  CheckFloatingOrComplex(op, a);
   if (a.rank() < 2)
     Fail(op, "needs a matrix or a batch of them, got shape ", a.shape());
 }
@@ -173,7 +174,8 @@ Tensor SolveSystem(const OpDef& op, const Tensor& a, const Tensor& b,
     const Tensor left = BroadcastTo(a, Append(batch, {n, n}));
     const Tensor right = BroadcastTo(b, Append(batch, {n, b.shape()[-1]}));
     if (&op == &kSolve && !FromList<SolveAttributes>(attributes).chain &&
-        n > kMaxRefactoredOrder && b.shape()[-1] != 0) {
+        n > kMaxRefactoredOrder && b.shape()[-1] != 0 &&
+        !IsComplex(a.dtype())) {
       const Tensor fixed = StopGradient(left);
       const Tensor factors = Apply(kLu, {&fixed});
       return Apply(kLuSolve, {&right, &left, &factors}, attributes);
@@ -218,20 +220,24 @@ void ExpandTriangleOfProduct(const OpCall& call) {
       lower ? Tril(whole, strict ? -1 : 0) : Triu(whole, strict ? 1 : 0);
 }
 
-constexpr OpDef SolveOp(const char* name) {
+constexpr OpDef SolveOp(const char* name,
+                        decltype(OpDef::expand_complex) expand_complex) {
   return {.name = name,
           .num_inputs = 2,
           .infer = InferSolution,
           .batch = BatchSolve,
-          .linearity = Linearity::kInFirst};
+          .linearity = Linearity::kInFirst,
+          .expand_complex = expand_complex};
 }
 
-constexpr OpDef MatrixOp(const char* name, decltype(OpDef::infer) infer,
-                         int num_outputs = 1) {
+constexpr OpDef MatrixOp(
+    const char* name, decltype(OpDef::infer) infer, int num_outputs = 1,
+    decltype(OpDef::expand_complex) expand_complex = nullptr) {
   return {.name = name,
           .num_outputs = num_outputs,
           .infer = infer,
-          .batch = BatchLeadingAxes};
+          .batch = BatchLeadingAxes,
+          .expand_complex = expand_complex};
 }
 
 // Its kernel keeps a matrix for each subset of the directions.
@@ -270,9 +276,10 @@ QrResult FactorQr(const Tensor& a, bool needs_full_rank) {
 
 }  // namespace
 
-constinit const Schema<SolveAttributes> kSolve(SolveOp("Solve"));
+constinit const Schema<SolveAttributes> kSolve(SolveOp("Solve",
+                                                       ExpandComplexSolve));
 constinit const Schema<TriangularSolveAttributes> kTriangularSolve(
-    SolveOp("TriangularSolve"));
+    SolveOp("TriangularSolve", ExpandComplexTriangularSolve));
 constinit const OpDef kLu = MatrixOp("Lu", InferLu);
 constinit const Schema<SolveAttributes> kLuSolve({
     .name = "LuSolve",
@@ -296,14 +303,19 @@ constinit const Schema<TriangleAttributes> kTriangleOfProduct({
     .expand = ExpandTriangleOfProduct,
     .may_fail = false,
 });
-constinit const OpDef kInverse = MatrixOp("Inverse", InferSquare);
-constinit const OpDef kDet = MatrixOp("Det", InferDeterminant);
-constinit const OpDef kLogDet = MatrixOp("LogDet", InferDeterminant, 2);
-constinit const OpDef kCholesky = MatrixOp("Cholesky", InferSquare);
+constinit const OpDef kInverse =
+    MatrixOp("Inverse", InferSquare, 1, ApplyToRealForm);
+constinit const OpDef kDet =
+    MatrixOp("Det", InferDeterminant, 1, ExpandComplexDet);
+constinit const OpDef kLogDet =
+    MatrixOp("LogDet", InferDeterminant, 2, ExpandComplexLogDet);
+constinit const OpDef kCholesky =
+    MatrixOp("Cholesky", InferSquare, 1, ExpandComplexCholesky);
 constinit const Schema<QrAttributes> kQr(MatrixOp("Qr", InferQr, 2));
-constinit const OpDef kEigh = MatrixOp("Eigh", InferEigh, 2);
+constinit const OpDef kEigh = MatrixOp("Eigh", InferEigh, 2, ExpandComplexEigh);
 constinit const OpDef kSvd = MatrixOp("Svd", InferSvd, 3);
-constinit const OpDef kMatrixExp = MatrixOp("MatrixExp", InferSquare);
+constinit const OpDef kMatrixExp =
+    MatrixOp("MatrixExp", InferSquare, 1, ApplyToRealForm);
 constinit const OpDef kCofactor = MatrixOp("Cofactor", InferSquare);
 constinit const OpDef kCofactorDerivative =
     DerivativeOp("CofactorDerivative", InferSquare);
@@ -356,6 +368,10 @@ Tensor LeastSquares(const Tensor& a, const Tensor& b) {
     if (b.rank() == 1) {
       return Reshape(LeastSquares(a, Reshape(b, {b.size(), 1})),
                      internal::Append(batch, {a.shape()[-1]}));
+    }
+    if (internal::IsComplex(a.dtype())) {
+      return internal::FromRealRows(
+          LeastSquares(internal::RealForm(a), internal::RealRows(b)));
     }
     const bool wide = a.shape()[-2] < a.shape()[-1];
     const auto [q, r] = internal::FactorQr(wide ? SwapAxes(a, -2, -1) : a,

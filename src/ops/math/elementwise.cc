@@ -7,6 +7,7 @@
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/complex/parts.h"
 #include "src/ops/math/elementwise_def.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
@@ -75,12 +76,19 @@ constinit const Schema<CastAttributes> kCast({
         [](const OpCall& call, int) {
           const DType dtype = AttributesOf<CastAttributes>(call).dtype;
           if (!IsValid(dtype)) Fail("Cast", "got an invalid dtype");
+          if (IsComplex(dtype))
+            Fail("Cast", "the op itself needs a real dtype, got ", dtype);
           return TensorType{dtype, call.input(0).shape()};
         },
     .batch = BatchElementwise,
     .linearity = Linearity::kLinear,
     .elementwise = true,
     .may_fail = false,
+    .expand_complex =
+        [](const OpCall& call) {
+          call.outputs[0] =
+              Cast(call.input(0), AttributesOf<CastAttributes>(call).dtype);
+        },
 });
 
 constinit const OpDef kStopGradient = {
@@ -90,6 +98,7 @@ constinit const OpDef kStopGradient = {
     .run = [](const OpCall& call) { call.outputs[0] = call.input(0); },
     .elementwise = true,
     .only_for_gradients = true,
+    .takes_complex = true,
 };
 
 void AddElementwiseOps(OpRegistry& ops) {
@@ -114,8 +123,13 @@ namespace formula = internal::formula;
 using internal::Map;
 
 Tensor Pow(const Operand& x, const Operand& y) {
+  if (y.tensor() == nullptr && y.number().imag == 0 && x.tensor() != nullptr &&
+      internal::IsComplex(x.tensor()->dtype())) {
+    return internal::ComplexPower(*x.tensor(), y.number().real);
+  }
   // The common case has the same values and derivatives as a cheaper op.
-  if (y.tensor() == nullptr && y.number().real == 2 && x.tensor() != nullptr &&
+  if (y.tensor() == nullptr && y.number().real == 2 &&
+      !internal::IsComplex(y.number().dtype) && x.tensor() != nullptr &&
       internal::IsFloating(x.tensor()->dtype())) {
     return Square(*x.tensor());
   }
@@ -147,7 +161,12 @@ Tensor Where(const Tensor& condition, const Operand& if_true,
 
 // Cast refuses to make an integer of a NaN, or to wrap one.
 Tensor Cast(const Tensor& x, DType dtype) {
+  if (internal::IsComplex(x.dtype()))
+    return internal::CastFromComplex(x, dtype);
   switch (dtype) {
+    case DType::kComplex64:
+    case DType::kComplex128:
+      return MakeComplex(Cast(x, internal::RealDTypeOf(dtype)), 0);
     case DType::kUInt8:
       return internal::CastToInteger<uint8_t>(x);
     case DType::kInt32:

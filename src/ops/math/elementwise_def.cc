@@ -5,6 +5,7 @@
 
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/complex/parts.h"
 #include "tapeflow/ops/elementwise.h"
 
 namespace tapeflow::internal {
@@ -57,7 +58,8 @@ constexpr std::array<ElementwiseDef, sizeof...(Ops)> Define(
                           .batch = BatchElementwise,
                           .linearity = Ops::kSignature.linearity,
                           .elementwise = true,
-                          .may_fail = false},
+                          .may_fail = false,
+                          .expand_complex = ExpandComplexFormula},
                          list.template IndexOf<Ops>(),
                          Ops::kSignature}...};
 }
@@ -70,6 +72,24 @@ DType CommonDType(absl::Span<const Operand* const> operands) {
     widest = Promoted(widest, operand->number().dtype);
   }
   return widest;
+}
+
+// Whether operand i is a real number that multiplies or divides a tensor.
+bool IsRealFactor(const OpDef& op, absl::Span<const Operand* const> operands,
+                  size_t i) {
+  return (op.linearity == Linearity::kBilinear ||
+          (&op == &DefOf<formula::Div>() && i == 1)) &&
+         !IsComplex(operands[i]->number().dtype) &&
+         operands[1 - i]->tensor() != nullptr;
+}
+
+// That takes two real ops where a complex factor takes six, and makes no NaN of
+// an infinite part.
+[[gnu::noinline]] Tensor ScaleEachPart(const OpDef& op, const Tensor& z,
+                                       const Operand& factor) {
+  return MapParts(z, [&](const Operand& part) {
+    return ApplyToOperands(op, {&part, &factor});
+  });
 }
 
 using Partial = Tensor (*)(const formula::Point<Tensor>&);
@@ -145,8 +165,10 @@ Tensor ApplyToOperands(const OpDef& op,
     inputs[i] = operands[i]->tensor();
     donated |= static_cast<uint32_t>(operands[i]->expiring()) << i;
     if (inputs[i] != nullptr) continue;
-    numbers[i] = ScalarOf(op.name, operands[i]->number(),
-                          CommonDType(operands.subspan(first_typed)));
+    const DType dtype = CommonDType(operands.subspan(first_typed));
+    if (IsComplex(dtype) && IsRealFactor(op, operands, i)) [[unlikely]]
+      return ScaleEachPart(op, *operands[1 - i]->tensor(), *operands[i]);
+    numbers[i] = ScalarOf(op.name, operands[i]->number(), dtype);
     inputs[i] = &numbers[i];
   }
   Tensor output;

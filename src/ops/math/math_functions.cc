@@ -54,7 +54,7 @@ Tensor DivideWhole(const Operand& a, const Operand& b) {
 }  // namespace
 
 Tensor Reciprocal(const Tensor& x) {
-  CheckFloating("Reciprocal", x);
+  internal::CheckFloatingOrComplex("Reciprocal", x);
   return 1 / x;
 }
 

@@ -6,6 +6,7 @@
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/complex/parts.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/reduction.h"
@@ -26,7 +27,7 @@ const Tensor& StepIn(const OpCall& call) { return *call.inputs.back(); }
 
 TensorType InferUpdate(const OpCall& call, int /*output*/) {
   const Tensor& gradient = GradientIn(call);
-  CheckFloating(call.op.name, gradient);
+  CheckFloatingOrComplex(call.op.name, gradient);
   for (int i = 0; i < call.op.num_variables; ++i) {
     CheckVariable(call, i);
     bool fits = call.input(i).type() == gradient.type();
@@ -80,12 +81,24 @@ TensorList After(const OpCall& call, const AdamAttributes& adam) {
           m, v};
 }
 
-TensorList After(const OpCall& call, const LazyAdamAttributes& lazy) {
+// The two parts of a complex parameter are two real parameters.
+template <class Update>
+TensorList NewValues(const OpCall& call, const Update& update) {
+  if (!IsComplex(GradientIn(call).dtype())) return After(call, update);
+  const auto [re, im] = PartsOfEach(call.inputs);
+  TensorList values = After(call.With(Borrow(re)), update);
+  const TensorList imaginary = After(call.With(Borrow(im)), update);
+  for (size_t i = 0; i < values.size(); ++i)
+    values[i] = MakeComplex(values[i], imaginary[i]);
+  return values;
+}
+
+TensorList NewValues(const OpCall& call, const LazyAdamAttributes& lazy) {
   const Tensor& gradient = GradientIn(call);
   Tensor moves = !Equal(gradient, 0);
   for (int64_t axis = 1; axis < gradient.rank(); ++axis)
     moves = Any(moves, {axis}, {.keep_dims = true});
-  TensorList values = After(call, lazy.adam);
+  TensorList values = NewValues(call, lazy.adam);
   for (size_t i = 0; i < values.size(); ++i)
     values[i] = Where(moves, values[i], call.input(i));
   return values;
@@ -94,7 +107,7 @@ TensorList After(const OpCall& call, const LazyAdamAttributes& lazy) {
 template <class Update>
 void ExpandUpdate(const OpCall& call) {
   InferUpdate(call, 0);
-  const TensorList values = After(call, AttributesOf<Update>(call));
+  const TensorList values = NewValues(call, AttributesOf<Update>(call));
   for (size_t i = 0; i < values.size(); ++i) Assign(call.input(i), values[i]);
 }
 
@@ -107,7 +120,7 @@ void ExpandPreparation(const OpCall& call) {
     return;
   }
   const std::string path = preparation.path;
-  const TensorList values = After(call, preparation.update);
+  const TensorList values = NewValues(call, preparation.update);
   TensorList inputs = {StepIn(call) - 1, GradientIn(call)};
   std::string labels = GradientLabel(path) + '\n';
   for (size_t i = 1; i < values.size(); ++i) {
@@ -128,7 +141,8 @@ constexpr OpDef StepOp(const char* name, int num_variables, int num_outputs,
           .infer = InferUpdate,
           .batch = RefuseBatchedUpdate,
           .expand = expand,
-          .num_variables = num_variables};
+          .num_variables = num_variables,
+          .expand_complex = expand};
 }
 
 std::string LabelAt(const char* what, const std::string& path) {
@@ -142,6 +156,18 @@ TensorType InferCountFiniteStep(const OpCall& call, int /*output*/) {
   for (const Tensor* input : call.inputs.subspan(1))
     CheckFloating(call.op.name, *input);
   return count;
+}
+
+// A complex number is finite if the larger of its parts is.
+void ExpandComplexCount(const OpCall& call) {
+  TensorList inputs;
+  for (const Tensor* input : call.inputs) {
+    inputs.push_back(*input);
+    if (!IsComplex(input->dtype())) continue;
+    const auto [re, im] = PartsOf(*input);
+    inputs.back() = Maximum(Abs(re), Abs(im));
+  }
+  Apply(call.With(Borrow(inputs)));
 }
 
 }  // namespace
@@ -170,6 +196,7 @@ constinit const Schema<CountStepAttributes> kCountFiniteStep({
     .name = "CountFiniteStep",
     .num_inputs = kVariadic,
     .infer = InferCountFiniteStep,
+    .expand_complex = ExpandComplexCount,
 });
 
 void AddOptimizerOps(OpRegistry& ops) {

@@ -4,6 +4,8 @@
 #include "src/ops/checks.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/shape.h"
 
 namespace tapeflow {
 namespace internal {
@@ -23,13 +25,30 @@ TensorType InferCumulative(const OpCall& call, int /*output*/) {
   return x.type();
 }
 
-constexpr OpDef Cumulative(const char* name, int num_inputs,
-                           Linearity linearity) {
+// After the step of length k, each element is the product of the 2k that end
+// with it.
+void ExpandComplexCumProd(const OpCall& call) {
+  const auto [given, reverse] = AttributesOf<CumulativeAttributes>(call);
+  const int64_t axis = CheckedAxis(call, given);
+  Tensor z = call.input(0);
+  const int64_t n = z.shape()[axis];
+  for (int64_t k = 1; k < n; k *= 2) {
+    const Tensor products = Slice(z, axis, 0, n - k) * Slice(z, axis, k, n);
+    z = reverse ? Concat({products, Slice(z, axis, n - k, n)}, axis)
+                : Concat({Slice(z, axis, 0, k), products}, axis);
+  }
+  call.outputs[0] = z;
+}
+
+constexpr OpDef Cumulative(
+    const char* name, int num_inputs, Linearity linearity,
+    decltype(OpDef::expand_complex) expand_complex = nullptr) {
   return {.name = name,
           .num_inputs = num_inputs,
           .infer = InferCumulative,
           .batch = BatchAlongAxes,
-          .linearity = linearity};
+          .linearity = linearity,
+          .expand_complex = expand_complex};
 }
 
 Tensor Accumulate(const Schema<CumulativeAttributes>& op, const Tensor& x,
@@ -44,7 +63,7 @@ Tensor Accumulate(const Schema<CumulativeAttributes>& op, const Tensor& x,
 constinit const Schema<CumulativeAttributes> kCumSum(
     Cumulative("CumSum", 1, Linearity::kLinear));
 constinit const Schema<CumulativeAttributes> kCumProd(
-    Cumulative("CumProd", 1, Linearity::kNone));
+    Cumulative("CumProd", 1, Linearity::kNone, ExpandComplexCumProd));
 constinit const Schema<CumulativeAttributes> kLinearRecurrence(
     Cumulative("LinearRecurrence", 2, Linearity::kInFirst));
 

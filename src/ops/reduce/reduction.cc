@@ -61,14 +61,15 @@ TensorType InferPosition(const OpCall& call, int output) {
 
 constexpr Schema<ReduceAttributes> Reduction(
     const char* name, decltype(OpDef::infer) infer,
-    Linearity linearity = Linearity::kNone) {
-  return Schema<ReduceAttributes>(
-      {.name = name,
-       .infer = infer,
-       .batch = BatchAlongAxes,
-       .linearity = linearity,
-       .reduction = true,
-       .may_fail = linearity != Linearity::kLinear});
+    Linearity linearity = Linearity::kNone,
+    decltype(OpDef::expand_complex) expand_complex = nullptr) {
+  return Schema<ReduceAttributes>({.name = name,
+                                   .infer = infer,
+                                   .batch = BatchAlongAxes,
+                                   .linearity = linearity,
+                                   .reduction = true,
+                                   .may_fail = linearity != Linearity::kLinear,
+                                   .expand_complex = expand_complex});
 }
 
 Tensor Reduce(const Schema<ReduceAttributes>& op, const Tensor& x,
@@ -107,6 +108,21 @@ Tensor ShareByMask(const Tensor& g, const Tensor& x, const Tensor& y,
   return Where(attains, g / ties, 0);
 }
 
+// Multiplies the two halves of each row, until one element is left.
+void ExpandComplexProd(const OpCall& call) {
+  const TensorType type = InferAccumulation(call, 0);
+  Tensor rows =
+      MergeAxes(call.input(0), AttributesOf<ReduceAttributes>(call).axes);
+  for (int64_t n = rows.shape()[-1]; n > 1; n -= n / 2) {
+    const Tensor pairs =
+        Slice(rows, -1, 0, n / 2) * Slice(rows, -1, n - n / 2, n);
+    rows = n % 2 == 0 ? pairs
+                      : Concat({pairs, Slice(rows, -1, n / 2, n / 2 + 1)}, -1);
+  }
+  call.outputs[0] =
+      rows.shape()[-1] == 0 ? Filled(type, 1) : Reshape(rows, type.shape);
+}
+
 void ExpandShares(const OpCall& call) {
   const Tensor shares = ShareByMask(call.input(0), call.input(1), call.input(2),
                                     AttributesOf<TieAttributes>(call).axes);
@@ -118,7 +134,7 @@ void ExpandShares(const OpCall& call) {
 constinit const Schema<ReduceAttributes> kSum =
     Reduction("Sum", InferAccumulation, Linearity::kLinear);
 constinit const Schema<ReduceAttributes> kProd =
-    Reduction("Prod", InferAccumulation);
+    Reduction("Prod", InferAccumulation, Linearity::kNone, ExpandComplexProd);
 constinit const Schema<ReduceAttributes> kMax = Reduction("Max", InferExtremum);
 constinit const Schema<ReduceAttributes> kMin = Reduction("Min", InferExtremum);
 constinit const Schema<ReduceAttributes> kArgMax =
@@ -196,7 +212,7 @@ Tensor Prod(const Tensor& x, absl::Span<const int64_t> axes,
 Tensor Mean(const Tensor& x, absl::Span<const int64_t> axes,
             ReduceOptions options) {
   return internal::Composite(x, [&](const Tensor& x) {
-    internal::CheckFloating("Mean", x);
+    internal::CheckFloatingOrComplex("Mean", x);
     int64_t count = 1;
     for (const int64_t axis : internal::NormalizeAxes("Mean", axes, x.shape()))
       count *= x.shape()[axis];

@@ -7,6 +7,7 @@
 #include "src/core/variable_handle.h"
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/complex/parts.h"
 #include "src/ops/composite.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
@@ -27,7 +28,7 @@ Tensor EuclideanNorm(const Tensor& x, const Dims& axes, bool keep_dims) {
 
 Dims CheckedAxes(const char* op, const Tensor& x,
                  absl::Span<const int64_t> axes) {
-  internal::CheckFloating(op, x);
+  internal::CheckFloatingOrComplex(op, x);
   return internal::NormalizeAxes(op, axes, x.shape());
 }
 
@@ -83,8 +84,14 @@ Tensor ScaledNorm(const Tensor& x, const Dims& axes, double order,
 
 namespace internal {
 
-constinit const OpDef kNorm = {
-    .name = "Norm", .infer = InferRowReduction, .batch = BatchLeadingAxes};
+constinit const OpDef kNorm = {.name = "Norm",
+                               .infer = InferRowReduction,
+                               .batch = BatchLeadingAxes,
+                               .expand_complex = [](const OpCall& call) {
+                                 const auto [re, im] = PartsOf(call.input(0));
+                                 call.outputs[0] =
+                                     Norm(Concat({re, im}, -1), {-1});
+                               }};
 
 void AddStatisticsOps(OpRegistry& ops) {
   ops.Add({&kNorm});
@@ -110,6 +117,10 @@ Tensor Variance(const Tensor& x, absl::Span<const int64_t> axes,
                 VarianceOptions options) {
   return internal::Composite(x, [&](const Tensor& x) {
     const Dims sorted = CheckedAxes("Variance", x, axes);
+    if (internal::IsComplex(x.dtype())) {
+      const auto [re, im] = internal::PartsOf(x);
+      return Variance(re, axes, options) + Variance(im, axes, options);
+    }
     const Tensor centered = Centered(internal::Snapshot(x), sorted);
     const double divisor = DegreesOfFreedom(x, sorted, options.ddof);
     if (divisor == 0)
@@ -142,6 +153,7 @@ Tensor Norm(const Tensor& x, absl::Span<const int64_t> axes,
       internal::Fail("Norm", "the order must be a number or infinite, got NaN");
     }
     if (order == 2) return EuclideanNorm(x, sorted, options.keep_dims);
+    if (internal::IsComplex(x.dtype())) return Norm(Abs(x), axes, options);
     if (order == 0) return Sum(Cast(x != 0, x.dtype()), sorted, reduce);
     if (order == 1) return Sum(Abs(x), sorted, reduce);
     if (std::isinf(order)) return DominantMagnitude(x, sorted, order, reduce);
@@ -154,7 +166,9 @@ Tensor Norm(const Tensor& x, absl::Span<const int64_t> axes,
 Tensor SquaredNorm(const Tensor& x, absl::Span<const int64_t> axes,
                    ReduceOptions options) {
   const Dims sorted = CheckedAxes("SquaredNorm", x, axes);
-  return Sum(Square(x), sorted, options);
+  if (!internal::IsComplex(x.dtype())) return Sum(Square(x), sorted, options);
+  const auto [re, im] = internal::PartsOf(x);
+  return Sum(Square(re) + Square(im), sorted, options);
 }
 
 }  // namespace tapeflow

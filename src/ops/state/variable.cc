@@ -49,6 +49,7 @@ constinit const OpDef kAssign = {
     .batch = RefuseBatchedUpdate,
     .run = RunAssign,
     .num_variables = 1,
+    .takes_complex = true,
 };
 
 void AddVariableOps(OpRegistry& ops) { ops.Add({&kReadVariable, &kAssign}); }

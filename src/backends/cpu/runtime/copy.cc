@@ -38,7 +38,7 @@ template <class T>
 void CopyBlocks(StridedLoop& loop, const T* in, T* out) {
   const int64_t in_step = loop.column_stride(kIn);
   const int64_t out_step = loop.column_stride(kOut);
-  if (in_step > 1 && out_step == 1) {
+  if (in_step > 1 && out_step == 1 && !ComplexNumber<T>) {
     loop.PreferUnitRowStride(kIn);
     if (loop.row_stride(kIn) == 1) {
       const auto transpose = Kernels().vector.transpose[IndexOf(kDTypeOf<T>)];
@@ -68,7 +68,7 @@ void CopyElements(const Tensor& source, void* destination,
   loop.AddOperand(source.shape(), strides);
   loop.AddOperand(source.shape(), Host(source).strides());
   loop.Simplify();
-  VisitDType(source.dtype(), [&]<class T>(T) {
+  VisitAnyDType(source.dtype(), [&]<class T>(T) {
     CopyBlocks(loop, Data<const T>(source), static_cast<T*>(destination));
   });
 }

@@ -47,8 +47,9 @@ struct SgdCoefficients {
   bool nesterov;
 };
 
-// Kernels index these tables by dtype, and call what they find unchecked.
-static_assert(kNumDTypes == 6,
+// Kernels index these tables by dtype, and call what they find unchecked. No
+// complex tensor reaches them: see OpDef::expand_complex.
+static_assert(kNumDTypes == 8,
               "give the new dtype its loops, or have kernels convert it first");
 
 struct VectorKernels {
