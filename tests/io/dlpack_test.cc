@@ -153,7 +153,7 @@ TEST_CASE("DLPack refusals name the cause and call the deleter once") {
       {[](Array& a) { a.lanes = 4; }, "4 lanes"},
       {[](Array& a) { a.bits = 16; }, "dtype float16; accepts bool"},
       {[](Array& a) { a.number_kind = 1; }, "uint64"},
-      {[](Array& a) { a.number_kind = 5; }, "complex64"},
+      {[](Array& a) { a.number_kind = 4; }, "bfloat64"},
       {[](Array& a) { a.number_kind = 200; }, "code 200"},
       {[](Array& a) { a.rank = -1; }, "-1 axes"},
       {[](Array& a) { a.rank = 17; }, "17 axes"},

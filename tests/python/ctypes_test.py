@@ -19,6 +19,7 @@ from torch.nn import functional
 tf: Library
 
 DTYPES = ["bool", "uint8", "int32", "int64", "float32", "float64"]
+DTYPES += ["complex64", "complex128"]
 
 
 class DLPackTest(unittest.TestCase):
@@ -58,7 +59,7 @@ class DLPackTest(unittest.TestCase):
         self.assertEqual(sys.getrefcount(array), references)
 
     def test_refused_array_is_released(self) -> None:
-        array = np.ones(3, np.complex64)
+        array = np.ones(3, np.uint16)
         references = sys.getrefcount(array)
         with self.assertRaisesRegex(TapeflowError, "FromDLPack"):
             tf.from_dlpack(array)

@@ -130,6 +130,7 @@ TEST_CASE("Exported elementwise ops agree at extreme values", "[export]") {
   CProgram program;
   for (int i = 0; i < internal::kNumDTypes; ++i) {
     const auto dtype = static_cast<DType>(i);
+    if (internal::IsComplex(dtype)) continue;
     const Tensor x = Extremes(dtype);
     for (const internal::ElementwiseDef& op : internal::kElementwiseDefs) {
       if (!Accepts(op.signature.domain, dtype)) continue;
@@ -146,8 +147,10 @@ TEST_CASE("Exported elementwise ops agree at extreme values", "[export]") {
     }
     const auto casts = [](const Tensors& in) {
       Tensors all;
-      for (int to = 0; to < internal::kNumDTypes; ++to)
-        all.push_back(internal::UncheckedCast(in[0], static_cast<DType>(to)));
+      for (const auto& to : internal::kDTypes) {
+        if (!internal::IsComplex(to.dtype))
+          all.push_back(internal::UncheckedCast(in[0], to.dtype));
+      }
       return all;
     };
     program.Add("casts", casts, {x}, {.epsilons = 0});

@@ -125,13 +125,21 @@ TEST_CASE("Elements are converted and inflated across pieces", "[files]") {
   CHECK((loaded.ToVector<int32_t>() == expected));
 }
 
+TEST_CASE("Each part of a big-endian complex number is reversed", "[files]") {
+  const Tensor z =
+      LoadBytes(Npy(">c8", "()", std::string("\x3F\x80\0\0\x40\0\0\0", 8)));
+  CHECK_THAT(RealPart(z), HasValues({1}));
+  CHECK_THAT(ImagPart(z), HasValues({2}));
+}
+
 TEST_CASE("A file that holds no numbers is refused with the cause", "[files]") {
   CHECK_REFUSED(LoadBytes(Npy("|O", "(1,)", "\x80\4.")), "Load", kBytesUrl,
                 "holds pickled objects");
   CHECK_REFUSED(LoadBytes(Deflated("w.npy", Npy("|O", "(1,)", "\x80\4."))),
                 "tensor 'w'", "holds pickled objects");
   CHECK_REFUSED(LoadBytes(Npy("<U2", "(0,)", "")), "holds text");
-  CHECK_REFUSED(LoadBytes(Npy("<c8", "(0,)", "")), "holds complex numbers");
+  CHECK_REFUSED(LoadBytes(Npy("<c32", "(0,)", "")),
+                "holds complex numbers of extended");
   CHECK_REFUSED(LoadBytes(NpyWithHeader("{'descr': [('x', '<f4')]}", "")),
                 "holds records");
   CHECK_REFUSED(LoadBytes(OneTensor("C64", "[0]", "")), "'w'", "C64", "F32");
