@@ -9,6 +9,7 @@
 
 #include <array>
 #include <cmath>
+#include <limits>
 #include <numbers>
 #include <utility>
 
@@ -50,9 +51,11 @@ Parts WithBranchPoint(const Parts& w, const Tensor& at_point, const Parts& z) {
 // log1p(|z|² - 1) / 2, which keeps the digits that |z| has lost.
 Parts Logarithm(const Parts& z, const Tensor& x_minus_1) {
   const Tensor size = Hypot(z.re, z.im);
-  const Tensor near = 0.5 * Log1p(x_minus_1 * (z.re + 1) + Square(z.im));
+  const Tensor is_near = size > 0.75 && size < 2;
+  const Tensor excess = Where(is_near, x_minus_1, 0) * (z.re + 1) +
+                        Square(Where(is_near, z.im, 0));
   return WithBranchPoint(
-      {Where(size > 0.75 && size < 2, near, Log(size)), Atan2(z.im, z.re)},
+      {Where(is_near, 0.5 * Log1p(excess), Log(size)), Atan2(z.im, z.re)},
       size == 0, z);
 }
 
@@ -79,7 +82,9 @@ Tensor Of(formula::NotEqual /*op*/, const Parts& a, const Parts& b) {
 
 Parts Of(formula::Sign /*op*/, const Parts& z) {
   const Tensor size = Hypot(z.re, z.im);
-  return {Where(size == 0, 0, z.re / size), Where(size == 0, 0, z.im / size)};
+  const Tensor divisor =
+      Where(size == 0, std::numeric_limits<double>::infinity(), size);
+  return {z.re / divisor, z.im / divisor};
 }
 
 Parts Of(formula::Square /*op*/, const Parts& z) {
@@ -159,11 +164,12 @@ Parts PowerOfZero(const Parts& z, const Tensor& at_zero, const Tensor& order) {
 
 // exp(w log z), but for 0ʷ, which that would make NaN or give wrong slopes.
 Parts Of(formula::Pow /*op*/, const Parts& z, const Parts& w) {
-  const auto [size, angle] = Of(formula::Log(), z);
+  const Tensor at_zero = z.re == 0 && z.im == 0 && w.re > 0;
+  const auto [size, angle] =
+      Of(formula::Log(), {Where(at_zero, 1, z.re), z.im});
   const Parts general =
       Rotated(Exp(ChainMul(w.re, size) - ChainMul(w.im, angle)),
               ChainMul(w.re, angle) + ChainMul(w.im, size));
-  const Tensor at_zero = z.re == 0 && z.im == 0 && w.re > 0;
   return Choose(
       at_zero, Choose(w.re == 1 && w.im == 0, z, PowerOfZero(z, at_zero, w.re)),
       general);
@@ -180,7 +186,8 @@ Parts Of(formula::Cosh /*op*/, const Parts& z) {
 Parts Of(formula::Tanh /*op*/, const Parts& z) {
   const Tensor t = Tanh(z.re);
   const Tensor cosine = Cos(z.im);
-  const Tensor damped = cosine * Square(1 / Cosh(z.re));
+  const Tensor e = Exp(2 * Where(z.re < 0, z.re, -z.re));
+  const Tensor damped = cosine * (4 * e / Square(1 + e));
   const Tensor divisor = Square(t) + cosine * damped;
   return {t / divisor, Sin(z.im) * damped / divisor};
 }
