@@ -88,6 +88,20 @@ static void CheckWindows(void) {
   CHECK_FAILS(Output(pool, 0), TAPEFLOW_INVALID_ARGUMENT, "1 or 2 values");
 }
 
+static void CheckFourierTransforms(void) {
+  tapeflow_op* rfft = OpOn("Rfft", VECTOR(1, 2, 3));
+  CHECK_OK(tapeflow_op_set_int(rfft, "length", 4, status));
+  CHECK_VALUES(RUN("ImagPart", Output(rfft, 0)), 0, -2, 0);
+  CHECK_OK(tapeflow_op_set_string(rfft, "norm", "forward", status));
+  CHECK_VALUES(RUN("Irfft", Output(rfft, 0)), 0.25, 0.5, 0.75, 0);
+  CHECK_OK(tapeflow_op_set_string(rfft, "norm", "none", status));
+  CHECK_FAILS(Output(rfft, 0), TAPEFLOW_INVALID_ARGUMENT, "ortho");
+
+  tapeflow_op* fftn = OpOn("Fftn", Matrix());
+  CHECK_OK(tapeflow_op_set_ints(fftn, "lengths", INTS(2, 2), status));
+  CHECK_VALUES(RUN("RealPart", Output(fftn, 0)), 12, -2, -6, 0);
+}
+
 void TestAttributes(void) {
   tapeflow_op* mean = OpOn("Mean", Matrix());
   tapeflow_attribute_info info;
@@ -133,6 +147,7 @@ void TestAttributes(void) {
   CHECK(tapeflow_op_get_int(eye, "n", &n, status) == TAPEFLOW_OK && n == 2);
   CHECK_VALUES(Output(eye, 0), 1, 0, 0, 1);
   CheckWindows();
+  CheckFourierTransforms();
 
   CHECK_FAILS(tapeflow_op_set_int(mean, "axis", 0, status), TAPEFLOW_NOT_FOUND,
               "it has 'axes', 'keep_dims'");

@@ -12,6 +12,7 @@ namespace tapeflow::internal::cpu {
 
 struct AttentionKernels;
 struct ConvolutionKernels;
+struct FftKernels;
 struct LinalgKernels;
 struct NormalizationKernels;
 struct PoolingKernels;
@@ -22,6 +23,7 @@ struct KernelTable {
   VectorKernels vector;
   const AttentionKernels* attention = nullptr;
   const ConvolutionKernels* convolution = nullptr;
+  const FftKernels* fft = nullptr;
   const LinalgKernels* linalg = nullptr;
   const NormalizationKernels* normalization = nullptr;
   const PoolingKernels* pooling = nullptr;

@@ -9,6 +9,7 @@ void FillVectorKernels(VectorKernels& kernels);
 
 const AttentionKernels& GetAttentionKernels();
 const ConvolutionKernels& GetConvolutionKernels();
+const FftKernels& GetFftKernels();
 const LinalgKernels& GetLinalgKernels();
 const NormalizationKernels& GetNormalizationKernels();
 const PoolingKernels& GetPoolingKernels();
@@ -16,6 +17,7 @@ const PoolingKernels& GetPoolingKernels();
 void FillKernelTable(KernelTable& table) {
   table.attention = &GetAttentionKernels();
   table.convolution = &GetConvolutionKernels();
+  table.fft = &GetFftKernels();
   table.linalg = &GetLinalgKernels();
   table.normalization = &GetNormalizationKernels();
   table.pooling = &GetPoolingKernels();

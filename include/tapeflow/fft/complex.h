@@ -1,0 +1,61 @@
+// Complex arithmetic on any V that has +, - and *: a plain number, a SIMD
+// vector with a transform in each lane, or the Symbol of a trace. Arrays hold
+// real and imaginary parts in turn.
+
+#ifndef TAPEFLOW_FFT_COMPLEX_H_
+#define TAPEFLOW_FFT_COMPLEX_H_
+
+#include <cstdint>
+
+namespace tapeflow::internal::fft {
+
+// a b + c and a b - c. A SIMD vector has overloads that round once.
+template <class V>
+V MulAdd(const V& a, const V& b, const V& c) {
+  return a * b + c;
+}
+template <class V>
+V MulSub(const V& a, const V& b, const V& c) {
+  return a * b - c;
+}
+
+template <class V>
+struct Complex {
+  static Complex Load(const V* array, int64_t i) {
+    return {array[2 * i], array[2 * i + 1]};
+  }
+  void Store(V* array, int64_t i) const {
+    array[2 * i] = re;
+    array[2 * i + 1] = im;
+  }
+  // A number from a table, in every lane.
+  template <class T>
+  static Complex Splat(const Complex<T>& z) {
+    return {V(z.re), V(z.im)};
+  }
+
+  Complex Conjugate() const { return {re, -im}; }
+  // i times the conjugate. Between two of these, a transform is its inverse.
+  Complex Swapped() const { return {im, re}; }
+  // This + i z, and this - i z.
+  Complex PlusI(const Complex& z) const { return {re - z.im, im + z.re}; }
+  Complex MinusI(const Complex& z) const { return {re + z.im, im - z.re}; }
+  // This + c z.
+  Complex PlusTimes(const V& c, const Complex& z) const {
+    return {MulAdd(c, z.re, re), MulAdd(c, z.im, im)};
+  }
+
+  Complex operator+(const Complex& z) const { return {re + z.re, im + z.im}; }
+  Complex operator-(const Complex& z) const { return {re - z.re, im - z.im}; }
+  Complex operator*(const V& c) const { return {re * c, im * c}; }
+  Complex operator*(const Complex& z) const {
+    return {MulSub(re, z.re, im * z.im), MulAdd(re, z.im, im * z.re)};
+  }
+
+  V re;
+  V im;
+};
+
+}  // namespace tapeflow::internal::fft
+
+#endif  // TAPEFLOW_FFT_COMPLEX_H_
