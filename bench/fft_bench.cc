@@ -42,6 +42,7 @@ double LeastMicroseconds(const Call& call) {
 double Measure(const std::string& name, DType dtype, const Shape& shape) {
   const Tensor x = RandomNormal(shape, {.dtype = dtype});
   const FftOptions along = {.length = shape[1], .axis = 1};
+  // The parts of a transform's result alternate in memory, as NumPy's do.
   const Tensor z = Ifft(MakeComplex(x, x * x), along);
   const Tensor half = Rfft(x, along);
   const std::map<std::string, Call> calls = {

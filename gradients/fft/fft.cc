@@ -8,8 +8,8 @@ namespace {
 // another of these ops, with the same weights.
 template <const auto& kOp>
 Tensor FftGradient(const ForwardOperation& op, const Tensor& g) {
-  return ApplyTransform(TransformOf(kOp, op.attributes()).Adjoint(), g,
-                        AttributesOf<FftAttributes>(op).axis);
+  return ApplyFft(FftOf(kOp, op.attributes()).Adjoint(), g,
+                  AttributesOf<FftAttributes>(op).axis);
 }
 
 }  // namespace

@@ -202,7 +202,7 @@ TEST_CASE("Trace compiles a short transform, and leaves a long one to the tape",
       gradient, std::vector{Wave(6), Wave(6, 2), Wave(15), Wave(67)}, 3);
 
   scalar_testing::Warnings warnings;
-  const Numbers x = Wave(1080);
+  const Numbers x = Wave(4200);
   CHECK(tapeflow::Trace(gradient, warnings.Options())(x) == gradient(x));
   CHECK(warnings.all.size() == 1);
 }

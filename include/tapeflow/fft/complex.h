@@ -20,8 +20,8 @@ V MulSub(const V& a, const V& b, const V& c) {
 }
 
 template <class V>
-struct Complex {
-  static Complex Load(const V* array, int64_t i) {
+struct ComplexOf {
+  static ComplexOf Load(const V* array, int64_t i) {
     return {array[2 * i], array[2 * i + 1]};
   }
   void Store(V* array, int64_t i) const {
@@ -30,25 +30,29 @@ struct Complex {
   }
   // A number from a table, in every lane.
   template <class T>
-  static Complex Splat(const Complex<T>& z) {
+  static ComplexOf Splat(const ComplexOf<T>& z) {
     return {V(z.re), V(z.im)};
   }
 
-  Complex Conjugate() const { return {re, -im}; }
+  ComplexOf Conjugate() const { return {re, -im}; }
   // i times the conjugate. Between two of these, a transform is its inverse.
-  Complex Swapped() const { return {im, re}; }
+  ComplexOf Swapped() const { return {im, re}; }
   // This + i z, and this - i z.
-  Complex PlusI(const Complex& z) const { return {re - z.im, im + z.re}; }
-  Complex MinusI(const Complex& z) const { return {re + z.im, im - z.re}; }
+  ComplexOf PlusI(const ComplexOf& z) const { return {re - z.im, im + z.re}; }
+  ComplexOf MinusI(const ComplexOf& z) const { return {re + z.im, im - z.re}; }
   // This + c z.
-  Complex PlusTimes(const V& c, const Complex& z) const {
+  ComplexOf PlusTimes(const V& c, const ComplexOf& z) const {
     return {MulAdd(c, z.re, re), MulAdd(c, z.im, im)};
   }
 
-  Complex operator+(const Complex& z) const { return {re + z.re, im + z.im}; }
-  Complex operator-(const Complex& z) const { return {re - z.re, im - z.im}; }
-  Complex operator*(const V& c) const { return {re * c, im * c}; }
-  Complex operator*(const Complex& z) const {
+  ComplexOf operator+(const ComplexOf& z) const {
+    return {re + z.re, im + z.im};
+  }
+  ComplexOf operator-(const ComplexOf& z) const {
+    return {re - z.re, im - z.im};
+  }
+  ComplexOf operator*(const V& c) const { return {re * c, im * c}; }
+  ComplexOf operator*(const ComplexOf& z) const {
     return {MulSub(re, z.re, im * z.im), MulAdd(re, z.im, im * z.re)};
   }
 

@@ -17,11 +17,12 @@ namespace tapeflow::internal::fft {
 // n / 2 - k of z into those of x, times 2 c. With the conjugate twiddle it goes
 // the other way.
 template <class V>
-void Unpack(const Complex<V>& twiddle, const V& c, Complex<V>& low,
-            Complex<V>& high) {
-  const Complex<V> even = Complex<V>{low.re + high.re, low.im - high.im} * c;
-  const Complex<V> odd =
-      Complex<V>{low.re - high.re, low.im + high.im} * twiddle * c;
+void Unpack(const ComplexOf<V>& twiddle, const V& c, ComplexOf<V>& low,
+            ComplexOf<V>& high) {
+  const ComplexOf<V> even =
+      ComplexOf<V>{low.re + high.re, low.im - high.im} * c;
+  const ComplexOf<V> odd =
+      ComplexOf<V>{low.re - high.re, low.im + high.im} * twiddle * c;
   low = even + odd;
   high = {even.re - odd.re, odd.im - even.im};
 }
@@ -31,7 +32,7 @@ void Unpack(const Complex<V>& twiddle, const V& c, Complex<V>& low,
 // may be where that reads.
 template <class V, class T, class In>
 void UnpackFrom(int64_t first, const Transform& transform,
-                const Complex<T>* twiddles, const In& in, V* out) {
+                const ComplexOf<T>* twiddles, const In& in, V* out) {
   const int64_t half = transform.length / 2;
   const bool packs = transform.is_inverse();
   const V scale(transform.scale);
@@ -39,15 +40,15 @@ void UnpackFrom(int64_t first, const Transform& transform,
   const V a = in(0).re;
   const V b = packs ? in(half).re : in(0).im;
   if (packs) {
-    (Complex<V>{a + b, a - b} * scale).Store(out, 0);
+    (ComplexOf<V>{a + b, a - b} * scale).Store(out, 0);
   } else {
-    Complex<V>{(a + b) * scale, V(0.0)}.Store(out, 0);
-    Complex<V>{(a - b) * scale, V(0.0)}.Store(out, half);
+    ComplexOf<V>{(a + b) * scale, V(0.0)}.Store(out, 0);
+    ComplexOf<V>{(a - b) * scale, V(0.0)}.Store(out, half);
   }
   for (int64_t k = first; 2 * k <= half; ++k) {
-    Complex<V> low = in(k);
-    Complex<V> high = in(half - k);
-    Unpack(Complex<V>::Splat(packs ? twiddles[k].Conjugate() : twiddles[k]),
+    ComplexOf<V> low = in(k);
+    ComplexOf<V> high = in(half - k);
+    Unpack(ComplexOf<V>::Splat(packs ? twiddles[k].Conjugate() : twiddles[k]),
            half_scale, low, high);
     high.Store(out, half - k);
     low.Store(out, k);
@@ -62,30 +63,30 @@ inline int64_t WorkSize(const Transform& transform) {
 // Turns the input in `data` into that of the complex forward transform.
 // `twiddles` are the UnpackingTwiddles.
 template <class V, class T>
-void BeforeForward(const Transform& transform, const Complex<T>* twiddles,
+void BeforeForward(const Transform& transform, const ComplexOf<T>* twiddles,
                    V* data) {
   if (!transform.is_real()) return;
   const int64_t n = transform.length;
-  const auto in = [&](int64_t k) { return Complex<V>::Load(data, k); };
+  const auto in = [&](int64_t k) { return ComplexOf<V>::Load(data, k); };
   const V zero(0.0);
   if (transform.is_packed()) {
     if (transform.is_inverse()) UnpackFrom(1, transform, twiddles, in, data);
   } else if (transform.is_inverse()) {
     const V pair_scale(transform.pair_scale);
-    Complex<V>{data[0] * V(transform.scale), zero}.Store(data, 0);
+    ComplexOf<V>{data[0] * V(transform.scale), zero}.Store(data, 0);
     for (int64_t k = 1; k <= n / 2; ++k) {
       (in(k)*pair_scale).Store(data, k);
-      Complex<V>{zero, zero}.Store(data, n - k);
+      ComplexOf<V>{zero, zero}.Store(data, n - k);
     }
   } else {
     for (int64_t j = n - 1; j >= 0; --j)
-      Complex<V>{data[j], zero}.Store(data, j);
+      ComplexOf<V>{data[j], zero}.Store(data, j);
   }
 }
 
 // Writes the output, from a forward transform whose frequency k is in(k).
 template <class V, class T, class In>
-void AfterForward(const Transform& transform, const Complex<T>* twiddles,
+void AfterForward(const Transform& transform, const ComplexOf<T>* twiddles,
                   const In& in, V* out) {
   const int64_t n = transform.complex_length();
   // The inverse transform is the forward one, read backward.
@@ -103,7 +104,7 @@ void AfterForward(const Transform& transform, const Complex<T>* twiddles,
   } else if (transform.is_packed()) {
     UnpackFrom(1, transform, twiddles, in, out);
   } else {
-    Complex<V>{in(0).re * scale, V(0.0)}.Store(out, 0);
+    ComplexOf<V>{in(0).re * scale, V(0.0)}.Store(out, 0);
     for (int64_t k = 1; k <= n / 2; ++k) (in(k)*pair_scale).Store(out, k);
   }
 }

@@ -31,8 +31,8 @@ void FromOneTo(int last, const Body& body) {
 // out(k, value). It reads all its inputs before it gives any output.
 
 template <class V, class Out>
-void Butterfly4(const Complex<V>& a, const Complex<V>& b, const Complex<V>& c,
-                const Complex<V>& d, const Out& out) {
+void Butterfly4(const ComplexOf<V>& a, const ComplexOf<V>& b,
+                const ComplexOf<V>& c, const ComplexOf<V>& d, const Out& out) {
   out(0, (a + c) + (b + d));
   out(1, (a - c).MinusI(b - d));
   out(2, (a + c) - (b + d));
@@ -44,14 +44,14 @@ void Butterfly4(const Complex<V>& a, const Complex<V>& b, const Complex<V>& c,
 template <class V, class In, class Out>
 void Butterfly8(const In& in, const Out& out) {
   const V diagonal(std::numbers::sqrt2 / 2);
-  const Complex<V> d0 = in(0) - in(4);
-  const Complex<V> d1 = in(1) - in(5);
-  const Complex<V> d2 = in(2) - in(6);
-  const Complex<V> d3 = in(3) - in(7);
+  const ComplexOf<V> d0 = in(0) - in(4);
+  const ComplexOf<V> d1 = in(1) - in(5);
+  const ComplexOf<V> d2 = in(2) - in(6);
+  const ComplexOf<V> d3 = in(3) - in(7);
   Butterfly4(in(0) + in(4), in(1) + in(5), in(2) + in(6), in(3) + in(7),
-             [&](int k, const Complex<V>& y) { out(2 * k, y); });
-  const Complex<V> first = (d1 - d3).MinusI(d1 + d3);
-  const Complex<V> third = (d1 - d3).PlusI(d1 + d3);
+             [&](int k, const ComplexOf<V>& y) { out(2 * k, y); });
+  const ComplexOf<V> first = (d1 - d3).MinusI(d1 + d3);
+  const ComplexOf<V> third = (d1 - d3).PlusI(d1 + d3);
   out(1, d0.MinusI(d2).PlusTimes(diagonal, first));
   out(5, d0.MinusI(d2).PlusTimes(-diagonal, first));
   out(7, d0.PlusI(d2).PlusTimes(diagonal, third));
@@ -61,14 +61,14 @@ void Butterfly8(const In& in, const Out& out) {
 // Inputs j and -j meet the same cosine and opposite sines, and so do outputs k
 // and -k. That saves three quarters of the multiplications.
 template <int kRadix, class V, class T, class In, class Out>
-void OddButterfly(int radix, const Complex<T>* roots, const In& in,
+void OddButterfly(int radix, const ComplexOf<T>* roots, const In& in,
                   const Out& out) {
   constexpr int kMostPairs = (kRadix == kAnyRadix ? kMaxRadix : kRadix) / 2;
   const int pairs = radix / 2;
-  Complex<V> sums[kMostPairs];
-  Complex<V> differences[kMostPairs];
-  const Complex<V> first = in(0);
-  Complex<V> total = first;
+  ComplexOf<V> sums[kMostPairs];
+  ComplexOf<V> differences[kMostPairs];
+  const ComplexOf<V> first = in(0);
+  ComplexOf<V> total = first;
   FromOneTo<kRadix>(pairs, [&](int j) {
     sums[j - 1] = in(j) + in(radix - j);
     differences[j - 1] = in(j)-in(radix - j);
@@ -76,8 +76,8 @@ void OddButterfly(int radix, const Complex<T>* roots, const In& in,
   });
   out(0, total);
   FromOneTo<kRadix>(pairs, [&](int k) {
-    Complex<V> even = first.PlusTimes(V(roots[k].re), sums[0]);
-    Complex<V> odd = differences[0] * V(roots[k].im);
+    ComplexOf<V> even = first.PlusTimes(V(roots[k].re), sums[0]);
+    ComplexOf<V> odd = differences[0] * V(roots[k].im);
     int power = k;
     FromOneTo<kRadix>(pairs - 1, [&](int j) {
       power += power + k < radix ? k : k - radix;
@@ -94,14 +94,14 @@ template <int kRadix, class V, class T>
 void RunStageOfRadix(const Stage<T>& stage, V* data, int64_t count) {
   const int radix = kRadix == kAnyRadix ? stage.radix : kRadix;
   const int64_t span = stage.span;
-  const Complex<T>* const roots = stage.roots.data();
+  const ComplexOf<T>* const roots = stage.roots.data();
   const auto butterfly = [&](V* at, const auto& turn) {
-    const auto in = [&](int j) { return Complex<V>::Load(at, j * span); };
-    const auto out = [&](int k, const Complex<V>& y) {
+    const auto in = [&](int j) { return ComplexOf<V>::Load(at, j * span); };
+    const auto out = [&](int k, const ComplexOf<V>& y) {
       (k == 0 ? y : turn(k, y)).Store(at, k * span);
     };
     if constexpr (kRadix == 2) {
-      const Complex<V> difference = in(0) - in(1);
+      const ComplexOf<V> difference = in(0) - in(1);
       out(0, in(0) + in(1));
       out(1, difference);
     } else if constexpr (kRadix == 4) {
@@ -113,11 +113,11 @@ void RunStageOfRadix(const Stage<T>& stage, V* data, int64_t count) {
     }
   };
   for (V* const end = data + 2 * count; data < end; data += 2 * radix * span) {
-    butterfly(data, [](int /*k*/, const Complex<V>& y) { return y; });
-    const Complex<T>* twiddles = stage.twiddles.data();
+    butterfly(data, [](int /*k*/, const ComplexOf<V>& y) { return y; });
+    const ComplexOf<T>* twiddles = stage.twiddles.data();
     for (int64_t j = 1; j < span; ++j, twiddles += radix - 1) {
-      butterfly(data + 2 * j, [&](int k, const Complex<V>& y) {
-        return y * Complex<V>::Splat(twiddles[k - 1]);
+      butterfly(data + 2 * j, [&](int k, const ComplexOf<V>& y) {
+        return y * ComplexOf<V>::Splat(twiddles[k - 1]);
       });
     }
   }
@@ -148,7 +148,7 @@ void RunStage(const Stage<T>& stage, V* data, int64_t count) {
 // part has any.
 template <class V, class T>
 void Decimate(const MixedRadixPlan<T>& plan, V* data) {
-  constexpr int64_t kCached = 32768 / sizeof(Complex<V>);
+  constexpr int64_t kCached = 32768 / sizeof(ComplexOf<V>);
   int64_t part = plan.length();
   for (const Stage<T>& stage : plan.stages) {
     if (part > kCached) part = stage.span;

@@ -20,9 +20,9 @@
 
 namespace tapeflow::internal::fft {
 
-// A trace holds every butterfly. Past this length that is slow to compile, and
-// no faster to run than one step of the tape, so the trace is abandoned.
-inline constexpr int64_t kMaxTracedLength = 1024;
+// A trace holds every butterfly. Past this length that is slow to compile and
+// soon too large, so the trace is abandoned for one step of the tape.
+inline constexpr int64_t kMaxTracedLength = 4096;
 
 // A transform, as a map between vectors of real numbers. It is also a pullback,
 // as RecordStep takes one.

@@ -21,7 +21,7 @@ namespace tapeflow::internal::fft {
 inline constexpr int kMaxRadix = 61;
 
 template <class T>
-using Table = std::vector<Complex<T>>;
+using Table = std::vector<ComplexOf<T>>;
 
 template <class... Vectors>
 size_t BytesOf(const Vectors&... vectors) {
@@ -31,14 +31,14 @@ size_t BytesOf(const Vectors&... vectors) {
 // exp(-2πi k / n), for k >= 0. Whole quarter turns are taken off in integers,
 // so the angle that is rounded is at most π / 4, and ±1 and ±i are exact.
 template <class T>
-Complex<T> UnitRoot(int64_t k, int64_t n) {
+ComplexOf<T> UnitRoot(int64_t k, int64_t n) {
   k %= n;
   const int64_t quarters = (8 * k + n) / (2 * n);
   const double angle =
       std::numbers::pi / 2 *
       (static_cast<double>(4 * k - quarters * n) / static_cast<double>(n));
-  Complex<T> root = {static_cast<T>(std::cos(angle)),
-                     static_cast<T>(-std::sin(angle))};
+  ComplexOf<T> root = {static_cast<T>(std::cos(angle)),
+                       static_cast<T>(-std::sin(angle))};
   for (int64_t i = 0; i < quarters % 4; ++i) root = {root.im, -root.re};
   return root;
 }
@@ -158,7 +158,7 @@ struct Chirp {
     const int64_t padded = PaddedLength(n);
     // j² is kept modulo 2 n, so that it is exact.
     for (int64_t j = 0, square = 0; j < n; ++j) {
-      const Complex<T> factor = UnitRoot<T>(square, 2 * n);
+      const ComplexOf<T> factor = UnitRoot<T>(square, 2 * n);
       factor.Store(factors.data(), j);
       factor.Conjugate().Store(spectrum.data(), j);
       if (j > 0) factor.Conjugate().Store(spectrum.data(), padded - j);

@@ -68,7 +68,7 @@ class VectorPlan {
         transform, unpacking_twiddles_.data(),
         [&](int64_t k) {
           return chirp_.empty() ? Frequency(data, k)
-                                : Complex<V>::Load(data.data(), k);
+                                : ComplexOf<V>::Load(data.data(), k);
         },
         out.data());
     return out;
@@ -89,19 +89,19 @@ class VectorPlan {
 
   // Frequency k, after Forward.
   template <class V>
-  Complex<V> Frequency(const std::vector<V>& data, int64_t k) const {
-    return Complex<V>::Load(data.data(), smooth_.places[k]);
+  ComplexOf<V> Frequency(const std::vector<V>& data, int64_t k) const {
+    return ComplexOf<V>::Load(data.data(), smooth_.places[k]);
   }
 
   // The forward transform of n complex numbers, in order. See Chirp.
   template <class V>
   std::vector<V> Bluestein(std::vector<V> data, int64_t n) const {
     const auto entry = [](const std::vector<double>& table, int64_t i) {
-      return Complex<V>::Splat(Complex<double>::Load(table.data(), i));
+      return ComplexOf<V>::Splat(ComplexOf<double>::Load(table.data(), i));
     };
     std::vector<V> signal(2 * smooth_.length());
     for (int64_t j = 0; j < n; ++j) {
-      (Complex<V>::Load(data.data(), j) * entry(chirp_.factors, j))
+      (ComplexOf<V>::Load(data.data(), j) * entry(chirp_.factors, j))
           .Store(signal.data(), j);
     }
     Forward(signal.data());

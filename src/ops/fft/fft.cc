@@ -49,7 +49,7 @@ Tensor Fitted(const Tensor& x, int64_t axis, int64_t wanted) {
 Tensor MirroredSpectrum(Transform transform, const Tensor& x, int64_t axis) {
   const bool inverse = transform.is_inverse();
   transform.kind = Kind::kFromReal;
-  Tensor half = ApplyTransform(transform, x, axis);
+  Tensor half = ApplyFft(transform, x, axis);
   const int64_t pairs = (transform.length - 1) / 2;
   const int64_t last = transform.length / 2;
   if (pairs == 0) return half;
@@ -73,10 +73,10 @@ Tensor AlongAxis(const char* op, Kind kind, const Tensor& x,
                                     : Transform{kind, kUnknownDim};
     const Tensor input = is_known ? Fitted(x, axis, transform.input_size()) : x;
     if (IsComplex(x.dtype()) || kind == Kind::kFromReal)
-      return ApplyTransform(transform, input, axis);
+      return ApplyFft(transform, input, axis);
     return is_known && !transform.is_real()
                ? MirroredSpectrum(transform, input, axis)
-               : ApplyTransform(transform, AsComplex(input), axis);
+               : ApplyFft(transform, AsComplex(input), axis);
   });
 }
 

@@ -6,10 +6,10 @@
 namespace tapeflow::internal {
 namespace {
 
-TensorType InferTransform(const OpCall& call, int /*output*/) {
+TensorType InferFft(const OpCall& call, int /*output*/) {
   const char* const op = call.op.name;
   const Tensor& x = call.input(0);
-  const fft::Transform transform = TransformOf(call.op, call.attributes);
+  const fft::Transform transform = FftOf(call.op, call.attributes);
   if (transform.input_parts() == 1) {
     CheckFloating(op, x);
   } else if (!IsComplex(x.dtype())) {
@@ -31,9 +31,9 @@ TensorType InferTransform(const OpCall& call, int /*output*/) {
           Shape(dims, op)};
 }
 
-constexpr OpDef TransformOp(const char* name) {
+constexpr OpDef FftOpDef(const char* name) {
   return {.name = name,
-          .infer = InferTransform,
+          .infer = InferFft,
           .batch = BatchAlongAxes,
           .linearity = Linearity::kLinear,
           .may_fail = false,
@@ -42,12 +42,12 @@ constexpr OpDef TransformOp(const char* name) {
 
 }  // namespace
 
-constinit const Schema<FftAttributes> kFft(TransformOp("Fft"));
-constinit const Schema<FftAttributes> kIfft(TransformOp("Ifft"));
-constinit const Schema<RealFftAttributes> kRfft(TransformOp("Rfft"));
-constinit const Schema<RealFftAttributes> kIrfft(TransformOp("Irfft"));
+constinit const Schema<FftAttributes> kFft(FftOpDef("Fft"));
+constinit const Schema<FftAttributes> kIfft(FftOpDef("Ifft"));
+constinit const Schema<RealFftAttributes> kRfft(FftOpDef("Rfft"));
+constinit const Schema<RealFftAttributes> kIrfft(FftOpDef("Irfft"));
 
-fft::Transform TransformOf(const OpDef& op, Attributes attributes) {
+fft::Transform FftOf(const OpDef& op, Attributes attributes) {
   using enum fft::Kind;
   const auto [axis, length, scale] = FromList<FftAttributes>(attributes);
   if (&op == &kFft || &op == &kIfft)
@@ -56,8 +56,8 @@ fft::Transform TransformOf(const OpDef& op, Attributes attributes) {
           FromList<RealFftAttributes>(attributes).pair_scale};
 }
 
-Tensor ApplyTransform(const fft::Transform& transform, const Tensor& x,
-                      int64_t axis) {
+Tensor ApplyFft(const fft::Transform& transform, const Tensor& x,
+                int64_t axis) {
   const FftAttributes common = {axis, transform.length, transform.scale};
   if (!transform.is_real())
     return Apply(transform.is_inverse() ? kIfft : kFft, {&x}, common);

@@ -25,9 +25,8 @@ extern const Schema<FftAttributes> kFft, kIfft;
 extern const Schema<RealFftAttributes> kRfft, kIrfft;
 
 // What a call of one of those computes, and the call that computes that.
-fft::Transform TransformOf(const OpDef& op, Attributes attributes);
-Tensor ApplyTransform(const fft::Transform& transform, const Tensor& x,
-                      int64_t axis);
+fft::Transform FftOf(const OpDef& op, Attributes attributes);
+Tensor ApplyFft(const fft::Transform& transform, const Tensor& x, int64_t axis);
 
 }  // namespace tapeflow::internal
 

@@ -77,6 +77,7 @@ OpCase Row(std::string name, Tensor (*op)(const Tensor&), int parts,
            const std::vector<Definition>& steps,
            const std::vector<Sizes>& sizes) {
   std::vector<Shapes> shapes;
+  shapes.reserve(sizes.size());
   for (const Sizes& shape : sizes) shapes.emplace_back(parts, shape);
   return {.name = std::move(name),
           .op = [op](Tensors& x) { return Parts(op(Whole(x))); },

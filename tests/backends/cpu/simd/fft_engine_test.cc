@@ -42,7 +42,7 @@ double RelativeError(Kind kind, const Layout& layout) {
   const std::vector<T> in =
       Uniform<T>(outer * inner * in_size * in_parts, -1, 1);
   std::vector<T> out(outer * inner * out_size * out_parts, kNan<T>);
-  TransformAxis("Fft", transform, outer, inner, in.data(), out.data());
+  FftAlongAxis("Fft", transform, outer, inner, in.data(), out.data());
   if (std::ranges::any_of(out, [](T y) { return std::isnan(y); }))
     return kInf<double>;
 

@@ -12,8 +12,8 @@ void FftKernel(const OpCall& call) {
   const Tensor x = Dense(call.op.name, call.input(0));
   const AxisSplit split(x.shape(), AttributesOf<FftAttributes>(call).axis);
   VisitFloating(RealDTypeOf(x.dtype()), [&]<class T>(T) {
-    TransformAxis(call.op.name, TransformOf(call.op, call.attributes),
-                  split.outer, split.inner, Data<const T>(x), Data<T>(out));
+    FftAlongAxis(call.op.name, FftOf(call.op, call.attributes), split.outer,
+                 split.inner, Data<const T>(x), Data<T>(out));
   });
 }
 

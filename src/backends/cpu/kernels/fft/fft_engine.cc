@@ -103,7 +103,7 @@ FourStepPlan<T> MakeFourStepPlan(int64_t n, int lanes) {
   return plan;
 }
 
-// One call of TransformAxis.
+// One call of FftAlongAxis.
 template <class T>
 class Engine {
  public:
@@ -252,7 +252,7 @@ class Engine {
   }
 
   void RunRow(const T* in, T* out) const {
-    const fft::Complex<T>* twiddles = plan_->unpacking_twiddles.data();
+    const fft::ComplexOf<T>* twiddles = plan_->unpacking_twiddles.data();
     const bool inverse = transform_.is_inverse();
     if (!transform_.is_real()) {
       ComplexRow(inverse, static_cast<T>(transform_.scale), in, out);
@@ -264,7 +264,7 @@ class Engine {
       ComplexRow(/*inverse=*/false, 1, data, data);
       fft::AfterForward(
           transform_, twiddles,
-          [data](int64_t k) { return fft::Complex<T>::Load(data, k); }, out);
+          [data](int64_t k) { return fft::ComplexOf<T>::Load(data, k); }, out);
     } else if (inverse) {
       loops_.unpack(transform_, twiddles, in, out);
       ComplexRow(inverse, 1, out, out);
@@ -327,15 +327,15 @@ class Engine {
 }  // namespace fourier
 
 template <class T>
-void TransformAxis(const char* who, const fft::Transform& transform,
-                   int64_t outer, int64_t inner, const T* in, T* out) {
+void FftAlongAxis(const char* who, const fft::Transform& transform,
+                  int64_t outer, int64_t inner, const T* in, T* out) {
   if (outer == 0 || inner == 0) return;
   fourier::Engine<T>(who, transform, outer, inner).Run(in, out);
 }
 
-template void TransformAxis(const char*, const fft::Transform&, int64_t,
-                            int64_t, const float*, float*);
-template void TransformAxis(const char*, const fft::Transform&, int64_t,
-                            int64_t, const double*, double*);
+template void FftAlongAxis(const char*, const fft::Transform&, int64_t, int64_t,
+                           const float*, float*);
+template void FftAlongAxis(const char*, const fft::Transform&, int64_t, int64_t,
+                           const double*, double*);
 
 }  // namespace tapeflow::internal::cpu

@@ -14,8 +14,8 @@ namespace tapeflow::internal::cpu {
 // result does not depend on the number of threads. `who` is named if memory
 // runs out.
 template <class T>
-void TransformAxis(const char* who, const fft::Transform& transform,
-                   int64_t outer, int64_t inner, const T* in, T* out);
+void FftAlongAxis(const char* who, const fft::Transform& transform,
+                  int64_t outer, int64_t inner, const T* in, T* out);
 
 }  // namespace tapeflow::internal::cpu
 

@@ -13,7 +13,7 @@
 namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE {
 
 template <class T>
-using ComplexLanes = fft::Complex<Vec<T>>;
+using ComplexLanes = fft::ComplexOf<Vec<T>>;
 
 // The compiler folds this negation into the instruction, unlike that of a Vec.
 template <class T>

@@ -136,7 +136,7 @@ template <class T>
               plan.columns(), inverse, AsVectors(work));
   DecimateLanes(plan.of_columns, work);
   const int64_t* const places = plan.of_columns.places.data();
-  const fft::Complex<T>* const of_group = &plan.group_twiddles[group * rows];
+  const fft::ComplexOf<T>* const of_group = &plan.group_twiddles[group * rows];
   const T* const of_lanes = plan.lane_twiddles.data();
   for (int64_t first = 0; first < rows; first += kWidth) {
     Vec<T> square[2 * kWidth];
@@ -191,7 +191,7 @@ template <class T>
 
 template <class T>
 [[gnu::flatten]] void Unpack(const fft::Transform& transform,
-                             const fft::Complex<T>* twiddles, const T* in,
+                             const fft::ComplexOf<T>* twiddles, const T* in,
                              T* out) {
   const int64_t half = transform.length / 2;
   const Vec<T> half_scale = transform.pair_scale / 2;
@@ -209,7 +209,7 @@ template <class T>
   }
   fft::UnpackFrom(
       k, transform, twiddles,
-      [in](int64_t j) { return fft::Complex<T>::Load(in, j); }, out);
+      [in](int64_t j) { return fft::ComplexOf<T>::Load(in, j); }, out);
 }
 
 template <class T>

@@ -18,7 +18,7 @@ template <class T>
 struct FftLines {
   const fft::Transform& transform;
   const fft::MixedRadixPlan<T>& plan;
-  const fft::Complex<T>* unpacking_twiddles;
+  const fft::ComplexOf<T>* unpacking_twiddles;
   // The distance in elements along a line. If it is 1, lines follow each other.
   // Otherwise they start at neighbouring elements.
   int64_t stride;
@@ -68,7 +68,7 @@ struct FftLoops {
                    T* out);
   // fft::UnpackFrom, for all of one line. `out` may be `in`.
   void (*unpack)(const fft::Transform& transform,
-                 const fft::Complex<T>* twiddles, const T* in, T* out);
+                 const fft::ComplexOf<T>* twiddles, const T* in, T* out);
 };
 
 struct FftKernels {
