@@ -24,17 +24,17 @@ namespace tapeflow {
 namespace internal::fft {
 
 template <class X>
-struct PartsOf {
+struct PartTraits {
   using Type = X;
 };
 template <class T>
-struct PartsOf<std::complex<T>> {
+struct PartTraits<std::complex<T>> {
   using Type = T;
 };
 
 // The real type of X, which may be complex.
 template <class X>
-using Part = typename PartsOf<X>::Type;
+using Part = typename PartTraits<X>::Type;
 template <class X>
 concept RealOrComplex = scalar::ScalarType<Part<X>>;
 

@@ -7,6 +7,7 @@
 
 #include "src/core/variable_handle.h"
 #include "src/ops/checks.h"
+#include "src/ops/complex/parts.h"
 #include "src/ops/composite.h"
 #include "src/ops/fft/fft_ops.h"
 #include "src/ops/primitives.h"
@@ -51,14 +52,15 @@ Tensor MirroredSpectrum(Transform transform, const Tensor& x, int64_t axis) {
   transform.kind = Kind::kFromReal;
   Tensor half = ApplyFft(transform, x, axis);
   const int64_t pairs = (transform.length - 1) / 2;
-  const int64_t last = transform.length / 2;
   if (pairs == 0) return half;
-  if (!inverse)
-    return Concat({half, Conj(SliceCount(half, axis, pairs, -1, pairs))}, axis);
-  return Concat({SliceCount(half, axis, 0, 1, 1),
-                 Conj(SliceCount(half, axis, 1, 1, pairs)),
-                 SliceCount(half, axis, last, -1, last)},
-                axis);
+  auto [re, im] = PartsOf(half);
+  // The inverse is the conjugate. A negation would turn 0 into -0.
+  if (inverse) im = 0 - im;
+  const auto mirrored = [&](const Tensor& part) {
+    return SliceCount(part, axis, pairs, -1, pairs);
+  };
+  return MakeComplex(Concat({re, mirrored(re)}, axis),
+                     Concat({im, -mirrored(im)}, axis));
 }
 
 Tensor AlongAxis(const char* op, Kind kind, const Tensor& x,
