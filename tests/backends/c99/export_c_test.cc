@@ -59,7 +59,10 @@ bool LacksCAsDocumented(const std::string& error) {
     return text.substr(start, text.find("\n\n", start) - start);
   }();
   return std::ranges::any_of(internal::BuiltInOps(), [&](const auto* op) {
-    return Contains(error, absl::StrCat("no C for ", op->name)) &&
+    // It need not be the first in the error's list.
+    return Contains(error, "no C for ") &&
+           (Contains(error, absl::StrCat(" ", op->name, ",")) ||
+            Contains(error, absl::StrCat(" ", op->name, ";"))) &&
            Contains(kSection, absl::StrCat("`", op->name, "`"));
   });
 }
