@@ -43,6 +43,12 @@ executable(
 )
 
 executable(
+  'tapeflow-fft-bench',
+  'fft_bench.cc',
+  dependencies: tapeflow_dep,
+)
+
+executable(
   'tapeflow-transforms-bench',
   'transforms_bench.cc',
   include_directories: include_dirs,

@@ -7,6 +7,7 @@ gradient_sources = files(
   'control/control_flow.cc',
   'control/custom_gradient.cc',
   'families.cc',
+  'fft/fft.cc',
   'linalg/linalg.cc',
   'linalg/matmul.cc',
   'math/complex.cc',

@@ -41,6 +41,8 @@
                      KERNELS(MatrixExp)                              \
                      KERNELS(Orthogonal)                             \
   OPS(MatMul)        KERNELS(MatMul)        RULES(MatMul)            \
+  /* fft */                                                          \
+  OPS(Fft)           KERNELS(Fft)           RULES(Fft)               \
   /* nn */                                                           \
   OPS(Attention)     KERNELS(Attention)     RULES(Attention)         \
   OPS(Convolution)   KERNELS(Convolution)   RULES(Convolution)       \

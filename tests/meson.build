@@ -1,5 +1,6 @@
 # What the instruction set can affect. These also make a program of their own.
 kernel_test_sources = files(
+  'backends/cpu/simd/fft_engine_test.cc',
   'backends/cpu/simd/gemm_test.cc',
   'backends/cpu/simd/underflow_test.cc',
   'backends/cpu/simd/vector_kernels_test.cc',
@@ -12,6 +13,7 @@ kernel_test_sources = files(
   'ops/array/shape_rows.cc',
   'ops/complex/complex_rows.cc',
   'ops/control/control_flow_rows.cc',
+  'ops/fft/fft_rows.cc',
   'ops/linalg/einsum_rows.cc',
   'ops/linalg/linalg_rows.cc',
   'ops/linalg/matmul_rows.cc',
@@ -91,6 +93,7 @@ test_sources = files(
   'eigen/sparse_solvers_test.cc',
   'eigen/sparse_test.cc',
   'eigen/traced_test.cc',
+  'fft/vector_fft_test.cc',
   'graph/inspect_test.cc',
   'io/dlpack_test.cc',
   'io/file_systems/block_cache_test.cc',
@@ -111,6 +114,7 @@ test_sources = files(
   'ops/control/body_effects_test.cc',
   'ops/control/control_flow_test.cc',
   'ops/custom_op_test.cc',
+  'ops/fft/fft_test.cc',
   'ops/linalg/factorizations_test.cc',
   'ops/linalg/linalg_test.cc',
   'ops/nn/normalization_test.cc',
@@ -197,6 +201,7 @@ endif
 unit_of_folder = {
   'bridge': 'eigen',
   'eigen': 'eigen',
+  'fft': 'symbolic',
   'optim': 'scalars',
   'scalar': 'scalars',
   'solve': 'scalars',

@@ -43,6 +43,7 @@
 #include "tapeflow/ops/einsum.h"
 #include "tapeflow/ops/elementary.h"
 #include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/fft.h"
 #include "tapeflow/ops/indexing.h"
 #include "tapeflow/ops/linalg.h"
 #include "tapeflow/ops/loss.h"

@@ -223,7 +223,7 @@ static void SetAnyhow(tapeflow_op* op, tapeflow_attribute_info info) {
       tapeflow_op_set_double(op, info.name, (double)list[0], status);
       break;
     case TAPEFLOW_ATTRIBUTE_DTYPE:
-      tapeflow_op_set_dtype(op, info.name, (tapeflow_dtype)Choose(6), status);
+      tapeflow_op_set_dtype(op, info.name, (tapeflow_dtype)Choose(8), status);
       break;
     case TAPEFLOW_ATTRIBUTE_INTS:
       tapeflow_op_set_ints(op, info.name, list, Choose(4), status);

@@ -2,6 +2,7 @@
 # which belong among the library's sources. ../runtime/isa.cc lists the same sets.
 
 simd_sources = files(
+  'fft/fft.cc',
   'gemm/gemm.cc',
   'linalg/linalg.cc',
   'math/elementwise.cc',
