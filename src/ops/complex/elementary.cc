@@ -26,11 +26,20 @@ namespace tapeflow::internal::complex_formula {
 namespace {
 
 Parts Swapped(const Parts& z) { return {z.im, z.re}; }
-Parts Scaled(const Parts& z, double factor) {
+Parts Scaled(const Parts& z, const auto& factor) {
   return {z.re * factor, z.im * factor};
 }
 Parts Choose(const Tensor& mask, const Parts& a, const Parts& b) {
   return {Where(mask, a.re, b.re), Where(mask, a.im, b.im)};
+}
+
+// A power of two whose square takes z away from either end of the range, where
+// |z| would overflow or lose digits. Elsewhere it is 1.
+Tensor RootOfSafeScale(const Parts& z) {
+  const Tensor size = Maximum(Abs(StopGradient(z.re)), Abs(StopGradient(z.im)));
+  const double end = IsSinglePrecision(size.dtype()) ? 0x1p120 : 0x1p1000;
+  return Where(size > end, 0.25,
+               Where(size < 1 / end, 0x1p32, Ones({}, size.dtype())));
 }
 
 bool MayHaveSlope(const Tensor& x) {
@@ -50,17 +59,20 @@ Parts WithBranchPoint(const Parts& w, const Tensor& at_point, const Parts& z) {
 // log(x + iy), given x - 1 exactly. Near the unit circle the real part is
 // log1p(|z|² - 1) / 2, which keeps the digits that |z| has lost.
 Parts Logarithm(const Parts& z, const Tensor& x_minus_1) {
-  const Tensor size = Hypot(z.re, z.im);
+  const Tensor scale = Square(RootOfSafeScale(z));
+  const Tensor size = Hypot(scale * z.re, scale * z.im);
   const Tensor is_near = size > 0.75 && size < 2;
   const Tensor excess = Where(is_near, x_minus_1, 0) * (z.re + 1) +
                         Square(Where(is_near, z.im, 0));
   return WithBranchPoint(
-      {Where(is_near, 0.5 * Log1p(excess), Log(size)), Atan2(z.im, z.re)},
+      {Where(is_near, 0.5 * Log1p(excess), Log(size) - Log(scale)),
+       Atan2(z.im, z.re)},
       size == 0, z);
 }
 
+// No cosine is exactly 0, and the plain product passes on a NaN angle.
 Parts Rotated(const Tensor& size, const Tensor& angle) {
-  return {ChainMul(size, Cos(angle)), ChainMul(size, Sin(angle))};
+  return {size * Cos(angle), ChainMul(size, Sin(angle))};
 }
 
 Tensor Of(formula::Abs /*op*/, const Parts& z) { return Hypot(z.re, z.im); }
@@ -81,25 +93,28 @@ Tensor Of(formula::NotEqual /*op*/, const Parts& a, const Parts& b) {
 }
 
 Parts Of(formula::Sign /*op*/, const Parts& z) {
-  const Tensor size = Hypot(z.re, z.im);
+  const auto [x, y] = Scaled(z, Square(RootOfSafeScale(z)));
+  const Tensor size = Hypot(x, y);
   const Tensor divisor =
       Where(size == 0, std::numeric_limits<double>::infinity(), size);
-  return {z.re / divisor, z.im / divisor};
+  return {x / divisor, y / divisor};
 }
 
 Parts Of(formula::Square /*op*/, const Parts& z) {
   return {(z.re - z.im) * (z.re + z.im), 2 * z.re * z.im};
 }
 
-// Smith's method: the divisor is its larger part times u + iv, in which one of
-// u and v is 1. So nothing is squared that could overflow.
+// Smith's method: the divisor is a multiple of u + iv, whose larger part is 1.
+// So nothing is squared that could overflow. For a large divisor that part is
+// 1/2, so that no sum overflows either.
 Parts Of(formula::Div /*op*/, const Parts& a, const Parts& b) {
   const Tensor is_wide = Abs(b.re) >= Abs(b.im);
   const auto [larger, smaller] = Choose(is_wide, b, Swapped(b));
-  const Tensor ratio = smaller / Where(larger == 0, 1, larger);
-  const Tensor u = Where(is_wide, 1, ratio);
-  const Tensor v = Where(is_wide, ratio, 1);
-  const Tensor divisor = larger + smaller * ratio;
+  const Tensor unit = Where(Abs(larger) > 2, 0.5, Ones({}, larger.dtype()));
+  const Tensor ratio = smaller / Where(larger == 0, 1, larger) * unit;
+  const Tensor u = Where(is_wide, unit, ratio);
+  const Tensor v = Where(is_wide, ratio, unit);
+  const Tensor divisor = larger * unit + smaller * ratio;
   return {(a.re * u + a.im * v) / divisor, (a.im * u - a.re * v) / divisor};
 }
 
@@ -112,8 +127,9 @@ Parts Reciprocal(const Parts& z) {
 // the other is y / 2t.
 Parts Of(formula::Sqrt /*op*/, const Parts& z) {
   const Tensor is_left = z.re < 0;
-  const Tensor t =
-      Sqrt(0.5 * Where(is_left, -z.re, z.re) + 0.5 * Hypot(z.re, z.im));
+  const Tensor root = RootOfSafeScale(z);
+  const auto [x, y] = Scaled(z, Square(root));
+  const Tensor t = Sqrt(0.5 * (Where(is_left, -x, x) + Hypot(x, y))) / root;
   const Tensor other = z.im / Where(t == 0, 1, 2 * t);
   const Tensor side = CopySign(1, StopGradient(z.im));
   return WithBranchPoint(Choose(is_left, {side * other, side * t}, {t, other}),
@@ -132,10 +148,13 @@ Parts Of(formula::Exp /*op*/, const Parts& z) {
 Parts Of(formula::Exp2 /*op*/, const Parts& z) {
   return Rotated(Exp2(z.re), z.im * std::numbers::ln2);
 }
-// cos y - 1 is -2 sin²(y / 2).
+// Near 0 the real part needs cos y - 1 as -2 sin²(y / 2). Far to the left the
+// slopes of its two terms would cancel.
 Parts Of(formula::Expm1 /*op*/, const Parts& z) {
-  return {Expm1(z.re) * Cos(z.im) - 2 * Square(Sin(0.5 * z.im)),
-          ChainMul(Exp(z.re), Sin(z.im))};
+  const Parts e = Of(formula::Exp(), z);
+  return {Where(z.re < -1, e.re - 1,
+                Expm1(z.re) * Cos(z.im) - 2 * Square(Sin(0.5 * z.im))),
+          e.im};
 }
 
 Parts Of(formula::Log /*op*/, const Parts& z) { return Logarithm(z, z.re - 1); }
@@ -152,7 +171,7 @@ Parts Of(formula::Log10 /*op*/, const Parts& z) {
 // 0ʷ for Re w > 0. Its derivatives by z are 0 below the order Re w, and NaN
 // from there on, as those of a difference of two real powers are.
 Parts PowerOfZero(const Parts& z, const Tensor& at_zero, const Tensor& order) {
-  const Tensor power = Ceil(order) - 0.5;
+  const Tensor power = Where(at_zero, Ceil(order) - 0.5, 1);
   Tensor zero = Zeros({}, order.dtype());
   for (const Tensor& part : {z.re, z.im}) {
     if (!MayHaveSlope(part)) continue;
@@ -164,7 +183,7 @@ Parts PowerOfZero(const Parts& z, const Tensor& at_zero, const Tensor& order) {
 
 // exp(w log z), but for 0ʷ, which that would make NaN or give wrong slopes.
 Parts Of(formula::Pow /*op*/, const Parts& z, const Parts& w) {
-  const Tensor at_zero = z.re == 0 && z.im == 0 && w.re > 0;
+  const Tensor at_zero = z.re == 0 && z.im == 0 && w.re > 0 && !IsNan(w.im);
   const auto [size, angle] =
       Of(formula::Log(), {Where(at_zero, 1, z.re), z.im});
   const Parts general =
@@ -182,11 +201,15 @@ Parts Of(formula::Cosh /*op*/, const Parts& z) {
   return {ChainMul(Cosh(z.re), Cos(z.im)), ChainMul(Sinh(z.re), Sin(z.im))};
 }
 // (sinh x cosh x + i sin y cos y) / (sinh² x + cos² y), with both sides divided
-// by cosh² x, which may overflow.
+// by cosh² x, which may overflow. The slope of a real Tanh rounds to 0 far out,
+// so tanh x too is made from exponentials.
 Parts Of(formula::Tanh /*op*/, const Parts& z) {
-  const Tensor t = Tanh(z.re);
+  const Tensor is_left = z.re < 0;
+  const Tensor exponent = 2 * Where(is_left, z.re, -z.re);
+  const Tensor e = Exp(exponent);
+  const Tensor falling = Expm1(exponent) / (1 + e);
+  const Tensor t = Where(is_left, falling, -falling);
   const Tensor cosine = Cos(z.im);
-  const Tensor e = Exp(2 * Where(z.re < 0, z.re, -z.re));
   const Tensor damped = cosine * (4 * e / Square(1 + e));
   const Tensor divisor = Square(t) + cosine * damped;
   return {t / divisor, Sin(z.im) * damped / divisor};
@@ -240,7 +263,9 @@ Parts Of(formula::Atanh /*op*/, const Parts& z) {
   const Tensor gap = Hypot(1 - x, z.im);
   const Tensor re = Where(gap < 0.5, 0.5 * (Log(Hypot(1 + x, z.im)) - Log(gap)),
                           0.25 * Log1p(4 * (x / gap / gap)));
-  const Tensor im = 0.5 * Atan2(2 * z.im, (1 - x) * (1 + x) - Square(z.im));
+  // The square outgrows y, which Atan2 could not tell from two infinities.
+  const Tensor y = Where(IsInf(z.im), CopySign(1, StopGradient(z.im)), z.im);
+  const Tensor im = 0.5 * Atan2(y, 0.5 * ((1 - x) * (1 + x) - Square(z.im)));
   return WithBranchPoint({side * re, im}, gap == 0, {1 - x, z.im});
 }
 Parts Of(formula::Atan /*op*/, const Parts& z) {

@@ -40,7 +40,28 @@ TensorType InferFromParts(const OpCall& call, int output) {
                      std::min(output, kReal.num_outputs - 1));
 }
 
-// Applies one of those ops, after the checks of the op that it stands for.
+TensorType InferRealRows(const OpCall& call, int /*output*/) {
+  const char* const op = call.op.name;
+  if (call.inputs.empty()) Fail(op, "needs a matrix, got no inputs");
+  const Tensor& first = call.input(0);
+  CheckFloating(op, first);
+  const Shape& shape = first.shape();
+  if (first.rank() < 2 ||
+      (shape[-1] != kUnknownDim && !MayEqual(shape[-2], 2 * shape[-1]))) {
+    Fail(op, "needs matrices with twice as many rows as columns, got shape ",
+         shape);
+  }
+  for (const Tensor* other : call.inputs) {
+    CheckSameDType(op, first, *other);
+    if (!MayEqual(shape, other->shape()))
+      Fail(op, "needs inputs of one shape, got ", shape, " and ",
+           other->shape());
+  }
+  return first.type();
+}
+
+// Applies an op that takes a matrix as two parts, after the checks of the op
+// that it stands for.
 TensorList ApplyToMatrixParts(const OpDef& op, const OpCall& call) {
   InferTypes(call);
   const auto [re, im] = PartsOf(call.input(0));
@@ -76,9 +97,19 @@ constinit const OpDef kComplexDet = {.name = "ComplexDet",
                                      .num_outputs = 4,
                                      .infer = InferFromParts<kDet>,
                                      .batch = BatchLeadingAxes};
+constinit const OpDef kComplexCofactor = {.name = "ComplexCofactor",
+                                          .infer = InferRealRows,
+                                          .batch = BatchLeadingAxes};
+constinit const OpDef kComplexCofactorDerivative = {
+    .name = "ComplexCofactorDerivative",
+    .num_inputs = kVariadic,
+    .infer = InferRealRows,
+    .batch = BatchLeadingAxes,
+    .linearity = Linearity::kInFirst};
 
 void AddComplexLinalgOps(OpRegistry& ops) {
-  ops.Add({&kHermitianEigh, &kComplexDet});
+  ops.Add({&kHermitianEigh, &kComplexDet, &kComplexCofactor,
+           &kComplexCofactorDerivative});
 }
 
 Tensor RealForm(const Tensor& a) {

@@ -33,6 +33,10 @@ extern const OpDef kHermitianEigh;
 // The outputs are the parts of the determinant, and those of its logarithm.
 extern const OpDef kComplexDet;
 
+// The gradient of Re det A, which is the conjugate of the cofactors, and its
+// derivative along each input but the last. All their matrices are RealRows.
+extern const OpDef kComplexCofactor, kComplexCofactorDerivative;
+
 }  // namespace tapeflow::internal
 
 #endif  // TAPEFLOW_SRC_OPS_COMPLEX_LINALG_H_

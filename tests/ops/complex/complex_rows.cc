@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "src/ops/complex/linalg.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/ops/op_case.h"
 #include "tests/ops/reference.h"
@@ -75,6 +76,12 @@ std::vector<Numbers> Determinants(const Number* a) {
   return {{det.real()}, {det.imag()}, {det.imag() / size}, {std::log(size)}};
 }
 
+// For order 2 the cofactors are linear, and so are their own derivative.
+std::vector<Numbers> ConjugateCofactors(const Number* a) {
+  return {{a[3].real(), -a[2].real(), -a[1].real(), a[0].real()},
+          {-a[3].imag(), a[2].imag(), a[1].imag(), -a[0].imag()}};
+}
+
 // Those of [p b; conj b q] for p < q, which is a rotation by the angle t.
 std::vector<Numbers> Eigenpairs(const Number* a) {
   const double mean = (a[3].real() + a[0].real()) / 2;
@@ -130,6 +137,20 @@ OpCases Rows() {
          return MapMatrices(x, {{2}, {2, 2}, {2, 2}}, Eigenpairs);
        },
        matrices, DTypes::kFloating, entries, 128}};
+  for (const internal::OpDef* op :
+       {&internal::kComplexCofactor, &internal::kComplexCofactorDerivative}) {
+    rows.push_back(
+        {op->name,
+         [op](Tensors& x) {
+           const Tensor a = internal::RealRows(MakeComplex(x[0], x[1]));
+           return Apart(internal::FromRealRows(
+               op->num_inputs == 1 ? Apply(*op, {&a}) : Apply(*op, {&a, &a})));
+         },
+         [](const Arrays& x) {
+           return MapMatrices(x, {{2, 2}, {2, 2}}, ConjugateCofactors);
+         },
+         matrices, DTypes::kFloating, entries, 128});
+  }
   rows[0].untraced_ops = {"ComplexParts"};
   return rows;
 }

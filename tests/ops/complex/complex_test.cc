@@ -216,11 +216,45 @@ TEST_CASE("Complex Eigh and Det hold on hard matrices", "[complex]") {
   CHECK_THAT(log_abs, HasValues({600 * std::log(10.0)}));
   const Tensor singular = Ones({2, 2}, b.dtype());
   CHECK_THAT(SideBySide(LogDet(singular).sign), HasValues({0, 0}));
-  const auto det = [](const Tensor& a) { return RealPart(Det(a)); };
-  CHECK(All(IsNan(Grad(det)(singular))).item<bool>());
   CHECK_REFUSED(Solve(singular, singular), "Solve", "singular");
   CHECK_REFUSED(TriangularSolve(0 * singular, singular), "TriangularSolve",
                 "zero");
+}
+
+TEST_CASE("Complex Det has its derivatives at every rank", "[complex]") {
+  const auto triple_product = [](const Tensor& a) {
+    const Tensors rows = Unstack(a);
+    return Sum(rows[0] * Cross(rows[1], rows[2]));
+  };
+  const Tensor b = ComplexWave(0.7, {3, 3});
+  // The gradient, and two derivatives of it.
+  const auto derivatives = [&](Tensor (*det)(const Tensor&), const Tensor& a) {
+    const auto first =
+        Grad([=](const Tensor& x) { return RealPart(Number(1, 2) * det(x)); });
+    const auto second = [&](const Tensor& x) {
+      return Jvp(first, x, b).second;
+    };
+    return Stack({first(a), second(a), Vjp(second, a).second(b * b)});
+  };
+  // Rounding keeps the products from being exactly singular.
+  for (const int64_t rank : {0, 1, 2, 3}) {
+    const Tensor a =
+        MatMul(ComplexWave(0, {3, rank}), ComplexWave(2, {rank, 3}));
+    CAPTURE(rank);
+    CHECK(Distance(derivatives(Det, a), derivatives(triple_product, a)) <
+          1e-12);
+  }
+  const auto gradient = Grad([](const Tensor& a) { return RealPart(Det(a)); });
+  CHECK_THAT(SideBySide(gradient(Ones({2, 2}, b.dtype()))),
+             HasValues({1, 0, -1, 0, -1, 0, 1, 0}));
+  const Tensor tiny = 1e-200 * Eye(2, b.dtype());
+  CHECK(Distance(gradient(tiny), tiny) < 1e-214);
+  const Tensor eye = Eye(2, b.dtype());
+  CHECK(Distance(Jvp(gradient, 1e200 * eye, eye).second, eye) < 1e-14);
+  const Tensor large = Eye(40, b.dtype()) + 0.1 * ComplexWave(0, {40, 40});
+  const Tensor expected = Conj(Det(large)) * Adjoint(Inverse(large));
+  CHECK(Distance(gradient(large), expected) <
+        1e-12 * Values(Norm(expected))[0]);
 }
 
 TEST_CASE("Complex tensors pass through loops, branches and devices",

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <complex>
 #include <limits>
+#include <utility>
 #include <vector>
 
 #include "tapeflow/tapeflow.h"
@@ -144,7 +145,8 @@ TEST_CASE("Complex functions have their slopes, on the axes and cuts too",
 }
 
 TEST_CASE("Complex functions have second derivatives", "[complex]") {
-  const Tensor z = Constant<Number>({{0, 0.6}, {0.5, 0.1}, {-0.4, 1.3}, {2, -2}});
+  const Tensor z =
+      Constant<Number>({{0, 0.6}, {0.5, 0.1}, {-0.4, 1.3}, {2, -2}});
   for (const Function& f : Functions()) {
     INFO(f.name);
     const CheckReport report = CheckGradients(f.ours, z, {.order = 2});
@@ -169,6 +171,56 @@ TEST_CASE("Complex division and powers at the ends of the range", "[complex]") {
   const auto [values, slopes] = Jvp(powers, at(0, 0), at(0, 1));
   CHECK_THAT(SideBySide(values), HasValues({1, 0, 0, 0, 0, 0, 0, 0}));
   CHECK_THAT(SideBySide(slopes), HasValues({0, 0, 0, 1, 0, 0, 0, 0}));
+}
+
+TEST_CASE("Complex functions hold where |z| is out of range", "[complex]") {
+  const auto check = [](const Tensor& ours, Wide wide) {
+    const Number expected(wide);
+    CAPTURE(ours, expected);
+    CHECK(std::abs(ours.item<Number>() - expected) <=
+          1e-15 * std::abs(expected));
+  };
+  for (const Number z : {Number(1.5e308, -1.6e308), Number(-5e-324, 0),
+                         Number(1.5e-323, 1e-323)}) {
+    check(Sqrt(Scalar(z)), std::sqrt(Wide(z)));
+    check(Log(Scalar(z)), std::log(Wide(z)));
+    check(Sign(Scalar(z)), Wide(z) / std::abs(Wide(z)));
+  }
+  check(1e308 / Scalar(Number(1e308, 1e308)), {0.5, -0.5});
+  check(Atan(Scalar(Number(kInf, 0))), std::acos(0.0L));
+  check(Atan(Scalar(Number(-1.5e308, 1))), -std::acos(0.0L));
+  const Tensor narrow = Scalar(std::complex<float>(3e38F, 3e38F));
+  CHECK_THAT(Abs(Sign(narrow)), HasValues({1}, 1e-6));
+  CHECK(IsNan(Exp(Scalar(Number(-1000, NAN)))).item<bool>());
+  CHECK(IsNan(Pow(Scalar(Number(0, 0)), Number(1, NAN))).item<bool>());
+}
+
+TEST_CASE("Complex slopes keep their digits where they are tiny", "[complex]") {
+  const Number z(-40, 1);
+  const auto check = [&](Tensor (*f)(const Tensor&), Number expected) {
+    for (const bool forward : {false, true})
+      CHECK(std::abs(Slopes(f, Scalar(z), forward)[0] / expected - 1.0) <
+            1e-13);
+  };
+  check([](const Tensor& x) { return Expm1(x); }, std::exp(z));
+  check([](const Tensor& x) { return Tanh(x); }, std::pow(std::cosh(z), -2));
+}
+
+TEST_CASE("An infinite part of a tangent does not excuse the other",
+          "[complex]") {
+  const auto parabola = CustomGradient([](const Tensor& z) {
+    const Tensor x = RealPart(z);
+    return std::pair(MakeComplex(x, x * x), [=](const Tensor& g) {
+      return MakeComplex(RealPart(g) + 2 * x * ImagPart(g), 0);
+    });
+  });
+  // This is √x + ix, and a slope of 0 meets the root's on the way to the x.
+  const auto f = [&](const Tensor& x) {
+    return parabola(MakeComplex(Sqrt(x), 0));
+  };
+  const auto slope = Jvp(f, Scalar(0.0), Scalar(1.0)).second.item<Number>();
+  CHECK(slope.real() == kInf);
+  CHECK(std::isnan(slope.imag()));
 }
 
 TEST_CASE("A mask hides a complex branch point", "[complex]") {

@@ -2,6 +2,8 @@
 // here divides by a determinant that could be zero, so they are right at
 // singular matrices.
 
+#include "src/backends/cpu/kernels/linalg/cofactor.h"
+
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
@@ -176,7 +178,7 @@ MatrixOutcome CofactorElement(const MatrixCall<double>& element) {
     directions.push_back(
         ProductOf(ProductOf(lu.x, element.inputs[i]), lu.yt.Transposed()));
   MultiplyBlocks(
-      ProductOf(lu.x.Transposed(), DiagonalCofactors(lu.d, directions).sum()),
+      ProductOf(lu.x.Transposed(), CofactorsOfDiagonal(lu.d, directions)),
       lu.yt, out, {.negate = lu.sign < 0});
   return MatrixOutcome::kDone;
 }
@@ -188,6 +190,12 @@ MatrixOutcome Float32CofactorElement(const MatrixCall<float>& element) {
 }
 
 }  // namespace
+
+Matrix<double> CofactorsOfDiagonal(
+    const std::vector<double>& d,
+    const std::vector<Matrix<double>>& directions) {
+  return DiagonalCofactors(d, directions).sum();
+}
 
 void AddCofactorKernels(KernelRegistry& kernels) {
   kernels.Add(

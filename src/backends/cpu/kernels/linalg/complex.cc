@@ -1,7 +1,8 @@
-// The factorisations of complex matrices, which are held as two real ones. Both
+// The factorisations of complex matrices, which are held as two real ones. All
 // work in float64, a column at a time.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <complex>
 #include <cstdint>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "src/backends/cpu/kernels/kernels.h"
+#include "src/backends/cpu/kernels/linalg/cofactor.h"
 #include "src/backends/cpu/kernels/linalg/divide_and_conquer.h"
 #include "src/backends/cpu/kernels/linalg/matrix_batch.h"
 #include "src/ops/complex/linalg.h"
@@ -28,9 +30,29 @@ struct ComplexBlock {
   ComplexBlock From(int64_t i, int64_t j) const {
     return {re.From(i, j), im.From(i, j)};
   }
+  ComplexBlock Transposed() const { return {re.Transposed(), im.Transposed()}; }
+  void SwapRows(int64_t i, int64_t k) const {
+    for (int64_t j = 0; j < re.columns; ++j) {
+      std::swap(re(i, j), re(k, j));
+      std::swap(im(i, j), im(k, j));
+    }
+  }
+  // The larger of an entry's parts, which is enough to choose a pivot.
+  double SizeAt(int64_t i, int64_t j) const {
+    return std::max(std::abs(re(i, j)), std::abs(im(i, j)));
+  }
 
   Block<double> re, im;
 };
+
+// The matrix that has these RealRows.
+ComplexBlock FromRows(const Block<double>& rows) {
+  const Block<double> re = {rows.data, rows.rows / 2, rows.columns,
+                            2 * rows.stride};
+  Block<double> im = re;
+  im.data += rows.stride;
+  return {re, im};
+}
 
 // A vector as the rows Re v, Im v, -Re v. Then products with it are real ones.
 class ComplexVector {
@@ -163,6 +185,16 @@ Number Normalized(Number z, int& exponent) {
   return {std::ldexp(z.real(), -power), std::ldexp(z.imag(), -power)};
 }
 
+// Applies to `x` the row operations that clear the first column of `a` below
+// its first entry. Both have at least two rows.
+void Eliminate(const ComplexBlock& a, const ComplexBlock& x) {
+  const ComplexVector factors(a.re.rows - 1);
+  for (int64_t i = 1; i < a.re.rows; ++i) factors.Set(i - 1, a(i, 0) / a(0, 0));
+  const ComplexVector row(x.re.columns);
+  for (int64_t j = 0; j < x.re.columns; ++j) row.Set(j, std::conj(x(0, j)));
+  SubtractOuter(factors, row, x.From(1, 0));
+}
+
 // The product of the pivots of Gaussian elimination. Its power of two is kept
 // apart, so that the logarithm does not overflow.
 MatrixOutcome ComplexDetElement(const MatrixCall<double>& element) {
@@ -174,32 +206,150 @@ MatrixOutcome ComplexDetElement(const MatrixCall<double>& element) {
   Number det = 1;
   int exponent = 0;
   for (int64_t k = 0; k < n; ++k) {
-    const auto size = [&](int64_t i) {
-      return std::max(std::abs(re(i, k)), std::abs(im(i, k)));
-    };
     int64_t best = k;
     for (int64_t i = k + 1; i < n; ++i) {
-      if (size(i) > size(best)) best = i;
+      if (a.SizeAt(i, k) > a.SizeAt(best, k)) best = i;
     }
     if (best != k) {
-      std::swap_ranges(re.Row(k), re.Row(k) + n, re.Row(best));
-      std::swap_ranges(im.Row(k), im.Row(k) + n, im.Row(best));
+      a.SwapRows(k, best);
       det = -det;
     }
     det = Normalized(det * Normalized(a(k, k), exponent), exponent);
     if (det == 0.0 || k + 1 == n) break;
-    const ComplexVector column(n - k - 1);
-    const ComplexVector row(n - k - 1);
-    for (int64_t i = k + 1; i < n; ++i) {
-      column.Set(i - k - 1, a(i, k) / a(k, k));
-      row.Set(i - k - 1, std::conj(a(k, i)));
-    }
-    SubtractOuter(column, row, a.From(k + 1, k + 1));
+    Eliminate(a.From(k, k), a.From(k, k + 1));
   }
   element.outputs[0](0, 0) = std::ldexp(det.real(), exponent);
   element.outputs[1](0, 0) = std::ldexp(det.imag(), exponent);
   element.outputs[2](0, 0) = std::log(std::abs(det)) + exponent * std::log(2.0);
   element.outputs[3](0, 0) = std::arg(det);
+  return MatrixOutcome::kDone;
+}
+
+// The RealRows of a b.
+Matrix<double> RowsOfProduct(const ComplexBlock& a, const ComplexBlock& b) {
+  Matrix<double> rows(2 * a.re.rows, b.re.columns);
+  const ComplexBlock c = FromRows(rows);
+  MultiplyBlocks(a.re, b.re, c.re);
+  MultiplyBlocks(a.im, b.im, c.re, kSubtractProduct);
+  MultiplyBlocks(a.re, b.im, c.im);
+  MultiplyBlocks(a.im, b.re, c.im, {.accumulate = true});
+  return rows;
+}
+
+// Elimination with full pivoting finds x and y for which x a yᵀ is diag(d), and
+// each entry of d is 1 or 0. Then det(a + e) is fraction · 2^exponent times
+// det(diag(d) + x e yᵀ). Rounding errors in a tiny pivot cancel between x and
+// the fraction, as they would not between an inverse and a separate
+// determinant.
+struct RankNormalForm {
+  explicit RankNormalForm(const Block<double>& rows)
+      : d(rows.columns),
+        x_rows(Matrix<double>::Zeros(rows.rows, rows.columns)),
+        y_rows(x_rows) {
+    const Matrix<double> copy(rows);
+    const ComplexBlock a = FromRows(copy);
+    const int64_t n = rows.columns;
+    for (int64_t i = 0; i < n; ++i) x.re(i, i) = y.re(i, i) = 1;
+    for (int64_t k = 0; k < n; ++k) {
+      MovePivot(a, k);
+      const Number pivot = a(k, k);
+      if (pivot == 0.0) break;
+      if (k + 1 < n) {
+        Eliminate(a.From(k, k), x.From(k, 0));
+        Eliminate(a.From(k, k).Transposed(), y.From(k, 0));
+        Eliminate(a.From(k, k), a.From(k, k + 1));
+      }
+      for (int64_t j = 0; j < n; ++j) x.Set(k, j, x(k, j) / pivot);
+      fraction = Normalized(fraction * Normalized(pivot, exponent), exponent);
+      d[k] = 1;
+    }
+  }
+
+  // Brings the largest entry from (k, k) on to there.
+  void MovePivot(const ComplexBlock& a, int64_t k) {
+    int64_t row = k;
+    int64_t column = k;
+    for (int64_t i = k; i < a.re.rows; ++i) {
+      for (int64_t j = k; j < a.re.rows; ++j) {
+        if (a.SizeAt(i, j) <= a.SizeAt(row, column)) continue;
+        row = i;
+        column = j;
+      }
+    }
+    a.SwapRows(k, row);
+    x.SwapRows(k, row);
+    a.Transposed().SwapRows(k, column);
+    y.SwapRows(k, column);
+    if ((row != k) != (column != k)) fraction = -fraction;
+  }
+
+  std::vector<double> d;
+  Matrix<double> x_rows, y_rows;
+  ComplexBlock x = FromRows(x_rows);
+  ComplexBlock y = FromRows(y_rows);
+  Number fraction = 1;
+  int exponent = 0;
+};
+
+// The RealRows of CofactorsOfDiagonal, for complex directions. It is linear in
+// each, so it has a term for each choice of their parts, times a power of i.
+Matrix<double> ComplexCofactorsOfDiagonal(
+    const std::vector<double>& d,
+    const std::vector<Matrix<double>>& directions) {
+  const int64_t n = std::ssize(d);
+  auto rows = Matrix<double>::Zeros(2 * n, n);
+  for (size_t choice = 0; choice >> directions.size() == 0; ++choice) {
+    std::vector<Matrix<double>> parts;
+    for (size_t i = 0; i < directions.size(); ++i) {
+      const auto [re, im] = FromRows(directions[i]);
+      parts.emplace_back((choice >> i & 1) == 0 ? re : im);
+    }
+    const Matrix<double> term = CofactorsOfDiagonal(d, parts);
+    const int power = std::popcount(choice) % 4;
+    for (int64_t i = 0; i < n; ++i) {
+      for (int64_t j = 0; j < n; ++j)
+        rows(2 * i + power % 2, j) += power < 2 ? term(i, j) : -term(i, j);
+    }
+  }
+  return rows;
+}
+
+MatrixOutcome ComplexCofactorElement(const MatrixCall<double>& element) {
+  const Block<double>& a = element.inputs.back();
+  const Block<double>& out = element.outputs[0];
+  const int64_t n = a.columns;
+  if (HasZeroDirection(element) || std::ssize(element.inputs) > n) {
+    FillBlock(out, 0);
+    return MatrixOutcome::kDone;
+  }
+  if (!AllFinite(a)) return MatrixOutcome::kNan;
+  const RankNormalForm form(a);
+  const auto product = [](const ComplexBlock& left, const Block<double>& rows,
+                          const ComplexBlock& right) {
+    return RowsOfProduct(FromRows(RowsOfProduct(left, FromRows(rows))), right);
+  };
+  std::vector<Matrix<double>> directions;
+  directions.reserve(element.inputs.size() - 1);
+  int exponent = form.exponent;
+  for (size_t i = 0; i + 1 < element.inputs.size(); ++i) {
+    const Block<double>& direction = directions.emplace_back(
+        product(form.x, element.inputs[i], form.y.Transposed()));
+    if (!AllFinite(direction)) return MatrixOutcome::kNan;
+    // Its size is kept apart too, since products of directions may underflow.
+    const int power = ExponentOf(direction);
+    ScaleByPowerOfTwo(direction, -power);
+    exponent += power;
+  }
+  const Matrix<double> rows =
+      product(form.x.Transposed(),
+              ComplexCofactorsOfDiagonal(form.d, directions), form.y);
+  // The reciprocal of a pivot may have overflowed.
+  if (!AllFinite(rows)) return MatrixOutcome::kNan;
+  for (int64_t i = 0; i < n; ++i) {
+    for (int64_t j = 0; j < n; ++j)
+      FromRows(out).Set(i, j, std::conj(form.fraction * FromRows(rows)(i, j)));
+  }
+  ScaleByPowerOfTwo(out, exponent);
   return MatrixOutcome::kDone;
 }
 
@@ -213,6 +363,10 @@ void AddComplexLinalgKernels(KernelRegistry& kernels) {
               MatrixKernel<nullptr, complex_matrices::HermitianEighElement>);
   kernels.Add(kComplexDet,
               MatrixKernel<nullptr, complex_matrices::ComplexDetElement>);
+  for (const OpDef* op : {&kComplexCofactor, &kComplexCofactorDerivative}) {
+    kernels.Add(
+        *op, MatrixKernel<nullptr, complex_matrices::ComplexCofactorElement>);
+  }
 }
 
 }  // namespace tapeflow::internal::cpu
