@@ -255,23 +255,25 @@ void HermitianEighGradient(const ForwardOperation& op, Adjoints dy,
       dx);
 }
 
-// Ā = G A⁻ᴴ for the logarithm, and G conj(det A) A⁻ᴴ for the determinant. That
-// plain product is NaN at a singular matrix, where the zero rule would give 0.
+// Ā is G times the conjugate of the cofactors, or for the logarithm G A⁻ᴴ.
 void ComplexDetGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
-  const Tensor conjugate = MakeComplex(op.input(0), -op.input(1));
-  const Tensor inverse =
-      ChainSolve(conjugate, Eye(conjugate.shape()[-1], conjugate.dtype()),
-                 /*transpose=*/true);
-  const auto per_matrix = [](const Tensor& x) { return AsColumn(AsColumn(x)); };
+  const Tensor a = MakeComplex(op.input(0), op.input(1));
   Tensor da;
   if (const Tensor g = JoinAdjoints(dy[0], dy[1]); g.defined()) {
-    da = ChainMul(
-        per_matrix(g),
-        per_matrix(MakeComplex(op.output(0), -op.output(1))) * inverse);
+    const Tensor rows = RealRows(a);
+    da = ChainMul(AsColumn(AsColumn(g)),
+                  FromRealRows(Apply(kComplexCofactor, {&rows})));
   }
-  if (const Tensor g = JoinAdjoints(dy[2], dy[3]); g.defined())
-    AddTo(da, ChainMul(per_matrix(g), inverse));
+  if (const Tensor g = JoinAdjoints(dy[2], dy[3]); g.defined()) {
+    AddTo(da, ChainMul(AsColumn(AsColumn(g)),
+                       ChainSolve(Conj(a), Eye(a.shape()[-1], a.dtype()),
+                                  /*transpose=*/true)));
+  }
   SplitAdjoint(da, dx);
+}
+
+Tensor ComplexCofactorGradient(const ForwardOperation& op, const Tensor& g) {
+  return Apply(kComplexCofactorDerivative, {&g, &op.input(0)});
 }
 
 // What the adjoint of U adds to Ā V. With X = Uᵀ Ū and K = X / (s[j]² - s[i]²),
@@ -329,9 +331,11 @@ void AddLinalgRules(RuleTable& rules) {
   rules.Add(kHermitianEigh, {.backward = HermitianEighGradient,
                              .reads = {kReadsOutputs, kReadsOutputs},
                              .singular = SingularInEigh});
-  constexpr Reads kAll = kReadsInputs | kReadsOutputs;
-  rules.Add(kComplexDet,
-            {.backward = ComplexDetGradient, .reads = {kAll, kAll}});
+  rules.Add(kComplexDet, {.backward = ComplexDetGradient,
+                          .reads = {kReadsInputs, kReadsInputs}});
+  rules.Add(kComplexCofactor, MakeRule(ReadsInput(0), ComplexCofactorGradient));
+  rules.Add(kComplexCofactorDerivative,
+            MakeRule(kEachReadsInputs, DerivativeGradient));
   rules.Add(kSvd, {.backward = SvdGradient,
                    .reads = {kReadsOutputs},
                    .singular = SingularInSvd});

@@ -194,6 +194,26 @@ bool CanVanishByChance(const RecordedCall& call, size_t i) {
          CountReads(call, i).second > 0;
 }
 
+// A tangent that overflowed along with its value is not singular.
+Tensor IsSingularTangent(const Tensor& value, const Tensor& tangent) {
+  if (!IsComplex(value.dtype())) return !IsFinite(tangent) && IsFinite(value);
+  const Parts z = PartsOf(value);
+  const Parts dz = PartsOf(tangent);
+  return IsSingularTangent(z.re, dz.re) || IsSingularTangent(z.im, dz.im);
+}
+
+// Makes NaN each finite part of `tangent` within `mask`. The NaN is a multiple
+// of the value, so that its own derivatives are NaN.
+Tensor WithNanIfFinite(const Tensor& mask, const Tensor& value,
+                       const Tensor& tangent) {
+  if (!IsComplex(value.dtype()))
+    return Where(mask && IsFinite(tangent), value * kNan, tangent);
+  const Parts z = PartsOf(value);
+  const Parts dz = PartsOf(tangent);
+  return MakeComplex(WithNanIfFinite(mask, z.re, dz.re),
+                     WithNanIfFinite(mask, z.im, dz.im));
+}
+
 }  // namespace
 
 Reach::Reach(Tensor mask) : mask_(std::move(mask)) {
@@ -282,11 +302,10 @@ void RestoreAbsorbedTangents(
     absl::FunctionRef<void(const ForwardOperation&, absl::Span<Tensor> dx,
                            absl::Span<Tensor> dy)>
         push) {
-  // A tangent that overflowed along with its value is not singular.
   TensorList singular(dx.size());
   for (size_t i = 0; i < dx.size(); ++i) {
     if (dx[i].defined() && CanVanishByChance(call, i))
-      singular[i] = !IsFinite(dx[i]) && IsFinite(call.inputs[i].value);
+      singular[i] = IsSingularTangent(call.inputs[i].value, dx[i]);
   }
   if (std::ranges::none_of(singular, &Tensor::defined)) return;
 
@@ -329,11 +348,9 @@ void RestoreAbsorbedTangents(
         arrived[i] = sets[i].whole() ? any : sets[i].mask() && any;
     }
   }
-  // The NaN is a multiple of the output, so that its own derivatives are NaN.
   for (size_t i = 0; i < dy.size(); ++i) {
     if (!arrived[i].defined() || !dy[i].defined()) continue;
-    dy[i] = Where(arrived[i] && IsFinite(dy[i]), call.outputs[i].value * kNan,
-                  dy[i]);
+    dy[i] = WithNanIfFinite(arrived[i], call.outputs[i].value, dy[i]);
   }
 }
 
