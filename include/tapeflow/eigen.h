@@ -27,6 +27,8 @@
 #include "tapeflow/eigen/quaternion.h"
 #include "tapeflow/eigen/schur.h"
 #include "tapeflow/eigen/sparse.h"
+#include "tapeflow/eigen/sparse_cholesky.h"
+#include "tapeflow/eigen/sparse_lu.h"
 #include "tapeflow/eigen/sparse_qr.h"
 #include "tapeflow/eigen/sparse_zeros.h"
 #include "tapeflow/eigen/svd.h"

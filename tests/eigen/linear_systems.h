@@ -53,6 +53,29 @@ Vector<X> NearlyAxis(const T& t, Index size) {
   return b;
 }
 
+// `a` with its upper triangle copied from its lower.
+template <class T>
+Matrix<T> Mirrored(Matrix<T> a) {
+  for (Index j = 0; j < a.cols(); ++j) {
+    for (Index i = 0; i < j; ++i) a(i, j) = a(j, i);
+  }
+  return a;
+}
+
+// The matrix of -(k u')' on a line, where k has a bump of height t.
+template <class T>
+Sparse<T> Diffusion(const T& t, int n) {
+  Sparse<T> a(n, n);
+  a.reserve(Eigen::VectorXi::Constant(n, 3));
+  const auto k = [&](int i) { return i == 3 ? 1 + t : T(1); };
+  for (int i = 0; i < n; ++i) {
+    if (i > 0) a.insert(i - 1, i) = -k(i);
+    a.insert(i, i) = k(i) + k(i + 1);
+    if (i + 1 < n) a.insert(i + 1, i) = -k(i + 1);
+  }
+  return a;
+}
+
 // The least-squares solution, from the normal equations.
 template <class X>
 Vector<X> Reference(const Matrix<X>& a, const Vector<X>& b) {

@@ -18,33 +18,12 @@ using Catch::Matchers::ContainsSubstring;
 using tapeflow::Grad;
 using tapeflow::Real;
 
-template <class T>
-Matrix<T> Mirrored(Matrix<T> a) {
-  for (Index j = 0; j < a.cols(); ++j) {
-    for (Index i = 0; i < j; ++i) a(i, j) = a(j, i);
-  }
-  return a;
-}
-
 // How far a Solver is from the reference, for a sparse `a`.
 template <class Solver, class T>
 T Error(const Matrix<T>& a, const Matrix<T>& as_read, const Vector<T>& b) {
   const Sparse<T> sparse = a.sparseView();
   const Solver solver(sparse);
   return Digest<T>(solver.solve(b)) - Digest(Reference(as_read, b));
-}
-
-// The matrix of -(k u')' on a line, where k has a bump of height t.
-template <class T>
-Sparse<T> Diffusion(const T& t, int n) {
-  Sparse<T> a(n, n);
-  const auto k = [&](int i) { return i == 3 ? 1 + t : T(1); };
-  for (int i = 0; i < n; ++i) {
-    if (i > 0) a.insert(i - 1, i) = -k(i);
-    a.insert(i, i) = k(i) + k(i + 1);
-    if (i + 1 < n) a.insert(i + 1, i) = -k(i + 1);
-  }
-  return a;
 }
 
 TEST_CASE("Conjugate gradients converge in the derivatives", "[eigen]") {
@@ -92,6 +71,27 @@ TEST_CASE("Unsymmetric and least-squares iterations have derivatives",
     a(5, 1) += 1;
     return Error<Eigen::LeastSquaresConjugateGradient<Sparse<Real>>>(
         a, a, NearlyAxis<Real>(t, 6));
+  });
+}
+
+TEST_CASE("An iterative solver follows its matrix, and keeps its settings",
+          "[eigen]") {
+  ExpectFlatInReverse([](Real t) {
+    Matrix<Real> a = NearlyDiagonal<Real>(t + 0.3, 5, 5);
+    Sparse<Real> stored = a.sparseView();
+    const Vector<Real> b = NearlyAxis<Real>(t, 5);
+    Eigen::BiCGSTAB<Sparse<Real>, Eigen::IncompleteLUT<Real>> solver;
+    solver.setTolerance(1e-13).compute(stored);
+    Real error = Digest<Real>(solver.solve(b)) - Digest(Reference(a, b));
+    CHECK(solver.iterations() == 1);
+    // The value stays, and only the derivative changes.
+    stored.coeffRef(4, 4) = a(4, 4) += t;
+    error += Digest<Real>(solver.solve(b)) - Digest(Reference(a, b));
+    solver.preconditioner().setDroptol(Real(0.5));
+    solver.compute(stored);
+    error += Digest<Real>(solver.solve(b)) - Digest(Reference(a, b));
+    CHECK(solver.iterations() > 1);
+    return error;
   });
 }
 

@@ -9,14 +9,17 @@
 #include <Eigen/Core>
 #include <Eigen/IterativeLinearSolvers>
 #include <Eigen/SparseCore>
+#include <cstddef>
 #include <limits>
-#include <memory>
+#include <optional>
 #include <type_traits>
-#include <vector>
+#include <utility>
 
 #include "tapeflow/eigen/coefficients.h"
-#include "tapeflow/eigen/iterative_rules.h"
+#include "tapeflow/eigen/iterative_system.h"
 #include "tapeflow/eigen/iterative_values.h"
+#include "tapeflow/eigen/preconditioners.h"
+#include "tapeflow/eigen/sparse_system.h"
 
 namespace tapeflow::internal::scalar {
 
@@ -78,6 +81,7 @@ class IterativeSolverBase<Derived> : public SparseSolverBase<Derived> {
       : wrapper_(a.derived()) {
     m_preconditioner.compute(Constants());
     NoteReady();
+    UpdateEarly();
   }
 
   template <class Matrix>
@@ -92,6 +96,7 @@ class IterativeSolverBase<Derived> : public SparseSolverBase<Derived> {
     wrapper_.grab(a.derived());
     m_preconditioner.factorize(Constants());
     NoteReady();
+    UpdateEarly();
     return derived();
   }
   template <class Matrix>
@@ -99,13 +104,14 @@ class IterativeSolverBase<Derived> : public SparseSolverBase<Derived> {
     wrapper_.grab(a.derived());
     m_preconditioner.compute(Constants());
     NoteReady();
+    UpdateEarly();
     return derived();
   }
 
   Index rows() const { return matrix().rows(); }
   Index cols() const { return matrix().cols(); }
-  Preconditioner& preconditioner() { return m_preconditioner; }
-  const Preconditioner& preconditioner() const { return m_preconditioner; }
+  auto& preconditioner() { return m_preconditioner; }
+  const auto& preconditioner() const { return m_preconditioner; }
 
   RealScalar tolerance() const { return m_tolerance; }
   Derived& setTolerance(const RealScalar& tolerance) {
@@ -134,11 +140,12 @@ class IterativeSolverBase<Derived> : public SparseSolverBase<Derived> {
 
   template <class Rhs, class Target>
   void _solve_impl(const Rhs& b, Target& x) const {
-    Store(Solution(Columns(b), Columns(cols(), b.cols())), x);
+    SolveFrom(b, x, [this](Index /*j*/) { return Column(cols()); });
   }
   template <class Rhs, class Target>
   void _solve_with_guess_impl(const Rhs& b, Target& x) const {
-    Store(Solution(Columns(b), Columns(x)), x);
+    const Matrix<Scalar, Dynamic, Dynamic> guesses = x;
+    SolveFrom(b, x, [&](Index j) { return Column(guesses.col(j)); });
   }
 
  protected:
@@ -148,20 +155,20 @@ class IterativeSolverBase<Derived> : public SparseSolverBase<Derived> {
 
   const ActualMatrixType& matrix() const { return wrapper_.matrix(); }
 
-  Preconditioner m_preconditioner;
+  internal::tf::HeldPreconditioner<Preconditioner, Scalar> m_preconditioner;
   RealScalar m_tolerance = std::numeric_limits<double>::epsilon();
   mutable RealScalar m_error = 0;
   mutable Index m_iterations = 0;
   mutable ComputationInfo m_info = Success;
 
  private:
-  using Columns = Matrix<Scalar, Dynamic, Dynamic>;
   using Column = Matrix<Scalar, Dynamic, 1>;
   using V = internal::tf::PlainCoefficient<Scalar>;
   using Values = Matrix<V, Dynamic, 1>;
-  using System = internal::tf::DerivativeSystem<V>;
   using OnValues = internal::tf::SolverOnValues<Derived, V>;
   static constexpr bool kIsMatrixFree = MatrixWrapper::MatrixFree;
+  static constexpr bool kIsUsers =
+      std::is_same_v<decltype(m_preconditioner), Preconditioner>;
   static constexpr bool kScalesColumns =
       std::is_same_v<Preconditioner, LeastSquareDiagonalPreconditioner<Scalar>>;
   // Whether it is known which of the solutions of a wide system is found.
@@ -176,30 +183,13 @@ class IterativeSolverBase<Derived> : public SparseSolverBase<Derived> {
   }
 
   // The matrix for the preconditioner, which affects no derivative.
-  const MatrixType& Constants() {
-    if constexpr (kIsMatrixFree) {
+  const auto& Constants() {
+    if constexpr (kIsMatrixFree || !kIsUsers) {
       return matrix();
     } else {
       return constants_ = matrix().unaryExpr([](const Scalar& x) -> Scalar {
         return internal::tf::PlainValue(x);
       });
-    }
-  }
-
-  template <class Target>
-  static void Store(const Columns& solution, Target& x) {
-    if constexpr (std::is_same_v<typename Target::StorageKind, Sparse>) {
-      x = solution.sparseView();
-    } else {
-      x = solution;
-    }
-  }
-
-  std::vector<Triplet<Scalar>> Entries() const {
-    if constexpr (kIsMatrixFree) {
-      return internal::tf::EntriesOfOperator(matrix());
-    } else {
-      return internal::tf::EntriesRead<OnValues::kTriangle>(matrix());
     }
   }
 
@@ -215,63 +205,96 @@ class IterativeSolverBase<Derived> : public SparseSolverBase<Derived> {
     return {tapeflow::ToDouble(m_tolerance), maxIterations(), restart};
   }
 
-  // The solver refers to its matrix, which may change between solves. While it
-  // does not, their steps of the tape share one system.
-  void UpdateSystem(const std::vector<Triplet<Scalar>>& entries) const {
-    auto a = internal::tf::ValuesOfEntries(entries, rows(), cols());
-    if (system_ != nullptr && system_->Is(a, Limits())) return;
-    using P =
-        typename internal::tf::PreconditionerOnValues<Preconditioner, V>::Type;
-    typename System::Method method = {nullptr,
-                                      internal::tf::MakePreconditioner<P, V>};
-    if constexpr (!internal::tf::kIsLeastSquares<Derived>)
-      method.iterate = internal::tf::Iterate<typename OnValues::Type, V>;
-    system_ = std::make_shared<System>(a, method, Limits());
+  // Puts the matrix on the tape now, and not within the first solve, which a
+  // Checkpoint or a Rewind may drop. An operator has no entries to compare.
+  void UpdateEarly() {
+    if constexpr (!kIsMatrixFree) Update();
   }
 
-  // `x` holds the guesses.
-  Columns Solution(const Columns& b, Columns x) const {
-    const std::vector<Triplet<Scalar>> entries = Entries();
-    UpdateSystem(entries);
-    const internal::tf::AnyPreconditioner<V> preconditioner = {
-        [this](const Values& r) {
-          const Column constants = internal::tf::ValuesAs<Scalar>(r);
-          return internal::tf::ValuesAs<V>(
-              Column(m_preconditioner.solve(constants)));
-        }};
-    m_info = Success;
-    for (Index j = 0; j < b.cols(); ++j) {
-      const Column right = b.col(j);
-      const Values right_values = internal::tf::ValuesAs<V>(right);
-      const Column guess = x.col(j);
-      Values values = internal::tf::ValuesAs<V>(guess);
-      const internal::tf::IterationReport report =
-          internal::tf::Iterate<typename OnValues::Type>(
-              system_->a(), preconditioner, Limits(), right_values, values);
-      if (report.info != Success) m_info = report.info;
-      m_iterations = report.iterations;
-      m_error = report.error;
-      const bool is_solved =
-          report.info == Success || system_->IsSolution(values, right_values);
-      Column solution = internal::tf::ValuesAs<Scalar>(values);
-      if (is_solved && kFindsNearest && rows() < cols()) {
-        if constexpr (kFindsNearest) {
-          internal::tf::DifferentiateNearest(
-              entries, right, guess, kScalesColumns, Limits(), solution);
-        }
-      } else {
-        internal::tf::DifferentiateSolution(entries, right, system_, is_solved,
-                                            solution);
-      }
-      x.col(j) = solution;
+  // While the matrix does not change, its solves share one system.
+  void Update() const {
+    using internal::tf::SystemForm;
+    constexpr int kTriangle = OnValues::kTriangle;
+    internal::tf::Triplets<Scalar> entries;
+    if constexpr (kIsMatrixFree) {
+      entries = internal::tf::EntriesOfOperator(matrix());
+    } else {
+      if (system_ && system_->template Is<kTriangle>(matrix())) return;
+      size_t count = 0;
+      internal::tf::ForEachEntryRead<kTriangle>(
+          matrix(), [&](int /*i*/, int /*j*/, const Scalar&) { ++count; });
+      entries.reserve(count);
+      internal::tf::ForEachEntryRead<kTriangle>(
+          matrix(), [&](int i, int j, const Scalar& x) {
+            entries.emplace_back(i, j, x);
+          });
     }
-    return x;
+    system_.reset();
+    nearest_.reset();
+    if constexpr (kFindsNearest) {
+      if (rows() < cols())
+        nearest_.emplace(entries, rows(), cols(), kScalesColumns);
+    }
+    system_.emplace(
+        std::move(entries), rows(), cols(),
+        internal::tf::kIsLeastSquares<Derived>     ? SystemForm::kLeastSquares
+        : kTriangle == Lower || kTriangle == Upper ? SystemForm::kMirrored
+                                                   : SystemForm::kSquare);
+  }
+
+  // The derivatives may be wanted after the solver has ended, so a user's own
+  // preconditioner serves only the values.
+  internal::tf::AnyPreconditioner<V> Preconditioning(bool for_values) const {
+    if constexpr (!kIsUsers) {
+      return m_preconditioner.Share();
+    } else {
+      if (!for_values) return {};
+      return {[this](const Values& r, bool /*is_adjoint*/) {
+        const Column constants = internal::tf::ValuesAs<Scalar>(r);
+        return internal::tf::ValuesAs<V>(
+            Column(m_preconditioner.solve(constants)));
+      }};
+    }
+  }
+
+  template <class Rhs, class Target, class Guess>
+  void SolveFrom(const Rhs& b, Target& x, Guess guess) const {
+    Update();
+    m_info = Success;
+    internal::tf::SolveEachColumn<Scalar>(b, cols(), x,
+                                          [&](const Column& right, Index j) {
+                                            return Solution(right, guess(j));
+                                          });
+  }
+
+  Column Solution(const Column& b, const Column& guess) const {
+    constexpr auto kIterate = internal::tf::Iterate<typename OnValues::Type, V>;
+    const Values right = internal::tf::ValuesAs<V>(b);
+    Values x = internal::tf::ValuesAs<V>(guess);
+    const internal::tf::IterationReport report =
+        kIterate(system_->values()->a, Preconditioning(/*for_values=*/true),
+                 Limits(), right, x);
+    if (report.info != Success) m_info = report.info;
+    m_iterations = report.iterations;
+    m_error = report.error;
+    const internal::tf::DerivativeSolver<V> solver(
+        system_->values(),
+        internal::tf::kIsLeastSquares<Derived> ? nullptr : kIterate,
+        Preconditioning(/*for_values=*/false), Limits());
+    if (report.info != Success && !solver.IsSolution(x, right))
+      return system_->Solution(internal::tf::InverseOfUnsolved, b, x);
+    if constexpr (kFindsNearest) {
+      if (nearest_) return (*nearest_)(b, guess, x, Limits());
+    }
+    return system_->Solution(internal::tf::InverseBy<V>(solver), b, x);
   }
 
   MatrixWrapper wrapper_;
-  std::conditional_t<kIsMatrixFree, bool, MatrixType> constants_ = {};
+  std::conditional_t<kIsMatrixFree || !kIsUsers, bool, MatrixType> constants_ =
+      {};
   Index max_iterations_ = -1;
-  mutable std::shared_ptr<System> system_;
+  mutable std::optional<internal::tf::IterativeSystem<Scalar>> system_;
+  mutable std::optional<internal::tf::NearestSolution<Scalar>> nearest_;
 };
 // NOLINTEND(bugprone-crtp-constructor-accessibility)
 // NOLINTEND(readability-identifier-naming)

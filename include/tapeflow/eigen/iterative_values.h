@@ -10,14 +10,16 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <functional>
 #include <limits>
 #include <memory>
+#include <utility>
 
 #include "tapeflow/base/error.h"
 #include "tapeflow/base/float_class.h"
 #include "tapeflow/base/throw_error.h"
 #include "tapeflow/eigen/coefficients.h"
+#include "tapeflow/eigen/preconditioners.h"
+#include "tapeflow/eigen/sparse_system.h"
 #include "tapeflow/scalar/tags.h"
 
 namespace tapeflow::internal::scalar {
@@ -25,51 +27,6 @@ namespace tapeflow::internal::scalar {
 // V is double or std::complex<double>.
 template <class V>
 using SparseValues = Eigen::SparseMatrix<V, Eigen::RowMajor>;
-
-// A preconditioner that is ready, of any type.
-template <class V>
-struct AnyPreconditioner {
-  template <class Matrix>
-  void compute(const Matrix& /*a*/) {}
-  Eigen::ComputationInfo info() const { return Eigen::Success; }
-  ColumnOf<V> solve(const ColumnOf<V>& r) const { return apply ? apply(r) : r; }
-
-  std::function<ColumnOf<V>(const ColumnOf<V>&)> apply;
-};
-
-// The preconditioner for the derivatives of a solve that has a P. They may be
-// wanted after the solver has ended, so a user's own type cannot serve.
-template <class P, class V>
-struct PreconditionerOnValues {
-  using Type = Eigen::IdentityPreconditioner;
-};
-template <class X, class V>
-struct PreconditionerOnValues<Eigen::DiagonalPreconditioner<X>, V> {
-  using Type = Eigen::DiagonalPreconditioner<V>;
-};
-template <class X, class V>
-struct PreconditionerOnValues<Eigen::LeastSquareDiagonalPreconditioner<X>, V> {
-  using Type = Eigen::LeastSquareDiagonalPreconditioner<V>;
-};
-template <class X, class Index, class V>
-struct PreconditionerOnValues<Eigen::IncompleteLUT<X, Index>, V> {
-  using Type = Eigen::IncompleteLUT<V>;
-};
-template <class X, int kTriangle, class Ordering, class V>
-struct PreconditionerOnValues<Eigen::IncompleteCholesky<X, kTriangle, Ordering>,
-                              V> {
-  using Type = Eigen::IncompleteCholesky<V>;
-};
-
-template <class P, class V>
-AnyPreconditioner<V> MakePreconditioner(const SparseValues<V>& a) {
-  const auto preconditioner = std::make_shared<P>();
-  preconditioner->compute(a);
-  if (preconditioner->info() != Eigen::Success) return {};
-  return {[preconditioner](const ColumnOf<V>& r) -> ColumnOf<V> {
-    return preconditioner->solve(r);
-  }};
-}
 
 struct IterationLimits {
   bool operator==(const IterationLimits&) const = default;
@@ -121,70 +78,89 @@ struct NormalMatrix {
   const SparseValues<V>& a;
 };
 
+// The values of a solver's matrix, which all its solves share.
+template <class V>
+struct IterationMatrix {
+  // It is formed when first needed, and kept only if it differs.
+  const SparseValues<V>& Adjoint() {
+    if (!has_adjoint) {
+      SparseValues<V> other = a.adjoint();
+      const auto same = [](const auto* x, const auto* y, Eigen::Index count) {
+        return std::equal(x, x + count, y);
+      };
+      if (!same(a.outerIndexPtr(), other.outerIndexPtr(), a.rows() + 1) ||
+          !same(a.innerIndexPtr(), other.innerIndexPtr(), a.nonZeros()) ||
+          !same(a.valuePtr(), other.valuePtr(), a.nonZeros()))
+        adjoint.swap(other);
+      has_adjoint = true;
+    }
+    return adjoint.rows() == 0 ? a : adjoint;
+  }
+
+  SparseValues<V> a;
+  SparseValues<V> adjoint;
+  bool has_adjoint = false;
+  bool is_known_regular = false;
+};
+
 // Solves m y = r to an accuracy that it checks, where m is `a`, or aᴴ a for
 // least squares.
 template <class V>
-class DerivativeSystem {
+class DerivativeSolver {
  public:
   using Column = ColumnOf<V>;
-  struct Method {
-    // Null for least squares.
-    IterationReport (*iterate)(const SparseValues<V>&,
-                               const AnyPreconditioner<V>&,
-                               const IterationLimits&, const Column&, Column&);
-    AnyPreconditioner<V> (*precondition)(const SparseValues<V>&);
-  };
+  using Iteration = IterationReport (*)(const SparseValues<V>&,
+                                        const AnyPreconditioner<V>&,
+                                        const IterationLimits&, const Column&,
+                                        Column&);
 
-  // Takes the entries out of `a`, since Eigen 3.4 cannot move a sparse matrix.
-  DerivativeSystem(SparseValues<V>& a, Method method, IterationLimits limits)
-      : method_(method), limits_(limits) {
-    a_.swap(a);
-  }
-
-  const SparseValues<V>& a() const { return a_; }
-  bool is_least_squares() const { return method_.iterate == nullptr; }
-
-  bool Is(const SparseValues<V>& a, const IterationLimits& limits) const {
-    const auto same = [](const auto* x, const auto* y, Eigen::Index count) {
-      return std::equal(x, x + count, y);
-    };
-    return limits == limits_ && a.rows() == a_.rows() &&
-           a.cols() == a_.cols() &&
-           same(a.outerIndexPtr(), a_.outerIndexPtr(), a.rows() + 1) &&
-           same(a.innerIndexPtr(), a_.innerIndexPtr(), a.nonZeros()) &&
-           same(a.valuePtr(), a_.valuePtr(), a.nonZeros());
-  }
+  // `iterate` is null for least squares.
+  DerivativeSolver(std::shared_ptr<IterationMatrix<V>> matrix,
+                   Iteration iterate, AnyPreconditioner<V> preconditioner,
+                   IterationLimits limits)
+      : matrix_(std::move(matrix)),
+        iterate_(iterate),
+        preconditioner_(std::move(preconditioner)),
+        limits_(limits) {}
 
   // Whether `x` solves the user's system.
   bool IsSolution(const Column& x, const Column& b) const {
-    const Column right = is_least_squares() ? Column(a_.adjoint() * b) : b;
-    return limits_.Accepts(Column(right - Times(a_, x)).norm() / right.norm());
+    const SparseValues<V>& a = matrix_->a;
+    const Column right = is_least_squares() ? Column(a.adjoint() * b) : b;
+    return limits_.Accepts(Column(right - Times(a, x)).norm() / right.norm());
   }
+
+  // What InverseBy takes. For least squares it solves the augmented system.
+  Column operator()(const Column& right, bool is_adjoint) const {
+    if (!is_least_squares())
+      return is_adjoint ? Adjoint(right) : Tangent(right);
+    const SparseValues<V>& a = matrix_->a;
+    const Column f = ColumnWindow(right, 0, a.rows());
+    const Column r = a.adjoint() * f - ColumnWindow(right, a.rows(), a.cols());
+    const Column x = is_adjoint ? Adjoint(r) : Tangent(r);
+    return JoinedColumns<V>(f - a * x, x);
+  }
+
+ private:
+  bool is_least_squares() const { return iterate_ == nullptr; }
 
   // m⁻¹ r. A singular m could give a tangent of any of its solutions, and is
   // known by a right-hand side at random, for which it has none.
-  Column Tangent(const Column& r) {
-    if (!is_prepared_) {
-      preconditioner_ = method_.precondition(a_);
-      Solve(a_, preconditioner_, RandomDirection(r.size(), 0));
-      is_prepared_ = true;
+  Column Tangent(const Column& r) const {
+    if (!matrix_->is_known_regular) {
+      Solve(matrix_->a, preconditioner_, RandomDirection(r.size(), 0));
+      matrix_->is_known_regular = true;
     }
-    return Solve(a_, preconditioner_, r);
+    return Solve(matrix_->a, preconditioner_, r);
   }
 
   // m⁻ᴴ r. For a singular m this has a solution only if the result is the same
   // for all the system's solutions.
-  Column Adjoint(const Column& r) {
-    if (adjoint_.rows() == 0) {
-      SparseValues<V> m =
-          is_least_squares() ? a_ : SparseValues<V>(a_.adjoint());
-      adjoint_preconditioner_ = method_.precondition(m);
-      adjoint_.swap(m);
-    }
-    return Solve(adjoint_, adjoint_preconditioner_, r);
+  Column Adjoint(const Column& r) const {
+    return Solve(is_least_squares() ? matrix_->a : matrix_->Adjoint(),
+                 {preconditioner_.apply, /*is_adjoint=*/true}, r);
   }
 
- private:
   Column Times(const SparseValues<V>& a, const Column& y) const {
     return is_least_squares() ? NormalMatrix<V>{a} * y : Column(a * y);
   }
@@ -202,10 +178,11 @@ class DerivativeSystem {
 
   // The user's limits were chosen for one right-hand side, so these are wider.
   IterationLimits WiderLimits() const {
-    return {std::clamp(limits_.tolerance, 1e-14, 1e-11),
-            std::max(limits_.max_iterations,
-                     std::min<Eigen::Index>(10 * a_.cols() + 100, 10000)),
-            limits_.restart};
+    return {
+        std::clamp(limits_.tolerance, 1e-14, 1e-11),
+        std::max(limits_.max_iterations,
+                 std::min<Eigen::Index>(10 * matrix_->a.cols() + 100, 10000)),
+        limits_.restart};
   }
 
   void Improve(const SparseValues<V>& a,
@@ -217,7 +194,7 @@ class DerivativeSystem {
                                           preconditioner, limits.max_iterations,
                                           limits.tolerance);
     } else {
-      method_.iterate(a, preconditioner, limits, r, y);
+      iterate_(a, preconditioner, limits, r, y);
     }
   }
 
@@ -273,13 +250,10 @@ class DerivativeSystem {
     return y * scale;
   }
 
-  SparseValues<V> a_;
-  Method method_;
-  IterationLimits limits_;
-  bool is_prepared_ = false;
+  std::shared_ptr<IterationMatrix<V>> matrix_;
+  Iteration iterate_;
   AnyPreconditioner<V> preconditioner_;
-  SparseValues<V> adjoint_;
-  AnyPreconditioner<V> adjoint_preconditioner_;
+  IterationLimits limits_;
 };
 
 }  // namespace tapeflow::internal::scalar

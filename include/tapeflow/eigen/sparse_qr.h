@@ -1,6 +1,5 @@
-// SparseQR of active scalars. Eigen does not reflect a column that is zero
-// beneath its diagonal, and so drops the derivatives of those zeros from R. A
-// solve gets them back from the matrix itself.
+// SparseQR of active scalars. A solve has the derivatives of least squares on
+// the columns that Eigen kept, and its other unknowns are zero.
 
 #ifndef TAPEFLOW_EIGEN_SPARSE_QR_H_
 #define TAPEFLOW_EIGEN_SPARSE_QR_H_
@@ -8,33 +7,147 @@
 #include <Eigen/Core>
 #include <Eigen/SparseCore>
 #include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <string>
 #include <type_traits>
+#include <vector>
 
 #include "tapeflow/base/error.h"
 #include "tapeflow/eigen/coefficients.h"
-
-namespace tapeflow::internal::scalar {
-
-// The same ordering, under a name that selects Eigen's own SparseQR.
-template <class Ordering>
-struct UnspecializedOrdering : Ordering {};
-
-template <class Ordering>
-inline constexpr bool kIsUnspecialized = false;
-template <class Ordering>
-inline constexpr bool kIsUnspecialized<UnspecializedOrdering<Ordering>> = true;
-
-}  // namespace tapeflow::internal::scalar
+#include "tapeflow/eigen/sparse_direct.h"
+#include "tapeflow/eigen/sparse_system.h"
 
 namespace Eigen {
-
-// NOLINTBEGIN(readability-identifier-naming)
 
 // From <Eigen/SparseQR>, which not every user wants to compile.
 template <class MatrixType, class Ordering>
 class SparseQR;
 template <class Factors, class Other>
 struct SparseQR_QProduct;
+
+}  // namespace Eigen
+
+namespace tapeflow::internal::scalar {
+
+// NOLINTBEGIN(readability-identifier-naming)
+
+template <class Solver>
+class SparseQrFactors : public Solver {
+  using X = typename Solver::Scalar;
+  using Entry = typename Solver::QRMatrixType::InnerIterator;
+
+ public:
+  // The analysis costs little beside the factors, and is made again with them.
+  template <class Other>
+  void CopyAnalysis(const Other& /*other*/) {}
+  void factorize(const typename Solver::MatrixType& a) { Solver::compute(a); }
+
+  Eigen::ComputationInfo outcome() const { return this->m_info; }
+
+  // Solves r + a x = f and aᴴ r = g, where `right` holds f and then g. With
+  // a P = Q R, the first rows of Qᴴ r are h = R⁻ᴴ Pᵀ g and its others are those
+  // of Qᴴ f. Then R Pᵀ x is the first rows of Qᴴ f, less h.
+  ColumnOf<X> SolveAugmented(const ColumnOf<X>& right) const {
+    const Eigen::Index m = this->rows();
+    const Eigen::Index rank = this->rank();
+    const auto& unknowns = this->colsPermutation().indices();
+    const ColumnOf<X> f = ColumnWindow(right, 0, m);
+    ColumnOf<X> turned = this->matrixQ().adjoint() * f;
+    ColumnOf<X> y = ColumnWindow(turned, 0, rank);
+    // The entries in a column of R are in no order.
+    for (Eigen::Index k = 0; k < rank; ++k) {
+      X h = right[m + unknowns[k]];
+      for (Entry entry(this->m_R, k); entry; ++entry) {
+        if (entry.index() < k)
+          h -= Eigen::numext::conj(entry.value()) * turned[entry.index()];
+      }
+      turned[k] = h / Eigen::numext::conj(Pivot(k));
+      y[k] -= turned[k];
+    }
+    const ColumnOf<X> residual = this->matrixQ() * turned;
+    ColumnOf<X> solution = ColumnWindow(residual, 0, right.size());
+    for (Eigen::Index k = rank; k-- > 0;) {
+      const X known = solution[m + unknowns[k]] = y[k] / Pivot(k);
+      for (Entry entry(this->m_R, k); entry; ++entry) {
+        if (entry.index() < k) y[entry.index()] -= entry.value() * known;
+      }
+    }
+    return solution;
+  }
+
+  // Eigen does not reflect a column that is zero beneath its diagonal, and so
+  // drops the derivatives of those zeros. Such a column has the factor 0, and
+  // keeps its zeros in Q. A complex one also lost the imaginary part of its
+  // diagonal entry.
+  const SparseQrFactors& Checked() const {
+    for (Eigen::Index k = 0; k < this->rank(); ++k) {
+      if (this->m_hcoeffs.coeff(k) != X(0)) continue;
+      bool is_dropped = kIsComplex<X>;
+      for (Entry entry(this->m_Q, k); entry; ++entry)
+        is_dropped = is_dropped || HasDerivative(entry.value());
+      if (!is_dropped) continue;
+      throw Error(
+          ErrorCode::kFailedPrecondition,
+          "SparseQR: a column is zero beneath the diagonal only at this point, "
+          "where Eigen's Q and R jump and have no derivative. Use solve(), or "
+          "the dense HouseholderQR");
+    }
+    return *this;
+  }
+
+ private:
+  X Pivot(Eigen::Index k) const {
+    Entry entry(this->m_R, k);
+    while (entry.index() != k) ++entry;
+    return entry.value();
+  }
+};
+
+template <class Matrix, class Ordering>
+struct SparseQrMethod {
+  using X = typename Matrix::Scalar;
+  using OrderingType = Ordering;
+  template <class M>
+  using Factors =
+      SparseQrFactors<Eigen::SparseQR<M, OrderingOfEigen<M, Ordering>>>;
+  static constexpr const char* kName = "SparseQR";
+  static constexpr bool kIsLeastSquares = true;
+
+  static SparseQrMethod WithoutScalars() { return {}; }
+
+  template <class F>
+  void Configure(F& factors) const {
+    if (threshold)
+      factors.setPivotThreshold(SettingAs<typename F::RealScalar>(*threshold));
+  }
+
+  template <class F>
+  static SystemEntries<X> Entries(const Matrix& a, const F& factors) {
+    std::vector<char> is_kept(static_cast<size_t>(a.cols()), 1);
+    if (factors.outcome() == Eigen::Success) {
+      for (Eigen::Index k = factors.rank(); k < a.cols(); ++k)
+        is_kept[factors.colsPermutation().indices()[k]] = 0;
+    }
+    SystemEntries<X> entries(/*is_self_adjoint=*/true, a.nonZeros());
+    ForEachStoredEntry(a, [&](Eigen::Index i, Eigen::Index j, const X& x) {
+      if (is_kept[j] != 0) entries.Add(i, a.rows() + j, x);
+    });
+    return entries;
+  }
+
+  template <class F, class V>
+  static ColumnOf<V> Solve(const F& factors, const ColumnOf<V>& right,
+                           bool /*is_adjoint*/) {
+    return factors.SolveAugmented(right);
+  }
+
+  std::optional<typename Matrix::RealScalar> threshold;
+};
+
+}  // namespace tapeflow::internal::scalar
+
+namespace Eigen {
 
 // Q or Qᴴ times `other`. Eigen's skips a reflection whose effect is zero.
 template <class Factors, class Other>
@@ -80,114 +193,34 @@ struct SparseQR_QProduct<Factors, Other>
 };
 
 template <class MatrixType, class Ordering>
-  requires(internal::tf::ActiveCoefficient<typename MatrixType::Scalar> &&
-           !internal::tf::kIsUnspecialized<Ordering>)
+  requires internal::tf::SolvedAsStep<MatrixType, Ordering>
 class SparseQR<MatrixType, Ordering>
-    : public SparseQR<MatrixType,
-                      internal::tf::UnspecializedOrdering<Ordering>> {
-  using EigenQr =
-      SparseQR<MatrixType, internal::tf::UnspecializedOrdering<Ordering>>;
-
+    : public internal::tf::DirectSolver<
+          SparseQR<MatrixType, Ordering>, MatrixType,
+          internal::tf::SparseQrMethod<MatrixType, Ordering>> {
  public:
-  using typename EigenQr::QRMatrixType;
-  using typename EigenQr::RealScalar;
-  using typename EigenQr::Scalar;
+  using QRMatrixType = SparseMatrix<typename MatrixType::Scalar, ColMajor,
+                                    typename MatrixType::StorageIndex>;
 
-  using EigenQr::EigenQr;
+  SparseQR() = default;
+  explicit SparseQR(const MatrixType& a) { this->compute(a); }
+
+  void setPivotThreshold(const typename MatrixType::RealScalar& threshold) {
+    this->settings_.threshold = threshold;
+  }
+
+  Index rank() const { return this->Analysis().rank(); }
+  const auto& colsPermutation() const {
+    return this->Analysis().colsPermutation();
+  }
+  std::string lastErrorMessage() const {
+    return this->Analysis().lastErrorMessage();
+  }
 
   const QRMatrixType& matrixR() const {
-    CheckFactors();
-    return EigenQr::matrixR();
+    return this->ActiveFactors().Checked().matrixR();
   }
-  auto matrixQ() const {
-    CheckFactors();
-    return EigenQr::matrixQ();
-  }
-
-  template <class Rhs>
-  Solve<SparseQR, Rhs> solve(const EigenBase<Rhs>& b) const {
-    eigen_assert(this->m_isInitialized && this->rows() == b.rows());
-    return {*this, b.derived()};
-  }
-
-  template <class Rhs, class Target>
-  void _solve_impl(const SparseMatrixBase<Rhs>& b,
-                   SparseMatrixBase<Target>& x) const {
-    internal::solve_sparse_through_dense_panels(*this, b.derived(),
-                                                x.derived());
-  }
-
-  template <class Rhs, class Target>
-  void _solve_impl(const MatrixBase<Rhs>& b, MatrixBase<Target>& x) const {
-    x.derived() = Solution(b);
-  }
-
- private:
-  using Columns = Matrix<Scalar, Dynamic, Dynamic>;
-  using Entry = typename QRMatrixType::InnerIterator;
-
-  // Where a derivative was dropped, Rᴴ R has only the values of Aᴴ A. Each step
-  // of refinement on the normal equations then makes one more order right.
-  Columns Solution(const Columns& b) const {
-    Columns x(this->cols(), b.cols());
-    EigenQr::_solve_impl(b, x);
-    if (!DroppedDerivative()) return x;
-    const Index rank = this->rank();
-    // Transposing sorts the entries, which are in no order in Eigen's R.
-    const QRMatrixType r_adjoint =
-        this->m_R.topLeftCorner(rank, rank).adjoint();
-    const QRMatrixType r = r_adjoint.adjoint();
-    // Column k of R stands for column pivots[k] of the stored matrix, and for
-    // the unknown unknowns[k].
-    const QRMatrixType& a = this->m_pmat;
-    const auto& pivots = this->m_pivotperm.indices();
-    const auto& unknowns = this->colsPermutation().indices();
-    for (int order = 0; order < internal::tf::DerivativeOrder<RealScalar>();
-         ++order) {
-      Columns residual = b;
-      Columns step(rank, b.cols());
-      for (Index j = 0; j < b.cols(); ++j) {
-        for (Index k = 0; k < rank; ++k) {
-          for (Entry entry(a, pivots[k]); entry; ++entry)
-            residual(entry.index(), j) -= entry.value() * x(unknowns[k], j);
-        }
-        for (Index k = 0; k < rank; ++k) {
-          for (Entry entry(a, pivots[k]); entry; ++entry) {
-            step(k, j) +=
-                numext::conj(entry.value()) * residual(entry.index(), j);
-          }
-        }
-      }
-      r_adjoint.template triangularView<Lower>().solveInPlace(step);
-      r.template triangularView<Upper>().solveInPlace(step);
-      for (Index j = 0; j < b.cols(); ++j) {
-        for (Index k = 0; k < rank; ++k) x(unknowns[k], j) += step(k, j);
-      }
-    }
-    return x;
-  }
-
-  // A column that was not reflected has the factor 0, and keeps its zeros in Q.
-  // A complex one also lost the imaginary part of its diagonal entry.
-  bool DroppedDerivative() const {
-    for (Index k = 0; k < this->rank(); ++k) {
-      if (this->m_hcoeffs.coeff(k) != Scalar(0)) continue;
-      if (internal::tf::kIsComplex<Scalar>) return true;
-      for (Entry entry(this->m_Q, k); entry; ++entry) {
-        if (internal::tf::HasDerivative(entry.value())) return true;
-      }
-    }
-    return false;
-  }
-
-  void CheckFactors() const {
-    if (!DroppedDerivative()) return;
-    throw tapeflow::Error(
-        tapeflow::ErrorCode::kFailedPrecondition,
-        "SparseQR: a column is zero beneath the diagonal only at this point, "
-        "where Eigen's Q and R jump and have no derivative. Use solve(), or "
-        "the dense HouseholderQR");
-  }
+  auto matrixQ() const { return this->ActiveFactors().Checked().matrixQ(); }
 };
 
 // NOLINTEND(readability-identifier-naming)
