@@ -271,9 +271,9 @@ class IterativeSolverBase<Derived> : public SparseSolverBase<Derived> {
     constexpr auto kIterate = internal::tf::Iterate<typename OnValues::Type, V>;
     const Values right = internal::tf::ValuesAs<V>(b);
     Values x = internal::tf::ValuesAs<V>(guess);
-    const internal::tf::IterationReport report =
-        kIterate(system_->values()->a, Preconditioning(/*for_values=*/true),
-                 Limits(), right, x);
+    const internal::tf::IterationReport report = kIterate(
+        system_->values()->Products(internal::tf::kIsLeastSquares<Derived>),
+        Preconditioning(/*for_values=*/true), Limits(), right, x);
     if (report.info != Success) m_info = report.info;
     m_iterations = report.iterations;
     m_error = report.error;

@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <limits>
 #include <memory>
+#include <type_traits>
 #include <utility>
 
 #include "tapeflow/base/error.h"
@@ -49,57 +50,117 @@ struct IterationReport {
   double error = 0;
 };
 
-// Improves `x` by Eigen's Solver, which takes SparseValues and
-// AnyPreconditioner.
-template <class Solver, class V>
-IterationReport Iterate(const SparseValues<V>& a,
-                        const AnyPreconditioner<V>& preconditioner,
-                        const IterationLimits& limits, const ColumnOf<V>& b,
-                        ColumnOf<V>& x) {
-  Solver solver(a);
-  solver.preconditioner() = preconditioner;
-  solver.setTolerance(limits.tolerance);
-  solver.setMaxIterations(limits.max_iterations);
-  if constexpr (requires { solver.set_restart(1); })
-    solver.set_restart(limits.restart);
-  solver._solve_with_guess_impl(b, x);
-  return {solver.info(), solver.iterations(), solver.error()};
-}
+// A matrix as Eigen's iterations use it. Its product is a plain loop over each
+// row, which takes two thirds of the time of Eigen's. That pays for recording,
+// since a gradient iterates twice.
+template <class V>
+struct RowProducts {
+  Eigen::Index rows() const { return a->rows(); }
+  Eigen::Index cols() const { return a->cols(); }
+  RowProducts adjoint() const { return {a_adjoint, a}; }
+
+  auto operator*(const ColumnOf<V>& x) const {
+#ifdef EIGEN_HAS_OPENMP
+    return *a * x;  // Eigen shares the rows among threads.
+#else
+    return ColumnOf<V>::NullaryExpr(
+        rows(), [starts = a->outerIndexPtr(), columns = a->innerIndexPtr(),
+                 values = a->valuePtr(), from = x.data()](Eigen::Index i) {
+          V sum = 0;
+          for (Eigen::Index k = starts[i], end = starts[i + 1]; k < end; ++k)
+            sum += values[k] * from[columns[k]];
+          return sum;
+        });
+#endif
+  }
+
+  const SparseValues<V>* a;
+  const SparseValues<V>* a_adjoint = nullptr;  // For least squares.
+};
 
 // aᴴ a, which may have many more entries than `a`, and so is never formed.
 template <class V>
 struct NormalMatrix {
   Eigen::Index cols() const { return a.cols(); }
-  ColumnOf<V> operator*(const ColumnOf<V>& x) const {
-    const ColumnOf<V> image = a * x;
+  // The result lasts until the next product.
+  auto operator*(const ColumnOf<V>& x) const {
+    image = a * x;
     return a.adjoint() * image;
   }
 
-  const SparseValues<V>& a;
+  RowProducts<V> a;
+  mutable ColumnOf<V> image = {};
 };
+
+template <class V>
+using CgOnValues =
+    Eigen::ConjugateGradient<SparseValues<V>, Eigen::Lower | Eigen::Upper,
+                             AnyPreconditioner<V>>;
+template <class V>
+using BicgstabOnValues = Eigen::BiCGSTAB<SparseValues<V>, AnyPreconditioner<V>>;
+template <class V>
+using LscgOnValues =
+    Eigen::LeastSquaresConjugateGradient<SparseValues<V>, AnyPreconditioner<V>>;
+
+// Improves `x` by Eigen's Solver, which takes SparseValues and
+// AnyPreconditioner.
+template <class Solver, class V>
+IterationReport Iterate(const RowProducts<V>& a,
+                        const AnyPreconditioner<V>& preconditioner,
+                        const IterationLimits& limits, const ColumnOf<V>& b,
+                        ColumnOf<V>& x) {
+  Eigen::Index count = limits.max_iterations;
+  double error = limits.tolerance;
+  if constexpr (std::is_same_v<Solver, CgOnValues<V>>) {
+    Eigen::internal::conjugate_gradient(a, b, x, preconditioner, count, error);
+  } else if constexpr (std::is_same_v<Solver, LscgOnValues<V>>) {
+    Eigen::internal::least_square_conjugate_gradient(a, b, x, preconditioner,
+                                                     count, error);
+  } else if constexpr (std::is_same_v<Solver, BicgstabOnValues<V>>) {
+    if (!Eigen::internal::bicgstab(a, b, x, preconditioner, count, error))
+      return {Eigen::NumericalIssue, count, error};
+  } else {
+    Solver solver(*a.a);
+    solver.preconditioner() = preconditioner;
+    solver.setTolerance(limits.tolerance);
+    solver.setMaxIterations(limits.max_iterations);
+    if constexpr (requires { solver.set_restart(1); })
+      solver.set_restart(limits.restart);
+    solver._solve_with_guess_impl(b, x);
+    return {solver.info(), solver.iterations(), solver.error()};
+  }
+  const bool is_small = ieee::IsFinite(error) && error <= limits.tolerance;
+  return {is_small ? Eigen::Success : Eigen::NoConvergence, count, error};
+}
 
 // The values of a solver's matrix, which all its solves share.
 template <class V>
 struct IterationMatrix {
-  // It is formed when first needed, and kept only if it differs.
-  const SparseValues<V>& Adjoint() {
-    if (!has_adjoint) {
+  // The adjoint is formed when first needed, and kept only if it differs.
+  RowProducts<V> WithAdjoint() {
+    if (adjoint == nullptr) {
       SparseValues<V> other = a.adjoint();
       const auto same = [](const auto* x, const auto* y, Eigen::Index count) {
         return std::equal(x, x + count, y);
       };
-      if (!same(a.outerIndexPtr(), other.outerIndexPtr(), a.rows() + 1) ||
-          !same(a.innerIndexPtr(), other.innerIndexPtr(), a.nonZeros()) ||
-          !same(a.valuePtr(), other.valuePtr(), a.nonZeros()))
-        adjoint.swap(other);
-      has_adjoint = true;
+      const bool is_same =
+          a.rows() == a.cols() &&
+          same(a.outerIndexPtr(), other.outerIndexPtr(), a.rows() + 1) &&
+          same(a.innerIndexPtr(), other.innerIndexPtr(), a.nonZeros()) &&
+          same(a.valuePtr(), other.valuePtr(), a.nonZeros());
+      if (!is_same) other_adjoint.swap(other);
+      adjoint = is_same ? &a : &other_adjoint;
     }
-    return adjoint.rows() == 0 ? a : adjoint;
+    return {&a, adjoint};
+  }
+
+  RowProducts<V> Products(bool is_least_squares) {
+    return is_least_squares ? WithAdjoint() : RowProducts<V>{&a};
   }
 
   SparseValues<V> a;
-  SparseValues<V> adjoint;
-  bool has_adjoint = false;
+  SparseValues<V> other_adjoint;
+  const SparseValues<V>* adjoint = nullptr;
   bool is_known_regular = false;
 };
 
@@ -109,7 +170,7 @@ template <class V>
 class DerivativeSolver {
  public:
   using Column = ColumnOf<V>;
-  using Iteration = IterationReport (*)(const SparseValues<V>&,
+  using Iteration = IterationReport (*)(const RowProducts<V>&,
                                         const AnyPreconditioner<V>&,
                                         const IterationLimits&, const Column&,
                                         Column&);
@@ -125,7 +186,7 @@ class DerivativeSolver {
 
   // Whether `x` solves the user's system.
   bool IsSolution(const Column& x, const Column& b) const {
-    const SparseValues<V>& a = matrix_->a;
+    const RowProducts<V> a = Products();
     const Column right = is_least_squares() ? Column(a.adjoint() * b) : b;
     return limits_.Accepts(Column(right - Times(a, x)).norm() / right.norm());
   }
@@ -134,7 +195,7 @@ class DerivativeSolver {
   Column operator()(const Column& right, bool is_adjoint) const {
     if (!is_least_squares())
       return is_adjoint ? Adjoint(right) : Tangent(right);
-    const SparseValues<V>& a = matrix_->a;
+    const RowProducts<V> a = Products();
     const Column f = ColumnWindow(right, 0, a.rows());
     const Column r = a.adjoint() * f - ColumnWindow(right, a.rows(), a.cols());
     const Column x = is_adjoint ? Adjoint(r) : Tangent(r);
@@ -143,26 +204,30 @@ class DerivativeSolver {
 
  private:
   bool is_least_squares() const { return iterate_ == nullptr; }
+  RowProducts<V> Products() const {
+    return matrix_->Products(is_least_squares());
+  }
 
   // m⁻¹ r. A singular m could give a tangent of any of its solutions, and is
   // known by a right-hand side at random, for which it has none.
   Column Tangent(const Column& r) const {
     if (!matrix_->is_known_regular) {
-      Solve(matrix_->a, preconditioner_, RandomDirection(r.size(), 0));
+      Solve(Products(), preconditioner_, RandomDirection(r.size(), 0));
       matrix_->is_known_regular = true;
     }
-    return Solve(matrix_->a, preconditioner_, r);
+    return Solve(Products(), preconditioner_, r);
   }
 
   // m⁻ᴴ r. For a singular m this has a solution only if the result is the same
   // for all the system's solutions.
   Column Adjoint(const Column& r) const {
-    return Solve(is_least_squares() ? matrix_->a : matrix_->Adjoint(),
-                 {preconditioner_.apply, /*is_adjoint=*/true}, r);
+    return Solve(
+        is_least_squares() ? Products() : matrix_->WithAdjoint().adjoint(),
+        {preconditioner_.apply, /*is_adjoint=*/true}, r);
   }
 
-  Column Times(const SparseValues<V>& a, const Column& y) const {
-    return is_least_squares() ? NormalMatrix<V>{a} * y : Column(a * y);
+  Column Times(const RowProducts<V>& a, const Column& y) const {
+    return is_least_squares() ? Column(NormalMatrix<V>{a} * y) : Column(a * y);
   }
 
   // A unit vector that has nothing to do with any matrix.
@@ -179,13 +244,13 @@ class DerivativeSolver {
   // The user's limits were chosen for one right-hand side, so these are wider.
   IterationLimits WiderLimits() const {
     return {
-        std::clamp(limits_.tolerance, 1e-14, 1e-11),
+        std::clamp(limits_.tolerance, 1e-13, 1e-10),
         std::max(limits_.max_iterations,
                  std::min<Eigen::Index>(10 * matrix_->a.cols() + 100, 10000)),
         limits_.restart};
   }
 
-  void Improve(const SparseValues<V>& a,
+  void Improve(const RowProducts<V>& a,
                const AnyPreconditioner<V>& preconditioner, const Column& r,
                Column& y) const {
     IterationLimits limits = WiderLimits();
@@ -201,7 +266,7 @@ class DerivativeSolver {
   // A method's own estimate of its residual can be far off, so each round
   // starts from the true one. It is scaled to length 1, since some methods have
   // absolute thresholds. After a breakdown the next round starts elsewhere.
-  Column Solve(const SparseValues<V>& a,
+  Column Solve(const RowProducts<V>& a,
                const AnyPreconditioner<V>& preconditioner,
                const Column& right) const {
     constexpr int kMaxRounds = 8;
