@@ -69,8 +69,9 @@ struct Problem {
   double drift = 0;
   // For an iterative solver. Zero leaves Eigen's default.
   double tolerance = 0;
-  // Each solution is the next right side.
+  // Each solution, times `gain`, is the next right side.
   int solves = 1;
+  double gain = 1;
 };
 
 template <class Solver, class T>
@@ -91,8 +92,9 @@ T Loss(const Problem& problem, const std::vector<T>& k,
     if (problem.tolerance > 0) solver.setTolerance(problem.tolerance);
   }
   solver.compute(a);
-  Eigen::VectorX<T> u = Eigen::VectorX<T>::Ones(n);
-  for (int step = 0; step < problem.solves; ++step) u = solver.solve(u).eval();
+  Eigen::VectorX<T> u = solver.solve(Eigen::VectorX<T>::Ones(n));
+  for (int step = 1; step < problem.solves; ++step)
+    u = solver.solve(Eigen::VectorX<T>(problem.gain * u));
   if (solver.info() != Eigen::Success) throw std::runtime_error("no solution");
   T loss = 0;
   for (int i = 0; i < n; ++i) loss += weights[i] * u[i] * u[i];
@@ -229,10 +231,11 @@ std::vector<Case> Cases(int unknowns) {
   const Problem square = {side, side};
   const Problem loose = {.width = side, .height = side, .tolerance = 1e-10};
   const Problem drifting = {.width = side, .height = side, .drift = 0.01};
-  // On a square of this size, these two take Eigen many minutes.
+  // For the two solvers whose work on a square grows as n² or faster.
   const Problem strip = {8, unknowns / 8};
-  // The slowest mode of this strip neither grows nor dies in 1000 solves.
-  const Problem steps = {.width = 3, .height = unknowns / 30, .solves = 1000};
+  // The gain is near the least eigenvalue, so that u stays in range.
+  const Problem steps = {
+      .width = 100, .height = 100, .solves = 1000, .gain = 0.0028};
   return {OnScalars<Llt>("SimplicialLLT", square),
           OnScalars<Ldlt>("SimplicialLDLT", square),
           OnScalars<Cholesky>("SimplicialCholesky", square),

@@ -83,7 +83,8 @@ struct CholeskyMethod {
   }
 
   template <class F>
-  SystemEntries<X> Entries(const Matrix& a, const F& /*factors*/) const {
+  SystemEntries<X> Entries(const SparseLike<Matrix, X>& a,
+                           const F& /*factors*/) const {
     SystemEntries<X> entries(/*is_self_adjoint=*/true,
                              (a.nonZeros() + a.rows()) / 2);
     ForEachStoredEntry(a, [&](Eigen::Index i, Eigen::Index j, const X& x) {

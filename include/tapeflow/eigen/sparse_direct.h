@@ -145,7 +145,8 @@ class DirectSolver : public Eigen::SparseSolverBase<Derived> {
   using V = PlainCoefficient<Scalar>;
   using ValueMatrix = SparseLike<Matrix, V>;
   using OnValues = typename Method::template Factors<ValueMatrix>;
-  using OnScalars = typename Method::template Factors<Matrix>;
+  using OnScalars =
+      typename Method::template Factors<SparseLike<Matrix, Scalar>>;
 
   const OnValues& Analysis() const {
     if (values_ == nullptr) CheckFactorized();
@@ -234,7 +235,7 @@ class DirectSolver : public Eigen::SparseSolverBase<Derived> {
   Eigen::Index cols_ = 0;
   std::shared_ptr<OnValues> values_;
   // The matrix and the settings, as they were when it was factorised.
-  Matrix matrix_;
+  SparseLike<Matrix, Scalar> matrix_;
   std::optional<Method> factored_;
   std::optional<LinearSystem<Scalar>> system_;
 

@@ -64,7 +64,8 @@ struct SparseLuMethod {
   }
 
   template <class F>
-  static SystemEntries<X> Entries(const Matrix& a, const F& /*factors*/) {
+  static SystemEntries<X> Entries(const SparseLike<Matrix, X>& a,
+                                  const F& /*factors*/) {
     SystemEntries<X> entries(/*is_self_adjoint=*/false, a.nonZeros());
     ForEachStoredEntry(a, [&](Eigen::Index i, Eigen::Index j, const X& x) {
       entries.Add(i, j, x);

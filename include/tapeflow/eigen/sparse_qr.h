@@ -123,7 +123,8 @@ struct SparseQrMethod {
   }
 
   template <class F>
-  static SystemEntries<X> Entries(const Matrix& a, const F& factors) {
+  static SystemEntries<X> Entries(const SparseLike<Matrix, X>& a,
+                                  const F& factors) {
     std::vector<char> is_kept(static_cast<size_t>(a.cols()), 1);
     if (factors.outcome() == Eigen::Success) {
       for (Eigen::Index k = factors.rank(); k < a.cols(); ++k)

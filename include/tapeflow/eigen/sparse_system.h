@@ -29,16 +29,10 @@ namespace tapeflow::internal::scalar {
 
 // A sparse matrix of X that is laid out as Matrix is.
 template <class Matrix, class X>
-struct SparseLikeOf {
-  using Type = Eigen::SparseMatrix<X, Matrix::IsRowMajor ? Eigen::RowMajor
-                                                         : Eigen::ColMajor>;
-};
-template <class Y, int kOptions, class Index, class X>
-struct SparseLikeOf<Eigen::SparseMatrix<Y, kOptions, Index>, X> {
-  using Type = Eigen::SparseMatrix<X, kOptions, Index>;
-};
-template <class Matrix, class X>
-using SparseLike = typename SparseLikeOf<Matrix, X>::Type;
+using SparseLike =
+    Eigen::SparseMatrix<X,
+                        Matrix::IsRowMajor ? Eigen::RowMajor : Eigen::ColMajor,
+                        typename Matrix::StorageIndex>;
 
 // Calls `visit(row, column, value)` for each stored entry.
 template <class Matrix, class Visit>

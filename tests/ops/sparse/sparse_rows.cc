@@ -114,7 +114,7 @@ OpCases Rows() {
            },
        .reference = [](const Arrays& x) { return Product(x[0], x[1], false); },
        .shapes = {{{11}, {3}},
-                  {{7}, {5, 3}},
+                  {{7}, {5, 9}},
                   {{0}, {0, 2}},
                   {{4}, {3, 0}},
                   {{20000}, {9001, 3}}},

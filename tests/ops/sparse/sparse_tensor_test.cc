@@ -172,6 +172,10 @@ TEST_CASE("A sparse matrix is singular by rounding, not by scale", "[sparse]") {
              HasValues({1, 1}));
   CHECK_THAT(SparseSolve(Square({1e-20, 2e-20, 3, 1}), Vec({3e-20, 4})),
              HasValues({1, 1}));
+  const SparseTensor graded =
+      SparseFromRows({3, 3}, {0, 2, 5, 7}, {0, 1, 0, 1, 2, 1, 2},
+                     Vec({2e20, 1, 1e20, 2, 1, 1, 2}));
+  CHECK_THAT(SparseSolve(graded, Vec({3, 4, 3})), HasValues({1e-20, 1, 1}));
   CHECK_THAT(SparseSolve(Square({1, 2, 2, 1}), Vec({3, 3})), HasValues({1, 1}));
   CHECK(All(IsNan(SparseSolve(Square({1, kInfinity, 0, 1}), Vec({1, 1})))));
   const Function solve = [](const Tensor& values) {
@@ -187,6 +191,10 @@ TEST_CASE("Sparse derivatives follow the zero rule", "[sparse]") {
     return Sum(Slice(SparseMatMul(a, x), 0, 0, 1));
   };
   CHECK_THAT(Grad(first)(Vec({1, 1})), HasValues({1, 2}));
+  CHECK_THAT(Jvp(Function([&](const Tensor& x) { return SparseMatMul(a, x); }),
+                 Vec({1, 1}), Vec({0, 1}))
+                 .second,
+             HasValues({2, 4}));
   // The second unknown is not read, and masks the singular point before it.
   const Function masked = [](const Tensor& b) {
     const SparseTensor diagonal =

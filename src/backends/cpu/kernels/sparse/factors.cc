@@ -224,33 +224,37 @@ bool SparseFactors::MayBeDefinite() const {
   return num_positive == analysis_->num_rows();
 }
 
-// Scales the rows and then the columns to a largest entry of 1, and estimates
-// the norm of that matrix's inverse from below, by a step of Hager's method.
+// The least relative change of the entries that makes a singular is about the
+// reciprocal of the spectral radius of |a⁻¹| |a|, whatever the units of the
+// rows and columns. This takes steps of the power method on that matrix. Near a
+// singular one a⁻¹ has rank 1, and one vector of signs gives its magnitudes.
 bool SparseFactors::IsNearlySingular() const {
+  constexpr int kSteps = 3;
+  constexpr double kGrowth = 0.1 / std::numeric_limits<double>::epsilon();
   const SparseAnalysis& pattern = *analysis_;
   const int64_t n = pattern.num_rows();
-  std::vector<double> row_sizes(n);
-  std::vector<double> column_sizes(n);
-  for (int64_t row = 0; row < n; ++row) {
-    const int32_t end = pattern.starts_[row + 1];
-    for (int32_t k = pattern.starts_[row]; k < end; ++k)
-      row_sizes[row] = std::max(row_sizes[row], std::fabs(values_[k]));
-    for (int32_t k = pattern.starts_[row]; k < end; ++k) {
-      double& size = column_sizes[pattern.columns_[k]];
-      size = std::max(size, std::fabs(values_[k]) / row_sizes[row]);
-    }
-  }
-  std::vector<double> x(n);
+  std::vector<double> signs(n);
   for (int64_t i = 0; i < n; ++i)
-    x[i] = column_sizes[i] * (0.5 + std::sin(static_cast<double>(i * i)));
-  SolveInPlace(x, /*transpose=*/true);
-  for (int64_t i = 0; i < n; ++i) x[i] = std::copysign(row_sizes[i], x[i]);
-  SolveInPlace(x, /*transpose=*/false);
-  constexpr double kLargestNorm = 0.1 / std::numeric_limits<double>::epsilon();
-  for (int64_t i = 0; i < n; ++i) {
-    if (!(std::fabs(x[i]) * column_sizes[i] < kLargestNorm)) return true;
+    signs[i] = 0.5 + std::sin(static_cast<double>(i * i));
+  SolveInPlace(signs, /*transpose=*/true);
+  std::vector<double> x(n, 1);
+  for (int step = 0; step < kSteps; ++step) {
+    std::vector<double> next(n);
+    for (int64_t row = 0; row < n; ++row) {
+      for (int32_t k = pattern.starts_[row]; k < pattern.starts_[row + 1]; ++k)
+        next[row] += std::fabs(values_[k] * x[pattern.columns_[k]]);
+      next[row] = std::copysign(next[row], signs[row]);
+    }
+    SolveInPlace(next, /*transpose=*/false);
+    double growth = 0;
+    for (const double value : next) {
+      if (!std::isfinite(value)) return true;
+      growth = std::max(growth, std::fabs(value));
+    }
+    if (growth < kGrowth) return false;
+    for (int64_t i = 0; i < n; ++i) x[i] = next[i] / growth;
   }
-  return false;
+  return true;
 }
 
 void SparseFactors::SolveInPlace(std::vector<double>& x, bool transpose) const {

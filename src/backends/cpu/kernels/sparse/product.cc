@@ -1,6 +1,8 @@
 // Products of a sparse matrix and a dense one, and products at a pattern.
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <cstdint>
 
 #include "src/backends/cpu/kernels/kernels.h"
@@ -12,7 +14,7 @@
 namespace tapeflow::internal::cpu {
 namespace {
 
-// A term, in float64 so that a long sum of float32 keeps its digits.
+// Terms are summed in float64, so that a long sum of float32 keeps its digits.
 template <bool kChain>
 double SparseTerm(double a, double b) {
   return kChain ? ChainProduct(a, b) : a * b;
@@ -21,29 +23,45 @@ double SparseTerm(double a, double b) {
 // One matrix of a batch. Its dense matrices are row-major, and `width` wide.
 template <class T>
 struct SparseOperands {
-  // Rows of y = a x.
+  // kCount neighbours in a row of y = a x, from column c on.
+  template <bool kChain, int kCount>
+  void MultiplyBlock(int64_t row, int64_t c) const {
+    std::array<double, kCount> sums = {};
+    for (int64_t k = starts[row]; k < starts[row + 1]; ++k) {
+      const T* const x = first + columns[k] * width + c;
+      for (int i = 0; i < kCount; ++i)
+        sums[i] += SparseTerm<kChain>(second[k], x[i]);
+    }
+    for (int i = 0; i < kCount; ++i)
+      result[row * width + c + i] = static_cast<T>(sums[i]);
+  }
+
   template <bool kChain>
   void Multiply(int64_t row, int64_t end) const {
+    constexpr int kBlock = 8;
     for (; row < end; ++row) {
-      for (int64_t c = 0; c < width; ++c) {
-        double sum = 0;
-        for (int64_t k = starts[row]; k < starts[row + 1]; ++k)
-          sum += SparseTerm<kChain>(second[k], first[columns[k] * width + c]);
-        result[row * width + c] = static_cast<T>(sum);
-      }
+      int64_t c = 0;
+      for (; c + kBlock <= width; c += kBlock)
+        MultiplyBlock<kChain, kBlock>(row, c);
+      for (; c < width; ++c) MultiplyBlock<kChain, 1>(row, c);
     }
   }
 
-  // Adds aᵀ x to `sums`.
+  // y = aᵀ x, which has as many elements as `sums`.
   template <bool kChain>
-  void AddTransposed(int64_t num_rows, double* sums) const {
+  void MultiplyTransposed(int64_t num_rows, const Tensor& sums) const {
+    FillWithZeros(sums);
+    double* const y = Data<double>(sums);
     for (int64_t row = 0; row < num_rows; ++row) {
       for (int64_t k = starts[row]; k < starts[row + 1]; ++k) {
-        double* const to = sums + columns[k] * width;
+        double* const to = y + columns[k] * width;
+        const double value = second[k];
         for (int64_t c = 0; c < width; ++c)
-          to[c] += SparseTerm<kChain>(second[k], first[row * width + c]);
+          to[c] += SparseTerm<kChain>(value, first[row * width + c]);
       }
     }
+    std::transform(y, y + sums.size(), result,
+                   [](double sum) { return static_cast<T>(sum); });
   }
 
   // The entries of u vᵀ in some rows.
@@ -57,6 +75,13 @@ struct SparseOperands {
         result[k] = static_cast<T>(sum);
       }
     }
+  }
+
+  // A zero that met an ∞ or a NaN left a NaN. Only then is the zero rule
+  // needed, which is slower.
+  bool HasNan(int64_t begin, int64_t end) const {
+    return std::any_of(result + begin, result + end,
+                       [](T y) { return std::isnan(y); });
   }
 
   const int32_t* starts;
@@ -96,33 +121,26 @@ void ForEachSparseMatrix(const OpCall& call, const CompressedRows& pattern,
   });
 }
 
-template <bool kChain>
-void MultiplySparse(const OpCall& call, const CompressedRows& pattern,
-                    bool transpose) {
-  const int64_t rows = pattern.num_rows();
-  ForEachSparseMatrix(
-      call, pattern, [&]<class T>(const SparseOperands<T>& a, int64_t grain) {
-        if (!transpose) {
-          return ParallelFor(rows, grain, [&](int64_t row, int64_t end) {
-            a.template Multiply<kChain>(row, end);
-          });
-        }
-        const int64_t size = call.outputs[0].shape()[-2] * a.width;
-        const Tensor sums = Allocate(call.op.name, {DType::kFloat64, {size}});
-        FillWithZeros(sums);
-        a.template AddTransposed<kChain>(rows, Data<double>(sums));
-        std::transform(Data<double>(sums), Data<double>(sums) + size, a.result,
-                       [](double sum) { return static_cast<T>(sum); });
-      });
-}
-
 void SparseProductKernel(const OpCall& call) {
-  AllocateOutput(call);
-  const auto [num_columns, transpose, chain] =
-      AttributesOf<SparseProductAttributes>(call);
-  const CompressedRows pattern(call, kRowStartsInput, num_columns);
-  (chain ? MultiplySparse<true> : MultiplySparse<false>)(call, pattern,
-                                                         transpose);
+  const Tensor& y = AllocateOutput(call);
+  const auto attributes = AttributesOf<SparseProductAttributes>(call);
+  const CompressedRows pattern(call, kRowStartsInput, attributes.num_columns);
+  const int64_t rows = pattern.num_rows();
+  ForEachSparseMatrix(call, pattern, [&](const auto& a, int64_t grain) {
+    if (attributes.transpose) {
+      const int64_t size = y.shape()[-2] * a.width;
+      const Tensor sums = Allocate(call.op.name, {DType::kFloat64, {size}});
+      a.template MultiplyTransposed<false>(rows, sums);
+      if (attributes.chain && a.HasNan(0, size))
+        a.template MultiplyTransposed<true>(rows, sums);
+      return;
+    }
+    ParallelFor(rows, grain, [&](int64_t row, int64_t end) {
+      a.template Multiply<false>(row, end);
+      if (attributes.chain && a.HasNan(row * a.width, end * a.width))
+        a.template Multiply<true>(row, end);
+    });
+  });
 }
 
 void SampledProductKernel(const OpCall& call) {
