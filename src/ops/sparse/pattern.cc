@@ -18,6 +18,7 @@
 #include "src/core/level.h"
 #include "src/ops/checks.h"
 #include "src/ops/primitives.h"
+#include "src/ops/sparse/columns_handle.h"
 #include "src/ops/sparse/sparse_ops.h"
 #include "tapeflow/ops/shape.h"
 
@@ -43,7 +44,7 @@ SparsePattern MakeSparsePattern(const char* who, const Shape& shape,
   auto data = std::make_shared<SparsePatternData>();
   data->shape = shape;
   data->row_starts = IndexTensor(who, starts);
-  data->columns = IndexTensor(who, columns);
+  data->columns = Tensor(new SparseColumnsHandle(IndexTensor(who, columns)));
   data->hash = HashOfWords(
       HashOfWords(0, starts.data(), starts.size() * sizeof(int32_t)),
       columns.data(), columns.size() * sizeof(int32_t));

@@ -27,8 +27,6 @@ struct SparsePatternData {
   Mutex mutex;  // For the members below.
   bool has_transpose = false;
   SparseAssembly transpose;
-  // It keeps the latest factors alive, for more solves by the same values.
-  Tensor last_key;
 };
 
 // Throws in the name of `op` unless `a` has a floating value for each entry.

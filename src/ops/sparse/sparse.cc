@@ -1,8 +1,6 @@
 #include "tapeflow/ops/sparse.h"
 
 #include <initializer_list>
-#include <mutex>
-#include <utility>
 
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
@@ -10,7 +8,6 @@
 #include "src/ops/registry.h"
 #include "src/ops/sparse/pattern.h"
 #include "src/ops/sparse/sparse_ops.h"
-#include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/rearrange.h"
 #include "tapeflow/ops/shape.h"
 
@@ -178,27 +175,20 @@ Tensor MultiplyByRows(const Tensor& values, const Tensor& row_starts,
 }
 
 Tensor SolveByRows(const Tensor& values, const Tensor& row_starts,
-                   const Tensor& columns, const Tensor& b, Tensor& key) {
+                   const Tensor& columns, const Tensor& b) {
   const int64_t rows = row_starts.size() - 1;
   return OnDenseColumns(
       "SparseSolve", values, b, rows, [&](const Tensor& matrix) {
-        const Tensor fixed = StopGradient(values);
         TensorList factors(2);
         Apply({kSparseFactor,
-               {&fixed, &row_starts, &columns},
+               {&values, &row_starts, &columns},
                {},
                absl::MakeSpan(factors)});
-        key = std::move(factors[0]);
+        const Tensor& key = factors[0];
         return Apply(kSparseFactorSolve,
                      {&matrix, &values, &row_starts, &columns, &key},
                      SolveAttributes());
       });
-}
-
-Tensor SparseSolveForC(const Tensor& values, const Tensor& row_starts,
-                       const Tensor& columns, const Tensor& b) {
-  Tensor key;
-  return SolveByRows(values, row_starts, columns, b, key);
 }
 
 }  // namespace
@@ -218,12 +208,14 @@ constinit const OpDef kSampledProduct = {
     .linearity = Linearity::kBilinear,
 };
 // A graph plans the memory of an only output, which could then hold no factors.
+// It is the solve that refuses a singular matrix, so this can leave a loop.
 constinit const OpDef kSparseFactor = {
     .name = "SparseFactor",
     .num_inputs = 3,
     .num_outputs = 2,
     .infer = InferSparseFactor,
     .batch = BatchBesidePattern<1>,
+    .may_fail = false,
 };
 constinit const Schema<SolveAttributes> kSparseFactorSolve({
     .name = "SparseFactorSolve",
@@ -237,7 +229,7 @@ void AddSparseOps(OpRegistry& ops) {
   ops.Add(
       {&kSparseProduct, &kSampledProduct, &kSparseFactor, &kSparseFactorSolve});
   ops.AddFunction("SparseMatMul", MultiplyByRows, {{"num_columns"}});
-  ops.AddFunction("SparseSolve", SparseSolveForC);
+  ops.AddFunction("SparseSolve", SolveByRows);
 }
 
 }  // namespace internal
@@ -250,20 +242,11 @@ Tensor SparseMatMul(const SparseTensor& a, const Tensor& x) {
 
 Tensor SparseSolve(const SparseTensor& a, const Tensor& b) {
   internal::CheckSparse("SparseSolve", a);
-  internal::SparsePatternData& pattern = a.pattern.data();
-  if (pattern.shape[0] != pattern.shape[1]) {
-    internal::Fail("SparseSolve", "needs a square matrix, got shape ",
-                   pattern.shape);
-  }
-  Tensor key;
-  Tensor x = internal::SolveByRows(a.values, pattern.row_starts,
-                                   pattern.columns, b, key);
-  // Any other kind of key belongs to a transform or a device.
-  if (key.handle().kind() == internal::HandleKind::kView) {
-    const std::scoped_lock lock(pattern.mutex);
-    std::swap(pattern.last_key, key);
-  }
-  return x;
+  const Shape& shape = a.pattern.shape();
+  if (shape[0] != shape[1])
+    internal::Fail("SparseSolve", "needs a square matrix, got shape ", shape);
+  return internal::SolveByRows(a.values, a.pattern.row_starts(),
+                               a.pattern.columns(), b);
 }
 
 }  // namespace tapeflow

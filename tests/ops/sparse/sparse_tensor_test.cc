@@ -213,8 +213,9 @@ TEST_CASE("Sparse factors are made once, and freed", "[sparse]") {
   };
   const Function stepping = [](const Tensor& x) {
     const SparseTensor a = Chain(x);
+    const Function solve = [a](const Tensor& b) { return SparseSolve(a, b); };
     Tensor u = Weights(13);
-    for (int step = 0; step < 5; ++step) u = SparseSolve(a, u);
+    for (int step = 0; step < 5; ++step) u = Checkpoint(solve)(u);
     return Sum(u);
   };
   const Function scanned = [](const Tensor& x) {
@@ -227,7 +228,7 @@ TEST_CASE("Sparse factors are made once, and freed", "[sparse]") {
   CHECK(FactorsMadeBy([&] { Hessian(energy)(w); }) == 1);
   const int64_t analyses = CountSparseCache().analyses_made;
   CHECK(FactorsMadeBy([&] { Grad(two_matrices)(w); }) == 2);
-  CHECK(FactorsMadeBy([&] { stepping(w); }) == 1);
+  CHECK(FactorsMadeBy([&] { Grad(stepping)(w); }) == 1);
   CHECK(FactorsMadeBy([&] { Grad(scanned)(w); }) == 1);
   CHECK(FactorsMadeBy([&] { Vmap(Grad(energy))(Stack({w, 2 * w})); }) == 2);
   {
@@ -235,6 +236,9 @@ TEST_CASE("Sparse factors are made once, and freed", "[sparse]") {
     for (int call = 0; call < 4; ++call) traced(w);
     CHECK(FactorsMadeBy([&] { traced(2 * w); }) == 2);
     CHECK_THAT(traced(3 * w), IsCloseTo(Grad(two_matrices)(3 * w), 1e-9));
+    const auto loop = Trace(Grad(scanned));
+    for (int call = 0; call < 4; ++call) loop(w);
+    CHECK(FactorsMadeBy([&] { loop(4 * w); }) == 1);
     const SparseTensor constant = Chain(5 * w);
     const auto solve = Trace(Grad(Function(
         [&](const Tensor& b) { return Sum(SparseSolve(constant, b * b)); })));

@@ -111,21 +111,23 @@ uint64_t SparseFactorKey(const CompressedRows& pattern,
                      values.size() * sizeof(double));
 }
 
+std::shared_ptr<const SparseFactors> FindSparseFactors(
+    uint64_t key, const CompressedRows& pattern,
+    const std::vector<double>& values) {
+  auto factors = LiveObjects<SparseFactors>::All().Find(key);
+  const bool are_these =
+      factors != nullptr && factors->analysis().IsOf(pattern) &&
+      (values.empty() || std::memcmp(factors->values().data(), values.data(),
+                                     values.size() * sizeof(double)) == 0);
+  return are_these ? factors : nullptr;
+}
+
 std::shared_ptr<const SparseFactors> SparseFactorsOf(
-    uint64_t key, const CompressedRows& pattern, std::vector<double> values) {
-  auto& all = LiveObjects<SparseFactors>::All();
-  const auto are_these = [&](const SparseFactors* factors) {
-    return factors != nullptr && factors->analysis().IsOf(pattern) &&
-           (values.empty() ||
-            std::memcmp(factors->values().data(), values.data(),
-                        values.size() * sizeof(double)) == 0);
-  };
-  std::shared_ptr<const SparseFactors> factors = all.Find(key);
-  if (are_these(factors.get())) return factors;
-  key = SparseFactorKey(pattern, values);
-  factors = all.Find(key);
-  if (are_these(factors.get())) return factors;
-  return all.Make(key, AnalysisOf(pattern), std::move(values));
+    const CompressedRows& pattern, std::vector<double> values) {
+  const uint64_t key = SparseFactorKey(pattern, values);
+  if (auto factors = FindSparseFactors(key, pattern, values)) return factors;
+  return LiveObjects<SparseFactors>::All().Make(key, AnalysisOf(pattern),
+                                                std::move(values));
 }
 
 SparseCacheCounts CountSparseCache() {

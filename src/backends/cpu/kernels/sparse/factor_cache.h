@@ -19,10 +19,14 @@ namespace tapeflow::internal::cpu {
 uint64_t SparseFactorKey(const CompressedRows& pattern,
                          const std::vector<double>& values);
 
-// The factors of this matrix. They are computed unless `key`, or else the
-// matrix's own key, finds them.
+// The factors that have `key`, or null unless they are this matrix's.
+std::shared_ptr<const SparseFactors> FindSparseFactors(
+    uint64_t key, const CompressedRows& pattern,
+    const std::vector<double>& values);
+
+// The factors of this matrix, which are computed unless they are alive.
 std::shared_ptr<const SparseFactors> SparseFactorsOf(
-    uint64_t key, const CompressedRows& pattern, std::vector<double> values);
+    const CompressedRows& pattern, std::vector<double> values);
 
 // For tests and benchmarks.
 struct SparseCacheCounts {

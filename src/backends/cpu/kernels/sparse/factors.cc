@@ -45,6 +45,14 @@ std::shared_ptr<const T> SharedOrMade(Mutex& mutex,
   return shared = std::move(made);
 }
 
+// It has nothing to do with any matrix.
+std::vector<double> IrregularVector(int64_t size) {
+  std::vector<double> x(size);
+  for (int64_t i = 0; i < size; ++i)
+    x[i] = 0.5 + std::sin(static_cast<double>(i * i));
+  return x;
+}
+
 }  // namespace
 
 // Eigen keeps an analysis inside a solver, and cannot copy one. These are the
@@ -203,7 +211,8 @@ SparseFactors::Kind SparseFactors::Factorize() {
   // Rounding seldom leaves a singular matrix a pivot of exactly zero. A small
   // one may be due to scaling, and so only calls for a closer look.
   const auto unless_singular = [&](const auto& factors, Kind kind) {
-    return factors.SmallestPivot() <= 1e-7 * largest && IsNearlySingular()
+    return factors.SmallestPivot() <= 1e-7 * largest &&
+                   (IsNearlySingular() || HasNullVector())
                ? Kind::kSingular
                : kind;
   };
@@ -233,9 +242,7 @@ bool SparseFactors::IsNearlySingular() const {
   constexpr double kGrowth = 0.1 / std::numeric_limits<double>::epsilon();
   const SparseAnalysis& pattern = *analysis_;
   const int64_t n = pattern.num_rows();
-  std::vector<double> signs(n);
-  for (int64_t i = 0; i < n; ++i)
-    signs[i] = 0.5 + std::sin(static_cast<double>(i * i));
+  std::vector<double> signs = IrregularVector(n);
   SolveInPlace(signs, /*transpose=*/true);
   std::vector<double> x(n, 1);
   for (int step = 0; step < kSteps; ++step) {
@@ -255,6 +262,31 @@ bool SparseFactors::IsNearlySingular() const {
     for (int64_t i = 0; i < n; ++i) x[i] = next[i] / growth;
   }
   return true;
+}
+
+// Rounding errors where the factors fill in can hide a matrix that is exactly
+// singular from that test. Refining a solution of a x = 0 then leaves x at a
+// null vector, where for any other matrix it takes nearly all of x away.
+bool SparseFactors::HasNullVector() const {
+  constexpr int kSteps = 3;
+  const SparseAnalysis& pattern = *analysis_;
+  const int64_t n = pattern.num_rows();
+  std::vector<double> x = IrregularVector(n);
+  std::vector<double> correction(n);
+  for (int step = 0; step < kSteps; ++step) {
+    for (int64_t row = 0; row < n; ++row) {
+      // The residual must be more exact than the factors are.
+      long double sum = 0;
+      for (int32_t k = pattern.starts_[row]; k < pattern.starts_[row + 1]; ++k)
+        sum += static_cast<long double>(values_[k]) * x[pattern.columns_[k]];
+      correction[row] = static_cast<double>(sum);
+    }
+    SolveInPlace(correction, /*transpose=*/false);
+    for (int64_t i = 0; i < n; ++i) x[i] -= correction[i];
+  }
+  const auto largest =
+      std::ranges::max_element(x, {}, [](double y) { return std::fabs(y); });
+  return std::fabs(correction[largest - x.begin()]) < std::fabs(*largest) / 2;
 }
 
 void SparseFactors::SolveInPlace(std::vector<double>& x, bool transpose) const {

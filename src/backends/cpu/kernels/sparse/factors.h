@@ -63,6 +63,7 @@ class SparseFactors {
   Kind Factorize();
   bool MayBeDefinite() const;
   bool IsNearlySingular() const;
+  bool HasNullVector() const;
 
   std::shared_ptr<const SparseAnalysis> analysis_;
   std::vector<double> values_;

@@ -16,6 +16,7 @@
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/core/fail.h"
 #include "src/ops/checks.h"
+#include "src/ops/sparse/columns_handle.h"
 #include "src/ops/sparse/sparse_ops.h"
 
 namespace tapeflow::internal::cpu {
@@ -78,26 +79,36 @@ class SparseBatch {
   Shape shape_;
 };
 
+// What a tensor of keys keeps alive.
+struct HeldFactors {
+  std::vector<int64_t> keys;
+  std::vector<std::shared_ptr<const SparseFactors>> factors;
+};
+
 void SparseFactorKernel(const OpCall& call) {
   const auto types = InferTypes(call);
   const SparseBatch batch(call, 0);
-  struct Held {
-    std::vector<int64_t> keys;
-    std::vector<std::shared_ptr<const SparseFactors>> factors;
-  };
-  const auto held = std::make_shared<Held>();
   Tensor is_cholesky = Allocate(call.op.name, types[1]);
+  const auto held = std::make_shared<HeldFactors>();
   // A view needs an address, even if it is empty.
   held->keys.resize(batch.size() + 1);
   held->factors.resize(batch.size());
   batch.ForEach([&](int64_t i) {
-    std::vector<double> values = batch.Values(i);
+    const std::vector<double> values = batch.Values(i);
     const uint64_t key = SparseFactorKey(batch.pattern(), values);
     held->keys[i] = std::bit_cast<int64_t>(key);
-    held->factors[i] = SparseFactorsOf(key, batch.pattern(), std::move(values));
-    batch.RefuseIfSingular(*held->factors[i], i);
+    held->factors[i] = FindSparseFactors(key, batch.pattern(), values);
+  });
+  // The pattern's old factors make room before any new ones are made.
+  if (const auto* columns = dynamic_cast<const SparseColumnsHandle*>(
+          &call.inputs.back()->handle()))
+    columns->Keep(held);
+  batch.ForEach([&](int64_t i) {
+    auto& factors = held->factors[i];
+    if (factors == nullptr)
+      factors = SparseFactorsOf(batch.pattern(), batch.Values(i));
     Data<bool>(is_cholesky)[i] =
-        held->factors[i]->kind() == SparseFactors::Kind::kCholesky;
+        factors->kind() == SparseFactors::Kind::kCholesky;
   });
   call.outputs[0] = ViewExternal(types[0], held->keys.data(), nullptr, held);
   call.outputs[1] = std::move(is_cholesky);
@@ -113,9 +124,12 @@ void SparseFactorSolveKernel(const OpCall& call) {
   const int64_t n = x.shape()[-2];
   const int64_t width = x.shape()[-1];
   batch.ForEach([&](int64_t i) {
-    const auto factors =
-        SparseFactorsOf(std::bit_cast<uint64_t>(Data<int64_t>(keys)[i]),
-                        batch.pattern(), batch.Values(i));
+    std::vector<double> values = batch.Values(i);
+    auto factors =
+        FindSparseFactors(std::bit_cast<uint64_t>(Data<int64_t>(keys)[i]),
+                          batch.pattern(), values);
+    if (factors == nullptr)
+      factors = SparseFactorsOf(batch.pattern(), std::move(values));
     if (!attributes.chain) batch.RefuseIfSingular(*factors, i);
     ParallelForEach(width, batch.grain(), [&](int64_t column) {
       const int64_t first = i * n * width + column;
