@@ -183,7 +183,7 @@ TEST_CASE("Many sparse solves store their matrix once", "[eigen]") {
     const Vector<Real> b = NearlyAxis<Real>(0, kSize);
     const int64_t before = tapeflow::testing::thread_heap.bytes;
     for (int step = 0; step < 10; ++step) Digest<Real>(solver.solve(b));
-    // Four bytes for each entry of one triangle would be more than twice this.
+    // Four bytes for each entry of one triangle would be over twice this bound.
     CHECK(tapeflow::testing::thread_heap.bytes - before < 10 * 36 * kSize);
   };
   expect_small(Ldlt(a));

@@ -261,10 +261,10 @@ class IterativeSolverBase<Derived> : public SparseSolverBase<Derived> {
   void SolveFrom(const Rhs& b, Target& x, Guess guess) const {
     Update();
     m_info = Success;
-    internal::tf::SolveEachColumn<Scalar>(b, cols(), x,
-                                          [&](const Column& right, Index j) {
-                                            return Solution(right, guess(j));
-                                          });
+    internal::tf::SolveEachColumn("an iterative solver", *this, b, x,
+                                  [&](const Column& right, Index j) {
+                                    return Solution(right, guess(j));
+                                  });
   }
 
   Column Solution(const Column& b, const Column& guess) const {

@@ -131,14 +131,10 @@ class DirectSolver : public Eigen::SparseSolverBase<Derived> {
   template <class Rhs, class Target>
   void _solve_impl(const Rhs& b, Target& x, bool is_adjoint = false) const {
     CheckFactorized();
-    if (b.rows() != rows_) {
-      ThrowError(ErrorCode::kInvalidArgument, Method::kName, "the matrix has ",
-                 rows_, " rows and the right side ", b.rows());
-    }
-    SolveEachColumn<Scalar>(b, cols_, x,
-                            [&](const Column& column, Eigen::Index /*j*/) {
-                              return Solution(column, is_adjoint);
-                            });
+    SolveEachColumn(Method::kName, *this, b, x,
+                    [&](const Column& column, Eigen::Index /*j*/) {
+                      return Solution(column, is_adjoint);
+                    });
   }
 
  protected:

@@ -24,7 +24,7 @@ namespace Eigen {
 template <class MatrixType, class Ordering>
 class SparseQR;
 template <class Factors, class Other>
-struct SparseQR_QProduct;
+struct SparseQR_QProduct;  // NOLINT(readability-identifier-naming)
 
 }  // namespace Eigen
 

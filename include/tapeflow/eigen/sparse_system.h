@@ -21,6 +21,8 @@
 #include <utility>
 #include <vector>
 
+#include "tapeflow/base/error.h"
+#include "tapeflow/base/throw_error.h"
 #include "tapeflow/eigen/coefficients.h"
 #include "tapeflow/eigen/sparse_step.h"
 #include "tapeflow/scalar/digest.h"
@@ -212,11 +214,17 @@ class LinearSystem {
 };
 
 // Sets `x`, dense or sparse, to `solve(column, j)` for each column j of `b`.
-template <class X, class Rhs, class Target, class Solve>
-void SolveEachColumn(const Rhs& b, Eigen::Index num_unknowns, Target& x,
-                     Solve solve) {
+template <class Solver, class Rhs, class Target, class Solve>
+void SolveEachColumn(const char* who, const Solver& solver, const Rhs& b,
+                     Target& x, Solve solve) {
+  using X = typename Solver::Scalar;
   using Columns = Eigen::Matrix<X, Eigen::Dynamic, Eigen::Dynamic>;
-  const Columns right = b;
+  if (b.rows() != solver.rows()) {
+    ThrowError(ErrorCode::kInvalidArgument, who, "the matrix has ",
+               solver.rows(), " rows and the right side ", b.rows());
+  }
+  const Eigen::Index num_unknowns = solver.cols();
+  const Columns& right = b;
   Columns solution(num_unknowns, right.cols());
   ColumnOf<X> column(right.rows());
   for (Eigen::Index j = 0; j < right.cols(); ++j) {
