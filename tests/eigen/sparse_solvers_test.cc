@@ -77,8 +77,10 @@ TEST_CASE("Unsymmetric and least-squares iterations have derivatives",
 TEST_CASE("An iterative solver follows its matrix, and keeps its settings",
           "[eigen]") {
   ExpectFlatInReverse([](Real t) {
-    Matrix<Real> a = NearlyDiagonal<Real>(t + 0.3, 5, 5);
-    Sparse<Real> stored = a.sparseView();
+    // The factors of a tridiagonal matrix are complete.
+    Sparse<Real> stored = Diffusion(t, 5);
+    stored.coeffRef(1, 0) = 0.5;
+    Matrix<Real> a = stored;
     const Vector<Real> b = NearlyAxis<Real>(t, 5);
     Eigen::BiCGSTAB<Sparse<Real>, Eigen::IncompleteLUT<Real>> solver;
     solver.setTolerance(1e-13).compute(stored);
@@ -87,7 +89,7 @@ TEST_CASE("An iterative solver follows its matrix, and keeps its settings",
     // The value stays, and only the derivative changes.
     stored.coeffRef(4, 4) = a(4, 4) += t;
     error += Digest<Real>(solver.solve(b)) - Digest(Reference(a, b));
-    solver.preconditioner().setDroptol(Real(0.5));
+    solver.preconditioner().setDroptol(Real(0.9));
     solver.compute(stored);
     error += Digest<Real>(solver.solve(b)) - Digest(Reference(a, b));
     CHECK(solver.iterations() > 1);
