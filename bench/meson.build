@@ -85,6 +85,14 @@ executable(
   override_options: ['optimization=2'],
 )
 
+executable(
+  'tapeflow-sparse-solve-bench',
+  'sparse_solve_bench.cc',
+  dependencies: [tapeflow_dep, eigen_dep],
+  override_options: ['optimization=2'],
+  build_by_default: false,
+)
+
 executable('tapeflow-nist', 'nist.cc', include_directories: public_include_dirs)
 
 subdir('gradbench')

@@ -49,6 +49,12 @@ test(
   args: ['--plot', meson.current_build_dir() / 'ode_fit.svg'],
 )
 
+test(
+  'inverse-poisson',
+  executable('inverse-poisson', 'inverse_poisson.cc', dependencies: [example_support_dep, eigen_dep]),
+  args: ['--plot', meson.current_build_dir() / 'inverse_poisson.svg'],
+)
+
 # The parts of the demo that the tests link too.
 fashion_mnist_dep = declare_dependency(
   link_with: static_library(

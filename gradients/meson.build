@@ -19,5 +19,6 @@ gradient_sources = files(
   'reduce/cumulative.cc',
   'reduce/reduction.cc',
   'reduce/softmax.cc',
+  'sparse/sparse.cc',
   'state/variable.cc',
 )

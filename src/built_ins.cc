@@ -43,6 +43,9 @@
   OPS(MatMul)        KERNELS(MatMul)        RULES(MatMul)            \
   /* fft */                                                          \
   OPS(Fft)           KERNELS(Fft)           RULES(Fft)               \
+  /* sparse */                                                       \
+  OPS(Sparse)        KERNELS(SparseProduct) RULES(Sparse)            \
+                     KERNELS(SparseSolve)                            \
   /* nn */                                                           \
   OPS(Attention)     KERNELS(Attention)     RULES(Attention)         \
   OPS(Convolution)   KERNELS(Convolution)   RULES(Convolution)       \

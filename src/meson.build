@@ -61,6 +61,10 @@ library_sources = files(
   'backends/cpu/kernels/reduce/softmax.cc',
   'backends/cpu/kernels/reduce/statistics.cc',
   'backends/cpu/kernels/require.cc',
+  'backends/cpu/kernels/sparse/compressed_rows.cc',
+  'backends/cpu/kernels/sparse/factor_cache.cc',
+  'backends/cpu/kernels/sparse/product.cc',
+  'backends/cpu/kernels/sparse/solve.cc',
   'backends/cpu/runtime/copy.cc',
   'backends/cpu/runtime/deferred_tensor.cc',
   'backends/cpu/runtime/host_tensor.cc',
@@ -241,6 +245,8 @@ library_sources = files(
   'ops/reduce/statistics.cc',
   'ops/registry.cc',
   'ops/signature.cc',
+  'ops/sparse/pattern.cc',
+  'ops/sparse/sparse.cc',
   'ops/state/freezing_level.cc',
   'ops/state/require.cc',
   'ops/state/variable.cc',
@@ -401,6 +407,18 @@ if group_sources
     ).extract_all_objects(recursive: false)
   endforeach
 endif
+
+# Eigen reaches this one file, under a name of its own.
+tuned_objects += static_library(
+  'sparse_factors',
+  'backends/cpu/kernels/sparse/factors.cc',
+  cpp_args: library_args,
+  include_directories: include_dirs,
+  dependencies: [public_deps, eigen_dep],
+  override_options: get_option('optimization') == '3' ? ['optimization=2'] : [],
+  pic: true,
+  build_by_default: false,
+).extract_all_objects(recursive: false)
 
 # gRPC's flags reach this one file, so the option recompiles nothing else.
 grpc_links = grpc_dep.partial_dependency(link_args: true, links: true)

@@ -29,6 +29,8 @@ kernel_test_sources = files(
   'ops/reduce/reduction_rows.cc',
   'ops/reduce/statistics_rows.cc',
   'ops/reference.cc',
+  'ops/sparse/sparse_rows.cc',
+  'ops/sparse/sparse_tensor_test.cc',
   'ops/state/state_rows.cc',
   'support/tensor_testing.cc',
 )
@@ -90,6 +92,7 @@ test_sources = files(
   'eigen/eigen_decompositions_test.cc',
   'eigen/eigen_linalg_test.cc',
   'eigen/eigen_test.cc',
+  'eigen/sparse_direct_test.cc',
   'eigen/sparse_solvers_test.cc',
   'eigen/sparse_test.cc',
   'eigen/traced_test.cc',

@@ -59,6 +59,7 @@
 #include "tapeflow/ops/shape.h"
 #include "tapeflow/ops/softmax.h"
 #include "tapeflow/ops/sort.h"
+#include "tapeflow/ops/sparse.h"
 #include "tapeflow/ops/special.h"
 #include "tapeflow/ops/statistics.h"
 #include "tapeflow/ops/variable.h"
