@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "src/ops/math/elementwise_def.h"
+#include "src/symbolic/recorder.h"
 
 namespace tapeflow::internal {
 namespace symbolic {
@@ -13,8 +14,10 @@ namespace {
 // comparisons never become bools.
 struct Term {
   template <class Op>
-  Term Apply(Id b = kNoNode) const {
-    return {graph, graph->Apply<Op>(id, b)};
+  Term Apply(Id b = kNoNode, Id c = kNoNode) const {
+    if constexpr (kOpOf<Op> == formula::ElementwiseOps::kSize)
+      Recorder::Current().Abandon("it takes a second derivative of BetaInc");
+    return {graph, graph->Apply(kOpOf<Op>, id, b, c)};
   }
   Term Like(double number) const { return {graph, graph->Constant(number)}; }
 
@@ -113,6 +116,11 @@ constexpr auto SlopeFunctionsOf(formula::OpList<Ops...> /*ops*/) {
                                SlopeFunctionOf<Ops, 2>()}...};
 }
 
+bool IsBetaInc(int op) {
+  return op == kOpOf<formula::BetaInc<false>> ||
+         op == kOpOf<formula::BetaInc<true>>;
+}
+
 constexpr auto kSlopeFunctions = SlopeFunctionsOf(formula::ElementwiseOps{});
 
 }  // namespace
@@ -141,6 +149,8 @@ Id SingularityOf(ScalarGraph& graph, Id id, bool by_second) {
     case formula::Singular::kAtUnitOperand:
       return (abs(a) == 1).id;
     case formula::Singular::kAtRootOfZero:
+      // The incomplete beta function has such a point at either end.
+      if (IsBetaInc(node.op)) return (a == 0 || a == 1).id;
       if (by_second) return (!(a > 0 || (a == 0 && b >= 1))).id;
       return (b > 0 && b < 1 && a == 0).id;
   }

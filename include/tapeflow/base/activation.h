@@ -9,7 +9,15 @@
 #include "tapeflow/base/special.h"
 #include "tapeflow/base/transcendental.h"
 
-namespace tapeflow::internal::formula {
+namespace tapeflow {
+
+// For example Gelu(x, {.approximate = true}).
+struct GeluOptions {
+  // Replaces Φ(x) by (1 + tanh(√(2/π) (x + 0.044715 x³))) / 2.
+  bool approximate = false;
+};
+
+namespace internal::formula {
 
 // The slope at 0 is b, so that b = 0 gives Relu.
 struct LeakyRelu {
@@ -66,6 +74,7 @@ struct GeluTanh {
 
 using ActivationOps = OpList<LeakyRelu, Silu, Gelu, GeluTanh>;
 
-}  // namespace tapeflow::internal::formula
+}  // namespace internal::formula
+}  // namespace tapeflow
 
 #endif  // TAPEFLOW_BASE_ACTIVATION_H_

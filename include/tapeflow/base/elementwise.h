@@ -11,6 +11,7 @@
 #include "tapeflow/base/piecewise.h"
 #include "tapeflow/base/rounding.h"
 #include "tapeflow/base/special.h"
+#include "tapeflow/base/special_families.h"
 #include "tapeflow/base/transcendental.h"
 
 namespace tapeflow::internal::formula {
@@ -22,7 +23,7 @@ using BasicOps =
 using NetworkOps = decltype(OpList<Rsqrt>{} + ActivationOps{});
 
 using ElementwiseOps = decltype(BasicOps{} + NetworkOps{} + RoundingOps{} +
-                                ElementaryOps{} + SpecialOps{});
+                                ElementaryOps{} + SpecialOps{} + CostlyOps{});
 
 }  // namespace tapeflow::internal::formula
 

@@ -219,6 +219,9 @@ inline double TrigammaOfPositive(double x) {
                  StirlingTail<1>(square.high + square.low) / x);
 }
 
+// The highest order that Polygamma takes.
+inline constexpr int kMaxPolygammaOrder = 1000;
+
 // At a pole it is the limit where both sides agree, and NaN where they do not;
 // the sign of a zero picks a side.
 inline double PolygammaValue(int n, double x) {
@@ -241,56 +244,6 @@ inline double PolygammaValue(int n, double x) {
       sign * PolygammaOfPositive(n, std::ceil(wide) - wide);
   return static_cast<double>(periodic +
                              sign * PolygammaOfPositive(n, 1 - wide));
-}
-
-// ψ⁽ⁿ⁾(a) - ψ⁽ⁿ⁾(a + b), for a and b that are not negative. It takes the same
-// steps as PolygammaOfPositive, and subtracts term by term.
-inline double PolygammaGapValue(int n, double a, double b) {
-  if (ieee::IsNan(a) || ieee::IsNan(b) || a < 0 || b < 0) return ieee::Nan();
-  if (!ieee::IsFinite(a) || !ieee::IsFinite(b) || a == 0)
-    return PolygammaValue(n, a) - PolygammaValue(n, a + b);
-  long double x = a;
-  // x⁻ᵏ - (x + b)⁻ᵏ.
-  const auto gap = [&](int k) {
-    return -std::expm1(-k * std::log1p(b / x)) * std::pow(x, -k);
-  };
-  long double factorial = 1;
-  for (int k = 2; k <= n; ++k) factorial *= k;
-  long double sum = 0;
-  for (; x < 12 + 2 * n; x += 1) sum += gap(n + 1);
-  sum += gap(n + 1) / 2 + (n == 0 ? std::log1p(b / x) : gap(n) / n);
-  long double factor = (n + 1) / 2.0L;
-  int k = 2;
-  for (const long double bernoulli : kBernoulli) {
-    sum += bernoulli * factor * gap(n + k);
-    factor *= static_cast<long double>(n + k) / (k + 1) * (n + k + 1) / (k + 2);
-    k += 2;
-  }
-  return static_cast<double>((n % 2 == 0 ? -sum : sum) * factorial);
-}
-
-// log B(a, b). For a large operand q beside p, the leading terms of Stirling's
-// series for lgamma(q) - lgamma(p + q) are combined before they are computed.
-inline long double LogBetaValue(double a, double b) {
-  if (ieee::IsNan(a) || ieee::IsNan(b) || a < 0 || b < 0) return ieee::Nan();
-  if (a == 0 || b == 0) return ieee::Infinity();
-  if (!ieee::IsFinite(a) || !ieee::IsFinite(b)) return -ieee::Infinity();
-  const long double p = a < b ? a : b;
-  const long double q = a < b ? b : a;
-  if (q < 12) return std::lgamma(p) + std::lgamma(q) - std::lgamma(p + q);
-  const auto tail = [](long double x) {
-    long double sum = 0;
-    long double power = 1 / x;
-    int k = 2;
-    for (const long double bernoulli : kBernoulli) {
-      sum += bernoulli / (k * (k - 1)) * power;
-      power /= x * x;
-      k += 2;
-    }
-    return sum;
-  };
-  return std::lgamma(p) + p - p * std::log(p + q) -
-         (q - 0.5L) * std::log1p(p / q) + (tail(q) - tail(p + q));
 }
 
 // Derivative n of sin(πx) / (πx). With t = πx and f = sin t / t, Leibniz's rule

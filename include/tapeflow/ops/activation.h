@@ -4,6 +4,7 @@
 #ifndef TAPEFLOW_OPS_ACTIVATION_H_
 #define TAPEFLOW_OPS_ACTIVATION_H_
 
+#include "tapeflow/base/activation.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/ops/map.h"
 #include "tapeflow/ops/operand.h"
@@ -13,12 +14,6 @@ namespace tapeflow {
 // x where that is positive, and otherwise slope * x. The derivative at 0 is
 // `slope`, which may be a tensor to be learned.
 Tensor LeakyRelu(const Tensor& x, const Operand& slope = 0.01);
-
-// For example Gelu(x, {.approximate = true}).
-struct GeluOptions {
-  // Replaces Φ(x) by (1 + tanh(√(2/π) (x + 0.044715 x³))) / 2.
-  bool approximate = false;
-};
 
 // x Φ(x), with Φ the standard normal distribution function.
 Tensor Gelu(const Tensor& x, GeluOptions options = {});

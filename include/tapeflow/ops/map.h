@@ -18,16 +18,25 @@ Tensor ApplyFormula(int position, const Operand& a, const Operand& b);
 Tensor ApplyFormula(int position, const Operand& a, const Operand& b,
                     const Operand& c);
 
+// A derivative of BetaInc that is beyond the list.
+Tensor ApplyBetaIncDerivative(formula::BetaIncMember member, const Tensor& x,
+                              const Tensor& a, const Tensor& b);
+
 template <class Formula>
 inline constexpr int kPositionOf = formula::ElementwiseOps::IndexOf<Formula>();
 
 template <class Formula, class... Operands>
 Tensor Map(Operands&&... operands) {
-  static_assert(kPositionOf<Formula> < formula::ElementwiseOps::kSize,
-                "add the formula to the list at the end of its header");
   static_assert(sizeof...(operands) == Formula::kSignature.arity);
-  return ApplyFormula(kPositionOf<Formula>,
-                      std::forward<Operands>(operands)...);
+  if constexpr (kPositionOf<Formula> < formula::ElementwiseOps::kSize) {
+    return ApplyFormula(kPositionOf<Formula>,
+                        std::forward<Operands>(operands)...);
+  } else {
+    static_assert(
+        requires { Formula::kMember; },
+        "add the formula to the list at the end of its header");
+    return ApplyBetaIncDerivative(Formula::kMember, operands...);
+  }
 }
 
 }  // namespace tapeflow::internal

@@ -9,7 +9,8 @@
 #include "tapeflow/base/float_class.h"
 #include "tapeflow/base/formula.h"
 #include "tapeflow/base/special.h"
-#include "tapeflow/base/special_values.h"
+#include "tapeflow/base/special/log_gamma.h"
+#include "tapeflow/base/special_families.h"
 #include "tapeflow/scalar/active.h"
 #include "tapeflow/scalar/evaluate.h"
 #include "tapeflow/scalar/operators.h"
@@ -137,41 +138,6 @@ internal::scalar::Mixed<X, Y> max(const X& a, const Y& b) {
 
 namespace internal::scalar {
 
-// The beta function on active scalars. Its logarithm is a sum of three values
-// of lgamma, but those cancel when one operand is far larger than the other,
-// and so do their slopes.
-
-// ψ⁽ⁿ⁾(a) - ψ⁽ⁿ⁾(a + b), for n = kOrder.
-template <int kOrder>
-struct PolygammaGap {
-  template <int I, class T>
-  static T Partial(const formula::Point<T>& p) {
-    if constexpr (I == 0) {
-      return formula::ValueOf<PolygammaGap<kOrder + 1>>(p.a, p.b);
-    } else {
-      return -formula::ValueOf<formula::Polygamma>(
-          p.a + p.b, formula::Like(p.a, kOrder + 1));
-    }
-  }
-};
-
-template <int kOrder>
-double Evaluate(PolygammaGap<kOrder> /*op*/, double a, double b) {
-  return PolygammaGapValue(kOrder, a, b);
-}
-
-struct LogBeta {
-  template <int I, class T>
-  static T Partial(const formula::Point<T>& p) {
-    return formula::ValueOf<PolygammaGap<0>>(I == 0 ? p.a : p.b,
-                                             I == 0 ? p.b : p.a);
-  }
-};
-
-inline double Evaluate(LogBeta /*op*/, double a, double b) {
-  return static_cast<double>(LogBetaValue(a, b));
-}
-
 template <class X, class Y, class Z>
 concept MixableThree = (Mixable<X, Y> || Mixable<X, Z>) &&
                        (Plain<Y> || Active<Y>) && (Plain<Z> || Active<Z>);
@@ -256,10 +222,17 @@ template <class X, class Y>
   requires internal::scalar::Mixable<X, Y>
 auto beta(const X& a, const Y& b) {
   namespace scalar = internal::scalar;
-  const long double logarithm =
-      internal::LogBetaValue(ToDouble(a), ToDouble(b));
-  return scalar::WithValue(exp(scalar::ApplyOp<scalar::LogBeta>(a, b)),
-                           static_cast<double>(std::exp(logarithm)));
+  using A = scalar::Mixed<X, Y>;
+  const A y =
+      exp(scalar::ApplyOp<internal::formula::LogBeta>(A(a), A(b), A(0)));
+  if constexpr (scalar::Symbolic<A>) {
+    return y;
+  } else {
+    // The exponential magnifies the rounding of the logarithm.
+    const long double logarithm =
+        internal::special::LogBeta<long double>(ToDouble(a), ToDouble(b));
+    return scalar::WithValue(y, static_cast<double>(std::exp(logarithm)));
+  }
 }
 
 template <internal::scalar::Active A>

@@ -5,6 +5,7 @@
 #define TAPEFLOW_SCALAR_EVALUATE_H_
 
 #include <cmath>
+#include <concepts>
 #include <type_traits>
 
 #include "tapeflow/base/arithmetic.h"
@@ -14,6 +15,8 @@
 #include "tapeflow/base/piecewise.h"
 #include "tapeflow/base/rounding.h"
 #include "tapeflow/base/special.h"
+#include "tapeflow/base/special/log_gamma.h"
+#include "tapeflow/base/special_families.h"
 #include "tapeflow/base/special_values.h"
 #include "tapeflow/base/transcendental.h"
 #include "tapeflow/base/zero_rule.h"
@@ -50,7 +53,21 @@ inline double Evaluate(formula::Polygamma /*op*/, double a, double order) {
   return PolygammaValue(static_cast<int>(order), a);
 }
 inline double Evaluate(formula::Ldexp /*op*/, double a, double exponent) {
-  return std::ldexp(a, static_cast<int>(exponent));
+  // Past this every double has overflowed or underflowed.
+  constexpr double kEnough = 4096;
+  if (ieee::IsNan(exponent)) return exponent;
+  return std::ldexp(a,
+                    static_cast<int>(std::fabs(exponent) < kEnough
+                                         ? exponent
+                                         : std::copysign(kEnough, exponent)));
+}
+template <std::same_as<formula::LogBeta> Op>
+double Evaluate(Op /*op*/, double a, double b, double member) {
+  return special::Derivative(
+      []<class T>(const T& p, const T& q, const T&) {
+        return special::LogBeta(p, q);
+      },
+      special::OrdersOf(member), {{special::Large(a), special::Large(b), {}}});
 }
 
 // The ops that are functions of <cmath>, as X(op, function).
@@ -135,6 +152,21 @@ TAPEFLOW_INLINE A ChainThrough(const formula::Point<typename A::Value>& point,
                          KindOf<Op, 1, A>(point, q));
 }
 
+// The same through three operands, of which constants cost nothing.
+template <formula::IsCostly Op, class A>
+A ChainSparingly(const formula::Point<typename A::Value>& point, const A& a,
+                 const A& b, const A& c) {
+  using T = typename A::Value;
+  T p = Layer<A>::IsConstant(a) ? T(0) : SlopeOf<Op, 0>(point);
+  T q = Layer<A>::IsConstant(b) ? T(0) : SlopeOf<Op, 1>(point);
+  A by_two = Layer<A>::Chain(point.y, p, a, q, b, KindOf<Op, 0, A>(point, p),
+                             KindOf<Op, 1, A>(point, q));
+  if (Layer<A>::IsConstant(c)) return by_two;
+  T r = SlopeOf<Op, 2>(point);
+  return Layer<A>::Chain(point.y, formula::UnitSlope<1>{}, by_two, r, c,
+                         SlopeKind::kMask, KindOf<Op, 2, A>(point, r));
+}
+
 template <class Op, class A>
 TAPEFLOW_INLINE auto ApplyOp(const A& a) {
   if constexpr (Symbolic<A>) {
@@ -181,9 +213,13 @@ inline A ApplyOp(const A& a, const A& b, const A& c) {
     using T = typename A::Value;
     T y = ApplyOp<Op>(a.value(), b.value(), c.value());
     const formula::Point<T> point = {a.value(), b.value(), c.value(), y};
-    A by_two = ChainThrough<Op>(point, a, b);
-    return Layer<A>::Chain(y, formula::UnitSlope<1>{}, by_two,
-                           Op::template Partial<2>(point), c);
+    if constexpr (formula::IsCostly<Op>) {
+      return ChainSparingly<Op>(point, a, b, c);
+    } else {
+      A by_two = ChainThrough<Op>(point, a, b);
+      return Layer<A>::Chain(y, formula::UnitSlope<1>{}, by_two,
+                             SlopeOf<Op, 2>(point), c);
+    }
   } else {
     return Evaluate(Op{}, a, b, c);
   }

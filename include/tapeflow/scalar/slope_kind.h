@@ -12,11 +12,14 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "tapeflow/base/activation.h"
 #include "tapeflow/base/arithmetic.h"
 #include "tapeflow/base/elementary.h"
 #include "tapeflow/base/float_class.h"
 #include "tapeflow/base/formula.h"
+#include "tapeflow/base/piecewise.h"
 #include "tapeflow/base/rounding.h"
+#include "tapeflow/base/special_families.h"
 #include "tapeflow/scalar/active.h"
 
 namespace tapeflow::internal::scalar {
@@ -59,7 +62,9 @@ TAPEFLOW_INLINE SlopeKind KindOf(const formula::Point<T>& p,
   namespace f = formula;
   using enum SlopeKind;
   if constexpr (!ScalarType<Slope> ||
-                OneOf<Op, f::Fmax, f::Fmin, f::Fmod, f::Remainder, f::Ldexp> ||
+                OneOf<Op, f::Fmax, f::Fmin, f::Fmod, f::Remainder, f::Ldexp,
+                      f::Mod, f::Relu, f::LeakyRelu, f::Maximum, f::Minimum,
+                      f::Clamp> ||
                 (OneOf<Op, f::CopySign> && I == 1)) {
     return kMask;
   } else if constexpr (OneOf<Op, f::Mul, f::Div, f::Fma, f::Atan2> ||
@@ -74,6 +79,12 @@ TAPEFLOW_INLINE SlopeKind KindOf(const formula::Point<T>& p,
     return ieee::IsZero(ToDouble(slope)) ? kMask : kSingular;
   } else if constexpr (OneOf<Op, f::Fdim>) {
     return ToDouble(p.a) == ToDouble(p.b) ? kCurved : kMask;
+  } else if constexpr (OneOf<Op, f::LogAddExp>) {
+    // An operand of -∞ has no weight.
+    return ieee::IsInfinite(ToDouble(p.a) - ToDouble(p.b)) ? kMask : kCurved;
+  } else if constexpr (f::IsCostly<Op>) {
+    return IsSingularPoint(ToDouble(p.y), ToDouble(slope)) ? kSingular
+                                                           : kCurved;
   } else if constexpr (OneOf<Op, f::Hypot>) {
     // It is the second derivative that is not finite at the origin.
     return ieee::IsZero(ToDouble(p.y)) ? kSingular : kCurved;

@@ -14,6 +14,7 @@
 #include <type_traits>
 
 #include "tapeflow/base/float_class.h"
+#include "tapeflow/base/formula.h"
 #include "tapeflow/scalar/active.h"
 
 namespace tapeflow::internal::scalar {
@@ -111,6 +112,7 @@ class StrictDouble {
   friend S sqrt(S a) { return std::sqrt(a.x_); }
   friend S exp(S a) { return std::exp(a.x_); }
   friend S log(S a) { return std::log(a.x_); }
+  friend S sigmoid(S a) { return formula::sigmoid(a.x_); }
   friend S sin(S a) { return std::sin(a.x_); }
   friend S cos(S a) { return std::cos(a.x_); }
   friend S pow(S a, S b) { return std::pow(a.x_, b.x_); }

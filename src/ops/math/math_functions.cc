@@ -11,6 +11,7 @@
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "src/ops/state/require.h"
+#include "tapeflow/base/special_values.h"
 #include "tapeflow/ops/activation.h"
 #include "tapeflow/ops/elementary.h"
 #include "tapeflow/ops/elementwise.h"
@@ -63,7 +64,7 @@ Tensor Digamma(const Tensor& x) {
   return Polygamma(0, x);
 }
 Tensor Polygamma(int n, const Tensor& x) {
-  constexpr int kMaxOrder = 1000;
+  constexpr int kMaxOrder = internal::kMaxPolygammaOrder;
   if (n < 0 || n > kMaxOrder) {
     internal::Fail("Polygamma", "the order must be from 0 to ", kMaxOrder,
                    ", got ", n);

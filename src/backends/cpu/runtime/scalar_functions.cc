@@ -6,6 +6,8 @@
 #include "src/backends/cpu/runtime/isa.h"
 #include "tapeflow/base/elementwise.h"
 #include "tapeflow/scalar/evaluate.h"
+#include "tapeflow/scalar/evaluate_elementwise.h"
+#include "tapeflow/scalar/evaluate_families.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -32,11 +34,13 @@ double EvaluateByLoop(int position, const formula::Signature& signature,
 template <class Op>
 double EvaluateScalars(double a, double b, double c) {
   constexpr int kArity = Op::kSignature.arity;
-  if constexpr (kArity == 1 && requires { scalar::Evaluate(Op{}, a); }) {
-    return scalar::Evaluate(Op{}, a);
-  } else if constexpr (kArity == 2 &&
-                       requires { scalar::Evaluate(Op{}, a, b); }) {
-    return scalar::Evaluate(Op{}, a, b);
+  using scalar::Evaluate;
+  if constexpr (kArity == 1 && requires { Evaluate(Op{}, a); }) {
+    return Evaluate(Op{}, a);
+  } else if constexpr (kArity == 2 && requires { Evaluate(Op{}, a, b); }) {
+    return Evaluate(Op{}, a, b);
+  } else if constexpr (kArity == 3 && formula::IsCostly<Op>) {
+    return Evaluate(Op{}, a, b, c);
   } else {
     return EvaluateByLoop(formula::ElementwiseOps::IndexOf<Op>(),
                           Op::kSignature, {a, b, c});
@@ -55,6 +59,11 @@ ScalarFunction ScalarFunctionOf(int position) {
   static constexpr auto kFunctions =
       ScalarFunctionsOf(formula::ElementwiseOps{});
   return kFunctions[position];
+}
+
+double BetaIncDerivative(formula::BetaIncMember member, double x, double a,
+                         double b) {
+  return special::BetaMember(member, x, a, b);
 }
 
 }  // namespace tapeflow::internal::cpu

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "src/backends/cpu/simd/math/evaluate.h"
+#include "src/backends/cpu/simd/math/evaluate_costly.h"
 #include "src/backends/cpu/simd/math/evaluate_elementary.h"
 #include "src/backends/cpu/simd/math/evaluate_rounding.h"
 #include "src/backends/cpu/simd/math/evaluate_special.h"
