@@ -8,7 +8,7 @@
 
 #include "tapeflow/base/float_class.h"
 #include "tapeflow/base/zero_rule.h"
-#include "tapeflow/scalar.h"
+#include "tapeflow/special.h"
 
 namespace scalar_testing::fast_math_test {
 namespace {
@@ -69,6 +69,11 @@ void TestExtremeArguments() {
   EXPECT_SLOPE(1e-200 / x, 1e-200, -1e200);
   EXPECT_SLOPE(acosh(x), 1e200, 1e-200);
   EXPECT_SLOPE(log(beta(x, 3)), 1e15, -3e-15);
+  // Q(a, 1) is a times the exponential integral, which 1 + a must not round
+  // away.
+  EXPECT_SLOPE(x * tapeflow::LogGammaQ(1e-18, 1), 1,
+               std::log(1e-18 * 0.21938393439552029));
+  EXPECT_SLOPE(Softplus(x), -800, 0);
   EXPECT_SLOPE(lgamma(x), -2, ieee::Nan());
   EXPECT_SLOPE(lgamma(x), ieee::Nan(), ieee::Nan());
 }

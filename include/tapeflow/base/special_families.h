@@ -49,7 +49,7 @@ struct InverseErf : Costly {
 inline constexpr int kOrderBase = 1000;
 
 template <class Op>
-struct Family : Costly {
+struct Family : Costly {  // NOLINT(bugprone-crtp-constructor-accessibility)
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     if constexpr (I == 2) {

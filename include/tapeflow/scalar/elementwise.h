@@ -21,9 +21,11 @@
 namespace tapeflow {
 namespace internal::scalar {
 
+// Three doubles are not checked, since the same template may run with bounds
+// that are active and that cross.
 template <class X, class Y, class Z>
 auto CheckedClamp(const X& x, const Y& low, const Z& high) {
-  if constexpr (!Active<Y> && !Active<Z>) {
+  if constexpr (Active<X> && !Active<Y> && !Active<Z>) {
     if (low > high) {
       ThrowError(ErrorCode::kInvalidArgument, "Clamp", "the low bound, ", low,
                  ", must not be above the high one, ", high);

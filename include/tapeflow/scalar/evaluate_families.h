@@ -1,6 +1,7 @@
 // The members of the families in base/special_families.h, on doubles. They are
 // in the namespace of their ops, where ApplyOp finds them. LogBeta is in
-// evaluate.h, for the sake of <cmath>'s beta.
+// evaluate.h, for the sake of <cmath>'s beta. All are templates, so that a
+// program compiles only those that it calls.
 
 #ifndef TAPEFLOW_SCALAR_EVALUATE_FAMILIES_H_
 #define TAPEFLOW_SCALAR_EVALUATE_FAMILIES_H_
@@ -69,8 +70,7 @@ double Evaluate(Op /*op*/, double x, double order) {
 
 template <std::same_as<InverseErf> Op>
 double Evaluate(Op /*op*/, double x) {
-  return std::copysign(special::InverseErf<Op>(std::fabs(x), 1 - std::fabs(x)),
-                       x);
+  return std::copysign(special::InverseErf(std::fabs(x), 1 - std::fabs(x)), x);
 }
 
 template <scalar::OneOf<GammaP, GammaQ, LogGammaP, LogGammaQ> Op>

@@ -6,7 +6,6 @@
 
 #include <cmath>
 #include <concepts>
-#include <cstdint>
 #include <numbers>
 
 #include "tapeflow/base/float_class.h"
@@ -27,7 +26,7 @@ inline double TurningWidth(double place) { return 9 * std::cbrt(place); }
 
 // Hankel's function J + iY by Debye's series, for x well above ν.
 template <class T>
-Complex<T> HankelByDebye(const T& nu, const T& x) {
+Cartesian<T> HankelByDebye(const T& nu, const T& x) {
   // The phase is x - (ν / 2 + ¼) π + this lag. The C library reduces x exactly.
   const auto lag = []<class U>(const U& n, const U& z) -> U {
     const U w = sqrt(z - n) * sqrt(z + n);
@@ -40,12 +39,12 @@ Complex<T> HankelByDebye(const T& nu, const T& x) {
   };
   const T shift = WithWideValue(nu, x, lag);
   const double rest = Value(shift) - kPi * (std::fmod(Value(nu), 4) / 2 + 0.25);
-  const Complex<double> turn =
-      Complex<double>{std::cos(Value(x)), std::sin(Value(x))} *
-      Complex<double>{std::cos(rest), std::sin(rest)};
+  const Cartesian<double> turn =
+      Cartesian<double>{std::cos(Value(x)), std::sin(Value(x))} *
+      Cartesian<double>{std::cos(rest), std::sin(rest)};
   const T w = sqrt(x - nu) * sqrt(x + nu);
   const auto [even, odd] = DebyeSeries(-1, nu, w);
-  return Phasor(x - kPi / 2 * nu + shift, turn) * Complex<T>{even, -odd} *
+  return Phasor(x - kPi / 2 * nu + shift, turn) * Cartesian<T>{even, -odd} *
          (sqrt(2 / kPi) / sqrt(w));
 }
 
@@ -74,7 +73,7 @@ Exponential<T> YBySeries(const T& nu, const T& x) {
   const TemmeSeries<T> series(-1, mu, x);
   // Y = μ cot(πμ / 2) odd - tan(πμ / 2) even, and the next order is μY / x -
   // Y′.
-  const Complex<T> turn = HalfTurns(mu);
+  const Cartesian<T> turn = HalfTurns(mu);
   const T tangent = turn.imag / (1 + turn.real);
   const T cotangent = (1 + turn.real) / (kPi * series.sinc);
   const double scale = std::fmin(Value(x), 1);
@@ -83,8 +82,7 @@ Exponential<T> YBySeries(const T& nu, const T& x) {
       (tangent * (series.weighted_even - mu * series.mirrored) -
        cotangent * (series.mirrored + series.weighted_odd)) /
           (x / scale)};
-  return {-steps * log(scale),
-          RaiseOrder(-1, mu, x, scale, start, static_cast<int>(steps)).lower};
+  return {-steps * log(scale), RaiseOrder(-1, mu, x, scale, start, steps)};
 }
 
 // Y or J near the turning point, by recurrence from a lower order.
@@ -96,32 +94,37 @@ T ByRecurrence(bool is_y, const T& nu, const T& x) {
           ? std::round(Value(nu))
           : std::ceil(Value(nu) - Value(x) + TurningWidth(Value(x))) + 1;
   const T mu = nu - steps;
-  Neighbours<Complex<T>> hankel;
+  Neighbours<Cartesian<T>> hankel;
   if (starts_near_zero) {
     // Hankel's function is K at -ix, but for a constant factor.
     const int depth = 12 + static_cast<int>(340 / Value(x));
     const auto [lower, upper] =
-        ScaledKByRecurrence(mu, Complex<T>{0, -x}, depth, Degree(mu + x));
-    const Complex<T> wave =
+        ScaledKByRecurrence(mu, Cartesian<T>{0, -x}, depth, Degree(mu + x));
+    const Cartesian<T> wave =
         Phasor(x, {std::cos(Value(x)), std::sin(Value(x))}) *
         HalfTurns(-0.5 * mu - 0.25) * sqrt(2 / kPi / x);
-    hankel = {wave * lower, wave * Complex<T>{upper.imag, -upper.real}};
+    hankel = {wave * lower, wave * Cartesian<T>{upper.imag, -upper.real}};
   } else {
     hankel = {HankelByDebye(mu, x), HankelByDebye(mu + 1, x)};
   }
   // Past the turning point the recurrence is stable only for Y.
   const bool raises_y = is_y || Value(nu) > Value(x);
-  const auto part = raises_y ? &Complex<T>::imag : &Complex<T>::real;
-  const Neighbours<T> at =
-      RaiseOrder<T>(-1, mu, x, 1, {hankel.lower.*part, hankel.upper.*part},
-                    static_cast<int64_t>(steps));
-  if (is_y == raises_y) return at.lower;
-  // There J comes from its ratio to the next order, and the Wronskian.
+  const auto part = raises_y ? &Cartesian<T>::imag : &Cartesian<T>::real;
+  // Near the turning point neighbours differ little, so their difference is
+  // carried in its own right.
   const T half = 0.5 * x;
+  T y = hankel.lower.*part;
+  T rise = hankel.upper.*part - y;
+  for (double n = 1; n <= steps; ++n) {
+    y = y + rise;
+    rise = rise + (mu + n - x) / half * y;
+  }
+  if (is_y == raises_y) return y;
+  // There J comes from its ratio to the next order, and the Wronskian.
   const T ratio = ContinuedFraction((nu + 1) / half, [&](double n) {
     return Fraction<T>{-1, (nu + (n + 1)) / half};
   });
-  return 1 / (kPi * half * (at.lower / ratio - at.upper));
+  return 1 / (kPi * half * (y / ratio - y - rise));
 }
 
 // Y or J, for ν ≥ 0 and x ≥ 0.
@@ -139,7 +142,7 @@ Exponential<T> YOrJOfPositive(bool is_y, const T& nu, const T& x) {
   const double distance = std::fabs(place - order);
   if (distance >= 27 && distance >= TurningWidth(std::fmax(place, order))) {
     if (place < order) return SteepByDebye(is_y, nu, x);
-    const Complex<T> hankel = HankelByDebye(nu, x);
+    const Cartesian<T> hankel = HankelByDebye(nu, x);
     return {0, is_y ? hankel.imag : hankel.real};
   }
   // The series alternate, and up to here they lose under two digits.
@@ -164,7 +167,7 @@ T BesselYOrJ(bool is_y, const T& nu, const T& x) {
     const auto [exponent, factor] = YOrJOfPositive(takes_y, -nu, x);
     return Exponential<T>{exponent, weight * factor}.Expanded();
   };
-  const Complex<T> turn = HalfTurns(-nu);
+  const Cartesian<T> turn = HalfTurns(-nu);
   return weighted(is_y, turn.real) +
          weighted(!is_y, is_y ? turn.imag : -turn.imag);
 }

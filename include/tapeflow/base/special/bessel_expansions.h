@@ -8,7 +8,7 @@
 
 #include <array>
 #include <cmath>
-#include <cstdint>
+#include <concepts>
 
 #include "tapeflow/base/float_class.h"
 #include "tapeflow/base/special/elementary.h"
@@ -23,8 +23,11 @@ template <class T>
 struct Exponential {
   T Expanded() const {
     if (IsConstant(exponent) && Value(exponent) == 0) return factor;
-    const T root = exp(0.5 * exponent);
-    return TimesOrZero(TimesOrZero(factor, root), root);
+    // The size comes last, so that a derivative that overflows keeps its sign.
+    const double root = exp(Value(exponent) / 2);
+    T y = factor;
+    if constexpr (Series<T>) y = y * exp(WithValue(exponent, 0));
+    return TimesOrZero(TimesOrZero(y, T(root)), T(root));
   }
 
   T exponent;
@@ -107,7 +110,9 @@ struct TemmeSeries {
     T o = odd = power_odd * gamma_even + power_even * gamma_odd;
     T m = mirrored = exp(-t) * (gamma_even - mu * gamma_odd);
     const T quarter = sign / 4 * x * x;
-    for (double k = 1; !IsNegligible(e, even) || !IsNegligible(o, odd); ++k) {
+    for (double k = 1;
+         k < kMaxTerms && !(IsNegligible(e, even) && IsNegligible(o, odd));
+         ++k) {
       const T scale = quarter / (k * (k * k - square));
       const T next_odd = scale * (k * o - e);
       e = scale * (k * e - square * o);
@@ -158,21 +163,27 @@ Neighbours<Z> ScaledKByRecurrence(const T& mu, const Z& z, int depth,
         before + sum * (((n - 0.5) * (n - 0.5) - square) * (inverse * inverse));
     after = u;
     u = before;
+    // The high derivatives of the growing u would cancel in the quotients.
+    if constexpr (std::same_as<T, Taylor>) {
+      after = after / u;
+      sum = sum / u;
+      u = Z{} + T(1);
+    }
   }
   return {u / sum, (u + (u * (mu + 0.5) + after * (square - 0.25)) / z) / sum};
 }
 
-// Moves K, J or Y up by `steps` from the order ν. Each step also multiplies by
-// `scale`, and so does `at.upper` already, which keeps a small x in range.
+// K or Y at `steps` above the order ν. Each step also multiplies by `scale`, as
+// `at.upper` has been already, which keeps a small x in range.
 template <class T>
-Neighbours<T> RaiseOrder(double sign, const T& nu, const T& x, double scale,
-                         Neighbours<T> at, int64_t steps) {
+T RaiseOrder(double sign, const T& nu, const T& x, double scale,
+             Neighbours<T> at, double steps) {
   const T half = x / (2 * scale);
-  for (int64_t n = 1; n <= steps; ++n) {
-    at = {at.upper, (nu + static_cast<double>(n)) / half * at.upper +
-                        sign * scale * scale * at.lower};
+  for (double n = 1; n <= steps; ++n) {
+    at = {at.upper,
+          (nu + n) / half * at.upper + sign * scale * scale * at.lower};
   }
-  return at;
+  return at.lower;
 }
 
 // Debye's polynomial uₖ(p) is pᵏ times a polynomial in p² of degree k. These

@@ -3,9 +3,12 @@
 #ifndef TAPEFLOW_BASE_SPECIAL_ELEMENTARY_H_
 #define TAPEFLOW_BASE_SPECIAL_ELEMENTARY_H_
 
+#include <bit>
 #include <cmath>
+#include <cstdint>
 #include <numbers>
 
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/base/special/taylor.h"
 #include "tapeflow/base/zero_rule.h"
 
@@ -15,6 +18,16 @@ namespace tapeflow::internal::special {
 using std::atan, std::exp, std::expm1, std::log, std::log1p, std::sqrt;
 
 inline constexpr double kPi = std::numbers::pi;
+
+// `x` as it was rounded. -ffast-math cannot merge it with the next operation.
+inline double Rounded(double x) {
+  return ieee::FromHiddenBits(std::bit_cast<uint64_t>(x));
+}
+
+// What the rounded a + b lacks, for |a| ≥ |b|.
+inline double RoundingOfSum(double a, double b) {
+  return Rounded(b - Rounded(Rounded(a + b) - a));
+}
 
 inline double Factorial(int n) {
   double product = 1;
@@ -105,22 +118,22 @@ T Power(const T& x, const T& p) {
 
 // As much of a complex number as the Bessel functions need.
 template <class T>
-struct Complex {
-  friend Complex operator+(const Complex& a, const Complex& b) {
+struct Cartesian {
+  friend Cartesian operator+(const Cartesian& a, const Cartesian& b) {
     return {a.real + b.real, a.imag + b.imag};
   }
-  friend Complex operator+(const Complex& a, const T& b) {
+  friend Cartesian operator+(const Cartesian& a, const T& b) {
     return {a.real + b, a.imag};
   }
-  friend Complex operator*(const Complex& a, const T& b) {
+  friend Cartesian operator*(const Cartesian& a, const T& b) {
     return {a.real * b, a.imag * b};
   }
-  friend Complex operator*(const Complex& a, const Complex& b) {
+  friend Cartesian operator*(const Cartesian& a, const Cartesian& b) {
     return {a.real * b.real - a.imag * b.imag,
             a.real * b.imag + a.imag * b.real};
   }
-  friend Complex operator/(const Complex& a, const Complex& b) {
-    return a * Complex{b.real, -b.imag} *
+  friend Cartesian operator/(const Cartesian& a, const Cartesian& b) {
+    return a * Cartesian{b.real, -b.imag} *
            (1 / (b.real * b.real + b.imag * b.imag));
   }
 
@@ -130,18 +143,18 @@ struct Complex {
 
 // exp(i angle), given its value.
 template <class T>
-Complex<T> Phasor(const T& angle, Complex<double> value) {
+Cartesian<T> Phasor(const T& angle, Cartesian<double> value) {
   return {Wave(angle, -1, value.real, -value.imag),
           Wave(angle, -1, value.imag, value.real)};
 }
 
 // exp(iπx), with exact zeros at the multiples of ½.
 template <class T>
-Complex<T> HalfTurns(const T& x) {
+Cartesian<T> HalfTurns(const T& x) {
   const double turned = std::remainder(Value(x), 2.0);
   const double quarters = std::round(2 * turned);
   const double rest = kPi * (turned - quarters / 2);
-  Complex<double> value = {std::cos(rest), std::sin(rest)};
+  Cartesian<double> value = {std::cos(rest), std::sin(rest)};
   for (int i = static_cast<int>(quarters) & 3; i > 0; --i)
     value = {-value.imag, value.real};
   return Phasor(kPi * x, value);

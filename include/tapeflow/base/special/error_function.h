@@ -16,12 +16,12 @@ namespace tapeflow::internal::special {
 // Beyond this erfc x is subnormal, and exp x² is about to overflow.
 inline constexpr double kErfcLimit = 26;
 
-// exp(rate x²), for a rate that is a power of two. The exponential would
-// magnify the rounding of x², so that is made up for.
-inline double ExpOfSquare(double rate, double x) {
-  const double square = x * x;
-  const double y = exp(rate * square);
-  return square < 2000 ? y * (1 + rate * std::fma(x, x, -square)) : y;
+// exp x². The exponential would magnify the rounding of x², so that is made up
+// for.
+inline double ExpOfSquare(double x) {
+  const double square = Rounded(x * x);
+  const double y = exp(square);
+  return ieee::IsFinite(y) ? y * (1 + std::fma(x, x, -square)) : y;
 }
 
 // exp(x²) erfc x.
@@ -36,7 +36,7 @@ T Erfcx(const T& x) {
     return kScale / ContinuedFraction(
                         x, [&](double n) { return Fraction<T>{n / 2, x}; });
   }
-  const double y = ExpOfSquare(1, v) * std::erfc(v);
+  const double y = ExpOfSquare(v) * std::erfc(v);
   return Compose(x, y, [=](int n) {
     double before = -kScale;
     double coefficient = y;

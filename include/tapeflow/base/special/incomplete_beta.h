@@ -12,7 +12,6 @@
 #include "tapeflow/base/special/series.h"
 #include "tapeflow/base/special/tail.h"
 #include "tapeflow/base/special/taylor.h"
-#include "tapeflow/base/special_values.h"
 
 namespace tapeflow::internal::special {
 
@@ -30,7 +29,9 @@ inline bool IsInBetaDomain(double a, double b, double x) {
 template <class T>
 struct BetaPoint {
   static BetaPoint At(const T& a, const T& b, const T& x) {
-    const auto [high, low] = TwoSum(Value(a), Value(b));
+    const double high = Rounded(Value(a) + Value(b));
+    const double low = RoundingOfSum(std::fmax(Value(a), Value(b)),
+                                     std::fmin(Value(a), Value(b)));
     const double shortfall =
         std::fma(-low, Value(x), std::fma(-high, Value(x), Value(a)));
     return {a,

@@ -35,7 +35,7 @@ template <class T>
 T LogFactorial(const T& x) {
   const T y = LogGamma(1 + x);
   const double v = Value(x);
-  return v < 0.25 ? y - std::numbers::egamma * (v - ((1 + v) - 1)) : y;
+  return v < 0.25 ? y - std::numbers::egamma * RoundingOfSum(1, v) : y;
 }
 
 // From here on, the eight terms below make Stirling's series exact to rounding.

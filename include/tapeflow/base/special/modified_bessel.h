@@ -86,8 +86,7 @@ Exponential<T> KOfPositive(bool is_scaled, const T& nu, const T& x) {
     start = {k.lower * size, k.upper * size};
     if (!is_scaled) exponent = -x;
   }
-  return {exponent,
-          RaiseOrder(1, mu, x, scale, start, static_cast<int>(steps)).lower};
+  return {exponent, RaiseOrder(1, mu, x, scale, start, steps)};
 }
 
 template <class T>
@@ -133,7 +132,7 @@ T BesselI(BesselForm form, const T& nu, const T& x) {
   if (!IsInBesselDomain(Value(nu), Value(x))) return ieee::Nan();
   if (Value(nu) < 0 && ieee::IsInfinite(Value(nu))) return ieee::Nan();
   // Here the power series serves a negative order too.
-  if (Value(nu) > -0.5 && Value(x) <= 2)
+  if (Value(nu) >= -0.5 && Value(x) <= 2)
     return InForm(form, IOfPositive(form, nu, x));
   const bool is_scaled = form == BesselForm::kScaled;
   const T size = Value(nu) < 0 ? -nu : nu;

@@ -13,7 +13,7 @@
 namespace tapeflow::internal::special {
 
 // The longest sum is that of a Bessel function at its turning point, which
-// takes 80,000 terms at the highest order. All others take under 300.
+// takes about 80,000 terms at the highest order. All others take under 300.
 inline constexpr int kMaxTerms = 200'000;
 
 // sum + term(1) + term(2) + ..., called in that order. A term that is zero at a
@@ -75,8 +75,9 @@ inline Argument Small(double x) { return {x, x > 0 && x < 1 ? x : 1}; }
 // A mixed derivative of f(x, a, b), which takes any of the three number types.
 // It is NaN where the value is, and past the highest order.
 template <class F>
-double Derivative(F f, const Orders& orders,
-                  const std::array<Argument, 3>& at) {
+double Derivative(F f, const Orders& orders, std::array<Argument, 3> at) {
+  // The limits at 0 are those from above.
+  for (Argument& x : at) x.value = ieee::IsZero(x.value) ? 0 : x.value;
   const int total = orders[0] + orders[1] + orders[2];
   if (total == 0) return f(at[0].value, at[1].value, at[2].value);
   if (total > kMaxOrder) return ieee::Nan();

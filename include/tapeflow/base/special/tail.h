@@ -23,6 +23,8 @@ template <class T>
 struct Tail {
   T Probability() const { return exp(exponent) * (numerator / denominator); }
   T Log() const { return exponent + (log(numerator) - log(denominator)); }
+  // 1 less a probability that is near 1. It is never -0.
+  T Complement() const { return 0 - expm1(Log()); }
 
   bool is_upper;
   T exponent;
@@ -35,7 +37,7 @@ template <class T>
 T ProbabilityOfSide(const Tail<T>& tail, bool is_upper) {
   const T p = tail.Probability();
   if (tail.is_upper == is_upper) return p;
-  return Value(p) < 0.75 ? 1 - p : -expm1(tail.Log());
+  return Value(p) < 0.75 ? 1 - p : tail.Complement();
 }
 
 // Its logarithm. At an end of the range only `density()` has the right slopes.
@@ -44,7 +46,7 @@ T LogProbabilityOfSide(const Tail<T>& tail, bool is_upper, const T& x,
                        Density density) {
   if (tail.is_upper == is_upper) return tail.Log();
   T p = tail.Probability();
-  if (Value(p) >= 0.75) return log(-expm1(tail.Log()));
+  if (Value(p) >= 0.75) return log(tail.Complement());
   if constexpr (Series<T>) {
     if (!IsConstant(x))
       p = WithSlope(p, tail.is_upper ? -density() : density(), x);

@@ -10,6 +10,7 @@
 #include <cmath>
 #include <concepts>
 
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/base/zero_rule.h"
 
 namespace tapeflow::internal::special {
@@ -37,7 +38,7 @@ double Value(T x) {
 inline int Degree(double /*x*/) { return 0; }
 inline double WithValue(double /*x*/, double value) { return value; }
 inline bool IsNegligible(double term, double sum) {
-  return !(std::fabs(term) > kNegligible * std::fabs(sum));
+  return ieee::IsNan(sum) || !(std::fabs(term) > kNegligible * std::fabs(sum));
 }
 template <class Coefficient>
 double Compose(double /*x*/, double y, Coefficient /*coefficient*/,

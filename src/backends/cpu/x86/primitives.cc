@@ -102,10 +102,13 @@ class PrimitiveLister {
                    formula::Neg, formula::Square, formula::ChainMul>(each.op);
   }
 
-  // On one number, the C library is about as fast as these are in line.
+  // On one number, the C library is about as fast as these are in line, and a
+  // call gives the very value that active scalars get.
   static bool IsShorterAsCall(const OpDef* op) {
     return IsOneOf<formula::Exp, formula::Expm1, formula::Log, formula::Log1p,
-                   formula::Tanh, formula::Sigmoid, formula::Hypot>(op);
+                   formula::Tanh, formula::Sigmoid, formula::Hypot,
+                   formula::Softplus, formula::LogAddExp, formula::Silu,
+                   formula::Gelu, formula::GeluTanh>(op);
   }
 
   int32_t Translate(const Instruction& each, size_t id, Operands operands) {
