@@ -153,6 +153,11 @@ TEMPLATE_TEST_CASE("An element does not depend on its position or the layout",
                  ? IsFloating(kDTypeOf<T>)
                  : signature.domain != formula::Domain::kBool));
     if (loop == nullptr) continue;
+    // The costly ops share one loop, so those up to the first of three operands
+    // stand for the rest.
+    if (op > kOpIndex<formula::LogBeta> &&
+        op < kOpIndex<formula::Erfcx> + formula::CostlyOps::kSize)
+      continue;
     CHECK(CountLayoutFaults<T>(loop, signature.arity,
                                signature.is_predicate ? 1 : sizeof(T)) == 0);
     for (int i = 0; i < signature.arity; ++i) {
