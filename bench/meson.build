@@ -92,6 +92,14 @@ executable(
   override_options: ['optimization=2'],
   build_by_default: false,
 )
+if cpp.has_header('boost/math/special_functions/bessel.hpp', required: false)
+  executable(
+    'tapeflow-special-bench',
+    'special_bench.cc',
+    include_directories: public_include_dirs,
+    build_by_default: false,
+  )
+endif
 
 executable('tapeflow-nist', 'nist.cc', include_directories: public_include_dirs)
 

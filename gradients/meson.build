@@ -12,6 +12,7 @@ gradient_sources = files(
   'linalg/matmul.cc',
   'math/complex.cc',
   'math/elementwise.cc',
+  'math/special.cc',
   'nn/attention.cc',
   'nn/convolution.cc',
   'nn/normalization.cc',

@@ -23,6 +23,7 @@
   /* complex */                                                      \
   OPS(Complex)       KERNELS(Complex)       RULES(Complex)           \
   OPS(ComplexLinalg) KERNELS(ComplexLinalg)                          \
+  OPS(Special)       KERNELS(Special)       RULES(Special)           \
   /* array */                                                        \
   OPS(Creation)                                                      \
   OPS(Indexing)      KERNELS(Indexing)      RULES(Indexing)          \

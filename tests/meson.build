@@ -19,6 +19,7 @@ kernel_test_sources = files(
   'ops/linalg/matmul_rows.cc',
   'ops/math/elementwise_rows.cc',
   'ops/math/math_rows.cc',
+  'ops/math/special_rows.cc',
   'ops/nn/attention_rows.cc',
   'ops/nn/attention_test.cc',
   'ops/nn/convolution_rows.cc',
@@ -158,6 +159,9 @@ test_sources = files(
   'solve/root_scales_test.cc',
   'solve/roots_test.cc',
   'solve/scalar_test.cc',
+  'special/accuracy_test.cc',
+  'special/elementwise_test.cc',
+  'special/scalar_test.cc',
   'symbolic/allocation_test.cc',
   'symbolic/graphs_test.cc',
   'symbolic/guards_test.cc',
@@ -208,6 +212,8 @@ unit_of_folder = {
   'optim': 'scalars',
   'scalar': 'scalars',
   'solve': 'scalars',
+  # <tapeflow/special.h> overloads names that other tests pass as functions.
+  'special': 'special',
   'symbolic': 'symbolic',
 }
 if group_sources

@@ -67,6 +67,7 @@
 #include "tapeflow/optim/schedule.h"
 #include "tapeflow/optim/tensor_solvers.h"
 #include "tapeflow/scalar.h"
+#include "tapeflow/scalar/special.h"
 #include "tapeflow/solve/tensor_solvers.h"
 #include "tapeflow/tape/gradient_registry.h"
 #include "tapeflow/tape/gradient_tape.h"

@@ -56,6 +56,12 @@ int CostOf(const OpDef& op) {
   constexpr int kExact =
       formula::ArithmeticOps::kSize + formula::PiecewiseOps::kSize;
   const int position = FormulaPosition(op);
+  constexpr int kSeries = 2000;
+  constexpr int kFirstCostly =
+      formula::ElementwiseOps::IndexOf<formula::Erfcx>();
+  if (position >= kFirstCostly &&
+      position < kFirstCostly + formula::CostlyOps::kSize)
+    return kSeries;
   const bool is_simple =
       position < kExact ? &op != &DefOf<formula::Pow>()
                         : kElementwiseDefs[position].signature.is_predicate;

@@ -137,6 +137,9 @@ TEST_CASE("Exported elementwise ops agree at extreme values", "[export]") {
     const Tensor x = Extremes(dtype);
     for (const internal::ElementwiseDef& op : internal::kElementwiseDefs) {
       if (!Accepts(op.signature.domain, dtype)) continue;
+      // The manual lists these among the ops that do not export.
+      if (op.position >= internal::kPositionOf<internal::formula::Erfcx>)
+        continue;
       // Each operand lies along an axis of its own, so all pairs meet.
       Tensors operands = {x, Reshape(x, {-1, 1}), Reshape(x, {-1, 1, 1})};
       operands.resize(op.signature.arity);
