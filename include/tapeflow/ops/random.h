@@ -10,6 +10,7 @@
 #include "absl/types/span.h"
 #include "tapeflow/base/tree.h"
 #include "tapeflow/core/tensor.h"
+#include "tapeflow/ops/operand.h"
 
 namespace tapeflow {
 
@@ -61,6 +62,21 @@ Tensor RandomCategorical(const Tensor& logits, DiscreteOptions options = {});
 // 0, ..., n - 1 as int64, with every order equally likely.
 Tensor RandomPermutation(int64_t n, DiscreteOptions options = {});
 
+// Reparameterised draws, with derivatives of every order by their floating
+// concentrations. Those must be finite, and at least 1e-300.
+
+// A gamma draw of rate 1 for each element. Divide it by any other rate.
+Tensor RandomGamma(const Tensor& concentration, DiscreteOptions options = {});
+// Its logarithm, which stays finite where a small concentration gives 0.
+Tensor RandomLogGamma(const Tensor& concentration,
+                      DiscreteOptions options = {});
+// A draw on [0, 1] with mean a / (a + b), for each element after broadcasting.
+Tensor RandomBeta(const Operand& a, const Operand& b,
+                  DiscreteOptions options = {});
+// A vector that adds up to 1 for each row of the last axis.
+Tensor RandomDirichlet(const Tensor& concentrations,
+                       DiscreteOptions options = {});
+
 // Sets each element of the floating `x` to 0 with probability `rate`, from 0 to
 // 1, and divides the others by 1 - rate, which keeps the expected value. A rate
 // of 0 gives `x` and draws nothing. Each component of a parallel device, and
@@ -82,6 +98,10 @@ struct RandomIntegerAttributes {
   int64_t high;
 };
 extern const Schema<RandomIntegerAttributes> kRandomInteger;
+
+// GammaQuantile(a, u) is the x for which GammaP(a, x) = u. Both are float64,
+// and of one shape.
+extern const OpDef kGammaQuantile;
 
 // The one effect behind every draw: it takes keys from a generator's state and
 // moves the counter past them. Its output is int64[shape..., 2]. Vmap

@@ -18,22 +18,9 @@
 #include "tapeflow/scalar/active.h"
 #include "tapeflow/scalar/cmath.h"
 #include "tapeflow/scalar/interpolation_formulas.h"
+#include "tapeflow/scalar/number_list.h"
 
 namespace tapeflow {
-namespace internal::scalar {
-
-template <class T>
-concept AnyNumber = Plain<T> || Active<T>;
-
-template <class List>
-using EntryOf = std::remove_cvref_t<decltype(std::declval<const List&>()[0])>;
-
-template <class T>
-concept NumberList =
-    requires(const T& list) { std::size(list); } && AnyNumber<EntryOf<T>>;
-
-}  // namespace internal::scalar
-
 namespace internal::interpolation {
 
 template <class T>
@@ -51,9 +38,11 @@ template <class T, class Knots, class Values>
 Nodes<T> NodesOf(const char* who, const Knots& knots, const Values& values,
                  int least) {
   CheckCounts<size_t>(who, std::size(knots), std::size(values), least);
-  Nodes<T> nodes(std::size(knots));
+  const std::vector<T> x = scalar::EntriesOf<T>(knots);
+  const std::vector<T> y = scalar::EntriesOf<T>(values);
+  Nodes<T> nodes(x.size());
   for (size_t i = 0; i < nodes.size(); ++i) {
-    nodes[i] = {static_cast<T>(knots[i]), static_cast<T>(values[i])};
+    nodes[i] = {x[i], y[i]};
     CheckKnot(who, i, nodes[i].x);
   }
   return nodes;
@@ -211,19 +200,16 @@ void SolveForPeriodicSlopes(Nodes<T>& nodes) {
     nodes[i].slope += slope * unit[i].slope;
 }
 
-template <class... Lists>
-using Common = scalar::Deepest<scalar::EntryOf<Lists>...>;
-
 }  // namespace internal::interpolation
 
 // NumPy's interp: the value at `x` of the straight lines that join `values` at
 // `knots`. Each call checks all the knots, so pass many points as a list.
-template <internal::scalar::AnyNumber X,
+template <internal::scalar::PlainOrActive X,
           internal::scalar::NumberList Knots = std::vector<double>,
           internal::scalar::NumberList Values = std::vector<double>>
 auto Interp(const X& x, const Knots& knots, const Values& values,
             const InterpOptions& options = {}) {
-  using T = internal::interpolation::Common<Knots, Values>;
+  using T = internal::scalar::CommonEntry<Knots, Values>;
   return internal::interpolation::Polyline<T>(knots, values, options)
       .At(static_cast<internal::scalar::Deepest<T, X>>(x));
 }
@@ -234,12 +220,11 @@ template <internal::scalar::NumberList Points,
           internal::scalar::NumberList Values = std::vector<double>>
 auto Interp(const Points& points, const Knots& knots, const Values& values,
             const InterpOptions& options = {}) {
-  using T = internal::interpolation::Common<Knots, Values>;
-  using A = internal::interpolation::Common<Points, Knots, Values>;
+  using T = internal::scalar::CommonEntry<Knots, Values>;
+  using A = internal::scalar::CommonEntry<Points, Knots, Values>;
   const internal::interpolation::Polyline<T> line(knots, values, options);
-  std::vector<A> results(std::size(points));
-  for (size_t i = 0; i < results.size(); ++i)
-    results[i] = line.At(static_cast<A>(points[i]));
+  std::vector<A> results = internal::scalar::EntriesOf<A>(points);
+  for (A& each : results) each = line.At(each);
   return results;
 }
 
@@ -271,13 +256,13 @@ class CubicSpline {
   }
 
   // Its value at `x`.
-  template <internal::scalar::AnyNumber X>
+  template <internal::scalar::PlainOrActive X>
   auto operator()(const X& x) const {
     return Derivative(x, 0);
   }
 
   // Its derivative of that order by `x`.
-  template <internal::scalar::AnyNumber X>
+  template <internal::scalar::PlainOrActive X>
   auto Derivative(const X& x, int order = 1) const {
     using A = internal::scalar::Deepest<T, X>;
     internal::CheckAtLeast("CubicSpline", "the order", order, 0);
@@ -291,7 +276,7 @@ class CubicSpline {
   template <class Knots, class Values>
   static auto CheckedNodes(const Knots& knots, const Values& values) {
     static_assert(
-        internal::scalar::Within<internal::interpolation::Common<Knots, Values>,
+        internal::scalar::Within<internal::scalar::CommonEntry<Knots, Values>,
                                  T>,
         "tapeflow: this CubicSpline would drop the derivatives of its knots or "
         "values. Leave its type to be deduced.");
@@ -308,14 +293,15 @@ class CubicSpline {
 template <internal::scalar::NumberList Knots = std::vector<double>,
           internal::scalar::NumberList Values = std::vector<double>>
 CubicSpline(const Knots&, const Values&, SplineOptions = {})
-    -> CubicSpline<internal::interpolation::Common<Knots, Values>>;
+    -> CubicSpline<internal::scalar::CommonEntry<Knots, Values>>;
 
 template <internal::scalar::NumberList Knots = std::vector<double>,
           internal::scalar::NumberList Values = std::vector<double>,
-          internal::scalar::AnyNumber First, internal::scalar::AnyNumber Last>
+          internal::scalar::PlainOrActive First,
+          internal::scalar::PlainOrActive Last>
 CubicSpline(const Knots&, const Values&, const First&, const Last&)
     -> CubicSpline<internal::scalar::Deepest<
-        internal::interpolation::Common<Knots, Values>, First, Last>>;
+        internal::scalar::CommonEntry<Knots, Values>, First, Last>>;
 
 }  // namespace tapeflow
 

@@ -2,6 +2,8 @@
 
 #include <cmath>
 #include <limits>
+#include <type_traits>
+#include <vector>
 
 #include "src/core/fork.h"
 #include "src/core/variable_handle.h"
@@ -9,16 +11,20 @@
 #include "src/ops/checks.h"
 #include "src/ops/collective/component_number.h"
 #include "src/ops/composite.h"
+#include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "src/ops/state/require.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/cumulative.h"
 #include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/rearrange.h"
 #include "tapeflow/ops/reduction.h"
+#include "tapeflow/ops/rounding.h"
 #include "tapeflow/ops/shape.h"
 #include "tapeflow/ops/softmax.h"
 #include "tapeflow/ops/sort.h"
 #include "tapeflow/ops/variable.h"
+#include "tapeflow/scalar/gamma_variate.h"
 
 namespace tapeflow {
 namespace internal {
@@ -123,6 +129,39 @@ Tensor FineUniformLike(const Tensor& x, DiscreteOptions options) {
   return UniformLike(x, NextKey(options.generator), DType::kFloat64);
 }
 
+TensorType InferGammaQuantile(const OpCall& call, int /*output*/) {
+  const Tensor& a = call.input(0);
+  const Tensor& u = call.input(1);
+  if (a.dtype() != DType::kFloat64 || u.dtype() != DType::kFloat64 ||
+      !MayEqual(a.shape(), u.shape())) {
+    Fail(call.op.name, "needs float64 tensors of one shape, got ", a.type(),
+         " and ", u.type());
+  }
+  return a.type();
+}
+
+// In float64, with its derivatives, which Require alone would not pass on.
+Tensor CheckedConcentration(const char* who, const Tensor& concentration) {
+  CheckFloating(who, concentration);
+  const Tensor a = Cast(concentration, DType::kFloat64);
+  const Tensor checked =
+      Require(who, a, a >= gamma_variate::kLeastConcentration && IsFinite(a),
+              gamma_variate::kRequirement);
+  return Where(checked > 0, a, 1);
+}
+
+Tensor LogGammaDraws(const Tensor& a, DiscreteOptions options) {
+  return gamma_variate::LogVariate(
+      a, FineUniformLike(a, options) + gamma_variate::kHalfStep,
+      []<class Op>(Op, const auto&... operands) {
+        if constexpr (std::is_same_v<Op, gamma_variate::Quantile>) {
+          return Apply(kGammaQuantile, {&operands...});
+        } else {
+          return Map<Op>(operands...);
+        }
+      });
+}
+
 // The next key, with a seed of its own for each component that `x` is on. The
 // seeds are far apart, so that nearby seeds of the user's share no stream.
 Tensor NextKeyOfComponent(const Tensor& x, const Generator* generator) {
@@ -143,6 +182,12 @@ constinit const Schema<RandomIntegerAttributes> kRandomInteger(
     {.name = "RandomInteger",
      .infer = InferInteger,
      .batch = BatchLeadingAxes});
+
+constinit const OpDef kGammaQuantile = {.name = "GammaQuantile",
+                                        .num_inputs = 2,
+                                        .infer = InferGammaQuantile,
+                                        .batch = BatchLeadingAxes,
+                                        .may_fail = false};
 
 constinit const Schema<KeyAttributes> kNextKey({
     .name = "NextKey",
@@ -190,10 +235,14 @@ constinit const OpDef kEndDraws = {
 
 void AddRandomOps(OpRegistry& ops) {
   ops.Add({&kNextKey, &kBeginDraws, &kEndDraws, &kRandomUniform, &kRandomNormal,
-           &kRandomInteger, &kComponentNumber});
+           &kRandomInteger, &kGammaQuantile, &kComponentNumber});
   ops.AddFunction("RandomUniform", RandomUniform, {"shape"});
   ops.AddFunction("RandomNormal", RandomNormal, {"shape"});
   ops.AddFunction("RandomInteger", RandomInteger, {"low", "high", "shape"});
+  ops.AddFunction("RandomGamma", RandomGamma);
+  ops.AddFunction("RandomLogGamma", RandomLogGamma);
+  ops.AddFunction("RandomBeta", RandomBeta);
+  ops.AddFunction("RandomDirichlet", RandomDirichlet);
   ops.AddFunction("Dropout", Dropout, {"rate"});
 }
 
@@ -279,6 +328,51 @@ Tensor RandomPermutation(int64_t n, DiscreteOptions options) {
   return ArgSort(
       RandomUniform(internal::RequestedShape("RandomPermutation", {n}),
                     {DType::kFloat64, options.generator}));
+}
+
+Tensor RandomGamma(const Tensor& concentration, DiscreteOptions options) {
+  const Tensor a = internal::CheckedConcentration("RandomGamma", concentration);
+  return Cast(Exp(internal::LogGammaDraws(a, options)), concentration.dtype());
+}
+
+Tensor RandomLogGamma(const Tensor& concentration, DiscreteOptions options) {
+  const Tensor a =
+      internal::CheckedConcentration("RandomLogGamma", concentration);
+  return Cast(internal::LogGammaDraws(a, options), concentration.dtype());
+}
+
+// A beta or Dirichlet draw is the share of each gamma draw in their sum. That
+// is found from their logarithms, since all of them may underflow.
+Tensor RandomBeta(const Operand& a, const Operand& b, DiscreteOptions options) {
+  constexpr const char* kName = "RandomBeta";
+  const Tensor* given = a.tensor() != nullptr ? a.tensor() : b.tensor();
+  const DType dtype = given != nullptr ? given->dtype() : DType::kFloat64;
+  if (given != nullptr) internal::CheckFloating(kName, *given);
+  const Tensor first = internal::TensorOf(kName, a, dtype);
+  const Tensor second = internal::TensorOf(kName, b, dtype);
+  internal::CheckSameDType(kName, first, second);
+  const Tensor pairs =
+      internal::Composite(first, second, [&](const Tensor& p, const Tensor& q) {
+        const Shape shape =
+            internal::BroadcastShapes(kName, p.shape(), q.shape());
+        return Stack({BroadcastTo(p, shape), BroadcastTo(q, shape)});
+      });
+  const std::vector<Tensor> logs = Unstack(internal::LogGammaDraws(
+      internal::CheckedConcentration(kName, pairs), options));
+  return Cast(Sigmoid(logs[0] - logs[1]), dtype);
+}
+
+Tensor RandomDirichlet(const Tensor& concentrations, DiscreteOptions options) {
+  if (concentrations.rank() == 0 ||
+      concentrations.shape().size_or_unknown(-1) == 0) {
+    internal::Fail("RandomDirichlet",
+                   "needs a last axis of one entry or more, got ",
+                   concentrations.type());
+  }
+  const Tensor a =
+      internal::CheckedConcentration("RandomDirichlet", concentrations);
+  return Cast(Softmax(internal::LogGammaDraws(a, options)),
+              concentrations.dtype());
 }
 
 Tensor Dropout(const Tensor& x, double rate, DiscreteOptions options) {

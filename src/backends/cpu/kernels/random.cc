@@ -8,6 +8,7 @@
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/core/variable_handle.h"
 #include "src/ops/collective/component_number.h"
+#include "tapeflow/scalar/gamma_variate.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -81,6 +82,16 @@ void IntegerKernel(const OpCall& call) {
   });
 }
 
+void GammaQuantileKernel(const OpCall& call) {
+  const Tensor& out = AllocateOutput(call);
+  const Tensor a = Dense(call.op.name, call.input(0));
+  const Tensor u = Dense(call.op.name, call.input(1));
+  ParallelForEach(out.size(), kGrain / 256, [&](int64_t i) {
+    Data<double>(out)[i] = Evaluate(gamma_variate::Quantile{},
+                                    Data<double>(a)[i], Data<double>(u)[i]);
+  });
+}
+
 void ComponentNumberKernel(const OpCall& call) {
   const Tensor& out = AllocateOutput(call);
   *Data<int64_t>(out) = ComponentNumberHere(call.attributes);
@@ -94,6 +105,7 @@ void AddRandomKernels(KernelRegistry& kernels) {
   kernels.Add(kRandomUniform, DrawKernel<&VectorKernels::uniform>);
   kernels.Add(kRandomNormal, DrawKernel<&VectorKernels::normal>);
   kernels.Add(kRandomInteger, IntegerKernel);
+  kernels.Add(kGammaQuantile, GammaQuantileKernel);
 }
 
 }  // namespace tapeflow::internal::cpu

@@ -1,0 +1,84 @@
+#include "tapeflow/distributions/tensor_steps.h"
+
+#include <cstdint>
+#include <initializer_list>
+
+#include "src/ops/checks.h"
+#include "src/ops/composite.h"
+#include "tapeflow/ops/diagonal.h"
+#include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/indexing.h"
+#include "tapeflow/ops/linalg.h"
+#include "tapeflow/ops/rearrange.h"
+#include "tapeflow/ops/reduction.h"
+#include "tapeflow/ops/shape.h"
+
+namespace tapeflow::internal::distribution {
+
+TensorPromotion::TensorPromotion(const char* who,
+                                 std::initializer_list<const Tensor*> all)
+    : who_(who) {
+  const Tensor* floating = nullptr;
+  for (const Tensor* x : all) {
+    if (x == nullptr || !IsDifferentiable(x->dtype())) continue;
+    CheckFloating(who, *x);
+    if (floating != nullptr) CheckSameDType(who, *floating, *x);
+    floating = x;
+    dtype_ = x->dtype();
+  }
+}
+
+Tensor TensorPromotion::operator()(const Tensor& x) const {
+  return Cast(x, dtype_);
+}
+
+Tensor TensorPromotion::operator()(double x) const {
+  return ScalarOf(who_, x, dtype_);
+}
+
+Tensor Like(const Tensor& x, double value) {
+  return ScalarOf("LogDensity", value, x.dtype());
+}
+
+int64_t LengthOf(const char* who, const Tensor& x) {
+  if (x.rank() > 0 && x.shape()[-1] > 0) return x.shape()[-1];
+  Fail(who, "needs a last axis of one entry or more, got ", x.type());
+}
+
+Tensor SumOfEntries(const Tensor& x) { return Sum(x, {-1}); }
+
+Tensor LargestEntry(const Tensor& x) { return Max(x, {-1}); }
+
+Tensor ForAllEntries(const Tensor& x) { return ExpandDims(x, -1); }
+
+Tensor EntryAt(const Tensor& x, const Tensor& k) {
+  const Tensor is_nan = IsNan(k);
+  Tensor index = Cast(Where(is_nan, 0, k), DType::kInt64);
+  // A shared vector is read as it is, or its gradient would be one for each k.
+  if (x.rank() == 1) return Where(is_nan, k, Gather(x, index));
+  Tensor rows = x;
+  index = ExpandDims(index, -1);
+  while (index.rank() < rows.rank()) index = ExpandDims(index, 0);
+  while (rows.rank() < index.rank()) rows = ExpandDims(rows, 0);
+  return Where(is_nan, k, Squeeze(TakeAlongAxis(rows, index, -1), {-1}));
+}
+
+Whitened<Tensor> Whiten(const char* who, const Tensor& matrix, Spread spread,
+                        const Tensor& residual) {
+  const int64_t n = residual.shape()[-1];
+  if (matrix.rank() < 2 || matrix.shape()[-1] != n || matrix.shape()[-2] != n)
+    Fail(who, "needs matrices of ", n, " x ", n, ", got ", matrix.type());
+  const Tensor square = Cast(matrix, residual.dtype());
+  const Tensor l = spread == Spread::kFactor ? square : Cholesky(square);
+  const Tensor whitened =
+      Composite(l, residual, [&](const Tensor& l, const Tensor& r) {
+        if (l.rank() > 2)
+          return Squeeze(TriangularSolve(l, ExpandDims(r, -1)), {-1});
+        // The points that share one matrix are the columns of one solve.
+        const Tensor columns = Transpose(Reshape(r, {-1, n}));
+        return Reshape(Transpose(TriangularSolve(l, columns)), r.shape());
+      });
+  return {whitened, Diagonal(l)};
+}
+
+}  // namespace tapeflow::internal::distribution
