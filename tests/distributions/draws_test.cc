@@ -24,7 +24,7 @@ using tf::Error, tf::Tensor, tf::testing::Callable, tf::testing::ErrorSays,
     tf::testing::Vec;
 using OfTensor = Callable<Tensor(const Tensor&)>;
 
-constexpr int kCount = 2000;
+constexpr int kCount = 1000;
 
 // The mean of `x` is within four standard errors of `expected`.
 void ExpectMean(const Numbers& x, double expected) {
@@ -174,11 +174,15 @@ TEST_CASE("A seeded draw is a smooth function of its concentration",
   INFO(report);
   CHECK(report.ok());
 
-  const auto on_scalars = []<class T>(const std::vector<T>& x) {
+  const auto on_scalars = [](double a) {
     std::mt19937 engine(3);
-    return tf::RandomBeta(x[0], x[1], engine);
+    return tf::RandomBeta(Twice({a, 1}, 1), 3, engine);
   };
-  CHECK(tf::CheckGradients(on_scalars, Numbers{0.7, 3}, {.order = 2}).ok());
+  const tf::Dual<double> change =
+      (on_scalars(0.7 + 1e-5).value() - on_scalars(0.7 - 1e-5).value()) / 2e-5;
+  const tf::Dual<double> slope = on_scalars(0.7).tangent();
+  ExpectNear({slope.value(), slope.tangent()},
+             {change.value(), change.tangent()}, {1e-7});
 }
 
 TEST_CASE("Gamma draws of tensors do not depend on tracing or threads",

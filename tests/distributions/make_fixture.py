@@ -167,6 +167,8 @@ DISTRIBUTIONS = {
             (0.25, 3.5, 2),
             (2, 1, 0.5),
             (1e-250, 1e-3, 2),
+            (1e-200, 1e-3, 1e-200),
+            (1e-40, 2, 1),
             (1e-290, 1e10, 1),
             (5e3, 2, 3),
             (9, 16.5, 2),
@@ -188,7 +190,7 @@ DISTRIBUTIONS = {
     "Weibull": Distribution(
         lambda x, k, s: mp.log(k / s) + (k - 1) * mp.log(x / s) - (x / s) ** k,
         lambda x, k, s: hazard_tails((x / s) ** k),
-        [(0.25, 1.5, 2), (3, 1, 2), (1e-5, 100, 1), (50, 3, 2)],
+        [(0.25, 1.5, 2), (3, 1, 2), (1e-5, 100, 1), (50, 3, 2), (1e200, 1e-3, 1e-200)],
     ),
     "Beta": Distribution(
         lambda x, a, b: (a - 1) * mp.log(x) + (b - 1) * mp.log1p(-x) - log_beta(a, b),

@@ -299,6 +299,10 @@ TEST_CASE("Distributions have higher derivatives and compile with no branch",
     INFO(report);
     CHECK(report.ok());
 
+    tf::CheckNumerics(true);
+    CHECK_NOTHROW(tf::Grad(row.query)(x));
+    tf::CheckNumerics(false);
+
     Numbers outside = row.inputs;
     outside[0] = -3;
     ExpectCompiled(tf::Grad(row.query), std::vector{row.inputs, outside});

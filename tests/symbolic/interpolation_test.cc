@@ -39,6 +39,27 @@ struct OfAllInputs {
   Case row;
 };
 
+// The gradient, and its tangent in one direction, match central differences.
+void ExpectDerivatives(const OfAllInputs& f, const Numbers& x) {
+  constexpr double kStep = 1e-6;
+  for (size_t i = 0; i < x.size(); ++i) {
+    const auto moved = [&](double step) {
+      Numbers at = x;
+      at[i] += step;
+      return Flat(tapeflow::ValueAndGrad(f)(at));
+    };
+    Numbers changes = moved(kStep);
+    const Numbers behind = moved(-kStep);
+    for (size_t j = 0; j < changes.size(); ++j)
+      changes[j] = (changes[j] - behind[j]) / (2 * kStep);
+    Numbers axis(x.size());
+    axis[i] = 1;
+    Numbers slopes = tapeflow::Hvp(f, x, axis);
+    slopes.insert(slopes.begin(), moved(0)[i + 1]);
+    ExpectNear(slopes, changes, {1e-6, 1e-6});
+  }
+}
+
 TEST_CASE("Scalars are interpolated as by SciPy", "[interpolation]") {
   for (const Case& row : scipy_splines::Cases()) {
     CAPTURE(row.kind, row.count);
@@ -64,10 +85,7 @@ TEST_CASE("Interpolation has derivatives by the knots, values and points",
     CAPTURE(row.kind, row.count);
     const OfAllInputs f = {row};
     for (const double x : {-0.6, 0.83}) {
-      const tapeflow::CheckReport report =
-          tapeflow::CheckGradients(f, f.InputsAt(x), {.order = 2});
-      INFO(report);
-      CHECK(report.ok());
+      ExpectDerivatives(f, f.InputsAt(x));
     }
   }
 }

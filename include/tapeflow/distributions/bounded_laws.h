@@ -4,6 +4,9 @@
 #ifndef TAPEFLOW_DISTRIBUTIONS_BOUNDED_LAWS_H_
 #define TAPEFLOW_DISTRIBUTIONS_BOUNDED_LAWS_H_
 
+#include <cmath>
+#include <utility>
+
 #include "tapeflow/distributions/beta_tail.h"
 #include "tapeflow/distributions/gamma_terms.h"
 #include "tapeflow/distributions/operands.h"
@@ -25,6 +28,25 @@ T LogCdfOfHazard(const T& hazard, const T& log_hazard) {
 template <class T>
 T LogGammaTail(const T& a, const T& x, Tail tail) {
   return tail == Tail::kLower ? LogGammaP(a, x) : LogGammaQ(a, x);
+}
+
+// A quotient below this, or above its reciprocal, may be out of float32's
+// range.
+inline constexpr double kTinyRatio = 1e-30;
+
+// The same at an x that may have underflowed. Near 0 the lower tail is a
+// multiple of xᵃ, so it follows from that at kTinyRatio.
+template <class T>
+T LogGammaTail(const T& a, const T& x, const T& log_x, Tail tail) {
+  const auto is_tiny = AllOf(x < kTinyRatio, IsFinite(log_x));
+  const T log_tail = LogGammaTail<T>(a, Where(is_tiny, kTinyRatio, x), tail);
+  const T fall = a * Where(is_tiny, log_x - std::log(kTinyRatio), 0);
+  if (tail == Tail::kLower) return log_tail + fall;
+  // Where the lower tail is tiny too, the upper one's logarithm is its
+  // negative.
+  const auto is_sizeable = AllOf(is_tiny, log_tail < -kTinyRatio);
+  const T lower = LogComplement<T>(Where(is_sizeable, log_tail, -1)) + fall;
+  return Where(is_sizeable, LogComplement(lower), log_tail * Exp(fall));
 }
 
 template <class T>
@@ -65,13 +87,23 @@ struct WeibullLaw {
   auto IsValid() const { return AllOf(IsPositive(shape), IsPositive(scale)); }
   Support<T> Bounds() const { return HalfLine(scale, /*has_zero=*/true); }
   T LogDensity(const T& x) const {
-    const T z = x / scale;
-    return Log(shape / scale) + ChainMul(shape - 1, Log(z)) - Pow(z, shape);
+    const auto [log_z, hazard] = LogRatioAndHazard(x);
+    return (Log(shape) - Log(scale)) + ChainMul(shape - 1, log_z) - hazard;
   }
   T LogTail(const T& x, Tail tail) const {
+    const auto [log_z, hazard] = LogRatioAndHazard(x);
+    if (tail == Tail::kUpper) return -hazard;
+    return LogCdfOfHazard<T>(hazard, shape * log_z);
+  }
+
+  // log z and z to the power of the shape, for a z = x / scale that may be out
+  // of range.
+  std::pair<T, T> LogRatioAndHazard(const T& x) const {
     const T z = x / scale;
-    if (tail == Tail::kUpper) return -Pow(z, shape);
-    return LogCdfOfHazard<T>(Pow(z, shape), shape * Log(z));
+    const auto is_extreme =
+        AllOf(x > 0, AnyOf(z < kTinyRatio, z > 1 / kTinyRatio));
+    const T log_z = Where(is_extreme, Log(x) - Log(scale), Log(z));
+    return {log_z, Where(is_extreme, Exp(shape * log_z), Pow(z, shape))};
   }
 };
 
@@ -88,7 +120,7 @@ struct GammaLaw {
                                                  Fma(-rate, x, shape) - 1});
   }
   T LogTail(const T& x, Tail tail) const {
-    return LogGammaTail<T>(shape, rate * x, tail);
+    return LogGammaTail<T>(shape, rate * x, Log(rate) + Log(x), tail);
   }
 };
 
@@ -113,7 +145,8 @@ struct InverseGammaLaw {
            LogGammaDensity<T>(shape, {y, log_y, shape - y - 1});
   }
   T LogTail(const T& x, Tail tail) const {
-    return LogGammaTail<T>(shape, scale / x, Opposite(tail));
+    return LogGammaTail<T>(shape, scale / x, Log(scale) - Log(x),
+                           Opposite(tail));
   }
 };
 

@@ -28,7 +28,8 @@ struct BernoulliLaw {
   auto IsValid() const { return IsProbability(p); }
   Support<T> Bounds() const { return CountsUpTo(Like(p, 1), true); }
   T LogDensity(const T& k) const {
-    return Log(Where(k == 1, p, 1)) + Log1p(-Where(k == 0, p, 0 * k));
+    return Where(IsNan(k), k,
+                 Log(Where(k == 1, p, 1)) + Log1p(-Where(k == 0, p, 0)));
   }
   T LogTail(const T& k, Tail tail) const {
     return LogDensity(tail == Tail::kLower ? k : 1 - k);
