@@ -43,7 +43,9 @@ def gamma_tails(a: Number, x: Number) -> tuple[Number, Number]:
     if x < a + 1:
         series = mp.hyp1f1(1, a + 1, x, maxterms=10**7)
         return with_complement(front + mp.log(series / a))
-    fraction = continued_fraction(lambda k: (k * (a - k) if k else 1, x + 2 * k + 1 - a))
+    fraction = continued_fraction(
+        lambda k: (k * (a - k) if k else 1, x + 2 * k + 1 - a)
+    )
     return with_complement(front + mp.log(fraction))[::-1]
 
 

@@ -4,13 +4,14 @@ Run it with a Python that has SciPy. splines.h makes the same tables and points.
 """
 
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import scipy
 from numpy.typing import NDArray
 from scipy.interpolate import CubicSpline
 
-Array = NDArray[np.float64]
+Array: TypeAlias = NDArray[np.float64]
 
 COUNTS = (2, 3, 4, 5, 70)
 ENDS = {

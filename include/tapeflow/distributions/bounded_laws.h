@@ -146,7 +146,7 @@ struct InverseGammaLaw {
   }
   T LogTail(const T& x, Tail tail) const {
     return LogGammaTail<T>(shape, scale / x, Log(scale) - Log(x),
-                           Opposite(tail));
+                           OtherTail(tail));
   }
 };
 

@@ -69,7 +69,7 @@ struct BinomialLaw {
   T LogTail(const T& k, Tail tail) const {
     const T failures = Floor(trials) - k;
     return LogBetaTail<T>(k + 1, Where(failures < 1, 1, failures), p, 1 - p,
-                          Opposite(tail));
+                          OtherTail(tail));
   }
 };
 
@@ -83,7 +83,7 @@ struct PoissonLaw {
     return LogGammaDensity<T>(k + 1, {rate, Log(rate), k - rate});
   }
   T LogTail(const T& k, Tail tail) const {
-    return LogGammaTail<T>(k + 1, rate, Opposite(tail));
+    return LogGammaTail<T>(k + 1, rate, OtherTail(tail));
   }
 };
 

@@ -99,7 +99,10 @@ template <EigenMatrix Matrix>
 typename Matrix::Scalar MatrixSpecimen(const Matrix& /*matrix*/) {
   return {};
 }
-inline const Tensor& MatrixSpecimen(const Tensor& x) { return x; }
+template <IsTensor T>
+T MatrixSpecimen(const T& x) {
+  return x;
+}
 
 template <class Matrix, class T>
 Whitened<std::vector<T>> Substitute(const Matrix& l, std::vector<T> residual) {
@@ -122,7 +125,7 @@ Whitened<std::vector<T>> Whiten(const char* who, const Matrix& matrix,
     ThrowError(ErrorCode::kInvalidArgument, who, "needs a matrix of ", n, " x ",
                n, ", got ", matrix.rows(), " x ", matrix.cols());
   }
-  const typename Matrix::PlainObject stored = matrix;
+  const auto& stored = matrix.eval();
   if (spread == Spread::kFactor) return Substitute(stored, residual);
   const auto factors =
       typename Matrix::PlainObject((stored + stored.transpose()) / 2).llt();

@@ -21,7 +21,7 @@ namespace tapeflow::internal::distribution {
 // P(X ≤ x), or P(X > x).
 enum class Tail : uint8_t { kLower, kUpper };
 
-constexpr Tail Opposite(Tail tail) {
+constexpr Tail OtherTail(Tail tail) {
   return tail == Tail::kLower ? Tail::kUpper : Tail::kLower;
 }
 

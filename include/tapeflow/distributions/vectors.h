@@ -22,7 +22,10 @@ template <scalar::NumberList List>
 scalar::CommonEntry<List> Specimen(const List& /*list*/) {
   return {};
 }
-inline const Tensor& Specimen(const Tensor& x) { return x; }
+template <IsTensor T>
+T Specimen(const T& x) {
+  return x;
+}
 
 template <class Promotion, scalar::NumberList List>
 auto PromoteEntries(const Promotion& promote, const List& list) {
