@@ -121,3 +121,10 @@ if grpc_dep.found()
     dependencies: tapeflow_dep,
   )
 endif
+
+executable(
+  'tapeflow-distributions-bench',
+  'distributions_bench.cc',
+  dependencies: tapeflow_dep,
+  build_by_default: false,
+)

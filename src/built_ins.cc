@@ -24,6 +24,7 @@
   OPS(Complex)       KERNELS(Complex)       RULES(Complex)           \
   OPS(ComplexLinalg) KERNELS(ComplexLinalg)                          \
   OPS(Special)       KERNELS(Special)       RULES(Special)           \
+  OPS(Interpolation)                                                 \
   /* array */                                                        \
   OPS(Creation)                                                      \
   OPS(Indexing)      KERNELS(Indexing)      RULES(Indexing)          \
@@ -55,7 +56,7 @@
   OPS(Optimizer)     KERNELS(Optimizer)                              \
   OPS(Pooling)       KERNELS(Pooling)       RULES(Pooling)           \
   /* random */                                                       \
-  OPS(Random)        KERNELS(Random)                                 \
+  OPS(Random)        KERNELS(Random)        RULES(Random)            \
   /* state */                                                        \
   OPS(Require)       KERNELS(Require)                                \
   OPS(Variable)                             RULES(Variable)          \

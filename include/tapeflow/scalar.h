@@ -16,6 +16,7 @@
 #include "tapeflow/scalar/custom_slopes.h"
 #include "tapeflow/scalar/differentiator.h"
 #include "tapeflow/scalar/dual.h"
+#include "tapeflow/scalar/interpolation.h"
 #include "tapeflow/scalar/operators.h"
 #include "tapeflow/scalar/plain_direction.h"
 #include "tapeflow/scalar/reverse.h"

@@ -45,6 +45,7 @@
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/fft.h"
 #include "tapeflow/ops/indexing.h"
+#include "tapeflow/ops/interpolation.h"
 #include "tapeflow/ops/linalg.h"
 #include "tapeflow/ops/loss.h"
 #include "tapeflow/ops/matmul.h"

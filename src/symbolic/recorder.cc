@@ -9,6 +9,7 @@
 
 #include "src/core/fail.h"
 #include "src/ops/math/elementwise_def.h"
+#include "tapeflow/scalar/running_trace.h"
 #include "tapeflow/scalar/tags.h"
 
 namespace tapeflow::internal::symbolic {
@@ -66,6 +67,9 @@ Recorder::Recorder(std::span<const double> inputs, const RecordOptions& options)
       values_(path_.graph, inputs),
       outer_(std::exchange(running_recorder, this)) {
   path_.may_batch = options.may_batch;
+  scalar::trace_abandoner = [](const char* reason) {
+    if (running_recorder != nullptr) running_recorder->Abandon(reason);
+  };
 }
 
 Recorder::~Recorder() { running_recorder = outer_; }
