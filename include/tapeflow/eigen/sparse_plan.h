@@ -13,11 +13,12 @@
 #include <utility>
 #include <vector>
 
-#include "tapeflow/eigen/sparse_block_sweep.h"
-#include "tapeflow/eigen/sparse_colouring.h"
-#include "tapeflow/eigen/sparse_pattern.h"
-#include "tapeflow/eigen/sparse_structure.h"
 #include "tapeflow/scalar/adjoints.h"
+#include "tapeflow/scalar/sparse/block_sweep.h"
+#include "tapeflow/scalar/sparse/colouring.h"
+#include "tapeflow/scalar/sparse/pattern.h"
+#include "tapeflow/scalar/sparse/pattern_finder.h"
+#include "tapeflow/scalar/sparse/structure.h"
 
 namespace tapeflow::internal::scalar {
 

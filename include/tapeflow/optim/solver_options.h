@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <iosfwd>
+#include <string>
 #include <string_view>
 
 namespace tapeflow::optim {
@@ -20,7 +21,7 @@ enum class Stop {
   kCallback,          // on_progress gave false.
   kNoDescent,         // Noise, a kink or a wrong gradient.
   kNotFiniteAtStart,  // Choose another start.
-  kNotFinite,         // NaN or ∞ just beyond the best point.
+  kNotFinite,         // NaN, ∞ or an Error just beyond the best point.
   kPlateau,           // Too flat to tell where the minimum is.
 };
 
@@ -64,7 +65,8 @@ std::basic_ostream<char, Traits>& operator<<(
 
 // Where a solver stands.
 struct Progress {
-  // The lowest so far. For LevenbergMarquardt it is the sum of squares.
+  // The lowest so far. For LevenbergMarquardt it is the sum of squares, with
+  // any robust losses.
   double value = 0;
   // The largest magnitude in the gradient of `value`, without the parts that
   // push against a bound.
@@ -84,6 +86,9 @@ struct [[nodiscard]] Solution : Progress {
   // The best point, converged or not, as a tree like the start.
   Tree x;
   Stop stop;
+  // The message of the last exception from the function that the solver took
+  // for a NaN, if there was one.
+  std::string last_error = {};
 
   // If this is false, print `stop` to see why.
   bool converged() const { return stop <= Stop::kPrecision; }

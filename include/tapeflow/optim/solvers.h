@@ -1,13 +1,16 @@
-// Lbfgs and LevenbergMarquardt on doubles, trees of them and, beside
-// <tapeflow/eigen.h>, Eigen types. It needs no library and no other package.
-// On tensors they come with <tapeflow/tapeflow.h>.
+// Lbfgs, LevenbergMarquardt and Covariance on doubles, trees of them and,
+// beside <tapeflow/eigen.h>, Eigen types. It needs no library and no other
+// package. On tensors they come with <tapeflow/tapeflow.h>.
 
 #ifndef TAPEFLOW_OPTIM_SOLVERS_H_
 #define TAPEFLOW_OPTIM_SOLVERS_H_
 
+#include <cstdint>
+#include <memory>
 #include <string>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 // IWYU pragma: begin_exports
 #include "tapeflow/optim/solver_options.h"
@@ -15,8 +18,10 @@
 #include "tapeflow/scalar.h"
 // IWYU pragma: end_exports
 
+#include "tapeflow/optim/flat/covariance.h"
 #include "tapeflow/optim/flat/lbfgs.h"
 #include "tapeflow/optim/flat/levenberg_marquardt.h"
+#include "tapeflow/optim/scalar_least_squares.h"
 
 namespace tapeflow::internal {
 
@@ -32,36 +37,43 @@ struct MinimizerImpl<double> {
       gradient = scalar::FlattenScalars<double>(dx);
       return scalar::TargetIn<double>(y);
     };
-    flat::Box box;
-    box.lower = Side("Lbfgs, the lower bound", like, bounds.lower);
-    box.upper = Side("Lbfgs, the upper bound", like, bounds.upper);
-    return Solve("Lbfgs", flat::Lbfgs(evaluate, {}, std::move(box), options),
-                 like);
+    return Solve(
+        "Lbfgs",
+        flat::Lbfgs(evaluate, {}, BoxOf("Lbfgs", like, bounds), options), like);
   }
 
-  template <class F, class Tree>
+  template <class F, class Tree, class Bounds>
   static auto LevenbergMarquardt(
-      F& f, const Tree& x0, const optim::LevenbergMarquardtOptions& options) {
-    using Named = typename scalar::NamedScalar<std::decay_t<F>>::Type;
+      F& f, const Tree& x0, const Bounds& bounds,
+      const optim::LevenbergMarquardtOptions& options) {
+    constexpr const char* kWho = flat::LevenbergMarquardt::kName;
     const auto like = Start(x0);
-    const auto in_order = [&]<class Point>(const Point& x) {
-      using A = scalar::LeafOf<Point>;
-      return scalar::FlattenScalars<A>(scalar::CallActive<A>(f, x));
-    };
-    // On active constants, since `f` need not compile for `double`.
-    const auto residuals = [&](const flat::Vector& x) {
-      using A = std::conditional_t<std::is_void_v<Named>, Real, Named>;
-      return scalar::ValuesOf(
-          in_order(scalar::Lift<A>(scalar::UnflattenScalars(like, x.data()))));
-    };
-    const auto jacobian = [&](const flat::Vector& x) {
-      return scalar::FlattenScalars<double>(scalar::JacobianOf<Named>(
-          in_order, scalar::UnflattenScalars(like, x.data()),
-          JacobianMode::kAuto));
-    };
-    return Solve("LevenbergMarquardt",
-                 flat::LevenbergMarquardt(residuals, jacobian, {}, options),
-                 like);
+    scalar::ScalarLeastSquares function(f, like);
+    return Solve(
+        kWho,
+        flat::LevenbergMarquardt(
+            function.Problem(kWho, BoxOf(kWho, like, bounds)), {}, options),
+        like);
+  }
+
+  template <class F, class Tree, class Bounds>
+  static auto Covariance(F& f, const Tree& x, const Bounds& bounds) {
+    constexpr const char* kWho = flat::Covariance::kName;
+    const auto like = Start(x);
+    scalar::ScalarLeastSquares function(f, like);
+    return std::make_shared<const flat::Covariance>(
+        function.Problem(kWho, BoxOf(kWho, like, bounds)), flat::Precision(),
+        scalar::FlattenScalars<double>(like));
+  }
+
+  static std::vector<flat::Vector> AsMatrix(const flat::Vector& values,
+                                            int64_t rows, int64_t columns) {
+    std::vector<flat::Vector> matrix(static_cast<size_t>(rows));
+    for (int64_t i = 0; i < rows; ++i) {
+      matrix[i].assign(values.begin() + i * columns,
+                       values.begin() + (i + 1) * columns);
+    }
+    return matrix;
   }
 
  private:
@@ -73,6 +85,13 @@ struct MinimizerImpl<double> {
                   "of either. Write 2.0, not 2 or 2.0f. A struct needs "
                   "TAPEFLOW_FIELDS. A solver cannot be differentiated.");
     return scalar::Evaluated(x0);
+  }
+
+  template <class Tree, class Bounds>
+  static flat::Box BoxOf(const std::string& who, const Tree& like,
+                         const Bounds& bounds) {
+    return {Side((who + ", the lower bound").c_str(), like, bounds.lower),
+            Side((who + ", the upper bound").c_str(), like, bounds.upper)};
   }
 
   template <class Tree, class Bound>
@@ -96,7 +115,7 @@ struct MinimizerImpl<double> {
       const flat::Solution solution = std::forward<Solver>(solver).Solve(
           scalar::FlattenScalars<double>(start));
       return {solution, scalar::UnflattenScalars(start, solution.x.data()),
-              solution.stop};
+              solution.stop, solution.last_error};
     } catch (const scalar::MixingError& error) {
       // Its advice, to lift the point, suits only a transform within `f`.
       if (scalar::cursor<double>.tape == nullptr &&

@@ -18,7 +18,7 @@ namespace tapeflow::internal::flat {
 // Afterward an unknown that is free on one side has kHuge for that bound.
 struct Box {
   // Throws unless every unknown has a finite value to take.
-  void Complete(size_t size, const Precision& precision) {
+  void Complete(const char* who, size_t size, const Precision& precision) {
     if (!lower.empty()) precision.Round(lower);
     if (!upper.empty()) precision.Round(upper);
     lower.resize(size, -kHuge);
@@ -32,7 +32,7 @@ struct Box {
         upper[i] = high;
         continue;
       }
-      ThrowError(ErrorCode::kInvalidArgument, "Lbfgs",
+      ThrowError(ErrorCode::kInvalidArgument, who,
                  "no number lies between the lower bound ",
                  RoundedText(lower[i], 15), " and the upper bound ",
                  RoundedText(upper[i], 15), " of unknown ", i);

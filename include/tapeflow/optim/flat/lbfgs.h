@@ -45,13 +45,14 @@ class Lbfgs {
   }
 
   Solution Solve(Vector x) && {
-    box_.Complete(x.size(), precision_);
+    box_.Complete("Lbfgs", x.size(), precision_);
     for (size_t i = 0; i < x.size(); ++i) x[i] = box_.Clamp(i, x[i]);
     extents_ = Extents(x);
     MoveTo(Evaluate(std::move(x)));
+    attempts_.kind = Attempts::kTrial;
     Stop stop = at_.finite ? Minimize() : Stop::kNotFiniteAtStart;
     if (stop == Stop::kPrecision && !IsRepeatable()) stop = Stop::kNoDescent;
-    return {progress_, std::move(at_.x), stop};
+    return {progress_, std::move(at_.x), stop, std::move(attempts_.last_error)};
   }
 
  private:
@@ -62,8 +63,8 @@ class Lbfgs {
     point.x = std::move(x);
     precision_.Round(point.x);
     progress_.derivative_evaluations = ++progress_.evaluations;
-    const bool has_returned = Attempt(
-        is_probing_, [&] { point.value = f_(point.x, point.gradient); });
+    const bool has_returned =
+        attempts_.Try([&] { point.value = f_(point.x, point.gradient); });
     point.finite = has_returned && ieee::IsFinite(point.value) &&
                    AllFinite(point.gradient) && AllFinite(point.x);
     return point;
@@ -92,7 +93,8 @@ class Lbfgs {
     // Rounding can shift an unknown near zero for ever.
     constexpr int kMaxLevelRounds = 3;
     if (const std::optional<Stop> stop = Descend()) return *stop;
-    is_probing_ = true;
+    // Every point after the first stall is a probe.
+    attempts_.kind = Attempts::kProbe;
     std::vector<size_t> all(at_.x.size());
     std::iota(all.begin(), all.end(), size_t{0});
     for (int level_rounds = 0;;) {
@@ -207,9 +209,9 @@ class Lbfgs {
     if (!limit) return;
     for (size_t i = 0; i < limit->size(); ++i)
       (*limit)[i] = box_.Clamp(i, (*limit)[i]);
-    const bool was_probing = std::exchange(is_probing_, true);
+    const auto kind = std::exchange(attempts_.kind, Attempts::kProbe);
     Point point = Evaluate(std::move(*limit));
-    is_probing_ = was_probing;
+    attempts_.kind = kind;
     if (point.finite && point.value < at_.value) MoveTo(std::move(point));
   }
 
@@ -316,7 +318,7 @@ class Lbfgs {
   Point at_;
   Extents extents_;
   bool go_on_ = true;
-  bool is_probing_ = false;  // Every point after the first stall is a probe.
+  Attempts attempts_;
   bool has_left_symmetry_ = false;
   optim::Progress progress_;
 };

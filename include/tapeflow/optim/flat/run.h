@@ -8,11 +8,14 @@
 #include <cstddef>
 #include <exception>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
+#include "tapeflow/base/error.h"
 #include "tapeflow/base/flat_vector.h"
 #include "tapeflow/optim/solver_options.h"
+#include "tapeflow/scalar/active.h"
 
 namespace tapeflow::internal::flat {
 
@@ -45,19 +48,48 @@ struct Point {
   bool finite = false;
 };
 
-// Calls `evaluate`, and gives whether it returned. A *probe* is a point that is
-// tried only to check or to polish a result. The function may refuse one by
-// throwing, which must not cost the user that result.
-template <class Evaluate>
-bool Attempt(bool is_probe, const Evaluate& evaluate) {
-  try {
-    evaluate();
-    return true;
-  } catch (const std::exception&) {
-    if (!is_probe) throw;
+// Which failures of the function a run survives, as it does a NaN.
+struct Attempts {
+  enum Kind {
+    // None, since a failure at the start is a mistake.
+    kStart,
+    // At the end of a step, an Error of tapeflow's that the values can cause: a
+    // matrix that is not positive definite, or a solver that fails.
+    kTrial,
+    // Any exception. A *probe* is a point that is tried only to check or to
+    // polish a result, and must not cost the user that result.
+    kProbe,
+  };
+
+  // Calls `evaluate`, and gives whether it returned.
+  template <class Evaluate>
+  bool Try(const Evaluate& evaluate) {
+    try {
+      evaluate();
+      return true;
+    } catch (const scalar::MixingError&) {
+      throw;
+    } catch (const Error& error) {
+      if (kind == kStart || (kind == kTrial && !DependsOnValues(error.code())))
+        throw;
+      last_error = error.what();
+    } catch (const std::exception& error) {
+      if (kind != kProbe) throw;
+      last_error = error.what();
+    }
     return false;
   }
-}
+
+  static bool DependsOnValues(ErrorCode code) {
+    return code == ErrorCode::kInvalidArgument ||
+           code == ErrorCode::kFailedPrecondition ||
+           code == ErrorCode::kResourceExhausted ||
+           code == ErrorCode::kOutOfRange;
+  }
+
+  Kind kind = kStart;
+  std::string last_error;
+};
 
 // Whether any unknown differs by more than `fraction` of its size.
 inline bool Differ(const Vector& a, const Vector& b, double fraction) {

@@ -1,62 +1,18 @@
 // Which outputs of a scalar tape depend on which inputs.
 
-#ifndef TAPEFLOW_EIGEN_SPARSE_PATTERN_H_
-#define TAPEFLOW_EIGEN_SPARSE_PATTERN_H_
+#ifndef TAPEFLOW_SCALAR_SPARSE_PATTERN_FINDER_H_
+#define TAPEFLOW_SCALAR_SPARSE_PATTERN_FINDER_H_
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
-#include <numeric>
-#include <span>
 #include <vector>
 
-#include "tapeflow/base/error.h"
-#include "tapeflow/eigen/sparse_structure.h"
 #include "tapeflow/scalar/adjoints.h"
+#include "tapeflow/scalar/sparse/pattern.h"
+#include "tapeflow/scalar/sparse/structure.h"
 
 namespace tapeflow::internal::scalar {
-
-// The places of a sparse matrix's entries, row by row.
-struct Pattern {
-  bool operator==(const Pattern&) const = default;
-
-  int num_rows() const { return static_cast<int>(starts.size()) - 1; }
-  int length(int i) const { return starts[i + 1] - starts[i]; }
-  std::span<const int> row(int i) const {
-    return {columns.data() + starts[i], static_cast<size_t>(length(i))};
-  }
-
-  // Ends a row, whose entries were added to `columns`.
-  void EndRow() {
-    if (columns.size() > size_t{std::numeric_limits<int>::max()}) {
-      throw Error(ErrorCode::kResourceExhausted,
-                  "a sparse derivative has more entries than "
-                  "Eigen::SparseMatrix can index");
-    }
-    starts.push_back(static_cast<int>(columns.size()));
-  }
-
-  // The transpose of the matrix that has only `rows`.
-  Pattern Transposed(const std::vector<int>& rows) const {
-    Pattern result = {num_rows(), std::vector<int>(num_columns + 1)};
-    for (const int i : rows) {
-      for (const int j : row(i)) ++result.starts[j + 1];
-    }
-    std::partial_sum(result.starts.begin(), result.starts.end(),
-                     result.starts.begin());
-    result.columns.resize(result.starts.back());
-    std::vector<int> next = result.starts;
-    for (const int i : rows) {
-      for (const int j : row(i)) result.columns[next[j]++] = i;
-    }
-    return result;
-  }
-
-  int num_columns = 0;
-  std::vector<int> starts = {0};
-  std::vector<int> columns = {};
-};
 
 // A search from each output back to the inputs. A set of inputs for every slot
 // would make a long sum quadratic, and searches alone would cross a shared
@@ -164,4 +120,4 @@ class PatternFinder {
 
 }  // namespace tapeflow::internal::scalar
 
-#endif  // TAPEFLOW_EIGEN_SPARSE_PATTERN_H_
+#endif  // TAPEFLOW_SCALAR_SPARSE_PATTERN_FINDER_H_

@@ -1,8 +1,8 @@
 // A scalar tape without its numbers. Two runs with the same structure have the
 // same sparsity pattern, and so can share all that is worked out from it.
 
-#ifndef TAPEFLOW_EIGEN_SPARSE_STRUCTURE_H_
-#define TAPEFLOW_EIGEN_SPARSE_STRUCTURE_H_
+#ifndef TAPEFLOW_SCALAR_SPARSE_STRUCTURE_H_
+#define TAPEFLOW_SCALAR_SPARSE_STRUCTURE_H_
 
 #include <vector>
 
@@ -127,4 +127,4 @@ struct TapeStructure {
 
 }  // namespace tapeflow::internal::scalar
 
-#endif  // TAPEFLOW_EIGEN_SPARSE_STRUCTURE_H_
+#endif  // TAPEFLOW_SCALAR_SPARSE_STRUCTURE_H_

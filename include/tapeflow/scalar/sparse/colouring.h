@@ -2,17 +2,16 @@
 // sum of a group's axes shows their entries apart. The methods are the greedy
 // ones of Gebremedhin, Manne and Pothen, "What color is your Jacobian?" (2005).
 
-#ifndef TAPEFLOW_EIGEN_SPARSE_COLOURING_H_
-#define TAPEFLOW_EIGEN_SPARSE_COLOURING_H_
+#ifndef TAPEFLOW_SCALAR_SPARSE_COLOURING_H_
+#define TAPEFLOW_SCALAR_SPARSE_COLOURING_H_
 
 #include <algorithm>
 #include <cstdint>
 #include <iterator>
-#include <numeric>
 #include <utility>
 #include <vector>
 
-#include "tapeflow/eigen/sparse_pattern.h"
+#include "tapeflow/scalar/sparse/pattern.h"
 
 namespace tapeflow::internal::scalar {
 
@@ -42,12 +41,6 @@ struct Colouring {
  private:
   std::vector<int> barred_for_;
 };
-
-inline std::vector<int> AllRows(const Pattern& pattern) {
-  std::vector<int> rows(pattern.num_rows());
-  std::iota(rows.begin(), rows.end(), 0);
-  return rows;
-}
 
 // Some rows, and all the others.
 struct RowSplit {
@@ -169,4 +162,4 @@ inline Colouring ColourSymmetric(const Pattern& pattern) {
 
 }  // namespace tapeflow::internal::scalar
 
-#endif  // TAPEFLOW_EIGEN_SPARSE_COLOURING_H_
+#endif  // TAPEFLOW_SCALAR_SPARSE_COLOURING_H_

@@ -7,8 +7,8 @@
 // row. The vectors are allocated ahead, as a compiler does registers, so the
 // few that are in use at once stay in the cache.
 
-#ifndef TAPEFLOW_EIGEN_SPARSE_BLOCK_SWEEP_H_
-#define TAPEFLOW_EIGEN_SPARSE_BLOCK_SWEEP_H_
+#ifndef TAPEFLOW_SCALAR_SPARSE_BLOCK_SWEEP_H_
+#define TAPEFLOW_SCALAR_SPARSE_BLOCK_SWEEP_H_
 
 #include <algorithm>
 #include <array>
@@ -18,11 +18,11 @@
 #include <vector>
 
 #include "tapeflow/base/float_class.h"
-#include "tapeflow/eigen/sparse_pattern.h"
-#include "tapeflow/eigen/sparse_structure.h"
 #include "tapeflow/scalar/active.h"
 #include "tapeflow/scalar/adjoints.h"
 #include "tapeflow/scalar/lanes.h"
+#include "tapeflow/scalar/sparse/pattern.h"
+#include "tapeflow/scalar/sparse/structure.h"
 
 namespace tapeflow::internal::scalar {
 
@@ -283,4 +283,4 @@ class BlockSweep {
 
 }  // namespace tapeflow::internal::scalar
 
-#endif  // TAPEFLOW_EIGEN_SPARSE_BLOCK_SWEEP_H_
+#endif  // TAPEFLOW_SCALAR_SPARSE_BLOCK_SWEEP_H_

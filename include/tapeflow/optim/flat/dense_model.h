@@ -1,5 +1,5 @@
-#ifndef TAPEFLOW_OPTIM_FLAT_DAMPED_LEAST_SQUARES_H_
-#define TAPEFLOW_OPTIM_FLAT_DAMPED_LEAST_SQUARES_H_
+#ifndef TAPEFLOW_OPTIM_FLAT_DENSE_MODEL_H_
+#define TAPEFLOW_OPTIM_FLAT_DENSE_MODEL_H_
 
 #include <algorithm>
 #include <cmath>
@@ -8,31 +8,28 @@
 #include <vector>
 
 #include "tapeflow/base/flat_vector.h"
-#include "tapeflow/base/float_class.h"
+#include "tapeflow/optim/flat/linear_model.h"
 
 namespace tapeflow::internal::flat {
 
-// Minimises |J p + r|² + λ |p|² for any λ, from one QR factorisation of J. It
+// The linear model for a dense Jacobian, from one QR factorisation of J. It
 // never forms JᵀJ, which would square the condition number.
-class DampedLeastSquares {
+class DenseModel final : public LinearModel {
  public:
-  struct Step {
-    Vector p;
-    double length;
-    // |r|² - |J p + r|².
-    double decrease;
-    // -d log(length) / dλ.
-    double shrink_rate;
-  };
-
   // Householder's reflections. A column that is within rounding of a
   // combination of earlier ones adds no row, so R has full row rank.
-  DampedLeastSquares(std::vector<Vector> columns, Vector r, double epsilon)
-      : n_(columns.size()) {
-    const size_t m = r.size();
+  explicit DenseModel(const LinearProblem& problem)
+      : n_(problem.jacobian.num_columns) {
+    const size_t m = problem.r.size();
     const double tolerance =
-        4 * epsilon + kEpsilon * std::sqrt(static_cast<double>(m));
-    columns.push_back(std::move(r));
+        4 * problem.epsilon + kEpsilon * std::sqrt(static_cast<double>(m));
+    std::vector<Vector> columns(n_ + 1, problem.r);
+    for (size_t j = 0; j < n_; ++j) {
+      const double scale = problem.scales[j];
+      for (size_t i = 0; i < m; ++i)
+        columns[j][i] =
+            scale > 0 ? problem.jacobian.values[i * n_ + j] / scale : 0;
+    }
     for (size_t j = 0; j < n_ && rows_.size() < m; ++j) {
       const size_t top = rows_.size();
       Vector v(columns[j].begin() + static_cast<ptrdiff_t>(top),
@@ -52,30 +49,17 @@ class DampedLeastSquares {
     }
   }
 
-  size_t rank() const { return rows_.size(); }
+  size_t rank() const override { return rows_.size(); }
 
   // The shortest of the steps that minimise |J p + r|.
-  Step Undamped() const { return Damped(kLeastDamping); }
+  Step Undamped() override { return Damped(kLeastDamping); }
 
-  // The step whose length is within a tenth of `radius`, which must be less
-  // than the undamped one's. 1 / length is nearly linear in λ, so Newton's
-  // method on it takes few rounds (Moré, 1978).
-  Step OfLength(double radius) const {
+  Step OfLength(double radius) override {
     Vector gradient(n_);
     for (const Vector& row : rows_)
       AddMultiple(row[n_], row.data(), gradient.data(), n_);
-    double low = kLeastDamping;
-    double high = Norm(gradient) / radius;
-    double lambda = 0;
-    for (int round = 0; round < 60; ++round) {
-      if (!ieee::IsFinite(lambda) || lambda <= low || lambda >= high)
-        lambda = std::max(1e-3 * high, std::sqrt(low * high));
-      Step step = Damped(lambda);
-      if (std::abs(step.length - radius) <= 0.1 * radius) return step;
-      (step.length > radius ? low : high) = lambda;
-      lambda += (step.length / radius - 1) / step.shrink_rate;
-    }
-    return Damped(high);
+    return FindDamping([&](double lambda) { return Damped(lambda); }, radius,
+                       /*slack=*/0.1, Norm(gradient), kLeastDamping, 0);
   }
 
  private:
@@ -126,4 +110,4 @@ class DampedLeastSquares {
 
 }  // namespace tapeflow::internal::flat
 
-#endif  // TAPEFLOW_OPTIM_FLAT_DAMPED_LEAST_SQUARES_H_
+#endif  // TAPEFLOW_OPTIM_FLAT_DENSE_MODEL_H_
