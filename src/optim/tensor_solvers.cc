@@ -234,7 +234,7 @@ class FlatLeastSquares {
     return {Vmap(push)(arguments.back())};
   }
 
-  flat::Vector Residuals(const flat::Vector& point,
+  flat::Vector Residuals(const flat::Vector& point, bool /*is_promising*/,
                          std::vector<LossRange>& losses) {
     const Tensors y = outputs_(TensorsOf(point, f_.x));
     for (const Tensor& part : y) {

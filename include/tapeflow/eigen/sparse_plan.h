@@ -108,7 +108,7 @@ class SparsePlan {
   SparsePlan(TapeStructure structure, SparseRequest request,
              const SparsePlan* last)
       : structure_(std::move(structure)) {
-    const Pattern found = PatternFinder(structure_).Find();
+    Pattern found = PatternFinder(structure_).Find();
     Pattern pattern = request.is_symmetric ? WithTranspose(found) : found;
     if (last != nullptr && last->layout().request() == request &&
         last->layout().pattern() == pattern) {
@@ -117,7 +117,7 @@ class SparsePlan {
       layout_ = std::make_shared<SparseLayout>(std::move(pattern), request);
     }
     if (request.may_reverse && !layout_->HasFewColours())
-      sweep_ = BlockSweep::Plan(structure_, found);
+      sweep_ = BlockSweep::Plan(structure_, RowBlocks::Of(found), found);
     if (sweep_.has_value()) FindSources(found);
   }
 

@@ -25,15 +25,21 @@ namespace tapeflow::internal::scalar {
 // anew, and its tape is compared with the one that the pattern was read from.
 class ScalarJacobian {
  public:
+  // Whether At would record a function of `n` unknowns, and so call it just
+  // once.
+  template <class Named>
+  bool Records(size_t n) const {
+    return kCanRecord<Named> && n >= kLeast && !is_dense_;
+  }
+
   // `f` gives a vector, and Named is the scalar type that the user's function
   // names.
   template <class Named, class F, class Tree>
   flat::JacobianRows At(F& f, const Tree& x) {
-    constexpr size_t kLeast = flat::JacobianRows::kLeastSparseColumns;
     const auto n = static_cast<size_t>(CountScalars(x));
-    if constexpr ((std::is_void_v<Named> || std::is_same_v<Named, Real>) &&
+    if constexpr (kCanRecord<Named> &&
                   static_cast<size_t>(kCountOf<Tree>) >= kLeast) {
-      if (n >= kLeast && !is_dense_) {
+      if (Records<Named>(n)) {
         if (std::optional<flat::Vector> values = SparseValues<Named>(f, x)) {
           return {static_cast<size_t>(pattern_->num_rows()), n, pattern_,
                   std::move(*values)};
@@ -46,6 +52,11 @@ class ScalarJacobian {
   }
 
  private:
+  static constexpr size_t kLeast = flat::JacobianRows::kLeastSparseColumns;
+  template <class Named>
+  static constexpr bool kCanRecord =
+      std::is_void_v<Named> || std::is_same_v<Named, Real>;
+
   template <class Named, class F, class Tree>
   std::optional<flat::Vector> SparseValues(F& f, const Tree& x) {
     std::optional<SparsePass> pass;
@@ -77,12 +88,14 @@ class ScalarJacobian {
     colours_.reset();
     structure_.reset();
     TapeStructure structure(run);
-    Pattern found = PatternFinder(structure).Find();
+    Pattern found;
+    if (!structure.has_steps)
+      sweep_ = BlockSweep::Plan(structure, RowBlocks::Of(structure), found);
+    if (!sweep_) found = PatternFinder(structure).Find();
     is_dense_ = pattern_ == nullptr && !flat::JacobianRows::IsSparse(found);
-    if (is_dense_) return;
+    if (is_dense_) return sweep_.reset();
     if (pattern_ == nullptr || *pattern_ != found)
       pattern_ = std::make_shared<const Pattern>(std::move(found));
-    sweep_ = BlockSweep::Plan(structure, *pattern_);
     structure_ = std::move(structure);
   }
 

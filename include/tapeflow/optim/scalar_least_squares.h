@@ -6,6 +6,8 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <functional>
+#include <optional>
 #include <span>
 #include <type_traits>
 #include <utility>
@@ -41,10 +43,8 @@ class ScalarLeastSquares {
         return Retract(point, step);
       };
     }
-    return {[this](const Vector& point, std::vector<LossRange>& losses) {
-              return Residuals(point, losses);
-            },
-            [this](const Vector& point) { return Jacobian(point); },
+    return {std::bind_front(&ScalarLeastSquares::Residuals, this),
+            std::bind_front(&ScalarLeastSquares::Jacobian, this),
             {who, charts_, std::move(retract)},
             std::move(box)};
   }
@@ -86,17 +86,42 @@ class ScalarLeastSquares {
     VisitScalars("", [&](const auto& number) { take(i++, number); }, moved);
   }
 
-  // On active constants, since `f` need not compile for `double`.
-  Vector Residuals(const Vector& point, std::vector<LossRange>& losses) const {
+  // f(x), whose values and losses it keeps if is_reading_ is set.
+  template <class Point>
+  std::vector<LeafOf<Point>> Call(const Point& x) {
+    using A = LeafOf<Point>;
+    auto r = CallActive<A>(f_, x);
+    const bool is_read = std::exchange(is_reading_, false);
+    if (is_read) {
+      losses_ = LossesIn<AnyScalar>(
+          r, [](const auto& part) { return CountScalars(part); });
+    }
+    std::vector<A> in_order;
+    if constexpr (std::is_same_v<decltype(r), std::vector<A>>) {
+      in_order = std::move(r);
+    } else {
+      in_order = FlattenScalars<A>(r);
+    }
+    if (is_read) values_ = ValuesOf(in_order);
+    return in_order;
+  }
+
+  // The run that gives a sparse Jacobian gives the residuals too. Otherwise
+  // they are found on active constants, since `f` need not compile for
+  // `double`.
+  Vector Residuals(const Vector& point, bool is_promising,
+                   std::vector<LossRange>& losses) {
     using A = std::conditional_t<std::is_void_v<Named>, Real, Named>;
-    const auto r =
-        CallActive<A>(f_, Lift<A>(UnflattenScalars(like_, point.data())));
-    losses = LossesIn<AnyScalar>(
-        r, [](const auto& part) { return CountScalars(part); });
-    Vector values;
-    values.reserve(static_cast<size_t>(CountScalars(r)));
-    VisitScalars("", [&](const A& x) { values.push_back(x.value()); }, r);
-    return values;
+    ahead_.reset();
+    is_reading_ = true;
+    if (is_promising &&
+        jacobian_.Records<Named>(CountCoordinates(charts_, point.size()))) {
+      ahead_.emplace(point, Jacobian(point));
+    } else {
+      Call(Lift<A>(UnflattenScalars(like_, point.data())));
+    }
+    losses = std::move(losses_);
+    return std::move(values_);
   }
 
   Vector Retract(const Vector& point, const Vector& step) const {
@@ -172,14 +197,9 @@ class ScalarLeastSquares {
   }
 
   flat::JacobianRows Jacobian(const Vector& point) {
-    const auto in_order = [&]<class Point>(const Point& x) {
-      using A = LeafOf<Point>;
-      if constexpr (std::is_same_v<decltype(f_(x)), std::vector<A>>) {
-        return f_(x);
-      } else {
-        return FlattenScalars<A>(CallActive<A>(f_, x));
-      }
-    };
+    if (auto ahead = std::exchange(ahead_, {}); ahead && ahead->first == point)
+      return std::move(ahead->second);
+    const auto in_order = [&](const auto& x) { return Call(x); };
     if constexpr (HoldsManifold<Tree>) {
       const Vector bases = TangentBases(point);
       const auto on_charts = [&]<class A>(const std::vector<A>& coordinates) {
@@ -198,6 +218,11 @@ class ScalarLeastSquares {
   const Tree& like_;
   std::vector<Chart> charts_;
   ScalarJacobian jacobian_;
+  // A point, and the Jacobian that was found there before it was asked for.
+  std::optional<std::pair<Vector, flat::JacobianRows>> ahead_;
+  bool is_reading_ = false;
+  Vector values_;
+  std::vector<LossRange> losses_;
 };
 
 }  // namespace tapeflow::internal::scalar

@@ -38,8 +38,9 @@ struct JacobianRows {
       for (size_t j = 0; j < num_columns; ++j) visit(j, row[j]);
       return;
     }
-    for (int k = pattern->starts[i], end = pattern->starts[i + 1]; k < end; ++k)
-      visit(static_cast<size_t>(pattern->columns[k]), values[k]);
+    const double* value = values.data() + pattern->starts[i];
+    for (const int j : pattern->row(static_cast<int>(i)))
+      visit(static_cast<size_t>(j), *value++);
   }
 
   // Replaces each entry by `map(i, j, value)`.

@@ -32,14 +32,14 @@ class LeastSquaresEvaluator {
     Evaluation start = {atlas().Start(point, problem_.box, precision_), {}};
     ++progress.evaluations;
     std::vector<LossRange> losses;
-    Vector r = problem_.residuals(start.point, losses);
+    Vector r = problem_.residuals(start.point, /*is_promising=*/true, losses);
     num_residuals_ = r.size();
     start.r = Residuals(who_, std::move(r), losses);
     return start;
   }
 
   // At the coordinates `x` around `from`, which it rounds.
-  Evaluation Evaluate(const Place& from, Vector x) {
+  Evaluation Evaluate(const Place& from, Vector x, bool is_promising = false) {
     precision_.Round(x);
     ++progress.evaluations;
     Evaluation at;
@@ -47,7 +47,7 @@ class LeastSquaresEvaluator {
     Vector r;
     const bool has_returned = attempts.Try([&] {
       at = {atlas().Move(from, x), {}};
-      r = problem_.residuals(at.point, losses);
+      r = problem_.residuals(at.point, is_promising, losses);
     });
     if (!has_returned || !HasCount(r.size())) {
       r.assign(num_residuals_, ieee::Nan());

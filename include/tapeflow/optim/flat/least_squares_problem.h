@@ -21,8 +21,10 @@
 namespace tapeflow::internal::flat {
 
 struct LeastSquaresProblem {
-  // It also says which of the residuals have robust losses.
-  std::function<Vector(const Vector& point, std::vector<LossRange>& losses)>
+  // It also says which of the residuals have robust losses. `is_promising` says
+  // that the Jacobian at this point will probably be asked for next.
+  std::function<Vector(const Vector& point, bool is_promising,
+                       std::vector<LossRange>& losses)>
       residuals;
   // By the coordinates around `point`, without the losses.
   std::function<JacobianRows(const Vector& point)> jacobian;
@@ -41,7 +43,7 @@ struct Residuals {
   Residuals(const char* who, Vector r, const std::vector<LossRange>& losses)
       : values(std::move(r)) {
     if (losses.empty() || !AllFinite(values)) return;
-    weighted = values;
+    unweighted = values;
     weights.assign(values.size(), 1);
     for (const LossRange& range : losses) {
       for (size_t i = range.first; i < range.last; i += range.block_size)
@@ -49,8 +51,14 @@ struct Residuals {
     }
   }
 
-  const Vector& for_model() const {
-    return weights.empty() ? values : weighted;
+  // As the function gave them.
+  const Vector& raw() const { return weights.empty() ? values : unweighted; }
+
+  // Those of the model.
+  Vector Weighted() const {
+    Vector weighted = raw();
+    for (size_t i = 0; i < weights.size(); ++i) weighted[i] *= weights[i];
+    return weighted;
   }
 
   void Weigh(JacobianRows& jacobian) const {
@@ -61,8 +69,8 @@ struct Residuals {
   }
 
   Vector values;  // The sum of their squares is the value.
-  // √ρ′ r and √ρ′ for each row. They are empty if there are no losses.
-  Vector weighted;
+  // r and √ρ′ for each row. They are empty if there are no losses.
+  Vector unweighted;
   Vector weights;
 
  private:
@@ -83,7 +91,6 @@ struct Residuals {
     const double factor = s > 0 ? std::sqrt(rho) / std::sqrt(s) : weight;
     for (size_t i = first; i < first + size; ++i) {
       weights[i] = weight;
-      weighted[i] *= weight;
       values[i] *= factor;
     }
     if (s == 0 && rho > 0) values[first] = std::sqrt(rho);

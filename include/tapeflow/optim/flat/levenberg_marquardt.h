@@ -90,10 +90,11 @@ class LevenbergMarquardt {
   // An unknown that is level and that only rounding has moved from its start
   // may be on one, as an angle of 0 or π often is. If so, this gives a point
   // nearby.
-  std::optional<Vector> OffTheStart() const {
+  std::optional<Vector> OffTheStart() {
     const double slight = std::cbrt(precision_.epsilon);
     const double residual = Norm(at().r.values);
     Vector x = at().x;
+    Vector alone = x;
     bool has_stayed = false;
     for (size_t j = 0; j < x.size(); ++j) {
       const double norm = at().norms[j];
@@ -105,8 +106,14 @@ class LevenbergMarquardt {
         continue;
       x[j] = start()[j];
       has_stayed = true;
+      alone[j] = f_.box().Clamp(j, Nearby(j, x[j], region_.extents()));
     }
     if (!has_stayed) return std::nullopt;
+    // Among very many unknowns some stay for other reasons, and a search would
+    // double the time. One evaluation shows whether the model is right for
+    // them.
+    if (at().is_sparse() && !at().BendsToward(f_.Evaluate(at(), alone), 0.05))
+      return std::nullopt;
     return Nearby(std::move(x), region_.extents());
   }
 
@@ -171,7 +178,7 @@ class LevenbergMarquardt {
       if (!decrease) return {};
       const std::optional<JacobianRows> jacobian = f_.Differentiate(there);
       if (!jacobian) return {};
-      Vector r = there.r.for_model();
+      Vector r = there.r.Weighted();
       for (double& element : r) element /= here.unit;
       return AsPoint(std::move(there.x), jacobian->TransposeTimes(r),
                      here.squares - *decrease);

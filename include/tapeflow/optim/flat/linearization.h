@@ -21,7 +21,7 @@ struct Linearization : Evaluation {
   Linearization(Evaluation evaluation, JacobianRows rows)
       : Evaluation(std::move(evaluation)),
         jacobian(std::move(rows)),
-        live(r.for_model()),
+        live(r.Weighted()),
         norms(jacobian.ColumnNorms()) {
     Vector terms = r.values;
     for (size_t i = 0; i < live.size(); ++i) {
@@ -68,6 +68,39 @@ struct Linearization : Evaluation {
     jacobian.ForEachInRow(
         i, [&](size_t j, double value) { reach += std::abs(value * x[j]); });
     return reach;
+  }
+
+  // Whether the way to `to` moves no residual by more than `fraction` of its
+  // size and reach, even if no terms cancel.
+  bool IsNear(const Vector& to, double fraction) const {
+    for (size_t i = 0; i < live.size(); ++i) {
+      double change = 0;
+      jacobian.ForEachInRow(i, [&](size_t j, double value) {
+        change += std::abs(value * (to[j] - x[j]));
+      });
+      if (change > fraction * (std::abs(r.values[i]) + Reach(i))) return false;
+    }
+    return true;
+  }
+
+  // Whether, on the way to `there`, the curvature of the value that the model
+  // leaves out is more than `fraction` of the model's own, summed over the rows
+  // of any unknown that moves.
+  bool BendsToward(const Evaluation& there, double fraction) const {
+    if (!there.is_finite()) return true;
+    const Vector change = ChangeAt(there.x);
+    Vector excess(x.size());
+    for (size_t i = 0; i < live.size(); ++i) {
+      const double weight = r.weights.empty() ? 1 : r.weights[i];
+      const double actual = weight * (there.r.raw()[i] - r.raw()[i]) / unit;
+      const double term =
+          std::abs(weight * r.raw()[i] / unit * (actual - change[i])) -
+          fraction * change[i] * change[i];
+      jacobian.ForEachInRow(i, [&](size_t j, double /*value*/) {
+        if (there.x[j] != x[j]) excess[j] += term;
+      });
+    }
+    return std::ranges::any_of(excess, [](double sum) { return sum > 0; });
   }
 
   // Whether the last digits of the unknowns account for every residual.

@@ -159,10 +159,14 @@ class Extents {
 // How many steps may try to get below a saddle.
 inline constexpr int kSaddleSteps = 20;
 
+// A value of unknown i that is near `x`.
+inline double Nearby(size_t i, double x, const Extents& extents) {
+  return x + 1e-2 * Irregular(i) * (x != 0 ? x : extents[i]);
+}
+
 // A point near `x` that has none of its symmetries.
 inline Vector Nearby(Vector x, const Extents& extents) {
-  for (size_t i = 0; i < x.size(); ++i)
-    x[i] += 1e-2 * Irregular(i) * (x[i] != 0 ? x[i] : extents[i]);
+  for (size_t i = 0; i < x.size(); ++i) x[i] = Nearby(i, x[i], extents);
   return x;
 }
 

@@ -72,7 +72,8 @@ class TrustRegion {
   // by more than `least`.
   bool TryMove(Vector x, double least) {
     Clamp(x);
-    Evaluation there = f_.Evaluate(at(), std::move(x));
+    Evaluation there =
+        f_.Evaluate(at(), std::move(x), /*is_promising=*/least < 0);
     const std::optional<double> decrease = at().Decrease(there);
     return decrease && *decrease > least && MoveTo(std::move(there));
   }
@@ -167,7 +168,7 @@ class TrustRegion {
       if (!IsInside(x)) step.decrease = BendAtBounds(radius, x);
       double gain = -kHuge;
       if (step.decrease > least) {
-        Evaluation there = f_.Evaluate(at(), std::move(x));
+        Evaluation there = f_.Evaluate(at(), std::move(x), was_last_step_good_);
         const std::optional<double> decrease = at().Decrease(there);
         if (decrease && (*decrease <= 0 || MoveTo(std::move(there))))
           gain = *decrease / step.decrease;
@@ -177,6 +178,7 @@ class TrustRegion {
       } else if (gain > 0.75) {
         radius_ = std::max(radius_, 2 * length);
       }
+      was_last_step_good_ = gain > 0.25;
       if (gain > 0) return true;
     }
   }
@@ -195,7 +197,10 @@ class TrustRegion {
     });
     state_.at = Linearization(std::move(there), std::move(*jacobian));
     extents_.Include(at().x, at().norms);
-    state_.is_held = at().jacobian.EmptyColumns();
+    // An unknown that a sparse function has never read is left alone.
+    state_.is_held.assign(at().x.size(), 0);
+    if (std::ranges::count(at().norms, 0) > 0)
+      state_.is_held = at().jacobian.EmptyColumns();
     state_.slope = 0;
     for (size_t j = 0; j < at().x.size(); ++j) {
       const double slope = at().gradient[j];
@@ -303,22 +308,21 @@ class TrustRegion {
                    std::max(options_.step_tolerance, gains ? 0 : 1e-10));
   }
 
-  // The most that rounding changes the value.
+  // The most that rounding changes the value, which is a long sum.
   double Hidden() const {
-    return precision_.rounding() * at().squares +
+    const auto terms = static_cast<double>(at().live.size());
+    return (precision_.rounding() + terms * kEpsilon) * at().squares +
            at().RoundingOfValue(precision_.epsilon);
   }
 
   // Among very many unknowns some are near zero, and never settle beside their
-  // own size. So a sparse problem ends with a short step whose gain is hidden.
+  // own size. So a sparse problem ends with a step whose gain is hidden, and
+  // that is slight for every residual, however lightly that is weighted.
   bool IsLast(const Step& undamped) const {
     if (!at().is_sparse()) return false;
     const Vector x = After(undamped);
-    const double slight = std::cbrt(precision_.epsilon);
-    for (size_t j = 0; j < x.size(); ++j) {
-      if (std::abs(x[j] - at().x[j]) > slight * extents_[j]) return false;
-    }
-    return AllFinite(x) && undamped.decrease <= Hidden();
+    return AllFinite(x) && at().IsNear(x, std::cbrt(precision_.epsilon)) &&
+           undamped.decrease <= Hidden();
   }
 
   // Large residuals hide a gain that the model still sees. Its steps are taken
@@ -343,6 +347,7 @@ class TrustRegion {
   Extents extents_;
   double radius_ = 0;
   double last_level_step_ = kHuge;
+  bool was_last_step_good_ = true;
   bool go_on_ = true;
 };
 

@@ -11,10 +11,11 @@
 #define TAPEFLOW_SCALAR_SPARSE_BLOCK_SWEEP_H_
 
 #include <algorithm>
-#include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "tapeflow/base/float_class.h"
@@ -22,66 +23,28 @@
 #include "tapeflow/scalar/adjoints.h"
 #include "tapeflow/scalar/lanes.h"
 #include "tapeflow/scalar/sparse/pattern.h"
+#include "tapeflow/scalar/sparse/row_blocks.h"
 #include "tapeflow/scalar/sparse/structure.h"
 
 namespace tapeflow::internal::scalar {
-
-// Runs of nonempty rows. A row joins a block that has most of its columns.
-struct RowBlocks {
-  static constexpr int kMaxWidth = 8;
-
-  RowBlocks(const Pattern& pattern, int max_size) {
-    std::vector<int> block_of(pattern.num_columns, -1);  // For each column.
-    for (int i = 0; i < pattern.num_rows(); ++i) {
-      if (pattern.length(i) == 0) continue;
-      int shared = 0;
-      for (const int j : pattern.row(i)) shared += block_of[j] == count() - 1;
-      if (rows.empty() || size(count() - 1) == max_size ||
-          shared <= pattern.length(i) / 2)
-        starts.push_back(starts.back());
-      rows.push_back(i);
-      ++starts.back();
-      for (const int j : pattern.row(i)) block_of[j] = count() - 1;
-    }
-  }
-
-  // The least even width that holds the blocks of three rows in four. The other
-  // blocks are better split than made to widen every vector.
-  static int WidthFor(const Pattern& pattern) {
-    const RowBlocks blocks(pattern, kMaxWidth);
-    std::array<size_t, kMaxWidth + 1> rows_by_size = {};
-    for (int block = 0; block < blocks.count(); ++block)
-      rows_by_size[blocks.size(block)] += blocks.size(block);
-    int width = 0;
-    size_t held = 0;
-    do {
-      width += 2;
-      held += rows_by_size[width - 1] + rows_by_size[width];
-    } while (4 * held < 3 * blocks.rows.size());
-    return width;
-  }
-
-  int count() const { return static_cast<int>(starts.size()) - 1; }
-  int size(int block) const { return starts[block + 1] - starts[block]; }
-
-  std::vector<int> starts = {0};  // Of each block in `rows`.
-  std::vector<int> rows;
-};
 
 class BlockSweep {
  public:
   // A place in the array of adjoints.
   using Offset = uint32_t;
 
-  // The sweep for tapes of this structure, whose Jacobian has `pattern`. There
-  // is none for a tape with steps, or where many blocks share much of the tape.
+  // The sweep for tapes of this structure, whose Jacobian it finds to have
+  // `pattern`. There is none for a tape with steps, or where many blocks share
+  // much of the tape.
   static std::optional<BlockSweep> Plan(const TapeStructure& structure,
-                                        const Pattern& pattern) {
+                                        const RowBlocks& blocks,
+                                        Pattern& pattern) {
     if (structure.has_steps) return std::nullopt;
-    BlockSweep sweep(RowBlocks::WidthFor(pattern));
+    BlockSweep sweep(blocks.width);
     Graph graph;
-    if (!sweep.Unfold(structure, pattern, graph)) return std::nullopt;
+    if (!sweep.Unfold(structure, blocks, graph)) return std::nullopt;
     sweep.Allocate(graph);
+    pattern = sweep.FindEntries(structure, blocks, graph);
     return sweep;
   }
 
@@ -167,8 +130,16 @@ class BlockSweep {
       uint32_t a = 0, b = 0;   // The nodes of its operands.
     };
 
-    std::vector<Node> nodes = {Node()};
-    size_t num_links = 0;
+    std::vector<Node> nodes;
+    // For each link, how many nodes it has.
+    std::vector<uint32_t> counts;
+    // The column and the node of each input that a block reaches, block by
+    // block.
+    std::vector<std::pair<int, uint32_t>> inputs;
+    std::vector<size_t> input_starts = {0};
+    // For each node, where its vector is, and a bit for each lane that it uses.
+    std::vector<Offset> vectors;
+    std::vector<uint16_t> lanes;
   };
 
   explicit BlockSweep(int width) : width_(width) {}
@@ -187,30 +158,27 @@ class BlockSweep {
   }
 
   // Searches back from each block's outputs, unless the graph grows too large.
-  // It leaves seeds_ and entries_ as if node n had the n-th vector.
-  bool Unfold(const TapeStructure& structure, const Pattern& pattern,
+  // It leaves seeds_ as if node n had the n-th vector.
+  bool Unfold(const TapeStructure& structure, const RowBlocks& blocks,
               Graph& graph) {
     auto& nodes = graph.nodes;
-    graph.num_links = structure.links.size();
-    const size_t limit = std::min<size_t>(
-        kMaxVectorsPerSlot * structure.end + pattern.columns.size(),
-        kMore / width_ - 2 * RowBlocks::kMaxWidth);
-    nodes.reserve(std::min(limit, structure.end + pattern.columns.size()));
-    std::vector<uint32_t> link_of(structure.end, Graph::kInput);
-    for (uint32_t i = 0; i < graph.num_links; ++i)
-      link_of[structure.links[i].slot] = i;
-    std::vector<uint32_t> node_of(structure.end);  // The newest for each slot.
-    entries_.reserve(pattern.columns.size());
+    graph.counts = TapeSizedZeros<uint32_t>(structure.links.size());
+    const size_t most = kMore / width_ - 2 * RowBlocks::kMaxWidth;
+    nodes = TapeSizedVector<Graph::Node>(size_t{2} * structure.end);
+    nodes.emplace_back();
+    // The newest for each slot.
+    auto node_of = TapeSizedZeros<uint32_t>(structure.end);
+    const auto anchor = static_cast<Slot>(structure.num_inputs) + 1;
 
-    const RowBlocks blocks(pattern, width_);
     for (int block = 0; block < blocks.count(); ++block) {
       const size_t first = nodes.size();
       const auto reach = [&](Slot slot) -> uint32_t {
-        if (slot == 0 || slot == static_cast<Slot>(structure.num_inputs) + 1)
-          return 0;
+        if (slot == 0 || slot == anchor) return 0;
         if (node_of[slot] < first) {
           node_of[slot] = static_cast<uint32_t>(nodes.size());
-          nodes.push_back({link_of[slot]});
+          nodes.push_back(
+              {slot < anchor ? Graph::kInput : structure.end - 1 - slot});
+          if (slot < anchor) graph.inputs.emplace_back(slot - 1, node_of[slot]);
         }
         return node_of[slot];
       };
@@ -218,60 +186,91 @@ class BlockSweep {
       for (int lane = 0; lane < blocks.size(block); ++lane)
         seeds_.push_back(reach(structure.outputs[rows[lane]]) * width_ + lane);
       for (size_t n = first; n < nodes.size(); ++n) {
-        if (nodes.size() > limit) return false;
-        if (nodes[n].link == Graph::kInput) continue;
-        const TapeLink& link = structure.links[nodes[n].link];
-        const Graph::Node node = {nodes[n].link, reach(link.a), reach(link.b)};
+        if (nodes.size() > most) return false;
+        const uint32_t place = nodes[n].link;
+        if (place == Graph::kInput) continue;
+        ++graph.counts[place];
+        const TapeLink& link = structure.links[place];
+        const Graph::Node node = {place, reach(link.a), reach(link.b)};
         nodes[n] = node;
       }
-      for (int lane = 0; lane < blocks.size(block); ++lane) {
-        for (const int j : pattern.row(rows[lane]))
-          entries_.push_back(node_of[j + 1] * width_ + lane);
-      }
+      if (nodes.size() - graph.inputs.size() >
+          kMaxVectorsPerSlot * structure.end)
+        return false;
+      std::sort(graph.inputs.begin() + graph.input_starts.back(),
+                graph.inputs.end());
+      graph.input_starts.push_back(graph.inputs.size());
     }
     return true;
   }
 
   // Puts the nodes in the order of the sweep. Each has a vector from when it is
   // first added to until its own move, and an input keeps its vector.
-  void Allocate(const Graph& graph) {
-    // A link that no block reaches has one move, of node 0.
-    std::vector<uint32_t> ends(graph.num_links);
-    for (const Graph::Node& node : graph.nodes) {
-      if (node.link != Graph::kInput) ++ends[node.link];
-    }
+  void Allocate(Graph& graph) {
+    // A link that no block reaches has one move, of node 0. Each link fills its
+    // moves from the last, and a flag on its place says that it has begun.
+    std::vector<uint32_t> next = std::move(graph.counts);
     uint32_t count = 0;
-    for (uint32_t& end : ends) end = count += std::max(end, uint32_t{1});
-    moves_.resize(count);
-    std::vector<uint32_t> next = ends;
+    for (uint32_t& end : next) end = count += std::max(end, uint32_t{1});
+    moves_ = TapeSizedZeros<Move>(count);
     for (uint32_t n = 0; n < graph.nodes.size(); ++n) {
       const auto [link, a, b] = graph.nodes[n];
       if (link == Graph::kInput) continue;
-      const Offset more = next[link] == ends[link] ? 0 : kMore;
-      moves_[--next[link]] = {n | more, a, b};
+      const uint32_t place = (next[link] & ~kMore) - 1;
+      moves_[place] = {n | (next[link] & kMore), a, b};
+      next[link] = place | kMore;
     }
 
-    std::vector<Offset> vector_of(graph.nodes.size());
+    graph.vectors = TapeSizedZeros<Offset>(graph.nodes.size());
+    graph.lanes.resize(graph.nodes.size());
+    Offset* const vectors = graph.vectors.data();
+    uint16_t* const lanes = graph.lanes.data();
     std::vector<Offset> spare;
     size_ = width_;
-    const auto vector_for = [&](uint32_t n) {
-      if (n == 0 || vector_of[n] != 0) return vector_of[n];
-      if (spare.empty()) return vector_of[n] = (size_ += width_) - width_;
-      vector_of[n] = spare.back();
+    const auto vector_for = [&](uint32_t n, uint16_t more_lanes) {
+      lanes[n] |= more_lanes;
+      if (n == 0 || vectors[n] != 0) return vectors[n];
+      if (spare.empty()) return vectors[n] = (size_ += width_) - width_;
+      vectors[n] = spare.back();
       spare.pop_back();
-      return vector_of[n];
+      return vectors[n];
     };
-    const auto relocate = [&](Offset& offset) {
-      offset = vector_for(offset / width_) + offset % width_;
-    };
-    for (Offset& seed : seeds_) relocate(seed);
+    for (Offset& seed : seeds_)
+      seed = vector_for(seed / width_, 1 << seed % width_) + seed % width_;
     for (Move& move : moves_) {
-      const Offset from = vector_of[move.from & ~kMore];
-      if (from != 0) spare.push_back(from);
-      move = {from | (move.from & kMore), vector_for(move.a),
-              vector_for(move.b)};
+      const uint32_t n = move.from & ~kMore;
+      if (vectors[n] != 0) spare.push_back(vectors[n]);
+      move = {vectors[n] | (move.from & kMore), vector_for(move.a, lanes[n]),
+              vector_for(move.b, lanes[n])};
     }
-    for (Offset& entry : entries_) relocate(entry);
+  }
+
+  // A row has an entry for each input whose vector uses the row's lane.
+  Pattern FindEntries(const TapeStructure& structure, const RowBlocks& blocks,
+                      const Graph& graph) {
+    Pattern pattern = {structure.num_inputs};
+    size_t count = 0;
+    for (const auto& [column, n] : graph.inputs)
+      count += std::popcount(graph.lanes[n]);
+    pattern.columns.reserve(count);
+    entries_.reserve(count);
+    const auto end_rows = [&](size_t end) {
+      while (pattern.starts.size() <= end) pattern.EndRow();
+    };
+    for (int block = 0; block < blocks.count(); ++block) {
+      for (int lane = 0; lane < blocks.size(block); ++lane) {
+        end_rows(blocks.rows[blocks.starts[block] + lane]);
+        for (size_t k = graph.input_starts[block];
+             k < graph.input_starts[block + 1]; ++k) {
+          const auto [column, n] = graph.inputs[k];
+          if ((graph.lanes[n] >> lane & 1) == 0) continue;
+          pattern.columns.push_back(column);
+          entries_.push_back(graph.vectors[n] + lane);
+        }
+      }
+    }
+    end_rows(structure.outputs.size());
+    return pattern;
   }
 
   Offset width_;

@@ -4,14 +4,34 @@
 #ifndef TAPEFLOW_SCALAR_SPARSE_STRUCTURE_H_
 #define TAPEFLOW_SCALAR_SPARSE_STRUCTURE_H_
 
+#include <cstddef>
 #include <vector>
 
 #include "tapeflow/scalar/active.h"
 #include "tapeflow/scalar/adjoints.h"
 #include "tapeflow/scalar/recording.h"
 #include "tapeflow/scalar/sweep.h"
+#include "tapeflow/scalar/tape_memory.h"
 
 namespace tapeflow::internal::scalar {
+
+// An empty vector with room for an element for each entry of a tape. Most of
+// the time to fill it would go to faulting in small pages.
+template <class T>
+std::vector<T> TapeSizedVector(size_t capacity) {
+  std::vector<T> vector;
+  vector.reserve(capacity);
+  AskForHugePages(vector.data(), capacity * sizeof(T));
+  return vector;
+}
+
+// The same, filled with zeros.
+template <class T>
+std::vector<T> TapeSizedZeros(size_t size) {
+  std::vector<T> vector = TapeSizedVector<T>(size);
+  vector.resize(size);
+  return vector;
+}
 
 inline bool HasSteps(const Recording<double>& tape) {
   return tape.mark().num_steps > 0;
@@ -101,8 +121,8 @@ struct TapeStructure {
       : num_inputs(run.num_inputs),
         end(run.tape.mark().slot()),
         has_steps(HasSteps(run.tape)),
-        outputs(run.outputs) {
-    links.reserve(end);
+        outputs(run.outputs),
+        links(TapeSizedVector<TapeLink>(end)) {
     ForEachLink(run.tape, [&](TapeLink link) { links.push_back(link); });
   }
 
@@ -122,6 +142,7 @@ struct TapeStructure {
   Slot end;  // It follows the last slot.
   bool has_steps;
   std::vector<Slot> outputs;
+  // Without steps, link i is that of the slot end - 1 - i, down to the anchor.
   std::vector<TapeLink> links;
 };
 
