@@ -203,6 +203,19 @@ TEST_CASE("Sparse least squares does not take a saddle for a minimum") {
   CHECK_THAT(std::cos(fit.x.back()), WithinAbs(-1, 1e-10));
 }
 
+TEST_CASE(
+    "Sparse least squares looks beyond a branch that ignores an unknown") {
+  const auto fit = Fit(
+      [](const Reals& x) {
+        Reals r = Chain(Reals(x.begin() + 1, x.end()));
+        r.push_back(x[0] > 3 ? x[0] - 5 : Real(3));
+        return r;
+      },
+      Point(60, 1.2));
+  CHECK(fit.converged());
+  CHECK_THAT(fit.x[0], WithinAbs(5, 1e-10));
+}
+
 TEST_CASE("Levenberg-Marquardt keeps within bounds, and ends at their best") {
   std::mt19937 random(1);
   const auto uniform = [&] {

@@ -63,7 +63,7 @@ class LevenbergMarquardt {
       // Every point after the first stall is a probe.
       f_.attempts.kind = Attempts::kProbe;
       const bool is_exact = at().ResidualsAreRounding(precision_.epsilon);
-      if (!is_exact && LeaveSaddle()) continue;
+      if (!is_exact && (region_.FreeUnread() || LeaveSaddle())) continue;
       if (stop) return *stop;
       const Stop success =
           region_.state().slope == 0 ? Stop::kSmallGradient : Stop::kPrecision;
@@ -208,11 +208,16 @@ class LevenbergMarquardt {
     const auto rank = [&](double power) {
       return region_.RankOf(matrix, std::pow(precision_.epsilon, power) / 4);
     };
+    Vector sizes(matrix.num_rows);
+    for (size_t i = 0; i < sizes.size(); ++i) sizes[i] = matrix.LargestInRow(i);
+    // A sparse rank is dear, and rows of like sizes cannot hide much.
+    const auto is_dwarfed = [](double size) { return size > 0 && size < 1e-3; };
+    if (at().is_sparse() && std::ranges::none_of(sizes, is_dwarfed) &&
+        !HasRunOff())
+      return false;
     const size_t apparent_rank = rank(0.4);
     if (apparent_rank == region_.CountFree()) return false;
     if (HasRunOff()) return true;
-    Vector sizes(matrix.num_rows);
-    for (size_t i = 0; i < sizes.size(); ++i) sizes[i] = matrix.LargestInRow(i);
     const auto divide_rows = [&] {
       matrix.Transform([&](size_t i, size_t /*j*/, double value) {
         return sizes[i] > 0 ? value / sizes[i] : 0;
@@ -237,8 +242,14 @@ class LevenbergMarquardt {
   bool HasRunOff() const {
     Vector from = start();
     f_.atlas().ForEachTangent([&](size_t j) { from[j] = 0; });
+    // Among very many unknowns, some start near zero by chance.
+    const double typical =
+        at().is_sparse()
+            ? Norm(from) / std::sqrt(static_cast<double>(from.size()))
+            : 0;
     for (size_t j = 0; j < from.size(); ++j) {
-      if (from[j] != 0 && std::abs(at().x[j]) > 1e5 * std::abs(from[j]))
+      if (from[j] != 0 &&
+          std::abs(at().x[j]) > 1e5 * std::max(std::abs(from[j]), typical))
         return true;
     }
     return false;

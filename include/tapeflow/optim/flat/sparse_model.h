@@ -70,8 +70,10 @@ class SparseModel final : public LinearModel {
     Vector gradient = downhill_;
     for (size_t j = 0; j < gradient.size(); ++j)
       gradient[j] /= std::max(weights_[j], 1.0);
+    // Less than this would damp no unknown.
+    const double least = 1e-30 / std::pow(std::max(MaxNorm(weights_), 1.0), 2);
     return FindDamping([&](double lambda) { return Damped(lambda); }, radius,
-                       /*slack=*/0.3, Norm(gradient), /*least=*/1e-30,
+                       /*slack=*/0.3, Norm(gradient), least,
                        workspace_.last_damping);
   }
 

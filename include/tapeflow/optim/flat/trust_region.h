@@ -59,13 +59,14 @@ class TrustRegion {
     extents_ = Extents(start.x);
     f_.progress.value = Dot(start.r.values, start.r.values);
     f_.progress.gradient_norm = ieee::Nan();
-    return start.is_finite() && MoveTo(std::move(start));
+    if (!start.is_finite() || !MoveTo(std::move(start))) return false;
+    hurries_ = at().is_sparse();
+    return true;
   }
 
   void Restore(State state) {
     state_ = std::move(state);
-    f_.progress.value = Dot(at().r.values, at().r.values);
-    f_.progress.gradient_norm = 2 * at().unit * state_.slope;
+    Report();
   }
 
   // Moves to `x`, or to the nearest point within the bounds, if the value falls
@@ -93,6 +94,26 @@ class TrustRegion {
 
   // A column that has shrunk by orders leaves its unknown no room to move.
   bool HasStaleScales() const { return Differ(state_.scales, at().norms, 1e3); }
+
+  // An unknown that a sparse function has never read is held, since a search
+  // along it would cost many Jacobians. If a few far moves show that such
+  // unknowns do matter, this frees them and gives true.
+  bool FreeUnread() {
+    const std::vector<char> is_unread = Unread();
+    if (std::ranges::count(is_unread, 1) == 0) return false;
+    for (const double move : {3.0, -3.0, 100.0, -100.0}) {
+      Vector x = at().x;
+      for (size_t j = 0; j < x.size(); ++j) {
+        if (is_unread[j]) x[j] += move * extents_[j];
+      }
+      Clamp(x);
+      if (at().Decrease(f_.Evaluate(at(), x)).value_or(0) == 0) continue;
+      holds_unread_ = false;
+      Hold();
+      return true;
+    }
+    return false;
+  }
 
   size_t CountFree() const {
     return static_cast<size_t>(std::ranges::count(state_.is_held, 0));
@@ -165,7 +186,10 @@ class TrustRegion {
           step.decrease <= least)
         return false;
       const double length = step.length * at().unit;
-      if (!IsInside(x)) step.decrease = BendAtBounds(radius, x);
+      if (!IsInside(x)) {
+        hurries_ = false;
+        step.decrease = BendAtBounds(radius, x);
+      }
       double gain = -kHuge;
       if (step.decrease > least) {
         Evaluation there = f_.Evaluate(at(), std::move(x), was_last_step_good_);
@@ -173,10 +197,11 @@ class TrustRegion {
         if (decrease && (*decrease <= 0 || MoveTo(std::move(there))))
           gain = *decrease / step.decrease;
       }
+      hurries_ = hurries_ && std::abs(gain - 1) < 0.01;
       if (gain < 0.25) {
         radius_ = std::min(radius_, length) * (gain > -1 ? 0.5 : 0.25);
       } else if (gain > 0.75) {
-        radius_ = std::max(radius_, 2 * length);
+        radius_ = std::max(radius_, (hurries_ ? 16 : 2) * length);
       }
       was_last_step_good_ = gain > 0.25;
       if (gain > 0) return true;
@@ -197,24 +222,41 @@ class TrustRegion {
     });
     state_.at = Linearization(std::move(there), std::move(*jacobian));
     extents_.Include(at().x, at().norms);
-    // An unknown that a sparse function has never read is left alone.
-    state_.is_held.assign(at().x.size(), 0);
-    if (std::ranges::count(at().norms, 0) > 0)
-      state_.is_held = at().jacobian.EmptyColumns();
+    for (size_t j = 0; j < at().x.size(); ++j)
+      state_.scales[j] = std::max(state_.scales[j], at().norms[j]);
+    Hold();
+    return true;
+  }
+
+  // For each unknown, whether a sparse function has never read it.
+  std::vector<char> Unread() const {
+    if (!holds_unread_ || std::ranges::count(at().norms, 0) == 0)
+      return std::vector<char>(at().x.size());
+    std::vector<char> is_unread = at().jacobian.EmptyColumns();
+    for (size_t j = 0; j < is_unread.size(); ++j) {
+      if (extents_.had_slope(j)) is_unread[j] = 0;
+    }
+    return is_unread;
+  }
+
+  // Finds which unknowns take no part in the next step.
+  void Hold() {
+    state_.is_held = Unread();
     state_.slope = 0;
     for (size_t j = 0; j < at().x.size(); ++j) {
       const double slope = at().gradient[j];
-      state_.scales[j] = std::max(state_.scales[j], at().norms[j]);
       state_.is_held[j] =
-          (state_.is_held[j] && !extents_.had_slope(j)) ||
-          f_.box().lower[j] == f_.box().upper[j] ||
+          state_.is_held[j] || f_.box().lower[j] == f_.box().upper[j] ||
           (slope != 0 && at().x[j] == f_.box().Ahead(j, -slope));
       if (!state_.is_held[j])
         state_.slope = std::max(state_.slope, std::abs(slope));
     }
+    Report();
+  }
+
+  void Report() {
     f_.progress.value = Dot(at().r.values, at().r.values);
     f_.progress.gradient_norm = 2 * at().unit * state_.slope;
-    return true;
   }
 
   void EndIteration() {
@@ -347,6 +389,10 @@ class TrustRegion {
   Extents extents_;
   double radius_ = 0;
   double last_level_step_ = kHuge;
+  // A sparse step that the radius limits costs several factorisations. So the
+  // radius grows faster for as long as the model has always been nearly exact.
+  bool hurries_ = false;
+  bool holds_unread_ = true;
   bool was_last_step_good_ = true;
   bool go_on_ = true;
 };
