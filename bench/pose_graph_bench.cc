@@ -4,16 +4,20 @@
 // tapeflow has its default options, and its time covers the whole call. Ceres
 // has the fastest of several settings, and stops at its default tolerance. Its
 // time leaves out building its problem.
+//
+// Run it with OMP_THREAD_LIMIT=1, or SuiteSparse starts threads of its own.
 
 #include <ceres/ceres.h>
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdio>
 #include <ctime>
 #include <exception>
 #include <filesystem>
 #include <functional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -94,10 +98,9 @@ struct ChainLink {
 
 Contest Chain() {
   static constexpr int kSize = 600;
-  const auto link = [](int i) { return ChainLink{1 + 0.1 * std::sin(i)}; };
   std::vector<ChainLink> links;
   links.reserve(kSize - 1);
-  for (int i = 0; i + 1 < kSize; ++i) links.push_back(link(i));
+  for (int i = 0; i + 1 < kSize; ++i) links.push_back({1 + 0.1 * std::sin(i)});
   const std::vector<double> start(kSize, 1.2);
   const auto residuals = [links]<class T>(const std::vector<T>& x) {
     std::vector<T> r(2 * links.size());

@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/scalar/adjoints.h"
 #include "tapeflow/scalar/sparse/block_sweep.h"
 #include "tapeflow/scalar/sparse/colouring.h"
@@ -132,6 +133,10 @@ class SparsePlan {
     if (!sweep_.has_value() || !sweep_->Run(run, structure_, adjoints))
       return false;
     const double* const data = adjoints.data();
+    const auto is_nan = [&](BlockSweep::Offset entry) {
+      return ieee::IsNan(data[entry]);
+    };
+    if (std::ranges::any_of(sweep_->entries(), is_nan)) return false;
     Value* value = layout_->Reset(matrix);
     for (const BlockSweep::Offset source : sources_) *value++ = data[source];
     return true;

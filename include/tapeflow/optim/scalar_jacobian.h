@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "tapeflow/base/error.h"
+#include "tapeflow/base/float_class.h"
 #include "tapeflow/optim/flat/jacobian.h"
 #include "tapeflow/scalar/differentiator.h"
 #include "tapeflow/scalar/sparse/block_sweep.h"
@@ -105,8 +106,10 @@ class ScalarJacobian {
       return std::nullopt;
     flat::Vector values(sweep_->entries().size());
     const double* const data = adjoints.data();
-    for (size_t k = 0; k < values.size(); ++k)
+    for (size_t k = 0; k < values.size(); ++k) {
       values[k] = data[sweep_->entries()[k]];
+      if (ieee::IsNan(values[k])) return std::nullopt;
+    }
     return values;
   }
 

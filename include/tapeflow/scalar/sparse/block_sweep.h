@@ -18,7 +18,6 @@
 #include <utility>
 #include <vector>
 
-#include "tapeflow/base/float_class.h"
 #include "tapeflow/scalar/active.h"
 #include "tapeflow/scalar/adjoints.h"
 #include "tapeflow/scalar/lanes.h"
@@ -53,19 +52,16 @@ class BlockSweep {
   const std::vector<Offset>& entries() const { return entries_; }
 
   // Sweeps into `adjoints`, which must be new, and checks on the way that `run`
-  // has the structure that was planned for. Returns false if it has not, or if
-  // any adjoint is NaN: the products here are plain ones, and only a NaN can
-  // differ from what the zero rule gives.
+  // has the structure that was planned for. Returns false if it has not.
+  // The products here are plain ones, so an entry that is NaN may differ from
+  // what the zero rule gives, and the caller must then find them another way.
   bool Run(const TapeRun& run, const TapeStructure& structure,
            Adjoints<double>& adjoints) const {
     if (!structure.MatchesApartFromLinks(run)) return false;
     adjoints.Add(size_ - 1, 0);
     double* const data = adjoints.data();
     for (const Offset seed : seeds_) data[seed] = 1;
-    if (!RunAtWidth<2>(run, structure, data)) return false;
-    std::fill_n(data, width_, 0.0);
-    return std::none_of(data, data + size_,
-                        [](double adjoint) { return ieee::IsNan(adjoint); });
+    return RunAtWidth<2>(run, structure, data);
   }
 
  private:
@@ -74,9 +70,12 @@ class BlockSweep {
   // On Move::from, it says that the same entry has another move.
   static constexpr Offset kMore = Offset{1} << 31;
 
-  // One block's chain rule at one entry: the vector at `from` is added to those
-  // at `a` and `b`, times the slopes, and is left zero for its next use. The
-  // vector at 0 takes what no row needs.
+  // On Move::a and b, it says that the vector is in use already.
+  static constexpr Offset kAdds = kMore;
+
+  // One block's chain rule at one entry: the vector at `from`, times the
+  // slopes, is added to those at `a` and `b`, or is the first to be put there.
+  // The first vector of all stays zero, and the second takes what no row needs.
   struct Move {
     Offset from, a, b;
   };
@@ -94,15 +93,12 @@ class BlockSweep {
       Move move;
       do {
         move = *next++;
-        Part* const from = At(move.from & ~kMore);
+        const Part* const from = At(move.from & ~kMore);
         Part vector[kParts];
 #pragma GCC unroll 4
-        for (int i = 0; i < kParts; ++i) {
-          vector[i].lanes = from[i].lanes;
-          from[i].lanes = Part{}.lanes;
-        }
-        Add(At(move.a), p, vector);
-        (Add(At(move.b), q, vector), ...);
+        for (int i = 0; i < kParts; ++i) vector[i].lanes = from[i].lanes;
+        Add(move.a, p, vector);
+        (Add(move.b, q, vector), ...);
       } while (move.from >= kMore);
     }
 
@@ -110,10 +106,15 @@ class BlockSweep {
       return reinterpret_cast<Part*>(adjoints + offset);
     }
 
-    TAPEFLOW_INLINE static void Add(Part* to, double slope,
-                                    const Part* vector) {
+    TAPEFLOW_INLINE void Add(Offset operand, double slope,
+                             const Part* vector) const {
+      // A vector that is not in use is read from the zeros, with no branch.
+      const Offset place = operand & ~kAdds;
+      const Part* const old = At(place & -(operand / kAdds));
+      Part* const to = At(place);
 #pragma GCC unroll 4
-      for (int i = 0; i < kParts; ++i) to[i].lanes += slope * vector[i].lanes;
+      for (int i = 0; i < kParts; ++i)
+        to[i].lanes = old[i].lanes + slope * vector[i].lanes;
     }
 
     LinkMatcher matcher;
@@ -226,20 +227,22 @@ class BlockSweep {
     Offset* const vectors = graph.vectors.data();
     uint16_t* const lanes = graph.lanes.data();
     std::vector<Offset> spare;
-    size_ = width_;
+    vectors[0] = width_;
+    size_ = 2 * width_;
     const auto vector_for = [&](uint32_t n, uint16_t more_lanes) {
       lanes[n] |= more_lanes;
-      if (n == 0 || vectors[n] != 0) return vectors[n];
+      if (vectors[n] != 0) return n == 0 ? width_ : vectors[n] | kAdds;
       if (spare.empty()) return vectors[n] = (size_ += width_) - width_;
       vectors[n] = spare.back();
       spare.pop_back();
       return vectors[n];
     };
     for (Offset& seed : seeds_)
-      seed = vector_for(seed / width_, 1 << seed % width_) + seed % width_;
+      seed = (vector_for(seed / width_, 1 << seed % width_) & ~kAdds) +
+             seed % width_;
     for (Move& move : moves_) {
       const uint32_t n = move.from & ~kMore;
-      if (vectors[n] != 0) spare.push_back(vectors[n]);
+      if (n != 0) spare.push_back(vectors[n]);
       move = {vectors[n] | (move.from & kMore), vector_for(move.a, lanes[n]),
               vector_for(move.b, lanes[n])};
     }

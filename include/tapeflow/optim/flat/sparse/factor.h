@@ -64,12 +64,12 @@ class SparseFactor {
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
       return CholeskyWithAvx2(Ordered(squares_of_d));
 #endif
-    return CholeskyWith<std::min(scalar::kVectorLanes, 4)>(
-        Ordered(squares_of_d));
+    return CholeskyWith<kPlainLanes>(Ordered(squares_of_d));
   }
 
   // L⁻¹ b, in the order of L. A sparse b costs little.
   Vector SolveLower(const Vector& b) const {
+    using Kernels = PanelKernels<kPlainLanes>;
     Vector y = Ordered(b);
     Vector local;
     for (int s = 0; s < layout_.factor.count(); ++s) {
@@ -80,8 +80,8 @@ class SparseFactor {
       Gather(y, rows, local);
       for (int j = 0; j < width; ++j, column += rows.size()) {
         local[j] /= column[j];
-        AddMultiple(-local[j], column + j + 1, local.data() + j + 1,
-                    rows.size() - j - 1);
+        Kernels::AddMultiple(-local[j], column + j + 1, local.data() + j + 1,
+                             static_cast<int>(rows.size()) - j - 1);
       }
       for (size_t i = 0; i < rows.size(); ++i) y[rows[i]] = local[i];
     }

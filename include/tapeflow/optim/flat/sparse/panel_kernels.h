@@ -16,6 +16,9 @@ namespace tapeflow::internal::flat {
 // A kernel may read this many numbers past the end of a panel.
 inline constexpr size_t kPanelPadding = 16;
 
+// The width of the vectors that the program is built for, as far as it pays.
+inline constexpr int kPlainLanes = std::min(scalar::kVectorLanes, 4);
+
 // A matrix by columns, which are `stride` apart.
 struct PanelView {
   double* data;
@@ -32,9 +35,13 @@ struct PanelKernels {
     return *reinterpret_cast<Part*>(place);
   }
 
+  TAPEFLOW_INLINE static const Part& At(const double* place) {
+    return *reinterpret_cast<const Part*>(place);
+  }
+
   // y += factor x.
-  TAPEFLOW_INLINE static void AddMultiple(double factor, double* x, double* y,
-                                          int size) {
+  TAPEFLOW_INLINE static void AddMultiple(double factor, const double* x,
+                                          double* y, int size) {
     int i = 0;
     for (; i + kLanes <= size; i += kLanes)
       At(y + i).lanes += factor * At(x + i).lanes;

@@ -86,7 +86,7 @@ class SparseQr {
 
   // Givens rotations take row_, from its element `first` on, into `front`.
   void RotateIn(Front& front, size_t first) {
-    using Kernels = PanelKernels<std::min(scalar::kVectorLanes, 4)>;
+    using Kernels = PanelKernels<kPlainLanes>;
     // The square of a smaller number would underflow.
     constexpr double kNegligible = 1e-150;
     for (size_t j = first; j < front.size(); ++j) {
