@@ -242,8 +242,10 @@ TEST_CASE("Levenberg-Marquardt keeps within bounds, and ends at their best") {
     CAPTURE(trial, fit.stop, fit.evaluations);
     CHECK(fit.converged());
     CHECK_FALSE(has_left);
-    CHECK(Slope(SumOfSquares(Chain), fit.x, box) < 1e-5);
-    CHECK(fit.gradient_norm < 1e-5);
+    // The curvature is about 1000, so this is an error of 1e-7.
+    const double slope = Slope(SumOfSquares(Chain), fit.x, box);
+    CHECK(slope < 1e-4);
+    CHECK_THAT(fit.gradient_norm, WithinAbs(slope, 1e-10));
   }
   CHECK_THROWS_WITH(
       optim::LevenbergMarquardt(Residuals(Chain), Point(2),

@@ -148,10 +148,13 @@ class TrustRegion {
       const bool is_small = IsSmall(undamped);
       if (is_small || IsLast(undamped)) {
         if (model->Sharpen()) continue;
-        if (model->rank() < CountFree() || HasStaleScales()) break;
-        if (!is_small && f_.progress.iterations < options_.max_iterations &&
+        const bool is_minimum =
+            model->rank() >= CountFree() && !HasStaleScales();
+        if (!is_small && go_on_ &&
+            f_.progress.iterations < options_.max_iterations &&
             TryMove(After(undamped), -Hidden()))
           EndIteration();
+        if (!is_minimum) break;
         return optim::Stop::kSmallStep;
       }
       if (!go_on_) return optim::Stop::kCallback;
