@@ -103,6 +103,19 @@ endif
 
 executable('tapeflow-nist', 'nist.cc', include_directories: public_include_dirs)
 
+ceres_dep = cpp.find_library('ceres', required: false)
+glog_dep = dependency('libglog', required: false, include_type: 'system')
+if has_ceres and ceres_dep.found() and glog_dep.found()
+  executable(
+    'tapeflow-pose-graph-bench',
+    'pose_graph_bench.cc',
+    '../examples/pose_graph/g2o.cc',
+    include_directories: include_dirs,
+    dependencies: [ceres_dep, glog_dep, eigen_dep, zlib_dep],
+    build_by_default: false,
+  )
+endif
+
 subdir('gradbench')
 executable(
   'tapeflow-gradbench',

@@ -102,4 +102,17 @@ executable(
   dependencies: [tapeflow_dep, corpus_dep, example_support_dep],
 )
 
+g2o_dep = declare_dependency(
+  link_with: static_library(
+    'g2o',
+    'pose_graph/g2o.cc',
+    include_directories: include_dirs,
+    dependencies: zlib_dep,
+  ),
+  include_directories: include_dirs,
+  dependencies: zlib_dep,
+)
+
+executable('pose-graph', 'pose_graph/main.cc', dependencies: [g2o_dep, example_support_dep])
+
 executable('burgers', 'burgers.cc', dependencies: [tapeflow_dep, example_support_dep])

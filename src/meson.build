@@ -255,6 +255,7 @@ library_sources = files(
   'ops/state/require.cc',
   'ops/state/variable.cc',
   'optim/first_order.cc',
+  'optim/probed_jacobian.cc',
   'optim/schedule.cc',
   'optim/tensor_solvers.cc',
   'solve/solver_op.cc',

@@ -133,9 +133,13 @@ test_sources = files(
   'ops/reduce/extremum_gradient_test.cc',
   'optim/lbfgs_test.cc',
   'optim/levenberg_marquardt_test.cc',
+  'optim/manifold_test.cc',
   'optim/minimizer_scales_test.cc',
   'optim/optim_test.cc',
   'optim/optimizer_overflow_test.cc',
+  'optim/sparse_factor_test.cc',
+  'optim/sparse_least_squares_test.cc',
+  'optim/tensor_least_squares_test.cc',
   'optim/tensor_solvers_test.cc',
   'pytorch/cases.cc',
   'pytorch/named_values.cc',
@@ -194,8 +198,8 @@ test_deps = [tapeflow_dep, catch2_dep, eigen_dep, zlib_dep]
 
 if examples_option.allowed()
   test_sources += files('examples/example_support_test.cc', 'examples/fashion_mnist_test.cc')
-  test_sources += files('examples/char_transformer_test.cc')
-  test_deps += [corpus_dep, fashion_mnist_dep]
+  test_sources += files('examples/char_transformer_test.cc', 'examples/pose_graph_test.cc')
+  test_deps += [corpus_dep, fashion_mnist_dep, g2o_dep]
 endif
 
 # ThreadSanitizer's build leaves out the files of tests that use no threads.

@@ -51,6 +51,15 @@ examples_check_themselves() {
   done
 }
 
+# pose_graph_reaches NAME COST: the least sum of squares that Ceres finds too.
+pose_graph_reaches() {
+  "$STATIC/examples/pose-graph" "$OUTSIDE_DATA/pose-graphs/$1.g2o.gz" --plot "$SCRATCH/$1.svg" |
+    tee "$SCRATCH/$1"
+  grep -q '^converged' "$SCRATCH/$1" && awk -v cost="$2" '
+    /^final cost: / { is_right = ($3 / cost - 1) ^ 2 < 1e-14 }
+    END { exit !is_right }' "$SCRATCH/$1"
+}
+
 # mistakes_are_explained COMPILER
 mistakes_are_explained() {
   local eigen
@@ -100,6 +109,8 @@ step_release() {
     check 'GradBench' "$OUTSIDE_DATA/gradbench/check" --tolerance 1e-9 -- \
       "$STATIC/bench/tapeflow-gradbench"
     check 'NIST regressions' "$STATIC/bench/tapeflow-nist" "$OUTSIDE_DATA/nist"
+    check 'pose graph, parking garage' pose_graph_reaches parking-garage 1.23869058
+    check 'pose graph, sphere' pose_graph_reaches sphere2500 727.149667
     check 'tensor files' "$STATIC/tests/io/tensors/tapeflow-check-files" "$OUTSIDE_DATA/files"
     check 'known faults' known_faults_are_mended
   fi
