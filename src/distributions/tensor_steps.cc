@@ -52,6 +52,12 @@ Tensor LargestEntry(const Tensor& x) { return Max(x, {-1}); }
 Tensor ForAllEntries(const Tensor& x) { return ExpandDims(x, -1); }
 
 Tensor EntryAt(const Tensor& x, const Tensor& k) {
+  // A class has been cast to the dtype of `x`, and must not become another.
+  constexpr int64_t kMaxFloat32Classes = int64_t{1} << 24;
+  if (x.dtype() == DType::kFloat32 && x.shape()[-1] > kMaxFloat32Classes) {
+    Fail("Categorical", "more than ", kMaxFloat32Classes,
+         " classes need float64, got ", x.type());
+  }
   const Tensor is_nan = IsNan(k);
   Tensor index = Cast(Where(is_nan, 0, k), DType::kInt64);
   // A shared vector is read as it is, or its gradient would be one for each k.

@@ -234,6 +234,15 @@ TEST_CASE("Traced scalar code draws afresh, and says that it is not compiled",
   }
 }
 
+TEST_CASE("A traced function of tensors does not repeat a draw of scalars",
+          "[distributions][random]") {
+  std::mt19937 engine;
+  const auto traced = tf::Trace(OfTensor(
+      [&](const Tensor& x) { return x * tf::RandomGamma(2, engine); }));
+  traced(Vec({1}));
+  CHECK_REFUSED(traced(Vec({1})), "a value that it captures has changed");
+}
+
 TEST_CASE("Bad concentrations are refused", "[distributions][random]") {
   std::mt19937 engine;
   const auto traced =

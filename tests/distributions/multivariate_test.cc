@@ -72,6 +72,8 @@ TEST_CASE("A categorical distribution reads one class", "[distributions]") {
       },
       {logits});
   CHECK_REFUSED(tf::Categorical{Vec({})}.LogDensity(0), "Categorical", "axis");
+  const Tensor many = tf::BroadcastTo(tf::Scalar(0.0F), {(1 << 24) + 2});
+  CHECK_REFUSED(tf::CategoricalLogit{many}.LogDensity(0), "need float64");
 }
 
 TEST_CASE("A Dirichlet density has the usual value and gradient",

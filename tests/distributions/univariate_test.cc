@@ -186,6 +186,7 @@ Numbers OnTensors(const Query& f, const Tensors& x) {
   return Joined(Values(y)[0], Values(tf::Stack(gradient)));
 }
 
+// All inputs but one are constants, which take a shorter way.
 Numbers Forward(const Query& f, const Numbers& x) {
   Numbers all = {f(x)};
   for (size_t i = 0; i < x.size(); ++i) {
@@ -313,6 +314,17 @@ TEST_CASE("Distributions have higher derivatives and compile with no branch",
     ExpectNear(curvature(row.inputs),
                Values(tf::Stack(tf::Hvp(row.query, x, AsTensors(ones)))),
                {1e-10, 1e-12});
+  }
+}
+
+TEST_CASE("A shape that is constant in one transform is active in the other",
+          "[distributions]") {
+  using Twice = tf::Dual<tf::Dual<double>>;
+  for (const double a : {2.5, 40.0}) {
+    const Twice y = Query{"Beta", "density"}(
+        std::vector<Twice>{Twice(0.25, 1), Twice({a, 1}, 0), 3});
+    ExpectNear({y.value().tangent(), y.tangent().tangent()},
+               {std::log(0.25) + tf::Digamma(a + 3) - tf::Digamma(a), 4});
   }
 }
 

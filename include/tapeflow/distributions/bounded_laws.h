@@ -102,8 +102,12 @@ struct WeibullLaw {
     const T z = x / scale;
     const auto is_extreme =
         AllOf(x > 0, AnyOf(z < kTinyRatio, z > 1 / kTinyRatio));
-    const T log_z = Where(is_extreme, Log(x) - Log(scale), Log(z));
-    return {log_z, Where(is_extreme, Exp(shape * log_z), Pow(z, shape))};
+    const T log_z = Either<T>(
+        is_extreme, [&] { return Log(x) - Log(scale); },
+        [&] { return Log(z); });
+    return {log_z, Either<T>(
+                       is_extreme, [&] { return Exp(shape * log_z); },
+                       [&] { return Pow(z, shape); })};
   }
 };
 

@@ -62,9 +62,10 @@ struct BinomialLaw {
     const T n = Floor(trials);
     // The extreme counts may be nearly certain, and then need these forms to
     // keep the digits of a logarithm near 0.
-    return Where(k == 0, ChainMul(n, Log1p(-p)),
-                 Where(k == n, ChainMul(n, Log(p)),
-                       LogBetaDensity<T>(k + 1, n - k + 1, p) - Log1p(n)));
+    return Either<T>(
+        AnyOf(k == 0, k == n),
+        [&] { return ChainMul(n, Where(k == 0, Log1p(-p), Log(p))); },
+        [&] { return LogBetaDensity<T>(k + 1, n - k + 1, p) - Log1p(n); });
   }
   T LogTail(const T& k, Tail tail) const {
     const T failures = Floor(trials) - k;
@@ -96,9 +97,12 @@ struct NegativeBinomialLaw {
   Support<T> Bounds() const { return AllCounts(p); }
   T LogDensity(const T& k) const {
     const T log_p = Log(p);
-    return Where(
-        k == 0, successes * log_p,
-        LogBetaDensity<T>(successes, k + 1, p) + log_p - Log(k + successes));
+    return Either<T>(
+        k == 0, [&] { return successes * log_p; },
+        [&] {
+          return LogBetaDensity<T>(successes, k + 1, p) + log_p -
+                 Log(k + successes);
+        });
   }
   T LogTail(const T& k, Tail tail) const {
     return LogBetaTail<T>(successes, k + 1, p, 1 - p, tail);

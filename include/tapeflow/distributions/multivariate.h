@@ -44,9 +44,10 @@ struct CategoricalLogitLaw {
   auto IsValid() const { return IsFinite(LargestEntry(logits)); }
   Support<T> Bounds() const { return CountsUpTo(last_class, true); }
   T LogDensity(const T& k) const {
+    const T chosen = EntryAt(logits, k);
     const T top = StopGradient(LargestEntry(logits));
     const T shift = ForAllEntries(top);
-    return (EntryAt(logits, k) - top) -
+    return (chosen - top) -
            Log(SumOver([&](const T& logit) { return Exp(logit - shift); },
                        logits));
   }
@@ -89,7 +90,7 @@ auto LogDirichletDensity(const Vector& concentrations, const Vector& point) {
   return NanUnless(IsFinite(n), Where(is_outside, -ieee::Infinity(),
                                       gammas + outward +
                                           ((length - 1) * log_n -
-                                           LogGammaDensityAtMean(n, log_n))));
+                                           LogGammaDensityAtMean(n))));
 }
 
 template <class Matrix>

@@ -80,10 +80,37 @@ auto IsProbability(const T& p) {
   return AllOf(p >= 0, p <= 1);
 }
 
+// Where, between the results of two functions. For a plain bool only the chosen
+// one is called. Tensors and traced scalars call both.
+template <class T, class Truth, class IfTrue, class IfFalse>
+TAPEFLOW_INLINE T Either(const Truth& condition, IfTrue if_true,
+                         IfFalse if_false) {
+  if constexpr (std::same_as<Truth, bool>) {
+    if (condition) return if_true();
+    return if_false();
+  } else {
+    const T first = if_true();
+    return Where(condition, first, if_false());
+  }
+}
+
+// f(a). If `a` is a constant of an active type, as every count is, `f` runs on
+// its value and works out no slopes.
+template <class T, class F>
+T OfParameter(const T& a, F f) {
+  if constexpr (scalar::Active<T> && !scalar::Symbolic<T>) {
+    if (scalar::Layer<T>::IsConstant(a)) return OfParameter(a.value(), f);
+  }
+  return f(a);
+}
+
 // `y`, or NaN where the parameters are not valid. A product, unlike a choice,
 // makes the derivatives NaN too.
 template <class Truth, class T>
-T NanUnless(const Truth& is_valid, const T& y) {
+TAPEFLOW_INLINE T NanUnless(const Truth& is_valid, const T& y) {
+  if constexpr (std::same_as<Truth, bool>) {
+    if (is_valid) return y;
+  }
   return y * Where(is_valid, Like(y, 1), ieee::Nan());
 }
 

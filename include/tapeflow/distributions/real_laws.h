@@ -20,7 +20,9 @@ inline constexpr double kFarOut = 1e8;
 template <class T>
 T Log1pSquare(const T& z) {
   const auto is_far = Abs(z) > kFarOut;
-  return 2 * Log(Where(is_far, Abs(z), 1)) + Log1p(Square(Where(is_far, 0, z)));
+  return Either<T>(
+      is_far, [&] { return 2 * Log(Where(is_far, Abs(z), 1)); },
+      [&] { return Log1p(Square(Where(is_far, 0, z))); });
 }
 
 // A symmetric law's log CDF at z, from that at -|z|. Where gives |z| a slope at
@@ -34,7 +36,7 @@ T LogCdfBySymmetry(const T& z, LowerHalf log_tail_beyond) {
 
 struct StandardNormal {
   template <class T>
-  static T LogDensity(const T& z) {
+  TAPEFLOW_INLINE static T LogDensity(const T& z) {
     return -0.5 * z * z - kHalfLogTwoPi;
   }
   template <class T>
@@ -89,10 +91,10 @@ struct LocationScale {
   T scale;
 
   auto IsValid() const { return AllOf(IsFinite(location), IsPositive(scale)); }
-  T Standardized(const T& x, Tail tail = Tail::kLower) const {
+  TAPEFLOW_INLINE T Standardized(const T& x, Tail tail = Tail::kLower) const {
     return (tail == Tail::kLower ? x - location : location - x) / scale;
   }
-  T LogDensity(const T& x) const {
+  TAPEFLOW_INLINE T LogDensity(const T& x) const {
     return Standard::LogDensity(Standardized(x)) - Log(scale);
   }
   T LogTail(const T& x, Tail tail) const {

@@ -49,7 +49,7 @@ Support<T> CountsUpTo(const T& high, bool has_high) {
 
 // A NaN is neither below nor above a support, so it reaches the law.
 template <class Law, class T>
-T LogDensityOf(const Law& law, const T& x) {
+TAPEFLOW_INLINE T LogDensityOf(const Law& law, const T& x) {
   if constexpr (requires { law.Bounds(); }) {
     const Support<T> support = law.Bounds();
     // A count has no derivative.

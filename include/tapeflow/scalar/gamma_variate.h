@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <type_traits>
 
 #include "tapeflow/base/float_class.h"
 #include "tapeflow/base/formula.h"
@@ -84,9 +85,14 @@ T LogVariate(const T& a, const Uniform& u, Apply apply) {
   const T small_a = Where(a < 1, a, 1);
   const T small = (log(u) + apply(formula::Lgamma{}, small_a + 1)) / small_a;
   const auto is_small = small < -40;
+  const auto is_large = a > 1e7;
+  // Only tensors need every form.
+  if constexpr (std::is_same_v<decltype(a > 1), bool>) {
+    if (is_small) return small;
+    if (!is_large) return log(apply(Quantile{}, a, u));
+  }
 
   // Cornish and Fisher's expansion of x / a - 1, in w = 1 / √a.
-  const auto is_large = a > 1e7;
   const Uniform z = apply(formula::InverseNormalCdf{}, u);
   const Uniform square = z * z;
   const T w = 1 / sqrt(Where(is_large, a, 1e7));
