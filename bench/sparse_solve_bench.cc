@@ -74,19 +74,23 @@ struct Problem {
   double gain = 1;
 };
 
+template <class T>
+Sparse<T> Assemble(const Problem& problem, const std::vector<T>& k) {
+  std::vector<Eigen::Triplet<T>> triplets;
+  triplets.reserve(9 * k.size());
+  problem.ForEachTerm([&](int row, int column, double factor, int i, int j) {
+    triplets.emplace_back(row, column, factor * (k[i] + k[j]));
+  });
+  Sparse<T> a(problem.size(), problem.size());
+  a.setFromTriplets(triplets.begin(), triplets.end());
+  return a;
+}
+
 template <class Solver, class T>
 T Loss(const Problem& problem, const std::vector<T>& k,
        const std::vector<double>& weights) {
   const int n = problem.size();
-  Sparse<T> a(n, n);
-  {
-    std::vector<Eigen::Triplet<T>> triplets;
-    triplets.reserve(9 * k.size());
-    problem.ForEachTerm([&](int row, int column, double factor, int i, int j) {
-      triplets.emplace_back(row, column, factor * (k[i] + k[j]));
-    });
-    a.setFromTriplets(triplets.begin(), triplets.end());
-  }
+  const Sparse<T> a = Assemble(problem, k);
   Solver solver;
   if constexpr (requires { solver.setTolerance(0); }) {
     if (problem.tolerance > 0) solver.setTolerance(problem.tolerance);
@@ -152,6 +156,26 @@ Case OnScalars(const std::string& name, const Problem& problem) {
               return Loss<Solver<Real>>(p, at, weights);
             };
             return LossFromGradient(p, k, tapeflow::Grad(loss)(k));
+          }};
+}
+
+// The matrix is fixed, and the gradient is by the right side, which is k. Its
+// loss is homogeneous of degree 2.
+Case ByRightSide(const std::string& name, const Problem& problem) {
+  const auto loss = []<class T>(const Problem& p, const std::vector<T>& k,
+                                const std::vector<double>& weights) {
+    const Sparse<double> a = Assemble(p, weights);
+    const Eigen::SimplicialLDLT<Sparse<double>> solver(a);
+    const Eigen::VectorX<T> u =
+        solver.solve(Eigen::VectorX<T>::Map(k.data(), p.size()));
+    return u.squaredNorm();
+  };
+  return {name, problem, loss,
+          [loss](const Problem& p, const auto& k, const auto& weights) {
+            const auto by_k = [&](const std::vector<Real>& at) {
+              return loss(p, at, weights);
+            };
+            return -LossFromGradient(p, k, tapeflow::Grad(by_k)(k));
           }};
 }
 
@@ -239,6 +263,7 @@ std::vector<Case> Cases(int unknowns) {
   return {OnScalars<Llt>("SimplicialLLT", square),
           OnScalars<Ldlt>("SimplicialLDLT", square),
           OnScalars<Cholesky>("SimplicialCholesky", square),
+          ByRightSide("LDLT of doubles, by the source", square),
           OnScalars<Lu>("SparseLU", drifting),
           OnScalars<Qr>("SparseQR, strip", strip),
           OnScalars<Cg>("ConjugateGradient", square),

@@ -118,7 +118,7 @@ void DrawField(std::ostream& out, int left, const char* title,
     out << "<rect x='" << cell % kSide * kPixels << "' y='"
         << cell / kSide * kPixels << "' width='" << kPixels << "' height='"
         << kPixels << "' fill='hsl(" << (level > 0 ? 10 : 215) << ",70%,"
-        << std::lround(97 - 57 * std::fabs(level)) << "%)'/>\n";
+        << std::lround(100 - 60 * std::fabs(level)) << "%)'/>\n";
   }
   for (const bool is_source : {false, true}) {
     for (const int cell : is_source ? Sources() : Sensors()) {

@@ -29,6 +29,7 @@
 #include "tapeflow/eigen/sparse.h"
 #include "tapeflow/eigen/sparse_cholesky.h"
 #include "tapeflow/eigen/sparse_lu.h"
+#include "tapeflow/eigen/sparse_plain_cholesky.h"
 #include "tapeflow/eigen/sparse_qr.h"
 #include "tapeflow/eigen/sparse_zeros.h"
 #include "tapeflow/eigen/svd.h"

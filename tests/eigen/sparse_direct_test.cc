@@ -25,6 +25,7 @@ using tapeflow::Real;
 using tapeflow::ScalarTape;
 using Function = tapeflow::testing::Callable<Real(Real)>;
 using Ldlt = Eigen::SimplicialLDLT<Sparse<Real>>;
+using PlainLdlt = Eigen::SimplicialLDLT<Sparse<double>>;
 
 void ExpectFlat(const Function& error) { ExpectFlatInReverse(error); }
 
@@ -73,6 +74,38 @@ TEST_CASE("Sparse factors outlive a new factorisation and their solver",
     }
     return error;
   });
+}
+
+TEST_CASE("A solver of doubles takes an active right side", "[eigen]") {
+  const auto error = []<class T>(const T& t) {
+    PlainLdlt solver;
+    T sum = 0;
+    for (const double shift : {0.0, 0.1, 0.0}) {
+      solver.compute(Stored(Symmetric(shift)));
+      const Vector<T> b = NearlyAxis<T>(sin(t + shift), 5);
+      Vector<T> x = b;
+      x = solver.solve(x);
+      sum += ErrorOf<T>(x + solver.solve(b), Symmetric(T(shift)), 2 * b);
+    }
+    return sum;
+  };
+  ExpectFlat(error);
+  ExpectFlatToSecondOrder(error);
+
+  // The solution is 0 for either matrix, so only the slopes tell them apart.
+  PlainLdlt solver(Stored(Symmetric(0.0)));
+  const Function solve = [&](Real t) {
+    return Digest<Real>(solver.solve(Vector<Real>::Constant(5, t)));
+  };
+  const Function stale = [&](Real t) {
+    const Real y = tapeflow::Checkpoint(solve)(t);
+    solver.compute(Stored(Symmetric(0.1)));
+    return y;
+  };
+  CHECK_THROWS_WITH(Grad(stale)(0.0), ContainsSubstring("Checkpoint"));
+  solver.compute(Stored<double>(Matrix<double>::Ones(5, 5)));
+  const auto [value, slope] = tapeflow::ValueAndGrad(solve)(1.0);
+  CHECK((std::isnan(value) && std::isnan(slope)));
 }
 
 TEST_CASE("Cholesky reads one triangle, in either order", "[eigen]") {
@@ -179,14 +212,18 @@ TEST_CASE("Many sparse solves store their matrix once", "[eigen]") {
   Real t = -0.09;
   tape.Watch(t);
   const Sparse<Real> a = Stored(Symmetric(t, kSize));
-  const auto expect_small = [&](const auto& solver) {
-    const Vector<Real> b = NearlyAxis<Real>(0, kSize);
+  const auto expect_small = [&](const auto& solver, Real in_b = 0) {
+    const Vector<Real> b = NearlyAxis<Real>(in_b, kSize);
     const int64_t before = tapeflow::testing::thread_heap.bytes;
     for (int step = 0; step < 10; ++step) Digest<Real>(solver.solve(b));
     // Four bytes for each entry of one triangle would be over twice this bound.
     CHECK(tapeflow::testing::thread_heap.bytes - before < 10 * 36 * kSize);
   };
   expect_small(Ldlt(a));
+  // The first solve copies the factors of a solver of doubles.
+  const PlainLdlt plain(Stored(Symmetric(-0.09, kSize)));
+  Digest<Real>(plain.solve(NearlyAxis<Real>(t, kSize)));
+  expect_small(plain, t);
   expect_small(Eigen::ConjugateGradient<Sparse<Real>>(a));
 }
 

@@ -217,7 +217,7 @@ class LinearSystem {
 template <class Solver, class Rhs, class Target, class Solve>
 void SolveEachColumn(const char* who, const Solver& solver, const Rhs& b,
                      Target& x, Solve solve) {
-  using X = typename Solver::Scalar;
+  using X = typename Rhs::Scalar;
   using Columns = Eigen::Matrix<X, Eigen::Dynamic, Eigen::Dynamic>;
   if (b.rows() != solver.rows()) {
     ThrowError(ErrorCode::kInvalidArgument, who, "the matrix has ",

@@ -185,6 +185,40 @@ TEST_CASE("A sparse matrix is singular by rounding, not by scale", "[sparse]") {
                 "at [1] is singular");
 }
 
+TEST_CASE("A sparse solve is accurate in any units of its unknowns",
+          "[sparse]") {
+  std::mt19937 random(1);
+  const auto uniform = [&] { return static_cast<double>(random()) / 0x1p32; };
+  for (int trial = 0; trial < 20; ++trial) {
+    constexpr int64_t kSize = 12;
+    Indices rows;
+    Indices columns;
+    std::vector<double> entries;
+    std::vector<double> units;
+    for (int64_t k = 0; k < 3 * kSize; ++k) {
+      rows.push_back(k % kSize);
+      columns.push_back(k < kSize ? k : static_cast<int64_t>(random() % kSize));
+      entries.push_back(k < kSize ? 7 : uniform());
+      if (k < kSize) units.push_back(std::pow(1e20, uniform()));
+    }
+    const auto matrix = [&](const Tensor& scales) {
+      return SparseFromTriplets({kSize, kSize}, rows, columns,
+                                Constant(entries) * scales);
+    };
+    const SparseTensor a = matrix(Gather(Constant(units), Constant(columns)));
+    const Function scaled = [&](const Tensor& b) {
+      return SparseSolve(a, b) * Constant(units);
+    };
+    const Function plain = [&](const Tensor& b) {
+      return SparseSolve(matrix(Vec({1})), b);
+    };
+    const Tensor b = Weights(kSize);
+    CHECK_THAT(scaled(b), IsCloseTo(plain(b), 1e-12, 1e-12));
+    CHECK_THAT(Jacobian(scaled)(b),
+               IsCloseTo(Jacobian(plain)(b), 1e-12, 1e-12));
+  }
+}
+
 TEST_CASE("Sparse derivatives follow the zero rule", "[sparse]") {
   const SparseTensor a = Square({1, 2, kInfinity, 4});
   const Function first = [&](const Tensor& x) {

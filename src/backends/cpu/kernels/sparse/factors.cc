@@ -243,7 +243,7 @@ bool SparseFactors::IsNearlySingular() const {
   const SparseAnalysis& pattern = *analysis_;
   const int64_t n = pattern.num_rows();
   std::vector<double> signs = IrregularVector(n);
-  SolveInPlace(signs, /*transpose=*/true);
+  Substitute(signs, /*transpose=*/true);
   std::vector<double> x(n, 1);
   for (int step = 0; step < kSteps; ++step) {
     std::vector<double> next(n);
@@ -252,7 +252,7 @@ bool SparseFactors::IsNearlySingular() const {
         next[row] += std::fabs(values_[k] * x[pattern.columns_[k]]);
       next[row] = std::copysign(next[row], signs[row]);
     }
-    SolveInPlace(next, /*transpose=*/false);
+    Substitute(next, /*transpose=*/false);
     double growth = 0;
     for (const double value : next) {
       if (!std::isfinite(value)) return true;
@@ -281,7 +281,7 @@ bool SparseFactors::HasNullVector() const {
         sum += static_cast<long double>(values_[k]) * x[pattern.columns_[k]];
       correction[row] = static_cast<double>(sum);
     }
-    SolveInPlace(correction, /*transpose=*/false);
+    Substitute(correction, /*transpose=*/false);
     for (int64_t i = 0; i < n; ++i) x[i] -= correction[i];
   }
   const auto largest =
@@ -289,7 +289,7 @@ bool SparseFactors::HasNullVector() const {
   return std::fabs(correction[largest - x.begin()]) < std::fabs(*largest) / 2;
 }
 
-void SparseFactors::SolveInPlace(std::vector<double>& x, bool transpose) const {
+void SparseFactors::Substitute(std::vector<double>& x, bool transpose) const {
   const eigen::VectorXd right = eigen::VectorXd::Map(x.data(), std::ssize(x));
   eigen::VectorXd solution(right.size());
   if (cholesky_ != nullptr) {
@@ -302,6 +302,55 @@ void SparseFactors::SolveInPlace(std::vector<double>& x, bool transpose) const {
     lu_->transpose()._solve_impl(right, solution);
   }
   std::copy_n(solution.data(), solution.size(), x.begin());
+}
+
+// Sets `residual` to b - a x, or b - aᵀ x. Gives the least relative change of
+// the entries and of b for which x is exact, which no choice of units affects.
+double SparseFactors::BackwardError(const std::vector<double>& x,
+                                    const std::vector<double>& b,
+                                    bool transpose,
+                                    std::vector<double>& residual) const {
+  const SparseAnalysis& pattern = *analysis_;
+  residual = b;
+  std::vector<double> sizes(b.size());
+  for (int32_t row = 0; row < pattern.num_rows(); ++row) {
+    for (int32_t k = pattern.starts_[row]; k < pattern.starts_[row + 1]; ++k) {
+      const int32_t column = pattern.columns_[k];
+      const double term = values_[k] * x[transpose ? row : column];
+      residual[transpose ? column : row] -= term;
+      sizes[transpose ? column : row] += std::fabs(term);
+    }
+  }
+  double error = 0;
+  for (size_t i = 0; i < b.size(); ++i) {
+    if (!std::isfinite(residual[i]))
+      return std::numeric_limits<double>::infinity();
+    // Numbers that underflow have no relative accuracy.
+    constexpr double kTiny = std::numeric_limits<double>::min() * 0x1p53;
+    error = std::max(
+        error, std::fabs(residual[i]) / (sizes[i] + std::fabs(b[i]) + kTiny));
+  }
+  return error;
+}
+
+// LU's pivots depend on the units of the unknowns, and poor ones lose digits.
+// Iterative refinement wins them back. Cholesky's method loses none that way.
+void SparseFactors::SolveInPlace(std::vector<double>& x, bool transpose) const {
+  if (lu_ == nullptr) return Substitute(x, transpose);
+  constexpr int kMaxSteps = 5;
+  constexpr double kEnough = 1e-13;
+  const std::vector<double> b = x;
+  Substitute(x, transpose);
+  std::vector<double> residual;
+  double last = std::numeric_limits<double>::max();
+  for (int step = 0; step < kMaxSteps; ++step) {
+    const double error = BackwardError(x, b, transpose, residual);
+    // Noise in an unknown that should be zero keeps the error from falling.
+    if (error <= kEnough || error > last / 2) return;
+    last = error;
+    Substitute(residual, transpose);
+    for (size_t i = 0; i < x.size(); ++i) x[i] += residual[i];
+  }
 }
 
 }  // namespace tapeflow::internal::cpu

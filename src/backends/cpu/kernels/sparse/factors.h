@@ -64,6 +64,11 @@ class SparseFactors {
   bool MayBeDefinite() const;
   bool IsNearlySingular() const;
   bool HasNullVector() const;
+  // SolveInPlace without its refinement.
+  void Substitute(std::vector<double>& x, bool transpose) const;
+  double BackwardError(const std::vector<double>& x,
+                       const std::vector<double>& b, bool transpose,
+                       std::vector<double>& residual) const;
 
   std::shared_ptr<const SparseAnalysis> analysis_;
   std::vector<double> values_;
