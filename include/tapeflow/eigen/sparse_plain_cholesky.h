@@ -127,13 +127,13 @@ class CholeskyCopy : public Solver {
 // `factors` points to a solver. If there is none, every solution is NaN.
 template <class V, class Pointer>
 SparseInverse InverseOfCholesky(Pointer factors) {
-  return InverseBy<V>(
-      [factors = std::move(factors)](ColumnOf<V> b, bool /*is_adjoint*/) {
-        if (factors == nullptr) return ColumnOf<V>(b * ieee::Nan());
-        ColumnOf<V> x(b.size());
-        factors->_solve_impl(b, x);
-        return x;
-      });
+  return InverseBy<V>([factors = std::move(factors)](const ColumnOf<V>& b,
+                                                     bool /*is_adjoint*/) {
+    if (factors == nullptr) return ColumnOf<V>(b * ieee::Nan());
+    ColumnOf<V> x(b.size());
+    factors->_solve_impl(b, x);
+    return x;
+  });
 }
 
 template <class Solver, class Rhs, class Target>
