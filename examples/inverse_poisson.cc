@@ -128,7 +128,7 @@ void DrawField(std::ostream& out, int left, const char* title,
                         : "' r='1'/>\n");
     }
   }
-  out << "</g>\n";
+  out << "<rect width='300' height='300' fill='none' stroke='#888'/></g>\n";
 }
 
 void SavePicture(const std::string& path, const VectorXd& truth,
