@@ -8,7 +8,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <functional>
 #include <numeric>
 #include <optional>
 #include <utility>
@@ -17,128 +16,35 @@
 #include "src/core/fork.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
+#include "src/solve/numeric_function.h"
+#include "src/solve/tensor_equations.h"
 #include "src/tape/rule.h"
 #include "src/transforms/flat.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/shape.h"
 #include "tapeflow/solve/problem.h"
-#include "tapeflow/transforms/tensor_differentiator.h"
+#include "tapeflow/transforms/custom_gradient.h"
 
 namespace tapeflow::internal {
 namespace {
 
 using Indices = std::vector<size_t>;
 
-// From a time, a state and the parameters, to a vector like the state.
-using VectorField =
-    std::function<Tensor(const Tensor& t, const Tensor& x, Leaves parameters)>;
-
-// Gives the end of what it wrote.
-double* Store(const Tensor& x, double* to) {
-  return VisitFloating(x.dtype(), [&]<class T>(T) {
-    return std::ranges::copy(x.ToVector<T>(), to).out;
-  });
-}
-
-// The elements of a floating tensor, and the reverse.
-Numbers NumbersOf(const Tensor& x) {
-  Numbers values(x.size());
-  Store(x, values.data());
-  return values;
-}
-
-Tensor FromNumbers(const double* values, const TensorType& type) {
-  const auto all = absl::MakeConstSpan(values, type.shape.num_elements());
-  if (!IsSinglePrecision(type.dtype)) return Constant(all, type.shape);
-  return Constant(std::vector<float>(all.begin(), all.end()), type.shape);
-}
-
-// A function on tensors, as the Equations of a solver.
-class TensorEquations final : public Equations {
- public:
-  // `wanted` lists the parameters that Pull differentiates by, and `moving`
-  // those that EvaluateMoved replaces.
-  TensorEquations(const VectorField& f, TensorType state, Leaves parameters,
-                  absl::Span<const size_t> wanted,
-                  absl::Span<const size_t> moving, const GradOptions& options)
-      : f_(f),
-        state_(std::move(state)),
-        parameters_(parameters),
-        wanted_(wanted),
-        moving_(moving),
-        options_(options) {}
-
-  void Evaluate(double t, const double* x, double* f) override {
-    Store(f_(Time(t), FromNumbers(x, state_), parameters_), f);
-  }
-
-  void EvaluateMoved(double t, const double* x, const Numbers& moving,
-                     double* f) override {
-    Tensors parameters = Copy(parameters_);
-    const double* next = moving.data();
-    for (const size_t i : moving_) {
-      parameters[i] = FromNumbers(next, parameters_[i].type());
-      next += parameters[i].size();
-    }
-    Store(f_(Time(t), FromNumbers(x, state_), parameters), f);
-  }
-
-  void Pull(double t, const double* x, const double* df, double* dx,
-            double* dp) override {
-    const auto wanted = wanted_.first(dp == nullptr ? 0 : wanted_.size());
-    Tensors inputs = {FromNumbers(x, state_)};
-    for (const size_t i : wanted) inputs.push_back(parameters_[i]);
-    const auto f = [&](const Tensors& watched) {
-      Tensors parameters = Copy(parameters_);
-      for (size_t i = 0; i < wanted.size(); ++i)
-        parameters[wanted[i]] = watched[i + 1];
-      return f_(Time(t), watched[0], parameters);
-    };
-    const Tensors gradients =
-        Vjp(f, inputs, options_).second(FromNumbers(df, state_));
-    Store(gradients[0], dx);
-    for (size_t i = 1; i < gradients.size(); ++i) dp = Store(gradients[i], dp);
-  }
-
-  Numbers Jacobian(const double* x, size_t /*size*/) override {
-    const auto f = [&](const Tensor& at) {
-      return f_(Time(0), at, parameters_);
-    };
-    return NumbersOf(tapeflow::Jacobian(
-        f, {.mode = JacobianMode::kReverse, .registry = options_.registry})(
-        FromNumbers(x, state_)));
-  }
-
- private:
-  Tensor Time(double t) const {
-    return FromNumbers(&t, {state_.dtype, Shape()});
-  }
-
-  const VectorField& f_;
-  TensorType state_;
-  Leaves parameters_;
-  absl::Span<const size_t> wanted_;
-  absl::Span<const size_t> moving_;
-  GradOptions options_;
-};
-
 struct Task final : Function {
-  size_t num_blocks() const { return size_t{1} << order; }
+  int order() const { return static_cast<int>(derivatives.liftings.size()); }
+  size_t num_blocks() const { return size_t{1} << order(); }
   size_t num_parameters() const { return blocks.size(); }
 
-  std::shared_ptr<const Solver> solver;
-  bool start_is_guess = false;
-  VectorField values;
-  VectorField lifted;
-  int order = 0;
+  SolverSpec spec;
+  std::shared_ptr<const SolverFields> fields;
+  SolverDerivatives derivatives;
   // For each parameter, the block of the state that it belongs with.
   Indices blocks;
   // For each parameter, that of the first block which it is or is a tangent of.
   Indices origins;
   // Set if the op is a pullback.
   std::optional<Indices> wanted;
-  GradOptions options;
 };
 
 struct SolverAttributes {
@@ -154,7 +60,7 @@ TensorType InferSolver(const OpCall& call, int output) {
   if (task.wanted)
     return call.input(output == 0 ? 1 : 2 + (*task.wanted)[output - 1]).type();
   return {call.input(1).dtype(),
-          Shape({call.input(0).size() * call.input(1).size()})};
+          Shape({task.spec.solution_size << task.order()})};
 }
 
 // The parameters of the first block that any derivative is by, in order.
@@ -181,17 +87,25 @@ void RunSolver(const OpCall& call) {
   const Tensor& start = inputs[1];
   const Leaves parameters = Leaves(inputs).subspan(2, task.num_parameters());
   const Indices wanted = task.wanted.value_or(Indices());
-  const int64_t block_size = start.size() >> task.order;
+  const int64_t block_size = start.size() >> task.order();
   const Indices moving = MovingIn(task);
+  const TensorType block = {start.dtype(), Shape({block_size})};
+  const GradOptions& options = task.derivatives.options;
   TensorEquations values(
-      task.values, {start.dtype(), Shape({block_size})},
-      parameters.first(std::ranges::count(task.blocks, size_t{0})), {}, {},
-      task.options);
-  TensorEquations lifted(task.lifted, start.type(), parameters, wanted, moving,
-                         task.options);
+      task.fields->equations, block,
+      parameters.first(std::ranges::count(task.blocks, size_t{0})),
+      {.options = options, .compiles = task.spec.compiles});
+  TensorEquations lifted(LiftField(task.fields->equations, task.derivatives),
+                         start.type(), parameters,
+                         {wanted, moving, options, task.spec.compiles});
   const Numbers times = NumbersOf(inputs[0]);
-  Problem problem = {values,     lifted, static_cast<size_t>(block_size),
-                     task.order, times,  Numbers(task.num_blocks())};
+  Problem problem = {values,       lifted, static_cast<size_t>(block_size),
+                     task.order(), times,  Numbers(task.num_blocks())};
+  std::optional<TensorEvents> events;
+  if (task.fields->watch) {
+    problem.events = &events.emplace(*task.fields, task.derivatives, block,
+                                     parameters, wanted);
+  }
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (task.blocks[i] == 0) continue;
     double& size = problem.parameter_sizes[task.blocks[i]];
@@ -200,18 +114,18 @@ void RunSolver(const OpCall& call) {
   problem.inner_blocks = task.num_blocks() / 2;
   for (const size_t i : moving) AppendNumbers(parameters[i], problem.moving);
   if (!task.wanted) {
-    if (task.order == 1) {
+    if (task.order() == 1) {
       Numbers& tangents = problem.tangents.emplace_back();
       for (const Tensor& tangent : parameters.last(moving.size()))
         AppendNumbers(tangent, tangents);
     }
     call.outputs[0] =
-        FromNumbers(task.solver->Solve(problem, NumbersOf(start)).data(),
+        FromNumbers(task.spec.solver->Solve(problem, NumbersOf(start)).data(),
                     InferSolver(call, 0));
     return;
   }
   for (const size_t i : wanted) problem.num_wanted += parameters[i].size();
-  const SolverGradient gradient = task.solver->Pull(
+  const SolverGradient gradient = task.spec.solver->Pull(
       problem, NumbersOf(inputs[inputs.size() - 2]), NumbersOf(inputs.back()));
   call.outputs[0] = FromNumbers(gradient.start.data(), start.type());
   const double* next = gradient.parameters.data();
@@ -231,18 +145,13 @@ constinit const Schema<SolverAttributes> kSolver({
     .linearity = Linearity::kUnknown,
 });
 
-Tensor Half(const Tensor& x, int which) {
-  const int64_t size = x.size() / 2;
-  return Slice(x, 0, which * size, (which + 1) * size);
-}
-
 // The equations that an op solves, and where. Its lists of derivatives have an
 // entry for each of `inputs`, which is undefined for a zero.
 class Point {
  public:
   explicit Point(const ForwardOperation& op) : task_(TaskIn(op.attributes())) {
     task_.wanted.reset();
-    task_.options.registry = &op.rules().registry();
+    task_.derivatives.options.registry = &op.rules().registry();
     for (size_t i = 0; i < 2 + task_.num_parameters(); ++i)
       inputs_.push_back(op.input(static_cast<int>(i)));
   }
@@ -270,27 +179,16 @@ class Point {
   // The solution here is `y`.
   Point Lifted(const Tensor& y, const Indices& moving, Leaves direction) const {
     Point lifted = *this;
-    lifted.inputs_[1] = Concat(
-        {task_.start_is_guess ? StopGradient(y) : inputs_[1], direction[0]});
+    lifted.inputs_[1] =
+        Concat({task_.spec.start_is_guess ? StopGradient(y) : inputs_[1],
+                direction[0]});
     for (size_t i = 0; i < moving.size(); ++i) {
       lifted.inputs_.push_back(direction[i + 1]);
       lifted.task_.blocks.push_back(task_.blocks[moving[i]] +
                                     task_.num_blocks());
       lifted.task_.origins.push_back(task_.origins[moving[i]]);
     }
-    ++lifted.task_.order;
-    lifted.task_.lifted = [f = task_.lifted, moving, options = task_.options](
-                              const Tensor& t, const Tensor& x, Leaves all) {
-      const size_t count = all.size() - moving.size();
-      Tensors tangents(count + 1);
-      for (size_t i = 0; i < moving.size(); ++i)
-        tangents[moving[i]] = all[count + i];
-      tangents.back() = Half(x, 1);
-      const auto [value, tangent] = PushForward(
-          [&](Leaves at) { return Tensors{f(t, at.back(), at.first(count))}; },
-          Join({all.first(count), {Half(x, 0)}}), tangents, options);
-      return Concat({value[0], tangent[0]});
-    };
+    lifted.task_.derivatives.liftings.push_back(moving);
     return lifted;
   }
 
@@ -315,12 +213,12 @@ Tensors SolverTangents(const ForwardOperation& op, Leaves dx) {
   for (const size_t i : moving) direction.push_back(dx[i + 2]);
   const std::optional<Indices>& pulled = TaskIn(op.attributes()).wanted;
   if (!pulled)
-    return {Half(point.Lifted(op.output(), moving, direction).Solve(), 1)};
+    return {HalfOf(point.Lifted(op.output(), moving, direction).Solve(), 1)};
   const int last = op.num_inputs() - 1;
   const Point lifted = point.Lifted(op.input(last - 1), moving, direction);
   Tensors tangents =
       lifted.Pull(*pulled, lifted.Solve(), Concat({dx[last], op.input(last)}));
-  tangents[0] = Half(tangents[0], 0);
+  tangents[0] = HalfOf(tangents[0], 0);
   return tangents;
 }
 
@@ -334,11 +232,11 @@ Tensors SolverGradients(const ForwardOperation& op, Leaves dy) {
     const int last = op.num_inputs() - 1;
     const Point lifted = point.Lifted(op.input(last - 1), *pulled, dy);
     const Tensor y = lifted.Solve();
-    dx[last] = Half(y, 1);
+    dx[last] = HalfOf(y, 1);
     if (wanted.empty() && !op.wants(1)) return dx;
     found = lifted.Pull(
         wanted, y, Concat({Filled(op.input_type(last), 0), op.input(last)}));
-    found[0] = Half(found[0], 0);
+    found[0] = HalfOf(found[0], 0);
   } else {
     found = point.Pull(wanted, op.output(), dy[0]);
   }
@@ -359,25 +257,32 @@ void RegisterSolverOp() {
 
 }  // namespace
 
-Tensor ApplySolver(std::shared_ptr<const Solver> solver, bool start_is_guess,
-                   const Closure& equations, const Tensor& times,
-                   const Tensor& start) {
+Tensor ApplySolver(const SolverSpec& spec, const Closure& functions,
+                   const Tensor& times, const Tensor& start) {
   RegisterSolverOp();
-  auto task = std::make_shared<Task>();
-  task->solver = std::move(solver);
-  task->start_is_guess = start_is_guess;
-  task->values = [body = equations.body(0)](const Tensor& t, const Tensor& x,
-                                            Leaves parameters) {
-    return (*body)(Join({parameters, {t, x}}))[0];
+  size_t next = 0;
+  const auto next_field = [&]() -> VectorField {
+    return [body = functions.body(next++)](const Tensor& t, const Tensor& x,
+                                           Leaves parameters) {
+      return (*body)(Join({parameters, {t, x}}))[0];
+    };
   };
-  task->lifted = task->values;
-  task->blocks.resize(equations.num_captures());
-  task->origins.resize(equations.num_captures());
+  SolverFields fields = {next_field()};
+  if (spec.events) {
+    fields.watch = next_field();
+    for (const EventKind& kind : *spec.events)
+      fields.resets.push_back(kind.stops ? nullptr : next_field());
+  }
+  auto task = std::make_shared<Task>();
+  task->spec = spec;
+  task->fields = std::make_shared<const SolverFields>(std::move(fields));
+  task->blocks.resize(functions.num_captures());
+  task->origins.resize(functions.num_captures());
   std::iota(task->origins.begin(), task->origins.end(), size_t{0});
-  return equations.Call(
+  return functions.Call(
       kSolver,
-      {StopGradient(times), start_is_guess ? StopGradient(start) : start}, {},
-      ToList(SolverAttributes{task.get()}), 1)[0];
+      {StopGradient(times), spec.start_is_guess ? StopGradient(start) : start},
+      {}, ToList(SolverAttributes{task.get()}), 1)[0];
 }
 
 }  // namespace tapeflow::internal

@@ -5,19 +5,30 @@
 #ifndef TAPEFLOW_SRC_SOLVE_SOLVER_OP_H_
 #define TAPEFLOW_SRC_SOLVE_SOLVER_OP_H_
 
+#include <cstdint>
 #include <memory>
+#include <optional>
+#include <vector>
 
 #include "src/graph/closure.h"
 #include "tapeflow/solve/problem.h"
+#include "tapeflow/solve/solver_verbs.h"
 
 namespace tapeflow::internal {
 
-// The solution at each time, joined in one vector. `equations` maps a time and
-// a vector like `start` to another. `start_is_guess` if the solution does not
-// depend on it.
-Tensor ApplySolver(std::shared_ptr<const Solver> solver, bool start_is_guess,
-                   const Closure& equations, const Tensor& times,
-                   const Tensor& start);
+struct SolverSpec {
+  std::shared_ptr<const Solver> solver;
+  int64_t solution_size = 0;
+  bool start_is_guess = false;  // The solution does not depend on it.
+  bool compiles = false;        // It calls its function often enough for that.
+  std::optional<std::vector<EventKind>> events = {};
+};
+
+// The solver's solution, as one vector. Each of `functions` takes a time and a
+// vector like `start`. The first is the equations. With events, the second
+// gives all their functions' values, and the others are their resets.
+Tensor ApplySolver(const SolverSpec& spec, const Closure& functions,
+                   const Tensor& times, const Tensor& start);
 
 }  // namespace tapeflow::internal
 

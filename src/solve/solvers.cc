@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -15,11 +16,13 @@
 #include "src/ops/math/elementwise_def.h"
 #include "src/solve/solver_op.h"
 #include "src/transforms/flat.h"
+#include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/normalization.h"
 #include "tapeflow/ops/shape.h"
 #include "tapeflow/ops/softmax.h"
 #include "tapeflow/ops/statistics.h"
+#include "tapeflow/solve/event_integrator.h"
 #include "tapeflow/solve/fixed_point.h"
 #include "tapeflow/solve/integrator.h"
 #include "tapeflow/solve/newton.h"
@@ -75,36 +78,68 @@ class PackedEquations {
   }
 
   Tensor operator()(const Tensor& t, const Tensor& x) const {
-    const Tensors result = f_(t, Unpack(x));
+    return Checked("function", f_(t, Unpack(x)));
+  }
+
+  // The bodies that ApplySolver takes. `events` may be null.
+  Closure Traced(const Tensor& start,
+                 const FlatEvents* events = nullptr) const {
+    std::vector<std::function<Tensors(Leaves)>> bodies = {
+        [this](Leaves at) { return Tensors{(*this)(at[0], at[1])}; }};
+    if (events != nullptr) {
+      bodies.emplace_back([&](Leaves at) {
+        return Tensors{Watched(events->watch(at[0], Unpack(at[1])))};
+      });
+      for (size_t i = 0; i < events->kinds.size(); ++i) {
+        if (events->kinds[i].stops) continue;
+        bodies.emplace_back([&, i](Leaves at) {
+          return Tensors{
+              Checked("reset", events->reset(i, at[0], Unpack(at[1])))};
+        });
+      }
+    }
+    Closure closure(std::vector<Closure::Body>(bodies.begin(), bodies.end()),
+                    {TensorType{dtype(), Shape()}, start.type()});
+    for (size_t i = 0; i < bodies.size(); ++i) CheckIsPure(closure, i);
+    return closure;
+  }
+
+ private:
+  Tensor Checked(const char* what, const Tensors& result) const {
     for (size_t i = 0; i < result.size(); ++i) {
       if (result[i].type() == types_[i]) continue;
-      Fail(who_, "tensor ", i, " of the state is ", types_[i],
-           " but the function returned ", result[i].type(),
+      Fail(who_, "tensor ", i, " of the state is ", types_[i], " but the ",
+           what, " returned ", result[i].type(),
            " for it; it must keep the shape and dtype");
     }
     return Pack(result);
   }
 
-  Closure Traced(const Tensor& start) const {
-    const auto body = [this](Leaves arguments) {
-      return Tensors{(*this)(arguments[0], arguments[1])};
-    };
-    Closure closure({body}, {TensorType{dtype(), Shape()}, start.type()});
-    if (closure.has_effects(0)) {
+  Tensor Watched(const Tensors& values) const {
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (values[i].size() == 1 && values[i].dtype() == dtype()) continue;
+      Fail(who_, "the function of event ", i,
+           " must give one number of the state's dtype, which crosses zero, "
+           "but gave ",
+           values[i].type());
+    }
+    return values.empty() ? Zeros({0}, dtype()) : Pack(values);
+  }
+
+  void CheckIsPure(const Closure& closure, size_t body) const {
+    if (closure.has_effects(body)) {
       Fail(who_,
            "the function must not assign variables or draw random numbers; "
            "draw them first, and pass them in the parameters");
     }
     // The solver calls it within a kernel, which has one component's values.
-    if (closure.body(0)->crosses_devices()) {
+    if (closure.body(body)->crosses_devices()) {
       Fail(who_,
            "the function must not hold a collective or a copy between devices; "
            "bring the state and the parameters to one device first");
     }
-    return closure;
   }
 
- private:
   const char* who_;
   FlatEquations f_;
   std::vector<TensorType> types_;
@@ -173,11 +208,88 @@ Tensors SolveFromGuess(FlatEquations f, Leaves guess,
                        const RootOptions& options) {
   const PackedEquations equations(Method::kName, f, guess);
   const Tensor start = PackedEquations::Pack(guess);
-  return equations.Unpack(
-      ApplySolver(std::make_shared<Method>(options, equations.epsilon()),
-                  /*start_is_guess=*/true, equations.Traced(start),
-                  /*times=*/Zeros({1}), start));
+  return equations.Unpack(ApplySolver(
+      {.solver = std::make_shared<Method>(options, equations.epsilon()),
+       .solution_size = start.size(),
+       .start_is_guess = true},
+      equations.Traced(start), /*times=*/Zeros({1}), start));
 }
+
+// One call of Integrate, with or without events.
+class OdeCall {
+ public:
+  OdeCall(const char* who, FlatEquations f, Leaves initial, const Tensor& times,
+          const FlatEvents* events)
+      : equations_(who, f, initial),
+        times_(CheckedTimes(who, times)),
+        start_(PackedEquations::Pack(initial)),
+        traced_(equations_.Traced(start_, events)) {
+    // No transform is working on the times.
+    if (times_.handle().level() == 0) return;
+    fixed_ = Cast(StopGradient(times_), equations_.dtype());
+    const Tensor change = Cast(times_, equations_.dtype()) - fixed_;
+    shifts_ = change + ZerosUpTo(kMaxTimeOrder, change);
+  }
+
+  const PackedEquations& equations() const { return equations_; }
+  int64_t state_size() const { return start_.size(); }
+  bool times_move() const { return shifts_.defined(); }
+
+  Integrator Method(const IntegrateOptions& options) const {
+    return {options, equations_.epsilon(),
+            ScanPointsFor(traced_.body(0)->graph())};
+  }
+
+  Tensor Solve(SolverSpec spec) const {
+    spec.compiles = true;
+    const auto first = [](const Tensor& x) {
+      return Reshape(Slice(x, 0, 0, 1), {});
+    };
+    return ApplySolver(
+        spec, traced_, times_,
+        times_move() ? Shifted(first(fixed_ + shifts_), start_, -first(shifts_))
+                     : start_);
+  }
+
+  // The solution's states as rows, which depend on the first time alone.
+  Tensor Rows(const Tensor& states) const {
+    return Reshape(states, {times_.size(), start_.size()});
+  }
+  // Gives each row its derivatives by its own time.
+  Tensor AtOwnTimes(const Tensor& rows) const {
+    if (!times_move()) return rows;
+    return Vmap([this](const Tensor& t, const Tensor& y, const Tensor& by) {
+      return Shifted(t, y, by);
+    })(fixed_, rows, shifts_);
+  }
+
+ private:
+  static Tensor CheckedTimes(const char* who, const Tensor& times) {
+    RefuseRagged(who, {times});
+    if (times.rank() != 1 || times.size() == 0 || !IsFloating(times.dtype())) {
+      Fail(who,
+           "the times must be a floating vector that starts with the time of "
+           "the initial state, got ",
+           times.type());
+    }
+    return Snapshot(times);
+  }
+
+  Tensor Shifted(const Tensor& t, const Tensor& y, const Tensor& by) const {
+    const auto add = [](const Tensor& sum, const Tensor& h, const Tensor& k) {
+      return sum + h * k;
+    };
+    return ShiftInTime(equations_, add, t, y, by);
+  }
+
+  PackedEquations equations_;
+  Tensor times_;
+  Tensor start_;
+  Closure traced_;
+  // The times as constants, and what they differ from that by.
+  Tensor fixed_;
+  Tensor shifts_;
+};
 
 }  // namespace
 
@@ -193,41 +305,44 @@ Tensors FlatFixedPoint(FlatEquations f, Leaves guess,
 
 Tensors FlatIntegrate(FlatEquations f, Leaves initial, const Tensor& times,
                       const IntegrateOptions& options) {
-  const PackedEquations equations(Integrator::kName, f, initial);
-  RefuseRagged(Integrator::kName, {times});
-  if (times.rank() != 1 || times.size() == 0 || !IsFloating(times.dtype())) {
-    Fail(Integrator::kName,
-         "the times must be a floating vector that starts with the time of the "
-         "initial state, got ",
-         times.type());
-  }
-  const Tensor start = PackedEquations::Pack(initial);
-  const Closure traced = equations.Traced(start);
-  const Tensor moving = Snapshot(times);
-  const auto solve = [&](const Tensor& from) {
-    return Reshape(ApplySolver(std::make_shared<Integrator>(
-                                   options, equations.epsilon(),
-                                   ScanPointsFor(traced.body(0)->graph())),
-                               /*start_is_guess=*/false, traced, moving, from),
-                   {times.size(), start.size()});
-  };
-  // No transform is working on the times.
-  if (moving.handle().level() == 0) return equations.Unpack(solve(start));
+  const OdeCall call(Integrator::kName, f, initial, times, nullptr);
+  const Tensor y =
+      call.Solve({.solver = std::make_shared<Integrator>(call.Method(options)),
+                  .solution_size = times.size() * call.state_size()});
+  return call.equations().Unpack(call.AtOwnTimes(call.Rows(y)));
+}
 
-  const auto shifted = [&](const Tensor& t, const Tensor& y, const Tensor& by) {
-    const auto add = [](const Tensor& sum, const Tensor& h, const Tensor& k) {
-      return sum + h * k;
-    };
-    return ShiftInTime(equations, add, t, y, by);
+EventSolution<Tensors, Tensor, Tensor> FlatIntegrateWithEvents(
+    FlatEquations f, Leaves initial, const Tensor& times,
+    const FlatEvents& events, const IntegrateOptions& options) {
+  const OdeCall call(EventIntegrator::kName, f, initial, times, &events);
+  const auto solver = std::make_shared<EventIntegrator>(
+      call.Method(options), events.kinds, options, /*pads=*/true);
+  const int64_t n = call.state_size();
+  const EventLayout layout = {static_cast<size_t>(times.size()),
+                              static_cast<size_t>(n)};
+  const auto num_live_at = static_cast<int64_t>(layout.num_live_at());
+  const Shape rows_shape({solver->max_events(), n + 2});
+  const Tensor y =
+      call.Solve({.solver = solver,
+                  .solution_size = num_live_at + 1 + rows_shape.num_elements(),
+                  .events = events.kinds});
+  Tensor states = call.Rows(Slice(y, 0, 0, num_live_at));
+  if (call.times_move()) {
+    // A state that is held after a stop does not move with its time.
+    const Tensor is_live =
+        Reshape(Arange(times.size()), {times.size(), 1}) <
+        Cast(Slice(y, 0, num_live_at, num_live_at + 1), DType::kInt64);
+    states = Where(is_live, call.AtOwnTimes(states), states);
+  }
+  const Tensor rows =
+      Reshape(Slice(y, 0, num_live_at + 1, y.size()), rows_shape);
+  const auto column = [&](int64_t i) {
+    return Reshape(Slice(rows, 1, i, i + 1), {rows_shape[0]});
   };
-  const Tensor fixed = Cast(StopGradient(moving), equations.dtype());
-  const Tensor change = Cast(moving, equations.dtype()) - fixed;
-  const Tensor shifts = change + ZerosUpTo(kMaxTimeOrder, change);
-  const auto first = [](const Tensor& x) {
-    return Reshape(Slice(x, 0, 0, 1), {});
-  };
-  const Tensor y = solve(shifted(first(fixed + shifts), start, -first(shifts)));
-  return equations.Unpack(Vmap(shifted)(fixed, y, shifts));
+  return {call.equations().Unpack(states), column(n),
+          call.equations().Unpack(Slice(rows, 1, 0, n)),
+          Cast(column(n + 1), DType::kInt64)};
 }
 
 }  // namespace tapeflow::internal

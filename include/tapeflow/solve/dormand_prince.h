@@ -1,113 +1,68 @@
-// One step of the Runge-Kutta pair of orders 5 and 4 of Dormand and
-// Prince (1980), with its interpolant of order 4.
+// Integrate's explicit method: the Runge-Kutta pair of orders 5 and 4 of
+// Dormand and Prince (1980), with its interpolant of order 4.
 
 #ifndef TAPEFLOW_SOLVE_DORMAND_PRINCE_H_
 #define TAPEFLOW_SOLVE_DORMAND_PRINCE_H_
 
-#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstddef>
-#include <functional>
-#include <utility>
-#include <vector>
 
+#include "tapeflow/base/flat_vector.h"
 #include "tapeflow/base/float_class.h"
+#include "tapeflow/solve/ode_step.h"
 #include "tapeflow/solve/problem.h"
 
 namespace tapeflow::internal {
 
-using OdeSlope = std::function<void(double t, const double* y, double* slope)>;
-
-struct OdePoint {
-  double t = 0;
-  Numbers y = {};
-  Numbers slope = {};
-};
-
 class DormandPrince {
  public:
-  // The elements from `first_derivative` on may have an infinite slope at the
-  // start or at the target, as the derivatives of y' = 1 - √y have at y = 0.
-  DormandPrince(OdeSlope slope, size_t size, size_t first_derivative)
-      : slope_(std::move(slope)),
-        first_derivative_(first_derivative),
-        y0_(size),
-        y1_(size) {
-    k_.fill(y0_);
-  }
-
-  const OdeSlope& slope() const { return slope_; }
-  bool IsDerivative(size_t i) const { return i >= first_derivative_; }
-  size_t size() const { return y0_.size(); }
-
-  // Takes a step, and gives whether it is finite. The accessors then describe
-  // it.
-  bool Take(const OdePoint& from, double end, bool lands) {
-    t0_ = from.t;
-    t1_ = end;
-    y0_ = from.y;
-    k_[0] = from.slope;
-    singular_.clear();
-    for (size_t i = first_derivative_; i < size(); ++i) {
-      if (!ieee::IsFinite(k_[0][i])) Replace(0, i, 0);
+  // Takes a step, and gives whether it is finite.
+  static bool Take(const OdePoint& from, double end, bool lands,
+                   OdeStep& step) {
+    step.Begin(from, end, /*is_implicit=*/false);
+    for (size_t i = step.first_derivative_; i < step.size(); ++i) {
+      if (!ieee::IsFinite(step.k_[0][i])) Replace(step, 0, i, 0);
     }
-    RunStagesFrom<1>(lands);
-    return flat::AllFinite(y1_) && flat::AllFinite(k_[6]);
-  }
-
-  double t0() const { return t0_; }
-  double t1() const { return t1_; }
-  double length() const { return std::fabs(t1_ - t0_); }
-  const Numbers& y0() const { return y0_; }
-  const Numbers& y1() const { return y1_; }
-  const Numbers& slope0() const { return k_[0]; }
-  const Numbers& slope1() const { return k_[6]; }
-
-  // Whether element i has no finite slope at one end.
-  bool IsSingular(size_t i) const { return !singular_.empty() && singular_[i]; }
-  bool has_singular() const { return !singular_.empty(); }
-
-  // The estimated error. Beside a singularity it is all of the change.
-  double Error(size_t i) const {
-    return length() * (IsSingular(i) ? SlopeRange(i) + std::fabs(k_[4][i])
-                                     : std::fabs(Combine<7>(kError, i)));
-  }
-
-  // The largest slope that the stages met, less the smallest.
-  double SlopeRange(size_t i) const {
-    double low = k_[0][i];
-    double high = low;
-    for (size_t stage = 2; stage < 7; ++stage) {
-      low = std::min(low, k_[stage][i]);
-      high = std::max(high, k_[stage][i]);
+    RunStagesFrom<1>(step, lands);
+    const double h = step.length();
+    for (size_t i = 0; i < step.size(); ++i)
+      step.errors_[i] = h * Combine<7>(step, kError, i);
+    for (size_t i = 0; i < step.singular_.size(); ++i) {
+      if (step.IsSingular(i))
+        step.errors_[i] = h * (step.SlopeRange(i) + std::fabs(step.k_[4][i]));
     }
-    return high - low;
+    return flat::AllFinite(step.y1_) && flat::AllFinite(step.k_[6]);
   }
 
-  // Whether no polynomial fits those slopes. Wherever a jump lies in the step,
-  // the estimate is at least 71/57600 of it.
-  bool IsRough(size_t i) const {
-    return !IsSingular(i) && Error(i) > 1e-3 * length() * SlopeRange(i);
-  }
-
-  // The solution at a time within the step, and its slope unless that is null.
-  void Interpolate(double t, double* y, double* slope = nullptr) const {
-    const double h = t1_ - t0_;
-    const double s = (t - t0_) / h;
-    for (size_t i = 0; i < size(); ++i) {
-      // Hermite's cubic, and a quartic term.
-      const double rise = y1_[i] - y0_[i];
-      const double bend = h * k_[0][i] - rise;
-      const double twist = rise - h * k_[6][i] - bend;
-      const double quartic = h * Combine<7>(kQuartic, i);
-      y[i] = y0_[i] +
-             s * (rise + (1 - s) * (bend + s * (twist + (1 - s) * quartic)));
-      if (slope == nullptr) continue;
-      slope[i] = (rise + (1 - 2 * s) * (bend + 2 * s * (1 - s) * quartic) +
-                  s * (2 - 3 * s) * twist) /
-                 h;
+  // Hermite's cubic, and a quartic term.
+  static void Interpolate(const OdeStep& step, Interpolant::Terms* terms) {
+    const double h = step.t1_ - step.t0_;
+    for (size_t i = 0; i < step.size(); ++i) {
+      const double rise = step.y1_[i] - step.y0_[i];
+      const double bend = h * step.k_[0][i] - rise;
+      terms[i] = {step.y0_[i], rise, bend, rise - h * step.k_[6][i] - bend,
+                  h * Combine<7>(step, kQuartic, i)};
     }
+  }
+
+  // The step's length times the fastest rate in the first `count` elements,
+  // each measured in its `units`. The last two stages are at one time, so their
+  // slopes differ by the Jacobian times the difference of their states.
+  static double Stiffness(const OdeStep& step, const Numbers& units,
+                          size_t count) {
+    double slopes = 0;
+    double states = 0;
+    const double h = step.length();
+    for (size_t i = 0; i < count; ++i) {
+      const double slope = h * (step.k_[6][i] - step.k_[5][i]) / units[i];
+      const double state = h * Combine<6>(step, kLastStride, i) / units[i];
+      slopes += slope * slope;
+      states += state * state;
+    }
+    // States that differ by rounding alone show nothing.
+    if (!(states > 1e-8) || !ieee::IsFinite(slopes)) return 0;
+    return std::sqrt(slopes / states);
   }
 
  private:
@@ -132,43 +87,42 @@ class DormandPrince {
       87487479700.0 / 32700410799,   -10690763975.0 / 1880347072,
       701980252875.0 / 199316789632, -1453857185.0 / 822651844,
       69997945.0 / 29380423};
+  static constexpr Weights kLastStride = {
+      kStages[6][0] - kStages[5][0], kStages[6][1] - kStages[5][1],
+      kStages[6][2] - kStages[5][2], kStages[6][3] - kStages[5][3],
+      kStages[6][4] - kStages[5][4], kStages[6][5]};
 
   template <size_t kCount>
-  double Combine(const Weights& weights, size_t i) const {
-    double sum = weights[0] * k_[0][i];
-    for (size_t j = 1; j < kCount; ++j) sum += weights[j] * k_[j][i];
-    return sum;
+  static double Combine(const OdeStep& step, const Weights& weights, size_t i) {
+    if constexpr (kCount == 1) {
+      return weights[0] * step.k_[0][i];
+    } else {
+      return Combine<kCount - 1>(step, weights, i) +
+             weights[kCount - 1] * step.k_[kCount - 1][i];
+    }
   }
 
   template <size_t kStage>
-  void RunStagesFrom(bool lands) {
-    const double h = t1_ - t0_;
-    for (size_t i = 0; i < size(); ++i)
-      y1_[i] = y0_[i] + h * Combine<kStage>(kStages[kStage], i);
-    slope_(kNodes[kStage] == 1 ? t1_ : t0_ + kNodes[kStage] * h, y1_.data(),
-           k_[kStage].data());
+  static void RunStagesFrom(OdeStep& step, bool lands) {
+    const double h = step.t1_ - step.t0_;
+    for (size_t i = 0; i < step.size(); ++i)
+      step.y1_[i] = step.y0_[i] + h * Combine<kStage>(step, kStages[kStage], i);
+    step.slope_(kNodes[kStage] == 1 ? step.t1_ : step.t0_ + kNodes[kStage] * h,
+                step.y1_.data(), step.k_[kStage].data());
     if (kNodes[kStage] == 1 && lands) {
-      for (size_t i = first_derivative_; i < size(); ++i) {
-        if (!ieee::IsFinite(k_[kStage][i])) Replace(kStage, i, k_[4][i]);
+      for (size_t i = step.first_derivative_; i < step.size(); ++i) {
+        if (!ieee::IsFinite(step.k_[kStage][i]))
+          Replace(step, kStage, i, step.k_[4][i]);
       }
     }
-    if constexpr (kStage < 6) RunStagesFrom<kStage + 1>(lands);
+    if constexpr (kStage < 6) RunStagesFrom<kStage + 1>(step, lands);
   }
 
-  void Replace(size_t stage, size_t i, double slope) {
-    k_[stage][i] = slope;
-    singular_.resize(size());
-    singular_[i] = true;
+  static void Replace(OdeStep& step, size_t stage, size_t i, double slope) {
+    step.k_[stage][i] = slope;
+    step.singular_.resize(step.size());
+    step.singular_[i] = 1;
   }
-
-  OdeSlope slope_;
-  size_t first_derivative_;
-  double t0_ = 0;
-  double t1_ = 0;
-  Numbers y0_;
-  Numbers y1_;
-  std::array<Numbers, 7> k_;
-  std::vector<bool> singular_;  // Empty if no element is.
 };
 
 }  // namespace tapeflow::internal

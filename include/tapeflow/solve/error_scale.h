@@ -18,7 +18,7 @@
 
 #include "tapeflow/base/flat_vector.h"
 #include "tapeflow/base/float_class.h"
-#include "tapeflow/solve/dormand_prince.h"
+#include "tapeflow/solve/ode_step.h"
 #include "tapeflow/solve/problem.h"
 #include "tapeflow/solve/tolerance.h"
 
@@ -31,10 +31,14 @@ struct ScaleHistory {
   Numbers noise = {};
   // Whether an element has only ever been zero, or grown as a high power of the
   // time since `birth`.
-  std::vector<bool> in_front = {};
+  std::vector<char> in_front = {};
   double birth = 0;
   int64_t acceptances = 0;
   int64_t rejections = 0;
+  // If it is not 0, the slope's coefficients hardly change within this time.
+  double steady_time = 0;
+  // It multiplies the relative tolerance.
+  double tightening = 1;
 };
 
 class ErrorScale {
@@ -45,31 +49,65 @@ class ErrorScale {
       : tolerance_(tolerance),
         absolute_(std::move(absolute)),
         block_size_(block_size),
-        allowed_(absolute_.size()) {}
+        allowed_(absolute_.size()),
+        leeway_(ImplicitLeeway(tolerance)) {}
+
+  // An implicit step estimates the error of its cubic, which is of order 4 in
+  // the step's length. That of its end is of order 6, and smaller by this.
+  static double ImplicitLeeway(const Tolerance& tolerance) {
+    if (tolerance.relative == 0) return 1;
+    return std::clamp(0.1 / std::cbrt(tolerance.relative), 1.0, 30.0);
+  }
+  double ImplicitTolerance(const ScaleHistory& history) const {
+    return leeway_ * tolerance_.relative * history.tightening;
+  }
+
+  // Roughly what an implicit step will be allowed, less half of the relative
+  // part, which depends on its end.
+  void NewtonUnits(const OdeStep& step, const ScaleHistory& history,
+                   Numbers& units) const {
+    for (size_t first = 0; first < step.size(); first += block_size_) {
+      const size_t last = std::min(first + block_size_, step.size());
+      const double front_scale = FrontScale(step, history, first, last);
+      for (size_t i = first; i < last; ++i) {
+        const double size = history.in_front[i] != 0 && front_scale > 0
+                                ? front_scale
+                                : std::fabs(step.y0()[i]);
+        units[i] =
+            leeway_ * absolute_[i] + ImplicitTolerance(history) * size / 2;
+      }
+    }
+  }
 
   // The error that each element was allowed in the last step that was judged.
   const Numbers& allowed() const { return allowed_; }
 
   // The largest error of a finite step, in units of what is allowed. `interval`
-  // is the time between the two requested times that it lies between.
-  double Judge(const DormandPrince& step, const ScaleHistory& history,
-               double interval) {
+  // is the time between the two requested times that it lies between. An
+  // implicit step gives how far `rounding` moves each element.
+  double Judge(const OdeStep& step, const ScaleHistory& history,
+               double interval, const double* rounding = nullptr) {
     const double h = step.length();
+    const double relative = tolerance_.relative * history.tightening;
     double largest = 0;
     is_forced_ = false;
     for (size_t first = 0; first < step.size(); first += block_size_) {
       const size_t last = std::min(first + block_size_, step.size());
       const double front_scale = FrontScale(step, history, first, last);
       for (size_t i = first; i < last; ++i) {
-        const double size =
-            std::max({std::fabs(step.y0()[i]), std::fabs(step.y1()[i]),
-                      step.IsSingular(i) ? history.peaks[i] : 0});
+        const double size = std::max(
+            {std::fabs(step.y0()[i]), std::fabs(step.y1()[i]),
+             step.IsSingular(i) || IsDying(step, history, i) ? history.peaks[i]
+                                                             : 0});
         double& allowed = allowed_[i];
-        allowed = absolute_[i] + tolerance_.relative * size;
+        allowed = absolute_[i] + relative * size;
         const double error = Error(step, i, interval);
-        if (!history.noise.empty())
+        if (rounding != nullptr) {
+          allowed = leeway_ * allowed + rounding[i];
+        } else if (!history.noise.empty()) {
           allowed += kNoiseFactor * h * history.noise[i];
-        if (front_scale > 0 && history.in_front[i]) {
+        }
+        if (front_scale > 0 && history.in_front[i] != 0) {
           // What grows as the power p will soon be 1.5^p times as large.
           const double power = Power(step, history, i);
           const double soon = power > 500 || size == 0
@@ -78,7 +116,8 @@ class ErrorScale {
           allowed = std::max(allowed,
                              tolerance_.relative * std::min(soon, front_scale));
         }
-        if (error > allowed && MayForce(step, history, interval, i)) {
+        if (error > allowed && !step.is_implicit() &&
+            MayForce(step, history, interval, i)) {
           allowed = 2 * error;
           is_forced_ = true;
         }
@@ -90,18 +129,18 @@ class ErrorScale {
     return largest;
   }
 
-  void Accept(const DormandPrince& step, ScaleHistory& history) const {
+  void Accept(const OdeStep& step, ScaleHistory& history) const {
     bool has_front = false;
     for (size_t i = 0; i < step.size(); ++i)
-      has_front |= history.in_front[i] && step.y0()[i] != 0;
+      has_front |= history.in_front[i] != 0 && step.y0()[i] != 0;
     if (is_forced_ && !has_front) history.birth = step.t0();
     for (size_t i = 0; i < step.size(); ++i) {
       history.peaks[i] = std::max(history.peaks[i], std::fabs(step.y1()[i]));
       // Powers up to the fourth are integrated exactly.
-      if (history.in_front[i] && step.y1()[i] != 0)
-        history.in_front[i] = Power(step, history, i) > 4.5;
+      if (history.in_front[i] != 0 && step.y1()[i] != 0)
+        history.in_front[i] = Power(step, history, i) > 4.5 ? 1 : 0;
     }
-    if (history.noise.empty() || ++history.acceptances % 8 != 0) return;
+    if (++history.acceptances % 8 != 0 || history.noise.empty()) return;
     // The noise fades with the terms that make it. A sudden drop only means
     // that the last digits of a term no longer change.
     const Numbers noise = MeasureNoise(step, 1.0 / 64);
@@ -111,14 +150,17 @@ class ErrorScale {
     }
   }
 
-  // Now and then, looks whether noise is why the last step failed.
-  void Reject(const DormandPrince& step, ScaleHistory& history) const {
+  // Now and then, looks whether noise is why the last step failed. An
+  // implicit step has already allowed for the noise that is `known`.
+  void Reject(const OdeStep& step, ScaleHistory& history,
+              const double* known = nullptr) const {
     if (!tolerance_.is_scale_free || ++history.rejections % 4 != 0) return;
     const Numbers noise = MeasureNoise(step, 1e-3);
     for (size_t i = 0; i < step.size(); ++i) {
       const double error = step.Error(i);
       if (error <= allowed_[i] / (8 * kJumpFactor) ||
-          error > 4 * kNoiseFactor * step.length() * noise[i])
+          error > 4 * kNoiseFactor * step.length() * noise[i] ||
+          (known != nullptr && noise[i] <= 4 * known[i]))
         continue;
       history.noise.resize(step.size());
       history.noise[i] = std::max(history.noise[i], noise[i]);
@@ -131,28 +173,41 @@ class ErrorScale {
 
   // Across a jump the estimate can be a hundredth of the true error. Stiffness
   // also makes steps rough, but not so short.
-  double Error(const DormandPrince& step, size_t i, double interval) const {
-    const bool may_jump = tolerance_.is_scale_free &&
+  double Error(const OdeStep& step, size_t i, double interval) const {
+    const bool may_jump = tolerance_.is_scale_free && !step.is_implicit() &&
                           step.length() <= 1e3 * tolerance_.usual * interval &&
                           step.IsRough(i);
     return step.Error(i) * (may_jump ? kJumpFactor : 1);
   }
 
+  // Whether the element decays much faster than the coefficients change. Its
+  // errors then die with it, and it need not be followed all the way to zero.
+  static bool IsDying(const OdeStep& step, const ScaleHistory& history,
+                      size_t i) {
+    if (history.steady_time == 0) return false;
+    const double time =
+        std::copysign(history.steady_time / 10, step.t1() - step.t0());
+    const double sign = std::copysign(1.0, step.y0()[i]);
+    return sign * step.y1()[i] > 0 &&
+           sign * (step.y0()[i] + time * step.slope0()[i]) < 0 &&
+           sign * (step.y1()[i] + time * step.slope1()[i]) < 0;
+  }
+
   // The p for which the element grows as (t - birth)^p at the end of the step.
-  static double Power(const DormandPrince& step, const ScaleHistory& history,
+  static double Power(const OdeStep& step, const ScaleHistory& history,
                       size_t i) {
     if (step.y1()[i] == 0) return 0;
     return (step.t1() - history.birth) * (step.slope1()[i] / step.y1()[i]);
   }
 
   // The largest magnitude in a block, if a front is spreading in it, or else 0.
-  double FrontScale(const DormandPrince& step, const ScaleHistory& history,
+  double FrontScale(const OdeStep& step, const ScaleHistory& history,
                     size_t first, size_t last) const {
     if (!tolerance_.is_scale_free) return 0;
     size_t before = 0;
     size_t now = 0;
     for (size_t i = first; i < last; ++i) {
-      if (!history.in_front[i]) continue;
+      if (history.in_front[i] == 0) continue;
       before += step.y0()[i] != 0 ? 1 : 0;
       now += step.y1()[i] != 0 ? 1 : 0;
     }
@@ -163,7 +218,7 @@ class ErrorScale {
   // Whether to accept a step despite its error. Where a slope sets in on an
   // element near zero, the relative error is the same for any step. So a
   // negligibly short one will do, unless the element is racing toward a pole.
-  bool MayForce(const DormandPrince& step, const ScaleHistory& history,
+  bool MayForce(const OdeStep& step, const ScaleHistory& history,
                 double interval, size_t i) const {
     const double finest =
         std::min(64 * flat::kEpsilon * std::fabs(step.t0()), 1e-4 * interval);
@@ -189,7 +244,7 @@ class ErrorScale {
   // leaves only the noise (Moré and Wild, 2011). They are `spacing` of the step
   // apart, and also differ in the last digits of every element. A jump can
   // spoil only one of the two sets.
-  Numbers MeasureNoise(const DormandPrince& step, double spacing) const {
+  Numbers MeasureNoise(const OdeStep& step, double spacing) const {
     constexpr std::array<double, 7> kDifference = {1, -6, 15, -20, 15, -6, 1};
     const size_t n = step.size();
     const double h = step.t1() - step.t0();
@@ -224,6 +279,7 @@ class ErrorScale {
   Numbers absolute_;
   size_t block_size_;
   Numbers allowed_;
+  double leeway_;
   bool is_forced_ = false;
 };
 

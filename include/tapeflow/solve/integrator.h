@@ -2,8 +2,8 @@
 //
 // A gradient comes from the adjoint equations λ' = -λᵀ ∂f/∂y and
 // μ' = -λᵀ ∂f/∂p, which run backward with steps and error control of their own.
-// They need y. Running that backward would blow up wherever the flow contracts,
-// so its steps are recomputed forward from a bounded number of checkpoints.
+// They are as stable backward as the equations are forward, and as stiff, so
+// they choose their own method too. StepReversal gives them y.
 // In either mode a jump of f adds a term of its own, which Crossing finds.
 
 #ifndef TAPEFLOW_SOLVE_INTEGRATOR_H_
@@ -13,6 +13,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <utility>
 #include <vector>
 
@@ -20,8 +21,10 @@
 #include "tapeflow/base/throw_error.h"
 #include "tapeflow/solve/crossing.h"
 #include "tapeflow/solve/ode_stepper.h"
+#include "tapeflow/solve/parameter_error.h"
 #include "tapeflow/solve/problem.h"
 #include "tapeflow/solve/solver_verbs.h"
+#include "tapeflow/solve/step_reversal.h"
 #include "tapeflow/solve/tolerance.h"
 
 namespace tapeflow::internal {
@@ -63,89 +66,91 @@ class Integrator final : public Solver {
 
   Numbers Solve(const Problem& problem, const Numbers& start) const override {
     CheckTimes(problem.times);
-    OdeStepper stepper = ForwardStepper(problem, start, problem.inner_blocks);
-    OdePosition at = stepper.Start(problem.times[0], start);
     Numbers y(problem.times.size() * start.size());
-    for (size_t time = 0; time < problem.times.size(); ++time) {
-      at.BeginInterval(problem.times[time]);
-      while (at.t != problem.times[time]) {
-        stepper.Advance(at, problem.times[time]);
-        bool has_changed = false;
-        for (const Jump& jump : stepper.jumps()) {
-          has_changed |=
-              Crossing(problem, tolerance_, jump, at.interval).Push(at.y);
-        }
-        if (has_changed) stepper.Refresh(at);
-      }
-      ForEachAt(problem, time, [&](size_t i, size_t j) { y[j] = at.y[i]; });
-    }
+    const auto store = [&](size_t time, Numbers& state) {
+      ForEachAt(problem, time, [&](size_t i, size_t j) { y[j] = state[i]; });
+      return false;
+    };
+    Follow(problem, start, {problem.times, store});
     return y;
   }
 
   SolverGradient Pull(const Problem& problem, const Numbers& y,
                       const Numbers& dy) const override {
-    const size_t size = problem.size();
-    // The tolerances apply to a cotangent whose largest element is 1.
+    Numbers start(problem.size());
+    ForEachAt(problem, 0, [&](size_t i, size_t j) { start[i] = y[j]; });
     const double scale = flat::MaxNorm(dy);
-    if (scale == 0) return {Numbers(size), Numbers(problem.num_wanted)};
-
-    Numbers state(size);
-    ForEachAt(problem, 0, [&](size_t i, size_t j) { state[i] = y[j]; });
-    OdeStepper forward = ForwardStepper(problem, state, problem.num_blocks());
-    std::vector<OdePosition> starts = IntervalStarts(problem, forward, state);
-    const size_t total = size + problem.num_wanted;
-    const auto slope = [&](double t, const double* lambda, double* rate) {
-      forward.step().Interpolate(t, state.data());
-      problem.lifted.Pull(t, state.data(), lambda, rate, rate + size);
-      for (size_t i = 0; i < total; ++i) rate[i] = -rate[i];
-    };
-    OdeStepper backward(slope, tolerance_,
-                        {.what = "the gradient",
-                         .absolute = Numbers(total, tolerance_.absolute),
-                         .block_size = problem.block_size,
-                         .first_time = problem.times.back(),
-                         .last_time = problem.times.front(),
-                         .max_steps = max_steps_,
-                         .scan_points = scan_points_});
-    OdePosition adjoint(problem.times.back(), Numbers(total));
-    for (size_t time = problem.times.size(); time-- > 0;) {
+    const auto add = [&](size_t time, Numbers& adjoint) {
       ForEachAt(problem, time,
-                [&](size_t i, size_t j) { adjoint.y[i] += dy[j] / scale; });
-      if (time == 0) break;
-      adjoint.BeginInterval(problem.times[time - 1]);
-      bool has_changed = true;
-      VisitStepsBackward(forward, starts[time - 1], problem.times[time], [&] {
-        if (std::exchange(has_changed, false)) backward.Refresh(adjoint);
-        while (adjoint.t != forward.step().t0())
-          backward.Advance(adjoint, forward.step().t0());
-        for (size_t k = forward.jumps().size(); k-- > 0;) {
-          has_changed |= Crossing(problem, tolerance_, forward.jumps()[k],
-                                  adjoint.interval)
-                             .Pull(adjoint.y);
-        }
-      });
-    }
-    for (double& element : adjoint.y) element *= scale;
-    const auto split = adjoint.y.begin() + static_cast<std::ptrdiff_t>(size);
-    return {Numbers(adjoint.y.begin(), split), Numbers(split, adjoint.y.end())};
+                [&](size_t i, size_t j) { adjoint[i] += dy[j] / scale; });
+    };
+    return FollowBack(
+        problem, start,
+        {problem.times, [](size_t, Numbers&) { return false; }, add}, scale);
   }
 
- private:
-  // Calls `visit(index in a state, index in the solution)` for one time.
-  template <class Visit>
-  static void ForEachAt(const Problem& problem, size_t time, Visit visit) {
-    const size_t n = problem.block_size;
-    for (size_t b = 0; b < problem.num_blocks(); ++b) {
-      for (size_t i = 0; i < n; ++i)
-        visit(b * n + i, (b * problem.times.size() + time) * n + i);
+  // The times on which the steps land, and what happens at each.
+  struct Stops {
+    const Numbers& times;
+    // It may change the state, and gives whether it did.
+    std::function<bool(size_t stop, Numbers& y)> arrive;
+    // The transpose of that, on the cotangents of the state and the parameters.
+    // It also adds those of any outputs at the stop.
+    std::function<void(size_t stop, Numbers& adjoint)> pull = {};
+    // Whether `arrive` allows for a jump of f at this stop.
+    std::function<bool(size_t stop)> covers_jump = {};
+  };
+
+  void Follow(const Problem& problem, const Numbers& start,
+              const Stops& stops) const {
+    OdeStepper stepper =
+        ForwardStepper(problem, start, problem.inner_blocks, /*pulls=*/false);
+    OdePosition at = stepper.Start(stops.times[0], start);
+    for (size_t stop = 0; stop < stops.times.size(); ++stop) {
+      const double target = stops.times[stop];
+      at.BeginInterval(target);
+      while (at.t != target) {
+        stepper.Advance(at, target);
+        bool has_changed = false;
+        for (const Jump& jump : stepper.jumps()) {
+          if (IsCovered(stops, stop, jump)) continue;
+          has_changed |=
+              Crossing(problem, tolerance_, jump, at.interval).Push(at.y);
+        }
+        if (has_changed) stepper.Refresh(at);
+      }
+      if (stops.arrive(stop, at.y)) stepper.Refresh(at);
     }
   }
+
+  // The tolerances apply to cotangents whose largest element is 1, so those
+  // that `stops` adds are divided by `scale`.
+  SolverGradient FollowBack(const Problem& problem, const Numbers& start,
+                            const Stops& stops, double scale) const {
+    const size_t size = problem.size();
+    if (scale == 0) return {Numbers(size), Numbers(problem.num_wanted)};
+    OdeStepper forward =
+        ForwardStepper(problem, start, problem.num_blocks(), /*pulls=*/true);
+    StepReversal steps(forward, checkpoints_);
+    OdePosition at = forward.Start(stops.times[0], start);
+    for (size_t stop = 0; stop < stops.times.size(); ++stop) {
+      at.BeginInterval(stops.times[stop]);
+      if (stop > 0) steps.Run(at, stops.times[stop]);
+      if (stops.arrive(stop, at.y)) forward.Refresh(at);
+    }
+    Numbers adjoint = RunAdjoint(problem, stops, steps);
+    for (double& element : adjoint) element *= scale;
+    const auto split = adjoint.begin() + static_cast<std::ptrdiff_t>(size);
+    return {Numbers(adjoint.begin(), split), Numbers(split, adjoint.end())};
+  }
+
+  const Tolerance& tolerance() const { return tolerance_; }
 
   // A jump matters in the blocks that are differentiated, which are the first
   // `watched_blocks`. A tangent along a short direction gets a finer absolute
   // tolerance.
   OdeStepper ForwardStepper(const Problem& problem, const Numbers& start,
-                            size_t watched_blocks) const {
+                            size_t watched_blocks, bool pulls) const {
     const size_t n = problem.block_size;
     Numbers absolute(n, tolerance_.absolute);
     for (size_t b = 1; b < problem.num_blocks(); ++b) {
@@ -159,90 +164,115 @@ class Integrator final : public Solver {
                           ? scaled
                           : tolerance_.absolute);
     }
-    return {[&equations = problem.lifted](double t, const double* y,
-                                          double* slope) {
-              equations.Evaluate(t, y, slope);
-            },
-            tolerance_,
-            {.what = problem.order == 0 ? "the solution"
-                                        : "the solution's derivative",
-             .absolute = std::move(absolute),
-             .block_size = n,
-             .first_derivative = n,
-             .num_watched = watched_blocks * n,
-             // In float32 a high difference shows little but rounding.
-             .finds_slight_jumps =
-                 may_jump_ && watched_blocks > 0 && !tolerance_.is_float(),
-             .first_time = problem.times.front(),
-             .last_time = problem.times.back(),
-             .max_steps = max_steps_,
-             .scan_points = scan_points_}};
+    // Block 1 is a first derivative at any order.
+    const size_t num_linear = problem.order > 1 ? 1 : problem.num_blocks() - 1;
+    OdeStepper::Settings settings = {
+        .what =
+            problem.order == 0 ? "the solution" : "the solution's derivative",
+        .absolute = std::move(absolute),
+        .layout = {n, problem.num_blocks(), std::min<size_t>(num_linear, 1),
+                   num_linear},
+        .order = problem.order,
+        .first_derivative = n,
+        .num_watched = watched_blocks * n,
+        .watched_slope =
+            SlopeOf(watched_blocks == 1 && problem.order > 0 ? problem.values
+                                                             : problem.lifted),
+        // In float32 a high difference shows little but rounding.
+        .finds_slight_jumps = may_jump_ && !tolerance_.is_float(),
+        .tightens_bursts = watched_blocks > 0,
+        .first_time = problem.times.front(),
+        .last_time = problem.times.back(),
+        .max_steps = max_steps_,
+        .scan_points = scan_points_};
+    if (pulls && problem.num_wanted > 0)
+      settings.further_error = ParameterError(problem, tolerance_);
+    return {SlopeOf(problem.lifted), tolerance_, std::move(settings)};
   }
 
-  // The position at each time but the last. The solution alone would lack what
-  // the stepper has learned of the scales by then.
-  static std::vector<OdePosition> IntervalStarts(const Problem& problem,
-                                                 OdeStepper& stepper,
-                                                 const Numbers& start) {
-    std::vector<OdePosition> starts;
-    OdePosition at = stepper.Start(problem.times[0], start);
-    for (size_t time = 0; time + 1 < problem.times.size(); ++time) {
-      while (at.t != problem.times[time])
-        stepper.Advance(at, problem.times[time]);
-      at.BeginInterval(problem.times[time + 1]);
-      starts.push_back(at);
-    }
-    return starts;
+ private:
+  static OdeSlope SlopeOf(Equations& equations) {
+    return [&equations](double t, const double* y, double* slope) {
+      equations.Evaluate(t, y, slope);
+    };
   }
 
-  // Calls `visit` for each step from `at` to `target`, last first, just after
-  // `stepper` has taken that step with `at`.
+  // Calls `visit(index in a state, index in the solution)` for one time.
   template <class Visit>
-  void VisitStepsBackward(OdeStepper& stepper, OdePosition& at, double target,
-                          Visit visit) const {
-    // Only a step that lands is not counted, so `steps` numbers the others.
-    std::vector<OdePosition> saved;
-    int64_t count = 0;
-    for (; at.t != target; ++count) {
-      if (saved.size() < checkpoints_) saved.push_back(at);
-      stepper.Advance(at, target);
-    }
-    if (count == 0) return;
-    visit();
-    if (static_cast<size_t>(count) > checkpoints_ + 1)
-      saved.erase(saved.begin() + 1, saved.end());
-    for (int64_t step = count - 2; step >= 0; --step) {
-      while (saved.back().steps > step) saved.pop_back();
-      at = saved.back();
-      while (at.steps < step) {
-        const size_t free = checkpoints_ - saved.size();
-        const int64_t left = step + 1 - at.steps;
-        for (int64_t i = Stride(left, free); i > 0; --i)
-          stepper.Advance(at, target);
-        if (at.t == target) {
-          ThrowError(ErrorCode::kFailedPrecondition, kName,
-                     "the function gave other results when its steps were "
-                     "recomputed for the gradient");
-        }
-        if (free > 0) saved.push_back(at);
-      }
-      stepper.Advance(at, target);
-      visit();
+  static void ForEachAt(const Problem& problem, size_t time, Visit visit) {
+    const size_t n = problem.block_size;
+    for (size_t b = 0; b < problem.num_blocks(); ++b) {
+      for (size_t i = 0; i < n; ++i)
+        visit(b * n + i, (b * problem.times.size() + time) * n + i);
     }
   }
 
-  // How far to go before the next checkpoint, with `steps` to reverse. With s
-  // checkpoints and r runs of each step, C(s + r, s) steps can be reversed
-  // (Griewank, 1992). So leave to the `free` ones as many as they can do.
-  static int64_t Stride(int64_t steps, size_t free) {
-    const auto s = static_cast<double>(free);
-    double with_free = 1;  // C(s + r, s)
-    double with_all = 1;   // C(s + 1 + r, s + 1)
-    for (double r = 1; free > 0 && with_all < static_cast<double>(steps); ++r) {
-      with_free = with_free * (s + r) / r;
-      with_all += with_free;
+  // Whether a jump on the way to a stop is at it, as far as the steps can tell.
+  bool IsCovered(const Stops& stops, size_t stop, const Jump& jump) const {
+    if (!stops.covers_jump || !stops.covers_jump(stop)) return false;
+    return std::fabs(stops.times[stop] - jump.before.t) <=
+           100 * std::max(tolerance_.usual, tolerance_.relative) *
+               std::fabs(stops.times[stop] - stops.times[stop - 1]);
+  }
+
+  // The cotangents of the start and the parameters, end to end.
+  Numbers RunAdjoint(const Problem& problem, const Stops& stops,
+                     StepReversal& steps) const {
+    const size_t size = problem.size();
+    const size_t total = size + problem.num_wanted;
+    OdePosition adjoint(stops.times.back(), Numbers(total));
+    const Interpolant* curve = nullptr;
+    Numbers state(size);
+    const auto slope = [&](double t, const double* lambda, double* rate) {
+      curve->Evaluate(
+          (adjoint.origin - curve->t0 + t) / (curve->t1 - curve->t0),
+          state.data());
+      // Rounding must not carry the time out of the step.
+      const double time =
+          t == curve->t0 - adjoint.origin ? curve->t0 : adjoint.origin + t;
+      problem.lifted.Pull(time, state.data(), lambda, rate, rate + size);
+      for (size_t i = 0; i < total; ++i) rate[i] = -rate[i];
+    };
+    OdeStepper backward(
+        slope, tolerance_,
+        {.what = "the gradient",
+         .absolute = Numbers(total, tolerance_.absolute),
+         .layout = {problem.block_size, problem.num_blocks(), 0, 1},
+         .order = problem.order + (problem.num_wanted > 0 ? 1 : 0),
+         .first_time = problem.times.back(),
+         .last_time = problem.times.front(),
+         .max_steps = max_steps_,
+         .scan_points = scan_points_});
+    for (size_t stop = stops.times.size(); stop-- > 0;) {
+      stops.pull(stop, adjoint.y);
+      if (stop == 0) break;
+      const double interval =
+          std::fabs(stops.times[stop] - stops.times[stop - 1]);
+      adjoint.steps = 0;
+      bool has_changed = true;
+      steps.ReverseLeg([&](const Interpolant& step,
+                           const std::vector<Jump>& jumps, bool is_implicit) {
+        curve = &step;
+        // A cotangent sets off fast modes, which may die within the rounding
+        // of t. So within an implicit step, time is counted from its end.
+        const double origin = is_implicit ? step.t1 : 0;
+        const double length = std::fabs(step.t1 - step.t0);
+        adjoint.Rebase(origin, step.t1 - origin);
+        adjoint.history.steady_time = is_implicit ? length : 0;
+        // In stiff equations the interval is no measure of a short time.
+        adjoint.interval =
+            steps.is_stiff() ? std::min(interval, 1e3 * length) : interval;
+        if (std::exchange(has_changed, false)) backward.Refresh(adjoint);
+        const double target = step.t0 - origin;
+        while (adjoint.t != target) backward.Advance(adjoint, target);
+        for (size_t k = jumps.size(); k-- > 0;) {
+          if (IsCovered(stops, stop, jumps[k])) continue;
+          has_changed |=
+              Crossing(problem, tolerance_, jumps[k], interval).Pull(adjoint.y);
+        }
+      });
     }
-    return std::max<int64_t>(1, steps - std::llround(with_free));
+    return std::move(adjoint.y);
   }
 
   Tolerance tolerance_;

@@ -15,8 +15,8 @@
 
 #include "tapeflow/base/flat_vector.h"
 #include "tapeflow/base/float_class.h"
-#include "tapeflow/solve/dormand_prince.h"
 #include "tapeflow/solve/error_scale.h"
+#include "tapeflow/solve/ode_step.h"
 #include "tapeflow/solve/problem.h"
 #include "tapeflow/solve/tolerance.h"
 
@@ -32,21 +32,32 @@ struct Jump {
 
 class JumpFinder {
  public:
-  // It looks at the first `num_watched` elements, and calls f only at times
-  // from `earliest` to `latest`.
-  JumpFinder(const DormandPrince& step, const ScaleHistory& history,
-             size_t num_watched, const Tolerance& tolerance, double earliest,
-             double latest)
+  // It looks at the first `num_watched` elements, which `watched_slope` gives
+  // without the others. It calls f only from the first time to the last.
+  JumpFinder(const OdeStep& step, size_t num_watched,
+             const OdeSlope& watched_slope, const Tolerance& tolerance,
+             double first_time, double last_time)
       : step_(step),
-        history_(history),
         num_watched_(num_watched),
+        watched_slope_(watched_slope),
         epsilon_(tolerance.epsilon),
         least_(tolerance.least),
-        earliest_(earliest),
-        latest_(latest) {}
+        earliest_(std::min(first_time, last_time)),
+        latest_(std::max(first_time, last_time)) {}
 
-  // In the order of integration. `allowed` is the step's tolerance.
-  std::vector<Jump> Find(const Numbers& allowed) && {
+  // Turns to the step as it now is. `rounding` is that of its slopes, or empty.
+  void Begin(const ScaleHistory& history, const Numbers& rounding) {
+    history_ = &history;
+    rounding_ = &rounding;
+    suspects_.clear();
+    jumps_.clear();
+    forks_.clear();
+    zooms_left_ = 128;
+  }
+
+  // For an explicit step, in the order of integration. `allowed` is the step's
+  // tolerance.
+  std::vector<Jump> Find(const Numbers& allowed) {
     for (size_t i = 0; i < num_watched_; ++i) {
       if (step_.IsRough(i) && step_.SlopeRange(i) > Rounding(i))
         suspects_.emplace_back(step_.Error(i) / allowed[i], i);
@@ -63,12 +74,14 @@ class JumpFinder {
   // least the jump, and for a smooth f falls 256-fold as the chord is halved.
   // This gives the first jump that would add up to more than is `allowed` over
   // the time `interval`.
-  std::vector<Jump> FindSlight(const Numbers& allowed, double interval) && {
+  std::vector<Jump> FindSlight(const Numbers& allowed, double interval) {
     if (step_.has_singular()) return {};
+    negligible_.resize(num_watched_);
     for (size_t i = 0; i < num_watched_; ++i) {
-      negligible_.push_back(allowed[i] / interval + 8 * Rounding(i) +
-                            512 * epsilon_ * step_.SlopeRange(i));
+      negligible_[i] = allowed[i] / interval + 8 * Rounding(i) +
+                       512 * epsilon_ * step_.SlopeRange(i);
     }
+    if (IsSmooth()) return {};
     forks_.resize(num_watched_);
     Window window;
     window.front() = {step_.t0(), step_.y0(), step_.slope0()};
@@ -80,6 +93,32 @@ class JumpFinder {
  private:
   // Evenly spaced points on the chord.
   using Window = std::array<OdePoint, 9>;
+  static constexpr std::array<double, 9> kDifference = {1,   -8, 28, -56, 70,
+                                                        -56, 28, -8, 1};
+
+  // The first test of Zoom, without keeping the points. Most steps pass it.
+  bool IsSmooth() {
+    const Numbers& y0 = step_.y0();
+    const Numbers& slope0 = step_.slope0();
+    sample_.y.resize(y0.size());
+    sample_.slope.resize(y0.size());
+    sums_.resize(num_watched_);
+    for (size_t i = 0; i < num_watched_; ++i)
+      sums_[i] = step_.slope1()[i] - slope0[i];
+    for (size_t k = 1; k < 8; ++k) {
+      const double s = static_cast<double>(k) / 8;
+      for (size_t i = 0; i < num_watched_; ++i)
+        sample_.y[i] = y0[i] + s * (step_.y1()[i] - y0[i]);
+      watched_slope_(step_.t0() + s * (step_.t1() - step_.t0()),
+                     sample_.y.data(), sample_.slope.data());
+      for (size_t i = 0; i < num_watched_; ++i)
+        sums_[i] += kDifference[k] * (sample_.slope[i] - slope0[i]);
+    }
+    for (size_t i = 0; i < num_watched_; ++i) {
+      if (std::fabs(sums_[i]) > negligible_[i]) return false;
+    }
+    return true;
+  }
 
   // Adds the points at the odd multiples of `stride`, and all between those.
   bool Fill(Window& window, size_t stride) const {
@@ -105,8 +144,6 @@ class JumpFinder {
   // Noise shows in both halves of every window, so an element that has done so
   // several times is left alone.
   bool MayJump(const Window& window, size_t i) const {
-    constexpr std::array<double, 9> kDifference = {1,   -8, 28, -56, 70,
-                                                   -56, 28, -8, 1};
     double sum = 0;
     for (size_t k = 0; k < window.size(); ++k)
       sum += kDifference[k] * (window[k].slope[i] - window[0].slope[i]);
@@ -152,7 +189,8 @@ class JumpFinder {
 
   double Rounding(size_t i) const {
     return least_ / epsilon_ + 64 * epsilon_ * std::fabs(step_.slope0()[i]) +
-           (history_.noise.empty() ? 0 : 100 * history_.noise[i]);
+           (history_->noise.empty() ? 0 : 100 * history_->noise[i]) +
+           (rounding_->empty() ? 0 : 8 * (*rounding_)[i]);
   }
 
   static bool Differ(const OdePoint& a, const OdePoint& b, size_t i,
@@ -242,19 +280,23 @@ class JumpFinder {
     return heights;
   }
 
-  const DormandPrince& step_;
-  const ScaleHistory& history_;
+  const OdeStep& step_;
   size_t num_watched_;
+  const OdeSlope& watched_slope_;
   double epsilon_;
   double least_;
   double earliest_;
   double latest_;
+  const ScaleHistory* history_ = nullptr;
+  const Numbers* rounding_ = nullptr;
   // Rough elements after their errors, the largest first.
   std::vector<std::pair<double, size_t>> suspects_;
   std::vector<Jump> jumps_;
   Numbers negligible_;  // For each element, the largest jump that is ignored.
   std::vector<int> forks_;  // For each, how often it has looked like noise.
-  int zooms_left_ = 128;
+  int zooms_left_ = 0;
+  OdePoint sample_;
+  Numbers sums_;
 };
 
 }  // namespace tapeflow::internal

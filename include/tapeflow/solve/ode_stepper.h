@@ -1,4 +1,4 @@
-// Chooses the steps of Integrate.
+// Chooses the steps of Integrate, and the method of each.
 
 #ifndef TAPEFLOW_SOLVE_ODE_STEPPER_H_
 #define TAPEFLOW_SOLVE_ODE_STEPPER_H_
@@ -7,8 +7,8 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <limits>
-#include <map>
 #include <optional>
 #include <set>
 #include <utility>
@@ -20,7 +20,12 @@
 #include "tapeflow/solve/dormand_prince.h"
 #include "tapeflow/solve/error_scale.h"
 #include "tapeflow/solve/jump_finder.h"
+#include "tapeflow/solve/method_choice.h"
+#include "tapeflow/solve/ode_step.h"
 #include "tapeflow/solve/problem.h"
+#include "tapeflow/solve/pulse_scan.h"
+#include "tapeflow/solve/radau.h"
+#include "tapeflow/solve/slope_jacobian.h"
 #include "tapeflow/solve/tolerance.h"
 
 namespace tapeflow::internal {
@@ -30,83 +35,32 @@ struct OdePosition : OdePoint {
   OdePosition(double time, Numbers state)
       : OdePoint{time, std::move(state)},
         history{.peaks = Numbers(y.size()),
-                .in_front = std::vector<bool>(y.size(), true),
+                .in_front = std::vector<char>(y.size(), 1),
                 .birth = time} {}
 
   // Sets out for the next of the requested times.
   void BeginInterval(double end) {
-    interval = std::fabs(end - t);
+    interval = std::fabs(end - (origin + t));
     steps = 0;
   }
 
+  // Counts the time from `new_origin`, from which it is now `time`.
+  void Rebase(double new_origin, double time) {
+    history.birth += time - t;
+    origin = new_origin;
+    t = time;
+  }
+
   ScaleHistory history;
+  MethodChoice choice;
+  RadauMemory radau;
+  double origin = 0;     // The true time is origin + t.
   double step_size = 0;  // The next to try, or 0 if there is no guess.
   double interval = 0;   // Between the requested times on either side.
   int64_t steps = 0;     // Since the last of those.
+  double longest_implicit_step = 0;  // Since the state was last changed.
   // A time within a pulse, which no step may pass over.
   std::optional<double> waypoint;
-};
-
-// Steps grow long where nothing changes, and their stages can all miss a pulse
-// in f. This checks a step at the times of a fine grid: there f must agree with
-// the slope of the interpolant. That finds a pulse in t and one in y alike.
-class PulseScan {
- public:
-  PulseScan(double first_time, double last_time, int64_t points, size_t size)
-      : origin_(first_time),
-        spacing_(points > 0
-                     ? (last_time - first_time) / static_cast<double>(points)
-                     : 0),
-        y_(size),
-        expected_(size),
-        slope_(size) {}
-
-  // The first time in the step at which it missed something. `allowed` is its
-  // tolerance. A step that is recomputed gets the same answer, at no cost.
-  std::optional<double> Find(const DormandPrince& step,
-                             const Numbers& allowed) {
-    // No two stages are more than half a step apart.
-    if (spacing_ == 0 || step.length() <= 2 * std::fabs(spacing_))
-      return std::nullopt;
-    const std::pair key(step.t0(), step.t1());
-    if (const auto found = misses_.find(key); found != misses_.end())
-      return found->second;
-    const double end = Place(step.t1());
-    for (next_ = std::max(next_, std::floor(Place(step.t0())) + 1);
-         next_ < end;) {
-      const double t = origin_ + (next_++ + kPhase) * spacing_;
-      if (t <= std::min(key.first, key.second) ||
-          t >= std::max(key.first, key.second))
-        continue;
-      if (!Agrees(step, allowed, t)) return misses_[key] = t;
-    }
-    return std::nullopt;
-  }
-
- private:
-  // This offset keeps the grid off the round times at which pulses begin and
-  // end.
-  static constexpr double kPhase = 0.381966;
-
-  double Place(double t) const { return (t - origin_) / spacing_ - kPhase; }
-
-  bool Agrees(const DormandPrince& step, const Numbers& allowed, double t) {
-    step.Interpolate(t, y_.data(), expected_.data());
-    step.slope()(t, y_.data(), slope_.data());
-    for (size_t i = 0; i < y_.size(); ++i) {
-      // The interpolant is less accurate than the step, and its slope still
-      // less.
-      const double defect = step.length() * std::fabs(slope_[i] - expected_[i]);
-      if (!ieee::IsFinite(defect) || defect > 50 * allowed[i]) return false;
-    }
-    return true;
-  }
-
-  double origin_;
-  double spacing_;
-  double next_ = 0;  // The number of the first point that is still unchecked.
-  std::map<std::pair<double, double>, double> misses_;  // By the step's ends.
-  Numbers y_, expected_, slope_;
 };
 
 class OdeStepper {
@@ -116,10 +70,17 @@ class OdeStepper {
   struct Settings {
     const char* what;  // It is named in errors.
     Numbers absolute;  // A tolerance for each element.
-    size_t block_size;
+    BlockLayout layout;
+    int order;                    // Of the highest derivative in the state.
     size_t first_derivative = 0;  // The elements before it are values.
     size_t num_watched = 0;       // Jumps are found in so many first elements.
+    OdeSlope watched_slope = {};  // It gives at least those.
     bool finds_slight_jumps = false;
+    bool tightens_bursts = false;
+    // A further error of an implicit step, in units of what is allowed.
+    std::function<double(const Interpolant&, const RadauMemory&,
+                         const Numbers& errors)>
+        further_error = {};
     double first_time;
     double last_time;
     int64_t max_steps;
@@ -131,9 +92,14 @@ class OdeStepper {
         settings_(std::move(settings)),
         step_(std::move(slope), settings_.absolute.size(),
               settings_.first_derivative),
-        scale_(tolerance, settings_.absolute, settings_.block_size),
-        scan_(settings_.first_time, settings_.last_time, settings_.scan_points,
-              step_.size()) {}
+        scale_(tolerance, std::move(settings_.absolute),
+               settings_.layout.block_size),
+        scan_(settings_.first_time, settings_.last_time, settings_.scan_points),
+        finder_(step_, settings_.num_watched, settings_.watched_slope,
+                tolerance, settings_.first_time, settings_.last_time),
+        threshold_(MethodChoice::Threshold(tolerance.relative)) {}
+  OdeStepper(const OdeStepper&) = delete;
+  OdeStepper& operator=(const OdeStepper&) = delete;
 
   OdePosition Start(double t, Numbers y) const {
     OdePosition at(t, std::move(y));
@@ -143,15 +109,17 @@ class OdeStepper {
 
   // Completes a position whose y was changed.
   void Refresh(OdePosition& at) const {
+    at.longest_implicit_step = 0;
+    at.history.tightening = 1;
     at.slope.resize(at.y.size());
     step_.slope()(at.t, at.y.data(), at.slope.data());
     if (!flat::AllFinite(at.y) ||
         !flat::AllFinite(at.slope.data(), settings_.first_derivative))
-      FailNotFinite(at.t);
+      FailNotFinite(at.origin + at.t);
     for (size_t i = 0; i < at.y.size(); ++i) {
       if (at.y[i] == 0) continue;
       at.history.peaks[i] = std::max(at.history.peaks[i], std::fabs(at.y[i]));
-      at.history.in_front[i] = false;
+      at.history.in_front[i] = 0;
     }
   }
 
@@ -161,80 +129,246 @@ class OdeStepper {
     const double smallest = 16 * flat::kEpsilon * std::fabs(at.t) +
                             std::numeric_limits<double>::min();
     if (at.step_size == 0) at.step_size = FirstStepSize(at);
-    for (double most_growth = 10;; most_growth = 1) {
+    for (double rejected = 0;;) {
       const bool is_last_try = at.step_size <= smallest;
       at.step_size = std::max(at.step_size, smallest);
       const double stop = at.waypoint.value_or(target);
+      const double left = std::fabs(stop - at.t);
+      const bool is_implicit = at.choice.is_implicit();
       const bool stops =
-          1.01 * at.step_size + smallest >= std::fabs(stop - at.t);
+          (is_implicit && rejected == 0 ? 1.1 : 1.01) * at.step_size +
+              smallest >=
+          left;
       const double end =
           stops ? stop : at.t + std::copysign(at.step_size, stop - at.t);
-      const bool finite = step_.Take(at, end, /*lands=*/end == target);
-      double error =
-          finite ? scale_.Judge(step_, at.history, at.interval) : flat::kHuge;
-      // No shorter step can be represented, so a somewhat larger error must do.
-      if (is_last_try && error < 1e3 &&
-          (tolerance_.is_scale_free || step_.has_singular()))
-        error = std::min(error, 1.0);
-      if (error > 1) {
-        if (is_last_try) FailUnderflow(at.t, finite);
-        if (finite) scale_.Reject(step_, at.history);
-      } else if (const std::optional<double> miss =
-                     scan_.Find(step_, scale_.allowed())) {
-        at.waypoint = miss;
-        at.step_size = std::fabs(*miss - at.t);
-        continue;
-      } else if (!FindJumps(at) && !is_last_try) {
-        error = flat::kHuge;
+      has_interpolant_ = false;
+      double error = is_implicit ? TryImplicit(at, end)
+                                 : TryExplicit(at, end, target, is_last_try);
+      if (error <= 1) {
+        if (const std::optional<double> miss = FindPulse(at)) {
+          at.waypoint = miss;
+          at.step_size = std::fabs(*miss - at.t);
+          continue;
+        }
+        if (!FindJumps(at) && !is_last_try) error = flat::kHuge;
       }
       const double next_size =
           step_.length() *
-          std::clamp(0.9 * std::pow(std::max(error, 1e-10), -0.2), 0.2,
-                     most_growth);
+          (is_implicit
+               ? ImplicitGrowth(at, error, rejected)
+               : std::clamp(0.9 * std::pow(std::max(error, 1e-10), -0.2), 0.2,
+                            rejected > 0 ? 1 : 10.0));
+      if (is_implicit) NoteImplicit(at, error, next_size, is_last_try);
       if (error > 1) {
         at.step_size = next_size;
+        rejected = error;
         continue;
       }
       // A step that was cut short says little about the next.
       at.step_size = stops ? std::max(at.step_size, next_size) : next_size;
       if (stops) at.waypoint.reset();
       scale_.Accept(step_, at.history);
+      if (settings_.tightens_bursts) TightenInBurst(at);
       at.t = end;
       at.y = step_.y1();
       at.slope = step_.slope1();
+      if (!is_implicit && at.history.acceptances % MethodChoice::kPeriod == 0)
+        NoteExplicit(at, target);
       if (end != target && ++at.steps >= settings_.max_steps)
-        FailTooManySteps(end, target);
+        FailTooManySteps(at.origin + end, at.origin + target);
       return;
     }
   }
 
-  // The last step, and the jumps within it.
-  const DormandPrince& step() const { return step_; }
+  // The last step, its tolerance, and the jumps and the solution within it.
+  const OdeStep& step() const { return step_; }
+  const Numbers& allowed() const { return scale_.allowed(); }
   const std::vector<Jump>& jumps() const { return jumps_; }
+  const Interpolant& interpolant() {
+    if (std::exchange(has_interpolant_, true)) return interpolant_;
+    interpolant_.t0 = step_.t0();
+    interpolant_.t1 = step_.t1();
+    if (step_.is_implicit()) {
+      interpolant_.elements = radau_->terms();
+    } else {
+      interpolant_.elements.resize(step_.size());
+      DormandPrince::Interpolate(step_, interpolant_.elements.data());
+    }
+    return interpolant_;
+  }
+
+  // It is 0 after an explicit step.
+  double fastest_rate() const {
+    return step_.is_implicit() ? radau_->fastest_rate() : 0;
+  }
+
+  PulseScan& scan() { return scan_; }
 
  private:
+  // These two give the step's error, in units of what is allowed.
+  double TryExplicit(OdePosition& at, double end, double target,
+                     bool is_last_try) {
+    const bool finite =
+        DormandPrince::Take(at, end, /*lands=*/end == target, step_);
+    const double error =
+        finite ? scale_.Judge(step_, at.history, at.interval) : flat::kHuge;
+    if (error <= 1) return error;
+    if (!is_last_try) {
+      if (finite) scale_.Reject(step_, at.history);
+      return error;
+    }
+    // No shorter step can be represented, so a somewhat larger error must do.
+    if (error < 1e3 && (tolerance_.is_scale_free || step_.has_singular()))
+      return 1;
+    FailUnderflow(at.origin + at.t, finite);
+  }
+
+  double TryImplicit(OdePosition& at, double end) {
+    if (!radau_)
+      radau_.emplace(step_, settings_.layout, settings_.order, tolerance_);
+    if (!radau_->Take(at, end, scale_, at.history, at.radau))
+      return flat::kHuge;
+    const double error =
+        scale_.Judge(step_, at.history, at.interval, at.radau.rounding.data());
+    if (error > 1) {
+      Radau::Reject(at.radau);
+      scale_.Reject(step_, at.history, at.radau.slope_rounding.data());
+    }
+    // Explicit steps would do no better than short implicit ones, and the first
+    // of those must damp the ripple that the explicit ones leave.
+    const double least_stiffness = at.radau.acceptances < 10 ? 30 : 4;
+    if (error > 1 || !settings_.further_error ||
+        step_.length() * fastest_rate() < least_stiffness)
+      return error;
+    return std::max(error, settings_.further_error(interpolant(), at.radau,
+                                                   step_.errors()));
+  }
+
+  // `rejected` is the error of the try before, or 0 if this was the first.
+  double ImplicitGrowth(const OdePosition& at, double error,
+                        double rejected) const {
+    // A fast transient has one error in all steps that are longer than it.
+    if (rejected > 0 && error > std::max(1.0, rejected / 2)) return 0.05;
+    if (error == flat::kHuge) return 0.3;
+    const auto root = [](double x) { return std::sqrt(std::sqrt(x)); };
+    double growth = 0.9 / root(std::max(error, 1e-10));
+    // Gustafsson's rule expects a trend in the error to go on.
+    if (error <= 1 && at.radau.last_step != 0 && at.radau.last_error > 0.1) {
+      growth *=
+          std::clamp(step_.length() / std::fabs(at.radau.last_step) *
+                         root(at.radau.last_error / std::max(error, 0.01)),
+                     0.5, 1.0);
+    }
+    growth = std::clamp(growth, 0.2,
+                        rejected > 0 || radau_->was_laborious() ? 1 : 8.0);
+    // An equal step can use the same factors.
+    return growth > 1 && growth < 1.05 ? 1 : growth;
+  }
+
+  // The explicit method takes over where steps get short. So it is the one to
+  // meet jumps and singular points, and to say why a step cannot be taken.
+  void NoteImplicit(OdePosition& at, double error, double next_size,
+                    bool is_last_try) {
+    const bool is_accepted = error <= 1;
+    if (is_accepted) radau_->Accept(error, at.radau);
+    at.choice.NoteImplicit(
+        (is_accepted ? step_.length() : next_size) * fastest_rate(),
+        is_accepted);
+    if (at.choice.is_implicit() && !is_accepted && is_last_try)
+      at.choice.GiveUp();
+    if (!at.choice.is_implicit()) at.radau = {};
+  }
+
+  void NoteExplicit(OdePosition& at, double target) {
+    const BlockLayout& layout = settings_.layout;
+    const double h = step_.length();
+    const MethodChoice::Outlook outlook = {
+        .to_target = std::fabs(target - at.t) / h,
+        .to_end = std::fabs(settings_.last_time - at.origin - at.t) / h,
+        .allowed = static_cast<double>(settings_.max_steps - at.steps)};
+    const double stiffness = DormandPrince::Stiffness(
+        step_, scale_.allowed(), layout.num_blocks * layout.block_size);
+    if (!at.choice.NoteExplicit(stiffness, threshold_, outlook)) return;
+    Band band = Band::Dense(layout.block_size);
+    if (layout.block_size > 12) {
+      SlopeJacobian differences(step_, layout, tolerance_);
+      JacobianPoint point;
+      differences.Choose(at.t, at.y.data(), step_.y0().data(), at.history,
+                         point);
+      band = differences.FindBand(point);
+    }
+    if (at.choice.Switch(band, layout.num_blocks, outlook))
+      at.radau.jacobian.band = band;
+  }
+
+  // A stiff solution may burst from its slow course, as van der Pol's does. A
+  // derivative that moves the time of the burst swells with the speed, and then
+  // cancels back to its old size. What it errs by in between stays.
+  void TightenInBurst(OdePosition& at) const {
+    double& longest = at.longest_implicit_step;
+    if (step_.is_implicit()) longest = std::max(longest, step_.length());
+    if (longest == 0) return;
+    const double least =
+        std::max(1e-3, 1e4 * tolerance_.epsilon /
+                           std::max(tolerance_.relative, tolerance_.epsilon));
+    at.history.tightening =
+        std::min(1.0, std::max(least, 100 * at.step_size / longest));
+  }
+
+  std::optional<double> FindPulse(const OdePosition& at) {
+    const std::optional<double> miss =
+        scan_.Find(at.origin + step_.t0(), at.origin + step_.t1(),
+                   [&](double t) { return Agrees(t - at.origin); });
+    return miss ? std::optional(*miss - at.origin) : std::nullopt;
+  }
+
+  // Whether f is the slope of the interpolant at t. That is less accurate than
+  // the step, and its slope still less.
+  bool Agrees(double t) {
+    const Interpolant& curve = interpolant();
+    const size_t size = step_.size();
+    const double s = curve.FractionAt(t);
+    const double h = step_.t1() - step_.t0();
+    scanned_.resize(2 * size);
+    double* const defect = scanned_.data() + size;
+    curve.Evaluate(s, scanned_.data());
+    step_.slope()(t, scanned_.data(), defect);
+    for (size_t i = 0; i < size; ++i)
+      defect[i] = h * defect[i] - curve.elements[i].RateAt(s);
+    const auto is_within = [&](double factor) {
+      for (size_t i = 0; i < size; ++i) {
+        if (!ieee::IsFinite(defect[i]) ||
+            std::fabs(defect[i]) > factor * scale_.allowed()[i])
+          return false;
+      }
+      return true;
+    };
+    if (!step_.is_implicit()) return is_within(50);
+    radau_->Damp(defect);
+    return is_within(5 * step_.length());
+  }
+
   // Sets jumps_, and gives whether the step is short enough to pin their times.
   bool FindJumps(const OdePosition& at) {
-    const auto [earliest, latest] =
-        std::minmax(settings_.first_time, settings_.last_time);
-    const auto finder = [&, from = earliest, to = latest] {
-      return JumpFinder(step_, at.history, settings_.num_watched, tolerance_,
-                        from, to);
-    };
-    jumps_ = finder().Find(scale_.allowed());
+    if (settings_.num_watched == 0) return true;
+    const bool is_implicit = step_.is_implicit();
+    finder_.Begin(at.history, at.radau.slope_rounding);
+    jumps_.clear();
+    if (!is_implicit) jumps_ = finder_.Find(scale_.allowed());
     // A step that is recomputed is searched again only if it had a jump.
     const std::pair ends(step_.t0(), step_.t1());
     const double reach = std::fabs(step_.t1() - settings_.first_time);
-    if (jumps_.empty() && settings_.finds_slight_jumps &&
+    if (jumps_.empty() && (is_implicit || settings_.finds_slight_jumps) &&
         (reach > searched_ || slight_steps_.contains(ends))) {
-      jumps_ = finder().FindSlight(scale_.allowed(), at.interval);
+      jumps_ = finder_.FindSlight(scale_.allowed(), at.interval);
       if (jumps_.empty()) {
         searched_ = reach;
       } else {
         slight_steps_.insert(ends);
       }
     }
-    return jumps_.empty() || step_.length() <= tolerance_.usual * at.interval;
+    return jumps_.empty() ||
+           (!is_implicit && step_.length() <= tolerance_.usual * at.interval);
   }
 
   // The time in which the state changes by a hundredth, if that means anything.
@@ -265,14 +399,20 @@ class OdeStepper {
                settings_.max_steps, " steps and reached only t = ", t,
                " on the way to ", target,
                ". Raise max_steps or the tolerances, or give an "
-               "absolute_tolerance; the equations may be stiff");
+               "absolute_tolerance");
   }
 
   const Tolerance& tolerance_;
   Settings settings_;
-  DormandPrince step_;
+  OdeStep step_;
+  std::optional<Radau> radau_;  // Made when it is first needed.
+  Interpolant interpolant_;
+  bool has_interpolant_ = false;
   ErrorScale scale_;
   PulseScan scan_;
+  Numbers scanned_;  // A state and its defect.
+  JumpFinder finder_;
+  double threshold_;
   std::vector<Jump> jumps_;
   // How far from the first time slight jumps have been looked for, and the ends
   // of the steps that had one.

@@ -10,6 +10,7 @@
 #define TAPEFLOW_SOLVE_PROBLEM_H_
 
 #include <cstddef>
+#include <memory>
 #include <vector>
 
 #include "tapeflow/base/flat_vector.h"
@@ -45,6 +46,21 @@ class Equations {
   }
 };
 
+// The functions of an ODE's events, at fixed parameters.
+class EventEquations {
+ public:
+  virtual ~EventEquations() = default;
+
+  // These two are on the first block alone. Each event's function is written to
+  // `g`, and the state after a reset to `after`.
+  virtual void Watch(double t, const double* y, double* g) = 0;
+  virtual void Reset(size_t event, double t, const double* y,
+                     double* after) = 0;
+  // EventPassage on all the blocks, with derivatives that are right up to
+  // `order`.
+  virtual std::unique_ptr<Equations> Passage(size_t event, int order) = 0;
+};
+
 struct Problem {
   Equations& values;  // Of the first block alone.
   Equations& lifted;  // Of all the blocks.
@@ -60,6 +76,7 @@ struct Problem {
   Numbers moving = {};
   // At order 1, their tangents in each further block.
   std::vector<Numbers> tangents = {};
+  EventEquations* events = nullptr;
 
   size_t num_blocks() const { return parameter_sizes.size(); }
   size_t size() const { return num_blocks() * block_size; }

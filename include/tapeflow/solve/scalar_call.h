@@ -17,7 +17,9 @@
 #include "tapeflow/scalar/dual.h"
 #include "tapeflow/scalar/linear_step.h"
 #include "tapeflow/scalar/tags.h"
+#include "tapeflow/solve/event_integrator.h"
 #include "tapeflow/solve/problem.h"
+#include "tapeflow/solve/scalar_events.h"
 #include "tapeflow/solve/scalar_system.h"
 
 namespace tapeflow::internal::scalar {
@@ -35,6 +37,8 @@ std::vector<T> PartOf(const std::vector<T>& x, size_t first, size_t count) {
 
 template <class Method, class System>
 struct SolverCall {
+  static constexpr bool kHasEvents = std::is_same_v<Method, EventIntegrator>;
+
   template <class A>
   std::vector<A> Solve(const std::vector<A>& x) const {
     if constexpr (Symbolic<A>) {
@@ -44,8 +48,9 @@ struct SolverCall {
       std::vector<typename A::Value> blocks(x.size() * (kCount + 1));
       Separate(Start(x), blocks.data());
       Separate(Parameters(x), blocks.data() + system.size() * (kCount + 1));
-      std::vector<A> y(times.size() * system.size());
-      Interleave(Lifted<kCount>().Solve(blocks).data(), y, OriginOfEach(x));
+      blocks = Lifted<kCount>().Solve(blocks);
+      std::vector<A> y(blocks.size() / (kCount + 1));
+      Interleave(blocks.data(), y, OriginOfEach(x));
       return y;
     } else if constexpr (Backward<A>) {
       using T = typename A::Value;
@@ -187,7 +192,14 @@ struct SolverCall {
       }
       parameters += count;
     }
-    return use(problem);
+    if constexpr (kHasEvents) {
+      SystemEvents<System, kPulls> events(system, x.data() + system.size(),
+                                          wanted);
+      problem.events = &events;
+      return use(problem);
+    } else {
+      return use(problem);
+    }
   }
 
   // The function's values at the start and along the solution `y`, to tell if
@@ -202,6 +214,7 @@ struct SolverCall {
       for (size_t k = 0; k < times.size(); ++k)
         problem.values.Evaluate(times[k], y.data() + k * n,
                                 f.data() + (k + 1) * n);
+      if constexpr (kHasEvents) method.Probe(problem, y, f);
       return f;
     });
   }

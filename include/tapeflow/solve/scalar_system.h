@@ -4,6 +4,7 @@
 //   kOrder, kBlocks, kInnerBlocks   as in Problem
 //   size(), num_parameters()        of all its blocks
 //   values()                        the system before it was lifted
+//   LiftAlike(other)                another system, lifted as this one was
 //   Bind(p)                         a function of (t, x, f) at the parameters p
 
 #ifndef TAPEFLOW_SOLVE_SCALAR_SYSTEM_H_
@@ -41,6 +42,22 @@ class TreeSystem {
   size_t size() const { return size_; }
   size_t num_parameters() const { return num_parameters_; }
   const TreeSystem& values() const { return *this; }
+  F& function() const { return parts_->f; }
+  const State& state() const { return parts_->state; }
+  const Parameters& parameters() const { return parts_->parameters; }
+
+  template <class Other>
+  static Other LiftAlike(const Other& other) {
+    return other;
+  }
+
+  // Writes out `result`, which must be a tree like `state`.
+  template <class Tree, class Result, class T>
+  void Store(const Tree& state, const Result& result, T* to) const {
+    VisitScalars(
+        who_, [&](const T& /*x*/, const auto& element) { *to++ = element; },
+        state, result);
+  }
 
   template <class T>
   auto Bind(const T* p) const {
@@ -48,12 +65,8 @@ class TreeSystem {
             state = Lift<T>(parts_->state)](const auto& t, const T* x,
                                             T* f) mutable {
       VisitScalars(who_, [&](T& element) { element = *x++; }, state);
-      const auto store = [&](const auto& result) {
-        VisitScalars(
-            who_, [&](const T& /*x*/, const auto& element) { *f++ = element; },
-            std::as_const(state), result);
-      };
-      store(parts_->f(t, std::as_const(state), std::as_const(parameters)));
+      Store(state,
+            parts_->f(t, std::as_const(state), std::as_const(parameters)), f);
     };
   }
 
@@ -103,6 +116,12 @@ struct LiftedSystem {
   }
   const auto& values() const { return inner.values(); }
 
+  template <class Other>
+  auto LiftAlike(const Other& other) const {
+    return LiftedSystem<decltype(inner.LiftAlike(other)), kDirections>{
+        inner.LiftAlike(other)};
+  }
+
   template <class T>
   auto Bind(const T* p) const {
     using D = Dual<T, kDirections>;
@@ -129,12 +148,14 @@ template <class System, bool kPulls>
 class SystemEquations final : public Equations {
  public:
   SystemEquations(const System& system, const double* parameters,
-                  const Wanted& wanted, const std::vector<size_t>& moving)
+                  const Wanted& wanted, std::vector<size_t> moving)
       : system_(system),
         parameters_(parameters),
         wanted_(wanted),
-        moving_(moving),
-        bound_(system.Bind(parameters)) {}
+        moving_(std::move(moving)),
+        bound_(system_.Bind(parameters)) {}
+  SystemEquations(const SystemEquations&) = delete;
+  SystemEquations& operator=(const SystemEquations&) = delete;
 
   [[gnu::noinline]] void Evaluate(double t, const double* x,
                                   double* f) override {
@@ -181,10 +202,10 @@ class SystemEquations final : public Equations {
   }
 
  private:
-  const System& system_;
+  const System system_;
   const double* parameters_;
   const Wanted& wanted_;
-  const std::vector<size_t>& moving_;  // Places among the parameters.
+  std::vector<size_t> moving_;  // Places among the parameters.
   decltype(std::declval<const System&>().Bind(parameters_)) bound_;
   std::vector<Real> x_, p_, f_;
 };

@@ -16,8 +16,10 @@
 
 #include <cstdint>
 #include <optional>
+#include <tuple>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "tapeflow/base/verbs.h"
 
@@ -44,12 +46,58 @@ struct IntegrateOptions {
   std::optional<double> absolute_tolerance = {};
   // The most steps from one of the times to the next. Needing more is an error.
   int64_t max_steps = 100'000;
-  // The most states that a gradient keeps. It recomputes the others.
+  // The most states that a gradient keeps, or as many times 16 kB if that holds
+  // all the steps. It recomputes the others.
   int64_t checkpoints = 32;
   // At how many evenly spaced times the steps are checked for a pulse in f that
   // they passed over. By default 2048, or fewer on tensors if the ops of f
   // cannot make a pulse.
   std::optional<int64_t> scan_points = {};
+  // For IntegrateWithEvents. More events are an error. By default it is 10,000,
+  // and on tensors 100, since the results have a row for each.
+  std::optional<int64_t> max_events = {};
+};
+
+// Which crossings of zero count, as the integration proceeds.
+enum class EventDirection : int8_t { kFalling = -1, kEither = 0, kRising = 1 };
+
+// What StopWhen and ResetWhen make.
+template <class When, class Reset>
+struct OdeEvent {
+  static constexpr bool kStops = std::is_same_v<Reset, std::nullopt_t>;
+
+  When when;
+  EventDirection direction;
+  Reset reset;
+};
+
+// An event that ends the integration where the number when(t, y, parameters)
+// crosses zero. That function must be continuous.
+template <class When>
+OdeEvent<When, std::nullopt_t> StopWhen(When when, EventDirection direction) {
+  return {std::move(when), direction, std::nullopt};
+}
+
+// An event that replaces the state y there by reset(t, y, parameters).
+template <class When, class Reset>
+OdeEvent<When, Reset> ResetWhen(When when, EventDirection direction,
+                                Reset reset) {
+  return {std::move(when), direction, std::move(reset)};
+}
+
+// What IntegrateWithEvents gives. On scalars each member is a std::vector. On
+// tensors the last three have max_events rows, and those that no event has
+// filled hold NaN, or the index -1.
+template <class States, class Times, class Indices>
+struct EventSolution {
+  // At each of the times, after any event at that very time. After a stop they
+  // hold the state at the stop.
+  States states;
+  // For each event that happened, in order: when, the state before any reset,
+  // and which of the given events it was.
+  Times event_times;
+  States event_states;
+  Indices event_indices;
 };
 
 namespace internal {
@@ -57,7 +105,8 @@ namespace internal {
 class Newton;
 class FixedPointIteration;
 
-// Specialised for each type of leaf, with static SolveFromGuess and Integrate.
+// Specialised for each type of leaf, with static SolveFromGuess, Integrate and
+// IntegrateWithEvents.
 template <class Leaf>
 struct ImplicitSolverImpl {
   static_assert(!std::is_same_v<Leaf, Leaf>,
@@ -76,6 +125,34 @@ struct Autonomous {
 
   F f;
 };
+
+// Calls `visit` on one event, or on each in a tuple or a range.
+template <class Events, class Visit>
+void ForEachEvent(Events& events, Visit&& visit) {
+  if constexpr (requires { events.when; }) {
+    visit(events);
+  } else if constexpr (requires { events.begin(); }) {
+    for (auto& event : events) ForEachEvent(event, visit);
+  } else {
+    std::apply([&](auto&... each) { (ForEachEvent(each, visit), ...); },
+               events);
+  }
+}
+
+// What an event of an ODE does.
+struct EventKind {
+  int direction;  // The sign of its function after a crossing, or 0 for either.
+  bool stops;
+};
+
+template <class Events>
+std::vector<EventKind> KindsOf(Events& events) {
+  std::vector<EventKind> kinds;
+  ForEachEvent(events, [&]<class Event>(const Event& event) {
+    kinds.push_back({static_cast<int>(event.direction), Event::kStops});
+  });
+  return kinds;
+}
 
 }  // namespace internal
 
@@ -105,8 +182,9 @@ auto FixedPoint(F f, const State& guess, const Parameters& parameters,
 }
 
 // The solution of dy/dt = f(t, y, parameters) at each of `times`, which rise or
-// fall from the time of `initial`. The method is Dormand and Prince's, of order
-// 5 with adaptive steps, and is not for stiff equations.
+// fall from the time of `initial`. The steps are adaptive and of order 5. They
+// are Dormand and Prince's, or Radau's implicit ones wherever the equations are
+// stiff enough for those to pay.
 //
 // On tensors `times` is a vector, and the result is like `initial` with a new
 // first axis. On scalars it is a range, and the result a std::vector of states.
@@ -118,6 +196,24 @@ auto Integrate(F f, const State& initial, const Times& times,
                const IntegrateOptions& options = {}) {
   return internal::ImplicitSolverImpl<internal::LeafKind<State>>::Integrate(
       std::move(f), initial, times, parameters, options);
+}
+
+// Integrate with `events`: one from StopWhen or ResetWhen, or a tuple or a
+// vector of them. It gives an EventSolution, whose times and states have
+// derivatives of every order. On scalars `t` is active in all the functions.
+//
+//   auto height = [](auto t, const auto& y, const auto& p) { return y[0]; };
+//   IntegrateWithEvents(fall, start, times, gravity,
+//                       StopWhen(height, EventDirection::kFalling));
+template <class F, class State, class Times, class Parameters, class Events>
+auto IntegrateWithEvents(F f, const State& initial, const Times& times,
+                         const Parameters& parameters, Events events,
+                         const IntegrateOptions& options = {}) {
+  return internal::ImplicitSolverImpl<
+      internal::LeafKind<State>>::IntegrateWithEvents(std::move(f), initial,
+                                                      times, parameters,
+                                                      std::move(events),
+                                                      options);
 }
 
 }  // namespace tapeflow

@@ -1,9 +1,10 @@
-// FindRoot, FixedPoint and Integrate on tensors. solver_verbs.h declares them,
+// Roots, fixed points and ODEs on tensors. solver_verbs.h declares them,
 // and the templates here only walk the trees.
 
 #ifndef TAPEFLOW_SOLVE_TENSOR_SOLVERS_H_
 #define TAPEFLOW_SOLVE_TENSOR_SOLVERS_H_
 
+#include <cstddef>
 #include <type_traits>
 #include <vector>
 
@@ -30,6 +31,20 @@ std::vector<Tensor> FlatIntegrate(FlatEquations f,
                                   const Tensor& times,
                                   const IntegrateOptions& options);
 
+// All of an ODE's events.
+struct FlatEvents {
+  std::vector<EventKind> kinds;
+  // It gives the value of each one's function.
+  FlatEquations watch;
+  absl::FunctionRef<std::vector<Tensor>(size_t event, const Tensor& t,
+                                        absl::Span<const Tensor> state)>
+      reset;
+};
+
+EventSolution<std::vector<Tensor>, Tensor, Tensor> FlatIntegrateWithEvents(
+    FlatEquations f, absl::Span<const Tensor> initial, const Tensor& times,
+    const FlatEvents& events, const IntegrateOptions& options);
+
 template <>
 struct ImplicitSolverImpl<Tensor> {
   template <class Method, class F, class State, class Parameters>
@@ -51,6 +66,40 @@ struct ImplicitSolverImpl<Tensor> {
     const auto like = OwningCopy(initial);
     return Unflatten(like, FlatIntegrate(Flat("Integrate", f, like, parameters),
                                          Flatten(like), times, options));
+  }
+
+  template <class F, class State, class Parameters, class Events>
+  static auto IntegrateWithEvents(F f, const State& initial,
+                                  const Tensor& times,
+                                  const Parameters& parameters, Events events,
+                                  const IntegrateOptions& options) {
+    constexpr const char* kName = "IntegrateWithEvents";
+    const auto like = OwningCopy(initial);
+    const auto watch = [&](const Tensor& t, absl::Span<const Tensor> leaves) {
+      const auto state = Unflatten(like, leaves);
+      std::vector<Tensor> values;
+      ForEachEvent(events, [&](auto& event) {
+        values.push_back(event.when(t, state, parameters));
+      });
+      return values;
+    };
+    const auto reset = [&](size_t index, const Tensor& t,
+                           absl::Span<const Tensor> leaves) {
+      std::vector<Tensor> after;
+      size_t next = 0;
+      ForEachEvent(events, [&]<class Event>(Event& event) {
+        if (next++ != index) return;
+        if constexpr (!Event::kStops)
+          after = Flat(kName, event.reset, like, parameters)(t, leaves);
+      });
+      return after;
+    };
+    const auto flat = FlatIntegrateWithEvents(
+        Flat(kName, f, like, parameters), Flatten(like), times,
+        {KindsOf(events), watch, reset}, options);
+    return EventSolution<std::remove_const_t<decltype(like)>, Tensor, Tensor>{
+        Unflatten(like, flat.states), flat.event_times,
+        Unflatten(like, flat.event_states), flat.event_indices};
   }
 
  private:
