@@ -11,18 +11,18 @@
 #include <array>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <cstdio>
 #include <exception>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "bench/ode_cvodes.h"
 #include "bench/ode_problems.h"
 #include "bench/step_timer.h"
 #include "tapeflow/solve/solvers.h"
-#ifndef SCALARS
 #include "tapeflow/tapeflow.h"
-#endif
 
 namespace tapeflow::bench {
 namespace {
@@ -90,7 +90,6 @@ Numbers OnScalars(Task task) {
   return {gradient.begin(), gradient.end()};
 }
 
-#ifndef SCALARS
 template <size_t kSize>
 std::array<Tensor, kSize> Elements(const Tensor& vector) {
   std::array<Tensor, kSize> elements;
@@ -120,7 +119,6 @@ Numbers OnTensors(Task task) {
           : Grad(loss)(p);
   return answer.ToVector<double>();
 }
-#endif
 
 // CVODES needs absolute tolerances. Each is `factor` times the relative one
 // times the least size of that element in `exact`.
@@ -184,22 +182,12 @@ bool CompareWithCvodes() {
     if (tuned.solver == nullptr) return false;
     const auto alike = Peer<Problem>(
         task == Task::kValues ? 0 : CV_SIMULTANEOUS, 1e-8, 1, sizes);
-    const Numbers times =
-        BestTimes({[&] { OnScalars<Problem>(chosen); },
-                   [&] { tuned.solver->Solve(); }, [&] { alike->Solve(); },
-#ifndef SCALARS
-                   [&] { OnTensors<Problem>(chosen); }
-#else
-                   [] {}
-#endif
-        });
+    const Numbers times = BestTimes(
+        {[&] { OnScalars<Problem>(chosen); }, [&] { tuned.solver->Solve(); },
+         [&] { alike->Solve(); }, [&] { OnTensors<Problem>(chosen); }});
     const Numbers answer = Answer(task, exact);
     const double error = LargestError(OnScalars<Problem>(task), answer);
-#ifndef SCALARS
     const double tensor_error = LargestError(OnTensors<Problem>(task), answer);
-#else
-    const double tensor_error = 0;
-#endif
     agrees &= error <= 1e-5 && tensor_error <= 1e-5;
     std::printf(
         "%-12s %-9s %7.3f %8.1e | %7.3f %8.1e %6.2f | %7.3f %8.1e | %7.3f "
@@ -212,14 +200,81 @@ bool CompareWithCvodes() {
   return agrees;
 }
 
+// Tensors beside scalars, for equations that CVODES is not run on.
+template <class OnScalars, class OnTensors>
+void CompareTensors(const char* name, double parameter, OnScalars on_scalars,
+                    OnTensors on_tensors) {
+  const Tensor p = Scalar(parameter);
+  const Numbers times = BestTimes(
+      {[&] { on_scalars(parameter); }, [&] { on_tensors(p); },
+       [&] { Grad(on_scalars)(parameter); }, [&] { Grad(on_tensors)(p); }},
+      5);
+  std::printf("%-22s %7.3f %7.3f %6.2f | %7.3f %7.3f %6.2f\n", name, times[0],
+              times[1], times[1] / times[0], times[2], times[3],
+              times[3] / times[2]);
+}
+
+// Predators and prey, which are not stiff.
+void ComparePredation() {
+  const auto f = []<class State>(const auto& /*t*/, const State& y,
+                                 const auto& birth) -> State {
+    return {y[0] * (birth - 0.9 * y[1]), y[1] * (0.8 * y[0] - 1.8)};
+  };
+  const std::array start = {1.0, 1.0};
+  const std::array times = {0.0, 50.0};
+  CompareTensors(
+      "predators and prey", 1.3,
+      [&](const auto& p) {
+        return Integrate(f, start, times, p, {.scan_points = 0})[1][0];
+      },
+      [&](const Tensor& p) {
+        return Sum(
+            Integrate(f, Elements<2>(VectorOf(start)), VectorOf(times), p)[0]);
+      });
+}
+
+// The heat equation by the method of lines, whose Jacobian is a band.
+void CompareHeat() {
+  constexpr int64_t kSize = 1000;
+  Numbers start(kSize);
+  for (int64_t i = 0; i < kSize; ++i)
+    start[i] = static_cast<double>((i + 1) * (kSize - i));
+  const std::array times = {0.0, 0.1};
+  const auto by_element = []<class T>(double /*t*/, const std::vector<T>& y,
+                                      const T& rate) {
+    std::vector<T> slope(kSize);
+    for (int64_t i = 0; i < kSize; ++i) {
+      slope[i] = rate * ((i > 0 ? y[i - 1] : T(0)) - 2 * y[i] +
+                         (i + 1 < kSize ? y[i + 1] : T(0)));
+    }
+    return slope;
+  };
+  const auto by_slices = [](const Tensor& /*t*/, const Tensor& y,
+                            const Tensor& rate) {
+    const Tensor wall = Zeros({1}, y.dtype());
+    const Tensor all = Concat({wall, y, wall});
+    return rate *
+           (Slice(all, 0, 0, kSize) - 2 * y + Slice(all, 0, 2, kSize + 2));
+  };
+  CompareTensors(
+      "heat, 1,000 unknowns", 1e6,
+      [&](const auto& p) {
+        return Integrate(by_element, start, times, p,
+                         {.scan_points = 0})[1][kSize / 2];
+      },
+      [&](const Tensor& p) {
+        const Tensor y =
+            Integrate(by_slices, Constant(start, {kSize}), VectorOf(times), p);
+        return Sum(Slice(y, 1, kSize / 2, kSize / 2 + 1));
+      });
+}
+
 }  // namespace
 }  // namespace tapeflow::bench
 
 int main() try {
   namespace bench = tapeflow::bench;
-#ifndef SCALARS
   tapeflow::SetNumThreads(1);
-#endif
   std::printf("%-22s %-16s | %-23s | %-16s | %s\n", "", "scalars",
               "CVODES, tuned to 1e-5", "CVODES at 1e-8", "tensors");
   std::printf("%-22s %7s %8s | %7s %8s %6s | %7s %8s | %7s %8s %6s\n", "", "ms",
@@ -228,6 +283,11 @@ int main() try {
   bool agrees = bench::CompareWithCvodes<bench::Robertson>();
   agrees &= bench::CompareWithCvodes<bench::Hires>();
   agrees &= bench::CompareWithCvodes<bench::VanDerPol>();
+  std::printf("\n%-22s %-22s | %s\n%-22s %7s %7s %6s | %7s %7s %6s\n", "",
+              "values, ms", "gradient, ms", "", "scalars", "tensors", "ratio",
+              "scalars", "tensors", "ratio");
+  bench::ComparePredation();
+  bench::CompareHeat();
   if (!agrees) std::puts("Some results are not within 1e-5 of the reference.");
   return agrees ? 0 : 1;
 } catch (const std::exception& error) {

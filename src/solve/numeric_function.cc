@@ -13,10 +13,11 @@
 #include "src/core/device.h"
 #include "src/core/float_mode.h"
 #include "src/core/fork.h"
+#include "src/core/hooks.h"
 #include "src/core/host.h"
+#include "src/core/placement.h"
 #include "src/graph/graph_equality.h"
 #include "src/graph/tracer.h"
-#include "src/transforms/engine.h"
 #include "tapeflow/ops/creation.h"
 
 namespace tapeflow::internal {
@@ -46,9 +47,10 @@ bool IsRoundNumber(const Tensor& x) {
 std::optional<Graph> TraceForSolver(const NumericFunction::Body& body,
                                     absl::Span<const TensorType> arguments,
                                     Leaves parameters, Tensors& constants) {
-  if (!PrepareForEngine({}) || thread_state.device != nullptr ||
+  if (CheckingNumerics() || thread_state.device != nullptr ||
       !std::ranges::all_of(parameters, IsPlainOnHost))
     return std::nullopt;
+  const OutsideTransforms outside;
   std::vector<Graph::Value> inputs;
   for (const TensorType& type : arguments) inputs.push_back({type});
   for (const Tensor& parameter : parameters)
@@ -182,6 +184,7 @@ class NumericFunction::Compiled {
 
   void Call(absl::Span<const double* const> arguments, double* first,
             double* others) {
+    const OutsideTransforms outside;
     const DefaultFloatMode mode;
     is_running_ = true;
     for (size_t i = 0; i < arguments.size(); ++i)

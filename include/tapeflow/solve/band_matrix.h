@@ -5,6 +5,7 @@
 #define TAPEFLOW_SOLVE_BAND_MATRIX_H_
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <vector>
 
@@ -104,30 +105,39 @@ class ShiftedLu {
 
   // Solves in place for `count` right-hand sides, which lie end to end.
   void Solve(T* x, size_t count) const {
-    const Band band = lu_.band();
-    const size_t n = band.size;
-    T* const end = x + count * n;
-    for (size_t i = 1; i < n; ++i) {
-      const T* row = lu_.Row(i);
-      const size_t first = band.FirstColumn(i);
-      for (T* b = x; b != end; b += n) {
-        T sum = b[i];
-        for (size_t j = first; j < i; ++j) sum = sum - row[j] * b[j];
-        b[i] = sum;
-      }
-    }
-    for (size_t i = n; i-- > 0;) {
-      const T* row = lu_.Row(i);
-      const size_t last = band.EndColumn(i) - 1;
-      for (T* b = x; b != end; b += n) {
-        T sum = b[i];
-        for (size_t j = last; j > i; --j) sum = sum - row[j] * b[j];
-        b[i] = sum * row[i];
-      }
-    }
+    const size_t n = lu_.band().size;
+    for (; count >= 4; count -= 4, x += 4 * n) SolveTogether<4>(x);
+    for (; count >= 2; count -= 2, x += 2 * n) SolveTogether<2>(x);
+    if (count > 0) SolveTogether<1>(x);
   }
 
  private:
+  // Each element waits for the one before, so several sides share the wait.
+  template <size_t kCount>
+  void SolveTogether(T* x) const {
+    const Band band = lu_.band();
+    const size_t n = band.size;
+    std::array<T, kCount> sums;
+    const auto for_each_side = [&](auto visit) {
+#pragma GCC unroll 4
+      for (size_t k = 0; k < kCount; ++k) visit(sums[k], x + k * n);
+    };
+    for (size_t i = 1; i < n; ++i) {
+      const T* row = lu_.Row(i);
+      for_each_side([&](T& sum, T* b) { sum = b[i]; });
+      for (size_t j = band.FirstColumn(i); j < i; ++j)
+        for_each_side([&](T& sum, T* b) { sum = sum - row[j] * b[j]; });
+      for_each_side([&](T& sum, T* b) { b[i] = sum; });
+    }
+    for (size_t i = n; i-- > 0;) {
+      const T* row = lu_.Row(i);
+      for_each_side([&](T& sum, T* b) { sum = b[i]; });
+      for (size_t j = band.EndColumn(i) - 1; j > i; --j)
+        for_each_side([&](T& sum, T* b) { sum = sum - row[j] * b[j]; });
+      for_each_side([&](T& sum, T* b) { b[i] = sum * row[i]; });
+    }
+  }
+
   static bool IsZero(double x) { return x == 0; }
   static bool IsZero(ComplexPair z) { return z.re == 0 && z.im == 0; }
   static double Reciprocal(double x) { return 1 / x; }

@@ -62,10 +62,10 @@ class ErrorScale {
     return leeway_ * tolerance_.relative * history.tightening;
   }
 
-  // Roughly what an implicit step will be allowed, less half of the relative
+  // Roughly what an implicit step will be allowed, less half of the `relative`
   // part, which depends on its end.
   void NewtonUnits(const OdeStep& step, const ScaleHistory& history,
-                   Numbers& units) const {
+                   double relative, Numbers& units) const {
     for (size_t first = 0; first < step.size(); first += block_size_) {
       const size_t last = std::min(first + block_size_, step.size());
       const double front_scale = FrontScale(step, history, first, last);
@@ -73,8 +73,7 @@ class ErrorScale {
         const double size = history.in_front[i] != 0 && front_scale > 0
                                 ? front_scale
                                 : std::fabs(step.y0()[i]);
-        units[i] =
-            leeway_ * absolute_[i] + ImplicitTolerance(history) * size / 2;
+        units[i] = leeway_ * absolute_[i] + relative * size / 2;
       }
     }
   }
@@ -107,15 +106,9 @@ class ErrorScale {
         } else if (!history.noise.empty()) {
           allowed += kNoiseFactor * h * history.noise[i];
         }
-        if (front_scale > 0 && history.in_front[i] != 0) {
-          // What grows as the power p will soon be 1.5^p times as large.
-          const double power = Power(step, history, i);
-          const double soon = power > 500 || size == 0
-                                  ? front_scale
-                                  : size * std::pow(1.5, power);
-          allowed = std::max(allowed,
-                             tolerance_.relative * std::min(soon, front_scale));
-        }
+        if (history.in_front[i] != 0 && tolerance_.is_scale_free)
+          allowed = std::max(allowed, ForGrowth(step, history, i, size,
+                                                front_scale, interval));
         if (error > allowed && !step.is_implicit() &&
             MayForce(step, history, interval, i)) {
           allowed = 2 * error;
@@ -141,6 +134,10 @@ class ErrorScale {
         history.in_front[i] = Power(step, history, i) > 4.5 ? 1 : 0;
     }
     if (++history.acceptances % 8 != 0 || history.noise.empty()) return;
+    bool matters = false;
+    for (size_t i = 0; i < step.size(); ++i)
+      matters |= 1e4 * step.length() * history.noise[i] > allowed_[i];
+    if (!matters) return;
     // The noise fades with the terms that make it. A sudden drop only means
     // that the last digits of a term no longer change.
     const Numbers noise = MeasureNoise(step, 1.0 / 64);
@@ -198,6 +195,27 @@ class ErrorScale {
                       size_t i) {
     if (step.y1()[i] == 0) return 0;
     return (step.t1() - history.birth) * (step.slope1()[i] / step.y1()[i]);
+  }
+
+  // The error allowed in an element of this size that has grown from zero. It
+  // will be far larger by the time that it is wanted.
+  double ForGrowth(const OdeStep& step, const ScaleHistory& history, size_t i,
+                   double size, double front_scale, double interval) const {
+    if (front_scale == 0 && size == 0) return 0;
+    const double power = Power(step, history, i);
+    double soon = 0;
+    if (power > 4.5) {
+      const double age = std::fabs(step.t1() - history.birth);
+      soon = size * std::min(100.0, 0.1 * interval / age);
+    }
+    if (front_scale > 0) {
+      // What grows as the power p will soon be 1.5^p times as large.
+      soon = std::max(soon,
+                      power > 500 || size == 0
+                          ? front_scale
+                          : std::min(front_scale, size * std::pow(1.5, power)));
+    }
+    return tolerance_.relative * soon;
   }
 
   // The largest magnitude in a block, if a front is spreading in it, or else 0.

@@ -34,7 +34,7 @@ class MethodChoice {
   // Above this stiffness, an explicit step is far longer than it could be if
   // its fastest mode were part of the solution. It is stable up to 3.3.
   static double Threshold(double relative_tolerance) {
-    return std::clamp(20 * std::pow(relative_tolerance, 0.2), 0.2, 2.5);
+    return std::clamp(13 * std::pow(relative_tolerance, 0.2), 0.1, 2.5);
   }
 
   bool is_implicit() const { return is_implicit_; }

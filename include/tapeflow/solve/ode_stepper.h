@@ -234,21 +234,35 @@ class OdeStepper {
       Radau::Reject(at.radau);
       scale_.Reject(step_, at.history, at.radau.slope_rounding.data());
     }
+    return error > 1 || !settings_.further_error
+               ? error
+               : std::max(error, FurtherError(at.radau, error));
+  }
+
+  // `error` is that of the step in the usual sense.
+  double FurtherError(RadauMemory& memory, double error) {
     // Explicit steps would do no better than short implicit ones, and the first
     // of those must damp the ripple that the explicit ones leave.
-    const double least_stiffness = at.radau.acceptances < 10 ? 30 : 4;
-    if (error > 1 || !settings_.further_error ||
-        step_.length() * fastest_rate() < least_stiffness)
-      return error;
-    return std::max(error, settings_.further_error(interpolant(), at.radau,
-                                                   step_.errors()));
+    const double excess =
+        step_.length() * fastest_rate() / (memory.acceptances < 10 ? 30 : 4);
+    // While it is the lesser error, a look now and then will do.
+    if (excess < 1 ||
+        (memory.further_ratio < 0.5 && memory.acceptances % 4 != 0))
+      return 0;
+    const double further =
+        settings_.further_error(interpolant(), memory, step_.errors());
+    // It vanishes abruptly below rounding, which is no reason to leap ahead.
+    if (further == 0) return std::min(0.3, error * memory.further_ratio);
+    memory.further_ratio = further / std::max(error, 1e-12);
+    return std::min(further, std::pow(excess, 4));
   }
 
   // `rejected` is the error of the try before, or 0 if this was the first.
   double ImplicitGrowth(const OdePosition& at, double error,
                         double rejected) const {
     // A fast transient has one error in all steps that are longer than it.
-    if (rejected > 0 && error > std::max(1.0, rejected / 2)) return 0.05;
+    if (rejected > 0 && error > std::max(1.0, rejected / 2))
+      return at.radau.further_ratio > 1 ? 0.3 : 0.05;
     if (error == flat::kHuge) return 0.3;
     const auto root = [](double x) { return std::sqrt(std::sqrt(x)); };
     double growth = 0.9 / root(std::max(error, 1e-10));
@@ -303,16 +317,23 @@ class OdeStepper {
 
   // A stiff solution may burst from its slow course, as van der Pol's does. A
   // derivative that moves the time of the burst swells with the speed, and then
-  // cancels back to its old size. What it errs by in between stays.
+  // cancels back to its old size. What it errs by in between stays. So the
+  // tolerance falls as the speed rises above one peak in the longest step.
   void TightenInBurst(OdePosition& at) const {
     double& longest = at.longest_implicit_step;
     if (step_.is_implicit()) longest = std::max(longest, step_.length());
     if (longest == 0) return;
+    double speed = 0;
+    for (size_t i = 0; i < settings_.layout.block_size; ++i) {
+      if (at.history.peaks[i] > 0)
+        speed =
+            std::max(speed, std::fabs(step_.slope1()[i]) / at.history.peaks[i]);
+    }
     const double least =
-        std::max(1e-3, 1e4 * tolerance_.epsilon /
+        std::max(1e-4, 4e3 * tolerance_.epsilon /
                            std::max(tolerance_.relative, tolerance_.epsilon));
     at.history.tightening =
-        std::min(1.0, std::max(least, 100 * at.step_size / longest));
+        std::min(1.0, std::max(least, 1 / std::max(1.0, speed * longest)));
   }
 
   std::optional<double> FindPulse(const OdePosition& at) {

@@ -43,6 +43,8 @@ struct RadauMemory {
   Numbers rounding = {};
   int64_t tries = 0;  // Since the last that failed.
   int64_t acceptances = 0;
+  // How many times its own error a further one was, when that was last known.
+  double further_ratio = 1;
 };
 
 class Radau {
@@ -299,8 +301,10 @@ class Radau {
                const RadauMemory& memory) {
     // The iteration's errors add up over the steps, as the cubic's do not.
     constexpr double kEnough = 0.02;
-    relative_ = scale.ImplicitTolerance(history) / 2;
-    scale.NewtonUnits(step_, history, units_);
+    const double relative =
+        scale.ImplicitTolerance(history) / std::max(1.0, memory.further_ratio);
+    relative_ = relative / 2;
+    scale.NewtonUnits(step_, history, relative, units_);
     flat::AddMultiple(1 / kEnough, memory.rounding, units_);
     double last = 0;
     for (iterations_ = 1; iterations_ <= 7 + order_; ++iterations_) {

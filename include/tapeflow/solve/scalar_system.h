@@ -87,19 +87,24 @@ class TreeSystem {
 template <class T, int kDirections>
 void Interleave(const T* blocks, std::vector<Dual<T, kDirections>>& duals,
                 Origin origin = 0) {
-  for (size_t i = 0; i < duals.size(); ++i) {
-    duals[i] = blocks[i];
-    Layer<Dual<T, kDirections>>::AddOrigin(duals[i], origin);
+  const size_t size = duals.size();
+  for (size_t i = 0; i < size; ++i) {
+    Dual<T, kDirections> dual = blocks[i];
+    Layer<Dual<T, kDirections>>::AddOrigin(dual, origin);
+#pragma GCC unroll 16
     for (int k = 0; k < kDirections; ++k)
-      duals[i].set_tangent(k, blocks[(k + 1) * duals.size() + i]);
+      dual.set_tangent(k, blocks[(k + 1) * size + i]);
+    duals[i] = Copied(dual);
   }
 }
 template <class T, int kDirections>
 void Separate(const std::vector<Dual<T, kDirections>>& duals, T* blocks) {
-  for (size_t i = 0; i < duals.size(); ++i) {
+  const size_t size = duals.size();
+  for (size_t i = 0; i < size; ++i) {
     blocks[i] = duals[i].value();
+#pragma GCC unroll 16
     for (int k = 0; k < kDirections; ++k)
-      blocks[(k + 1) * duals.size() + i] = duals[i].tangent(k);
+      blocks[(k + 1) * size + i] = duals[i].tangent(k);
   }
 }
 

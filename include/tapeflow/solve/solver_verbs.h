@@ -46,8 +46,8 @@ struct IntegrateOptions {
   std::optional<double> absolute_tolerance = {};
   // The most steps from one of the times to the next. Needing more is an error.
   int64_t max_steps = 100'000;
-  // The most states that a gradient keeps, or as many times 16 kB if that holds
-  // all the steps. It recomputes the others.
+  // The most states that a gradient keeps, from which it recomputes the steps.
+  // A small system keeps the steps instead, if they fit in as many times 32 kB.
   int64_t checkpoints = 32;
   // At how many evenly spaced times the steps are checked for a pulse in f that
   // they passed over. By default 2048, or fewer on tensors if the ops of f

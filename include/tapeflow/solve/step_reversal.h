@@ -26,11 +26,12 @@ class StepReversal {
   StepReversal(OdeStepper& stepper, size_t checkpoints)
       : stepper_(stepper),
         checkpoints_(checkpoints),
-        // The kept steps take up to 16 kB for each checkpoint.
-        most_kept_(std::min<size_t>(checkpoints, 1 << 20) * 16384 /
+        // The kept steps take up to 32 kB for each checkpoint.
+        most_kept_(std::min<size_t>(checkpoints, 1 << 20) * 32768 /
                    (sizeof(Step) +
                     stepper.step().size() * sizeof(Interpolant::Terms))) {
-    if (most_kept_ < checkpoints) most_kept_ = 0;
+    // So few would seldom be all.
+    if (most_kept_ / 8 < checkpoints) most_kept_ = 0;
   }
 
   // Whether any step so far was implicit.
