@@ -25,7 +25,7 @@ using Indices = std::vector<int64_t>;
 // One type for all the problems keeps this file quick to compile. The state is
 // a height y and its speed v, and the parameters are a rate a, a factor e and a
 // level c.
-enum class Motion { kFall, kSpring, kDriven, kStiff, kKnee };
+enum class Motion { kFall, kSpring, kDriven, kStiff, kKnee, kLateKnee };
 enum class Sign { kLevel, kSpeed, kClock, kWave, kRoot };
 enum class Change { kBounce, kNothing, kHalve, kKick };
 
@@ -37,7 +37,8 @@ struct Field {
     if (motion == Motion::kSpring) return {y[1], -p[0] * y[0]};
     if (motion == Motion::kDriven) return {p[0] * t * y[0] * y[0], T(0)};
     if (motion == Motion::kKnee) return {y[0] < p[2] ? p[0] : T(3), T(0)};
-    return {-p[0] * y[0], 1e7 * (y[0] - y[1])};
+    if (motion == Motion::kLateKnee) return {y[0] <= p[2] ? p[0] : T(3), T(0)};
+    return {-p[0] * y[0], 1e6 * (y[0] - y[1])};
   }
 
   Motion motion;
@@ -92,7 +93,7 @@ struct Run {
   Numbers times;
   std::vector<Resetting> resets = {};
   std::vector<Stopping> stops = {};
-  IntegrateOptions options = {};
+  IntegrateOptions options = {.scan_points = 16};
 };
 
 // The last height, and the time and the speed at the last event.
@@ -248,8 +249,11 @@ TEST_CASE("Several events within one step happen in order") {
   for (size_t i = 0; i < 4; ++i)
     CHECK_THAT(solution.event_times[i], WithinAbs(expected[i], 1e-8));
   // A function may vary faster than the solution.
-  const Run waves = {
-      Motion::kFall, {0, 10}, {{{Sign::kWave, 20}, kEither, {Change::kKick}}}};
+  const Run waves = {Motion::kFall,
+                     {0, 10},
+                     {{{Sign::kWave, 20}, kEither, {Change::kKick}}},
+                     {},
+                     {}};
   CHECK(waves.At({0, 0, 0, 1, 0}).states[1][0] == 63);
 }
 
@@ -335,14 +339,26 @@ TEST_CASE("A grazed event has a time, and no derivative") {
 }
 
 TEST_CASE("A jump of the equations at an event is counted once") {
+  const auto knee = [](double offset, Motion motion) {
+    return Run{motion,
+               {0, 2},
+               {{{Sign::kLevel, offset}, kRising, {Change::kNothing}}}};
+  };
   const auto exact = [](const auto& x) {
     const Real t = (x[4] - x[0]) / x[2];
     return x[4] + 3 * (2 - t) + 2 * t + 3 * x[1];
   };
   for (const double level : {1.0, 0.7, 1.234}) {
-    CheckSlopes(
-        {Motion::kKnee, {0, 2}, {{When(), kRising, {Change::kNothing}}}},
-        {0, 0, 0.9, 0, level}, exact);
+    CheckSlopes(knee(0, Motion::kKnee), {0, 0, 0.9, 0, level}, exact);
+    CheckSlopes(knee(0, Motion::kLateKnee), {0, 0, 0.9, 0, level}, exact);
+  }
+  // This jump is just before the event, and not at it.
+  CheckSlopes(knee(1e-6, Motion::kKnee), {0, 0, 0.9, 0, 1}, exact);
+  // Without the event, a second derivative would be an error.
+  for (const Motion motion : {Motion::kKnee, Motion::kLateKnee}) {
+    CHECK_THAT(Hvp(Summary{knee(0, motion)}, Inputs<double>{0, 0, 0.9, 0, 1},
+                   Inputs<double>{0, 0, 1, 0, 0})[2],
+               WithinRel(-2 / std::pow(0.9, 3), 1e-6));
   }
 }
 
@@ -353,7 +369,18 @@ TEST_CASE("Events work in stiff equations") {
   CheckSlopes(run, {2, 0, 1, 1.5, 0.8}, [](const auto& x) {
     const auto& [y, v, a, e, c] = x;
     const Real t = (log(y / c) + log((c + e) / c)) / a;
-    return (c + e) * exp(-a * (3 - t)) + 2 * t + 3 * c / (1 - a / 1e7);
+    return (c + e) * exp(-a * (3 - t)) + 2 * t + 3 * c / (1 - a / 1e6);
+  });
+}
+
+TEST_CASE("An event may watch a fast element") {
+  const Run run = {Motion::kStiff,
+                   {0, 3},
+                   {},
+                   {StopWhen(When{Sign::kSpeed, 0.5}, kFalling)}};
+  CheckSlopes(run, {2, 2, 1, 0, 0}, [](const auto& x) {
+    const Real y = 0.5 * (1 - x[2] / 1e6);
+    return y + 2 * log(x[0] / y) / x[2] + 1.5;
   });
 }
 
@@ -384,8 +411,22 @@ TEST_CASE("IntegrateWithEvents says what is wrong") {
   CHECK_THROWS_WITH(
       (Run{Motion::kFall, {0, 2}, {kFloor}}.At({5, 0, 10, NAN, 0})),
       ContainsSubstring("NaN"));
-  Run changing = {Motion::kFall, {0, 2}};
-  CHECK(changing.At({5, 0, 10, 0, 0}).event_times.empty());
+  const Run run = {Motion::kFall, {0, 2}};
+  CHECK(run.At({5, 0, 10, 0, 0}).event_times.empty());
+  // The gradient must not silently be that of other events.
+  double level = 0;
+  const auto changes = [&](const Real& y) {
+    const auto when = [&](auto /*t*/, auto at, auto /*p*/) {
+      return at - level;
+    };
+    const Real time =
+        IntegrateWithEvents([](auto...) { return -1.0; }, y, run.times,
+                            std::tuple(), StopWhen(when, kFalling))
+            .event_times[0];
+    level = 0.5;
+    return time;
+  };
+  CHECK_THROWS_WITH(Grad(changes)(1.0), ContainsSubstring("capture by value"));
 }
 
 }  // namespace

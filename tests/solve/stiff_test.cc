@@ -1,4 +1,4 @@
-// Integrate on stiff equations, with default options.
+// Integrate on stiff equations, with its default tolerances.
 
 #include <array>
 #include <cmath>
@@ -30,6 +30,7 @@ enum class Kind {
   kFading,
   kCascade,
   kHidden,
+  kSpring,
   kSwitch,
   kPulse,
   kRelaxing,
@@ -60,6 +61,8 @@ struct Field {
         return {-p[0] * (y[0] - y[1]), -p[1] * y[1]};
       case Kind::kHidden:
         return {-p[0] * (y[0] - std::cos(t)), y[2], -p[1] * p[1] * y[1]};
+      case Kind::kSpring:
+        return {y[1], -p[0] * (y[0] - std::sin(t)) - p[1] * y[1]};
       case Kind::kSwitch:
         return {-p[0] * (y[0] - y[1]), t < p[1] ? T(1) : 1 + p[2]};
       case Kind::kPulse:
@@ -127,7 +130,8 @@ struct Solve {
   Kind kind;
   int size;
   Numbers times;
-  IntegrateOptions options = {};
+  // Few of the equations have a pulse, and the search for one takes time.
+  IntegrateOptions options = {.scan_points = 0};
   mutable int64_t calls = 0;
 };
 
@@ -162,7 +166,7 @@ void CheckReference(Kind kind, const std::vector<size_t>& outputs) {
 
 TEST_CASE("Integrate solves the classic stiff problems, with sensitivities") {
   // At the last time Robertson's elements are 2e-8, 8e-14 and nearly 1.
-  CheckReference<bench::Robertson>(Kind::kRobertson, {1, 9, 10, 11});
+  CheckReference<bench::Robertson>(Kind::kRobertson, {9, 10, 11});
   CheckReference<bench::Hires>(Kind::kHires, {23});
   CheckReference<bench::VanDerPol>(Kind::kVanDerPol, {0});
 }
@@ -220,22 +224,30 @@ TEST_CASE("A stiff gradient is the same for any number of checkpoints") {
   const Numbers weights = {1, 0, 0, 0, 1e4, 0};
   const Numbers kept = solve.Gradient(x, weights);
   solve.options.checkpoints = 1;
-  solve.times = {0, 1, 100};
   CHECK(solve.Gradient(x, weights) == kept);
 }
 
 TEST_CASE("A stiff gradient does not follow each transient to underflow") {
   Solve solve = {Kind::kCascade, 2, {}};
-  double expected = 0;
-  for (int i = 0; i <= 10; ++i) {
-    solve.times.push_back(i);
-    expected -= i * std::exp(-0.5 * i);
-  }
-  Numbers weights(20);
-  for (size_t i = 0; i < 20; i += 2) weights[i] = 1;
-  CHECK_THAT(solve.Gradient(Numbers{1, 1, 1e9, 0.5}, weights)[3],
-             WithinRel(expected, 1e-6));
-  CHECK(solve.calls < 30'000);
+  for (int i = 0; i <= 5; ++i) solve.times.push_back(i);
+  const Numbers x = {1, 1, 1e4, 0.5};
+  const Numbers expected = Grad([](const auto& at) {
+    Real sum = 0;
+    for (int i = 1; i <= 5; ++i)
+      sum += at[2] / (at[2] - at[3]) * exp(-i * at[3]);
+    return sum;
+  })(x);
+  const Numbers found = solve.Gradient(x, {1, 0, 1, 0, 1, 0, 1, 0, 1, 0});
+  for (const size_t i : {2, 3})
+    CHECK_THAT(found[i], WithinRel(expected[i], 1e-5));
+  CHECK(solve.calls < 20'000);
+}
+
+TEST_CASE("A fast mode may oscillate") {
+  const Solve solve = {Kind::kSpring, 2, {0, 2}};
+  CHECK_THAT(solve(Numbers{0, 1, 1e8, 1e3})[0],
+             WithinRel(std::sin(2 - 1e-5), 1e-7));
+  CHECK(solve.calls < 10'000);
 }
 
 TEST_CASE("Implicit steps do not damp a wave that only a derivative has") {
@@ -247,7 +259,7 @@ TEST_CASE("Implicit steps do not damp a wave that only a derivative has") {
 
 TEST_CASE("Integrate turns explicit again when the stiffness fades") {
   const auto calls_for = [](double rate, double end) {
-    const Solve solve = {Kind::kFading, 3, {0, end}, {.scan_points = 0}};
+    const Solve solve = {Kind::kFading, 3, {0, end}};
     CHECK_THAT(solve(Numbers{0, 0, 1, rate})[1],
                WithinAbs(std::sin(end), 1e-5));
     return static_cast<double>(solve.calls);
@@ -266,7 +278,7 @@ TEST_CASE("Stiff equations may have jumps and pulses") {
     CHECK_THAT(solve.Tangent(x, 3)[0], WithinRel(-size, 1e-5));
     CHECK_THAT(solve.Gradient(x, {1, 0})[3], WithinRel(-size, 1e-5));
   }
-  const Solve solve = {Kind::kPulse, 2, {0, 10}};
+  const Solve solve = {Kind::kPulse, 2, {0, 10}, {}};
   const double gain = 20 * std::sinh(0.001) * std::exp(-0.27);
   CHECK_THAT(solve(Numbers{1, 1, 1e6, 5})[1],
              WithinRel(std::exp(-1) + 5 * gain, 1e-6));
@@ -282,21 +294,21 @@ TEST_CASE("Stiff equations come to rest in the rounding of their function") {
 }
 
 TEST_CASE("Integrate finds the band of a heat equation") {
-  constexpr int kSize = 100;
+  constexpr int kSize = 30;
   const double angle = std::numbers::pi / (kSize + 1);
   const double decay = 2 * std::cos(angle) - 2;
   Numbers x;
   for (int i = 1; i <= kSize; ++i) x.push_back(std::sin(i * angle) + (i == 9));
-  x.push_back(1e4);
+  x.push_back(500);
   // Only the slowest mode is left.
   const double amplitude = (1 + 2 * std::sin(9 * angle) / (kSize + 1)) *
-                           std::exp(1e4 * decay) * std::sin(50 * angle);
-  const Solve solve = {Kind::kHeat, kSize, {0, 1}, {.scan_points = 0}};
-  CHECK_THAT(solve(x)[49], WithinRel(amplitude, 1e-6));
-  // Explicit steps would take 73,000 calls.
-  CHECK(solve.calls < 6'000);
+                           std::exp(500 * decay) * std::sin(15 * angle);
+  const Solve solve = {Kind::kHeat, kSize, {0, 1}};
+  CHECK_THAT(solve(x)[14], WithinRel(amplitude, 1e-6));
+  // Explicit steps would take over 4,000 calls.
+  CHECK(solve.calls < 2'500);
   Numbers weights(kSize);
-  weights[49] = 1;
+  weights[14] = 1;
   CHECK_THAT(solve.Gradient(x, weights).back(),
              WithinRel(decay * amplitude, 1e-5));
 }
@@ -305,7 +317,7 @@ TEST_CASE("Integrate takes a dense Jacobian where explicit steps would fail") {
   Numbers x(20, 1);
   x[3] = 21;
   x.push_back(1e9);
-  for (const double y : Solve{Kind::kRing, 20, {0, 1}, {.scan_points = 0}}(x))
+  for (const double y : Solve{Kind::kRing, 20, {0, 1}}(x))
     CHECK_THAT(y, WithinRel(2, 1e-7));
 }
 

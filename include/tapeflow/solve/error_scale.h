@@ -35,8 +35,9 @@ struct ScaleHistory {
   double birth = 0;
   int64_t acceptances = 0;
   int64_t rejections = 0;
-  // If it is not 0, the slope's coefficients hardly change within this time.
-  double steady_time = 0;
+  // If it is not empty, a size below which each element need not be resolved.
+  // Accepted steps raise it to a part of the element.
+  Numbers floors = {};
   // It multiplies the relative tolerance.
   double tightening = 1;
 };
@@ -94,10 +95,10 @@ class ErrorScale {
       const size_t last = std::min(first + block_size_, step.size());
       const double front_scale = FrontScale(step, history, first, last);
       for (size_t i = first; i < last; ++i) {
-        const double size = std::max(
-            {std::fabs(step.y0()[i]), std::fabs(step.y1()[i]),
-             step.IsSingular(i) || IsDying(step, history, i) ? history.peaks[i]
-                                                             : 0});
+        const double size =
+            std::max({std::fabs(step.y0()[i]), std::fabs(step.y1()[i]),
+                      step.IsSingular(i) ? history.peaks[i] : 0,
+                      history.floors.empty() ? 0 : history.floors[i]});
         double& allowed = allowed_[i];
         allowed = absolute_[i] + relative * size;
         const double error = Error(step, i, interval);
@@ -133,6 +134,9 @@ class ErrorScale {
       if (history.in_front[i] != 0 && step.y1()[i] != 0)
         history.in_front[i] = Power(step, history, i) > 4.5 ? 1 : 0;
     }
+    for (size_t i = 0; i < history.floors.size(); ++i)
+      history.floors[i] =
+          std::max(history.floors[i], 0.03 * std::fabs(step.y1()[i]));
     if (++history.acceptances % 8 != 0 || history.noise.empty()) return;
     bool matters = false;
     for (size_t i = 0; i < step.size(); ++i)
@@ -175,19 +179,6 @@ class ErrorScale {
                           step.length() <= 1e3 * tolerance_.usual * interval &&
                           step.IsRough(i);
     return step.Error(i) * (may_jump ? kJumpFactor : 1);
-  }
-
-  // Whether the element decays much faster than the coefficients change. Its
-  // errors then die with it, and it need not be followed all the way to zero.
-  static bool IsDying(const OdeStep& step, const ScaleHistory& history,
-                      size_t i) {
-    if (history.steady_time == 0) return false;
-    const double time =
-        std::copysign(history.steady_time / 10, step.t1() - step.t0());
-    const double sign = std::copysign(1.0, step.y0()[i]);
-    return sign * step.y1()[i] > 0 &&
-           sign * (step.y0()[i] + time * step.slope0()[i]) < 0 &&
-           sign * (step.y1()[i] + time * step.slope1()[i]) < 0;
   }
 
   // The p for which the element grows as (t - birth)^p at the end of the step.

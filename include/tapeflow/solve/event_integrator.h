@@ -8,6 +8,7 @@
 #define TAPEFLOW_SOLVE_EVENT_INTEGRATOR_H_
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -153,11 +154,14 @@ class EventIntegrator final : public Solver {
 
     template <class Arrives>
     Integrator::Stops Stops(Arrives arrive) const {
-      return {.times = times_,
-              .arrive = arrive,
-              .covers_jump = [this](size_t stop) {
-                return milestones_[stop].event.has_value();
-              }};
+      const auto covers = [this](size_t stop, const Jump& jump) {
+        const Milestone& milestone = milestones_[stop];
+        const size_t i = jump.elements[0];
+        return milestone.event &&
+               (i >= n_ || std::fabs(milestone.slope_change[i]) >
+                               std::fabs(jump.Size(i)) / 2);
+      };
+      return {.times = times_, .arrive = arrive, .covers_jump = covers};
     }
 
     // Fills the first block of the solution.

@@ -31,6 +31,7 @@ struct Milestone {
   // Whether the solution crosses by so little that it might as well have
   // missed.
   bool grazes = false;
+  Numbers slope_change = {};  // From `before` to the event.
 };
 
 class EventRun {
@@ -167,6 +168,7 @@ class EventRun {
   void Fire(const Bracket& bracket, OdePosition& at) {
     at.t = bracket.after.t;
     at.y = StateAt(at.t);
+    PassJump(bracket, at);
     at.waypoint.reset();
     stepper_.scan().Rewind();
     stepper_.Refresh(at);
@@ -191,6 +193,30 @@ class EventRun {
     }
   }
 
+  // A function that is exactly zero may leave a comparison in f, such as y <=
+  // c, yet to flip. If so the state moves on by its last digits, so that the
+  // jump is the event's.
+  void PassJump(const Bracket& bracket, OdePosition& at) {
+    if (std::ranges::count(bracket.after.g, 0.0) == 0) return;
+    const size_t n = at.y.size();
+    Numbers slope(n);
+    problem_.values.Evaluate(at.t, at.y.data(), slope.data());
+    Numbers y = at.y;
+    for (size_t i = 0; i < n; ++i) {
+      if (slope[i] == 0) continue;
+      y[i] += std::copysign(
+          2 * tolerance_.epsilon * std::fabs(y[i]) + tolerance_.least,
+          forward_ * slope[i]);
+    }
+    Numbers change(n);
+    problem_.values.Evaluate(at.t, y.data(), change.data());
+    flat::AddMultiple(-1, slope, change);
+    if (flat::AllFinite(change) &&
+        flat::MaxNorm(change) >
+            std::sqrt(tolerance_.epsilon) * flat::MaxNorm(slope))
+      at.y = y;
+  }
+
   EventSide::Change Follow(size_t event, double g) {
     return sides_[event].Follow(g, kinds_[event].direction);
   }
@@ -208,10 +234,13 @@ class EventRun {
     }
   }
 
-  void Record(const Arrival& arrival, const OdePosition& at) {
+  void Record(const Arrival& arrival, OdePosition& at) {
     std::optional<double>& last = last_times_[arrival.event];
     if (last && std::fabs(at.t - *last) <= 4 * arrival.lead)
       EventFinder::FailEndless(arrival.event, at.t);
+    // A step far past the next event would only be scanned and dropped.
+    if (last)
+      at.step_size = std::min(at.step_size, 2 * std::fabs(at.t - *last));
     last = at.t;
     if (++num_events_ > max_events_) {
       ThrowError(ErrorCode::kResourceExhausted, kEventsName, "more than ",
@@ -219,7 +248,11 @@ class EventRun {
                  ". Raise max_events, unless they never end");
     }
     milestones_.push_back({at.t, at.y, arrival.event, arrival.before,
-                           grazes_[arrival.event] != 0});
+                           grazes_[arrival.event] != 0, at.slope});
+    Numbers slope(at.y.size());
+    problem_.values.Evaluate(arrival.before.t, arrival.before.y.data(),
+                             slope.data());
+    flat::AddMultiple(-1, slope, milestones_.back().slope_change);
   }
 
   // Sets the sides after a reset, before which the functions were `old`. A

@@ -97,8 +97,8 @@ class Integrator final : public Solver {
     // The transpose of that, on the cotangents of the state and the parameters.
     // It also adds those of any outputs at the stop.
     std::function<void(size_t stop, Numbers& adjoint)> pull = {};
-    // Whether `arrive` allows for a jump of f at this stop.
-    std::function<bool(size_t stop)> covers_jump = {};
+    // Whether `arrive` allows for a jump of f that is at this stop.
+    std::function<bool(size_t stop, const Jump& jump)> covers_jump = {};
   };
 
   void Follow(const Problem& problem, const Numbers& start,
@@ -209,7 +209,7 @@ class Integrator final : public Solver {
 
   // Whether a jump on the way to a stop is at it, as far as the steps can tell.
   bool IsCovered(const Stops& stops, size_t stop, const Jump& jump) const {
-    if (!stops.covers_jump || !stops.covers_jump(stop)) return false;
+    if (!stops.covers_jump || !stops.covers_jump(stop, jump)) return false;
     return std::fabs(stops.times[stop] - jump.before.t) <=
            100 * std::max(tolerance_.usual, tolerance_.relative) *
                std::fabs(stops.times[stop] - stops.times[stop - 1]);
@@ -258,7 +258,12 @@ class Integrator final : public Solver {
         const double origin = is_implicit ? step.t1 : 0;
         const double length = std::fabs(step.t1 - step.t0);
         adjoint.Rebase(origin, step.t1 - origin);
-        adjoint.history.steady_time = is_implicit ? length : 0;
+        // The equations hardly change within that step. What falls a
+        // hundredfold in
+        // it is a fast mode, whose errors die with it, and which need not be
+        // followed all the way to zero.
+        adjoint.history.floors.resize(is_implicit ? total : 0);
+        for (double& floor : adjoint.history.floors) floor /= 100;
         // In stiff equations the interval is no measure of a short time.
         adjoint.interval =
             steps.is_stiff() ? std::min(interval, 1e3 * length) : interval;

@@ -39,14 +39,14 @@ class MethodChoice {
 
   bool is_implicit() const { return is_implicit_; }
 
-  // Notes an explicit step, and gives whether to ask Switch.
-  bool NoteExplicit(double stiffness, double threshold,
-                    const Outlook& outlook) {
-    if (stiffness <= threshold) {
-      stiff_steps_ = std::max<int64_t>(0, stiff_steps_ - kPeriod);
+  // Notes an explicit step, and gives whether to ask Switch. A fast mode that
+  // oscillates makes only some steps look stiff.
+  bool NoteExplicit(double length, bool looks_stiff, const Outlook& outlook) {
+    if (!looks_stiff) {
+      stiff_steps_ = std::max<int64_t>(0, stiff_steps_ - kPeriod / 2);
       return false;
     }
-    reach_ = std::min(stiffness, 3.3);
+    explicit_step_ = length;
     stiff_steps_ += kPeriod;
     return stiff_steps_ >= patience_ && Pays(kLeastCost, outlook);
   }
@@ -64,14 +64,19 @@ class MethodChoice {
       return false;
     }
     is_implicit_ = true;
+    reach_ = 0;
     savings_ = 0;
     has_paid_ = false;
     return true;
   }
 
-  // Notes an implicit try, and may turn back. It keeps an account of the
-  // explicit steps that were saved, which forgets old gains.
-  void NoteImplicit(double stiffness, bool is_accepted) {
+  // Notes an implicit step, or after a failure the next try, and may turn back.
+  // It keeps an account of the explicit steps that were saved, which forgets
+  // old gains.
+  void NoteImplicit(double fastest_rate, double length, bool is_accepted) {
+    if (reach_ == 0)
+      reach_ = std::clamp(explicit_step_ * fastest_rate, 0.1, 3.3);
+    const double stiffness = length * fastest_rate;
     const double limit = 8 * cost_;
     if (is_accepted) {
       savings_ =
@@ -118,7 +123,8 @@ class MethodChoice {
   bool has_paid_ = false;
   int64_t stiff_steps_ = 0;
   int64_t patience_ = kLeastPatience;  // How many of those call for a switch.
-  double reach_ = 0;                   // The stiffness of the explicit steps.
+  double explicit_step_ = 0;
+  double reach_ = 0;  // The stiffness of the explicit steps.
   double cost_ = kLeastCost;
   double savings_ = 0;
 };
