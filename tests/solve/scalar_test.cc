@@ -100,27 +100,28 @@ struct Follower {
 TEST_CASE("A dissipative flow has one gradient for any number of checkpoints") {
   int64_t calls = 0;
   const auto end = [&](auto k, int64_t checkpoints) {
-    return Integrate(Follower{&calls}, 1.0, std::array{0.0, 5.0}, k,
+    return Integrate(Follower{&calls}, 1.0, std::array{0.0, 40.0}, k,
                      {.checkpoints = checkpoints, .scan_points = 0})[1];
   };
   const double exact = Grad([](Real k) {
-    return (k * k * std::cos(5) + k * std::sin(5)) / (k * k + 1);
-  })(50.0);
-  end(50.0, 1);
+    return (k * k * std::cos(40) + k * std::sin(40)) / (k * k + 1);
+  })(2.0);
+  end(2.0, 1);
   const int64_t one_run = std::exchange(calls, 0);
-  REQUIRE(one_run > 6 * 300);
+  // So many steps are not kept with one or two checkpoints.
+  REQUIRE(one_run > 6 * 600);
   REQUIRE(one_run < 6 * 1000);
-  const double slope = Grad(end)(50.0, 100'000);
+  const double slope = Grad(end)(2.0, 100'000);
   CHECK_THAT(slope, WithinAbs(exact, 1e-8));
   // One run solves and one counts. C(s + r, s) is over 1000 for each of these,
   // so r more runs recompute, and a last one gives the interpolants. The
   // search for slight jumps costs about one more.
   for (const auto& [s, r] : {std::pair(32, 3), {8, 5}, {3, 17}, {2, 44}}) {
     calls = 0;
-    CHECK(Grad(end)(50.0, s) == slope);
+    CHECK(Grad(end)(2.0, s) == slope);
     CHECK(calls < (r + 4) * one_run);
   }
-  CHECK(Grad(end)(50.0, 1) == slope);
+  CHECK(Grad(end)(2.0, 1) == slope);
 }
 
 TEST_CASE("Integrate leaves one step on the scalar tape") {

@@ -179,7 +179,7 @@ T Followed(const T& k, double t) {
 
 TEST_CASE("Stiff derivatives are right by a rate that hardly matters") {
   std::mt19937 random(1);
-  for (const double decade : {1e2, 1e4, 1e6}) {
+  for (const double decade : {1e1, 1e2, 1e4, 1e6}) {
     const double k = decade * (1 + static_cast<double>(random() % 900) / 100);
     CAPTURE(k);
     const Solve solve = {Kind::kFollower, 1, {0, 2}};
@@ -219,12 +219,16 @@ TEST_CASE("A stiff solution has second derivatives") {
 }
 
 TEST_CASE("A stiff gradient is the same for any number of checkpoints") {
-  Solve solve = {Kind::kRobertson, 3, {0, 1, 100}};
+  Solve solve = {Kind::kRobertson, 3, {0, 0.01, 1, 10, 100, 1e3}};
   const Numbers x = {1, 0, 0, 0.04, 1e4, 3e7};
-  const Numbers weights = {1, 0, 0, 0, 1e4, 0};
+  Numbers weights(15);
+  weights[3] = weights[13] = 1;
   const Numbers kept = solve.Gradient(x, weights);
+  const int64_t calls = solve.calls;
   solve.options.checkpoints = 1;
   CHECK(solve.Gradient(x, weights) == kept);
+  // The steps were indeed recomputed.
+  CHECK(solve.calls > 3 * calls);
 }
 
 TEST_CASE("A stiff gradient does not follow each transient to underflow") {

@@ -40,6 +40,7 @@ struct ScaleHistory {
   Numbers floors = {};
   // It multiplies the relative tolerance.
   double tightening = 1;
+  double longest_implicit_step = 0;  // Since the state was last changed.
 };
 
 class ErrorScale {
@@ -166,6 +167,26 @@ class ErrorScale {
       history.noise.resize(step.size());
       history.noise[i] = std::max(history.noise[i], noise[i]);
     }
+  }
+
+  // A stiff solution may burst from its slow course, as van der Pol's does. A
+  // derivative that moves the time of the burst swells with the speed, and then
+  // cancels back to its old size. What it errs by in between stays. So the
+  // tolerance falls as the speed rises above one peak in the longest step.
+  void TightenInBurst(const OdeStep& step, ScaleHistory& history) const {
+    double& longest = history.longest_implicit_step;
+    if (step.is_implicit()) longest = std::max(longest, step.length());
+    if (longest == 0) return;
+    double speed = 0;
+    for (size_t i = 0; i < block_size_; ++i) {
+      if (history.peaks[i] > 0)
+        speed = std::max(speed, std::fabs(step.slope1()[i]) / history.peaks[i]);
+    }
+    const double least =
+        std::max(1e-4, 4e3 * tolerance_.epsilon /
+                           std::max(tolerance_.relative, tolerance_.epsilon));
+    history.tightening =
+        std::min(1.0, std::max(least, 1 / std::max(1.0, speed * longest)));
   }
 
  private:

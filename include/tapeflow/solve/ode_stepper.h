@@ -21,6 +21,7 @@
 #include "tapeflow/solve/error_scale.h"
 #include "tapeflow/solve/jump_finder.h"
 #include "tapeflow/solve/method_choice.h"
+#include "tapeflow/solve/ode_position.h"
 #include "tapeflow/solve/ode_step.h"
 #include "tapeflow/solve/problem.h"
 #include "tapeflow/solve/pulse_scan.h"
@@ -29,39 +30,6 @@
 #include "tapeflow/solve/tolerance.h"
 
 namespace tapeflow::internal {
-
-// All that decides the steps from here on.
-struct OdePosition : OdePoint {
-  OdePosition(double time, Numbers state)
-      : OdePoint{time, std::move(state)},
-        history{.peaks = Numbers(y.size()),
-                .in_front = std::vector<char>(y.size(), 1),
-                .birth = time} {}
-
-  // Sets out for the next of the requested times.
-  void BeginInterval(double end) {
-    interval = std::fabs(end - (origin + t));
-    steps = 0;
-  }
-
-  // Counts the time from `new_origin`, from which it is now `time`.
-  void Rebase(double new_origin, double time) {
-    history.birth += time - t;
-    origin = new_origin;
-    t = time;
-  }
-
-  ScaleHistory history;
-  MethodChoice choice;
-  RadauMemory radau;
-  double origin = 0;     // The true time is origin + t.
-  double step_size = 0;  // The next to try, or 0 if there is no guess.
-  double interval = 0;   // Between the requested times on either side.
-  int64_t steps = 0;     // Since the last of those.
-  double longest_implicit_step = 0;  // Since the state was last changed.
-  // A time within a pulse, which no step may pass over.
-  std::optional<double> waypoint;
-};
 
 class OdeStepper {
  public:
@@ -109,7 +77,7 @@ class OdeStepper {
 
   // Completes a position whose y was changed.
   void Refresh(OdePosition& at) const {
-    at.longest_implicit_step = 0;
+    at.history.longest_implicit_step = 0;
     at.history.tightening = 1;
     at.slope.resize(at.y.size());
     step_.slope()(at.t, at.y.data(), at.slope.data());
@@ -168,7 +136,7 @@ class OdeStepper {
       at.step_size = stops ? std::max(at.step_size, next_size) : next_size;
       if (stops) at.waypoint.reset();
       scale_.Accept(step_, at.history);
-      if (settings_.tightens_bursts) TightenInBurst(at);
+      if (settings_.tightens_bursts) scale_.TightenInBurst(step_, at.history);
       at.t = end;
       at.y = step_.y1();
       at.slope = step_.slope1();
@@ -316,27 +284,6 @@ class OdeStepper {
     }
     if (at.choice.Switch(band, layout.num_blocks, outlook))
       at.radau.jacobian.band = band;
-  }
-
-  // A stiff solution may burst from its slow course, as van der Pol's does. A
-  // derivative that moves the time of the burst swells with the speed, and then
-  // cancels back to its old size. What it errs by in between stays. So the
-  // tolerance falls as the speed rises above one peak in the longest step.
-  void TightenInBurst(OdePosition& at) const {
-    double& longest = at.longest_implicit_step;
-    if (step_.is_implicit()) longest = std::max(longest, step_.length());
-    if (longest == 0) return;
-    double speed = 0;
-    for (size_t i = 0; i < settings_.layout.block_size; ++i) {
-      if (at.history.peaks[i] > 0)
-        speed =
-            std::max(speed, std::fabs(step_.slope1()[i]) / at.history.peaks[i]);
-    }
-    const double least =
-        std::max(1e-4, 4e3 * tolerance_.epsilon /
-                           std::max(tolerance_.relative, tolerance_.epsilon));
-    at.history.tightening =
-        std::min(1.0, std::max(least, 1 / std::max(1.0, speed * longest)));
   }
 
   std::optional<double> FindPulse(const OdePosition& at) {
