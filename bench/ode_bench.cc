@@ -249,8 +249,8 @@ void CompareHeat() {
     }
     return slope;
   };
-  const auto by_slices = [](const Tensor& /*t*/, const Tensor& y,
-                            const Tensor& rate) {
+  const auto by_slices = [&](const Tensor& /*t*/, const Tensor& y,
+                             const Tensor& rate) {
     const Tensor wall = Zeros({1}, y.dtype());
     const Tensor all = Concat({wall, y, wall});
     return rate *

@@ -174,7 +174,7 @@ TEST_CASE("Derivatives of higher order pass through an event") {
                             {{When(), kRising, {Change::kHalve}}},
                             {},
                             {.scan_points = 0}}};
-  const auto along = [](auto f) {
+  const auto along = [](const auto& f) {
     return [f]<class T>(const T& s) {
       return f(Inputs<T>{1 + s / 4, s, 0.9 + s, 2 - s, 2 + s * s - s});
     };

@@ -34,6 +34,7 @@ enum class Kind {
   kSwitch,
   kPulse,
   kRelaxing,
+  kShortcut,
   kHeat,
   kRing,
   kBlowUp,
@@ -72,6 +73,14 @@ struct Field {
         return {p[0] * (y[1] - y[0]), p[1] * (1 - exp(y[1]))};
       case Kind::kBlowUp:
         return {-p[0] * (y[0] - y[1]), y[0] * y[0]};
+      case Kind::kShortcut: {
+        std::vector<T> slope = Diffusion(y, T(1e5));
+        slope.front() += 1e5;
+        const T flow = p[0] * (t > 1 ? t - 1 : 0) * (y.back() - y.front());
+        slope.front() += flow;
+        slope.back() -= flow;
+        return slope;
+      }
       default:
         return Diffusion(y, p[0]);
     }
@@ -219,7 +228,7 @@ TEST_CASE("A stiff solution has second derivatives") {
 }
 
 TEST_CASE("A stiff gradient is the same for any number of checkpoints") {
-  Solve solve = {Kind::kRobertson, 3, {0, 0.01, 1, 10, 100, 1e3}};
+  Solve solve = {Kind::kRobertson, 3, {0, 0.01, 1, 10, 100, 1e3, 1e4, 1e5}};
   const Numbers x = {1, 0, 0, 0.04, 1e4, 3e7};
   Numbers weights(15);
   weights[3] = weights[13] = 1;
@@ -323,6 +332,14 @@ TEST_CASE("Integrate takes a dense Jacobian where explicit steps would fail") {
   x.push_back(1e9);
   for (const double y : Solve{Kind::kRing, 20, {0, 1}}(x))
     CHECK_THAT(y, WithinRel(2, 1e-7));
+}
+
+TEST_CASE("Integrate notices when the band widens") {
+  // Heat runs through 6 points in a row, and from t = 1 also from end to end.
+  const Solve solve = {Kind::kShortcut, 6, {0, 2}};
+  const Numbers y = solve(Numbers{0, 0, 0, 0, 0, 0, 1e7});
+  CHECK_THAT(y.back(), WithinRel(1 / (2 + 1 / 100.2), 1e-5));
+  CHECK(solve.calls < 10'000);
 }
 
 TEST_CASE("The band of a Jacobian is found from few slopes") {

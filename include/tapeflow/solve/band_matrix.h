@@ -17,6 +17,10 @@ struct Band {
 
   bool operator==(const Band&) const = default;
 
+  bool Holds(const Band& other) const {
+    return other.lower <= lower && other.upper <= upper;
+  }
+
   // Columns that are this far apart share no row.
   size_t width() const { return std::min(size, lower + upper + 1); }
   size_t num_entries() const { return size * width(); }

@@ -259,7 +259,10 @@ class OdeStepper {
     if (is_accepted) radau_->Accept(error, at.radau);
     at.choice.NoteImplicit(
         fastest_rate(), is_accepted ? step_.length() : next_size, is_accepted);
-    if (at.choice.is_implicit() && !is_accepted && is_last_try)
+    // Newton's method may have failed for an entry that was zero at first.
+    if (at.choice.is_implicit() && !is_accepted &&
+        (is_last_try ||
+         (error == flat::kHuge && !at.radau.jacobian.band.Holds(FindBand(at)))))
       at.choice.GiveUp();
     if (!at.choice.is_implicit()) at.radau = {};
   }
@@ -274,16 +277,18 @@ class OdeStepper {
     const double stiffness = DormandPrince::Stiffness(
         step_, scale_.allowed(), layout.num_blocks * layout.block_size);
     if (!at.choice.NoteExplicit(h, stiffness > threshold_, outlook)) return;
-    Band band = Band::Dense(layout.block_size);
-    if (layout.block_size > 12) {
-      SlopeJacobian differences(step_, layout, tolerance_);
-      JacobianPoint point;
-      differences.Choose(at.t, at.y.data(), step_.y0().data(), at.history,
-                         point);
-      band = differences.FindBand(point);
-    }
+    const Band band = FindBand(at);
     if (at.choice.Switch(band, layout.num_blocks, outlook))
       at.radau.jacobian.band = band;
+  }
+
+  Band FindBand(const OdePosition& at) const {
+    const BlockLayout& layout = settings_.layout;
+    if (layout.block_size <= 4) return Band::Dense(layout.block_size);
+    SlopeJacobian differences(step_, layout, tolerance_);
+    JacobianPoint point;
+    differences.Choose(at.t, at.y.data(), step_.y0().data(), at.history, point);
+    return differences.FindBand(point);
   }
 
   std::optional<double> FindPulse(const OdePosition& at) {
