@@ -6,6 +6,9 @@
 // reference is CVODES at the tightest tolerance, from 1e-14, at which it
 // finishes. CVODES is timed with the fastest of many settings that reach 1e-5,
 // and also at tapeflow's tolerance.
+//
+// Debian 12 builds SUNDIALS without optimisation. That of conda-forge is about
+// 3.5 times as fast.
 
 #include <algorithm>
 #include <array>
@@ -235,7 +238,7 @@ void ComparePredation() {
 
 // The heat equation by the method of lines, whose Jacobian is a band.
 void CompareHeat() {
-  constexpr int64_t kSize = 1000;
+  static constexpr int64_t kSize = 1000;
   Numbers start(kSize);
   for (int64_t i = 0; i < kSize; ++i)
     start[i] = static_cast<double>((i + 1) * (kSize - i));
@@ -249,8 +252,8 @@ void CompareHeat() {
     }
     return slope;
   };
-  const auto by_slices = [&](const Tensor& /*t*/, const Tensor& y,
-                             const Tensor& rate) {
+  const auto by_slices = [](const Tensor& /*t*/, const Tensor& y,
+                            const Tensor& rate) {
     const Tensor wall = Zeros({1}, y.dtype());
     const Tensor all = Concat({wall, y, wall});
     return rate *
