@@ -97,6 +97,14 @@ if cpp.has_header('boost/math/special_functions/bessel.hpp', required: false)
     'tapeflow-special-bench',
     'special_bench.cc',
     include_directories: public_include_dirs,
+cvodes_dep = cpp.find_library('sundials_cvodes', has_headers: 'cvodes/cvodes.h', required: false)
+if cvodes_dep.found()
+  executable(
+    'tapeflow-ode-bench',
+    'ode_bench.cc',
+    include_directories: include_dirs,
+    # SUNDIALS 7 has a core library.
+    dependencies: [tapeflow_dep, cvodes_dep, cpp.find_library('sundials_core', required: false)],
     build_by_default: false,
   )
 endif

@@ -31,6 +31,11 @@ test(
   timeout: 300,
 )
 
+test(
+  'bouncing-ball',
+  executable('bouncing-ball', 'bouncing_ball.cc', include_directories: public_include_dirs),
+)
+
 example_support_dep = declare_dependency(
   link_with: static_library(
     'example_support',

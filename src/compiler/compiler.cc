@@ -124,13 +124,19 @@ class AliasGuard final : public Executable {
 std::unique_ptr<const Executable> Compile(const Graph& graph,
                                           const OptimizeOptions& options,
                                           Backend& backend) {
+  return CompileFor(GraphUse::kFunction, graph, options, backend);
+}
+
+std::unique_ptr<const Executable> CompileFor(GraphUse use, const Graph& graph,
+                                             const OptimizeOptions& options,
+                                             Backend& backend) {
   // The passes fold constants, which no enclosing trace should see.
   const OutsideTransforms outside;
   const ScopedValue compiling(thread_state.is_compiling, true);
   const DefaultFloatMode mode;
   auto program = backend.Load(
       Schedule(Rewrite(graph, options, backend.target()), options, backend),
-      GraphUse::kFunction);
+      use);
   const bool takes_variables = std::ranges::any_of(
       graph.inputs,
       [&](ValueId input) { return graph.values[input].is_variable; });

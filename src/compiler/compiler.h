@@ -17,6 +17,10 @@ namespace tapeflow::internal {
 std::unique_ptr<const Executable> Compile(const Graph& graph,
                                           const OptimizeOptions& options,
                                           Backend& backend);
+// The same for a graph that will be used otherwise than as a function.
+std::unique_ptr<const Executable> CompileFor(GraphUse use, const Graph& graph,
+                                             const OptimizeOptions& options,
+                                             Backend& backend);
 
 // The body of an op, beside the program that runs it.
 class CompiledBody final : public Subgraph {
