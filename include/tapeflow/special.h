@@ -11,6 +11,7 @@
 
 // IWYU pragma: begin_exports
 #include "tapeflow/scalar.h"
+#include "tapeflow/scalar/complex_parts.h"
 #include "tapeflow/scalar/elementwise.h"
 #include "tapeflow/scalar/special.h"
 // IWYU pragma: end_exports

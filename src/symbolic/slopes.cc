@@ -116,9 +116,14 @@ constexpr auto SlopeFunctionsOf(formula::OpList<Ops...> /*ops*/) {
                                SlopeFunctionOf<Ops, 2>()}...};
 }
 
+template <class... Ops>
+bool IsAmong(int op, formula::OpList<Ops...> /*ops*/) {
+  return ((op == kOpOf<Ops>) || ...);
+}
+
 bool IsBetaInc(int op) {
-  return op == kOpOf<formula::BetaInc<false>> ||
-         op == kOpOf<formula::BetaInc<true>>;
+  return IsAmong(op,
+                 formula::BetaIncOps<false>{} + formula::BetaIncOps<true>{});
 }
 
 constexpr auto kSlopeFunctions = SlopeFunctionsOf(formula::ElementwiseOps{});
@@ -148,9 +153,9 @@ Id SingularityOf(ScalarGraph& graph, Id id, bool by_second) {
       return (Term{&graph, id} == 0).id;
     case formula::Singular::kAtUnitOperand:
       return (abs(a) == 1).id;
+    case formula::Singular::kAtEndOfDomain:
+      return (IsBetaInc(node.op) ? a == 0 || a == 1 : a == 0).id;
     case formula::Singular::kAtRootOfZero:
-      // The incomplete beta function has such a point at either end.
-      if (IsBetaInc(node.op)) return (a == 0 || a == 1).id;
       if (by_second) return (!(a > 0 || (a == 0 && b >= 1))).id;
       return (b > 0 && b < 1 && a == 0).id;
   }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <complex>
 #include <string>
 #include <vector>
 
@@ -79,6 +80,11 @@ std::vector<Row> Rows() {
       ROW(Polygamma, Polygamma(2, a)),
       ROW(GeluTanh, Gelu(a, {.approximate = true})),
       ROW(LeakyRelu, LeakyRelu(a)),
+      UNARY(RealPart), UNARY(ImagPart), UNARY(Conj), UNARY(Angle),
+      ROW(RealPart, RealPart(FromPolar(a, c))),
+      ROW(ImagPart, ImagPart(FromPolar(2, a))),
+      ROW(Angle, Angle(Conj(MakeComplex(a, b)))),
+      ROW(Abs, Abs(MakeComplex(a, b))),
       TEST(Equal, a, b), TEST(NotEqual, a, b), TEST(Less, a, b),
       TEST(LessEqual, a, b), TEST(Greater, a, b), TEST(GreaterEqual, a, b),
       TEST(IsNan, a), TEST(IsInf, a), TEST(IsFinite, a), TEST(SignBit, a),
@@ -146,6 +152,42 @@ TEST_CASE("Special functions take numbers beside tensors", "[special]") {
   CHECK_REFUSED(
       ExportC(Trace([](const Tensor& t) { return BesselJ(0, t); }).GraphFor(x)),
       "ExportC", "BesselJ");
+}
+
+TEST_CASE("The parts of a complex number", "[special]") {
+  const std::complex<float> z(-3, 4);
+  ExpectNear({RealPart(z), ImagPart(z), Abs(z), Angle(z), ImagPart(Conj(z))},
+             {-3, 4, 5, std::atan2(4, -3), -4});
+  const auto at_origin = [](const auto& t) { return Angle(MakeComplex(t, 0)); };
+  CHECK(Grad(at_origin)(0.0) == 0);
+}
+
+// Each of these starts as √t or as t log t, so the slope of its square at 0 is
+// 0 times ∞.
+TEST_CASE("A derivative has singular points of its own", "[special][edge]") {
+  const auto is_nan_everywhere = [](auto f) {
+    const auto slope = Grad([=](const auto& t) { return Square(f(t)); });
+    return std::isnan(slope(0.0)) && std::isnan(Trace(slope)(0.0)) &&
+           std::isnan(slope(Scalar(0.0)).template item<double>()) &&
+           std::isnan(Trace(slope)(Scalar(0.0)).template item<double>());
+  };
+  CHECK(is_nan_everywhere([](const auto& t) { return BesselY(-0.5, t); }));
+  CHECK(is_nan_everywhere(Grad([](const auto& t) { return BesselJ(1.5, t); })));
+  const auto on_tensor = [](auto f) {
+    return Grad([=](const Tensor& t) { return Square(f(t)); })(Scalar(0.0))
+        .template item<double>();
+  };
+  const auto beta = [](double b) {
+    return [=](const Tensor& t) { return BetaInc(3, b, 1 - t); };
+  };
+  CHECK(std::isnan(on_tensor(Grad(beta(1.5)))));
+  CHECK(std::isnan(on_tensor(Grad(Grad(beta(2.5))))));
+  CHECK(std::isnan(on_tensor([](const Tensor& t) {
+    return Grad([&](const Tensor& a) { return GammaP(a, t); })(Scalar(1.0));
+  })));
+  // These start as t.
+  CHECK(on_tensor(Grad(beta(2))) == 0);
+  CHECK(on_tensor([](const Tensor& t) { return GammaP(1, t); }) == 0);
 }
 
 // Beyond its first, a derivative of BetaInc is another op on tensors, and is

@@ -1,6 +1,7 @@
 // The special functions on active scalars: modes, limits and identities.
 
 #include <cmath>
+#include <complex>
 #include <numbers>
 #include <random>
 #include <type_traits>
@@ -101,6 +102,12 @@ TEST_CASE("Special functions of huge and tiny arguments", "[special][edge]") {
               ScaledBesselI(7, 1e300), LogBesselK(0.5, 1e-300)},
              {0.5, 0.5, -1e300, 3 * std::log(1e-300),
               1 / std::sqrt(2 * pi * 1e300), std::log(pi / 2 * 1e300) / 2});
+  // The least subnormal has no half.
+  ExpectNear({BesselJ(0.5, 0x1p-1074), LogBesselI(1, 0x1p-1074)},
+             {0x1p-537 * std::sqrt(2 / pi), -1075 * std::log(2.0)});
+  // Tiny shapes put the weight b / (a + b) at 0.
+  ExpectNear({LogBetaInc(4.8e-300, 7.5e-299, 0.02)}, {-std::log1p(0.064)},
+             {1e-14});
   // At the turning point J is 0.4473... / ∛ν.
   ExpectNear({BesselJ(1e9, 1e9)}, {4.473073183964723e-4}, {1e-8});
   ExpectNear({LogBeta(1, Dual<double>(1e200, 1)).tangent(),
@@ -190,6 +197,14 @@ template <class T>
 Mine Clamp(const T& /*x*/, double /*low*/, double /*high*/) {
   return {};
 }
+template <class T>
+Mine Conj(const T& /*z*/) {
+  return {};
+}
+template <class T>
+Mine Angle(const std::complex<T>& /*z*/) {
+  return {};
+}
 Mine NormalCdf(double x);
 Mine LogBeta(double a, double b);
 Mine Maximum(const Real& a, const Real& b);
@@ -200,10 +215,12 @@ using namespace own;       // NOLINT(google-build-using-namespace)
 using namespace tapeflow;  // NOLINT(google-build-using-namespace)
 template <class... Results>
 constexpr bool kAreOwn = (std::is_same_v<Results, Mine> && ...);
-static_assert(kAreOwn<decltype(Softplus(1.0)), decltype(Softplus(Real())),
-                      decltype(Clamp(Real(), 0, 1)), decltype(NormalCdf(1)),
-                      decltype(NormalCdf(1.0F)), decltype(LogBeta(1, 2.0)),
-                      decltype(Maximum(Real(), 0))>);
+static_assert(
+    kAreOwn<decltype(Softplus(1.0)), decltype(Softplus(Real())),
+            decltype(Clamp(Real(), 0, 1)), decltype(NormalCdf(1)),
+            decltype(NormalCdf(1.0F)), decltype(LogBeta(1, 2.0)),
+            decltype(Maximum(Real(), 0)), decltype(Conj(std::complex<Real>())),
+            decltype(Angle(std::complex<double>()))>);
 }  // namespace both
 
 }  // namespace special_testing::scalar_test

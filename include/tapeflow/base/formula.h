@@ -53,6 +53,7 @@ enum class Singular : uint8_t {
   kAtZeroResult,
   kAtUnitOperand,  // At 1 and -1.
   kAtRootOfZero,   // At 0 to a power between 0 and 1.
+  kAtEndOfDomain,  // Where a special function starts as such a power.
 };
 
 struct Signature {

@@ -60,7 +60,8 @@ struct Family : Costly {  // NOLINT(bugprone-crtp-constructor-accessibility)
   }
 };
 
-// A function that starts as aᵇ has the singular point of that power.
+// A function that starts as aᵇ has the singular point of that power. Y does
+// so at the orders -½, -3/2 and so on.
 constexpr Signature FamilyNamed(const char* name, Singular singular) {
   return {.name = name,
           .arity = 3,
@@ -76,15 +77,15 @@ constexpr Signature FamilyNamed(const char* name, Singular singular) {
   };
 // NOLINTEND(bugprone-macro-parentheses)
 TAPEFLOW_FAMILY(LogBeta, kNowhere)
-TAPEFLOW_FAMILY(GammaP, kAtRootOfZero)
-TAPEFLOW_FAMILY(GammaQ, kAtRootOfZero)
+TAPEFLOW_FAMILY(GammaP, kAtEndOfDomain)
+TAPEFLOW_FAMILY(GammaQ, kAtEndOfDomain)
 TAPEFLOW_FAMILY(LogGammaP, kNowhere)
-TAPEFLOW_FAMILY(LogGammaQ, kAtRootOfZero)
-TAPEFLOW_FAMILY(BesselI, kAtRootOfZero)
-TAPEFLOW_FAMILY(BesselJ, kAtRootOfZero)
+TAPEFLOW_FAMILY(LogGammaQ, kAtEndOfDomain)
+TAPEFLOW_FAMILY(BesselI, kAtEndOfDomain)
+TAPEFLOW_FAMILY(BesselJ, kAtEndOfDomain)
 TAPEFLOW_FAMILY(BesselK, kNowhere)
-TAPEFLOW_FAMILY(BesselY, kNowhere)
-TAPEFLOW_FAMILY(ScaledBesselI, kAtRootOfZero)
+TAPEFLOW_FAMILY(BesselY, kAtEndOfDomain)
+TAPEFLOW_FAMILY(ScaledBesselI, kAtEndOfDomain)
 TAPEFLOW_FAMILY(ScaledBesselK, kNowhere)
 TAPEFLOW_FAMILY(LogBesselI, kNowhere)
 TAPEFLOW_FAMILY(LogBesselK, kNowhere)
@@ -112,7 +113,7 @@ struct BetaInc : Costly {
               (kIsLog ? 0 : 3),
       .arity = 3,
       .reads = {kA | kB | kC, kA | kB | kC, kA | kB | kC},
-      .singular = Singular::kAtRootOfZero};
+      .singular = Singular::kAtEndOfDomain};
   template <int I, class T>
   static T Partial(const Point<T>& p) {
     return ValueOf<BetaInc<kIsLog, kByX + int{I == 0}, kByA + int{I == 1},

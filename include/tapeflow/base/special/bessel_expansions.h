@@ -54,9 +54,13 @@ Exponential<T> PowerSeries(double sign, bool is_log, const T& nu, const T& x) {
   T term = 1;
   const T rest = SumSeries(
       T(0), [&](double k) { return term = term * (quarter / (k * (nu + k))); });
-  if (is_log)
-    return {TimesOrZero(nu, log(0.5 * x)) - LogFactorial(nu) + log1p(rest)};
-  return {0, Power(0.5 * x, nu) * (exp(-LogFactorial(nu)) * (1 + rest))};
+  // Half of a subnormal x would be rounded.
+  const bool halves = Value(x) == 0 || std::isnormal(Value(x));
+  const T base = halves ? 0.5 * x : x;
+  const T log_divisor =
+      halves ? LogFactorial(nu) : LogFactorial(nu) + nu * log(2.0);
+  if (is_log) return {TimesOrZero(nu, log(base)) - log_divisor + log1p(rest)};
+  return {0, Power(base, nu) * (exp(-log_divisor) * (1 + rest))};
 }
 
 // Temme's form of that series, for |μ| ≤ ½. It writes each term as

@@ -51,10 +51,12 @@ T StirlingRemainder(const T& x) {
   return inverse * Polynomial(inverse * inverse, kStirlingSeries);
 }
 
-// log Γ(a + h) - log Γ(a), for a > 0 and h ≥ 0, accurate for a small h too.
+// log Γ(a + h) - log Γ(a), for a > 0 and h ≥ 0, accurate for a small h too. If
+// a is below 1, h must not be above it.
 template <class T>
 T LogRising(T a, const T& h) {
-  if (Value(a) < kStirlingStart && Value(h) > Value(a) / 16)
+  // At a tiny a the two logarithms are large, and so would cancel.
+  if (Value(a) > 1e-3 && Value(a) < kStirlingStart && Value(h) > Value(a) / 16)
     return LogGamma(a + h) - LogGamma(a);
   // Γ(a + 1) = a Γ(a) moves a up. This is the product of the 1 + h / a, less 1.
   T excess = 0;
