@@ -25,14 +25,14 @@ TAPEFLOW_OF_ONE_SCALAR(Angle, Atan2OfScalars(0.0, a))
 
 // A function of the parts of z. The empty pack makes it a worse match than a
 // user's own template of that name.
-#define TAPEFLOW_OF_PARTS(Name, ...)                                  \
-  template <class Z, class... None>                                   \
-    requires(internal::scalar::kIsComplex<Z> && sizeof...(None) == 0) \
-  auto Name(const Z& z, None... /*none*/) {                           \
-    using Part = internal::scalar::Deepest<typename Z::value_type>;   \
-    [[maybe_unused]] const auto re = static_cast<Part>(z.real());     \
-    [[maybe_unused]] const auto im = static_cast<Part>(z.imag());     \
-    return __VA_ARGS__;                                               \
+#define TAPEFLOW_OF_PARTS(Name, ...)                                   \
+  template <class Z, class... Empty>                                   \
+    requires(internal::scalar::kIsComplex<Z> && sizeof...(Empty) == 0) \
+  auto Name(const Z& z, Empty... /*empty*/) {                          \
+    using Part = internal::scalar::Deepest<typename Z::value_type>;    \
+    [[maybe_unused]] const auto re = static_cast<Part>(z.real());      \
+    [[maybe_unused]] const auto im = static_cast<Part>(z.imag());      \
+    return __VA_ARGS__;                                                \
   }
 TAPEFLOW_OF_PARTS(RealPart, re)
 TAPEFLOW_OF_PARTS(ImagPart, im)
