@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "gradients/families.h"
+#include "gradients/math/special.h"
 #include "src/core/read.h"
 #include "src/ops/math/elementwise_def.h"
 #include "src/ops/primitives.h"
@@ -51,12 +52,6 @@ Tensor OperandIsUnit(const ForwardOperation& op, int /*output*/) {
 // 0 to a power between 0 and 1.
 Tensor IsRootOfZero(const ForwardOperation& op, int /*output*/) {
   if (!op.wants(0)) return {};
-  // The incomplete beta function starts as such a power at both ends.
-  if (&op.op() == &DefOf<formula::BetaInc<false>>() ||
-      &op.op() == &DefOf<formula::BetaInc<true>>()) {
-    return (op.input(0) == 0 && op.input(1) < 1) ||
-           (op.input(0) == 1 && op.input(2) < 1);
-  }
   const Tensor is_root = op.input(1) > 0 && op.input(1) < 1;
   if (HasValues(is_root) && !HoldsAnywhere(is_root)) return {};
   return is_root && op.input(0) == 0;
@@ -70,6 +65,8 @@ decltype(Rule::singular) FinderOf(formula::Singular points) {
       return OperandIsUnit;
     case formula::Singular::kAtRootOfZero:
       return IsRootOfZero;
+    case formula::Singular::kAtEndOfDomain:
+      return IsSingularEnd;
     case formula::Singular::kNowhere:
       break;
   }
