@@ -6,6 +6,7 @@
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/complex/parts.h"
+#include "src/ops/composite.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "src/ops/state/require.h"
@@ -22,13 +23,17 @@ namespace {
 
 // a₀, b₀, a₁, b₁, ... along `axis`, which counts from the end.
 Tensor Interleaved(const Tensor& a, const Tensor& b, int64_t axis) {
-  Dims dims = DimsOf(a.shape());
-  dims[a.rank() + axis] *= 2;
-  return Reshape(Stack({a, b}, axis), dims);
+  return Composite(a, b, [&](const Tensor& a, const Tensor& b) {
+    Dims dims = DimsOf(a.shape());
+    dims[a.rank() + axis] *= 2;
+    return Reshape(Stack({a, b}, axis), dims);
+  });
 }
 
 Tensor EverySecond(const Tensor& x, int64_t axis, int64_t first) {
-  return SliceCount(x, x.rank() + axis, first, 2, x.shape()[axis] / 2);
+  return Composite(x, [&](const Tensor& x) {
+    return SliceCount(x, x.rank() + axis, first, 2, x.shape()[axis] / 2);
+  });
 }
 
 // The shape rule of the real op `kReal`, for a matrix given as two parts.

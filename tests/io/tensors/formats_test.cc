@@ -142,7 +142,7 @@ TEST_CASE("A file that holds no numbers is refused with the cause", "[files]") {
                 "holds complex numbers of extended");
   CHECK_REFUSED(LoadBytes(NpyWithHeader("{'descr': [('x', '<f4')]}", "")),
                 "holds records");
-  CHECK_REFUSED(LoadBytes(OneTensor("C64", "[0]", "")), "'w'", "C64", "F32");
+  CHECK_REFUSED(LoadBytes(OneTensor("C128", "[0]", "")), "'w'", "C128", "F32");
   CHECK_REFUSED(LoadBytes(Deflated("model/data.pkl", "\x80\2.")),
                 "is a PyTorch pickle");
   CHECK_REFUSED(LoadBytes("\x80\4\x95 and so on"), "is a pickle");
