@@ -77,6 +77,14 @@ TEST_CASE("Sparse Cholesky and QR solve damped least squares") {
     // Most of these matrices are rank deficient.
     CHECK(slope(flat::SparseQr(factor, all(0), r, 1e-9).Solution(), 0) < 1e-6);
     CHECK_FALSE(factor.Cholesky(all(-1e6)));
+    // Any rows may be kept out of the panels.
+    std::vector<int> apart;
+    for (int i = 1; i < static_cast<int>(j.num_rows); i += 1 + i)
+      apart.push_back(i);
+    flat::SparseFactor product(j.pattern, apart);
+    product.Load(j, all(1));
+    REQUIRE(product.Cholesky(all(0.25)));
+    CHECK(slope(product.Solve(j.TransposeTimes(r)), 0.25) < 1e-11);
   }
 }
 

@@ -167,6 +167,54 @@ TEST_CASE("Sparse least squares takes unknowns that the data do not decide") {
   CHECK(covariance(50, 50) > covariance(1, 1));
 }
 
+TEST_CASE("Sparse least squares takes a few residuals that read all unknowns") {
+  // Two chains, whose levels only the sums decide. With a dense factor the
+  // large one would take minutes. One sum leaves a freedom, which needs QR.
+  const auto [n, has_both] =
+      GENERATE(std::pair(4000, true), std::pair(200, false));
+  const auto fit = Fit(
+      [n = n, has_both = has_both](const Reals& x) {
+        Reals r(2);
+        for (int i = 0; i < n; ++i) {
+          const Real error = x[i] - std::sin(i);
+          r[0] += error;
+          if (has_both) r[1] += i % 2 == 0 ? error : 3 * error;
+          if (i > 1) r.push_back(sinh(error - x[i - 2] + std::sin(i - 2)));
+        }
+        return r;
+      },
+      Point(n, 1.0));
+  CAPTURE(n, fit.stop, fit.evaluations);
+  CHECK(fit.converged());
+  CHECK(fit.evaluations < 60);
+  CHECK(fit.value < 1e-18);
+  if (has_both) CHECK_THAT(fit.x[7], WithinAbs(std::sin(7), 1e-10));
+}
+
+TEST_CASE("Levenberg-Marquardt frees a whole run of unknowns from a bound") {
+  // A string starts on a parabola, and rises off it a point at a time. Either a
+  // tolerance or an offset that cancels makes each of those steps look slight.
+  constexpr int kSize = 99;
+  const bool has_tolerance = GENERATE(false, true);
+  Box box = {{}, Point(kSize, kInf)};
+  for (int i = 1; i <= kSize; ++i)
+    box.lower.push_back(0.36 - std::pow(i / 50.0 - 1, 2));
+  const Residuals string = [&](const Reals& x) {
+    Reals r(kSize + 1, has_tolerance ? 0 : 1e5);
+    for (int i = 0; i < kSize; ++i) {
+      r[i] += x[i];
+      r[i + 1] -= x[i];
+    }
+    return r;
+  };
+  const auto fit = optim::LevenbergMarquardt(
+      string, box.lower, box, {.step_tolerance = has_tolerance ? 0.1 : 0});
+  CAPTURE(has_tolerance, fit.stop);
+  CHECK(fit.converged());
+  // It follows the tangent from its end, which touches at the 40th point.
+  CHECK_THAT(fit.x[19], WithinAbs(0.16, 1e-8));
+}
+
 TEST_CASE("Sparse least squares finds a minimum in any units") {
   const auto plain = Fit(Chain, Point(60, 1.2));
   const double height = GENERATE(1e-200, 1e200);
@@ -395,6 +443,26 @@ TEST_CASE("Both solvers shorten a step at which the library throws") {
     code = ErrorCode::kUnavailable;
     CHECK_THROWS_AS(solve(6), Error);
   }
+}
+
+TEST_CASE("Levenberg-Marquardt does not converge where errors bar its way") {
+  // The valley is so narrow that neither axis alone could lower the value.
+  const size_t n = GENERATE(2, 60);
+  const bool is_lasting = GENERATE(false, true);
+  bool has_failed = false;
+  const auto fit = Fit(
+      [&](const Reals& x) {
+        has_failed = (has_failed && is_lasting) || x[0] + x[1] > 6;
+        if (has_failed) throw Error(ErrorCode::kInvalidArgument, "Add: shapes");
+        Reals r = {1e5 * (x[0] - x[1]), x[0] + x[1] - 10};
+        for (size_t j = 2; j < n; ++j) r.push_back(x[j] - 2);
+        return r;
+      },
+      Point(n, 1.0));
+  CAPTURE(n, is_lasting);
+  CHECK(fit.stop == Stop::kNotFinite);
+  CHECK(fit.last_error == "Add: shapes");
+  if (!is_lasting) CHECK_THAT(fit.x[0], WithinAbs(3, 1e-6));
 }
 
 }  // namespace

@@ -130,9 +130,9 @@ class SparsePlan {
   template <class Value>
   bool SweepInto(Eigen::SparseMatrix<Value>& matrix, const TapeRun& run) const {
     Adjoints<double> adjoints;
-    if (!sweep_.has_value() || !sweep_->Run(run, structure_, adjoints))
-      return false;
-    const double* const data = adjoints.data();
+    const double* const data =
+        sweep_ ? sweep_->Run(run, structure_, adjoints) : nullptr;
+    if (data == nullptr) return false;
     const auto is_nan = [&](BlockSweep::Offset entry) {
       return ieee::IsNan(data[entry]);
     };

@@ -102,10 +102,10 @@ class ScalarJacobian {
 
   std::optional<flat::Vector> SweepBlocks(const TapeRun& run) const {
     Adjoints<double> adjoints;
-    if (!sweep_ || !sweep_->Run(run, *structure_, adjoints))
-      return std::nullopt;
+    const double* const data =
+        sweep_ ? sweep_->Run(run, *structure_, adjoints) : nullptr;
+    if (data == nullptr) return std::nullopt;
     flat::Vector values(sweep_->entries().size());
-    const double* const data = adjoints.data();
     for (size_t k = 0; k < values.size(); ++k) {
       values[k] = data[sweep_->entries()[k]];
       if (ieee::IsNan(values[k])) return std::nullopt;

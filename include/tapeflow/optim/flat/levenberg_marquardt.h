@@ -80,8 +80,11 @@ class LevenbergMarquardt {
                            (has_fallen || ++level_rounds < kMaxLevelRounds);
       if (goes_on && iterations == options_.max_iterations)
         return Stop::kMaxIterations;
-      if (!goes_on || !region_.TryMove(std::move(report.best.x), -kHuge))
+      if (!goes_on || !region_.TryMove(std::move(report.best.x), -kHuge)) {
+        // No single axis shows a way down that runs along a narrow valley.
+        if (region_.is_blocked()) return Stop::kNotFinite;
         return report.fault.value_or(HidesSlope() ? Stop::kPlateau : success);
+      }
       ++iterations;
     }
   }

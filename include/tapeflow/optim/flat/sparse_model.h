@@ -13,6 +13,7 @@
 #include <cstdint>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "tapeflow/base/flat_vector.h"
 #include "tapeflow/optim/flat/linear_model.h"
@@ -23,11 +24,14 @@ namespace tapeflow::internal::flat {
 
 // What the sparse models of one run share.
 struct SparseWorkspace {
-  // Analyses the pattern only if it has changed.
+  // Analyses the pattern only if it has changed, or if QR needs its long rows.
   SparseFactor& FactorFor(const JacobianRows& jacobian) {
-    if (factor == nullptr || factor->pattern() != jacobian.pattern) {
+    if (factor == nullptr || factor->pattern() != jacobian.pattern ||
+        (uses_qr && factor->has_long_rows())) {
       factor.reset();
-      factor = std::make_unique<SparseFactor>(jacobian.pattern);
+      factor = std::make_unique<SparseFactor>(
+          jacobian.pattern,
+          uses_qr ? std::vector<int>() : FewLongRows(*jacobian.pattern));
     }
     return *factor;
   }
@@ -49,7 +53,6 @@ class SparseModel final : public LinearModel {
       : jacobian_(problem.jacobian),
         r_(problem.r),
         workspace_(workspace),
-        factor_(workspace.FactorFor(jacobian_)),
         tolerance_(RankTolerance(jacobian_, problem.epsilon)),
         inverse_norms_(jacobian_.num_columns),
         weights_(jacobian_.num_columns),
@@ -80,16 +83,17 @@ class SparseModel final : public LinearModel {
   bool Sharpen() override {
     if (workspace_.uses_qr) return false;
     if (undamped_at_ != workspace_.num_factorizations) Undamped();
-    workspace_.uses_qr =
-        workspace_.uses_qr || factor_.LeastEigenvalue() < 30 * workspace_.shift;
+    workspace_.uses_qr = workspace_.uses_qr ||
+                         factor().LeastEigenvalue() < 30 * workspace_.shift;
     return workspace_.uses_qr;
   }
 
   size_t rank() const override { return num_free_ - num_dropped_; }
 
  private:
+  SparseFactor& factor() { return workspace_.FactorFor(jacobian_); }
+
   Step Damped(double lambda) {
-    factor_.Load(jacobian_, inverse_norms_);
     Step step;
     if (workspace_.uses_qr || !ByCholesky(lambda, step)) {
       workspace_.uses_qr = true;
@@ -104,7 +108,7 @@ class SparseModel final : public LinearModel {
     Vector pull = step.p;
     for (size_t j = 0; j < pull.size(); ++j) pull[j] *= weights_[j];
     step.shrink_rate =
-        std::pow(Norm(factor_.SolveLower(pull)) / step.length, 2);
+        std::pow(Norm(factor().SolveLower(pull)) / step.length, 2);
     return step;
   }
 
@@ -116,11 +120,12 @@ class SparseModel final : public LinearModel {
   }
 
   bool ByCholesky(double lambda, Step& step) {
-    while (!factor_.Cholesky(Diagonal(lambda, workspace_.shift))) {
+    factor().Load(jacobian_, inverse_norms_);
+    while (!factor().Cholesky(Diagonal(lambda, workspace_.shift))) {
       workspace_.shift *= 16;
       if (workspace_.shift > 1e-10) return false;
     }
-    const Vector q = factor_.Solve(downhill_);
+    const Vector q = factor().Solve(downhill_);
     step = StepOf(q);
     // Otherwise the shift, and not J, has decided much of the step.
     return AllFinite(q) && workspace_.shift * Dot(q, q) <= 0.1 * step.decrease;
@@ -129,7 +134,8 @@ class SparseModel final : public LinearModel {
   Step ByQr(double lambda) {
     Vector diagonal = Diagonal(lambda, 0);
     for (double& element : diagonal) element = std::sqrt(element);
-    const SparseQr qr(factor_, diagonal, r_, lambda == 0 ? tolerance_ : 0);
+    factor().Load(jacobian_, inverse_norms_);
+    const SparseQr qr(factor(), diagonal, r_, lambda == 0 ? tolerance_ : 0);
     if (lambda == 0) num_dropped_ = qr.num_dropped();
     Vector q = qr.Solution();
     for (double& element : q) element = -element;
@@ -149,7 +155,6 @@ class SparseModel final : public LinearModel {
   const JacobianRows& jacobian_;
   const Vector& r_;
   SparseWorkspace& workspace_;
-  SparseFactor& factor_;
   double tolerance_;
   // These three are zero for an unknown that is held, or that has no slope.
   Vector inverse_norms_;

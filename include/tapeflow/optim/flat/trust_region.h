@@ -51,6 +51,9 @@ class TrustRegion {
     return at().is_sparse() && !workspace_.uses_qr;
   }
 
+  // Whether Descend stalled only because the function failed on the way down.
+  bool is_blocked() const { return is_blocked_; }
+
   // Gives false, and stays at `start`, if that is not finite.
   bool Start(Evaluation start) {
     state_.at.x = state_.start = start.x;
@@ -90,6 +93,7 @@ class TrustRegion {
     if (radius_ <= (is_start ? precision_.noise() * residual : 0))
       radius_ = residual;
     last_level_step_ = kHuge;
+    has_failed_ = false;
   }
 
   // A column that has shrunk by orders leaves its unknown no room to move.
@@ -142,11 +146,18 @@ class TrustRegion {
 
   // Takes steps until there is a reason to stop. Gives nothing if it stalls.
   std::optional<optim::Stop> Descend() {
+    is_blocked_ = false;
+    // Rounding may free and hold the same unknowns for ever, so a slight step
+    // goes on only while more are free than at the last one.
+    size_t most_free = 0;
     while (state_.slope > 0) {
       const auto model = Model();
       const Step undamped = model->Undamped();
       const bool is_small = IsSmall(undamped);
-      if (is_small || IsLast(undamped)) {
+      const bool is_slight = is_small || IsLast(undamped);
+      const bool frees =
+          is_slight && CountFree() > most_free && FreesAny(undamped);
+      if (is_slight && !frees) {
         if (model->Sharpen()) continue;
         const bool is_minimum =
             model->rank() >= CountFree() && !HasStaleScales();
@@ -160,11 +171,22 @@ class TrustRegion {
       if (!go_on_) return optim::Stop::kCallback;
       if (f_.progress.iterations == options_.max_iterations)
         return optim::Stop::kMaxIterations;
+      if (frees) {
+        most_free = CountFree();
+        if (TryMove(After(undamped), -Hidden())) EndIteration();
+        continue;
+      }
       const Vector before = at().x;
       if (!StepInRegion(*model, undamped) && !StepOnLevel(undamped)) {
-        if (!model->Sharpen()) break;
-        ForgetScales(/*is_start=*/false);
-        continue;
+        if (model->Sharpen()) {
+          ForgetScales(/*is_start=*/false);
+          continue;
+        }
+        const double noise = precision_.noise();
+        if (has_failed_ && undamped.decrease > noise * at().squares &&
+            Differ(After(undamped), before, noise))
+          is_blocked_ = true;
+        break;
       }
       if (std::optional<Vector> limit =
               extents_.Limit(before, at().x, precision_)) {
@@ -199,6 +221,10 @@ class TrustRegion {
         const std::optional<double> decrease = at().Decrease(there);
         if (decrease && (*decrease <= 0 || MoveTo(std::move(there))))
           gain = *decrease / step.decrease;
+        // A step whose gain rounding hides says nothing of the model.
+        has_failed_ =
+            gain == -kHuge ||
+            (has_failed_ && (gain >= 0.25 || step.decrease <= Hidden()));
       }
       hurries_ = hurries_ && std::abs(gain - 1) < 0.01;
       if (gain < 0.25) {
@@ -353,6 +379,23 @@ class TrustRegion {
                    std::max(options_.step_tolerance, gains ? 0 : 1e-10));
   }
 
+  // Whether the model says that after this step an unknown leaves its bound. A
+  // long run of such steps can go far, however slight each is.
+  bool FreesAny(const Step& undamped) const {
+    std::vector<size_t> pressed;
+    for (size_t j = 0; j < at().x.size(); ++j) {
+      if (state_.is_held[j] && f_.box().lower[j] != f_.box().upper[j])
+        pressed.push_back(j);
+    }
+    if (pressed.empty()) return false;
+    const Vector change =
+        at().jacobian.TransposeTimes(at().ChangeAt(After(undamped)));
+    return std::ranges::any_of(pressed, [&](size_t j) {
+      const double slope = at().gradient[j];
+      return slope != 0 && (slope + change[j] > 0) != (slope > 0);
+    });
+  }
+
   // The most that rounding changes the value, which is a long sum.
   double Hidden() const {
     const auto terms = static_cast<double>(at().live.size());
@@ -395,6 +438,9 @@ class TrustRegion {
   // A sparse step that the radius limits costs several factorisations. So the
   // radius grows faster for as long as the model has always been nearly exact.
   bool hurries_ = false;
+  // Whether a NaN or an error, and not a poor model, last shrank the region.
+  bool has_failed_ = false;
+  bool is_blocked_ = false;
   bool holds_unread_ = true;
   bool was_last_step_good_ = true;
   bool go_on_ = true;

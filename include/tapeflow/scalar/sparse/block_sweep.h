@@ -52,16 +52,21 @@ class BlockSweep {
   const std::vector<Offset>& entries() const { return entries_; }
 
   // Sweeps into `adjoints`, which must be new, and checks on the way that `run`
-  // has the structure that was planned for. Returns false if it has not.
+  // has the structure that was planned for. Returns the array that entries()
+  // refers to, or null if it has not.
   // The products here are plain ones, so an entry that is NaN may differ from
   // what the zero rule gives, and the caller must then find them another way.
-  bool Run(const TapeRun& run, const TapeStructure& structure,
-           Adjoints<double>& adjoints) const {
-    if (!structure.MatchesApartFromLinks(run)) return false;
-    adjoints.Add(size_ - 1, 0);
-    double* const data = adjoints.data();
+  const double* Run(const TapeRun& run, const TapeStructure& structure,
+                    Adjoints<double>& adjoints) const {
+    if (!structure.MatchesApartFromLinks(run)) return nullptr;
+    // A SIMD vector that straddles two cache lines is slow to store and reload.
+    constexpr size_t kLineBytes = 64;
+    adjoints.Cover(size_ + kLineBytes / sizeof(double));
+    const size_t gap =
+        -reinterpret_cast<uintptr_t>(adjoints.data()) % kLineBytes;
+    double* const data = adjoints.data() + gap / sizeof(double);
     for (const Offset seed : seeds_) data[seed] = 1;
-    return RunAtWidth<2>(run, structure, data);
+    return RunAtWidth<2>(run, structure, data) ? data : nullptr;
   }
 
  private:

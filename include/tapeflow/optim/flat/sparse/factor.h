@@ -16,6 +16,7 @@
 #include "tapeflow/base/flat_vector.h"
 #include "tapeflow/optim/flat/jacobian.h"
 #include "tapeflow/optim/flat/sparse/panel_kernels.h"
+#include "tapeflow/optim/flat/sparse/rank_one_factor.h"
 #include "tapeflow/optim/flat/sparse/supernodes.h"
 
 namespace tapeflow::internal::flat {
@@ -23,14 +24,19 @@ namespace tapeflow::internal::flat {
 // Vectors are in the order of J's columns unless they are said to be in L's.
 class SparseFactor {
  public:
-  explicit SparseFactor(std::shared_ptr<const Pattern> pattern)
+  // Each of `long_rows` has a RankOneFactor in place of its fill. SparseQr
+  // needs a factor that has none.
+  explicit SparseFactor(std::shared_ptr<const Pattern> pattern,
+                        std::vector<int> long_rows = {})
       : pattern_(std::move(pattern)),
-        layout_(*pattern_),
+        long_rows_(std::move(long_rows)),
+        layout_(*pattern_, long_rows_),
         rows_(layout_.jacobian.offsets.back() + kPanelPadding),
         factor_(layout_.factor.offsets.back() + kPanelPadding) {}
 
   const std::shared_ptr<const Pattern>& pattern() const { return pattern_; }
   const Supernodes& layout() const { return layout_; }
+  bool has_long_rows() const { return !long_rows_.empty(); }
 
   PanelView group(int g) {
     return {rows_.data() + layout_.jacobian.offsets[g],
@@ -56,15 +62,21 @@ class SparseFactor {
           *to++ = row[sources[k]] * ordered[columns[k]];
       }
     }
+    long_values_.clear();
+    for (const int i : long_rows_) {
+      Vector& row = long_values_.emplace_back(factors.size());
+      jacobian.ForEachInRow(
+          i, [&](size_t j, double value) { row[j] = value * factors[j]; });
+    }
   }
 
   // Gives false if rounding leaves JᵀJ + D² not positive definite.
   bool Cholesky(const Vector& squares_of_d) {
-#if defined(__x86_64__) && !defined(__AVX2__)
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-      return CholeskyWithAvx2(Ordered(squares_of_d));
-#endif
-    return CholeskyWith<kPlainLanes>(Ordered(squares_of_d));
+    updates_.clear();
+    if (!CholeskyOfPanels(Ordered(squares_of_d))) return false;
+    for (const Vector& row : long_values_)
+      updates_.emplace_back(SolveLower(row));
+    return true;
   }
 
   // L⁻¹ b, in the order of L. A sparse b costs little.
@@ -85,11 +97,13 @@ class SparseFactor {
       }
       for (size_t i = 0; i < rows.size(); ++i) y[rows[i]] = local[i];
     }
+    for (const RankOneFactor& update : updates_) update.SolveLower(y);
     return y;
   }
 
   // L⁻ᵀ y, for a y in the order of L.
   Vector SolveUpper(Vector y) const {
+    for (size_t k = updates_.size(); k-- > 0;) updates_[k].SolveUpper(y);
     Vector local;
     for (int s = layout_.factor.count(); s-- > 0;) {
       const std::span<const int> rows = layout_.factor.rows.row(s);
@@ -134,6 +148,14 @@ class SparseFactor {
                      Vector& to) {
     to.resize(places.size());
     for (size_t i = 0; i < places.size(); ++i) to[i] = from[places[i]];
+  }
+
+  bool CholeskyOfPanels(const Vector& diagonal) {
+#if defined(__x86_64__) && !defined(__AVX2__)
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+      return CholeskyWithAvx2(diagonal);
+#endif
+    return CholeskyWith<kPlainLanes>(diagonal);
   }
 
 #if defined(__x86_64__) && !defined(__AVX2__)
@@ -181,9 +203,13 @@ class SparseFactor {
   }
 
   std::shared_ptr<const Pattern> pattern_;
+  std::vector<int> long_rows_;
   Supernodes layout_;
   Vector rows_;    // The panels of J.
   Vector factor_;  // Those of L.
+  std::vector<Vector> long_values_;
+  // L is the product of the panels' triangle and these.
+  std::vector<RankOneFactor> updates_;
 };
 
 }  // namespace tapeflow::internal::flat

@@ -5,6 +5,7 @@
 #define TAPEFLOW_OPTIM_FLAT_SPARSE_ORDERING_H_
 
 #include <algorithm>
+#include <cstddef>
 #include <numeric>
 #include <span>
 #include <utility>
@@ -17,15 +18,30 @@ namespace tapeflow::internal::flat {
 
 using scalar::Pattern;
 
+// The rows that would each fill much of the factor, if there are only a few.
+inline std::vector<int> FewLongRows(const Pattern& pattern) {
+  constexpr size_t kMost = 64;
+  const size_t longest = MinimumDegree::CrowdSize(pattern.num_columns);
+  std::vector<int> rows;
+  for (int i = 0; i < pattern.num_rows(); ++i) {
+    if (pattern.row(i).size() > longest) rows.push_back(i);
+  }
+  if (rows.size() > kMost) rows.clear();
+  return rows;
+}
+
 // Runs of rows that have the same columns, as the residuals of one measurement
-// do. Each is a dense block of J. Empty rows are in none.
+// do. Each is a dense block of J. Empty rows are in none, and nor are those of
+// `left_out`, which is in increasing order.
 struct RowGroups {
-  explicit RowGroups(const Pattern& pattern) : columns{pattern.num_columns} {
+  RowGroups(const Pattern& pattern, const std::vector<int>& left_out)
+      : columns{pattern.num_columns} {
     constexpr int kMaxHeight = 64;
     for (int i = 0; i < pattern.num_rows(); ++i) {
       const std::span<const int> row = pattern.row(i);
-      if (row.empty()) continue;
+      if (row.empty() || std::ranges::binary_search(left_out, i)) continue;
       if (!heights.empty() && heights.back() < kMaxHeight &&
+          first_rows.back() + heights.back() == i &&
           std::ranges::equal(row, pattern.row(i - 1))) {
         ++heights.back();
         continue;

@@ -53,8 +53,9 @@ struct Panels {
 
 class Supernodes {
  public:
-  explicit Supernodes(const Pattern& pattern) {
-    RowGroups groups(pattern);
+  explicit Supernodes(const Pattern& pattern,
+                      const std::vector<int>& left_out = {}) {
+    RowGroups groups(pattern, left_out);
     order = FillReducingOrder(groups.columns);
     first_rows = std::move(groups.first_rows);
     Renumber(groups);
@@ -156,11 +157,12 @@ class Supernodes {
     // The rows below the supernode are a full triangle later on.
     const size_t below = rows.size() - width;
     if (factor.offsets.back() + below * below / 2 <= kMaxEntries) return;
-    ThrowError(ErrorCode::kResourceExhausted, "sparse least squares",
-               "the factor of the Jacobian has more than ", kMaxEntries,
-               " entries, which is the limit. One residual that depends on "
-               "most unknowns makes it dense: split such a sum into a chain of "
-               "partial sums, or use Lbfgs");
+    ThrowError(
+        ErrorCode::kResourceExhausted, "sparse least squares",
+        "the factor of the Jacobian has more than ", kMaxEntries,
+        " entries, which is the limit. A residual that depends on "
+        "most unknowns can make it dense: split such a sum into a chain of "
+        "partial sums, or use Lbfgs");
   }
 
   void FindOverlaps(Panels& panels, bool are_supernodes) const {
