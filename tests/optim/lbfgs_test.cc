@@ -174,6 +174,15 @@ TEST_CASE("L-BFGS backs off from NaN, and says when it cannot") {
   CHECK_THAT(cliff.x[0], WithinAbs(2, 1e-6));
 }
 
+TEST_CASE("L-BFGS does not take a step that NaN cuts short for convergence") {
+  const Function barred = [](const Reals& x) {
+    if (x[0] + x[1] > 10) return Real(kNan);
+    return 1e6 + pow(x[1] - x[0], 2) + pow(x[0] - 10, 2);
+  };
+  CHECK(Minimum(barred, {1, 1}, {.value_tolerance = 1e-9}).stop ==
+        Stop::kNotFinite);
+}
+
 TEST_CASE("L-BFGS does not claim a minimum that it has not found") {
   CHECK(
       !Minimum([](const Reals& x) { return x[0] + x[1]; }, {0, 0}).converged());

@@ -51,6 +51,9 @@ class Lbfgs {
     MoveTo(Evaluate(std::move(x)));
     attempts_.kind = Attempts::kTrial;
     Stop stop = at_.finite ? Minimize() : Stop::kNotFiniteAtStart;
+    if ((stop == Stop::kPrecision || stop == Stop::kSmallDecrease) &&
+        IsBlocked())
+      stop = Stop::kNotFinite;
     if (stop == Stop::kPrecision && !IsRepeatable()) stop = Stop::kNoDescent;
     return {progress_, std::move(at_.x), stop, std::move(attempts_.last_error)};
   }
@@ -83,6 +86,13 @@ class Lbfgs {
     const Point again = Evaluate(at_.x);
     return again.finite && std::abs(again.value - at_.value) <=
                                precision_.noise() * std::abs(at_.value);
+  }
+
+  // Whether the run has got no further since a NaN or an error stopped it. No
+  // single axis shows that, if the way down runs along a narrow valley.
+  bool IsBlocked() const {
+    return blocked_.finite && !IsBelow(blocked_.value, precision_.noise()) &&
+           !Differ(blocked_.x, at_.x, precision_.noise());
   }
 
   bool IsBelow(double value, double fraction) const {
@@ -142,6 +152,7 @@ class Lbfgs {
       (*x)[i] = is_held ? at_.x[i] : box_.Clamp(i, (*x)[i]);
     }
     Point start = at_;
+    Point blocked = blocked_;
     Point nearby = Evaluate(std::move(*x));
     if (!nearby.finite) return false;
     MoveTo(std::move(nearby));
@@ -151,6 +162,7 @@ class Lbfgs {
       if (!Step() || at_.value >= value) break;
     }
     MoveTo(std::move(start));
+    blocked_ = std::move(blocked);
     return false;
   }
 
@@ -283,7 +295,8 @@ class Lbfgs {
       resolution = std::min(
           resolution, precision_.epsilon * std::abs(at_.x[i] / direction[i]));
     }
-    SearchLine(sample, start, max_step, resolution);
+    const bool is_blocked = !SearchLine(sample, start, max_step, resolution);
+    if (is_blocked) blocked_ = best.finite ? best : at_;
     if (!best.finite) return false;
     Learn(best);
     MoveTo(std::move(best));
@@ -316,6 +329,7 @@ class Lbfgs {
   Vector scales_;
   Box scaled_box_;
   Point at_;
+  Point blocked_;  // Where a NaN or an error last ended a search.
   Extents extents_;
   bool go_on_ = true;
   Attempts attempts_;

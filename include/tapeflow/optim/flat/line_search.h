@@ -56,8 +56,9 @@ inline double Interpolate(const Sample& low, const Sample& far) {
 
 // Calls `sample` at steps up to `max_step`, first at 1, until one is good
 // enough or only steps within `resolution` of each other are left. The caller
-// keeps the lowest.
-inline void SearchLine(const std::function<Sample(double)>& sample,
+// keeps the lowest. Gives false if the function still falls where it stops
+// being finite.
+inline bool SearchLine(const std::function<Sample(double)>& sample,
                        const Sample& start, double max_step,
                        double resolution) {
   constexpr double kDecrease = 1e-4;
@@ -75,7 +76,7 @@ inline void SearchLine(const std::function<Sample(double)>& sample,
       far = next;
       bracketed = true;
     } else {
-      if (std::abs(next.slope) <= -kFlattening * start.slope) return;
+      if (std::abs(next.slope) <= -kFlattening * start.slope) return true;
       if (next.slope * (step - low.step) >= 0) {
         far = low;
         bracketed = true;
@@ -84,10 +85,10 @@ inline void SearchLine(const std::function<Sample(double)>& sample,
     }
     if (bracketed) {
       const double width = std::abs(far.step - low.step);
-      if (width <= std::max(1e-3 * low.step, resolution)) return;
+      if (width <= std::max(1e-3 * low.step, resolution)) break;
       step = Interpolate(low, far);
     } else {
-      if (step >= max_step) return;
+      if (step >= max_step) break;
       const double stride = step - before.step;
       const double guess = CubicMinimum(before, low).value_or(0);
       const double farthest = step + 4 * stride;
@@ -97,6 +98,7 @@ inline void SearchLine(const std::function<Sample(double)>& sample,
                           : farthest);
     }
   }
+  return far.finite;
 }
 
 }  // namespace tapeflow::internal::flat

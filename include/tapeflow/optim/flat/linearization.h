@@ -129,8 +129,8 @@ struct Linearization : Evaluation {
   // their squares neither overflows nor underflows.
   Vector live;
   double unit = 1;
-  double squares =
-      0;            // The part of the value that those rows have, over unit².
+  // The part of the value that those rows have, over unit².
+  double squares = 0;
   Vector gradient;  // Jᵀ live
   Vector norms;     // Of the Jacobian's columns.
 };
