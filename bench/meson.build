@@ -92,11 +92,16 @@ executable(
   override_options: ['optimization=2'],
   build_by_default: false,
 )
+
 if cpp.has_header('boost/math/special_functions/bessel.hpp', required: false)
   executable(
     'tapeflow-special-bench',
     'special_bench.cc',
     include_directories: public_include_dirs,
+    build_by_default: false,
+  )
+endif
+
 cvodes_dep = cpp.find_library('sundials_cvodes', has_headers: 'cvodes/cvodes.h', required: false)
 if cvodes_dep.found()
   executable(

@@ -1,4 +1,4 @@
-// Written by make_fixture.py, with mpmath 1.3.0.
+// Written by make_distribution_fixture.py, with mpmath 1.3.0.
 "Normal density 0.25 1 2 : -1.682398213764618 0.1875 -0.1875 -0.4296875",
 "Normal cdf 0.25 1 2 : -1.038938047749434 0.5254710576496 -0.5254710576496 0.1970516466186",
 "Normal survival 0.25 1 2 : -0.4366930130175384 -0.2877379235681 0.2877379235681 -0.107901721338",

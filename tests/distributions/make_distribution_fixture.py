@@ -290,7 +290,9 @@ def rows(name: str) -> list[str]:
 
 
 def main() -> None:
-    lines = [f"// Written by make_fixture.py, with mpmath {mp.__version__}."]
+    lines = [
+        f"// Written by make_distribution_fixture.py, with mpmath {mp.__version__}."
+    ]
     lines += [f'"{line}",' for name in DISTRIBUTIONS for line in rows(name)]
     Path(__file__).with_name("fixture.inc").write_text("\n".join(lines) + "\n")
 

@@ -1,7 +1,7 @@
 """Writes the special functions' values and derivatives, by mpmath.
 
-    python3 tests/special/make_fixture.py > tests/special/fixture.txt
-    python3 tests/special/make_fixture.py --points 1000 --all-forms > large.txt
+    python3 tests/special/make_special_fixture.py > tests/special/fixture.txt
+    python3 tests/special/make_special_fixture.py --points 1000 --all-forms > large.txt
 
 A line has a function's name, its arguments, its value, its gradient, and the upper
 triangle of its Hessian by rows. A derivative too small to resolve is "nan".
