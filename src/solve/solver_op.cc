@@ -14,14 +14,18 @@
 #include <vector>
 
 #include "src/core/fork.h"
+#include "src/graph/graph.h"
+#include "src/ops/complex/parts.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "src/solve/numeric_function.h"
 #include "src/solve/tensor_equations.h"
 #include "src/tape/rule.h"
 #include "src/transforms/flat.h"
+#include "tapeflow/ops/complex.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/rearrange.h"
 #include "tapeflow/ops/shape.h"
 #include "tapeflow/solve/problem.h"
 #include "tapeflow/transforms/custom_gradient.h"
@@ -135,6 +139,12 @@ void RunSolver(const OpCall& call) {
   }
 }
 
+void SplitComplexParameters(const OpCall& call) {
+  Tensors inputs = Copy(call.inputs);
+  for (Tensor& input : inputs) input = AsReals(input);
+  Apply({call.op, Borrow(inputs), call.attributes, call.outputs});
+}
+
 constinit const Schema<SolverAttributes> kSolver({
     .name = "ImplicitSolver",
     .num_inputs = kVariadic,
@@ -143,6 +153,7 @@ constinit const Schema<SolverAttributes> kSolver({
     .infer = InferSolver,
     .run = RunSolver,
     .linearity = Linearity::kUnknown,
+    .expand_complex = SplitComplexParameters,
 });
 
 // The equations that an op solves, and where. Its lists of derivatives have an
@@ -257,6 +268,16 @@ void RegisterSolverOp() {
 
 }  // namespace
 
+Tensor AsReals(const Tensor& x) {
+  return IsComplex(x.dtype()) ? StackedParts(x) : x;
+}
+
+Tensor FromReals(const Tensor& x, DType dtype) {
+  if (!IsComplex(dtype)) return x;
+  const Tensors parts = Unstack(x, -1);
+  return MakeComplex(parts[0], parts[1]);
+}
+
 Tensor ApplySolver(const SolverSpec& spec, const Closure& functions,
                    const Tensor& times, const Tensor& start) {
   RegisterSolverOp();
@@ -264,7 +285,12 @@ Tensor ApplySolver(const SolverSpec& spec, const Closure& functions,
   const auto next_field = [&]() -> VectorField {
     return [body = functions.body(next++)](const Tensor& t, const Tensor& x,
                                            Leaves parameters) {
-      return (*body)(Join({parameters, {t, x}}))[0];
+      const Graph& graph = body->graph();
+      Tensors inputs = Join({parameters, {t, x}});
+      for (size_t i = 0; i < parameters.size(); ++i)
+        inputs[i] =
+            FromReals(inputs[i], graph.values[graph.inputs[i]].type.dtype);
+      return (*body)(inputs)[0];
     };
   };
   SolverFields fields = {next_field()};

@@ -30,6 +30,11 @@ struct SolverSpec {
 Tensor ApplySolver(const SolverSpec& spec, const Closure& functions,
                    const Tensor& times, const Tensor& start);
 
+// A solver sees a complex tensor as its two parts along a new last axis. These
+// go there and back to `dtype`, and leave other tensors as they are.
+Tensor AsReals(const Tensor& x);
+Tensor FromReals(const Tensor& x, DType dtype);
+
 }  // namespace tapeflow::internal
 
 #endif  // TAPEFLOW_SRC_SOLVE_SOLVER_OP_H_

@@ -34,7 +34,7 @@
 namespace tapeflow::internal {
 namespace {
 
-// The user's function, from a vector to a vector.
+// The user's function, from a real vector to a real vector.
 class PackedEquations {
  public:
   PackedEquations(const char* who, FlatEquations f, Leaves state)
@@ -42,22 +42,24 @@ class PackedEquations {
     RefuseRagged(who, state);
     if (state.empty()) Fail(who, "the state has no tensors");
     for (const TensorType& type : types_) {
-      if (!IsFloating(type.dtype))
-        Fail(who, "the state must be floating, got ", type);
-      if (type.dtype != dtype()) {
+      if (!IsFloating(RealDTypeOf(type.dtype)))
+        Fail(who, "the state must be floating or complex, got ", type);
+      if (RealDTypeOf(type.dtype) != dtype()) {
         Fail(who, "the state must have one dtype, got ", types_[0], " and ",
              type);
       }
     }
   }
 
-  DType dtype() const { return types_[0].dtype; }
+  DType dtype() const { return RealDTypeOf(types_[0].dtype); }
   double epsilon() const { return EpsilonOf(dtype()); }
 
   static Tensor Pack(Leaves state) {
     Tensors parts;
-    for (const Tensor& leaf : state)
-      parts.push_back(leaf.rank() == 1 ? leaf : Reshape(leaf, {leaf.size()}));
+    for (const Tensor& leaf : state) {
+      const Tensor x = AsReals(leaf);
+      parts.push_back(x.rank() == 1 ? x : Reshape(x, {x.size()}));
+    }
     return parts.size() == 1 ? parts[0] : Concat(parts);
   }
 
@@ -68,10 +70,15 @@ class PackedEquations {
     for (const TensorType& type : types_) {
       Dims dims(packed.shape().begin(), packed.shape().end() - 1);
       dims.insert(dims.end(), type.shape.begin(), type.shape.end());
-      const int64_t end = first + type.shape.num_elements();
+      const bool is_complex = IsComplex(type.dtype);
+      if (is_complex) dims.push_back(2);
+      const int64_t end =
+          first + type.shape.num_elements() * (is_complex ? 2 : 1);
       const Tensor part =
           types_.size() == 1 ? packed : Slice(packed, -1, first, end);
-      state.push_back(type.shape.size() == 1 ? part : Reshape(part, dims));
+      const Tensor reals =
+          type.shape.size() == 1 && !is_complex ? part : Reshape(part, dims);
+      state.push_back(FromReals(reals, type.dtype));
       first = end;
     }
     return state;

@@ -25,7 +25,15 @@ using Indices = std::vector<int64_t>;
 // One type for all the problems keeps this file quick to compile. The state is
 // a height y and its speed v, and the parameters are a rate a, a factor e and a
 // level c.
-enum class Motion { kFall, kSpring, kDriven, kStiff, kKnee, kLateKnee };
+enum class Motion {
+  kFall,
+  kSpring,
+  kDriven,
+  kStiff,
+  kKnee,
+  kLateKnee,
+  kVanDerPol
+};
 enum class Sign { kLevel, kSpeed, kClock, kWave, kRoot };
 enum class Change { kBounce, kNothing, kHalve, kKick };
 
@@ -38,6 +46,8 @@ struct Field {
     if (motion == Motion::kDriven) return {p[0] * t * y[0] * y[0], T(0)};
     if (motion == Motion::kKnee) return {y[0] < p[2] ? p[0] : T(3), T(0)};
     if (motion == Motion::kLateKnee) return {y[0] <= p[2] ? p[0] : T(3), T(0)};
+    if (motion == Motion::kVanDerPol)
+      return {y[1], p[0] * (1 - y[0] * y[0]) * y[1] - y[0]};
     return {-p[0] * y[0], 1e6 * (y[0] - y[1])};
   }
 
@@ -127,6 +137,17 @@ void CheckSlopes(const Run& run, const Inputs<double>& x, Exact exact) {
     CHECK_THAT(pulled[i], is_near);
     CHECK_THAT(Jvp(Summary{run}, x, direction).second, is_near);
   }
+}
+
+TEST_CASE("Derivatives pass an event within a burst") {
+  // The reference is a difference of SciPy's LSODA at a tolerance of 1e-13.
+  const Summary summary = {{Motion::kVanDerPol,
+                            {0, 1000},
+                            {{When(), kFalling, {Change::kNothing}}}}};
+  const Inputs<double> x = {2, 0, 1000, 0, 0};
+  const auto is_right = WithinRel(-0.38697718, 1e-5);
+  CHECK_THAT(Grad(summary)(x)[2], is_right);
+  CHECK_THAT(Jvp(summary, x, Inputs<double>{0, 0, 1, 0, 0}).second, is_right);
 }
 
 // Summary for a ball that bounces on the level c.

@@ -227,6 +227,27 @@ TEST_CASE("A stiff solution has second derivatives") {
     CHECK_THAT(found[i], WithinRel(expected[i], 1e-5));
 }
 
+// The references for van der Pol's equation are differences of the values that
+// SciPy's LSODA gives at a tolerance of 1e-13.
+TEST_CASE("First derivatives last through a sharp burst") {
+  const Solve solve = {Kind::kVanDerPol, 2, {0, 1e4}};
+  const Numbers x = {2, 0, 1e4};
+  CHECK_THAT(solve.Tangent(x, 2)[0], WithinRel(-7.5370996e-5, 2e-5));
+  CHECK_THAT(solve.Gradient(x, {1})[2], WithinRel(-7.5370996e-5, 2e-5));
+}
+
+TEST_CASE("A second derivative through a burst is right, or is an error") {
+  const auto curvature = [](double mu) {
+    const Solve solve = {Kind::kVanDerPol, 2, {0, mu}};
+    return Jvp([&](const auto& at) { return solve.Gradient(at, {1}); },
+               Numbers{2, 0, mu}, Numbers{0, 0, 1})
+        .second[2];
+  };
+  CHECK_THAT(curvature(50), WithinRel(7.7933e-4, 2e-5));
+  CHECK_THROWS_WITH(curvature(1000),
+                    ContainsSubstring("order 2 loses its digits"));
+}
+
 TEST_CASE("A stiff gradient is the same for any number of checkpoints") {
   Solve solve = {Kind::kRobertson, 3, {0, 0.01, 1, 10, 100, 1e3, 1e4, 1e5}};
   const Numbers x = {1, 0, 0, 0.04, 1e4, 3e7};
@@ -363,6 +384,22 @@ TEST_CASE("The band of a Jacobian is found from few slopes") {
     CHECK(found.width() <= band.width() + 4);
     CHECK(calls < 60);
   }
+}
+
+TEST_CASE("High powers of the time are resolved, and in few steps") {
+  // Heat spreads from the first of 12 points. The modes give the last one.
+  constexpr int kSize = 12;
+  double exact = 0;
+  for (int mode = 1; mode <= kSize; ++mode) {
+    const double angle = mode * std::numbers::pi / (kSize + 1);
+    exact += 2 * std::sin(angle) * std::sin(kSize * angle) / (kSize + 1) *
+             std::exp(2 * std::cos(angle) - 2);
+  }
+  Numbers x(kSize + 1);
+  x.front() = x.back() = 1;
+  const Solve solve = {Kind::kHeat, kSize, {0, 1}};
+  CHECK_THAT(solve(x).back(), WithinRel(exact, 1e-6));
+  CHECK(solve.calls < 3'000);
 }
 
 TEST_CASE("Implicit steps do not pass over a pole") {

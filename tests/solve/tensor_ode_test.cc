@@ -71,6 +71,58 @@ TEST_CASE("Stiff equations work in float32, in a trace and under Vmap") {
              HasValues({-2 * std::exp(-1), -2 * std::exp(-2)}, 1e-3));
 }
 
+TEST_CASE("A derivative that a burst ruins in float32 is an error") {
+  const Function end = [](const Tensor& mu) {
+    const Field f = [](const Tensor& t, const Tensor& y, const Tensor& p) {
+      return Stack(bench::VanDerPol()(t, Unstack(y), std::vector{p}));
+    };
+    const Tensor y = Integrate(f, Constant<float>({2, 0}), Vec({0, 1000}), mu);
+    return At(Reshape(y, {4}), 2);
+  };
+  CHECK_THAT(end(Scalar(1000.0F)), HasValues({-1.86364625}, 1e-4));
+  for (const JacobianMode mode : kModes) {
+    CHECK_THROWS_WITH(Slopes(end, mode)(Scalar(1000.0F)),
+                      Catch::Matchers::ContainsSubstring("Use float64"));
+  }
+}
+
+TEST_CASE("The state and the parameters may be complex") {
+  // Schrödinger's equation for two levels with the coupling a + ib. From the
+  // first level, the second has the amplitude (b - ia) sin(r t) / r, where r is
+  // the magnitude of the coupling.
+  const Function solved = [](const Tensor& x) {
+    const Field f = [](const Tensor& /*t*/, const Tensor& y, const Tensor& c) {
+      return MakeComplex(Scalar(0.0), Scalar(-1.0)) *
+             Stack({Conj(c) * At(y, 1), c * At(y, 0)});
+    };
+    const Tensor y = Integrate(f, MakeComplex(Vec({1, 0}), Vec({0, 0})),
+                               Stack({Scalar(0.0), At(x, 2)}),
+                               MakeComplex(At(x, 0), At(x, 1)));
+    const Tensor last = At(Reshape(y, {4}), 3);
+    return RealPart(last) + 2 * ImagPart(last);
+  };
+  const Function exact = [](const Tensor& x) {
+    const Tensor r = Sqrt(Square(At(x, 0)) + Square(At(x, 1)));
+    return (At(x, 1) - 2 * At(x, 0)) * Sin(r * At(x, 2)) / r;
+  };
+  const Tensor x = Vec({0.7, -0.4, 1.5});
+  CHECK_THAT(solved(x), IsCloseTo(exact(x), 1e-6, 0));
+  for (const JacobianMode mode : kModes)
+    CHECK_THAT(Slopes(solved, mode)(x), IsCloseTo(Grad(exact)(x), 1e-6, 1e-7));
+  const Function curvature =
+      Trace(Slopes(Function(Grad(solved)), JacobianMode::kForward));
+  CHECK_THAT(curvature(x), IsCloseTo(Hessian(exact)(x), 1e-6, 1e-7));
+}
+
+TEST_CASE("A root may be complex") {
+  const auto residual = [](const Tensor& z, const Tensor& c) {
+    return z * z - c;
+  };
+  const Tensor root = FindRoot(residual, MakeComplex(Vec({1}), Vec({1})),
+                               MakeComplex(Vec({3}), Vec({4})));
+  CHECK_THAT(Concat({RealPart(root), ImagPart(root)}), HasValues({2, 1}, 1e-9));
+}
+
 // y' = a t y² reaches c and is divided by 1 + e t. x is y, a, e, c and the end.
 // This gives the last state and the time of the event.
 Tensor Halved(const Tensor& x) {

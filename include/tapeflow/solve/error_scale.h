@@ -26,6 +26,10 @@ namespace tapeflow::internal {
 
 // What the steps so far have shown of the elements.
 struct ScaleHistory {
+  static constexpr double kBurst = 3;
+
+  bool is_in_burst() const { return swell > kBurst; }
+
   Numbers peaks = {};  // The largest magnitudes.
   // The rounding noise of each slope. Empty until noise has limited a step.
   Numbers noise = {};
@@ -40,7 +44,11 @@ struct ScaleHistory {
   Numbers floors = {};
   // It multiplies the relative tolerance.
   double tightening = 1;
-  double longest_implicit_step = 0;  // Since the state was last changed.
+  // Since the state was last changed outside a burst.
+  double longest_implicit_step = 0;
+  // The speed of the values, in their peaks per that step.
+  double swell = 0;
+  double largest_swell = 0;
 };
 
 class ErrorScale {
@@ -169,11 +177,10 @@ class ErrorScale {
     }
   }
 
-  // A stiff solution may burst from its slow course, as van der Pol's does. A
-  // derivative that moves the time of the burst swells with the speed, and then
-  // cancels back to its old size. What it errs by in between stays. So the
-  // tolerance falls as the speed rises above one peak in the longest step.
-  void TightenInBurst(const OdeStep& step, ScaleHistory& history) const {
+  // Measures the swell, and tightens the tolerance for the derivatives of this
+  // order. See burst_check.h.
+  void FollowBurst(const OdeStep& step, int order,
+                   ScaleHistory& history) const {
     double& longest = history.longest_implicit_step;
     if (step.is_implicit()) longest = std::max(longest, step.length());
     if (longest == 0) return;
@@ -182,11 +189,20 @@ class ErrorScale {
       if (history.peaks[i] > 0)
         speed = std::max(speed, std::fabs(step.slope1()[i]) / history.peaks[i]);
     }
-    const double least =
-        std::max(1e-4, 4e3 * tolerance_.epsilon /
-                           std::max(tolerance_.relative, tolerance_.epsilon));
-    history.tightening =
-        std::min(1.0, std::max(least, 1 / std::max(1.0, speed * longest)));
+    history.swell = speed * longest;
+    history.largest_swell = std::max(history.largest_swell, history.swell);
+    if (order == 0) return;
+    history.tightening = history.swell <= 1
+                             ? 1
+                             : std::max(LeastTightening(tolerance_),
+                                        std::pow(history.swell, -order));
+  }
+
+  // A tolerance must stay well above rounding.
+  static double LeastTightening(const Tolerance& tolerance) {
+    return std::clamp(4e3 * tolerance.epsilon /
+                          std::max(tolerance.relative, tolerance.epsilon),
+                      1e-4, 1.0);
   }
 
  private:
@@ -218,9 +234,15 @@ class ErrorScale {
     double soon = 0;
     if (power > 4.5) {
       const double age = std::fabs(step.t1() - history.birth);
-      soon = size * std::min(100.0, 0.1 * interval / age);
+      // The first term of its Taylor series has a whole power. If the others
+      // move that by d, it goes on growing until it is about 1/d times as old.
+      const double drift = std::fabs(power - std::floor(power + 0.5));
+      const double ahead =
+          std::min(0.1 * interval / age, 1 / std::clamp(drift, 1e-3, 0.1));
+      soon = size * (ahead > 10 ? ahead * ahead
+                                : std::min(100.0, 0.1 * interval / age));
     }
-    if (front_scale > 0) {
+    if (front_scale > soon) {
       // What grows as the power p will soon be 1.5^p times as large.
       soon = std::max(soon,
                       power > 500 || size == 0

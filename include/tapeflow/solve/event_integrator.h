@@ -18,9 +18,12 @@
 #include "tapeflow/base/flat_vector.h"
 #include "tapeflow/base/float_class.h"
 #include "tapeflow/base/throw_error.h"
+#include "tapeflow/solve/burst_check.h"
+#include "tapeflow/solve/dormand_prince.h"
 #include "tapeflow/solve/event_passage.h"
 #include "tapeflow/solve/event_run.h"
 #include "tapeflow/solve/integrator.h"
+#include "tapeflow/solve/ode_step.h"
 #include "tapeflow/solve/problem.h"
 #include "tapeflow/solve/solver_verbs.h"
 
@@ -34,6 +37,12 @@ struct EventLayout {
   size_t row_size() const { return state_size + 2; }
   size_t RowAt(size_t row) const {
     return num_live_at() + 1 + row * row_size();
+  }
+  // The element of the state that is at a place, or `state_size` if none is.
+  size_t ElementAt(size_t place) const {
+    if (place < num_live_at()) return place % state_size;
+    if (place < RowAt(0)) return state_size;
+    return std::min((place - RowAt(0)) % row_size(), state_size);
   }
 
   size_t num_times;
@@ -65,16 +74,20 @@ class EventIntegrator final : public Solver {
 
   Numbers Solve(const Problem& problem, const Numbers& start) const override {
     Integrator::CheckTimes(problem.times);
-    Course course(*this, problem, start, problem.order);
-    Numbers y(problem.num_blocks() * course.block_size());
-    if (problem.order > 0) {
-      integrator_.Follow(problem, start,
-                         course.Stops([&](size_t stop, Numbers& state) {
-                           return course.Arrive(stop, state, &y);
-                         }));
-    }
-    course.StoreValues(y);
-    return y;
+    const auto run = [&](const Integrator& method, BurstCheck& check) {
+      Course course(*this, method, problem, start, problem.order);
+      Numbers y(problem.num_blocks() * course.block_size());
+      const auto arrive = [&](size_t stop, Numbers& state) {
+        return course.Arrive(stop, state, &y);
+      };
+      if (problem.order > 0)
+        method.Follow(problem, start, course.Stops(arrive), check);
+      course.StoreValues(y);
+      return y;
+    };
+    const EventLayout layout = {problem.times.size(), problem.block_size};
+    return integrator_.CheckedSolution(
+        problem, run, [&](size_t place) { return layout.ElementAt(place); });
   }
 
   SolverGradient Pull(const Problem& problem, const Numbers& y,
@@ -84,20 +97,23 @@ class EventIntegrator final : public Solver {
     Numbers start;
     for (size_t first = 0; first < y.size(); first += stride)
       start.insert(start.end(), &y[first], &y[first] + n);
-    Course course(*this, problem, start, problem.order + 1);
-    if (course.block_size() != stride) {
-      ThrowError(ErrorCode::kFailedPrecondition, kName,
-                 "other events happened when the functions ran again for the "
-                 "gradient");
-    }
-    const double scale = course.LargestCotangent(dy);
-    Integrator::Stops stops = course.Stops([&](size_t stop, Numbers& state) {
-      return course.Arrive(stop, state, nullptr);
-    });
-    stops.pull = [&](size_t stop, Numbers& adjoint) {
-      course.PullBack(stop, dy, scale, adjoint);
+    const double scale = LargestCotangent(problem, y, dy);
+    const auto run = [&](const Integrator& method, BurstCheck& check) {
+      Course course(*this, method, problem, start, problem.order + 1);
+      if (course.block_size() != stride) {
+        ThrowError(ErrorCode::kFailedPrecondition, kName,
+                   "other events happened when the functions ran again for the "
+                   "gradient");
+      }
+      Integrator::Stops stops = course.Stops([&](size_t stop, Numbers& state) {
+        return course.Arrive(stop, state, nullptr);
+      });
+      stops.pull = [&](size_t stop, Numbers& adjoint) {
+        course.PullBack(stop, dy, scale, adjoint);
+      };
+      return method.FollowBack(problem, start, stops, check);
     };
-    return integrator_.FollowBack(problem, start, stops, scale);
+    return integrator_.CheckedGradient(problem, scale, run);
   }
 
   // Appends what the events' functions give at the start and at each event of
@@ -119,12 +135,26 @@ class EventIntegrator final : public Solver {
   }
 
  private:
+  // The rows that no event has filled are constants, whatever meets them.
+  static double LargestCotangent(const Problem& problem, const Numbers& y,
+                                 const Numbers& dy) {
+    const EventLayout layout = {problem.times.size(), problem.block_size};
+    const size_t stride = y.size() / problem.num_blocks();
+    size_t filled = layout.RowAt(0);
+    while (filled < stride && y[filled + layout.row_size() - 1] >= 0)
+      filled += layout.row_size();
+    Numbers norms;
+    for (size_t first = 0; first < dy.size(); first += stride)
+      norms.push_back(flat::MaxNorm(&dy[first], filled));
+    return flat::MaxNorm(norms);
+  }
+
   // The milestones of the values, as stops for their derivatives.
   class Course {
    public:
     // `order` is that of the highest derivative.
-    Course(const EventIntegrator& solver, const Problem& problem,
-           const Numbers& start, int order)
+    Course(const EventIntegrator& solver, const Integrator& method,
+           const Problem& problem, const Numbers& start, int order)
         : problem_(problem),
           n_(problem.block_size),
           order_(order),
@@ -135,11 +165,10 @@ class EventIntegrator final : public Solver {
       values.events = problem.events;
       const Numbers first(start.data(), start.data() + n_);
       OdeStepper stepper =
-          solver.integrator_.ForwardStepper(values, first, 0, /*pulls=*/false);
-      milestones_ =
-          EventRun(values, solver.kinds_, solver.integrator_.tolerance(),
-                   solver.max_events_, stepper)
-              .Run(first);
+          method.ForwardStepper(values, first, 0, /*pulls=*/false);
+      milestones_ = EventRun(values, solver.kinds_, method.tolerance(),
+                             solver.max_events_, stepper)
+                        .Run(first);
       for (const Milestone& milestone : milestones_) {
         times_.push_back(milestone.t);
         places_.push_back(milestone.event ? layout_.RowAt(num_events_++)
@@ -157,7 +186,7 @@ class EventIntegrator final : public Solver {
       const auto covers = [this](size_t stop, const Jump& jump) {
         const Milestone& milestone = milestones_[stop];
         const size_t i = jump.elements[0];
-        return milestone.event &&
+        return milestone.event && !milestone.marks_burst &&
                (i >= n_ || std::fabs(milestone.slope_change[i]) >
                                std::fabs(jump.Size(i)) / 2);
       };
@@ -186,12 +215,19 @@ class EventIntegrator final : public Solver {
       const size_t size = PassageSize(n_);
       Numbers result;
       if (milestone.event) {
+        if (milestone.marks_burst && y != nullptr) CatchUp(milestone, state);
         Numbers& argument = arguments_[stop];
         argument.assign(problem_.num_blocks() * size, 0);
         for (size_t b = 1; b < problem_.num_blocks(); ++b)
           std::copy_n(state.data() + b * n_, n_, &argument[b * size]);
         std::ranges::copy(milestone.before.y, argument.begin());
         *std::ranges::copy(milestone.y, &argument[n_]).out = milestone.t;
+        // A swollen derivative cancels only along its own solution, which is a
+        // little ahead of the milestone's or behind it.
+        if (milestone.marks_burst) {
+          std::copy_n(state.begin(), n_, argument.begin());
+          std::copy_n(state.begin(), n_, &argument[n_]);
+        }
         result.resize(argument.size());
         PassageAt(stop).Evaluate(milestone.before.t, argument.data(),
                                  result.data());
@@ -240,14 +276,6 @@ class EventIntegrator final : public Solver {
       CheckFinite(stop, adjoint);
     }
 
-    // The rows that no event has filled are constants, whatever meets them.
-    double LargestCotangent(const Numbers& dy) const {
-      Numbers norms;
-      for (size_t first = 0; first < dy.size(); first += block_size())
-        norms.push_back(flat::MaxNorm(&dy[first], layout_.RowAt(num_events_)));
-      return flat::MaxNorm(norms);
-    }
-
    private:
     // Calls `visit` with each place in a block that has the stop's state. That
     // of the last is also held at all the times that were not reached.
@@ -257,6 +285,34 @@ class EventIntegrator final : public Solver {
       if (stop + 1 < milestones_.size()) return;
       for (size_t time = num_live_; time < layout_.num_times; ++time)
         visit(time * n_);
+    }
+
+    // Within a burst, a slight error in timing is a large one in the state. So
+    // this takes the lifted state along its solution to where the milestone is.
+    void CatchUp(const Milestone& milestone, Numbers& state) const {
+      OdeStep step(
+          [this](double t, const double* y, double* slope) {
+            problem_.lifted.Evaluate(t, y, slope);
+          },
+          state.size(), n_);
+      OdePoint from = {milestone.t, state, Numbers(state.size())};
+      step.slope()(from.t, from.y.data(), from.slope.data());
+      for (int round = 0; round < 3; ++round) {
+        double along = 0;
+        double speed = 0;
+        for (size_t i = 0; i < n_; ++i) {
+          along += (milestone.y[i] - from.y[i]) * from.slope[i];
+          speed += from.slope[i] * from.slope[i];
+        }
+        const double end = from.t + along / speed;
+        const auto [first, last] =
+            std::minmax(problem_.times.front(), problem_.times.back());
+        if (!(end >= first && end <= last) ||
+            !DormandPrince::Take(from, end, /*lands=*/false, step))
+          break;
+        from = {end, step.y1(), step.slope1()};
+      }
+      state = from.y;
     }
 
     Equations& PassageAt(size_t stop) {

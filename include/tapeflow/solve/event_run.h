@@ -32,6 +32,8 @@ struct Milestone {
   // missed.
   bool grazes = false;
   Numbers slope_change = {};  // From `before` to the event.
+  // Whether it is within a burst, and changes neither the state nor f.
+  bool marks_burst = false;
 };
 
 class EventRun {
@@ -189,6 +191,7 @@ class EventRun {
       const Numbers& y = milestones_.back().y;
       problem_.events->Reset(event, at.t, y.data(), at.y.data());
       stepper_.Refresh(at);
+      milestones_.back().marks_burst &= at.y == y;
       Depart(arrival, g, at, /*is_changed=*/at.y != y);
     }
   }
@@ -252,7 +255,13 @@ class EventRun {
     Numbers slope(at.y.size());
     problem_.values.Evaluate(arrival.before.t, arrival.before.y.data(),
                              slope.data());
-    flat::AddMultiple(-1, slope, milestones_.back().slope_change);
+    Milestone& milestone = milestones_.back();
+    flat::AddMultiple(-1, slope, milestone.slope_change);
+    milestone.marks_burst = at.history.is_in_burst();
+    for (size_t i = 0; i < slope.size(); ++i) {
+      milestone.marks_burst &=
+          std::fabs(milestone.slope_change[i]) <= 1e-4 * std::fabs(slope[i]);
+    }
   }
 
   // Sets the sides after a reset, before which the functions were `old`. A

@@ -19,6 +19,7 @@
 
 #include "tapeflow/base/float_class.h"
 #include "tapeflow/base/throw_error.h"
+#include "tapeflow/solve/burst_check.h"
 #include "tapeflow/solve/crossing.h"
 #include "tapeflow/solve/ode_stepper.h"
 #include "tapeflow/solve/parameter_error.h"
@@ -66,13 +67,17 @@ class Integrator final : public Solver {
 
   Numbers Solve(const Problem& problem, const Numbers& start) const override {
     CheckTimes(problem.times);
-    Numbers y(problem.times.size() * start.size());
-    const auto store = [&](size_t time, Numbers& state) {
-      ForEachAt(problem, time, [&](size_t i, size_t j) { y[j] = state[i]; });
-      return false;
+    const auto run = [&](const Integrator& method, BurstCheck& check) {
+      Numbers y(problem.times.size() * start.size());
+      const auto store = [&](size_t time, Numbers& state) {
+        ForEachAt(problem, time, [&](size_t i, size_t j) { y[j] = state[i]; });
+        return false;
+      };
+      method.Follow(problem, start, {problem.times, store}, check);
+      return y;
     };
-    Follow(problem, start, {problem.times, store});
-    return y;
+    return CheckedSolution(
+        problem, run, [&](size_t place) { return place % problem.block_size; });
   }
 
   SolverGradient Pull(const Problem& problem, const Numbers& y,
@@ -84,9 +89,40 @@ class Integrator final : public Solver {
       ForEachAt(problem, time,
                 [&](size_t i, size_t j) { adjoint[i] += dy[j] / scale; });
     };
-    return FollowBack(
-        problem, start,
-        {problem.times, [](size_t, Numbers&) { return false; }, add}, scale);
+    const Stops stops = {problem.times, [](size_t, Numbers&) { return false; },
+                         add};
+    return CheckedGradient(
+        problem, scale, [&](const Integrator& method, BurstCheck& check) {
+          return method.FollowBack(problem, start, stops, check);
+        });
+  }
+
+  // These two give the result of `run(method, check)`, which they repeat with a
+  // looser method if a burst calls for that.
+  template <class Run, class ElementAt>
+  Numbers CheckedSolution(const Problem& problem, Run run,
+                          ElementAt element_at) const {
+    BurstCheck check;
+    Numbers y = run(*this, check);
+    if (check.IsNeeded(tolerance_))
+      check.CompareTangents(tolerance_, problem, y, RunLooser(run), element_at);
+    return y;
+  }
+
+  // The tolerances apply to cotangents whose largest element is 1, so `run`
+  // divides them by `scale`.
+  template <class Run>
+  SolverGradient CheckedGradient(const Problem& problem, double scale,
+                                 Run run) const {
+    const size_t size = problem.size();
+    if (scale == 0) return {Numbers(size), Numbers(problem.num_wanted)};
+    BurstCheck check;
+    Numbers adjoint = run(*this, check);
+    if (check.IsNeeded(tolerance_))
+      check.CompareCotangents(tolerance_, problem, adjoint, RunLooser(run));
+    for (double& element : adjoint) element *= scale;
+    const auto split = adjoint.begin() + static_cast<std::ptrdiff_t>(size);
+    return {Numbers(adjoint.begin(), split), Numbers(split, adjoint.end())};
   }
 
   // The times on which the steps land, and what happens at each.
@@ -101,8 +137,8 @@ class Integrator final : public Solver {
     std::function<bool(size_t stop, const Jump& jump)> covers_jump = {};
   };
 
-  void Follow(const Problem& problem, const Numbers& start,
-              const Stops& stops) const {
+  void Follow(const Problem& problem, const Numbers& start, const Stops& stops,
+              BurstCheck& check) const {
     OdeStepper stepper =
         ForwardStepper(problem, start, problem.inner_blocks, /*pulls=*/false);
     OdePosition at = stepper.Start(stops.times[0], start);
@@ -121,14 +157,13 @@ class Integrator final : public Solver {
       }
       if (stops.arrive(stop, at.y)) stepper.Refresh(at);
     }
+    check = {problem.order, at.history.largest_swell,
+             std::move(at.history.peaks)};
   }
 
-  // The tolerances apply to cotangents whose largest element is 1, so those
-  // that `stops` adds are divided by `scale`.
-  SolverGradient FollowBack(const Problem& problem, const Numbers& start,
-                            const Stops& stops, double scale) const {
-    const size_t size = problem.size();
-    if (scale == 0) return {Numbers(size), Numbers(problem.num_wanted)};
+  // The cotangents of the start and the parameters, end to end.
+  Numbers FollowBack(const Problem& problem, const Numbers& start,
+                     const Stops& stops, BurstCheck& check) const {
     OdeStepper forward =
         ForwardStepper(problem, start, problem.num_blocks(), /*pulls=*/true);
     StepReversal steps(forward, checkpoints_);
@@ -138,10 +173,10 @@ class Integrator final : public Solver {
       if (stop > 0) steps.Run(at, stops.times[stop]);
       if (stops.arrive(stop, at.y)) forward.Refresh(at);
     }
-    Numbers adjoint = RunAdjoint(problem, stops, steps);
-    for (double& element : adjoint) element *= scale;
-    const auto split = adjoint.begin() + static_cast<std::ptrdiff_t>(size);
-    return {Numbers(adjoint.begin(), split), Numbers(split, adjoint.end())};
+    OdePosition adjoint = RunAdjoint(problem, stops, steps);
+    check = {problem.order + 1, at.history.largest_swell,
+             std::move(adjoint.history.peaks)};
+    return std::move(adjoint.y);
   }
 
   const Tolerance& tolerance() const { return tolerance_; }
@@ -178,9 +213,10 @@ class Integrator final : public Solver {
         .watched_slope =
             SlopeOf(watched_blocks == 1 && problem.order > 0 ? problem.values
                                                              : problem.lifted),
+        .values_slope = problem.order > 0 ? SlopeOf(problem.values) : nullptr,
         // In float32 a high difference shows little but rounding.
         .finds_slight_jumps = may_jump_ && !tolerance_.is_float(),
-        .tightens_bursts = watched_blocks > 0,
+        .burst_order = problem.order + (pulls ? 1 : 0),
         .first_time = problem.times.front(),
         .last_time = problem.times.back(),
         .max_steps = max_steps_,
@@ -191,6 +227,14 @@ class Integrator final : public Solver {
   }
 
  private:
+  template <class Run>
+  Numbers RunLooser(Run run) const {
+    Integrator looser = *this;
+    looser.tolerance_ = BurstCheck::Looser(tolerance_);
+    BurstCheck unused;
+    return run(looser, unused);
+  }
+
   static OdeSlope SlopeOf(Equations& equations) {
     return [&equations](double t, const double* y, double* slope) {
       equations.Evaluate(t, y, slope);
@@ -215,18 +259,22 @@ class Integrator final : public Solver {
                std::fabs(stops.times[stop] - stops.times[stop - 1]);
   }
 
-  // The cotangents of the start and the parameters, end to end.
-  Numbers RunAdjoint(const Problem& problem, const Stops& stops,
-                     StepReversal& steps) const {
+  OdePosition RunAdjoint(const Problem& problem, const Stops& stops,
+                         StepReversal& steps) const {
     const size_t size = problem.size();
     const size_t total = size + problem.num_wanted;
     OdePosition adjoint(stops.times.back(), Numbers(total));
-    const Interpolant* curve = nullptr;
+    StepReversal::Span span;
     Numbers state(size);
     const auto slope = [&](double t, const double* lambda, double* rate) {
-      curve->Evaluate(
-          (adjoint.origin - curve->t0 + t) / (curve->t1 - curve->t0),
-          state.data());
+      const Interpolant* curve = nullptr;
+      double fraction = 0;
+      for (const StepReversal::Step& step : span) {
+        curve = &step.curve;
+        fraction = (adjoint.origin - curve->t0 + t) / (curve->t1 - curve->t0);
+        if (fraction >= 0) break;
+      }
+      curve->Evaluate(fraction, state.data());
       // Rounding must not carry the time out of the step.
       const double time =
           t == curve->t0 - adjoint.origin ? curve->t0 : adjoint.origin + t;
@@ -250,25 +298,26 @@ class Integrator final : public Solver {
           std::fabs(stops.times[stop] - stops.times[stop - 1]);
       adjoint.steps = 0;
       bool has_changed = true;
-      steps.ReverseLeg([&](const Interpolant& step,
-                           const std::vector<Jump>& jumps, bool is_implicit) {
-        curve = &step;
+      steps.ReverseLeg([&](StepReversal::Span next) {
+        span = next;
+        const auto& [step, jumps, is_implicit, tightening] = span.front();
         // A cotangent sets off fast modes, which may die within the rounding
-        // of t. So within an implicit step, time is counted from its end.
-        const double origin = is_implicit ? step.t1 : 0;
+        // of t, and a burst magnifies that rounding. So in an implicit step or
+        // a burst, time is counted from the end of the step.
+        const double origin = is_implicit || tightening < 1 ? step.t1 : 0;
         const double length = std::fabs(step.t1 - step.t0);
         adjoint.Rebase(origin, step.t1 - origin);
-        // The equations hardly change within that step. What falls a
-        // hundredfold in
-        // it is a fast mode, whose errors die with it, and which need not be
-        // followed all the way to zero.
+        // The equations hardly change within an implicit step. What falls a
+        // hundredfold in it is a fast mode, whose errors die with it, and which
+        // need not be followed all the way to zero.
         adjoint.history.floors.resize(is_implicit ? total : 0);
         for (double& floor : adjoint.history.floors) floor /= 100;
         // In stiff equations the interval is no measure of a short time.
         adjoint.interval =
             steps.is_stiff() ? std::min(interval, 1e3 * length) : interval;
         if (std::exchange(has_changed, false)) backward.Refresh(adjoint);
-        const double target = step.t0 - origin;
+        adjoint.history.tightening = tightening;
+        const double target = span.back().curve.t0 - origin;
         while (adjoint.t != target) backward.Advance(adjoint, target);
         for (size_t k = jumps.size(); k-- > 0;) {
           if (IsCovered(stops, stop, jumps[k])) continue;
@@ -277,7 +326,7 @@ class Integrator final : public Solver {
         }
       });
     }
-    return std::move(adjoint.y);
+    return adjoint;
   }
 
   Tolerance tolerance_;

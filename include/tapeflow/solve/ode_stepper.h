@@ -4,6 +4,7 @@
 #define TAPEFLOW_SOLVE_ODE_STEPPER_H_
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -11,6 +12,7 @@
 #include <limits>
 #include <optional>
 #include <set>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -43,8 +45,9 @@ class OdeStepper {
     size_t first_derivative = 0;  // The elements before it are values.
     size_t num_watched = 0;       // Jumps are found in so many first elements.
     OdeSlope watched_slope = {};  // It gives at least those.
+    OdeSlope values_slope = {};   // If given, that of the first block alone.
     bool finds_slight_jumps = false;
-    bool tightens_bursts = false;
+    int burst_order = 0;  // Of the derivative that must last through bursts.
     // A further error of an implicit step, in units of what is allowed.
     std::function<double(const Interpolant&, const RadauMemory&,
                          const Numbers& errors)>
@@ -77,8 +80,10 @@ class OdeStepper {
 
   // Completes a position whose y was changed.
   void Refresh(OdePosition& at) const {
-    at.history.longest_implicit_step = 0;
-    at.history.tightening = 1;
+    if (!at.history.is_in_burst()) {
+      at.history.longest_implicit_step = at.history.swell = 0;
+      at.history.tightening = 1;
+    }
     at.slope.resize(at.y.size());
     step_.slope()(at.t, at.y.data(), at.slope.data());
     if (!flat::AllFinite(at.y) ||
@@ -136,7 +141,7 @@ class OdeStepper {
       at.step_size = stops ? std::max(at.step_size, next_size) : next_size;
       if (stops) at.waypoint.reset();
       scale_.Accept(step_, at.history);
-      if (settings_.tightens_bursts) scale_.TightenInBurst(step_, at.history);
+      scale_.FollowBurst(step_, settings_.burst_order, at.history);
       at.t = end;
       at.y = step_.y1();
       at.slope = step_.slope1();
@@ -193,8 +198,10 @@ class OdeStepper {
   }
 
   double TryImplicit(OdePosition& at, double end, double rejected) {
-    if (!radau_)
-      radau_.emplace(step_, settings_.layout, settings_.order, tolerance_);
+    if (!radau_) {
+      radau_.emplace(step_, settings_.layout, settings_.order, tolerance_,
+                     settings_.values_slope);
+    }
     if (!radau_->Take(at, end, scale_, at.history, at.radau))
       return flat::kHuge;
     const double error =
@@ -294,23 +301,34 @@ class OdeStepper {
   std::optional<double> FindPulse(const OdePosition& at) {
     const std::optional<double> miss =
         scan_.Find(at.origin + step_.t0(), at.origin + step_.t1(),
-                   [&](double t) { return Agrees(t - at.origin); });
+                   [&](std::span<const double> times) {
+                     return Agrees(times, at.origin);
+                   });
     return miss ? std::optional(*miss - at.origin) : std::nullopt;
   }
 
-  // Whether f is the slope of the interpolant at t. That is less accurate than
-  // the step, and its slope still less.
-  bool Agrees(double t) {
+  // Whether f is the slope of the interpolant at the times. That is less
+  // accurate than the step, and its slope still less. Their defects are judged
+  // as one weighted sum, in which their smooth part mostly cancels, and a pulse
+  // over any run of the times does not.
+  bool Agrees(std::span<const double> times, double origin) {
+    constexpr std::array<double, PulseScan::kBatch> kWeights = {2.2, -4.4, 3.3,
+                                                                -2.3};
     const Interpolant& curve = interpolant();
     const size_t size = step_.size();
-    const double s = curve.FractionAt(t);
     const double h = step_.t1() - step_.t0();
-    scanned_.resize(2 * size);
-    double* const defect = scanned_.data() + size;
-    curve.Evaluate(s, scanned_.data());
-    step_.slope()(t, scanned_.data(), defect);
-    for (size_t i = 0; i < size; ++i)
-      defect[i] = h * defect[i] - curve.elements[i].RateAt(s);
+    scanned_.assign(3 * size, 0);
+    double* const slope = scanned_.data() + size;
+    double* const defect = slope + size;
+    for (size_t k = 0; k < times.size(); ++k) {
+      const double t = times[k] - origin;
+      const double s = curve.FractionAt(t);
+      curve.Evaluate(s, scanned_.data());
+      step_.slope()(t, scanned_.data(), slope);
+      const double weight = times.size() == 1 ? 1 : kWeights[k];
+      for (size_t i = 0; i < size; ++i)
+        defect[i] += weight * (h * slope[i] - curve.elements[i].RateAt(s));
+    }
     const auto is_within = [&](double factor) {
       for (size_t i = 0; i < size; ++i) {
         if (!ieee::IsFinite(defect[i]) ||
@@ -386,7 +404,7 @@ class OdeStepper {
   bool has_interpolant_ = false;
   ErrorScale scale_;
   PulseScan scan_;
-  Numbers scanned_;  // A state and its defect.
+  Numbers scanned_;  // A state, its slope and a defect.
   JumpFinder finder_;
   double threshold_;
   std::vector<Jump> jumps_;

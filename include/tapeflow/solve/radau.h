@@ -53,11 +53,13 @@ class Radau {
   static constexpr double kInterior = 0.38;
 
   // `order` is how many blocks lie in a chain, each driven by the one before.
+  // `values` is empty, or the slope of the first block alone.
   Radau(OdeStep& step, const BlockLayout& layout, int order,
-        const Tolerance& tolerance)
+        const Tolerance& tolerance, const OdeSlope& values)
       : step_(step),
         layout_(layout),
-        order_(order),
+        order_(values ? order - 1 : order),
+        values_(values),
         tolerance_(tolerance),
         differences_(step, layout, tolerance),
         stages_{Numbers(step.size()), Numbers(step.size())},
@@ -100,11 +102,7 @@ class Radau {
 
   // From a defect in the slopes that lasts for the step, to the error that it
   // causes: about h/γ times it in a slow mode, and -J⁻¹ times it in a fast one.
-  void Damp(double* defect) const {
-    real_lu_.Solve(defect, layout_.num_blocks);
-    for (size_t i = num_coupled(); i < step_.size(); ++i)
-      defect[i] *= factored_step_ / kGamma;
-  }
+  void Damp(double* defect) const { Damp(defect, step_.size()); }
 
  private:
   using Triple = std::array<double, 3>;
@@ -138,6 +136,16 @@ class Radau {
   }
   static Triple Times(const Matrix& matrix, const Triple& x) {
     return {Dot(matrix[0], x), Dot(matrix[1], x), Dot(matrix[2], x)};
+  }
+
+  // Of the first `size` elements.
+  size_t BlocksIn(size_t size) const {
+    return size == layout_.block_size ? 1 : layout_.num_blocks;
+  }
+  void Damp(double* defect, size_t size) const {
+    real_lu_.Solve(defect, BlocksIn(size));
+    for (size_t i = num_coupled(); i < size; ++i)
+      defect[i] *= factored_step_ / kGamma;
   }
 
   double h() const { return step_.t1_ - step_.t0_; }
@@ -251,16 +259,16 @@ class Radau {
     update(memory.rounding);
   }
 
-  // One step of Newton's method. It gives the largest change, in `units_`.
-  double Correct() {
+  // One step of Newton's method, on the first block or on all the elements, of
+  // which there are `size`. It gives the largest change, in `units_`.
+  double Correct(const OdeSlope& slope, size_t size) {
     std::array<const double*, 3> slopes = {};
     std::array<double*, 3> states = {};
     for (size_t stage = 0; stage < 3; ++stage) {
       states[stage] = StateOf(stage).data();
       slopes[stage] = step_.k_[2 + stage].data();
-      step_.slope_(TimeOf(stage), states[stage], step_.k_[2 + stage].data());
+      slope(TimeOf(stage), states[stage], step_.k_[2 + stage].data());
     }
-    const size_t size = step_.size();
     const double inverse = 1 / h();
     for (size_t i = 0; i < size; ++i) {
       const double start = step_.y0_[i];
@@ -273,8 +281,8 @@ class Radau {
       real_[i] = modes[0];
       complex_[i] = {modes[1], modes[2]};
     }
-    Damp(real_.data());
-    complex_lu_.Solve(complex_.data(), layout_.num_blocks);
+    Damp(real_.data(), size);
+    complex_lu_.Solve(complex_.data(), BlocksIn(size));
     const double scale =
         factored_step_ / (kPair.re * kPair.re + kPair.im * kPair.im);
     for (size_t i = num_coupled(); i < size; ++i)
@@ -296,7 +304,8 @@ class Radau {
     return ieee::IsFinite(sum) ? largest : flat::kHuge;
   }
 
-  // A block that is driven by another settles one iteration after it.
+  // A block that is driven by another settles one iteration after it. So the
+  // values, whose slope is the cheapest, get a head start if they can.
   bool Iterate(const ErrorScale& scale, const ScaleHistory& history,
                const RadauMemory& memory) {
     // The iteration's errors add up over the steps, as the cubic's do not.
@@ -306,9 +315,12 @@ class Radau {
     relative_ = relative / 2;
     scale.NewtonUnits(step_, history, relative, units_);
     flat::AddMultiple(1 / kEnough, memory.rounding, units_);
+    for (int round = 0; values_ && round < 2; ++round) {
+      if (Correct(values_, layout_.block_size) == flat::kHuge) return false;
+    }
     double last = 0;
     for (iterations_ = 1; iterations_ <= 7 + order_; ++iterations_) {
-      const double change = Correct();
+      const double change = Correct(step_.slope_, step_.size());
       if (change == flat::kHuge) return false;
       if (change <= kEnough) return true;
       if (iterations_ > 1) {
@@ -360,6 +372,7 @@ class Radau {
   OdeStep& step_;
   BlockLayout layout_;
   int order_;
+  const OdeSlope& values_;
   const Tolerance& tolerance_;
   SlopeJacobian differences_;
 

@@ -8,9 +8,11 @@
 #define TAPEFLOW_SOLVE_STEP_REVERSAL_H_
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -23,6 +25,14 @@ namespace tapeflow::internal {
 
 class StepReversal {
  public:
+  struct Step {
+    Interpolant curve;
+    std::vector<Jump> jumps;  // An implicit step has none.
+    bool is_implicit = false;
+    double tightening = 1;
+  };
+  using Span = std::span<const Step>;
+
   StepReversal(OdeStepper& stepper, size_t checkpoints)
       : stepper_(stepper),
         checkpoints_(checkpoints),
@@ -48,8 +58,7 @@ class StepReversal {
       stepper_.Advance(at, target);
       is_stiff_ |= stepper_.step().is_implicit();
       if (kept_.size() < most_kept_) {
-        kept_.push_back({stepper_.interpolant(), stepper_.jumps(),
-                         stepper_.step().is_implicit()});
+        Describe(at, kept_.emplace_back());
       } else {
         most_kept_ = 0;
         kept_ = std::vector<Step>();
@@ -57,36 +66,59 @@ class StepReversal {
     }
   }
 
-  // Calls `visit(interpolant, jumps, is_implicit)` for each step of the last
-  // leg, last first, and forgets that leg.
+  // Calls `visit` with spans of the last leg's steps, all last first, and
+  // forgets that leg. One step of the adjoint equations may cross a span.
   template <class Visit>
   void ReverseLeg(Visit visit) {
     Leg& leg = legs_.back();
+    // The steps of a large state are not held for this.
+    const size_t longest = stepper_.step().size() <= 256 ? span_.size() : 1;
+    size_t count = 0;
+    const auto flush = [&] {
+      if (count > 0) visit(Span(span_.data(), std::exchange(count, 0)));
+    };
+    const auto take = [&](Step& step) {
+      if (count > 0 && !AreAlike(span_[0], step)) flush();
+      span_[count++] = std::move(step);
+      if (count == longest || !span_[0].is_implicit) flush();
+    };
     if (most_kept_ > 0) {
-      for (; leg.count > 0; --leg.count, kept_.pop_back())
-        visit(kept_.back().curve, kept_.back().jumps, kept_.back().is_implicit);
+      for (; leg.count > 0; --leg.count, kept_.pop_back()) take(kept_.back());
     } else {
-      Recompute(leg, [&] {
-        visit(stepper_.interpolant(), stepper_.jumps(),
-              stepper_.step().is_implicit());
+      Recompute(leg, [&](const OdePosition& at) {
+        // It takes over the memory of the last one that was visited.
+        Step step = count == 0 ? std::move(span_[0]) : Step();
+        Describe(at, step);
+        take(step);
       });
     }
+    flush();
     legs_.pop_back();
   }
 
  private:
-  struct Step {
-    Interpolant curve;
-    std::vector<Jump> jumps;
-    bool is_implicit;
-  };
-
   struct Leg {
     // The solution alone would lack what the stepper has learned by then.
     OdePosition start;
     double target;
     int64_t count;  // Of its steps.
   };
+
+  // Whether both steps are implicit, and neither shows a feature that a longer
+  // one could miss. Crossing explicit steps would cost the gradient digits.
+  static bool AreAlike(const Step& a, const Step& b) {
+    const double ratio = (a.curve.t1 - a.curve.t0) / (b.curve.t1 - b.curve.t0);
+    return a.is_implicit && b.is_implicit && a.tightening == 1 &&
+           b.tightening == 1 && ratio > 0.25 && ratio < 4;
+  }
+
+  // The step that has just led to `at`.
+  void Describe(const OdePosition& at, Step& step) {
+    step.curve = stepper_.interpolant();
+    step.jumps = stepper_.jumps();
+    step.is_implicit = stepper_.step().is_implicit();
+    step.tightening = at.history.tightening;
+  }
 
   // A position between implicit steps is three times as large.
   size_t MostSaved() const {
@@ -115,7 +147,7 @@ class StepReversal {
       }
       stepper_.Advance(at, leg.target);
       if (step == leg.count - 1 && at.t != leg.target) FailChanged();
-      visit();
+      visit(at);
     }
   }
 
@@ -143,6 +175,7 @@ class StepReversal {
   size_t checkpoints_;
   size_t most_kept_;  // It is 0 once the steps have proved too many.
   std::vector<Step> kept_;
+  std::array<Step, 4> span_;
   std::vector<Leg> legs_;
   std::vector<OdePosition> saved_;  // Before the first steps of the last leg.
   bool is_stiff_ = false;
