@@ -237,14 +237,15 @@ TEST_CASE("First derivatives last through a sharp burst") {
 }
 
 TEST_CASE("A second derivative through a burst is right, or is an error") {
-  const auto curvature = [](double mu) {
-    const Solve solve = {Kind::kVanDerPol, 2, {0, mu}};
+  const auto curvature = [](double mu, double tolerance) {
+    Solve solve = {Kind::kVanDerPol, 2, {0, mu}};
+    solve.options.relative_tolerance = tolerance;
     return Jvp([&](const auto& at) { return solve.Gradient(at, {1}); },
                Numbers{2, 0, mu}, Numbers{0, 0, 1})
         .second[2];
   };
-  CHECK_THAT(curvature(50), WithinRel(7.7933e-4, 2e-5));
-  CHECK_THROWS_WITH(curvature(1000),
+  CHECK_THAT(curvature(50, 1e-8), WithinRel(7.7933e-4, 2e-5));
+  CHECK_THROWS_WITH(curvature(1000, 1e-5),
                     ContainsSubstring("order 2 loses its digits"));
 }
 

@@ -11,6 +11,7 @@
 #define TAPEFLOW_SOLVE_SCALAR_SYSTEM_H_
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -178,23 +179,18 @@ class SystemEquations final : public Equations {
   void Pull(double t, const double* x, const double* df, double* dx,
             double* dp) override {
     if constexpr (kPulls) {
-      ReversePass<double> pass;
+      if (!pullback_ || pullback_->has_parameters != (dp != nullptr))
+        StartPullback(dp != nullptr);
+      ReversePass<double>& pass = pullback_->pass;
       const ReversePass<double>::Scope scope(pass.tape());
-      x_.resize(system_.size());
-      f_.resize(system_.size());
-      p_.assign(parameters_, parameters_ + system_.num_parameters());
-      for (size_t i = 0; i < x_.size(); ++i)
-        x_[i] = WithId(x[i], pass.tape().AppendInput());
-      for (size_t i = 0; dp != nullptr && i < wanted_.size(); ++i) {
-        if (wanted_[i] != 0)
-          p_[i] = WithId(parameters_[i], pass.tape().AppendInput());
-      }
-      system_.Bind(std::as_const(p_).data())(t, x_.data(), f_.data());
+      pass.tape().Rewind(pullback_->after_inputs);
+      for (Real& input : x_) input = WithId(*x++, IdOf(input));
+      pullback_->bound(t, x_.data(), f_.data());
       pass.CheckOutputs(f_);
       Adjoints<double> adjoints;
       for (size_t i = 0; i < f_.size(); ++i)
         ReversePass<double>::Seed(adjoints, f_[i], df[i]);
-      Sweep(pass.tape(), pass.tape().start(), adjoints);
+      Sweep(pass.tape(), pullback_->after_inputs, adjoints);
       for (const Real& input : x_) *dx++ = adjoints.Get(SlotOf(IdOf(input)));
       for (const Real& input : p_) {
         if (IdOf(input) != kConstantId)
@@ -207,12 +203,39 @@ class SystemEquations final : public Equations {
   }
 
  private:
+  // What all calls of Pull share: a tape of their inputs, and the function at
+  // the parameters among those.
+  struct Pullback {
+    ReversePass<double> pass;
+    Mark after_inputs;
+    bool has_parameters = false;
+    std::function<void(double t, const Real* x, Real* f)> bound;
+  };
+
+  void StartPullback(bool has_parameters) {
+    auto pullback = std::make_unique<Pullback>();
+    Recording<double>& tape = pullback->pass.tape();
+    const ReversePass<double>::Scope scope(tape);
+    x_.resize(system_.size());
+    f_.resize(system_.size());
+    p_.assign(parameters_, parameters_ + system_.num_parameters());
+    for (Real& input : x_) input = WithId(0.0, tape.AppendInput());
+    for (size_t i = 0; has_parameters && i < wanted_.size(); ++i) {
+      if (wanted_[i] != 0) p_[i] = WithId(parameters_[i], tape.AppendInput());
+    }
+    pullback->bound = system_.Bind(std::as_const(p_).data());
+    pullback->after_inputs = tape.mark();
+    pullback->has_parameters = has_parameters;
+    pullback_ = std::move(pullback);
+  }
+
   const System system_;
   const double* parameters_;
   const Wanted& wanted_;
   std::vector<size_t> moving_;  // Places among the parameters.
   decltype(std::declval<const System&>().Bind(parameters_)) bound_;
   std::vector<Real> x_, p_, f_;
+  std::unique_ptr<Pullback> pullback_;
 };
 
 }  // namespace tapeflow::internal::scalar
