@@ -230,13 +230,15 @@ Graph ReadG2o(const std::string& path) {
   }
   std::string text;
   std::array<char, 1 << 14> chunk = {};
-  for (int count = 0;
-       (count = gzread(file.get(), chunk.data(), chunk.size())) > 0;)
+  for (int count = 1; count > 0;) {
+    count = gzread(file.get(), chunk.data(), chunk.size());
+    // Some versions of zlib forget an error at the next read. The message
+    // begins with the path.
+    int status = Z_OK;
+    const char* const message = gzerror(file.get(), &status);
+    if (status != Z_OK) throw std::runtime_error(message);
     text.append(chunk.data(), static_cast<size_t>(count));
-  int status = Z_OK;
-  // The message begins with the path.
-  const char* const message = gzerror(file.get(), &status);
-  if (status != Z_OK) throw std::runtime_error(message);
+  }
   return ParseG2o(text, path);
 }
 
