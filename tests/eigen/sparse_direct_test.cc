@@ -244,5 +244,17 @@ TEST_CASE("Trace compiles a small sparse solve, and tapes a large one",
   CHECK(warnings.IsOneWith("reads a number"));
 }
 
+TEST_CASE("Compiled sparse factors that fail give NaN derivatives",
+          "[eigen][symbolic]") {
+  const auto slope = tapeflow::Trace(Grad([]<class T>(const T& t) {
+    Sparse<T> a(1, 1);
+    a.insert(0, 0) = t;
+    return Vector<T>(
+        Eigen::SimplicialLDLT<Sparse<T>>(a).solve(Vector<T>::Ones(1)))[0];
+  }));
+  CHECK(slope(2.0) == -0.25);
+  CHECK(std::isnan(slope(0.0)));
+}
+
 }  // namespace
 }  // namespace linear_systems::sparse_direct_test

@@ -212,7 +212,14 @@ class DirectSolver : public Eigen::SparseSolverBase<Derived> {
 
   Column Solution(const Column& b, bool is_adjoint) const {
     if constexpr (kMayBeCompiled) {
-      if (IsCompiled()) return SolveOrNan(ActiveFactors(), b, is_adjoint);
+      if (IsCompiled()) {
+        Column x = SolveOrNan(ActiveFactors(), b, is_adjoint);
+        if (ActiveFactors().outcome() == Eigen::Success) return x;
+        // The derivatives by the matrix are to be NaN too.
+        const Scalar nan = matrix_.sum() * ieee::Nan();
+        for (Eigen::Index i = 0; i < x.size(); ++i) x.coeffRef(i) *= nan;
+        return x;
+      }
     }
     const auto solve = [factors = values_](ColumnOf<V> r, bool adjoint) {
       return SolveOrNan(*factors, std::move(r), adjoint);
