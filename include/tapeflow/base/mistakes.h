@@ -36,6 +36,7 @@ enum class Mistake {
   kNeedsFields,
   kStructNeedsTemplate,
   kUnlistedMember,
+  kComplexInTree,
   kReturnsNothing,
   kReturnsNoTensor,
   kReturnsNoScalar,
@@ -99,6 +100,11 @@ constexpr void Explain() {
   static_assert(kMistake != kUnlistedMember,
                 "tapeflow: a struct of scalars must list every member in "
                 "TAPEFLOW_FIELDS, or the others would be lost.");
+  static_assert(
+      kMistake != kComplexInTree,
+      "tapeflow: on scalars, the arguments and results of a transform or a "
+      "solver cannot hold a std::complex. Pass or return its real() and "
+      "imag(), or capture it if it is a constant.");
   static_assert(kMistake != kReturnsNothing,
                 "tapeflow: the function returns void. Return its result.");
   static_assert(kMistake != kReturnsNoTensor,

@@ -41,6 +41,10 @@ auto PromotionOf([[maybe_unused]] const char* who,
   if constexpr ((IsTensor<Xs> || ...)) {
     return TensorPromotion(who, {TensorOrNull(all)...});
   } else {
+    static_assert(
+        ((scalar::ScalarType<Xs> || std::is_arithmetic_v<Xs>) && ...),
+        "tapeflow: on scalars, a distribution of one variable takes one point "
+        "at a time. Add up the log densities in a loop, or use tensors.");
     return [](const auto& x) { return static_cast<scalar::Deepest<Xs...>>(x); };
   }
 }

@@ -35,6 +35,14 @@ concept BlockNode = requires { typename BlockTraits<T>::Scalar; };
 // The Leaf for base/tree.h that stands for scalars and blocks of them.
 struct AnyScalar {};
 
+// The one for std::complex of scalars, and for Eigen's blocks of those.
+struct AnyComplex {};
+template <class T>
+concept ComplexOfScalars = requires(const T& z) {
+  requires ScalarType<typename T::value_type>;
+  requires std::is_same_v<decltype(z.imag()), typename T::value_type>;
+};
+
 }  // namespace scalar
 
 template <class T>
@@ -42,6 +50,12 @@ inline constexpr bool kIsLeaf<scalar::AnyScalar, T> =
     scalar::ScalarType<T> || scalar::BlockNode<T>;
 template <>
 inline constexpr bool kWalksKeys<scalar::AnyScalar> = false;
+template <class T>
+inline constexpr bool kIsLeaf<scalar::AnyComplex, T> =
+    scalar::ComplexOfScalars<T> ||
+    requires { requires scalar::ComplexOfScalars<typename T::Scalar>; };
+template <>
+inline constexpr bool kWalksKeys<scalar::AnyComplex> = false;
 
 namespace scalar {
 
@@ -170,6 +184,8 @@ concept Rebindable = requires { typename Rebound<Struct, double>::Type; };
 template <class Tree, class F>
 TAPEFLOW_INLINE auto MapScalars(const Tree& tree, F&& f) {
   if constexpr (!ScalarTree<Tree>) {
+    if constexpr (Holds<AnyComplex, Tree>())
+      Explain<Mistake::kComplexInTree, Tree>();
     return tree;
   } else if constexpr (ScalarType<Tree>) {
     return f(tree);
