@@ -33,6 +33,8 @@ enum class Kind {
   kFee,
   kTrickle,
   kKink,
+  kCusp,
+  kRamp,
   kSliding,
   kTank,
   kRoot,
@@ -54,7 +56,7 @@ struct Field {
 
   template <class T>
   T Slope(double t, const T& y, const T& a, const T& b) const {
-    using std::abs, std::exp, std::sqrt;
+    using std::abs, std::exp, std::pow, std::sqrt;
     switch (kind) {
       case Kind::kDecay:
         return -a * y;
@@ -82,6 +84,10 @@ struct Field {
         return (t < b ? a : T(0)) - 0.2 * y;
       case Kind::kKink:
         return a * abs(t - b);
+      case Kind::kCusp:
+        return t > b ? a * pow(t - b, width) : T(0);
+      case Kind::kRamp:
+        return a * ((t > b ? t - b : T(0)) - y);
       case Kind::kSliding:
         return y < b ? a : -a;
       case Kind::kTank:
@@ -265,6 +271,40 @@ TEST_CASE("Integrate's derivatives pass an infinite slope at the start") {
   const End at_rest = {{Kind::kRoot}, {0, 1}};
   CHECK_THROWS_AS(Grad(at_rest)(Inputs{0, 1, 0}), Error);
   CHECK_THROWS_AS(Tangent(at_rest, {0, 1, 0}, 0), Error);
+}
+
+TEST_CASE(
+    "Integrate's derivatives by the time of a cusp are right, or errors") {
+  for (const double lag : {0.5, 1.37}) {
+    for (const double power : {0.5, 0.7}) {
+      CheckAgainst({{Kind::kCusp, 1, power}, {0, 5}}, {0, 2, lag},
+                   [&](Real y, Real a, Real b) {
+                     return y + a * pow(5 - b, power + 1) / (power + 1);
+                   });
+    }
+    for (const double power : {0.001, 0.01, 0.03, 0.1, 0.25}) {
+      CAPTURE(lag, power);
+      const End end = {{Kind::kCusp, 1, power}, {0, 5}};
+      const Inputs x = {0, 2, lag};
+      CHECK_THROWS_WITH(Grad(end)(x), ContainsSubstring("cusp"));
+      CHECK_THROWS_WITH(Tangent(end, x, 2), ContainsSubstring("cusp"));
+      CHECK_THAT(Tangent(end, x, 1),
+                 WithinRel(std::pow(5 - lag, power + 1) / (power + 1), 1e-6));
+    }
+  }
+}
+
+TEST_CASE("Integrate leaves rest on a late ramp at a fine tolerance") {
+  for (const double onset : {2.0, 1000.0}) {
+    for (const double rate : {1.0, 1e4}) {
+      CAPTURE(onset, rate);
+      const auto y =
+          Integrate(Field{Kind::kRamp}, std::array{0.0, 0.0},
+                    std::vector{0.0, onset, onset + 2}, std::array{rate, onset},
+                    {.relative_tolerance = 1e-12});
+      CHECK_THAT(y[2][0], WithinRel(2 + std::expm1(-2 * rate) / rate, 1e-10));
+    }
+  }
 }
 
 TEST_CASE("Integrate comes to rest in the rounding of its function") {

@@ -98,6 +98,9 @@ class ErrorScale {
                double interval, const double* rounding = nullptr) {
     const double h = step.length();
     const double relative = tolerance_.relative * history.tightening;
+    const double age = std::fabs(step.t1() - history.birth);
+    const bool is_young = tolerance_.is_scale_free && !step.is_implicit() &&
+                          age <= 1e-5 * interval;
     double largest = 0;
     is_forced_ = false;
     for (size_t first = 0; first < step.size(); first += block_size_) {
@@ -116,6 +119,10 @@ class ErrorScale {
         } else if (!history.noise.empty()) {
           allowed += kNoiseFactor * h * history.noise[i];
         }
+        // The times of the stages are rounded, which counts while an element
+        // has only just left zero. One that races toward a pole is far faster.
+        if (is_young && std::fabs(step.slope0()[i]) * age <= 1e4 * size)
+          allowed += flat::kEpsilon * std::fabs(step.t0()) * step.SlopeRange(i);
         if (history.in_front[i] != 0 && tolerance_.is_scale_free)
           allowed = std::max(allowed, ForGrowth(step, history, i, size,
                                                 front_scale, interval));

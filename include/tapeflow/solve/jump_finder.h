@@ -235,8 +235,13 @@ class JumpFinder {
     Nudge(a, is_window ? OdePoint{step_.t0(), step_.y0()} : first);
     Nudge(b, is_window ? OdePoint{step_.t1(), step_.y1()} : last);
     const Numbers steps = StairHeights(a);
+    const Numbers earlier = SlopeBeyond(a, -1);
+    const Numbers later = SlopeBeyond(b, 1);
     Jump jump = {std::move(a), std::move(b), {}};
     for (size_t j = 0; j < num_watched_; ++j) {
+      // The rise of a cusp, such as a square root's, goes on beyond the points.
+      const double growth = (later[j] - earlier[j]) / jump.Size(j);
+      if (ieee::IsFinite(growth) && growth > 1.5) continue;
       if (ieee::IsFinite(jump.Size(j)) &&
           std::fabs(jump.Size(j)) > 4 * steps[j] + Rounding(j))
         jump.elements.push_back(j);
@@ -257,6 +262,20 @@ class JumpFinder {
     for (size_t i = 0; i < point.y.size(); ++i)
       point.y[i] = nudged(point.y[i], toward.y[i]);
     step_.slope()(point.t, point.y.data(), point.slope.data());
+  }
+
+  // The slope a few last digits of the time along the chord, on or back.
+  Numbers SlopeBeyond(const OdePoint& point, double sign) const {
+    const double fraction =
+        sign * 16 * epsilon_ * std::fabs(point.t) / step_.length();
+    Numbers y = point.y;
+    for (size_t i = 0; i < y.size(); ++i)
+      y[i] += fraction * (step_.y1()[i] - step_.y0()[i]);
+    const double t = point.t + fraction * (step_.t1() - step_.t0());
+    if (t < earliest_ || t > latest_) return point.slope;
+    Numbers slope(y.size());
+    step_.slope()(t, y.data(), slope.data());
+    return slope;
   }
 
   // Rounding makes any function a staircase. Unlike a jump, it has more stairs

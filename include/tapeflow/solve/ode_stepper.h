@@ -19,6 +19,7 @@
 #include "tapeflow/base/flat_vector.h"
 #include "tapeflow/base/float_class.h"
 #include "tapeflow/base/throw_error.h"
+#include "tapeflow/solve/cusp_finder.h"
 #include "tapeflow/solve/dormand_prince.h"
 #include "tapeflow/solve/error_scale.h"
 #include "tapeflow/solve/jump_finder.h"
@@ -123,7 +124,9 @@ class OdeStepper {
           at.step_size = std::fabs(*miss - at.t);
           continue;
         }
-        if (!FindJumps(at) && !is_last_try) error = flat::kHuge;
+        const bool passes_cusps = PassesCusps(at);
+        if (!(FindJumps(at) && passes_cusps) && !is_last_try)
+          error = flat::kHuge;
       }
       const double next_size =
           step_.length() *
@@ -133,7 +136,8 @@ class OdeStepper {
                             rejected > 0 ? 1 : 10.0));
       if (is_implicit) NoteImplicit(at, error, next_size, is_last_try);
       if (error > 1) {
-        at.step_size = next_size;
+        // A step that was stretched to its stop must not be tried for ever.
+        at.step_size = std::min(next_size, 0.99 * at.step_size);
         rejected = error;
         continue;
       }
@@ -194,6 +198,7 @@ class OdeStepper {
     // No shorter step can be represented, so a somewhat larger error must do.
     if (error < 1e3 && (tolerance_.is_scale_free || step_.has_singular()))
       return 1;
+    if (finite) CheckLoss(CuspsOf(at).FindBeside(), at);
     FailUnderflow(at.origin + at.t, finite);
   }
 
@@ -342,6 +347,22 @@ class OdeStepper {
     return is_within(5 * step_.length());
   }
 
+  // Whether the step is short enough for any cusp in it, or as short as helps.
+  // It throws if none would be.
+  bool PassesCusps(const OdePosition& at) const {
+    const double relative = std::max(tolerance_.relative, tolerance_.usual);
+    if (step_.is_implicit() || settings_.first_derivative == step_.size() ||
+        step_.length() > 1e3 * relative * at.interval)
+      return true;
+    const CuspLoss loss = CuspsOf(at).Find();
+    CheckLoss(loss, at);
+    return loss.now <= 30 * relative;
+  }
+
+  CuspFinder CuspsOf(const OdePosition& at) const {
+    return {step_, at, tolerance_, settings_.first_time, settings_.last_time};
+  }
+
   // Sets jumps_, and gives whether the step is short enough to pin their times.
   bool FindJumps(const OdePosition& at) {
     if (settings_.num_watched == 0) return true;
@@ -385,7 +406,20 @@ class OdeStepper {
     ThrowError(ErrorCode::kFailedPrecondition, kName, "the step size for ",
                settings_.what, " underflowed at t = ", t,
                ". It may blow up there, or the tolerances may be finer than "
-               "rounding allows");
+               "rounding allows. If an element is near zero there, give an "
+               "absolute_tolerance");
+  }
+
+  void CheckLoss(const CuspLoss& loss, const OdePosition& at) const {
+    const double relative = std::max(tolerance_.relative, tolerance_.usual);
+    if (loss.least <= std::min(1e3 * relative, 1e-2)) return;
+    ThrowError(
+        ErrorCode::kFailedPrecondition, kName, settings_.what,
+        " has an infinite slope near t = ", at.origin + at.t,
+        ", and too much of its change lies within the rounding of that "
+        "time. The function has a cusp there, as (t - lag)^a has for a "
+        "small a. Smooth the cusp, or count the time from it, so that it "
+        "does not move");
   }
 
   [[noreturn]] void FailTooManySteps(double t, double target) const {
