@@ -100,7 +100,7 @@ class ErrorScale {
     const double relative = tolerance_.relative * history.tightening;
     const double age = std::fabs(step.t1() - history.birth);
     const bool is_young = tolerance_.is_scale_free && !step.is_implicit() &&
-                          age <= 1e-5 * interval;
+                          !tolerance_.is_float() && age <= 1e-5 * interval;
     double largest = 0;
     is_forced_ = false;
     for (size_t first = 0; first < step.size(); first += block_size_) {
