@@ -83,7 +83,7 @@ T LogVariate(const T& a, const Uniform& u, Apply apply) {
   using std::log, std::log1p, std::sqrt;
   // Where x is below e⁻⁴⁰ and may underflow, P is xᵃ / Γ(a + 1).
   const T small_a = Where(a < 1, a, 1);
-  const T small = (log(u) + apply(formula::Lgamma{}, small_a + 1)) / small_a;
+  T small = (log(u) + apply(formula::Lgamma{}, small_a + 1)) / small_a;
   const auto is_small = small < -40;
   const auto is_large = a > 1e7;
   // Only tensors need every form.
