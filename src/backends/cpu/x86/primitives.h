@@ -97,20 +97,23 @@ class Listing {
   DType dtype() const { return dtype_; }
   const std::vector<Primitive>& primitives() const { return primitives_; }
 
-  int32_t Add(const Primitive& primitive);
+  // The formulas that call these are flattened, and would hold a copy of the
+  // hash table's code for each operation.
+  [[gnu::noinline]] int32_t Add(const Primitive& primitive);
   int32_t Add(Code code, int32_t a, int32_t b = -1, int32_t c = -1) {
     return Add({code, {a, b, c}});
   }
   int32_t Splat(uint64_t bits) {
     return Add({Code::kSplat, kNoOperands, bits});
   }
-  int32_t Number(double value);
+  [[gnu::noinline]] int32_t Number(double value);
   int32_t Truth(bool holds) { return Splat(holds ? ~uint64_t{0} : 0); }
   int32_t Compare(Predicate predicate, int32_t a, int32_t b) {
     return Add({Code::kCompare, {a, b, -1}, predicate});
   }
-  int32_t Not(int32_t mask);
-  int32_t Select(int32_t mask, int32_t if_true, int32_t if_false);
+  [[gnu::noinline]] int32_t Not(int32_t mask);
+  [[gnu::noinline]] int32_t Select(int32_t mask, int32_t if_true,
+                                   int32_t if_false);
 
  private:
   Isa isa_;
