@@ -20,8 +20,7 @@ namespace {
 
 namespace tf = tapeflow;
 using tf::Error, tf::Tensor, tf::testing::Callable, tf::testing::ErrorSays,
-    tf::testing::HasValues, tf::testing::IsCloseTo, tf::testing::Values,
-    tf::testing::Vec;
+    tf::testing::IsCloseTo, tf::testing::Values, tf::testing::Vec;
 using OfTensor = Callable<Tensor(const Tensor&)>;
 
 constexpr int kCount = 1000;
