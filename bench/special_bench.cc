@@ -104,7 +104,7 @@ int main() {
           math::ibeta(a, b, x, Policy()));
   COMPARE("BetaInc, a and b to 1e6", large_beta, BetaInc(a, b, x),
           math::ibeta(a, b, x, Policy()));
-  COMPARE("LogBeta", beta, LogBeta(a, b), std::log(math::beta(a, b, Policy())));
+  COMPARE("Lbeta", beta, Lbeta(a, b), std::log(math::beta(a, b, Policy())));
   COMPARE("BesselJ", bessel, BesselJ(a, x), math::cyl_bessel_j(a, x, Policy()));
   COMPARE("BesselY", bessel, BesselY(a, x), math::cyl_neumann(a, x, Policy()));
   COMPARE("BesselI", bessel, BesselI(a, x), math::cyl_bessel_i(a, x, Policy()));

@@ -40,7 +40,7 @@ const Function& FunctionNamed(const std::string& name) {
   static const std::map<std::string, Function> kFunctions = {
       FUNCTION(Erfcx, 1, x[0]),
       FUNCTION(InverseErf, 1, x[0]),
-      OF_TWO(LogBeta),
+      OF_TWO(Lbeta),
       OF_TWO(GammaP),
       OF_TWO(GammaQ),
       OF_TWO(LogGammaP),
@@ -90,7 +90,7 @@ std::vector<double> Scales(const std::string& name,
     for (size_t i = 0; i < expected.size(); ++i)
       expected[i] = std::hypot(expected[i], other[i]);
   }
-  if (name == "LogBeta" || name.starts_with("LogBessel"))
+  if (name == "Lbeta" || name.starts_with("LogBessel"))
     expected[0] = std::max(expected[0], 1.0);
   // A second derivative counts beside the slope over the argument, and a mixed
   // one beside the two on the Hessian's diagonal.

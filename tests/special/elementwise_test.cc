@@ -71,7 +71,7 @@ std::vector<Row> Rows() {
       BINARY(LeakyRelu), BINARY(Maximum), BINARY(Minimum), BINARY(Fmax),
       BINARY(Fmin), BINARY(Fdim), BINARY(CopySign), BINARY(Ldexp),
       BINARY(FloorDiv), BINARY(Mod), BINARY(Fmod), BINARY(Remainder),
-      BINARY(LogBeta), BINARY(GammaP), BINARY(GammaQ), BINARY(LogGammaP),
+      BINARY(Lbeta), BINARY(GammaP), BINARY(GammaQ), BINARY(LogGammaP),
       BINARY(LogGammaQ), BINARY(BesselI), BINARY(BesselJ), BINARY(BesselK),
       BINARY(BesselY), BINARY(ScaledBesselI), BINARY(ScaledBesselK),
       BINARY(LogBesselI), BINARY(LogBesselK),

@@ -181,7 +181,7 @@ FAMILIES = {
     "beta": Family(draw_beta, beta),
     "log_beta": Family(
         lambda rng: [draw_shape(rng), draw_shape(rng)],
-        only("LogBeta", lambda a, b: mp.log(mp.beta(a, b))),
+        only("Lbeta", lambda a, b: mp.log(mp.beta(a, b))),
         0.4,
     ),
     "i": Family(draw_bessel, bessel_i, 1.2),

@@ -26,7 +26,7 @@ using std::numbers::pi;
 TEST_CASE("Special functions in every mode, at whole numbers too",
           "[special]") {
   for (const auto& f :
-       {F(GammaP(a, b) * LogGammaQ(b, a) + LogBeta(a, b) + GammaQ(3, c)),
+       {F(GammaP(a, b) * LogGammaQ(b, a) + Lbeta(a, b) + GammaQ(3, c)),
         F(BetaInc(a, b, c) + LogBetaInc(2, a, c) * BetaInc(b, 1.5, 0.25)),
         F(BesselJ(a, b) + BesselY(-a, b) + BesselJ(2, -c)),
         F(ScaledBesselI(-a, b) + LogBesselK(a, 2) + Erfcx(a) * InverseErf(c)),
@@ -73,7 +73,7 @@ TEST_CASE("Special functions at the ends of their domains", "[special][edge]") {
 
   ExpectNear({GammaP(2, 0), GammaP(2, kInf), GammaQ(0, 1), LogGammaP(2, 0),
               LogGammaQ(2, kInf), BetaInc(2, 3, 1), BetaInc(0, 3, 0.5),
-              BetaInc(kInf, 3, 0.5), LogBeta(0, 1), LogBeta(kInf, 1)},
+              BetaInc(kInf, 3, 0.5), Lbeta(0, 1), Lbeta(kInf, 1)},
              {0, 1, 0, -kInf, -kInf, 1, 1, 0, kInf, -kInf});
   ExpectNear({BesselI(0, 0), BesselI(-2, 0), BesselK(0, 0), BesselY(3, 0),
               BesselY(-0.5, 0), BesselI(1, kInf), ScaledBesselK(1, kInf),
@@ -83,7 +83,7 @@ TEST_CASE("Special functions at the ends of their domains", "[special][edge]") {
              {0, kInf, kInf, -kInf});
   for (const double y :
        {GammaP(0, 0), GammaQ(1, -1), GammaP(kInf, kInf), GammaP(kNan, 1),
-        BetaInc(-1, 1, 0.5), BetaInc(0, 0, 0.5), LogBeta(-0.5, 1),
+        BetaInc(-1, 1, 0.5), BetaInc(0, 0, 0.5), Lbeta(-0.5, 1),
         BesselJ(0.5, -1), BesselK(1, -1), BesselY(1, kNan), LogBesselI(1, -1),
         BesselJ(1e13, 1e13), InverseErf(1.5), Erfcx(kNan)})
     CHECK(std::isnan(y));
@@ -110,7 +110,7 @@ TEST_CASE("Special functions of huge and tiny arguments", "[special][edge]") {
              {1e-14});
   // At the turning point J is 0.4473... / ∛ν.
   ExpectNear({BesselJ(1e9, 1e9)}, {4.473073183964723e-4}, {1e-8});
-  ExpectNear({LogBeta(1, Dual<double>(1e200, 1)).tangent(),
+  ExpectNear({Lbeta(1, Dual<double>(1e200, 1)).tangent(),
               LogBesselK(2, Dual<double>(1e-250, 1)).tangent()},
              {-1e-200, -2e250});
 }
@@ -139,7 +139,7 @@ TEST_CASE("Special functions keep their identities", "[special]") {
         {GammaP(a, x) - GammaP(a + 1, x),
          BetaInc(a, b, t) - BetaInc(a + 1, b, t)},
         {std::exp(a * std::log(x) - x - std::lgamma(a + 1)),
-         std::exp(a * std::log(t) + b * std::log1p(-t) - LogBeta(a, b)) / a},
+         std::exp(a * std::log(t) + b * std::log1p(-t) - Lbeta(a, b)) / a},
         {1e-10, 1e-14});
   }
 }
@@ -206,7 +206,7 @@ Mine Angle(const std::complex<T>& /*z*/) {
   return {};
 }
 Mine NormalCdf(double x);
-Mine LogBeta(double a, double b);
+Mine Lbeta(double a, double b);
 Mine Maximum(const Real& a, const Real& b);
 }  // namespace own
 
@@ -218,7 +218,7 @@ constexpr bool kAreOwn = (std::is_same_v<Results, Mine> && ...);
 static_assert(
     kAreOwn<decltype(Softplus(1.0)), decltype(Softplus(Real())),
             decltype(Clamp(Real(), 0, 1)), decltype(NormalCdf(1)),
-            decltype(NormalCdf(1.0F)), decltype(LogBeta(1, 2.0)),
+            decltype(NormalCdf(1.0F)), decltype(Lbeta(1, 2.0)),
             decltype(Maximum(Real(), 0)), decltype(Conj(std::complex<Real>())),
             decltype(Angle(std::complex<double>()))>);
 }  // namespace both

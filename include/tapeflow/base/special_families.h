@@ -76,7 +76,7 @@ constexpr Signature FamilyNamed(const char* name, Singular singular) {
         FamilyNamed(#Op, Singular::singular); \
   };
 // NOLINTEND(bugprone-macro-parentheses)
-TAPEFLOW_FAMILY(LogBeta, kNowhere)
+TAPEFLOW_FAMILY(Lbeta, kNowhere)
 TAPEFLOW_FAMILY(GammaP, kAtEndOfDomain)
 TAPEFLOW_FAMILY(GammaQ, kAtEndOfDomain)
 TAPEFLOW_FAMILY(LogGammaP, kNowhere)
@@ -126,7 +126,7 @@ using BetaIncOps = OpList<BetaInc<kIsLog>, BetaInc<kIsLog, 1>,
                           BetaInc<kIsLog, 0, 1>, BetaInc<kIsLog, 0, 0, 1>>;
 
 using CostlyOps =
-    decltype(OpList<Erfcx, InverseErf, LogBeta, GammaP, GammaQ, LogGammaP,
+    decltype(OpList<Erfcx, InverseErf, Lbeta, GammaP, GammaQ, LogGammaP,
                     LogGammaQ, BesselI, BesselJ, BesselK, BesselY,
                     ScaledBesselI, ScaledBesselK, LogBesselI, LogBesselK>{} +
              BetaIncOps<false>{} + BetaIncOps<true>{});

@@ -134,7 +134,7 @@ struct StudentTLaw {
   }
 
   // The density of w = z / √ν is (1 + w²)^-(ν+1)/2 over B(ν / 2, ½).
-  T LogNormalizer() const { return LogBeta(0.5 * degrees, Like(degrees, 0.5)); }
+  T LogNormalizer() const { return Lbeta(0.5 * degrees, Like(degrees, 0.5)); }
 
   // The tail is half that of a beta law at w² / (1 + w²). That has no slope at
   // w = 0, and rounds to 1 far out, so both ends have forms of their own.

@@ -53,7 +53,7 @@ inline Tensor InverseErf(const Tensor& x) {
 }
 
 // log(Γ(a) Γ(b) / Γ(a + b)), accurate when a and b differ greatly too.
-Tensor LogBeta(const Operand& a, const Operand& b);
+Tensor Lbeta(const Operand& a, const Operand& b);
 
 // The regularised incomplete gamma functions: the probabilities that a gamma
 // variable of shape a is below x and above it. Their logarithms are accurate

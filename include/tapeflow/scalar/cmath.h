@@ -223,14 +223,13 @@ template <class X, class Y>
 auto beta(const X& a, const Y& b) {
   namespace scalar = internal::scalar;
   using A = scalar::Mixed<X, Y>;
-  const A y =
-      exp(scalar::ApplyOp<internal::formula::LogBeta>(A(a), A(b), A(0)));
+  const A y = exp(scalar::ApplyOp<internal::formula::Lbeta>(A(a), A(b), A(0)));
   if constexpr (scalar::Symbolic<A>) {
     return y;
   } else {
     // The exponential magnifies the rounding of the logarithm.
     const long double logarithm =
-        internal::special::LogBeta<long double>(ToDouble(a), ToDouble(b));
+        internal::special::Lbeta<long double>(ToDouble(a), ToDouble(b));
     return scalar::WithValue(y, static_cast<double>(std::exp(logarithm)));
   }
 }

@@ -61,11 +61,11 @@ inline double Evaluate(formula::Ldexp /*op*/, double a, double exponent) {
                                          ? exponent
                                          : std::copysign(kEnough, exponent)));
 }
-template <std::same_as<formula::LogBeta> Op>
+template <std::same_as<formula::Lbeta> Op>
 double Evaluate(Op /*op*/, double a, double b, double member) {
   return special::Derivative(
       []<class T>(const T& p, const T& q, const T&) {
-        return special::LogBeta(p, q);
+        return special::Lbeta(p, q);
       },
       special::OrdersOf(member), {{special::Large(a), special::Large(b), {}}});
 }

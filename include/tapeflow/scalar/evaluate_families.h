@@ -1,5 +1,5 @@
 // The members of the families in base/special_families.h, on doubles. They are
-// in the namespace of their ops, where ApplyOp finds them. LogBeta is in
+// in the namespace of their ops, where ApplyOp finds them. Lbeta is in
 // evaluate.h, for the sake of <cmath>'s beta. All are templates, so that a
 // program compiles only those that it calls.
 

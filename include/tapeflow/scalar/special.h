@@ -14,7 +14,7 @@ namespace tapeflow {
 
 TAPEFLOW_OF_ONE_SCALAR(Erfcx, Elementwise<formula::Erfcx>(a, 0.0))
 TAPEFLOW_OF_ONE_SCALAR(InverseErf, Elementwise<formula::InverseErf>(a))
-TAPEFLOW_OF_TWO_SCALARS(LogBeta, Elementwise<formula::LogBeta>(a, b, 0.0))
+TAPEFLOW_OF_TWO_SCALARS(Lbeta, Elementwise<formula::Lbeta>(a, b, 0.0))
 
 // BetaInc(a, b, x).
 TAPEFLOW_OF_THREE_SCALARS(BetaInc,

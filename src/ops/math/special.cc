@@ -55,7 +55,7 @@ void AddSpecialOps(OpRegistry& ops) {
   using OfTwo = Tensor (*)(const Operand&, const Operand&);
   using OfThree = Tensor (*)(const Operand&, const Operand&, const Operand&);
   const std::pair<const char*, OfTwo> functions[] = {
-      {"LogBeta", LogBeta},
+      {"Lbeta", Lbeta},
       {"GammaP", GammaP},
       {"GammaQ", GammaQ},
       {"LogGammaP", LogGammaP},
@@ -83,8 +83,8 @@ using internal::Map;
 
 Tensor Erfcx(const Tensor& x) { return Map<formula::Erfcx>(x, 0); }
 
-Tensor LogBeta(const Operand& a, const Operand& b) {
-  return Map<formula::LogBeta>(a, b, 0);
+Tensor Lbeta(const Operand& a, const Operand& b) {
+  return Map<formula::Lbeta>(a, b, 0);
 }
 
 Tensor BetaInc(const Operand& a, const Operand& b, const Operand& x) {

@@ -70,7 +70,7 @@ OpCases Rows() {
                       {{{}}, {{19}}, {{2, 0}}}),
       Unary("InverseErf", InverseErf, [](double x) { return InverseErf(x); },
             DTypes::kFloating, {.low = -0.9, .high = 0.9}),
-      FAMILY(LogBeta, kPositive),
+      FAMILY(Lbeta, kPositive),
       FAMILY(GammaP, kPositive),
       FAMILY(GammaQ, kPositive),
       FAMILY(LogGammaP, kPositive),

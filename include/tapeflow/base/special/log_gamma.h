@@ -79,7 +79,7 @@ T LogRising(T a, const T& h) {
 
 // log B(a, b), for a and b that are not negative.
 template <class T>
-T LogBeta(const T& a, const T& b) {
+T Lbeta(const T& a, const T& b) {
   if (!IsNonnegative(Value(a)) || !IsNonnegative(Value(b))) return ieee::Nan();
   const bool is_ascending = Value(a) < Value(b);
   const T& p = is_ascending ? a : b;

@@ -155,7 +155,7 @@ TEMPLATE_TEST_CASE("An element does not depend on its position or the layout",
     if (loop == nullptr) continue;
     // The costly ops share one loop, so those up to the first of three operands
     // stand for the rest.
-    if (op > kOpIndex<formula::LogBeta> &&
+    if (op > kOpIndex<formula::Lbeta> &&
         op < kOpIndex<formula::Erfcx> + formula::CostlyOps::kSize)
       continue;
     CHECK(CountLayoutFaults<T>(loop, signature.arity,
