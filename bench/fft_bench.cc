@@ -6,10 +6,8 @@
 // The signal has shape [OUTER, LENGTH, INNER], and its middle axis is
 // transformed. OP is fft, ifft, rfft, irfft or fft_of_reals.
 
-#include <algorithm>
 #include <cstdint>
 #include <cstdio>
-#include <ctime>
 #include <exception>
 #include <functional>
 #include <map>
@@ -17,27 +15,13 @@
 #include <string>
 #include <vector>
 
+#include "bench/least_time.h"
 #include "tapeflow/tapeflow.h"
 
 namespace tapeflow::fft_bench {
 namespace {
 
 using Call = std::function<Tensor()>;
-
-double LeastMicroseconds(const Call& call) {
-  const auto time = [&](int calls) {
-    const std::clock_t start = std::clock();
-    for (int i = 0; i < calls; ++i) call();
-    return 1e6 * static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
-  };
-  int calls = 1;
-  time(calls);
-  double least = time(calls);
-  while (least < 2000) least = time(calls *= 2);
-  for (int round = least < 20000 ? 8 : 1; round > 0; --round)
-    least = std::min(least, time(calls));
-  return least / calls;
-}
 
 double Measure(const std::string& name, DType dtype, const Shape& shape) {
   const Tensor x = RandomNormal(shape, {.dtype = dtype});
@@ -53,7 +37,7 @@ double Measure(const std::string& name, DType dtype, const Shape& shape) {
       {"fft_of_reals", [&] { return Fft(x, along); }}};
   if (!calls.contains(name))
     throw std::runtime_error("no op is called " + name);
-  return LeastMicroseconds(calls.at(name));
+  return bench::LeastMicroseconds(calls.at(name));
 }
 
 }  // namespace

@@ -6,10 +6,8 @@
 //
 // An OP that ends in "_grad" is the traced gradient of the sum of its squares.
 
-#include <algorithm>
 #include <cstdint>
 #include <cstdio>
-#include <ctime>
 #include <exception>
 #include <functional>
 #include <map>
@@ -18,6 +16,7 @@
 #include <string>
 #include <vector>
 
+#include "bench/least_time.h"
 #include "tapeflow/tapeflow.h"
 
 namespace tapeflow::linalg_bench {
@@ -32,21 +31,6 @@ Tensor Normal(int64_t batch, int64_t rows, int64_t columns, DType dtype) {
   for (double& value : values) value = normal(engine);
   const Tensor all = Cast(Constant(values, {batch, rows, columns}), dtype);
   return batch == 1 ? Reshape(all, {rows, columns}) : all;
-}
-
-double LeastMicroseconds(const Op& op, const Tensor& a) {
-  const auto time = [&](int calls) {
-    const std::clock_t start = std::clock();
-    for (int i = 0; i < calls; ++i) op(a);
-    return 1e6 * static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
-  };
-  int calls = 1;
-  time(calls);
-  double least = time(calls);
-  while (least < 2000) least = time(calls *= 2);
-  for (int round = least < 20000 ? 8 : 1; round > 0; --round)
-    least = std::min(least, time(calls));
-  return least / calls;
 }
 
 double Measure(std::string name, DType dtype, int64_t n, int64_t batch) {
@@ -69,10 +53,10 @@ double Measure(std::string name, DType dtype, int64_t n, int64_t batch) {
   Tensor a = general;
   if (name == "cholesky" || name == "triangular_solve")
     a = MatMul(a, a, {.transpose_b = true}) / n + Eye(n, dtype);
-  if (!is_gradient) return LeastMicroseconds(op, a);
+  if (!is_gradient) return bench::LeastMicroseconds([&] { op(a); });
   const auto gradient =
       Trace(Grad([&](const Tensor& x) { return Sum(Square(op(x))); }));
-  return LeastMicroseconds([&](const Tensor& x) { return gradient(x); }, a);
+  return bench::LeastMicroseconds([&] { gradient(a); });
 }
 
 }  // namespace

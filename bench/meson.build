@@ -39,12 +39,14 @@ executable(
 executable(
   'tapeflow-linalg-bench',
   'linalg_bench.cc',
+  include_directories: include_dirs,
   dependencies: tapeflow_dep,
 )
 
 executable(
   'tapeflow-fft-bench',
   'fft_bench.cc',
+  include_directories: include_dirs,
   dependencies: tapeflow_dep,
 )
 
