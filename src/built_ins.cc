@@ -20,11 +20,11 @@
   /* math */                                                         \
   OPS(Elementwise)   KERNELS(Elementwise)   RULES(Elementwise)       \
   OPS(Math)                                                          \
+  OPS(Special)       KERNELS(Special)       RULES(Special)           \
+  OPS(Interpolation)                                                 \
   /* complex */                                                      \
   OPS(Complex)       KERNELS(Complex)       RULES(Complex)           \
   OPS(ComplexLinalg) KERNELS(ComplexLinalg)                          \
-  OPS(Special)       KERNELS(Special)       RULES(Special)           \
-  OPS(Interpolation)                                                 \
   /* array */                                                        \
   OPS(Creation)                                                      \
   OPS(Indexing)      KERNELS(Indexing)      RULES(Indexing)          \
