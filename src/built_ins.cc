@@ -10,6 +10,7 @@
 #include "src/distributed/parallel/group.h"
 #include "src/ops/complex/parts.h"
 #include "src/ops/composite.h"
+#include "src/ops/math/narrow.h"
 #include "src/transforms/check_numerics.h"
 #include "tapeflow/transforms/control_flow.h"
 
@@ -108,6 +109,7 @@ constinit const BuiltIns kBuiltIns = {
         },
     .map_components = MapComponents,
     .expand_complex = ExpandComplex,
+    .expand_narrow = ExpandNarrow,
     .host_backend = &cpu_backend,
     .host_device = DeviceOfHost,
     .compile = Compile,

@@ -232,6 +232,7 @@ library_sources = files(
   'ops/math/elementwise.cc',
   'ops/math/elementwise_def.cc',
   'ops/math/math_functions.cc',
+  'ops/math/narrow.cc',
   'ops/math/special.cc',
   'ops/nn/attention.cc',
   'ops/nn/attention_unfused.cc',

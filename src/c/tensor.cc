@@ -15,7 +15,7 @@ namespace tapeflow::internal::c {
 namespace {
 
 static_assert(TAPEFLOW_MAX_RANK == kMaxRank && TAPEFLOW_UNKNOWN == kUnknownDim);
-static_assert(TAPEFLOW_COMPLEX128 + 1 == kNumDTypes,
+static_assert(TAPEFLOW_BFLOAT16 + 1 == kNumDTypes,
               "c_api.h must give each dtype its number in DType");
 
 void CheckBytes(const char* who, const TensorType& type, size_t bytes) {
@@ -44,7 +44,7 @@ Tensors TensorsFromC(const Arguments& args,
 
 DType DTypeFromC(const char* who, tapeflow_dtype dtype) {
   if (dtype < 0 || dtype >= kNumDTypes) {
-    Fail(who, "needs a dtype from TAPEFLOW_BOOL to TAPEFLOW_COMPLEX128, got ",
+    Fail(who, "needs a dtype from TAPEFLOW_BOOL to TAPEFLOW_BFLOAT16, got ",
          dtype);
   }
   return static_cast<DType>(dtype);

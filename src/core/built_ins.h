@@ -44,6 +44,8 @@ struct BuiltIns {
   std::vector<Tensor> (*map_components)(Inputs inputs, ListFunction f);
   // ExpandComplex, likewise.
   void (*expand_complex)(const OpCall& call);
+  // ExpandNarrow, likewise.
+  void (*expand_narrow)(const OpCall& call);
   // The CPU. Every eager op reads this, so it is a pointer and not a function.
   Backend* host_backend;
   AbstractDevice& (*host_device)();

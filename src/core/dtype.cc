@@ -17,10 +17,12 @@ constexpr bool DTypeTableIsConsistent() {
     const bool agrees = VisitAnyDType(static_cast<DType>(i), [&]<class T>(T) {
       return row.dtype == kDTypeOf<T> && row.size == sizeof(T);
     });
+    if (!agrees) return false;
+    if (IsNarrow(row.dtype)) continue;
     const double epsilon = VisitDType(
         RealDTypeOf(row.dtype),
         []<class T>(T) -> double { return std::numeric_limits<T>::epsilon(); });
-    if (!agrees || row.epsilon != epsilon) return false;
+    if (row.epsilon != epsilon) return false;
   }
   return true;
 }

@@ -89,6 +89,11 @@ bool TakesComplex(const OpDef& op, const ThreadState& state) {
          (op.view && state.tracer == nullptr);
 }
 
+bool TakesNarrow(const OpDef& op) {
+  return op.takes_narrow || op.takes_complex || op.view ||
+         op.control != Control::kNone;
+}
+
 void ApplyAfterChecks(const OpCall& call);
 
 // Its loop makes no call that returns, and so keeps everything in registers.
@@ -100,6 +105,7 @@ template <bool kInputsAreChecked>
   uint64_t serial = 0;
   int last_variable = -1;
   bool has_complex = false;
+  bool has_narrow = false;
   for (int i = 0; i < static_cast<int>(call.inputs.size()); ++i) {
     if (!kInputsAreChecked &&
         (!call.input(i).defined() || call.input(i).handle().is_foreign()))
@@ -107,6 +113,7 @@ template <bool kInputsAreChecked>
     const AbstractTensorHandle& handle = call.input(i).handle();
     if (handle.assignable()) last_variable = i;
     has_complex |= IsComplex(handle.type().dtype);
+    has_narrow |= IsNarrow(handle.type().dtype);
     if (handle.level() > serial) {
       serial = handle.level();
       top = &handle;
@@ -115,6 +122,8 @@ template <bool kInputsAreChecked>
   if (last_variable >= op.num_variables) return ApplyToSnapshots(call);
   if (has_complex && !TakesComplex(op, state)) [[unlikely]]
     return ApplyToComplex(call);
+  if (has_narrow && !TakesNarrow(op)) [[unlikely]]
+    return kBuiltIns.expand_narrow(call);
   if (op.num_variables > 0 && state.may_watch_variables &&
       ApplyAsWatched(call, serial)) [[unlikely]]
     return;

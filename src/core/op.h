@@ -108,6 +108,9 @@ struct OpDef {
   // The exception: it takes complex inputs as they are. So does any op that
   // holds bodies.
   bool takes_complex = false;
+  // It takes float16 and bfloat16 inputs as they are. Any other op is given
+  // them in float32, and its results are rounded back.
+  bool takes_narrow = false;
 
   // The op's place in the tables of kernels and rules, set on registration.
   mutable int index = -1;

@@ -5,6 +5,7 @@
 #include "src/core/fork.h"
 #include "src/core/host.h"
 #include "src/core/level.h"
+#include "src/core/narrow_float.h"
 #include "src/core/placement.h"
 #include "src/core/pool.h"
 #include "src/core/ragged.h"
@@ -71,6 +72,10 @@ Tensor HostValue(const Tensor& tensor, const char* who) {
   return OnHost(ConcreteValue(tensor, who));
 }
 
+Tensor KnownValue(const Tensor& tensor, const char* who) {
+  return HostValue(tensor, who);
+}
+
 std::vector<Tensor> HostValues(const Tensor& tensor, const char* who) {
   const Tensor value = ConcreteValue(tensor, who);
   if (DeviceOf(value).num_components() == 0) return {OnHost(value)};
@@ -119,14 +124,23 @@ void Tensor::CheckReadable(const char* reader, DType requested,
     internal::Fail(reader, "needs a tensor of one element, got shape ",
                    shape());
   }
-  if (requested != dtype()) {
+  if (requested != dtype() && requested != internal::ComputedDTypeOf(dtype())) {
     internal::Fail(reader, "asked for ", requested, " but the tensor is ",
                    dtype(), "; ask for that type, or Cast it first");
   }
 }
 
-void Tensor::CopyTo(const char* reader, void* destination) const {
-  internal::ToMemory(internal::HostValue(*this, reader), destination);
+void Tensor::CopyTo(const char* reader, DType requested,
+                    void* destination) const {
+  const Tensor value = internal::HostValue(*this, reader);
+  if (requested == dtype()) return internal::ToMemory(value, destination);
+  internal::VisitAnyDType(dtype(), [&]<class T>(T) {
+    if constexpr (internal::NarrowElement<T>) {
+      auto* wide = static_cast<float*>(destination);
+      for (const T element : value.ToVector<T>())
+        *wide++ = internal::Widened(element);
+    }
+  });
 }
 
 void Tensor::ThrowTooLargeToRead() const {

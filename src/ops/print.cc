@@ -9,6 +9,7 @@
 #include "src/core/fail.h"
 #include "src/core/float_mode.h"
 #include "src/core/level.h"
+#include "src/core/narrow_float.h"
 #include "src/core/read.h"
 #include "tapeflow/core/tensor.h"
 #include "tapeflow/ops/shape.h"
@@ -44,6 +45,8 @@ class Printer {
           cell << std::boolalpha << value;
         } else if constexpr (internal::ComplexNumber<T>) {
           cell << value.real() << std::showpos << value.imag() << 'i';
+        } else if constexpr (internal::NarrowElement<T>) {
+          cell << internal::Widened(value);
         } else {
           cell << +value;
         }

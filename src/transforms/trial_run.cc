@@ -117,6 +117,11 @@ void CompareOnHost(const std::string& name, const Tensor& traced,
       return CompareFloats(name, traced, eager, 1e-4F, 1e-5F);
     case DType::kFloat64:
       return CompareFloats(name, traced, eager, 1e-10, 1e-12);
+    case DType::kFloat16:
+    case DType::kBFloat16: {
+      const auto step = static_cast<float>(EpsilonOf(traced.dtype()));
+      return CompareFloats(name, traced, eager, 4 * step, step);
+    }
     case DType::kComplex64:
     case DType::kComplex128:
       return CompareOnHost(name, StackedParts(traced), StackedParts(eager));

@@ -21,6 +21,9 @@ enum class DType : uint8_t {
   kFloat64 = 5,
   kComplex64 = 6,   // std::complex<float>
   kComplex128 = 7,  // std::complex<double>
+  // These two are stored in 16 bits, computed in float32, and read as `float`.
+  kFloat16 = 8,
+  kBFloat16 = 9,
 };
 
 // Prints the name that NumPy uses, such as "float32".
@@ -44,7 +47,7 @@ struct DTypeInfo {
   DType computed_in;  // What arithmetic on the elements is done in.
   double epsilon;     // The gap between 1 and the next number. 0 if exact.
   const char* name;   // NumPy's, which is also the one that we print.
-  const char* npy;    // In a .npy header, without the byte order.
+  const char* npy;    // In a .npy header, without the byte order, or empty.
   const char* safetensors;  // Empty if that format has no such type.
   uint8_t dlpack;           // Its DLDataTypeCode.
   uint8_t onnx;             // Its TensorProto.DataType.
@@ -61,6 +64,8 @@ inline constexpr DTypeInfo kDTypes[] = {
     {DType::kFloat64,    DTypeKind::kFloating, 8,  DType::kFloat64,    0x1p-52, "float64",    "f8",  "F64",  2, 11},
     {DType::kComplex64,  DTypeKind::kComplex,  8,  DType::kComplex64,  0x1p-23, "complex64",  "c8",  "C64",  5, 14},
     {DType::kComplex128, DTypeKind::kComplex,  16, DType::kComplex128, 0x1p-52, "complex128", "c16", "",     5, 15},
+    {DType::kFloat16,    DTypeKind::kFloating, 2,  DType::kFloat32,    0x1p-10, "float16",    "f2",  "F16",  2, 10},
+    {DType::kBFloat16,   DTypeKind::kFloating, 2,  DType::kFloat32,    0x1p-7,  "bfloat16",   "",    "BF16", 4, 16},
     // clang-format on
 };
 
@@ -86,6 +91,13 @@ constexpr bool IsFloating(DType dtype) {
 constexpr bool IsComplex(DType dtype) {
   return InfoOf(dtype).kind == DTypeKind::kComplex;
 }
+
+constexpr DType ComputedDTypeOf(DType dtype) {
+  return InfoOf(dtype).computed_in;
+}
+
+// Whether the elements are stored in fewer bits than they are computed in.
+constexpr bool IsNarrow(DType dtype) { return ComputedDTypeOf(dtype) != dtype; }
 
 // The dtype of each part of a complex number. Any other dtype stays as it is.
 constexpr DType RealDTypeOf(DType dtype) {
@@ -176,6 +188,18 @@ struct ComplexElement {
   T re, im;
 };
 
+// The bits of a narrow element, likewise.
+struct Float16Element {
+  uint16_t bits;
+};
+struct BFloat16Element {
+  uint16_t bits;
+};
+template <>
+inline constexpr DType kDTypeOf<Float16Element> = DType::kFloat16;
+template <>
+inline constexpr DType kDTypeOf<BFloat16Element> = DType::kBFloat16;
+
 template <class T>
 concept Element = std::is_same_v<decltype(kDTypeOf<T>), const DType>;
 
@@ -183,9 +207,12 @@ concept Element = std::is_same_v<decltype(kDTypeOf<T>), const DType>;
 // it never reads the elements as those of another.
 [[noreturn]] void ThrowUnhandledDType(DType dtype);
 
+template <class T>
+concept NarrowElement = Element<T> && IsNarrow(kDTypeOf<T>);
+
 // Calls `visit` with a zero of the C++ type of `dtype`, and throws for a
-// complex one. Like every switch over dtypes it has no `default`, so the
-// compiler points it out when one is added.
+// complex or a narrow one. Like every switch over dtypes it has no `default`,
+// so the compiler points it out when one is added.
 template <class Visitor>
 constexpr decltype(auto) VisitDType(DType dtype, Visitor&& visit) {
   switch (dtype) {
@@ -203,6 +230,8 @@ constexpr decltype(auto) VisitDType(DType dtype, Visitor&& visit) {
       return visit(double{});
     case DType::kComplex64:
     case DType::kComplex128:
+    case DType::kFloat16:
+    case DType::kBFloat16:
       break;
   }
   ThrowUnhandledDType(dtype);
@@ -213,6 +242,8 @@ template <class Visitor>
 constexpr decltype(auto) VisitAnyDType(DType dtype, Visitor&& visit) {
   if (dtype == DType::kComplex64) return visit(ComplexElement<float>{});
   if (dtype == DType::kComplex128) return visit(ComplexElement<double>{});
+  if (dtype == DType::kFloat16) return visit(Float16Element{});
+  if (dtype == DType::kBFloat16) return visit(BFloat16Element{});
   return VisitDType(dtype, visit);
 }
 
@@ -231,15 +262,17 @@ constexpr decltype(auto) VisitFloating(DType dtype, Visitor&& visit) {
     case DType::kInt64:
     case DType::kComplex64:
     case DType::kComplex128:
+    case DType::kFloat16:
+    case DType::kBFloat16:
       break;
   }
   ThrowUnhandledDType(dtype);
 }
 
-// True for float32 and complex64, and false for float64 and complex128, to
-// choose between a constant that suits each. It throws for any other dtype.
+// True for what is computed in float32, and false for float64 and complex128,
+// to choose between a constant that suits each. It throws for any other dtype.
 constexpr bool IsSinglePrecision(DType dtype) {
-  return VisitFloating(RealDTypeOf(dtype),
+  return VisitFloating(ComputedDTypeOf(RealDTypeOf(dtype)),
                        []<class T>(T) { return std::is_same_v<T, float>; });
 }
 

@@ -2,6 +2,7 @@
 #define TAPEFLOW_CORE_TENSOR_H_
 
 #include <cstdint>
+#include <initializer_list>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -14,6 +15,7 @@
 namespace tapeflow {
 
 class Device;
+class Subscript;
 
 // A family's header names its ops beneath its functions, for kernels, gradients
 // and passes to refer to. A Schema is an op whose attributes are the members of
@@ -40,7 +42,8 @@ class Tensor {
   }
   Tensor(Tensor&& other) noexcept
       : handle_(std::exchange(other.handle_, nullptr)) {}
-  Tensor& operator=(Tensor other) noexcept {
+  // A temporary cannot be assigned, since `x[i] = y` would not change x.
+  Tensor& operator=(Tensor other) & noexcept {
     if (handle_ != nullptr && other.handle_ != nullptr &&
         handle_->rebindings() != 0)
       handle_->NoteRebinding();
@@ -64,23 +67,29 @@ class Tensor {
   // Throws if the components of a parallel tensor differ in it.
   int64_t size() const { return shape().num_elements(); }
 
+  // A part, as in NumPy: x[i], or x[{i, j}] for several axes. See
+  // tapeflow/ops/subscript.h.
+  Tensor operator[](const Subscript& subscript) const;
+  Tensor operator[](std::initializer_list<Subscript> subscripts) const;
+
   // Where ops on this tensor run. Throws for a traced tensor, which is nowhere.
   Device device() const;
   // The device that holds its elements. That differs from device() if that one
   // keeps its tensors on another device.
   Device backing_device() const;
 
-  // The only element. T must match the dtype; nothing is converted. Reading
-  // throws for a traced or batched tensor, and waits for an asynchronous one.
+  // The only element. T must match the dtype, or be `float` for a 16-bit one.
+  // Reading throws for a traced or batched tensor, and waits for an
+  // asynchronous one.
   template <internal::Element T>
   T item() const {
     T value{};
     CheckReadable("item", internal::kDTypeOf<T>, /*single=*/true);
-    CopyTo("item", &value);
+    CopyTo("item", internal::kDTypeOf<T>, &value);
     return value;
   }
 
-  // The elements in row-major order. T must match the dtype.
+  // The elements in row-major order. T is as for `item`.
   template <internal::Element T>
   std::vector<T> ToVector() const {
     CheckReadable("ToVector", internal::kDTypeOf<T>, /*single=*/false);
@@ -90,7 +99,7 @@ class Tensor {
     } catch (const std::bad_alloc&) {
       ThrowTooLargeToRead();
     }
-    CopyTo("ToVector", values.data());
+    CopyTo("ToVector", internal::kDTypeOf<T>, values.data());
     if constexpr (std::is_same_v<T, bool>) {
       return {values.begin(), values.end()};
     } else {
@@ -109,7 +118,7 @@ class Tensor {
 
  private:
   void CheckReadable(const char* reader, DType requested, bool single) const;
-  void CopyTo(const char* reader, void* destination) const;
+  void CopyTo(const char* reader, DType requested, void* destination) const;
   [[noreturn]] void ThrowTooLargeToRead() const;
   [[noreturn]] static void ThrowUndefined();
 

@@ -117,6 +117,9 @@ const char* TypeName(DType dtype) {
       return "float";
     case DType::kFloat64:
       return "double";
+    case DType::kFloat16:
+    case DType::kBFloat16:
+      break;
     case DType::kComplex64:
     case DType::kComplex128:
       FailWith(ErrorCode::kUnimplemented, "ExportC", "a ", dtype,

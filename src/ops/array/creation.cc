@@ -8,6 +8,7 @@
 #include "src/core/fork.h"
 #include "src/core/host.h"
 #include "src/core/level.h"
+#include "src/core/narrow_float.h"
 #include "src/core/placement.h"
 #include "src/ops/checks.h"
 #include "src/ops/complex/parts.h"
@@ -126,6 +127,8 @@ Tensor ScalarOf(const char* op, Number number, DType dtype) {
       value = number.real;
     } else if constexpr (std::is_same_v<T, float>) {
       value = RoundToFloat(number.real);
+    } else if constexpr (NarrowElement<T>) {
+      value = Narrowed<T>(RoundToFloat(number.real));
     } else {
       static_assert(std::is_integral_v<T>);
       if (IsFloating(number.dtype)) {

@@ -89,6 +89,7 @@ constinit const Schema<CastAttributes> kCast({
           call.outputs[0] =
               Cast(call.input(0), AttributesOf<CastAttributes>(call).dtype);
         },
+    .takes_narrow = true,
 });
 
 constinit const OpDef kStopGradient = {
@@ -110,7 +111,12 @@ void AddElementwiseOps(OpRegistry& ops) {
 }
 
 Tensor UncheckedCast(const Tensor& x, DType dtype) {
-  return x.dtype() == dtype ? Snapshot(x) : Apply(kCast, {&x}, {dtype});
+  if (x.dtype() == dtype) return Snapshot(x);
+  const bool is_direct =
+      x.dtype() == DType::kFloat32 || dtype == DType::kFloat32;
+  if (!is_direct && (IsNarrow(x.dtype()) || IsNarrow(dtype)))
+    return UncheckedCast(UncheckedCast(x, DType::kFloat32), dtype);
+  return Apply(kCast, {&x}, {dtype});
 }
 
 void AddTo(Tensor& sum, Tensor term) {
@@ -176,6 +182,8 @@ Tensor Cast(const Tensor& x, DType dtype) {
     case DType::kBool:
     case DType::kFloat32:
     case DType::kFloat64:
+    case DType::kFloat16:
+    case DType::kBFloat16:
       break;
   }
   return internal::UncheckedCast(x, dtype);

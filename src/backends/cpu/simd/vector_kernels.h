@@ -49,7 +49,7 @@ struct SgdCoefficients {
 
 // Kernels index these tables by dtype, and call what they find unchecked. No
 // complex tensor reaches them: see OpDef::expand_complex.
-static_assert(kNumDTypes == 8,
+static_assert(kNumDTypes == 10,
               "give the new dtype its loops, or have kernels convert it first");
 
 struct VectorKernels {

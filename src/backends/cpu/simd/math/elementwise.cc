@@ -21,6 +21,7 @@
 #include "src/backends/cpu/simd/vec.h"
 #include "src/backends/cpu/simd/vector_kernels.h"
 #include "src/backends/cpu/simd/vector_table.h"
+#include "src/core/narrow_float.h"
 #include "tapeflow/base/formula.h"
 
 namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE {
@@ -162,6 +163,22 @@ To Convert(From x) {
   }
 }
 
+template <class Narrow>
+[[gnu::flatten]] float Widen(Narrow x) {
+  return Widened(x);
+}
+
+template <class Narrow>
+[[gnu::flatten]] Narrow Round(float x) {
+  return Narrowed<Narrow>(x);
+}
+
+template <class Narrow>
+void FillNarrowCasts(VectorKernels& kernels) {
+  kernels.cast[kSlot<Narrow>][kSlot<float>] = ScalarMap<&Widen<Narrow>>::Loop;
+  kernels.cast[kSlot<float>][kSlot<Narrow>] = ScalarMap<&Round<Narrow>>::Loop;
+}
+
 template <class From>
 void FillCastsFrom(MapLoop (&loops)[kNumDTypes]) {
   loops[kSlot<bool>] = ScalarMap<&Convert<From, bool>>::Loop;
@@ -190,6 +207,8 @@ void FillCastsFrom(MapLoop (&loops)[kNumDTypes]) {
   FillCastsFrom<int64_t>(kernels.cast[kSlot<int64_t>]);
   FillCastsFrom<float>(kernels.cast[kSlot<float>]);
   FillCastsFrom<double>(kernels.cast[kSlot<double>]);
+  FillNarrowCasts<Float16Element>(kernels);
+  FillNarrowCasts<BFloat16Element>(kernels);
 }
 
 }  // namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE

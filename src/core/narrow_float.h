@@ -1,0 +1,57 @@
+// Conversions of one number between float32 and the 16-bit floating dtypes.
+
+#ifndef TAPEFLOW_SRC_CORE_NARROW_FLOAT_H_
+#define TAPEFLOW_SRC_CORE_NARROW_FLOAT_H_
+
+#include <bit>
+#include <cstdint>
+
+#include "tapeflow/core/dtype.h"
+
+namespace tapeflow::internal {
+
+// A bfloat16 is the upper half of a float32.
+constexpr float Widened(BFloat16Element x) {
+  return std::bit_cast<float>(uint32_t{x.bits} << 16);
+}
+
+// A subnormal is its fraction times 2⁻²⁴. Otherwise the exponent's bias goes
+// from 15 to 127, and that of ∞ and NaN from 31 to 255.
+constexpr float Widened(Float16Element x) {
+  const uint32_t magnitude = x.bits & 0x7FFFU;
+  const uint32_t rebias = magnitude >= 0x7C00 ? 255 - 31 : 127 - 15;
+  const uint32_t wide =
+      magnitude < 0x400
+          ? std::bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F)
+          : (magnitude << 13) + (rebias << 23);
+  return std::bit_cast<float>(wide | (x.bits & 0x8000U) << 16);
+}
+
+// bits / 2^shift, to the nearest and with ties to even.
+constexpr uint32_t RoundedShift(uint32_t bits, uint32_t shift) {
+  return (bits + (1U << (shift - 1)) - 1 + (bits >> shift & 1)) >> shift;
+}
+
+// The nearest Narrow, with ties to even. A carry out of the fraction raises the
+// exponent, which is right, and past the largest number gives ∞.
+template <class Narrow>
+constexpr Narrow Narrowed(float x) {
+  constexpr uint32_t kInfinity = 0x7F800000;
+  const auto bits = std::bit_cast<uint32_t>(x);
+  const uint32_t magnitude = bits & 0x7FFFFFFFU;
+  uint32_t narrow = 0;
+  if constexpr (kDTypeOf<Narrow> == DType::kBFloat16) {
+    narrow = magnitude > kInfinity ? 0x7FC0 : RoundedShift(magnitude, 16);
+  } else if (const uint32_t exponent = magnitude >> 23; exponent >= 127 + 16) {
+    narrow = magnitude > kInfinity ? 0x7E00 : 0x7C00;
+  } else if (exponent >= 127 - 14) {
+    narrow = RoundedShift(magnitude - ((127U - 15) << 23), 13);
+  } else if (exponent >= 127 - 25) {
+    narrow = RoundedShift((magnitude & 0x7FFFFFU) | 0x800000U, 126 - exponent);
+  }
+  return {static_cast<uint16_t>(narrow | (bits >> 16 & 0x8000U))};
+}
+
+}  // namespace tapeflow::internal
+
+#endif  // TAPEFLOW_SRC_CORE_NARROW_FLOAT_H_
