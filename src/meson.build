@@ -162,6 +162,7 @@ library_sources = files(
   'graph/closure.cc',
   'graph/graph_equality.cc',
   'graph/graph_index.cc',
+  'graph/guards.cc',
   'graph/interpreter.cc',
   'graph/outline.cc',
   'graph/placed_program.cc',

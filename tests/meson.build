@@ -190,6 +190,7 @@ test_sources = files(
   'transforms/engine_test.cc',
   'transforms/infer_types_test.cc',
   'transforms/jacobian_test.cc',
+  'transforms/known_values_test.cc',
   'transforms/trace_test.cc',
   'transforms/transforms_test.cc',
   'whole_library/bounds_test.cc',

@@ -82,6 +82,12 @@ class Level {
   // Tells a trace that its graph depends on a concrete tensor.
   virtual void NoteUse(const Tensor& /*tensor*/) {}
 
+  // What KnownValue gives for one of this level's handles. It is undefined
+  // unless the level is a trace.
+  virtual Tensor Specialize(const Tensor& /*tensor*/, const char* /*who*/) {
+    return {};
+  }
+
   // Calls `visit` for each level that is open on this thread.
   static void ForEachOpen(absl::FunctionRef<void(const Level&)> visit);
 

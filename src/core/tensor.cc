@@ -73,7 +73,15 @@ Tensor HostValue(const Tensor& tensor, const char* who) {
 }
 
 Tensor KnownValue(const Tensor& tensor, const char* who) {
-  return HostValue(tensor, who);
+  const Tensor snapshot = Snapshot(StripTransparent(tensor));
+  const Tensor& root = StripTransparent(snapshot);
+  if (root.handle().level() == 0) return HostValue(root, who);
+  Tensor value = As<LevelHandle>(root).LiveLevel(who)->Specialize(root, who);
+  if (value.defined()) return value;
+  FailWith(ErrorCode::kFailedPrecondition, who,
+           "a shape depends on the values of a batched ", tensor.type(),
+           " tensor, but inside Vmap all examples have one shape. Leave that "
+           "tensor unmapped, or fix the size");
 }
 
 std::vector<Tensor> HostValues(const Tensor& tensor, const char* who) {

@@ -49,18 +49,27 @@ bool RunIfHarmless(const OpCall& call) {
 
 class Tracer final : public AmbientLevel {
  public:
-  explicit Tracer(Folding folding) {
+  explicit Tracer(Folding folding, const Inputs* arguments = nullptr)
+      : early_(graph_, arguments) {
     if (folding == Folding::kHarmless) {
-      guard_ = this;
+      shield_ = this;
     } else if (tracing_.enclosing() != nullptr) {
-      guard_ = static_cast<Tracer*>(tracing_.enclosing())->guard_;
+      shield_ = static_cast<Tracer*>(tracing_.enclosing())->shield_;
     }
   }
 
-  Tensor AddInput(const Graph::Value& value) {
-    graph_.inputs.push_back(AddValue(value));
-    return HandleFor(graph_.inputs.back());
+  Graph Record(absl::Span<const Graph::Value> inputs, ListFunction body) {
+    std::vector<Tensor> arguments;
+    for (const Graph::Value& input : inputs) {
+      graph_.inputs.push_back(AddValue(input));
+      arguments.push_back(HandleFor(graph_.inputs.back()));
+    }
+    for (const Tensor& output : body(arguments))
+      graph_.outputs.push_back(Lift(ResultWithin(*this, output, "Trace")));
+    return Finish();
   }
+
+  std::vector<Guard> TakeGuards() { return std::move(guards_); }
 
   void Apply(const OpCall& call) override {
     InputList inputs;
@@ -73,8 +82,8 @@ class Tracer final : public AmbientLevel {
     const OpCall live = call.With(inputs);
     if (constant) {
       for (const Tensor* input : inputs) NoteUse(*input);
-      if (guard_ == nullptr) return Execute(live);
-      if (guard_ != this) return guard_->Apply(live);
+      if (shield_ == nullptr) return Execute(live);
+      if (shield_ != this) return shield_->Apply(live);
       if (RunIfHarmless(live)) return;
     }
     if (call.op.inverse != nullptr && Cancel(live)) return;
@@ -100,10 +109,17 @@ class Tracer final : public AmbientLevel {
     used_.FindOrAdd(&tensor.handle(), [&] { return tensor; });
   }
 
-  void AddOutput(const Tensor& output) {
-    graph_.outputs.push_back(Lift(ResultWithin(*this, output, "Trace")));
+  // The nodes run outside this trace, so an enclosing one gets a guard too.
+  Tensor Specialize(const Tensor& tensor, const char* who) override {
+    const ScopedLevel hidden = Hide();
+    const ScopedLevel outside(thread_state.tracer, tracing_.enclosing());
+    const ValueId id = As<TracedHandle>(tensor).id();
+    if (std::ranges::find(guards_, id, &Guard::value) == guards_.end())
+      guards_.push_back(early_.GuardOn(id, who));
+    return early_.ValueOf(id, who);
   }
 
+ private:
   Graph Finish() {
     for (auto& [handle, tensor] : used_) {
       // A tensor that only this trace holds can never be watched or rebound.
@@ -114,7 +130,6 @@ class Tracer final : public AmbientLevel {
     return std::move(graph_);
   }
 
- private:
   // An unknown size in an output means that the components differ in shape,
   // unless it came in with an input, as it does under InferTypes.
   static void CheckNotRagged(const OpCall& call, const TensorType& output) {
@@ -164,8 +179,10 @@ class Tracer final : public AmbientLevel {
   WithoutDeviceScope no_scope_;
   // The innermost trace of code that may never run. It takes the ops on
   // constants of any traced function that this code calls.
-  Tracer* guard_ = nullptr;
+  Tracer* shield_ = nullptr;
   Graph graph_;
+  PartialRun early_;
+  std::vector<Guard> guards_;
   // The position of each node that has an inverse, by its first output.
   std::map<ValueId, size_t> invertible_;
   FlatMap<const AbstractTensorHandle*, ValueId> captured_;
@@ -176,12 +193,20 @@ class Tracer final : public AmbientLevel {
 
 Graph TraceGraph(absl::Span<const Graph::Value> inputs, ListFunction body,
                  Folding folding) {
-  Tracer tracer(folding);
-  std::vector<Tensor> arguments;
-  for (const Graph::Value& input : inputs)
-    arguments.push_back(tracer.AddInput(input));
-  for (const Tensor& output : body(arguments)) tracer.AddOutput(output);
-  return tracer.Finish();
+  return Tracer(folding).Record(inputs, body);
+}
+
+Graph TraceCallOn(Inputs arguments, ListFunction body,
+                  std::vector<Guard>& guards) {
+  std::vector<Graph::Value> inputs;
+  for (const Tensor* argument : arguments) {
+    if (IsRagged(*argument)) ThrowRagged("Trace", argument->type());
+    inputs.push_back(ValueLike(*argument));
+  }
+  Tracer tracer(Folding::kAll, &arguments);
+  Graph graph = tracer.Record(inputs, body);
+  guards = tracer.TakeGuards();
+  return graph;
 }
 
 void InheritUsedTensors(const Graph& graph) {

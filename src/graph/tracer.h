@@ -6,6 +6,7 @@
 
 #include "src/core/built_ins.h"
 #include "src/graph/graph.h"
+#include "src/graph/guards.h"
 
 namespace tapeflow::internal {
 
@@ -21,6 +22,11 @@ enum class Folding : uint8_t {
 // its ops.
 Graph TraceGraph(absl::Span<const Graph::Value> inputs, ListFunction body,
                  Folding folding = Folding::kAll);
+
+// The same for a call on `arguments`, whose values may then decide shapes. Each
+// that does is added to `guards`.
+Graph TraceCallOn(Inputs arguments, ListFunction body,
+                  std::vector<Guard>& guards);
 
 // What the tracer needs to know of `tensor` as an input.
 inline Graph::Value ValueLike(const Tensor& tensor) {

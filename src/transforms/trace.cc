@@ -62,11 +62,12 @@ struct Freshness {
 
 class Entry {
  public:
-  Entry(const TraceKey& key, Graph graph, TracedResult result, bool may_cache,
-        bool rechecks)
+  Entry(const TraceKey& key, Graph graph, std::vector<Guard> guards,
+        TracedResult result, bool may_cache, bool rechecks)
       : key_(key),
         as_traced_(std::make_shared<const Interpreter>(std::move(graph))),
         graph_(as_traced_->graph()),
+        guards_(std::move(guards)),
         skeleton_(std::move(result.skeleton)),
         result_values_(std::move(result.values)),
         cached_(may_cache && !graph_.HasHiddenInputs()),
@@ -76,6 +77,7 @@ class Entry {
   const TraceKey& key() const { return key_; }
   const SharedExecutable& as_traced() const { return as_traced_; }
   const Graph& graph() const { return graph_; }
+  const std::vector<Guard>& guards() const { return guards_; }
   const void* skeleton() const { return skeleton_.get(); }
   // A graph that is not cached runs once, and is not worth compiling.
   bool cached() const { return cached_; }
@@ -115,6 +117,7 @@ class Entry {
   TraceKey key_;
   SharedExecutable as_traced_;
   const Graph& graph_;
+  std::vector<Guard> guards_;
   std::shared_ptr<const void> skeleton_;
   std::string result_values_;
   bool cached_;
@@ -185,6 +188,17 @@ class TraceCache::State {
     if (entry == nullptr ||
         (thread_state.open_levels != 0 && !CapturesAreCurrent(entry->graph())))
       return Admit(Trace(call, body, /*may_cache=*/entry == nullptr), purpose);
+    if (!entry->guards().empty()) {
+      // Other values have a graph of their own, under a longer key.
+      if (const auto failed =
+              FirstFailure(entry->graph(), entry->guards(), call.inputs)) {
+        TraceCall other = {call.key, call.inputs};
+        other.key.AddValue(failed->value);
+        other.key.AddText(failed->bytes);
+        entry = nullptr;
+        return EntryFor(other, body, purpose);
+      }
+    }
     if (is_in_doubt) return Recheck(std::move(entry), call, body, purpose);
     return entry;
   }
@@ -240,21 +254,18 @@ class TraceCache::State {
 
   // Runs without the lock, since `body` may call this function again.
   SharedEntry Trace(const TraceCall& call, Body body, bool may_cache) const {
-    std::vector<Graph::Value> inputs;
-    for (const Tensor* input : call.inputs) {
-      if (IsRagged(*input)) ThrowRagged("Trace", input->type());
-      inputs.push_back(ValueLike(*input));
-    }
     TracedResult result;
+    std::vector<Guard> guards;
+    const auto leaves = [&](absl::Span<const Tensor> arguments) {
+      result = body(arguments);
+      return std::move(result.leaves);
+    };
     Graph graph = RunPhase(kTracingPhase, [&] {
-      return TraceGraph(inputs, [&](absl::Span<const Tensor> arguments) {
-        result = body(arguments);
-        return std::move(result.leaves);
-      });
+      return TraceCallOn(call.inputs, leaves, guards);
     });
     return std::make_shared<const Entry>(call.key, std::move(graph),
-                                         std::move(result), may_cache,
-                                         options_.recheck);
+                                         std::move(guards), std::move(result),
+                                         may_cache, options_.recheck);
   }
 
   // Traces again, and gives what the call is to run. A rebound tensor is seen
@@ -322,7 +333,9 @@ class TraceCache::State {
     ++num_traces_;
     if (entry->cached()) {
       if (const auto found = Position(entry->key()); found != entries_.end()) {
-        if (found->get() != outdated) return *found;
+        // The winner of a race may have had other values.
+        if (found->get() != outdated)
+          return (*found)->guards().empty() ? *found : entry;
         entries_.erase(found);
       }
       entry->freshness().calls = purpose == Purpose::kCall ? 1 : 0;
@@ -348,6 +361,10 @@ class TraceCache::State {
       return "it captures a tensor that a tape or transform is working on. "
              "Pass "
              "that tensor as an argument";
+    }
+    if (!entry.guards().empty()) {
+      return "its shapes depend on values that keep changing, such as the "
+             "count of a mask. Fix those sizes";
     }
     if (!entries_.empty() && entries_.front()->key().HasTypesOf(entry.key())) {
       return "an argument that is not a tensor keeps changing. Pass it as a "
@@ -434,6 +451,12 @@ TracedGraph TraceCache::GraphFor(const TraceCall& call, Body body) {
     FailWith(ErrorCode::kFailedPrecondition, "GraphFor",
              "the function captures a tensor that a tape or transform is "
              "working on. Pass that tensor as an argument");
+  }
+  if (!entry->guards().empty()) {
+    FailWith(ErrorCode::kFailedPrecondition, "GraphFor",
+             "the function's shapes depend on the values of its arguments or "
+             "variables, so no one graph stands for it. Capture those tensors "
+             "as constants, or fix the sizes");
   }
   return {entry->as_traced(), nullptr};
 }
