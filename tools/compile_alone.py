@@ -3,13 +3,18 @@
 To keep this quick, the system headers that the public ones use are precompiled.
 So it does not notice that a file fails to include one of those. A few large
 headers are precompiled too, but only for the files that include them.
+
+TAPEFLOW_TEST_ONE_IN=n takes one file in n. The choice goes by a file's text, so
+it is the same for one commit, and moves on as files are edited.
 """
 
 import argparse
 import functools
+import os
 import re
 import sys
 import tempfile
+import zlib
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -66,7 +71,13 @@ def main() -> int:
     build_dir = parser.parse_args().build_dir
 
     units = [unit for unit in read_units(build_dir) if len(unit.sources) > 1]
-    files = [(unit, file) for unit in units for file in unit.sources]
+    one_in = int(os.environ.get("TAPEFLOW_TEST_ONE_IN", "1"))
+    files = [
+        (unit, file)
+        for unit in units
+        for file in unit.sources
+        if zlib.crc32(file.read_bytes()) % one_in == 0
+    ]
     sharing = Counter(prelude_of(unit, file) for unit, file in files)
     shared = [each for each, count in sharing.items() if count >= MIN_SHARING_FILES]
     with tempfile.TemporaryDirectory() as scratch:

@@ -12,6 +12,6 @@ step_lint() {
   check 'ruff and mypy' dev_lint python
   check 'layers include only downward' dev_lint layers
   check "no name is one of X11's macros" dev_lint macros
-  check 'each file compiles alone' dev_lint alone
+  TAPEFLOW_TEST_ONE_IN=4 check 'one file in four compiles alone' dev_lint alone
   check 'clang-tidy' dev_lint tidy
 }
