@@ -194,7 +194,7 @@ class TraceCache::State {
               FirstFailure(entry->graph(), entry->guards(), call.inputs)) {
         TraceCall other = {call.key, call.inputs};
         other.key.AddValue(failed->value);
-        other.key.AddText(failed->bytes);
+        other.key.AddValue(failed->bytes);
         entry = nullptr;
         return EntryFor(other, body, purpose);
       }
