@@ -22,9 +22,13 @@ namespace {
 
 Tensor PartialRun::ValueOf(ValueId id, const char* who) {
   values_.resize(graph_.values.size());
-  for (const auto& [value, tensor] : graph_.captures) values_[value] = tensor;
+  // A second assignment would count as the user's rebinding of that tensor.
+  const auto give = [&](ValueId value, const Tensor& tensor) {
+    if (!values_[value].defined()) values_[value] = tensor;
+  };
+  for (const auto& [value, tensor] : graph_.captures) give(value, tensor);
   for (size_t i = 0; arguments_ != nullptr && i < arguments_->size(); ++i)
-    values_[graph_.inputs[i]] = *(*arguments_)[i];
+    give(graph_.inputs[i], *(*arguments_)[i]);
 
   std::vector<bool> is_wanted(values_.size());
   const auto is_missing = [&](ValueId value) {
