@@ -99,7 +99,7 @@ bool HasOpThatMayBeSingular(const RuleTable& rules, const Graph& graph) {
   for (const auto& [value, constant] : graph.captures) {
     if (!IsFloating(constant.dtype()) || constant.rank() != 0) continue;
     const double number =
-        VisitFloating(constant.dtype(),
+        VisitFloating(ComputedDTypeOf(constant.dtype()),
                       [&]<class T>(T) -> double { return constant.item<T>(); });
     if (number >= 0)
       bounds[value] = number > 0 ? LowerBound::kPositive : LowerBound::kZero;

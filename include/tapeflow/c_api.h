@@ -102,6 +102,7 @@ enum {
   TAPEFLOW_FLOAT64 = 5,
   TAPEFLOW_COMPLEX64 = 6,
   TAPEFLOW_COMPLEX128 = 7,
+  // An element of these two is a uint16_t that holds its bits.
   TAPEFLOW_FLOAT16 = 8,
   TAPEFLOW_BFLOAT16 = 9
 };

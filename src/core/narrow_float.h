@@ -27,6 +27,13 @@ constexpr float Widened(Float16Element x) {
   return std::bit_cast<float>(wide | (x.bits & 0x8000U) << 16);
 }
 
+// The element of a narrow dtype that is in the low bits of a word.
+constexpr float Widened(DType dtype, uint64_t word) {
+  const auto bits = static_cast<uint16_t>(word);
+  return dtype == DType::kFloat16 ? Widened(Float16Element{bits})
+                                  : Widened(BFloat16Element{bits});
+}
+
 // bits / 2^shift, to the nearest and with ties to even.
 constexpr uint32_t RoundedShift(uint32_t bits, uint32_t shift) {
   return (bits + (1U << (shift - 1)) - 1 + (bits >> shift & 1)) >> shift;
@@ -50,6 +57,23 @@ constexpr Narrow Narrowed(float x) {
     narrow = RoundedShift((magnitude & 0x7FFFFFU) | 0x800000U, 126 - exponent);
   }
   return {static_cast<uint16_t>(narrow | (bits >> 16 & 0x8000U))};
+}
+
+// `x` cut to 13 significant bits, the last of which is set if any were lost.
+// That is two more than a float16 has, so it lies on the same side of every tie
+// as `x`. And a float holds it, so rounding by way of float32 rounds only once.
+constexpr double RoundedToOdd(double x) {
+  constexpr uint64_t kLost = (uint64_t{1} << 40) - 1;
+  const auto bits = std::bit_cast<uint64_t>(x);
+  return std::bit_cast<double>((bits | ((bits & kLost) + kLost)) & ~kLost);
+}
+
+// A large integer is first cut in the same way, so that a double holds it.
+constexpr double RoundedToOdd(int64_t x) {
+  constexpr int64_t kLost = (1 << 11) - 1;
+  constexpr int64_t kLarge = int64_t{1} << 53;
+  if (x > kLarge || x < -kLarge) x = (x | ((x & kLost) + kLost)) & ~kLost;
+  return RoundedToOdd(static_cast<double>(x));
 }
 
 }  // namespace tapeflow::internal

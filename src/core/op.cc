@@ -90,9 +90,21 @@ bool TakesComplex(const OpDef& op, const ThreadState& state) {
 }
 
 bool TakesNarrow(const OpDef& op) {
-  return op.takes_narrow || op.takes_complex || op.view ||
-         op.control != Control::kNone;
+  return op.takes_narrow || op.view || op.control != Control::kNone;
 }
+
+// A set of dtypes has a bit for each.
+constexpr uint32_t BitOf(DType dtype) { return 1U << static_cast<int>(dtype); }
+
+constexpr uint32_t DTypesThat(bool (*holds)(DType)) {
+  uint32_t set = 0;
+  for (const DTypeInfo& row : kDTypes)
+    set |= holds(row.dtype) ? BitOf(row.dtype) : 0;
+  return set;
+}
+
+constexpr uint32_t kComplexDTypes = DTypesThat(IsComplex);
+constexpr uint32_t kNarrowDTypes = DTypesThat(IsNarrow);
 
 void ApplyAfterChecks(const OpCall& call);
 
@@ -104,26 +116,26 @@ template <bool kInputsAreChecked>
   const AbstractTensorHandle* top = nullptr;
   uint64_t serial = 0;
   int last_variable = -1;
-  bool has_complex = false;
-  bool has_narrow = false;
+  uint32_t dtypes = 0;
   for (int i = 0; i < static_cast<int>(call.inputs.size()); ++i) {
     if (!kInputsAreChecked &&
         (!call.input(i).defined() || call.input(i).handle().is_foreign()))
       return ApplyAfterChecks(call);
     const AbstractTensorHandle& handle = call.input(i).handle();
     if (handle.assignable()) last_variable = i;
-    has_complex |= IsComplex(handle.type().dtype);
-    has_narrow |= IsNarrow(handle.type().dtype);
+    dtypes |= BitOf(handle.type().dtype);
     if (handle.level() > serial) {
       serial = handle.level();
       top = &handle;
     }
   }
   if (last_variable >= op.num_variables) return ApplyToSnapshots(call);
-  if (has_complex && !TakesComplex(op, state)) [[unlikely]]
-    return ApplyToComplex(call);
-  if (has_narrow && !TakesNarrow(op)) [[unlikely]]
-    return kBuiltIns.expand_narrow(call);
+  if ((dtypes & (kComplexDTypes | kNarrowDTypes)) != 0) [[unlikely]] {
+    if ((dtypes & kComplexDTypes) != 0 && !TakesComplex(op, state))
+      return ApplyToComplex(call);
+    if ((dtypes & kNarrowDTypes) != 0 && !TakesNarrow(op))
+      return kBuiltIns.expand_narrow(call);
+  }
   if (op.num_variables > 0 && state.may_watch_variables &&
       ApplyAsWatched(call, serial)) [[unlikely]]
     return;

@@ -26,6 +26,7 @@ constinit const OpDef kReadVariable = {
     .linearity = Linearity::kLinear,
     .num_variables = 1,
     .takes_complex = true,
+    .takes_narrow = true,
 };
 
 }  // namespace tapeflow::internal

@@ -29,11 +29,15 @@ TensorPromotion::TensorPromotion(const char* who,
 }
 
 Tensor TensorPromotion::operator()(const Tensor& x) const {
-  return Cast(x, dtype_);
+  return Cast(x, ComputedDTypeOf(dtype_));
 }
 
 Tensor TensorPromotion::operator()(double x) const {
-  return ScalarOf(who_, x, dtype_);
+  return ScalarOf(who_, x, ComputedDTypeOf(dtype_));
+}
+
+Tensor TensorPromotion::Round(const Tensor& result) const {
+  return Cast(result, dtype_);
 }
 
 Tensor Like(const Tensor& x, double value) {

@@ -65,7 +65,7 @@ std::string Description(const Graph::Capture& capture) {
   const Tensor& x = capture.tensor;
   if (x.handle().assignable()) return "captured";
   if (x.size() != 1 || IsComplex(x.dtype())) return "constant";
-  return "constant " + VisitDType(x.dtype(), [&]<class T>(T) {
+  return "constant " + VisitDType(ComputedDTypeOf(x.dtype()), [&]<class T>(T) {
            // The + shows a bool or a uint8 as a number.
            return NumberText(+x.item<T>());
          });

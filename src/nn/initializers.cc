@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "src/core/fail.h"
+#include "src/ops/math/narrow.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/linalg.h"
 #include "tapeflow/ops/shape.h"
@@ -11,6 +12,7 @@
 namespace tapeflow::nn {
 namespace {
 
+using internal::ComputedOptions;
 using Sizes = absl::Span<const int64_t>;
 
 void CheckShape(const char* who, Sizes shape) {
@@ -36,12 +38,14 @@ struct Fans {
 };
 
 Tensor Normal(double variance, Sizes shape, RandomOptions options) {
-  return RandomNormal(shape, options) * std::sqrt(variance);
+  const Tensor draws = RandomNormal(shape, ComputedOptions(options));
+  return Cast(draws * std::sqrt(variance), options.dtype);
 }
 
 // An interval of width w has variance w² / 12.
 Tensor Uniform(double variance, Sizes shape, RandomOptions options) {
-  return (RandomUniform(shape, options) - 0.5) * std::sqrt(12 * variance);
+  const Tensor draws = RandomUniform(shape, ComputedOptions(options));
+  return Cast((draws - 0.5) * std::sqrt(12 * variance), options.dtype);
 }
 
 }  // namespace
@@ -69,9 +73,11 @@ Tensor LeCunNormal(Sizes shape, RandomOptions options) {
 // Qr keeps the diagonal of r positive, which makes q uniformly distributed.
 Tensor Orthogonal(Sizes shape, RandomOptions options) {
   CheckShape("Orthogonal", shape);
-  const Tensor a = Reshape(RandomNormal(shape, options), {-1, shape.back()});
+  const Tensor a = Reshape(RandomNormal(shape, ComputedOptions(options)),
+                           {-1, shape.back()});
   const bool is_tall = a.shape()[0] >= a.shape()[1];
-  return Reshape(is_tall ? Qr(a).q : Transpose(Qr(Transpose(a)).q), shape);
+  const Tensor q = is_tall ? Qr(a).q : Transpose(Qr(Transpose(a)).q);
+  return Cast(Reshape(q, shape), options.dtype);
 }
 
 }  // namespace tapeflow::nn

@@ -9,6 +9,7 @@
 #include "src/core/variable_handle.h"
 #include "src/ops/checks.h"
 #include "src/ops/composite.h"
+#include "src/ops/math/narrow.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "src/ops/state/require.h"
@@ -264,6 +265,9 @@ void AddInterpolationOps(OpRegistry& ops) { ops.AddFunction("Interp", Interp); }
 
 Tensor Interp(const Operand& x, const Tensor& knots, const Tensor& values,
               const InterpOptions& options) {
+  if (const internal::Widening wide("Interp", knots); wide)
+    return wide.Round(
+        Interp(wide.OfOperand(x), wide(knots), wide(values), options));
   namespace parts = internal::interpolation;
   internal::CheckFloating("Interp", knots);
   const Tensor points = parts::PointsFor("Interp", x, knots);
@@ -296,12 +300,14 @@ CubicSpline<Tensor>::CubicSpline(const Tensor& knots, const Tensor& values,
     // A variable may change later, and the slopes would not follow it.
     : values_(internal::Snapshot(values)), options_(options) {
   internal::CheckFloating("CubicSpline", values);
-  const Tensor first =
-      internal::TensorOf("CubicSpline", first_slope, values.dtype());
-  const Tensor last =
-      internal::TensorOf("CubicSpline", last_slope, values.dtype());
+  // The knots and the slopes of a narrow spline are kept in float32.
+  const internal::Widening wide("CubicSpline", values_);
+  const Tensor places = wide ? wide(knots) : knots;
+  const Tensor heights = wide(values_);
+  const Tensor first = wide.OfOperand(first_slope);
+  const Tensor last = wide.OfOperand(last_slope);
   const std::vector<Tensor> fit = internal::Composite(
-      internal::Inputs({&knots, &values_, &first, &last}),
+      internal::Inputs({&places, &heights, &first, &last}),
       [&](internal::Inputs own) {
         return internal::interpolation::FitSpline(
             *own[0], *own[1], options.ends, *own[2], *own[3]);
@@ -312,14 +318,15 @@ CubicSpline<Tensor>::CubicSpline(const Tensor& knots, const Tensor& values,
 
 Tensor CubicSpline<Tensor>::Derivative(const Operand& x, int order) const {
   internal::CheckAtLeast("CubicSpline", "the order", order, 0);
-  const Tensor points =
-      internal::interpolation::PointsFor("CubicSpline", x, knots_);
-  return internal::Composite(
-      internal::Inputs({&points, &knots_, &values_, &slopes_}),
+  const internal::Widening wide("CubicSpline", values_);
+  const Tensor points = wide.OfOperand(x);
+  const Tensor heights = wide(values_);
+  return wide.Round(internal::Composite(
+      internal::Inputs({&points, &knots_, &heights, &slopes_}),
       [&](internal::Inputs own) {
         return internal::interpolation::EvaluateSpline(
             *own[0], *own[1], *own[2], *own[3], order, options_);
-      });
+      }));
 }
 
 }  // namespace tapeflow

@@ -282,7 +282,7 @@ class FlatLeastSquares {
 
 void CheckUnknown(const char* who, const TreePath* path, const Tensor& leaf) {
   RefuseRagged(who, {leaf});
-  if (IsFloating(leaf.dtype())) return;
+  if (IsFloating(leaf.dtype()) && !IsNarrow(leaf.dtype())) return;
   Fail(who, "the start", Place(path), " is ", leaf.dtype(),
        ", and must be float32 or float64");
 }

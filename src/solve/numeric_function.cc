@@ -25,7 +25,7 @@ namespace {
 
 // Gives the end of what it wrote.
 double* StoreNumbers(const Tensor& x, double* to) {
-  return VisitFloating(x.dtype(), [&]<class T>(T) {
+  return VisitFloating(ComputedDTypeOf(x.dtype()), [&]<class T>(T) {
     return std::ranges::copy(x.ToVector<T>(), to).out;
   });
 }
@@ -210,7 +210,9 @@ class NumericFunction::Compiled {
     explicit Elements(const Tensor& x)
         : data_(cpu::Host(x).data()),
           size_(x.size()),
-          is_float_(IsSinglePrecision(x.dtype())) {}
+          is_float_(VisitFloating(x.dtype(), [](auto zero) {
+            return sizeof(zero) == sizeof(float);
+          })) {}
 
     void Load(const double* from) const {
       if (is_float_) {

@@ -273,6 +273,7 @@ Tensor AsReals(const Tensor& x) {
 }
 
 Tensor FromReals(const Tensor& x, DType dtype) {
+  if (IsNarrow(dtype)) return Cast(x, dtype);
   if (!IsComplex(dtype)) return x;
   const Tensors parts = Unstack(x, -1);
   return MakeComplex(parts[0], parts[1]);

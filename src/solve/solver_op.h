@@ -31,7 +31,8 @@ Tensor ApplySolver(const SolverSpec& spec, const Closure& functions,
                    const Tensor& times, const Tensor& start);
 
 // A solver sees a complex tensor as its two parts along a new last axis. These
-// go there and back to `dtype`, and leave other tensors as they are.
+// go there and back to `dtype`, and leave other tensors as they are. The op
+// widens a narrow tensor, which FromReals narrows again.
 Tensor AsReals(const Tensor& x);
 Tensor FromReals(const Tensor& x, DType dtype);
 

@@ -44,6 +44,10 @@ class PackedEquations {
     for (const TensorType& type : types_) {
       if (!IsFloating(RealDTypeOf(type.dtype)))
         Fail(who, "the state must be floating or complex, got ", type);
+      if (IsNarrow(type.dtype)) {
+        Fail(who, "a state of ", type,
+             " has too few digits; Cast it to float32 or float64");
+      }
       if (RealDTypeOf(type.dtype) != dtype()) {
         Fail(who, "the state must have one dtype, got ", types_[0], " and ",
              type);

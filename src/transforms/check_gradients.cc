@@ -24,6 +24,13 @@ Tensor Wide(const Tensor& x) { return Cast(x, DType::kFloat64); }
 
 bool IsSingle(const Tensor& x) { return IsSinglePrecision(x.dtype()); }
 
+void CheckHasDigits(const std::string& name, const Tensor& x) {
+  if (!IsNarrow(x.dtype())) return;
+  Fail(kChecker, name, " is ", x.type(),
+       ", which has too few digits for finite differences; check the function "
+       "in float64");
+}
+
 // The Subject of a GradientChecker: a function from floating tensors to
 // floating tensors.
 class TensorSubject {
@@ -121,6 +128,7 @@ CheckReport CheckFlatGradients(const FlatFunction& f,
   for (size_t i = 0; i < x.size(); ++i) {
     all.push_back(HostValue(x[i], kChecker));
     if (!IsDifferentiable(x[i].dtype())) continue;
+    CheckHasDigits(names[i], x[i]);
     if (IsComplex(x[i].dtype())) {
       const auto [re, im] = PartsOf(all.back());
       floating.insert(floating.end(), {re, im});
@@ -159,6 +167,7 @@ CheckReport CheckFlatGradients(const FlatFunction& f,
     });
     if (y.empty()) Fail(kChecker, "the function returned no floating tensor");
     for (Tensor& output : y) {
+      CheckHasDigits("a result", output);
       if (IsComplex(output.dtype())) output = StackedParts(output);
     }
     return y;

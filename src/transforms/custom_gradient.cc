@@ -49,6 +49,7 @@ constinit const OpDef kDetach = {
     .linearity = Linearity::kUnknown,
     .only_for_gradients = true,
     .takes_complex = true,
+    .takes_narrow = true,
 };
 
 constinit const Schema<CustomGradientAttributes> kCustomGradient({

@@ -72,7 +72,7 @@ void TestTensors(void) {
                                status)),
       NULL, 0, status));
 
-  CheckNewFails(TAPEFLOW_COMPLEX128 + 1, INTS(1), values, 4, "needs a dtype");
+  CheckNewFails(TAPEFLOW_BFLOAT16 + 1, INTS(1), values, 4, "needs a dtype");
   CheckNewFails(-1, INTS(1), values, 4, "needs a dtype");
   CheckNewFails(TAPEFLOW_INT32, INTS(2), values, 4, "2 elements of 4 bytes");
   CheckNewFails(TAPEFLOW_INT32, INTS(-1), values, 4, "tapeflow_tensor_new");

@@ -58,8 +58,10 @@ auto LogChanceOfClass(const char* who, const Weights& weights, const Class& k) {
   const auto promote = PromotionOf(who, Specimen(weights), k);
   auto entries = PromoteEntries(promote, weights);
   auto last = promote(static_cast<double>(LengthOf(who, entries) - 1));
-  return LogDensityOf(Law<decltype(entries), decltype(last)>{entries, last},
-                      promote(k));
+  return Demoted(
+      promote,
+      LogDensityOf(Law<decltype(entries), decltype(last)>{entries, last},
+                   promote(k)));
 }
 
 // As for the beta density, this is that of independent gamma variables over
@@ -152,12 +154,13 @@ auto LogNormalDensity(const char* who, const Mean& mean, const Matrix& matrix,
       MapEntries(
           [](const T& a, const T& b) { return a - NanUnless(IsFinite(b), b); },
           x, centre));
-  return SumOver(
-      [](const T& z, const T& scale) {
-        return NanUnless(IsPositive(scale),
-                         StandardNormal::LogDensity(z) - Log(scale));
-      },
-      whitened.residual, whitened.diagonal);
+  return Demoted(promote, SumOver(
+                              [](const T& z, const T& scale) {
+                                return NanUnless(
+                                    IsPositive(scale),
+                                    StandardNormal::LogDensity(z) - Log(scale));
+                              },
+                              whitened.residual, whitened.diagonal));
 }
 
 }  // namespace internal::distribution
@@ -199,9 +202,10 @@ struct Dirichlet {
     namespace laws = internal::distribution;
     const auto promote = laws::PromotionOf(
         "Dirichlet", laws::Specimen(concentrations), laws::Specimen(x));
-    return laws::LogDirichletDensity(
-        laws::PromoteEntries(promote, concentrations),
-        laws::PromoteEntries(promote, x));
+    return laws::Demoted(
+        promote,
+        laws::LogDirichletDensity(laws::PromoteEntries(promote, concentrations),
+                                  laws::PromoteEntries(promote, x)));
   }
 };
 

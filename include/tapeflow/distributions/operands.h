@@ -49,6 +49,16 @@ auto PromotionOf([[maybe_unused]] const char* who,
   }
 }
 
+// A result of operands that `promote` made, in the type that they had.
+template <class Promotion, class T>
+TAPEFLOW_INLINE T Demoted([[maybe_unused]] const Promotion& promote, T result) {
+  if constexpr (std::same_as<Promotion, TensorPromotion>) {
+    return promote.Round(result);
+  } else {
+    return result;
+  }
+}
+
 // `value` as a constant in the precision of `x`.
 template <scalar::ScalarType T>
 T Like(const T& /*x*/, double value) {

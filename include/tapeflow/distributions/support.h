@@ -92,15 +92,17 @@ T LogTailOf(const Law& law, const T& x, Tail tail) {
 template <template <class> class Law, class X, class... Parameters>
 auto LogDensityAt(const char* who, const X& x, const Parameters&... each) {
   const auto promote = PromotionOf(who, x, each...);
-  return LogDensityOf(Law<decltype(promote(x))>{promote(each)...}, promote(x));
+  return Demoted(
+      promote,
+      LogDensityOf(Law<decltype(promote(x))>{promote(each)...}, promote(x)));
 }
 
 template <template <class> class Law, class X, class... Parameters>
 auto LogTailAt(const char* who, Tail tail, const X& x,
                const Parameters&... each) {
   const auto promote = PromotionOf(who, x, each...);
-  return LogTailOf(Law<decltype(promote(x))>{promote(each)...}, promote(x),
-                   tail);
+  return Demoted(promote, LogTailOf(Law<decltype(promote(x))>{promote(each)...},
+                                    promote(x), tail));
 }
 
 }  // namespace tapeflow::internal::distribution

@@ -24,8 +24,11 @@ class TensorPromotion {
   // dtype is float64.
   TensorPromotion(const char* who, std::initializer_list<const Tensor*> all);
 
+  // These give float32 in place of a narrow dtype.
   Tensor operator()(const Tensor& x) const;
   Tensor operator()(double x) const;
+  // A result in the dtype of the call's tensors.
+  Tensor Round(const Tensor& result) const;
 
  private:
   const char* who_;

@@ -1,6 +1,7 @@
 #include "src/backends/c99/emit.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "src/backends/c99/helpers.h"
@@ -65,6 +66,20 @@ std::string MapExpression(Writer& out, const OpDef& op, DType from, DType to,
     if (FindHelper(op.name, from)) return out.Call(op.name, from, x);
     out.NoteUnsupported(op.name);
     return "0";
+  }
+  const auto digits = [](DType narrow) {
+    return absl::StrCat(-std::ilogb(EpsilonOf(narrow)));
+  };
+  if (IsNarrow(from)) {
+    return MapExpression(
+        out, op, DType::kFloat32, to,
+        {out.Call("Widen", DType::kFloat32, {x[0], digits(from)})});
+  }
+  if (IsNarrow(to)) {
+    const std::string number =
+        from == DType::kInt64 ? out.Call("ToOdd", from, x) : x[0];
+    return out.Call("Narrow", DType::kFloat64,
+                    {"(double)" + number, digits(to)});
   }
   if (to == DType::kBool) return out.Call("NotEqual", from, {x[0], "0"});
   std::string value = x[0];

@@ -71,6 +71,32 @@ constexpr Helper kHelpers[] = {
     {"ToInteger", kFloating,
      "a >= ($T)high ? high : a > ($T)low ? (int64_t)a : a < 0 ? low : 0",
      "$T a, int64_t low, int64_t high", "int64_t"},
+    // A narrow number is its bits, of which `digits` are the fraction.
+    {"Widen", kFloating, R"(
+  const int bias = (1 << (14 - digits)) - 1;
+  const int exponent = (a & 0x7FFF) >> digits;
+  const int fraction = a & ((1 << digits) - 1);
+  const $T size =
+      exponent > 2 * bias ? (fraction != 0 ? NAN : INFINITY)
+      : exponent == 0 ? ldexp$f(($T)fraction, 1 - bias - digits)
+      : ldexp$f(($T)(fraction + (1 << digits)), exponent - bias - digits);
+  return a >> 15 ? -size : size;)",
+     "uint16_t a, int digits"},
+    {"Narrow", kFloating, R"(
+  const int bias = (1 << (14 - digits)) - 1;
+  const int sign = signbit(a) ? 0x8000 : 0;
+  const int infinity = sign | (2 * bias + 1) << digits;
+  int exponent;
+  if (isnan(a)) return (uint16_t)(infinity | 1 << (digits - 1));
+  if (fabs(a) >= ldexp(1, bias + 1)) return (uint16_t)infinity;
+  frexp(fmax(fabs(a), ldexp(1, 1 - bias)), &exponent);
+  a = nearbyint(ldexp(fabs(a), digits + 1 - exponent));
+  return (uint16_t)(sign | (((exponent + bias - 2) << digits) + (int)a));)",
+     "double a, int digits", "uint16_t"},
+    // See RoundedToOdd in core/narrow_float.h.
+    {"ToOdd", kInteger,
+     "a >> 53 == 0 || a >> 53 == -1 ? a : (a | ((a & 2047) + 2047)) & ~2047",
+     "$T a"},
 
     // Activations and special functions.
     {"Rsqrt", kFloating, "1 / sqrt$f(a)"},

@@ -11,8 +11,10 @@
 #include "src/graph/replay.h"
 #include "src/graph/subgraph.h"
 #include "src/ops/control/body_effects.h"
+#include "src/ops/math/narrow.h"
 #include "src/transforms/flat.h"
 #include "tapeflow/ops/elementwise.h"
+#include "tapeflow/ops/matmul.h"
 #include "tapeflow/ops/normalization.h"
 #include "tapeflow/ops/variable.h"
 
@@ -27,6 +29,12 @@ bool RepeatsVariable(const OpCall& call) {
   });
 }
 
+// The C for a product would take the bits of narrow operands for integers.
+bool IsNarrowProduct(const OpCall& call) {
+  return (&call.op == &kMatMul || &call.op == &kChainMatMul) &&
+         (IsNarrow(call.input(0).dtype()) || IsNarrow(call.input(1).dtype()));
+}
+
 // Applies an op, or the simpler ones that it stands for.
 void ApplyExpanded(const OpCall& call) {
   if (call.op.only_for_gradients) {
@@ -36,6 +44,8 @@ void ApplyExpanded(const OpCall& call) {
                                 Copy(call.inputs), ApplyExpanded));
   } else if (HoldsEffects(call.op)) {
     RepeatsVariable(call) ? Reissue(call) : Apply(call);
+  } else if (IsNarrowProduct(call)) {
+    ExpandNarrow(call);
   } else if (&call.op == &kNormalizeRows) {
     call.outputs[0] = ComposeNormalizeRows(call);
   } else {

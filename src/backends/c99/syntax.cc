@@ -119,7 +119,7 @@ const char* TypeName(DType dtype) {
       return "double";
     case DType::kFloat16:
     case DType::kBFloat16:
-      break;
+      return "uint16_t";
     case DType::kComplex64:
     case DType::kComplex128:
       FailWith(ErrorCode::kUnimplemented, "ExportC", "a ", dtype,
@@ -135,9 +135,16 @@ std::string Tag(DType dtype) {
 
 std::vector<std::string> Literals(const Tensor& tensor) {
   std::vector<std::string> literals;
-  VisitDType(tensor.dtype(), [&]<class T>(T) {
-    for (const T value : tensor.ToVector<T>())
-      literals.push_back(Literal(value));
+  VisitAnyDType(tensor.dtype(), [&]<class T>(T) {
+    if constexpr (NarrowElement<T>) {
+      for (const T value : tensor.ToVector<T>())
+        literals.push_back(Literal(value.bits));
+    } else if constexpr (std::is_arithmetic_v<T>) {
+      for (const T value : tensor.ToVector<T>())
+        literals.push_back(Literal(value));
+    } else {
+      ThrowUnhandledDType(tensor.dtype());
+    }
   });
   return literals;
 }

@@ -27,9 +27,10 @@ std::optional<DType> OnlyFloatingDType(const Nest& nest) {
   std::optional<DType> found;
   for (const Instruction& each : nest.body) {
     if (each.dtype == DType::kBool) continue;
-    if (!IsFloating(each.dtype) || each.dtype != found.value_or(each.dtype))
+    const DType dtype = ComputedDTypeOf(each.dtype);
+    if (!IsFloating(dtype) || dtype != found.value_or(dtype))
       return std::nullopt;
-    found = each.dtype;
+    found = dtype;
   }
   return found.value_or(DType::kFloat32);
 }

@@ -149,7 +149,7 @@ struct Kernel {
 // The bits of the x with op(x, y) = y for every y.
 uint64_t IdentityOf(const OpDef& op, DType dtype);
 
-// The floating dtype of the nest, if it has no other dtype but bool.
+// The floating dtype that the nest computes in, if its only other one is bool.
 std::optional<DType> OnlyFloatingDType(const Nest& nest);
 
 // Whether the instruction is a ChainMul that may have to turn a NaN into 0.

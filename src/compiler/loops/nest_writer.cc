@@ -50,7 +50,7 @@ int32_t NestWriter::Inside(const PerLoop<Range>& bounds) {
 
 bool NestWriter::IsNumber(int32_t value, double number) const {
   const Instruction& constant = nest_.body[value];
-  return constant.opcode == Opcode::kConstant &&
+  return constant.opcode == Opcode::kConstant && !IsNarrow(constant.dtype) &&
          VisitDType(constant.dtype, [&]<class T>(T element) {
            std::memcpy(&element, &constant.bits, sizeof(T));
            return static_cast<double>(element) == number;

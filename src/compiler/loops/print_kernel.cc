@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "src/compiler/loops/kernel.h"
 #include "src/core/fail.h"
+#include "src/core/narrow_float.h"
 
 namespace tapeflow::internal::loops {
 namespace {
@@ -85,6 +86,7 @@ class KernelPrinter {
   }
 
   static std::string Number(DType dtype, uint64_t bits) {
+    if (IsNarrow(dtype)) return absl::StrCat(Widened(dtype, bits));
     return VisitDType(dtype, [&]<class T>(T number) {
       std::memcpy(&number, &bits, sizeof(T));
       return absl::StrCat(+number);

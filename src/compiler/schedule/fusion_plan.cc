@@ -133,9 +133,9 @@ bool FusionPlan::IsFusable(const Node& node) const {
 
 FusionPlan::Family FusionPlan::FamilyOf(NodeId id, Family usual) const {
   const Node& node = nodes_[id];
-  DType found = index_.type(node.outputs[0]).dtype;
+  DType found = ComputedDTypeOf(index_.type(node.outputs[0]).dtype);
   for (const ValueId input : node.inputs) {
-    const DType dtype = index_.type(input).dtype;
+    const DType dtype = ComputedDTypeOf(index_.type(input).dtype);
     if (found == DType::kBool) found = dtype;
     if (dtype != found && dtype != DType::kBool) return Family::kMixed;
   }

@@ -14,6 +14,7 @@ constinit const Schema<FusedAttributes> kFused({
     .infer = InferFromBody,
     .run = [](const OpCall& call) { FusedRegionOf(call.attributes).Run(call); },
     .expand = ReplayBody,
+    .takes_narrow = true,
 });
 
 constinit const Schema<RowBlocksAttributes> kRowBlocks({
@@ -22,6 +23,7 @@ constinit const Schema<RowBlocksAttributes> kRowBlocks({
     .num_outputs = kVariadic,
     .infer = InferFromBody,
     .expand = ReplayBody,
+    .takes_narrow = true,
 });
 
 int64_t FusedProductRows(const TensorType& product, const TensorType& b) {

@@ -91,6 +91,7 @@ constinit const Schema<FullAttributes> kFull({
               RequestedShape("Full", AttributesOf<FullAttributes>(call).shape)};
         },
     .expand_complex = ApplyToEachPart,
+    .takes_narrow = true,
 });
 
 void AddCreationOps(OpRegistry& ops) {
@@ -128,7 +129,9 @@ Tensor ScalarOf(const char* op, Number number, DType dtype) {
     } else if constexpr (std::is_same_v<T, float>) {
       value = RoundToFloat(number.real);
     } else if constexpr (NarrowElement<T>) {
-      value = Narrowed<T>(RoundToFloat(number.real));
+      value = Narrowed<T>(RoundToFloat(IsInteger(number.dtype)
+                                           ? RoundedToOdd(number.integer)
+                                           : RoundedToOdd(number.real)));
     } else {
       static_assert(std::is_integral_v<T>);
       if (IsFloating(number.dtype)) {

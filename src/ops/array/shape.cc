@@ -225,6 +225,7 @@ constinit const Schema<UnsliceAttributes> kUnslice({
         },
     .batch = BatchAlongAxes,
     .linearity = Linearity::kLinear,
+    .takes_narrow = true,
 });
 
 constinit const Schema<ConcatAttributes> kConcat({
@@ -234,6 +235,7 @@ constinit const Schema<ConcatAttributes> kConcat({
     .batch = BatchAlongAxes,
     .linearity = Linearity::kLinear,
     .may_fail = false,
+    .takes_narrow = true,
 });
 
 constinit const Schema<SplitAttributes> kSplit({
@@ -245,6 +247,7 @@ constinit const Schema<SplitAttributes> kSplit({
     .linearity = Linearity::kLinear,
     .may_fail = false,
     .only_for_gradients = true,
+    .takes_narrow = true,
 });
 
 void AddShapeOps(OpRegistry& ops) {

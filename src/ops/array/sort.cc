@@ -6,6 +6,7 @@
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/composite.h"
+#include "src/ops/math/narrow.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/shape.h"
@@ -123,6 +124,8 @@ TopKResult TopK(const Tensor& x, int64_t k, int64_t axis) {
 
 Tensor SearchSorted(const Tensor& sorted, const Operand& values,
                     SearchOptions options) {
+  if (const internal::Widening wide("SearchSorted", sorted); wide)
+    return SearchSorted(wide(sorted), wide.OfOperand(values), options);
   const Tensor sought =
       internal::TensorOf("SearchSorted", values, sorted.dtype());
   return Apply(internal::kSearchSorted, {&sorted, &sought}, options);

@@ -54,7 +54,8 @@ void RunCollective(const OpCall& call) {
       ->Run(CollectiveOf(call.op, call.attributes), call.inputs, call.outputs);
 }
 
-constexpr Schema<CollectiveAttributes> CollectiveOp(const char* name) {
+constexpr Schema<CollectiveAttributes> CollectiveOp(const char* name,
+                                                    bool adds) {
   return Schema<CollectiveAttributes>({.name = name,
                                        .num_inputs = kVariadic,
                                        .num_outputs = kVariadic,
@@ -62,7 +63,8 @@ constexpr Schema<CollectiveAttributes> CollectiveOp(const char* name) {
                                        .batch = BatchCollective,
                                        .run = RunCollective,
                                        .linearity = Linearity::kLinear,
-                                       .crosses_devices = true});
+                                       .crosses_devices = true,
+                                       .takes_narrow = !adds});
 }
 
 const OpDef& OpOf(const Collective& collective) {
@@ -72,8 +74,10 @@ const OpDef& OpOf(const Collective& collective) {
 }  // namespace
 
 constinit const std::array<Schema<CollectiveAttributes>, 4> kCollectives = {
-    CollectiveOp("AllReduce"), CollectiveOp("Broadcast"),
-    CollectiveOp("AllGather"), CollectiveOp("ReduceScatter")};
+    CollectiveOp("AllReduce", /*adds=*/true),
+    CollectiveOp("Broadcast", /*adds=*/false),
+    CollectiveOp("AllGather", /*adds=*/false),
+    CollectiveOp("ReduceScatter", /*adds=*/true)};
 
 void AddCollectiveOps(OpRegistry& ops) {
   for (const OpDef& op : kCollectives) ops.Add({&op});

@@ -24,6 +24,7 @@ constinit const Schema<ComponentAttributes> kComponentNumber({
               Apply(batch.call.op, batch.values, batch.call.attributes),
               batch.size);
         },
+    .takes_narrow = true,
 });
 
 Tensor ComponentNumber(const Tensor& x) {

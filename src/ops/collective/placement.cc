@@ -61,6 +61,7 @@ constinit const Schema<PlacementAttributes> kCopyTo({
     .linearity = Linearity::kLinear,
     .crosses_devices = true,
     .takes_complex = true,
+    .takes_narrow = true,
 });
 
 constinit const OpDef kCopyLike = {
@@ -84,6 +85,7 @@ constinit const OpDef kCopyLike = {
     .linearity = Linearity::kInFirst,
     .crosses_devices = true,
     .takes_complex = true,
+    .takes_narrow = true,
 };
 
 constinit const OpDef kCopyBack = {
@@ -99,6 +101,7 @@ constinit const OpDef kCopyBack = {
     .linearity = Linearity::kInFirst,
     .crosses_devices = true,
     .takes_complex = true,
+    .takes_narrow = true,
 };
 
 constinit const Schema<PlacementAttributes> kPack({
@@ -115,6 +118,7 @@ constinit const Schema<PlacementAttributes> kPack({
     .linearity = Linearity::kLinear,
     .crosses_devices = true,
     .takes_complex = true,
+    .takes_narrow = true,
 });
 
 constinit const Schema<PlacementAttributes> kUnpack({
@@ -131,6 +135,7 @@ constinit const Schema<PlacementAttributes> kUnpack({
     .linearity = Linearity::kLinear,
     .crosses_devices = true,
     .takes_complex = true,
+    .takes_narrow = true,
 });
 
 void AddPlacementOps(OpRegistry& ops) {

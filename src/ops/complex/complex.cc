@@ -7,6 +7,7 @@
 #include "src/ops/checks.h"
 #include "src/ops/complex/parts.h"
 #include "src/ops/composite.h"
+#include "src/ops/math/narrow.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/creation.h"
@@ -38,10 +39,14 @@ TensorType InferComplexParts(const OpCall& call, int /*output*/) {
   return {RealDTypeOf(z.dtype()), z.shape()};
 }
 
-// Two operands as floating tensors of one dtype.
+// Two operands as tensors of float32 or float64.
 Parts RealOperands(const char* op, const Operand& a, const Operand& b) {
   const Tensor* typed = a.tensor() != nullptr ? a.tensor() : b.tensor();
-  if (typed != nullptr) CheckFloating(op, *typed);
+  if (typed != nullptr) {
+    CheckFloating(op, *typed);
+    if (const Widening wide(op, *typed); wide)
+      return {wide.OfOperand(a), wide.OfOperand(b)};
+  }
   const DType dtype =
       typed != nullptr
           ? typed->dtype()

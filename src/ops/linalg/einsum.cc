@@ -9,6 +9,7 @@
 
 #include "src/ops/checks.h"
 #include "src/ops/composite.h"
+#include "src/ops/math/narrow.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/diagonal.h"
@@ -189,10 +190,15 @@ class Equation {
 class Contraction {
  public:
   Contraction(const Equation& equation, absl::Span<const Tensor> operands)
-      : sizes_(equation.sizes()), output_(equation.output()) {
+      : sizes_(equation.sizes()),
+        output_(equation.output()),
+        dtype_(operands[0].dtype()) {
     for (size_t i = 0; i < operands.size(); ++i) {
       terms_.push_back(
           TakeDiagonals(DropBroadcastAxes(operands[i], equation.input(i))));
+    }
+    if (IsNarrow(dtype_) && TakesSeveralSteps()) {
+      for (Term& term : terms_) term.value = Widen(term.value);
     }
     for (size_t i = 0; i < terms_.size(); ++i) SumPrivateAxes(i);
   }
@@ -203,7 +209,7 @@ class Contraction {
       terms_[i] = Multiply(terms_[i], terms_[j], NeededBeyond(i, j));
       terms_.erase(terms_.begin() + j);
     }
-    return Arranged(terms_[0], output_);
+    return UncheckedCast(Arranged(terms_[0], output_), dtype_);
   }
 
  private:
@@ -263,9 +269,19 @@ class Contraction {
     return needed;
   }
 
+  Labels PrivateLabels(size_t i) const {
+    return Without(terms_[i].labels, NeededBeyond(i, i));
+  }
+
+  // One product reads narrow operands as they are, and rounds once.
+  bool TakesSeveralSteps() const {
+    return terms_.size() != 2 || !PrivateLabels(0).empty() ||
+           !PrivateLabels(1).empty();
+  }
+
   void SumPrivateAxes(size_t i) {
     Term& term = terms_[i];
-    const Labels summed = Without(term.labels, NeededBeyond(i, i));
+    const Labels summed = PrivateLabels(i);
     if (summed.empty()) return;
     term = {UncheckedCast(Sum(term.value, AxesOf(term, summed)),
                           term.value.dtype()),
@@ -313,6 +329,7 @@ class Contraction {
 
   LabelSizes sizes_;
   Labels output_;
+  DType dtype_;
   std::vector<Term> terms_;
 };
 
@@ -336,7 +353,8 @@ Tensor Dot(const Tensor& a, const Tensor& b) {
     }
     if (b.rank() == 1) return MatMul(a, b);
     if (a.rank() == 1) return MatMul(b, a);
-    return internal::UncheckedCast(Sum(a * b, {-1}), a.dtype());
+    return internal::UncheckedCast(
+        Sum(internal::Widen(a) * internal::Widen(b), {-1}), a.dtype());
   });
 }
 
@@ -346,6 +364,8 @@ Tensor Outer(const Tensor& a, const Tensor& b) {
 }
 
 Tensor Cross(const Tensor& a, const Tensor& b, int64_t axis) {
+  if (const internal::Widening wide("Cross", a); wide)
+    return wide.Round(Cross(wide(a), wide(b), axis));
   return internal::Composite(a, b, [&](const Tensor& a, const Tensor& b) {
     const auto to_last = [&](const Tensor& x) {
       const int64_t own = internal::NormalizeAxis("Cross", axis, x.shape());

@@ -8,6 +8,7 @@
 #include "src/ops/complex/linalg.h"
 #include "src/ops/composite.h"
 #include "src/ops/linalg/factor_ops.h"
+#include "src/ops/math/narrow.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/diagonal.h"
@@ -158,6 +159,8 @@ constexpr int64_t kMaxRefactoredOrder = 8;
 // becomes more columns, so that the matrix is factorised once.
 Tensor SolveSystem(const OpDef& op, const Tensor& a, const Tensor& b,
                    Attributes attributes) {
+  if (const Widening wide(op.name, a); wide)
+    return wide.Round(SolveSystem(op, wide(a), wide(b), attributes));
   return Composite(a, b, [&](const Tensor& a, const Tensor& b) {
     CheckSquare(op.name, a);
     const Shape batch = CheckRightSide(op.name, a, b);
@@ -362,6 +365,8 @@ Tensor TriangularSolve(const Tensor& a, const Tensor& b,
 
 // For a = q r, x = r⁻¹ qᵀ b. For a wide a = (q r)ᵀ, x = q r⁻ᵀ b.
 Tensor LeastSquares(const Tensor& a, const Tensor& b) {
+  if (const internal::Widening wide("LeastSquares", a); wide)
+    return wide.Round(LeastSquares(wide(a), wide(b)));
   return internal::Composite(a, b, [&](const Tensor& a, const Tensor& b) {
     internal::CheckMatrix("LeastSquares", a);
     const Shape batch = internal::CheckRightSide("LeastSquares", a, b);

@@ -9,6 +9,7 @@
 #include "src/ops/checks.h"
 #include "src/ops/complex/parts.h"
 #include "src/ops/math/elementwise_def.h"
+#include "src/ops/math/narrow.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "src/ops/state/require.h"
@@ -26,9 +27,11 @@ Tensor MapMirrored(const char* op, const Operand& a, const Operand& b) {
     CheckSameDType(op, *left, *right);
     BroadcastShapes(op, left->shape(), right->shape());
   } else if (left != nullptr) {
-    return Map<Formula>(ScalarOf(op, b.number(), left->dtype()), a);
+    const Tensor x = Widen(*left);
+    return Map<Formula>(ScalarOf(op, b.number(), x.dtype()), x);
   } else if (right != nullptr) {
-    return Map<Formula>(b, ScalarOf(op, a.number(), right->dtype()));
+    const Tensor x = Widen(*right);
+    return Map<Formula>(x, ScalarOf(op, a.number(), x.dtype()));
   }
   return Map<Formula>(b, a);
 }
@@ -68,6 +71,7 @@ constinit const OpDef kWhere = {
     .linearity = Linearity::kLinear,
     .elementwise = true,
     .may_fail = false,
+    .takes_narrow = true,
 };
 
 constinit const Schema<CastAttributes> kCast({
@@ -100,6 +104,7 @@ constinit const OpDef kStopGradient = {
     .elementwise = true,
     .only_for_gradients = true,
     .takes_complex = true,
+    .takes_narrow = true,
 };
 
 void AddElementwiseOps(OpRegistry& ops) {
@@ -111,12 +116,7 @@ void AddElementwiseOps(OpRegistry& ops) {
 }
 
 Tensor UncheckedCast(const Tensor& x, DType dtype) {
-  if (x.dtype() == dtype) return Snapshot(x);
-  const bool is_direct =
-      x.dtype() == DType::kFloat32 || dtype == DType::kFloat32;
-  if (!is_direct && (IsNarrow(x.dtype()) || IsNarrow(dtype)))
-    return UncheckedCast(UncheckedCast(x, DType::kFloat32), dtype);
-  return Apply(kCast, {&x}, {dtype});
+  return x.dtype() == dtype ? Snapshot(x) : Apply(kCast, {&x}, {dtype});
 }
 
 void AddTo(Tensor& sum, Tensor term) {

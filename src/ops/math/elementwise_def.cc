@@ -1,11 +1,13 @@
 #include "src/ops/math/elementwise_def.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/complex/parts.h"
+#include "src/ops/math/narrow.h"
 #include "tapeflow/ops/elementwise.h"
 
 namespace tapeflow::internal {
@@ -92,6 +94,20 @@ bool IsRealFactor(const OpDef& op, absl::Span<const Operand* const> operands,
   });
 }
 
+// A number beside a narrow tensor keeps the digits and the range of float32.
+[[gnu::noinline]] Tensor ApplyInFloat32(
+    const OpDef& op, absl::Span<const Operand* const> operands) {
+  const Operand& first = **std::ranges::find_if(
+      operands, [](const Operand* each) { return each->tensor() != nullptr; });
+  const Widening wide(op.name, *first.tensor());
+  TensorList inputs;
+  for (const Operand* each : operands) inputs.push_back(wide.OfOperand(*each));
+  Tensor output;
+  const uint32_t all = (1U << inputs.size()) - 1;
+  Apply({op, Borrow(inputs), {}, {&output, 1}, /*donated=*/all});
+  return wide.Round(output);
+}
+
 using Partial = Tensor (*)(const formula::Point<Tensor>&);
 
 template <class Op, int I>
@@ -168,6 +184,8 @@ Tensor ApplyToOperands(const OpDef& op,
     const DType dtype = CommonDType(operands.subspan(first_typed));
     if (IsComplex(dtype) && IsRealFactor(op, operands, i)) [[unlikely]]
       return ScaleEachPart(op, *operands[1 - i]->tensor(), *operands[i]);
+    if (IsNarrow(dtype) && !op.takes_narrow) [[unlikely]]
+      return ApplyInFloat32(op, operands);
     numbers[i] = ScalarOf(op.name, operands[i]->number(), dtype);
     inputs[i] = &numbers[i];
   }

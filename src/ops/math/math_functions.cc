@@ -8,6 +8,7 @@
 #include "src/core/variable_handle.h"
 #include "src/ops/checks.h"
 #include "src/ops/math/elementwise_def.h"
+#include "src/ops/math/narrow.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "src/ops/state/require.h"
@@ -107,6 +108,8 @@ Tensor Ldexp(const Operand& x, const Operand& n) {
   }
   const DType dtype =
       x.tensor() != nullptr ? x.tensor()->dtype() : x.number().dtype;
+  if (internal::IsNarrow(dtype))
+    return Cast(Ldexp(internal::Widen(*x.tensor()), n), dtype);
   return Map<formula::Ldexp>(x, Cast(*n.tensor(), dtype));
 }
 

@@ -11,6 +11,7 @@
 #include "src/ops/checks.h"
 #include "src/ops/collective/component_number.h"
 #include "src/ops/composite.h"
+#include "src/ops/math/narrow.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "src/ops/state/require.h"
@@ -276,12 +277,21 @@ void SetSeed(uint64_t seed) {
 }
 
 Tensor RandomUniform(absl::Span<const int64_t> shape, RandomOptions options) {
+  if (const RandomOptions wide = internal::ComputedOptions(options);
+      wide.dtype != options.dtype) {
+    // The nearest narrow number might be 1.
+    const double below_one = 1 - internal::EpsilonOf(options.dtype) / 2;
+    return Cast(Minimum(RandomUniform(shape, wide), below_one), options.dtype);
+  }
   return internal::Draw(internal::kRandomUniform,
                         ToList(internal::DrawAttributes{shape, options.dtype}),
                         options.generator);
 }
 
 Tensor RandomNormal(absl::Span<const int64_t> shape, RandomOptions options) {
+  if (const RandomOptions wide = internal::ComputedOptions(options);
+      wide.dtype != options.dtype)
+    return Cast(RandomNormal(shape, wide), options.dtype);
   return internal::Draw(internal::kRandomNormal,
                         ToList(internal::DrawAttributes{shape, options.dtype}),
                         options.generator);
@@ -348,6 +358,11 @@ Tensor RandomBeta(const Operand& a, const Operand& b, DiscreteOptions options) {
   const Tensor* given = a.tensor() != nullptr ? a.tensor() : b.tensor();
   const DType dtype = given != nullptr ? given->dtype() : DType::kFloat64;
   if (given != nullptr) internal::CheckFloating(kName, *given);
+  if (internal::IsNarrow(dtype)) {
+    const internal::Widening wide(kName, *given);
+    return wide.Round(
+        RandomBeta(wide.OfOperand(a), wide.OfOperand(b), options));
+  }
   const Tensor first = internal::TensorOf(kName, a, dtype);
   const Tensor second = internal::TensorOf(kName, b, dtype);
   internal::CheckSameDType(kName, first, second);

@@ -6,6 +6,7 @@
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/composite.h"
+#include "src/ops/math/narrow.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/elementwise.h"
@@ -211,6 +212,8 @@ Tensor Prod(const Tensor& x, absl::Span<const int64_t> axes,
 
 Tensor Mean(const Tensor& x, absl::Span<const int64_t> axes,
             ReduceOptions options) {
+  if (const internal::Widening wide("Mean", x); wide)
+    return wide.Round(Mean(wide(x), axes, options));
   return internal::Composite(x, [&](const Tensor& x) {
     internal::CheckFloatingOrComplex("Mean", x);
     int64_t count = 1;

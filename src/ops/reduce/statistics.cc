@@ -9,6 +9,7 @@
 #include "src/ops/checks.h"
 #include "src/ops/complex/parts.h"
 #include "src/ops/composite.h"
+#include "src/ops/math/narrow.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/elementwise.h"
@@ -115,6 +116,8 @@ Tensor internal::RoughMean(const Tensor& x, absl::Span<const int64_t> axes,
 
 Tensor Variance(const Tensor& x, absl::Span<const int64_t> axes,
                 VarianceOptions options) {
+  if (const internal::Widening wide("Variance", x); wide)
+    return wide.Round(Variance(wide(x), axes, options));
   return internal::Composite(x, [&](const Tensor& x) {
     const Dims sorted = CheckedAxes("Variance", x, axes);
     if (internal::IsComplex(x.dtype())) {
@@ -132,6 +135,8 @@ Tensor Variance(const Tensor& x, absl::Span<const int64_t> axes,
 
 Tensor StdDev(const Tensor& x, absl::Span<const int64_t> axes,
               VarianceOptions options) {
+  if (const internal::Widening wide("StdDev", x); wide)
+    return wide.Round(StdDev(wide(x), axes, options));
   return internal::Composite(x, [&](const Tensor& x) {
     const Dims sorted = CheckedAxes("StdDev", x, axes);
     const Tensor centered = Centered(internal::Snapshot(x), sorted);
@@ -145,6 +150,8 @@ Tensor StdDev(const Tensor& x, absl::Span<const int64_t> axes,
 
 Tensor Norm(const Tensor& x, absl::Span<const int64_t> axes,
             NormOptions options) {
+  if (const internal::Widening wide("Norm", x); wide)
+    return wide.Round(Norm(wide(x), axes, options));
   return internal::Composite(x, [&](const Tensor& x) {
     const Dims sorted = CheckedAxes("Norm", x, axes);
     const double order = options.order;
@@ -165,6 +172,8 @@ Tensor Norm(const Tensor& x, absl::Span<const int64_t> axes,
 
 Tensor SquaredNorm(const Tensor& x, absl::Span<const int64_t> axes,
                    ReduceOptions options) {
+  if (const internal::Widening wide("SquaredNorm", x); wide)
+    return wide.Round(SquaredNorm(wide(x), axes, options));
   const Dims sorted = CheckedAxes("SquaredNorm", x, axes);
   if (!internal::IsComplex(x.dtype())) return Sum(Square(x), sorted, options);
   const auto [re, im] = internal::PartsOf(x);

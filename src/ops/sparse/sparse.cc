@@ -4,6 +4,7 @@
 
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
+#include "src/ops/math/narrow.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "src/ops/sparse/pattern.h"
@@ -176,6 +177,8 @@ Tensor MultiplyByRows(const Tensor& values, const Tensor& row_starts,
 
 Tensor SolveByRows(const Tensor& values, const Tensor& row_starts,
                    const Tensor& columns, const Tensor& b) {
+  if (const Widening wide("SparseSolve", values); wide)
+    return wide.Round(SolveByRows(wide(values), row_starts, columns, wide(b)));
   const int64_t rows = row_starts.size() - 1;
   return OnDenseColumns(
       "SparseSolve", values, b, rows, [&](const Tensor& matrix) {

@@ -50,6 +50,7 @@ constinit const OpDef kAssign = {
     .run = RunAssign,
     .num_variables = 1,
     .takes_complex = true,
+    .takes_narrow = true,
 };
 
 void AddVariableOps(OpRegistry& ops) { ops.Add({&kReadVariable, &kAssign}); }

@@ -58,6 +58,7 @@ void CopyGrid(DType dtype, int64_t rows, int64_t columns, Grid from, Grid to) {
     columns *= std::exchange(rows, 1);
   (SizeOf(dtype) == 8   ? CopyWords<uint64_t>
    : SizeOf(dtype) == 4 ? CopyWords<uint32_t>
+   : SizeOf(dtype) == 2 ? CopyWords<uint16_t>
                         : CopyWords<uint8_t>)(rows, columns, from, to);
 }
 

@@ -169,11 +169,11 @@ void RowWrites::WriteTo(const Tensor& table) const {
   void (*write)(const RowPairs&, MapLoop) = [](const RowPairs& pairs, MapLoop) {
     CopyRows</*kIntoTable=*/true>(pairs);
   };
-  VisitDType(table.dtype(), [&]<class T>(T) {
-    if constexpr (!std::is_same_v<T, bool>) {
-      if (add != nullptr) write = AddToTable<Wrapping<T>>;
-    }
-  });
+  if (add != nullptr) {
+    VisitDType(table.dtype(), [&]<class T>(T) {
+      if constexpr (!std::is_same_v<T, bool>) write = AddToTable<Wrapping<T>>;
+    });
+  }
   const int64_t grain = kGrain / (lanes.count() * lanes.row_length()) + 1;
   ParallelForEach(lanes.size(), grain, [&](int64_t lane) {
     write(lanes.Pairs(lane, 0, lanes.count()), add);

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "src/compiler/node_kinds.h"
+#include "src/core/narrow_float.h"
 
 namespace tapeflow::internal::x86 {
 namespace {
@@ -114,6 +115,8 @@ class PrimitiveLister {
   int32_t Translate(const Instruction& each, size_t id, Operands operands) {
     switch (each.opcode) {
       case Opcode::kConstant:
+        if (IsNarrow(each.dtype))
+          return out_.Number(Widened(each.dtype, each.bits));
         return each.dtype == DType::kBool ? out_.Truth(each.bits != 0)
                                           : out_.Splat(each.bits);
       case Opcode::kLoad: {
@@ -175,12 +178,28 @@ class PrimitiveLister {
                          ? -1
                          : RecordFormula(out_, *op, operands);
     if (result < 0) result = out_.Add({Code::kCall, operands, FirstCall(id)});
+    if (IsNarrow(each.dtype)) return Rounded(result, each.dtype);
     const bool is_mask =
         op != &kCast &&
         kElementwiseDefs[FormulaPosition(*op)].signature.is_predicate;
     return each.dtype == DType::kBool && !is_mask
                ? out_.Compare(kNotEqual, result, out_.Splat(0))
                : result;
+  }
+
+  // As NarrowedLanes rounds.
+  int32_t Rounded(int32_t x, DType narrow) {
+    if (narrow == DType::kFloat16) return out_.Add(Code::kRoundToFloat16, x);
+    const int32_t is_odd =
+        out_.Add(Code::kAnd, out_.Add({Code::kShiftRight, {x, -1, -1}, 16}),
+                 out_.Splat(1));
+    const int32_t carried =
+        out_.Add(Code::kIntegerAdd,
+                 out_.Add(Code::kIntegerAdd, x, out_.Splat(0x7FFF)), is_odd);
+    const int32_t quiet = out_.Add(Code::kOr, x, out_.Splat(1 << 22));
+    return out_.Add(Code::kAnd,
+                    out_.Select(out_.Compare(kUnordered, x, x), quiet, carried),
+                    out_.Splat(0xFFFF0000));
   }
 
   // Calls of one op all name its first instruction, so that equal ones merge.

@@ -1,5 +1,6 @@
 // The body of a nest as operations on vectors, each about one instruction of
 // the processor. A mask is a vector whose lanes are all ones or all zeros.
+// A float16 or bfloat16 is held as the float32 of the same value.
 
 #ifndef TAPEFLOW_SRC_BACKENDS_CPU_X86_PRIMITIVES_H_
 #define TAPEFLOW_SRC_BACKENDS_CPU_X86_PRIMITIVES_H_
@@ -41,6 +42,7 @@ enum class Code : uint8_t {
   kSqrt,
   kShiftLeft,
   kShiftRight,
+  kRoundToFloat16,
   kSwap,  // Exchanges neighbouring runs of `immediate` bytes.
   // Of three.
   kMulAdd,     // a b + c

@@ -386,16 +386,16 @@ class RoutineMaker {
             .memory = {stream, access.offset * SizeOf(dtype) +
                                    stride * copy * routine_.lanes()},
             .lanes = {stride, static_cast<int8_t>(range.begin),
-                      static_cast<int8_t>(end), dtype == DType::kBool}};
+                      static_cast<int8_t>(end), dtype}};
   }
 
   int32_t Load(const Primitive& primitive, int copy, bool lasts) {
     Step step = Transfer(Code::kLoad, primitive, copy);
     const Lanes& lanes = step.lanes;
     // A whole vector is an operand where it lies.
-    if (routine_.lanes() == 1 ||
-        (!lanes.are_bools && lanes.stride == routine_.element_bytes() &&
-         lanes.end - lanes.first == routine_.lanes()))
+    if (routine_.lanes() == 1 || (lanes.dtype == routine_.dtype &&
+                                  lanes.stride == routine_.element_bytes() &&
+                                  lanes.end - lanes.first == routine_.lanes()))
       return allocator_.NewValue(step.memory);
     step.result = allocator_.NewValue(lasts ? NewSlot() : Memory());
     block_.push_back(step);

@@ -39,7 +39,8 @@ struct Lanes {
   int64_t stride = 0;  // In bytes.
   int8_t first = 0;
   int8_t end = 0;
-  bool are_bools = false;
+  // Bools and narrow numbers are widened by a load, and narrowed by a store.
+  DType dtype = DType::kFloat32;
 };
 
 // result = code(first, second, last). Only the last operand may be in memory,

@@ -8,20 +8,38 @@ using Xbyak::Xmm;
 using Xbyak::Ymm;
 using Xbyak::Zmm;
 
+// How vcvtps2ph rounds.
+constexpr uint8_t kToNearest = 0;
+// How many narrow numbers 16 bytes hold.
+constexpr int kHalvesInPiece = 8;
+
 Xmm VectorEncoder::Vector(int number) const {
   if (is_wide()) return Zmm(number);
   if (vector_bytes_ == 32) return Ymm(number);
   return Xmm(number);
 }
 
+Xmm VectorEncoder::Halves() const {
+  if (is_wide()) return Ymm(kTemporary);
+  return Xmm(kTemporary);
+}
+
 void VectorEncoder::EncodeVector(const MachineInstruction& instruction) {
   const auto count = static_cast<uint8_t>(instruction.immediate);
   const auto result = [&] { return Vector(instruction.result); };
   const auto first = [&] { return Vector(instruction.first); };
+  const DType stored = instruction.lanes.dtype;
   if (instruction.code == Code::kLoad) {
-    instruction.lanes.are_bools ? LoadBools(instruction) : Load(instruction);
+    stored == DType::kBool ? LoadBools(instruction)
+    : IsNarrow(stored)     ? LoadNarrow(instruction)
+                           : Load(instruction);
   } else if (instruction.code == Code::kStore) {
-    instruction.lanes.are_bools ? StoreBools(instruction) : Store(instruction);
+    stored == DType::kBool ? StoreBools(instruction)
+    : IsNarrow(stored)     ? StoreNarrow(instruction)
+                           : Store(instruction);
+  } else if (instruction.code == Code::kRoundToFloat16) {
+    vcvtps2ph(Halves(), first(), kToNearest);
+    vcvtph2ps(result(), Halves());
   } else if (instruction.code == Code::kPrefetch) {
     prefetcht0(AddressOf(instruction.memory));
   } else if (instruction.code == Code::kSwap) {
@@ -296,6 +314,38 @@ void VectorEncoder::LoadBools(const MachineInstruction& load) {
   widen(bytes);
 }
 
+void VectorEncoder::LoadNarrow(const MachineInstruction& load) {
+  const Lanes& part = load.lanes;
+  const auto widen = [&](const Xbyak::Operand& halves) {
+    const Xmm y = Vector(load.result);
+    if (part.dtype == DType::kFloat16) return vcvtph2ps(y, halves);
+    vpmovzxwd(y, halves);
+    vpslld(y, y, 16);
+  };
+  if (part.stride == 2 && part.end - part.first == lanes())
+    return widen(AddressOf(load.memory));
+  if (part.stride == 0) {
+    vpbroadcastw(Halves(), AddressOf(load.memory));
+    return widen(Halves());
+  }
+  // The second piece is put together in the register of the result.
+  for (int first = 0; first < part.end; first += kHalvesInPiece) {
+    const Xmm piece(first == 0 ? kTemporary : load.result);
+    const int begin = std::max<int>(first, part.first);
+    const int end = std::min<int>(first + kHalvesInPiece, part.end);
+    if (part.stride == 2 && end - begin == kHalvesInPiece) {
+      vmovups(piece, LaneAddress(load, first));
+    } else {
+      vxorps(piece, piece, piece);
+      for (int lane = begin; lane < end; ++lane)
+        vpinsrw(piece, piece, LaneAddress(load, lane),
+                static_cast<uint8_t>(lane - first));
+    }
+    if (first > 0) vinsertf32x4(Ymm(kTemporary), Ymm(kTemporary), piece, 1);
+  }
+  widen(Halves());
+}
+
 void VectorEncoder::Store(const MachineInstruction& store) {
   if (lanes() == 1) return vmovsd(AddressOf(store.memory), Xmm(store.first));
   if (store.lanes.stride == element_bytes_ && store.lanes.end == lanes())
@@ -357,6 +407,34 @@ void VectorEncoder::StoreBools(const MachineInstruction& store) {
   }
   for (; lane < end; ++lane)
     vpextrb(LaneAddress(store, lane), bytes, static_cast<uint8_t>(lane));
+}
+
+// The lanes are rounded already.
+void VectorEncoder::StoreNarrow(const MachineInstruction& store) {
+  const Lanes& part = store.lanes;
+  const Xmm all = Vector(kTemporary);
+  if (part.dtype == DType::kFloat16) {
+    vcvtps2ph(Halves(), Vector(store.first), kToNearest);
+  } else {
+    vpsrld(all, Vector(store.first), 16);
+    is_wide() ? vpmovdw(Halves(), all) : vpackusdw(all, all, all);
+    // That packs each 16 bytes by themselves.
+    if (vector_bytes_ == 32) vpermq(Ymm(kTemporary), Ymm(kTemporary), 0b10'00);
+  }
+  if (part.stride == 2 && part.end == 2 * kHalvesInPiece)
+    return vmovups(AddressOf(store.memory), Halves());
+  const Xmm piece(kTemporary);
+  for (int first = 0; first < part.end; first += kHalvesInPiece) {
+    if (first > 0) vextractf128(piece, Ymm(kTemporary), 1);
+    const int end = std::min<int>(first + kHalvesInPiece, part.end);
+    if (part.stride == 2 && end - first == kHalvesInPiece) {
+      vmovups(LaneAddress(store, first), piece);
+      continue;
+    }
+    for (int lane = first; lane < end; ++lane)
+      vpextrw(LaneAddress(store, lane), piece,
+              static_cast<uint8_t>(lane - first));
+  }
 }
 
 }  // namespace tapeflow::internal::x86

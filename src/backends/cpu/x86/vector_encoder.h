@@ -34,6 +34,8 @@ class VectorEncoder : protected Xbyak::CodeGenerator {
   bool is_wide() const { return vector_bytes_ == 64; }
   int lanes() const { return static_cast<int>(vector_bytes_ / element_bytes_); }
   Xbyak::Xmm Vector(int number) const;
+  // The temporary register, at the size that holds 16 bits for each lane.
+  Xbyak::Xmm Halves() const;
   Xbyak::Address LaneAddress(const MachineInstruction& transfer, int lane);
 
   // Gives false if the instruction is the one on vectors.
@@ -52,10 +54,12 @@ class VectorEncoder : protected Xbyak::CodeGenerator {
   void LoadPiece(const MachineInstruction& load, int first,
                  const Xbyak::Xmm& to);
   void LoadBools(const MachineInstruction& load);
+  void LoadNarrow(const MachineInstruction& load);
   void Store(const MachineInstruction& store);
   void StorePiece(const MachineInstruction& store, int first,
                   const Xbyak::Xmm& from);
   void StoreBools(const MachineInstruction& store);
+  void StoreNarrow(const MachineInstruction& store);
   // A mask register that will stand for the vector register `source`.
   Xbyak::Opmask NewMask(int source);
 

@@ -17,11 +17,11 @@
 #include "src/backends/cpu/simd/math/evaluate_rounding.h"
 #include "src/backends/cpu/simd/math/evaluate_special.h"
 #include "src/backends/cpu/simd/math/map.h"
+#include "src/backends/cpu/simd/math/narrow_loops.h"
 #include "src/backends/cpu/simd/math/wrapping.h"
 #include "src/backends/cpu/simd/vec.h"
 #include "src/backends/cpu/simd/vector_kernels.h"
 #include "src/backends/cpu/simd/vector_table.h"
-#include "src/core/narrow_float.h"
 #include "tapeflow/base/formula.h"
 
 namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE {
@@ -163,20 +163,13 @@ To Convert(From x) {
   }
 }
 
-template <class Narrow>
-[[gnu::flatten]] float Widen(Narrow x) {
-  return Widened(x);
-}
+template <class To>
+using CastOfFloat = ScalarMap<&Convert<float, To>>;
 
 template <class Narrow>
-[[gnu::flatten]] Narrow Round(float x) {
-  return Narrowed<Narrow>(x);
-}
-
-template <class Narrow>
-void FillNarrowCasts(VectorKernels& kernels) {
-  kernels.cast[kSlot<Narrow>][kSlot<float>] = ScalarMap<&Widen<Narrow>>::Loop;
-  kernels.cast[kSlot<float>][kSlot<Narrow>] = ScalarMap<&Round<Narrow>>::Loop;
+void FillNarrow(VectorKernels& kernels) {
+  FillNarrowLoops<Narrow, CastOfFloat, bool, uint8_t, int32_t, int64_t, double>(
+      kernels);
 }
 
 template <class From>
@@ -207,8 +200,8 @@ void FillCastsFrom(MapLoop (&loops)[kNumDTypes]) {
   FillCastsFrom<int64_t>(kernels.cast[kSlot<int64_t>]);
   FillCastsFrom<float>(kernels.cast[kSlot<float>]);
   FillCastsFrom<double>(kernels.cast[kSlot<double>]);
-  FillNarrowCasts<Float16Element>(kernels);
-  FillNarrowCasts<BFloat16Element>(kernels);
+  FillNarrow<Float16Element>(kernels);
+  FillNarrow<BFloat16Element>(kernels);
 }
 
 }  // namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE
