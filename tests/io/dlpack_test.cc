@@ -146,12 +146,25 @@ void CheckRefused(void (*spoil)(dlpack::Array&), const std::string& cause) {
   CHECK(offer.deletions == 1);
 }
 
+TEST_CASE("DLPack shares float16 and bfloat16 both ways", "[narrow]") {
+  for (const DType dtype : {DType::kFloat16, DType::kBFloat16}) {
+    const Tensor x = Transpose(Cast(Matrix(), dtype));
+    DLManagedTensor* managed = ToDLPack(x);
+    const dlpack::Array& array = dlpack::LayoutOf(managed)->array;
+    CHECK(array.number_kind == (dtype == DType::kFloat16 ? 2 : 4));
+    CHECK(array.bits == 16);
+    const Tensor shared = FromDLPack(managed);
+    CHECK(AddressOf(shared) == AddressOf(x));
+    CHECK_THAT(shared, IsCloseTo(x));
+  }
+}
+
 TEST_CASE("DLPack refusals name the cause and call the deleter once") {
   using Array = dlpack::Array;
   const std::pair<void (*)(Array&), const char*> rows[] = {
       {[](Array& a) { a.device_kind = 2; }, "device type 2"},
       {[](Array& a) { a.lanes = 4; }, "4 lanes"},
-      {[](Array& a) { a.bits = 16; }, "dtype float16; accepts bool"},
+      {[](Array& a) { a.bits = 8; }, "dtype float8; accepts bool"},
       {[](Array& a) { a.number_kind = 1; }, "uint64"},
       {[](Array& a) { a.number_kind = 4; }, "bfloat64"},
       {[](Array& a) { a.number_kind = 200; }, "code 200"},

@@ -21,16 +21,23 @@ using ListFunction = Callable<Tensors(const Tensors&)>;
 
 // These rows call several functions, of which each rounds.
 bool RoundsSeveralTimes(const Sample& sample) {
-  static const std::set<std::string> kNames = {};
-  return kNames.contains(sample.row.name);
+  static const std::set<std::string> kNames = {"Checkpoint",
+                                               "CustomGradient",
+                                               "Scan",
+                                               "Scan in reverse",
+                                               "SparseMatMul",
+                                               "SparseTranspose",
+                                               "The gradients of pooling",
+                                               "lower-case names",
+                                               "numbers as operands"};
+  return sample.has_effects() || kNames.contains(sample.row.name);
 }
 
 bool Varies(const Sample& sample, size_t i) { return !sample.input(i).dtype; }
 
 Tensors InputsIn(DType dtype, const Sample& sample, Tensors x) {
   for (size_t i = 0; i < x.size(); ++i) {
-    if (!Varies(sample, i)) continue;
-    x[i] = Cast(x[i], dtype);
+    if (Varies(sample, i)) x[i] = Cast(x[i], dtype);
     if (sample.input(i).variable) x[i] = Variable(x[i]);
   }
   return x;

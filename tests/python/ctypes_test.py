@@ -19,7 +19,7 @@ from torch.nn import functional
 tf: Library
 
 DTYPES = ["bool", "uint8", "int32", "int64", "float32", "float64"]
-DTYPES += ["complex64", "complex128"]
+DTYPES += ["complex64", "complex128", "float16"]
 
 
 class DLPackTest(unittest.TestCase):
@@ -34,7 +34,7 @@ class DLPackTest(unittest.TestCase):
                     self.assertFalse(back.flags.writeable)
 
     def test_pytorch_shares_memory_both_ways(self) -> None:
-        for dtype in DTYPES:
+        for dtype in [*DTYPES, "bfloat16"]:
             whole = (torch.arange(24) % 5).to(getattr(torch, dtype)).reshape(4, 6)
             for view in whole, whole.T, whole[1:, 1::2], whole[1].expand(3, 6):
                 for versioned in False, True:

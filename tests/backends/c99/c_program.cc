@@ -1,5 +1,6 @@
 #include "tests/backends/c99/c_program.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
@@ -9,6 +10,8 @@
 #include <type_traits>
 
 #include "absl/strings/str_cat.h"
+#include "src/core/host.h"
+#include "src/core/read.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/support/catch.h"
 #include "tests/support/scratch.h"
@@ -57,23 +60,28 @@ int64_t SizeInBytes(const Tensor& x) {
 }
 
 void AppendBytes(const Tensor& x, std::string& bytes) {
-  internal::VisitDType(x.dtype(), [&]<class T>(T) {
-    for (const T value : x.ToVector<T>())
-      bytes.append(reinterpret_cast<const char*>(&value), sizeof(T));
-  });
+  std::vector<double> aligned(x.size());
+  internal::ToMemory(internal::HostValue(x, "Test"), aligned.data());
+  if (aligned.empty()) return;
+  bytes.append(reinterpret_cast<const char*>(aligned.data()), SizeInBytes(x));
 }
 
 Tensor ReadLike(const Tensor& like, std::istream& in) {
-  return internal::VisitDType(like.dtype(), [&]<class T>(T) {
-    const auto values = std::make_unique<T[]>(like.size());
-    in.read(reinterpret_cast<char*>(values.get()), SizeInBytes(like));
-    return Constant(absl::MakeConstSpan(values.get(), like.size()),
-                    like.shape());
-  });
+  std::string bytes(SizeInBytes(like), 0);
+  in.read(bytes.data(), SizeInBytes(like));
+  return internal::FromMemory("Test", like.type(), bytes.data());
 }
 
 void CheckSame(const Tensor& actual, const Tensor& expected,
                const CheckOptions& options) {
+  if (internal::IsNarrow(expected.dtype())) {
+    // An error in float32 can at most change one rounding.
+    const double error =
+        std::min(options.epsilons, 1.0) * internal::EpsilonOf(expected.dtype());
+    CHECK_THAT(actual, IsCloseTo(expected, error,
+                                 options.absolute ? error : error * 1e-30));
+    return;
+  }
   internal::VisitDType(expected.dtype(), [&]<class T>(T) {
     if constexpr (std::is_floating_point_v<T>) {
       const double error = options.epsilons * std::numeric_limits<T>::epsilon();

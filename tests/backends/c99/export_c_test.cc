@@ -137,6 +137,8 @@ TEST_CASE("Exported elementwise ops agree at extreme values", "[export]") {
     const Tensor x = Extremes(dtype);
     for (const internal::ElementwiseDef& op : internal::kElementwiseDefs) {
       if (!Accepts(op.signature.domain, dtype)) continue;
+      // An op on narrow numbers is the one on float32 between casts.
+      if (internal::IsNarrow(dtype) && op.position > 1) continue;
       // The manual lists these among the ops that do not export.
       if (op.position >= internal::kPositionOf<internal::formula::Erfcx>)
         continue;
@@ -169,6 +171,29 @@ TEST_CASE("Exported elementwise ops agree at extreme values", "[export]") {
   program.Add("subnormal constants", subnormals, {}, {.epsilons = 0});
   program.Check();
   program.Check("-O0 -ffast-math");
+}
+
+TEST_CASE("Exported code rounds to narrow dtypes once", "[export][narrow]") {
+  CProgram program;
+  constexpr int64_t kTie = (int64_t{1} << 62) + (int64_t{1} << 54);
+  const Tensors numbers = {
+      Vec({1 + 0x1p-11, 1 + 0x1p-11 + 0x1p-40, 1 + 0x3p-8, 0x1p-25, 0x3p-25,
+           0x3p-134, 65519.9, 65520, 0x1.fefp127, 0x1.ffp127}),
+      Constant<int64_t>({kTie, kTie + 1, -kTie - 1, 2049})};
+  for (const DType dtype : {DType::kFloat16, DType::kBFloat16}) {
+    const auto round = [=](const Tensors& x) {
+      return Tensors{Cast(Cast(x[0], dtype), DType::kFloat64),
+                     Cast(x[1], dtype)};
+    };
+    program.Add("ties", round, numbers, {.epsilons = 0});
+    const auto model = [](const Tensors& x) {
+      const Tensor rows = Gather(x[0], Constant<int64_t>({2, 0}));
+      return Tensors{Softmax(MatMul(Where(rows > 0, rows, 0.1), x[0]))};
+    };
+    program.Add("model", WithGradient(model),
+                {Cast(Reshape(Sin(Arange(9.0)), {3, 3}), dtype)});
+  }
+  program.Check();
 }
 
 TEST_CASE("Exported random programs and their gradients agree", "[export]") {

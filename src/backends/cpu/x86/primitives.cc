@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "src/compiler/node_kinds.h"
 #include "src/core/narrow_float.h"
@@ -62,6 +63,23 @@ std::vector<bool> FindFusedProducts(const loops::Nest& nest) {
   return is_fused;
 }
 
+// For each instruction, whether any NaN that it gives has the last 16 bits
+// clear. Arithmetic hands on an operand's NaN, or makes one that has.
+std::vector<bool> FindShortNans(const loops::Nest& nest) {
+  std::vector<bool> is_short;
+  for (const Instruction& each : nest.body) {
+    bool holds = each.op == &kCast ||
+                 IsOneOf<formula::Add, formula::Sub, formula::Mul, formula::Div,
+                         formula::Neg, formula::Square>(each.op);
+    for (int i = 0; i < each.arity(); ++i) holds &= is_short[each.operands[i]];
+    const bool is_number =
+        each.opcode == Opcode::kConstant && each.dtype == DType::kFloat32 &&
+        !std::isnan(std::bit_cast<float>(static_cast<uint32_t>(each.bits)));
+    is_short.push_back(holds || is_number || each.dtype == DType::kBFloat16);
+  }
+  return is_short;
+}
+
 class PrimitiveLister {
  public:
   // A scalar register has no room for a table.
@@ -73,7 +91,8 @@ class PrimitiveLister {
              OnlyFloatingDType(nest_).value_or(DType::kFloat32)),
         is_doubtful_(nest_.body.size()),
         shows_zero_sign_(FindVisibleZeroSigns(nest_)),
-        is_fused_(FindFusedProducts(nest_)) {}
+        is_fused_(FindFusedProducts(nest_)),
+        has_short_nans_(FindShortNans(nest_)) {}
 
   Listing List() && {
     for (size_t id = 0; id < nest_.body.size(); ++id) {
@@ -178,7 +197,10 @@ class PrimitiveLister {
                          ? -1
                          : RecordFormula(out_, *op, operands);
     if (result < 0) result = out_.Add({Code::kCall, operands, FirstCall(id)});
-    if (IsNarrow(each.dtype)) return Rounded(result, each.dtype);
+    if (each.dtype == DType::kFloat16)
+      return out_.Add(Code::kRoundToFloat16, result);
+    if (each.dtype == DType::kBFloat16)
+      return RoundToBFloat16(result, has_short_nans_[each.operands[0]]);
     const bool is_mask =
         op != &kCast &&
         kElementwiseDefs[FormulaPosition(*op)].signature.is_predicate;
@@ -187,19 +209,19 @@ class PrimitiveLister {
                : result;
   }
 
-  // As NarrowedLanes rounds.
-  int32_t Rounded(int32_t x, DType narrow) {
-    if (narrow == DType::kFloat16) return out_.Add(Code::kRoundToFloat16, x);
+  // As NarrowedLanes rounds. No carry comes out of a short NaN's last bits.
+  int32_t RoundToBFloat16(int32_t x, bool has_short_nans) {
     const int32_t is_odd =
         out_.Add(Code::kAnd, out_.Add({Code::kShiftRight, {x, -1, -1}, 16}),
                  out_.Splat(1));
-    const int32_t carried =
+    int32_t carried =
         out_.Add(Code::kIntegerAdd,
                  out_.Add(Code::kIntegerAdd, x, out_.Splat(0x7FFF)), is_odd);
-    const int32_t quiet = out_.Add(Code::kOr, x, out_.Splat(1 << 22));
-    return out_.Add(Code::kAnd,
-                    out_.Select(out_.Compare(kUnordered, x, x), quiet, carried),
-                    out_.Splat(0xFFFF0000));
+    if (!has_short_nans) {
+      const int32_t quiet = out_.Add(Code::kOr, x, out_.Splat(1 << 22));
+      carried = out_.Select(out_.Compare(kUnordered, x, x), quiet, carried);
+    }
+    return out_.Add(Code::kAnd, carried, out_.Splat(0xFFFF0000));
   }
 
   // Calls of one op all name its first instruction, so that equal ones merge.
@@ -216,6 +238,7 @@ class PrimitiveLister {
   std::vector<bool> is_doubtful_;  // It is either right or NaN.
   const std::vector<bool> shows_zero_sign_;
   const std::vector<bool> is_fused_;
+  const std::vector<bool> has_short_nans_;
   FlatMap<const OpDef*, size_t> first_calls_;
 };
 
