@@ -51,12 +51,12 @@ auto PromotionOf([[maybe_unused]] const char* who,
 
 // A result of operands that `promote` made, in the type that they had.
 template <class Promotion, class T>
-TAPEFLOW_INLINE T Demoted([[maybe_unused]] const Promotion& promote, T result) {
-  if constexpr (std::same_as<Promotion, TensorPromotion>) {
-    return promote.Round(result);
-  } else {
-    return result;
-  }
+TAPEFLOW_INLINE T Demoted(const Promotion& /*promote*/, T result) {
+  return result;
+}
+template <class T>
+T Demoted(const TensorPromotion& promote, const T& result) {
+  return promote.Round(result);
 }
 
 // `value` as a constant in the precision of `x`.
