@@ -67,18 +67,23 @@ inline void CheckMade(const char* who, const Tensor& parameter) {
     Fail(who, "the layer has no parameters; construct it with its sizes");
 }
 
-// x weights + bias, over the last axis of x.
+// x weights + bias, over the last axis of x. Narrow parameters also take a
+// float32 x, and then give float32.
 inline Tensor Project(const char* who, const Tensor& x, const Tensor& weights,
                       const Tensor& bias) {
   CheckMade(who, weights);
   if (weights.rank() != 2)
     Fail(who, "the weights must be a matrix, got ", weights.type());
   if (x.rank() == 0 || x.shape()[x.rank() - 1] != weights.shape()[0] ||
-      x.dtype() != weights.dtype()) {
+      (x.dtype() != weights.dtype() &&
+       x.dtype() != ComputedDTypeOf(weights.dtype()))) {
     Fail(who, "needs a ", weights.dtype(), " input whose last axis has size ",
          weights.shape()[0], ", got ", x.type());
   }
-  return AddBias(MatMul(x, weights), bias);
+  const bool widens_bias =
+      bias.defined() && IsNarrow(bias.dtype()) && !IsNarrow(x.dtype());
+  return AddBias(MatMul(x, weights),
+                 widens_bias ? Cast(bias, x.dtype()) : bias);
 }
 
 }  // namespace tapeflow::internal

@@ -12,7 +12,8 @@ struct MatMulOptions {
 };
 
 // NumPy's matmul: the product of the last two axes, with the others broadcast.
-// A vector is a row on the left and a column on the right.
+// A vector is a row on the left and a column on the right. One operand may be
+// float16 or bfloat16 and the other float32, which gives float32.
 Tensor MatMul(const Tensor& a, const Tensor& b, MatMulOptions options = {});
 
 // MatMul whose terms are ChainMul products, for gradient functions.

@@ -55,14 +55,16 @@ bool IsBetterAsLoops(const GraphIndex& index, const Node& product) {
 // of both, as in a weight's gradient, it stays first.
 Tensor ProductAsSum(Rewriter& rewriter, const Node& product) {
   const auto operand = [&](int i, bool is_transposed, int64_t new_axis) {
-    const Tensor& x = rewriter[product.inputs[i]];
+    const Tensor& stored = rewriter[product.inputs[i]];
+    const Tensor x = Cast(stored, ComputedDTypeOf(stored.dtype()));
     return ExpandDims(is_transposed ? MoveAxis(x, -1, -2) : x, new_axis);
   };
   const bool k_is_first = TransposesA(product) && !TransposesB(product);
   const Tensor a = operand(0, TransposesA(product) && !k_is_first, -1);
   const Tensor b = operand(1, TransposesB(product), k_is_first ? -2 : -3);
-  return Sum(product.op == &kChainMatMul ? ChainMul(a, b) : a * b,
-             {k_is_first ? -3 : -2});
+  return Cast(Sum(product.op == &kChainMatMul ? ChainMul(a, b) : a * b,
+                  {k_is_first ? -3 : -2}),
+              rewriter.type(product.outputs[0]).dtype);
 }
 
 // The kernels for softmax need long rows that lie in memory anyway.

@@ -49,10 +49,11 @@ class ProductMerger {
   }
 
  private:
-  using Key = std::tuple<const OpDef*, ValueId, bool>;
+  using Key = std::tuple<const OpDef*, ValueId, bool, DType>;
 
-  static Key KeyOf(const Node& product) {
-    return {product.op, product.inputs[1], TransposesB(product)};
+  Key KeyOf(const Node& product) const {
+    return {product.op, product.inputs[1], TransposesB(product),
+            rewriter_.type(product.inputs[0]).dtype};
   }
 
   bool IsMatrixProduct(const Node& node) const {
@@ -148,7 +149,9 @@ class ProductMerger {
     return node != nullptr && node->op == &kChainMatMul &&
            IsMatrixProduct(*node) && TransposesA(*node) &&
            !TransposesB(*node) && rewriter_.has_one_use(value) &&
-           rewriter_.shape(node->inputs[0])[0] <= kFewRows;
+           rewriter_.shape(node->inputs[0])[0] <= kFewRows &&
+           rewriter_.type(node->inputs[0]).dtype ==
+               rewriter_.type(node->inputs[1]).dtype;
   }
 
   bool IsSumOfWeightGradients(const Node& node) const {

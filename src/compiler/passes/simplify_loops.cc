@@ -6,6 +6,7 @@
 #include "src/compiler/passes/rewriter.h"
 #include "src/core/read.h"
 #include "src/graph/replay.h"
+#include "src/graph/widening.h"
 #include "src/ops/control/loop_ops.h"
 #include "tapeflow/ops/reduction.h"
 #include "tapeflow/ops/shape.h"
@@ -119,8 +120,12 @@ class HoistedBody {
     RemoveDeadCode(body_);
     values_ = InitialValues(body_, captures);
     for (const Node& node : body_.nodes) {
-      const bool invariant = std::ranges::all_of(
-          node.inputs, [&](ValueId input) { return values_[input].defined(); });
+      const bool invariant =
+          std::ranges::all_of(node.inputs, [&](ValueId input) {
+            return values_[input].defined() &&
+                   !WidensLargeTensor(*node.op, values_[input].type(),
+                                      node.attributes);
+          });
       if (invariant && !node.op->may_fail) {
         ApplyNode(node, values_);
       } else {

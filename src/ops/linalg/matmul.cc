@@ -5,6 +5,7 @@
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/composite.h"
+#include "src/ops/linalg/product_dtype.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/reduction.h"
@@ -22,7 +23,7 @@ Shape LeadingAxes(const Shape& shape, size_t dropped) {
 // The shape of NumPy's matmul, in which either operand may be a vector.
 TensorType ProductType(const char* op, const Tensor& a, const Tensor& b,
                        MatMulOptions options) {
-  CheckSameDType(op, a, b);
+  if (!CanMultiply(a.dtype(), b.dtype())) CheckSameDType(op, a, b);
   CheckNumeric(op, a);
   if (a.rank() == 0 || b.rank() == 0) {
     Fail(op, "needs operands of rank 1 or more, got shapes ", a.shape(),
@@ -45,7 +46,7 @@ TensorType ProductType(const char* op, const Tensor& a, const Tensor& b,
   }
   if (a.rank() > 1) dims.push_back(a.shape()[options.transpose_a ? -1 : -2]);
   if (b.rank() > 1) dims.push_back(b.shape()[options.transpose_b ? -2 : -1]);
-  return {a.dtype(), Shape(dims, op)};
+  return {ProductDType(a.dtype(), b.dtype()), Shape(dims, op)};
 }
 
 TensorType InferProduct(const OpCall& call, int /*output*/) {
@@ -110,7 +111,8 @@ constexpr OpDef ProductOp(const char* name) {
           .infer = InferProduct,
           .batch = BatchProduct,
           .linearity = Linearity::kBilinear,
-          .may_fail = false};
+          .may_fail = false,
+          .takes_narrow = true};
 }
 
 }  // namespace

@@ -1,5 +1,9 @@
 #include "src/backends/cpu/runtime/isa.h"
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 #include <atomic>
 #include <cstdlib>
 #include <string>
@@ -33,6 +37,25 @@ struct Isa {
   const KernelTable& (*table)(const char* name);
 };
 
+#if defined(__x86_64__)
+// Not every compiler's __builtin_cpu_supports knows these two.
+[[maybe_unused]] bool HasFloat16Conversions() {
+  unsigned a = 0, b = 0, c = 0, d = 0;
+  return __get_cpuid(1, &a, &b, &c, &d) != 0 && (c & bit_F16C) != 0;
+}
+
+// AVX512-BF16 has twice the rate of float32 arithmetic on AMD's Zen 4 and 5,
+// but half of it on Intel's recent servers.
+bool HasFastBFloat16Products() {
+  unsigned a = 0, b = 0, c = 0, d = 0;
+  return __builtin_cpu_is("amd") &&
+         __get_cpuid_count(7, 1, &a, &b, &c, &d) != 0 &&
+         (a & bit_AVX512BF16) != 0;
+}
+#else
+bool HasFastBFloat16Products() { return false; }
+#endif
+
 // Filling a table runs that set's instructions, so it waits until it is wanted.
 template <void (*Fill)(KernelTable&)>
 const KernelTable& TableOf(const char* name) {
@@ -40,6 +63,7 @@ const KernelTable& TableOf(const char* name) {
     KernelTable table;
     table.isa = name;
     Fill(table);
+    if (!HasFastBFloat16Products()) table.gemm.pairs = nullptr;
     return table;
   });
 }
@@ -52,7 +76,8 @@ std::vector<Isa> DetectIsas() {
 #if defined(__ELF__) && !defined(TAPEFLOW_NO_WIDE_VECTORS)
   // These also check that the operating system saves the wider registers.
   __builtin_cpu_init();
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) {
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
+      !HasFloat16Conversions()) {
     return isas;
   }
   isas.push_back({"avx2", TableOf<avx2::FillKernelTable>});

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "src/backends/cpu/runtime/isa.h"
+#include "src/core/narrow_float.h"
 #include "tapeflow/base/error.h"
 #include "tapeflow/core/threads.h"
 #include "tests/support/catch.h"
@@ -46,6 +47,24 @@ constexpr Layout kLayouts[] = {Layout::kRows,        Layout::kColumns,
                                Layout::kScattered,   Layout::kReversed,
                                Layout::kRepeatedRow, Layout::kRepeatedColumn};
 
+// A number as an element of a matrix, and back.
+template <class S>
+S Stored(float x) {
+  if constexpr (NarrowElement<S>) {
+    return Narrowed<S>(x);
+  } else {
+    return x;
+  }
+}
+template <class S>
+auto ValueOf(S x) {
+  if constexpr (NarrowElement<S>) {
+    return Widened(x);
+  } else {
+    return x;
+  }
+}
+
 // A matrix of small integers, whose products are exact in any order. It ends
 // just before a page that faults, and the gaps in it hold NaN.
 template <class T>
@@ -71,12 +90,13 @@ class Matrix {
     storage_ = reinterpret_cast<T*>(guard) - size_;
     origin_ = storage_ - std::min<int64_t>(last, 0);
 
-    std::fill_n(storage_, size_, std::numeric_limits<T>::quiet_NaN());
+    std::fill_n(storage_, size_,
+                Stored<T>(std::numeric_limits<float>::quiet_NaN()));
     uint64_t state = rows * 31 + columns;
     for (int64_t i = 0; i < rows; ++i) {
       for (int64_t j = 0; j < columns; ++j) {
         state = state * 6364136223846793005U + 1;
-        at(i, j) = static_cast<T>(state >> 60) - 8;
+        at(i, j) = Stored<T>(static_cast<float>(state >> 60) - 8);
       }
     }
   }
@@ -101,28 +121,40 @@ class Matrix {
   int64_t column_stride_;
 };
 
-template <class T>
-std::vector<T> NaiveProduct(Sizes s, const Matrix<T>& a, const Matrix<T>& b) {
-  const int64_t a_step = a.view().column_stride;
-  const int64_t b_step = b.view().row_stride;
+template <class T, class A, class B>
+std::vector<T> NaiveProduct(Sizes s, const Matrix<A>& a, const Matrix<B>& b) {
+  std::vector<T> rows;
+  std::vector<T> columns;
+  for (int64_t i = 0; i < s.m * s.k; ++i)
+    rows.push_back(ValueOf(a.at(i / s.k, i % s.k)));
+  for (int64_t i = 0; i < s.n * s.k; ++i)
+    columns.push_back(ValueOf(b.at(i % s.k, i / s.k)));
   std::vector<T> product;
   for (int64_t i = 0; i < s.m; ++i) {
     for (int64_t j = 0; j < s.n; ++j) {
-      const T* row = &a.at(i, 0);
-      const T* column = &b.at(0, j);
+      const T* row = &rows[i * s.k];
+      const T* column = &columns[j * s.k];
       T sum = 0;
-      for (int64_t p = 0; p < s.k; ++p)
-        sum += row[p * a_step] * column[p * b_step];
+      for (int64_t p = 0; p < s.k; ++p) sum += row[p] * column[p];
       product.push_back(sum);
     }
   }
   return product;
 }
 
+// Makes the active set multiply pairs of bfloat16, by emulation if it cannot.
+void UsePairs() {
+  static KernelTable table;
+  table = Kernels();
+  if (table.gemm.pairs == nullptr) table.gemm.pairs = table.gemm.emulated_pairs;
+  active_kernels.store(&table);
+}
+
 // Checks every element of c, and that the gaps between its rows are untouched.
-template <class T>
-void CheckProduct(Sizes s, const Matrix<T>& a, const Matrix<T>& b) {
-  const std::vector<T> product = NaiveProduct(s, a, b);
+template <class A, class B>
+void CheckProduct(Sizes s, const Matrix<A>& a, const Matrix<B>& b) {
+  using T = decltype(ValueOf(A{}));
+  const std::vector<T> product = NaiveProduct<T>(s, a, b);
   const T* sums = product.data();
   constexpr T kBefore = 3;
   for (const int64_t stride : {s.n, s.n + 2}) {
@@ -131,6 +163,7 @@ void CheckProduct(Sizes s, const Matrix<T>& a, const Matrix<T>& b) {
     const int64_t size = memory.size();
     for (const std::string& isa : SupportedIsas()) {
       UseIsa(isa);
+      if constexpr (NarrowElement<A> && NarrowElement<B>) UsePairs();
       for (const auto [accumulate, negate] :
            {GemmOptions{}, GemmOptions{.accumulate = true},
             GemmOptions{.accumulate = true, .negate = true}}) {
@@ -154,10 +187,10 @@ void CheckProduct(Sizes s, const Matrix<T>& a, const Matrix<T>& b) {
   }
 }
 
-template <class T>
+template <class A, class B = A>
 void CheckProduct(Sizes s, Layout a_layout, Layout b_layout) {
   CAPTURE(a_layout, b_layout);
-  CheckProduct(s, Matrix<T>(s.m, s.k, a_layout), Matrix<T>(s.k, s.n, b_layout));
+  CheckProduct(s, Matrix<A>(s.m, s.k, a_layout), Matrix<B>(s.k, s.n, b_layout));
 }
 
 TEMPLATE_TEST_CASE("Gemm matches a naive product at any strides", "[gemm]",
@@ -170,6 +203,83 @@ TEMPLATE_TEST_CASE("Gemm matches a naive product at any strides", "[gemm]",
       if (layout == Layout::kRows || layout == Layout::kColumns) continue;
       CheckProduct<TestType>(sizes, Layout::kRows, layout);
       CheckProduct<TestType>(sizes, Layout::kColumns, layout);
+    }
+  }
+}
+
+TEST_CASE("Gemm reads narrow operands at any strides", "[gemm][narrow]") {
+  const CpuSettingsGuard saved;
+  int turn = 0;
+  for (const Sizes& sizes : kSizes) {
+    for (const Layout wide : {Layout::kRows, Layout::kColumns}) {
+      for (const Layout narrow :
+           {Layout::kRows, Layout::kColumns, kLayouts[2 + turn / 3 % 4]}) {
+        if (turn++ % 2 == 0) {
+          CheckProduct<BFloat16Element, float>(sizes, narrow, wide);
+          CheckProduct<float, Float16Element>(sizes, wide, narrow);
+        } else {
+          CheckProduct<Float16Element, float>(sizes, narrow, wide);
+          CheckProduct<float, BFloat16Element>(sizes, wide, narrow);
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("Gemm multiplies pairs of bfloat16", "[gemm][narrow]") {
+  const CpuSettingsGuard saved;
+  for (const Sizes s : {Sizes{1, 1, 1}, Sizes{53, 70, 9}, Sizes{2, 515, 515}}) {
+    for (const Layout layout :
+         {Layout::kRows, Layout::kColumns, Layout::kReversed})
+      CheckProduct<BFloat16Element>(s, layout, layout);
+  }
+}
+
+TEST_CASE("Gemm cuts a large weight by the number of rows", "[gemm]") {
+  const CpuSettingsGuard saved;
+  SetNumThreads(1);
+  for (const int64_t m : {7, 23, 45}) {
+    for (const Layout layout : {Layout::kRows, Layout::kColumns})
+      CheckProduct<float, BFloat16Element>({m, 333, 301}, Layout::kRows,
+                                           layout);
+  }
+  CheckProduct<float>({3, 2900, 50}, Layout::kRows, Layout::kRows);
+  CheckProduct<float>({5, 9, 4100}, Layout::kRows, Layout::kColumns);
+}
+
+// Long sums of such numbers are rounded, so this sees the order of their terms.
+TEST_CASE(
+    "Gemm gives the same bits from a narrow weight, from its copy in float32, "
+    "and on two threads",
+    "[gemm][narrow][threads]") {
+  const CpuSettingsGuard saved;
+  constexpr int64_t kN = 450;
+  constexpr int64_t kK = 600;
+  std::vector<BFloat16Element> narrow;
+  std::vector<float> wide;
+  std::minstd_rand engine(1);
+  while (std::ssize(wide) < kN * kK) {
+    narrow.push_back(
+        Stored<BFloat16Element>(static_cast<float>(engine()) / 1e9F - 1));
+    wide.push_back(ValueOf(narrow.back()));
+  }
+  const auto multiply = [&]<class B>(int64_t m, const B* b, bool transposed,
+                                     int threads) {
+    SetNumThreads(threads);
+    std::vector<float> c(m * kN);
+    Gemm(m, kN, kK, MatrixView<float>{wide.data(), kK, 1},
+         MatrixView<B>{b, transposed ? 1 : kN, transposed ? kK : 1}, c.data(),
+         kN);
+    return c;
+  };
+  for (const std::string& isa : SupportedIsas()) {
+    UseIsa(isa);
+    for (const int64_t m : {1, 5, 19, 64, 130, 330}) {
+      for (const bool transposed : {false, true}) {
+        CAPTURE(isa, m, transposed);
+        CHECK((multiply(m, narrow.data(), transposed, 2) ==
+               multiply(m, wide.data(), transposed, 1)));
+      }
     }
   }
 }

@@ -6,6 +6,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/backends/cpu/simd/gemm/gemm_kernels.h"
@@ -45,17 +46,28 @@ T* Scratch() {
   return static_cast<T*>(scratch);
 }
 
-template <class T>
-GemmLoop<T> ActiveLoop() {
-  if constexpr (std::is_same_v<T, float>) {
-    return Kernels().gemm.float32;
+template <class T, class A, class B>
+GemmLoop<T, A, B> ActiveLoop() {
+  const GemmKernels& loops = Kernels().gemm;
+  if constexpr (NarrowElement<A> && NarrowElement<B>) {
+    return loops.pairs;
+  } else if constexpr (std::is_same_v<A, Float16Element>) {
+    return loops.float16.narrow_a;
+  } else if constexpr (std::is_same_v<B, Float16Element>) {
+    return loops.float16.narrow_b;
+  } else if constexpr (std::is_same_v<A, BFloat16Element>) {
+    return loops.bfloat16.narrow_a;
+  } else if constexpr (std::is_same_v<B, BFloat16Element>) {
+    return loops.bfloat16.narrow_b;
+  } else if constexpr (std::is_same_v<T, float>) {
+    return loops.float32;
   } else {
-    return Kernels().gemm.float64;
+    return loops.float64;
   }
 }
 
-template <class T>
-int64_t ThreadsWorthUsing(const GemmProblem<T>& problem) {
+template <class T, class A, class B>
+int64_t ThreadsWorthUsing(const GemmProblem<T, A, B>& problem) {
   const auto m = static_cast<double>(problem.m);
   const auto n = static_cast<double>(problem.n);
   const auto k = static_cast<double>(problem.k);
@@ -97,30 +109,27 @@ std::pair<Cut, Cut> CutIntoBlocks(int64_t m, int64_t n, int64_t threads) {
   return best;
 }
 
-template <class T>
-void MultiplyInParallel(GemmLoop<T> loop, const GemmProblem<T>& problem,
-                        int64_t threads) {
-  const std::pair<Cut, Cut> cuts = CutIntoBlocks(problem.m, problem.n, threads);
+void ForEachBlock(int64_t m, int64_t n, int64_t threads,
+                  absl::FunctionRef<void(const GemmBlock&)> multiply) {
+  const std::pair<Cut, Cut> cuts = CutIntoBlocks(m, n, threads);
   const Cut& rows = cuts.first;
   const Cut& columns = cuts.second;
   ParallelFor(rows.parts * columns.parts, 1, [&](int64_t begin, int64_t end) {
     for (int64_t block = begin; block < end; ++block) {
       const int64_t i = block / columns.parts;
       const int64_t j = block % columns.parts;
-      loop(problem,
-           {.first_row = rows.Start(i),
-            .rows = rows.Start(i + 1) - rows.Start(i),
-            .first_column = columns.Start(j),
-            .columns = columns.Start(j + 1) - columns.Start(j)},
-           Scratch<T>());
+      multiply({.first_row = rows.Start(i),
+                .rows = rows.Start(i + 1) - rows.Start(i),
+                .first_column = columns.Start(j),
+                .columns = columns.Start(j + 1) - columns.Start(j)});
     }
   });
 }
 
 }  // namespace
 
-template <class T>
-void Gemm(int64_t m, int64_t n, int64_t k, MatrixView<T> a, MatrixView<T> b,
+template <class T, class A, class B>
+void Gemm(int64_t m, int64_t n, int64_t k, MatrixView<A> a, MatrixView<B> b,
           T* c, int64_t c_row_stride, GemmOptions options) {
   if (m == 0 || n == 0) return;
   if (k == 0) {
@@ -132,7 +141,7 @@ void Gemm(int64_t m, int64_t n, int64_t k, MatrixView<T> a, MatrixView<T> b,
   const auto stride = [](int64_t size, int64_t given) {
     return size == 1 ? 1 : given;
   };
-  const GemmProblem<T> problem{
+  const GemmProblem<T, A, B> problem{
       .m = m,
       .n = n,
       .k = k,
@@ -141,18 +150,33 @@ void Gemm(int64_t m, int64_t n, int64_t k, MatrixView<T> a, MatrixView<T> b,
       .c = c,
       .c_row_stride = stride(m, c_row_stride),
       .options = options};
-  const GemmLoop<T> loop = ActiveLoop<T>();
+  const GemmLoop<T, A, B> loop = ActiveLoop<T, A, B>();
   const int64_t threads = ThreadsWorthUsing(problem);
   if (threads == 1) {
     loop(problem, {0, m, 0, n}, Scratch<T>());
   } else {
-    MultiplyInParallel(loop, problem, threads);
+    ForEachBlock(m, n, threads, [&](const GemmBlock& block) {
+      loop(problem, block, Scratch<T>());
+    });
   }
 }
 
-template void Gemm(int64_t, int64_t, int64_t, MatrixView<float>,
-                   MatrixView<float>, float*, int64_t, GemmOptions);
-template void Gemm(int64_t, int64_t, int64_t, MatrixView<double>,
-                   MatrixView<double>, double*, int64_t, GemmOptions);
+bool MultipliesPairs(int64_t m, int64_t n, int64_t k) {
+  // With fewer, the time goes on reading and packing the operands.
+  constexpr int64_t kLeastSize = 64;
+  return std::min({m, n, k}) >= kLeastSize && Kernels().gemm.pairs != nullptr;
+}
+
+#define TAPEFLOW_GEMM(T, A, B)                                                \
+  template void Gemm(int64_t, int64_t, int64_t, MatrixView<A>, MatrixView<B>, \
+                     std::add_pointer_t<T>, int64_t, GemmOptions)
+TAPEFLOW_GEMM(float, float, float);
+TAPEFLOW_GEMM(double, double, double);
+TAPEFLOW_GEMM(float, Float16Element, float);
+TAPEFLOW_GEMM(float, float, Float16Element);
+TAPEFLOW_GEMM(float, BFloat16Element, float);
+TAPEFLOW_GEMM(float, float, BFloat16Element);
+TAPEFLOW_GEMM(float, BFloat16Element, BFloat16Element);
+#undef TAPEFLOW_GEMM
 
 }  // namespace tapeflow::internal::cpu

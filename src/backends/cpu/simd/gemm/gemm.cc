@@ -7,6 +7,7 @@
 #include "src/backends/cpu/simd/gemm/gemm_dot.h"
 #include "src/backends/cpu/simd/gemm/gemm_kernels.h"
 #include "src/backends/cpu/simd/gemm/gemm_outer.h"
+#include "src/backends/cpu/simd/gemm/gemm_pairs.h"
 #include "src/backends/cpu/simd/gemm/gemm_registers.h"
 #include "src/backends/cpu/simd/gemm/gemm_streams.h"
 #include "src/backends/cpu/simd/gemm/gemm_views.h"
@@ -25,46 +26,41 @@ enum class Method {
 };
 
 // A column of c with unit stride is also a row of its transpose.
-template <class T>
-bool IsContiguousColumn(const GemmProblem<T>& p) {
+template <class T, class A, class B>
+bool IsContiguousColumn(const GemmProblem<T, A, B>& p) {
   return p.n == 1 && p.c_row_stride == 1;
-}
-
-template <class T>
-GemmProblem<T> ColumnAsRow(const GemmProblem<T>& p) {
-  return {1, p.m, p.k, Transposed(p.b), Transposed(p.a), p.c, p.m, p.options};
 }
 
 // Whether the product is of a matrix with a few vectors, and the rows in which
 // the matrix lies are long enough to repay the work that a stream does for
 // each.
-template <class T>
-std::optional<Method> ChooseStreams(const GemmProblem<T>& p) {
+template <class T, class A, class B>
+std::optional<Method> ChooseStreams(const GemmProblem<T, A, B>& p) {
   constexpr int64_t kLongRow = 8 * kLanes<T>;
   constexpr int64_t kLongDot = 16 * kLanes<T>;
   // A matrix that the first-level cache cannot hold. Tiles are as quick for a
   // smaller one.
   constexpr int64_t kLarge = (32 << 10) / sizeof(T);
+  const int64_t few = std::min(p.m, p.n);
   const int64_t many = std::max(p.m, p.n);
-  if (std::min(p.m, p.n) > kMaxStreamedVectors || many <= kMaxStreamedVectors ||
-      (std::min(p.m, p.n) > 1 && many * p.k < kLarge))
-    return std::nullopt;
-  if (p.a.column_stride == 1 && p.b.row_stride == 1 && p.k >= kLongDot)
+  if (many <= kStreams || (few > 1 && many * p.k < kLarge)) return std::nullopt;
+  // Tiles would have to transpose an operand, and that takes more vectors to
+  // repay if it comes from memory.
+  const bool is_weight = p.n > p.m && IsLargeMatrix<T>(p.k, p.n);
+  if (p.a.column_stride == 1 && p.b.row_stride == 1 && p.k >= kLongDot &&
+      few <= (is_weight ? kMaxStreamedVectors : 8))
     return Method::kStreamedDots;
-  if (p.k < 2 * kStreams) return std::nullopt;
-  // More than two rows fill a tile, which is quicker while b is in the cache.
-  constexpr int64_t kBeyondCache = kPanelBlockBytes / sizeof(T);
-  if (p.b.column_stride == 1 && p.n >= kLongRow &&
-      (p.m <= 2 || p.n * p.k >= kBeyondCache))
-    return Method::kStreamedRows;
+  // More than two rows fill a tile.
+  if (few > 2 || p.k < 2 * kStreams) return std::nullopt;
+  if (p.b.column_stride == 1 && p.n >= kLongRow) return Method::kStreamedRows;
   if (p.a.row_stride == 1 && p.m >= kLongRow && IsContiguousColumn(p))
     return Method::kStreamedColumns;
   return std::nullopt;
 }
 
 // Estimates each method's time, in units of one vector multiply-add.
-template <class T>
-Method ChooseMethod(const GemmProblem<T>& p) {
+template <class T, class A, class B>
+Method ChooseMethod(const GemmProblem<T, A, B>& p) {
   if (const std::optional<Method> streams = ChooseStreams(p)) return *streams;
   // With no lane idle and nothing to transpose there is nothing to improve.
   if (p.b.column_stride == 1 && p.n % kLanes<T> == 0)
@@ -80,7 +76,7 @@ Method ChooseMethod(const GemmProblem<T>& p) {
   const auto vectors = [](int64_t size) {
     return static_cast<double>(CeilDivide(size, kLanes<T>));
   };
-  const auto packing = [](const MatrixView<T>& view) {
+  const auto packing = [](const auto& view) {
     if (view.column_stride == 1) return 0.0;
     return view.row_stride == 1 ? kTranspose : kScalarCopy;
   };
@@ -103,63 +99,10 @@ Method ChooseMethod(const GemmProblem<T>& p) {
                             : Method::kOuterProducts;
 }
 
-// Copies or adds to c a matrix whose columns are `stride` apart in `from`, and
-// may be read on to the end of a vector.
-template <class T>
-void StoreTransposed(const T* from, int64_t stride, int64_t rows,
-                     int64_t columns, T* c, int64_t c_stride, bool accumulate) {
-  constexpr int kSide = kLanes<T>;
-  for (int64_t column = 0; column < columns; column += kSide) {
-    const int64_t width = std::min<int64_t>(kSide, columns - column);
-    const FirstLanes<T> lanes(width);
-    for (int64_t row = 0; row < rows; row += kSide) {
-      Vector<T> square[kSide];
-      const T* source = from + column * stride + row;
-      TAPEFLOW_UNROLL
-      for (int j = 0; j < kSide; ++j) {
-        square[j] = Vector<T>::load_aligned(source);
-        if (j + 1 < width) source += stride;
-      }
-      TransposeSquare(square);
-      const int64_t height = std::min<int64_t>(kSide, rows - row);
-      for (int64_t i = 0; i < height; ++i) {
-        T* to = c + (row + i) * c_stride + column;
-        lanes.Store(accumulate ? square[i] + lanes.Load(to) : square[i], to);
-      }
-    }
-  }
-}
-
-// cᵀ = bᵀ aᵀ, which lays the vectors along the columns of c.
-template <class T>
-void MultiplyTransposed(const GemmProblem<T>& p, T* scratch) {
-  if (IsContiguousColumn(p)) {
-    MultiplyByOuterProducts(ColumnAsRow(p), scratch);
-    return;
-  }
-  constexpr int64_t kSide = 128;
-  static_assert(kOuterScratchBytes + kSide * kSide * sizeof(T) <=
-                kGemmScratchBytes);
-  T* square = scratch + kOuterScratchBytes / sizeof(T);
-  for (int64_t row = 0; row < p.m; row += kSide) {
-    const int64_t rows = std::min(kSide, p.m - row);
-    for (int64_t column = 0; column < p.n; column += kSide) {
-      const int64_t columns = std::min(kSide, p.n - column);
-      MultiplyByOuterProducts<T>(
-          {columns, rows, p.k, Transposed(From(p.b, 0, column)),
-           Transposed(From(p.a, row, 0)), square, kSide,
-           GemmOptions{.negate = p.options.negate}},
-          scratch);
-      StoreTransposed(square, kSide, rows, columns,
-                      p.c + row * p.c_row_stride + column, p.c_row_stride,
-                      p.options.accumulate);
-    }
-  }
-}
-
-template <class T>
-void Multiply(const GemmProblem<T>& whole, const GemmBlock& block, T* scratch) {
-  const GemmProblem<T> part{
+template <class T, class A, class B>
+[[gnu::always_inline]] inline GemmProblem<T, A, B> PartOf(
+    const GemmProblem<T, A, B>& whole, const GemmBlock& block) {
+  return {
       .m = block.rows,
       .n = block.columns,
       .k = whole.k,
@@ -168,12 +111,28 @@ void Multiply(const GemmProblem<T>& whole, const GemmBlock& block, T* scratch) {
       .c = whole.c + block.first_row * whole.c_row_stride + block.first_column,
       .c_row_stride = whole.c_row_stride,
       .options = whole.options};
+}
+
+template <class Dot>
+void MultiplyPairs(const PairProblem& whole, const GemmBlock& block,
+                   float* scratch) {
+  MultiplyByPairs(PartOf(whole, block), MultiplyTileOfPairs<Dot>, scratch);
+}
+
+template <class T, class A, class B>
+void Multiply(const GemmProblem<T, A, B>& whole, const GemmBlock& block,
+              T* scratch) {
+  const GemmProblem<T, A, B> part = PartOf(whole, block);
   switch (ChooseMethod(whole)) {
     case Method::kOuterProducts:
-      MultiplyByOuterProducts(part, scratch);
+      MultiplyByOuterProducts(
+          part, PlanOuterProducts(whole, /*transposes_c=*/false), scratch);
       break;
     case Method::kTransposedOuterProducts:
-      MultiplyTransposed(part, scratch);
+      MultiplyByOuterProducts(
+          Swapped(part),
+          PlanOuterProducts(Swapped(whole), !IsContiguousColumn(whole)),
+          scratch);
       break;
     case Method::kDots:
       MultiplyByDots(part, whole.m == 1 && whole.n == 1, scratch);
@@ -182,10 +141,14 @@ void Multiply(const GemmProblem<T>& whole, const GemmBlock& block, T* scratch) {
       MultiplyByStreamedRows(part, scratch);
       break;
     case Method::kStreamedColumns:
-      MultiplyByStreamedRows(ColumnAsRow(part), scratch);
+      MultiplyByStreamedRows(Swapped(part), scratch);
       break;
     case Method::kStreamedDots:
-      MultiplyByStreamedDots(part);
+      if (whole.m >= whole.n) {
+        MultiplyByStreamedDots(Swapped(part), 1, part.c_row_stride, scratch);
+      } else {
+        MultiplyByStreamedDots(part, part.c_row_stride, 1, scratch);
+      }
       break;
   }
 }
@@ -194,8 +157,14 @@ void Multiply(const GemmProblem<T>& whole, const GemmBlock& block, T* scratch) {
 }  // namespace gemm
 
 void FillGemmKernels(GemmKernels& kernels) {
-  kernels.float32 = gemm::Multiply<float>;
-  kernels.float64 = gemm::Multiply<double>;
+  kernels.float32 = gemm::Multiply;
+  kernels.float64 = gemm::Multiply;
+  kernels.float16 = {gemm::Multiply, gemm::Multiply};
+  kernels.bfloat16 = {gemm::Multiply, gemm::Multiply};
+  kernels.emulated_pairs = gemm::MultiplyPairs<gemm::EmulatedDotOfPairs>;
+#if defined(__AVX512F__)
+  kernels.pairs = gemm::MultiplyPairs<gemm::DotOfPairs>;
+#endif
 }
 
 }  // namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE

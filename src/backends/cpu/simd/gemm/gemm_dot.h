@@ -12,6 +12,7 @@
 #include "src/backends/cpu/simd/gemm/gemm_pack.h"
 #include "src/backends/cpu/simd/gemm/gemm_registers.h"
 #include "src/backends/cpu/simd/gemm/gemm_views.h"
+#include "src/backends/cpu/simd/gemm/gemm_widen.h"
 
 namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE::gemm {
 
@@ -19,11 +20,13 @@ namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE::gemm {
 inline constexpr int64_t kDotDepth = 2048;
 inline constexpr int64_t kDotColumns = 16;
 
-// Sets dots[i * Columns + j] to the dot product of a[i] and b[j].
-template <class T, int Rows, int Columns>
-[[gnu::always_inline]] inline void DotTile(const T* const (&a)[Rows],
+// Sets dots[i * Columns + j] to the dot product of a[i] and b[j]. It calls
+// `at_each_step` for each whole vector along them.
+template <class T, class A, int Rows, int Columns, class Step>
+[[gnu::always_inline]] inline void DotTile(const A* const (&a)[Rows],
                                            const T* const (&b)[Columns],
-                                           int64_t depth, T* dots) {
+                                           int64_t depth, T* dots,
+                                           Step at_each_step) {
   constexpr int kCount = Rows * Columns;
   Vector<T> sums[kCount];
   TAPEFLOW_UNROLL
@@ -44,14 +47,14 @@ template <class T, int Rows, int Columns>
   };
   int64_t step = 0;
   for (; step + kLanes<T> <= depth; step += kLanes<T>) {
-    add_products([step](const T* x) {
-      if constexpr (Rows > 1 && Columns > 1) return LoadOnce(x + step);
-      return Vector<T>::load_unaligned(x + step);
+    at_each_step();
+    add_products([step](const auto* x) {
+      return LoadWide<(Rows > 1 && Columns > 1)>(x + step);
     });
   }
   if (step < depth) {
-    const FirstLanes<T> lanes(depth - step);
-    add_products([&](const T* x) { return lanes.Load(x + step); });
+    add_products(
+        [&](const auto* x) { return LoadFirstWide(x + step, depth - step); });
   }
   TAPEFLOW_UNROLL
   for (int i = 0; i < kCount; i += kLanes<T>) {
@@ -99,7 +102,7 @@ void MultiplyDotTiles(const GemmProblem<T>& p) {
         b[j] = b[j - 1] + (j < columns ? p.b.column_stride : 0);
       }
       T dots[std::max(kCount, kLanes<T>)];
-      DotTile(a, b, p.k, dots);
+      DotTile(a, b, p.k, dots, [] {});
       if (p.options.negate) [[unlikely]] {
         for (int i = 0; i < kCount; ++i) dots[i] = -dots[i];
       }
@@ -147,30 +150,55 @@ T LoneDot(const T* a, const T* b, int64_t depth) {
   return SumEach<kGroupLanes<T>>(sums).data[0];
 }
 
-// `lone` says that the whole of c, and not just this block, is one element.
+// For contiguous rows of a and columns of b. `lone` says that the whole of c,
+// and not just this part, is one element.
 template <class T>
-void MultiplyByDots(const GemmProblem<T>& p, bool lone, T* scratch) {
-  static_assert(kDotDepth * kDotColumns * sizeof(T) <= kGemmScratchBytes);
-  for (int64_t column = 0; column < p.n; column += kDotColumns) {
-    for (int64_t step = 0; step < p.k; step += kDotDepth) {
-      GemmProblem<T> part = Slab(p, column, kDotColumns, step, kDotDepth);
-      if (p.b.row_stride != 1) {
-        const int64_t padded = CeilDivide(part.k, kLanes<T>) * kLanes<T>;
-        Pack(Transposed(part.b), part.n, part.k, scratch, padded);
-        part.b = {scratch, 1, padded};
-      }
-      if (lone) {
-        T dot = LoneDot(part.a.data, part.b.data, part.k);
-        if (p.options.negate) dot = -dot;
-        StoreDots(&dot, 0, 1, 1, part.c, 0, part.options.accumulate);
-      } else if (part.n == 1) {
-        MultiplyDotTiles<T, 8, 1>(part);
-      } else if (part.m == 1) {
-        MultiplyDotTiles<T, 1, 8>(part);
-      } else if (part.n == 2 || kRegisters < 32) {
-        MultiplyDotTiles<T, 4, 2>(part);
-      } else {
-        MultiplyDotTiles<T, 4, 4>(part);
+[[gnu::noinline]] void MultiplyContiguous(const GemmProblem<T>& p, bool lone) {
+  if (lone) {
+    T dot = LoneDot(p.a.data, p.b.data, p.k);
+    if (p.options.negate) dot = -dot;
+    StoreDots(&dot, 0, 1, 1, p.c, 0, p.options.accumulate);
+  } else if (p.n == 1) {
+    MultiplyDotTiles<T, 8, 1>(p);
+  } else if (p.m == 1) {
+    MultiplyDotTiles<T, 1, 8>(p);
+  } else if (p.n == 2 || kRegisters < 32) {
+    MultiplyDotTiles<T, 4, 2>(p);
+  } else {
+    MultiplyDotTiles<T, 4, 4>(p);
+  }
+}
+
+// Rows of T that are contiguous: those of `x` if it has such, and otherwise a
+// copy in `scratch`.
+template <class T, class S>
+MatrixView<T> ContiguousRows(MatrixView<S> x, int64_t rows, int64_t columns,
+                             T* scratch) {
+  if constexpr (!NarrowElement<S>) {
+    if (x.column_stride == 1) return x;
+  }
+  const int64_t padded = CeilDivide(columns, kLanes<T>) * kLanes<T>;
+  Pack(x, rows, columns, scratch, padded);
+  return {scratch, padded, 1};
+}
+
+template <class T, class A, class B>
+void MultiplyByDots(const GemmProblem<T, A, B>& whole, bool lone, T* scratch) {
+  constexpr int64_t kSlice = kDotDepth * kDotColumns;
+  static_assert(2 * kSlice * sizeof(T) <= kGemmScratchBytes);
+  const int64_t height = NarrowElement<A> ? kDotColumns : whole.m;
+  for (int64_t column = 0; column < whole.n; column += kDotColumns) {
+    for (int64_t step = 0; step < whole.k; step += kDotDepth) {
+      const auto p = Slab(whole, column, kDotColumns, step, kDotDepth);
+      const MatrixView<T> b =
+          Transposed(ContiguousRows(Transposed(p.b), p.n, p.k, scratch));
+      for (int64_t row = 0; row < p.m; row += height) {
+        const int64_t rows = std::min(height, p.m - row);
+        MultiplyContiguous<T>(
+            {rows, p.n, p.k,
+             ContiguousRows(From(p.a, row, 0), rows, p.k, scratch + kSlice), b,
+             p.c + row * p.c_row_stride, p.c_row_stride, p.options},
+            lone);
       }
     }
   }

@@ -7,6 +7,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "tapeflow/core/dtype.h"
+
 namespace tapeflow::internal::cpu {
 
 // Element (i, j) is data[i * row_stride + j * column_stride]. A stride may be
@@ -23,14 +25,15 @@ struct GemmOptions {
   bool negate = false;      // -a b in place of a b.
 };
 
-// c = a b, where a is m x k, b is k x n, and each size is at least 1.
-template <class T>
+// c = a b, where a is m x k, b is k x n, and each size is at least 1. An
+// operand of a float product may be stored narrow.
+template <class T, class A = T, class B = T>
 struct GemmProblem {
   int64_t m;
   int64_t n;
   int64_t k;
-  MatrixView<T> a;
-  MatrixView<T> b;
+  MatrixView<A> a;
+  MatrixView<B> b;
   T* c;
   int64_t c_row_stride;
   GemmOptions options;
@@ -50,13 +53,29 @@ inline constexpr size_t kGemmScratchAlignment = 64;
 
 // Computes one block of c. The order of each sum depends on the whole problem
 // and not on the block, so every way of cutting c gives the same bits.
-template <class T>
-using GemmLoop = void (*)(const GemmProblem<T>& problem, const GemmBlock& block,
-                          T* scratch);
+template <class T, class A = T, class B = T>
+using GemmLoop = void (*)(const GemmProblem<T, A, B>& problem,
+                          const GemmBlock& block, T* scratch);
+
+// These give the very bits that a float32 copy of the narrow operand would.
+template <class Narrow>
+struct NarrowGemmLoops {
+  GemmLoop<float, Narrow, float> narrow_a = nullptr;
+  GemmLoop<float, float, Narrow> narrow_b = nullptr;
+};
+
+using PairProblem = GemmProblem<float, BFloat16Element, BFloat16Element>;
+using PairLoop = GemmLoop<float, BFloat16Element, BFloat16Element>;
 
 struct GemmKernels {
   GemmLoop<float> float32 = nullptr;
   GemmLoop<double> float64 = nullptr;
+  NarrowGemmLoops<Float16Element> float16;
+  NarrowGemmLoops<BFloat16Element> bfloat16;
+  // By the CPU's own instruction for bfloat16. Null unless that is the faster.
+  PairLoop pairs = nullptr;
+  // The same loop on any CPU, which lets tests reach it.
+  PairLoop emulated_pairs = nullptr;
 };
 
 }  // namespace tapeflow::internal::cpu

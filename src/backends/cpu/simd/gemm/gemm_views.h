@@ -33,12 +33,20 @@ MatrixView<T> Transposed(const MatrixView<T>& view) {
           InRegister(view.row_stride)};
 }
 
+// cᵀ = bᵀ aᵀ, but for `c` and its stride, which stay as they are.
+template <class T, class A, class B>
+GemmProblem<T, B, A> Swapped(const GemmProblem<T, A, B>& p) {
+  return {
+      p.n,      p.m, p.k, Transposed(p.b), Transposed(p.a), p.c, p.c_row_stride,
+      p.options};
+}
+
 // What steps [step, step + depth) along k add to columns [column, column +
 // width) of c. Both ranges stop at the problem's edge.
-template <class T>
-[[gnu::always_inline]] inline GemmProblem<T> Slab(const GemmProblem<T>& p,
-                                                  int64_t column, int64_t width,
-                                                  int64_t step, int64_t depth) {
+template <class T, class A, class B>
+[[gnu::always_inline]] inline GemmProblem<T, A, B> Slab(
+    const GemmProblem<T, A, B>& p, int64_t column, int64_t width, int64_t step,
+    int64_t depth) {
   return {.m = p.m,
           .n = std::min(width, p.n - column),
           .k = std::min(depth, p.k - step),
