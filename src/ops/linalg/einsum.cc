@@ -9,6 +9,7 @@
 
 #include "src/ops/checks.h"
 #include "src/ops/composite.h"
+#include "src/ops/linalg/product_dtype.h"
 #include "src/ops/math/narrow.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
@@ -90,7 +91,9 @@ class Equation {
     sizes_.fill(1);
     size_t start = 0;
     for (const Tensor& operand : operands) {
-      CheckFactors("Einsum", operands[0], operand);
+      if (!CanMultiply(operands[0].dtype(), operand.dtype()))
+        CheckSameDType("Einsum", operands[0], operand);
+      CheckNumeric("Einsum", operand);
       const size_t comma = left.find(',', start);
       AddInput(left.substr(start, comma - start), operand.shape());
       start = comma + 1;
@@ -194,10 +197,11 @@ class Contraction {
         output_(equation.output()),
         dtype_(operands[0].dtype()) {
     for (size_t i = 0; i < operands.size(); ++i) {
+      dtype_ = ProductDType(dtype_, operands[i].dtype());
       terms_.push_back(
           TakeDiagonals(DropBroadcastAxes(operands[i], equation.input(i))));
     }
-    if (IsNarrow(dtype_) && TakesSeveralSteps()) {
+    if (TakesSeveralSteps()) {
       for (Term& term : terms_) term.value = Widen(term.value);
     }
     for (size_t i = 0; i < terms_.size(); ++i) SumPrivateAxes(i);
@@ -323,7 +327,9 @@ class Contraction {
     };
     const Tensor left = matrices(a, rows, inner);
     const Tensor right = matrices(b, inner, columns);
-    return {Reshape(inner.empty() ? left * right : MatMul(left, right), shape),
+    return {Reshape(inner.empty() ? Widen(left) * Widen(right)
+                                  : MatMul(left, right),
+                    shape),
             labels};
   }
 

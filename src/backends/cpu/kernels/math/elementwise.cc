@@ -109,6 +109,19 @@ void FormulaKernel(const OpCall& call) {
   kMap(call, Kernels().vector.elementwise[position][DTypeIndex(call)]);
 }
 
+// Every op on a narrow tensor casts, so a small dense one takes a short way.
+void CastKernel(const OpCall& call) {
+  const TensorType type = call.op.infer(call, 0);
+  const MapLoop loop =
+      Kernels().vector.cast[DTypeIndex(call)][IndexOf(type.dtype)];
+  const HostHandle& x = Host(call.input(0));
+  const int64_t size = type.shape.num_elements();
+  if (!x.dense() || size == 0 || size > kGrain) return MapStrided(call, loop);
+  const MapInput input = {x.data(), 0, 1};
+  call.outputs[0] = ReuseOrAllocate(call, type);
+  loop(1, size, &input, Host(call.outputs[0]).data());
+}
+
 }  // namespace
 
 void AddElementwiseKernels(KernelRegistry& kernels) {
@@ -125,10 +138,7 @@ void AddElementwiseKernels(KernelRegistry& kernels) {
   kernels.Add(kWhere, [](const OpCall& call) {
     MapStrided(call, Kernels().vector.where[DTypeIndex(call, 1)]);
   });
-  kernels.Add(kCast, [](const OpCall& call) {
-    MapStrided(call, Kernels().vector.cast[DTypeIndex(call)][IndexOf(
-                         call.op.infer(call, 0).dtype)]);
-  });
+  kernels.Add(kCast, CastKernel);
 }
 
 }  // namespace tapeflow::internal::cpu
