@@ -1,7 +1,11 @@
 // Times the matrix product against the core's peak and, with --blas, against a
 // BLAS. Set that library to one thread yourself (OPENBLAS_NUM_THREADS=1).
 //
-//   tapeflow-gemm-bench [--blas PATH] [--float64] [--threads N] [MxNxK[:NT]...]
+//   tapeflow-gemm-bench [--blas PATH] [--float64 | --weights] [--threads N]
+//                       [MxNxK[:NT]...]
+//
+// With --weights the second operand comes from memory at each call, as a large
+// model's weights do, and is timed in float32 and in bfloat16.
 
 #include <dlfcn.h>
 
@@ -17,11 +21,14 @@
 #include <random>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "src/backends/cpu/kernels/linalg/gemm.h"
 #include "src/backends/cpu/runtime/isa.h"
+#include "src/core/narrow_float.h"
 #include "tapeflow/core/threads.h"
+#include "tapeflow/scalar/tape_memory.h"
 
 namespace {
 
@@ -57,6 +64,30 @@ std::vector<Product> WorkloadProducts() {
   return products;
 }
 
+// The layers of three pretrained models, with the weight in either layout.
+std::vector<Product> ModelProducts() {
+  const std::vector<Product> layers = {
+      {"smollm2", 0, 1536, 576},  {"smollm2", 0, 192, 576},
+      {"smollm2", 0, 49152, 576}, {"gpt2", 0, 2304, 768},
+      {"gpt2", 0, 768, 3072},     {"gpt2", 0, 50257, 768},
+      {"gpt2", 0, 768, 50257},    {"minilm", 0, 384, 384},
+      {"minilm", 0, 1536, 384}};
+  std::vector<Product> products;
+  for (const Product& y : layers) {
+    for (const bool transpose_b : {false, true}) {
+      for (const int m : {1, 8, 32, 128, 512}) {
+        if (m <= 128 || std::max(y.n, y.k) < 10000)
+          products.push_back({y.source, m, y.n, y.k, false, transpose_b});
+      }
+    }
+  }
+  // The products of a LoRA adapter of rank 8.
+  products.insert(products.end(), {{"lora", 256, 8, 768},
+                                   {"lora", 256, 2304, 8},
+                                   {"lora", 768, 8, 256, true}});
+  return products;
+}
+
 Product ParseProduct(const std::string& text) {
   Product p{"given", 0, 0, 0};
   char a = 'N';
@@ -67,7 +98,8 @@ Product ParseProduct(const std::string& text) {
   if (std::min({p.m, p.n, p.k}) < 1) {
     throw std::runtime_error(
         "got " + text +
-        "; expected --blas PATH, --float64, --threads N or MxNxK[:NT]");
+        "; expected --blas PATH, --float64, --weights, --threads N or "
+        "MxNxK[:NT]");
   }
   p.transpose_a = a == 'T';
   p.transpose_b = b == 'T';
@@ -165,33 +197,103 @@ CblasGemm<T> LoadBlas(const std::string& path) {
   return reinterpret_cast<CblasGemm<T>>(gemm);
 }
 
+// Hands out one weight after another, from more memory than any cache has.
+template <class T>
+class ColdWeights {
+ public:
+  explicit ColdWeights(T value) {
+    elements_.reserve(kBytes / sizeof(T));
+    tapeflow::internal::scalar::AskForHugePages(elements_.data(), kBytes);
+    elements_.resize(kBytes / sizeof(T), value);
+  }
+
+  const T* Next(size_t size) {
+    constexpr size_t kLine = 64;
+    const size_t room = size + kLine;
+    if (room > elements_.size())
+      throw std::runtime_error("the weight is too large");
+    if (used_ + room > elements_.size()) used_ = 0;
+    const T* start = &elements_[std::exchange(used_, used_ + room)];
+    return start + -reinterpret_cast<uintptr_t>(start) % kLine / sizeof(T);
+  }
+
+ private:
+  static constexpr size_t kBytes = size_t{512} << 20;
+
+  std::vector<T> elements_;
+  size_t used_ = 0;
+};
+
+template <class T>
+cpu::MatrixView<T> ViewOf(const T* data, int rows, int columns,
+                          bool transposed) {
+  return transposed ? cpu::MatrixView<T>{data, 1, rows}
+                    : cpu::MatrixView<T>{data, columns, 1};
+}
+
+template <class T, class B>
+void Multiply(const Product& p, const T* a, const B* b, T* c) {
+  cpu::Gemm(p.m, p.n, p.k, ViewOf(a, p.m, p.k, p.transpose_a),
+            ViewOf(b, p.k, p.n, p.transpose_b), c, p.n);
+}
+
+template <class T>
+void MultiplyByBlas(CblasGemm<T> blas, const Product& p, const T* a, const T* b,
+                    T* c) {
+  constexpr int kRowMajor = 101;
+  constexpr int kAsIs = 111;
+  constexpr int kTransposed = 112;
+  blas(kRowMajor, p.transpose_a ? kTransposed : kAsIs,
+       p.transpose_b ? kTransposed : kAsIs, p.m, p.n, p.k, 1, a,
+       p.transpose_a ? p.m : p.k, b, p.transpose_b ? p.k : p.n, 0, c, p.n);
+}
+
 // Seconds for our product, and then for the BLAS's if there is one.
 template <class T>
 std::vector<double> TimeProduct(const Product& p, CblasGemm<T> blas) {
   const auto a = RandomMatrix<T>(p.m, p.k);
   const auto b = RandomMatrix<T>(p.k, p.n);
   const auto c = RandomMatrix<T>(p.m, p.n);
-  const int a_stride = p.transpose_a ? p.m : p.k;
-  const int b_stride = p.transpose_b ? p.k : p.n;
-  const auto view = [](const T* data, int stride, bool transpose) {
-    return transpose ? cpu::MatrixView<T>{data, 1, stride}
-                     : cpu::MatrixView<T>{data, stride, 1};
-  };
-  std::vector<std::function<void()>> contenders = {[&] {
-    cpu::Gemm(p.m, p.n, p.k, view(a.get(), a_stride, p.transpose_a),
-              view(b.get(), b_stride, p.transpose_b), c.get(), p.n);
-  }};
-  if (blas != nullptr) {
-    contenders.emplace_back([&] {
-      constexpr int kRowMajor = 101;
-      constexpr int kAsIs = 111;
-      constexpr int kTransposed = 112;
-      blas(kRowMajor, p.transpose_a ? kTransposed : kAsIs,
-           p.transpose_b ? kTransposed : kAsIs, p.m, p.n, p.k, 1, a.get(),
-           a_stride, b.get(), b_stride, 0, c.get(), p.n);
-    });
-  }
+  std::vector<std::function<void()>> contenders = {
+      [&] { Multiply(p, a.get(), b.get(), c.get()); }};
+  if (blas != nullptr)
+    contenders.emplace_back(
+        [&] { MultiplyByBlas(blas, p, a.get(), b.get(), c.get()); });
   return Race(contenders);
+}
+
+void PrintColdTable(const std::vector<Product>& products,
+                    const std::string& blas_path) {
+  using tapeflow::internal::BFloat16Element;
+  const CblasGemm<float> blas = LoadBlas<float>(blas_path);
+  ColdWeights<float> wide(0.5F);
+  ColdWeights<BFloat16Element> narrow(
+      tapeflow::internal::Narrowed<BFloat16Element>(0.5F));
+  const char* isa = cpu::Kernels().isa;
+  std::printf("%s, %d thread(s), one core's peak %.1f GFLOP/s\n", isa,
+              tapeflow::NumThreads(), PeakBytesPerSecond(isa) / 2e9);
+  std::printf("%-12s%6s%6s%6s%4s%11s%9s%7s%17s%14s\n", "source", "m", "n", "k",
+              "op", "us", "GFLOP/s", "GB/s", "bfloat16 speedup",
+              "BLAS us / us");
+  for (const Product& p : products) {
+    const auto a = RandomMatrix<float>(p.m, p.k);
+    const auto c = RandomMatrix<float>(p.m, p.n);
+    const size_t size = size_t{1} * p.k * p.n;
+    std::vector<std::function<void()>> contenders = {
+        [&] { Multiply(p, a.get(), wide.Next(size), c.get()); },
+        [&] { Multiply(p, a.get(), narrow.Next(size), c.get()); }};
+    if (blas != nullptr)
+      contenders.emplace_back(
+          [&] { MultiplyByBlas(blas, p, a.get(), wide.Next(size), c.get()); });
+    const std::vector<double> seconds = Race(contenders);
+    const double elements = static_cast<double>(size) / seconds[0] / 1e9;
+    std::printf("%-12s%6d%6d%6d  %c%c%11.1f%9.1f%7.1f%17.2f", p.source.c_str(),
+                p.m, p.n, p.k, p.transpose_a ? 'T' : 'N',
+                p.transpose_b ? 'T' : 'N', seconds[0] * 1e6, 2 * elements * p.m,
+                4 * elements, seconds[0] / seconds[1]);
+    if (blas != nullptr) std::printf("%14.2f", seconds[2] / seconds[0]);
+    std::printf("\n");
+  }
 }
 
 template <class T>
@@ -228,6 +330,7 @@ void PrintTable(const std::vector<Product>& products,
 int main(int argc, char** argv) try {
   std::string blas_path;
   bool float64 = false;
+  bool weights = false;
   std::vector<Product> products;
   tapeflow::SetNumThreads(1);
   for (int i = 1; i < argc; ++i) {
@@ -238,12 +341,17 @@ int main(int argc, char** argv) try {
       tapeflow::SetNumThreads(std::stoi(argv[++i]));
     } else if (argument == "--float64") {
       float64 = true;
+    } else if (argument == "--weights") {
+      weights = true;
     } else {
       products.push_back(ParseProduct(argument));
     }
   }
-  if (products.empty()) products = WorkloadProducts();
-  if (float64) {
+  if (products.empty())
+    products = weights ? ModelProducts() : WorkloadProducts();
+  if (weights) {
+    PrintColdTable(products, blas_path);
+  } else if (float64) {
     PrintTable<double>(products, blas_path);
   } else {
     PrintTable<float>(products, blas_path);

@@ -19,6 +19,8 @@ namespace {
 
 // A product with more rows than this is efficient by itself.
 constexpr int64_t kFewRows = 48;
+// Up to this many rows, a product only streams its weight past them.
+constexpr int64_t kStreamedRows = 4;
 // How many products repay a transposed copy of their weight.
 constexpr size_t kUsesToTranspose = 3;
 // The copy of a constant is made while compiling, and is kept with the graph.
@@ -116,8 +118,12 @@ class ProductMerger {
 
     Tensor b = rewriter_[product.inputs[1]];
     bool transpose_b = TransposesB(product);
-    if (transpose_b && (peers.size() - merged.size() + 1 >= kUsesToTranspose ||
-                        MayRunInManyBlocks(product))) {
+    // A few rows read either layout as fast, and a narrow weight is stored so
+    // to save memory.
+    const bool may_copy =
+        transpose_b && a.shape()[0] > kStreamedRows && !IsNarrow(b.dtype());
+    if (may_copy && (peers.size() - merged.size() + 1 >= kUsesToTranspose ||
+                     MayRunInManyBlocks(product))) {
       if (const Tensor& copy = TransposedCopy(product.inputs[1]);
           copy.defined()) {
         b = copy;

@@ -4,9 +4,11 @@
 #include <utility>
 
 #include "src/core/pool.h"
+#include "tapeflow/io/saved_function.h"
 #include "tests/compiler/compiler_testing.h"
 #include "tests/support/callable.h"
 #include "tests/support/catch.h"
+#include "tests/support/scratch.h"
 #include "tests/support/tensor_testing.h"
 
 namespace tapeflow::testing::narrow_product_test {
@@ -102,6 +104,31 @@ TEST_CASE("A zero absorbs an infinite narrow factor in the chain rule",
     CHECK_THAT(ChainMatMul(a, b), HasValues({6}));
     CHECK_THAT(MatMul(a, b), HasValues({std::nan("")}));
   }
+}
+
+TEST_CASE("The chain rule finds one infinity anywhere in a large product",
+          "[matmul]") {
+  constexpr int64_t kSide = 40;
+  const Tensor zeros = Zeros({kSide, kSide});
+  const Tensor infinite =
+      Where(Reshape(Arange(kSide * kSide), {kSide, kSide}) == 777,
+            std::numeric_limits<double>::infinity(), zeros);
+  const Tensor first = Reshape(Cast(Arange(kSide) == 0, kWide), {1, kSide});
+  // The first row or column is infinite and not NaN, and the others are zero.
+  const Tensor rows = ChainMatMul(zeros + Transpose(first), infinite);
+  const Tensor columns = ChainMatMul(infinite, zeros + first);
+  CHECK_THAT(Sum(IsNan(rows) || IsNan(columns)), HasValues({0}));
+  CHECK_THAT(Sum(rows != 0) + Sum(columns != 0), HasValues({2}));
+}
+
+TEST_CASE("A graph that widens a constant is saved and loaded",
+          "[matmul][narrow]") {
+  const Tensor w = Integers({70, 70}, kHalf);
+  const Tensor x = Integers({3, 70}, kWide);
+  const FlatFunction f = [&](In x) { return Tensors{MatMul(x[0], Wide(w))}; };
+  const Scratch scratch;
+  SaveFunction(scratch.file(), Trace(f).GraphFor(Tensors{x}));
+  CHECK_THAT(LoadFunction(scratch.file())({x})[0], Is(f({x})[0]));
 }
 
 TEST_CASE("Einsum and Dense take float32 with narrow weights",

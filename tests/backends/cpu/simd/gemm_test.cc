@@ -243,8 +243,15 @@ TEST_CASE("Gemm cuts a large weight by the number of rows", "[gemm]") {
       CheckProduct<float, BFloat16Element>({m, 333, 301}, Layout::kRows,
                                            layout);
   }
+  CheckProduct<float>({32, 200, 601}, Layout::kRows, Layout::kColumns);
+  CheckProduct<float, Float16Element>({30, 201, 600}, Layout::kRows,
+                                      Layout::kColumns);
+  CheckProduct<float, BFloat16Element>({30, 201, 600}, Layout::kRows,
+                                       Layout::kColumns);
+  CheckProduct<float, BFloat16Element>({2, 260, 2021}, Layout::kColumns,
+                                       Layout::kRows);
   CheckProduct<float>({3, 2900, 50}, Layout::kRows, Layout::kRows);
-  CheckProduct<float>({5, 9, 4100}, Layout::kRows, Layout::kColumns);
+  CheckProduct<float>({4, 9, 4100}, Layout::kRows, Layout::kColumns);
 }
 
 // Long sums of such numbers are rounded, so this sees the order of their terms.
@@ -274,7 +281,7 @@ TEST_CASE(
   };
   for (const std::string& isa : SupportedIsas()) {
     UseIsa(isa);
-    for (const int64_t m : {1, 5, 19, 64, 130, 330}) {
+    for (const int64_t m : {1, 3, 5, 19, 32, 64, 130, 330}) {
       for (const bool transposed : {false, true}) {
         CAPTURE(isa, m, transposed);
         CHECK((multiply(m, narrow.data(), transposed, 2) ==
@@ -374,7 +381,8 @@ TEMPLATE_TEST_CASE("Gemm gives the same bits on any number of threads",
   const TestType* data = values.data();
   for (const Sizes s :
        {Sizes{203, 601, 300}, Sizes{9, 161, 2500}, Sizes{1001, 1, 590},
-        Sizes{1, 1001, 590}, Sizes{1001, 3, 590}, Sizes{3, 1001, 590}}) {
+        Sizes{1, 1001, 590}, Sizes{1001, 3, 590}, Sizes{3, 1001, 590},
+        Sizes{7, 1001, 590}}) {
     for (const int transposes : {0, 1, 2}) {
       const MatrixView<TestType> a = transposes == 1
                                          ? MatrixView<TestType>{data, 1, s.m}
@@ -391,7 +399,7 @@ TEMPLATE_TEST_CASE("Gemm gives the same bits on any number of threads",
       for (const std::string& isa : SupportedIsas()) {
         UseIsa(isa);
         const std::vector<TestType> serial = multiply(1);
-        for (const int threads : {2, 6}) {
+        for (const int threads : {2, 9}) {
           CAPTURE(s.m, s.n, s.k, transposes, isa, threads);
           CHECK((multiply(threads) == serial));
         }

@@ -6,10 +6,12 @@
 #include <type_traits>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/backends/cpu/simd/gemm/gemm_kernels.h"
+#include "src/core/pool.h"
 #include "src/core/thread_local.h"
 #include "tapeflow/base/error.h"
 
@@ -21,6 +23,9 @@ constexpr double kWorkPerThread = 1 << 19;
 // Moving an element between the caches and the core takes about as long as this
 // many multiply-adds, which is what counts in a skinny product.
 constexpr double kWorkPerElement = 4;
+// An operand that is worth a thread however little is done with it, since it is
+// likely to come from memory, and two cores read that twice as fast as one.
+constexpr double kBytesPerThread = 192 << 10;
 // Blocks begin at multiples of these, which keeps register tiles whole and
 // keeps threads from sharing the cache lines of c.
 constexpr int64_t kRowGranule = 8;
@@ -31,13 +36,15 @@ constinit thread_local void* scratch = nullptr;
 
 void FreeScratch() { std::free(std::exchange(scratch, nullptr)); }
 
+[[noreturn]] void ThrowOutOfWorkingMemory() {
+  throw Error(ErrorCode::kResourceExhausted,
+              "MatMul: out of memory for this thread's working buffer");
+}
+
 void AllocateScratch() {
   AtThreadExit<FreeScratch>();
   scratch = std::aligned_alloc(kGemmScratchAlignment, kGemmScratchBytes);
-  if (scratch == nullptr) {
-    throw Error(ErrorCode::kResourceExhausted,
-                "MatMul: out of memory for this thread's working buffer");
-  }
+  if (scratch == nullptr) ThrowOutOfWorkingMemory();
 }
 
 template <class T>
@@ -72,7 +79,9 @@ int64_t ThreadsWorthUsing(const GemmProblem<T, A, B>& problem) {
   const auto n = static_cast<double>(problem.n);
   const auto k = static_cast<double>(problem.k);
   const double work = m * n * k + kWorkPerElement * (m * k + k * n + m * n);
-  const double threads = work * (sizeof(T) / (4 * kWorkPerThread));
+  const double threads =
+      sizeof(T) * std::max(work / (4 * kWorkPerThread),
+                           std::max(m, n) * k / kBytesPerThread);
   if (threads < 2) return 1;
   return static_cast<int64_t>(std::min<double>(threads, AvailableThreads()));
 }
@@ -126,6 +135,52 @@ void ForEachBlock(int64_t m, int64_t n, int64_t threads,
   });
 }
 
+// When a few vectors meet a large b with short rows, threads that shared each
+// row would each be sent much of it by the processor's prefetching. So they
+// take whole rows, and their sums are added. One thread does the same, for the
+// same bits.
+constexpr int64_t kDepthParts = 4;
+
+bool IsCutByDepth(int64_t m, int64_t n, int64_t k, int64_t b_column_stride) {
+  constexpr int64_t kFewRows = 8;
+  constexpr int64_t kLongRow = 8192;
+  constexpr int64_t kManyElements = int64_t{1} << 19;
+  return m <= kFewRows && b_column_stride == 1 && n >= kColumnGranule &&
+         n <= kLongRow && n * k >= kManyElements;
+}
+
+// `multiply` sets a block of a dense m x n matrix to one part's sums.
+template <class T>
+[[gnu::noinline]] void SumOverParts(
+    int64_t m, int64_t n, T* c, int64_t c_row_stride, bool accumulate,
+    int64_t threads,
+    absl::FunctionRef<void(int64_t part, const GemmBlock&, T* sums)> multiply) {
+  const size_t bytes = kDepthParts * m * n * sizeof(T);
+  T* const sums = static_cast<T*>(pool::Allocate(bytes));
+  if (sums == nullptr) ThrowOutOfWorkingMemory();
+  const absl::Cleanup release = [&] { pool::Free(sums, bytes); };
+  Cut columns = {n, kColumnGranule};
+  columns.parts =
+      std::clamp<int64_t>(threads / kDepthParts, 1, columns.granules());
+  ParallelFor(kDepthParts * columns.parts, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t block = begin; block < end; ++block) {
+      const int64_t part = block / columns.parts;
+      const int64_t first = columns.Start(block % columns.parts);
+      multiply(part,
+               {0, m, first, columns.Start(block % columns.parts + 1) - first},
+               sums + part * m * n);
+    }
+  });
+  for (int64_t i = 0; i < m; ++i) {
+    T* row = c + i * c_row_stride;
+    if (!accumulate) std::fill_n(row, n, T{0});
+    for (int64_t part = 0; part < kDepthParts; ++part) {
+      const T* terms = sums + (part * m + i) * n;
+      for (int64_t j = 0; j < n; ++j) row[j] += terms[j];
+    }
+  }
+}
+
 }  // namespace
 
 template <class T, class A, class B>
@@ -152,7 +207,20 @@ void Gemm(int64_t m, int64_t n, int64_t k, MatrixView<A> a, MatrixView<B> b,
       .options = options};
   const GemmLoop<T, A, B> loop = ActiveLoop<T, A, B>();
   const int64_t threads = ThreadsWorthUsing(problem);
-  if (threads == 1) {
+  if (IsCutByDepth(m, n, k, b.column_stride)) {
+    SumOverParts<T>(m, n, c, c_row_stride, options.accumulate, threads,
+                    [&](int64_t part, const GemmBlock& block, T* sums) {
+                      const int64_t first = part * k / kDepthParts;
+                      GemmProblem<T, A, B> slice = problem;
+                      slice.k = (part + 1) * k / kDepthParts - first;
+                      slice.a.data += first * a.column_stride;
+                      slice.b.data += first * b.row_stride;
+                      slice.c = sums;
+                      slice.c_row_stride = n;
+                      slice.options.accumulate = false;
+                      loop(slice, block, Scratch<T>());
+                    });
+  } else if (threads == 1) {
     loop(problem, {0, m, 0, n}, Scratch<T>());
   } else {
     ForEachBlock(m, n, threads, [&](const GemmBlock& block) {

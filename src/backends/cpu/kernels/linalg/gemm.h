@@ -12,8 +12,9 @@ namespace tapeflow::internal::cpu {
 // c = a b for float or double, where a is m x k and b is k x n. Element (i, j)
 // of c is c[i * c_row_stride + j], and c overlaps neither operand. Any size may
 // be zero. Large products use the thread pool, with the same bits at any thread
-// count. A thread allocates working memory once, at its first product.
-// With float, one operand may be float16 or bfloat16, and is read in place.
+// count. A thread takes working memory from the system once, at its first
+// product. With float, one operand may be float16 or bfloat16, and is read in
+// place.
 template <class T, class A = T, class B = T>
 void Gemm(int64_t m, int64_t n, int64_t k, MatrixView<A> a, MatrixView<B> b,
           T* c, int64_t c_row_stride, GemmOptions options = {});

@@ -1,5 +1,6 @@
 #include "tapeflow/ops/matmul.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -55,13 +56,14 @@ class BatchOffsets {
   Dims strides_;  // Of the batch axes, the last first.
 };
 
-// A finite sum has finite terms. False may mean only that it overflowed.
+// Each element of b is a factor in the first row of c, and each of a in its
+// first column. So if those are finite, both operands are.
 template <class T>
-bool IsSeenToBeFinite(const Tensor& x) {
-  if (!Host(x).dense()) return false;
-  T sum = 0;
-  Kernels().vector.sum[IndexOf(x.dtype())](1, x.size(), 1, Data<T>(x), &sum);
-  return std::isfinite(sum);
+bool HasFiniteEdges(int64_t m, int64_t n, const T* c) {
+  bool is_finite = true;
+  for (int64_t j = 0; j < n; ++j) is_finite &= std::isfinite(c[j]);
+  for (int64_t i = 0; i < m; ++i) is_finite &= std::isfinite(c[i * n]);
+  return is_finite;
 }
 
 template <class Sum, class A, class B, class Term>
@@ -86,6 +88,9 @@ Sum SumOfTerms(MatrixView<A> a, MatrixView<B> b, int64_t i, int64_t j,
 template <class T, class A, class B>
 void ApplyZeroRule(int64_t m, int64_t n, int64_t k, MatrixView<A> a,
                    MatrixView<B> b, T* c) {
+  // A thin c is quicker to scan whole, by vectors.
+  constexpr int64_t kThin = 16;
+  if (std::min(m, n) > kThin && HasFiniteEdges(m, n, c)) return;
   if (!Kernels().vector.has_nan[IndexOf(kDTypeOf<T>)](m * n, c)) return;
   for (int64_t i = 0; i < m; ++i) {
     for (int64_t j = 0; j < n; ++j) {
@@ -145,29 +150,16 @@ MatrixMultiplier MultiplierOf(DType a, DType b) {
   ThrowUnhandledDType(b);
 }
 
-// Finite operands need no zero rule, and may be quicker to scan than the
-// output.
-bool MayNeedZeroRule(const Tensor& a, const Tensor& b, const Tensor& out) {
-  if (!IsFloating(out.dtype())) return false;
-  if (a.dtype() != out.dtype() || b.dtype() != out.dtype() ||
-      a.size() + b.size() > out.size() / 2)
-    return true;
-  return !VisitFloating(out.dtype(), [&]<class T>(T) {
-    return IsSeenToBeFinite<T>(a) && IsSeenToBeFinite<T>(b);
-  });
-}
-
 void MultiplyBatch(const Tensor& a, const Tensor& b, const Tensor& out,
                    MatMulOptions options, bool zero_rule) {
-  const MatrixProduct first = {
-      .a = a,
-      .b = b,
-      .out = out,
-      .options = options,
-      .zero_rule = zero_rule && MayNeedZeroRule(a, b, out),
-      .m = out.shape()[-2],
-      .n = out.shape()[-1],
-      .k = a.shape()[options.transpose_a ? -2 : -1]};
+  const MatrixProduct first = {.a = a,
+                               .b = b,
+                               .out = out,
+                               .options = options,
+                               .zero_rule = zero_rule,
+                               .m = out.shape()[-2],
+                               .n = out.shape()[-1],
+                               .k = a.shape()[options.transpose_a ? -2 : -1]};
   const MatrixMultiplier multiply = MultiplierOf(a.dtype(), b.dtype());
   if (out.rank() == 2) return multiply(first);
   const BatchOffsets a_offsets(a, out.shape());

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <type_traits>
+#include <utility>
 
 #include "src/backends/cpu/simd/gemm/gemm_dot.h"
 #include "src/backends/cpu/simd/gemm/gemm_kernels.h"
@@ -26,16 +28,16 @@ enum class Method {
 };
 
 // A column of c with unit stride is also a row of its transpose.
-template <class T, class A, class B>
-bool IsContiguousColumn(const GemmProblem<T, A, B>& p) {
+template <class T>
+bool IsContiguousColumn(const GemmProblem<T>& p) {
   return p.n == 1 && p.c_row_stride == 1;
 }
 
 // Whether the product is of a matrix with a few vectors, and the rows in which
 // the matrix lies are long enough to repay the work that a stream does for
 // each.
-template <class T, class A, class B>
-std::optional<Method> ChooseStreams(const GemmProblem<T, A, B>& p) {
+template <class T>
+std::optional<Method> ChooseStreams(const GemmProblem<T>& p) {
   constexpr int64_t kLongRow = 8 * kLanes<T>;
   constexpr int64_t kLongDot = 16 * kLanes<T>;
   // A matrix that the first-level cache cannot hold. Tiles are as quick for a
@@ -43,28 +45,53 @@ std::optional<Method> ChooseStreams(const GemmProblem<T, A, B>& p) {
   constexpr int64_t kLarge = (32 << 10) / sizeof(T);
   const int64_t few = std::min(p.m, p.n);
   const int64_t many = std::max(p.m, p.n);
-  if (many <= kStreams || (few > 1 && many * p.k < kLarge)) return std::nullopt;
+  if (few > kMaxStreamedVectors || many <= kStreams ||
+      (few > 1 && many * p.k < kLarge))
+    return std::nullopt;
   // Tiles would have to transpose an operand, and that takes more vectors to
   // repay if it comes from memory.
   const bool is_weight = p.n > p.m && IsLargeMatrix<T>(p.k, p.n);
   if (p.a.column_stride == 1 && p.b.row_stride == 1 && p.k >= kLongDot &&
-      few <= (is_weight ? kMaxStreamedVectors : 8))
+      few <= (is_weight ? kMaxStreamedVectors : 4))
     return Method::kStreamedDots;
-  // More than two rows fill a tile.
-  if (few > 2 || p.k < 2 * kStreams) return std::nullopt;
-  if (p.b.column_stride == 1 && p.n >= kLongRow) return Method::kStreamedRows;
+  if (p.k < 2 * kStreams) return std::nullopt;
+  // More than two rows fill a tile, which is quicker while b is in the cache.
+  if (p.b.column_stride == 1 && p.n >= kLongRow && p.m <= (is_weight ? 4 : 2))
+    return Method::kStreamedRows;
   if (p.a.row_stride == 1 && p.m >= kLongRow && IsContiguousColumn(p))
     return Method::kStreamedColumns;
   return std::nullopt;
 }
 
+// A weight with contiguous columns need not be transposed if a and c are. That
+// pays while those are much the smaller, and their rows fill wide tiles.
+template <class T>
+bool ShouldLeaveWeightInPlace(const GemmProblem<T>& p) {
+  constexpr int64_t kFewRows = 128;
+  const int64_t vectors = CeilDivide(p.m, kLanes<T>);
+  const int64_t last_vectors = (vectors - 1) % kMaxTileVectors + 1;
+  return p.m <= kFewRows && 4 * p.m <= std::min(p.n, p.k) && vectors > 1 &&
+         vectors * kLanes<T> - p.m <= kLanes<T> / 2 &&
+         (vectors <= kMaxTileVectors || last_vectors >= kMaxTileVectors - 1);
+}
+
 // Estimates each method's time, in units of one vector multiply-add.
-template <class T, class A, class B>
-Method ChooseMethod(const GemmProblem<T, A, B>& p) {
+template <class T>
+[[gnu::noinline]] Method ChooseMethod(const GemmProblem<T>& p,
+                                      bool b_packs_quickly) {
   if (const std::optional<Method> streams = ChooseStreams(p)) return *streams;
   // With no lane idle and nothing to transpose there is nothing to improve.
   if (p.b.column_stride == 1 && p.n % kLanes<T> == 0)
     return Method::kOuterProducts;
+
+  // For such a product the two methods add their terms in the same order, so
+  // the choice may depend on the dtype.
+  if (p.a.column_stride == 1 && p.b.row_stride == 1 &&
+      p.m > kMaxStreamedVectors && p.n > p.m && IsLargeMatrix<T>(p.k, p.n)) {
+    return !b_packs_quickly && ShouldLeaveWeightInPlace(p)
+               ? Method::kTransposedOuterProducts
+               : Method::kOuterProducts;
+  }
 
   // These three are costs for one element.
   constexpr double kScalarCopy = 3;
@@ -76,7 +103,7 @@ Method ChooseMethod(const GemmProblem<T, A, B>& p) {
   const auto vectors = [](int64_t size) {
     return static_cast<double>(CeilDivide(size, kLanes<T>));
   };
-  const auto packing = [](const auto& view) {
+  const auto packing = [](const MatrixView<T>& view) {
     if (view.column_stride == 1) return 0.0;
     return view.row_stride == 1 ? kTranspose : kScalarCopy;
   };
@@ -99,6 +126,25 @@ Method ChooseMethod(const GemmProblem<T, A, B>& p) {
                             : Method::kOuterProducts;
 }
 
+// The sizes and strides alone. They decide the order of each sum, so that a
+// narrow operand gives the same sums as its copy in float32.
+template <class T, class A, class B>
+[[gnu::always_inline]] inline decltype(auto) LayoutOf(
+    const GemmProblem<T, A, B>& p) {
+  if constexpr (NarrowElement<A> || NarrowElement<B>) {
+    return GemmProblem<T>{p.m,
+                          p.n,
+                          p.k,
+                          {nullptr, p.a.row_stride, p.a.column_stride},
+                          {nullptr, p.b.row_stride, p.b.column_stride},
+                          nullptr,
+                          p.c_row_stride,
+                          {}};
+  } else {
+    return (p);
+  }
+}
+
 template <class T, class A, class B>
 [[gnu::always_inline]] inline GemmProblem<T, A, B> PartOf(
     const GemmProblem<T, A, B>& whole, const GemmBlock& block) {
@@ -113,43 +159,50 @@ template <class T, class A, class B>
       .options = whole.options};
 }
 
-template <class Dot>
+template <PairTileLoop MultiplyTile>
 void MultiplyPairs(const PairProblem& whole, const GemmBlock& block,
                    float* scratch) {
-  MultiplyByPairs(PartOf(whole, block), MultiplyTileOfPairs<Dot>, scratch);
+  MultiplyByPairs(PartOf(whole, block), MultiplyTile, scratch);
 }
 
 template <class T, class A, class B>
 void Multiply(const GemmProblem<T, A, B>& whole, const GemmBlock& block,
               T* scratch) {
   const GemmProblem<T, A, B> part = PartOf(whole, block);
-  switch (ChooseMethod(whole)) {
+  const GemmProblem<T>& layout = LayoutOf(whole);
+  switch (const Method method =
+              ChooseMethod(layout, std::is_same_v<B, BFloat16Element>)) {
     case Method::kOuterProducts:
       MultiplyByOuterProducts(
-          part, PlanOuterProducts(whole, /*transposes_c=*/false), scratch);
+          part,
+          PlanOuterProducts(layout, /*transposes_c=*/false, NarrowElement<A>),
+          scratch);
       break;
     case Method::kTransposedOuterProducts:
       MultiplyByOuterProducts(
           Swapped(part),
-          PlanOuterProducts(Swapped(whole), !IsContiguousColumn(whole)),
+          PlanOuterProducts(Swapped(layout), !IsContiguousColumn(layout),
+                            NarrowElement<B>),
           scratch);
       break;
     case Method::kDots:
       MultiplyByDots(part, whole.m == 1 && whole.n == 1, scratch);
       break;
     case Method::kStreamedRows:
-      MultiplyByStreamedRows(part, scratch);
-      break;
     case Method::kStreamedColumns:
-      MultiplyByStreamedRows(Swapped(part), scratch);
-      break;
-    case Method::kStreamedDots:
-      if (whole.m >= whole.n) {
-        MultiplyByStreamedDots(Swapped(part), 1, part.c_row_stride, scratch);
+    case Method::kStreamedDots: {
+      const bool by_rows = method != Method::kStreamedDots;
+      if (by_rows ? method == Method::kStreamedRows : whole.m < whole.n) {
+        MultiplyByStreams(part, by_rows, IsLargeMatrix<T>(whole.k, whole.n), 1,
+                          scratch);
       } else {
-        MultiplyByStreamedDots(part, part.c_row_stride, 1, scratch);
+        auto swapped = Swapped(part);
+        const int64_t c_step = std::exchange(swapped.c_row_stride, 1);
+        MultiplyByStreams(swapped, by_rows, IsLargeMatrix<T>(whole.m, whole.k),
+                          c_step, scratch);
       }
       break;
+    }
   }
 }
 
@@ -161,9 +214,9 @@ void FillGemmKernels(GemmKernels& kernels) {
   kernels.float64 = gemm::Multiply;
   kernels.float16 = {gemm::Multiply, gemm::Multiply};
   kernels.bfloat16 = {gemm::Multiply, gemm::Multiply};
-  kernels.emulated_pairs = gemm::MultiplyPairs<gemm::EmulatedDotOfPairs>;
+  kernels.emulated_pairs = gemm::MultiplyPairs<gemm::MultiplyTileByEmulation>;
 #if defined(__AVX512F__)
-  kernels.pairs = gemm::MultiplyPairs<gemm::DotOfPairs>;
+  kernels.pairs = gemm::MultiplyPairs<gemm::MultiplyTileNatively>;
 #endif
 }
 

@@ -131,6 +131,8 @@ T LoneDot(const T* a, const T* b, int64_t depth) {
   TAPEFLOW_UNROLL
   for (Vector<T>& sum : sums) sum = Vector<T>(T{0});
   int64_t step = 0;
+  // If GCC knew how deep it can be, it would unroll all of it.
+  asm("" : "+r"(depth));
   while (step + kSums * kLanes<T> <= depth) {
     TAPEFLOW_UNROLL
     for (Vector<T>& sum : sums) {

@@ -37,17 +37,28 @@ class Lookahead {
  public:
   static constexpr int64_t kRequestBytes = 4 * kLineBytes;
 
-  // Adds part of a matrix to what is wanted, unless it is scattered.
+  // Part number `index` of `count` equal ones.
+  struct Share {
+    int64_t index;
+    int64_t count;
+  };
+
+  void Clear() {
+    count_ = requests_ = 0;
+    wait_ = kNever;
+  }
+
+  // Adds a share of a matrix to what is wanted, unless it is scattered.
   template <class S>
-  void Add(MatrixView<S> part, int64_t rows, int64_t columns) {
-    if (part.column_stride != 1) {
-      part = Transposed(part);
-      std::swap(rows, columns);
-    }
-    if (part.column_stride != 1 || rows <= 0 || columns <= 0) return;
+  [[gnu::noinline]] void Add(MatrixView<S> matrix, int64_t rows,
+                             int64_t columns, Share share = {0, 1}) {
+    const bool by_rows = matrix.column_stride == 1;
+    if (!by_rows && matrix.row_stride != 1) return;
     constexpr auto kSize = static_cast<int64_t>(sizeof(S));
-    AddRows(reinterpret_cast<uintptr_t>(part.data), rows, columns * kSize,
-            part.row_stride * kSize);
+    AddRows(reinterpret_cast<uintptr_t>(matrix.data), by_rows ? rows : columns,
+            (by_rows ? columns : rows) * kSize,
+            (by_rows ? matrix.row_stride : matrix.column_stride) * kSize,
+            share);
   }
 
   void SpreadOver(int64_t steps) {
@@ -87,7 +98,13 @@ class Lookahead {
   };
 
   [[gnu::noinline]] void AddRows(uintptr_t first, int64_t rows, int64_t bytes,
-                                 int64_t stride) {
+                                 int64_t stride, Share share) {
+    if (share.count > 1) {
+      const int64_t each = CeilDivide(rows, share.count);
+      first += share.index * each * stride;
+      rows = std::min(each, rows - share.index * each);
+      if (rows <= 0) return;
+    }
     if (stride == bytes) bytes *= std::exchange(rows, 1);
     const int64_t length = CeilDivide(bytes, kRequestBytes);
     // The line in which a row begins came with the part to its left.

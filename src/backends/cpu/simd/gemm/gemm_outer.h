@@ -21,13 +21,14 @@ namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE::gemm {
 inline constexpr int64_t kMaxDepth = 512;
 inline constexpr int64_t kSlabBytes = 512 << 10;
 inline constexpr int64_t kRowBlock = 48;
+inline constexpr int64_t kTallRowBlock = 3 * kRowBlock;
 
-// The scratch holds a slab, a block of rows of a, and a block of a transposed
-// c.
+// The scratch holds a slab, a block of rows of a, and a block of c. Only an a
+// that is read in place has tall blocks.
 inline constexpr int64_t kRowBlockBytes =
     2 * kRowBlock * kMaxDepth * sizeof(float);
 static_assert(kSlabBytes + kRowBlockBytes +
-                  2 * kRowBlock * kPanelWidth<float> * sizeof(float) <=
+                  2 * kTallRowBlock * kPanelWidth<float> * sizeof(float) <=
               kGemmScratchBytes);
 
 // How to cut a product. It is chosen for the whole of c, since the two depths
@@ -56,24 +57,29 @@ int64_t EvenDepth(int64_t k, int64_t most) {
                    : CeilDivide(k, CeilDivide(k, most) * kLanes<T>) * kLanes<T>;
 }
 
-template <class T, class A, class B>
-[[gnu::always_inline]] inline OuterPlan PlanOuterProducts(
-    const GemmProblem<T, A, B>& p, bool transposes_c) {
+template <class T>
+[[gnu::noinline]] OuterPlan PlanOuterProducts(const GemmProblem<T>& p,
+                                              bool transposes_c,
+                                              bool widens_a) {
   constexpr int64_t kBeyondCache = (1 << 20) / sizeof(T);
   // A panel that stays in the first-level cache leaves that cache's few
   // buffers for misses to the lines that come from memory.
-  constexpr int64_t kShallow = (32 << 10) / sizeof(T) / kPanelWidth<T>;
+  constexpr int64_t kShallow =
+      std::min<int64_t>(kMaxDepth, (32 << 10) / sizeof(T) / kPanelWidth<T>);
+  // A shallower tile has no time to spare for anything but c.
+  constexpr int64_t kLeastDepth = 48;
   constexpr int64_t kGradientDepth = 96;
   const bool b_is_large = IsLargeMatrix<T>(p.k, p.n);
+  // With more, reading b is a small part of the work.
+  const bool has_few_rows = b_is_large && p.m <= 320;
   const bool a_is_by_rows = p.a.column_stride == 1;
   // Down a column of a transposed a, each step takes a cache line of its own.
   int64_t depth = a_is_by_rows ? kMaxDepth : kMaxDepth / 2;
-  const bool streams_b =
-      p.b.column_stride == 1 && a_is_by_rows && b_is_large && p.m <= 320;
-  if (streams_b) {
-    // With few rows the time goes on memory, which is quickest for a few long
-    // rows of b at a time.
-    depth = p.m <= 40 ? 48 : p.m <= 96 ? 96 : kShallow;
+  if (has_few_rows && a_is_by_rows && p.b.column_stride == 1) {
+    // The fewer the rows, the more of the time goes on memory, which is
+    // quickest for a few long rows of b at a time. A shallow panel has to visit
+    // c more.
+    depth = std::clamp<int64_t>(p.m + 16, kLeastDepth, kShallow);
   } else if (p.b.column_stride == 1 && p.a.row_stride == 1 && p.k > depth &&
              p.m > kLanes<float> && p.n > 1 &&
              p.m * p.n <= int64_t{kSlabBytes / sizeof(T)}) {
@@ -82,17 +88,17 @@ template <class T, class A, class B>
   }
   depth = EvenDepth<T>(p.k, depth);
   const bool a_is_weight = transposes_c && IsLargeMatrix<T>(p.m, p.k);
-  const bool copies_blocks = NarrowElement<A> || !a_is_by_rows || transposes_c;
-  return {.slab_depth = depth,
-          .panel_depth = EvenDepth<T>(depth, (a_is_weight ? kShallow : depth)),
-          .block_rows =
-              copies_blocks
-                  ? kRowBlock
-                  : (b_is_large && p.m <= 320 ? 3 * kRowBlock : kRowBlock),
-          .transposes_c = transposes_c,
-          .fetches_a = (a_is_weight || p.m * p.k >= kBeyondCache),
-          .fetches_b = b_is_large,
-          .fetches_c = (p.m * p.n >= kBeyondCache)};
+  return {
+      .slab_depth = depth,
+      .panel_depth =
+          EvenDepth<T>(depth, a_is_weight || has_few_rows ? kShallow : depth),
+      .block_rows = has_few_rows && a_is_by_rows && !transposes_c && !widens_a
+                        ? kTallRowBlock
+                        : kRowBlock,
+      .transposes_c = transposes_c,
+      .fetches_a = a_is_weight || p.m * p.k >= kBeyondCache,
+      .fetches_b = b_is_large,
+      .fetches_c = p.m * p.n >= kBeyondCache && p.k >= kLeastDepth};
 }
 
 // Down the columns of a transposed a, each step of a tile takes a cache line of
@@ -112,62 +118,44 @@ MatrixView<T> BlockOfRows(const GemmProblem<T, A, B>& p, int64_t row,
   return {packed, padded, 1};
 }
 
-// Asks for what the work after the panel at (row, column) will be the first to
-// touch. The panels of a block of rows share the fetching of the next block.
+// Panels are fetched in groups, whose rows are as long as a request.
+template <class B>
+inline constexpr int64_t kGroupWidth = Lookahead::kRequestBytes / sizeof(B);
+
+// Asks for what the work after the group of panels at (row, column) will be the
+// first to touch. `next_slab` is null if there is none.
 template <class T, class A, class B>
 [[gnu::noinline]] void LookBeyond(const GemmProblem<T, A, B>& slab,
-                                  const GemmProblem<T, A, B>& next_slab,
+                                  const GemmProblem<T, A, B>* next_slab,
                                   const OuterPlan& plan, int64_t row,
                                   int64_t column, Lookahead& lookahead) {
-  constexpr int64_t kWidth = kPanelWidth<T>;
+  constexpr int64_t kGroup = kGroupWidth<B>;
+  lookahead.Clear();
   const int64_t rows = plan.RowsFrom(row, slab.m);
   const bool is_last_block = row + rows == slab.m;
-  const auto& below = is_last_block ? next_slab : slab;
   const int64_t next_row = is_last_block ? 0 : row + rows;
-  const int64_t next_rows = plan.RowsFrom(next_row, below.m);
-  if (plan.fetches_a && below.k > 0) {
-    const int64_t panels = CeilDivide(slab.n, kWidth);
-    const bool by_rows = below.a.column_stride == 1;
-    const int64_t size = by_rows ? next_rows : below.k;
-    const int64_t first = size * (column / kWidth) / panels;
-    const int64_t count = size * (column / kWidth + 1) / panels - first;
-    if (by_rows) {
-      lookahead.Add(From(below.a, next_row + first, 0), count, below.k);
-    } else {
-      lookahead.Add(From(below.a, next_row, first), next_rows, count);
-    }
+  const auto* below = is_last_block ? next_slab : &slab;
+  // The groups of a block of rows share the fetching of the next block.
+  if (plan.fetches_a && below != nullptr) {
+    lookahead.Add(From(below->a, next_row, 0),
+                  plan.RowsFrom(next_row, below->m), below->k,
+                  {column / kGroup, CeilDivide(slab.n, kGroup)});
   }
-  const bool is_last_panel = column + kWidth >= slab.n;
-  const auto& p = is_last_panel ? below : slab;
-  if (p.k > 0) {
-    const int64_t i = is_last_panel ? next_row : row;
-    const int64_t j = is_last_panel ? 0 : column + kWidth;
-    const int64_t columns = std::min(kWidth, p.n - j);
-    const MatrixView<T> c = {p.c, p.c_row_stride, 1};
+  const bool is_last_group = column + kGroup >= slab.n;
+  if (const auto* p = is_last_group ? below : &slab) {
+    const int64_t i = is_last_group ? next_row : row;
+    const int64_t j = is_last_group ? 0 : column + kGroup;
+    const int64_t width = std::min(kGroup, p->n - j);
+    const MatrixView<T> c = {p->c, p->c_row_stride, 1};
     if (plan.fetches_c)
       lookahead.Add(From(plan.transposes_c ? Transposed(c) : c, i, j),
-                    plan.RowsFrom(i, p.m), columns);
-    if (plan.fetches_b && i == 0 && p.b.column_stride != 1)
-      lookahead.Add(From(p.b, 0, j), p.k, columns);
+                    plan.RowsFrom(i, p->m), width);
+    if (plan.fetches_b && i == 0) lookahead.Add(From(p->b, 0, j), p->k, width);
   }
-  // A request covers a row of a group of panels, which share the fetching of
-  // the next group.
-  const int64_t kGroup =
-      std::max<int64_t>(Lookahead::kRequestBytes / sizeof(B), kWidth);
-  const int64_t group = column / kGroup * kGroup;
-  const bool is_last_group = group + kGroup >= slab.n;
-  if (plan.fetches_b && slab.b.column_stride == 1 &&
-      (is_last_group ? is_last_block : row == 0)) {
-    const auto& q = is_last_group ? next_slab : slab;
-    const int64_t j = is_last_group ? 0 : group + kGroup;
-    const int64_t panels = CeilDivide(std::min(kGroup, slab.n - group), kWidth);
-    const int64_t first = q.k * ((column - group) / kWidth) / panels;
-    const int64_t end = q.k * ((column - group) / kWidth + 1) / panels;
-    lookahead.Add(From(q.b, first, j), end - first, std::min(kGroup, q.n - j));
-  }
-  const int64_t vectors =
-      CeilDivide(std::min(kWidth, slab.n - column), kLanes<T>);
-  lookahead.SpreadOver(CeilDivide(rows, TileRows(vectors)) * slab.k);
+  const int64_t columns = std::min(kGroup, slab.n - column);
+  const int64_t tiles = CeilDivide(
+      rows, TileRows(CeilDivide(std::min(columns, kPanelWidth<T>), kLanes<T>)));
+  lookahead.SpreadOver(CeilDivide(columns, kPanelWidth<T>) * tiles * slab.k);
 }
 
 // Computes `rows` rows of a panel that has not been read yet, and leaves it at
@@ -198,22 +186,27 @@ template <class T, class B>
 }
 
 // The first block of rows packs each panel, and later blocks find it in
-// `scratch`. `next_slab` has no depth if this is the last.
+// `scratch`.
 template <class T, class A, class B>
-void MultiplySlab(const GemmProblem<T, A, B>& p,
-                  const GemmProblem<T, A, B>& next_slab, const OuterPlan& plan,
-                  T* scratch) {
+[[gnu::noinline]] void MultiplySlab(const GemmProblem<T, A, B>& p,
+                                    const GemmProblem<T, A, B>* next_slab,
+                                    const OuterPlan& plan, T* scratch) {
   constexpr int64_t kWidth = kPanelWidth<T>;
   T* packed_a = scratch + kSlabBytes / sizeof(T);
   T* block_of_c = packed_a + kRowBlockBytes / sizeof(T);
+  PanelProduct<T> panel;
+  // The panels of a slab are summed before they are added to c, whichever way
+  // round c is.
+  const bool sums_aside =
+      plan.transposes_c || (p.options.accumulate && p.k > plan.panel_depth);
+  panel.c_stride = sums_aside ? kWidth : p.c_row_stride;
+  const bool looks_ahead = plan.fetches_a || plan.fetches_b || plan.fetches_c;
   for (int64_t row = 0; row < p.m;) {
     const int64_t rows = plan.RowsFrom(row, p.m);
     const MatrixView<T> a = BlockOfRows(p, row, rows, packed_a);
     for (int64_t column = 0; column < p.n; column += kWidth) {
-      PanelProduct<T> panel;
       panel.columns = std::min(kWidth, p.n - column);
-      panel.c_stride = plan.transposes_c ? kWidth : p.c_row_stride;
-      if (plan.fetches_a || plan.fetches_b || plan.fetches_c)
+      if (looks_ahead && column % kGroupWidth<B> == 0)
         LookBeyond(p, next_slab, plan, row, column, panel.lookahead);
       for (int64_t step = 0; step < p.k; step += plan.panel_depth) {
         panel.b_stride = CeilDivide(panel.columns, kLanes<T>) * kLanes<T>;
@@ -224,11 +217,10 @@ void MultiplySlab(const GemmProblem<T, A, B>& p,
         panel.a = From(a, 0, step);
         panel.b = packed;
         panel.depth = std::min(plan.panel_depth, p.k - step);
-        panel.c = plan.transposes_c ? block_of_c
-                                    : p.c + row * p.c_row_stride + column;
-        panel.options = {.accumulate = step > 0 || (p.options.accumulate &&
-                                                    !plan.transposes_c),
-                         .negate = p.options.negate};
+        panel.c = sums_aside ? block_of_c : p.c + row * p.c_row_stride + column;
+        panel.options = {
+            .accumulate = step > 0 || (p.options.accumulate && !sums_aside),
+            .negate = p.options.negate};
         if (row == 0) {
           // Fewer rows do not repay the stores.
           MultiplyNewPanel(panel, From(p.b, step, column), rows,
@@ -238,25 +230,26 @@ void MultiplySlab(const GemmProblem<T, A, B>& p,
           MultiplyPanel(panel, rows);
         }
       }
-      if (plan.transposes_c)
+      if (plan.transposes_c) {
         StoreTransposed(block_of_c, kWidth, panel.columns, rows,
                         p.c + column * p.c_row_stride + row, p.c_row_stride,
                         p.options.accumulate);
+      } else if (sums_aside) {
+        StoreSums(block_of_c, kWidth, rows, panel.columns,
+                  p.c + row * p.c_row_stride + column, p.c_row_stride,
+                  {.accumulate = true});
+      }
     }
     row += rows;
   }
 }
 
 template <class T, class A, class B>
-[[gnu::noinline]] void MultiplyByOuterProducts(const GemmProblem<T, A, B>& p,
-                                               const OuterPlan& plan,
-                                               T* scratch) {
-  constexpr int64_t kWidth = kPanelWidth<T>;
-  const int64_t kCapacity = kSlabBytes / sizeof(T);
+[[gnu::noinline]] void MultiplySlabs(const GemmProblem<T, A, B>& p,
+                                     const OuterPlan& plan, T* scratch) {
   const int64_t depth = plan.slab_depth;
-  const int64_t width = (p.n + kWidth) * depth <= kCapacity
-                            ? p.n
-                            : kCapacity / depth / kWidth * kWidth;
+  const int64_t width =
+      kSlabBytes / sizeof(T) / depth / kGroupWidth<B> * kGroupWidth<B>;
   const auto slab_at = [&](int64_t column, int64_t step) {
     auto slab = Slab(p, column, width, step, depth);
     if (plan.transposes_c) slab.c = p.c + column * p.c_row_stride;
@@ -264,11 +257,25 @@ template <class T, class A, class B>
   };
   for (int64_t column = 0; column < p.n; column += width) {
     for (int64_t step = 0; step < p.k; step += depth) {
-      const auto next_slab = step + depth < p.k ? slab_at(column, step + depth)
-                             : column + width < p.n ? slab_at(column + width, 0)
-                                                    : GemmProblem<T, A, B>{};
-      MultiplySlab(slab_at(column, step), next_slab, plan, scratch);
+      const bool is_deepest = step + depth >= p.k;
+      const bool is_last = is_deepest && column + width >= p.n;
+      const auto next =
+          slab_at(is_deepest && !is_last ? column + width : column,
+                  is_deepest ? 0 : step + depth);
+      MultiplySlab(slab_at(column, step), is_last ? nullptr : &next, plan,
+                   scratch);
     }
+  }
+}
+
+template <class T, class A, class B>
+[[gnu::always_inline]] inline void MultiplyByOuterProducts(
+    const GemmProblem<T, A, B>& p, const OuterPlan& plan, T* scratch) {
+  if (p.k <= plan.slab_depth &&
+      p.k * (kPanelWidth<T> + p.n) <= int64_t{kSlabBytes / sizeof(T)}) {
+    MultiplySlab<T, A, B>(p, nullptr, plan, scratch);
+  } else {
+    MultiplySlabs(p, plan, scratch);
   }
 }
 

@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "src/backends/cpu/simd/gemm/gemm_dot.h"
 #include "src/backends/cpu/simd/gemm/gemm_kernels.h"
 #include "src/backends/cpu/simd/gemm/gemm_outer.h"
 #include "src/backends/cpu/simd/gemm/gemm_pack.h"
@@ -16,18 +15,7 @@
 
 namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE::gemm {
 
-#if defined(__AVX512F__)
-// This is assembly so that the rest of the set is built without AVX512-BF16.
-struct DotOfPairs {
-  static Vector<float> MulAdd(Vector<float> a, Vector<float> b,
-                              Vector<float> sum) {
-    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.data) : "v"(a.data), "v"(b.data));
-    return sum;
-  }
-};
-#endif
-
-// The same from ordinary instructions, but that it keeps subnormals.
+// The instruction from ordinary ones, but that it keeps subnormals.
 struct EmulatedDotOfPairs {
   static Vector<float> MulAdd(Vector<float> a, Vector<float> b,
                               Vector<float> sum) {
@@ -61,17 +49,52 @@ struct EmulatedDotOfPairs {
 
 inline constexpr int kPairTileRows = TileRows(kMaxTileVectors);
 
+// Sets a dense `tile` from packed pairs.
 template <class Dot>
-void MultiplyTileOfPairs(PanelProduct<float>& panel) {
+[[gnu::always_inline]] inline void MultiplyTileOfPairs(const float* a,
+                                                       const float* b,
+                                                       int64_t pairs,
+                                                       float* tile) {
+  constexpr int64_t kWidth = kPanelWidth<float>;
+  PanelProduct<float> panel;
+  panel.a = {a, 1, kRowBlock};
+  panel.c = tile;
+  panel.c_stride = panel.columns = kWidth;
+  panel.depth = pairs;
   MultiplyTile<kPairTileRows, kMaxTileVectors, false, Dot, float>(
-      panel, panel.b, panel.b_stride, nullptr);
+      panel, b, kWidth, nullptr);
 }
+
+using PairTileLoop = void (*)(const float* a, const float* b, int64_t pairs,
+                              float* tile);
+
+inline void MultiplyTileByEmulation(const float* a, const float* b,
+                                    int64_t pairs, float* tile) {
+  MultiplyTileOfPairs<EmulatedDotOfPairs>(a, b, pairs, tile);
+}
+
+#if defined(__AVX512F__)
+// These two alone are built for AVX512-BF16.
+struct DotOfPairs {
+  [[gnu::target("avx512bf16")]] static Vector<float> MulAdd(Vector<float> a,
+                                                            Vector<float> b,
+                                                            Vector<float> sum) {
+    return _mm512_dpbf16_ps(sum, reinterpret_cast<__m512bh>(a.data),
+                            reinterpret_cast<__m512bh>(b.data));
+  }
+};
+
+[[gnu::target("avx512bf16"), gnu::flatten]] inline void MultiplyTileNatively(
+    const float* a, const float* b, int64_t pairs, float* tile) {
+  MultiplyTileOfPairs<DotOfPairs>(a, b, pairs, tile);
+}
+#endif
 
 // Every tile is whole and goes to the scratch, from where its part within c is
 // copied.
-[[gnu::noinline]] inline void MultiplyByPairs(
-    const PairProblem& whole, void (*multiply_tile)(PanelProduct<float>&),
-    float* scratch) {
+[[gnu::noinline]] inline void MultiplyByPairs(const PairProblem& whole,
+                                              PairTileLoop multiply_tile,
+                                              float* scratch) {
   constexpr int64_t kWidth = kPanelWidth<float>;
   // The last panel takes twice its room while it is packed.
   constexpr int64_t kPairs = kMaxDepth / 2;
@@ -90,18 +113,12 @@ void MultiplyTileOfPairs(PanelProduct<float>& panel) {
                   kRowBlock);
         for (int64_t j = 0; j < p.n; j += kWidth) {
           for (int64_t i = 0; i < rows; i += kPairTileRows) {
-            PanelProduct<float> panel;
-            panel.a = {packed_a + i, 1, kRowBlock};
-            panel.b = scratch + j * kPairs;
-            panel.c = tile;
-            panel.b_stride = panel.c_stride = panel.columns = kWidth;
-            panel.depth = CeilDivide(p.k, 2);
-            panel.options = {.negate = p.options.negate};
-            multiply_tile(panel);
-            StoreDots(tile, kWidth, std::min<int64_t>(kPairTileRows, rows - i),
+            multiply_tile(packed_a + i, scratch + j * kPairs,
+                          CeilDivide(p.k, 2), tile);
+            StoreSums(tile, kWidth, std::min<int64_t>(kPairTileRows, rows - i),
                       std::min(kWidth, p.n - j),
                       p.c + (row + i) * p.c_row_stride + j, p.c_row_stride,
-                      p.options.accumulate);
+                      p.options);
           }
         }
       }

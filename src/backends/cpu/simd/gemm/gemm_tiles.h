@@ -8,10 +8,10 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <type_traits>
 
 #include "src/backends/cpu/simd/gemm/gemm_kernels.h"
 #include "src/backends/cpu/simd/gemm/gemm_lookahead.h"
+#include "src/backends/cpu/simd/gemm/gemm_pack.h"
 #include "src/backends/cpu/simd/gemm/gemm_registers.h"
 #include "src/backends/cpu/simd/gemm/gemm_widen.h"
 
@@ -43,6 +43,12 @@ struct PanelProduct {
   Lookahead lookahead;
 };
 
+#if defined(__AVX2__)
+inline constexpr bool kHasMasks = true;
+#else
+inline constexpr bool kHasMasks = false;
+#endif
+
 // Every sum leaves the registers here, which is the place for an epilogue.
 template <class T, int Rows, int Vectors>
 [[gnu::always_inline]] inline void StoreTile(
@@ -50,6 +56,19 @@ template <class T, int Rows, int Vectors>
     int64_t columns, bool accumulate) {
   constexpr int kLast = Vectors - 1;
   const bool ragged = columns != Vectors * kLanes<T>;
+  // Without masks, a part of a vector takes too much code to repeat for each
+  // row.
+  if (!kHasMasks && ragged) {
+    T tile[Rows][Vectors][kLanes<T>];
+    TAPEFLOW_UNROLL
+    for (int i = 0; i < Rows; ++i) {
+      TAPEFLOW_UNROLL
+      for (int j = 0; j < Vectors; ++j) sums[i][j].store_unaligned(tile[i][j]);
+    }
+    StoreSums(&tile[0][0][0], Vectors * kLanes<T>, Rows, columns, c, c_stride,
+              {.accumulate = accumulate});
+    return;
+  }
   const FirstLanes<T> last_lanes(columns - kLast * kLanes<T>);
   TAPEFLOW_UNROLL
   for (int i = 0; i < Rows; ++i) {
@@ -94,31 +113,38 @@ template <int Rows, int Vectors, bool PacksB, class Product, class T, class B>
     for (int j = 0; j < Vectors; ++j) sums[i][j] = Vector<T>(T{0});
   }
   const T* a = panel.a.data;
-  int64_t steps = panel.depth;
+  int64_t steps_left = panel.depth;
   int64_t wait = panel.lookahead.wait();
   do {
-    Vector<T> b_row[Vectors];
-    TAPEFLOW_UNROLL
-    for (int j = 0; j < Vectors; ++j) {
-      b_row[j] = LoadWide<true>(b + j * kLanes<T>);
-      if constexpr (PacksB) {
-        b_row[j].store_aligned(packed_b);
-        packed_b += kLanes<T>;
-      }
-    }
-    TAPEFLOW_UNROLL
-    for (int i = 0; i < Rows; ++i) {
-      const Vector<T> a_element(a[i * a_row_stride]);
+    int64_t steps = std::min(steps_left, wait);
+    steps_left -= steps;
+    wait -= steps;
+    do {
+      Vector<T> b_row[Vectors];
       TAPEFLOW_UNROLL
       for (int j = 0; j < Vectors; ++j) {
-        sums[i][j] = Product::MulAdd(a_element, b_row[j], sums[i][j]);
+        b_row[j] = LoadWide<true>(b + j * kLanes<T>);
+        if constexpr (PacksB) {
+          b_row[j].store_aligned(packed_b);
+          packed_b += kLanes<T>;
+        }
       }
-    }
-    a += a_step;
-    b += b_step;
-    if (--wait == 0) [[unlikely]]
-      wait = panel.lookahead.Fetch();
-  } while (--steps > 0);
+      TAPEFLOW_UNROLL
+      for (int i = 0; i < Rows; ++i) {
+        const Vector<T> a_element(a[i * a_row_stride]);
+        TAPEFLOW_UNROLL
+        for (int j = 0; j < Vectors; ++j) {
+          sums[i][j] = Product::MulAdd(a_element, b_row[j], sums[i][j]);
+        }
+      }
+      a += a_step;
+      b += b_step;
+      // Otherwise GCC makes a second loop for a step of 1, and multiplies to
+      // find where each loop ends.
+      asm("" : "+r"(a), "+r"(b));
+    } while (--steps != 0);
+    if (wait == 0) wait = panel.lookahead.Fetch();
+  } while (steps_left != 0);
   panel.lookahead.wait() = wait;
   if (panel.options.negate) [[unlikely]] {
     TAPEFLOW_UNROLL
@@ -127,8 +153,8 @@ template <int Rows, int Vectors, bool PacksB, class Product, class T, class B>
       for (int j = 0; j < Vectors; ++j) sums[i][j].data = -sums[i][j].data;
     }
   }
-  StoreTile(sums, panel.c, panel.c_stride, panel.columns,
-            panel.options.accumulate);
+  StoreTile(sums, panel.c, panel.c_stride,
+            PacksB ? kPanelWidth<T> : panel.columns, panel.options.accumulate);
   panel.a.data += Rows * a_row_stride;
   panel.c += Rows * panel.c_stride;
 }
