@@ -107,7 +107,7 @@ TEST_CASE("A zero absorbs an infinite narrow factor in the chain rule",
 }
 
 TEST_CASE("The chain rule finds one infinity anywhere in a large product",
-          "[matmul]") {
+          "[matmul][edge]") {
   constexpr int64_t kSide = 40;
   const Tensor zeros = Zeros({kSide, kSide});
   const Tensor infinite =

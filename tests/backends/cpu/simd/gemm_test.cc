@@ -123,12 +123,12 @@ class Matrix {
 
 template <class T, class A, class B>
 std::vector<T> NaiveProduct(Sizes s, const Matrix<A>& a, const Matrix<B>& b) {
-  std::vector<T> rows;
-  std::vector<T> columns;
+  std::vector<T> rows(s.m * s.k);
+  std::vector<T> columns(s.n * s.k);
   for (int64_t i = 0; i < s.m * s.k; ++i)
-    rows.push_back(ValueOf(a.at(i / s.k, i % s.k)));
+    rows[i] = ValueOf(a.at(i / s.k, i % s.k));
   for (int64_t i = 0; i < s.n * s.k; ++i)
-    columns.push_back(ValueOf(b.at(i % s.k, i / s.k)));
+    columns[i] = ValueOf(b.at(i % s.k, i / s.k));
   std::vector<T> product;
   for (int64_t i = 0; i < s.m; ++i) {
     for (int64_t j = 0; j < s.n; ++j) {
