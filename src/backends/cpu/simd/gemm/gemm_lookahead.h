@@ -124,7 +124,7 @@ class Lookahead {
     if (--part.runs == 0) --count_;
   }
 
-  Part parts_[3];  // One for each of a, b and c. The last is fetched first.
+  Part parts_[4];  // Of a, of c, and two of b. The last is fetched first.
   int64_t count_ = 0;
   int64_t requests_ = 0;
   int64_t wait_ = kNever;

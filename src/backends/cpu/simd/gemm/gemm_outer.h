@@ -19,7 +19,7 @@ namespace tapeflow::internal::cpu::TAPEFLOW_ISA_NAMESPACE::gemm {
 // A slab of panels stays in the second-level cache while blocks of rows of a go
 // by. The last block takes the odd rows, and so may be nearly twice as tall.
 inline constexpr int64_t kMaxDepth = 512;
-inline constexpr int64_t kSlabBytes = 512 << 10;
+inline constexpr int64_t kSlabBytes = 384 << 10;
 inline constexpr int64_t kRowBlock = 48;
 inline constexpr int64_t kTallRowBlock = 3 * kRowBlock;
 
@@ -81,8 +81,7 @@ template <class T>
     // c more.
     depth = std::clamp<int64_t>(p.m + 16, kLeastDepth, kShallow);
   } else if (p.b.column_stride == 1 && p.a.row_stride == 1 && p.k > depth &&
-             p.m > kLanes<float> && p.n > 1 &&
-             p.m * p.n <= int64_t{kSlabBytes / sizeof(T)}) {
+             p.m > kLanes<float> && p.n > 1 && p.m * p.n <= kBeyondCache / 2) {
     // A weight's gradient is a long sum into a c that stays in the cache.
     depth = kGradientDepth;
   }
@@ -135,11 +134,20 @@ template <class T, class A, class B>
   const bool is_last_block = row + rows == slab.m;
   const int64_t next_row = is_last_block ? 0 : row + rows;
   const auto* below = is_last_block ? next_slab : &slab;
+  const int64_t groups = CeilDivide(slab.n, kGroup);
   // The groups of a block of rows share the fetching of the next block.
   if (plan.fetches_a && below != nullptr) {
     lookahead.Add(From(below->a, next_row, 0),
                   plan.RowsFrom(next_row, below->m), below->k,
-                  {column / kGroup, CeilDivide(slab.n, kGroup)});
+                  {column / kGroup, groups});
+  }
+  // The first block of rows reads a slab faster than memory can follow, so the
+  // other blocks bring the next one nearer.
+  if (plan.fetches_b && row > 0 && next_slab != nullptr) {
+    const int64_t blocks = slab.m / plan.block_rows - 1;
+    const int64_t block = row / plan.block_rows - 1;
+    lookahead.Add(next_slab->b, next_slab->k, next_slab->n,
+                  {block * groups + column / kGroup, blocks * groups});
   }
   const bool is_last_group = column + kGroup >= slab.n;
   if (const auto* p = is_last_group ? below : &slab) {
