@@ -20,6 +20,9 @@ namespace tapeflow::internal {
 // all of the new content or what it had before.
 std::unique_ptr<FileSystem> MakeLocalFileSystem();
 
+// What the operating system calls a plain path or a file:// URL.
+std::string SystemPath(const std::string& path_or_url);
+
 // Files in this process's memory, named by all that follows "mem://".
 std::unique_ptr<FileSystem> MakeMemoryFileSystem();
 

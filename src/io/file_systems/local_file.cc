@@ -40,20 +40,6 @@ void CheckRegular(const struct stat& status) {
     throw Error(ErrorCode::kInvalidArgument, "it is not a regular file");
 }
 
-std::string SystemPath(const std::string& path_or_url) {
-  if (SchemeOf(path_or_url).empty()) return path_or_url;
-  std::string_view rest = AfterScheme(path_or_url);
-  if (rest.starts_with("localhost/")) rest.remove_prefix(rest.find('/'));
-  if (!rest.starts_with('/')) {
-    throw Error(ErrorCode::kInvalidArgument,
-                "a file URL has an absolute path, as in file:///folder/name");
-  }
-  std::string path = PercentDecoded(rest);
-  if (path.find('\0') != std::string::npos)
-    throw Error(ErrorCode::kInvalidArgument, "the path has a null character");
-  return path;
-}
-
 // Renaming onto a symbolic link would replace the link instead of its file.
 std::string FollowLinks(const std::string& path) {
   const std::unique_ptr<char, decltype(&std::free)> real(
@@ -288,6 +274,20 @@ class LocalFileSystem final : public FileSystem {
 };
 
 }  // namespace
+
+std::string SystemPath(const std::string& path_or_url) {
+  if (SchemeOf(path_or_url).empty()) return path_or_url;
+  std::string_view rest = AfterScheme(path_or_url);
+  if (rest.starts_with("localhost/")) rest.remove_prefix(rest.find('/'));
+  if (!rest.starts_with('/')) {
+    throw Error(ErrorCode::kInvalidArgument,
+                "a file URL has an absolute path, as in file:///folder/name");
+  }
+  std::string path = PercentDecoded(rest);
+  if (path.find('\0') != std::string::npos)
+    throw Error(ErrorCode::kInvalidArgument, "the path has a null character");
+  return path;
+}
 
 std::unique_ptr<FileSystem> MakeLocalFileSystem() {
   return std::make_unique<LocalFileSystem>();
