@@ -51,6 +51,6 @@ tapeflow_code tapeflow_save_all(const tapeflow_list* tensors, const char* path,
       named.push_back({name, tensor.value});
     }
     tapeflow::internal::SaveNamed(args.NotNull(path, "path"),
-                                  {std::move(named)});
+                                  {std::move(named)}, {});
   });
 }

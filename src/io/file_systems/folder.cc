@@ -109,6 +109,16 @@ bool IsFolder(const std::string& path_or_url) {
          S_ISDIR(status.st_mode);
 }
 
+std::unique_ptr<ReadableFile> OpenFileIfPresent(
+    const std::string& path_or_url) {
+  try {
+    return OpenFile(path_or_url);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kNotFound) throw;
+    return nullptr;
+  }
+}
+
 std::string PathBeside(const std::string& file, std::string_view name) {
   const bool is_local = IsLocalPath(file);
   if (!StaysInFolder(name, !is_local)) {

@@ -3,8 +3,11 @@
 #ifndef TAPEFLOW_SRC_IO_FILE_SYSTEMS_FOLDER_H_
 #define TAPEFLOW_SRC_IO_FILE_SYSTEMS_FOLDER_H_
 
+#include <memory>
 #include <string>
 #include <string_view>
+
+#include "tapeflow/io/file_system.h"
 
 namespace tapeflow::internal {
 
@@ -22,6 +25,9 @@ PathParts SplitPath(const std::string& path_or_url);
 
 // Whether this is a folder on this machine, or a URL whose path ends in '/'.
 bool IsFolder(const std::string& path_or_url);
+
+// As OpenFile, but it gives null if the folder has no such file.
+std::unique_ptr<ReadableFile> OpenFileIfPresent(const std::string& path_or_url);
 
 // What to open for `name`, which `file` gives as the path of another file from
 // its own folder, as an index gives a shard. The name is not trusted: this

@@ -14,20 +14,6 @@ constexpr const char* kVersionKey = "tapeflow.version";
 constexpr const char* kChecksumKey = "tapeflow.checksum";
 constexpr std::string_view kMetadataVersion = "1";
 
-// It covers the content and not the JSON, so another tool may write the same
-// header in another order.
-std::string HeaderChecksum(const Metadata& metadata,
-                           const Descriptions& tensors) {
-  uint32_t crc = 0;
-  for (const Metadata* pairs : {&metadata, &tensors}) {
-    for (const auto& [key, value] : *pairs) {
-      crc = Crc32({key.c_str(), key.size() + 1}, crc);
-      crc = Crc32({value.c_str(), value.size() + 1}, crc);
-    }
-  }
-  return CrcToText(crc);
-}
-
 [[noreturn]] void FailDamagedHeader() {
   FailMalformed(
       "it is damaged: the checksum of its header does not match. A tool that "
@@ -35,6 +21,20 @@ std::string HeaderChecksum(const Metadata& metadata,
 }
 
 }  // namespace
+
+Metadata OwnEntries(Metadata metadata) {
+  std::erase_if(metadata, [](const auto& entry) {
+    return !entry.first.starts_with(kMetadataPrefix);
+  });
+  return metadata;
+}
+
+Metadata UserEntries(Metadata metadata) {
+  std::erase_if(metadata, [](const auto& entry) {
+    return entry.first.starts_with(kMetadataPrefix);
+  });
+  return metadata;
+}
 
 std::string CrcToText(uint32_t crc) {
   return absl::StrCat(absl::Hex(crc, absl::kZeroPad8));
@@ -45,6 +45,18 @@ uint32_t CrcFromText(std::string_view text) {
   std::from_chars(text.data(), text.data() + text.size(), crc, 16);
   if (CrcToText(crc) != text) FailDamagedHeader();
   return crc;
+}
+
+std::string HeaderChecksum(const Metadata& metadata,
+                           const Descriptions& tensors) {
+  uint32_t crc = 0;
+  for (const Metadata* pairs : {&metadata, &tensors}) {
+    for (const auto& [key, value] : *pairs) {
+      crc = Crc32({key.c_str(), key.size() + 1}, crc);
+      crc = Crc32({value.c_str(), value.size() + 1}, crc);
+    }
+  }
+  return CrcToText(crc);
 }
 
 void AddHeaderChecksum(Metadata& metadata, const Descriptions& tensors) {

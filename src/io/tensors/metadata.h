@@ -13,7 +13,8 @@
 
 namespace tapeflow::internal {
 
-// Every key starts with kMetadataPrefix. A file from elsewhere has none.
+// Our own keys start with kMetadataPrefix, and a file from elsewhere has none
+// of those. The others are the user's.
 using Metadata = std::map<std::string, std::string>;
 
 inline constexpr const char* kMetadataPrefix = "tapeflow.";
@@ -21,6 +22,12 @@ inline constexpr const char* kMetadataPrefix = "tapeflow.";
 inline constexpr const char* kValuePrefix = "tapeflow.value.";
 inline constexpr const char* kUndefinedPrefix = "tapeflow.undefined.";
 inline constexpr const char* kCrcPrefix = "tapeflow.crc32.";
+// It is the same in all the shards of one save.
+inline constexpr const char* kShardsKey = "tapeflow.shards";
+
+// The entries that are tapeflow's, and those that are not.
+Metadata OwnEntries(Metadata metadata);
+Metadata UserEntries(Metadata metadata);
 
 struct Listing {
   Catalog tensors;
@@ -34,6 +41,10 @@ using Descriptions = std::map<std::string, std::string>;
 std::string CrcToText(uint32_t crc);
 uint32_t CrcFromText(std::string_view text);
 
+// It covers the content and not the JSON, so another tool may write the same
+// header in another order.
+std::string HeaderChecksum(const Metadata& metadata,
+                           const Descriptions& tensors);
 // Adds the version, and a checksum of all the rest.
 void AddHeaderChecksum(Metadata& metadata, const Descriptions& tensors);
 // Throws unless `metadata` is empty or has that checksum.

@@ -152,8 +152,12 @@ class HeaderParser {
 };
 
 // Version 1.0, padded so that the elements start at a multiple of 64 bytes.
-std::string NpyHeaderFor(const TensorType& type) {
+std::string NpyHeaderFor(const std::string& name, const TensorType& type) {
   const DTypeInfo& dtype = InfoOf(type.dtype);
+  if (*dtype.npy == '\0') {
+    RefuseTensors("NumPy has no type for '", name, "', which is ", type,
+                  "; save it in a .safetensors file, or cast it to float32");
+  }
   std::string text = Text("{'descr': '", dtype.size == 1 ? '|' : '<', dtype.npy,
                           "', 'fortran_order': False, 'shape': (");
   // A stream would group the digits as the global locale says.
@@ -234,7 +238,7 @@ Listing ListNpz(const ReadableFile& file) {
 }
 
 void WriteNpy(FileWriter& file, const Tensor& tensor) {
-  file.Append(NpyHeaderFor(tensor.type()));
+  file.Append(NpyHeaderFor(kLoneName, tensor.type()));
   WithElements(tensor, [&](std::string_view bytes) { file.Append(bytes); });
 }
 
@@ -243,7 +247,8 @@ void WriteNpz(FileWriter& file, absl::Span<const NamedTensor> tensors,
   std::vector<NewZipMember> members;
   for (const NamedTensor& named : tensors) {
     members.push_back({Text(named.name, kSuffix),
-                       NpyHeaderFor(named.tensor.type()), named.tensor});
+                       NpyHeaderFor(named.name, named.tensor.type()),
+                       named.tensor});
   }
   const ZipWriter zip(members);
   Descriptions descriptions;

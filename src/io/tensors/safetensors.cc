@@ -63,9 +63,7 @@ class HeaderHandler final : public Json::json_sax_t {
   }
 
   bool string(std::string& value) override {
-    if (!in_tensor_ && depth_ == kInEntry &&
-        field_.starts_with(kMetadataPrefix))
-      metadata_[field_] = value;
+    if (!in_tensor_ && depth_ == kInEntry) metadata_[field_] = value;
     if (!At("dtype")) return Skip();
     entries_.back().dtype = value;
     return true;
@@ -233,6 +231,7 @@ std::vector<const NamedTensor*> InFileOrder(
 
 std::string HeaderFor(absl::Span<const NamedTensor* const> tensors,
                       Metadata metadata) {
+  Metadata own = OwnEntries(metadata);
   Json header = Json::object();
   Descriptions descriptions;
   int64_t offset = 0;
@@ -253,13 +252,14 @@ std::string HeaderFor(absl::Span<const NamedTensor* const> tensors,
     entry["data_offsets"] = std::vector<int64_t>{offset, end};
     offset = end;
     descriptions[named->name] = Describe(dtype, tensor.shape());
-    WithElements(tensor, [&](std::string_view bytes) {
-      metadata[kCrcPrefix + named->name] = CrcToText(Crc32(bytes));
-    });
+    const auto [crc, is_new] = own.try_emplace(kCrcPrefix + named->name);
+    if (is_new) crc->second = ChecksumOf(tensor);
   }
-  AddHeaderChecksum(metadata, descriptions);
+  // The checksum leaves out the user's entries, so other tools may edit them.
+  AddHeaderChecksum(own, descriptions);
+  metadata.merge(own);
   // Hugging Face's loaders refuse metadata that names no format.
-  metadata["format"] = "pt";
+  metadata.emplace(kFormatKey, "pt");
   header[std::string(kMetadata)] = metadata;
   std::string text = header.dump();
   text.append(-text.size() % 8, ' ');
@@ -294,8 +294,14 @@ Listing ListSafetensors(const ReadableFile& file) {
       FailMalformed("it has two tensors named '", entry.name, "'");
     descriptions[entry.name] = Describe(entry.dtype, *entry.shape);
   }
-  CheckHeaderChecksum(listing.metadata, descriptions);
+  CheckHeaderChecksum(OwnEntries(listing.metadata), descriptions);
   return listing;
+}
+
+std::string ChecksumOf(const Tensor& tensor) {
+  uint32_t crc = 0;
+  WithElements(tensor, [&](std::string_view bytes) { crc = Crc32(bytes); });
+  return CrcToText(crc);
 }
 
 bool IsUtf8(const std::string& text) {

@@ -3,18 +3,20 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <limits>
 #include <vector>
 
 #include "src/backends/cpu/runtime/host_tensor.h"
+#include "src/core/narrow_float.h"
 #include "tapeflow/scalar/tape_memory.h"
 
 namespace tapeflow::internal {
 namespace {
 
 // Elements that need converting are read in pieces that stay in the cache.
-constexpr int64_t kPieceBytes = int64_t{256} << 10;
+constexpr int64_t kPieceElements = int64_t{32} << 10;
 
 template <class From, class To>
 To Widen(From value) {
@@ -30,20 +32,20 @@ int64_t FromUInt64(uint64_t value) {
   return static_cast<int64_t>(value);
 }
 
-float FromBFloat16(uint16_t bits) {
-  return std::bit_cast<float>(uint32_t{bits} << 16);
-}
+float FromBFloat16(uint16_t bits) { return Widened(BFloat16Element{bits}); }
+float FromFloat16(uint16_t bits) { return Widened(Float16Element{bits}); }
 
-// A subnormal is its fraction times 2⁻²⁴. Otherwise the exponent's bias goes
-// from 15 to 127, and that of ∞ and NaN from 31 to 255.
-float FromFloat16(uint16_t bits) {
-  const uint32_t magnitude = bits & 0x7FFFU;
-  const uint32_t rebias = magnitude >= 0x7C00 ? 255 - 31 : 127 - 15;
-  const uint32_t wide =
-      magnitude < 0x400
-          ? std::bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F)
-          : (magnitude << 13) + (rebias << 23);
-  return std::bit_cast<float>(wide | (bits & 0x8000U) << 16);
+template <class Narrow>
+Narrow FromFloat32(float value) {
+  constexpr uint16_t kInfinity =
+      Narrowed<Narrow>(std::numeric_limits<float>::infinity()).bits;
+  const auto narrow = Narrowed<Narrow>(value);
+  if ((narrow.bits & 0x7FFF) == kInfinity && std::isfinite(value)) {
+    throw Error(ErrorCode::kOutOfRange,
+                Text("it holds ", value, ", which is too large for the ",
+                     kDTypeOf<Narrow>, " that it loads as"));
+  }
+  return narrow;
 }
 
 float FromFloat8E5M2(uint8_t bits) {
@@ -56,6 +58,37 @@ float FromFloat8E4M3(uint8_t bits) {
   if ((bits & 0x7F) == 0x7F) return std::numeric_limits<float>::quiet_NaN();
   return 256 * FromFloat16(static_cast<uint16_t>((bits & 0x80) << 8 |
                                                  (bits & 0x7F) << 7));
+}
+
+// The "FNUZ" formats are finite, and have their one NaN in the place of -0.
+// Their exponent's bias is one more than usual, and no exponent is reserved.
+template <int kFractionBits>
+float FromFloat8Fnuz(uint8_t bits) {
+  if (bits == 0x80) return std::numeric_limits<float>::quiet_NaN();
+  constexpr int kBias = 1 << (6 - kFractionBits);
+  const int exponent = (bits & 0x7F) >> kFractionBits;
+  const int significand = (bits & ((1 << kFractionBits) - 1)) +
+                          (exponent > 0 ? 1 << kFractionBits : 0);
+  return std::ldexp(
+      static_cast<float>(bits < 0x80 ? significand : -significand),
+      std::max(exponent, 1) - kBias - kFractionBits);
+}
+
+// A power of two, which scales a block of narrower numbers.
+float FromFloat8E8M0(uint8_t bits) {
+  return bits == 0xFF ? std::numeric_limits<float>::quiet_NaN()
+                      : std::ldexp(1.0F, bits - 127);
+}
+
+// E2M1, two to a byte, with the first in the low bits.
+void ConvertFloat4(const char* from, char* to, int64_t count) {
+  constexpr float kMagnitudes[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+  for (int64_t i = 0; i < count; ++i) {
+    const int bits = static_cast<uint8_t>(from[i / 2]) >> (i % 2 * 4);
+    const float value =
+        kMagnitudes[bits & 7] * ((bits & 8) == 0 ? 1.0F : -1.0F);
+    std::memcpy(to + i * sizeof(value), &value, sizeof(value));
+  }
 }
 
 template <class From, auto kConvert>
@@ -73,19 +106,24 @@ constexpr auto kWiden = ConvertAll<From, Widen<From, To>>;
 
 // The types that no dtype matches, each of which loads as a wider one.
 constexpr Encoding kWidenedEncodings[] = {
-    {"i1", "I8", 1, DType::kInt32, kWiden<int8_t, int32_t>},
-    {"i2", "I16", 2, DType::kInt32, kWiden<int16_t, int32_t>},
-    {"u2", "U16", 2, DType::kInt32, kWiden<uint16_t, int32_t>},
-    {"u4", "U32", 4, DType::kInt64, kWiden<uint32_t, int64_t>},
-    {"u8", "U64", 8, DType::kInt64, ConvertAll<uint64_t, FromUInt64>},
-    {"f2", "F16", 2, DType::kFloat32, ConvertAll<uint16_t, FromFloat16>},
-    {"", "BF16", 2, DType::kFloat32, ConvertAll<uint16_t, FromBFloat16>},
-    {"", "F8_E5M2", 1, DType::kFloat32, ConvertAll<uint8_t, FromFloat8E5M2>},
-    {"", "F8_E4M3", 1, DType::kFloat32, ConvertAll<uint8_t, FromFloat8E4M3>},
+    {"i1", "I8", 8, DType::kInt32, kWiden<int8_t, int32_t>},
+    {"i2", "I16", 16, DType::kInt32, kWiden<int16_t, int32_t>},
+    {"u2", "U16", 16, DType::kInt32, kWiden<uint16_t, int32_t>},
+    {"u4", "U32", 32, DType::kInt64, kWiden<uint32_t, int64_t>},
+    {"u8", "U64", 64, DType::kInt64, ConvertAll<uint64_t, FromUInt64>},
+    {"", "F8_E5M2", 8, DType::kFloat32, ConvertAll<uint8_t, FromFloat8E5M2>},
+    {"", "F8_E4M3", 8, DType::kFloat32, ConvertAll<uint8_t, FromFloat8E4M3>},
+    {"", "F8_E5M2FNUZ", 8, DType::kFloat32,
+     ConvertAll<uint8_t, FromFloat8Fnuz<2>>},
+    {"", "F8_E4M3FNUZ", 8, DType::kFloat32,
+     ConvertAll<uint8_t, FromFloat8Fnuz<3>>},
+    {"", "F8_E8M0", 8, DType::kFloat32, ConvertAll<uint8_t, FromFloat8E8M0>},
+    {"", "F4", 4, DType::kFloat32, ConvertFloat4},
 };
 
 constexpr Encoding NativeEncoding(const DTypeInfo& row) {
-  Encoding encoding = {row.npy, row.safetensors, row.size, row.dtype, nullptr};
+  Encoding encoding = {row.npy, row.safetensors, 8 * row.size, row.dtype,
+                       nullptr};
   switch (row.kind) {
     case DTypeKind::kBool:  // A file may hold any byte, and kernels need 0
                             // or 1.
@@ -116,25 +154,50 @@ void ReverseEach(char* bytes, int64_t count) {
 // Each part of a complex number is reversed by itself.
 void SwapByteOrder(char* bytes, int64_t elements, const Encoding& encoding) {
   const int parts = IsComplex(encoding.dtype) ? 2 : 1;
-  const int size = encoding.size / parts;
+  const int size = encoding.bits / 8 / parts;
   const int64_t count = elements * parts;
   if (size == 2) ReverseEach<2>(bytes, count);
   if (size == 4) ReverseEach<4>(bytes, count);
   if (size == 8) ReverseEach<8>(bytes, count);
 }
 
-void ReadConverting(const StoredTensor& stored, char* to) {
+using Conversion = decltype(Encoding::convert);
+
+Conversion WideningOf(DType narrow) {
+  return narrow == DType::kFloat16 ? ConvertAll<uint16_t, FromFloat16>
+                                   : ConvertAll<uint16_t, FromBFloat16>;
+}
+
+Conversion NarrowingTo(DType narrow) {
+  return narrow == DType::kFloat16
+             ? ConvertAll<float, FromFloat32<Float16Element>>
+             : ConvertAll<float, FromFloat32<BFloat16Element>>;
+}
+
+// A piece goes from the file's encoding to the dtype that it is computed in,
+// and from there to `dtype`. Either stage may have nothing to do.
+void ReadConverting(const StoredTensor& stored, DType dtype, char* to) {
   const Encoding& encoding = *stored.encoding;
+  const bool differs = dtype != encoding.dtype;
+  const Conversion widen = differs && IsNarrow(encoding.dtype)
+                               ? WideningOf(encoding.dtype)
+                               : encoding.convert;
+  const Conversion narrow =
+      differs && IsNarrow(dtype) ? NarrowingTo(dtype) : nullptr;
   const int64_t total = stored.shape.num_elements();
-  const int64_t step = std::min(total, kPieceBytes / encoding.size);
-  std::vector<char> piece(encoding.convert ? step * encoding.size : 0);
+  const int64_t step = std::min(total, kPieceElements);
+  std::vector<char> raw_piece(widen ? encoding.BytesOf(step) : 0);
+  std::vector<char> wide_piece(narrow ? step * sizeof(float) : 0);
   for (int64_t done = 0; done < total; done += step) {
     const int64_t count = std::min(step, total - done);
-    char* const place = to + done * SizeOf(encoding.dtype);
-    char* const raw = encoding.convert ? piece.data() : place;
-    stored.bytes->Read("the data", absl::MakeSpan(raw, count * encoding.size));
+    char* const place = to + done * SizeOf(dtype);
+    char* const wide = narrow ? wide_piece.data() : place;
+    char* const raw = widen ? raw_piece.data() : wide;
+    stored.bytes->Read("the data",
+                       absl::MakeSpan(raw, encoding.BytesOf(count)));
     if (stored.big_endian) SwapByteOrder(raw, count, encoding);
-    if (encoding.convert) encoding.convert(raw, place, count);
+    if (widen) widen(raw, wide, count);
+    if (narrow) narrow(wide, place, count);
   }
 }
 
@@ -152,15 +215,16 @@ Dims ColumnMajorStrides(const Shape& shape) {
 
 absl::Span<const Encoding> Encodings() { return kEncodings; }
 
-Tensor ReadElements(const StoredTensor& stored) {
+Tensor ReadElements(const StoredTensor& stored, DType dtype) {
   CheckRoom("the data", stored.byte_count(), stored.bytes->left());
-  Tensor tensor = cpu::Allocate("reading", stored.type());
+  Tensor tensor = cpu::Allocate("reading", {dtype, stored.shape});
   char* const data = cpu::Host(tensor).data();
   const size_t size = tensor.size() * SizeOf(tensor.dtype());
   // Faulting in fresh memory 4 KiB at a time costs more than the read itself.
   scalar::AskForHugePages(data, size);
-  if (stored.big_endian || stored.encoding->convert != nullptr) {
-    ReadConverting(stored, data);
+  if (stored.big_endian || stored.encoding->convert != nullptr ||
+      dtype != stored.encoding->dtype) {
+    ReadConverting(stored, dtype, data);
   } else {
     stored.bytes->Read("the data", absl::MakeSpan(data, size));
   }

@@ -21,11 +21,15 @@ namespace tapeflow::internal {
 struct Encoding {
   std::string_view numpy_name;  // Without the byte order. Empty if it has none.
   std::string_view safetensors_name;
-  int size;
-  DType dtype;  // What it loads as.
+  int bits;
+  DType dtype;  // The dtype that holds its values.
   // Converts `count` elements. Null if their bytes are already those of
   // `dtype`.
   void (*convert)(const char* from, char* to, int64_t count);
+
+  uint64_t BytesOf(uint64_t count) const {
+    return bits == 4 ? (count + 1) / 2 : count * (bits / 8);
+  }
 };
 
 // Every type of element that can be loaded. Those of the dtypes come first.
@@ -40,7 +44,7 @@ struct StoredTensor {
 
   TensorType type() const { return {encoding->dtype, shape}; }
   uint64_t byte_count() const {
-    return static_cast<uint64_t>(shape.num_elements()) * encoding->size;
+    return encoding->BytesOf(shape.num_elements());
   }
 };
 
@@ -48,9 +52,10 @@ struct StoredTensor {
 // but no element. The file must outlive the catalog and what its entries give.
 using Catalog = std::map<std::string, std::function<StoredTensor()>>;
 
-// Reads the whole tensor. It allocates only once the file is known to hold that
-// many bytes.
-Tensor ReadElements(const StoredTensor& stored);
+// Reads the whole tensor as `dtype`, which must be computed in the same dtype
+// as the stored one. It allocates only once the file is known to hold that many
+// bytes, and throws if a finite number would be rounded to an infinity.
+Tensor ReadElements(const StoredTensor& stored, DType dtype);
 
 // Calls `use` with the row-major bytes of a concrete tensor.
 void WithElements(const Tensor& tensor,

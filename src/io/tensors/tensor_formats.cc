@@ -28,9 +28,11 @@ namespace {
 
 }  // namespace
 
-Listing ListTensors(const ReadableFile& file) {
-  const std::string start = FileRange(file, 0).Take(
-      "the header", std::min<uint64_t>(file.size(), 32));
+std::string FileStart(const ReadableFile& file) {
+  return ReadString(file, 0, std::min<uint64_t>(file.size(), 32));
+}
+
+Listing ListTensors(const ReadableFile& file, std::string_view start) {
   if (start.starts_with(kNpyMagic)) {
     return {.tensors = {{kLoneName, [&file] {
                            return OpenNpy(std::make_unique<FileRange>(file, 0));

@@ -20,8 +20,11 @@ template <class... Parts>
   throw Error(ErrorCode::kInvalidArgument, Text(parts...));
 }
 
-// Tells the format by the content, and trusts nothing in it.
-Listing ListTensors(const ReadableFile& file);
+// The first bytes of a file, which are enough to tell its format.
+std::string FileStart(const ReadableFile& file);
+
+// Tells the format by that `start`, and trusts nothing in the file.
+Listing ListTensors(const ReadableFile& file, std::string_view start);
 
 // NumPy's formats are .npy, and .npz, which is a zip archive of .npy files.
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
@@ -43,6 +46,12 @@ void WriteNpz(FileWriter& file, absl::Span<const NamedTensor> tensors,
 bool StartsSafetensors(std::string_view start);
 
 Listing ListSafetensors(const ReadableFile& file);
+
+// The entry of the metadata that names the framework.
+inline constexpr const char* kFormatKey = "format";
+
+// That of a concrete tensor's bytes, as the metadata has it.
+std::string ChecksumOf(const Tensor& tensor);
 
 // Whether JSON can hold `text`.
 bool IsUtf8(const std::string& text);

@@ -1,10 +1,12 @@
-// A tensor file that is open for reading.
+// A tensor file, or all the shards of a checkpoint, open for reading.
 
 #ifndef TAPEFLOW_SRC_IO_TENSORS_TENSOR_READER_H_
 #define TAPEFLOW_SRC_IO_TENSORS_TENSOR_READER_H_
 
+#include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "src/core/fail.h"
@@ -26,49 +28,45 @@ inline Tensor NamingTensor(const std::string& name,
   }
 }
 
+// Whether an entry of the metadata with this key may tie it to a tensor.
+inline bool CanBeTied(const std::string& name) {
+  return name != kFormatKey && !name.starts_with(kMetadataPrefix);
+}
+
 class TensorReader {
  public:
-  explicit TensorReader(const std::string& path)
-      : file_(OpenFile(path)), listing_(ListTensors(*file_)) {}
+  // `path` is that of a file, an index or a folder. If an index names the
+  // tensor `only`, just its shard is opened.
+  explicit TensorReader(const std::string& path,
+                        const std::string* only = nullptr);
 
+  // The tensors whose elements are stored.
   const Catalog& catalog() const { return listing_.tensors; }
   const Metadata& metadata() const { return listing_.metadata; }
+  // The other names of some of them, each with its name in the catalog.
+  const std::map<std::string, std::string>& ties() const { return ties_; }
 
   // Such as "2 tensors: 'a', 'b'".
-  std::string Contents() const {
-    constexpr int kMostShown = 8;
-    std::string text =
-        Text(catalog().size(), catalog().size() == 1 ? " tensor" : " tensors");
-    int shown = 0;
-    for (const auto& [name, open] : catalog()) {
-      if (shown == kMostShown) return text.append(", ...");
-      text += Text(shown++ == 0 ? ": '" : ", '", name, "'");
-    }
-    return text;
-  }
+  std::string Contents() const;
 
-  void CheckHas(const std::string& name) const {
-    if (catalog().contains(name)) return;
-    throw Error(ErrorCode::kNotFound,
-                Text("it has no tensor '", name, "'; it holds ", Contents()));
-  }
+  // The catalog's name for a tensor, or null if there is none.
+  const std::string* Find(const std::string& name) const;
 
-  Tensor Read(const std::string& name,
-              const TensorType* wanted = nullptr) const {
-    CheckHas(name);
-    return NamingTensor(name, [&] {
-      const StoredTensor stored = catalog().at(name)();
-      if (wanted != nullptr && stored.type() != *wanted)
-        RefuseTensors("it is ", stored.type(), " in the file, but ", *wanted,
-                      " in the tree");
-      return ReadElements(stored);
-    });
-  }
+  Tensor Read(const std::string& name, bool keep_dtype) const;
 
  private:
-  std::unique_ptr<ReadableFile> file_;
+  void FindTies();
+
+  std::vector<std::unique_ptr<ReadableFile>> files_;
   Listing listing_;
+  std::map<std::string, std::string> ties_;
 };
+
+// What a tensor loads as, unless a tree says otherwise.
+inline DType LoadedDType(const StoredTensor& stored, bool keep_dtype) {
+  const DType dtype = stored.encoding->dtype;
+  return keep_dtype ? dtype : ComputedDTypeOf(dtype);
+}
 
 // Throws if two tensors or two values of `tree` have one name.
 void CheckDistinctNames(const NamedTree& tree);
