@@ -4,6 +4,7 @@
 #ifndef TAPEFLOW_OPTIM_FIRST_ORDER_H_
 #define TAPEFLOW_OPTIM_FIRST_ORDER_H_
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -18,6 +19,37 @@
 
 namespace tapeflow {
 namespace optim {
+
+// Whether the parameter at `path` belongs in a group.
+using ParameterTest =
+    std::function<bool(const std::string& path, const Tensor& parameter)>;
+
+// Parameters with options of their own. What is left out is as in SgdOptions.
+struct SgdGroup {
+  // The group has the parameters within these parts of the tree, such as
+  // "blocks.0", that pass this test. One of the two may be left out.
+  std::vector<std::string> paths = {};
+  ParameterTest where = nullptr;
+  std::optional<double> learning_rate = {};
+  std::optional<double> momentum = {};
+  std::optional<bool> nesterov = {};
+  std::optional<double> weight_decay = {};
+  // `nullptr` keeps the group's rate constant.
+  std::optional<Schedule> schedule = {};
+};
+
+// The same for AdamOptions.
+struct AdamGroup {
+  std::vector<std::string> paths = {};
+  ParameterTest where = nullptr;
+  std::optional<double> learning_rate = {};
+  std::optional<double> beta1 = {};
+  std::optional<double> beta2 = {};
+  std::optional<double> epsilon = {};
+  std::optional<double> weight_decay = {};
+  std::optional<Schedule> schedule = {};
+  std::optional<bool> lazy_moments = {};
+};
 
 // For Sgd.
 struct SgdOptions {
@@ -38,6 +70,9 @@ struct SgdOptions {
   std::vector<std::string> frozen = {};
   // Whether Step refuses a NaN, an infinity or an overflow.
   bool check_finite = true;
+  // A parameter may be in one of these, and otherwise has the options above.
+  // Clipping is over all the parameters together.
+  std::vector<SgdGroup> groups = {};
 };
 
 // For Adam and AdamW. From `schedule` on, these are as in SgdOptions.
@@ -60,6 +95,7 @@ struct AdamOptions {
   // all zeros: neither it nor its moments change. A step on a large table then
   // costs only the rows that were gathered.
   bool lazy_moments = false;
+  std::vector<AdamGroup> groups = {};
 };
 
 // All that an optimizer remembers, as a tree of its variables. The maps go by
@@ -70,7 +106,13 @@ struct State {
   std::map<std::string, Tensor> velocity;  // Of Sgd with momentum.
   std::map<std::string, Tensor> first_moment;  // Of Adam and AdamW.
   std::map<std::string, Tensor> second_moment;
-  TAPEFLOW_FIELDS(step, learning_rate, velocity, first_moment, second_moment);
+  // A float32 copy of each float16 or bfloat16 parameter, which gathers updates
+  // too small for it. The rest of that parameter's state is float32 too.
+  std::map<std::string, Tensor> master = {};
+  // By the number of each group that has a learning rate of its own.
+  std::map<std::string, Tensor> group_learning_rate = {};
+  TAPEFLOW_FIELDS(step, learning_rate, velocity, first_moment, second_moment,
+                  master, group_learning_rate);
 };
 
 }  // namespace optim
@@ -107,12 +149,13 @@ using TensorVisitor = absl::FunctionRef<void(const TreePath*, const Tensor&)>;
 // Calls the visitor on each tensor of some tree.
 using TensorWalk = absl::FunctionRef<void(TensorVisitor)>;
 
-class Stepper;
+class StepPlan;
 
 // What Sgd, Adam and AdamW can all do.
 class Optimizer {
  public:
-  // Updates the parameters. `gradients` is a tree like theirs. This throws
+  // Updates the parameters. `gradients` is a tree like theirs, though
+  // that of a float16 or bfloat16 parameter may be float32. This throws
   // and changes nothing if it is not, if a gradient or the `loss` holds a NaN
   // or an infinity, if a parameter or the state would overflow, or if memory
   // runs out.
@@ -122,8 +165,11 @@ class Optimizer {
            loss);
   }
 
-  // Takes effect at the next step, traced or not.
+  // Takes effect at the next step, traced or not. A group that has a rate of
+  // its own keeps it.
   void SetLearningRate(double learning_rate) const;
+  // The same for such a group, by its place in the options.
+  void SetGroupLearningRate(int group, double learning_rate) const;
 
   // Assign(optimizer.state(), saved) resumes from an earlier state.
   const optim::State& state() const;
@@ -136,7 +182,7 @@ class Optimizer {
  private:
   void Update(TensorWalk gradients, const Tensor& loss) const;
 
-  std::shared_ptr<const Stepper> stepper_;
+  std::shared_ptr<const StepPlan> plan_;
 };
 
 }  // namespace internal

@@ -7,6 +7,7 @@
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/complex/parts.h"
+#include "src/ops/math/narrow.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/reduction.h"
@@ -18,24 +19,41 @@ namespace {
 
 // The inputs after the variables.
 const Tensor& GradientIn(const OpCall& call) {
-  return call.input(call.op.num_variables);
+  return call.input(call.inputs.size() - 3);
 }
 const Tensor& RateIn(const OpCall& call) {
-  return call.input(call.op.num_variables + 1);
+  return call.input(call.inputs.size() - 2);
 }
 const Tensor& StepIn(const OpCall& call) { return *call.inputs.back(); }
+
+// Only the ops for mixed precision take narrow inputs as they are.
+bool HasMaster(const OpCall& call) { return call.op.takes_narrow; }
 
 TensorType InferUpdate(const OpCall& call, int /*output*/) {
   const Tensor& gradient = GradientIn(call);
   CheckFloatingOrComplex(call.op.name, gradient);
+  const DType stored =
+      HasMaster(call) ? call.input(0).dtype() : gradient.dtype();
+  const DType computed = HasMaster(call) ? DType::kFloat32 : stored;
+  if (HasMaster(call) &&
+      (!IsNarrow(stored) ||
+       (gradient.dtype() != stored && gradient.dtype() != computed))) {
+    Fail(call.op.name,
+         "needs a float16 or bfloat16 parameter, with a gradient of that dtype "
+         "or float32, got ",
+         call.input(0).type(), " and ", gradient.type());
+  }
   for (int i = 0; i < call.op.num_variables; ++i) {
     CheckVariable(call, i);
-    bool fits = call.input(i).type() == gradient.type();
+    const DType dtype = i == 0 ? stored : computed;
+    bool fits = call.input(i).dtype() == dtype &&
+                call.input(i).shape() == gradient.shape();
     for (int j = 0; j < i; ++j)
       fits &= &call.input(i).handle() != &call.input(j).handle();
     if (!fits) {
-      Fail(call.op.name, "needs different ", gradient.type(),
-           " variables, got ", call.input(i).type());
+      Fail(call.op.name, "needs different ",
+           TensorType{dtype, gradient.shape()}, " variables, got ",
+           call.input(i).type());
     }
   }
   const Tensor& rate = RateIn(call);
@@ -105,9 +123,22 @@ TensorList NewValues(const OpCall& call, const LazyAdamAttributes& lazy) {
 }
 
 template <class Update>
+TensorList AllNewValues(const OpCall& call, const Update& update) {
+  if (!HasMaster(call)) return NewValues(call, update);
+  const Tensor master = CurrentMaster(call.input(0), call.input(1));
+  const Tensor gradient = Widen(GradientIn(call));
+  InputList inputs(call.inputs.begin() + 1, call.inputs.end());
+  inputs[0] = &master;
+  inputs[inputs.size() - 3] = &gradient;
+  TensorList values = NewValues(call.With(inputs), update);
+  values.insert(values.begin(), Cast(values[0], call.input(0).dtype()));
+  return values;
+}
+
+template <class Update>
 void ExpandUpdate(const OpCall& call) {
   InferUpdate(call, 0);
-  const TensorList values = NewValues(call, AttributesOf<Update>(call));
+  const TensorList values = AllNewValues(call, AttributesOf<Update>(call));
   for (size_t i = 0; i < values.size(); ++i) Assign(call.input(i), values[i]);
 }
 
@@ -120,10 +151,10 @@ void ExpandPreparation(const OpCall& call) {
     return;
   }
   const std::string path = preparation.path;
-  const TensorList values = NewValues(call, preparation.update);
+  const TensorList values = AllNewValues(call, preparation.update);
   TensorList inputs = {StepIn(call) - 1, GradientIn(call)};
   std::string labels = GradientLabel(path) + '\n';
-  for (size_t i = 1; i < values.size(); ++i) {
+  for (size_t i = HasMaster(call) ? 2 : 1; i < values.size(); ++i) {
     inputs.push_back(values[i]);
     labels += NewStateLabel(path) + '\n';
   }
@@ -134,7 +165,7 @@ void ExpandPreparation(const OpCall& call) {
 }
 
 constexpr OpDef StepOp(const char* name, int num_variables, int num_outputs,
-                       decltype(OpDef::expand) expand) {
+                       decltype(OpDef::expand) expand, bool is_mixed) {
   return {.name = name,
           .num_inputs = num_variables + 3,
           .num_outputs = num_outputs,
@@ -142,7 +173,27 @@ constexpr OpDef StepOp(const char* name, int num_variables, int num_outputs,
           .batch = RefuseBatchedUpdate,
           .expand = expand,
           .num_variables = num_variables,
-          .expand_complex = expand};
+          .expand_complex = expand,
+          .takes_narrow = is_mixed};
+}
+
+// The names are in the order of the members.
+template <class Update>
+constexpr UpdateOps<Update> MakeUpdateOps(int num_states,
+                                          const char* const (&names)[4]) {
+  using Prepare = Schema<Preparation<Update>>;
+  const auto update = ExpandUpdate<Update>;
+  const auto prepare = ExpandPreparation<Update>;
+  return {Schema<Update>(StepOp(names[0], 1 + num_states, 0, update, false)),
+          Prepare(StepOp(names[1], 1 + num_states, 1, prepare, false)),
+          Schema<Update>(StepOp(names[2], 2 + num_states, 0, update, true)),
+          Prepare(StepOp(names[3], 2 + num_states, 1, prepare, true))};
+}
+
+template <class Update>
+void AddUpdateOps(OpRegistry& ops, const UpdateOps<Update>& method) {
+  ops.Add({&method.update, &method.prepare, &method.update_mixed,
+           &method.prepare_mixed});
 }
 
 std::string LabelAt(const char* what, const std::string& path) {
@@ -172,25 +223,21 @@ void ExpandComplexCount(const OpCall& call) {
 
 }  // namespace
 
-constinit const Schema<SgdAttributes> kSgdUpdate(
-    StepOp("SgdUpdate", 1, 0, ExpandUpdate<SgdAttributes>));
-constinit const Schema<MomentumAttributes> kMomentumUpdate(
-    StepOp("MomentumUpdate", 2, 0, ExpandUpdate<MomentumAttributes>));
-constinit const Schema<AdamAttributes> kAdamUpdate(
-    StepOp("AdamUpdate", 3, 0, ExpandUpdate<AdamAttributes>));
-constinit const Schema<LazyAdamAttributes> kLazyAdamUpdate(
-    StepOp("LazyAdamUpdate", 3, 0, ExpandUpdate<LazyAdamAttributes>));
-
-constinit const Schema<Preparation<SgdAttributes>> kPrepareSgdUpdate(
-    StepOp("PrepareSgdUpdate", 1, 1, ExpandPreparation<SgdAttributes>));
-constinit const Schema<Preparation<MomentumAttributes>> kPrepareMomentumUpdate(
-    StepOp("PrepareMomentumUpdate", 2, 1,
-           ExpandPreparation<MomentumAttributes>));
-constinit const Schema<Preparation<AdamAttributes>> kPrepareAdamUpdate(
-    StepOp("PrepareAdamUpdate", 3, 1, ExpandPreparation<AdamAttributes>));
-constinit const Schema<Preparation<LazyAdamAttributes>> kPrepareLazyAdamUpdate(
-    StepOp("PrepareLazyAdamUpdate", 3, 1,
-           ExpandPreparation<LazyAdamAttributes>));
+constinit const UpdateOps<SgdAttributes> kSgdOps = MakeUpdateOps<SgdAttributes>(
+    0, {"SgdUpdate", "PrepareSgdUpdate", "MixedSgdUpdate",
+        "PrepareMixedSgdUpdate"});
+constinit const UpdateOps<MomentumAttributes> kMomentumOps =
+    MakeUpdateOps<MomentumAttributes>(
+        1, {"MomentumUpdate", "PrepareMomentumUpdate", "MixedMomentumUpdate",
+            "PrepareMixedMomentumUpdate"});
+constinit const UpdateOps<AdamAttributes> kAdamOps =
+    MakeUpdateOps<AdamAttributes>(
+        2, {"AdamUpdate", "PrepareAdamUpdate", "MixedAdamUpdate",
+            "PrepareMixedAdamUpdate"});
+constinit const UpdateOps<LazyAdamAttributes> kLazyAdamOps =
+    MakeUpdateOps<LazyAdamAttributes>(
+        2, {"LazyAdamUpdate", "PrepareLazyAdamUpdate", "MixedLazyAdamUpdate",
+            "PrepareMixedLazyAdamUpdate"});
 
 constinit const Schema<CountStepAttributes> kCountFiniteStep({
     .name = "CountFiniteStep",
@@ -200,9 +247,21 @@ constinit const Schema<CountStepAttributes> kCountFiniteStep({
 });
 
 void AddOptimizerOps(OpRegistry& ops) {
-  ops.Add({&kSgdUpdate, &kMomentumUpdate, &kAdamUpdate, &kLazyAdamUpdate,
-           &kPrepareSgdUpdate, &kPrepareMomentumUpdate, &kPrepareAdamUpdate,
-           &kPrepareLazyAdamUpdate, &kCountFiniteStep});
+  AddUpdateOps(ops, kSgdOps);
+  AddUpdateOps(ops, kMomentumOps);
+  AddUpdateOps(ops, kAdamOps);
+  AddUpdateOps(ops, kLazyAdamOps);
+  ops.Add({&kCountFiniteStep});
+}
+
+bool PreparesUpdate(const OpDef& op) {
+  return op.infer == InferUpdate && op.num_outputs == 1;
+}
+
+Tensor CurrentMaster(const Tensor& parameter, const Tensor& master) {
+  const Tensor wide = Widen(parameter);
+  return Where(Equal(Widen(Cast(master, parameter.dtype())), wide), master,
+               wide);
 }
 
 std::string GradientLabel(const std::string& path) {

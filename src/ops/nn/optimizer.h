@@ -11,8 +11,7 @@
 
 namespace tapeflow::internal {
 
-// The updates. Inputs: the variables for a parameter and for its state, then
-// its gradient, the float64 learning rate and the int64 number of this step.
+// The attributes of each method's update.
 struct SgdAttributes {};
 struct MomentumAttributes {
   double momentum;
@@ -28,15 +27,8 @@ struct AdamAttributes {
 struct LazyAdamAttributes {
   AdamAttributes adam;
 };
-extern const Schema<SgdAttributes> kSgdUpdate;            // No state.
-extern const Schema<MomentumAttributes> kMomentumUpdate;  // The velocity.
-extern const Schema<AdamAttributes> kAdamUpdate;          // The two moments.
-extern const Schema<LazyAdamAttributes> kLazyAdamUpdate;  // The same.
 
-// Each takes the inputs of its update. It obtains the memory that the update
-// needs, and gives the number of the step. With `checks` it throws if the
-// gradient or the new state is not finite, or if a finite element of the
-// parameter would cease to be.
+// Those of its preparation.
 template <class Update>
 struct Preparation {
   Update update;
@@ -44,15 +36,35 @@ struct Preparation {
   const char* path;    // The parameter's.
   bool checks;
 };
-extern const Schema<Preparation<SgdAttributes>> kPrepareSgdUpdate;
-extern const Schema<Preparation<MomentumAttributes>> kPrepareMomentumUpdate;
-extern const Schema<Preparation<AdamAttributes>> kPrepareAdamUpdate;
-extern const Schema<Preparation<LazyAdamAttributes>> kPrepareLazyAdamUpdate;
 
-inline bool PreparesUpdate(const OpDef& op) {
-  return &op == &kPrepareSgdUpdate || &op == &kPrepareMomentumUpdate ||
-         &op == &kPrepareAdamUpdate || &op == &kPrepareLazyAdamUpdate;
-}
+// The ops of one method.
+template <class Update>
+struct UpdateOps {
+  // Inputs: the variables for a parameter and for its state, then its gradient,
+  // the float64 learning rate and the int64 number of this step.
+  Schema<Update> update;
+  // It takes the inputs of the update. It obtains the memory that the update
+  // needs, and gives the number of the step. With `checks` it throws if the
+  // gradient or the new state is not finite, or if a finite element of the
+  // parameter would cease to be.
+  Schema<Preparation<Update>> prepare;
+  // The same in mixed precision. The parameter is float16 or bfloat16, and its
+  // float32 master copy comes next, before float32 state. The update is made to
+  // CurrentMaster, and the parameter becomes that rounded. The gradient may
+  // have either dtype.
+  Schema<Update> update_mixed;
+  Schema<Preparation<Update>> prepare_mixed;
+};
+extern const UpdateOps<SgdAttributes> kSgdOps;            // No state.
+extern const UpdateOps<MomentumAttributes> kMomentumOps;  // The velocity.
+extern const UpdateOps<AdamAttributes> kAdamOps;          // The two moments.
+extern const UpdateOps<LazyAdamAttributes> kLazyAdamOps;  // The same.
+
+bool PreparesUpdate(const OpDef& op);
+
+// An element of `master` that does not round to that of `parameter` is stale,
+// since the parameter was assigned. This has the parameter's in its place.
+Tensor CurrentMaster(const Tensor& parameter, const Tensor& master);
 
 // What a message calls the tensors of the parameter at `path`.
 std::string GradientLabel(const std::string& path);

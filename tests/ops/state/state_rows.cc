@@ -27,9 +27,13 @@ constexpr int64_t kStep = 3;
 
 constexpr double kMomentum = 0.8;
 
-// Prepares and makes an update. The last of `x` is the gradient.
-Tensors Update(const internal::OpDef& prepare, const internal::OpDef& update,
-               std::vector<Attribute> attributes, Tensors x) {
+// Prepares and makes an update, in mixed precision if `x` has a master copy.
+// The last of `x` is the gradient.
+template <class Ops>
+Tensors Update(const Ops& ops, std::vector<Attribute> attributes, Tensors x) {
+  const bool is_mixed = x[0].dtype() != x[1].dtype();
+  const internal::OpDef& prepare = is_mixed ? ops.prepare_mixed : ops.prepare;
+  const internal::OpDef& update = is_mixed ? ops.update_mixed : ops.update;
   const auto own = attributes;
   attributes.insert(attributes.end(),
                     {std::string("Test"), std::string("w"), true});
@@ -38,28 +42,26 @@ Tensors Update(const internal::OpDef& prepare, const internal::OpDef& update,
   internal::Apply({update, internal::Borrow(x), own, {}});
   x.resize(update.num_variables);
   for (Tensor& variable : x) variable = variable + 0;
+  if (is_mixed) x[0] = Equal(x[0], Cast(x[1], x[0].dtype()));
   return x;
 }
 
-Tensors SgdStep(Tensors& x) {
-  return Update(internal::kPrepareSgdUpdate, internal::kSgdUpdate, {}, x);
-}
+Tensors SgdStep(Tensors& x) { return Update(internal::kSgdOps, {}, x); }
 
 Tensors NesterovStep(Tensors& x) {
-  return Update(internal::kPrepareMomentumUpdate, internal::kMomentumUpdate,
-                {kMomentum, true}, x);
+  return Update(internal::kMomentumOps, {kMomentum, true}, x);
 }
 
 Tensors AdamStep(Tensors& x) {
-  return Update(internal::kPrepareAdamUpdate, internal::kAdamUpdate,
-                {kBeta1, kBeta2, kEpsilon, kDecay}, x);
+  return Update(internal::kAdamOps, {kBeta1, kBeta2, kEpsilon, kDecay}, x);
 }
 
 // The gradient's first row is made zero.
 Tensors LazyAdamStep(Tensors& x) {
-  x[3] = Where(CumSum(OnesLike(x[3]), 0) > 1, x[3], 0);
-  return Update(internal::kPrepareLazyAdamUpdate, internal::kLazyAdamUpdate,
-                {kBeta1, kBeta2, kEpsilon, kDecay}, x);
+  x.back() = Where(CumSum(OnesLike(x.back()), 0) > 1, x.back(), 0);
+  // The kernel leaves a stale master copy in a row that it does not visit.
+  if (x.size() == 5) Assign(x[1], internal::CurrentMaster(x[0], x[1]));
+  return Update(internal::kLazyAdamOps, {kBeta1, kBeta2, kEpsilon, kDecay}, x);
 }
 
 Array SgdReference(const Arrays& x) {
@@ -98,6 +100,47 @@ Arrays LazyAdamReference(const Arrays& x) {
   for (size_t i = 0; i < y.size(); ++i)
     std::copy_n(x[i].values.begin(), x[i].shape[1], y[i].values.begin());
   return y;
+}
+
+// The same update in mixed precision. The parameter holds whole numbers, and
+// its master copy has a part too small for it in every other element, and is
+// stale in the rest. The results are whether the parameter is the new master
+// copy rounded, then that copy, and then the state.
+OpCase MixedRow(const char* name, Tensors (*step)(Tensors&),
+                const Callable<OneOrMore<Array>(const Arrays&)>& reference,
+                size_t num_states, DType narrow) {
+  constexpr double kTooSmall = 0x1p-14;
+  const auto fill = [](double even, double odd) {
+    return [=](Array x) {
+      for (size_t i = 0; i < x.values.size(); ++i)
+        x.values[i] =
+            static_cast<double>(1 + i % 3) + (i % 2 == 0 ? even : odd);
+      return x;
+    };
+  };
+  std::vector<Input> inputs = {
+      {.dtype = narrow, .prepare = fill(0, 0), .variable = true},
+      {.dtype = DType::kFloat32,
+       .prepare = fill(kTooSmall, 0.5),
+       .variable = true}};
+  inputs.resize(2 + num_states,
+                {.low = 0.1, .dtype = DType::kFloat32, .variable = true});
+  inputs.push_back({.dtype = num_states == 1 ? DType::kFloat32 : narrow});
+  const auto expected = [=](Arrays x) {
+    x.erase(x.begin());
+    x[0] = fill(kTooSmall, 0)(x[0]);
+    Arrays y = reference(x).all;
+    y.insert(y.begin(),
+             Array{DType::kBool, x[0].shape, Numbers(x[0].values.size(), 1)});
+    return y;
+  };
+  return {name,
+          step,
+          expected,
+          {Shapes(inputs.size(), Sizes{3, 19}),
+           Shapes(inputs.size(), Sizes{3, 1031})},
+          DTypes::kFloating,
+          inputs};
 }
 
 // A row whose inputs are a generator's state and a number of the row's dtype.
@@ -174,6 +217,12 @@ OpCases Rows() {
         Shapes(4, Sizes{257, 259})},
        DTypes::kFloating,
        {variable, variable, {.low = 0.1, .variable = true}, {}}},
+      MixedRow("MixedSgdUpdate", SgdStep, SgdReference, 0, DType::kFloat16),
+      MixedRow("MixedMomentumUpdate", NesterovStep, NesterovReference, 1,
+               DType::kBFloat16),
+      MixedRow("MixedAdamUpdate", AdamStep, AdamReference, 2, DType::kBFloat16),
+      MixedRow("MixedLazyAdamUpdate", LazyAdamStep, LazyAdamReference, 2,
+               DType::kFloat16),
       {"CountFiniteStep",
        [](Tensors& x) {
          return internal::Apply(internal::kCountFiniteStep, internal::Borrow(x),

@@ -16,132 +16,56 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <exception>
-#include <limits>
 #include <sstream>
 #include <string>
-#include <type_traits>
-#include <utility>
 
 #include "src/backends/cpu/kernels/kernels.h"
+#include "src/backends/cpu/kernels/nn/optimizer_rule.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/indexed_rows.h"
-#include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/core/fail.h"
+#include "src/core/narrow_float.h"
 #include "src/core/variable_handle.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
 
-// Adding less than this to a finite number cannot overflow.
-double HarmlessTerm(DType dtype) {
-  return VisitFloating(dtype, []<class T>(T) -> double {
-    return std::numeric_limits<T>::max() * std::numeric_limits<T>::epsilon() /
-           16;
-  });
+using UpdatedContents = absl::Span<VariableHandle::Contents* const>;
+
+// Calls `use` with the contents of the call's variables, which it has locked.
+void WithVariables(const OpCall& call,
+                   absl::FunctionRef<void(UpdatedContents)> use) {
+  const auto lock = [&](auto... i) {
+    VariableHandle::ModifyAll([&](auto&... each) { use({&each...}); },
+                              As<VariableHandle>(call.input(i))...);
+  };
+  if (call.op.num_variables == 1) return lock(0);
+  if (call.op.num_variables == 2) return lock(0, 1);
+  if (call.op.num_variables == 3) return lock(0, 1, 2);
+  lock(0, 1, 2, 3);
 }
 
-// A rule has the coefficients of one call. `Run` updates n elements of the
-// parameter and of its state, which are x[0] and the rest, and gives the
-// magnitude of the new state. `IsSafe` is true only if none can overflow, for
-// given bounds on the gradient and on the state. `IgnoresZeros` is true if a
-// row with no gradient need not be visited, and `kIsLazy` if it must not be.
-
-template <int kNumStates>
-class SgdRule {
- public:
-  using Update =
-      std::conditional_t<kNumStates == 0, SgdAttributes, MomentumAttributes>;
-  static constexpr size_t kVariables = 1 + kNumStates;
-  static constexpr bool kIsLazy = false;
-
-  explicit SgdRule(const OpCall& call)
-      : dtype_(call.input(0).dtype()),
-        k_{.rate = *Data<double>(call.input(kVariables + 1)),
-           .momentum = 0,
-           .nesterov = false} {
-    if constexpr (kNumStates > 0) {
-      const auto sgd = AttributesOf<Update>(call);
-      k_.momentum = sgd.momentum;
-      k_.nesterov = sgd.nesterov;
-    }
+// The elements of each variable's value, copied first if anything else sees
+// them.
+UpdateRule::Arrays WritableArrays(const char* who, UpdatedContents variables) {
+  UpdateRule::Arrays arrays = {};
+  for (size_t i = 0; i < variables.size(); ++i) {
+    Tensor& value = variables[i]->value;
+    if (!IsExclusive(value)) value = Clone(who, value);
+    arrays[i] = Host(value).data();
   }
-
-  double Run(int64_t n, const void* g,
-             const std::array<char*, kVariables>& x) const {
-    return Kernels().vector.sgd[IndexOf(dtype_)](
-        n, k_, g, x[0], kNumStates > 0 ? x.back() : nullptr);
-  }
-
-  bool IsSafe(double gradient, double state) const {
-    return std::abs(k_.momentum) <= 1 &&
-           (1 + std::abs(k_.rate)) * (1 + 2 * gradient + state) <
-               HarmlessTerm(dtype_);
-  }
-
-  bool IgnoresZeros() const { return kNumStates == 0 && IsSafe(0, 0); }
-
- private:
-  DType dtype_;
-  SgdCoefficients k_;
-};
-
-template <class Variant>
-class AdamRule {
- public:
-  using Update = Variant;
-  static constexpr size_t kVariables = 3;
-  static constexpr bool kIsLazy = std::is_same_v<Update, LazyAdamAttributes>;
-
-  explicit AdamRule(const OpCall& call) : dtype_(call.input(0).dtype()) {
-    const double rate = *Data<double>(call.input(4));
-    const auto step = static_cast<double>(*Data<int64_t>(call.input(5)));
-    const auto [beta1, beta2, epsilon, weight_decay] =
-        AttributesOf<AdamAttributes>(call);
-    // The moments start at 0, which biases them by 1 - βᵗ.
-    k_ = {.beta1 = beta1,
-          .beta2 = beta2,
-          .decay = 1 - rate * weight_decay,
-          .step_size = rate / (1 - std::pow(beta1, step)),
-          .v_scale = 1 / std::sqrt(1 - std::pow(beta2, step)),
-          .epsilon = epsilon};
-  }
-
-  double Run(int64_t n, const void* g,
-             const std::array<char*, kVariables>& x) const {
-    return Kernels().vector.adam[IndexOf(dtype_)](n, k_, g, x[0], x[1], x[2]);
-  }
-
-  // The moments are weighted means, and the divisor is at least epsilon.
-  bool IsSafe(double gradient, double state) const {
-    const double limit = HarmlessTerm(dtype_);
-    return std::abs(k_.decay) <= 1 && std::isfinite(k_.v_scale) &&
-           gradient * gradient + state < limit &&
-           (1 + std::abs(k_.step_size)) * (1 + gradient + state) <
-               limit * std::min(k_.epsilon, 1.0);
-  }
-
-  bool IgnoresZeros() const { return kIsLazy; }
-
- private:
-  DType dtype_;
-  AdamCoefficients k_;
-};
-
-// Calls `use(contents)` with an array of pointers to those of the variables.
-template <class Rule, class Use>
-void WithVariables(const OpCall& call, const Use& use) {
-  [&]<size_t... kI>(std::index_sequence<kI...>) {
-    VariableHandle::ModifyAll([&](auto&... each) { use(std::array{&each...}); },
-                              As<VariableHandle>(call.input(kI))...);
-  }(std::make_index_sequence<Rule::kVariables>());
+  return arrays;
 }
 
-// The elements of a variable's value, copied first if anything else sees them.
-char* Writable(const char* who, Tensor& value) {
-  if (!IsExclusive(value)) value = Clone(who, value);
-  return Host(value).data();
+// Those that hold the optimizer's state.
+absl::Span<char* const> StateArrays(const UpdateRule& rule,
+                                    const UpdateRule::Arrays& arrays) {
+  return absl::MakeConstSpan(arrays)
+      .first(rule.num_variables())
+      .subspan(rule.first_state());
 }
 
 // Adds up `part(begin, end)` over ranges that cover [0, count).
@@ -176,8 +100,24 @@ Tensor DenseIfPossible(const char* who, const Tensor& x) {
 // The rows of a parameter are along its first axis. A scalar is one row.
 int64_t RowLength(const Shape& shape) { return AxisSplit(shape, 0).inner; }
 
+// Element `i` of a floating array.
+double FloatingAt(DType dtype, const char* data, int64_t i) {
+  if (dtype == DType::kFloat16)
+    return Widened(reinterpret_cast<const Float16Element*>(data)[i]);
+  if (dtype == DType::kBFloat16)
+    return Widened(reinterpret_cast<const BFloat16Element*>(data)[i]);
+  return VisitFloating(dtype, [&]<class T>(T) -> double {
+    return reinterpret_cast<const T*>(data)[i];
+  });
+}
+
 // Whether `count` floating numbers are all 0 or -0.
 bool AreZeros(DType dtype, const char* data, int64_t count) {
+  if (IsNarrow(dtype)) {
+    const auto* const bits = reinterpret_cast<const uint16_t*>(data);
+    return std::all_of(bits, bits + count,
+                       [](uint16_t x) { return (x & 0x7FFF) == 0; });
+  }
   return VisitFloating(dtype, [&]<class T>(T) {
     const T* const first = reinterpret_cast<const T*>(data);
     return std::all_of(first, first + count, [](T x) { return x == 0; });
@@ -204,7 +144,8 @@ class Stretches {
   const Tensor& values() const { return rows_.values; }
 
   // Visits those whose rows start among these elements of `values()`. The rows
-  // to come are fetched meanwhile from each of `arrays`.
+  // to come are fetched meanwhile from each of `arrays`, which have the
+  // gradient's dtype.
   void ForEach(int64_t begin, int64_t end, absl::Span<char* const> arrays,
                Visit visit) const {
     const DType dtype = values().dtype();
@@ -253,56 +194,49 @@ class Stretches {
   }
 }
 
-template <class Rule>
-void UpdateKernel(const OpCall& call) {
-  call.op.infer(call, 0);
-  const Rule rule(call);
-  const Tensor& given = call.input(Rule::kVariables);
+void RunUpdate(const OpCall& call, const UpdateRule& rule) {
+  const Tensor& given = call.input(rule.num_variables());
   const Tensor gradient = DenseIfPossible(call.op.name, given);
-  const int64_t bytes = SizeOf(given.dtype());
-  WithVariables<Rule>(call, [&](const auto& variables) {
-    std::array<char*, Rule::kVariables> data;
-    for (size_t i = 0; i < data.size(); ++i)
-      data[i] = Writable(call.op.name, variables[i]->value);
+  WithVariables(call, [&](UpdatedContents variables) {
+    const UpdateRule::Arrays data = WritableArrays(call.op.name, variables);
     const auto run = [&](int64_t first, int64_t n, const char* g) {
-      auto from = data;
-      for (char*& each : from) each += first * bytes;
-      return rule.Run(n, g, from);
+      return rule.Run(data, first, n, g);
     };
     for (auto* variable : variables) variable->bound = VariableHandle::kNoBound;
-    if (!gradient.defined()) return VisitStrided(given, Rule::kIsLazy, run);
-    const Stretches stretches(gradient, rule.IgnoresZeros(), Rule::kIsLazy);
+    if (!gradient.defined()) return VisitStrided(given, rule.is_lazy(), run);
+    const Stretches stretches(gradient, rule.IgnoresZeros(), rule.is_lazy());
+    const absl::Span<char* const> fetched(
+        data.data(), IsNarrow(rule.dtype(0)) ? 0 : variables.size());
     const double bound = SumOverRanges(
         stretches.values().size(), [&](int64_t begin, int64_t end) {
           double sum = 0;
-          stretches.ForEach(begin, end, data,
+          stretches.ForEach(begin, end, fetched,
                             [&](int64_t first, int64_t n, const char* g) {
                               sum += run(first, n, g);
                             });
           return sum;
         });
-    for (size_t i = 1; i < data.size() && stretches.is_whole(); ++i)
-      variables[i]->bound = bound;
+    if (!stretches.is_whole()) return;
+    for (auto* state : variables.subspan(rule.first_state()))
+      state->bound = bound;
   });
 }
 
 double MagnitudeOf(const Tensor& dense) {
-  const auto loop = Kernels().vector.magnitude[IndexOf(dense.dtype())];
   return SumOverRanges(dense.size(), [&](int64_t begin, int64_t end) {
-    return loop(end - begin,
-                Host(dense).data() + begin * SizeOf(dense.dtype()));
+    return MagnitudeOfElements(
+        dense.dtype(), end - begin,
+        Host(dense).data() + begin * SizeOf(dense.dtype()));
   });
 }
 
 // An element that is not finite, or else 0.
 double FirstNotFinite(const Tensor& dense) {
-  return VisitFloating(dense.dtype(), [&]<class T>(T) -> double {
-    const T* const end = Data<T>(dense) + dense.size();
-    const T* found =
-        std::find_if_not(static_cast<const T*>(Data<T>(dense)), end,
-                         [](T x) { return std::isfinite(x); });
-    return found == end ? 0 : *found;
-  });
+  for (int64_t i = 0; i < dense.size(); ++i) {
+    const double x = FloatingAt(dense.dtype(), Host(dense).data(), i);
+    if (!std::isfinite(x)) return x;
+  }
+  return 0;
 }
 
 [[noreturn]] void RefuseStep(const std::string& optimizer,
@@ -317,31 +251,35 @@ double FirstNotFinite(const Tensor& dense) {
 // Runs the update of `count` elements from `start` on copies, a block at a
 // time. Calls `refuse(i, value)` if variable i would get an element that is not
 // finite.
-template <class T, class Rule, class Refuse>
-[[gnu::cold]] void TryOut(const Rule& rule,
-                          const std::array<char*, Rule::kVariables>& arrays,
-                          int64_t start, int64_t count, const char* gradient,
-                          const Refuse& refuse) {
+void TryOut(const UpdateRule& rule, const UpdateRule::Arrays& arrays,
+            int64_t start, int64_t count, const char* gradient,
+            int64_t gradient_size,
+            absl::FunctionRef<void(size_t, double)> refuse) {
   constexpr int64_t kBlock = 512;
-  T copies[Rule::kVariables][kBlock];
+  alignas(
+      double) char copies[UpdateRule::Arrays().size()][kBlock * sizeof(double)];
   for (int64_t first = 0; first < count; first += kBlock) {
     const int64_t n = std::min(kBlock, count - first);
-    const auto old_of = [&](size_t i) {
-      return reinterpret_cast<const T*>(arrays[i]) + start + first;
-    };
-    std::array<char*, Rule::kVariables> data;
-    for (size_t i = 0; i < data.size(); ++i) {
-      std::copy_n(old_of(i), n, copies[i]);
-      data[i] = reinterpret_cast<char*>(copies[i]);
+    UpdateRule::Arrays data = {};
+    for (size_t i = 0; i < rule.num_variables(); ++i) {
+      const int64_t size = SizeOf(rule.dtype(i));
+      data[i] = copies[i];
+      std::memcpy(data[i], arrays[i] + (start + first) * size, n * size);
     }
-    rule.Run(n, gradient + first * sizeof(T), data);
+    rule.Run(data, 0, n, gradient + first * gradient_size);
     // The state goes first, since it spoils the parameter. A parameter may hold
-    // an infinity on purpose, as a mask does.
-    for (size_t i = data.size(); i-- > 0;) {
-      const T* const old = old_of(i);
+    // an infinity on purpose, as a mask does, and then so does its master copy.
+    for (size_t i = rule.num_variables(); i-- > 0;) {
+      const DType dtype = rule.dtype(i);
+      if ((i > 0 && i < rule.first_state()) ||
+          std::isfinite(MagnitudeOfElements(dtype, n, data[i])))
+        continue;
       for (int64_t j = 0; j < n; ++j) {
-        if (!std::isfinite(copies[i][j]) && (i > 0 || std::isfinite(old[j])))
-          refuse(i, copies[i][j]);
+        const double value = FloatingAt(dtype, data[i], j);
+        if (!std::isfinite(value) &&
+            (i > 0 ||
+             std::isfinite(FloatingAt(dtype, arrays[i], start + first + j))))
+          refuse(i, value);
       }
     }
   }
@@ -350,60 +288,79 @@ template <class T, class Rule, class Refuse>
 // The magnitude of the state in just the stretches that an update visits.
 double MagnitudeWithin(const Stretches& stretches,
                        absl::Span<char* const> state) {
-  const DType dtype = stretches.values().dtype();
-  const auto loop = Kernels().vector.magnitude[IndexOf(dtype)];
+  const DType dtype = ComputedDTypeOf(stretches.values().dtype());
   double sum = 0;
   stretches.ForEach(0, stretches.values().size(), state,
                     [&](int64_t first, int64_t n, const char*) {
                       for (const char* array : state)
-                        sum += loop(n, array + first * SizeOf(dtype));
+                        sum += MagnitudeOfElements(
+                            dtype, n, array + first * SizeOf(dtype));
                     });
   return sum;
 }
 
-template <class Rule>
-void PreparationKernel(const OpCall& call) {
-  const Tensor& out = AllocateOutput(call);
-  const auto step = *Data<uint64_t>(*call.inputs.back());
-  *Data<uint64_t>(out) = step;
-  const auto preparation =
-      AttributesOf<Preparation<typename Rule::Update>>(call);
+// Throws if the update would not be finite. The names are for the message.
+void CheckUpdate(const OpCall& call, const UpdateRule& rule, const char* caller,
+                 const char* path) {
   const auto refuse = [&](auto label_of, double value) {
-    RefuseStep(preparation.caller, label_of(preparation.path), value,
-               static_cast<int64_t>(step - 1));
+    RefuseStep(caller, label_of(path), value,
+               static_cast<int64_t>(*Data<uint64_t>(*call.inputs.back()) - 1));
   };
-  if (!preparation.checks) {
-    return WithVariables<Rule>(call, [&](const auto& variables) {
-      for (auto* variable : variables) Writable(call.op.name, variable->value);
-    });
-  }
-  const Rule rule(call);
-  const Stretches stretches(Dense(call.op.name, call.input(Rule::kVariables)),
-                            rule.IgnoresZeros(), Rule::kIsLazy);
+  const Stretches stretches(
+      Dense(call.op.name, call.input(rule.num_variables())),
+      rule.IgnoresZeros(), rule.is_lazy());
   const Tensor& gradient = stretches.values();
   const double magnitude = MagnitudeOf(gradient);
   if (!std::isfinite(magnitude)) {
     if (const double bad = FirstNotFinite(gradient); bad != 0)
       refuse(GradientLabel, bad);
   }
-  WithVariables<Rule>(call, [&](const auto& variables) {
-    std::array<char*, Rule::kVariables> data;
-    for (size_t i = 0; i < data.size(); ++i)
-      data[i] = Writable(call.op.name, variables[i]->value);
+  WithVariables(call, [&](UpdatedContents variables) {
+    const UpdateRule::Arrays data = WritableArrays(call.op.name, variables);
     double state = 0;
-    for (size_t i = 1; i < variables.size(); ++i) state += variables[i]->bound;
-    if (Rule::kIsLazy)
-      state = MagnitudeWithin(stretches, absl::MakeConstSpan(data).subspan(1));
+    for (const auto* each : variables.subspan(rule.first_state()))
+      state += each->bound;
+    if (rule.is_lazy())
+      state = MagnitudeWithin(stretches, StateArrays(rule, data));
     if (rule.IsSafe(magnitude, state)) return;
-    const auto try_out = [&](int64_t first, int64_t n, const char* g) {
-      VisitFloating(gradient.dtype(), [&]<class T>(T) {
-        TryOut<T>(rule, data, first, n, g, [&](size_t i, double value) {
-          refuse(i == 0 ? NewValueLabel : NewStateLabel, value);
+    stretches.ForEach(
+        0, gradient.size(), {}, [&](int64_t first, int64_t n, const char* g) {
+          TryOut(rule, data, first, n, g, SizeOf(gradient.dtype()),
+                 [&](size_t i, double value) {
+                   refuse(i == 0 ? NewValueLabel : NewStateLabel, value);
+                 });
         });
-      });
-    };
-    stretches.ForEach(0, gradient.size(), data, try_out);
   });
+}
+
+template <class Update>
+void UpdateKernel(const OpCall& call) {
+  call.op.infer(call, 0);
+  RunUpdate(call, UpdateRule(call, AttributesOf<Update>(call)));
+}
+
+void MakeVariablesWritable(const OpCall& call) {
+  WithVariables(call, [&](UpdatedContents variables) {
+    WritableArrays(call.op.name, variables);
+  });
+}
+
+template <class Update>
+void PreparationKernel(const OpCall& call) {
+  const Tensor& out = AllocateOutput(call);
+  *Data<uint64_t>(out) = *Data<uint64_t>(*call.inputs.back());
+  const auto preparation = AttributesOf<Preparation<Update>>(call);
+  if (!preparation.checks) return MakeVariablesWritable(call);
+  CheckUpdate(call, UpdateRule(call, preparation.update), preparation.caller,
+              preparation.path);
+}
+
+template <class Update>
+void AddUpdateKernels(KernelRegistry& kernels, const UpdateOps<Update>& ops) {
+  kernels.Add(ops.update, UpdateKernel<Update>);
+  kernels.Add(ops.update_mixed, UpdateKernel<Update>);
+  kernels.Add(ops.prepare, PreparationKernel<Update>);
+  kernels.Add(ops.prepare_mixed, PreparationKernel<Update>);
 }
 
 void CountFiniteStepKernel(const OpCall& call) {
@@ -424,15 +381,10 @@ void CountFiniteStepKernel(const OpCall& call) {
 }  // namespace
 
 void AddOptimizerKernels(KernelRegistry& kernels) {
-  kernels.Add(kSgdUpdate, UpdateKernel<SgdRule<0>>);
-  kernels.Add(kMomentumUpdate, UpdateKernel<SgdRule<1>>);
-  kernels.Add(kAdamUpdate, UpdateKernel<AdamRule<AdamAttributes>>);
-  kernels.Add(kLazyAdamUpdate, UpdateKernel<AdamRule<LazyAdamAttributes>>);
-  kernels.Add(kPrepareSgdUpdate, PreparationKernel<SgdRule<0>>);
-  kernels.Add(kPrepareMomentumUpdate, PreparationKernel<SgdRule<1>>);
-  kernels.Add(kPrepareAdamUpdate, PreparationKernel<AdamRule<AdamAttributes>>);
-  kernels.Add(kPrepareLazyAdamUpdate,
-              PreparationKernel<AdamRule<LazyAdamAttributes>>);
+  AddUpdateKernels(kernels, kSgdOps);
+  AddUpdateKernels(kernels, kMomentumOps);
+  AddUpdateKernels(kernels, kAdamOps);
+  AddUpdateKernels(kernels, kLazyAdamOps);
   kernels.Add(kCountFiniteStep, CountFiniteStepKernel);
 }
 
