@@ -140,6 +140,8 @@ void SweepSamples(const Callable<void(const Sample&)>& test) {
 }
 
 Tensor ToTensor(const Array& array) {
+  if (internal::IsNarrow(array.dtype))
+    return Cast(Constant(array.values, array.shape), array.dtype);
   return internal::VisitDType(array.dtype, [&]<class T>(T) {
     using Wide = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
     const size_t size = array.values.size();

@@ -129,6 +129,7 @@ OpCase MixedRow(const char* name, Tensors (*step)(Tensors&),
   const auto expected = [=](Arrays x) {
     x.erase(x.begin());
     x[0] = fill(kTooSmall, 0)(x[0]);
+    x.back().dtype = DType::kFloat32;
     Arrays y = reference(x).all;
     y.insert(y.begin(),
              Array{DType::kBool, x[0].shape, Numbers(x[0].values.size(), 1)});
