@@ -3,6 +3,7 @@
 #include "tapeflow/ops/indexing.h"
 
 #include "gradients/families.h"
+#include "src/ops/array/scatter.h"
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/rearrange.h"
@@ -45,6 +46,31 @@ Tensor SetAtGradient(const ForwardOperation& op, const Tensor& g, int i) {
   return Where(wins, picked, 0);
 }
 
+// The entries that attain an extremum share its gradient equally. A NaN attains
+// it.
+void ExtremumAtGradient(const ForwardOperation& op, Adjoints dy, Adjoints dx) {
+  const auto [axes, is_max, include_self] =
+      AttributesOf<ExtremumAtAttributes>(op);
+  const Tensor& x = op.input(0);
+  const Tensor& indices = op.input(1);
+  const Tensor& updates = op.input(2);
+  const Tensor y = StopGradient(op.output());
+  const Tensor update_wins =
+      updates == Apply(kGather, {&y, &indices}, axes) || IsNan(updates);
+  Tensor own_wins = x == y || IsNan(x);
+  if (!include_self) {
+    const Tensor no = Filled(update_wins.type(), 0);
+    own_wins = Apply(kSetAt, {&own_wins, &indices, &no}, axes);
+  }
+  const Tensor own = Cast(own_wins, DType::kInt32);
+  const Tensor others = Cast(update_wins, DType::kInt32);
+  const Tensor share =
+      dy[0] / Cast(Apply(kAddAt, {&own, &indices, &others}, axes), x.dtype());
+  if (op.wants(0)) dx[0] = Where(own_wins, share, 0);
+  if (op.wants(2))
+    dx[2] = Where(update_wins, Apply(kGather, {&share, &indices}, axes), 0);
+}
+
 }  // namespace
 
 void AddIndexingRules(RuleTable& rules) {
@@ -56,6 +82,10 @@ void AddIndexingRules(RuleTable& rules) {
                              AddAtGradient, Masking::kNone));
   rules.Add(kSetAt, MakeRule({ReadsInput(1), kReadsNothing, ReadsInput(1)},
                              SetAtGradient, Masking::kSelects));
+  constexpr Reads kReadsAll = kReadsInputs | kReadsOutputs;
+  rules.Add(kExtremumAt, {.backward = ExtremumAtGradient,
+                          .reads = {kReadsAll, kReadsAll, kReadsAll},
+                          .masking = Masking::kSelects});
 }
 
 }  // namespace tapeflow::internal

@@ -3,16 +3,19 @@
 #include <utility>
 
 #include "gradients/families.h"
+#include "src/ops/nn/normalization.h"
 #include "src/ops/primitives.h"
 
 namespace tapeflow::internal {
 namespace {
 
 // The moments are found again, which costs less than reading them would.
-void NormalizeRowsGradient(const ForwardOperation& op, Adjoints dy,
+void NormalizationGradient(const ForwardOperation& op, Adjoints dy,
                            Adjoints dx) {
   Tensor gradients[3];
-  Apply({kNormalizeRowsGradient,
+  const OpDef* gradient = &kNormalizeRowsGradient;
+  if (&op.op() == &kNormalizeGroups) gradient = &kNormalizeGroupsGradient;
+  Apply({*gradient,
          {&op.input(0), &op.input(1), dy.data()},
          op.attributes(),
          absl::MakeSpan(gradients)});
@@ -26,8 +29,10 @@ void NormalizeRowsGradient(const ForwardOperation& op, Adjoints dy,
 
 void AddNormalizationRules(RuleTable& rules) {
   constexpr Reads kReads = ReadsInput(0) | ReadsInput(1);
-  rules.Add(kNormalizeRows, {.backward = NormalizeRowsGradient,
-                             .reads = {kReads, kReads, kReads}});
+  const Rule rule = {.backward = NormalizationGradient,
+                     .reads = {kReads, kReads, kReads}};
+  rules.Add(kNormalizeRows, rule);
+  rules.Add(kNormalizeGroups, rule);
 }
 
 }  // namespace tapeflow::internal

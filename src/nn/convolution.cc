@@ -12,17 +12,19 @@ struct Kind {
 };
 
 // By the number of axes, and then by whether it is transposed.
-constexpr Kind kKinds[2][2] = {
+constexpr Kind kKinds[3][2] = {
     {{"Conv1D", tapeflow::Conv1D},
      {"ConvTranspose1D", tapeflow::ConvTranspose1D}},
     {{"Conv2D", tapeflow::Conv2D},
-     {"ConvTranspose2D", tapeflow::ConvTranspose2D}}};
+     {"ConvTranspose2D", tapeflow::ConvTranspose2D}},
+    {{"Conv3D", tapeflow::Conv3D},
+     {"ConvTranspose3D", tapeflow::ConvTranspose3D}}};
 
 Dims KernelShape(const char* who, int axes, int64_t in_channels,
                  int64_t out_channels, PerAxis window, int64_t groups) {
-  if (window.count() < 1 || window.count() > axes) {
-    internal::Fail(who, "the window takes ",
-                   axes == 1 ? "one size" : "one size or two", ", got ",
+  if (window.count() != 1 && window.count() != axes) {
+    internal::Fail(who, "the window takes one size",
+                   axes == 1 ? "" : " or one for each axis", ", got ",
                    window.count());
   }
   if (groups < 1 || in_channels % groups != 0 || out_channels % groups != 0) {
@@ -30,8 +32,10 @@ Dims KernelShape(const char* who, int axes, int64_t in_channels,
                    " input and ", out_channels, " output channels, got ",
                    groups);
   }
-  if (axes == 1) return {window[0], in_channels / groups, out_channels};
-  return {window[0], window[1], in_channels / groups, out_channels};
+  Dims shape;
+  for (int axis = 0; axis < axes; ++axis) shape.push_back(window[axis]);
+  shape.insert(shape.end(), {in_channels / groups, out_channels});
+  return shape;
 }
 
 // The op would blame the kernel, which the user of a layer never wrote.
@@ -73,7 +77,9 @@ Tensor Convolution<kAxes, kTransposed>::operator()(const Tensor& x) const {
 
 template struct Convolution<1, false>;
 template struct Convolution<2, false>;
+template struct Convolution<3, false>;
 template struct Convolution<1, true>;
 template struct Convolution<2, true>;
+template struct Convolution<3, true>;
 
 }  // namespace tapeflow::nn

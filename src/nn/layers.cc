@@ -8,6 +8,7 @@
 #include "src/nn/parameters.h"
 #include "src/ops/composite.h"
 #include "src/ops/nn/attention.h"
+#include "src/ops/nn/normalization.h"
 #include "src/ops/state/freezing_level.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/indexing.h"
@@ -94,6 +95,30 @@ RmsNorm::RmsNorm(int64_t features, NormLayerOptions options)
 Tensor RmsNorm::operator()(const Tensor& x) const {
   CheckMade("RmsNorm", scale);
   return tapeflow::RmsNorm(x, scale, {epsilon});
+}
+
+GroupNorm::GroupNorm(int64_t num_groups, int64_t features,
+                     NormLayerOptions options)
+    : scale(NewVector("GroupNorm", features, 1, options.dtype)),
+      offset(NewVector("GroupNorm", features, 0, options.dtype)),
+      groups(num_groups),
+      epsilon(options.epsilon) {
+  internal::CheckFeatureGroups("GroupNorm", groups, features);
+}
+
+Tensor GroupNorm::operator()(const Tensor& x) const {
+  CheckMade("GroupNorm", scale);
+  return tapeflow::GroupNorm(x, groups, scale, offset, {epsilon});
+}
+
+InstanceNorm::InstanceNorm(int64_t features, NormLayerOptions options)
+    : scale(NewVector("InstanceNorm", features, 1, options.dtype)),
+      offset(NewVector("InstanceNorm", features, 0, options.dtype)),
+      epsilon(options.epsilon) {}
+
+Tensor InstanceNorm::operator()(const Tensor& x) const {
+  CheckMade("InstanceNorm", scale);
+  return tapeflow::InstanceNorm(x, scale, offset, {epsilon});
 }
 
 BatchNorm::BatchNorm(int64_t features, BatchNormOptions options)

@@ -39,12 +39,14 @@ void ArgumentReader::Read(PerAxis& value) {
   std::optional<Dims> given;
   ReadAs<Dims>(given);
   if (!given) return;
-  if (given->size() != 1 && given->size() != 2) {
-    Fail(signature_.name, "attribute '", name, "' needs 1 or 2 values, got ",
+  if (given->empty() || given->size() > 3) {
+    Fail(signature_.name, "attribute '", name, "' needs 1 to 3 values, got ",
          Listed{*given});
   }
-  value = given->size() == 1 ? PerAxis(given->front())
-                             : PerAxis(given->front(), given->back());
+  const Dims& all = *given;
+  if (all.size() == 1) value = all[0];
+  if (all.size() == 2) value = {all[0], all[1]};
+  if (all.size() == 3) value = {all[0], all[1], all[2]};
 }
 
 void ArgumentReader::Read(Padding& value) {

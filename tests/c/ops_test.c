@@ -84,8 +84,8 @@ static void CheckWindows(void) {
   CHECK_VALUES(Output(pool, 0), 2, 4, 6);
   CHECK_OK(tapeflow_op_set_ints(pool, "padding", INTS(1), status));
   CHECK_VALUES(Output(pool, 0), 1, 3, 5, 6);
-  CHECK_OK(tapeflow_op_set_ints(pool, "stride", INTS(1, 1, 1), status));
-  CHECK_FAILS(Output(pool, 0), TAPEFLOW_INVALID_ARGUMENT, "1 or 2 values");
+  CHECK_OK(tapeflow_op_set_ints(pool, "stride", INTS(1, 1, 1, 1), status));
+  CHECK_FAILS(Output(pool, 0), TAPEFLOW_INVALID_ARGUMENT, "1 to 3 values");
 }
 
 static void CheckFourierTransforms(void) {

@@ -12,20 +12,20 @@
 namespace tapeflow::nn {
 
 // A convolution with a learned kernel, plus a bias for each output channel. Use
-// it by the four names below, which are those of the ops.
+// it by the six names below, which are those of the ops.
 template <int kAxes, bool kTransposed>
 struct Convolution {
   Convolution() = default;
-  // `window` is one size, or in 2-D {height, width}. The groups must divide
+  // `window` is one size, or one for each axis. The groups must divide
   // both numbers of channels.
   Convolution(int64_t in_channels, int64_t out_channels, PerAxis window,
               const ConvOptions& conv_options = {},
               const WeightOptions& weight_options = {});
 
-  // `x` is [batch, (height,) width, in_channels].
+  // `x` is [batch, (depth, height,) width, in_channels].
   Tensor operator()(const Tensor& x) const;
 
-  Tensor kernel;  // [(height,) width, in_channels / groups, out_channels]
+  Tensor kernel;  // [window..., in_channels / groups, out_channels]
   Tensor bias;
   ConvOptions options;
   TAPEFLOW_FIELDS(kernel, bias, options);
@@ -33,8 +33,10 @@ struct Convolution {
 
 using Conv1D = Convolution<1, false>;
 using Conv2D = Convolution<2, false>;
+using Conv3D = Convolution<3, false>;
 using ConvTranspose1D = Convolution<1, true>;
 using ConvTranspose2D = Convolution<2, true>;
+using ConvTranspose3D = Convolution<3, true>;
 
 }  // namespace tapeflow::nn
 

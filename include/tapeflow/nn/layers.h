@@ -46,7 +46,7 @@ struct Embedding {
   TAPEFLOW_FIELDS(table);
 };
 
-// For LayerNorm and RmsNorm, whose scales start at 1 and offsets at 0.
+// For the layers below, whose scales start at 1 and offsets at 0.
 struct NormLayerOptions {
   double epsilon = 1e-5;          // Added beneath the root that divides.
   DType dtype = DType::kFloat32;  // Of the parameters, and so of the inputs.
@@ -75,6 +75,35 @@ struct RmsNorm {
   Tensor scale;
   double epsilon = 0;
   TAPEFLOW_FIELDS(scale, epsilon);
+};
+
+// The op GroupNorm, with a learned scale and offset.
+struct GroupNorm {
+  GroupNorm() = default;
+  // `num_groups` must divide `features`.
+  GroupNorm(int64_t num_groups, int64_t features,
+            NormLayerOptions options = {});
+
+  Tensor operator()(const Tensor& x) const;
+
+  Tensor scale;
+  Tensor offset;
+  int64_t groups = 1;
+  double epsilon = 0;
+  TAPEFLOW_FIELDS(scale, offset, groups, epsilon);
+};
+
+// The op InstanceNorm, with a learned scale and offset.
+struct InstanceNorm {
+  InstanceNorm() = default;
+  explicit InstanceNorm(int64_t features, NormLayerOptions options = {});
+
+  Tensor operator()(const Tensor& x) const;
+
+  Tensor scale;
+  Tensor offset;
+  double epsilon = 0;
+  TAPEFLOW_FIELDS(scale, offset, epsilon);
 };
 
 // For BatchNorm. `epsilon` and `dtype` are as in NormLayerOptions.

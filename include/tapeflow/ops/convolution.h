@@ -38,12 +38,18 @@ Tensor Conv1D(const Tensor& x, const Tensor& kernel,
 Tensor Conv2D(const Tensor& x, const Tensor& kernel,
               const ConvOptions& options = {});
 
+// And with a depth before the height, in both.
+Tensor Conv3D(const Tensor& x, const Tensor& kernel,
+              const ConvOptions& options = {});
+
 // Adds x[n, i, c] kernel[k, c, o] to y[n, i stride + k dilation - padding, o],
 // so the stride enlarges and the padding crops. With Padding::kSame the output
-// is `stride` times as large as `x`. The shapes are as for Conv1D and Conv2D.
+// is `stride` times as large as `x`. The shapes are as above.
 Tensor ConvTranspose1D(const Tensor& x, const Tensor& kernel,
                        const ConvOptions& options = {});
 Tensor ConvTranspose2D(const Tensor& x, const Tensor& kernel,
+                       const ConvOptions& options = {});
+Tensor ConvTranspose3D(const Tensor& x, const Tensor& kernel,
                        const ConvOptions& options = {});
 
 }  // namespace tapeflow

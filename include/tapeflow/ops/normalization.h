@@ -7,6 +7,8 @@
 #ifndef TAPEFLOW_OPS_NORMALIZATION_H_
 #define TAPEFLOW_OPS_NORMALIZATION_H_
 
+#include <cstdint>
+
 #include "tapeflow/base/tree.h"
 #include "tapeflow/core/tensor.h"
 
@@ -26,6 +28,15 @@ Tensor LayerNorm(const Tensor& x, const Tensor& scale, const Tensor& offset,
 // x / √(mean(x²) + epsilon) * scale, with the mean of each row.
 Tensor RmsNorm(const Tensor& x, const Tensor& scale,
                NormalizationOptions options = {});
+
+// The formula of LayerNorm for an `x` of [batch, ..., features]. The features
+// are cut into `groups` equal runs, and each example has a mean and a variance
+// for each run, over all its places.
+Tensor GroupNorm(const Tensor& x, int64_t groups, const Tensor& scale,
+                 const Tensor& offset, NormalizationOptions options = {});
+// GroupNorm with a group for each feature. It needs an axis of places.
+Tensor InstanceNorm(const Tensor& x, const Tensor& scale, const Tensor& offset,
+                    NormalizationOptions options = {});
 
 // The normalised batch, and the moments that it was normalised by.
 struct BatchNormResult {

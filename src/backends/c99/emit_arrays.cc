@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "src/backends/c99/emit.h"
+#include "src/ops/array/scatter.h"
 #include "src/ops/checks.h"
 #include "src/ops/collective/component_number.h"
 #include "src/ops/state/require.h"
@@ -142,6 +143,19 @@ Views EmitSetAt(const Site& site) {
   return {y};
 }
 
+Views EmitExtremumAt(const Site& site) {
+  const auto attributes = AttributesOf<ExtremumAtAttributes>(site.node);
+  const View y = attributes.include_self ? site.out.Clone(site.inputs[0])
+                                         : EmitSetAt(site)[0];
+  const char* const keep = attributes.is_max ? "Maximum" : "Minimum";
+  ForEachPair(site, y, site.inputs[2],
+              [&](const std::string& to, const std::string& from) {
+                site.out.Line(to, " = ",
+                              site.out.Call(keep, y.dtype, {to, from}), ";");
+              });
+  return {y};
+}
+
 Views EmitNormalizeIndices(const Site& site) {
   return {CheckedIndices(
       site, AttributesOf<NormalizeIndicesAttributes>(site.node).size)};
@@ -176,6 +190,7 @@ void AddArrayEmitters(Emitters& emitters) {
                    {&kScatterAdd, EmitScatterAdd},
                    {&kAddAt, EmitAddAt},
                    {&kSetAt, EmitSetAt},
+                   {&kExtremumAt, EmitExtremumAt},
                    {&kNormalizeIndices, EmitNormalizeIndices},
                    {&kRequire, EmitRequire},
                    {&kComponentNumber, EmitComponentNumber},

@@ -8,7 +8,6 @@
 
 #include <algorithm>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "src/ops/array/scatter.h"
@@ -156,51 +155,25 @@ Tensor NormalizeIndices(const char* op, const Tensor& indices, int64_t size) {
   return Apply(kNormalizeIndices, {&indices}, {size, op});
 }
 
-// A scatter's arguments, with the axes of the indices merged into one.
-struct Writes {
-  Writes(const char* op, const Tensor& x, const Tensor& given_indices,
-         Tensor given_updates, int64_t given_axis)
-      : axis(NormalizeAxis(op, given_axis, x.shape())),
-        indices(Reshape(given_indices, {given_indices.size()})),
-        updates(std::move(given_updates)) {
-    CheckIndices(op, given_indices);
-    CheckSameDType(op, x, updates);
-    Dims dims = DimsOf(x.shape());
-    dims.insert(dims.erase(dims.begin() + axis), given_indices.shape().begin(),
-                given_indices.shape().end());
-    const Shape picked(dims, op);
-    if (BroadcastShapes(op, updates.shape(), picked) != picked) {
-      Fail(op, "updates of shape ", updates.shape(), " must broadcast to ",
-           picked, ", the shape that the indices pick");
-    }
-    dims = DimsOf(x.shape());
-    dims[axis] = indices.size();
-    updates = Reshape(BroadcastTo(updates, picked), dims);
-  }
-
-  int64_t axis;
-  Tensor indices;
-  Tensor updates;
-};
-
 // Applies AddAt or SetAt to a scatter's arguments.
 Tensor Write(const char* op, const Schema<GatherAttributes>& write,
              const Tensor& x, const Tensor& indices, const Operand& updates,
              int64_t axis) {
   const Tensor values = TensorOf(op, updates, x.dtype());
   return Composite(Inputs({&x, &indices, &values}), [&](Inputs own) {
-    const Writes writes(op, *own[0], *own[1], *own[2], axis);
+    const ScatterArguments writes(op, *own[0], *own[1], *own[2], axis);
     return Apply(write, {own[0], &writes.indices, &writes.updates},
                  {writes.axis});
   });
 }
 
-constexpr OpDef WriteAtOp(const char* name) {
+constexpr OpDef WriteAtOp(const char* name, bool adds) {
   return {.name = name,
           .num_inputs = 3,
           .infer = InferWriteAt,
           .batch = BatchIndexed,
-          .linearity = Linearity::kLinear};
+          .linearity = Linearity::kLinear,
+          .takes_narrow = !adds};
 }
 
 }  // namespace
@@ -220,6 +193,7 @@ constinit const Schema<GatherAttributes> kGather({
           call.outputs[0] = MoveAxis(call.outputs[0], axes.axis, 0);
         },
     .linearity = Linearity::kLinear,
+    .takes_narrow = true,
 });
 
 constinit const Schema<ScatterAddAttributes> kScatterAdd({
@@ -230,8 +204,8 @@ constinit const Schema<ScatterAddAttributes> kScatterAdd({
     .linearity = Linearity::kLinear,
 });
 
-constinit const Schema<GatherAttributes> kAddAt(WriteAtOp("AddAt"));
-constinit const Schema<GatherAttributes> kSetAt(WriteAtOp("SetAt"));
+constinit const Schema<GatherAttributes> kAddAt(WriteAtOp("AddAt", true));
+constinit const Schema<GatherAttributes> kSetAt(WriteAtOp("SetAt", false));
 
 // The rest work on indices alone, and so need no derivative.
 constinit const Schema<WindowIndicesAttributes> kWindowIndices({

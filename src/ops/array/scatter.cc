@@ -3,6 +3,7 @@
 #include "src/core/fail.h"
 #include "src/core/level.h"
 #include "src/core/schema.h"
+#include "src/ops/checks.h"
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/indexing.h"
 #include "tapeflow/ops/shape.h"
@@ -24,6 +25,27 @@ SparseRows SparseRowsOf(const Tensor& x) {
 }
 
 }  // namespace
+
+ScatterArguments::ScatterArguments(const char* op, const Tensor& x,
+                                   const Tensor& given_indices,
+                                   const Tensor& given_updates,
+                                   int64_t given_axis)
+    : axis(NormalizeAxis(op, given_axis, x.shape())),
+      indices(Reshape(given_indices, {given_indices.size()})) {
+  CheckIndices(op, given_indices);
+  CheckSameDType(op, x, given_updates);
+  Dims dims = DimsOf(x.shape());
+  dims.insert(dims.erase(dims.begin() + axis), given_indices.shape().begin(),
+              given_indices.shape().end());
+  const Shape picked(dims, op);
+  if (BroadcastShapes(op, given_updates.shape(), picked) != picked) {
+    Fail(op, "updates of shape ", given_updates.shape(), " must broadcast to ",
+         picked, ", the shape that the indices pick");
+  }
+  dims = DimsOf(x.shape());
+  dims[axis] = indices.size();
+  updates = Reshape(BroadcastTo(given_updates, picked), dims);
+}
 
 bool DefersWrites(const TensorType& table, const Shape& updates) {
   return TableBytes(table) >= kMinDeferredBytes &&

@@ -13,6 +13,26 @@
 
 namespace tapeflow::internal {
 
+// A scatter's checked arguments, with the axes of the indices merged into one.
+struct ScatterArguments {
+  ScatterArguments(const char* op, const Tensor& x, const Tensor& given_indices,
+                   const Tensor& given_updates, int64_t given_axis);
+
+  int64_t axis;
+  Tensor indices;
+  Tensor updates;
+};
+
+// ExtremumAt(x, indices, updates) is AddAt with a maximum or a minimum in place
+// of the sum. Without `include_self`, the updates alone decide a place that has
+// any.
+struct ExtremumAtAttributes {
+  GatherAttributes axes;
+  bool is_max;
+  bool include_self;
+};
+extern const Schema<ExtremumAtAttributes> kExtremumAt;
+
 // Whether AddAt and SetAt defer their writes instead of copying the table.
 bool DefersWrites(const TensorType& table, const Shape& updates);
 

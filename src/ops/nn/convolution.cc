@@ -163,8 +163,8 @@ ConvSettings SettingsFor(const char* op, int64_t axes, const Tensor& x,
   CheckSameDType(op, x, kernel);
   if (kernel.rank() != axes + 2 ||
       std::count(kernel.shape().begin(), kernel.shape().end() - 2, 0) > 0) {
-    Fail(op, "needs a kernel of shape [", axes == 2 ? "height, " : "",
-         "width, in_channels / groups, out_channels] whose window is not "
+    Fail(op, "needs a kernel of shape [", SpatialAxisNames(axes),
+         ", in_channels / groups, out_channels] whose window is not "
          "empty, got ",
          kernel.shape());
   }
@@ -193,13 +193,16 @@ Tensor Convolve(const char* op, int64_t axes, const Tensor& x,
                 const Tensor& kernel, const ConvOptions& options) {
   return Composite(x, kernel, [&](const Tensor& x, const Tensor& kernel) {
     ConvSettings settings = SettingsFor(op, axes, x, kernel, options);
-    if (options.output_padding[0] != 0 || options.output_padding[1] != 0)
-      Fail(op, "output_padding is only for a transposed convolution");
+    for (int64_t axis = 0; axis < options.output_padding.count(); ++axis) {
+      if (options.output_padding[axis] != 0)
+        Fail(op, "output_padding is only for a transposed convolution");
+    }
     const WindowPlacement placement = PlaceWindows(
         op, SpatialSizesOf(kConvInput, x.shape()),
         SpansOf(kernel, settings.dilations), settings.strides, options.padding);
     settings.sizes = placement.counts;
     settings.padding = placement.padding;
+    if (axes == 3) return ConvolveByPlanes(x, kernel, settings, false);
     return MakeConvPart(kConvOutput, x, kernel, settings);
   });
 }
@@ -250,8 +253,9 @@ Tensor ConvolveTransposed(const char* op, int64_t axes, const Tensor& x,
       }
       settings.sizes[axis] = whole - cropped;
     }
-    return MakeConvPart(kConvInput, SwapChannels(op, kernel, options.groups), x,
-                        settings);
+    const Tensor swapped = SwapChannels(op, kernel, options.groups);
+    if (axes == 3) return ConvolveByPlanes(x, swapped, settings, true);
+    return MakeConvPart(kConvInput, swapped, x, settings);
   });
 }
 
@@ -264,8 +268,10 @@ void AddConvolutionOps(OpRegistry& ops) {
   for (const OpDef& op : kConvolutionOps) ops.Add({&op});
   ops.AddFunction("Conv1D", Conv1D);
   ops.AddFunction("Conv2D", Conv2D);
+  ops.AddFunction("Conv3D", Conv3D);
   ops.AddFunction("ConvTranspose1D", ConvTranspose1D);
   ops.AddFunction("ConvTranspose2D", ConvTranspose2D);
+  ops.AddFunction("ConvTranspose3D", ConvTranspose3D);
 }
 
 Dims SpatialSizesOf(ConvPart part, const Shape& shape) {
@@ -290,6 +296,11 @@ Tensor Conv2D(const Tensor& x, const Tensor& kernel,
   return internal::Convolve("Conv2D", 2, x, kernel, options);
 }
 
+Tensor Conv3D(const Tensor& x, const Tensor& kernel,
+              const ConvOptions& options) {
+  return internal::Convolve("Conv3D", 3, x, kernel, options);
+}
+
 Tensor ConvTranspose1D(const Tensor& x, const Tensor& kernel,
                        const ConvOptions& options) {
   return internal::ConvolveTransposed("ConvTranspose1D", 1, x, kernel, options);
@@ -298,6 +309,11 @@ Tensor ConvTranspose1D(const Tensor& x, const Tensor& kernel,
 Tensor ConvTranspose2D(const Tensor& x, const Tensor& kernel,
                        const ConvOptions& options) {
   return internal::ConvolveTransposed("ConvTranspose2D", 2, x, kernel, options);
+}
+
+Tensor ConvTranspose3D(const Tensor& x, const Tensor& kernel,
+                       const ConvOptions& options) {
+  return internal::ConvolveTransposed("ConvTranspose3D", 3, x, kernel, options);
 }
 
 }  // namespace tapeflow

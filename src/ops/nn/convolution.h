@@ -49,6 +49,11 @@ Dims SpatialSizesOf(ConvPart part, const Shape& shape);
 Tensor MakeConvPart(ConvPart made, const Tensor& first, const Tensor& second,
                     const ConvSettings& settings);
 
+// The output, or with `transposed` the input, of a convolution in 3-D. The ops
+// above take one or two spatial axes, so this is made of them.
+Tensor ConvolveByPlanes(const Tensor& x, const Tensor& kernel,
+                        const ConvSettings& settings, bool transposed);
+
 }  // namespace tapeflow::internal
 
 #endif  // TAPEFLOW_SRC_OPS_NN_CONVOLUTION_H_

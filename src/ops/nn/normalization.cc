@@ -7,6 +7,8 @@
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/composite.h"
+#include "src/ops/math/narrow.h"
+#include "src/ops/nn/normalization.h"
 #include "src/ops/primitives.h"
 #include "src/ops/registry.h"
 #include "tapeflow/ops/elementary.h"
@@ -34,13 +36,6 @@ void CheckPerFeature(const char* op, const Tensor& x, const char* name,
          TensorType{x.dtype(), {x.shape().size_or_unknown(-1)}}, ", got ",
          vector.type());
   }
-}
-
-void CheckArguments(const char* op, const Tensor& x, const Tensor& scale,
-                    const Tensor& offset, NormalizationOptions options) {
-  CheckFeatures(op, x, options.epsilon);
-  if (scale.defined()) CheckPerFeature(op, x, "scale", scale);
-  if (offset.defined()) CheckPerFeature(op, x, "offset", offset);
 }
 
 // The slope of Rsqrt is a cube, and would underflow for a large variance.
@@ -83,29 +78,6 @@ struct Rescaled {
 };
 
 Dims AxesBeforeLast(const Tensor& x) { return AllAxes(x.rank() - 1); }
-
-Tensor RowMean(const Tensor& x) { return Mean(x, {-1}, {.keep_dims = true}); }
-
-// The rows of input 0, as u = (x - mean) f with f = 1 / √(variance + epsilon).
-struct UnitRows {
-  explicit UnitRows(const OpCall& call) : unit(call.input(0)) {
-    const Dims last = {unit.rank() - 1};
-    const auto [epsilon, centers] = AttributesOf<NormalizeAttributes>(call);
-    if (centers) {
-      // The second mean removes the rounding error of the first.
-      unit = unit - RoughMean(unit, last, /*keep_dims=*/true);
-      unit = unit - RowMean(unit);
-    }
-    const Rescaled rows(unit, last, epsilon,
-                        /*keep_dims=*/true);
-    const Tensor scaled_factor = Rsqrt(rows.square);
-    unit = rows.values * scaled_factor;
-    factor = scaled_factor * rows.factor;
-  }
-
-  Tensor unit;
-  Tensor factor;
-};
 
 // Checks the first input, and the `vectors` inputs that follow it.
 void CheckRows(const OpCall& call, int vectors) {
@@ -156,19 +128,50 @@ TensorType InferNormalizationGradient(const OpCall& call, int output) {
   return output == 0 ? x.type() : TensorType{x.dtype(), {x.shape()[-1]}};
 }
 
-// With h = g scale, dx = f (h - mean(h) - u mean(h u)).
+UnitValues UnitRows(const OpCall& call) {
+  return {call.input(0),
+          {call.input(0).rank() - 1},
+          AttributesOf<NormalizeAttributes>(call)};
+}
+
 void ExpandGradient(const OpCall& call) {
-  const UnitRows rows(call);
+  const UnitValues rows = UnitRows(call);
   const Tensor& g = call.input(2);
-  Tensor h = ChainMul(g, call.input(1));
-  const Tensor along = ChainMul(rows.unit, RowMean(ChainMul(h, rows.unit)));
-  if (AttributesOf<NormalizeAttributes>(call).centers) h = h - RowMean(h);
-  call.outputs[0] = ChainMul(rows.factor, h - along);
+  call.outputs[0] = rows.Gradient(ChainMul(g, call.input(1)));
   call.outputs[1] = Sum(ChainMul(g, rows.unit), AxesBeforeLast(g));
   call.outputs[2] = Sum(g, AxesBeforeLast(g));
 }
 
 }  // namespace
+
+void CheckNormalization(const char* op, const Tensor& x, const Tensor& scale,
+                        const Tensor& offset, NormalizationOptions options) {
+  CheckFeatures(op, x, options.epsilon);
+  if (scale.defined()) CheckPerFeature(op, x, "scale", scale);
+  if (offset.defined()) CheckPerFeature(op, x, "offset", offset);
+}
+
+UnitValues::UnitValues(const Tensor& x, const Dims& over,
+                       const NormalizeAttributes& attributes)
+    : unit(x), axes(over), centers(attributes.centers) {
+  if (centers) {
+    // The second mean removes the rounding error of the first.
+    unit = unit - RoughMean(unit, axes, /*keep_dims=*/true);
+    unit = unit - Mean(unit, axes, {.keep_dims = true});
+  }
+  const Rescaled scaled(unit, axes, attributes.epsilon, /*keep_dims=*/true);
+  const Tensor scaled_factor = Rsqrt(scaled.square);
+  unit = scaled.values * scaled_factor;
+  factor = scaled_factor * scaled.factor;
+}
+
+// dx = f (h - mean(h) - u mean(h u)).
+Tensor UnitValues::Gradient(Tensor h) const {
+  const Tensor along =
+      ChainMul(unit, Mean(ChainMul(h, unit), axes, {.keep_dims = true}));
+  if (centers) h = h - Mean(h, axes, {.keep_dims = true});
+  return ChainMul(factor, h - along);
+}
 
 constinit const Schema<NormalizeAttributes> kNormalizeRows({
     .name = "NormalizeRows",
@@ -203,21 +206,26 @@ Tensor ComposeNormalizeRows(const OpCall& call) {
 
 Tensor LayerNorm(const Tensor& x, const Tensor& scale, const Tensor& offset,
                  NormalizationOptions options) {
-  internal::CheckArguments("LayerNorm", x, scale, offset, options);
+  internal::CheckNormalization("LayerNorm", x, scale, offset, options);
   return internal::NormalizeRows(x, scale, offset,
                                  {.epsilon = options.epsilon, .centers = true});
 }
 
 Tensor RmsNorm(const Tensor& x, const Tensor& scale,
                NormalizationOptions options) {
-  internal::CheckArguments("RmsNorm", x, scale, {}, options);
+  internal::CheckNormalization("RmsNorm", x, scale, {}, options);
   return internal::NormalizeRows(
       x, scale, {}, {.epsilon = options.epsilon, .centers = false});
 }
 
 BatchNormResult BatchNorm(const Tensor& x, const Tensor& scale,
                           const Tensor& offset, NormalizationOptions options) {
-  internal::CheckArguments("BatchNorm", x, scale, offset, options);
+  internal::CheckNormalization("BatchNorm", x, scale, offset, options);
+  if (const internal::Widening wide("BatchNorm", x); wide) {
+    const auto [output, mean, variance] =
+        BatchNorm(wide(x), wide(scale), wide(offset), options);
+    return {wide.Round(output), wide.Round(mean), wide.Round(variance)};
+  }
   if (x.rank() < 2) {
     internal::Fail("BatchNorm",
                    "needs an axis of examples before the features, got ",
@@ -227,7 +235,7 @@ BatchNormResult BatchNorm(const Tensor& x, const Tensor& scale,
   if (std::count(x.shape().begin(), x.shape().end() - 1, 0) > 0)
     internal::Fail("BatchNorm", "needs at least one example, got ", x.type());
   const Dims axes = internal::AxesBeforeLast(x);
-  // Two means, as in UnitRows. The first is only a shift, and needs no
+  // Two means, as in UnitValues. The first is only a shift, and needs no
   // derivative.
   const Tensor value = internal::Snapshot(x);
   const Tensor shift = internal::RoughMean(value, axes, /*keep_dims=*/false);
@@ -243,11 +251,14 @@ BatchNormResult BatchNorm(const Tensor& x, const Tensor& scale,
 Tensor BatchNorm(const Tensor& x, const Tensor& scale, const Tensor& offset,
                  const Tensor& mean, const Tensor& variance,
                  NormalizationOptions options) {
-  internal::CheckArguments("BatchNorm", x, scale, offset, options);
+  internal::CheckNormalization("BatchNorm", x, scale, offset, options);
   if (!mean.defined() || !variance.defined())
     internal::Fail("BatchNorm", "the mean and the variance cannot be left out");
   internal::CheckPerFeature("BatchNorm", x, "mean", mean);
   internal::CheckPerFeature("BatchNorm", x, "variance", variance);
+  if (const internal::Widening wide("BatchNorm", x); wide)
+    return wide.Round(BatchNorm(wide(x), wide(scale), wide(offset), wide(mean),
+                                wide(variance), options));
   return internal::Standardize(x - mean, variance + options.epsilon, scale,
                                offset);
 }

@@ -5,9 +5,11 @@
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/composite.h"
+#include "src/ops/math/narrow.h"
 #include "src/ops/nn/pooling.h"
 #include "src/ops/nn/window.h"
 #include "src/ops/registry.h"
+#include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/shape.h"
 
 namespace tapeflow {
@@ -16,7 +18,7 @@ namespace {
 
 void CheckWindow(const char* op, const Dims& window, int64_t axes) {
   CheckSetting(op, "the window", window, axes, 1);
-  if (axes == 2 && window[0] * window[1] > kMaxWindowSetting) {
+  if (axes > 1 && window[axes - 2] * window[axes - 1] > kMaxWindowSetting) {
     Fail(op, "a window can have at most ", kMaxWindowSetting, " places, got ",
          Listed{window});
   }
@@ -68,6 +70,28 @@ constexpr Schema<PoolSettings> PoolDef(const char* name, int inputs,
                                .linearity = linearity});
 }
 
+// Pools each plane, and then along the depth. In that order, the first of equal
+// entries is the first in row-major order.
+Tensor PoolByPlanes(const char* op, PoolOp kind, const Tensor& x,
+                    const PoolSettings& settings) {
+  const auto of_axes = [&](int first, int end) {
+    PoolSettings part = settings;
+    for (Dims* list : {&part.sizes, &part.window, &part.strides, &part.padding})
+      *list = Dims(list->begin() + first, list->begin() + end);
+    return part;
+  };
+  const Shape shape = RequestedShape(op, x.shape());
+  const Dims& sizes = settings.sizes;
+  Tensor y =
+      Reshape(Widen(x), {shape[0] * shape[1], shape[2], shape[3], shape[4]});
+  y = Apply(kPoolingOps[kind], {&y}, of_axes(1, 3));
+  y = Reshape(y, {shape[0], shape[1],
+                  Shape({sizes[1], sizes[2], shape[4]}, op).num_elements()});
+  y = Apply(kPoolingOps[kind], {&y}, of_axes(0, 1));
+  return Cast(Reshape(y, {shape[0], sizes[0], sizes[1], sizes[2], shape[4]}),
+              x.dtype());
+}
+
 Tensor Pool(const char* op, PoolOp kind, int64_t axes, const Tensor& x,
             PerAxis window, const PoolOptions& options) {
   return Composite(x, [&](const Tensor& x) {
@@ -93,6 +117,7 @@ Tensor Pool(const char* op, PoolOp kind, int64_t axes, const Tensor& x,
     }
     settings.sizes = placement.counts;
     settings.padding = placement.padding;
+    if (axes == 3) return PoolByPlanes(op, kind, x, settings);
     return Apply(kPoolingOps[kind], {&x}, settings);
   });
 }
@@ -111,8 +136,10 @@ void AddPoolingOps(OpRegistry& ops) {
   for (const OpDef& op : kPoolingOps) ops.Add({&op});
   ops.AddFunction("MaxPool1D", MaxPool1D, {"window"});
   ops.AddFunction("MaxPool2D", MaxPool2D, {"window"});
+  ops.AddFunction("MaxPool3D", MaxPool3D, {"window"});
   ops.AddFunction("AveragePool1D", AveragePool1D, {"window"});
   ops.AddFunction("AveragePool2D", AveragePool2D, {"window"});
+  ops.AddFunction("AveragePool3D", AveragePool3D, {"window"});
 }
 
 }  // namespace internal
@@ -125,6 +152,10 @@ Tensor MaxPool2D(const Tensor& x, PerAxis window, const PoolOptions& options) {
   return internal::Pool("MaxPool2D", internal::kPoolMax, 2, x, window, options);
 }
 
+Tensor MaxPool3D(const Tensor& x, PerAxis window, const PoolOptions& options) {
+  return internal::Pool("MaxPool3D", internal::kPoolMax, 3, x, window, options);
+}
+
 Tensor AveragePool1D(const Tensor& x, PerAxis window,
                      const PoolOptions& options) {
   return internal::Pool("AveragePool1D", internal::kPoolAverage, 1, x, window,
@@ -134,6 +165,12 @@ Tensor AveragePool1D(const Tensor& x, PerAxis window,
 Tensor AveragePool2D(const Tensor& x, PerAxis window,
                      const PoolOptions& options) {
   return internal::Pool("AveragePool2D", internal::kPoolAverage, 2, x, window,
+                        options);
+}
+
+Tensor AveragePool3D(const Tensor& x, PerAxis window,
+                     const PoolOptions& options) {
+  return internal::Pool("AveragePool3D", internal::kPoolAverage, 3, x, window,
                         options);
 }
 

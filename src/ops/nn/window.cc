@@ -6,11 +6,16 @@
 
 namespace tapeflow::internal {
 
+const char* SpatialAxisNames(int64_t axes) {
+  if (axes == 1) return "width";
+  return axes == 2 ? "height, width" : "depth, height, width";
+}
+
 void CheckChannelsLast(const char* op, const Tensor& x, int64_t axes) {
   CheckFloating(op, x);
   if (x.rank() != axes + 2) {
-    Fail(op, "needs an input of shape [batch, ", axes == 2 ? "height, " : "",
-         "width, channels], got ", x.shape());
+    Fail(op, "needs an input of shape [batch, ", SpatialAxisNames(axes),
+         ", channels], got ", x.shape());
   }
   CheckSetting(op, "the input's size", SpatialSizes(x.shape(), 1, axes), axes,
                kUnknownDim, kMaxSpatialSize);
@@ -23,7 +28,7 @@ Dims SpatialSizes(const Shape& shape, int64_t first, int64_t axes) {
 void CheckSetting(const char* op, const char* name, const Dims& values,
                   int64_t axes, int64_t least, int64_t most) {
   if (std::ssize(values) != axes) {
-    Fail(op, name, " needs ", axes == 1 ? "one number" : "one or two numbers",
+    Fail(op, name, " needs one number", axes == 1 ? "" : Text(" or ", axes),
          ", got ", Listed{values});
   }
   for (const int64_t value : values) {

@@ -15,6 +15,9 @@ namespace tapeflow::internal {
 inline constexpr int64_t kMaxWindowSetting = int64_t{1} << 24;
 inline constexpr int64_t kMaxSpatialSize = int64_t{1} << 36;
 
+// Such as "height, width", for a message.
+const char* SpatialAxisNames(int64_t axes);
+
 // `x` is floating and has a batch axis, `axes` spatial ones and channels.
 void CheckChannelsLast(const char* op, const Tensor& x, int64_t axes);
 

@@ -1,8 +1,10 @@
 #include "tapeflow/ops/indexing.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
+#include <type_traits>
 #include <utility>
 
 #include "src/backends/cpu/kernels/kernels.h"
@@ -10,6 +12,7 @@
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/indexed_rows.h"
 #include "src/core/fail.h"
+#include "src/ops/array/mask.h"
 #include "src/ops/array/scatter.h"
 
 namespace tapeflow::internal::cpu {
@@ -165,6 +168,71 @@ void WriteAtKernel(const OpCall& call) {
   writes.WriteTo(call.outputs[0]);
 }
 
+// A NaN on either side stays. One thread takes all the rows of a lane.
+template <class T, bool kIsMax>
+void KeepExtremes(const RowWrites& writes, const Tensor& table) {
+  const AxisSplit split(table.shape(), writes.axes.axis);
+  const AxisSplit batch(table.shape(), writes.axes.batch_axes,
+                        writes.axes.axis);
+  const int64_t count = writes.indices.shape()[-1];
+  const int64_t length = split.inner;
+  ParallelForEach(
+      split.outer, kGrain / (count * length) + 1, [&](int64_t lane) {
+        const int64_t* index =
+            Data<int64_t>(writes.indices) + lane / batch.size * count;
+        T* const rows = Data<T>(table) + lane * split.size * length;
+        const T* __restrict from =
+            Data<T>(writes.updates) + lane * count * length;
+        for (int64_t i = 0; i < count; ++i, from += length) {
+          if (i + kRowsAhead < count)
+            PrefetchRow(rows + index[i + kRowsAhead] * length,
+                        length * SizeOf(kDTypeOf<T>));
+          T* __restrict to = rows + index[i] * length;
+          for (int64_t j = 0; j < length; ++j) {
+            const T best =
+                kIsMax ? std::max(to[j], from[j]) : std::min(to[j], from[j]);
+            to[j] = std::isnan(from[j]) ? from[j] : best;
+          }
+        }
+      });
+}
+
+void ExtremumAtKernel(const OpCall& call) {
+  const Tensor& out = AllocateOutput(call);
+  const auto attributes = AttributesOf<ExtremumAtAttributes>(call);
+  const char* const op = attributes.is_max ? "ScatterMax" : "ScatterMin";
+  const RowWrites writes = {
+      CheckedIndices(op, call.input(1), out.shape()[attributes.axes.axis]),
+      Dense(op, call.input(2)), attributes.axes};
+  CopyElements(call.input(0), Host(out).data());
+  if (writes.updates.size() == 0) return;
+  if (!attributes.include_self) writes.WriteTo(out);
+  VisitDType(out.dtype(), [&]<class T>(T) {
+    if constexpr (std::is_arithmetic_v<T> && !std::is_same_v<T, bool>) {
+      (attributes.is_max ? KeepExtremes<T, true>
+                         : KeepExtremes<T, false>)(writes, out);
+    }
+  });
+}
+
+void TruePlacesKernel(const OpCall& call) {
+  const Tensor& out = AllocateOutput(call);
+  const Tensor mask = Dense(call.op.name, call.input(0));
+  const int64_t size = mask.shape()[-1];
+  const int64_t count = out.shape()[-1];
+  const uint8_t* flags = Data<uint8_t>(mask);
+  for (int64_t first = 0; first < out.size(); first += count, flags += size) {
+    int64_t* const places = Data<int64_t>(out) + first;
+    int64_t found = 0;
+    // A place that is not selected is written over, so no branch reads a flag.
+    for (int64_t i = 0; i < size && found < count; ++i) {
+      places[found] = i;
+      found += flags[i] != 0 ? 1 : 0;
+    }
+    std::fill(places + found, places + count, 0);
+  }
+}
+
 void NormalizeIndicesKernel(const OpCall& call) {
   const auto [size, caller] = AttributesOf<NormalizeIndicesAttributes>(call);
   NormalizeInto(AllocateOutput(call), caller, call.input(0), size);
@@ -215,6 +283,8 @@ void AddIndexingKernels(KernelRegistry& kernels) {
   kernels.Add(kScatterAdd, ScatterAddKernel);
   kernels.Add(kAddAt, WriteAtKernel);
   kernels.Add(kSetAt, WriteAtKernel);
+  kernels.Add(kExtremumAt, ExtremumAtKernel);
+  kernels.Add(kTruePlaces, TruePlacesKernel);
   kernels.Add(kNormalizeIndices, NormalizeIndicesKernel);
   kernels.Add(kWindowIndices, WindowIndicesKernel);
   kernels.Add(kScatterSources, ScatterSourcesKernel);
