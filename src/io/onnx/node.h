@@ -17,9 +17,13 @@
 #include "tapeflow/core/shape.h"
 #include "tapeflow/core/tensor.h"
 
+namespace tapeflow {
+struct Generator;
+}  // namespace tapeflow
+
 namespace tapeflow::internal::onnx {
 
-struct Attribute;
+struct Body;
 class Frame;
 struct Step;
 
@@ -75,6 +79,12 @@ class Node {
   std::vector<double> KnownFloats(size_t i) const;
   double KnownFloat(size_t i) const;
 
+  // A list that older opsets have in an attribute and newer ones in input i.
+  // Empty if the node has neither.
+  Dims IntsOrKnownInts(std::string_view name, size_t i) const {
+    return HasInput(i) ? KnownInts(i) : Ints(name);
+  }
+
   // Attributes. One without a default is required, and a missing list is empty.
   bool Has(std::string_view name) const;
   int64_t Int(std::string_view name) const;
@@ -95,9 +105,13 @@ class Node {
   ElementType Type(std::string_view name, ElementType otherwise) const;
   const Value& TensorAttribute(std::string_view name) const;
 
-  // Runs the graph in an attribute, which sees the values around the node.
+  // The graph in an attribute. It sees the values around the node.
+  const Body& GraphAttribute(std::string_view name) const;
   std::vector<Value> RunGraph(std::string_view name,
                               absl::Span<const Value> inputs) const;
+
+  // What to draw from. It is a refusal if the model was given none.
+  const Generator& generator() const;
 
   size_t num_outputs() const;
   // Whether the node gives output i a name.
@@ -119,7 +133,6 @@ class Node {
   }
 
   // These are for control flow, and for what runs the nodes.
-  const Step& step() const { return step_; }
   Frame& frame() const { return frame_; }
   std::vector<Value>& outputs() { return outputs_; }
 
