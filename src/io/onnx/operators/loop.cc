@@ -32,15 +32,28 @@ constexpr int64_t kMaxUnrolledSteps = 10'000;
 // Exporters write a huge count for a loop that has none.
 constexpr int64_t kMaxRealCount = int64_t{1} << 24;
 
-// Whether the body gives back the condition that it was given.
-bool KeepsCondition(const Body& body) {
+bool IsKnownTrue(const Value& value) {
+  return value.type == ElementType::kBool && value.tensor.size() == 1 &&
+         HasValues(value.tensor) &&
+         Decision(Reshape(value.tensor, {})).value_or(false);
+}
+
+// Whether the body never ends the loop: its condition is the one that it was
+// given, or a constant that is true.
+bool KeepsCondition(const Body& body, Frame& frame) {
   Slot slot = body.outputs[0];
   for (auto step = body.steps.rbegin(); step != body.steps.rend(); ++step) {
-    if (step->row->name == "Identity" && step->inputs.size() == 1 &&
-        step->outputs == std::vector<Slot>{slot})
-      slot = step->inputs[0];
+    if (std::ranges::count(step->outputs, slot) == 0) continue;
+    if (step->row->name == "Constant") {
+      const Node constant(*step, frame, {});
+      return constant.Has("value") &&
+             IsKnownTrue(constant.TensorAttribute("value"));
+    }
+    if (step->row->name != "Identity" || step->inputs.empty()) return false;
+    slot = step->inputs[0];
   }
-  return slot == body.inputs[1];
+  if (std::ranges::count(body.inputs, slot) > 0) return slot == body.inputs[1];
+  return IsKnownTrue(frame[slot]);
 }
 
 class LoopRun {
@@ -55,6 +68,7 @@ class LoopRun {
                   carry_.size(),
                   " values, and give a condition and those values");
     }
+    is_counted_ = KeepsCondition(body_, frame_);
     rows_.resize(body_.outputs.size() - 1 - carry_.size());
     count_ = node.HasInput(0) ? Reshape(node.Input(0), {})
                               : Scalar(std::numeric_limits<int64_t>::max());
@@ -108,8 +122,8 @@ class LoopRun {
   }
 
   bool ShouldStage() const {
-    return IsTracing() && (KeepsCondition(body_) ||
-                           frame_.unrolled_steps >= kStepsBeforeStaging);
+    return IsTracing() &&
+           (is_counted_ || frame_.unrolled_steps >= kStepsBeforeStaging);
   }
 
   void CheckStepCount(int64_t steps) const {
@@ -142,9 +156,10 @@ class LoopRun {
 
   // A Scan must know its length, and the stacked outputs need it anyway.
   void StageRest() {
-    if (KeepsCondition(body_)) {
+    if (is_counted_) {
       const Tensor left = Where(condition_, Maximum(count_, done_) - done_, 0);
-      if (HasValues(left) || !rows_.empty()) return StageScan(KnownCount(left));
+      if (!rows_.empty() || IsRealCount(left))
+        return StageScan(KnownCount(left));
     }
     const int64_t draws = frame_.draws;
     StagedTypes types;
@@ -160,6 +175,10 @@ class LoopRun {
 
   static int64_t KnownCount(const Tensor& count) {
     return KnownValue(count, "its number of steps").item<int64_t>();
+  }
+
+  static bool IsRealCount(const Tensor& count) {
+    return HasValues(count) && KnownCount(count) <= kMaxRealCount;
   }
 
   void StageScan(int64_t steps) {
@@ -183,9 +202,9 @@ class LoopRun {
   // Gives the number of steps, the last condition and the last carry.
   std::vector<Tensor> StageWhile(StagedTypes& types) const {
     std::optional<int64_t> bound = frame_.options.max_iterations;
-    if (HasValues(count_) && KnownCount(count_) <= kMaxRealCount)
+    if (IsRealCount(count_))
       bound = std::min(bound.value_or(kMaxRealCount), KnownCount(count_));
-    if (bound) bound = std::max<int64_t>(*bound - done_, 0);
+    if (bound) bound = std::max(*bound, done_) - done_;
     const auto step = [&](Leaves now) {
       const StepResult result =
           CallBody(now[0], Scalar(true), types.Unflatten(now.subspan(2)));
@@ -217,6 +236,8 @@ class LoopRun {
   Frame& frame_;
   const Body& body_;
   Tensor count_;
+  bool is_counted_ =
+      false;  // Only the count can end the loop once it has begun.
   int64_t done_ = 0;
   Tensor condition_;
   std::vector<Value> carry_;
