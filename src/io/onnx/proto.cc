@@ -108,6 +108,12 @@ class ModelParser {
         case BytesField(12):
           ParseValueInfo(TakeMessage(message), graph.outputs.emplace_back());
           break;
+        case BytesField(13):
+          ParseValueMetadata(TakeMessage(message), graph);
+          break;
+        case BytesField(16):
+          ParseMetadataEntry(TakeMessage(message), graph.metadata);
+          break;
         case BytesField(15):
           graph.has_sparse_initializer = true;
           [[fallthrough]];
@@ -115,6 +121,26 @@ class ModelParser {
           message.skip();
       }
     }
+  }
+
+  void ParseMetadataEntry(Message message, ProtoMetadata& metadata) {
+    const auto [key, value] = KeyAndValueOf(message);
+    metadata[std::string(key)] = value;
+  }
+
+  void ParseValueMetadata(Message message, GraphProto& graph) {
+    std::string name;
+    ProtoMetadata metadata;
+    while (message.next()) {
+      if (message.tag_and_type() == BytesField(1)) {
+        name = TakeString(message);
+      } else if (message.tag_and_type() == BytesField(4)) {
+        ParseMetadataEntry(TakeMessage(message), metadata);
+      } else {
+        message.skip();
+      }
+    }
+    if (!metadata.empty()) graph.value_metadata[name] = std::move(metadata);
   }
 
   void ParseNode(Message message, NodeProto& node, int depth) {

@@ -74,12 +74,17 @@ struct ValueInfoProto {
   std::vector<std::string> dim_names;
 };
 
+using ProtoMetadata = std::map<std::string, std::string>;
+
 struct GraphProto {
   std::vector<NodeProto> nodes;
   std::vector<TensorProto> initializers;
   std::vector<ValueInfoProto> inputs;
   std::vector<ValueInfoProto> outputs;
   bool has_sparse_initializer = false;
+  ProtoMetadata metadata;
+  // That of each value in `value_info` that has any.
+  std::map<std::string, ProtoMetadata> value_metadata;
 };
 
 // The version of each domain.

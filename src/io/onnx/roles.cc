@@ -1,5 +1,9 @@
 #include "src/io/onnx/roles.h"
 
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <string>
 #include <string_view>
 
 #include "tapeflow/ops/elementwise.h"
@@ -81,13 +85,68 @@ bool HoldsMask(const Tensor& x) {
          has_only_mask_values(x) && (Min(x) != Max(x)).item<bool>();
 }
 
-Role RoleOf(const Tensor& x, const Usage& use) {
+// What PyTorch's exporter notes of where each tensor came from.
+class PyTorchOrigins {
+ public:
+  // The signature has entries such as "p_w: PARAMETER target='fc.weight'".
+  explicit PyTorchOrigins(const GraphProto& graph) : graph_(graph) {
+    const std::vector<std::string_view> pieces = SplitAtQuotes(
+        graph.metadata, "pkg.torch.export.ExportedProgram.graph_signature");
+    for (size_t i = 1; i < pieces.size(); i += 2) {
+      if (pieces[i - 1].ends_with("PARAMETER target=")) {
+        is_parameter_[pieces[i]] = true;
+        lists_parameters_ = true;
+      } else if (pieces[i - 1].ends_with(" target=")) {
+        is_parameter_[pieces[i]] = false;
+      }
+    }
+  }
+
+  // Whether it was a parameter, or was computed from one as constants were
+  // folded. Nothing if the file does not say.
+  std::optional<bool> IsParameter(const std::string& name) const {
+    if (!lists_parameters_) return std::nullopt;
+    if (const auto listed = is_parameter_.find(name);
+        listed != is_parameter_.end())
+      return listed->second;
+    const auto noted = graph_.value_metadata.find(name);
+    if (noted == graph_.value_metadata.end()) return std::nullopt;
+    const std::vector<std::string_view> sources =
+        SplitAtQuotes(noted->second, "pkg.onnxscript.optimizer.folded_from");
+    if (sources.empty()) return std::nullopt;
+    return std::ranges::any_of(sources, [&](std::string_view source) {
+      const auto listed = is_parameter_.find(source);
+      return listed != is_parameter_.end() && listed->second;
+    });
+  }
+
+ private:
+  // The pieces of an entry, of which every second one was in single quotes.
+  static std::vector<std::string_view> SplitAtQuotes(
+      const ProtoMetadata& metadata, const std::string& key) {
+    std::vector<std::string_view> pieces;
+    const auto entry = metadata.find(key);
+    if (entry == metadata.end()) return pieces;
+    const std::string_view text = entry->second;
+    for (size_t start = 0;
+         start < text.size() && std::ssize(pieces) < kMaxProtoEntries;
+         start += pieces.back().size() + 1)
+      pieces.push_back(text.substr(start, text.find('\'', start) - start));
+    return pieces;
+  }
+
+  const GraphProto& graph_;
+  std::map<std::string_view, bool> is_parameter_;
+  bool lists_parameters_ = false;
+};
+
+Role RoleOf(const Tensor& x, const Usage& use,
+            std::optional<bool> is_parameter) {
   if (!IsDifferentiable(x.dtype()) || use.is_setting) return Role::kSetting;
-  if (x.rank() == 0) return Role::kNumber;
-  if (use.is_statistic || !use.has_gradient ||
-      (!use.is_no_mask && HoldsMask(x)))
-    return Role::kBuffer;
-  return Role::kWeight;
+  if (x.rank() == 0 && is_parameter != true) return Role::kNumber;
+  if (use.is_statistic || !use.has_gradient) return Role::kBuffer;
+  if (!is_parameter) is_parameter = use.is_no_mask || !HoldsMask(x);
+  return *is_parameter ? Role::kWeight : Role::kBuffer;
 }
 
 }  // namespace
@@ -98,8 +157,11 @@ std::vector<Role> FindRoles(const Plan& plan) {
   MarkUses(plan.main, /*has_gradient=*/true, usage);
   std::vector<Role> roles;
   roles.reserve(plan.initializers.size());
-  for (const Initializer& initializer : plan.initializers)
-    roles.push_back(RoleOf(initializer.value.tensor, usage[initializer.slot]));
+  const PyTorchOrigins origins(*plan.main.proto);
+  for (const Initializer& stored : plan.initializers) {
+    roles.push_back(RoleOf(stored.value.tensor, usage[stored.slot],
+                           origins.IsParameter(stored.name)));
+  }
   return roles;
 }
 

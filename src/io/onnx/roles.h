@@ -1,5 +1,5 @@
-// An ONNX file does not say which of its tensors were parameters. This tells
-// from how they are used.
+// An ONNX file need not say which of its tensors were parameters. This tells
+// from how they are used, and from any notes that the exporter left.
 
 #ifndef TAPEFLOW_SRC_IO_ONNX_ROLES_H_
 #define TAPEFLOW_SRC_IO_ONNX_ROLES_H_

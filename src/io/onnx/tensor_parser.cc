@@ -193,16 +193,7 @@ struct TensorParser::Fields {
   }
 
   void AddExternalEntry(Message entry) {
-    std::string_view key, value;
-    while (entry.next()) {
-      if (entry.tag_and_type() == BytesField(1)) {
-        key = BytesOf(entry);
-      } else if (entry.tag_and_type() == BytesField(2)) {
-        value = BytesOf(entry);
-      } else {
-        entry.skip();
-      }
-    }
+    const auto [key, value] = KeyAndValueOf(entry);
     if (key == "location") location = value;
     if (key == "offset") offset = value;
     if (key == "length") length = value;

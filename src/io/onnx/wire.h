@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <protozero/pbf_reader.hpp>
 #include <string_view>
+#include <utility>
 
 namespace tapeflow::internal::onnx {
 
@@ -31,6 +32,22 @@ constexpr uint32_t BytesField(uint32_t number) {
 inline std::string_view BytesOf(Message& message) {
   const protozero::data_view view = message.get_view();
   return {view.data(), view.size()};
+}
+
+// The two strings of a StringStringEntryProto.
+inline std::pair<std::string_view, std::string_view> KeyAndValueOf(
+    Message entry) {
+  std::string_view key, value;
+  while (entry.next()) {
+    if (entry.tag_and_type() == BytesField(1)) {
+      key = BytesOf(entry);
+    } else if (entry.tag_and_type() == BytesField(2)) {
+      value = BytesOf(entry);
+    } else {
+      entry.skip();
+    }
+  }
+  return {key, value};
 }
 
 }  // namespace tapeflow::internal::onnx

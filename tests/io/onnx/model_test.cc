@@ -180,6 +180,33 @@ TEST_CASE("Only what was a parameter of an ONNX model is trained", "[onnx]") {
         Names{"gain", "mask", "threshold", "two", "unused"});
 }
 
+TEST_CASE("PyTorch's notes say which tensors were parameters", "[onnx]") {
+  const auto folded = [](const char* name, const char* sources) {
+    return Field(1, name) +
+           Field(4, Field(1, "pkg.onnxscript.optimizer.folded_from") +
+                        Field(2, sources));
+  };
+  const OnnxModel model = LoadGraph(
+      Graph()
+          .Initializer("gain", Scalar(2.0))
+          .Initializer("mean", Vec({3, 4}))
+          .Initializer("val_1", Vec({5, 6}))
+          .Initializer("val_2", Vec({0.5}))
+          .Initializer("unnoted", Vec({7, 8}))
+          .Node("Sum", {"gain", "mean", "val_1", "val_2", "unnoted"}, {"y"})
+          .Output("y")
+          .Add(13, folded("val_1", "['val_0', 'fc.weight']"))
+          .Add(13, folded("val_2", "['val_0', 'mean']"))
+          .Add(16,
+               Field(1, "pkg.torch.export.ExportedProgram.graph_signature") +
+                   Field(2,
+                         "p_gain: PARAMETER target='gain'\n"
+                         "p_fc_weight: PARAMETER target='fc.weight'\n"
+                         "b_mean: BUFFER target='mean' persistent=True\n")));
+  CHECK(KeysOf(model.weights) == Names{"gain", "unnoted", "val_1"});
+  CHECK(KeysOf(model.frozen.value) == Names{"mean", "val_2"});
+}
+
 TEST_CASE("Parameters that PyTorch stored once are trained apart", "[onnx]") {
   const std::string bytes = ModelBytes(Graph()
                                            .Initializer("a", Vec({1, 1}))
