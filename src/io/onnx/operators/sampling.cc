@@ -14,12 +14,14 @@
 #include "src/ops/math/narrow.h"
 #include "src/ops/nn/window.h"
 #include "src/ops/primitives.h"
+#include "src/ops/state/require.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/indexing.h"
 #include "tapeflow/ops/matmul.h"
 #include "tapeflow/ops/rearrange.h"
 #include "tapeflow/ops/rotary.h"
+#include "tapeflow/ops/rounding.h"
 #include "tapeflow/ops/shape.h"
 #include "tapeflow/ops/subscript.h"
 
@@ -239,8 +241,33 @@ void RunDeformConv(Node& node) {
       Cast(Reshape(y, ChannelsFirstDims(batch, outputs, counts)), x.dtype()));
 }
 
-// The indices number the elements of the shape that the windows imply. A larger
-// output_shape pads that at its ends.
+// Whether each index of MaxUnpool lies in its own window, if it counts the
+// elements of `dims`.
+Tensor AreInTheirWindows(const Tensor& indices, const SlidingWindows& windows,
+                         const Dims& dims) {
+  Tensor rest = indices;
+  Tensor holds = Scalar(true);
+  for (int64_t axis = std::ssize(dims) - 1; axis >= 0; --axis) {
+    Dims along(dims.size() - axis, 1);
+    along[0] = indices.shape()[axis];
+    const Tensor own = Reshape(Arange(along[0]), along);
+    const Tensor place = Mod(rest, dims[axis]);
+    rest = FloorDiv(rest, dims[axis]);
+    if (axis < 2) {
+      holds = holds && place == own;
+    } else {
+      const Tensor start =
+          own * windows.strides[axis - 2] - windows.pads[axis - 2];
+      holds =
+          holds && place >= start && place < start + windows.kernel[axis - 2];
+    }
+  }
+  return holds;
+}
+
+// ONNX counts the indices in the shape that the windows imply, which a larger
+// output_shape pads at its ends. Some runtimes count them in output_shape, so
+// indices that were made for those must not pass.
 void RunMaxUnpool(Node& node) {
   const Tensor& x = node.Input(0);
   const SlidingWindows windows(node, node.Ints("kernel_shape"));
@@ -248,18 +275,15 @@ void RunMaxUnpool(Node& node) {
   if (x.rank() != axes + 2)
     node.Reject("kernel_shape does not fit an input of shape ", x.shape());
   ExpectInputShape(node, 1, "the indices", DimsOf(x.shape()));
-  Dims dims = DimsOf(x.shape());
   CheckSetting("X", "its size", SpatialSizes(x.shape(), 2, axes), axes, 1,
                kMaxSpatialSize);
+  Dims dims = DimsOf(x.shape());
   for (int64_t axis = 0; axis < axes; ++axis) {
     dims[axis + 2] = (dims[axis + 2] - 1) * windows.strides[axis] +
-                     windows.kernel[axis] -
-                     (node.HasInput(2) ? 0 : windows.PaddingOf(axis));
+                     windows.kernel[axis] - windows.PaddingOf(axis);
   }
   const int64_t size = RequestedShape("the output", dims).num_elements();
-  Tensor y = Reshape(Scatter(Zeros({size}, x.dtype()), node.Input(1), x), dims);
-  if (!node.HasInput(2)) return node.Output(y);
-  const Dims wanted = node.KnownInts(2);
+  const Dims wanted = node.HasInput(2) ? node.KnownInts(2) : dims;
   if (wanted.size() != dims.size())
     node.Reject("output_shape has the wrong rank");
   std::vector<PadWidth> widths;
@@ -268,7 +292,14 @@ void RunMaxUnpool(Node& node) {
       node.Refuse("an output_shape that is smaller than ", Listed{dims});
     widths.push_back({0, wanted[axis] - dims[axis]});
   }
-  node.Output(Pad(y, widths));
+  Tensor indices = node.Input(1);
+  if (wanted != dims && size > 0) {
+    indices = Require("I", indices, AreInTheirWindows(indices, windows, dims),
+                      Text("indices into shape ", Listed{dims},
+                           ", as those into output_shape are not supported"));
+  }
+  node.Output(Pad(Reshape(Scatter(Zeros({size}, x.dtype()), indices, x), dims),
+                  widths));
 }
 
 void RunCenterCropPad(Node& node) {
