@@ -24,6 +24,8 @@ bool IsControlFlow(const Node& node) {
          node.op->control == Control::kBranch;
 }
 
+bool IsTranspose(const Node& node) { return node.op == &kTranspose; }
+
 // The passes that give a graph of ordinary ops.
 Graph Rewrite(Graph graph, const OptimizeOptions& options,
               const CompilerTarget& target) {
@@ -33,6 +35,8 @@ Graph Rewrite(Graph graph, const OptimizeOptions& options,
   graph = Lower(graph);
   GatherEarly(graph);
   MergeScans(graph);
+  if (Has(graph, SlidesWindow) && Has(graph, IsTranspose))
+    graph = SinkTransposes(graph);
   if (options.fuse && Has(graph, SlidesWindow))
     graph = KeepGradientsPooled(Simplify(graph));
   if (options.fuse) graph = ExpandForLoops(graph, target);

@@ -47,6 +47,16 @@ inline bool TransposesB(const Node& product) {
   return AttributesOf<MatMulOptions>(product).transpose_b;
 }
 
+inline bool IsConvolution(const Node& node) {
+  return node.op == &kConvolutionOps[kConvOutput];
+}
+
+// As the first node of a fused region it keeps its own kernel, and the region's
+// loops are its epilogue.
+inline bool MayHeadRegion(const Node& node) {
+  return IsProduct(node) || IsConvolution(node);
+}
+
 // A convolution, a pooling, or a gradient of either.
 inline bool SlidesWindow(const Node& node) {
   const auto is_op = [&](const OpDef& op) { return node.op == &op; };

@@ -46,6 +46,10 @@ Graph SimplifyLoops(const Graph& graph);
 // distinct.
 Graph Lower(const Graph& graph);
 
+// Does maps, slices, joins and reductions of transposed images before the
+// transpose, and merges transposes.
+Graph SinkTransposes(const Graph& graph);
+
 // Writes the chain rule's steps as plain arithmetic. For machine code it does
 // the same to the products and softmaxes that loops do better than kernels.
 Graph ExpandForLoops(const Graph& graph, const CompilerTarget& target);
@@ -72,8 +76,8 @@ Graph KeepGradientsPooled(const Graph& graph);
 // loads the graph of a block.
 Graph BlockRows(Graph graph, const OptimizeOptions& options, Backend& backend);
 
-// Gathers elementwise ops, views, joins, sums, extrema and a product that feeds
-// them into fused regions, each with its kernel.
+// Gathers elementwise ops, views, joins, sums, extrema and a product or a
+// convolution that feeds them into fused regions, each with its kernel.
 Graph Fuse(const Graph& graph, const OptimizeOptions& options,
            const CompilerTarget& target);
 

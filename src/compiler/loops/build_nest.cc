@@ -80,17 +80,17 @@ class NestBuilder {
       constants_[value] = out_.Constant(tensor.dtype(), bits);
     }
     for (const Node& node : graph_.nodes)
-      is_computed_[node.outputs[0]] = !IsProduct(node);
+      is_computed_[node.outputs[0]] = !MayHeadRegion(node);
     known_.Reserve(graph_.nodes.size());
     for (const Node& node : std::views::reverse(graph_.nodes)) {
-      if (IsProduct(node)) continue;
+      if (MayHeadRegion(node)) continue;
       if (buffers_[node.outputs[0]] >= 0) DemandAll(node);
       for (int32_t id = demands_[node.outputs[0]].first; id >= 0;
            id = elements_[id].next)
         FindSources(node, id);
     }
     for (const Node& node : graph_.nodes) {
-      if (IsProduct(node)) continue;
+      if (MayHeadRegion(node)) continue;
       for (int32_t id = demands_[node.outputs[0]].first; id >= 0;
            id = elements_[id].next) {
         elements_[id].result = Compute(node, id);

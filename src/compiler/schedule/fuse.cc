@@ -29,7 +29,8 @@ namespace {
 
 class Fuser {
  public:
-  Fuser(const GraphIndex& index, const FusionPlan& plan)
+  Fuser(const GraphIndex& index, const FusionPlan& plan,
+        const CompilerTarget& target)
       : index_(index),
         plan_(plan),
         nodes_(index.graph().nodes),
@@ -38,7 +39,7 @@ class Fuser {
     AssignStages();
     SinkPlaced();
     FormGroups();
-    AdoptProducts();
+    AdoptProducts(target);
   }
 
   // The regions and the opaque nodes, in the order in which they run.
@@ -247,17 +248,27 @@ class Fuser {
     }
   }
 
-  // A region that is the only reader of a product becomes its epilogue.
-  void AdoptProducts() {
+  bool GainsByEpilogue(NodeId id, const CompilerTarget& target) const {
+    // A smaller output is still in the cache when a separate region reads it.
+    constexpr int64_t kMinImageBytes = 256 << 10;
+    const TensorType& type = index_.type(nodes_[id].outputs[0]);
+    if (IsConvolution(nodes_[id]))
+      return target.loops != CompilerTarget::Loops::kAsWritten &&
+             BytesOf(type) >= kMinImageBytes;
+    return FusedProductRows(type, index_.type(nodes_[id].inputs[1])) != 0 &&
+           plan_.unrolling().LongSizes(SpaceOf(id)).size() == 2;
+  }
+
+  // A region that is the only reader of a product or a convolution becomes its
+  // epilogue.
+  void AdoptProducts(const CompilerTarget& target) {
     std::vector<bool> has_product(nodes_.size());
     for (auto id = static_cast<NodeId>(nodes_.size()); id-- > 0;) {
-      if (!IsProduct(nodes_[id])) continue;
+      if (!MayHeadRegion(nodes_[id])) continue;
       const ValueId product = nodes_[id].outputs[0];
       const auto users = index_.users(product);
       if (users.empty() || index_.is_output(product) ||
-          FusedProductRows(index_.type(product),
-                           index_.type(nodes_[id].inputs[1])) == 0 ||
-          plan_.unrolling().LongSizes(SpaceOf(id)).size() != 2)
+          !GainsByEpilogue(id, target))
         continue;
       const NodeId region = groups_[users[0]];
       if (has_product[region] || !std::ranges::all_of(users, [&](NodeId user) {
@@ -283,7 +294,7 @@ Graph Fuse(const Graph& graph, const OptimizeOptions& options,
            const CompilerTarget& target) {
   const GraphIndex index(graph);
   const FusionPlan plan(index, target, /*copies_views=*/false);
-  return WrapRegions(index, plan, Fuser(index, plan).Groups(),
+  return WrapRegions(index, plan, Fuser(index, plan, target).Groups(),
                      options.min_cluster_size, target);
 }
 
@@ -308,7 +319,7 @@ std::shared_ptr<const FusedRegion> FuseScan(const Graph& body,
     if (plan.role(id) == FusionPlan::Role::kOpaque) return nullptr;
   }
   Graph fused =
-      WrapRegions(index, plan, Fuser(index, plan).Groups(), 1, target);
+      WrapRegions(index, plan, Fuser(index, plan, target).Groups(), 1, target);
   auto kernel = std::make_shared<const loops::Kernel>(
       MakeScanKernel(fused, scan, length, target));
   int64_t bytes = 0;

@@ -221,7 +221,7 @@ loops::Kernel MakeKernel(const Graph& region, loops::Unrolling unrolling,
   add(BufferKind::kInput, region.inputs);
   add(BufferKind::kOutput, region.outputs);
   const Node& first = region.nodes[0];
-  if (IsProduct(first)) add(BufferKind::kProduct, first.outputs);
+  if (MayHeadRegion(first)) add(BufferKind::kProduct, first.outputs);
   loops::Nest nest;
   if (MayStayWhole(region, buffers, unrolling)) {
     nest = BuildNest(region, buffers, loops::Unrolling());

@@ -17,7 +17,8 @@
 
 namespace tapeflow::internal {
 
-// Ops that run as one kernel, perhaps after a product that is their first node.
+// Ops that run as one kernel, perhaps after a product or a convolution that is
+// their first node.
 // As the body of a Scan, its kernel runs all the steps. When a back end loads
 // the graph, it puts a subclass with its code in its place.
 class FusedRegion : public Subgraph {

@@ -87,7 +87,7 @@ class RegionWrapper {
       }
     }
     std::ranges::sort(members, {}, [&](NodeId id) {
-      return IsProduct(nodes_[id]) ? kNoNode : id;
+      return MayHeadRegion(nodes_[id]) ? kNoNode : id;
     });
     return members;
   }

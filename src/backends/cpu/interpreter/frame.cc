@@ -22,6 +22,35 @@ cpu::Kernel KernelOf(const OpDef& op) {
   return op.run != nullptr ? op.run : op.expand;
 }
 
+// The operand that the node's kernel lays out for its loops, or -1.
+ValueId PackedOperand(const Node& node) {
+  if (node.op == &kConvolutionOps[kConvInput]) return node.inputs[0];
+  const Node& head = node.op == &kFused
+                         ? FusedRegionOf(node.attributes).graph().nodes[0]
+                         : node;
+  if (!IsConvolution(head) || head.inputs[0] == head.inputs[1]) return -1;
+  return node.inputs[1];
+}
+
+// For each value, whether it is a view of a constant, or of a variable that the
+// graph only reads.
+std::vector<bool> FindSteady(const Graph& graph, const MemoryPlan& plan) {
+  std::vector<bool> is_written(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    if (!IsWrite(node)) continue;
+    for (const ValueId input : node.inputs) is_written[input] = true;
+  }
+  std::vector<bool> steady(graph.values.size());
+  for (const Graph::Capture& capture : graph.captures)
+    steady[capture.value] = plan.offsets[capture.value] < 0;
+  for (const Node& node : graph.nodes) {
+    if (node.op == &kReadVariable)
+      steady[node.outputs[0]] = !is_written[node.inputs[0]];
+    if (IsView(node)) steady[node.outputs[0]] = steady[node.inputs[0]];
+  }
+  return steady;
+}
+
 }  // namespace
 
 Frame::Frame(const GraphIndex& index, const MemoryPlan& plan)
@@ -39,6 +68,7 @@ Frame::Frame(const GraphIndex& index, const MemoryPlan& plan)
   }
   FillPinnedPlaces();
   absl::Span<const MemoryPlan::InPlace> updates = plan.in_place;
+  const std::vector<bool> steady = FindSteady(graph_, plan);
   for (NodeId id = 0; id < std::ssize(graph_.nodes); ++id) {
     const Node& node = graph_.nodes[id];
     for (const ValueId output : node.outputs) MakeResidentIfPlanned(output);
@@ -48,6 +78,9 @@ Frame::Frame(const GraphIndex& index, const MemoryPlan& plan)
       step.donations = FindDonations(index, id);
     if (step.call.planned && node.op != &kFused)
       step.place = step.call.outputs[0];
+    if (const ValueId weights = PackedOperand(node);
+        weights >= 0 && steady[weights])
+      step.weights = places_[weights];
     const auto count =
         std::ranges::find_if(
             updates, [&](const auto& update) { return update.node != id; }) -
@@ -94,7 +127,8 @@ void Frame::SetInput(size_t i, const Tensor& value) {
 
 void Frame::Run() {
   const OpHook profile = ProfilerHook();
-  for (const Step& step : steps_) {
+  for (Step& step : steps_) {
+    if (step.weights != nullptr) step.keeper.Mark(*step.weights);
     profile != nullptr
         ? profile(step.call,
                   [&](const OpCall&) { RunStep(step, step.updates); })

@@ -11,6 +11,7 @@
 
 #include "src/backends/cpu/interpreter/shared_arena.h"
 #include "src/backends/cpu/kernels/kernels.h"
+#include "src/backends/cpu/runtime/kept_weights.h"
 #include "src/compiler/memory/memory_plan.h"
 #include "src/graph/graph_index.h"
 
@@ -64,6 +65,9 @@ class Frame {
     Tensor place = {};  // Where the only output is planned.
     absl::Span<const MemoryPlan::InPlace> updates = {};
     std::vector<Donation> donations = {};
+    // The input that may be the same weights at each call, or null.
+    Tensor* weights = nullptr;
+    cpu::WeightKeeper keeper = {};
     size_t first_dying = 0;
     size_t end_dying = 0;
   };

@@ -8,6 +8,7 @@
 
 #include "src/backends/cpu/interpreter/control_flow.h"
 #include "src/backends/cpu/kernels/kernels.h"
+#include "src/backends/cpu/kernels/nn/convolution.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/compiler/node_kinds.h"
@@ -49,6 +50,22 @@ struct Worker {
   Tensor product = {};
 };
 
+// Whether any run of the pixels in `buffer`, which have `channels` each, can be
+// a tile of the kernel.
+bool RunsByPixels(const loops::Kernel& kernel, int32_t buffer,
+                  int64_t channels) {
+  const loops::Stage& stage = kernel.stages[0];
+  const loops::Nest& nest = stage.nests[0];
+  return kernel.stages.size() == 1 && stage.nests.size() == 1 &&
+         stage.totals.empty() && stage.tile_loop == 0 && stage.num_tiles > 1 &&
+         nest.extents ==
+             Dims{kernel.buffers[buffer].size / channels, channels} &&
+         std::ranges::all_of(nest.accesses, [&](const loops::Access& access) {
+           return access.buffer != buffer ||
+                  access == loops::Access{buffer, 0, {channels, 1}};
+         });
+}
+
 }  // namespace
 
 // One run of a kernel.
@@ -68,6 +85,8 @@ class LoopProgram::Runner {
   // Gives false if the code speculated and met a NaN.
   bool Run() {
     for (int32_t id = 0; id < std::ssize(kernel_.buffers); ++id) Bind(id);
+    if (program_.convolves_) Convolve();
+    if (program_.runs_by_pixels_) return !code_.speculates || !has_met_nan_;
     char** const buffers = own_.buffers;
     for (const loops::Carry& carry : kernel_.carries)
       cpu::CopyElements(
@@ -99,6 +118,10 @@ class LoopProgram::Runner {
 
  private:
   using Kind = loops::Buffer::Kind;
+
+  bool Multiplies() const {
+    return program_.product_ >= 0 && !program_.convolves_;
+  }
 
   char* ScratchOf(int32_t id) const {
     return memory_.data() + worker_bytes_ + program_.offsets_[id];
@@ -141,16 +164,15 @@ class LoopProgram::Runner {
         FillWith(code.totals[i].identity, buffer.dtype,
                  own_.buffers[total.buffer], buffer.size);
     }
-    if (stage.num_tiles == 1 && program_.product_ < 0) {
+    if (stage.num_tiles == 1 && !Multiplies()) {
       for (const KernelCode::Nest& nest : code.nests)
         nest.Run(own_.buffers, own_.frame, 0, nest.extent);
     } else {
-      cpu::ParallelFor(
-          stage.num_tiles,
-          program_.product_ < 0 ? kCostPerThread / stage.tile_cost + 1 : 1,
-          [&](int64_t first, int64_t end) {
-            RunTiles(stage, code, first, end);
-          });
+      cpu::ParallelFor(stage.num_tiles,
+                       Multiplies() ? 1 : kCostPerThread / stage.tile_cost + 1,
+                       [&](int64_t first, int64_t end) {
+                         RunTiles(stage, code, first, end);
+                       });
     }
     for (size_t i = 0; i < code.totals.size(); ++i) {
       const loops::Total& total = stage.totals[i];
@@ -181,7 +203,7 @@ class LoopProgram::Runner {
                  worker.buffers[total.buffer],
                  total.rows_per_tile * result.size);
       }
-      if (program_.product_ >= 0) Multiply(worker, first, stage.tile);
+      if (Multiplies()) Multiply(worker, first, stage.tile);
       for (const KernelCode::Nest& nest : code.nests) {
         if (first < nest.extent)
           nest.Run(worker.buffers, worker.frame, first,
@@ -234,6 +256,35 @@ class LoopProgram::Runner {
         cpu::Host(worker.product).data() - first * columns * SizeOf(a.dtype());
   }
 
+  // The operands are the first inputs. If the kernel runs by pixels, this runs
+  // it too.
+  void Convolve() {
+    const Node& node = program_.graph().nodes[0];
+    const Tensor* home = ProductHome();
+    own_.product =
+        home != nullptr
+            ? *home
+            : cpu::Allocate(call_.op.name,
+                            program_.graph().values[node.outputs[0]].type);
+    own_.buffers[program_.product_] = cpu::Host(own_.product).data();
+    const Tensor& kernel =
+        call_.input(node.inputs[0] == node.inputs[1] ? 0 : 1);
+    cpu::ConvolveThen({*node.op,
+                       {&call_.input(0), &kernel},
+                       node.attributes,
+                       {&own_.product, 1},
+                       /*donated=*/0,
+                       /*planned=*/true},
+                      [&](int64_t first, int64_t count) {
+                        if (!program_.runs_by_pixels_) return;
+                        const pool::Scratch<char> memory(worker_bytes_);
+                        const Worker worker(memory.data(), code_);
+                        code_.stages[0].nests[0].Run(own_.buffers, worker.frame,
+                                                     first, count);
+                        if (worker.HasWatchedNan()) has_met_nan_ = true;
+                      });
+  }
+
   const LoopProgram& program_;
   const loops::Kernel& kernel_;
   const KernelCode& code_;
@@ -268,13 +319,19 @@ LoopProgram::LoopProgram(const FusedRegion& region, KernelCode code)
         uses_.MayOverwrite(product_, num_inputs + i))
       product_home_ = i;
   }
+  convolves_ = product_ >= 0 && IsConvolution(graph().nodes[0]);
+  runs_by_pixels_ =
+      convolves_ &&
+      RunsByPixels(kernel(), product_,
+                   graph().values[graph().nodes[0].outputs[0]].type.shape[-1]);
 }
 
 bool LoopProgram::MayOverwrite(size_t input, size_t output) const {
   const bool feeds_product =
       product_ >= 0 &&
       std::ranges::count(graph().nodes[0].inputs, graph().inputs[input]) > 0;
-  return !first_code_.speculates && !feeds_product &&
+  // A convolution needs the output for itself before the inputs are read.
+  return !first_code_.speculates && !feeds_product && !convolves_ &&
          uses_.MayOverwrite(
              static_cast<int32_t>(input),
              static_cast<int32_t>(graph().inputs.size() + output));

@@ -43,6 +43,10 @@ class LoopProgram final : public FusedRegion {
   // arithmetic then hides the time that the output's memory takes to arrive.
   int32_t product_ = -1;
   int32_t product_home_ = -1;
+  // A convolution has such a buffer too, but chooses its own tiles.
+  bool convolves_ = false;
+  // Whether the kernel is one stage, whose tile loop is over those pixels.
+  bool runs_by_pixels_ = false;
 };
 
 // Puts a LoopProgram in the place of each FusedRegion among the attributes.

@@ -13,6 +13,7 @@
 #include "src/backends/cpu/kernels/nn/convolution_panels.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/isa.h"
+#include "src/backends/cpu/runtime/kept_weights.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/backends/cpu/simd/nn/convolution_kernels.h"
 
@@ -23,6 +24,8 @@ namespace {
 constexpr double kConvWorkPerThread = 1 << 19;
 // So many rows of a panel stay in the cache while a band goes by.
 constexpr int64_t kMaxDepth = 320;
+// More weights than this do not stay in a core's cache from band to band.
+constexpr int64_t kMaxCachedWeightBytes = 512 << 10;
 // A panel that fewer rows read is not worth packing.
 constexpr int64_t kMinRowsToPack = 64;
 
@@ -37,11 +40,13 @@ struct ConvTask {
 template <class T>
 class Convolver {
  public:
-  explicit Convolver(const ConvProblem& problem)
+  explicit Convolver(const ConvProblem& problem,
+                     const ConvEpilogue* epilogue = nullptr)
       : p_(problem),
+        epilogue_(epilogue),
         source_(p_.parts[p_.made == kConvInput ? kConvOutput : kConvInput]) {}
 
-  // False only if the result has no NaN.
+  // False only if the result has no NaN that is still to be looked into.
   bool Run() const {
     if (p_.made == kConvInput) return MakeInput();
     if (p_.made == kConvOutput)
@@ -92,17 +97,22 @@ class Convolver {
     return tasks;
   }
 
-  // The product, in slices of its depth.
-  bool Multiply(PatchProduct<T> product) const {
+  // The product, in slices of its depth. Each slice fetches the next, if that
+  // is before `fetch_end`.
+  bool Multiply(PatchProduct<T> product, const T* fetch_end = nullptr) const {
     const auto loop = loops_.multiply[static_cast<int>(panels_.form())];
     int64_t left = product.depth;
     const int64_t most = CeilDivide(left, CeilDivide(left, kMaxDepth));
     bool has_nan = false;
     for (; left > 0; left -= product.depth) {
       product.depth = std::min(most, left);
+      const T* next = product.b + product.depth * product.b_stride;
+      product.lookahead = fetch_end == nullptr
+                              ? 0
+                              : std::min(next - product.b, fetch_end - next);
       has_nan = loop(product);
       product.depth_offsets += product.depth;
-      product.b += product.depth * product.b_stride;
+      product.b = next;
       product.accumulate = true;
     }
     return has_nan;
@@ -115,11 +125,20 @@ class Convolver {
     const Tensor weights = panels_.PackWeights(rows, columns);
     std::atomic<bool> has_nan = false;
     const std::vector<ConvTask> tasks = Partition(bands, depth);
+    const bool finishes_bands =
+        epilogue_ != nullptr && tasks[0].panels.size() == panels_.all().size();
+    const bool is_large =
+        weights.size() * SizeOf(weights.dtype()) > kMaxCachedWeightBytes;
     ParallelForEach(std::ssize(tasks), 1, [&](int64_t number) {
       const ConvTask& task = tasks[number];
+      const Panel& last = task.panels.back();
+      const T* weights_end =
+          Data<T>(weights) + depth * (last.packed_first + last.width);
       Bands::Reader band(bands);
       for (int64_t i = task.first_band; i < task.end_band; ++i) {
         band.Load(i);
+        const bool is_cold = is_large || i == task.first_band;
+        bool band_has_nan = false;
         for (const Panel& panel : task.panels) {
           const PatchProduct<T> product = {
               .rows = band.pixels(),
@@ -134,11 +153,30 @@ class Convolver {
                    panel.first,
               .c_offsets = band.target_offsets(),
               .accumulate = false};
-          if (Multiply(product)) has_nan = true;
+          band_has_nan |= Multiply(product, is_cold ? weights_end : nullptr);
+        }
+        if (finishes_bands) {
+          Finish(band.target_start() / panels_.targets(), band.pixels(),
+                 band_has_nan);
+        } else if (band_has_nan) {
+          has_nan = true;
         }
       }
     });
-    return has_nan;
+    if (epilogue_ == nullptr || finishes_bands) return has_nan;
+    ParallelFor(p_.parts[kConvOutput].size() / panels_.targets(),
+                kGrain / panels_.targets() + 1,
+                [&](int64_t first, int64_t end) {
+                  Finish(first, end - first, has_nan);
+                });
+    return false;
+  }
+
+  void Finish(int64_t first_pixel, int64_t pixels, bool may_have_nan) const {
+    if (may_have_nan)
+      RecomputeNans(p_, first_pixel * panels_.targets(),
+                    pixels * panels_.targets());
+    (*epilogue_)(first_pixel, pixels);
   }
 
   // A stride of s is s convolutions of stride 1, each with some of the weights.
@@ -246,20 +284,30 @@ class Convolver {
   }
 
   const ConvProblem& p_;
+  const ConvEpilogue* epilogue_;
   const Tensor& source_;  // The part whose patches are read.
   const ConvolutionLoops<T>& loops_ = *Kernels().convolution;
   Panels panels_{p_, loops_.lanes, loops_.max_vectors};
 };
 
-void ConvolutionKernel(const OpCall& call) {
+void RunConvolution(const OpCall& call, const ConvEpilogue* epilogue) {
   const Tensor& out = AllocateOutput(call);
-  if (out.size() == 0 || call.input(0).size() == 0 || call.input(1).size() == 0)
-    return FillWithZeros(out);
+  if (out.size() == 0 || call.input(0).size() == 0 ||
+      call.input(1).size() == 0) {
+    FillWithZeros(out);
+    if (epilogue != nullptr) (*epilogue)(0, out.size() / out.shape()[-1]);
+    return;
+  }
   const ConvPart made = PartMadeBy(call.op);
   std::array<Tensor, 3> parts;
   parts[made] = out;
-  for (const int i : {0, 1})
-    parts[PartTaken(made, i)] = Dense(call.op.name, call.input(i));
+  for (const int i : {0, 1}) {
+    const Tensor& part = call.input(i);
+    parts[PartTaken(made, i)] =
+        IsKept(part) && PartTaken(made, i) == kConvKernel
+            ? part
+            : Dense(call.op.name, part);
+  }
   const auto settings = AttributesOf<ConvSettings>(call);
   const auto axis_at = [&](int64_t i) -> ConvAxis {
     if (i < 0) return {};
@@ -279,12 +327,19 @@ void ConvolutionKernel(const OpCall& call) {
       .group_inputs = parts[kConvKernel].shape()[-2],
       .group_outputs = parts[kConvKernel].shape()[-1] / settings.groups,
       .chain = settings.chain};
-  const bool may_have_nan = VisitFloating(
-      out.dtype(), [&]<class T>(T) { return Convolver<T>(problem).Run(); });
-  if (may_have_nan) RecomputeNans(problem);
+  const bool may_have_nan = VisitFloating(out.dtype(), [&]<class T>(T) {
+    return Convolver<T>(problem, epilogue).Run();
+  });
+  if (may_have_nan) RecomputeNans(problem, 0, out.size());
 }
 
+void ConvolutionKernel(const OpCall& call) { RunConvolution(call, nullptr); }
+
 }  // namespace
+
+void ConvolveThen(const OpCall& call, ConvEpilogue epilogue) {
+  RunConvolution(call, &epilogue);
+}
 
 void AddConvolutionKernels(KernelRegistry& kernels) {
   for (const OpDef& op : kConvolutionOps) kernels.Add(op, ConvolutionKernel);

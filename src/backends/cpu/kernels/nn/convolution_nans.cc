@@ -39,7 +39,7 @@ class Elements {
       const T* x =
           Input(n, row, column) + o / p_.group_outputs * p_.group_inputs;
       for (int64_t c = 0; c < p_.group_inputs; ++c)
-        sum += Product(x[c], Weights(tap, c)[o]);
+        sum += Product(x[c], Weight(tap, c, o));
     }
     return sum;
   }
@@ -55,9 +55,8 @@ class Elements {
           OutputPlace(p_.columns, j, tap % p_.columns.kernel);
       if (row < 0 || column < 0) continue;
       const T* y = Output(n, row, column);
-      const T* weights = Weights(tap, c % p_.group_inputs);
       for (int64_t o = first; o < first + p_.group_outputs; ++o)
-        sum += Product(y[o], weights[o]);
+        sum += Product(y[o], Weight(tap, c % p_.group_inputs, o));
     }
     return sum;
   }
@@ -96,9 +95,12 @@ class Elements {
     return Data<T>(p_.parts[kConvOutput]) +
            ((n * p_.rows.output + i) * p_.columns.output + j) * outputs_;
   }
-  const T* Weights(int64_t tap, int64_t c) const {
-    return Data<T>(p_.parts[kConvKernel]) +
-           (tap * p_.group_inputs + c) * outputs_;
+  T Weight(int64_t tap, int64_t c, int64_t o) const {
+    const int64_t* last = &strides_.back();
+    return Data<T>(
+        p_.parts[kConvKernel])[tap / p_.columns.kernel * strides_[0] +
+                               tap % p_.columns.kernel * last[-2] +
+                               c * last[-1] + o * last[0]];
   }
   double Product(double a, double b) const {
     return p_.chain ? ChainProduct(a, b) : a * b;
@@ -108,17 +110,19 @@ class Elements {
   int64_t inputs_ = p_.groups * p_.group_inputs;
   int64_t outputs_ = p_.groups * p_.group_outputs;
   int64_t taps_ = p_.rows.kernel * p_.columns.kernel;
+  Dims strides_ = StridesOf(p_.parts[kConvKernel]);
 };
 
 }  // namespace
 
-void RecomputeNans(const ConvProblem& problem) {
+void RecomputeNans(const ConvProblem& problem, int64_t first, int64_t count) {
   constexpr int64_t kElementGrain = 256;
   const Tensor& made = problem.parts[problem.made];
   VisitFloating(made.dtype(), [&]<class T>(T) {
     const Elements<T> elements(problem);
     T* data = Data<T>(made);
-    ParallelForEach(made.size(), kElementGrain, [&](int64_t i) {
+    ParallelForEach(count, kElementGrain, [&](int64_t offset) {
+      const int64_t i = first + offset;
       if (!std::isnan(data[i])) return;
       data[i] =
           static_cast<T>(problem.made == kConvOutput  ? elements.OfOutput(i)

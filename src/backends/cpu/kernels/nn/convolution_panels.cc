@@ -6,6 +6,7 @@
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/isa.h"
+#include "src/backends/cpu/runtime/kept_weights.h"
 
 namespace tapeflow::internal::cpu {
 
@@ -57,23 +58,32 @@ std::vector<int64_t> Panels::StepOffsets(const Bands& bands) const {
 Tensor Panels::PackWeights(const AxisWalk& rows,
                            const AxisWalk& columns) const {
   const Tensor& kernel = problem_.parts[kConvKernel];
+  Dims taps;
+  for (const AxisWalk::Tap& row : rows.taps) {
+    for (const AxisWalk::Tap& column : columns.taps)
+      taps.push_back(row.weight * problem_.columns.kernel + column.weight);
+  }
+  Dims layout = taps;
+  layout.insert(layout.end(),
+                {problem_.made, problem_.groups, lanes_, panels_[0].width});
+  return PackedWeights(kernel, layout,
+                       [&] { return PackTaps(Dense("Conv", kernel), taps); });
+}
+
+Tensor Panels::PackTaps(const Tensor& kernel, const Dims& taps) const {
+  // A tensor of its own, since kept weights must not hold themselves.
   if (!backward_ && panels_.size() == 1 && total_width_ == targets_)
-    return kernel;
-  const int64_t depth =
-      std::ssize(rows.taps) * std::ssize(columns.taps) * steps_;
+    return IsKept(kernel) ? View(kernel, kernel.type(), 0, nullptr) : kernel;
+  const int64_t depth = std::ssize(taps) * steps_;
   Tensor packed = Allocate("Conv", {kernel.dtype(), {depth, total_width_}});
   const int64_t tap_bytes = kernel.shape()[-2] * kernel.shape()[-1] * bytes_;
   const int64_t grain = kGrain / (depth * panels_[0].width) + 1;
   ParallelForEach(std::ssize(panels_), grain, [&](int64_t i) {
     const Panel& panel = panels_[i];
     char* to = Host(packed).data() + depth * panel.packed_first * bytes_;
-    for (const AxisWalk::Tap& row : rows.taps) {
-      for (const AxisWalk::Tap& column : columns.taps) {
-        const int64_t tap =
-            row.weight * problem_.columns.kernel + column.weight;
-        PackTap(Host(kernel).data() + tap * tap_bytes, panel, to);
-        to += steps_ * panel.width * bytes_;
-      }
+    for (const int64_t tap : taps) {
+      PackTap(Host(kernel).data() + tap * tap_bytes, panel, to);
+      to += steps_ * panel.width * bytes_;
     }
   });
   return packed;

@@ -43,6 +43,7 @@ class Panels {
                 void* to) const;
 
  private:
+  Tensor PackTaps(const Tensor& kernel, const Dims& taps) const;
   void PackTap(const char* weights, const Panel& panel, char* to) const;
 
   const ConvProblem& problem_;

@@ -1,6 +1,7 @@
 // A tile of the result stays in registers, and each step along the depth adds
 // entries of the image, some for each row, times a row of the panel.
 
+#include <algorithm>
 #include <cstdint>
 
 #include "src/backends/cpu/simd/gemm/gemm_registers.h"
@@ -19,6 +20,7 @@ using enum PatchForm;
 constexpr int kMaxVectors = gemm::kRegisters / 8;
 constexpr int TallRows(int vectors) { return vectors == kMaxVectors ? 6 : 9; }
 constexpr int kShortRows = 4;
+constexpr int64_t kCacheLineBytes = 64;
 
 // Each of these stores a row of a tile, and gives the sum of what it stored.
 template <class T, int Vectors>
@@ -62,6 +64,16 @@ template <class T, int Vectors>
 template <class T, int Rows, int Vectors, PatchForm Form>
 [[gnu::noinline]] Vector<T> MultiplyTiles(const PatchProduct<T>& p, int64_t row,
                                           int64_t end) {
+  // The first tile would otherwise wait for all of b to come from memory. So
+  // each step fetches a little of the next b.
+  constexpr bool kFetches = Form == kOuter && Vectors == kMaxVectors;
+  const char* ahead = reinterpret_cast<const char*>(p.b + p.depth * p.b_stride);
+  const int64_t steps = (end - row + Rows - 1) / Rows * p.depth;
+  const int64_t fetched_by_step =
+      kFetches && row == 0 && steps > 0
+          ? std::min<int64_t>(p.lookahead * sizeof(T) / steps, kCacheLineBytes)
+          : 0;
+  if (fetched_by_step == 0) ahead = reinterpret_cast<const char*>(&p);
   Vector<T> total(T{0});
   for (; row < end; row += Rows) {
     const int64_t count = end - row;
@@ -101,6 +113,10 @@ template <class T, int Rows, int Vectors, PatchForm Form>
         }
       }
       b += b_stride;
+      if constexpr (kFetches) {
+        __builtin_prefetch(ahead, /*rw=*/0, /*locality=*/2);
+        ahead += fetched_by_step;
+      }
     } while (++step != last_step);
 
     const bool accumulate = p.accumulate;
@@ -127,8 +143,13 @@ bool Multiply(const PatchProduct<T>& p) {
       return Multiply<T, Form, Vectors - 1>(p);
   }
   constexpr int kRows = TallRows(Vectors);
-  const int64_t left_over = p.rows % kRows;
-  const int64_t tall = left_over > kShortRows ? p.rows : p.rows - left_over;
+  int64_t left_over = p.rows % kRows;
+  // Two short tiles waste less than a tall one and a short one.
+  const bool ends_in_two =
+      left_over > 0 && p.rows > kRows && left_over + kRows <= 2 * kShortRows;
+  if (ends_in_two) left_over += kRows;
+  const int64_t tall =
+      left_over > kShortRows && !ends_in_two ? p.rows : p.rows - left_over;
   Vector<T> total = MultiplyTiles<T, kRows, Vectors, Form>(p, 0, tall);
   if (tall < p.rows)
     total += MultiplyTiles<T, kShortRows, Vectors, Form>(p, tall, p.rows);

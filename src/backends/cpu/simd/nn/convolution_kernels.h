@@ -37,6 +37,8 @@ struct PatchProduct {
   T* c;
   const int64_t* c_offsets;  // Where each row of c starts.
   bool accumulate;
+  // So many elements after the last row of b are to be fetched meanwhile.
+  int64_t lookahead = 0;
 };
 
 template <class T>
