@@ -32,7 +32,7 @@ Graph Rewrite(Graph graph, const OptimizeOptions& options,
   RemoveDeadCode(graph);
   if (Has(graph, IsControlFlow))
     graph = SimplifyLoops(SinkScatters(std::move(graph)));
-  graph = Lower(graph);
+  graph = WidenLate(Lower(graph));
   GatherEarly(graph);
   MergeScans(graph);
   if (Has(graph, SlidesWindow) && Has(graph, IsTranspose))

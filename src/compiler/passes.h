@@ -50,6 +50,10 @@ Graph Lower(const Graph& graph);
 // transpose, and merges transposes.
 Graph SinkTransposes(const Graph& graph);
 
+// Moves casts from float16 and bfloat16 past views and gathers, and into
+// products, so that no float32 copy of a weight is made.
+Graph WidenLate(Graph graph);
+
 // Writes the chain rule's steps as plain arithmetic. For machine code it does
 // the same to the products and softmaxes that loops do better than kernels.
 Graph ExpandForLoops(const Graph& graph, const CompilerTarget& target);

@@ -229,15 +229,15 @@ class LoopProgram::Runner {
   void Multiply(Worker& worker, int64_t first, int64_t tile) const {
     const Node& node = program_.graph().nodes[0];
     const Tensor& a = call_.input(0);
-    const int64_t columns =
-        program_.graph().values[node.outputs[0]].type.shape[1];
+    const TensorType& whole = program_.graph().values[node.outputs[0]].type;
+    const int64_t columns = whole.shape[1];
     const int64_t axis = TransposesA(node) ? 1 : 0;
     const Dims strides = cpu::StridesOf(a);
     int64_t dims[] = {a.shape()[0], a.shape()[1]};
     const int64_t count = dims[axis] = std::min(tile, dims[axis] - first);
     const Tensor rows = cpu::View(a, {a.dtype(), Shape(dims)},
                                   first * strides[axis], strides.data());
-    const TensorType type = {a.dtype(), {count, columns}};
+    const TensorType type = {whole.dtype, {count, columns}};
     if (const Tensor* home = ProductHome()) {
       worker.product = cpu::View(*home, type, first * columns, nullptr);
     } else if (!worker.product.defined() || worker.product.type() != type) {
@@ -252,8 +252,8 @@ class LoopProgram::Runner {
               /*donated=*/0,
               /*planned=*/true});
     // The nest counts its rows from the top of the whole product.
-    worker.buffers[program_.product_] =
-        cpu::Host(worker.product).data() - first * columns * SizeOf(a.dtype());
+    worker.buffers[program_.product_] = cpu::Host(worker.product).data() -
+                                        first * columns * SizeOf(whole.dtype);
   }
 
   // The operands are the first inputs. If the kernel runs by pixels, this runs
