@@ -10,7 +10,6 @@
 #include "src/io/onnx/operators/layers.h"
 #include "src/ops/checks.h"
 #include "src/ops/primitives.h"
-#include "src/ops/state/require.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/indexing.h"
 #include "tapeflow/ops/rearrange.h"
@@ -226,26 +225,6 @@ void RunGlobalLpPool(Node& node) {
                    {.keep_dims = true, .order = OrderOfPool(node)}));
 }
 
-void RunMaxUnpool(Node& node) {
-  const Windows windows = WindowsOfPool(node);
-  const Tensor& x = node.Input(0);
-  Dims dims = DimsOf(x.shape());
-  for (int64_t axis = 0; axis < windows.axes(); ++axis) {
-    const int64_t strides =
-        Shape({dims[axis + 2], windows.strides[axis]}, "MaxUnpool")
-            .num_elements();
-    dims[axis + 2] = strides - windows.strides[axis] + windows.kernel[axis] -
-                     windows.before[axis] - windows.after[axis];
-  }
-  // Runtimes disagree on which of the two shapes the indices count in.
-  if (node.HasInput(2) && node.KnownInts(2) != dims)
-    node.Refuse("an output_shape other than ", Listed{dims});
-  const int64_t size = RequestedShape("MaxUnpool", dims).num_elements();
-  const Tensor places =
-      CheckedLabels("MaxUnpool", InputOfShape(node, 1, x.shape()), size);
-  node.Output(Reshape(Scatter(Zeros({size}, x.dtype()), places, x), dims));
-}
-
 constexpr Operator kPoolingOperators[] = {
     {"AveragePool", 1, RunAveragePool, "X",
      "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER ceil_mode count_include_pad "
@@ -260,8 +239,6 @@ constexpr Operator kPoolingOperators[] = {
      "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER ceil_mode dilations "
      "kernel_shape pads storage_order=0|1 strides",
      kOwnTypes},
-    {"MaxUnpool", 9, RunMaxUnpool, "X I output_shape",
-     "kernel_shape pads strides"},
 };
 
 }  // namespace
