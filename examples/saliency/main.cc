@@ -135,7 +135,7 @@ bool Run(const Options& options) {
     done += count;
     bar.MoveTo(done, "of the gradients");
   }
-  WritePng(options.output, Draw(whole, Sqrt(total)));
+  WritePng(options.output, Draw(whole, total));
   std::cout << options.output << " shows what made it " << files.NameOf(label)
             << '\n';
   return true;
