@@ -113,6 +113,21 @@ TEST_CASE("Transforms apply to an ONNX model", "[onnx]") {
   CHECK_THAT(traced(kRows)[0], IsCloseTo(LayerByHand(kRows, 2 * kWeights)));
 }
 
+TEST_CASE("ONNX's Pow squares only for a constant 2", "[onnx]") {
+  const Graph graph = Graph()
+                          .Input("x")
+                          .Initializer("n", Scalar(2.0))
+                          .Node("Pow", {"x", "n"}, {"y"})
+                          .Output("y");
+  CHECK(
+      internal::Text(Trace(LoadGraph(graph)).GraphFor(kRows)).find("Square") !=
+      std::string::npos);
+  const OnnxModel learned = LoadGraph(
+      graph, 21, {.trains = [](const std::string&, bool) { return true; }});
+  CHECK_THAT(Grad(SquaredOutput)(learned, Vec({3})).weights.at("n"),
+             HasValues({2 * 81 * std::log(3)}));
+}
+
 TEST_CASE("An ONNX file's names do not reach exported C", "[onnx]") {
   const OnnxModel model = LoadGraph(Layer("*/ #error marker\n"));
   const std::string code = ExportC(Trace(model).GraphFor(kRows));

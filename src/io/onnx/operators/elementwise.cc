@@ -4,6 +4,8 @@
 
 #include <limits>
 
+#include "src/core/placement.h"
+#include "src/core/read.h"
 #include "src/io/onnx/operator.h"
 #include "src/io/onnx/operators/arithmetic.h"
 #include "tapeflow/ops/creation.h"
@@ -72,10 +74,23 @@ Tensor IntegerPower(const Tensor& x, const Tensor& n) {
   return power;
 }
 
+// Whether `x` is the number 2, and no transform or device has a part in it.
+bool IsConstantTwo(const Tensor& x) {
+  const HandleKind kind = x.handle().kind();
+  if (x.rank() != 0 || IsComplex(x.dtype()) ||
+      (kind != HandleKind::kBuffer && kind != HandleKind::kView))
+    return false;
+  const Tensor value = HostValue(x, "Pow");
+  const OutsideTransforms outside;
+  return Cast(value, DType::kFloat64).item<double>() == 2;
+}
+
 // The exponent may be of any type, and the result has that of the base.
 void RunPow(Node& node) {
   const Tensor& x = node.Input(0);
   const Tensor& y = node.Input(1);
+  // Exporters write a variance so, and Square is far cheaper than Pow.
+  if (IsFloating(x.dtype()) && IsConstantTwo(y)) return node.Output(Square(x));
   if (x.dtype() == y.dtype() && !IsInteger(x.dtype()))
     return node.Output(Pow(x, y));
   if (IsWidened(node.InputType(0)))
