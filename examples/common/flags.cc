@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
+#include <cstdlib>
 #include <iostream>
 #include <stdexcept>
 
@@ -22,6 +24,18 @@ void Flags::AddInteger(const std::string& name, int64_t least, int64_t& value) {
            throw std::runtime_error(name + " takes an integer of at least " +
                                     std::to_string(least) + ", not '" + text +
                                     "'");
+         }
+       }});
+}
+
+void Flags::AddPositive(const std::string& name, double& value) {
+  flags_.push_back(
+      {name, "X", [=, &value](const std::string& text) {
+         char* stop = nullptr;
+         value = std::strtod(text.c_str(), &stop);
+         if (*stop != '\0' || !std::isfinite(value) || value <= 0) {
+           throw std::runtime_error(name + " takes a number above 0, not '" +
+                                    text + "'");
          }
        }});
 }

@@ -17,6 +17,7 @@ class Flags {
   void AddText(const std::string& name, const std::string& placeholder,
                std::string& value);
   void AddInteger(const std::string& name, int64_t least, int64_t& value);
+  void AddPositive(const std::string& name, double& value);
   // The one argument that has no name. It must be given.
   void AddOperand(const std::string& placeholder, std::string& value);
 

@@ -3,10 +3,11 @@
 
 #include <cstdint>
 #include <ostream>
+#include <string>
 
 namespace examples {
 
-// Shows how far training has come, and the mean loss since it last did. On a
+// Shows how far work has come. On a
 // terminal it redraws one line at each percent; in a pipe or a file it prints
 // a plain line at each tenth.
 class ProgressBar {
@@ -16,11 +17,15 @@ class ProgressBar {
   ProgressBar(std::ostream& out, bool is_terminal, int64_t total_steps)
       : out_(out), is_terminal_(is_terminal), total_steps_(total_steps) {}
 
-  // Records one step. The last one ends the line.
+  // Records one step of training, and shows the mean loss since the bar was
+  // last drawn. The last step ends the line.
   void Advance(double loss);
+  // Records that `steps` are done in all, and shows `note` after the bar.
+  void MoveTo(int64_t steps, const std::string& note);
 
  private:
-  void Draw();
+  bool IsDue() const;
+  void Draw(const std::string& note);
 
   std::ostream& out_;
   bool is_terminal_;

@@ -94,6 +94,13 @@ std::string ReadFileBytes(const std::string& path_or_url);
 // Makes `bytes` the content of a file, which keeps what it had on failure.
 void WriteFileBytes(const std::string& path_or_url, std::string_view bytes);
 
+// Copies a file of any size, a few megabytes at a time, and reports the count
+// after each. `to` keeps what it had on failure, or if `on_progress` throws.
+void CopyFileBytes(
+    const std::string& from, const std::string& to,
+    absl::FunctionRef<void(uint64_t copied, uint64_t total)> on_progress =
+        [](uint64_t, uint64_t) {});
+
 // Deletes a file. This is how one in mem:// gives back its memory.
 void RemoveFile(const std::string& path_or_url);
 

@@ -189,6 +189,31 @@ void WriteFileBytes(const std::string& path_or_url, std::string_view bytes) {
   });
 }
 
+void CopyFileBytes(const std::string& from, const std::string& to,
+                   absl::FunctionRef<void(uint64_t, uint64_t)> on_progress) {
+  constexpr const char* kWho = "CopyFileBytes";
+  constexpr uint64_t kPiece = uint64_t{8} << 20;
+  // An error names the file that was at fault.
+  const std::string* at_fault = &from;
+  try {
+    const std::unique_ptr<ReadableFile> file = internal::OpenFile(from);
+    at_fault = &to;
+    internal::WriteFile(to, [&](FileWriter& writer) {
+      for (uint64_t copied = 0; copied < file->size();) {
+        at_fault = &from;
+        const std::string piece = internal::ReadString(
+            *file, copied, std::min(kPiece, file->size() - copied));
+        at_fault = &to;
+        writer.Append(piece);
+        copied += piece.size();
+        on_progress(copied, file->size());
+      }
+    });
+  } catch (...) {
+    internal::NamingFile(kWho, *at_fault, [] { throw; });
+  }
+}
+
 void RemoveFile(const std::string& path_or_url) {
   internal::NamingFile("RemoveFile", path_or_url, [&] {
     internal::Registry::Global().For(path_or_url).Remove(path_or_url);
