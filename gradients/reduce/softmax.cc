@@ -2,6 +2,7 @@
 
 #include "gradients/families.h"
 #include "src/ops/primitives.h"
+#include "src/ops/reduce/log_softmax_at.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/reduction.h"
 #include "tapeflow/ops/shape.h"
@@ -25,6 +26,10 @@ Tensor LogSoftmaxGradient(const ForwardOperation& op, const Tensor& g) {
   return Where(masked, 0, g - ChainMul(std::move(p), RowSum(g)));
 }
 
+Tensor LogSoftmaxAtGradient(const ForwardOperation& op, const Tensor& g) {
+  return Apply(kLogSoftmaxAtGradient, {&op.input(0), &op.input(1), &g});
+}
+
 // Softmax anew: exp(x - y) would lose the log of the sum when x is large.
 Tensor LogSumExpGradient(const ForwardOperation& op, const Tensor& g) {
   return ChainMul(Reshape(g, KeptDims(op.input_type(0).shape, {g.rank()})),
@@ -38,6 +43,8 @@ void AddSoftmaxRules(RuleTable& rules) {
             MakeRule(kReadsOutputs, SoftmaxGradient, Masking::kWeighs));
   rules.Add(kLogSoftmax,
             MakeRule(kReadsOutputs, LogSoftmaxGradient, Masking::kWeighs));
+  rules.Add(kLogSoftmaxAt,
+            MakeRule(kReadsInputs, LogSoftmaxAtGradient, Masking::kWeighs));
   rules.Add(kLogSumExp,
             MakeRule(ReadsInput(0), LogSumExpGradient, Masking::kWeighs));
 }

@@ -10,6 +10,7 @@
 #include "src/core/axis_split.h"
 #include "src/core/pool.h"
 #include "src/ops/array/scatter.h"
+#include "src/ops/reduce/log_softmax_at.h"
 #include "tapeflow/ops/indexing.h"
 #include "tapeflow/ops/shape.h"
 
@@ -150,7 +151,7 @@ class Arena {
 
 // Whether a node may write an output over an input, element for element.
 bool WritesOverInputs(const GraphIndex& index, const Node& node) {
-  if (node.op == &kFused) return true;
+  if (node.op == &kFused || node.op == &kLogSoftmaxAtGradient) return true;
   // In an op's own loop, a narrow row's load would wait for the last store.
   constexpr int64_t kMinColumns = 16;
   return IsMap(node) && !index.shape(node.outputs[0]).empty() &&

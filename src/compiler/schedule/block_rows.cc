@@ -16,6 +16,7 @@
 #include "src/ops/batching.h"
 #include "src/ops/checks.h"
 #include "src/ops/nn/convolution.h"
+#include "src/ops/reduce/log_softmax_at.h"
 #include "src/ops/state/require.h"
 #include "tapeflow/ops/indexing.h"
 #include "tapeflow/ops/reduction.h"
@@ -119,6 +120,7 @@ std::optional<RowSplit> SplitOf(const GraphIndex& index, const Node& node,
   } else if (node.op == &kGather || node.op == &kScatterAdd) {
     separate = AttributesOf<GatherAttributes>(node).batch_axes > 0;
   } else if (node.op == &kSoftmax || node.op == &kLogSoftmax ||
+             node.op == &kLogSoftmaxAt || node.op == &kLogSoftmaxAtGradient ||
              node.op == &kLogSumExp || node.op == &kNorm) {
     separate = first.size() > 1;
   }

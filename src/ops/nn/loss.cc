@@ -5,7 +5,9 @@
 
 #include "src/ops/checks.h"
 #include "src/ops/composite.h"
+#include "src/ops/math/narrow.h"
 #include "src/ops/primitives.h"
+#include "src/ops/reduce/log_softmax_at.h"
 #include "src/ops/registry.h"
 #include "src/ops/state/require.h"
 #include "tapeflow/ops/elementwise.h"
@@ -14,6 +16,10 @@
 
 namespace tapeflow {
 namespace {
+
+// With fewer classes the separate ops are better, since they fuse with their
+// neighbours and stay in the cache.
+constexpr int64_t kClassesForOneOp = 256;
 
 void CheckElementwiseLoss(const char* op, const Tensor& a, const Tensor& b) {
   internal::CheckFloating(op, a);
@@ -25,6 +31,9 @@ void CheckElementwiseLoss(const char* op, const Tensor& a, const Tensor& b) {
 
 Tensor SoftmaxCrossEntropy(const Tensor& logits, const Tensor& targets,
                            CrossEntropyOptions options) {
+  if (const internal::Widening wide("SoftmaxCrossEntropy", logits); wide)
+    return wide.Round(
+        SoftmaxCrossEntropy(wide(logits), wide(targets), options));
   constexpr const char* kName = "SoftmaxCrossEntropy";
   return internal::Composite(
       logits, targets, [&](const Tensor& logits, const Tensor& targets) {
@@ -53,8 +62,9 @@ Tensor SoftmaxCrossEntropy(const Tensor& logits, const Tensor& targets,
           const Tensor checked =
               internal::CheckedLabels(kName, labels, logits.shape()[axis],
                                       ", or the option ignore_label");
-          return -internal::BatchGather(LogSoftmax(logits), checked, axis,
-                                        axis);
+          if (logits.shape()[axis] < kClassesForOneOp)
+            return -internal::ComposeLogSoftmaxAt(logits, checked);
+          return -internal::Apply(internal::kLogSoftmaxAt, {&logits, &checked});
         };
         if (!options.ignore_label) return loss_of(targets);
         const Tensor labels = internal::WidenIntegers(targets);
@@ -64,6 +74,8 @@ Tensor SoftmaxCrossEntropy(const Tensor& logits, const Tensor& targets,
 }
 
 Tensor SigmoidCrossEntropy(const Tensor& logits, const Tensor& targets) {
+  if (const internal::Widening wide("SigmoidCrossEntropy", logits); wide)
+    return wide.Round(SigmoidCrossEntropy(wide(logits), wide(targets)));
   CheckElementwiseLoss("SigmoidCrossEntropy", logits, targets);
   // The margin is for rounding, and for finite differences at 0 and 1. A NaN is
   // passed on.
@@ -78,6 +90,8 @@ Tensor SigmoidCrossEntropy(const Tensor& logits, const Tensor& targets) {
 }
 
 Tensor Huber(const Tensor& prediction, const Tensor& target, double delta) {
+  if (const internal::Widening wide("Huber", prediction); wide)
+    return wide.Round(Huber(wide(prediction), wide(target), delta));
   CheckElementwiseLoss("Huber", prediction, target);
   if (!std::isfinite(delta) || delta <= 0) {
     internal::Fail("Huber", "delta must be positive and finite, got ", delta);

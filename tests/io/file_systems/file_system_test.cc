@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <typeinfo>
+#include <vector>
 
 #include "tests/support/catch.h"
 #include "tests/support/scratch.h"
@@ -43,6 +45,28 @@ TEST_CASE("A file is replaced whole or not at all", "[file_systems]") {
   CHECK_THROWS_AS(ReadFileBytes(url), Error);
   CHECK_THROWS_AS(RemoveFile(url), Error);
   CHECK(std::filesystem::is_empty(scratch.folder()));
+}
+
+TEST_CASE("A copy tells its progress, and is whole or absent",
+          "[file_systems]") {
+  const Scratch scratch;
+  const std::string from = scratch.folder() + "/from";
+  const std::string to = scratch.folder() + "/to";
+  CHECK_REFUSED(CopyFileBytes(from, to), "CopyFileBytes", from);
+  const std::string content = std::string(9 << 20, 'a') + "end";
+  WriteFileBytes(from, content);
+  CHECK_REFUSED(CopyFileBytes(from, to + "/within"), to + "/within");
+  CHECK_THROWS_AS(
+      CopyFileBytes(from, to,
+                    [](uint64_t, uint64_t) { throw std::bad_cast(); }),
+      std::bad_cast);
+  CHECK(!std::filesystem::exists(to));
+  std::vector<uint64_t> left;
+  CopyFileBytes(from, to, [&](uint64_t copied, uint64_t total) {
+    left.push_back(total - copied);
+  });
+  CHECK(left == std::vector<uint64_t>{(1 << 20) + 3, 0});
+  CHECK((ReadFileBytes(to) == content));
 }
 
 TEST_CASE("Only a file URL has escapes", "[file_systems]") {

@@ -65,6 +65,15 @@ class SoftmaxRows {
   // and lets them share one logarithm. Long rows go alone, to stay in cache.
   static int BlockRows(int64_t n) { return n <= 256 ? kLanes : 1; }
 
+  // The pass that finds a maximum would only wait for memory, so the next long
+  // row is fetched during the exponentials of this one. Gives bytes, or 0.
+  static uintptr_t Lookahead(int64_t n) {
+    constexpr int64_t kMinBytes = 4 << 10;
+    constexpr int64_t kMaxBytes = 512 << 10;
+    const int64_t bytes = n * int64_t{sizeof(T)};
+    return bytes >= kMinBytes && bytes <= kMaxBytes ? bytes : 0;
+  }
+
   // m and s for each row of a block. Writes exp(x - m) to `weights` if given.
   struct Block {
     [[gnu::noinline]] Block(int64_t rows_left, int64_t n, const T* in,
@@ -75,9 +84,10 @@ class SoftmaxRows {
       V parts[kLanes];
       for (int r = 0; r < rows; ++r) {
         T* to = weights == nullptr ? nullptr : weights + r * n;
-        parts[r] = n <= kLanes ? WeighFirst(static_cast<int>(n), in + r * n,
-                                            peaks[r], to)
-                               : Weigh(n, in + r * n, peaks[r], to);
+        parts[r] =
+            n <= kLanes
+                ? WeighFirst(static_cast<int>(n), in + r * n, peaks[r], to)
+                : Weigh(n, in + r * n, peaks[r], to, Lookahead(n));
       }
       if (rows == kLanes) {
         Sum::AcrossLanesOfEach(parts).Store(sums);
@@ -109,18 +119,23 @@ class SoftmaxRows {
   }
 
   // The sums of exp(x - peak) by lane, taken pairwise.
-  [[gnu::noinline]] static V Weigh(int64_t n, const T* in, V peak, T* weights) {
+  [[gnu::noinline]] static V Weigh(int64_t n, const T* in, V peak, T* weights,
+                                   uintptr_t ahead) {
     const auto at = [&](int64_t i) {
       return weights == nullptr ? nullptr : weights + i;
     };
     if (n > kLongestRun * kLanes) {
       const int64_t half = n / kLanes / 2 * kLanes;
-      return Weigh(half, in, peak, weights) +
-             Weigh(n - half, in + half, peak, at(half));
+      return Weigh(half, in, peak, weights, ahead) +
+             Weigh(n - half, in + half, peak, at(half), ahead);
     }
     V sum = 0;
     int64_t i = 0;
     for (; i + kLanes <= n; i += kLanes) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): it may be past the array.
+      __builtin_prefetch(reinterpret_cast<const void*>(
+                             reinterpret_cast<uintptr_t>(in + i) + ahead),
+                         0, 2);
       const V weight = exp(Below(V::Load(in + i), peak));
       if (weights != nullptr) weight.Store(weights + i);
       sum = sum + weight;

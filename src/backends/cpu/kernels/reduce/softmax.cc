@@ -7,6 +7,9 @@
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
+#include "src/ops/reduce/log_softmax_at.h"
+#include "tapeflow/base/elementwise.h"
+#include "tapeflow/ops/indexing.h"
 
 namespace tapeflow::internal::cpu {
 namespace {
@@ -33,11 +36,83 @@ void RowKernel(const OpCall& call) {
   });
 }
 
+// The rows of input 0, and the place in each that input 1 names.
+struct PlacesInRows {
+  explicit PlacesInRows(const OpCall& call)
+      : x(Dense(call.op.name, call.input(0))),
+        length(x.shape()[-1]),
+        count(call.input(1).size()),
+        grain(kGrain / 2 / std::max<int64_t>(length, 1) + 1),
+        places(Apply(kNormalizeIndices, {&call.input(1)},
+                     {length, call.op.name})) {}
+
+  int64_t place(int64_t row) const { return Data<int64_t>(places)[row]; }
+
+  Tensor x;
+  int64_t length;
+  int64_t count;
+  int64_t grain;
+  Tensor places;
+};
+
+void LogSoftmaxAtKernel(const OpCall& call) {
+  const Tensor& out = AllocateOutput(call);
+  const PlacesInRows rows(call);
+  const RowLoop log_softmax =
+      Kernels().vector.log_softmax[IndexOf(out.dtype())];
+  VisitFloating(out.dtype(), [&]<class T>(T) {
+    ParallelFor(rows.count, rows.grain, [&](int64_t row, int64_t end) {
+      const Tensor scratch =
+          Allocate(call.op.name, {out.dtype(), {rows.length}});
+      for (; row < end; ++row) {
+        log_softmax(1, rows.length, Data<T>(rows.x) + row * rows.length,
+                    Data<T>(scratch));
+        Data<T>(out)[row] = Data<T>(scratch)[rows.place(row)];
+      }
+    });
+  });
+}
+
+// `out` may be `x`.
+template <class T>
+void WriteRowGradient(int64_t length, const T* x, int64_t place, T g, T* out) {
+  constexpr int kSlot = IndexOf(kDTypeOf<T>);
+  const bool is_masked = std::all_of(x, x + length, [](T logit) {
+    return logit == -std::numeric_limits<T>::infinity();
+  });
+  if (is_masked || g == 0) {
+    std::fill_n(out, length, T{0});
+    return;
+  }
+  Kernels().vector.softmax[kSlot](1, length, x, out);
+  const T factor = -g;
+  const MapInput operands[] = {{out, 0, 1}, {&factor, 0, 0}};
+  Kernels()
+      .vector.elementwise[formula::ElementwiseOps::IndexOf<formula::ChainMul>()]
+                         [kSlot](1, length, operands, out);
+  out[place] += g;
+}
+
+void LogSoftmaxAtGradientKernel(const OpCall& call) {
+  const Tensor& out = AllocateOutput(call);
+  const PlacesInRows rows(call);
+  const Tensor g = Dense(call.op.name, call.input(2));
+  VisitFloating(out.dtype(), [&]<class T>(T) {
+    ParallelForEach(rows.count, rows.grain, [&](int64_t row) {
+      WriteRowGradient(rows.length, Data<T>(rows.x) + row * rows.length,
+                       rows.place(row), Data<T>(g)[row],
+                       Data<T>(out) + row * rows.length);
+    });
+  });
+}
+
 }  // namespace
 
 void AddSoftmaxKernels(KernelRegistry& kernels) {
   kernels.Add(kSoftmax, RowKernel<&VectorKernels::softmax>);
   kernels.Add(kLogSoftmax, RowKernel<&VectorKernels::log_softmax>);
+  kernels.Add(kLogSoftmaxAt, LogSoftmaxAtKernel);
+  kernels.Add(kLogSoftmaxAtGradient, LogSoftmaxAtGradientKernel);
   kernels.Add(kLogSumExp, RowKernel<&VectorKernels::log_sum_exp>);
 }
 
