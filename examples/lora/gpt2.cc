@@ -80,13 +80,15 @@ class Model final : public LanguageModel {
       : LanguageModel(config), weights_(Placeholders(config)) {
     // Loading into an empty tree lists the names, and reads no tensor.
     std::vector<Tensor> nothing;
-    const auto names = LoadInto(folder, nothing, {.allow_extra = true}).extra;
+    const auto names =
+        tapeflow::LoadInto(folder, nothing, {.allow_extra = true}).extra;
     // OpenAI's own checkpoints have no prefix.
     const std::string prefix =
         std::ranges::count(names, "wte.weight") > 0 ? "" : "transformer.";
     const auto rename = [&](const std::string& path) { return prefix + path; };
     // The extra tensors are causal masks.
-    LoadInto(folder, weights_, {.allow_extra = true, .rename = rename});
+    tapeflow::LoadInto(folder, weights_,
+                       {.allow_extra = true, .rename = rename});
   }
 
   Adapter NewAdapter(int64_t rank) const override {

@@ -92,7 +92,8 @@ class Model final : public LanguageModel {
       return path.starts_with("lm_head") ? path : "model." + path;
     };
     // Older checkpoints also have the rotary embedding's frequencies.
-    LoadInto(folder, weights_, {.allow_extra = true, .rename = rename});
+    tapeflow::LoadInto(folder, weights_,
+                       {.allow_extra = true, .rename = rename});
   }
 
   Adapter NewAdapter(int64_t rank) const override {
