@@ -76,8 +76,10 @@ Tokenizer::Tokenizer(const std::string& path) {
       for (std::string_view rest = spelling; is_bytes && !rest.empty();) {
         const auto byte = byte_of.find(PopCharacter(rest));
         is_bytes = byte != byte_of.end();
-        bytes = is_bytes ? bytes + byte->second : spelling;
+        if (is_bytes) bytes += byte->second;
       }
+      // An added token is spelled as itself.
+      if (!is_bytes) bytes = spelling;
       if (is_bytes && bytes.size() == 1)
         token_of_byte_[static_cast<unsigned char>(bytes[0])] = id;
     }
