@@ -93,8 +93,10 @@ std::optional<RowSplit> SplitOf(const GraphIndex& index, const Node& node,
   if (scope == Scope::kImages && out.size() < 3 && first.size() < 3)
     return std::nullopt;
   if (IsProduct(node) && out.size() == 2) {
-    if (!has_rows(first) || (TransposesA(node) && TransposesB(node)) ||
-        !IsFloating(index.type(node.outputs[0]).dtype))
+    // A narrow sum of the blocks' results would be rounded many times.
+    const DType dtype = index.type(node.outputs[0]).dtype;
+    if (!has_rows(first) || !IsFloating(dtype) ||
+        (TransposesA(node) && (TransposesB(node) || IsNarrow(dtype))))
       return std::nullopt;
     return TransposesA(node) ? RowSplit{kAllInputs, true}
                              : RowSplit{kFirstInput};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "src/graph/widening.h"
 #include "src/io/bytes.h"
 #include "src/ops/control/body_checks.h"
 #include "src/transforms/flat.h"
@@ -85,7 +86,8 @@ void CheckSavedCall(const OpCall& call) {
     Needs(call,
           HoldsEffects(op) || input.assignable() == (i < op.num_variables),
           "variables for what it reads or assigns, and no others");
-    is_constant &= input.level() == 0;
+    is_constant &= input.level() == 0 &&
+                   !WidensLargeTensor(op, input.type(), call.attributes);
   }
   // The tracer would run it at once, at any cost in time and memory.
   Needs(call, !is_constant, "an input that is not a constant");

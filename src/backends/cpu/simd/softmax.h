@@ -56,6 +56,25 @@ class SoftmaxRows {
     }
   }
 
+  static double LogSoftmaxAt(int64_t n, const void* in, int64_t place) {
+    const T* row = static_cast<const T*>(in);
+    Block block(1, n, row, nullptr);
+    (Below(row[place], block.peaks[0]) - log(block.Sums())).Store(block.sums);
+    return block.sums[0];
+  }
+
+  static void ScaledSoftmax(int64_t n, const void* in, double factor,
+                            void* out) {
+    T* to = static_cast<T*>(out);
+    Block block(1, n, static_cast<const T*>(in), to);
+    (1 / block.Sums()).Store(block.sums);
+    const V scale = block.sums[0];
+    MapRow(n, to, to, [&](V weight) {
+      const V p = weight * scale;
+      return Select(p == 0, 0, p * V(static_cast<T>(factor)));
+    });
+  }
+
  private:
   using V = Vec<T>;
   using Sum = Reduction<formula::Add, T>;

@@ -76,6 +76,12 @@ struct VectorKernels {
   RowLoop softmax[kNumDTypes] = {};
   RowLoop log_softmax[kNumDTypes] = {};
   RowLoop log_sum_exp[kNumDTypes] = {};  // One output for each row.
+  // For one row: an entry of its log-softmax, and its softmax times a factor,
+  // under the zero rule unless that is 0. `out` may be `in`.
+  double (*log_softmax_at[kNumDTypes])(int64_t n, const void* in,
+                                       int64_t place) = {};
+  void (*scaled_softmax[kNumDTypes])(int64_t n, const void* in, double factor,
+                                     void* out) = {};
 
   RandomLoop uniform[kNumDTypes] = {};  // In [0, 1).
   RandomLoop normal[kNumDTypes] = {};

@@ -26,6 +26,8 @@ void FillFloating(VectorKernels& kernels) {
   kernels.softmax[kAt] = SoftmaxRows<T>::Softmax;
   kernels.log_softmax[kAt] = SoftmaxRows<T>::LogSoftmax;
   kernels.log_sum_exp[kAt] = SoftmaxRows<T>::LogSumExp;
+  kernels.log_softmax_at[kAt] = SoftmaxRows<T>::LogSoftmaxAt;
+  kernels.scaled_softmax[kAt] = SoftmaxRows<T>::ScaledSoftmax;
   kernels.uniform[kAt] = Draw<Distribution::kUniform, T>;
   kernels.normal[kAt] = Draw<Distribution::kNormal, T>;
   kernels.has_nan[kAt] = HasNan<T>;

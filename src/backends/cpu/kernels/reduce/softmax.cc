@@ -8,7 +8,6 @@
 #include "src/backends/cpu/runtime/isa.h"
 #include "src/backends/cpu/runtime/thread_pool.h"
 #include "src/ops/reduce/log_softmax_at.h"
-#include "tapeflow/base/elementwise.h"
 #include "tapeflow/ops/indexing.h"
 
 namespace tapeflow::internal::cpu {
@@ -58,17 +57,11 @@ struct PlacesInRows {
 void LogSoftmaxAtKernel(const OpCall& call) {
   const Tensor& out = AllocateOutput(call);
   const PlacesInRows rows(call);
-  const RowLoop log_softmax =
-      Kernels().vector.log_softmax[IndexOf(out.dtype())];
+  const auto loop = Kernels().vector.log_softmax_at[IndexOf(out.dtype())];
   VisitFloating(out.dtype(), [&]<class T>(T) {
-    ParallelFor(rows.count, rows.grain, [&](int64_t row, int64_t end) {
-      const Tensor scratch =
-          Allocate(call.op.name, {out.dtype(), {rows.length}});
-      for (; row < end; ++row) {
-        log_softmax(1, rows.length, Data<T>(rows.x) + row * rows.length,
-                    Data<T>(scratch));
-        Data<T>(out)[row] = Data<T>(scratch)[rows.place(row)];
-      }
+    ParallelForEach(rows.count, rows.grain, [&](int64_t row) {
+      Data<T>(out)[row] = static_cast<T>(loop(
+          rows.length, Data<T>(rows.x) + row * rows.length, rows.place(row)));
     });
   });
 }
@@ -76,7 +69,6 @@ void LogSoftmaxAtKernel(const OpCall& call) {
 // `out` may be `x`.
 template <class T>
 void WriteRowGradient(int64_t length, const T* x, int64_t place, T g, T* out) {
-  constexpr int kSlot = IndexOf(kDTypeOf<T>);
   const bool is_masked = std::all_of(x, x + length, [](T logit) {
     return logit == -std::numeric_limits<T>::infinity();
   });
@@ -84,12 +76,7 @@ void WriteRowGradient(int64_t length, const T* x, int64_t place, T g, T* out) {
     std::fill_n(out, length, T{0});
     return;
   }
-  Kernels().vector.softmax[kSlot](1, length, x, out);
-  const T factor = -g;
-  const MapInput operands[] = {{out, 0, 1}, {&factor, 0, 0}};
-  Kernels()
-      .vector.elementwise[formula::ElementwiseOps::IndexOf<formula::ChainMul>()]
-                         [kSlot](1, length, operands, out);
+  Kernels().vector.scaled_softmax[IndexOf(kDTypeOf<T>)](length, x, -g, out);
   out[place] += g;
 }
 
