@@ -68,16 +68,19 @@ class Convolver {
     return Allocate("Conv", {kDTypeOf<T>, shape});
   }
 
-  Bands BandsOf(const AxisWalk& rows, const AxisWalk& columns) const {
-    return {source_, rows, columns, panels_.targets(), panels_.slack()};
+  int64_t ThreadsFor(const AxisWalk& rows, const AxisWalk& columns) const {
+    // A depthwise product loads both factors of each term.
+    const double cost = panels_.form() == PatchForm::kDepthwise ? 4 : 1;
+    const double work =
+        cost *
+        static_cast<double>(source_.shape()[0] * rows.count * columns.count) *
+        static_cast<double>(std::ssize(rows.taps) * std::ssize(columns.taps) *
+                            panels_.steps() * panels_.total_width());
+    return static_cast<int64_t>(
+        std::clamp<double>(work / kConvWorkPerThread, 1, AvailableThreads()));
   }
 
-  std::vector<ConvTask> Partition(const Bands& bands,
-                                  int64_t patch_size) const {
-    const double work = static_cast<double>(bands.size() * bands.max_pixels()) *
-                        static_cast<double>(patch_size * panels_.total_width());
-    const auto threads = static_cast<int64_t>(
-        std::clamp<double>(work / kConvWorkPerThread, 1, AvailableThreads()));
+  std::vector<ConvTask> Partition(const Bands& bands, int64_t threads) const {
     const int64_t panels = std::ssize(panels_.all());
     const bool has_few_bands =
         bands.size() < 4 * threads && bands.size() % threads != 0;
@@ -119,12 +122,25 @@ class Convolver {
   }
 
   bool ApplyWeights(const AxisWalk& rows, const AxisWalk& columns) const {
-    const Bands bands = BandsOf(rows, columns);
+    const int64_t threads = ThreadsFor(rows, columns);
+    // Threads that share a band do not read the same weights, which matters
+    // if those are large. But they need equal shares of the panels.
+    const int64_t num_panels = std::ssize(panels_.all());
+    const bool shares_panels =
+        panels_.form() != PatchForm::kDepthwise &&
+        (num_panels >= 4 * threads ||
+         panels_.total_width() % (threads * panels_.all()[0].width) == 0);
+    const Bands bands(source_, rows, columns, panels_.targets(),
+                      {.slack = panels_.slack(),
+                       .least_bands = shares_panels ? 1 : threads,
+                       .splits = panels_.form() == PatchForm::kDepthwise});
     const std::vector<int64_t> taps = panels_.StepOffsets(bands);
+    std::vector<int64_t> inner_taps;
+    if (bands.splits()) inner_taps = panels_.StepOffsets(bands, /*inner=*/true);
     const int64_t depth = std::ssize(taps);
     const Tensor weights = panels_.PackWeights(rows, columns);
     std::atomic<bool> has_nan = false;
-    const std::vector<ConvTask> tasks = Partition(bands, depth);
+    const std::vector<ConvTask> tasks = Partition(bands, threads);
     const bool finishes_bands =
         epilogue_ != nullptr && tasks[0].panels.size() == panels_.all().size();
     const bool is_large =
@@ -139,21 +155,26 @@ class Convolver {
         band.Load(i);
         const bool is_cold = is_large || i == task.first_band;
         bool band_has_nan = false;
-        for (const Panel& panel : task.panels) {
-          const PatchProduct<T> product = {
-              .rows = band.pixels(),
-              .depth = depth,
-              .columns = panel.columns,
-              .a = band.source<T>() + panel.source_first,
-              .row_offsets = band.source_offsets(),
-              .depth_offsets = taps.data(),
-              .b = Data<T>(weights) + depth * panel.packed_first,
-              .b_stride = panel.width,
-              .c = Data<T>(p_.parts[p_.made]) + band.target_start() +
-                   panel.first,
-              .c_offsets = band.target_offsets(),
-              .accumulate = false};
-          band_has_nan |= Multiply(product, is_cold ? weights_end : nullptr);
+        for (const bool inner : {true, false}) {
+          const int64_t first = inner ? 0 : band.inner_pixels();
+          const int64_t end = inner ? band.inner_pixels() : band.pixels();
+          if (first == end) continue;
+          for (const Panel& panel : task.panels) {
+            band_has_nan |=
+                Multiply({.rows = end - first,
+                          .depth = depth,
+                          .columns = panel.columns,
+                          .a = band.source<T>(inner) + panel.source_first,
+                          .row_offsets = band.source_offsets() + first,
+                          .depth_offsets = (inner ? inner_taps : taps).data(),
+                          .b = Data<T>(weights) + depth * panel.packed_first,
+                          .b_stride = panel.width,
+                          .c = Data<T>(p_.parts[p_.made]) +
+                               band.target_start() + panel.first,
+                          .c_offsets = band.target_offsets() + first,
+                          .accumulate = false},
+                         is_cold ? weights_end : nullptr);
+          }
         }
         if (finishes_bands) {
           Finish(band.target_start() / panels_.targets(), band.pixels(),
@@ -208,12 +229,14 @@ class Convolver {
     const AxisWalk rows = AxisWalk::Forward(p_.rows);
     const AxisWalk columns = AxisWalk::Forward(p_.columns);
     const Tensor& kernel = p_.parts[kConvKernel];
-    const Bands bands = BandsOf(rows, columns);
+    const Bands bands(source_, rows, columns, panels_.targets(),
+                      {.slack = panels_.slack()});
     const std::vector<int64_t> taps = panels_.StepOffsets(bands);
     std::vector<int64_t> kernel_rows(taps.size());
     for (int64_t i = 0; i < std::ssize(taps); ++i)
       kernel_rows[i] = i * panels_.targets();
-    const std::vector<ConvTask> tasks = Partition(bands, std::ssize(taps));
+    const std::vector<ConvTask> tasks =
+        Partition(bands, ThreadsFor(rows, columns));
     const int64_t parts = tasks.back().part + 1;
     const Tensor sums = parts == 1 ? kernel : Scratch({parts, kernel.size()});
     ParallelForEach(std::ssize(tasks), 1, [&](int64_t number) {

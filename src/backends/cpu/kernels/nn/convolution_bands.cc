@@ -13,6 +13,7 @@ namespace {
 constexpr int64_t kBandBytes = 64 << 10;
 constexpr int64_t kMinBandPixels = 256;
 constexpr int64_t kMaxBandPixels = 1024;
+constexpr int64_t kMinInnerColumns = 24;
 
 bool MeetsPadding(const AxisWalk& walk) {
   return walk.first < 0 ||
@@ -50,18 +51,26 @@ AxisWalk AxisWalk::Backward(const ConvAxis& axis, int64_t phase) {
 }
 
 Bands::Bands(const Tensor& source, const AxisWalk& rows,
-             const AxisWalk& columns, int64_t target_channels, int64_t slack)
+             const AxisWalk& columns, int64_t target_channels,
+             const Options& options)
     : source_(source),
       rows_(rows),
       columns_(columns),
       channels_(source.shape()[-1]),
       target_channels_(target_channels),
-      slack_(slack),
-      copies_(slack > 0 || MeetsPadding(rows) || MeetsPadding(columns)),
+      slack_(options.slack),
+      copies_(slack_ > 0 || MeetsPadding(rows) || MeetsPadding(columns)),
       totals_{source.shape()[0], rows.count, columns.count} {
   int64_t room = std::clamp(kBandBytes / SizeOf(source.dtype()) /
                                 std::max(channels_, target_channels),
                             kMinBandPixels, kMaxBandPixels);
+  if (options.least_bands > 1) {
+    const int64_t all_rows = totals_[0] * totals_[1];
+    room = std::min(
+        room, all_rows < options.least_bands
+                  ? CeilDivide(all_rows * totals_[2], options.least_bands)
+                  : CeilDivide(all_rows, options.least_bands) * totals_[2]);
+  }
   // A band shorter than the window would be mostly its neighbours' inputs.
   const Triple least = {1, rows.span / rows.stride,
                         columns.span / columns.stride};
@@ -75,15 +84,26 @@ Bands::Bands(const Tensor& source, const AxisWalk& rows,
   }
   height_ = copies_ ? rows.Extent(most_[1]) : rows.source_size;
   width_ = copies_ ? columns.Extent(most_[2]) : columns.source_size;
+  if (!options.splits || !copies_ || slack_ > 0 || most_[0] > 1 || cuts_[2] > 1)
+    return;
+  const int64_t begin =
+      CeilDivide(std::max<int64_t>(-columns.first, 0), columns.stride);
+  const int64_t last_start = columns.source_size - columns.span - columns.first;
+  const int64_t end = std::min(last_start / columns.stride + 1, columns.count);
+  if (end - begin < kMinInnerColumns) return;
+  inner_begin_ = begin;
+  inner_end_ = end;
 }
 
-std::vector<int64_t> Bands::TapOffsets(int64_t count, int64_t step) const {
+std::vector<int64_t> Bands::TapOffsets(int64_t count, int64_t step,
+                                       bool inner) const {
+  const int64_t width = inner ? columns_.source_size : width_;
   std::vector<int64_t> offsets(rows_.taps.size() * columns_.taps.size() *
                                count);
   int64_t* next = offsets.data();
   for (const AxisWalk::Tap& row : rows_.taps) {
     for (const AxisWalk::Tap& column : columns_.taps) {
-      const int64_t tap = (row.offset * width_ + column.offset) * channels_;
+      const int64_t tap = (row.offset * width + column.offset) * channels_;
       for (int64_t c = 0; c < count; ++c) *next++ = tap + c * step;
     }
   }
@@ -111,17 +131,23 @@ void Bands::Reader::Load(int64_t band) {
         std::min(bands_.most_[axis], bands_.totals_[axis] - start[axis]);
     band /= bands_.cuts_[axis];
   }
-  if (counts != counts_) {
+  const int64_t first_row = rows.first + start[1] * rows.stride;
+  const bool is_split = bands_.splits() && first_row >= 0 &&
+                        first_row + rows.Extent(counts[1]) <= rows.source_size;
+  if (counts != counts_ || is_split != is_split_) {
     counts_ = counts;
+    is_split_ = is_split;
     ListPixels();
+    if (is_split) PutInnerPixelsFirst();
   }
   target_start_ = ((start[0] * rows.target_size + rows.target_first +
                     start[1] * rows.target_stride) *
                        columns.target_size +
                    columns.target_first + start[2] * columns.target_stride) *
                   bands_.target_channels_;
-  start[1] = rows.first + start[1] * rows.stride;
+  start[1] = first_row;
   start[2] = columns.first + start[2] * columns.stride;
+  if (is_split) return CopySides(start);
   if (bands_.copies_) return CopyAmongZeros(start);
   source_ =
       Host(bands_.source_).data() +
@@ -150,6 +176,53 @@ void Bands::Reader::ListPixels() {
                columns.target_size * bands_.target_channels_,
            columns.target_stride * bands_.target_channels_);
     }
+  }
+}
+
+void Bands::Reader::PutInnerPixelsFirst() {
+  const AxisWalk& columns = bands_.columns_;
+  const std::vector<int64_t> sources = source_offsets_;
+  const std::vector<int64_t> targets = target_offsets_;
+  int64_t inner = 0;
+  int64_t outer = inner_pixels();
+  for (int64_t pixel = 0; pixel < pixels(); ++pixel) {
+    const int64_t row = pixel / counts_[2] * bands_.rows_.stride;
+    const int64_t j = pixel % counts_[2];
+    const bool is_inner = j >= bands_.inner_begin_ && j < bands_.inner_end_;
+    const int64_t place = is_inner ? inner++ : outer++;
+    target_offsets_[place] = targets[pixel];
+    source_offsets_[place] =
+        is_inner
+            ? (row * columns.source_size + columns.first + j * columns.stride) *
+                  bands_.channels_
+            : sources[pixel];
+  }
+}
+
+// Fills the places of the copy that the outer pixels read.
+void Bands::Reader::CopySides(const Triple& start) {
+  const AxisWalk& rows = bands_.rows_;
+  const AxisWalk& columns = bands_.columns_;
+  const int64_t pixel_bytes = bands_.channels_ * SizeOf(copy_.dtype());
+  const int64_t row_bytes = columns.source_size * pixel_bytes;
+  inner_source_ = Host(bands_.source_).data() +
+                  (start[0] * rows.source_size + start[1]) * row_bytes;
+  const auto copy = [&](int64_t row, int64_t begin, int64_t end) {
+    for (int64_t place = begin; place < end; ++place) {
+      char* to =
+          Host(copy_).data() + (row * bands_.width_ + place) * pixel_bytes;
+      const int64_t column = columns.first + place;
+      if (column < 0 || column >= columns.source_size) {
+        std::memset(to, 0, pixel_bytes);
+      } else {
+        std::memcpy(to, inner_source_ + row * row_bytes + column * pixel_bytes,
+                    pixel_bytes);
+      }
+    }
+  };
+  for (int64_t row = 0; row < rows.Extent(counts_[1]); ++row) {
+    copy(row, 0, columns.Extent(bands_.inner_begin_));
+    copy(row, bands_.inner_end_ * columns.stride, bands_.width_);
   }
 }
 

@@ -59,16 +59,28 @@ class Bands {
   // By image, row and column.
   using Triple = std::array<int64_t, 3>;
 
-  // `source` is dense. With `slack`, so many elements past any pixel's channels
-  // can be read.
+  struct Options {
+    // So many elements past any pixel's channels can be read.
+    int64_t slack = 0;
+    // There are this many bands or more, if there are as many pixels.
+    int64_t least_bands = 1;
+    // A wide band that meets the padding only at its sides copies just those.
+    // That pays if a pixel takes little arithmetic.
+    bool splits = false;
+  };
+
+  // `source` is dense.
   Bands(const Tensor& source, const AxisWalk& rows, const AxisWalk& columns,
-        int64_t target_channels, int64_t slack);
+        int64_t target_channels, const Options& options);
 
   int64_t size() const { return cuts_[0] * cuts_[1] * cuts_[2]; }
   int64_t max_pixels() const { return most_[0] * most_[1] * most_[2]; }
+  bool splits() const { return inner_begin_ < inner_end_; }
 
-  // From a pixel to `count` channels, `step` apart, of each tap.
-  std::vector<int64_t> TapOffsets(int64_t count, int64_t step) const;
+  // From a pixel to `count` channels, `step` apart, of each tap. `inner` is for
+  // the inner pixels of a band that is split.
+  std::vector<int64_t> TapOffsets(int64_t count, int64_t step,
+                                  bool inner = false) const;
 
   // One thread's view of a band at a time.
   class Reader {
@@ -78,8 +90,13 @@ class Bands {
     void Load(int64_t band);
 
     template <class T>
-    const T* source() const {
-      return reinterpret_cast<const T*>(source_);
+    const T* source(bool inner = false) const {
+      return reinterpret_cast<const T*>(inner ? inner_source_ : source_);
+    }
+    // If the band is split, its first so many pixels are read in place.
+    int64_t inner_pixels() const {
+      return is_split_ ? counts_[1] * (bands_.inner_end_ - bands_.inner_begin_)
+                       : 0;
     }
     int64_t pixels() const { return std::ssize(source_offsets_); }
     const int64_t* source_offsets() const { return source_offsets_.data(); }
@@ -89,12 +106,16 @@ class Bands {
 
    private:
     void ListPixels();
+    void PutInnerPixelsFirst();
     void CopyAmongZeros(const Triple& start);
+    void CopySides(const Triple& start);
 
     const Bands& bands_;
     Tensor copy_;
     Triple counts_ = {};
+    bool is_split_ = false;
     const char* source_ = nullptr;
+    const char* inner_source_ = nullptr;
     int64_t target_start_ = 0;
     std::vector<int64_t> source_offsets_;
     std::vector<int64_t> target_offsets_;
@@ -114,6 +135,9 @@ class Bands {
   // The height and width of the images that the loops read.
   int64_t height_;
   int64_t width_;
+  // The steps along a row that meet no padding, if bands are split.
+  int64_t inner_begin_ = 0;
+  int64_t inner_end_ = 0;
 };
 
 }  // namespace tapeflow::internal::cpu

@@ -51,8 +51,8 @@ int64_t Panels::slack() const {
   return form_ == PatchForm::kDepthwise ? total_width_ - targets_ : 0;
 }
 
-std::vector<int64_t> Panels::StepOffsets(const Bands& bands) const {
-  return bands.TapOffsets(steps_, form_ == PatchForm::kDot ? lanes_ : 1);
+std::vector<int64_t> Panels::StepOffsets(const Bands& bands, bool inner) const {
+  return bands.TapOffsets(steps_, form_ == PatchForm::kDot ? lanes_ : 1, inner);
 }
 
 Tensor Panels::PackWeights(const AxisWalk& rows,

@@ -30,11 +30,13 @@ class Panels {
   PatchForm form() const { return form_; }
   const std::vector<Panel>& all() const { return panels_; }
   int64_t targets() const { return targets_; }
+  int64_t steps() const { return steps_; }
   int64_t total_width() const { return total_width_; }
   // How far past a pixel's sources a vector may reach.
   int64_t slack() const;
   // The offset of each step along the depth from a pixel of `bands`.
-  std::vector<int64_t> StepOffsets(const Bands& bands) const;
+  std::vector<int64_t> StepOffsets(const Bands& bands,
+                                   bool inner = false) const;
 
   // The weights of these taps, a panel after another, with a row for each step.
   Tensor PackWeights(const AxisWalk& rows, const AxisWalk& columns) const;

@@ -188,7 +188,7 @@ class SparseKernelMaker {
   int64_t sum_size_ = vectors_ * outputs_ * taps_ * lanes_;
   AxisWalk rows_ = AxisWalk::Forward(p_.rows);
   AxisWalk columns_ = AxisWalk::Forward(p_.columns);
-  Bands bands_{p_.parts[kConvInput], rows_, columns_, outputs_, 0};
+  Bands bands_{p_.parts[kConvInput], rows_, columns_, outputs_, {}};
   int64_t parts_ = std::min<int64_t>(AvailableThreads(), bands_.size());
 };
 
