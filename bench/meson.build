@@ -51,6 +51,13 @@ executable(
 )
 
 executable(
+  'tapeflow-narrow-bench',
+  'narrow_bench.cc',
+  include_directories: include_dirs,
+  dependencies: tapeflow_dep,
+)
+
+executable(
   'tapeflow-transforms-bench',
   'transforms_bench.cc',
   include_directories: include_dirs,

@@ -115,6 +115,7 @@ library_sources = files(
   'compiler/passes/simplify_loops.cc',
   'compiler/passes/sink_scatters.cc',
   'compiler/passes/sparse_gradients.cc',
+  'compiler/passes/widen_late.cc',
   'compiler/schedule/block_rows.cc',
   'compiler/schedule/fuse.cc',
   'compiler/schedule/fusion_plan.cc',

@@ -249,8 +249,8 @@ KERNELS = (
     Break(
         "zero-rule-checks-one-operand",
         "[edge],[gemm]",
-        "!IsSeenToBeFinite<T>(a) || !IsSeenToBeFinite<T>(b);",
-        "!IsSeenToBeFinite<T>(a);",
+        "is_finite &= std::isfinite(c[i * n]);",
+        "is_finite &= std::isfinite(c[0]);",
     ),
     Break(
         "argmax-takes-the-last-tied-block",

@@ -12,6 +12,7 @@
 #include "src/core/level.h"
 #include "src/core/placement.h"
 #include "src/core/ragged.h"
+#include "src/graph/widening.h"
 #include "src/ops/registry.h"
 
 namespace tapeflow::internal {
@@ -77,7 +78,8 @@ class Tracer final : public AmbientLevel {
                     !HoldsCrossingFunction(call.attributes);
     for (const Tensor* input : call.inputs) {
       inputs.push_back(&StripClosed(*input, call.op.name));
-      constant &= inputs.back()->handle().level() == 0;
+      constant &= inputs.back()->handle().level() == 0 &&
+                  !WidensLargeTensor(call.op, input->type(), call.attributes);
     }
     const OpCall live = call.With(inputs);
     if (constant) {

@@ -24,7 +24,7 @@ elif host_machine.cpu_family() == 'x86_64'
   if not get_option('wide_vectors')
     library_args += '-DTAPEFLOW_NO_WIDE_VECTORS'
   elif simd_is_elf
-    simd_avx2 = ['-mavx2', '-mfma']
+    simd_avx2 = ['-mavx2', '-mfma', '-mf16c']
     simd_avx512 = simd_avx2 + [
       '-mavx512f',
       '-mavx512cd',
