@@ -163,3 +163,12 @@ executable(
   dependencies: tapeflow_dep,
   build_by_default: false,
 )
+
+if has_protozero
+  executable(
+    'tapeflow-onnx-bench',
+    'onnx_bench.cc',
+    dependencies: tapeflow_dep,
+    build_by_default: false,
+  )
+endif

@@ -121,3 +121,19 @@ g2o_dep = declare_dependency(
 executable('pose-graph', 'pose_graph/main.cc', dependencies: [g2o_dep, example_support_dep])
 
 executable('burgers', 'burgers.cc', dependencies: [tapeflow_dep, example_support_dep])
+
+picture_deps = [
+  dependency('libpng', version: '>=1.6', required: false, include_type: 'system'),
+  dependency('libjpeg', required: false, include_type: 'system'),
+]
+if has_protozero and picture_deps[0].found() and picture_deps[1].found()
+  executable(
+    'saliency',
+    'saliency/classifier.cc',
+    'saliency/main.cc',
+    'saliency/picture.cc',
+    dependencies: [tapeflow_dep, hub_dep, json_dep, picture_deps],
+    # The time goes in the library.
+    override_options: as_one_unit + 'optimization=0',
+  )
+endif

@@ -11,6 +11,7 @@ kernel_test_sources = files(
   'ops/array/rearrange_rows.cc',
   'ops/array/scatter_rows.cc',
   'ops/array/shape_rows.cc',
+  'ops/array/subscript_test.cc',
   'ops/complex/complex_rows.cc',
   'ops/control/control_flow_rows.cc',
   'ops/fft/fft_rows.cc',
@@ -47,6 +48,7 @@ test_sources = files(
   'bridge/bridge_test.cc',
   'compiler/allocation_test.cc',
   'compiler/compiler_testing.cc',
+  'compiler/convolutions_test.cc',
   'compiler/fusion_test.cc',
   'compiler/indexed_updates_test.cc',
   'compiler/loops_test.cc',
@@ -146,6 +148,7 @@ test_sources = files(
   'optim/tensor_least_squares_test.cc',
   'optim/tensor_solvers_test.cc',
   'pytorch/cases.cc',
+  'pytorch/model_ops_test.cc',
   'pytorch/named_values.cc',
   'pytorch/pytorch_test.cc',
   'random_programs/agreement_test.cc',
@@ -208,6 +211,18 @@ if examples_option.allowed()
   test_sources += files('examples/example_support_test.cc', 'examples/fashion_mnist_test.cc')
   test_sources += files('examples/char_transformer_test.cc', 'examples/pose_graph_test.cc')
   test_deps += [corpus_dep, fashion_mnist_dep, g2o_dep]
+endif
+
+if has_protozero
+  test_sources += files('io/onnx/layers_test.cc')
+  # For models/check_onnx_models.py.
+  executable(
+    'onnx-probe',
+    'models/onnx_probe.cc',
+    dependencies: tapeflow_dep,
+    override_options: 'optimization=0',
+    build_by_default: false,
+  )
 endif
 
 # ThreadSanitizer's build leaves out the files of tests that use no threads.

@@ -37,6 +37,8 @@ aarch64-g++     g++-aarch64-linux-gnu   -
 mpi             libopenmpi-dev          openmpi
 grpc            libgrpc++-dev           libgrpc
 ipopt           coinor-libipopt-dev     ipopt
+libpng          libpng-dev              libpng
+libjpeg         libjpeg-dev             libjpeg-turbo
 ip              iproute2                -
 shellcheck      shellcheck              shellcheck
 openssl         openssl                 openssl
@@ -94,7 +96,7 @@ is_present() {
     aarch64-g++) has_command aarch64-linux-gnu-g++ ;;
     clang-rt) has_sanitizers ;;
     xbyak) has_xbyak ;;
-    xsimd | zlib | libzip | catch2 | ipopt) has_library "$1" ;;
+    xsimd | zlib | libzip | catch2 | ipopt | libpng | libjpeg) has_library "$1" ;;
     fashion-mnist) [[ -d $FASHION_MNIST_DIR ]] ;;
     clang* | llvm-cov) llvm_tool "$1" >/dev/null ;;
     *) has_command "$1" ;;
