@@ -33,7 +33,7 @@ bool IsVariableLeaf(const NamedTensor& named) {
   return named.tensor.defined() && IsConcreteVariable(named.tensor);
 }
 
-const AbstractTensorHandle* IdentityOf(const NamedTensor& named) {
+const AbstractTensorHandle* HandleOfLeaf(const NamedTensor& named) {
   return &StripTransparent(named.tensor).handle();
 }
 
@@ -74,7 +74,7 @@ std::vector<TensorMatch> TensorsToFill(const TensorReader& reader,
         match.stored = reader.Find(match.name);
       if (match.stored != nullptr) {
         is_being_built |= !leaf.tensor.defined();
-        if (IsVariableLeaf(leaf)) filled_variables.insert(IdentityOf(leaf));
+        if (IsVariableLeaf(leaf)) filled_variables.insert(HandleOfLeaf(leaf));
       }
       matches.push_back(std::move(match));
     }
@@ -84,7 +84,8 @@ std::vector<TensorMatch> TensorsToFill(const TensorReader& reader,
     const NamedTensor& leaf = *match.leaf;
     // Transformers writes tied weights once, and does not say so in the file.
     if (match.stored != nullptr ||
-        (IsVariableLeaf(leaf) && filled_variables.contains(IdentityOf(leaf)))) {
+        (IsVariableLeaf(leaf) &&
+         filled_variables.contains(HandleOfLeaf(leaf)))) {
       report.loaded.push_back(leaf.name);
     } else if (leaf.tensor.defined() ||
                (is_being_built &&
@@ -218,7 +219,7 @@ void CheckSharedVariables(const std::vector<TensorMatch>& matches) {
   for (const TensorMatch& match : matches) {
     if (!IsVariableLeaf(*match.leaf)) continue;
     const TensorMatch& first =
-        *first_use.try_emplace(IdentityOf(*match.leaf), &match).first->second;
+        *first_use.try_emplace(HandleOfLeaf(*match.leaf), &match).first->second;
     if (&first.value.handle() != &match.value.handle() &&
         !AreSameConstant(first.value, match.value)) {
       RefuseTensors("tensors '", first.name, "' and '", match.name,

@@ -46,7 +46,8 @@ void RefreshMaster(int64_t n, DType narrow, const char* parameter,
 }  // namespace
 
 UpdateRule::UpdateRule(const OpCall& call, size_t num_states)
-    : num_variables_(call.op.num_variables),
+    : loops_(Kernels().vector),
+      num_variables_(call.op.num_variables),
       num_states_(num_states),
       has_master_(num_variables_ > 1 + num_states),
       stored_(call.input(0).dtype()),
@@ -83,38 +84,22 @@ UpdateRule::UpdateRule(const OpCall& call, const LazyAdamAttributes& lazy)
   is_lazy_ = true;
 }
 
-double UpdateRule::Run(const Arrays& arrays, int64_t first, int64_t n,
-                       const char* g) const {
-  Arrays x = {};
-  for (size_t i = 0; i < num_variables_; ++i)
-    x[i] = arrays[i] + first * SizeOf(dtype(i));
-  return has_master_ ? RunOnMaster(n, g, x) : RunComputed(n, g, x.data());
-}
-
-double UpdateRule::RunComputed(int64_t n, const void* g, char* const* x) const {
-  const VectorKernels& loops = Kernels().vector;
-  if (num_states_ == 2)
-    return loops.adam[IndexOf(computed_)](n, adam_, g, x[0], x[1], x[2]);
-  return loops.sgd[IndexOf(computed_)](n, sgd_, g, x[0],
-                                       num_states_ == 1 ? x[1] : nullptr);
-}
-
-double UpdateRule::RunOnMaster(int64_t n, const char* g, Arrays x) const {
+double UpdateRule::RunOnMaster(const Arrays& arrays, int64_t first, int64_t n,
+                               const char* g) const {
   double magnitude = 0;
   float widened[kWidenedAtOnce];
-  for (; n > 0; n -= kWidenedAtOnce) {
-    const int64_t count = std::min(n, kWidenedAtOnce);
-    RefreshMaster(count, stored_, x[0], reinterpret_cast<float*>(x[1]));
-    const void* wide = g;
+  for (int64_t done = 0; done < n; done += kWidenedAtOnce) {
+    const int64_t count = std::min(n - done, kWidenedAtOnce);
+    char* const parameter = arrays[0] + (first + done) * SizeOf(stored_);
+    float* const master = reinterpret_cast<float*>(arrays[1]) + first + done;
+    RefreshMaster(count, stored_, parameter, master);
+    const void* gradient = g + done * SizeOf(gradient_);
     if (gradient_ != computed_) {
-      CastStretch(count, gradient_, g, computed_, widened);
-      wide = widened;
+      CastStretch(count, gradient_, gradient, computed_, widened);
+      gradient = widened;
     }
-    magnitude += RunComputed(count, wide, &x[1]);
-    CastStretch(count, computed_, x[1], stored_, x[0]);
-    g += count * SizeOf(gradient_);
-    for (size_t i = 0; i < num_variables_; ++i)
-      x[i] += count * SizeOf(dtype(i));
+    magnitude += RunComputed(&arrays[1], first + done, count, gradient);
+    CastStretch(count, computed_, master, stored_, parameter);
   }
   return magnitude;
 }

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/simd/vector_kernels.h"
 #include "src/ops/nn/optimizer.h"
 
@@ -34,7 +35,10 @@ class UpdateRule {
   // Updates `n` elements from `first` on, whose gradient starts at `g`. Gives
   // the magnitude of their new state.
   double Run(const Arrays& arrays, int64_t first, int64_t n,
-             const char* g) const;
+             const char* g) const {
+    return has_master_ ? RunOnMaster(arrays, first, n, g)
+                       : RunComputed(arrays.data(), first, n, g);
+  }
 
   // True only if no element can overflow, for these bounds on the gradient and
   // on the state.
@@ -48,9 +52,19 @@ class UpdateRule {
   UpdateRule(const OpCall& call, size_t num_states);
 
   // On elements of the computed dtype. `x` is the weights, and then the state.
-  double RunComputed(int64_t n, const void* g, char* const* x) const;
-  double RunOnMaster(int64_t n, const char* g, Arrays x) const;
+  double RunComputed(char* const* x, int64_t first, int64_t n,
+                     const void* g) const {
+    const int64_t at = first * SizeOf(computed_);
+    const int slot = IndexOf(computed_);
+    if (num_states_ == 2)
+      return loops_.adam[slot](n, adam_, g, x[0] + at, x[1] + at, x[2] + at);
+    return loops_.sgd[slot](n, sgd_, g, x[0] + at,
+                            num_states_ == 1 ? x[1] + at : nullptr);
+  }
+  double RunOnMaster(const Arrays& arrays, int64_t first, int64_t n,
+                     const char* g) const;
 
+  const VectorKernels& loops_;
   size_t num_variables_;
   size_t num_states_;
   bool has_master_;
