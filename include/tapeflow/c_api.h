@@ -406,7 +406,8 @@ tapeflow_list* tapeflow_function_variables(const tapeflow_function* function,
 // ---- Tensor files: .npy, .npz and safetensors
 //
 // A file is known by its content when it is read, and by its extension when it
-// is written. Saving is atomic.
+// is written. Saving is atomic. A path may also be the index of a checkpoint's
+// shards, or for loading, a folder as Hugging Face lays one out.
 
 // The tensor of that name, or with a NULL `name` the file's only one.
 tapeflow_tensor* tapeflow_load(const tapeflow_context* context,
@@ -415,12 +416,30 @@ tapeflow_tensor* tapeflow_load(const tapeflow_context* context,
 // Every tensor, in the order of their names.
 tapeflow_list* tapeflow_load_all(const tapeflow_context* context,
                                  const char* path, tapeflow_status* status);
+// Those two widen float16 and bfloat16 to float32. These keep them.
+tapeflow_tensor* tapeflow_load_keeping_dtype(const tapeflow_context* context,
+                                             const char* path, const char* name,
+                                             tapeflow_status* status);
+tapeflow_list* tapeflow_load_all_keeping_dtype(const tapeflow_context* context,
+                                               const char* path,
+                                               tapeflow_status* status);
+// Calls `visit` for each entry of the file's metadata, in the order of their
+// keys. The strings are borrowed until it returns.
+tapeflow_code tapeflow_load_metadata(const char* path,
+                                     void (*visit)(void* user_data,
+                                                   const char* key,
+                                                   const char* value),
+                                     void* user_data, tapeflow_status* status);
 // With no extension, a .npy file.
 tapeflow_code tapeflow_save(const tapeflow_tensor* tensor, const char* path,
                             tapeflow_status* status);
 // Each entry needs a name of its own. With no extension, safetensors.
 tapeflow_code tapeflow_save_all(const tapeflow_list* tensors, const char* path,
                                 tapeflow_status* status);
+// The same, with `count` entries of metadata.
+tapeflow_code tapeflow_save_all_with_metadata(
+    const tapeflow_list* tensors, const char* path, const char* const* keys,
+    const char* const* values, size_t count, tapeflow_status* status);
 
 // ---- DLPack
 //

@@ -39,6 +39,10 @@ void TestContext(void) {
   tapeflow_op_delete(square);
 }
 
+static void CountAuthors(void* count, const char* key, const char* value) {
+  *(int*)count += strcmp(key, "author") == 0 && strcmp(value, "me") == 0;
+}
+
 static void CheckNewFails(tapeflow_dtype dtype, const int64_t* shape,
                           size_t rank, const void* data, size_t bytes,
                           const char* text) {
@@ -173,4 +177,15 @@ void TestFiles(void) {
               TAPEFLOW_NOT_FOUND, "gain");
   CHECK_FAILS(tapeflow_load_all(context, NULL, status),
               TAPEFLOW_INVALID_ARGUMENT, "NULL for path");
+
+  tapeflow_list* one = KeepList(tapeflow_list_new(status));
+  tapeflow_list_append(one, "bias", VECTOR(8), status);
+  const char* key = "author";
+  const char* value = "me";
+  tapeflow_save_all_with_metadata(one, scratch_path, &key, &value, 1, status);
+  int found = 0;
+  tapeflow_load_metadata(scratch_path, CountAuthors, &found, status);
+  CHECK(found == 1);
+  CHECK_VALUES(Keep(tapeflow_load_keeping_dtype(context, scratch_path, NULL, status)), 8);
+  CHECK(tapeflow_list_size(KeepList(tapeflow_load_all_keeping_dtype(context, scratch_path, status))) == 1);
 }

@@ -11,11 +11,14 @@ if cpp.get_id() == 'clang'
   executable(
     'tapeflow-fuzz-files',
     'fuzz.cc',
+    '../../../src/io/file_systems/folder.cc',
     '../../../src/io/tensors/metadata.cc',
     '../../../src/io/tensors/npy.cc',
     '../../../src/io/tensors/safetensors.cc',
+    '../../../src/io/tensors/shards.cc',
     '../../../src/io/tensors/stored_tensor.cc',
     '../../../src/io/tensors/tensor_formats.cc',
+    '../../../src/io/tensors/tensor_reader.cc',
     '../../../src/io/tensors/zip_archive.cc',
     cpp_args: fuzz_args,
     # The library has these parsers too, in one object with what else is needed.
