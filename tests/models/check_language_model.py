@@ -23,6 +23,8 @@ import torch
 import transformers
 
 TOLERANCE = 1e-4
+# GPT-2's logits reach 100, where PyTorch's own float32 is 1e-4 from its float64.
+LOGIT_ROUNDING = 1e-5
 LEARNING_RATE = 1e-3
 CANNOT_FETCH = 77
 
@@ -171,14 +173,17 @@ def check(probe: str, name: str, folder: str, batch: int, length: int) -> bool:
     cached, uncached = ours["cached"], ours["uncached"]
     checks = [
         report(f"{len(tokens)} tokens", ours["tokens"].tolist() == tokens),
-        agree("logits", ours["logits"], logits, relative=TOLERANCE),
+        agree("logits", ours["logits"], logits, relative=LOGIT_ROUNDING),
         agree(
             f"{len(losses)} losses, from {losses[0]:.3f} to {losses[-1]:.3f}",
             ours["losses"],
             losses,
         ),
         agree(
-            "logits with and without the cache", cached, uncached, relative=TOLERANCE
+            "logits with and without the cache",
+            cached,
+            uncached,
+            relative=LOGIT_ROUNDING,
         ),
         report(
             "the tokens that they choose",

@@ -245,12 +245,12 @@ OpCases Rows() {
        {{{7, 5}, {7}}, {{0, 5}, {0}}, {{1001, 67}, {1001}}},
        kFloating,
        {{}, {0, 4, DType::kInt32}}},
-      {"SoftmaxCrossEntropy of many classes",
-       cross_entropy,
-       CrossEntropyOfLabels,
-       {{{2, 257}, {2}}, {{0, 256}, {0}}, {{33, 2051}, {33}}},
-       kFloating,
-       {{}, {0, 255, DType::kInt64}}},
+      {.name = "SoftmaxCrossEntropy of many classes",
+       .op = cross_entropy,
+       .reference = CrossEntropyOfLabels,
+       .shapes = {{{2, 257}, {2}}, {{0, 256}, {0}}, {{33, 2051}, {33}}},
+       .inputs = {{}, {0, 255, DType::kInt64}},
+       .untraced_ops = {"LogSoftmaxAtGradient"}},
   };
   AddReduction(rows, {"Sum", Sum, SumOf, kAll, {}, true, true});
   AddReduction(rows, {"Prod", Prod, ProdOf, kAll, factors, true, true});
