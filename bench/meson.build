@@ -172,3 +172,8 @@ if has_protozero
     build_by_default: false,
   )
 endif
+
+if examples_option.allowed()
+    'tapeflow-language-model-bench',
+    'language_model_bench.cc',
+    dependencies: lora_dep,

@@ -107,6 +107,35 @@ executable(
   dependencies: [tapeflow_dep, corpus_dep, example_support_dep],
 )
 
+hub_dep = declare_dependency(
+  link_with: static_library(
+    'hub',
+    'common/hub.cc',
+    dependencies: [tapeflow_dep, example_support_dep],
+  ),
+  dependencies: example_support_dep,
+)
+
+lora_dep = declare_dependency(
+  link_with: static_library(
+    'lora_model',
+    'lora/adapter.cc',
+    'lora/config.cc',
+    'lora/gpt2.cc',
+    'lora/llama.cc',
+    'lora/model.cc',
+    'lora/steps.cc',
+    'lora/tokenizer.cc',
+    'lora/words.cc',
+    dependencies: [tapeflow_dep, hub_dep, json_dep],
+    # The time goes in the library.
+    override_options: as_one_unit + 'optimization=0',
+  ),
+  dependencies: [tapeflow_dep, hub_dep],
+)
+
+executable('lora', 'lora/main.cc', dependencies: lora_dep)
+
 g2o_dep = declare_dependency(
   link_with: static_library(
     'g2o',

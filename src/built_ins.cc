@@ -29,6 +29,7 @@
   /* array */                                                        \
   OPS(Creation)                                                      \
   OPS(Indexing)      KERNELS(Indexing)      RULES(Indexing)          \
+  OPS(Mask)                                                          \
   OPS(Rearrange)                                                     \
   OPS(Shape)         KERNELS(Shape)         RULES(Shape)             \
   OPS(Sort)          KERNELS(Sort)                                   \
@@ -56,6 +57,7 @@
   OPS(Normalization) KERNELS(Normalization) RULES(Normalization)     \
   OPS(Optimizer)     KERNELS(Optimizer)                              \
   OPS(Pooling)       KERNELS(Pooling)       RULES(Pooling)           \
+  OPS(Rotary)                                                        \
   /* random */                                                       \
   OPS(Random)        KERNELS(Random)        RULES(Random)            \
   /* state */                                                        \

@@ -138,6 +138,7 @@ test_sources = files(
   'ops/nn/normalization_test.cc',
   'ops/op_errors_test.cc',
   'ops/random/discrete_random_test.cc',
+  'ops/reduce/cross_entropy_test.cc',
   'ops/reduce/extremum_gradient_test.cc',
   'optim/groups_test.cc',
   'optim/lbfgs_test.cc',
@@ -214,7 +215,16 @@ test_deps = [tapeflow_dep, catch2_dep, eigen_dep, zlib_dep]
 if examples_option.allowed()
   test_sources += files('examples/example_support_test.cc', 'examples/fashion_mnist_test.cc')
   test_sources += files('examples/char_transformer_test.cc', 'examples/pose_graph_test.cc')
-  test_deps += [corpus_dep, fashion_mnist_dep, g2o_dep]
+  test_sources += files('examples/lora_test.cc')
+  test_deps += [corpus_dep, fashion_mnist_dep, g2o_dep, lora_dep]
+  # For models/check_language_model.py.
+  executable(
+    'language-model-probe',
+    'models/language_model_probe.cc',
+    dependencies: lora_dep,
+    override_options: 'optimization=0',
+    build_by_default: false,
+  )
 endif
 
 if has_protozero

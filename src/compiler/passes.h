@@ -55,6 +55,7 @@ Graph SinkTransposes(const Graph& graph);
 Graph WidenLate(Graph graph);
 
 
+
 // Writes the chain rule's steps as plain arithmetic. For machine code it does
 // the same to the products and softmaxes that loops do better than kernels.
 Graph ExpandForLoops(const Graph& graph, const CompilerTarget& target);

@@ -12,6 +12,7 @@
 #include "src/graph/subgraph.h"
 #include "src/ops/control/body_effects.h"
 #include "src/ops/math/narrow.h"
+#include "src/ops/reduce/log_softmax_at.h"
 #include "src/transforms/flat.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/matmul.h"
@@ -46,6 +47,8 @@ void ApplyExpanded(const OpCall& call) {
     RepeatsVariable(call) ? Reissue(call) : Apply(call);
   } else if (IsNarrowProduct(call)) {
     ExpandNarrow(call);
+  } else if (&call.op == &kLogSoftmaxAt) {
+    call.outputs[0] = ComposeLogSoftmaxAt(call.input(0), call.input(1));
   } else if (&call.op == &kNormalizeRows) {
     call.outputs[0] = ComposeNormalizeRows(call);
   } else {
