@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <random>
 #include <vector>
 
 #include "tapeflow/tapeflow.h"
@@ -83,6 +84,36 @@ TEST_CASE("Adaptive windows cover what their formula says", "[pooling]") {
       const Tensor lasts = FloorDiv(Arange(1, count + 1) * size - 1, count);
       REQUIRE_THAT(AdaptiveMaxPool1D(x, count), HasValues(Values(lasts)));
     }
+  }
+}
+
+TEST_CASE("Along its depth, a 3-D convolution is a 1-D one", "[convolution]") {
+  std::mt19937 random(1);
+  const auto draw = [&](int64_t most) {
+    return 1 + static_cast<int64_t>(random() % most);
+  };
+  for (int trial = 0; trial < 150; ++trial) {
+    CAPTURE(trial);
+    const Tensor x = Wave(0, {2, 6 + draw(20), 2});
+    // Padding adds nothing, even against the ∞.
+    const Tensor kernel =
+        SetAt(Wave(1, {draw(3), 2, draw(8)}), {0, 0, 0}, kInf);
+    const int64_t stride = draw(4);
+    const int64_t dilation = draw(3);
+    const int64_t before = draw(4) - 1;
+    const int64_t after = draw(4) - 1;
+    const ConvOptions linear = {stride, Padding::Uneven(before, after),
+                                dilation};
+    const ConvOptions cubic = {
+        stride, Padding::Uneven({before, 0, 0}, {after, 0, 0}), dilation};
+    const auto volume = [](X y, int64_t axis) {
+      return ExpandDims(ExpandDims(y, axis), axis);
+    };
+    REQUIRE_THAT(Conv3D(volume(x, 2), volume(kernel, 1), cubic),
+                 IsCloseTo(volume(Conv1D(x, kernel, linear), 2), 1e-12, 1e-12));
+    REQUIRE_THAT(
+        ConvTranspose3D(volume(x, 2), volume(kernel, 1), cubic),
+        IsCloseTo(volume(ConvTranspose1D(x, kernel, linear), 2), 1e-12, 1e-12));
   }
 }
 

@@ -67,7 +67,8 @@ def scatter(kind: str, include_self: bool) -> None:
 
 def conv(x: Tensor, kernel: Tensor) -> Tensor:
     weight = kernel.permute(4, 3, 0, 1, 2)
-    return functional.conv3d(x, weight, None, (2, 1, 2), (2, 0, 1), (1, 2, 1), 2)
+    groups = x.shape[1] // weight.shape[1]
+    return functional.conv3d(x, weight, None, (2, 1, 2), (2, 0, 1), (1, 2, 1), groups)
 
 
 def conv_transpose(x: Tensor, kernel: Tensor) -> Tensor:
@@ -97,6 +98,7 @@ def main() -> None:
 
     volume, kernel = (2, 9, 5, 4, 4), (3, 2, 3, 2, 6)
     record("conv", conv, volume, kernel)
+    record("conv_narrow", conv, (2, 9, 5, 4, 1), (3, 2, 3, 1, 6))
     record("conv_transpose", conv_transpose, volume, kernel)
     window = {"kernel_size": (3, 2, 3), "stride": (2, 1, 2), "padding": 1}
     record("max_pool", lambda x: functional.max_pool3d(x, **window), volume)

@@ -98,7 +98,10 @@ TEST_CASE("Resize and GridSample agree with PyTorch", "[pytorch]") {
 TEST_CASE("Windows in 3-D and adaptive ones agree with PyTorch", "[pytorch]") {
   const Dims volume = {2, 9, 5, 4, 4};
   const Dims kernel = {3, 2, 3, 2, 6};
-  ConvOptions conv = {{2, 1, 2}, {2, 0, 1}, {1, 2, 1}, 2};
+  ConvOptions conv = {{2, 1, 2}, {2, 0, 1}, {1, 2, 1}};
+  Compare("conv_narrow", [&](X x) { return Conv3D(x[0], x[1], conv); },
+          {{2, 9, 5, 4, 1}, {3, 2, 3, 1, 6}});
+  conv.groups = 2;
   Compare("conv", [&](X x) { return Conv3D(x[0], x[1], conv); },
           {volume, kernel});
   conv.output_padding = {1, 0, 0};
