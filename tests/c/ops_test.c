@@ -86,6 +86,12 @@ static void CheckWindows(void) {
   CHECK_VALUES(Output(pool, 0), 1, 3, 5, 6);
   CHECK_OK(tapeflow_op_set_ints(pool, "stride", INTS(1, 1, 1, 1), status));
   CHECK_FAILS(Output(pool, 0), TAPEFLOW_INVALID_ARGUMENT, "1 to 3 values");
+
+  tapeflow_op* resize = OpOn("Resize", Output(reshape, 0));
+  CHECK_OK(tapeflow_op_set_ints(resize, "sizes", INTS(3), status));
+  CHECK_VALUES(Output(resize, 0), 1.5, 3.5, 5.5);
+  CHECK_OK(tapeflow_op_set_string(resize, "mode", "nearest", status));
+  CHECK_VALUES(Output(resize, 0), 1, 3, 5);
 }
 
 static void CheckFourierTransforms(void) {

@@ -44,7 +44,9 @@ def grid_sample(axes: int, mode: str, padding: str, aligned: bool) -> None:
     record(
         f"grid{axes}_{mode}_{padding}_{int(aligned)}",
         # The power brings many points inside, and leaves some far outside.
-        lambda x, u: functional.grid_sample(x, 3.5 * u**9 + u / 2, theirs, padding, aligned),
+        lambda x, u: functional.grid_sample(
+            x, 3.5 * u**9 + u / 2, theirs, padding, aligned
+        ),
         IMAGES[axes],
         (2, *SIZES[axes], axes),
     )

@@ -100,7 +100,7 @@ class SubscriptedPart {
   }
 
   Tensor Read() const {
-    const Tensor view = Reshape(cut_, Shape(dims_, op_));
+    Tensor view = Reshape(cut_, Shape(dims_, op_));
     if (!indices_.defined()) return view;
     return Gather(Table(view), indices_, indexed_axis_);
   }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <limits>
 #include <random>
+#include <type_traits>
 #include <vector>
 
 #include "tapeflow/tapeflow.h"
@@ -192,6 +193,9 @@ TEST_CASE("Subscripts are written as in NumPy", "[subscript]") {
   CHECK(x[{0, Slice(), column}].shape() == Shape{2, 1, 3});
 }
 
+// x[i] = y would change only a temporary.
+static_assert(!std::is_assignable_v<Tensor, Tensor>);
+
 TEST_CASE("Bad subscripts are refused", "[subscript]") {
   const Tensor x = Numbered({2, 3});
   CHECK_REFUSED(x[2], "operator[]", "index 2", "from -2 to 1");
@@ -218,6 +222,10 @@ TEST_CASE("A mask's count may differ between calls and components",
   const Function zeroed = [](const Tensor& x) { return SetAt(x, {x > 0}, 0); };
   const Tensor rows = Constant<double>({1, -2, 3, -4, 5, -6}, {2, 3});
 
+  const auto traced = Trace(positive);
+  CHECK_THAT(traced(rows[0]), HasValues({1, 3}));
+  CHECK_THAT(traced(rows[1]), HasValues({5}));
+  CHECK_THAT(traced(-rows[1]), HasValues({4, 6}));
   CHECK_THAT(Vmap(padded)(rows), HasValues({1, 3, 5, -1}));
   CHECK_THAT(Vmap(zeroed)(rows), HasValues({0, -2, 0, -4, 0, -6}));
   CHECK_REFUSED(Vmap(positive)(rows), "inside Vmap", ".size");

@@ -36,9 +36,10 @@ void ForEachIndex(const Sizes& shape,
   Sizes index(shape.size());
   for (int64_t left = Count(shape); left > 0; --left) {
     visit(index);
-    for (size_t axis = shape.size();
-         axis-- > 0 && ++index[axis] == shape[axis];)
+    for (size_t axis = shape.size(); axis-- > 0;) {
+      if (++index[axis] < shape[axis]) break;
       index[axis] = 0;
+    }
   }
 }
 

@@ -56,7 +56,7 @@ std::string_view CoordinateMode(const Node& node) {
 Tensor SourceCoordinates(const Node& node, const ResizedAxis& axis,
                          DType dtype) {
   const std::string_view mode = CoordinateMode(node);
-  const Tensor places = Cast(Arange(axis.to), dtype);
+  Tensor places = Cast(Arange(axis.to), dtype);
   const auto last = static_cast<double>(axis.from - 1);
   if (mode == "asymmetric") return places / axis.scale;
   if (mode == "tf_half_pixel_for_nn") return (places + 0.5) / axis.scale;
@@ -68,7 +68,7 @@ Tensor SourceCoordinates(const Node& node, const ResizedAxis& axis,
     return places * ((axis.end - axis.start) * last) / (axis.length - 1) +
            axis.start * last;
   }
-  const Tensor centred = (places + 0.5) / axis.scale - 0.5;
+  Tensor centred = (places + 0.5) / axis.scale - 0.5;
   if (mode != "half_pixel_symmetric") return centred;
   return centred +
          (last + 1) / 2 * (1 - static_cast<double>(axis.to) / axis.length);

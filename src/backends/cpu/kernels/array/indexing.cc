@@ -4,7 +4,6 @@
 #include <cmath>
 #include <cstring>
 #include <numeric>
-#include <type_traits>
 #include <utility>
 
 #include "src/backends/cpu/kernels/kernels.h"
@@ -168,51 +167,47 @@ void WriteAtKernel(const OpCall& call) {
   writes.WriteTo(call.outputs[0]);
 }
 
-// A NaN on either side stays. One thread takes all the rows of a lane.
+// A NaN on either side stays.
 template <class T, bool kIsMax>
-void KeepExtremes(const RowWrites& writes, const Tensor& table) {
-  const AxisSplit split(table.shape(), writes.axes.axis);
-  const AxisSplit batch(table.shape(), writes.axes.batch_axes,
-                        writes.axes.axis);
-  const int64_t count = writes.indices.shape()[-1];
-  const int64_t length = split.inner;
-  ParallelForEach(
-      split.outer, kGrain / (count * length) + 1, [&](int64_t lane) {
-        const int64_t* index =
-            Data<int64_t>(writes.indices) + lane / batch.size * count;
-        T* const rows = Data<T>(table) + lane * split.size * length;
-        const T* __restrict from =
-            Data<T>(writes.updates) + lane * count * length;
-        for (int64_t i = 0; i < count; ++i, from += length) {
-          if (i + kRowsAhead < count)
-            PrefetchRow(rows + index[i + kRowsAhead] * length,
-                        length * SizeOf(kDTypeOf<T>));
-          T* __restrict to = rows + index[i] * length;
-          for (int64_t j = 0; j < length; ++j) {
-            const T best =
-                kIsMax ? std::max(to[j], from[j]) : std::min(to[j], from[j]);
-            to[j] = std::isnan(from[j]) ? from[j] : best;
-          }
-        }
-      });
+void KeepExtremes(char* row, const char* update, int64_t length) {
+  T* __restrict to = reinterpret_cast<T*>(row);
+  const T* __restrict from = reinterpret_cast<const T*>(update);
+  for (int64_t i = 0; i < length; ++i) {
+    const T best = kIsMax ? std::max(to[i], from[i]) : std::min(to[i], from[i]);
+    to[i] = std::isnan(from[i]) ? from[i] : best;
+  }
 }
 
+// One thread takes all the rows of a lane.
 void ExtremumAtKernel(const OpCall& call) {
   const Tensor& out = AllocateOutput(call);
   const auto attributes = AttributesOf<ExtremumAtAttributes>(call);
   const char* const op = attributes.is_max ? "ScatterMax" : "ScatterMin";
-  const RowWrites writes = {
-      CheckedIndices(op, call.input(1), out.shape()[attributes.axes.axis]),
-      Dense(op, call.input(2)), attributes.axes};
+  const AxisSplit split(out.shape(), attributes.axes.axis);
+  const RowWrites writes = {CheckedIndices(op, call.input(1), split.size),
+                            Dense(op, call.input(2)), attributes.axes};
   CopyElements(call.input(0), Host(out).data());
   if (writes.updates.size() == 0) return;
   if (!attributes.include_self) writes.WriteTo(out);
-  VisitDType(out.dtype(), [&]<class T>(T) {
-    if constexpr (std::is_arithmetic_v<T> && !std::is_same_v<T, bool>) {
-      (attributes.is_max ? KeepExtremes<T, true>
-                         : KeepExtremes<T, false>)(writes, out);
-    }
+  const auto keep = VisitDType(out.dtype(), [&]<class T>(T) {
+    return attributes.is_max ? KeepExtremes<T, true> : KeepExtremes<T, false>;
   });
+  const AxisSplit batch(out.shape(), writes.axes.batch_axes, writes.axes.axis);
+  const int64_t count = writes.indices.shape()[-1];
+  const int64_t bytes = split.inner * SizeOf(out.dtype());
+  ParallelForEach(
+      split.outer, kGrain / (count * split.inner) + 1, [&](int64_t lane) {
+        const int64_t* const index =
+            Data<int64_t>(writes.indices) + lane / batch.size * count;
+        char* const rows = Host(out).data() + lane * split.size * bytes;
+        const char* const updates =
+            Host(writes.updates).data() + lane * count * bytes;
+        for (int64_t i = 0; i < count; ++i) {
+          if (i + kRowsAhead < count)
+            PrefetchRow(rows + index[i + kRowsAhead] * bytes, bytes);
+          keep(rows + index[i] * bytes, updates + i * bytes, split.inner);
+        }
+      });
 }
 
 void TruePlacesKernel(const OpCall& call) {

@@ -97,8 +97,8 @@ class GroupNormalizer {
       double* const sums = sums_.data() + chunk * kNumSums * width_;
       const int64_t end = std::min(size_, (chunk + 1) * chunk_);
       int64_t at = chunk * chunk_;
-      for (; at + 4 * width_ <= end; at += 4 * width_)
-        AddRows<4, kGradient, kChain>(x + at, g + at, width_, sums);
+      for (; !kChain && at + 4 * width_ <= end; at += 4 * width_)
+        AddRows<4, kGradient, false>(x + at, g + at, width_, sums);
       for (; at < end; at += width_) {
         AddRows<1, kGradient, kChain>(x + at, g + at,
                                       std::min(width_, end - at), sums);
@@ -162,7 +162,7 @@ class GroupNormalizer {
   }
 
   // Gives whether all that it found is finite.
-  bool PrepareBackward(double* shares) {
+  [[gnu::noinline]] bool PrepareBackward(double* shares) {
     bool is_finite = true;
     for (int64_t first = 0; first < features_; first += run_) {
       const Moments moments = MomentsOf(first);
