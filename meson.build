@@ -51,6 +51,7 @@ machine_code = get_option('machine_code').require(
 )
 # Not every package of Xbyak has a file for pkg-config, so look beside Abseil too.
 has_xbyak = cpp.has_header('xbyak/xbyak.h', dependencies: absl_deps, required: machine_code)
+has_protozero = cpp.has_header('protozero/pbf_reader.hpp', required: get_option('onnx'))
 
 # No public header includes these, but a static library's user links them.
 zlib_dep = dependency('zlib', include_type: 'system')
@@ -169,6 +170,7 @@ summary(
     'library': get_option('default_library'),
     'machine code': has_xbyak,
     'http': curl_dep.found(),
+    'onnx': has_protozero,
     'mpi': mpi_dep.found(),
     'grpc': grpc_dep.found(),
     'examples': examples_option.allowed(),

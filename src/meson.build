@@ -324,6 +324,9 @@ else
   library_sources += files('io/file_systems/http_absent.cc')
 endif
 
+subdir('io/onnx')
+library_sources += onnx_sources
+
 if has_xbyak
   library_sources += files(
     'backends/cpu/x86/encoder.cc',
@@ -339,7 +342,7 @@ else
 endif
 
 # Each unit takes the files whose paths start so, and a later match wins. The
-# rest go in 'ops'. A static link drops the last three from a program that does
+# rest go in 'ops'. A static link drops the last four from a program that does
 # not use them, so nothing in the others may refer to them. The flattened
 # functions of 'tape' and 'runtime' would swallow the core in one unit with it.
 unit_prefixes = {
@@ -359,6 +362,7 @@ unit_prefixes = {
   'symbolic': ['symbolic/', 'compiler/loops/scalar_', 'transforms/compiled_path', 'transforms/path_set', 'transforms/scalar_'],
   'files': ['io/', 'backends/c99/'],
   'http': ['io/file_systems/http_'],
+  'onnx': ['io/onnx/'],
   'services': ['c/', 'device/context.cc', 'distributed/remote/'],
 }
 
@@ -385,6 +389,7 @@ elif get_option('optimization') == '3' and cpp.get_id() == 'gcc'
     'symbolic': ['2', []],
     'files': ['1', io],
     'http': ['1', io],
+    'onnx': ['1', io],
     'services': ['1', io],
   }
 endif

@@ -239,6 +239,15 @@ if has_protozero
   )
 endif
 
+if has_protozero
+  test_sources += files(
+    'io/onnx/control_flow_test.cc',
+    'io/onnx/model_test.cc',
+    'io/onnx/operators_test.cc',
+    'io/onnx/reader_test.cc',
+  )
+endif
+
 # ThreadSanitizer's build leaves out the files of tests that use no threads.
 all_tests = get_option('b_sanitize') != 'thread'
 if not all_tests
@@ -358,7 +367,7 @@ tapeflow_tests = executable(
 
 test('tapeflow', tapeflow_tests, timeout: 2400, verbose: true)
 
-# What a build without MPI, gRPC or libcurl has in their place.
+# What a build without MPI, gRPC, libcurl or protozero has in their place.
 test(
   'absent',
   executable(
@@ -366,9 +375,11 @@ test(
     '../src/distributed/mpi/absent.cc',
     '../src/distributed/remote/grpc_absent.cc',
     '../src/io/file_systems/http_absent.cc',
+    '../src/io/onnx/absent.cc',
     'distributed/mpi/absent_test.cc',
     'distributed/remote/absent_test.cc',
     'io/file_systems/http_absent_test.cc',
+    'io/onnx/absent_test.cc',
     'support/tensor_testing.cc',
     cpp_args: catch_args,
     include_directories: include_dirs,
@@ -382,6 +393,9 @@ subdir('c')
 subdir('distributed/mpi')
 subdir('distributed/remote')
 subdir('io/file_systems')
+if has_protozero
+  subdir('io/onnx')
+endif
 subdir('io/tensors')
 subdir('scalar')
 subdir('solve')

@@ -4,7 +4,7 @@
 
 readonly DEPS_DIR=$PWD/.deps
 readonly FASHION_MNIST_DIR=/usr/share/datasets/fashion-mnist
-readonly LIBRARY_NEEDS=(compiler meson ninja pkg-config abseil xsimd xbyak eigen zlib libzip json)
+readonly LIBRARY_NEEDS=(compiler meson ninja pkg-config abseil xsimd xbyak eigen zlib libzip json protozero)
 
 # A name, then its Debian and its conda-forge packages; "-" where there is none.
 # Debian's nginx is left out, since installing it starts a public server.
@@ -24,6 +24,7 @@ curl            libcurl4-openssl-dev    libcurl
 cmake           cmake                   cmake
 catch2          catch2                  catch2
 json            nlohmann-json3-dev      nlohmann_json
+protozero       libprotozero-dev        -
 fashion-mnist   dataset-fashion-mnist   -
 ccache          ccache                  ccache
 xz              xz-utils                xz
@@ -96,6 +97,8 @@ is_present() {
     aarch64-g++) has_command aarch64-linux-gnu-g++ ;;
     clang-rt) has_sanitizers ;;
     xbyak) has_xbyak ;;
+    # conda-forge lacks it, so a build from there goes without ONNX.
+    protozero) ! uses_apt || [[ -f /usr/include/protozero/pbf_reader.hpp ]] ;;
     xsimd | zlib | libzip | catch2 | ipopt | libpng | libjpeg) has_library "$1" ;;
     fashion-mnist) [[ -d $FASHION_MNIST_DIR ]] ;;
     clang* | llvm-cov) llvm_tool "$1" >/dev/null ;;
