@@ -111,6 +111,13 @@ if cpp.has_header('boost/math/special_functions/bessel.hpp', required: false)
   )
 endif
 
+executable(
+  'tapeflow-model-ops-bench',
+  'model_ops_bench.cc',
+  dependencies: tapeflow_dep,
+  build_by_default: false,
+)
+
 cvodes_dep = cpp.find_library('sundials_cvodes', has_headers: 'cvodes/cvodes.h', required: false)
 if cvodes_dep.found()
   executable(

@@ -17,6 +17,7 @@ gradient_sources = files(
   'nn/convolution.cc',
   'nn/normalization.cc',
   'nn/pooling.cc',
+  'nn/taps.cc',
   'random/gamma_quantile.cc',
   'reduce/cumulative.cc',
   'reduce/reduction.cc',

@@ -31,6 +31,7 @@
   OPS(Indexing)      KERNELS(Indexing)      RULES(Indexing)          \
   OPS(Mask)                                                          \
   OPS(Rearrange)                                                     \
+  OPS(ScatterReduce)                                                 \
   OPS(Shape)         KERNELS(Shape)         RULES(Shape)             \
   OPS(Sort)          KERNELS(Sort)                                   \
   /* reduce */                                                       \
@@ -51,13 +52,18 @@
   OPS(Sparse)        KERNELS(SparseProduct) RULES(Sparse)            \
                      KERNELS(SparseSolve)                            \
   /* nn */                                                           \
+  OPS(AdaptivePooling)                                               \
   OPS(Attention)     KERNELS(Attention)     RULES(Attention)         \
   OPS(Convolution)   KERNELS(Convolution)   RULES(Convolution)       \
+  OPS(GridSample)                                                    \
+  OPS(GroupNorm)     KERNELS(GroupNorm)                              \
   OPS(Loss)                                                          \
   OPS(Normalization) KERNELS(Normalization) RULES(Normalization)     \
   OPS(Optimizer)     KERNELS(Optimizer)                              \
   OPS(Pooling)       KERNELS(Pooling)       RULES(Pooling)           \
   OPS(Rotary)                                                        \
+  OPS(Resize)                                                        \
+  OPS(Tap)           KERNELS(Tap)           RULES(Tap)               \
   /* random */                                                       \
   OPS(Random)        KERNELS(Random)        RULES(Random)            \
   /* state */                                                        \

@@ -27,6 +27,7 @@ kernel_test_sources = files(
   'ops/nn/attention_test.cc',
   'ops/nn/convolution_rows.cc',
   'ops/nn/convolution_test.cc',
+  'ops/nn/model_rows.cc',
   'ops/nn/normalization_rows.cc',
   'ops/op_case.cc',
   'ops/op_table_test.cc',
@@ -90,6 +91,7 @@ test_sources = files(
   'edge_cases/kinks_test.cc',
   'edge_cases/linalg_test.cc',
   'edge_cases/math_functions_test.cc',
+  'edge_cases/model_op_edges_test.cc',
   'edge_cases/norms_test.cc',
   'edge_cases/order_test.cc',
   'edge_cases/precision_test.cc',
@@ -113,6 +115,7 @@ test_sources = files(
   'io/file_systems/file_system_test.cc',
   'io/functions/file_test.cc',
   'io/functions/round_trip_test.cc',
+  # With the other tests of ONNX: 'io/onnx/sampling_test.cc',
   'io/tensors/checkpoint_test.cc',
   'io/tensors/formats_test.cc',
   'io/tensors/hugging_face_test.cc',
@@ -228,7 +231,6 @@ if examples_option.allowed()
 endif
 
 if has_protozero
-  test_sources += files('io/onnx/layers_test.cc')
   # For models/check_onnx_models.py.
   executable(
     'onnx-probe',
@@ -237,10 +239,8 @@ if has_protozero
     override_options: 'optimization=0',
     build_by_default: false,
   )
-endif
-
-if has_protozero
   test_sources += files(
+    'io/onnx/layers_test.cc',
     'io/onnx/control_flow_test.cc',
     'io/onnx/model_test.cc',
     'io/onnx/operators_test.cc',

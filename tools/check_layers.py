@@ -17,8 +17,9 @@ from units import ROOT
 TABLE = "docs/architecture.md"
 LIBRARY = ("include/tapeflow", "src", "gradients")
 OWN_INCLUDE = re.compile(r'\s*#\s*include\s*(?:"(?!absl/)|<(?=tapeflow/))([^">]*)')
-# The library is put together through this struct of function pointers.
-DEFINED_AT_THE_TOP = "kBuiltIns"
+# The library is put together through this struct of function pointers. A subscript
+# is made of ops, but C++ lets only a member of Tensor spell it.
+DEFINED_AT_THE_TOP = ("kBuiltIns", "Tensor::operator[]")
 # The compiler is above the back ends' runtimes, yet must not depend on them.
 KEPT_APART = ("src/compiler/", "src/backends/")
 
@@ -77,7 +78,7 @@ def upward_calls(texts: dict[str, str], layers: Layers) -> Iterator[str]:
         homes = [home for home, other in overloads if other == symbol]
         homes = homes or [home for home, _ in overloads]
         is_upward = homes and all(layers.is_above(home, name) for home in homes)
-        if is_upward and symbol.name != DEFINED_AT_THE_TOP:
+        if is_upward and symbol.name not in DEFINED_AT_THE_TOP:
             yield f"{name}: {symbol.name} is defined in a higher layer, by {homes[0]}"
 
 

@@ -34,7 +34,7 @@ kernels_on_aarch64() {
   [[ -f $build/build.ninja ]] ||
     PKG_CONFIG_LIBDIR=$ARM_LIBRARIES/pkgconfig meson setup "$build" --werror \
       --cross-file .ci/aarch64.ini -Doptimization=0 -Dgroup_sources=enabled \
-      -Dcurl=disabled -Dexamples=disabled -Dbenchmarks=disabled
+      -Dcurl=disabled -Donnx=disabled -Dexamples=disabled -Dbenchmarks=disabled
   ninja -C "$build" tests/kernel-tests
   qemu-aarch64 -L /usr/aarch64-linux-gnu -E "LD_LIBRARY_PATH=$ARM_LIBRARIES" \
     "$build/tests/kernel-tests" "$KERNEL_TESTS"

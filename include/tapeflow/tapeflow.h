@@ -59,6 +59,8 @@
 #include "tapeflow/ops/reduction.h"
 #include "tapeflow/ops/rotary.h"
 #include "tapeflow/ops/rounding.h"
+#include "tapeflow/ops/sampling.h"
+#include "tapeflow/ops/scatter_reduce.h"
 #include "tapeflow/ops/shape.h"
 #include "tapeflow/ops/softmax.h"
 #include "tapeflow/ops/sort.h"

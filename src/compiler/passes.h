@@ -54,8 +54,6 @@ Graph SinkTransposes(const Graph& graph);
 // products, so that no float32 copy of a weight is made.
 Graph WidenLate(Graph graph);
 
-
-
 // Writes the chain rule's steps as plain arithmetic. For machine code it does
 // the same to the products and softmaxes that loops do better than kernels.
 Graph ExpandForLoops(const Graph& graph, const CompilerTarget& target);

@@ -13,6 +13,8 @@
 #include "src/ops/control/body_effects.h"
 #include "src/ops/math/narrow.h"
 #include "src/ops/reduce/log_softmax_at.h"
+#include "src/ops/nn/normalization.h"
+#include "src/ops/nn/taps.h"
 #include "src/transforms/flat.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/matmul.h"
@@ -51,6 +53,10 @@ void ApplyExpanded(const OpCall& call) {
     call.outputs[0] = ComposeLogSoftmaxAt(call.input(0), call.input(1));
   } else if (&call.op == &kNormalizeRows) {
     call.outputs[0] = ComposeNormalizeRows(call);
+  } else if (&call.op == &kNormalizeGroups) {
+    call.outputs[0] = ComposeNormalizeGroups(call);
+  } else if (IsTapOp(call.op)) {
+    call.outputs[0] = ComposeTapPart(call);
   } else {
     call.op.expand != nullptr ? call.op.expand(call) : Apply(call);
   }
