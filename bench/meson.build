@@ -181,6 +181,10 @@ if has_protozero
 endif
 
 if examples_option.allowed()
+  executable(
     'tapeflow-language-model-bench',
     'language_model_bench.cc',
     dependencies: lora_dep,
+    build_by_default: false,
+  )
+endif
