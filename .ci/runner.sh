@@ -9,6 +9,9 @@ trap 'rm -rf "$RESULTS"' EXIT
 # record PASSED FAILED NAME
 record() { echo "$*" >>"$RESULTS/counts"; }
 
+# skip WHAT: notes a check that could not be made.
+skip() { record 0 0 "$1"; }
+
 # run_logged NAME COMMAND...: stops at the first error in COMMAND and sets
 # `status`. Bash would ignore `set -e` if this were called in a condition.
 run_logged() {
@@ -73,6 +76,7 @@ run_steps() {
   cat "$RESULTS/times"
   awk '
     { passed += $1; failed += $2 }
+    $1 + $2 == 0 { print "SKIPPED: " substr($0, 5) }
     $2 > 0 { sub(/^[0-9]+ [0-9]+ /, ""); print "FAILED: " $0 }
     END { print passed + 0 " passed, " failed + 0 " failed"; exit failed || !passed }
   ' "$RESULTS/counts"

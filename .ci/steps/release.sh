@@ -2,7 +2,7 @@
 # The README's build: GCC, Debian's packages, optimised and static. Then the same
 # as a shared library, whose objects all come from ccache.
 
-needs+=(clang++ fashion-mnist ipopt nginx openssl qemu)
+needs+=(clang++ fashion-mnist ipopt libjpeg libpng nginx openssl qemu)
 
 readonly STATIC=$BUILDS/static
 readonly SHARED_LIBRARY=$BUILDS/shared
