@@ -115,7 +115,6 @@ test_sources = files(
   'io/file_systems/file_system_test.cc',
   'io/functions/file_test.cc',
   'io/functions/round_trip_test.cc',
-  # With the other tests of ONNX: 'io/onnx/sampling_test.cc',
   'io/tensors/checkpoint_test.cc',
   'io/tensors/formats_test.cc',
   'io/tensors/hugging_face_test.cc',
@@ -240,11 +239,12 @@ if has_protozero
     build_by_default: false,
   )
   test_sources += files(
-    'io/onnx/layers_test.cc',
     'io/onnx/control_flow_test.cc',
+    'io/onnx/layers_test.cc',
     'io/onnx/model_test.cc',
     'io/onnx/operators_test.cc',
     'io/onnx/reader_test.cc',
+    'io/onnx/sampling_test.cc',
   )
 endif
 
