@@ -61,7 +61,7 @@ TEST_CASE("A pixel without weight has no effect", "[sampling]") {
 
 TEST_CASE("Nearest resizing rounds as PyTorch does", "[sampling]") {
   const Tensor y = Resize(Line(Arange(2)), {82}, {SampleMode::kNearest});
-  CHECK_THAT((y[{0, Slice(40, 43)}]), HasValues({0, 0, 1}));
+  CHECK_THAT((y[{0, AxisSlice(40, 43)}]), HasValues({0, 0, 1}));
 }
 
 TEST_CASE("The first of equal entries wins a 3-D or adaptive window",
@@ -85,6 +85,13 @@ TEST_CASE("Adaptive windows cover what their formula says", "[pooling]") {
       REQUIRE_THAT(AdaptiveMaxPool1D(x, count), HasValues(Values(lasts)));
     }
   }
+}
+
+TEST_CASE("Long windows keep the accuracy of float32", "[pooling]") {
+  const Tensor x = Full({1, 100001, 1}, 0.1, DType::kFloat32);
+  const auto expected = HasValues({0.1, 0.1}, 1e-6);
+  CHECK_THAT(AdaptiveAveragePool1D(x, 2), expected);
+  CHECK_THAT(Resize(x, {2}, {.antialias = true}), expected);
 }
 
 TEST_CASE("Along its depth, a 3-D convolution is a 1-D one", "[convolution]") {

@@ -1,6 +1,6 @@
 // NumPy's subscripts. Its x[i, 1:3, ::-1, ..., None] is
 //
-//   x[{i, Slice(1, 3), Slice({}, {}, -1), kEllipsis, kNewAxis}]
+//   x[{i, AxisSlice(1, 3), AxisSlice({}, {}, -1), kEllipsis, kNewAxis}]
 //
 // Numbers and slices give views. Tensors of indices and masks give copies.
 
@@ -70,7 +70,7 @@ inline constexpr internal::AxisSelection kNewAxis = {
 
 // What to take of one axis. It converts from:
 // - an integer, from -n to n - 1, which drops the axis;
-// - a Slice, kEllipsis or kNewAxis;
+// - an AxisSlice, kEllipsis or kNewAxis;
 // - a tensor of indices, whose axes replace it. Several broadcast together;
 // - a bool tensor, which covers as many axes as it has. See ops/mask.h.
 class Subscript {
@@ -96,14 +96,15 @@ class Subscript {
   Tensor tensor_;
 };
 
-// A whole axis.
-inline Subscript Slice() {
+// A whole axis. As overloads of Slice, these would keep that op from being
+// passed by its name.
+inline Subscript AxisSlice() {
   return internal::AxisSelection{internal::SubscriptKind::kSlice};
 }
 // start:stop:step, where `{}` leaves an end open. Negative bounds count from
 // the end, and bounds past an end are clipped.
-inline Subscript Slice(internal::AxisPlace start, internal::AxisPlace stop,
-                       internal::AxisPlace step = {}) {
+inline Subscript AxisSlice(internal::AxisPlace start, internal::AxisPlace stop,
+                           internal::AxisPlace step = {}) {
   return internal::AxisSelection{internal::SubscriptKind::kSlice, start.place,
                                  stop.place, step.place.value_or(1)};
 }

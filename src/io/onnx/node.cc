@@ -82,6 +82,8 @@ std::string_view Node::op_type() const { return step_.proto->op_type; }
 
 int64_t Node::opset() const { return step_.opset; }
 
+bool Node::is_from_pytorch() const { return step_.is_from_pytorch; }
+
 const Value& Node::InputValue(size_t i) const {
   if (!HasInput(i)) Reject(DescribeInput(step_, i), " is missing");
   return inputs_[i];

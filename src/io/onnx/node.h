@@ -54,6 +54,8 @@ class Node {
   std::string_view op_type() const;
   // The version of the operator's domain that the model imports.
   int64_t opset() const;
+  // Whether PyTorch's exporter wrote the model.
+  bool is_from_pytorch() const;
 
   size_t num_inputs() const { return inputs_.size(); }
   bool HasInput(size_t i) const {

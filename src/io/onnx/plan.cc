@@ -172,6 +172,7 @@ class Planner {
                {&scope, scope.opsets, scope.arguments, scope.depth + 1},
                added.body);
     }
+    step.is_from_pytorch = model_.producer == "pytorch";
     support_.FindRow(step, *scope.opsets);
     if (step.row != nullptr) {
       support_.CheckStep(step);
@@ -185,7 +186,7 @@ class Planner {
   // PyTorch stores equal parameters once, and writes each other one as an
   // Identity of that. Training must be free to tell them apart again.
   bool RestoreDuplicate(const Step& step, Scope& scope) {
-    if (model_.producer != "pytorch" || scope.depth > 0 ||
+    if (!step.is_from_pytorch || scope.depth > 0 ||
         step.row->name != "Identity" || step.inputs.size() != 1 ||
         step.proto->outputs.size() != 1)
       return false;

@@ -42,6 +42,7 @@ struct Step {
   const NodeProto* proto = nullptr;
   const Operator* row = nullptr;
   int64_t opset = 0;
+  bool is_from_pytorch = false;
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
   std::vector<StepAttribute> attributes;

@@ -134,6 +134,13 @@ Tensor SumTaps(const char* op, const Tensor& table, const Taps& taps) {
 
 Tensor SumTapsAlong(const char* op, const Tensor& x, int64_t axis,
                     const Tensor& weights, const Tensor& places) {
+  // The taps are added one by one, so a long float32 sum would lose digits.
+  constexpr int64_t kMaxFloat32Taps = 1024;
+  if (x.dtype() == DType::kFloat32 && weights.shape()[0] > kMaxFloat32Taps) {
+    return Cast(
+        SumTapsAlong(op, Cast(x, DType::kFloat64), axis, weights, places),
+        x.dtype());
+  }
   const AxisSplit split(x.shape(), axis);
   const Tensor inside = Clamp(places, 0, split.size - 1);
   const Taps taps = {ExpandDims(Cast(weights, x.dtype()), 0),

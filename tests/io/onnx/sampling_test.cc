@@ -1,6 +1,7 @@
 // What ONNX's node tests leave out of the operators that index and sample.
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "tapeflow/tapeflow.h"
@@ -44,6 +45,57 @@ TEST_CASE("ONNX's Resize follows its scales as float32", "[onnx]") {
   CHECK_THAT(RunNode("Resize", {Vec({0, 2}), Constant<float>({2})},
                      {{"mode", "linear"}}, 10)[0],
              HasValues({0, 1, 2, 2}));
+  CHECK_THAT(
+      RunNode("Resize", {Vec({0, 1, 2}), {}, Constant<float>({1.5F})},
+              {{"coordinate_transformation_mode", "half_pixel_symmetric"},
+               {"nearest_mode", "floor"}})[0],
+      HasValues({0, 0, 1, 2}));
+}
+
+TEST_CASE("ONNX's Resize aligns the corners that PyTorch means", "[onnx]") {
+  const std::string model = onnx::ModelBytes(
+      onnx::Graph()
+          .Input("x")
+          .Initializer("scales", Constant<float>({0.5F}))
+          .Node("Resize", {"x", "", "scales"}, {"y"},
+                {{"mode", "linear"},
+                 {"coordinate_transformation_mode", "align_corners"}})
+          .Output("y"));
+  const Tensor x = Vec({0, 3, 6, 9, 12});
+  CHECK_THAT(onnx::LoadBytes(model + onnx::Field(2, "pytorch"))(x)[0],
+             HasValues({0, 12}));
+  CHECK_THAT(onnx::LoadBytes(model)(x)[0], HasValues({0, 8}, 1e-12));
+}
+
+TEST_CASE("ONNX's MaxUnpool puts maxima back where they were", "[onnx]") {
+  // The windows leave out the last row and column, or reach past them.
+  for (const int ceil_mode : {0, 1}) {
+    for (const Shape& shape : {Shape{2, 2, 5, 7}, Shape{1, 1, 3, 3}}) {
+      CAPTURE(ceil_mode, shape);
+      const Tensor x = Wave(0, shape);
+      const onnx::Attributes windows = {{"kernel_shape", {2, 2}},
+                                        {"strides", {2, 2}}};
+      onnx::Attributes pooling = windows;
+      pooling.emplace_back("ceil_mode", ceil_mode);
+      const std::vector<Tensor> pooled =
+          RunNode("MaxPool", {x}, pooling, 21, 2);
+      const Tensor sizes =
+          Constant<int64_t>({shape[0], shape[1], shape[2], shape[3]});
+      const Tensor is_maximum = Grad([&](const Tensor& at) {
+        return Sum(RunNode("MaxPool", {at}, pooling)[0]);
+      })(x);
+      CHECK_THAT(
+          RunNode("MaxUnpool", {pooled[0], pooled[1], sizes}, windows)[0],
+          IsCloseTo(x * is_maximum));
+    }
+  }
+  // These are in their windows only if they count the elements of [1, 2, 2].
+  CHECK_THAT(RunNode("MaxUnpool",
+                     {Constant<double>({5, 6}, {1, 2, 1}),
+                      Constant<int64_t>({1, 2}, {1, 2, 1}),
+                      Constant<int64_t>({1, 2, 3})},
+                     {{"kernel_shape", std::initializer_list<int64_t>{2}}})[0],
+             HasValues({0, 5, 0, 6, 0, 0}));
 }
 
 TEST_CASE("ONNX's DeformConv with whole offsets is a convolution", "[onnx]") {
@@ -69,8 +121,9 @@ TEST_CASE("ONNX's RoiAlign gives each box its own number of samples",
   const Tensor boxes = Constant<double>({0, 0, 6, 4, 1, 2, 3, 3}, {2, 4});
   const Tensor y =
       RunNode("RoiAlign", {x, boxes, Constant<int64_t>({1, 0})})[0];
-  const Tensor means = Stack({Mean(x[{1, Slice(), Slice(0, 4)}], {1, 2}),
-                              Mean(x[{0, Slice(), 2, Slice(1, 3)}], {1})});
+  const Tensor means =
+      Stack({Mean(x[{1, AxisSlice(), AxisSlice(0, 4)}], {1, 2}),
+             Mean(x[{0, AxisSlice(), 2, AxisSlice(1, 3)}], {1})});
   CHECK_THAT(y, HasValues(Values(means), 1e-12, 1e-12));
 }
 
@@ -84,7 +137,7 @@ TEST_CASE("ONNX's NonMaxSuppression takes many candidates, or none", "[onnx]") {
                    {boxes, Reshape(left, {1, 1, -1}), Scalar(int64_t{1} << 62),
                     Scalar(0.4F), Scalar(least)})[0];
   };
-  CHECK_THAT((kept(20)[{Slice(), 2}]), IsCloseTo(Arange(99, 20, -2)));
+  CHECK_THAT((kept(20)[{AxisSlice(), 2}]), IsCloseTo(Arange(99, 20, -2)));
   CHECK(kept(200).shape() == Shape{0, 3});
 }
 
@@ -98,11 +151,6 @@ TEST_CASE("ONNX's indexing and sampling refuse what does not fit", "[onnx]") {
   CHECK_REFUSED(
       RunNode("Resize", {Arange(2), {}, Ones({1})}, {{"mode", "linear"}}),
       "not supported");
-  CHECK_REFUSED(RunNode("MaxUnpool",
-                        {x, Constant<int64_t>({0, 2, 10, 12}, {1, 1, 2, 2}),
-                         Constant<int64_t>({1, 1, 5, 5})},
-                        {{"kernel_shape", {2, 2}}, {"strides", {2, 2}}}),
-                "not supported");
   CHECK_REFUSED(RunNode("Col2Im", {x[0], Arange(2), Arange(2)}), "from 1");
   CHECK_REFUSED(RunNode("RoiAlign", {x, Ones({1, 4}), Constant<int64_t>({1})}),
                 "batch_indices");

@@ -105,7 +105,7 @@ class RandomSubscripts {
           std::clamp<int64_t>(bound < 0 ? bound + size : bound,
                               step > 0 ? 0 : -1, step > 0 ? size : size - 1);
     }
-    Add(Slice(bounds[0], bounds[1], step), false);
+    Add(AxisSlice(bounds[0], bounds[1], step), false);
     offsets_.emplace_back();
     for (int64_t i = ends[0]; step > 0 ? i < ends[1] : i > ends[1]; i += step)
       offsets_.back().push_back(i * strides_[axis_]);
@@ -180,8 +180,9 @@ TEST_CASE("Subscripts are written as in NumPy", "[subscript]") {
   const Tensor x = Numbered({2, 3, 4});
   CHECK_THAT(x[1][size_t{2}][int8_t{-1}], IsCloseTo(Scalar(23.0)));
   CHECK_THAT((x[{0, 0}]), IsCloseTo(Vec({0, 1, 2, 3})));
-  CHECK_THAT((x[{Slice(), 1U, Slice(2, {})}]), HasValues({6, 7, 18, 19}));
-  CHECK_THAT((x[{1, kEllipsis, Slice({}, {}, -3)}]),
+  CHECK_THAT((x[{AxisSlice(), 1U, AxisSlice(2, {})}]),
+             HasValues({6, 7, 18, 19}));
+  CHECK_THAT((x[{1, kEllipsis, AxisSlice({}, {}, -3)}]),
              HasValues({15, 12, 19, 16, 23, 20}));
   CHECK(x[{kNewAxis, kEllipsis, kNewAxis}].shape() == Shape{1, 2, 3, 4, 1});
   CHECK_THAT(x[x > 20], IsCloseTo(Vec({21, 22, 23})));
@@ -190,7 +191,7 @@ TEST_CASE("Subscripts are written as in NumPy", "[subscript]") {
   const Tensor column = Constant<int32_t>({0, -1}, {2, 1});
   CHECK_THAT((x[{0, column, Arange(2)}]),
              IsCloseTo(Constant<double>({0, 1, 8, 9}, {2, 2})));
-  CHECK(x[{0, Slice(), column}].shape() == Shape{2, 1, 3});
+  CHECK(x[{0, AxisSlice(), column}].shape() == Shape{2, 1, 3});
 }
 
 // x[i] = y would change only a temporary.
@@ -202,14 +203,14 @@ TEST_CASE("Bad subscripts are refused", "[subscript]") {
   CHECK_REFUSED(x[std::numeric_limits<size_t>::max()], "out of range");
   CHECK_REFUSED((x[{0, 0, 0}]), "has 2 axes", "for 3");
   CHECK_REFUSED((x[{kEllipsis, kEllipsis}]), "at most one");
-  CHECK_REFUSED(x[Slice(0, 1, 0)], "must not be 0");
+  CHECK_REFUSED(x[AxisSlice(0, 1, 0)], "must not be 0");
   CHECK_REFUSED(x[Vec({0})], "int32 or int64");
   CHECK_REFUSED((x[{Arange(2), Arange(3)}]), "operator[]", "do not broadcast");
   CHECK_REFUSED((x[{Arange(2), Arange(2) + 2}]), "index 3", "size 3");
   CHECK_REFUSED(x[Arange(3) > 0], "must have shape [2]");
   CHECK_REFUSED(SetAt(x, {0}, x), "SetAt", "must broadcast to [3]");
   // A part of a variable is a value, even if it is the whole.
-  CHECK_THROWS_AS(Assign(Variable(x)[Slice()], 1), Error);
+  CHECK_THROWS_AS(Assign(Variable(x)[AxisSlice()], 1), Error);
 }
 
 TEST_CASE("A mask's count may differ between calls and components",
@@ -250,6 +251,11 @@ TEST_CASE("Selections by a mask follow NumPy", "[subscript]") {
   CHECK(NonZero(Zeros({2, 0})).shape() == Shape{0, 2});
   CHECK_REFUSED(Compress(x, ends), "needs a mask of shape [2]");
   CHECK_REFUSED(MaskedSelect(x, x), "must be bool");
+}
+
+TEST_CASE("The op Slice can still be passed by its name", "[subscript]") {
+  const auto slice = Slice;
+  CHECK_THAT(slice(Arange(5), 0, 1, 5, 2), HasValues({1, 3}));
 }
 
 }  // namespace

@@ -296,7 +296,8 @@ void AddIndexRows(OpCases& rows) {
   rows.push_back(
       {"Subscripts",
        [](Tensors& x) {
-         return SetAt(x[0], {0, Slice(1, {})}, 1)[{x[1], Slice({}, {}, -2)}];
+         return SetAt(x[0], {0, AxisSlice(1, {})},
+                      1)[{x[1], AxisSlice({}, {}, -2)}];
        },
        [](X x) {
          return Tabulated(x[0].dtype, {4, 2}, [&](const Sizes& i) {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <vector>
 
 #include "tests/support/catch.h"
 #include "tests/support/tensor_testing.h"
@@ -61,6 +62,31 @@ TEST_CASE("A masked logit hides a singular point", "[ops]") {
     })(x);
   };
   CHECK_THAT(gradient(AsOneOp), IsCloseTo(gradient(Composed)));
+}
+
+TEST_CASE("Many classes follow a registry's rules for the parts", "[ops]") {
+  const Tensor labels = Constant<int64_t>({7});
+  const auto f = [&](const Tensor& z) { return Sum(AsOneOp(z, labels)); };
+  GradientRegistry straight;
+  straight.Register("LogSoftmax",
+                    [](const ForwardOperation&, absl::Span<const Tensor> dy) {
+                      return std::vector{dy[0]};
+                    });
+  GradientRegistry forward;
+  forward.RegisterTangent(
+      "LogSoftmax", [](const ForwardOperation&, absl::Span<const Tensor> dx) {
+        return std::vector{dx[0]};
+      });
+  GradientRegistry stopped;
+  stopped.MarkNotDifferentiable("Gather");
+  for (const int64_t classes : {255, 256}) {
+    const Tensor x = Zeros({1, classes});
+    CHECK_THAT(Grad(f, {.registry = &straight})(x),
+               IsCloseTo(Where(Arange(classes) == 7, -1, x)));
+    CHECK_THAT(Grad(f, {.registry = &stopped})(x), IsCloseTo(x));
+    CHECK_THAT(Jvp(f, x, x + 1, {.registry = &forward}).second,
+               HasValues({-1}));
+  }
 }
 
 TEST_CASE("A traced gradient takes the place of its logits", "[ops]") {

@@ -40,9 +40,9 @@ Taps TapsOfBins(const Node& node, const Shape& bins, int64_t axis) {
   const Tensor corners = Widen(node.Input(1)) * node.Float("spatial_scale", 1) -
                          (is_centred ? 0.5 : 0);
   const DType dtype = corners.dtype();
-  const Tensor start = corners[{Slice(), 1 - axis, kNewAxis, kNewAxis}];
+  const Tensor start = corners[{AxisSlice(), 1 - axis, kNewAxis, kNewAxis}];
   const Tensor length =
-      corners[{Slice(), 3 - axis, kNewAxis, kNewAxis}] - start;
+      corners[{AxisSlice(), 3 - axis, kNewAxis, kNewAxis}] - start;
   const Tensor bin =
       (is_centred ? length : Maximum(length, 1)) / bins[axis + 1];
   auto most = static_cast<double>(node.Int("sampling_ratio", 0));
@@ -174,8 +174,8 @@ void RunNonMaxSuppression(Node& node) {
            count)
           .indices;
   const Tensor numbers = MoveAxis(BatchGather(boxes, order, 1, 1), -1, 0);
-  Tensor first = numbers[Slice(0, 2)];
-  Tensor second = numbers[Slice(2, 4)];
+  Tensor first = numbers[AxisSlice(0, 2)];
+  Tensor second = numbers[AxisSlice(2, 4)];
   if (node.Flag("center_point_box")) {
     const Tensor half = second / 2;
     second = first + half;

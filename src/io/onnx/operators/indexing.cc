@@ -211,7 +211,7 @@ Tensor RanksOfSlices(const Tensor& x) {
     const int64_t rows = ranks.shape()[0];
     if (rows == 1) return ranks[0];
     const Tensor even = Pad(ranks, {{0, rows % 2}, {0, 0}});
-    keys = even[Slice(0, {}, 2)] * count + even[Slice(1, {}, 2)];
+    keys = even[AxisSlice(0, {}, 2)] * count + even[AxisSlice(1, {}, 2)];
   }
 }
 

@@ -65,13 +65,17 @@ Tensor SourceCoordinates(const Node& node, const ResizedAxis& axis,
   if (axis.to == 1 && (mode == "align_corners" || mode == "pytorch_half_pixel"))
     return places;
   if (mode == "align_corners" || mode == "tf_crop_and_resize") {
-    return places * ((axis.end - axis.start) * last) / (axis.length - 1) +
+    // ONNX's tests spread the pixels over a size that is not yet rounded, so
+    // that the last misses its corner. PyTorch means the rounded one.
+    const double size =
+        node.is_from_pytorch() ? static_cast<double>(axis.to) : axis.length;
+    return places * ((axis.end - axis.start) * last) / (size - 1) +
            axis.start * last;
   }
-  Tensor centred = (places + 0.5) / axis.scale - 0.5;
-  if (mode != "half_pixel_symmetric") return centred;
-  return centred +
-         (last + 1) / 2 * (1 - static_cast<double>(axis.to) / axis.length);
+  if (mode != "half_pixel_symmetric") return (places + 0.5) / axis.scale - 0.5;
+  // Measured from the middle, a whole coordinate is exact.
+  return (places - static_cast<double>(axis.to - 1) / 2) / axis.scale +
+         last / 2;
 }
 
 Tensor NearestSources(const Node& node, const ResizedAxis& axis,

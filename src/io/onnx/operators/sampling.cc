@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <string_view>
 #include <vector>
 
@@ -14,12 +15,12 @@
 #include "src/ops/math/narrow.h"
 #include "src/ops/nn/window.h"
 #include "src/ops/primitives.h"
-#include "src/ops/state/require.h"
 #include "tapeflow/ops/creation.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/indexing.h"
 #include "tapeflow/ops/matmul.h"
 #include "tapeflow/ops/rearrange.h"
+#include "tapeflow/ops/reduction.h"
 #include "tapeflow/ops/rotary.h"
 #include "tapeflow/ops/rounding.h"
 #include "tapeflow/ops/shape.h"
@@ -241,18 +242,26 @@ void RunDeformConv(Node& node) {
       Cast(Reshape(y, ChannelsFirstDims(batch, outputs, counts)), x.dtype()));
 }
 
-// Whether each index of MaxUnpool lies in its own window, if it counts the
-// elements of `dims`.
-Tensor AreInTheirWindows(const Tensor& indices, const SlidingWindows& windows,
-                         const Dims& dims) {
-  Tensor rest = indices;
+// The coordinates of indices that count the elements of `dims`.
+std::vector<Tensor> CoordinatesOfIndices(Tensor indices, const Dims& dims) {
+  std::vector<Tensor> coordinates(dims.size());
+  for (size_t axis = dims.size() - 1; axis > 0; --axis) {
+    coordinates[axis] = Mod(indices, dims[axis]);
+    indices = FloorDiv(indices, dims[axis]);
+  }
+  coordinates[0] = indices;
+  return coordinates;
+}
+
+// Whether every index lies in its own window, as those of a MaxPool do.
+Tensor AreInTheirWindows(const std::vector<Tensor>& coordinates,
+                         const SlidingWindows& windows) {
   Tensor holds = Scalar(true);
-  for (int64_t axis = std::ssize(dims) - 1; axis >= 0; --axis) {
-    Dims along(dims.size() - axis, 1);
-    along[0] = indices.shape()[axis];
+  for (int64_t axis = 0; axis < std::ssize(coordinates); ++axis) {
+    const Tensor& place = coordinates[axis];
+    Dims along(coordinates.size() - axis, 1);
+    along[0] = place.shape()[axis];
     const Tensor own = Reshape(Arange(along[0]), along);
-    const Tensor place = Mod(rest, dims[axis]);
-    rest = FloorDiv(rest, dims[axis]);
     if (axis < 2) {
       holds = holds && place == own;
     } else {
@@ -262,12 +271,29 @@ Tensor AreInTheirWindows(const Tensor& indices, const SlidingWindows& windows,
           holds && place >= start && place < start + windows.kernel[axis - 2];
     }
   }
-  return holds;
+  return All(holds);
 }
 
-// ONNX counts the indices in the shape that the windows imply, which a larger
-// output_shape pads at its ends. Some runtimes count them in output_shape, so
-// indices that were made for those must not pass.
+// The indices of a MaxPool count the elements of its input, which has the shape
+// `wanted`, and onnxruntime reads them so. ONNX's reference counts them in the
+// smaller shape that the windows imply. That reading is taken only if it alone
+// puts every index in its own window.
+Tensor UnpooledPlaces(const Tensor& indices, const SlidingWindows& windows,
+                      const Dims& implied, const Dims& wanted) {
+  if (wanted == implied || Shape(implied).num_elements() == 0 ||
+      !std::ranges::equal(implied, wanted, std::less_equal()))
+    return indices;
+  const std::vector<Tensor> coordinates =
+      CoordinatesOfIndices(indices, implied);
+  Tensor renumbered = coordinates[0];
+  for (size_t axis = 1; axis < wanted.size(); ++axis)
+    renumbered = renumbered * wanted[axis] + coordinates[axis];
+  return Where(
+      AreInTheirWindows(coordinates, windows) &&
+          !AreInTheirWindows(CoordinatesOfIndices(indices, wanted), windows),
+      renumbered, indices);
+}
+
 void RunMaxUnpool(Node& node) {
   const Tensor& x = node.Input(0);
   const SlidingWindows windows(node, node.Ints("kernel_shape"));
@@ -277,29 +303,18 @@ void RunMaxUnpool(Node& node) {
   ExpectInputShape(node, 1, "the indices", DimsOf(x.shape()));
   CheckSetting("X", "its size", SpatialSizes(x.shape(), 2, axes), axes, 1,
                kMaxSpatialSize);
-  Dims dims = DimsOf(x.shape());
+  Dims implied = DimsOf(x.shape());
   for (int64_t axis = 0; axis < axes; ++axis) {
-    dims[axis + 2] = (dims[axis + 2] - 1) * windows.strides[axis] +
-                     windows.kernel[axis] - windows.PaddingOf(axis);
+    implied[axis + 2] = (implied[axis + 2] - 1) * windows.strides[axis] +
+                        windows.kernel[axis] - windows.PaddingOf(axis);
   }
-  const int64_t size = RequestedShape("the output", dims).num_elements();
-  const Dims wanted = node.HasInput(2) ? node.KnownInts(2) : dims;
-  if (wanted.size() != dims.size())
+  RequestedShape("the output", implied);
+  const Dims wanted = node.HasInput(2) ? node.KnownInts(2) : implied;
+  if (wanted.size() != implied.size())
     node.Reject("output_shape has the wrong rank");
-  std::vector<PadWidth> widths;
-  for (size_t axis = 0; axis < dims.size(); ++axis) {
-    if (wanted[axis] < dims[axis])
-      node.Refuse("an output_shape that is smaller than ", Listed{dims});
-    widths.push_back({0, wanted[axis] - dims[axis]});
-  }
-  Tensor indices = node.Input(1);
-  if (wanted != dims && size > 0) {
-    indices = Require("I", indices, AreInTheirWindows(indices, windows, dims),
-                      Text("indices into shape ", Listed{dims},
-                           ", as those into output_shape are not supported"));
-  }
-  node.Output(Pad(Reshape(Scatter(Zeros({size}, x.dtype()), indices, x), dims),
-                  widths));
+  const int64_t size = RequestedShape("output_shape", wanted).num_elements();
+  const Tensor places = UnpooledPlaces(node.Input(1), windows, implied, wanted);
+  node.Output(Reshape(Scatter(Zeros({size}, x.dtype()), places, x), wanted));
 }
 
 void RunCenterCropPad(Node& node) {
