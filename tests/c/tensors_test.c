@@ -186,6 +186,9 @@ void TestFiles(void) {
   int found = 0;
   tapeflow_load_metadata(scratch_path, CountAuthors, &found, status);
   CHECK(found == 1);
-  CHECK_VALUES(Keep(tapeflow_load_keeping_dtype(context, scratch_path, NULL, status)), 8);
-  CHECK(tapeflow_list_size(KeepList(tapeflow_load_all_keeping_dtype(context, scratch_path, status))) == 1);
+  CHECK_VALUES(
+      Keep(tapeflow_load_keeping_dtype(context, scratch_path, NULL, status)),
+      8);
+  CHECK(tapeflow_list_size(KeepList(tapeflow_load_all_keeping_dtype(
+            context, scratch_path, status))) == 1);
 }

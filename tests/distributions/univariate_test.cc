@@ -357,5 +357,19 @@ TEST_CASE("Distributions broadcast any mix of numbers and tensors",
              {0.25, std::log(0.75)});
 }
 
+TEST_CASE("Log densities of narrow tensors round once", "[narrow]") {
+  constexpr auto kNarrow = tf::DType::kBFloat16;
+  const Tensor x = Cast(tf::Constant<float>({0.3F, 1.7F, 40}), kNarrow);
+  const Tensor wide = Cast(x, tf::DType::kFloat32);
+  const auto check = [&](const Tensor& result, const Tensor& in_float32) {
+    CHECK(result.dtype() == kNarrow);
+    CHECK(result.ToVector<float>() ==
+          Cast(in_float32, kNarrow).ToVector<float>());
+  };
+  check(tf::Normal{0.123, x}.LogDensity(x),
+        tf::Normal{0.123, wide}.LogDensity(wide));
+  check(tf::Normal{0.5, 3}.LogCdf(x), tf::Normal{0.5, 3}.LogCdf(wide));
+}
+
 }  // namespace
 }  // namespace scalar_testing::univariate_test

@@ -48,7 +48,8 @@ class TransposeSinker {
   Permuted Visit(const Node& node) {
     if (node.op == &kTranspose) {
       Permuted form = FormOf(node.inputs[0]);
-      const Dims inner = std::exchange(form.order, {});
+      const Dims inner = form.order;
+      form.order.clear();
       for (const int64_t axis :
            AttributesOf<TransposeAttributes>(node).permutation)
         form.order.push_back(inner[axis]);

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "src/graph/tracer.h"
-#include "tapeflow/distributions.h"
 #include "tapeflow/tapeflow.h"
 #include "tests/support/callable.h"
 #include "tests/support/catch.h"
@@ -156,13 +155,6 @@ TEST_CASE("A user's kernel gets narrow tensors in float32", "[narrow]") {
          context.output<float>(0)[0] = context.input<float>(0)[0] / 3;
        }});
   CHECK_THAT(kThird({Half({1})}), IsCloseTo(Half({1.0 / 3}), 0));
-}
-
-TEST_CASE("Log densities of narrow tensors round once", "[narrow]") {
-  const Tensor x = Cast(Vec({0.3, 1.7, 40}), kBrain);
-  CheckRoundsOnce(
-      [](const Tensor& y) { return Normal{0.123, y}.LogDensity(y); }, x);
-  CheckRoundsOnce([](const Tensor& y) { return Normal{0.5, 3}.LogCdf(y); }, x);
 }
 
 TEST_CASE("Solvers take narrow parameters but no narrow unknowns", "[narrow]") {
