@@ -12,6 +12,7 @@
 #include "src/core/placement.h"
 #include "src/graph/subgraph.h"
 #include "src/ops/math/elementwise_def.h"
+#include "src/ops/math/narrow.h"
 #include "src/tape/reach.h"
 #include "src/tape/tape_level.h"
 #include "tapeflow/ops/creation.h"
@@ -181,7 +182,7 @@ class RerunningBodyRules final : public BodyRules {
 }  // namespace
 
 Tensor AddAdjoints(const Tensor& a, const Tensor& b) {
-  return a.dtype() == DType::kBool ? a || b : a + b;
+  return a.dtype() == DType::kBool ? a || b : a + Widen(b);
 }
 
 BodyAdjoints BodySweep::Pull(FlatBody f, Leaves x, Leaves wanted,

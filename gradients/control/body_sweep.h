@@ -25,7 +25,8 @@ BodyAdjoints ByPart(F f, const All&... all) {
   return {f(all.gradients...), f(all.reach...)};
 }
 
-// The sum of two gradients, or the union of two sets.
+// The sum of two gradients, or the union of two sets. If `b` is narrow, `a` and
+// the sum are float32.
 Tensor AddAdjoints(const Tensor& a, const Tensor& b);
 
 class BodySweep {

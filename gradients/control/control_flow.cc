@@ -19,6 +19,7 @@
 #include "src/ops/control/branch_ops.h"
 #include "src/ops/control/effect_journal.h"
 #include "src/ops/control/loop_ops.h"
+#include "src/ops/math/narrow.h"
 #include "src/ops/primitives.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/transforms/checkpoint.h"
@@ -123,7 +124,8 @@ Tensors WantedInStep(const ForwardOperation& op, const ScanAttributes& parts) {
 }
 
 // One scan finds the carry that went into each step. A second runs the other
-// way, carrying the carry's adjoint and the sums of the captures'.
+// way, carrying the carry's adjoint and the sums of the captures'. Those are
+// rounded to a narrow dtype only at the end, or they would stop growing.
 BodyAdjoints ScanGradient(const ForwardOperation& op, const BodyAdjoints& dy,
                           const BodySweep& sweep) {
   const auto parts = AttributesOf<ScanAttributes>(op);
@@ -156,7 +158,8 @@ BodyAdjoints ScanGradient(const ForwardOperation& op, const BodyAdjoints& dy,
                      ByPart([&](Leaves d) { return Copy(parts.Xs(d)); }, dx));
   };
   const auto start = [&](Leaves zeros, Leaves y) {
-    Tensors all = Join({parts.Captures(zeros), parts.Carry(zeros)});
+    Tensors all =
+        Join({MapTree(Widen, parts.Captures(zeros)), parts.Carry(zeros)});
     for (size_t i = 0; i < parts.num_carried; ++i) {
       if (y[i].defined()) all[parts.num_captures + i] = y[i];
     }
@@ -167,6 +170,10 @@ BodyAdjoints ScanGradient(const ForwardOperation& op, const BodyAdjoints& dy,
            std::tuple(carries, xs,
                       ByPart([&](Leaves y) { return Copy(parts.Ys(y)); }, dy)),
            {!parts.reverse});
+  for (size_t i = 0; i < captures.size(); ++i) {
+    Tensor& sum = sums.gradients[i];
+    if (sum.defined()) sum = UncheckedCast(sum, captures[i].dtype());
+  }
   // Stacked with the others, a first carry from the host became parallel.
   if (parts.body->sums_components()) {
     Tensors& gradients = sums.gradients;

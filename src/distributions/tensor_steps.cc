@@ -36,6 +36,18 @@ Tensor TensorPromotion::operator()(double x) const {
   return ScalarOf(who_, x, ComputedDTypeOf(dtype_));
 }
 
+Tensor TensorPromotion::Rescale(const Tensor& probabilities) const {
+  if (!IsNarrow(dtype_)) return probabilities;
+  return Composite(probabilities, [&](const Tensor& p) {
+    // A subnormal float16 is off by as much as 2⁻²⁵, however small it is.
+    const double slack = dtype_ == DType::kFloat16 ? 0x1p-25 : 0;
+    const double tolerance =
+        EpsilonOf(dtype_) + slack * static_cast<double>(LengthOf(who_, p));
+    const Tensor sum = ForAllEntries(SumOfEntries(StopGradient(p)));
+    return p / Where(Abs(sum - 1) <= tolerance, sum, 1);
+  });
+}
+
 Tensor TensorPromotion::Round(const Tensor& result) const {
   return Cast(result, dtype_);
 }

@@ -36,20 +36,26 @@ Tensor PartialRun::ValueOf(ValueId id, const char* who) {
   };
   is_wanted[id] = true;
   std::vector<const Graph::Node*> nodes;
-  bool reads = false;
+  // Two values may be one variable at the call, but only if they have one type.
+  std::vector<TensorType> read_types;
+  const auto may_be_read = [&](ValueId value) {
+    return graph_.values[value].is_variable &&
+           std::ranges::count(read_types, graph_.values[value].type) > 0;
+  };
   for (const Graph::Node& node : std::views::reverse(graph_.nodes)) {
     const bool is_needed = std::ranges::any_of(node.outputs, is_missing);
     // A read sees the variable as the call finds it only if no write is before.
     if (node.op->num_variables > 0 && node.op != &kReadVariable &&
-        (is_needed || reads))
+        (is_needed || std::ranges::any_of(node.inputs, may_be_read)))
       FailUnknownShape(who, "a draw, or a read that follows an assignment");
     if (!is_needed) continue;
-    reads |= node.op == &kReadVariable;
+    if (node.op == &kReadVariable)
+      read_types.push_back(graph_.values[node.inputs[0]].type);
     nodes.push_back(&node);
     for (const ValueId input : node.inputs) is_wanted[input] = true;
   }
   if (std::ranges::any_of(graph_.inputs, is_missing) ||
-      (reads && arguments_ == nullptr)) {
+      (!read_types.empty() && arguments_ == nullptr)) {
     FailUnknownShape(who,
                      "an input or a variable of a loop, a branch or a function "
                      "that is traced for its types alone");

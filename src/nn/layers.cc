@@ -7,6 +7,7 @@
 #include "src/core/schema.h"
 #include "src/nn/parameters.h"
 #include "src/ops/composite.h"
+#include "src/ops/math/narrow.h"
 #include "src/ops/nn/attention.h"
 #include "src/ops/nn/normalization.h"
 #include "src/ops/state/freezing_level.h"
@@ -124,8 +125,10 @@ Tensor InstanceNorm::operator()(const Tensor& x) const {
 BatchNorm::BatchNorm(int64_t features, BatchNormOptions options)
     : scale(NewVector("BatchNorm", features, 1, options.dtype)),
       offset(NewVector("BatchNorm", features, 0, options.dtype)),
-      running_mean{NewVector("BatchNorm", features, 0, options.dtype)},
-      running_variance{NewVector("BatchNorm", features, 1, options.dtype)},
+      running_mean{NewVector("BatchNorm", features, 0,
+                             internal::ComputedDTypeOf(options.dtype))},
+      running_variance{NewVector("BatchNorm", features, 1,
+                                 internal::ComputedDTypeOf(options.dtype))},
       momentum(options.momentum),
       epsilon(options.epsilon) {
   if (!(momentum >= 0 && momentum <= 1))
@@ -136,11 +139,18 @@ Tensor BatchNorm::operator()(const Tensor& x, Phase phase) const {
   const Tensor& mean = running_mean.value;
   const Tensor& variance = running_variance.value;
   CheckMade("BatchNorm", mean);
-  if (phase == Phase::kEvaluation || internal::FreezingLevel::Freezes(mean))
-    return tapeflow::BatchNorm(x, scale, offset, mean, variance, {epsilon});
+  const internal::Widening wide("BatchNorm", x);
+  const auto widened = [&](const Tensor& each) {
+    return wide ? wide(each) : each;
+  };
+  if (phase == Phase::kEvaluation || internal::FreezingLevel::Freezes(mean)) {
+    return wide.Round(tapeflow::BatchNorm(
+        widened(x), widened(scale), widened(offset), internal::Widen(mean),
+        internal::Widen(variance), {epsilon}));
+  }
 
-  const BatchNormResult batch =
-      tapeflow::BatchNorm(x, scale, offset, {epsilon});
+  const BatchNormResult batch = tapeflow::BatchNorm(widened(x), widened(scale),
+                                                    widened(offset), {epsilon});
   const Tensor unbiased = Unbiased(StopGradient(batch.variance), x);
   if (internal::StripTransparent(unbiased).handle().kind() ==
       internal::HandleKind::kBatched) {
@@ -153,12 +163,13 @@ Tensor BatchNorm::operator()(const Tensor& x, Phase phase) const {
   const Tensor is_finite =
       All(unbiased < std::numeric_limits<double>::infinity());
   const auto blend = [&](const Tensor& running, const Tensor& latest) {
-    const Tensor old = StopGradient(running);
-    Assign(running, Where(is_finite, old + momentum * (latest - old), old));
+    const Tensor old = internal::Widen(StopGradient(running));
+    const Tensor next = Where(is_finite, old + momentum * (latest - old), old);
+    Assign(running, Cast(next, running.dtype()));
   };
   blend(mean, StopGradient(batch.mean));
   blend(variance, unbiased);
-  return batch.output;
+  return wide.Round(batch.output);
 }
 
 Tensor Dropout::operator()(const Tensor& x, Phase phase,

@@ -65,7 +65,7 @@ class ExplicitTape final : public TapeLevel {
   void Rebind(Tensor& tensor) {
     constexpr const char* kWatch = "Tape::Watch";
     if (!IsDifferentiable(tensor.dtype())) {
-      Fail(kWatch, "only float32 and float64 have gradients, got ",
+      Fail(kWatch, "only floating and complex dtypes have gradients, got ",
            tensor.type());
     }
     const Tensor& live = StripClosed(tensor, kWatch);
@@ -168,8 +168,8 @@ class ExplicitTape final : public TapeLevel {
 
   TensorId TargetId(size_t i, const Tensor& target) const {
     if (!IsDifferentiable(target.dtype())) {
-      Fail(kGradient, "target ", i, " must be float32 or float64, got ",
-           target.type());
+      Fail(kGradient, "target ", i,
+           " must have a floating dtype such as float32, got ", target.type());
     }
     if (!Owns(target)) {
       Fail(kGradient, "this tape never saw target ", i, " (", target.type(),

@@ -10,6 +10,7 @@
 #include "src/core/scoped_value.h"
 #include "src/ops/array/scatter.h"
 #include "src/ops/math/elementwise_def.h"
+#include "src/ops/math/narrow.h"
 #include "src/ops/primitives.h"
 #include "src/tape/singular_points.h"
 
@@ -24,7 +25,13 @@ class TapeLevel::TensorVSpace {
   static bool IsZero(const Tensor& gradient) { return !gradient.defined(); }
   static Tensor Zeros(const TensorType* type) { return Filled(*type, 0); }
   static Tensor Ones(const TensorType* type) { return Filled(*type, 1); }
-  static Tensor Add(Tensor&& a, Tensor&& b) {
+  // A narrow sum would stop growing after a few hundred terms, so it is kept in
+  // float32 until it is complete.
+  Tensor Add(Tensor&& a, Tensor&& b) {
+    if (IsNarrow(b.dtype())) [[unlikely]] {
+      has_wide_sums_ = true;
+      return Add(Widen(a), Widen(b));
+    }
     if (a.handle().kind() == HandleKind::kView ||
         b.handle().kind() == HandleKind::kView) {
       if (Tensor sum = AddIfSparse(a, b); sum.defined()) return sum;
@@ -37,11 +44,19 @@ class TapeLevel::TensorVSpace {
     return sum;
   }
 
+  // Gives a complete sum the dtype of the tensor whose gradient it is.
+  void Round(Tensor& sum, const TensorType* type) const {
+    if (has_wide_sums_ && sum.defined() && IsNarrow(type->dtype))
+      sum = UncheckedCast(sum, type->dtype);
+  }
+
   void CallBackward(const Backward& backward, absl::Span<Tensor> dy,
                     absl::Span<const bool> wanted,
                     absl::Span<Tensor> dx) const {
     if (backward.rule == nullptr) ThrowNoGradient(*backward.op);
     const auto run = [&] {
+      for (size_t i = 0; has_wide_sums_ && i < dy.size(); ++i)
+        Round(dy[i], level_.ValuesOf(backward)[wanted.size() + i].type);
       if (singular_points_ != nullptr &&
           singular_points_->CallBackward(backward, dy, wanted, dx))
         return;
@@ -68,6 +83,7 @@ class TapeLevel::TensorVSpace {
  private:
   TapeLevel& level_;
   const SingularPoints* singular_points_;
+  bool has_wide_sums_ = false;
 };
 
 TapeLevel::TapeLevel(const RuleTable& rules) : rules_(rules) {
@@ -192,9 +208,12 @@ std::vector<Tensor> TapeLevel::Sweep(absl::Span<const TensorId> targets,
   if (body != nullptr ? !body->targets.empty() : !may_be_singular_.empty())
     singular_points.emplace(*this, targets, sources, output_gradients, body);
   TensorVSpace space(*this, singular_points ? &*singular_points : nullptr);
-  return tape_.ComputeGradient(
-      space, targets, sources, output_gradients,
-      {.persistent = persistent, .symbolic_zeros = true});
+  std::vector<Tensor> gradients =
+      tape_.ComputeGradient(space, targets, sources, output_gradients,
+                            {.persistent = persistent, .symbolic_zeros = true});
+  for (size_t i = 0; i < sources.size(); ++i)
+    space.Round(gradients[i], tape_.tensor(sources[i]));
+  return gradients;
 }
 
 Tensor ShowToTapesOf(const Tensor& source, Tensor gradient) {

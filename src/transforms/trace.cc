@@ -277,9 +277,11 @@ class TraceCache::State {
     const std::lock_guard one_at_a_time(rechecking_);
     CaptureWatch::Suspects suspects;
     {
-      // Another thread may have settled it meanwhile.
+      // Another thread may have settled it meanwhile, but perhaps for values
+      // that give other shapes.
       const std::lock_guard lock(mutex_);
-      if (const auto found = Position(call.key); found != entries_.end())
+      if (const auto found = Position(call.key);
+          found != entries_.end() && (*found)->guards().empty())
         entry = *found;
       suspects = entry->freshness().watch.FindSuspects();
       if (suspects.empty() && !entry->freshness().is_due && !has_gone_stale_)

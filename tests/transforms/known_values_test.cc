@@ -65,11 +65,36 @@ TEST_CASE("Shapes follow a variable as each call finds it", "[trace]") {
   CHECK_THAT(step(), HasValues({0.5}));
 }
 
+TEST_CASE("A draw elsewhere does not keep a variable from giving a shape",
+          "[trace]") {
+  const Tensor w = Variable(Vec({1, 2, 3}));
+  const auto f = Trace([w](const Tensor& x) {
+    const Tensor noise = RandomNormal({}, {DType::kFloat64});
+    return Head(x * w) + 0 * noise;
+  });
+  CHECK_THAT(f(Vec({1, 1, -1})), HasValues({1, 2}));
+  CHECK_THAT(f(Vec({2, -1, -1})), HasValues({2}));
+}
+
 TEST_CASE("A shape that no graph can have is refused", "[trace]") {
   const Tensor x = Vec({1, -2, 3});
   const Tensor w = Variable(x);
   CHECK_THROWS_WITH(Trace([&] {
                       Assign(w, -w);
+                      return Head(w);
+                    })(),
+                    ContainsSubstring("follows an assignment"));
+  CHECK_THROWS_WITH(Trace([&](const Tensor& same) {
+                      Assign(same, -same);
+                      return Head(w);
+                    })(w),
+                    ContainsSubstring("follows an assignment"));
+  const auto negate = [&](const Tensor& carry, const Tensor& /*step*/) {
+    Assign(w, -w);
+    return std::pair(carry, std::tuple());
+  };
+  CHECK_THROWS_WITH(Trace([&] {
+                      Scan(negate, x, 3);
                       return Head(w);
                     })(),
                     ContainsSubstring("follows an assignment"));

@@ -53,10 +53,12 @@ struct CategoricalLogitLaw {
   }
 };
 
-template <template <class, class> class Law, class Weights, class Class>
+template <template <class, class> class Law, bool kAddUpToOne, class Weights,
+          class Class>
 auto LogChanceOfClass(const char* who, const Weights& weights, const Class& k) {
   const auto promote = PromotionOf(who, Specimen(weights), k);
-  auto entries = PromoteEntries(promote, weights);
+  auto entries = kAddUpToOne ? PromoteShares(promote, weights)
+                             : PromoteEntries(promote, weights);
   auto last = promote(static_cast<double>(LengthOf(who, entries) - 1));
   return Demoted(
       promote,
@@ -173,8 +175,8 @@ struct Categorical {
   template <class Class>
   auto LogDensity(const Class& k) const {
     namespace laws = internal::distribution;
-    return laws::LogChanceOfClass<laws::CategoricalLaw>("Categorical",
-                                                        probabilities, k);
+    return laws::LogChanceOfClass<laws::CategoricalLaw, /*kAddUpToOne=*/true>(
+        "Categorical", probabilities, k);
   }
 };
 
@@ -186,8 +188,9 @@ struct CategoricalLogit {
   template <class Class>
   auto LogDensity(const Class& k) const {
     namespace laws = internal::distribution;
-    return laws::LogChanceOfClass<laws::CategoricalLogitLaw>("CategoricalLogit",
-                                                             logits, k);
+    return laws::LogChanceOfClass<laws::CategoricalLogitLaw,
+                                  /*kAddUpToOne=*/false>("CategoricalLogit",
+                                                         logits, k);
   }
 };
 
@@ -205,7 +208,7 @@ struct Dirichlet {
     return laws::Demoted(
         promote,
         laws::LogDirichletDensity(laws::PromoteEntries(promote, concentrations),
-                                  laws::PromoteEntries(promote, x)));
+                                  laws::PromoteShares(promote, x)));
   }
 };
 

@@ -27,6 +27,9 @@ class TensorPromotion {
   // These give float32 in place of a narrow dtype.
   Tensor operator()(const Tensor& x) const;
   Tensor operator()(double x) const;
+  // Promoted probabilities, scaled to add up to 1 where only their rounding to
+  // a narrow dtype keeps them from it.
+  Tensor Rescale(const Tensor& probabilities) const;
   // A result in the dtype of the call's tensors.
   Tensor Round(const Tensor& result) const;
 

@@ -36,6 +36,16 @@ T PromoteEntries(const TensorPromotion& promote, const T& x) {
   return promote(x);
 }
 
+// The same for entries that should add up to 1.
+template <class Promotion, scalar::NumberList List>
+auto PromoteShares(const Promotion& promote, const List& list) {
+  return PromoteEntries(promote, list);
+}
+template <IsTensor T>
+T PromoteShares(const TensorPromotion& promote, const T& x) {
+  return promote.Rescale(promote(x));
+}
+
 // The number of entries. It throws if there are none.
 template <class T>
 int64_t LengthOf(const char* who, const std::vector<T>& list) {

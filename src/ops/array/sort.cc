@@ -125,7 +125,7 @@ TopKResult TopK(const Tensor& x, int64_t k, int64_t axis) {
 Tensor SearchSorted(const Tensor& sorted, const Operand& values,
                     SearchOptions options) {
   if (const internal::Widening wide("SearchSorted", sorted); wide)
-    return SearchSorted(wide(sorted), wide.OfOperand(values), options);
+    return SearchSorted(wide(sorted), wide.OfComparand(values), options);
   const Tensor sought =
       internal::TensorOf("SearchSorted", values, sorted.dtype());
   return Apply(internal::kSearchSorted, {&sorted, &sought}, options);

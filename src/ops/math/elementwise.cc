@@ -27,11 +27,9 @@ Tensor MapMirrored(const char* op, const Operand& a, const Operand& b) {
     CheckSameDType(op, *left, *right);
     BroadcastShapes(op, left->shape(), right->shape());
   } else if (left != nullptr) {
-    const Tensor x = Widen(*left);
-    return Map<Formula>(ScalarOf(op, b.number(), x.dtype()), x);
+    return Map<Formula>(Widening(op, *left).OfComparand(b), Widen(*left));
   } else if (right != nullptr) {
-    const Tensor x = Widen(*right);
-    return Map<Formula>(x, ScalarOf(op, a.number(), x.dtype()));
+    return Map<Formula>(Widen(*right), Widening(op, *right).OfComparand(a));
   }
   return Map<Formula>(b, a);
 }

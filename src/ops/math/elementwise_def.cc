@@ -94,14 +94,20 @@ bool IsRealFactor(const OpDef& op, absl::Span<const Operand* const> operands,
   });
 }
 
-// A number beside a narrow tensor keeps the digits and the range of float32.
+// In arithmetic with a narrow tensor, a number keeps the digits and the range
+// of float32.
 [[gnu::noinline]] Tensor ApplyInFloat32(
     const OpDef& op, absl::Span<const Operand* const> operands) {
   const Operand& first = **std::ranges::find_if(
       operands, [](const Operand* each) { return each->tensor() != nullptr; });
   const Widening wide(op.name, *first.tensor());
+  const bool compares =
+      op.infer == InferElementwise &&
+      static_cast<const ElementwiseDef&>(op).signature.is_predicate;
   TensorList inputs;
-  for (const Operand* each : operands) inputs.push_back(wide.OfOperand(*each));
+  for (const Operand* each : operands)
+    inputs.push_back(compares ? wide.OfComparand(*each)
+                              : wide.OfOperand(*each));
   Tensor output;
   const uint32_t all = (1U << inputs.size()) - 1;
   Apply({op, Borrow(inputs), {}, {&output, 1}, /*donated=*/all});

@@ -1,8 +1,10 @@
 #include "src/ops/math/narrow.h"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 
+#include "src/core/narrow_float.h"
 #include "src/core/placement.h"
 #include "src/core/ragged.h"
 #include "src/core/schema.h"
@@ -100,6 +102,17 @@ Tensor Widening::OfOperand(const Operand& x) const {
     return ScalarOf(function_, x.number(), ComputedDTypeOf(first_.dtype()));
   CheckSameDType(function_, first_, *x.tensor());
   return Widen(*x.tensor());
+}
+
+Tensor Widening::OfComparand(const Operand& x) const {
+  if (!*this || x.tensor() != nullptr || IsComplex(x.number().dtype))
+    return OfOperand(x);
+  const auto number = static_cast<float>(RoundedToOdd(x.number().real));
+  const float nearest = first_.dtype() == DType::kFloat16
+                            ? Widened(Narrowed<Float16Element>(number))
+                            : Widened(Narrowed<BFloat16Element>(number));
+  return nearest == 0 || std::isinf(nearest) ? OfOperand(x)
+                                             : OfOperand(nearest);
 }
 
 Tensor Widening::Round(const Tensor& result) const {

@@ -41,6 +41,9 @@ class Widening {
   Tensor operator()(const Tensor& x) const;
   // The same, where a number becomes a float32 scalar.
   Tensor OfOperand(const Operand& x) const;
+  // For a comparison. A number is first rounded as the tensor's elements were,
+  // so that one made from 0.1 equals 0.1, unless that would give 0 or ∞.
+  Tensor OfComparand(const Operand& x) const;
 
   // A float32 result in the first tensor's dtype. Any other stays as it is.
   Tensor Round(const Tensor& result) const;

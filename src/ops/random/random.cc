@@ -93,7 +93,11 @@ Shape DrawnShape(const OpCall& call, absl::Span<const int64_t> shape) {
 TensorType InferDraw(const OpCall& call, int /*output*/) {
   const auto [shape, dtype] = AttributesOf<DrawAttributes>(call);
   if (dtype != DType::kFloat32 && dtype != DType::kFloat64) {
-    Fail(call.op.name, "draws float32 or float64, not ", dtype);
+    // The functions that draw narrow numbers round those of float32.
+    Fail(call.op.name, "draws ",
+         IsValid(dtype) && IsNarrow(dtype) ? "float32 or float64"
+                                           : "a floating dtype such as float32",
+         ", not ", dtype);
   }
   return {dtype, DrawnShape(call, shape)};
 }

@@ -133,6 +133,22 @@ TEST_CASE("A float32 solve that needs float64 gets it throughout", "[linalg]") {
       Error);
 }
 
+TEST_CASE("A singular matrix is refused whatever error its last pivot inherits",
+          "[linalg]") {
+  const CpuSettingsGuard guard;
+  for (const std::string& isa : internal::cpu::SupportedIsas()) {
+    internal::cpu::UseIsa(isa);
+    for (const int64_t n : {3, 6, 12}) {
+      for (int seed = 0; seed < 80; ++seed) {
+        CAPTURE(isa, n, seed);
+        const Tensor factors = Round(9 * Noise({2, n, n - 1}, kDouble, seed));
+        CHECK_REFUSED(Inverse(MatMul(factors[0], Swapped(factors[1]))),
+                      "singular");
+      }
+    }
+  }
+}
+
 TEST_CASE("Factorisations hold on each instruction set", "[linalg]") {
   const CpuSettingsGuard guard;
   for (const std::string& isa : internal::cpu::SupportedIsas()) {

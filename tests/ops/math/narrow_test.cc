@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <sstream>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -42,15 +43,78 @@ TEST_CASE("Sums and counts of narrow numbers have the range of float32",
              IsCloseTo(Full({70'000}, 0.001, kHalf), 0));
 }
 
-TEST_CASE("A number beside a narrow tensor is a float32", "[narrow]") {
+TEST_CASE("A number in narrow arithmetic is a float32", "[narrow]") {
   const Tensor x = Half({0.5, 1000});
   CHECK_THAT(x / 100'000, IsCloseTo(Half({5e-6, 0.01}), 0));
   CHECK_THAT(1e-8 * x, IsCloseTo(Half({0, 1e-5}), 0));
-  CHECK_THAT(x > 999.9, HasValues({0, 1}));
-  CHECK_THAT(1000.1 > x, HasValues({1, 1}));
-  CHECK_THAT(x == 1000.1, HasValues({0, 0}));
-  CHECK(SearchSorted(x, 1000.1).item<int64_t>() == 2);
   CHECK(Ldexp(Half({0x1p-20}), Constant<int32_t>({30})).item<float>() == 1024);
+}
+
+TEST_CASE("A narrow element equals the number that it was made from",
+          "[narrow]") {
+  for (const DType dtype : {kHalf, kBrain}) {
+    const Tensor x = Cast(Vec({0, 0.1, 1000, INFINITY}), dtype);
+    CHECK_THAT(x == 0.1, HasValues({0, 1, 0, 0}));
+    CHECK_THAT(0.1 != x, HasValues({1, 0, 1, 1}));
+    CHECK_THAT(x <= 0.1, HasValues({1, 1, 0, 0}));
+    CHECK_THAT(x >= 0.1, HasValues({0, 1, 1, 1}));
+    CHECK_THAT(x > 999.9, HasValues({0, 0, 0, 1}));
+    CHECK_THAT(1000.1 > x, HasValues({1, 1, 0, 0}));
+    CHECK(SearchSorted(x, 1000.1).item<int64_t>() == 2);
+    // These are beyond the range of float16.
+    CHECK_THAT(x < 1e-10, HasValues({1, 0, 0, 0}));
+    CHECK_THAT(x > 1e5, HasValues({0, 0, 0, 1}));
+  }
+}
+
+TEST_CASE("A narrow gradient is rounded once however many uses it sums",
+          "[narrow]") {
+  // A sum of ones in bfloat16 stops at 256.
+  constexpr int kUses = 300;
+  const Tensor first = Constant<int64_t>({0, 0});
+  const TensorFunction unrolled = [&](const Tensor& w) {
+    const Tensor tied = -w;
+    Tensor total = Scalar(0.0F);
+    for (int i = 0; i < kUses / 3; ++i)
+      total = total + Sum(Single(Gather(w, first))) - Sum(Single(tied));
+    for (int i = 0; i < kUses; ++i)
+      total = total + Sum(Single(w)) + Sum(Single(tied));
+    return total;
+  };
+  const TensorFunction scanned = [](const Tensor& w) {
+    const auto step = [&](const Tensor& total, const Tensor& /*index*/) {
+      return std::pair(total + Sum(Single(w)), std::tuple());
+    };
+    return Scan(step, Scalar(0.0F), kUses).first;
+  };
+  const Tensor expected = Full({1}, kUses, kBrain);
+  CHECK_THAT(Grad(unrolled)(Ones({1}, kBrain)), IsCloseTo(expected, 0));
+  CHECK_THAT(Grad(scanned)(Ones({1}, kBrain)), IsCloseTo(expected, 0));
+  CHECK_THAT(Trace(Grad(scanned))(Ones({1}, kBrain)), IsCloseTo(expected, 0));
+}
+
+TEST_CASE("A narrow BatchNorm's running statistics reach the batch's",
+          "[narrow]") {
+  for (const DType dtype : {kHalf, kBrain}) {
+    const nn::BatchNorm layer(1, {.dtype = dtype});
+    const Tensor x = Cast(Constant<float>({0, 512}, {2, 1}), dtype);
+    for (int step = 0; step < 120; ++step) layer(x, nn::Phase::kTraining);
+    CHECK(std::abs(layer.running_mean.value.item<float>() - 256) < 0.01);
+    CHECK(std::abs(layer.running_variance.value.item<float>() - 0x1p17) < 1);
+    CHECK_THAT(Reshape(layer(x, nn::Phase::kEvaluation), {2}),
+               IsCloseTo(Cast(Vec({-1, 1}) / std::sqrt(2), dtype), 0));
+  }
+}
+
+TEST_CASE("Rounded probabilities count as adding up to 1", "[narrow]") {
+  for (const DType dtype : {kHalf, kBrain}) {
+    const Tensor thirds = Full({3}, 1.0 / 3, dtype);
+    CHECK_THAT(Categorical{thirds}.LogDensity(1),
+               IsCloseTo(Full({}, -std::log(3), dtype), 0));
+    CHECK_THAT(Dirichlet{Ones({3}, dtype)}.LogDensity(thirds),
+               IsCloseTo(Full({}, std::log(2), dtype), 0));
+    CHECK(std::isnan(Categorical{thirds * 1.02}.LogDensity(1).item<float>()));
+  }
 }
 
 TEST_CASE("Narrow tensors mix with no other dtype", "[narrow]") {

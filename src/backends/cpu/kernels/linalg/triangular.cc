@@ -163,20 +163,50 @@ bool LuFactors<T>::HasValidSwaps() const {
   });
 }
 
+// The factors are exact for a matrix that is off by about ε |l| |u|. A change d
+// moves pivot k by yᵀ d x, where yᵀ is row k of l⁻¹, and x is column k of u⁻¹
+// times that pivot.
+template <class T>
+T LuFactors<T>::InheritedError(int64_t k) const {
+  const Matrix<T> vectors(2, k + 1);
+  T* const x = vectors.Row(0);
+  T* const y = vectors.Row(1);
+  x[k] = y[k] = 1;
+  T error = 0;
+  for (int64_t i = k - 1; i >= 0; --i) {
+    T x_sum = 0, y_sum = 0, x_sizes = 0, y_sizes = 0;
+    for (int64_t j = i + 1; j <= k; ++j) {
+      x_sum += lu_(i, j) * x[j];
+      y_sum += lu_(j, i) * y[j];
+      x_sizes += std::abs(lu_(i, j) * x[j]);
+      y_sizes += std::abs(lu_(j, i) * y[j]);
+    }
+    x[i] = -x_sum / lu_(i, i);
+    y[i] = -y_sum;
+    // One rounding is off by at most ε / 2.
+    error += std::numeric_limits<T>::epsilon() / 2 *
+             (x_sizes + std::abs(x_sum)) * (y_sizes + std::abs(y_sum));
+  }
+  return error;
+}
+
 // Pivot k is what is left after subtracting the products l[k, j] u[j, k], so
 // their sizes bound its rounding error, whatever the units of rows and columns.
 template <class T>
 bool LuFactors<T>::IsNearlySingular() const {
   const T tolerance = PivotTolerance<T>(lu_.rows);
+  const T doubtful = DoubtfulPivotShare<T>(lu_.rows);
   // No l exceeds 1, so most pivots pass by the largest u above them alone.
   T largest = 0;
   for (int64_t k = 0; k < lu_.rows; ++k) {
     const T pivot = std::abs(lu_(k, k));
-    if (pivot <= tolerance * static_cast<T>(k) * largest) {
+    if (pivot <= doubtful * static_cast<T>(k) * largest) {
       T error = 0;
       for (int64_t j = 0; j < k; ++j)
         error += tolerance * std::abs(lu_(k, j) * lu_(j, k));
-      if (pivot <= error) return true;
+      if (pivot <= error || (pivot <= error * (doubtful / tolerance) &&
+                             pivot <= InheritedError(k)))
+        return true;
     }
     largest = std::max(largest, LargestOf(lu_.Part(k, k, 1, lu_.rows - k)));
   }

@@ -57,6 +57,7 @@ class LuFactors {
  private:
   void FactorColumns(int64_t first, int64_t width, const Block<T>& panel) const;
   void SwapRows(const Block<T>& b, int64_t step) const;
+  T InheritedError(int64_t k) const;
 
   Block<T> lu_;
   T* pivots_;

@@ -20,13 +20,20 @@ inline constexpr int64_t kMaxSubstitutionOrder = 64;
 inline constexpr int64_t kMaxCholeskyOrder = 32;
 inline constexpr int64_t kMaxTinyOrder = 8;
 
-// A pivot under this share of the terms that it was left from may be nothing
-// but rounding. Float32 then hands over to float64, so it can afford a wide
-// margin for the error that the pivot inherits from earlier ones.
+// A pivot under this share of the terms that it was left from needs a closer
+// look. The wide margin is for the error that it inherits from earlier ones.
+template <class T>
+constexpr T DoubtfulPivotShare(int64_t order) {
+  return std::numeric_limits<T>::epsilon() * static_cast<T>(order + 1024);
+}
+
+// Under this share it may be nothing but rounding. Float32 then hands over to
+// float64, so it can afford that margin.
 template <class T>
 constexpr T PivotTolerance(int64_t order) {
-  return std::numeric_limits<T>::epsilon() *
-         static_cast<T>(order + (sizeof(T) == sizeof(float) ? 1024 : 0));
+  return sizeof(T) == sizeof(float)
+             ? DoubtfulPivotShare<T>(order)
+             : std::numeric_limits<T>::epsilon() * static_cast<T>(order);
 }
 
 // What becomes of each pair of elements that face each other across a diagonal.

@@ -169,7 +169,8 @@ class TinyGroup {
       }
       V error = 0;
       for (int64_t j = 0; j < k; ++j)
-        error = MulAdd(Tolerance(n), abs(row[j] * a_[j * n + k]), error);
+        error = MulAdd(V::Splat(DoubtfulPivotShare<T>(n)),
+                       abs(row[j] * a_[j * n + k]), error);
       good =
           good && abs(row[k]) > error && abs(row[k]) < V::Splat(kInfinity<T>);
       for (int64_t i = k + 1; i < n; ++i) {
