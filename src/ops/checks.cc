@@ -73,7 +73,8 @@ int64_t CheckedAxis(const OpCall& call, int64_t axis) {
 
 void CheckFloating(const char* op, const Tensor& x) {
   if (!IsFloating(x.dtype())) {
-    Fail(op, "needs a floating dtype such as float32, got ", x.type(),
+    Fail(op, "needs a floating dtype, such as float32 or float64, got ",
+         x.type(),
          IsComplex(x.dtype()) ? "; take its RealPart, ImagPart or Abs first"
                               : "; Cast it first");
   }

@@ -240,7 +240,7 @@ class FlatLeastSquares {
     for (const Tensor& part : y) {
       if (!IsFloating(part.dtype())) {
         Fail(who_, "the residuals are ", part.dtype(),
-             ", and must have a floating dtype such as float32");
+             ", and must have a floating dtype, such as float32 or float64");
       }
       LowerToThatOf(part, precision_);
     }

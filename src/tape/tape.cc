@@ -169,7 +169,8 @@ class ExplicitTape final : public TapeLevel {
   TensorId TargetId(size_t i, const Tensor& target) const {
     if (!IsDifferentiable(target.dtype())) {
       Fail(kGradient, "target ", i,
-           " must have a floating dtype such as float32, got ", target.type());
+           " must have a floating dtype, such as float32 or float64, got ",
+           target.type());
     }
     if (!Owns(target)) {
       Fail(kGradient, "this tape never saw target ", i, " (", target.type(),

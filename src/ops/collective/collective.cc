@@ -29,7 +29,9 @@ bool IsAlongAxis(const Collective& collective) {
 void CheckSummable(const char* name, const Collective& collective,
                    const Tensor& x) {
   if (collective.mean && !IsDifferentiable(x.dtype()))
-    Fail(name, "a mean needs a floating dtype such as float32, got ", x.type());
+    Fail(name,
+         "a mean needs a floating dtype, such as float32 or float64, got ",
+         x.type());
   if (x.dtype() == DType::kBool)
     Fail(name, "cannot add ", x.type(), "; Cast it to an integer dtype");
 }

@@ -116,7 +116,7 @@ Tensor Frequencies(const char* op, int64_t first, int64_t last, int64_t n,
   if (spacing == 0 || !std::isfinite(spacing))
     Fail(op, "the spacing must be finite and not 0, got ", spacing);
   if (!IsValid(dtype) || !IsFloating(dtype))
-    Fail(op, "needs a floating dtype such as float32, got ", dtype);
+    Fail(op, "needs a floating dtype, such as float32 or float64, got ", dtype);
   return Cast(Cast(Arange(first, last + 1), DType::kFloat64) /
                   (static_cast<double>(n) * spacing),
               dtype);

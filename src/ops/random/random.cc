@@ -94,10 +94,9 @@ TensorType InferDraw(const OpCall& call, int /*output*/) {
   const auto [shape, dtype] = AttributesOf<DrawAttributes>(call);
   if (dtype != DType::kFloat32 && dtype != DType::kFloat64) {
     // The functions that draw narrow numbers round those of float32.
-    Fail(call.op.name, "draws ",
-         IsValid(dtype) && IsNarrow(dtype) ? "float32 or float64"
-                                           : "a floating dtype such as float32",
-         ", not ", dtype);
+    Fail(call.op.name,
+         "needs a floating dtype, and computes in float32 or float64, not ",
+         dtype);
   }
   return {dtype, DrawnShape(call, shape)};
 }
