@@ -50,6 +50,7 @@ class Tensor {
     std::swap(handle_, other.handle_);
     return *this;
   }
+  Tensor& operator=(Tensor) && = delete;  // Write x = SetAt(x, {i}, y).
   ~Tensor() {
     if (handle_ != nullptr) handle_->Release();
   }
