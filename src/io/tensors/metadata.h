@@ -22,7 +22,7 @@ inline constexpr const char* kMetadataPrefix = "tapeflow.";
 inline constexpr const char* kValuePrefix = "tapeflow.value.";
 inline constexpr const char* kUndefinedPrefix = "tapeflow.undefined.";
 inline constexpr const char* kCrcPrefix = "tapeflow.crc32.";
-// It is the same in all the shards of one save.
+// It is the same in the index and all the shards of one save.
 inline constexpr const char* kShardsKey = "tapeflow.shards";
 
 // The entries that are tapeflow's, and those that are not.

@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "src/io/file_systems/file_system.h"
 #include "src/io/file_systems/folder.h"
@@ -48,7 +49,7 @@ class ShardIndexHandler final : public nlohmann::json::json_sax_t {
     if (InMap() && !index_.shard_of.emplace(key_, value).second)
       FailMalformed("its index names tensor '", key_, "' twice");
     if (section_ == "metadata" && key_ != kTotalSizeKey &&
-        !key_.starts_with(kMetadataPrefix))
+        (key_ == kShardsKey || !key_.starts_with(kMetadataPrefix)))
       index_.metadata[key_] = value;
     return true;
   }
@@ -168,10 +169,11 @@ std::set<std::string> ShardsInUse(const std::string& path) {
   return names;
 }
 
-// Hugging Face's names, or if the last save has any of those, the same with a
-// number added.
-std::vector<std::string> NewShardNames(const std::string& stem, size_t count,
-                                       const std::set<std::string>& in_use) {
+// Hugging Face's names, or if any of those is taken, the same with a number
+// added.
+std::vector<std::string> NewShardNames(
+    const std::string& stem, size_t count,
+    absl::FunctionRef<bool(const std::string&)> is_taken) {
   for (int attempt = 0;; ++attempt) {
     std::vector<std::string> names;
     for (size_t i = 1; i <= count; ++i) {
@@ -179,7 +181,7 @@ std::vector<std::string> NewShardNames(const std::string& stem, size_t count,
           stem, "-", absl::Dec(i, absl::kZeroPad5), "-of-",
           absl::Dec(count, absl::kZeroPad5),
           attempt == 0 ? "" : absl::StrCat(".", attempt), ".safetensors");
-      if (in_use.contains(name)) break;
+      if (is_taken(name)) break;
       names.push_back(std::move(name));
     }
     if (names.size() == count) return names;
@@ -243,7 +245,8 @@ Listing ListShards(const std::string& path, const ReadableFile& index_file,
       const auto save = shard.metadata.find(kShardsKey);
       if (save != shard.metadata.end() &&
           save->second != all.metadata[kShardsKey])
-        FailMalformed("it is from another save than the shards before it");
+        FailMalformed(
+            "it is from another save than the index or another shard");
     } catch (const Error& error) {
       throw Error(error.code(), Text("shard '", name, "': ", error.what()));
     }
@@ -271,11 +274,15 @@ void WriteShards(const std::string& path, absl::Span<const NamedTensor> tensors,
   const auto shards =
       SplitIntoShards(tensors, max_bytes > 0 ? max_bytes : kUsualShardBytes);
   const std::set<std::string> old_names = ShardsInUse(path);
-  const std::vector<std::string> names =
-      NewShardNames(stem, shards.size(), old_names);
   const auto path_of = [&](const std::string& name) {
     return parts.With(raw_stem + name.substr(stem.size()));
   };
+  // A shard that this index does not name may be that of one that was renamed.
+  const std::vector<std::string> names =
+      NewShardNames(stem, shards.size(), [&](const std::string& name) {
+        return old_names.contains(name) ||
+               OpenFileIfPresent(path_of(name)) != nullptr;
+      });
 
   Metadata checksums;
   int64_t total_size = 0;
@@ -287,6 +294,7 @@ void WriteShards(const std::string& path, absl::Span<const NamedTensor> tensors,
   nlohmann::json index;
   index["metadata"] = UserEntries(metadata);
   index["metadata"][kTotalSizeKey] = total_size;
+  index["metadata"][kShardsKey] = save;
   for (size_t i = 0; i < shards.size(); ++i) {
     for (const NamedTensor& named : shards[i])
       index["weight_map"][named.name] = names[i];

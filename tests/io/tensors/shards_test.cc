@@ -99,6 +99,24 @@ TEST_CASE("A save in shards replaces the last one whole or not at all",
   CHECK(fs::exists(folder + "/notes"));
 }
 
+TEST_CASE("Another index in the folder never loads a later save", "[files]") {
+  const Scratch scratch;
+  const std::string index = scratch.folder() + kIndex;
+  const std::string best = scratch.folder() + "/best.safetensors.index.json";
+  SaveAll(index, Three(1));
+  fs::rename(index, best);
+  for (const double a : {2, 3, 4}) {
+    SaveAll(index, Three(a));
+    CHECK_THAT(Load(index, "a"), HasValues({a}));
+    CHECK_THAT(Load(best, "a"), HasValues({1}));
+  }
+
+  // A copy's shards are removed by the next save, and their names used again.
+  fs::copy_file(index, best, fs::copy_options::overwrite_existing);
+  for (const double a : {5, 6}) SaveAll(index, Three(a));
+  CHECK_REFUSED(Load(best, "a"), "from another save");
+}
+
 TEST_CASE("An index must be whole and agree with its shards", "[files]") {
   SaveAll("mem://disagree/ab", Tensors{{"a", Vec({1})}, {"b", Vec({2})}});
   SaveAll("mem://disagree/b", Tensors{{"b", Vec({3})}});
