@@ -46,14 +46,18 @@ void Download(const std::string& url, const std::filesystem::path& path) {
 ModelFiles::ModelFiles(const std::string& folder_or_name)
     : name_(folder_or_name), folder_(folder_or_name) {
   if (std::filesystem::is_directory(folder_)) return;
-  if (!IsPlainRelativePath(name_) || std::ranges::count(name_, '/') > 1) {
+  if (!IsPlainRelativePath(name_) || std::ranges::count(name_, '/') > 1 ||
+      name_.find("--") != std::string::npos) {
     throw std::runtime_error("'" + name_ +
                              "' is neither a folder nor a model's name, such "
                              "as distilbert/distilgpt2");
   }
+  // With "org--name", which is no model's name, no folder is within another's.
+  if (const size_t slash = folder_.find('/'); slash != std::string::npos)
+    folder_.replace(slash, 1, "--");
   folder_ = FromEnvironment("XDG_CACHE_HOME",
                             FromEnvironment("HOME", ".") + "/.cache") +
-            "/tapeflow/models/" + name_;
+            "/tapeflow/models/" + folder_;
   url_ = FromEnvironment("HF_ENDPOINT", "https://huggingface.co");
   if (!url_.ends_with('/')) url_ += '/';
   url_ += name_ + "/resolve/main/";
@@ -64,11 +68,11 @@ bool ModelFiles::Holds(const std::string& file) const {
 }
 
 bool ModelFiles::TryFetch(const std::string& file) const {
-  if (Holds(file)) return true;
-  if (url_.empty()) return false;
+  if (url_.empty()) return Holds(file);
   // The name of a shard comes from the server.
   if (!IsPlainRelativePath(file))
     throw std::runtime_error("will not download a file named '" + file + "'");
+  if (Holds(file)) return true;
   try {
     Download(url_ + file, folder_ + "/" + file);
     return true;

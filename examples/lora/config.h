@@ -25,7 +25,7 @@ struct Config {
   int64_t key_heads = 0;
   int64_t depth = 0;  // Of one head.
   double epsilon = 0;
-  double rotary_base = 0;
+  std::vector<double> rotary_frequencies;  // One for each pair of features.
   bool is_tied = true;  // Whether the output layer is the embedding.
   // Of the matrices. All else is float32.
   tapeflow::DType dtype = tapeflow::DType::kFloat32;

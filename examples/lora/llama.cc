@@ -117,9 +117,10 @@ class Model final : public LanguageModel {
     const auto heads = [&](const Tensor& x) {
       return SplitHeads(x, config().depth);
     };
+    const Tensor frequencies = tapeflow::Constant(config().rotary_frequencies);
     const auto rotated = [&](const Tensor& x) {
       return RotaryEmbedding(heads(x), pass.positions,
-                             {.base = config().rotary_base});
+                             {.frequencies = frequencies});
     };
     Tensor x = weights_.embed_tokens(tokens);
     for (size_t i = 0; i < weights_.layers.size(); ++i) {

@@ -88,7 +88,7 @@ bool Run(const Options& options) {
   const std::vector<int64_t> tokens = tokenizer.Encode(text);
   std::cout << options.text << ": " << tokens.size() << " tokens\n";
   std::vector<int64_t> prompt = tokenizer.Encode(options.prompt);
-  if (prompt.empty()) {
+  if (options.prompt.empty() || prompt.empty()) {
     CheckAtMost(1, "without --prompt, the sample", std::ssize(tokens),
                 "the text");
     prompt.assign(tokens.begin(),

@@ -6,7 +6,6 @@
 #include <stdexcept>
 
 #include "examples/lora/json_file.h"
-#include "examples/lora/words.h"
 
 namespace lora {
 namespace {
@@ -25,48 +24,77 @@ std::map<char32_t, char> ByteOfSpelling() {
   return bytes;
 }
 
-// Throws for what Tokenizer does not do. Gives whether digits are set apart.
-bool CheckAlgorithm(const Json& file) {
+// Throws for what Tokenizer does not do.
+void CheckAlgorithm(const Json& file) {
   const Json& model = file.at("model");
   Expect(model, "type", "BPE");
   Expect(model, "byte_fallback", false);
-  Expect(model, "ignore_merges", false);
   Expect(model, "dropout", 0);
   Expect(model, "unk_token", nullptr);
   Expect(model, "continuing_subword_prefix", "");
   Expect(model, "end_of_word_suffix", "");
   Expect(file, "normalizer", nullptr);
-  if (Sets(file, "post_processor")) {
-    const Json& last = file["post_processor"];
-    const bool adds_nothing =
-        last.contains("single") && last["single"].size() == 1;
-    if (!adds_nothing) Expect(last, "type", "ByteLevel");
-  }
   for (const Json& added : file.at("added_tokens")) {
     for (const char* key : {"single_word", "lstrip", "rstrip"})
       Expect(added, key, false);
   }
+}
 
-  const Json& splitter = file.at("pre_tokenizer");
-  if (splitter.is_null())
-    throw std::runtime_error("this example needs a ByteLevel pre_tokenizer");
-  const Json steps = splitter.value("pretokenizers", Json::array({splitter}));
-  for (size_t i = 0; i + 1 < steps.size(); ++i) {
-    Expect(steps[i], "type", "Digits");
-    Expect(steps[i], "individual_digits", true);
+// A stage of the tokenizer is null, one step, or a list of them under `key`.
+Json StepsOf(const Json& stage, const char* key) {
+  if (stage.is_null()) return Json::array();
+  return stage.value(key, Json::array({stage}));
+}
+
+Pattern ReadPattern(const Json& file) {
+  const Json steps = StepsOf(file.at("pre_tokenizer"), "pretokenizers");
+  if (steps.empty() || steps.size() > 2)
+    throw std::runtime_error(
+        "this example needs a ByteLevel pre_tokenizer, after at most one "
+        "other");
+  const bool has_regex = steps[0].value("type", "") == "Split";
+  Expect(steps.back(), "type", "ByteLevel");
+  Expect(steps.back(), "add_prefix_space", false);
+  Expect(steps.back(), "use_regex", !has_regex);
+  if (has_regex) {
+    Expect(steps[0], "pattern", {{"Regex", kLlama3Regex}});
+    Expect(steps[0], "behavior", "Isolated");
+    Expect(steps[0], "invert", false);
+    return Pattern::kLlama3;
   }
-  const Json& bytes = steps.at(steps.size() - 1);
-  Expect(bytes, "type", "ByteLevel");
-  Expect(bytes, "add_prefix_space", false);
-  Expect(bytes, "use_regex", true);
-  return steps.size() > 1;
+  if (steps.size() == 1) return Pattern::kGpt2;
+  Expect(steps[0], "type", "Digits");
+  Expect(steps[0], "individual_digits", true);
+  return Pattern::kDigitsThenGpt2;
+}
+
+// Those that go before every text, as Llama 3's <|begin_of_text|> does.
+std::vector<int64_t> ReadFirstTokens(const Json& file) {
+  std::vector<int64_t> tokens;
+  for (const Json& step :
+       StepsOf(file.value("post_processor", Json()), "processors")) {
+    if (step.value("type", "") == "ByteLevel") continue;
+    Expect(step, "type", "TemplateProcessing");
+    const Json& parts = step.at("single");
+    if (!parts.at(parts.size() - 1).contains("Sequence"))
+      throw std::runtime_error("this example adds no token after a text");
+    for (size_t i = 0; i + 1 < parts.size(); ++i) {
+      const std::string name = parts[i].at("SpecialToken").at("id");
+      for (const Json& id : step.at("special_tokens").at(name).at("ids"))
+        tokens.push_back(id);
+    }
+  }
+  return tokens;
 }
 
 }  // namespace
 
 Tokenizer::Tokenizer(const std::string& path) {
   ReadJson(path, [&](const Json& file) {
-    splits_digits_ = CheckAlgorithm(file);
+    CheckAlgorithm(file);
+    pattern_ = ReadPattern(file);
+    first_tokens_ = ReadFirstTokens(file);
+    const bool takes_words = file["model"].value("ignore_merges", false);
     const Json& vocabulary = file["model"].at("vocab");
     const std::map<char32_t, char> byte_of = ByteOfSpelling();
     token_of_byte_.fill(kNoToken);
@@ -80,6 +108,7 @@ Tokenizer::Tokenizer(const std::string& path) {
       }
       // An added token is spelled as itself.
       if (!is_bytes) bytes = spelling;
+      if (is_bytes && takes_words) token_of_word_[bytes] = id;
       if (is_bytes && bytes.size() == 1)
         token_of_byte_[static_cast<unsigned char>(bytes[0])] = id;
     }
@@ -106,7 +135,7 @@ Tokenizer::Tokenizer(const std::string& path) {
 }
 
 std::vector<int64_t> Tokenizer::Encode(std::string_view text) const {
-  std::vector<int64_t> tokens;
+  std::vector<int64_t> tokens = first_tokens_;
   EncodeAroundAdded(text, 0, tokens);
   return tokens;
 }
@@ -121,7 +150,7 @@ std::string_view Tokenizer::Decode(int64_t token) const {
 void Tokenizer::EncodeAroundAdded(std::string_view text, size_t round,
                                   std::vector<int64_t>& tokens) const {
   if (round == added_.size()) {
-    for (const std::string_view word : SplitIntoWords(text, splits_digits_))
+    for (const std::string_view word : SplitIntoWords(text, pattern_))
       EncodeWord(word, tokens);
     return;
   }
@@ -144,6 +173,11 @@ void Tokenizer::EncodeAroundAdded(std::string_view text, size_t round,
 // with the lowest rank, the leftmost first.
 void Tokenizer::EncodeWord(std::string_view word,
                            std::vector<int64_t>& tokens) const {
+  if (const auto whole = token_of_word_.find(word);
+      whole != token_of_word_.end()) {
+    tokens.push_back(whole->second);
+    return;
+  }
   std::map<size_t, int64_t> parts;  // By the byte at which each starts.
   for (size_t i = 0; i < word.size(); ++i) {
     const int64_t token = token_of_byte_[static_cast<unsigned char>(word[i])];

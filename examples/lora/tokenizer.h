@@ -3,21 +3,25 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "examples/lora/words.h"
+
 namespace lora {
 
-// GPT-2's byte-level BPE, which SmolLM2 and others also use.
+// GPT-2's byte-level BPE, which SmolLM2, Llama 3 and others also use.
 class Tokenizer {
  public:
   // Reads a tokenizer.json. Throws if that describes any other algorithm.
   explicit Tokenizer(const std::string& path);
 
-  // Throws unless `text` is UTF-8.
+  // Starts with any tokens that the model expects before a text. Throws unless
+  // `text` is UTF-8.
   std::vector<int64_t> Encode(std::string_view text) const;
   // The bytes of a token, which may be only part of a character.
   std::string_view Decode(int64_t token) const;
@@ -38,7 +42,10 @@ class Tokenizer {
   // Tokens such as <|endoftext|> are found before all else, in two rounds:
   // those that the file calls normalized come second.
   std::array<std::map<std::string, int64_t>, 2> added_;
-  bool splits_digits_ = false;
+  // The tokens that a word takes whole, whatever the merges would make of it.
+  std::map<std::string, int64_t, std::less<>> token_of_word_;
+  std::vector<int64_t> first_tokens_;
+  Pattern pattern_ = Pattern::kGpt2;
 };
 
 }  // namespace lora

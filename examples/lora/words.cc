@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <span>
 #include <stdexcept>
+#include <string>
 
 #include "examples/lora/character_classes.h"
 
@@ -24,31 +25,72 @@ Class PopClass(std::string_view& text) {
   return IsIn(kNumbers, c) ? Class::kNumber : Class::kOther;
 }
 
-size_t FirstWordSize(std::string_view text) {
+// Where a run of up to `most` characters of one class ends.
+size_t EndOfRun(std::string_view text, size_t start, Class run,
+                size_t most = std::string_view::npos) {
+  size_t end = start;
+  std::string_view rest = text.substr(start);
+  for (; most > 0 && !rest.empty() && PopClass(rest) == run; --most)
+    end = text.size() - rest.size();
+  return end;
+}
+
+// Of "'s" and the like at the start of `text`, or else 0.
+size_t EndingSize(std::string_view text) {
   for (const std::string_view ending :
        {"'s", "'t", "'re", "'ve", "'m", "'ll", "'d"}) {
     if (text.starts_with(ending)) return ending.size();
   }
-  std::string_view rest = text;
-  Class run = PopClass(rest);
-  size_t last = 0;  // Where the run's last character starts.
-  if (text[0] == ' ' && !rest.empty()) {
-    last = 1;
-    run = PopClass(rest);
-  }
-  while (!rest.empty()) {
-    const size_t end = text.size() - rest.size();
-    // The last of several spaces is left for what follows.
-    if (PopClass(rest) != run)
-      return run == Class::kSpace && last > 0 ? last : end;
-    last = end;
-  }
-  return text.size();
+  return 0;
 }
 
-void AddWords(std::string_view text, std::vector<std::string_view>& words) {
+// The last of several spaces is left for what follows.
+size_t SpacesSize(std::string_view text) {
+  const size_t end = EndOfRun(text, 0, Class::kSpace);
+  size_t last = end - 1;
+  while ((text[last] & 0xC0) == 0x80) --last;
+  return end < text.size() && last > 0 ? last : end;
+}
+
+size_t Gpt2WordSize(std::string_view text) {
+  if (const size_t size = EndingSize(text)) return size;
+  const size_t start = text[0] == ' ' && text.size() > 1 ? 1 : 0;
+  std::string_view rest = text.substr(start);
+  const Class run = PopClass(rest);
+  return run == Class::kSpace ? SpacesSize(text) : EndOfRun(text, start, run);
+}
+
+size_t Llama3WordSize(std::string_view text) {
+  // Unicode counts the long s as a case of s.
+  constexpr std::string_view kLongS = "'\u017F";
+  if (text.starts_with(kLongS)) return kLongS.size();
+  std::string lower(text.substr(0, 3));
+  for (char& c : lower) {
+    if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
+  }
+  if (const size_t size = EndingSize(lower)) return size;
+  std::string_view rest = text;
+  const Class first = PopClass(rest);
+  if (first == Class::kNumber) return EndOfRun(text, 0, first, 3);
+  if (text[0] != '\r' && text[0] != '\n') {
+    const size_t second = text.size() - rest.size();
+    const size_t end = EndOfRun(text, second, Class::kLetter);
+    if (first == Class::kLetter || end > second) return end;
+  }
+  const size_t start = text[0] == ' ' ? 1 : 0;
+  if (const size_t end = EndOfRun(text, start, Class::kOther); end > start)
+    return std::min(text.find_first_not_of("\r\n", end), text.size());
+  const size_t line =
+      text.substr(0, EndOfRun(text, 0, Class::kSpace)).find_last_of("\r\n");
+  return line != std::string_view::npos ? line + 1 : SpacesSize(text);
+}
+
+void AddWords(std::string_view text, Pattern pattern,
+              std::vector<std::string_view>& words) {
+  const auto size_of =
+      pattern == Pattern::kLlama3 ? Llama3WordSize : Gpt2WordSize;
   for (; !text.empty(); text.remove_prefix(words.back().size()))
-    words.push_back(text.substr(0, FirstWordSize(text)));
+    words.push_back(text.substr(0, size_of(text)));
 }
 
 }  // namespace
@@ -72,16 +114,17 @@ char32_t PopCharacter(std::string_view& text) {
 }
 
 std::vector<std::string_view> SplitIntoWords(std::string_view text,
-                                             bool splits_digits) {
+                                             Pattern pattern) {
+  const bool splits_digits = pattern == Pattern::kDigitsThenGpt2;
   std::vector<std::string_view> words;
   for (std::string_view rest = text; splits_digits && !rest.empty();) {
     const size_t start = text.size() - rest.size();
     if (!IsIn(kDigits, PopCharacter(rest))) continue;
-    AddWords(text.substr(0, start), words);
+    AddWords(text.substr(0, start), pattern, words);
     words.push_back(text.substr(start, text.size() - rest.size() - start));
     text = rest;
   }
-  AddWords(text, words);
+  AddWords(text, pattern, words);
   return words;
 }
 

@@ -23,6 +23,7 @@ namespace tapeflow::testing::lora_test {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
+using lora::Pattern;
 using Shapes = std::map<std::string, std::vector<int64_t>>;
 using Tokens = std::vector<int64_t>;
 using Words = std::vector<std::string_view>;
@@ -84,14 +85,23 @@ lora::Tokenizer TokenizerWith(const std::string& changes = "") {
 }
 
 TEST_CASE("Words are those of GPT-2's pattern", "[examples]") {
-  CHECK(lora::SplitIntoWords("I'll  pay 12½€\n\nfor naïve 猫!  ", false) ==
+  CHECK(lora::SplitIntoWords("I'll  pay 12½€\n\nfor naïve 猫!  ",
+                             Pattern::kGpt2) ==
         Words{"I", "'ll", " ", " pay", " 12½", "€", "\n", "\n", "for", " naïve",
               " 猫", "!", "  "});
-  CHECK(lora::SplitIntoWords("a  12", true) == Words{"a", "  ", "1", "2"});
+  CHECK(lora::SplitIntoWords("a  12", Pattern::kDigitsThenGpt2) ==
+        Words{"a", "  ", "1", "2"});
   for (const char* bad : {"\x80", "a\xC3", "\xC0\xAF", "\xED\xA0\x80",
                           "\xF4\x90\x80\x80", "\xFF"})
-    CHECK_THROWS_WITH(lora::SplitIntoWords(bad, false),
+    CHECK_THROWS_WITH(lora::SplitIntoWords(bad, Pattern::kGpt2),
                       ContainsSubstring("UTF-8"));
+}
+
+TEST_CASE("Words are those of Llama 3's pattern", "[examples]") {
+  CHECK(lora::SplitIntoWords("I'LLgo  (on 12345!\n\n \n\tx\ny-z  ",
+                             Pattern::kLlama3) ==
+        Words{"I", "'LL", "go", " ", " (", "on", " ", "123", "45", "!\n\n",
+              " \n", "\tx", "\n", "y", "-z", "  "});
 }
 
 TEST_CASE("The tokenizer merges by rank, and refuses other kinds",
@@ -99,6 +109,12 @@ TEST_CASE("The tokenizer merges by rank, and refuses other kinds",
   const lora::Tokenizer tokenizer = TokenizerWith();
   CHECK(tokenizer.Encode("abbb ab<a><ab") == Tokens{0, 3, 1, 5, 9, 8, 1});
   CHECK(tokenizer.Encode("").empty());
+  CHECK(TokenizerWith(R"(,
+    "model": {"ignore_merges": true, "merges": [], "vocab": {"a": 0, "aa": 1}},
+    "post_processor": {"type": "TemplateProcessing",
+      "single": [{"SpecialToken": {"id": "<a>"}}, {"Sequence": {"id": "A"}}],
+      "special_tokens": {"<a>": {"ids": [9]}}})")
+            .Encode("aa<aaaa") == Tokens{9, 1, 8, 0, 0, 0});
   CHECK(std::string(tokenizer.Decode(5)) == " ab");
   CHECK_THROWS_WITH(TokenizerWith(R"(, "normalizer": {"type": "NFC"})"),
                     ContainsSubstring("normalizer"));
@@ -112,14 +128,26 @@ TEST_CASE("A config that the example cannot honour is refused", "[examples]") {
   CHECK(ConfigOf(llama).end_tokens == Tokens{2, 3});
   CHECK(ConfigOf(llama).dtype == DType::kBFloat16);
   const std::map<std::string, std::string> settings = {
-      {"model_type", R"("mistral")"}, {"rope_scaling", R"({"factor": 8})"},
-      {"hidden_act", R"("relu")"},    {"attention_bias", "true"},
-      {"num_attention_heads", "0"},   {"hidden_size", "1e30"}};
+      {"model_type", R"("mistral")"},   {"rope_scaling", R"({"type": "yarn"})"},
+      {"num_hidden_layers", "1000000"}, {"head_dim", "3"},
+      {"partial_rotary_factor", "0.5"}, {"hidden_act", R"("relu")"},
+      {"attention_bias", "true"},       {"num_attention_heads", "0"},
+      {"hidden_size", "1e30"}};
   for (const auto& [name, value] : settings) {
     CHECK_THROWS_WITH(
         ConfigOf(absl::StrCat(llama, ", \"", name, "\": ", value)),
         ContainsSubstring(name));
   }
+}
+
+TEST_CASE("Llama 3's scaling slows the slow pairs", "[examples]") {
+  // The frequencies 1, 1/4 and 1/16 make 6, 1.5 and 0.375 turns in 12 pi.
+  const lora::Config config = ConfigOf(absl::StrCat(kLlama, R"(,
+    "head_dim": 6, "rope_theta": 64,
+    "rope_scaling": {"rope_type": "llama3", "factor": 4, "low_freq_factor": 1,
+      "high_freq_factor": 2, "original_max_position_embeddings": 37.69911184})"));
+  CHECK_THAT(Constant(config.rotary_frequencies),
+             HasValues({1, (1.0 / 4 + 1.0 / 16) / 2, 1.0 / 64}, 1e-8));
 }
 
 TEST_CASE("A model learns, saves its adapter and decodes", "[examples]") {
@@ -183,15 +211,17 @@ TEST_CASE("A model's shards are fetched once, into the cache", "[examples]") {
   CHECK_THROWS_WITH(lora::FetchCheckpoint(files), ContainsSubstring("neither"));
   CHECK_THROWS_WITH(files.Fetch("config.json"),
                     ContainsSubstring("has no config.json"));
-  CHECK_THROWS_WITH(files.Fetch("../main/a"), ContainsSubstring("will not"));
-  CHECK_THROWS_WITH(examples::ModelFiles("../nothing/here"),
-                    ContainsSubstring("neither"));
+  for (const char* name : {"../nothing", "/no/where", "org/..", "org--name"})
+    CHECK_THROWS_WITH(examples::ModelFiles(name), ContainsSubstring("neither"));
 
   WriteFileBytes(served + "model.safetensors.index.json",
                  R"({"weight_map": {"w": "part"}})");
   WriteFileBytes(served + "part", "weights");
   const std::string folder = lora::FetchCheckpoint(files);
-  CHECK(folder == scratch.folder() + "/tapeflow/models/org/name");
+  CHECK(folder == scratch.folder() + "/tapeflow/models/org--name");
+  for (const char* file : {"../org--name/part", "/part", "%2e%2e/part", ""})
+    CHECK_THROWS_WITH(files.Fetch(file), ContainsSubstring("will not"));
+  CHECK(!examples::ModelFiles("org").Holds("name/part"));
   std::filesystem::remove_all(served);
   CHECK(lora::FetchCheckpoint(files) == folder);
   CHECK(ReadFileBytes(folder + "/part") == "weights");

@@ -8,6 +8,7 @@ given folders. It exits with 1 if a check fails, and 77 if it cannot fetch a mod
 """
 
 import argparse
+import json
 import random
 import subprocess
 import sys
@@ -23,10 +24,12 @@ import torch
 import transformers
 
 TOLERANCE = 1e-4
-# GPT-2's logits reach 100, where PyTorch's own float32 is 1e-4 from its float64.
-LOGIT_ROUNDING = 1e-5
 LEARNING_RATE = 1e-3
 CANNOT_FETCH = 77
+LLAMA3_PATTERN = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
+    r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 
 PROSE = """The keeper of the lighthouse wrote in his book every evening. He noted the
 wind, the state of the lamp, and the ships that had passed. "It's been a quiet week,"
@@ -56,6 +59,9 @@ def varied_text() -> str:
         "'",
         "'s",
         "'re",
+        "'LL",
+        "'\u017f",
+        "\r",
         "a",
         "the",
         "1",
@@ -88,11 +94,33 @@ def folder_of(model: str) -> str:
     return str(paths[0].parent)
 
 
-def save_random_llama(folder: Path, tokenizer: Path) -> None:
+def llama3_tokenizer(gpt2: Path) -> tokenizers.Tokenizer:
+    """Llama 3's algorithm. With few of GPT-2's merges, whole words matter."""
+    content = json.loads(gpt2.read_bytes())
+    content["model"].update(
+        type="BPE", ignore_merges=True, merges=content["model"]["merges"][:20_000]
+    )
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(content))
+    splitters, processors = tokenizers.pre_tokenizers, tokenizers.processors
+    tokenizer.pre_tokenizer = splitters.Sequence(
+        [
+            splitters.Split(tokenizers.Regex(LLAMA3_PATTERN), "isolated"),
+            splitters.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    first = "<|endoftext|>"
+    template = processors.TemplateProcessing(
+        single=f"{first} $A", special_tokens=[(first, tokenizer.token_to_id(first))]
+    )
+    tokenizer.post_processor = processors.Sequence([processors.ByteLevel(), template])
+    return tokenizer
+
+
+def save_random_llama3(folder: Path, tokenizer: tokenizers.Tokenizer) -> None:
     """Unlike SmolLM2 it is in shards, in float16, untied, and has deeper heads."""
     torch.manual_seed(1)
     config = transformers.LlamaConfig(
-        vocab_size=tokenizers.Tokenizer.from_file(str(tokenizer)).get_vocab_size(),
+        vocab_size=tokenizer.get_vocab_size(),
         hidden_size=24,
         intermediate_size=40,
         num_hidden_layers=2,
@@ -100,12 +128,19 @@ def save_random_llama(folder: Path, tokenizer: Path) -> None:
         num_key_value_heads=2,
         head_dim=10,
         initializer_range=0.2,
-        rope_parameters={"rope_type": "default", "rope_theta": 300.0},
+        rope_parameters={
+            "rope_type": "llama3",
+            "rope_theta": 300.0,
+            "factor": 8.0,
+            "low_freq_factor": 1.0,
+            "high_freq_factor": 4.0,
+            "original_max_position_embeddings": 40,
+        },
     )
     transformers.LlamaForCausalLM(config).half().save_pretrained(
         folder, max_shard_size="1MB"
     )
-    (folder / "tokenizer.json").write_bytes(tokenizer.read_bytes())
+    tokenizer.save(str(folder / "tokenizer.json"))
 
 
 def train(model: torch.nn.Module, batches: torch.Tensor) -> torch.Tensor:
@@ -130,15 +165,13 @@ def report(what: str, holds: bool) -> bool:
     return holds
 
 
-def agree(
-    what: str, ours: torch.Tensor, theirs: torch.Tensor, relative: float = 0
-) -> bool:
+def agree(what: str, ours: torch.Tensor, theirs: torch.Tensor) -> bool:
     if ours.shape != theirs.shape:
         return report(f"{what}: shape {ours.shape}, not {theirs.shape}", False)
     error, largest = (ours - theirs).abs().max(), theirs.abs().max()
     return report(
         f"{what}: off by at most {error:.1e}, in values of up to {largest:.1f}",
-        torch.allclose(ours, theirs, rtol=relative, atol=TOLERANCE),
+        bool(error <= TOLERANCE),
     )
 
 
@@ -167,24 +200,25 @@ def check(probe: str, name: str, folder: str, batch: int, length: int) -> bool:
         # Evaluation mode turns dropout off.
         model = peft.PeftModel.from_pretrained(base, work, is_trainable=True).eval()
     tokens = tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json").encode(text).ids
+    # GPT-2's logits reach 100, where PyTorch's own float32 is 1e-4 from its float64.
     with torch.no_grad():
-        logits = model(input_ids=ours["batches"][0]).logits
-    losses = train(model, ours["batches"])
+        single = model(input_ids=ours["batches"][0]).logits
+        logits = model.double()(input_ids=ours["batches"][0]).logits
+    print(
+        f"         PyTorch's float32 logits are {(single - logits).abs().max():.1e} "
+        f"from its float64, and {(single - ours['logits']).abs().max():.1e} from ours"
+    )
+    losses = train(model.float(), ours["batches"])
     cached, uncached = ours["cached"], ours["uncached"]
     checks = [
         report(f"{len(tokens)} tokens", ours["tokens"].tolist() == tokens),
-        agree("logits", ours["logits"], logits, relative=LOGIT_ROUNDING),
+        agree("logits, against float64", ours["logits"], logits),
         agree(
             f"{len(losses)} losses, from {losses[0]:.3f} to {losses[-1]:.3f}",
             ours["losses"],
             losses,
         ),
-        agree(
-            "logits with and without the cache",
-            cached,
-            uncached,
-            relative=LOGIT_ROUNDING,
-        ),
+        agree("logits with and without the cache", cached, uncached),
         report(
             "the tokens that they choose",
             torch.equal(cached.argmax(-1), uncached.argmax(-1)),
@@ -211,11 +245,11 @@ def main() -> int:
     transformers.logging.disable_progress_bar()
     warnings.filterwarnings("ignore", "fan_in_fan_out")
     with tempfile.TemporaryDirectory() as small:
-        save_random_llama(Path(small), Path(llama, "tokenizer.json"))
+        save_random_llama3(Path(small), llama3_tokenizer(Path(gpt2, "tokenizer.json")))
         checks = [
             check(options.probe, options.gpt2, gpt2, batch=2, length=16),
             check(options.probe, options.llama, llama, batch=1, length=16),
-            check(options.probe, "a random Llama", small, batch=2, length=8),
+            check(options.probe, "a random Llama 3", small, batch=2, length=8),
         ]
     return 0 if all(checks) else 1
 
