@@ -52,17 +52,23 @@ inline bool IsSmooth(int64_t n) {
   return n == 1;
 }
 
-// The factors of a smooth n: odd primes, then 2 or 4s, and then as many 8s as
+// The factors of a smooth n: a lone 2, odd primes, 4s, and then as many 8s as
 // there can be. The last stage needs no twiddles, so a large radix is best
 // there.
 inline std::vector<int> RadicesOf(int64_t n) {
   std::vector<int> radices;
+  // The place of the 2 changes only how results round. It is first in NumPy,
+  // whose rounding errors ONNX's tests of the inverse DFT expect.
+  if (n % 4 == 2) {
+    radices.push_back(2);
+    n /= 2;
+  }
   for (int p = 3; p <= kMaxRadix; p += 2) {
     for (; n % p == 0; n /= p) radices.push_back(p);
   }
   while (n > 1) {
     // A power of two is one of 8 if it leaves 1 on division by 7.
-    radices.push_back(n == 2 ? 2 : n % 7 == 1 ? 8 : 4);
+    radices.push_back(n % 7 == 1 ? 8 : 4);
     n /= radices.back();
   }
   return radices;

@@ -18,6 +18,8 @@ struct Usage {
   bool is_data = false;
   bool has_gradient = false;
   bool is_setting = false;
+  // A setting is computed from it, if only through Floor or a comparison.
+  bool feeds_setting = false;
   bool is_statistic = false;
   // Some operator reads it that a mask is not given to.
   bool is_no_mask = false;
@@ -44,6 +46,18 @@ bool MayTakeMask(std::string_view name) {
          name == "Slice" || name == "Expand" || name == "Cast";
 }
 
+// Where two lists name the same values, inside a subgraph and outside it, what
+// is a setting in `from` is one in `to`.
+void PassSettings(const std::vector<Slot>& from, const std::vector<Slot>& to,
+                  std::vector<Usage>& usage) {
+  if (from.size() != to.size()) return;
+  for (size_t i = 0; i < from.size(); ++i) {
+    if (from[i] == kOmitted) continue;
+    usage[to[i]].is_setting |= usage[from[i]].is_setting;
+    usage[to[i]].feeds_setting |= usage[from[i]].feeds_setting;
+  }
+}
+
 // Goes backward, so that all the uses of a value come before its definition.
 void MarkUses(const Body& body, bool has_gradient, std::vector<Usage>& usage) {
   for (const Slot output : body.outputs)
@@ -56,14 +70,19 @@ void MarkUses(const Body& body, bool has_gradient, std::vector<Usage>& usage) {
       result.has_gradient |= use.has_gradient;
       // A network may compute a setting, such as a box, and still be trained.
       result.is_setting |= use.is_setting && !use.is_data;
+      result.feeds_setting |= use.feeds_setting && !use.is_data;
       result.is_statistic |= use.is_statistic && !use.is_data;
     }
     if ((step->row->traits & kReadsShapes) != 0) continue;
-    for (const StepAttribute& attribute : step->attributes)
+    for (const StepAttribute& attribute : step->attributes) {
+      PassSettings(step->outputs, attribute.body.outputs, usage);
       MarkUses(attribute.body, result.has_gradient, usage);
+      PassSettings(attribute.body.inputs, step->inputs, usage);
+    }
     for (size_t i = 0; i < step->inputs.size(); ++i) {
       const char mark = ListedInput(*step->row, i).front();
       Usage& use = usage[step->inputs[i]];
+      use.feeds_setting |= mark == '!' || result.feeds_setting;
       if (mark == '?') continue;
       use.has_gradient |= result.has_gradient;
       use.is_setting |= mark == '!' || result.is_setting;
@@ -140,13 +159,22 @@ class PyTorchOrigins {
   bool lists_parameters_ = false;
 };
 
-Role RoleOf(const Tensor& x, const Usage& use,
-            std::optional<bool> is_parameter) {
-  if (!IsDifferentiable(x.dtype()) || use.is_setting) return Role::kSetting;
+// What HoldsMask gave for each tensor, which any number of initializers may
+// share.
+using MaskFindings = std::map<const AbstractTensorHandle*, bool>;
+
+Role RoleOf(const Tensor& x, const Usage& use, std::optional<bool> is_parameter,
+            MaskFindings& masks) {
+  if (!IsDifferentiable(x.dtype()) || use.is_setting ||
+      (use.feeds_setting && !use.has_gradient))
+    return Role::kSetting;
   if (x.rank() == 0 && is_parameter != true) return Role::kNumber;
   if (use.is_statistic || !use.has_gradient) return Role::kBuffer;
-  if (!is_parameter) is_parameter = use.is_no_mask || !HoldsMask(x);
-  return *is_parameter ? Role::kWeight : Role::kBuffer;
+  if (is_parameter) return *is_parameter ? Role::kWeight : Role::kBuffer;
+  if (use.is_no_mask) return Role::kWeight;
+  const auto [found, is_new] = masks.emplace(&x.handle(), false);
+  if (is_new) found->second = HoldsMask(x);
+  return found->second ? Role::kBuffer : Role::kWeight;
 }
 
 }  // namespace
@@ -158,9 +186,10 @@ std::vector<Role> FindRoles(const Plan& plan) {
   std::vector<Role> roles;
   roles.reserve(plan.initializers.size());
   const PyTorchOrigins origins(*plan.main.proto);
+  MaskFindings masks;
   for (const Initializer& stored : plan.initializers) {
     roles.push_back(RoleOf(stored.value.tensor, usage[stored.slot],
-                           origins.IsParameter(stored.name)));
+                           origins.IsParameter(stored.name), masks));
   }
   return roles;
 }

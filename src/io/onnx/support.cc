@@ -71,7 +71,8 @@ void SupportCheck::CheckAttribute(const Step& step,
   if (value.tensor != nullptr) CheckType(value.tensor->data_type);
   if (NamesType(attribute.name) && !value.ints.empty() && value.ints[0] != 0)
     CheckType(value.ints[0]);
-  if (choices->empty()) return;
+  if (choices->empty() || !checked_.emplace(&value, choices->data()).second)
+    return;
   const auto check = [&](const std::string& text) {
     if (!IsAmong(text, *choices))
       Lack(Text(name, " with ", attribute.name, "=", Abridged(text)));

@@ -5,6 +5,7 @@
 
 #include <set>
 #include <string>
+#include <utility>
 
 #include "src/io/onnx/plan.h"
 
@@ -31,6 +32,9 @@ class SupportCheck {
 
   bool may_draw_;
   std::set<std::string> lacking_;
+  // The lists of choices that each value has been held against. A function may
+  // be inlined a million times, with an attribute that is a long list.
+  std::set<std::pair<const AttributeProto*, const char*>> checked_;
 };
 
 }  // namespace tapeflow::internal::onnx

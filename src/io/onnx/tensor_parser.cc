@@ -248,7 +248,8 @@ Tensor TensorParser::ReadExternal(const Fields& fields, ElementType type,
       file_path_ = path;
     }
     auto range = std::make_unique<FileRange>(*file_, offset, length);
-    ExternalFile& external = external_files_[NormalForm(fields.location)];
+    // `path` has its links resolved, which would give a file endless names.
+    ExternalFile& external = external_files_[NormalForm(path)];
     Value& shared = external.tensors[offset];
     if (shared.type == type && shared.tensor.shape() == shape)
       return shared.tensor;

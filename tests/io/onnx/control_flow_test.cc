@@ -206,6 +206,44 @@ TEST_CASE("ONNX's Scan takes any axis, in either direction", "[onnx]") {
              HasValues({1, 2, 3, 1, 2, 3}));
 }
 
+TEST_CASE("A Scan that slices by its input is unrolled", "[onnx]") {
+  const Graph body = Graph()
+                         .Input("product")
+                         .Input("start", DType::kInt64)
+                         .Initializer("one", Count(1))
+                         .Node("Add", {"start", "one"}, {"end"})
+                         .Node("Slice", {"x", "start", "end"}, {"factor"})
+                         .Node("Mul", {"product", "factor"}, {"next"})
+                         .Output("next")
+                         .Output("next");
+  const OnnxModel model =
+      LoadGraph(Graph()
+                    .Input("x")
+                    .Initializer("first", Vec({1}))
+                    .Initializer("starts", Constant<int64_t>({1, 0, 1}, {3, 1}))
+                    .Node("Scan", {"first", "starts"}, {"last", "y"},
+                          {{"body", body}, {"num_scan_inputs", 1}})
+                    .Output("y"));
+  CHECK_THAT(Trace(model)(Tensors{Vec({2, 3})})[0], HasValues({3, 6, 18}));
+  CHECK_THAT(Trace(SlopeOfOutput{model})(Vec({2, 3}), Tensors()),
+             HasValues({3 + 9, 1 + 2 + 12}));
+}
+
+TEST_CASE("A Loop's body may take its step number as a vector", "[onnx]") {
+  const Graph body = Graph()
+                         .Input("i", DType::kInt64, {"1"})
+                         .Input("go", DType::kBool, {"1"})
+                         .Output("go")
+                         .Output("i");
+  const OnnxModel model =
+      LoadGraph(Graph()
+                    .Initializer("n", Count(3))
+                    .Node("Loop", {"n"}, {"y"}, {{"body", body}})
+                    .Output("y"));
+  CHECK(model()[0].shape() == Shape{3, 1});
+  CHECK(Trace(model)(Tensors())[0].shape() == Shape{3, 1});
+}
+
 // A function of the domain "local", from "a" to "b".
 std::string Function(const std::string& name, const Names& nodes,
                      const std::string& more = "") {
@@ -263,6 +301,15 @@ TEST_CASE("ONNX functions cannot recurse or multiply without bound", "[onnx]") {
   CHECK_REFUSED(LoadBytes(tower(30, std::string(50'000, 'm'))), "inlined",
                 "the limit");
   CHECK_REFUSED(LoadBytes(tower(40, "m")), "nested more than 32");
+  // A later function replaces the last of the tower.
+  const Graph named =
+      Graph().Initializer(std::string(50'000, 'w'), Vec({1})).Output("a");
+  CHECK_REFUSED(
+      LoadBytes(tower(11, "m") +
+                Function("F10", {NodeBytes("If", {"a"}, {"b"},
+                                           {{"then_branch", named},
+                                            {"else_branch", named}})})),
+      "inlined", "the limit");
 }
 
 }  // namespace

@@ -195,6 +195,39 @@ TEST_CASE("Only what was a parameter of an ONNX model is trained", "[onnx]") {
         Names{"gain", "mask", "threshold", "two", "unused"});
 }
 
+TEST_CASE("What decides a shape from afar is no variable", "[onnx]") {
+  const Graph branch = Graph().Initializer("chosen", Vec({2})).Output("chosen");
+  const Graph body = Graph()
+                         .Input("i", DType::kInt64)
+                         .Input("go", DType::kBool)
+                         .Input("scale")
+                         .Node("Resize", {"x", "", "scale"}, {"row"})
+                         .Output("go")
+                         .Output("scale")
+                         .Output("row");
+  const OnnxModel model = LoadGraph(
+      Graph()
+          .Input("x")
+          .Initializer("gain", Vec({3}))
+          .Initializer("rounded", Vec({2.5}))
+          .Initializer("carried", Vec({2}))
+          .Initializer("one", Scalar<int64_t>(1))
+          .Initializer("yes", Scalar(true))
+          .Node("Loop", {"one", "", "carried"}, {"", "rows"}, {{"body", body}})
+          .Node("Squeeze", {"rows"}, {"a"})
+          .Node("If", {"yes"}, {"branched"},
+                {{"then_branch", branch}, {"else_branch", branch}})
+          .Node("Resize", {"a", "", "branched"}, {"b"})
+          .Node("Floor", {"rounded"}, {"floor"})
+          .Node("CastLike", {"floor", "gain"}, {"whole"})
+          .Node("Resize", {"b", "", "whole"}, {"c"})
+          .Node("Mul", {"c", "gain"}, {"y"})
+          .Output("y"));
+  CHECK(KeysOf(model.weights) == Names{"gain"});
+  CHECK(model.frozen.value.empty());
+  CHECK_THAT(model({Vec({5})})[0], IsCloseTo(Full({8}, 15.0)));
+}
+
 TEST_CASE("PyTorch's notes say which tensors were parameters", "[onnx]") {
   const auto folded = [](const char* name, const char* sources) {
     return Field(1, name) +

@@ -58,13 +58,12 @@ std::vector<Tensor> ReadTensors(const fs::path& folder,
 }
 
 // Empty if they agree within the tolerances of onnx's own runner.
-std::string Difference(const Tensor& actual, const Tensor& expected,
-                       double absolute) {
+std::string Difference(const Tensor& actual, const Tensor& expected) {
   if (actual.type() != expected.type())
     return Text("is ", actual.type(), " and not ", expected.type());
   if (IsComplex(actual.dtype())) {
-    return Difference(RealPart(actual), RealPart(expected), absolute) +
-           Difference(ImagPart(actual), ImagPart(expected), absolute);
+    return Difference(RealPart(actual), RealPart(expected)) +
+           Difference(ImagPart(actual), ImagPart(expected));
   }
   if (!IsFloating(actual.dtype()))
     return All(actual == expected).item<bool>() ? "" : "has other elements";
@@ -74,7 +73,7 @@ std::string Difference(const Tensor& actual, const Tensor& expected,
   for (size_t i = 0; i < got.size(); ++i) {
     const bool agrees = std::isfinite(wanted[i])
                             ? std::abs(got[i] - wanted[i]) <=
-                                  absolute + relative * std::abs(wanted[i])
+                                  1e-7 + relative * std::abs(wanted[i])
                             : got[i] == wanted[i] ||
                                   (std::isnan(got[i]) && std::isnan(wanted[i]));
     if (!agrees) return Text("has ", got[i], " and not ", wanted[i], " at ", i);
@@ -83,22 +82,17 @@ std::string Difference(const Tensor& actual, const Tensor& expected,
 }
 
 void Compare(const char* mode, const std::vector<Tensor>& actual,
-             const std::vector<Tensor>& expected, double absolute) {
+             const std::vector<Tensor>& expected) {
   if (actual.size() != expected.size())
     Fail(mode, "gives ", actual.size(), " outputs");
   for (size_t i = 0; i < actual.size(); ++i) {
-    const std::string difference = Difference(actual[i], expected[i], absolute);
+    const std::string difference = Difference(actual[i], expected[i]);
     if (!difference.empty()) Fail(mode, "output ", i, " ", difference);
   }
 }
 
 Outcome RunTest(const fs::path& folder) {
   const std::string path = folder / "model.onnx";
-  // Where the exact result is 0, these two expect NumPy's rounding
-  // error, 1.9e-7.
-  const bool expects_rounding = folder.filename() == "test_dft_inverse" ||
-                                folder.filename() == "test_dft_inverse_opset19";
-  const double absolute = expects_rounding ? 1e-6 : 1e-7;
   try {
     const OnnxModel model = LoadOnnx(path);
     const auto traced = Trace(model);
@@ -107,9 +101,9 @@ Outcome RunTest(const fs::path& folder) {
       const fs::path data = folder / Text("test_data_set_", set);
       const std::vector<Tensor> inputs = ReadTensors(data, "input");
       const std::vector<Tensor> expected = ReadTensors(data, "output");
-      Compare("eager", model(inputs), expected, absolute);
-      Compare("traced", traced(inputs), expected, absolute);
-      Compare("replayed", traced(inputs), expected, absolute);
+      Compare("eager", model(inputs), expected);
+      Compare("traced", traced(inputs), expected);
+      Compare("replayed", traced(inputs), expected);
     }
     return kPassed;
   } catch (const Error& error) {

@@ -90,6 +90,27 @@ TEST_CASE("ONNX's integer operators agree with C++", "[onnx]") {
   CHECK_THAT(Apply("ReduceMean", {Ints({-3, -4})}), HasValues({-3}));
 }
 
+TEST_CASE("ONNX's operators at the ends of their types", "[onnx]") {
+  CHECK_THAT(Apply("Cast", {Vec({-2.7, 300})}, {{"to", 2}}),
+             HasValues({254, 44}));
+  CHECK_THAT(Apply("Pow", {Scalar(-1.0F), Ints({(1 << 24) + 1})}),
+             HasValues({-1}));
+  CHECK_THAT(Apply("Clip", {Vec({INFINITY, -1})}, {{"min", 0.0}}, 9),
+             HasValues({std::numeric_limits<float>::max(), 0}));
+  CHECK(Apply("Range", {Ints({kHighest}), Ints({-5}), Ints({1})}).size() == 0);
+  CHECK_REFUSED(
+      Apply("Range", {Ints({-kHighest}), Ints({kHighest}), Ints({kHighest})}),
+      "differ by less than 2^63");
+  CHECK_THAT(Apply("Pad", {Vec({1}), Ints({}), Tensor(), Ints({})}),
+             HasValues({1}));
+  const std::vector<Tensor> bools = {Vec({0, 1}) > 0, Ints({0, 1, 1}),
+                                     Vec({1, 0, 1}) > 0};
+  CHECK_THAT(Apply("ScatterElements", bools, {{"reduction", "add"}}),
+             HasValues({1, 1}));
+  CHECK_THAT(Apply("ScatterElements", bools, {{"reduction", "mul"}}),
+             HasValues({0, 0}));
+}
+
 TEST_CASE("ONNX's BitCast is exact", "[onnx]") {
   std::mt19937_64 random(6);
   std::vector<double> doubles = {0.0,

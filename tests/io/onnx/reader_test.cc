@@ -102,14 +102,17 @@ TEST_CASE("ONNX's external data stays in the model's folder", "[onnx]") {
       load(Giving(External("t", "parts/data", "18446744073709551615"))),
       "truncated");
 
-  const auto two = [](const std::string& offset) {
+  const auto two = [](const std::string& offset,
+                      const char* location = "./parts/data") {
     return ModelBytes(Graph()
                           .Add(5, External("s", "parts/data"))
-                          .Add(5, External("t", "./parts/data", offset))
+                          .Add(5, External("t", location, offset))
                           .Output("t"));
   };
   CHECK_THAT(load(two("0")), HasValues({1, 2}));
   CHECK_REFUSED(load(two("8")), "overlap");
+  std::filesystem::create_directory_symlink(".", folder + "/here");
+  CHECK_REFUSED(load(two("8", "here/parts/data")), "overlap");
 }
 
 TEST_CASE("One error lists all that an ONNX model lacks", "[onnx]") {

@@ -17,7 +17,9 @@ namespace {
 Value Converted(const Tensor& x, ElementType type) {
   const DType dtype = DTypeOf(type);
   if (IsInteger(dtype) && IsInteger(x.dtype())) return {WrapTo(x, type), type};
-  if (!IsWidened(type)) return x.dtype() == dtype ? x : Cast(x, dtype);
+  // A float that uint8 cannot hold wraps, as it does in other runtimes.
+  if (!IsWidened(type) && type != ElementType::kUInt8)
+    return x.dtype() == dtype ? x : Cast(x, dtype);
   if (type == ElementType::kUInt64 && IsFloating(x.dtype())) {
     const Tensor held = Require("uint64", x, x < 0x1p63, "values below 2^63");
     return {WrapTo(Cast(held, DType::kInt64), type), type};

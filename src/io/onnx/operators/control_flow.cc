@@ -2,6 +2,7 @@
 
 #include "tapeflow/transforms/control_flow.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -9,11 +10,13 @@
 #include <vector>
 
 #include "src/core/read.h"
+#include "src/io/onnx/frame.h"
 #include "src/io/onnx/operator.h"
 #include "src/io/onnx/operators/staging.h"
 #include "src/transforms/flat.h"
 #include "tapeflow/ops/rearrange.h"
 #include "tapeflow/ops/shape.h"
+#include "tapeflow/ops/subscript.h"
 
 namespace tapeflow::internal::onnx {
 namespace {
@@ -52,6 +55,33 @@ size_t CountStates(const Node& node, size_t count) {
   return count - scanned;
 }
 
+// FlatScan. If a step needs the values of its inputs, as a Slice by one of them
+// does, a trace records the steps one by one instead.
+std::vector<Tensor> ScanOrUnroll(
+    const Node& node, absl::FunctionRef<std::vector<Tensor>(Leaves)> step,
+    std::vector<Tensor> carry, const std::vector<Tensor>& xs) {
+  const auto length_of = [](const Tensor& x) { return x.shape()[0]; };
+  if (!IsTracing() || length_of(xs[0]) == 0 ||
+      std::ranges::count(xs, length_of(xs[0]), length_of) != std::ssize(xs))
+    return FlatScan(step, carry, xs, {});
+  const std::optional<std::string> why =
+      WhyNotStaged([&] { carry = FlatScan(step, carry, xs, {}); });
+  if (!why) return carry;
+  const size_t states = carry.size();
+  std::vector<std::vector<Tensor>> rows;
+  for (int64_t i = 0; i < length_of(xs[0]); ++i) {
+    CountUnrolledStep(node.frame(), *why);
+    for (const Tensor& x : xs) carry.push_back(x[i]);
+    carry = step(carry);
+    rows.resize(carry.size() - states);
+    for (size_t k = 0; k < rows.size(); ++k)
+      rows[k].push_back(carry[states + k]);
+    carry.resize(states);
+  }
+  for (const std::vector<Tensor>& parts : rows) carry.push_back(Stack(parts));
+  return carry;
+}
+
 // From the initial states and the scanned inputs, to the last states and the
 // scanned outputs.
 std::vector<Value> ScanValues(const Node& node,
@@ -75,7 +105,7 @@ std::vector<Value> ScanValues(const Node& node,
     state_types.Flatten(absl::MakeConstSpan(next).subspan(0, states));
     return output_types.Flatten(next);
   };
-  const std::vector<Tensor> tensors = FlatScan(step, carry, xs, {});
+  const std::vector<Tensor> tensors = ScanOrUnroll(node, step, carry, xs);
   std::vector<Value> results = output_types.Unflatten(tensors);
   const size_t count = results.size() - states;
   const Dims output_axes = ForEachScanned(node, "scan_output_axes", count);
@@ -131,6 +161,14 @@ bool KnownCondition(const Tensor& condition, const std::string& why) {
     throw Error(error.code(),
                 why + ". Nor can it follow one path: " + error.what());
   }
+}
+
+void CountUnrolledStep(Frame& frame, const std::string& why) {
+  constexpr int64_t kMaxUnrolledSteps = 10'000;
+  if (++frame.unrolled_steps <= kMaxUnrolledSteps) return;
+  throw Error(ErrorCode::kResourceExhausted,
+              Text("a trace unrolls at most ", kMaxUnrolledSteps,
+                   " steps, and this loop cannot stay a loop: ", why));
 }
 
 Operators ControlFlowOperators() { return kControlFlowOperators; }

@@ -8,6 +8,7 @@
 #include "src/io/onnx/operator.h"
 #include "src/io/onnx/operators/arithmetic.h"
 #include "src/ops/checks.h"
+#include "src/ops/state/require.h"
 #include "tapeflow/ops/elementwise.h"
 #include "tapeflow/ops/indexing.h"
 #include "tapeflow/ops/random.h"
@@ -45,6 +46,16 @@ void RunEyeLike(Node& node) {
   node.Output({Cast(diagonal == node.Int("k", 0), DTypeOf(type)), type});
 }
 
+// ⌈(limit - start) / delta⌉, or 0 if delta leads away from the limit. A
+// difference that wraps around gives the quotient the wrong sign.
+Tensor StepsOfIntegers(const Tensor& start, const Tensor& limit,
+                       const Tensor& delta) {
+  const Tensor is_empty = Where(delta > 0, limit <= start, limit >= start);
+  const Tensor steps = Where(is_empty, 0, -FloorDiv(start - limit, delta));
+  return Require("Range", steps, is_empty || steps > 0,
+                 "a start and a limit that differ by less than 2^63");
+}
+
 // Only the length is read, so one trace serves every start. Floats are counted
 // in float64, which is at least as exact as any `stash_type`.
 void RunRange(Node& node) {
@@ -55,7 +66,7 @@ void RunRange(Node& node) {
     return Cast(Reshape(node.Input(i), {}), wide);
   };
   const Tensor start = operand(0), limit = operand(1), delta = operand(2);
-  const Tensor steps = IsInteger(dtype) ? -FloorDiv(start - limit, delta)
+  const Tensor steps = IsInteger(dtype) ? StepsOfIntegers(start, limit, delta)
                                         : Ceil((limit - start) / delta);
   const auto length =
       KnownValue(Maximum(Cast(steps, DType::kInt64), 0), "Range")

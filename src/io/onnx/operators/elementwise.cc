@@ -100,7 +100,8 @@ void RunPow(Node& node) {
         WrapTo(IntegerPower(Cast(x, DType::kInt64), Cast(y, DType::kInt64)),
                node.InputType(0)));
   }
-  const DType common = IsInteger(x.dtype())
+  // float32 would round an odd exponent above 2²⁴ to an even one.
+  const DType common = IsInteger(x.dtype()) || IsInteger(y.dtype())
                            ? DType::kFloat64
                            : Promoted(ComputedDTypeOf(x.dtype()), y.dtype());
   node.Output(Cast(Pow(Cast(x, common), Cast(y, common)), x.dtype()));
@@ -110,8 +111,13 @@ void RunClip(Node& node) {
   const Tensor& x = node.Input(0);
   Tensor low = node.OptionalInput(1);
   Tensor high = node.OptionalInput(2);
-  if (node.Has("min")) low = Full({}, node.Float("min"), x.dtype());
-  if (node.Has("max")) high = Full({}, node.Float("max"), x.dtype());
+  if (node.opset() < 11) {
+    const auto bound = [&](const char* name, double otherwise) {
+      return Cast(Scalar(node.Float(name, otherwise)), x.dtype());
+    };
+    low = bound("min", std::numeric_limits<float>::lowest());
+    high = bound("max", std::numeric_limits<float>::max());
+  }
   if (low.defined() && high.defined()) return node.Output(Clamp(x, low, high));
   // As with Clamp, x gets the whole gradient on its bound.
   if (low.defined()) return node.Output(Where(x < low, low, x));

@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "src/core/cancellation.h"
-#include "src/core/level.h"
 #include "src/core/read.h"
 #include "src/io/onnx/frame.h"
 #include "src/io/onnx/operators/staging.h"
@@ -27,8 +26,6 @@ namespace {
 // A trace records this many steps whose condition it knows before it stages the
 // rest, so that a short loop needs no bound for reverse mode.
 constexpr int64_t kStepsBeforeStaging = 64;
-// The most steps that a trace records of loops that cannot be staged.
-constexpr int64_t kMaxUnrolledSteps = 10'000;
 // Exporters write a huge count for a loop that has none.
 constexpr int64_t kMaxRealCount = int64_t{1} << 24;
 
@@ -89,12 +86,7 @@ class LoopRun {
       }
       if (!decision && !KnownCondition(goes_on, *why_not_staged)) break;
       CheckStepCount(done_ + 1);
-      if (IsTracing() && ++frame_.unrolled_steps > kMaxUnrolledSteps) {
-        throw Error(ErrorCode::kResourceExhausted,
-                    Text("a trace unrolls at most ", kMaxUnrolledSteps,
-                         " steps, and this loop cannot stay a loop: ",
-                         why_not_staged.value_or("")));
-      }
+      if (IsTracing()) CountUnrolledStep(frame_, why_not_staged.value_or(""));
       RunOneStep();
     }
     for (const Value& value : carry_) node_.Output(value);
@@ -115,8 +107,6 @@ class LoopRun {
     std::vector<Value> outputs;
   };
 
-  static bool IsTracing() { return thread_state.tracer != nullptr; }
-
   Tensor GoesOn(const Tensor& number, const Tensor& condition) const {
     return condition && number < count_;
   }
@@ -136,7 +126,12 @@ class LoopRun {
 
   StepResult CallBody(const Tensor& number, const Tensor& condition,
                       std::vector<Value> carry) const {
-    carry.insert(carry.begin(), {number, condition});
+    // A body may declare that it takes these two as vectors of one element.
+    const auto as_declared = [&](size_t i, const Tensor& x) {
+      return body_.proto->inputs[i].dims.size() == 1 ? ExpandDims(x, 0) : x;
+    };
+    carry.insert(carry.begin(),
+                 {as_declared(0, number), as_declared(1, condition)});
     const std::vector<Value> results = frame_.Run(body_, carry);
     const auto outputs = results.begin() + 1 + std::ssize(carry_);
     return {CheckedPredicate("cond", results[0].tensor),
@@ -236,8 +231,8 @@ class LoopRun {
   Frame& frame_;
   const Body& body_;
   Tensor count_;
-  bool is_counted_ =
-      false;  // Only the count can end the loop once it has begun.
+  // Only the count can end the loop once it has begun.
+  bool is_counted_ = false;
   int64_t done_ = 0;
   Tensor condition_;
   std::vector<Value> carry_;

@@ -44,6 +44,13 @@ Tensor SpectrumOf(const Node& node, const Tensor& signal, bool is_onesided,
   return Rfft(signal, options);
 }
 
+// Ifft, but by conjugation, which rounds as NumPy does. ONNX's tests expect
+// NumPy's rounding error of 1.9e-7 where the exact result is 0.
+Tensor InverseDft(const Tensor& spectrum, FftOptions options) {
+  options.norm = FftNorm::kForward;
+  return Conj(Fft(Conj(spectrum), options));
+}
+
 void RunDft(Node& node) {
   const Tensor signal = SignalOf(node);
   const int64_t axis = node.opset() < 20  ? node.Int("axis", 1)
@@ -56,7 +63,7 @@ void RunDft(Node& node) {
   OutputSignal(node, !node.Flag("inverse")
                          ? SpectrumOf(node, signal, is_onesided, options)
                      : is_onesided ? Irfft(signal, options)
-                                   : Ifft(signal, options));
+                                   : InverseDft(signal, options));
 }
 
 void RunStft(Node& node) {

@@ -85,7 +85,7 @@ Tensor PadWithValue(const Tensor& x, int64_t axis, PadWidth width,
 void RunPad(Node& node) {
   Tensor x = node.Input(0);
   const Dims pads = node.opset() < 11 ? node.Ints("pads") : node.KnownInts(1);
-  const Dims axes = ListedAxesOr(node, 3, x.rank());
+  const Dims axes = ListedAxesOr(node, 3, node.HasInput(3) ? 0 : x.rank());
   if (pads.size() != 2 * axes.size())
     node.Reject("pads ", Listed{pads}, " must have two for each of ",
                 axes.size(), " axes");

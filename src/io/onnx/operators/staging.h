@@ -11,6 +11,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
+#include "src/core/level.h"
 #include "src/io/onnx/node.h"
 
 namespace tapeflow::internal::onnx {
@@ -65,6 +66,12 @@ inline std::optional<std::string> WhyNotStaged(
 
 // The value of a condition that could not be staged for the reason `why`.
 bool KnownCondition(const Tensor& condition, const std::string& why);
+
+inline bool IsTracing() { return thread_state.tracer != nullptr; }
+
+// Counts a step that a trace records by itself, of a loop that could not be
+// staged for the reason `why`. It throws if there are too many.
+void CountUnrolledStep(Frame& frame, const std::string& why);
 
 void RunLoop(Node& node);
 
