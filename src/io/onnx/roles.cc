@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <string_view>
 
@@ -62,9 +63,9 @@ void PassSettings(const std::vector<Slot>& from, const std::vector<Slot>& to,
 void MarkUses(const Body& body, bool has_gradient, std::vector<Usage>& usage) {
   for (const Slot output : body.outputs)
     usage[output].has_gradient |= has_gradient;
-  for (auto step = body.steps.rbegin(); step != body.steps.rend(); ++step) {
+  for (const Step& step : std::views::reverse(body.steps)) {
     Usage result;
-    for (const Slot output : step->outputs) {
+    for (const Slot output : step.outputs) {
       if (output == kOmitted) continue;
       const Usage& use = usage[output];
       result.has_gradient |= use.has_gradient;
@@ -73,21 +74,21 @@ void MarkUses(const Body& body, bool has_gradient, std::vector<Usage>& usage) {
       result.feeds_setting |= use.feeds_setting && !use.is_data;
       result.is_statistic |= use.is_statistic && !use.is_data;
     }
-    if ((step->row->traits & kReadsShapes) != 0) continue;
-    for (const StepAttribute& attribute : step->attributes) {
-      PassSettings(step->outputs, attribute.body.outputs, usage);
+    if ((step.row->traits & kReadsShapes) != 0) continue;
+    for (const StepAttribute& attribute : step.attributes) {
+      PassSettings(step.outputs, attribute.body.outputs, usage);
       MarkUses(attribute.body, result.has_gradient, usage);
-      PassSettings(attribute.body.inputs, step->inputs, usage);
+      PassSettings(attribute.body.inputs, step.inputs, usage);
     }
-    for (size_t i = 0; i < step->inputs.size(); ++i) {
-      const char mark = ListedInput(*step->row, i).front();
-      Usage& use = usage[step->inputs[i]];
+    for (size_t i = 0; i < step.inputs.size(); ++i) {
+      const char mark = ListedInput(*step.row, i).front();
+      Usage& use = usage[step.inputs[i]];
       use.feeds_setting |= mark == '!' || result.feeds_setting;
       if (mark == '?') continue;
       use.has_gradient |= result.has_gradient;
       use.is_setting |= mark == '!' || result.is_setting;
       use.is_statistic |= mark == '~' || result.is_statistic;
-      use.is_no_mask |= !MayTakeMask(step->row->name);
+      use.is_no_mask |= !MayTakeMask(step.row->name);
     }
   }
 }

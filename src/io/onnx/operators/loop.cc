@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <vector>
 
@@ -39,15 +40,15 @@ bool IsKnownTrue(const Value& value) {
 // given, or a constant that is true.
 bool KeepsCondition(const Body& body, Frame& frame) {
   Slot slot = body.outputs[0];
-  for (auto step = body.steps.rbegin(); step != body.steps.rend(); ++step) {
-    if (std::ranges::count(step->outputs, slot) == 0) continue;
-    if (step->row->name == "Constant") {
-      const Node constant(*step, frame, {});
+  for (const Step& step : std::views::reverse(body.steps)) {
+    if (std::ranges::count(step.outputs, slot) == 0) continue;
+    if (step.row->name == "Constant") {
+      const Node constant(step, frame, {});
       return constant.Has("value") &&
              IsKnownTrue(constant.TensorAttribute("value"));
     }
-    if (step->row->name != "Identity" || step->inputs.empty()) return false;
-    slot = step->inputs[0];
+    if (step.row->name != "Identity" || step.inputs.empty()) return false;
+    slot = step.inputs[0];
   }
   if (std::ranges::count(body.inputs, slot) > 0) return slot == body.inputs[1];
   return IsKnownTrue(frame[slot]);
