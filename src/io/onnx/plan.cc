@@ -94,10 +94,11 @@ class Planner {
 
   void AddInitializer(Scope& scope, const std::string& name, Value value) {
     if (name.empty()) FailMalformed("an initializer has no name");
-    // Two branches may each have a tensor of one name.
+    // Two branches may each have a tensor of one name. So may a million calls
+    // of a function, and each copy of the name is kept.
     std::string distinct = name;
     while (!initializer_names_.insert(distinct).second) {
-      Spend(1, distinct);
+      Spend(1 + distinct.size() / 8);
       distinct += "#" + std::to_string(plan_.initializers.size());
     }
     const Slot slot = Define(scope, name);

@@ -120,8 +120,8 @@ Tensor ScatterProduct(const Tensor& table, const Tensor& places,
 }
 
 // Writes the updates to those rows of the data, seen as `table`.
-void OutputScattered(Node& node, const Tensor& table, const Tensor& places) {
-  const Tensor& updates = node.Input(2);
+void OutputScattered(Node& node, Tensor table, const Tensor& places) {
+  Tensor updates = node.Input(2);
   Dims picked = DimsOf(places.shape());
   picked.insert(picked.end(), table.shape().begin() + 1, table.shape().end());
   if (picked != DimsOf(updates.shape()))
@@ -129,6 +129,11 @@ void OutputScattered(Node& node, const Tensor& table, const Tensor& places) {
                 updates.shape());
   CheckSameDType("updates", table, updates);
   const std::string_view reduction = node.String("reduction", "none");
+  // A sum of bools is their "or", and a product their "and".
+  if (table.dtype() == DType::kBool && reduction != "none") {
+    table = Cast(table, DType::kInt64);
+    updates = Cast(updates, DType::kInt64);
+  }
   Tensor y;
   if (reduction == "add") {
     y = ScatterAdd(table, places, updates);
@@ -141,7 +146,7 @@ void OutputScattered(Node& node, const Tensor& table, const Tensor& places) {
   } else {
     y = Scatter(table, places, updates);
   }
-  node.Output(Reshape(y, node.Input(0).shape()));
+  node.Output(Cast(Reshape(y, node.Input(0).shape()), node.Input(0).dtype()));
 }
 
 void RunScatterElements(Node& node) {
