@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <vector>
 
 #include "src/backends/cpu/runtime/host_tensor.h"
 #include "src/backends/cpu/runtime/kept_weights.h"
@@ -128,6 +129,30 @@ TEST_CASE("Weights are packed once, unless they keep changing", "[compiler]") {
   packings = 0;
   call(keeper, weights);
   CHECK(packings == 0);
+}
+
+TEST_CASE("Idle graphs do not each hold old weights", "[compiler]") {
+  // As in training on pictures of many sizes, each of which has its own graph.
+  std::vector<cpu::WeightKeeper> keepers(8);
+  Tensors layouts;
+  for (cpu::WeightKeeper& keeper : keepers) {
+    Tensor weights = Transpose(Normal({3, 4}));
+    keeper.Mark(weights);
+    layouts.push_back(cpu::PackedWeights(
+        weights, {1}, [&] { return cpu::Clone("Test", weights); }));
+  }
+  CHECK(std::ranges::count_if(layouts, cpu::IsExclusive) == 7);
+}
+
+TEST_CASE("Views of one buffer are packed apart", "[compiler]") {
+  const Tensor weights = Variable(Normal({2, 3, 3, 3, 3}));
+  Compiled(
+      [&](In x) {
+        return Tensors{Conv2D(x[0], weights[0]), Conv2D(x[0], weights[1]),
+                       Conv2D(x[0], Transpose(weights[0])),
+                       Conv2D(x[0], Slice(weights[0], 3, 0, 2))};
+      },
+      {Normal({1, 4, 4, 3})});
 }
 
 }  // namespace

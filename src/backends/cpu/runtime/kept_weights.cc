@@ -1,7 +1,7 @@
 #include "src/backends/cpu/runtime/kept_weights.h"
 
 #include <algorithm>
-#include <memory>
+#include <cstdint>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -11,54 +11,67 @@
 #include "src/core/fork.h"
 
 namespace tapeflow::internal::cpu {
-namespace {
 
-bool AreSameView(const Tensor& a, const Tensor& b) {
-  return Host(a).data() == Host(b).data() && a.type() == b.type() &&
-         StridesOf(a) == StridesOf(b);
-}
+// A buffer of weights, and the layouts that have been made of views of it.
+struct KeptBuffer {
+  bool Holds(const Tensor& weights) {
+    const Tensor& their_owner = OwnerOf(weights);
+    const std::lock_guard lock(mutex);
+    return owner.defined() && &owner.handle() == &their_owner.handle();
+  }
 
-// The layouts that have been made of some weights.
-struct WeightLayouts {
-  Tensor weights;
+  // Lets go of everything if no tensor is left that could ask for a layout.
+  bool EmptyIfUnreachable() {
+    const std::lock_guard lock(mutex);
+    if (!owner.handle().unique()) return false;
+    owner = Tensor();
+    layouts.clear();
+    return true;
+  }
+
   Mutex mutex;
-  std::vector<std::pair<Dims, Tensor>> made;
+  Tensor owner;
+  std::vector<std::pair<Dims, Tensor>> layouts;
 };
 
-// The graphs of one model, such as one for each batch size, share them.
-std::shared_ptr<WeightLayouts> LayoutsOf(const Tensor& weights) {
+namespace {
+
+// The graphs of one model, such as one for each batch size, share it.
+std::shared_ptr<KeptBuffer> KeepBufferOf(const Tensor& weights) {
   struct Registry {
     Mutex mutex;
-    std::vector<std::pair<const char*, std::weak_ptr<WeightLayouts>>> entries;
+    std::vector<std::weak_ptr<KeptBuffer>> buffers;
   };
   Registry& registry = Singleton([] { return Registry(); });
   const std::lock_guard lock(registry.mutex);
-  std::erase_if(registry.entries,
-                [](const auto& entry) { return entry.second.expired(); });
-  for (const auto& [data, entry] : registry.entries) {
-    if (data != Host(weights).data()) continue;
-    auto layouts = entry.lock();
-    if (layouts != nullptr && AreSameView(layouts->weights, weights))
-      return layouts;
-  }
-  auto layouts = std::make_shared<WeightLayouts>();
-  layouts->weights = weights;
-  registry.entries.emplace_back(Host(weights).data(), layouts);
-  return layouts;
+  std::shared_ptr<KeptBuffer> found;
+  std::erase_if(registry.buffers, [&](const std::weak_ptr<KeptBuffer>& entry) {
+    const std::shared_ptr<KeptBuffer> buffer = entry.lock();
+    if (buffer == nullptr || buffer->EmptyIfUnreachable()) return true;
+    if (buffer->Holds(weights)) found = buffer;
+    return false;
+  });
+  if (found != nullptr) return found;
+  found = std::make_shared<KeptBuffer>();
+  found->owner = OwnerOf(weights);
+  registry.buffers.push_back(found);
+  return found;
 }
 
 class KeptHandle final : public ViewHandle {
  public:
-  explicit KeptHandle(const Tensor& weights)
+  KeptHandle(const Tensor& weights, std::shared_ptr<KeptBuffer> buffer)
       : ViewHandle(OwnerOf(weights), weights.type(), Host(weights).data()),
-        layouts_(LayoutsOf(weights)) {
-    set_strides(Host(layouts_->weights).strides());
+        unmarked_(weights),
+        buffer_(std::move(buffer)) {
+    set_strides(Host(unmarked_).strides());
   }
 
-  WeightLayouts& layouts() const { return *layouts_; }
+  KeptBuffer& buffer() const { return *buffer_; }
 
  private:
-  std::shared_ptr<WeightLayouts> layouts_;
+  Tensor unmarked_;  // It stores the strides.
+  std::shared_ptr<KeptBuffer> buffer_;
 };
 
 const KeptHandle* AsKept(const Tensor& weights) {
@@ -76,39 +89,48 @@ bool IsInOwnMemory(const Tensor& x) {
 
 void WeightKeeper::Mark(Tensor& weights) {
   constexpr int kMaxDoublings = 6;
-  if (kept_.defined() && AreSameView(kept_, weights)) {
+  if (kept_ != nullptr && kept_->Holds(weights)) {
     changes_ = 0;
-  } else if (kept_.defined() && ++changes_ > 1) {
+  } else if (kept_ != nullptr && ++changes_ > 1) {
     changes_ = std::min(changes_, kMaxDoublings);
     calls_to_skip_ = 1 << changes_;
-    kept_ = Tensor();
+    kept_ = nullptr;
   } else if (calls_to_skip_ > 0) {
     --calls_to_skip_;
   } else {
-    kept_ = IsInOwnMemory(weights) ? Tensor(new KeptHandle(weights)) : Tensor();
+    kept_ = IsInOwnMemory(weights) ? KeepBufferOf(weights) : nullptr;
   }
-  if (kept_.defined()) weights = kept_;
+  if (kept_ != nullptr && !IsKept(weights))
+    weights = Tensor(new KeptHandle(weights, kept_));
 }
 
 bool IsKept(const Tensor& weights) { return AsKept(weights) != nullptr; }
 
-Tensor PackedWeights(const Tensor& weights, const Dims& layout,
+Tensor PackedWeights(const Tensor& weights, Dims layout,
                      absl::FunctionRef<Tensor()> make) {
   const KeptHandle* kept = AsKept(weights);
   if (kept == nullptr) return make();
-  WeightLayouts& layouts = kept->layouts();
+  // The key also says which view of the buffer this is.
+  const Dims strides = StridesOf(weights);
+  layout.insert(layout.end(), strides.begin(), strides.end());
+  layout.insert(layout.end(), weights.shape().begin(), weights.shape().end());
+  layout.insert(layout.end(),
+                {weights.rank(), static_cast<int64_t>(weights.dtype()),
+                 kept->data() - Host(kept->owner()).data()});
+  KeptBuffer& buffer = kept->buffer();
   const auto find = [&] {
-    return std::ranges::find(layouts.made, layout,
+    return std::ranges::find(buffer.layouts, layout,
                              &std::pair<Dims, Tensor>::first);
   };
-  std::unique_lock lock(layouts.mutex);
-  if (const auto found = find(); found != layouts.made.end())
+  std::unique_lock lock(buffer.mutex);
+  if (const auto found = find(); found != buffer.layouts.end())
     return found->second;
   // The lock is not held while the pool's threads work.
   lock.unlock();
   Tensor packed = make();
   lock.lock();
-  if (find() == layouts.made.end()) layouts.made.emplace_back(layout, packed);
+  if (find() == buffer.layouts.end())
+    buffer.layouts.emplace_back(layout, packed);
   return packed;
 }
 

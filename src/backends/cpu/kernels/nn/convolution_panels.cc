@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "src/backends/cpu/kernels/kernels.h"
 #include "src/backends/cpu/runtime/host_tensor.h"
@@ -58,6 +59,9 @@ std::vector<int64_t> Panels::StepOffsets(const Bands& bands, bool inner) const {
 Tensor Panels::PackWeights(const AxisWalk& rows,
                            const AxisWalk& columns) const {
   const Tensor& kernel = problem_.parts[kConvKernel];
+  const bool is_packed_if_dense =
+      !backward_ && panels_.size() == 1 && total_width_ == targets_;
+  if (is_packed_if_dense && Host(kernel).dense()) return kernel;
   Dims taps;
   for (const AxisWalk::Tap& row : rows.taps) {
     for (const AxisWalk::Tap& column : columns.taps)
@@ -66,14 +70,13 @@ Tensor Panels::PackWeights(const AxisWalk& rows,
   Dims layout = taps;
   layout.insert(layout.end(),
                 {problem_.made, problem_.groups, lanes_, panels_[0].width});
-  return PackedWeights(kernel, layout,
-                       [&] { return PackTaps(Dense("Conv", kernel), taps); });
+  return PackedWeights(kernel, std::move(layout), [&] {
+    const Tensor dense = Dense("Conv", kernel);
+    return is_packed_if_dense ? dense : PackTaps(dense, taps);
+  });
 }
 
 Tensor Panels::PackTaps(const Tensor& kernel, const Dims& taps) const {
-  // A tensor of its own, since kept weights must not hold themselves.
-  if (!backward_ && panels_.size() == 1 && total_width_ == targets_)
-    return IsKept(kernel) ? View(kernel, kernel.type(), 0, nullptr) : kernel;
   const int64_t depth = std::ssize(taps) * steps_;
   Tensor packed = Allocate("Conv", {kernel.dtype(), {depth, total_width_}});
   const int64_t tap_bytes = kernel.shape()[-2] * kernel.shape()[-1] * bytes_;
