@@ -124,6 +124,14 @@ TEST_CASE("Products of bytes are exact", "[onnx]") {
   }
 }
 
+TEST_CASE("A mask of one key is broadcast, or from opset 24 padded", "[onnx]") {
+  const Tensor keys = Zeros({1, 1, 2, 1}, DType::kFloat64);
+  const Tensors inputs = {keys, keys, Reshape(Vec({1, 3}), keys.shape()),
+                          Full({2, 1}, true)};
+  CHECK_THAT(RunNode("Attention", inputs, {}, 23)[0], HasValues({2, 2}));
+  CHECK_THAT(RunNode("Attention", inputs, {}, 24)[0], HasValues({1, 1}));
+}
+
 TEST_CASE("An early Softmax takes the trailing axes as one", "[onnx]") {
   CHECK_THAT(RunNode("Softmax", {Zeros({1, 2, 2})}, {}, 11)[0],
              HasValues({0.25, 0.25, 0.25, 0.25}));

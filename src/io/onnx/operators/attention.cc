@@ -43,8 +43,9 @@ AttentionOptions MasksOf(const Node& node, int64_t length) {
       node.Reject("attn_mask must have rank 1 to 4, got ", given.type());
     const bool is_mask = given.dtype() == DType::kBool;
     if (!is_mask) given = Cast(given, ComputedDTypeOf(node.Input(0).dtype()));
-    // The keys past the end of a short mask are masked.
-    if (given.shape()[-1] < length) {
+    // The keys past the end of a short mask are masked. Opset 23 had only
+    // broadcasting.
+    if (given.shape()[-1] < length && node.opset() >= 24) {
       std::vector<PadWidth> widths(given.rank(), {0, 0});
       widths.back().after = length - given.shape()[-1];
       given = Pad(given, widths,
