@@ -2,6 +2,7 @@
 
 #include <png.h>
 #include <tapeflow/ops/creation.h>
+#include <tapeflow/ops/rearrange.h>
 
 #include <csetjmp>
 #include <cstdint>
@@ -10,6 +11,7 @@
 #include <fstream>
 #include <iterator>
 #include <stdexcept>
+#include <string_view>
 #include <vector>
 
 // This needs <cstdio> before it.
@@ -100,6 +102,28 @@ std::string DecodeJpeg(const std::string& file, JpegReader& reader,
 }
 // NOLINTEND(modernize-avoid-setjmp-longjmp)
 
+// A camera stores the rows of its sensor, and says how it was held by a number
+// from 1 to 8 in the JPEG's EXIF segment.
+tapeflow::Tensor Upright(tapeflow::Tensor picture, std::string_view jpeg) {
+  using namespace std::string_view_literals;
+  const size_t start = jpeg.find("Exif\0\0"sv);
+  if (start == std::string_view::npos) return picture;
+  const std::string_view exif =
+      jpeg.substr(start, static_cast<uint8_t>(jpeg[start - 2]) * 256 +
+                             static_cast<uint8_t>(jpeg[start - 1]));
+  // The entry's tag, type and count, in the segment's order of bytes.
+  const std::string_view entry = exif.starts_with("Exif\0\0II"sv)
+                                     ? "\x12\1\3\0\1\0\0\0"sv
+                                     : "\1\x12\0\3\0\0\0\1\0"sv;
+  const size_t place = exif.substr(0, exif.size() - 1).find(entry);
+  if (place == std::string_view::npos) return picture;
+  const int number = static_cast<uint8_t>(exif[place + entry.size()]);
+  if (number < 1 || number > 8) return picture;
+  if (number > 4) picture = SwapAxes(picture, 0, 1);
+  if (number % 4 == 2 || number % 4 == 3) picture = Flip(picture, {1});
+  return number % 4 == 3 || number % 4 == 0 ? Flip(picture, {0}) : picture;
+}
+
 }  // namespace
 
 tapeflow::Tensor ReadPicture(const std::string& path) {
@@ -111,10 +135,13 @@ tapeflow::Tensor ReadPicture(const std::string& path) {
   JpegReader reader = {};
   std::string fault = "it is neither PNG nor JPEG";
   if (file.starts_with("\x89PNG")) fault = DecodePng(file, pixels);
-  if (file.starts_with("\xff\xd8")) fault = DecodeJpeg(file, reader, pixels);
+  const bool is_jpeg = file.starts_with("\xff\xd8");
+  if (is_jpeg) fault = DecodeJpeg(file, reader, pixels);
   if (!fault.empty())
     throw std::runtime_error("cannot read " + path + ": " + fault);
-  return tapeflow::Constant(pixels.bytes, {pixels.height, pixels.width, 3});
+  const tapeflow::Tensor picture =
+      tapeflow::Constant(pixels.bytes, {pixels.height, pixels.width, 3});
+  return is_jpeg ? Upright(picture, file) : picture;
 }
 
 void WritePng(const std::string& path, const tapeflow::Tensor& picture) {

@@ -10,7 +10,8 @@
 
 namespace saliency {
 
-// Reads a PNG or a JPEG file. What is transparent becomes white.
+// Reads a PNG or a JPEG file. What is transparent becomes white, and a JPEG is
+// turned upright.
 tapeflow::Tensor ReadPicture(const std::string& path);
 
 void WritePng(const std::string& path, const tapeflow::Tensor& picture);

@@ -3,28 +3,31 @@
     ninja -C build tests/onnx-probe
     python tests/models/check_onnx_models.py build/tests/onnx-probe
 
-It needs torch, onnx, onnxruntime, safetensors and huggingface_hub. It fetches MiniLM
-and ResNet-18 unless given folders. It exits with 1 if a check fails, and 77 if it
-cannot fetch a model.
+It needs timm, onnx and onnxruntime. It fetches MiniLM and ResNet-18 unless given
+folders. With --saliency it also runs that example. It exits with 1 if a check fails,
+and 77 if it cannot fetch a model.
 """
 
 import argparse
+import runpy
 import shutil
 import subprocess
 import sys
 import tempfile
-import warnings
 from pathlib import Path
 
 import huggingface_hub
 import safetensors.torch
 import torch
+from PIL import ExifTags, Image, ImageChops, ImageOps
 from torch import nn
 
 # isort: split
-# It would load the system's C++ library, which may be too old for a conda PyTorch.
+# They would load the system's C++ library, which may be too old for a conda PyTorch.
+import onnx
 import onnxruntime
 
+EXPORTER = Path(__file__).parents[2] / "examples/saliency/export_model.py"
 TOLERANCE = 1e-4
 CANNOT_FETCH = 77
 
@@ -42,54 +45,42 @@ def fetch(model: str, file: str) -> Path:
         sys.exit(CANNOT_FETCH)
 
 
-class Block(nn.Module):  # type: ignore[misc]
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        stride = outputs // inputs
-        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
-        self.bn1 = nn.BatchNorm2d(outputs)
-        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
-        self.bn2 = nn.BatchNorm2d(outputs)
-        self.downsample = nn.Sequential()
-        if stride > 1:
-            self.downsample.append(nn.Conv2d(inputs, outputs, 1, stride, bias=False))
-            self.downsample.append(nn.BatchNorm2d(outputs))
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        y = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu()))
-        return (y + self.downsample(x)).relu()
+def expose_relus(path: Path) -> list[str]:
+    """Makes the result of each Relu an output too, and gives their names in order."""
+    model = onnx.load(path)
+    names = [node.output[0] for node in model.graph.node if node.op_type == "Relu"]
+    model.graph.output.extend(
+        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [None] * 4)
+        for name in names
+    )
+    onnx.save(model, path)
+    return names
 
 
-def resnet18(weights: Path) -> nn.Module:
-    """The layers have timm's names, and export to the graph that timm's do."""
-    model = nn.Sequential()
-    model.conv1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False)
-    model.bn1 = nn.BatchNorm2d(64)
-    model.act1 = nn.ReLU()
-    model.maxpool = nn.MaxPool2d(3, 2, 1)
-    for i, width in enumerate([64, 128, 256, 512], 1):
-        blocks = Block(max(width // 2, 64), width), Block(width, width)
-        model.add_module(f"layer{i}", nn.Sequential(*blocks))
-    model.global_pool = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    model.fc = nn.Linear(512, 1000)
-    model.load_state_dict(safetensors.torch.load_file(weights))
-    return model.eval()
+def relative_error(ours: torch.Tensor, exact: torch.Tensor) -> torch.Tensor:
+    return ((ours - exact).abs().max() / exact.abs().max()).detach()
 
 
-def export(model: nn.Module, path: Path, *, folds_batch_norm: bool) -> Path:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        torch.onnx.export(
-            model,
-            (torch.zeros(2, 3, 224, 224),),
-            path,
-            input_names=["image"],
-            output_names=["logits"],
-            dynamic_axes={"image": {0: "batch"}, "logits": {0: "batch"}},
-            do_constant_folding=folds_batch_norm,
-            dynamo=False,
-        )
-    return path
+def run_with_activations(
+    model: nn.Module, image: torch.Tensor, activations: list[torch.Tensor]
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Makes each Relu give the next of the activations, with the slope that goes
+    with it. Gives the logits, and the most that an activation had to change.
+    """
+    remaining = iter(activations)
+    errors = []
+
+    def replace(_: nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
+        x, given = inputs[0], next(remaining)
+        errors.append(relative_error(given, x.relu()))
+        return given + (x - x.detach())
+
+    relus = [layer for layer in model.modules() if isinstance(layer, nn.ReLU)]
+    hooks = [relu.register_forward_pre_hook(replace) for relu in relus]
+    logits = model(image)
+    for hook in hooks:
+        hook.remove()
+    return logits, torch.stack(errors).max()
 
 
 def sentences(batch: int, length: int) -> Named:
@@ -138,28 +129,50 @@ class Checker:
         return ours
 
     def check_gradients(
-        self, model: nn.Module, cases: list[Named], ours: Named
+        self, model: nn.Module, cases: list[Named], ours: Named, relus: list[str]
     ) -> None:
         """An error is relative to the largest entry of PyTorch's, in float64.
 
-        In float32, rounding puts some Relu on the other side of its kink for some
-        pictures, even in PyTorch. A fault would show in every picture, so the
-        least error counts.
+        In float32, rounding puts a few of the two million Relus on the other side
+        of their kinks, in PyTorch too, and the gradient jumps there. So PyTorch
+        takes the sides that tapeflow took, and the activations are compared too.
         """
-        by_input, by_weights = [], []
         for i, case in enumerate(cases):
             tensors = {"image": case["image"].double().requires_grad_()}
             tensors.update(model.double().named_parameters())
-            loss = (model(tensors["image"]) * case["cotangent"]).sum()
+            activations = [ours[f"{i}.primal.{name}"] for name in relus]
+            logits, change = run_with_activations(model, tensors["image"], activations)
+            loss = (logits * case["cotangent"]).sum()
             gradients = torch.autograd.grad(loss, list(tensors.values()))
             errors = [
-                (ours[f"{i}.gradient.{name}"] - exact).abs().max() / exact.abs().max()
+                relative_error(ours[f"{i}.gradient.{name}"], exact)
                 for name, exact in zip(tensors, gradients, strict=True)
             ]
-            by_input.append(errors[0])
-            by_weights.append(torch.stack(errors[1:]).max())
-        self.report("gradient by the input", float(torch.stack(by_input).min()))
-        self.report("gradients by the weights", float(torch.stack(by_weights).min()))
+            self.report(f"picture {i}, activations", float(change))
+            self.report(f"picture {i}, gradient by the input", float(errors[0]))
+            by_weights = torch.stack(errors[1:]).max()
+            self.report(f"picture {i}, gradients by the weights", float(by_weights))
+
+    def check_saliency(self, program: Path, model: Path) -> None:
+        """The example must draw a JPEG as it does Pillow's upright copy of it."""
+        picture = Image.effect_mandelbrot((96, 64), (-2, -0.5, 0.5, 1), 30)
+
+        def draw(file: Path) -> Image.Image:
+            output = self.scratch / "saliency.png"
+            options = ["--model", str(model), "--samples", "1", "--output", str(output)]
+            subprocess.run([program, file, *options], check=True, capture_output=True)
+            drawn = Image.open(output).convert("L")
+            return drawn.crop((0, 0, drawn.height, drawn.height))
+
+        jpeg, png = self.scratch / "turned.jpg", self.scratch / "upright.png"
+        for orientation in range(1, 9):
+            exif = Image.Exif()
+            exif.endian = "<>"[orientation % 2]
+            exif[ExifTags.Base.Orientation] = orientation
+            picture.save(jpeg, exif=exif)
+            ImageOps.exif_transpose(Image.open(jpeg)).save(png)
+            most = ImageChops.difference(draw(jpeg), draw(png)).getextrema()[1]
+            self.report(f"a JPEG of orientation {orientation}", most / 255)
 
 
 def main() -> int:
@@ -168,34 +181,41 @@ def main() -> int:
     parser.add_argument("--minilm", default="Xenova/all-MiniLM-L6-v2")
     parser.add_argument("--resnet", default="timm/resnet18.a1_in1k")
     parser.add_argument("--keep", type=Path, help="a folder for the ONNX files")
+    parser.add_argument("--saliency", type=Path, help="the example's program")
     options = parser.parse_args()
     minilm = fetch(options.minilm, "onnx/model.onnx")
-    resnet = resnet18(fetch(options.resnet, "model.safetensors"))
+    fetch(options.resnet, "config.json")
+    exporter = runpy.run_path(str(EXPORTER))
+    resnet = exporter["load"](str(fetch(options.resnet, "model.safetensors").parent))
     torch.manual_seed(0)
 
     with tempfile.TemporaryDirectory() as scratch:
         checker = Checker(options.program, Path(scratch))
-        folder = options.keep or Path(scratch)
-        folder.mkdir(parents=True, exist_ok=True)
+        exported = exporter["export"](resnet, checker.scratch / "resnet18")
         if options.keep:
-            shutil.copyfile(minilm, folder / "minilm.onnx")
+            options.keep.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(minilm, options.keep / "minilm.onnx")
+            shutil.copyfile(exported, options.keep / "resnet18.onnx")
 
         print("MiniLM")
         sizes = [(1, 1), (1, 16), (3, 37), (8, 128)]
         checker.check_outputs(minilm, [sentences(*size) for size in sizes])
 
         print("ResNet-18")
-        path = export(resnet, folder / "resnet18.onnx", folds_batch_norm=True)
         images = [{"image": torch.randn(n, 3, 224, 224)} for n in (1, 3, 8)]
-        checker.check_outputs(path, images)
+        checker.check_outputs(exported, images)
+        if options.saliency:
+            checker.check_saliency(options.saliency, exported.parent)
 
         print("ResNet-18, with its batch normalisations")
-        path = export(resnet, folder / "resnet18-bn.onnx", folds_batch_norm=False)
+        path = exporter["export"](resnet, checker.scratch, folds_batch_norm=False)
+        relus = expose_relus(path)
         images = [
             {"image": torch.randn(1, 3, 224, 224), "cotangent": torch.randn(1, 1000)}
             for _ in range(4)
         ]
-        checker.check_gradients(resnet, images, checker.check_outputs(path, images))
+        ours = checker.check_outputs(path, images)
+        checker.check_gradients(resnet, images, ours, relus)
     return int(checker.has_failed)
 
 

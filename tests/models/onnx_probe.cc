@@ -4,8 +4,9 @@
 //
 // For INPUTS number i, RESULTS gets "i.eager.NAME" and "i.traced.NAME" for each
 // output. If those inputs have a "cotangent" for the first output, it also gets
-// "i.gradient.NAME" for the first input and for each weight. Then each weight
-// is halved, and the last inputs give "halved.eager.NAME" and
+// "i.gradient.NAME" for each input and for each weight, and
+// "i.primal.NAME" for each output as the gradient's graph computed it. Then
+// each weight is halved, and the last inputs give "halved.eager.NAME" and
 // "halved.traced.NAME".
 
 #include <tapeflow/onnx.h>
@@ -15,6 +16,7 @@
 #include <map>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace tapeflow::onnx_probe {
@@ -22,17 +24,25 @@ namespace {
 
 using Named = std::map<std::string, Tensor>;
 
-Named Gradients(const OnnxModel& model, const Named& inputs,
-                const Tensor& cotangent) {
-  const auto loss = [&](const OnnxModel& own, const Tensor& x) {
-    return Sum(own(x)[0] * cotangent);
+void Record(const std::string& prefix, const Named& tensors, Named& results) {
+  for (const auto& [name, tensor] : tensors) results[prefix + name] = tensor;
+}
+
+Named OutputsAndGradients(const OnnxModel& model, const Named& inputs,
+                          const Tensor& cotangent) {
+  const auto loss = [&](const OnnxModel& own, const Named& x) {
+    const Named outputs = own(x);
+    return std::pair(Sum(outputs.at(own.outputs()[0].name) * cotangent),
+                     outputs);
   };
-  const std::string& name = model.inputs()[0].name;
-  const auto [by_weights, by_input] =
-      Trace(Grad<0, 1>(loss))(model, inputs.at(name));
-  Named gradients = by_weights.weights;
-  gradients[name] = by_input;
-  return gradients;
+  const auto [value, gradients] =
+      Trace(ValueAndGrad<0, 1>(loss))(model, inputs);
+  const auto& [by_model, by_inputs] = gradients;
+  Named results;
+  Record("primal.", value.second, results);
+  Record("gradient.", by_model.weights, results);
+  Record("gradient.", by_inputs, results);
+  return results;
 }
 
 void Probe(const std::vector<std::string>& words) {
@@ -41,22 +51,19 @@ void Probe(const std::vector<std::string>& words) {
   const OnnxModel model = LoadOnnx(words[0]);
   const auto traced = Trace([&](const Named& inputs) { return model(inputs); });
   Named results;
-  const auto record = [&](const std::string& prefix, const Named& tensors) {
-    for (const auto& [name, tensor] : tensors) results[prefix + name] = tensor;
-  };
   Named inputs;
   for (size_t i = 2; i < words.size(); ++i) {
     const std::string number = std::to_string(i - 2);
     inputs = LoadAll(words[i]);
     if (const auto cotangent = inputs.extract("cotangent"))
-      record(number + ".gradient.",
-             Gradients(model, inputs, cotangent.mapped()));
-    record(number + ".eager.", model(inputs));
-    record(number + ".traced.", traced(inputs));
+      Record(number + ".",
+             OutputsAndGradients(model, inputs, cotangent.mapped()), results);
+    Record(number + ".eager.", model(inputs), results);
+    Record(number + ".traced.", traced(inputs), results);
   }
   for (const auto& [name, weight] : model.weights) Assign(weight, weight / 2);
-  record("halved.traced.", traced(inputs));
-  record("halved.eager.", model(inputs));
+  Record("halved.traced.", traced(inputs), results);
+  Record("halved.eager.", model(inputs), results);
   SaveAll(words[1], results);
 }
 
