@@ -37,7 +37,10 @@ constexpr uint64_t kMaxTransfer = uint64_t{1} << 30;
 
 void CheckRegular(const struct stat& status) {
   if (!S_ISREG(status.st_mode))
-    throw Error(ErrorCode::kInvalidArgument, "it is not a regular file");
+    throw Error(ErrorCode::kInvalidArgument,
+                S_ISDIR(status.st_mode)
+                    ? "it is a folder, not a regular file; name a file in it"
+                    : "it is not a regular file");
 }
 
 // Renaming onto a symbolic link would replace the link instead of its file.

@@ -5,6 +5,7 @@ if has_protozero
     'frame.cc',
     'model.cc',
     'node.cc',
+    'node_order.cc',
     'operator.cc',
     'operators/activation.cc',
     'operators/attention.cc',

@@ -71,7 +71,7 @@ class Planner {
     return slot;
   }
 
-  // ONNX lists nodes in the order of their dependencies, so a cycle shows here.
+  // The reader has sorted the nodes, so a cycle shows here.
   Slot Find(const Scope& scope, const std::string& name) {
     Spend(1, name);
     if (name.empty()) return kOmitted;

@@ -8,6 +8,7 @@
 
 #include "src/io/byte_stream.h"
 #include "src/io/file_systems/file_system.h"
+#include "src/io/onnx/node_order.h"
 #include "src/io/onnx/quoted.h"
 #include "src/io/onnx/tensor_parser.h"
 #include "src/io/onnx/wire.h"
@@ -121,6 +122,7 @@ class ModelParser {
           message.skip();
       }
     }
+    SortNodes(graph.nodes);
   }
 
   void ParseMetadataEntry(Message message, ProtoMetadata& metadata) {
@@ -330,6 +332,7 @@ class ModelParser {
           message.skip();
       }
     }
+    SortNodes(function.nodes);
   }
 
   TensorParser tensors_;

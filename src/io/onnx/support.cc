@@ -53,7 +53,9 @@ void SupportCheck::FindRow(Step& step, const Opsets& opsets) {
 void SupportCheck::CheckStep(const Step& step) {
   const Operator& row = *step.row;
   if ((row.traits & kDraws) != 0 && !may_draw_)
-    Lack(Text(row.name, " without OnnxOptions::generator"));
+    Lack(Text(row.name,
+              " without OnnxOptions::generator (load with {.generator = "
+              "DefaultGenerator()})"));
   if (!step.inputs.empty() && ListedInput(row, step.inputs.size() - 1).empty())
     Lack(Text(row.name, " with ", step.inputs.size(), " inputs"));
   for (const StepAttribute& attribute : step.attributes)

@@ -26,6 +26,27 @@ Tensor Apply(const std::string& op, const std::vector<Tensor>& inputs,
   return RunNode(op, inputs, attributes, opset)[0];
 }
 
+TEST_CASE("A quiet bin of an STFT does not cancel to zero", "[onnx]") {
+  const Tensor signal = Constant<float>({1, 1, 0x1p-30F, 0}, {1, 4, 1});
+  const Tensor bins =
+      Apply("STFT", {signal, Scalar(int64_t{1}), Ones({4})}, {}, 17);
+  CHECK(bins[{0, 0, 2, 0}].item<float>() == 0x1p-30F);
+}
+
+TEST_CASE("ONNX nodes may come in any order", "[onnx]") {
+  const Graph branch = Graph().Node("Neg", {"square"}, {"out"}).Output("out");
+  const OnnxModel model =
+      LoadGraph(Graph()
+                    .Input("x")
+                    .Initializer("yes", Scalar(true))
+                    .Node("Add", {"negated", "x"}, {"y"})
+                    .Node("If", {"yes"}, {"negated"},
+                          {{"then_branch", branch}, {"else_branch", branch}})
+                    .Node("Mul", {"x", "x"}, {"square"})
+                    .Output("y"));
+  CHECK_THAT(model({Vec({3})})[0], HasValues({-6}));
+}
+
 TEST_CASE("Older ONNX opsets have lists in attributes", "[onnx]") {
   const Tensor x = Constant<double>({1, 5, 3, 4, 2, 6}, {2, 3});
   CHECK_THAT(

@@ -82,7 +82,12 @@ void RunStft(Node& node) {
                 " that are ", hop, " apart");
   }
   const Tensor starts = Arange((samples - length) / hop + 1) * hop;
-  Tensor frames = Gather(signal, ExpandDims(starts, 1) + Arange(length), -1);
+  // In float32 a quiet bin often cancels to exactly 0, and models that take its
+  // phase as atan(im / re) would get NaN.
+  const DType wide =
+      IsComplex(signal.dtype()) ? DType::kComplex128 : DType::kFloat64;
+  Tensor frames =
+      Gather(Cast(signal, wide), ExpandDims(starts, 1) + Arange(length), -1);
   if (window.defined())
     frames *= Cast(Reshape(window, {length}), frames.dtype());
   OutputSignal(node, SpectrumOf(node, frames, node.Flag("onesided", true), {}));

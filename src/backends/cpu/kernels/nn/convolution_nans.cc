@@ -38,7 +38,7 @@ class Elements {
       if (row < 0 || column < 0) continue;
       const T* x =
           Input(n, row, column) + o / p_.group_outputs * p_.group_inputs;
-      for (int64_t c = 0; c < p_.group_inputs; ++c)
+      for (int64_t c = 0; c < p_.group_inputs && !std::isnan(sum); ++c)
         sum += Product(x[c], Weight(tap, c, o));
     }
     return sum;
@@ -55,7 +55,8 @@ class Elements {
           OutputPlace(p_.columns, j, tap % p_.columns.kernel);
       if (row < 0 || column < 0) continue;
       const T* y = Output(n, row, column);
-      for (int64_t o = first; o < first + p_.group_outputs; ++o)
+      for (int64_t o = first; o < first + p_.group_outputs && !std::isnan(sum);
+           ++o)
         sum += Product(y[o], Weight(tap, c % p_.group_inputs, o));
     }
     return sum;
