@@ -357,6 +357,22 @@ TEST_CASE("Distributions broadcast any mix of numbers and tensors",
              {0.25, std::log(0.75)});
 }
 
+TEST_CASE("Rounded probabilities count as adding up to 1", "[narrow]") {
+  for (const auto dtype : {tf::DType::kFloat16, tf::DType::kBFloat16}) {
+    const auto rounded = [&](double x) {
+      return tf::Full({}, x, dtype).item<float>();
+    };
+    const Tensor thirds = tf::Full({3}, 1.0 / 3, dtype);
+    CHECK(tf::Categorical{thirds}.LogDensity(1).item<float>() ==
+          rounded(-std::log(3)));
+    CHECK(
+        tf::Dirichlet{tf::Ones({3}, dtype)}.LogDensity(thirds).item<float>() ==
+        rounded(std::log(2)));
+    CHECK(
+        std::isnan(tf::Categorical{thirds * 1.02}.LogDensity(1).item<float>()));
+  }
+}
+
 TEST_CASE("Log densities of narrow tensors round once", "[narrow]") {
   constexpr auto kNarrow = tf::DType::kBFloat16;
   const Tensor x = Cast(tf::Constant<float>({0.3F, 1.7F, 40}), kNarrow);

@@ -106,17 +106,6 @@ TEST_CASE("A narrow BatchNorm's running statistics reach the batch's",
   }
 }
 
-TEST_CASE("Rounded probabilities count as adding up to 1", "[narrow]") {
-  for (const DType dtype : {kHalf, kBrain}) {
-    const Tensor thirds = Full({3}, 1.0 / 3, dtype);
-    CHECK_THAT(Categorical{thirds}.LogDensity(1),
-               IsCloseTo(Full({}, -std::log(3), dtype), 0));
-    CHECK_THAT(Dirichlet{Ones({3}, dtype)}.LogDensity(thirds),
-               IsCloseTo(Full({}, std::log(2), dtype), 0));
-    CHECK(std::isnan(Categorical{thirds * 1.02}.LogDensity(1).item<float>()));
-  }
-}
-
 TEST_CASE("Narrow tensors mix with no other dtype", "[narrow]") {
   const Tensor x = Half({1, 2, 3});
   for (const Tensor& other : {Single(x), Cast(x, kBrain)}) {
