@@ -351,7 +351,7 @@ else
 endif
 
 # Each unit takes the files whose paths start so, and a later match wins. The
-# rest go in 'ops'. A static link drops the last four from a program that does
+# rest go in 'ops'. A static link drops the last five from a program that does
 # not use them, so nothing in the others may refer to them. The flattened
 # functions of 'tape' and 'runtime' would swallow the core in one unit with it.
 unit_prefixes = {
@@ -369,6 +369,7 @@ unit_prefixes = {
   'runtime': ['backends/cpu/', 'graph/interpreter', 'graph/placed_program', 'graph/tracer'],
   'loops': ['backends/cpu/x86/', 'compiler/loops/'],
   'symbolic': ['symbolic/', 'compiler/loops/scalar_', 'transforms/compiled_path', 'transforms/path_set', 'transforms/scalar_'],
+  'solvers': ['bridge/', 'distributions/', 'optim/probed_jacobian', 'optim/tensor_solvers', 'solve/'],
   'files': ['io/', 'backends/c99/'],
   'http': ['io/file_systems/http_'],
   'onnx': ['io/onnx/'],
@@ -380,7 +381,7 @@ tuned_units = {}
 if get_option('b_sanitize').contains('address') and get_option('optimization') == '0'
   # Every op passes through these. Unoptimised under AddressSanitizer, they
   # would cost the tests more time than optimising them takes.
-  foreach name : ['core', 'tape', 'runtime', 'ops']
+  foreach name : ['core', 'tape', 'runtime', 'ops', 'solvers']
     tuned_units += {name: ['1', sanitized_args]}
   endforeach
 elif get_option('optimization') == '3' and cpp.get_id() == 'gcc'
@@ -394,6 +395,7 @@ elif get_option('optimization') == '3' and cpp.get_id() == 'gcc'
   tuned_units = {
     'runtime': ['3', quick_gcc_args],
     'ops': ['1', glue],
+    'solvers': ['1', glue],
     'loops': ['1', glue],
     'symbolic': ['2', []],
     'files': ['1', io],

@@ -85,14 +85,11 @@ foreach isa, isa_args : simd_sets
     command: simd_link + ['@INPUT@', '-o', '@OUTPUT@'],
   )
   if simd_is_sealed
-    # Few processors run the baseline, and its names are 3% of a small program.
-    drop_names = isa == 'sse2' and get_option('optimization') == '3' and not get_option('debug')
     isa_object = custom_target(
       input: isa_object,
       output: isa + '_sealed.o',
       command: [
         simd_objcopy,
-        drop_names ? ['--discard-all'] : [],
         '--wildcard',
         '--keep-global-symbol=*FillKernelTable*',
         '@INPUT@',
