@@ -22,8 +22,9 @@ template <class T>
 concept NumberList =
     requires(const T& list) { std::size(list); } && PlainOrActive<EntryOf<T>>;
 
-// The type that holds the entries of all of Lists.
-template <class... Lists>
+// The type that holds the entries of all of Lists. Clang forms a result's type
+// before it checks the function's constraints, so this one has its own.
+template <NumberList... Lists>
 using CommonEntry = Deepest<EntryOf<Lists>...>;
 
 // The entries of `list`, each as a T.
