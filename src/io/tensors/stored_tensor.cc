@@ -16,7 +16,7 @@ namespace tapeflow::internal {
 namespace {
 
 // Elements that need converting are read in pieces that stay in the cache.
-constexpr int64_t kPieceElements = int64_t{32} << 10;
+constexpr int64_t kPieceElements = int64_t{128} << 10;
 
 template <class From, class To>
 To Widen(From value) {
