@@ -23,6 +23,6 @@ step_sanitizers() {
   export ASAN_OPTIONS=allocator_may_return_null=1:malloc_context_size=4
   export UBSAN_OPTIONS=print_stacktrace=1
   # The step `release` runs the long sweeps whole.
-  export TAPEFLOW_TEST_ONE_IN=4
+  export TAPEFLOW_TEST_ONE_IN=8
   check 'tests, Clang, current packages, ASan and UBSan' dev_sanitized test
 }

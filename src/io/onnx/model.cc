@@ -151,9 +151,10 @@ class LoadedProgram final : public OnnxProgram {
   static Tensor ReadParameter(const Parameter& parameter, const Named& weights,
                               const Named& frozen) {
     const std::string& name = parameter.stored->name;
-    auto found = weights.find(name);
-    const bool is_frozen = found == weights.end();
-    if (is_frozen && (found = frozen.find(name)) == frozen.end())
+    const bool is_frozen = !weights.contains(name);
+    const Named& holder = is_frozen ? frozen : weights;
+    const auto found = holder.find(name);
+    if (found == holder.end())
       Fail(kModel, "its tree lacks the weight ", Quoted(name));
     const Tensor& x = found->second;
     if (!x.defined() || x.type() != parameter.type) {
@@ -172,6 +173,7 @@ class LoadedProgram final : public OnnxProgram {
     for (size_t i = 0; i < parameters_.size(); ++i)
       frame[parameters_[i].stored->slot] = operands[inputs_.size() + i];
     std::vector<Value> inputs;
+    inputs.reserve(inputs_.size());
     for (size_t i = 0; i < inputs_.size(); ++i)
       inputs.push_back(InputValue(i, operands[i]));
     std::vector<Value> values;
@@ -182,6 +184,7 @@ class LoadedProgram final : public OnnxProgram {
       FailWith(error.code(), kModel, error.what());
     }
     std::vector<Tensor> results;
+    results.reserve(values.size());
     for (size_t i = 0; i < values.size(); ++i)
       results.push_back(OutputTensor(proto_.graph.outputs[i], values[i]));
     return results;

@@ -130,9 +130,9 @@ std::string ListedElements(Message message, ElementType type, uint64_t limit) {
 
 uint64_t ParseByteCount(std::string_view key, std::string_view text) {
   uint64_t count = 0;
-  const char* const end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, count);
-  if (error != std::errc() || stop != end)
+  const auto [stop, error] =
+      std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error != std::errc() || stop != text.data() + text.size())
     FailMalformed("its ", key, " is ", Quoted(text), ", and no count of bytes");
   return count;
 }

@@ -92,7 +92,7 @@ Tensor BitsOfFloat(const Tensor& x) {
 // The bits of an element as a signed number.
 Tensor SignedBits(const Tensor& x, int64_t size) {
   if (IsFloating(x.dtype())) return BitsOfFloat(x);
-  const Tensor wide = Cast(x, DType::kInt64);
+  Tensor wide = Cast(x, DType::kInt64);
   if (size != 2 && size != 4) return wide;
   return Cast(
       WrapTo(wide, size == 2 ? ElementType::kInt16 : ElementType::kInt32),
