@@ -91,8 +91,8 @@ class PyTorch:
 
 def milliseconds(turns: Sequence[Turn], rounds: int, cpu_time: bool) -> list[float]:
     def take(turn: Turn) -> float:
-        # The other's threads spin for a while after their work.
-        time.sleep(0.05)
+        # OpenMP's threads spin for 0.2 s after their work, and would take a core.
+        time.sleep(0.25)
         return 1e3 * turn()[cpu_time]
 
     times = [[take(turn) for turn in turns] for _ in range(rounds)]
